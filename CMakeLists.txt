@@ -21,7 +21,8 @@ find_library(JANSSON_LIBRARY jansson REQUIRED)
 add_compile_definitions(_GNU_SOURCE)
 # Contraction would let the two CPU tiers round differently.
 add_compile_options(-ffp-contract=off -fno-math-errno
-  -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla $<$<BOOL:${WICK_WERROR}>:-Werror>)
+  -Wall -Wextra -Wstrict-prototypes -Wvla $<IF:$<C_COMPILER_ID:GNU>,-Wshadow=local,-Wshadow>
+  $<$<BOOL:${WICK_WERROR}>:-Werror>)
 if(WICK_SANITIZE)
   add_compile_options(-fsanitize=${WICK_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${WICK_SANITIZE})
