@@ -1,0 +1,31 @@
+#include "cli/cli.h"
+
+#include <stdio.h>
+
+static void report_v(const char *format, va_list arguments) {
+    fputs("wick: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+}
+
+void report(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    report_v(format, arguments);
+    va_end(arguments);
+}
+
+int report_status(wick_status status) {
+    if (status == WICK_OK) return EXIT_SUCCESS;
+    report("%s", wick_error_message());
+    return EXIT_FAILURE;
+}
+
+int report_usage(const char *command, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    report_v(format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "Try 'wick %s%s--help'.\n", command ? command : "", command ? " " : "");
+    return EXIT_USAGE;
+}
