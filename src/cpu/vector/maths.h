@@ -161,8 +161,9 @@ INLINE vf32 shifted_sine(vf32 x, u32 quarters) {
     const vf32 rounded = MULTIPLY_ADD(f32, x, 1 / HALF_PI_HIGH_f32, splat_f32(ROUNDER_f32));
     const vf32 n = rounded - ROUNDER_f32;
     const vf32 exact = MULTIPLY_ADD(f32, n, -HALF_PI_HIGH_f32, x);
-    const vf32 r = MULTIPLY_ADD(f32, n, -HALF_PI_LOW_f32, exact), square = r * r;
-    const vf32 lost = MULTIPLY_ADD(f32, n, -HALF_PI_LOW_f32, exact - r);
+    const vf32 step = n * HALF_PI_LOW_f32, r = exact - step, square = r * r;
+    // What rounding took from the difference, and from the product.
+    const vf32 lost = (exact - r - step) - MULTIPLY_ADD(f32, n, HALF_PI_LOW_f32, -step);
     const vf32 low = MULTIPLY_ADD(f32, n, -HALF_PI_LOWEST_f32, lost);
     const vf32 sine = r + fma_f32(r * square, sin_polynomial_f32(square), low);
     const vu32 quadrant = (vu32)rounded + quarters;
