@@ -189,7 +189,10 @@ static term named(formula *f, const char *name) {
         arguments(f, &list);
         return unnamed(torch_function(&f->out, module, name, &list));
     }
-    if (!*module) return (term){.value = formula_variable(f, name), .name = name};
+    if (!*module) {
+        const wick_value value = formula_variable(f, name);
+        return (term){.value = value, .name = names_find(&f->variables, name) >= 0 ? name : NULL};
+    }
     const wick_value constant = torch_constant(&f->out, module, name);
     if (constant == WICK_NO_VALUE)
         EMITTER_REFUSE(&f->out, WICK_UNSUPPORTED,

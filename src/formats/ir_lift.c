@@ -88,8 +88,9 @@ static bool is_tensor_constant(const ir_node *node) {
 static bool holds_its_data(const ir_node *constant) {
     const char *spelling = ir_attribute_of(constant, "value");
     const dtype type = constant->outputs.items[0]->type->declared.dtype;
-    const size_t length = strlen(spelling);
-    return length > 2 && spelling[0] == '{' && spelling[length - 1] == '}' &&
+    size_t end = 1;
+    while (is_name_part(spelling[end]) || (spelling[end] && strchr("+-.", spelling[end]))) end++;
+    return spelling[0] == '{' && end > 1 && strcmp(spelling + end, "}") == 0 &&
            type != DTYPE_UNKNOWN && dtypes[type].kind != WICK_COMPLEX;
 }
 
