@@ -15,6 +15,7 @@ int command_bench(int argc, char **argv);
 
 // These write one line to stderr, after "wick: ".
 void report(const char *format, ...) PRINTF_LIKE(1);
+void report_warning(void *context, const char *message); // For a source_visitor.
 // Gives EXIT_SUCCESS for WICK_OK. Otherwise reports wick_error_message() and gives EXIT_FAILURE.
 int report_status(wick_status status);
 // Points to `wick COMMAND --help` too, and gives EXIT_USAGE. `command` may be NULL.

@@ -15,6 +15,11 @@ void report(const char *format, ...) {
     va_end(arguments);
 }
 
+void report_warning(void *context, const char *message) {
+    (void)context;
+    report("%s", message);
+}
+
 int report_status(wick_status status) {
     if (status == WICK_OK) return EXIT_SUCCESS;
     report("%s", wick_error_message());

@@ -222,10 +222,22 @@ wick_status output_add_file(output *files, const char *path, int64_t size, const
     return reserve(&item->file, size);
 }
 
+static wick_status finish_file(entry *item) {
+    struct stat old;
+    TRY(check_replaceable(item, &old));
+    // Waiting for the disk is slow, so it is done only where a power cut could cost the old data.
+    if (old.st_mode && fsync(item->file.descriptor) != 0)
+        return FAIL_ERRNO(item->file.path, "write");
+    const int result = close(item->file.descriptor);
+    item->file.descriptor = -1;
+    return result == 0 ? WICK_OK : FAIL_ERRNO(item->file.path, "write");
+}
+
 wick_status output_add_text(output *files, const char *path, const char *text) {
     const file *out;
     TRY(output_add_file(files, path, (int64_t)strlen(text), &out));
-    return file_write(out, 0, text, out->size);
+    TRY(file_write(out, 0, text, out->size));
+    return finish_file(files->last); // There may be more texts than descriptors.
 }
 
 wick_status output_add_removal(output *files, const char *path) {
@@ -247,17 +259,6 @@ wick_status output_open_scratch(file *scratch, const char *folder, int64_t size)
 }
 
 // ---- Committing ----
-
-static wick_status finish_file(entry *item) {
-    struct stat old;
-    TRY(check_replaceable(item, &old));
-    // Waiting for the disk is slow, so it is done only where a power cut could cost the old data.
-    if (old.st_mode && fsync(item->file.descriptor) != 0)
-        return FAIL_ERRNO(item->file.path, "write");
-    const int result = close(item->file.descriptor);
-    item->file.descriptor = -1;
-    return result == 0 ? WICK_OK : FAIL_ERRNO(item->file.path, "write");
-}
 
 static wick_status rename_all(output *files, entry_kind kind) {
     for (entry *item = files->first; item; item = item->next) {
@@ -281,7 +282,7 @@ static wick_status publish(output *files) {
 
 wick_status output_commit(output *files) {
     for (entry *item = files->first; item; item = item->next)
-        if (item->kind == ENTRY_FILE) TRY(finish_file(item));
+        if (item->file.descriptor >= 0) TRY(finish_file(item));
     lock();
     const wick_status status = publish(files);
     unlock();

@@ -1,0 +1,96 @@
+// One `wick run`. run.c holds the steps in order, and each step has a file named job_*.c.
+//
+// The steps run under arena_try on `memory`, and raise their errors. Whatever they open hangs on
+// the job, so one function releases it all.
+#pragma once
+
+#include "cli/options.h"
+#include "cli/progress.h"
+#include "cli/staging.h"
+#include "cli/totals.h"
+#include "files/checkpoint.h"
+#include "graph/graph.h"
+
+#include <string.h>
+
+typedef struct job_input {
+    const char *text; // After the '=' on the command line.
+    wick_arg constant;
+    file npy;
+    stored_tensor shared; // Its `file` is NULL unless the input is an npy file.
+    checkpoint *list;
+} job_input;
+
+typedef enum destination_kind { TO_STDOUT, TO_NPY, TO_FILE, TO_FOLDER } destination_kind;
+
+typedef struct destination {
+    destination_kind kind;
+    const char *path;
+    size_t result_count, tensor_count;
+    stored_tensor *tensors;
+} destination;
+
+typedef struct job_result {
+    destination *to; // NULL if it is not wanted.
+    bool per_position;
+} job_result;
+
+// A result at one position.
+typedef struct outcome {
+    stored_tensor tensor;             // Its `file` is NULL if it is not written from this position.
+    const stored_tensor *copied_from; // NULL if it is computed.
+} outcome;
+
+// One tensor name of the lists. A run without lists has one position, with no name.
+typedef struct position {
+    const char *name;
+    size_t shard;
+    const stored_tensor **inputs; // NULL for a constant.
+    outcome *outcomes;
+    bool computed; // False if it is only copied, or left out.
+} position;
+
+typedef struct job {
+    arena memory;
+    bool misused; // The error is in the command line.
+
+    wick_graph *graph;
+    size_t input_count, result_count; // `input_count` leaves out the salt.
+    bool salted;                      // See salt.h.
+    bool has_totals, has_updates;
+    wick_device *device;
+    wick_function *function;
+    wick_function *staged_function; // With `totals` as its combiner.
+
+    job_input *inputs;
+    const job_input *first_list; // On the command line. It gives the order and the metadata.
+    job_result *results;
+    dtype float_dtype; // DTYPE_UNKNOWN without --dtype.
+    size_t destination_count, position_count;
+    destination *destinations;
+    position *positions;
+    position *carrier; // Writes the results that are one for the whole list.
+
+    output *files;
+    file printed; // Holds the results that go to stdout.
+    staging staging;
+    totals totals;
+    progress progress;
+} job;
+
+#define JOB_CHECK(work, call) arena_check(&(work)->memory, call)
+#define JOB_FAIL(work, ...) arena_raise(&(work)->memory, __VA_ARGS__)
+#define JOB_MISUSED(work, ...) ((work)->misused = true, JOB_FAIL(work, WICK_INVALID, __VA_ARGS__))
+
+// NAME=VALUE, as opposed to a path such as runs/lr=0.1/x.npy.
+static inline bool is_assignment(const char *word) {
+    return word[strcspn(word, "/=")] == '=';
+}
+
+void job_open_inputs(job *work, char *const *assignments, size_t count);
+void job_match_positions(job *work);
+void job_choose_destinations(job *work, const word_list *paths);
+void job_plan_outcomes(job *work);
+void job_create_outputs(job *work);
+void job_execute(job *work);
+void job_print_results(job *work);

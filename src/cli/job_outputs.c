@@ -1,0 +1,155 @@
+// Where the results go: reads the -o options, then creates the files and their headers.
+#include "base/numbers.h"
+#include "cli/job.h"
+#include "files/npy.h"
+
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+enum { MOST_ELEMENTS_PRINTED = 1000 };
+
+static destination_kind kind_of(job *work, const char *path) {
+    const checkpoint *like = work->first_list ? work->first_list->list : NULL;
+    const bool is_folder = path_is_folder(path) || path_ends_with(path, "/");
+    if (!is_folder && path_ends_with(path, ".npy")) return TO_NPY;
+    if (!is_folder && path_ends_with(path, ".safetensors")) return TO_FILE;
+    if (!like) JOB_MISUSED(work, "%s: the output must be an .npy or a .safetensors file", path);
+    if (!is_folder && !like->shard_names && strchr(path_last_part(path), '.'))
+        JOB_MISUSED(work, "%s: the output must end in .safetensors or .npy, or in / for a folder",
+                    path);
+    return TO_FOLDER;
+}
+
+static destination *add_destination(job *work, const char *path) {
+    for (size_t i = 0; i < work->destination_count; i++) {
+        const char *known = work->destinations[i].path;
+        if (known == path || (known && path && strcmp(known, path) == 0))
+            return &work->destinations[i];
+    }
+    destination *added = &work->destinations[work->destination_count++];
+    *added = (destination){.kind = path ? kind_of(work, path) : TO_STDOUT, .path = path};
+    return added;
+}
+
+static void send_result(job *work, size_t result, const char *path) {
+    if (path && !*path) JOB_MISUSED(work, "expected -o RESULT=PATH");
+    if (work->results[result].to)
+        JOB_MISUSED(work, "the result %s has two outputs", work->graph->results[result].name);
+    work->results[result].to = add_destination(work, path);
+    work->results[result].to->result_count++;
+}
+
+static size_t named_result(job *work, const char *word) {
+    const int length = (int)strcspn(word, "=");
+    for (size_t i = 0; i < work->result_count; i++) {
+        const char *name = work->graph->results[i].name;
+        if (strncmp(name, word, length) == 0 && !name[length]) return i;
+    }
+    JOB_MISUSED(work, "there is no result '%.*s'; for a file of that name, write ./%s", length,
+                word, word);
+}
+
+void job_choose_destinations(job *work, const word_list *paths) {
+    work->results = ARENA_NEW(&work->memory, job_result, work->result_count);
+    work->destinations = ARENA_NEW(&work->memory, destination, work->result_count);
+    size_t named = 0;
+    for (size_t i = 0; i < paths->count; i++) {
+        const char *word = paths->words[i];
+        if (!is_assignment(word)) continue;
+        send_result(work, named_result(work, word), strchr(word, '=') + 1);
+        named++;
+    }
+    if (named > 0 && named == paths->count) return;
+    if (named > 0 || (paths->count > 1 && paths->count != work->result_count))
+        JOB_MISUSED(
+            work, "there %s %zu result%s: give one -o for all, one for each, or -o RESULT=PATH",
+            work->result_count == 1 ? "is" : "are", work->result_count, plural(work->result_count));
+    for (size_t i = 0; i < work->result_count; i++)
+        send_result(work, i, paths->count ? paths->words[paths->count > 1 ? i : 0] : NULL);
+}
+
+static bool is_written(const job *work, const position *at, size_t result, const destination *to) {
+    const job_result *wanted = &work->results[result];
+    return wanted->to == to && (wanted->per_position || at == work->carrier);
+}
+
+static const char *key_of(job *work, const position *at, size_t result) {
+    const char *name = work->graph->results[result].name;
+    if (!work->results[result].per_position) return name;
+    if (work->results[result].to->result_count == 1) return at->name;
+    const size_t size = strlen(name) + strlen(at->name) + sizeof ".";
+    char *key = arena_alloc(&work->memory, size, 1);
+    snprintf(key, size, "%s.%s", name, at->name);
+    return key;
+}
+
+static void place_for_printing(job *work, destination *to) {
+    work->printed = (file){.path = strdup("memory"), .descriptor = -1};
+    if (!work->printed.path) JOB_CHECK(work, FAIL_NO_MEMORY());
+    work->printed.descriptor = memfd_create("wick-results", MFD_CLOEXEC);
+    if (work->printed.descriptor < 0) JOB_CHECK(work, FAIL_ERRNO("results", "hold in memory"));
+    for (stored_tensor *tensor = to->tensors; tensor < to->tensors + to->tensor_count; tensor++) {
+        JOB_CHECK(work, stored_check_size(tensor));
+        // An empty axis counts as one, because its brackets are printed.
+        int64_t elements = 1;
+        for (int axis = 0; axis < tensor->rank; axis++) elements *= max_i64(tensor->shape[axis], 1);
+        if (elements > MOST_ELEMENTS_PRINTED)
+            JOB_MISUSED(work, "%s has %" PRId64 " elements, too many to print; give -o FILE",
+                        tensor->name, elements);
+        tensor->file = &work->printed;
+        tensor->offset = work->printed.size;
+        work->printed.size += stored_bytes(tensor);
+    }
+}
+
+static void create(job *work, destination *to) {
+    const checkpoint *like = work->first_list ? work->first_list->list : NULL;
+    if (to->kind == TO_STDOUT) {
+        place_for_printing(work, to);
+    } else if (to->kind == TO_NPY) {
+        if (to->tensor_count != 1)
+            JOB_MISUSED(work,
+                        "%s: an npy file holds one tensor, not %zu; write a .safetensors file%s",
+                        to->path, to->tensor_count,
+                        to->result_count > 1 ? ", or give an -o for each result" : "");
+        JOB_CHECK(work, npy_create(work->files, to->path, to->tensors));
+    } else {
+        JOB_CHECK(work, (to->kind == TO_FILE ? checkpoint_create_file : checkpoint_create_folder)(
+                            work->files, to->path, like, to->tensors, to->tensor_count));
+    }
+}
+
+static void fill_destination(job *work, destination *to) {
+    const size_t most = work->position_count * to->result_count;
+    outcome **owners = ARENA_NEW(&work->memory, outcome *, most);
+    to->tensors = ARENA_NEW(&work->memory, stored_tensor, most);
+    for (position *at = work->positions; at < work->positions + work->position_count; at++) {
+        for (size_t i = 0; i < work->result_count; i++) {
+            if (!is_written(work, at, i, to)) continue;
+            at->outcomes[i].tensor.name = key_of(work, at, i);
+            at->outcomes[i].tensor.shard = at->shard;
+            owners[to->tensor_count] = &at->outcomes[i];
+            to->tensors[to->tensor_count++] = at->outcomes[i].tensor;
+        }
+    }
+    create(work, to);
+    for (size_t i = 0; i < to->tensor_count; i++) owners[i]->tensor = to->tensors[i];
+}
+
+// Beside the output, since /tmp is often memory.
+static const char *scratch_folder(job *work) {
+    const char *path = work->destinations[0].path, *temporary = getenv("TMPDIR");
+    if (!path) return temporary && *temporary ? temporary : "/var/tmp";
+    if (path_is_folder(path)) return path;
+    char *copy = arena_string(&work->memory, path, strlen(path));
+    return dirname(copy);
+}
+
+void job_create_outputs(job *work) {
+    JOB_CHECK(work, output_create(&work->files));
+    for (size_t i = 0; i < work->destination_count; i++)
+        fill_destination(work, &work->destinations[i]);
+    work->staging.scratch_folder = scratch_folder(work);
+}

@@ -1,0 +1,154 @@
+#include "base/numbers.h"
+#include "cli/axes.h"
+#include "cli/job.h"
+#include "cli/salt.h"
+#include "formats/graph_source.h"
+
+#include <sys/resource.h>
+
+static const char usage[] =
+    "Usage: wick run (-e FORMULA | FILE) NAME=VALUE... [-o OUT]\n"
+    "\n"
+    "Runs a formula, or a FILE that holds a formula or TorchScript IR. A VALUE is a number, True,\n"
+    "False, None, an .npy file, or a checkpoint: a .safetensors file or a folder of shards. The\n"
+    "formula runs once for each tensor name of the checkpoints. Without -o, small results are\n"
+    "printed.\n"
+    "\n"
+    "  wick run -e 'w = lerp(a, b, t)' a=x.safetensors b=y.safetensors t=0.5 -o w.safetensors\n"
+    "  wick run -e 'norm = total_norm(w)' w=model/\n"
+    "  wick run graph.ir x=x.npy -o y.npy\n";
+
+typedef struct request {
+    job work;
+    const char *formula, *graph_path, *device_name, *dtype_name;
+    word_list outputs;
+    char **assignments;
+    size_t assignment_count;
+} request;
+
+static dtype parse_float_dtype(job *work, const char *name) {
+    if (!name) return DTYPE_UNKNOWN;
+    dtype type = dtype_from_name(name);
+    for (dtype other = 0; other < DTYPE_COUNT; other++)
+        if (dtypes[other].safetensors && strcasecmp(name, dtypes[other].safetensors) == 0)
+            type = other;
+    if (type == DTYPE_UNKNOWN || dtypes[type].kind != WICK_FLOAT)
+        JOB_MISUSED(work, "--dtype takes float16, bfloat16, float32 or float64, not '%s'", name);
+    return type;
+}
+
+static wick_status keep_only_graph(void *context, const source_graph *found) {
+    request *asked = context;
+    if (found->index > 0)
+        return FAIL(WICK_INVALID,
+                    "%s holds several graphs; write them apart with 'wick extract --out DIR'",
+                    asked->graph_path);
+    if (found->status != WICK_OK) return FAIL(found->status, "%s", found->error);
+    asked->work.graph = graph_retain(found->graph);
+    return WICK_OK;
+}
+
+static void read_graph(request *asked) {
+    job *work = &asked->work;
+    const source_visitor visitor = {keep_only_graph, report_warning, asked};
+    JOB_CHECK(work, asked->formula
+                        ? wick_graph_parse(asked->formula, strlen(asked->formula), &work->graph)
+                        : graph_source_read(asked->graph_path, &visitor));
+    work->input_count = work->graph->input_count;
+    work->result_count = work->graph->result_count;
+    if (work->result_count == 0) JOB_FAIL(work, WICK_INVALID, "the graph has no results");
+    for (size_t i = 0; i < work->graph->node_count; i++) {
+        const graph_node *node = &work->graph->nodes[i];
+        if (node->kind != GRAPH_OP) continue;
+        work->has_totals |= op_is_list_wide(node->op);
+        work->has_updates |= node->in_place;
+        work->salted |= op_is_random(node->op);
+    }
+    if (!work->salted) return;
+    wick_graph *plain = work->graph;
+    JOB_CHECK(work, salt_graph(plain, &work->graph));
+    wick_graph_destroy(plain);
+}
+
+static void compile(job *work, const char *device_name) {
+    const wick_options staged = {.combiner = totals_combine, .combiner_context = &work->totals};
+    JOB_CHECK(work, wick_device_open(device_name, &work->device));
+    JOB_CHECK(work, wick_compile(work->graph, work->device, NULL, &work->function));
+    JOB_CHECK(work, wick_compile(work->graph, work->device, &staged, &work->staged_function));
+}
+
+// Everything that can be refused is refused before any data is read.
+static void run_steps(void *context) {
+    request *asked = context;
+    job *work = &asked->work;
+    work->float_dtype = parse_float_dtype(work, asked->dtype_name);
+    read_graph(asked);
+    job_open_inputs(work, asked->assignments, asked->assignment_count);
+    job_choose_destinations(work, &asked->outputs);
+    job_match_positions(work);
+    compile(work, asked->device_name);
+    job_plan_outcomes(work);
+    job_create_outputs(work);
+    job_execute(work);
+    progress_end(&work->progress);
+    JOB_CHECK(work, output_commit(work->files));
+    job_print_results(work);
+}
+
+static void release(job *work) {
+    output_destroy(work->files);
+    file_close(&work->printed);
+    staging_release(&work->staging);
+    for (size_t i = 0; work->inputs && i < work->input_count; i++) {
+        file_close(&work->inputs[i].npy);
+        checkpoint_close(work->inputs[i].list);
+    }
+    wick_function_destroy(work->staged_function);
+    wick_function_destroy(work->function);
+    wick_device_close(work->device);
+    wick_graph_destroy(work->graph);
+    arena_release(&work->memory);
+}
+
+// Every shard stays open, and a few large checkpoints pass the usual soft limit of 1,024.
+static void allow_many_open_files(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+int command_run(int argc, char **argv) {
+    request asked = {0};
+    const option options[] = {
+        {"expression", 'e', "FORMULA", "The formula, in place of a FILE", .word = &asked.formula},
+        {"out", 'o', "[RESULT=]PATH", "An .npy or .safetensors file, or a folder; may be repeated",
+         .words = &asked.outputs},
+        {"device", 0, "DEVICE", "cpu, cuda or cuda:N (default: the best one present)",
+         .word = &asked.device_name},
+        {"dtype", 0, "DTYPE", "For floating results: float16, bfloat16, float32 or float64",
+         .word = &asked.dtype_name},
+    };
+    command_line line = {.usage = usage, .options = options, .option_count = COUNT_OF(options)};
+    if (!options_parse(&line, argc, argv)) return line.exit_status;
+
+    asked.assignments = line.operands;
+    for (size_t i = 0; i < line.operand_count; i++) {
+        char *word = line.operands[i];
+        if (!asked.formula && !asked.graph_path && !is_assignment(word))
+            asked.graph_path = word;
+        else
+            asked.assignments[asked.assignment_count++] = word;
+    }
+    if (!asked.formula && !asked.graph_path)
+        return report_usage("run", "give a formula with -e, or a file that holds one");
+
+    allow_many_open_files();
+    output_guard_against_signals();
+    const wick_status status = arena_try(&asked.work.memory, run_steps, &asked);
+    progress_end(&asked.work.progress);
+    const int exit_status = asked.work.misused ? report_usage("run", "%s", wick_error_message())
+                                               : report_status(status);
+    release(&asked.work);
+    return exit_status;
+}

@@ -1,0 +1,11 @@
+// Random numbers depend only on the seed, the position in a call's lists and the element's index.
+// `wick run` makes a call for each slab of each tensor, so all would get the same noise. A salted
+// graph has one more input, an integer that is added to every seed.
+#pragma once
+
+#include "graph/graph.h"
+
+bool op_is_random(op_code op);
+wick_status salt_graph(const wick_graph *graph, wick_graph **out_salted);
+// 0 for the first slab of a tensor with no name, which so gets the noise that the C API gives.
+int64_t salt_for(const char *tensor_name, int64_t slab);
