@@ -1,0 +1,20 @@
+// The CUDA driver. cuda_NAME is NVIDIA's cuNAME, and the first call of any opens the library.
+#pragma once
+
+#include "base/status.h"
+
+#define TYPE(name, definition) typedef __typeof__(definition) name;
+#define ENUMERATION(name, constants) typedef enum { constants } name;
+#define CONSTANT(name, value) name = (value),
+#define FUNCTION(name, suffix, parameters, arguments) CUresult cuda_##name parameters;
+#include "nvidia/driver.def"
+
+#define CU_STREAM_LEGACY ((CUstream)1)
+#define CU_STREAM_PER_THREAD ((CUstream)2)
+
+// Opens the library, but does not call cuInit. `out_path` may be NULL, and the path never goes
+// stale.
+wick_status cuda_load(const char **out_path);
+
+// A status for `result`, with a message that begins with `what`.
+wick_status cuda_check(CUresult result, const char *what);
