@@ -91,7 +91,8 @@ static ir_values operands(parser *p) {
         const place where = scanner_place(in);
         const char *name = value_name(in);
         const int32_t index = names_find(&p->indices, name);
-        if (index < 0) scanner_refuse(in, where, WICK_MALFORMED, "%%%s is not defined", name);
+        if (index < 0 || !p->defined.items)
+            scanner_refuse(in, where, WICK_MALFORMED, "%%%s is not defined", name);
         IR_APPEND(in->memory, values, p->defined.items[index]);
     }
     return values;

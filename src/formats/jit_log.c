@@ -43,7 +43,7 @@ static open_block *find_block(const jit_log *log, log_writer writer, bool loosel
 }
 
 static wick_status start_block(jit_log *log, log_writer writer, int64_t line) {
-    if (!log->open) log->open = malloc(LOG_MAX_OPEN_BLOCKS * sizeof *log->open);
+    if (!log->open) log->open = calloc(LOG_MAX_OPEN_BLOCKS, sizeof *log->open);
     if (!log->open) return FAIL_NO_MEMORY();
     open_block *unfinished = find_block(log, writer, false);
     if (unfinished) abandon_block(log, unfinished, "is cut off by the next one");
