@@ -1,0 +1,183 @@
+"""Every operator, over the dtypes that eager supports."""
+
+import math
+import re
+
+import cases
+import eager
+import pytest
+import torch
+from agree import assert_expressions_agree, dtype_params, eager_accepts, sample
+from libwick import DTYPES, Function, stats
+
+SIDE = 23
+REAL_DTYPES = [dtype for dtype in DTYPES if not dtype.is_complex]
+FLOAT_DTYPES = [dtype for dtype in DTYPES if dtype.is_floating_point]
+# One for each type that kernels compute in, and one that is stored narrower.
+MAIN_DTYPES = [torch.bool, torch.int8, torch.int64, torch.bfloat16, torch.float32, torch.float64]
+
+
+def with_divisor(x, y, z):
+    # Eager raises on an integer divided by 0, and dies of the least one divided by -1.
+    is_integer = not (y.is_floating_point() or y.is_complex())
+    d = y.masked_fill((y == 0) | (y.long() == -1), 1) if is_integer else y
+    return {"x": x, "y": y, "z": z, "d": d, "c": sample(x.shape, torch.bool)}
+
+
+def ordinary_inputs(dtype):
+    return with_divisor(*(sample((SIDE, SIDE), dtype) for _ in range(3)))
+
+
+def special_values(dtype):
+    if dtype.is_floating_point:
+        limits = torch.finfo(dtype)
+        sizes = [0.0, limits.tiny / 4, 1e-4, 0.5, 1, 2, 2.5, 21, 100, limits.max, math.inf]
+        return torch.tensor([*sizes, *(-size for size in sizes), math.nan], dtype=dtype)
+    limits = torch.iinfo(dtype)
+    edges = [limits.min, limits.min + 1, limits.max - 1, limits.max, limits.bits - 1, limits.bits]
+    return torch.tensor([*edges, *range(-8, 9)]).to(dtype)
+
+
+def special_inputs(dtype):
+    """Every pair of special values."""
+    x, y = (
+        grid.contiguous() for grid in torch.meshgrid([special_values(dtype)] * 2, indexing="ij")
+    )
+    return with_divisor(x, y, sample(x.shape, dtype))
+
+
+def axis_inputs(dtype):
+    shapes = {"x": (5, 6, 70), "w": (70,), "b": (70,), "m": (6,)}
+    positive = (torch.rand(6) + 1).to(dtype)
+    return {name: sample(shape, dtype) for name, shape in shapes.items()} | {"v": positive}
+
+
+def view_inputs(dtype=torch.float32):
+    return {"x": sample((4, 1, 6, 10), dtype), "y": sample((4, 3, 6, 10), dtype)}
+
+
+def test_every_row_of_the_table_has_a_case():
+    called = set(re.findall(r"(\w+)\(", " ".join(cases.ALL)))
+    assert [name for name in eager.OP_NAMES if not {name, name + "_"} & called] == []
+
+
+@pytest.mark.parametrize(
+    ("expressions", "make_inputs"),
+    [
+        (cases.ON_ELEMENTS, ordinary_inputs),
+        (cases.ON_AXES, axis_inputs),
+        (cases.VIEWS + cases.COPIES + cases.CREATION, view_inputs),
+    ],
+    ids=["elements", "axes", "indexing"],
+)
+def test_eager_accepts_every_case(expressions, make_inputs):
+    """A case that it refused for every dtype would be passed over in silence."""
+    inputs = [make_inputs(dtype) for dtype in (torch.float32, torch.int64, torch.complex64)]
+    assert [e for e in expressions if not any(eager_accepts(e, some) for some in inputs)] == []
+
+
+@pytest.mark.parametrize("dtype", dtype_params(DTYPES, [*MAIN_DTYPES, torch.complex64]))
+def test_pointwise(device, dtype):
+    optional = cases.POINTWISE if dtype.is_complex else ()
+    expressions = cases.ARITHMETIC + cases.POINTWISE
+    assert_expressions_agree(expressions, ordinary_inputs(dtype), device, optional)
+
+
+@pytest.mark.parametrize("dtype", dtype_params(REAL_DTYPES[1:], MAIN_DTYPES))
+def test_pointwise_on_special_values(device, dtype):
+    expressions = cases.ARITHMETIC + cases.POINTWISE
+    assert_expressions_agree(expressions, special_inputs(dtype), device, each_element=True)
+
+
+@pytest.mark.parametrize("dtype", dtype_params([torch.int32, torch.float32], []))
+def test_aliases(device, dtype):
+    assert_expressions_agree(cases.ALIASES, ordinary_inputs(dtype), device)
+
+
+@pytest.mark.parametrize("dtype", dtype_params(DTYPES))
+def test_casts(device, dtype):
+    # A float outside the range of an integer type has no defined value in it.
+    casts = [f"{'x' if target.is_signed else 'x.abs()'}.to({target})" for target in DTYPES]
+    casts += ["x.bool()", "x.half().float()", "x.bfloat16().double()"]
+    assert_expressions_agree(casts, {"x": sample((SIDE, SIDE), dtype)}, device)
+
+
+@pytest.mark.parametrize("dtype", dtype_params(FLOAT_DTYPES))
+def test_casts_of_special_values(device, dtype):
+    casts = [f"x.to({target})" for target in [torch.bool, *FLOAT_DTYPES]]
+    assert_expressions_agree(casts, {"x": special_values(dtype)}, device, each_element=True)
+
+
+@pytest.mark.parametrize(
+    "dtype", dtype_params(DTYPES, [torch.int64, torch.bfloat16, torch.float32, torch.complex64])
+)
+def test_sums(device, dtype):
+    assert_expressions_agree(cases.SUMS, axis_inputs(dtype), device)
+
+
+@pytest.mark.parametrize("dtype", dtype_params(REAL_DTYPES, [torch.int32, torch.float32]))
+def test_reductions(device, dtype):
+    assert_expressions_agree(cases.REDUCTIONS, axis_inputs(dtype), device)
+
+
+@pytest.mark.parametrize("dtype", dtype_params(FLOAT_DTYPES, [torch.bfloat16, torch.float32]))
+def test_norms(device, dtype):
+    assert_expressions_agree(cases.NORMS, axis_inputs(dtype), device)
+
+
+def test_reductions_and_norms_of_special_values(device):
+    inputs = axis_inputs(torch.float32)
+    x = inputs["x"]
+    x[0, 0, 9], x[1, 1, 0], x[2, 2, ::2], x[3, 3], x[4, 4] = math.nan, math.inf, -math.inf, 1, 0
+    x[4, 5] = -math.inf
+    assert_expressions_agree(cases.ON_AXES, inputs, device)
+
+
+def test_variance_of_values_far_from_zero(device):
+    inputs = axis_inputs(torch.float32)
+    inputs["x"] += 10_000
+    assert_expressions_agree(["x.var(-1)", "x.std()", "layer_norm(x, [70], w, b)"], inputs, device)
+
+
+def test_views_of_inputs_launch_nothing(device):
+    before = stats().launches
+    assert_expressions_agree(cases.VIEWS, view_inputs(), device)
+    assert stats().launches == before
+
+
+def test_work_after_views(device):
+    assert_expressions_agree([f"-{view}" for view in cases.VIEWS], view_inputs(), device)
+
+
+@pytest.mark.wide
+def test_work_before_views(device):
+    views = [re.sub(r"\bx\b", "(x + y[:, :1])", view) for view in cases.VIEWS]
+    assert_expressions_agree(views, view_inputs(), device)
+
+
+@pytest.mark.parametrize("dtype", dtype_params(DTYPES, [torch.float32]))
+def test_copies(device, dtype):
+    assert_expressions_agree(cases.COPIES, view_inputs(dtype), device)
+
+
+def test_new_tensors(device):
+    assert_expressions_agree(cases.CREATION, {}, device)
+
+
+@pytest.mark.parametrize("expression", cases.RANDOM)
+def test_random_numbers(device, expression):
+    """They are wick's own, so only their statistics can be PyTorch's."""
+    function = Function(f"return {expression}, {expression}", device)
+    x = torch.empty(100, 1000, device=device)
+    (first, second), (again, _), (reseeded, _) = (
+        function(*function.in_order({"x": x, "s": seed})) for seed in (1, 1, 2)
+    )
+    assert (first.shape, first.dtype) == (x.shape, x.dtype)
+    assert torch.equal(first, again)
+
+    mean, deviation = cases.RANDOM[expression]
+    five_sigma = 5 / math.sqrt(x.numel())
+    assert abs(first.mean() - mean) < five_sigma * deviation
+    assert abs(first.std() - deviation) < five_sigma * deviation
+    draws = torch.stack([first, second, reseeded, first.roll(1)]).flatten(1).cpu()
+    assert (draws.corrcoef() - torch.eye(len(draws))).abs().max() < five_sigma
