@@ -233,8 +233,8 @@ def type_lines(type_name: str) -> Iterator[str]:
 
 def main() -> None:
     print(
-        "// Written by tools/fit_polynomials.py. Each error is what the fit adds to the relative error",
-        "// of the function that uses it.",
+        "// Written by tools/fit_polynomials.py. Each error is what the fit adds to the relative",
+        "// error of the function that uses it.",
         "#pragma once",
         "",
         '#include "cpu/vector/instructions.h"',

@@ -3,8 +3,8 @@
 
 #include "base/status.h"
 
-#define TYPE(name, definition) typedef __typeof__(definition) name;
-#define ENUMERATION(name, constants) typedef enum { constants } name;
+#define TYPE(name, definition) typedef __typeof__(definition)(name);
+#define ENUMERATION(name, constants) typedef enum { constants }(name);
 #define CONSTANT(name, value) name = (value),
 #define FUNCTION(name, suffix, parameters, arguments) CUresult cuda_##name parameters;
 #include "nvidia/driver.def"

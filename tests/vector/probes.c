@@ -73,7 +73,7 @@ double nearest_half(bool is_bfloat, float value) {
     const int last_place =
         is_bfloat ? (int)fmax(ilogbf(value) - 7, -133) : (int)fmax(ilogbf(value) - 10, -24);
     const double nearest = ldexp(rint(ldexp(value, -last_place)), last_place);
-    return fabs(nearest) < (is_bfloat ? 0x1p128 : 0x1p16) ? nearest : copysign(INFINITY, value);
+    return fabs(nearest) < (is_bfloat ? 0x1p128 : 0x1p16) ? nearest : copysignf(INFINITY, value);
 }
 
 guarded_page map_guarded_page(void) {

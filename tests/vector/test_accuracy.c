@@ -14,9 +14,9 @@ static const struct function {
     double (*exact)(double);
     double bound; // In ULP.
 } functions[] = {
-    {"exp", exp, 2},   {"exp2", exp2, 2},   {"expm1", expm1, 2}, {"log", log, 2},
-    {"log2", log2, 2}, {"log10", log10, 2}, {"log1p", log1p, 2}, {"tanh", tanh, 2},
-    {"erf", erf, 2},   {"sin", sin, 2},     {"cos", cos, 2},
+    {"exp", exp, 0.9},    {"exp2", exp2, 0.88},   {"expm1", expm1, 1.39}, {"log", log, 0.88},
+    {"log2", log2, 1.09}, {"log10", log10, 0.98}, {"log1p", log1p, 0.88}, {"tanh", tanh, 1.37},
+    {"erf", erf, 0.99},   {"sin", sin, 1.21},     {"cos", cos, 1.21},
 };
 
 typedef struct worst_case {
@@ -105,8 +105,8 @@ static double log_operand(uint64_t bits) {
 
 static void double_functions_are_within_their_bounds(void **state) {
     (void)state;
-    check_doubles("exp", expl, exp_operand, 2);
-    check_doubles("log", logl, log_operand, 2);
+    check_doubles("exp", expl, exp_operand, 1);
+    check_doubles("log", logl, log_operand, 1);
 }
 
 // Some processors take a hundred cycles over each operation that underflows.

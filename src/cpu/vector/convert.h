@@ -215,7 +215,8 @@ INLINE vu32 bf16_in_upper_half(vf32 a) {
     __asm__("vfixupimmps $0, %2, %1, %0" : "+v"(rounded) : "v"(a), "v"(splat_i32(0x33)));
     return rounded;
 #else
-    return (bits + 0x7fff + (bits >> 16 & 1)) | (vu32)(a != a);
+    const vi32 is_nan = a != a; // NOLINT(misc-redundant-expression)
+    return (bits + 0x7fff + (bits >> 16 & 1)) | (vu32)is_nan;
 #endif
 }
 
