@@ -245,9 +245,9 @@ WICK_API wick_status wick_bind(wick_function *function, const wick_arg *args, si
                                wick_binding **out_binding);
 // Patches the pointers and scalars that changed, or binds again if a layout did. With NULL `args`
 // it repeats the latest call.
-WICK_API wick_status wick_run(wick_binding *binding, const wick_arg *args, size_t count,
+WICK_API wick_status wick_run(wick_binding *held, const wick_arg *args, size_t count,
                               wick_stream stream);
-WICK_API void wick_binding_destroy(wick_binding *binding);
+WICK_API void wick_binding_destroy(wick_binding *held);
 
 // Counts for the whole process.
 typedef struct wick_statistics {

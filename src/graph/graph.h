@@ -69,6 +69,8 @@ struct wick_graph {
     wick_status status;
     char *message; // Of the first failure.
     int line;      // A parser sets this, and new nodes and errors take it.
+    // For a graph that is a piece of another: the random operators that come before it there.
+    int earlier_random_ops;
     size_t node_count, input_count, result_count;
     graph_node *nodes;
     graph_input *inputs;

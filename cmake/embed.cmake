@@ -1,0 +1,27 @@
+# Writes OUTPUT, a C file that defines the string NAME: the text of HEADER, with each header that it
+# includes from ROOT in place, once.
+cmake_minimum_required(VERSION 3.20)
+
+function(expand path out_text)
+  get_property(seen GLOBAL PROPERTY seen)
+  set(text "")
+  if(NOT path IN_LIST seen)
+    set_property(GLOBAL APPEND PROPERTY seen ${path})
+    file(READ ${ROOT}/${path} text)
+    string(REPLACE "#pragma once\n" "" text "${text}")
+    string(REGEX MATCHALL "#include \"[^\"]+\"" includes "${text}")
+    foreach(include ${includes})
+      string(REGEX REPLACE "#include \"(.+)\"" "\\1" included ${include})
+      expand(${included} inner)
+      string(REPLACE "${include}" "${inner}" text "${text}")
+    endforeach()
+  endif()
+  set(${out_text} "${text}" PARENT_SCOPE)
+endfunction()
+
+expand(${HEADER} text)
+string(REGEX REPLACE " +\\\\\n" " \\\\\n" text "${text}")
+string(REPLACE "\\" "\\\\" text "${text}")
+string(REPLACE "\"" "\\\"" text "${text}")
+string(REPLACE "\n" "\\n\"\n\"" text "${text}")
+file(WRITE ${OUTPUT} "const char ${NAME}[] = \"${text}\";\n")

@@ -1,0 +1,58 @@
+wick_layer(fuse wick_graph)
+wick_layer(device wick_fuse)
+wick_layer(cpu wick_device wick_cache)
+wick_layer(cuda wick_device wick_cache wick_nvidia)
+wick_layer(api wick_cpu wick_cuda wick_formats)
+target_compile_definitions(wick_api PRIVATE WICK_VERSION="${PROJECT_VERSION}")
+
+# Generated kernels begin with the text of a header.
+function(wick_embed layer header)
+  set(output ${CMAKE_BINARY_DIR}/generated/${layer}_prelude.c)
+  file(GLOB_RECURSE headers CONFIGURE_DEPENDS src/${layer}/*.h src/${layer}/*.cuh)
+  add_custom_command(OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src -DHEADER=${header}
+      -DNAME=${layer}_prelude -DOUTPUT=${output} -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS ${headers} src/fuse/record.h cmake/embed.cmake)
+  target_sources(wick_${layer} PRIVATE ${output})
+endfunction()
+wick_embed(cpu cpu/prelude.h)
+wick_embed(cuda cuda/prelude.cuh)
+
+# The interpreter's instructions are built for each instruction set, with and without 64-bit lanes.
+get_target_property(cpu_sources wick_cpu SOURCES)
+list(FILTER cpu_sources EXCLUDE REGEX tile_ops.c)
+set_target_properties(wick_cpu PROPERTIES SOURCES "${cpu_sources}")
+function(wick_instruction_set name vector_bytes)
+  foreach(bits 32 64)
+    set(target tile_ops_${name}_${bits})
+    math(EXPR lanes "${vector_bytes} * 8 / ${bits}")
+    add_library(${target} OBJECT src/cpu/tile_ops.c)
+    target_compile_options(${target} PRIVATE ${ARGN} -g1 -DLANES=${lanes} -DTILE_OPS=${target})
+    target_sources(wick_cpu PRIVATE $<TARGET_OBJECTS:${target}>)
+  endforeach()
+  list(JOIN ARGN " " flags)
+  target_compile_definitions(wick_cpu PRIVATE WICK_FLAGS_${name}="${flags}")
+endfunction()
+wick_instruction_set(portable 16)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  wick_instruction_set(avx2 32 ${avx2})
+  wick_instruction_set(avx512 64 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+endif()
+if(WICK_SANITIZE)
+  set(kernel_flags "-fsanitize=${WICK_SANITIZE} -fno-sanitize-recover=all")
+endif()
+target_compile_definitions(wick_cpu PRIVATE WICK_KERNEL_FLAGS="${kernel_flags}")
+
+# libwick.so exports only what wick.h declares. It is never unloaded, as its threads outlive calls.
+set(library_layers wick_api wick_cuda wick_cpu wick_device wick_fuse wick_formats wick_graph
+  wick_cache wick_nvidia wick_base)
+file(CONFIGURE OUTPUT ${CMAKE_BINARY_DIR}/generated/empty.c CONTENT "")
+add_library(wick_shared SHARED ${CMAKE_BINARY_DIR}/generated/empty.c)
+target_link_libraries(wick_shared PRIVATE
+  -Wl,-z,nodelete -Wl,--whole-archive ${library_layers} -Wl,--no-whole-archive)
+set_target_properties(wick_shared PROPERTIES OUTPUT_NAME wick SOVERSION 0)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+add_executable(wick ${cli_sources})
+target_link_libraries(wick wick_api wick_files)

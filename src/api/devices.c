@@ -1,0 +1,68 @@
+// Opening a device by name, and its memory.
+#include "cpu/cpu.h"
+#include "cuda/cuda.h"
+
+#include <stdlib.h>
+
+const char *wick_version(void) {
+    return WICK_VERSION;
+}
+
+wick_status wick_device_open(const char *name, wick_device **out_device) {
+    if (!out_device) return FAIL(WICK_INVALID, "out_device is NULL");
+    *out_device = NULL;
+    if (!name) return cuda_open(0, out_device) == WICK_OK ? WICK_OK : cpu_open(out_device);
+    if (strcmp(name, "cpu") == 0) return cpu_open(out_device);
+    if (strcmp(name, "cuda") == 0) return cuda_open(0, out_device);
+    if (strncmp(name, "cuda:", strlen("cuda:")) == 0) {
+        const char *number = name + strlen("cuda:");
+        const size_t digits = strspn(number, "0123456789");
+        if (digits > 0 && digits < 5 && !number[digits])
+            return cuda_open((int)strtol(number, NULL, 10), out_device);
+    }
+    return FAIL(WICK_INVALID, "unknown device '%.64s': expected cpu, cuda or cuda:N", name);
+}
+
+const char *wick_device_name(const wick_device *device) {
+    return device ? device->name : NULL;
+}
+
+const char *wick_device_description(const wick_device *device) {
+    return device ? device->description : NULL;
+}
+
+DLDevice wick_device_dlpack(const wick_device *device) {
+    return device ? device->dlpack : (DLDevice){0};
+}
+
+wick_status wick_alloc(wick_device *device, size_t bytes, void **out_memory) {
+    if (!device || !out_memory) return FAIL(WICK_INVALID, "the device or out_memory is NULL");
+    *out_memory = NULL;
+    if (bytes == 0) return WICK_OK;
+    TRY_IN(device->operations->alloc(device, bytes, out_memory), "%zu bytes on %s", bytes,
+           device->name);
+    return WICK_OK;
+}
+
+void wick_free(wick_device *device, void *memory) {
+    if (device && memory) device->operations->free(device, memory);
+}
+
+wick_status wick_upload(wick_device *device, void *to, const void *from_host, size_t bytes,
+                        wick_stream stream) {
+    if (!device || (bytes && (!to || !from_host)))
+        return FAIL(WICK_INVALID, "the device or a pointer is NULL");
+    return bytes ? device->operations->upload(device, to, from_host, bytes, stream) : WICK_OK;
+}
+
+wick_status wick_download(wick_device *device, void *to_host, const void *from, size_t bytes,
+                          wick_stream stream) {
+    if (!device || (bytes && (!to_host || !from)))
+        return FAIL(WICK_INVALID, "the device or a pointer is NULL");
+    return bytes ? device->operations->download(device, to_host, from, bytes, stream) : WICK_OK;
+}
+
+wick_status wick_synchronize(wick_device *device, wick_stream stream) {
+    if (!device) return FAIL(WICK_INVALID, "the device is NULL");
+    return device->operations->synchronize(device, stream);
+}

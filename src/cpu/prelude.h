@@ -1,0 +1,27 @@
+// What generated CPU kernels use beside the vector layer. Their source begins with this text.
+#pragma once
+
+#include "cpu/vector/vector.h"
+#include "cpu/walk.h"
+
+INLINE vi32 from_bits_i32(u64 bits) {
+    return splat_i32((i32)bits);
+}
+
+INLINE vf32 from_bits_f32(u64 bits) {
+    return (vf32)from_bits_i32(bits);
+}
+
+#if HAS_64_BIT_LANES
+INLINE vi64 from_bits_i64(u64 bits) {
+    return splat_i64((i64)bits);
+}
+
+INLINE vf64 from_bits_f64(u64 bits) {
+    return (vf64)from_bits_i64(bits);
+}
+#endif
+
+// Prefetching may look past the end of a tensor, where pointer arithmetic may not.
+#define PREFETCH(pointer, bytes, locality)                                                         \
+    __builtin_prefetch((const void *)((u64)(pointer) + (bytes)), 0, locality)

@@ -1,0 +1,175 @@
+#include "cuda/cuda.h"
+
+#include "cuda/context.h"
+#include "cuda/image.h"
+#include "cuda/source.h"
+#include "cuda/tiling.h"
+#include "nvidia/nvrtc.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MAX_GPUS = 64 };
+
+// ---- Memory ----
+
+static wick_status allocate_here(size_t bytes, void **out_memory) {
+    CUdeviceptr memory;
+    TRY_CUDA(MemAlloc, &memory, bytes);
+    *out_memory = (void *)(uintptr_t)memory;
+    return WICK_OK;
+}
+
+static wick_status allocate(wick_device *device, size_t bytes, void **out_memory) {
+    RETURN_VISITING(device, true, allocate_here(bytes, out_memory));
+}
+
+static void release(wick_device *device, void *memory) {
+    visit call;
+    if (visit_begin((cuda_device *)device, true, &call) != WICK_OK) return;
+    cuda_MemFree((uintptr_t)memory);
+    visit_end(&call, WICK_OK);
+}
+
+static wick_status wait_after(CUresult queued, CUstream stream) {
+    TRY(cuda_check(queued, "copying"));
+    TRY_CUDA(StreamSynchronize, stream);
+    return WICK_OK;
+}
+
+static wick_status upload(wick_device *device, void *to, const void *from, size_t bytes,
+                          wick_stream stream) {
+    RETURN_VISITING(device, false,
+                    wait_after(cuda_MemcpyHtoDAsync((uintptr_t)to, from, bytes, stream), stream));
+}
+
+static wick_status download(wick_device *device, void *to, const void *from, size_t bytes,
+                            wick_stream stream) {
+    RETURN_VISITING(device, false,
+                    wait_after(cuda_MemcpyDtoHAsync(to, (uintptr_t)from, bytes, stream), stream));
+}
+
+static wick_status synchronize(wick_device *device, wick_stream stream) {
+    RETURN_VISITING(device, false, wait_after(CUDA_SUCCESS, stream));
+}
+
+// ---- Kernels ----
+
+static wick_status load_here(const cuda_device *device, kernel *fresh) {
+    CUmodule module;
+    CUresult result = CUDA_ERROR_INVALID_IMAGE;
+    for (int attempt = 0; attempt < 2 && result != CUDA_SUCCESS; attempt++) {
+        void *image;
+        TRY(cuda_image(fresh, device->sm_arch, attempt > 0, &image));
+        result = cuda_ModuleLoadData(&module, image);
+        free(image);
+    }
+    TRY(cuda_check(result, "cuModuleLoadData"));
+    CUfunction function;
+    result = cuda_ModuleGetFunction(&function, module, CUDA_KERNEL_NAME);
+    if (result != CUDA_SUCCESS) cuda_ModuleUnload(module);
+    fresh->loaded = result == CUDA_SUCCESS ? function : NULL;
+    return cuda_check(result, "cuModuleGetFunction");
+}
+
+static wick_status load(wick_device *device, kernel *fresh) {
+    RETURN_VISITING(device, true, load_here((cuda_device *)device, fresh));
+}
+
+static wick_status launch_kernel(wick_device *device, const launch *ready, wick_stream stream) {
+    void *parameters[] = {ready->words};
+    RETURN_VISITING(device, false,
+                    cuda_check(cuda_LaunchKernel(ready->kernel->loaded, ready->chunks, 1, 1,
+                                                 CUDA_THREADS, 1, 1, 0, stream, parameters, NULL),
+                               "cuLaunchKernel"));
+}
+
+// The device is never destroyed, so it never unloads a kernel either.
+static const device_operations operations = {
+    .alloc = allocate,
+    .free = release,
+    .upload = upload,
+    .download = download,
+    .synchronize = synchronize,
+    .tile = cuda_tile,
+    .load = load,
+    .launch = launch_kernel,
+    .open_workspace = cuda_open_workspace,
+    .close_workspace = cuda_close_workspace,
+    .is_capturing = cuda_is_capturing,
+    .write_workspace = cuda_write_workspace,
+    .enter_workspace = cuda_enter_workspace,
+    .leave_workspace = cuda_leave_workspace,
+};
+
+// ---- Opening ----
+
+static wick_status describe(cuda_device *device, CUdevice gpu, int ordinal) {
+    int major, minor, processors, cache, pools;
+    size_t memory;
+    char model[128];
+    TRY_CUDA(DeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu);
+    TRY_CUDA(DeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu);
+    TRY_CUDA(DeviceGetAttribute, &processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu);
+    TRY_CUDA(DeviceGetAttribute, &cache, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, gpu);
+    TRY_CUDA(DeviceGetAttribute, &pools, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, gpu);
+    TRY_CUDA(DeviceTotalMem, &memory, gpu);
+    TRY_CUDA(DeviceGetName, model, sizeof model, gpu);
+    device->sm_arch = 10 * major + minor;
+    device->has_pools = pools;
+    wick_device *base = &device->base;
+    base->dlpack = (DLDevice){kDLCUDA, ordinal};
+    base->cache_bytes = cache;
+    base->direct_words = CUDA_DIRECT_WORDS;
+    base->inline_words = CUDA_INLINE_WORDS;
+    snprintf(base->name, sizeof base->name, "cuda:%d", ordinal);
+    snprintf(base->description, sizeof base->description, "%s, sm_%d, %d multiprocessors, %.0f GiB",
+             model, device->sm_arch, processors, (double)memory / (1 << 30));
+    return WICK_OK;
+}
+
+static wick_status create_own_stream(cuda_device *device) {
+    RETURN_VISITING(device, true,
+                    cuda_check(cuda_StreamCreate(&device->own_stream, CU_STREAM_NON_BLOCKING),
+                               "cuStreamCreate"));
+}
+
+static wick_status create(int ordinal, cuda_device *device) {
+    int count;
+    CUdevice gpu;
+    TRY_CUDA(Init, 0);
+    TRY_CUDA(DeviceGetCount, &count);
+    if (ordinal >= count)
+        return FAIL(WICK_UNAVAILABLE, "the driver reports %d GPU%s", count, count == 1 ? "" : "s");
+    // Without NVRTC the GPU could run nothing, and should not be chosen as the best device.
+    TRY(nvrtc_load(NULL));
+    TRY_CUDA(DeviceGet, &gpu, ordinal);
+    TRY(describe(device, gpu, ordinal));
+    TRY_CUDA(DevicePrimaryCtxRetain, &device->context, gpu);
+    const wick_status status = create_own_stream(device);
+    if (status != WICK_OK) return cuda_DevicePrimaryCtxRelease(gpu), status;
+    pthread_mutex_init(&device->staging_lock, NULL);
+    device_initialise(&device->base, &operations);
+    return WICK_OK;
+}
+
+wick_status cuda_open(int ordinal, wick_device **out_device) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static cuda_device *devices[MAX_GPUS];
+    if (ordinal >= MAX_GPUS)
+        return FAIL(WICK_UNAVAILABLE, "cuda:%d: at most %d GPUs can be used", ordinal, MAX_GPUS);
+    pthread_mutex_lock(&lock);
+    wick_status status = WICK_OK;
+    if (!devices[ordinal]) {
+        cuda_device *fresh = calloc(1, sizeof *fresh);
+        status = fresh ? create(ordinal, fresh) : FAIL_NO_MEMORY();
+        if (status == WICK_OK)
+            devices[ordinal] = fresh;
+        else
+            free(fresh);
+    }
+    if (status == WICK_OK) *out_device = device_retain(&devices[ordinal]->base);
+    pthread_mutex_unlock(&lock);
+    TRY_IN(status, "cuda:%d", ordinal);
+    return WICK_OK;
+}

@@ -1,0 +1,36 @@
+#include "cuda/image.h"
+
+#include "base/numbers.h"
+#include "cache/cache.h"
+#include "cuda/source.h"
+#include "device/dump.h"
+#include "nvidia/compile.h"
+#include "nvidia/nvrtc.h"
+
+#include <stdio.h>
+
+static wick_status image_of_source(const char *source, int sm_arch, bool refresh,
+                                   void **out_image) {
+    // With no contraction, a value that is computed twice is the same both times, and as in eager.
+    static const char *const options[] = {"--std=c++17", "--fmad=false", "-w", NULL};
+    int major, minor;
+    TRY(nvrtc_check(nvrtc_Version(&major, &minor), "NVRTC"));
+    char target[48];
+    snprintf(target, sizeof target, "nvrtc %d.%d sm_%d", major, minor, sm_arch);
+    const char *const parts[] = {target, options[0], options[1], source};
+    const cache_key key = cache_key_of(parts, COUNT_OF(parts));
+    size_t size;
+    if (!refresh && cache_get(&key, out_image, &size)) return WICK_OK;
+    TRY(nvrtc_compile(source, sm_arch, options, out_image, &size));
+    cache_put(&key, *out_image, size);
+    return WICK_OK;
+}
+
+wick_status cuda_image(const kernel *of, int sm_arch, bool refresh, void **out_image) {
+    text source = {0};
+    wick_status status = cuda_write_source(&source, of);
+    if (status == WICK_OK) dump_source(source.data, "cu");
+    if (status == WICK_OK) status = image_of_source(source.data, sm_arch, refresh, out_image);
+    text_release(&source);
+    return status;
+}

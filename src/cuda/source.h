@@ -1,0 +1,10 @@
+// A kernel as CUDA C++.
+#pragma once
+
+#include "base/text.h"
+#include "device/device.h"
+
+// Its one argument is the launch's words, as far as the end of a table that travels with them.
+#define CUDA_KERNEL_NAME "wick_kernel"
+
+wick_status cuda_write_source(text *out, const kernel *of);

@@ -1,0 +1,162 @@
+#include "cuda/tiling.h"
+
+#include "base/numbers.h"
+
+#include <stdlib.h>
+
+static int64_t knob(const char *name, int64_t usual) {
+    const char *given = getenv(name);
+    return given ? atoi(given) : usual;
+}
+
+enum {
+    WIDEST_ACCESS = 16, // Bytes.
+    MOST_LANES = 8,
+    MOST_LOADED_BYTES = 256, // A thread's. More would cost occupancy, or spill.
+    MOST_HELD_POINTS = 64,   // Of a row, in one thread's registers.
+    WARP = 32,
+};
+#define BYTES_IN_FLIGHT knob("K_FLIGHT", 32)
+#define HELD_POINTS knob("K_HELD", 16)
+#define PART_ITERATIONS knob("K_ITER", 4)
+#define ENOUGH_BLOCKS knob("K_BLOCKS", 1024)
+#define LOOP_BYTES knob("K_LOOP", 64)
+#define COLUMN_WIDTH knob("K_WIDTH", 32)
+
+// An access that moves on every axis, so that no cache can serve it. A padding axis does not count.
+static bool is_streamed(const task *work, const instruction *step) {
+    for (int axis = 0; axis < work->code->rank; axis++)
+        if (program_patterns(work->code)[step->pattern].steps[axis] == STEP_NONE &&
+            (work->sizes[axis] > 1 || axis == vector_axis(work->code)))
+            return false;
+    return true;
+}
+
+#define EACH_ACCESS(code, step)                                                                    \
+    for (const instruction *(step) = (code)->instructions;                                         \
+         (step) < (code)->instructions + (code)->instruction_count; (step)++)                      \
+        if (is_access(step))
+
+static int64_t streamed_bytes(const task *work) {
+    int64_t bytes = 0;
+    EACH_ACCESS(work->code, step)
+    bytes += step->code == DO_LOAD && is_streamed(work, step) ? dtypes[step->storage].size : 0;
+    return max_i64(bytes, 1);
+}
+
+// The most lanes that keep each large access to one instruction. A small operand, such as a float
+// bias beside halves, can take two.
+static int full_lanes(const task *work) {
+    int64_t lanes = MOST_LANES;
+    EACH_ACCESS(work->code, step)
+    if (is_streamed(work, step)) lanes = min_i64(lanes, WIDEST_ACCESS / dtypes[step->storage].size);
+    while (lanes > 1 && lanes * streamed_bytes(work) > MOST_LOADED_BYTES) lanes /= 2;
+    return (int)lanes;
+}
+
+static int lanes_dividing(const task *work, int lanes) {
+    while (work->sizes[vector_axis(work->code)] % lanes != 0) lanes /= 2;
+    return lanes;
+}
+
+static int unroll_for(const task *work, int lanes, int64_t bytes) {
+    return (int)min_i64(power_of_two_above(divide_up(bytes, lanes * streamed_bytes(work))), 4);
+}
+
+static tiling tile_pointwise(const task *work, cuda_variant *variant) {
+    const program *code = work->code;
+    variant->lanes = full_lanes(work);
+    variant->width = CUDA_THREADS;
+    variant->is_ragged = code->rank > 1 && lanes_dividing(work, variant->lanes) != variant->lanes;
+    variant->has_tail = code->rank == 1 || variant->is_ragged;
+    variant->unroll = unroll_for(work, variant->lanes, BYTES_IN_FLIGHT);
+    while (variant->unroll > 1 && variant->unroll * variant->lanes > 16) variant->unroll /= 2;
+    // One kernel then serves a list's tensors of any size, at the price of a few instructions.
+    variant->is_wide |= code->rank == 1;
+    return (tiling){.outer_step = CUDA_THREADS * variant->unroll * variant->lanes,
+                    .part_length = 1};
+}
+
+static tiling tile_rows(const task *work, cuda_variant *variant) {
+    const program *code = work->code;
+    const bool is_whole_tensor = work->outer_count == 1 && code->splittable;
+    variant->has_tail = is_whole_tensor && code->rank - code->outer_rank == 1;
+    variant->is_wide |= variant->has_tail;
+    const int lanes = variant->lanes =
+        variant->has_tail ? full_lanes(work) : lanes_dividing(work, full_lanes(work));
+    const int64_t vectors = divide_up(work->inner_count, lanes);
+    const int64_t most_held = min_i64(MOST_HELD_POINTS / lanes, 16);
+    variant->loops = is_whole_tensor || vectors > CUDA_THREADS * most_held;
+    if (!variant->loops) {
+        const int64_t wanted = min_i64(divide_up(HELD_POINTS, lanes), 8);
+        variant->width = min_i64(power_of_two_above(divide_up(vectors, wanted)), CUDA_THREADS);
+        // Counts of 1, 2, 3, 4, 6, 8, 12 and 16 keep the buckets few and the waste small.
+        const int64_t held = divide_up(vectors, variant->width), above = power_of_two_above(held);
+        variant->unroll = above > 2 && held <= above * 3 / 4 ? above * 3 / 4 : above;
+        return (tiling){.outer_step = CUDA_THREADS / variant->width,
+                        .part_length = work->inner_count};
+    }
+    variant->width = CUDA_THREADS;
+    variant->unroll = unroll_for(work, lanes, LOOP_BYTES);
+    const int64_t part = PART_ITERATIONS * CUDA_THREADS * variant->unroll * lanes;
+    const bool splits = code->splittable && work->inner_count > 2 * part;
+    return (tiling){.outer_step = 1, .part_length = splits ? part : work->inner_count};
+}
+
+static tiling tile_columns(const task *work, cuda_variant *variant) {
+    const int lanes = variant->lanes = lanes_dividing(work, full_lanes(work));
+    const int64_t vectors = work->outer_count / lanes, length = work->inner_count;
+    variant->loops = true;
+    variant->unroll = unroll_for(work, lanes, LOOP_BYTES);
+    // Short columns take a thread each. Long ones that cannot be split get narrow blocks, for more
+    // of them.
+    const int64_t widest =
+        work->code->splittable || vectors >= WARP * ENOUGH_BLOCKS / 4 ? COLUMN_WIDTH : 8;
+    variant->width = length <= WARP && vectors > WARP
+                         ? CUDA_THREADS
+                         : min_i64(power_of_two_above(vectors), widest);
+    tiling made = {.outer_step = variant->width * lanes, .part_length = length};
+    if (!work->code->splittable) return made;
+
+    const int64_t round = CUDA_THREADS / variant->width * variant->unroll;
+    const int64_t parts = divide_up(ENOUGH_BLOCKS, divide_up(work->outer_count, made.outer_step));
+    // A thread adds in float32, so its share is bounded for accuracy too.
+    const int64_t rounds = min_i64(max_i64(divide_up(length, parts * round), 4), 64);
+    made.part_length = min_i64(length, rounds * round);
+    return made;
+}
+
+static bool needs_wide_indices(const task *work) {
+    const program *code = work->code;
+    const int64_t limit = 1 << 30; // Leaves room for a block that starts near the end.
+    for (int pattern = 0; pattern < code->pattern_count; pattern++) {
+        int64_t span = 0;
+        for (int axis = 0; axis < code->rank; axis++)
+            span += abs_i64(work->strides[pattern * code->rank + axis]) * (work->sizes[axis] - 1);
+        if (span >= limit) return true;
+    }
+    return work->outer_count >= limit || work->inner_count >= limit;
+}
+
+static bool strides_keep_alignment(const task *work, cuda_variant variant) {
+    const program *code = work->code;
+    for (int pattern = 0; pattern < code->pattern_count && !variant.is_ragged; pattern++)
+        for (int axis = 0; axis < code->rank && cuda_is_contiguous(code, variant, pattern); axis++)
+            if (axis != vector_axis(code) && work->sizes[axis] > 1 &&
+                work->strides[pattern * code->rank + axis] % variant.lanes != 0)
+                return false;
+    return true;
+}
+
+tiling cuda_tile(const wick_device *device, const task *work) {
+    (void)device;
+    cuda_variant variant = {.bits = 0};
+    variant.is_wide = needs_wide_indices(work);
+    tiling made = work->code->schedule == SCHEDULE_ROWS      ? tile_rows(work, &variant)
+                  : work->code->schedule == SCHEDULE_COLUMNS ? tile_columns(work, &variant)
+                                                             : tile_pointwise(work, &variant);
+    made.variant = variant.bits;
+    made.parts = divide_up(work->inner_count, made.part_length);
+    made.flags = strides_keep_alignment(work, variant) ? CUDA_STRIDES_ALIGNED : 0;
+    return made;
+}

@@ -1,0 +1,56 @@
+// A checked copy of a call's arguments, which a later call is compared with.
+#pragma once
+
+#include "fuse/primitive.h"
+#include "fuse/signature.h"
+
+enum { ARGUMENTS_MAX_POSITIONS = 1 << 24 };
+
+// The bytes that a tensor touches, as offsets from its first element. They are equal if it is
+// empty.
+typedef struct extent {
+    char *data;
+    int64_t low, high;
+} extent;
+
+// There is a row of `width` arguments for each position, and at least one row: an empty list is
+// stood in for by an empty tensor. An argument that all positions share is current in row 0 alone.
+typedef struct argument_table {
+    const wick_graph *graph;
+    DLDevice device;
+    bool listed;
+    size_t width, positions, rows;
+    argument *arguments;
+    extent *extents;
+    wick_arg_kind *kinds;
+    bool *pinned; // Scalars that must keep their value for the table to match.
+    bool pointers_changed, scalars_changed;
+} argument_table;
+
+// Checks everything but the pointers. With `only` not NULL, it reads just that position, as row 0.
+void arguments_read(argument_table *table, arena *memory, const wick_arg *args, size_t count,
+                    const size_t *only);
+// If `args` differ only in pointers and scalars, takes those and returns true.
+bool arguments_update(argument_table *table, const wick_arg *args, size_t count);
+// A copy in other memory.
+void arguments_copy(argument_table *to, arena *memory, const argument_table *from);
+
+static inline size_t arguments_index(const argument_table *table, size_t row, size_t index) {
+    return table->arguments[index].per_position ? row * table->width + index : index;
+}
+
+// To the bit, so that NaN equals itself and -0.0 does not equal 0.0.
+static inline bool same_scalar(const wick_scalar *a, const wick_scalar *b) {
+    return a->kind == b->kind && scalar_part(a, 0).integer == scalar_part(b, 0).integer &&
+           (a->kind != WICK_COMPLEX || scalar_part(a, 1).integer == scalar_part(b, 1).integer);
+}
+
+// A whole row, with the shared arguments brought up to date.
+const argument *arguments_row(const argument_table *table, size_t row);
+
+typedef struct argument_label {
+    char text[112];
+} argument_label;
+
+// "'x'", or "'x' at position 3".
+argument_label arguments_label(const argument_table *table, size_t row, size_t index);

@@ -1,0 +1,86 @@
+// A binding: a call with its plans made, its kernels loaded and its tables laid out.
+//
+// bind.c plans each position, buckets.c gathers their tasks into launches, and run.c fills in the
+// pointers and scalars and launches.
+#pragma once
+
+#include "device/device.h"
+#include "device/overlap.h"
+
+// What is being called.
+typedef struct callee {
+    wick_graph *graph;
+    wick_device *device;
+    wick_options options;
+} callee;
+
+typedef struct bucket {
+    launch launch;
+    int64_t stage;
+    uint64_t key; // Of the programs that a position runs in this stage.
+    kernel wanted;
+    uint64_t section_hashes[KERNEL_MAX_SECTIONS];
+    size_t task_count;
+    bool in_workspace; // Or else the table travels with the launch.
+    size_t table_offset;
+    bool table_changed;
+} bucket;
+
+// A task at one position.
+typedef struct placed_task {
+    const task *task;
+    size_t row, bucket;
+    int section;
+    bool sets_common; // The first of its section.
+    tiling tiling;
+    uint64_t *record;
+    record_layout at;
+    size_t tickets, partials; // Offsets in the workspace.
+    int64_t *first_parts;     // By total of the task.
+} placed_task;
+
+// One total, across the positions. It has one tally, or one for each if it is per position.
+typedef struct bound_total {
+    total total;
+    bool has_elements;
+    size_t results, tickets; // Offsets in the workspace.
+    struct tally {
+        int64_t parts;
+        size_t partials;
+    } * tallies;
+} bound_total;
+
+typedef struct binding {
+    arena memory;
+    const callee *callee;
+    argument_table table;
+    overlap_checker overlap;
+    bool is_stale; // The table has aliases that the plans do not know of.
+
+    plan **distinct_plans;
+    const plan **plans;  // By row.
+    size_t *temporaries; // By row: an offset in the workspace.
+    placed_task *tasks;  // In order of row.
+    bucket *buckets;
+    bucket **schedule; // In order of stage.
+    bound_total *totals;
+    size_t distinct_count, task_count, bucket_count, total_count;
+    host_value *scalars; // Room for any plan's.
+
+    size_t workspace_bytes, zeroed_bytes;
+    workspace *workspace; // From the first run on.
+} binding;
+
+signature callee_signature(const callee *called, const argument_table *table, size_t row);
+
+wick_status binding_create(const callee *called, const wick_arg *args, size_t count, binding **out);
+// A new binding of the arguments that `original` has now.
+wick_status binding_recreate(const binding *original, binding **out);
+void binding_destroy(binding *bound);
+
+// Runs with the arguments in the table. If they have come to alias each other, it replaces
+// `*bound`.
+wick_status binding_run(binding **bound, wick_stream stream);
+uint64_t binding_launch_count(void);
+
+void build_buckets(binding *bound);

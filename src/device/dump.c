@@ -1,0 +1,20 @@
+#include "device/dump.h"
+
+#include "base/numbers.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+void dump_source(const char *source, const char *extension) {
+    const char *folder = getenv("WICK_DUMP_DIR");
+    if (!folder || !*folder) return;
+    char path[PATH_MAX];
+    const int length = snprintf(path, sizeof path, "%s/kernel-%016" PRIx64 ".%s", folder,
+                                hash_bytes(0, source, strlen(source)), extension);
+    FILE *file = (size_t)length < sizeof path ? fopen(path, "we") : NULL;
+    if (!file) return;
+    fputs(source, file);
+    fclose(file);
+}

@@ -1,0 +1,205 @@
+// Running a binding: patching what changed, and launching.
+#include "device/binding.h"
+
+static atomic_uint_least64_t launches;
+
+uint64_t binding_launch_count(void) {
+    return launches;
+}
+
+static void patch(bucket *home, uint64_t *word, uint64_t value) {
+    home->table_changed |= *word != value;
+    *word = value;
+}
+
+static uint64_t in_workspace(const binding *bound, size_t offset) {
+    return (uintptr_t)bound->workspace->base + offset;
+}
+
+static size_t tally_index(const bound_total *of, size_t row) {
+    return of->total.per_position ? row : 0;
+}
+
+static uint64_t total_result(const binding *bound, const bound_total *of, size_t row) {
+    return in_workspace(bound, of->results + tally_index(of, row) * sizeof(uint64_t));
+}
+
+static uint64_t resolve(const binding *bound, size_t row, const address *at) {
+    const argument_table *table = &bound->table;
+    switch (at->space) {
+    case IN_ARGUMENT:
+        return (uintptr_t)table->extents[arguments_index(table, row, at->index)].data + at->offset;
+    case IN_TEMPORARY: return in_workspace(bound, bound->temporaries[row] + at->offset);
+    case IN_TOTAL: return total_result(bound, &bound->totals[at->index], row);
+    default: return at->offset;
+    }
+}
+
+static void patch_pointers(binding *bound) {
+    for (const placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count;
+         placed++)
+        for (int i = 0; i < placed->task->code->pointer_count; i++)
+            patch(&bound->buckets[placed->bucket], &placed->record[placed->at.pointers + i],
+                  resolve(bound, placed->row, &placed->task->pointers[i]));
+}
+
+static void point_at_workspace(const binding *bound, const placed_task *placed) {
+    placed->record[RECORD_TICKETS] = in_workspace(bound, placed->tickets);
+    placed->record[RECORD_PARTIALS] = in_workspace(bound, placed->partials);
+    for (int i = 0; i < placed->task->code->total_count; i++) {
+        const bound_total *of = &bound->totals[placed->task->totals[i]];
+        const size_t tally = tally_index(of, placed->row);
+        uint64_t *words = placed->record + placed->at.totals + i * TOTAL_WORDS;
+        words[TOTAL_RESULT] = total_result(bound, of, placed->row);
+        words[TOTAL_TICKET] = in_workspace(bound, of->tickets + tally * sizeof(uint32_t));
+        words[TOTAL_PARTIALS] = in_workspace(bound, of->tallies[tally].partials);
+        words[TOTAL_FIRST_PART] = placed->first_parts[i];
+        words[TOTAL_PARTS] = of->tallies[tally].parts;
+    }
+}
+
+static wick_status open_workspace(binding *bound, wick_stream stream) {
+    wick_device *device = bound->callee->device;
+    TRY(device->operations->open_workspace(device, bound->workspace_bytes, bound->zeroed_bytes,
+                                           stream, &bound->workspace));
+    for (size_t i = 0; i < bound->task_count; i++) point_at_workspace(bound, &bound->tasks[i]);
+    for (bucket *home = bound->buckets; home < bound->buckets + bound->bucket_count; home++) {
+        if (home->in_workspace)
+            home->launch.words[LAUNCH_TABLE] = in_workspace(bound, home->table_offset);
+        home->table_changed = true;
+    }
+    bound->table.pointers_changed = true;
+    return WICK_OK;
+}
+
+// An optimizer's positions mostly have the same step count, so its powers are computed once.
+static bool has_same_scalars(const binding *bound, size_t a, size_t b) {
+    const argument_table *table = &bound->table;
+    if (bound->plans[a] != bound->plans[b] || bound->plans[a]->reads_position) return false;
+    for (size_t i = 0; i < table->width; i++)
+        if (table->kinds[i] == WICK_ARG_SCALARS &&
+            !same_scalar(&table->arguments[a * table->width + i].scalar,
+                         &table->arguments[b * table->width + i].scalar))
+            return false;
+    return true;
+}
+
+static uint64_t scalar_bits(const binding *bound, size_t row, int step) {
+    return host_value_bits(bound->scalars[step], bound->plans[row]->scalars[step].type);
+}
+
+static void patch_scalars(binding *bound) {
+    size_t evaluated = SIZE_MAX;
+    for (const placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count;
+         placed++) {
+        const task *work = placed->task;
+        const size_t row = placed->row;
+        const int common_count = placed->sets_common ? work->code->common_count : 0;
+        if (common_count + work->code->parameter_count == 0) continue;
+        if (evaluated == SIZE_MAX || (evaluated != row && !has_same_scalars(bound, evaluated, row)))
+            plan_evaluate(bound->plans[row], arguments_row(&bound->table, row), (int64_t)row,
+                          bound->scalars);
+        evaluated = row;
+
+        bucket *home = &bound->buckets[placed->bucket];
+        uint64_t *common = home->launch.words + LAUNCH_HEADER_WORDS +
+                           home->wanted.sections[placed->section].common_start;
+        for (int i = 0; i < common_count; i++) common[i] = scalar_bits(bound, row, work->common[i]);
+        for (int i = 0; i < work->code->parameter_count; i++)
+            patch(home, &placed->record[placed->at.parameters + i],
+                  scalar_bits(bound, row, work->parameters[i]));
+    }
+}
+
+static wick_status combine_totals(const binding *bound, int64_t epoch, wick_stream stream) {
+    const callee *called = bound->callee;
+    for (const bound_total *of = bound->totals; of < bound->totals + bound->total_count; of++) {
+        if (of->total.epoch != epoch) continue;
+        int64_t length = (int64_t)bound->table.rows, stride = 1;
+        const DLTensor values = {.data = bound->workspace->base + of->results,
+                                 .device = called->device->dlpack,
+                                 .ndim = of->total.per_position,
+                                 .dtype = dtype_to_dlpack(dtype_of_type(of->total.type)),
+                                 .shape = &length,
+                                 .strides = &stride};
+        status_set_message("it failed");
+        TRY_IN(called->options.combiner(called->options.combiner_context, of->total.reduction,
+                                        &values, stream),
+               "the combiner");
+    }
+    return WICK_OK;
+}
+
+static wick_status launch_all(binding *bound, wick_stream stream) {
+    wick_device *device = bound->callee->device;
+    for (size_t i = 0; i < bound->bucket_count; i++) {
+        bucket *home = bound->schedule[i];
+        if (home->in_workspace && home->table_changed)
+            TRY(device->operations->write_workspace(
+                device, bound->workspace, home->table_offset, launch_table(&home->launch),
+                home->launch.table_words * sizeof(uint64_t), stream));
+        home->table_changed = false;
+        TRY(device->operations->launch(device, &home->launch, stream));
+        atomic_fetch_add_explicit(&launches, 1, memory_order_relaxed);
+
+        const int64_t epoch = home->stage / STAGES_PER_EPOCH;
+        const bool ends_epoch = i + 1 == bound->bucket_count ||
+                                bound->schedule[i + 1]->stage / STAGES_PER_EPOCH != epoch;
+        if (ends_epoch && bound->callee->options.combiner)
+            TRY(combine_totals(bound, epoch, stream));
+    }
+    return WICK_OK;
+}
+
+static wick_status run_checked(binding *bound, wick_stream stream) {
+    wick_device *device = bound->callee->device;
+    const device_operations *operations = device->operations;
+    if (bound->workspace_bytes && !bound->workspace) TRY(open_workspace(bound, stream));
+    if (bound->table.pointers_changed) patch_pointers(bound);
+    if (bound->table.scalars_changed) patch_scalars(bound);
+    bound->table.pointers_changed = bound->table.scalars_changed = false;
+    if (!bound->workspace) return launch_all(bound, stream);
+
+    if (operations->enter_workspace)
+        TRY(operations->enter_workspace(device, bound->workspace, stream));
+    wick_status status = launch_all(bound, stream);
+    if (operations->leave_workspace) {
+        const wick_status left = operations->leave_workspace(device, bound->workspace, stream);
+        if (status == WICK_OK) status = left;
+    }
+    // A run that stopped midway may have left a ticket half counted.
+    if (status != WICK_OK) {
+        operations->close_workspace(device, bound->workspace);
+        bound->workspace = NULL;
+    }
+    return status;
+}
+
+// A replay must find its tables and scratch as they were, so the capture gets a binding of its own.
+static wick_status run_captured(const binding *bound, wick_stream stream) {
+    binding *own;
+    TRY(binding_recreate(bound, &own));
+    const wick_status status = run_checked(own, stream);
+    binding_destroy(own);
+    return status;
+}
+
+wick_status binding_run(binding **bound, wick_stream stream) {
+    binding *current = *bound;
+    if (current->table.pointers_changed) {
+        bool must_replan;
+        const wick_status checked = overlap_check(&current->overlap, &current->table, &must_replan);
+        current->is_stale |= must_replan;
+        TRY(checked);
+    }
+    if (current->is_stale) {
+        TRY(binding_recreate(current, bound));
+        binding_destroy(current);
+        current = *bound;
+    }
+    wick_device *device = current->callee->device;
+    if (current->workspace_bytes && device->operations->is_capturing &&
+        device->operations->is_capturing(device, stream))
+        return run_captured(current, stream);
+    return run_checked(current, stream);
+}

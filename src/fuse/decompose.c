@@ -1,0 +1,167 @@
+#include "fuse/decompose.h"
+
+#include "fuse/lower/lower.h"
+
+static value *(*const lowerings[OP_COUNT])(lowering *) = {
+#define POINTWISE(...)
+#define CUSTOM(name, signature, function) [OP_##name] = lower_##function,
+#define ALIAS(...)
+#include "graph/ops.def"
+#undef POINTWISE
+#undef CUSTOM
+#undef ALIAS
+};
+
+// The dtypes that Python computes its numbers in.
+static const dtype number_dtypes[] = {DTYPE_BOOL, DTYPE_I64, DTYPE_F64, DTYPE_C128};
+
+// A constant, or with `input` not -1, that argument.
+static value *scalar_value(lowering *l, const wick_scalar *scalar, int input) {
+    const dtype type = number_dtypes[scalar->kind];
+    expr *both[2] = {0};
+    for (int part = 0; part <= is_complex(type); part++) {
+        expr made = {.kind = input < 0 ? EXPR_LITERAL : EXPR_SCALAR,
+                     .type = type_of_dtype(type),
+                     .on_host = true};
+        if (input < 0)
+            made.value = scalar_part(scalar, part);
+        else
+            made.index = input, made.part = part, made.per_task = l->per_position;
+        both[part] = expr_intern(l->pool, made);
+    }
+    return new_number(l, type, (parts){both[0], both[1]});
+}
+
+static value *tensor_value(lowering *l, const argument *given, int input) {
+    shape size = {.rank = given->rank};
+    memcpy(size.size, given->shape, given->rank * sizeof *size.size);
+    value *tensor = new_tensor(l, given->dtype, &size, (parts){0});
+    memcpy(tensor->strides, given->strides, given->rank * sizeof *given->strides);
+    tensor->input = input;
+
+    expr *memory = expr_intern(l->pool, (expr){.kind = EXPR_MEMORY,
+                                               .type = type_of_dtype(given->dtype),
+                                               .storage = dtype_real_part(given->dtype),
+                                               .index = given->same_as});
+    dims layout = dims_merged(given->rank, given->shape, given->strides);
+    if (dims_length(&layout) == 1) layout.stride[0] = 1;
+    for (int d = 0; d < layout.rank && is_complex(given->dtype); d++) layout.stride[d] *= 2;
+    tensor->data.real = expr_view(l->pool, memory, &layout, 0);
+    if (is_complex(given->dtype)) tensor->data.imaginary = expr_view(l->pool, memory, &layout, 1);
+    if (given->dtype == DTYPE_BOOL) tensor->data.real = narrowed(l, tensor->data.real, DTYPE_BOOL);
+    l->initial[input] = tensor->data;
+    return tensor;
+}
+
+static value *input_value(lowering *l, int input) {
+    const argument *given = &l->call->arguments[input];
+    const graph_input *declaration = &l->call->graph->inputs[input];
+    const declared_type *declared = &declaration->declared;
+    l->per_position = given->per_position;
+    if (declared->kind == DECLARED_TENSOR && given->kind == ARGUMENT_NONE)
+        REFUSE(l, WICK_INVALID, "'%s' must be a tensor, but is None", declaration->name);
+    if (declared->kind == DECLARED_SCALAR && given->kind != ARGUMENT_SCALAR)
+        REFUSE(l, WICK_INVALID, "'%s' must be a number", declaration->name);
+    if (given->kind == ARGUMENT_NONE) return new_value(l, VALUE_NONE);
+    if (given->kind == ARGUMENT_TENSOR) return tensor_value(l, given, input);
+
+    value *number = scalar_value(l, &given->scalar, input);
+    if (declared->kind == DECLARED_SCALAR && declared->scalar_kind > given->scalar.kind) {
+        const dtype type = number_dtypes[declared->scalar_kind];
+        return new_number(l, type, converted(l, number, type));
+    }
+    // A number may stand for a tensor with no dimensions.
+    if (declared->kind != DECLARED_TENSOR) return number;
+    const dtype type = declared->dtype == DTYPE_UNKNOWN ? number->dtype : declared->dtype;
+    if (dtypes[type].kind < given->scalar.kind)
+        REFUSE(l, WICK_INVALID, "'%s' must be a tensor of %s", declaration->name,
+               dtypes[type].name);
+    return new_tensor(l, type, &(shape){0}, converted(l, number, type));
+}
+
+static void inherit(lowering *l, const value *source) {
+    l->per_position |= source->per_position;
+    if (source->epoch > l->epoch) l->epoch = source->epoch;
+}
+
+static value *op_value(lowering *l) {
+    l->op = l->node->op;
+    l->totals_made = 0;
+    l->makes_total = false;
+    value *result = lowerings[l->op] ? lowerings[l->op](l) : apply_pointwise(l, l->op, l->operands);
+    if (l->totals_made > 0) {
+        result->epoch = l->epoch + 1;
+        for (int i = 0; i < result->item_count; i++) result->items[i]->epoch = result->epoch;
+    }
+    value *target = l->operands[0];
+    if (!l->node->in_place || target->kind != VALUE_TENSOR) return result;
+    if (result->kind != VALUE_TENSOR || result->parent)
+        REFUSE(l, WICK_UNSUPPORTED, "it cannot be done in place");
+    update_in_place(l, target, result);
+    return target;
+}
+
+static value *node_value(lowering *l, const graph_node *node) {
+    l->per_position = false;
+    l->epoch = 0;
+    l->operands = ARENA_NEW(l->memory, value *, node->operand_count);
+    for (int i = 0; i < node->operand_count; i++) {
+        const value *given = l->operands[i] = l->values[node->operands[i]];
+        inherit(l, given);
+        for (int item = 0; item < given->item_count; item++) inherit(l, given->items[item]);
+    }
+    switch (node->kind) {
+    case GRAPH_INPUT: return input_value(l, node->input);
+    case GRAPH_SCALAR: return scalar_value(l, &node->scalar, -1);
+    case GRAPH_LIST: return new_list(l, l->operands, node->operand_count);
+    case GRAPH_OP: return op_value(l);
+    default: break;
+    }
+    value *constant = new_value(l, node->kind == GRAPH_NONE ? VALUE_NONE : VALUE_STRING);
+    constant->string = node->string;
+    return constant;
+}
+
+static void lower_nodes(void *context) {
+    lowering *l = context;
+    const wick_graph *graph = l->call->graph;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        l->node = &graph->nodes[i];
+        l->values[i] = node_value(l, l->node);
+    }
+}
+
+// Names the operator that failed, and an input of it that is None: often the real mistake.
+static void explain(const lowering *l) {
+    const graph_node *node = l->node;
+    if (node->kind != GRAPH_OP) return;
+    for (int i = 0; i < node->operand_count; i++) {
+        const graph_node *source = &l->call->graph->nodes[node->operands[i]];
+        if (source->kind == GRAPH_INPUT && l->values[node->operands[i]]->kind == VALUE_NONE)
+            status_set_message("%s (the input '%s' is None)", wick_error_message(),
+                               l->call->graph->inputs[source->input].name);
+    }
+    status_add_context("%s%s", ops[node->op].name, node->in_place ? "_" : "");
+    if (node->line) status_add_context("line %d", node->line);
+}
+
+decomposition *decompose(arena *memory, const signature *call) {
+    const wick_graph *graph = call->graph;
+    decomposition *out = ARENA_NEW(memory, decomposition, 1);
+    out->pool.memory = memory;
+    out->results = ARENA_NEW(memory, wick_layout, graph->result_count);
+    out->pinned = ARENA_NEW(memory, bool, argument_count(graph));
+    out->written = ARENA_NEW(memory, bool, argument_count(graph));
+    lowering l = {.memory = memory,
+                  .pool = &out->pool,
+                  .call = call,
+                  .out = out,
+                  .values = ARENA_NEW(memory, value *, graph->node_count),
+                  .initial = ARENA_NEW(memory, parts, graph->input_count),
+                  .random_ops = graph->earlier_random_ops};
+    const wick_status status = arena_try(memory, lower_nodes, &l);
+    if (status != WICK_OK) explain(&l);
+    arena_check(memory, status);
+    gather_outputs(&l);
+    return out;
+}

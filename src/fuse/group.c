@@ -1,0 +1,163 @@
+// Gives each root a stage, and gathers those that can share loops.
+#include "base/numbers.h"
+#include "fuse/fusion.h"
+
+#include <stdlib.h>
+
+enum { GROUP_MAX_ROOTS = 64, TEMPORARY_ALIGNMENT = 256 };
+
+typedef struct grouping {
+    fusion *f;
+    bool *live;
+    const expr **anchors; // By expression: the latest reduction that computing it involves.
+    root *roots;
+    size_t root_count;
+} grouping;
+
+static bool is_stored(const fusion *f, const expr *value) {
+    return value->kind == EXPR_TOTAL || f->expr_marks[value->id].temporary;
+}
+
+static int64_t epoch_start(const fusion *f, const expr *total) {
+    return f->source->totals[total->index].epoch * STAGES_PER_EPOCH;
+}
+
+// The first stage that can use the value.
+static int64_t ready_stage(const fusion *f, const expr *value) {
+    if (value->kind == EXPR_TOTAL) return epoch_start(f, value) + STAGES_PER_EPOCH;
+    return f->stages[value->id] + is_stored(f, value);
+}
+
+static const expr *anchor_for_reader(const grouping *g, const expr *value) {
+    return is_stored(g->f, value) ? NULL : g->anchors[value->id];
+}
+
+// Every total is live: a position that does not read it must still add to it.
+static void find_live(grouping *g) {
+    const decomposition *source = g->f->source;
+    for (size_t i = 0; i < source->output_count; i++) g->live[source->outputs[i].value->id] = true;
+    for (size_t id = source->pool.count; id-- > 0;) {
+        const expr *value = source->pool.all[id];
+        g->live[id] |= value->kind == EXPR_TOTAL;
+        for (int i = 0; i < value->operand_count && g->live[id]; i++)
+            g->live[value->operands[i]->id] = true;
+    }
+}
+
+static void find_stage_and_anchor(grouping *g, const expr *value) {
+    int64_t stage = value->kind == EXPR_TOTAL ? epoch_start(g->f, value) : 0;
+    const expr *anchor = NULL;
+    for (int i = 0; i < value->operand_count; i++) {
+        stage = max_i64(stage, ready_stage(g->f, value->operands[i]));
+        const expr *inherited = anchor_for_reader(g, value->operands[i]);
+        if (inherited && (!anchor || inherited->id > anchor->id)) anchor = inherited;
+    }
+    g->f->stages[value->id] = stage;
+    g->anchors[value->id] =
+        value->kind == EXPR_REDUCE || value->kind == EXPR_TOTAL ? value : anchor;
+}
+
+static void add_root(grouping *g, root made) {
+    const expr *anchor = made.anchor;
+    if (anchor && anchor->kind == EXPR_REDUCE) {
+        made.per_row = made.length == anchor->length;
+        const bool fits =
+            made.per_row || made.length == anchor->length * dims_length(anchor->reduced);
+        if (!fits) make_temporary(g->f, anchor);
+    }
+    *ARENA_PUSH(&g->f->memory, g->roots, g->root_count) = made;
+}
+
+static void add_stored_roots(grouping *g) {
+    fusion *f = g->f;
+    for (size_t id = 0; id < f->source->pool.count; id++) {
+        const expr *value = f->source->pool.all[id];
+        if (!g->live[id] || !is_stored(f, value)) continue;
+        add_root(g, (root){.value = value,
+                           .marks = &f->expr_marks[id],
+                           .length = value->length,
+                           .stage = f->stages[id],
+                           .anchor = g->anchors[id]});
+        if (value->kind == EXPR_TOTAL) continue;
+        f->temporary_offsets[id] = f->temporary_bytes;
+        f->temporary_bytes += round_up(value->length * type_size(value->type), TEMPORARY_ALIGNMENT);
+        if (f->temporary_bytes > INT64_MAX / 2)
+            arena_raise(&f->memory, WICK_LIMIT, "the temporaries would not fit in any memory");
+    }
+}
+
+static void add_output_roots(grouping *g) {
+    fusion *f = g->f;
+    for (size_t i = 0; i < f->source->output_count; i++) {
+        const output *out = &f->source->outputs[i];
+        add_root(g, (root){.value = out->value,
+                           .output = out,
+                           .marks = &f->output_marks[i],
+                           .length = dims_length(&out->layout),
+                           .stage = ready_stage(f, out->value),
+                           .anchor = anchor_for_reader(g, out->value),
+                           .once = out->once});
+    }
+    // Inputs change last, so that every earlier stage reads them as they were.
+    int64_t last = 0;
+    for (size_t i = 0; i < g->root_count; i++) last = max_i64(last, g->roots[i].stage);
+    for (root *r = g->roots; r < g->roots + g->root_count; r++)
+        if (r->output && is_update(f, r->output)) r->stage = last + r->marks->delayed;
+}
+
+// By stage, and reductions first, so that pointwise roots can join them.
+static int compare_roots(const void *left, const void *right) {
+    const root *a = *(root *const *)left, *b = *(root *const *)right;
+    if (a->stage != b->stage) return a->stage < b->stage ? -1 : 1;
+    if (!a->anchor != !b->anchor) return a->anchor ? -1 : 1;
+    return a < b ? -1 : 1;
+}
+
+static bool can_join(const group *existing, const root *r, const domain *own) {
+    const domain *loops = &existing->loops;
+    if (existing->closed || r->marks->alone || existing->once != r->once) return false;
+    if (!r->anchor) return r->length == loops->rows * max_i64(loops->row_length, 1);
+    return existing->of_totals == (r->anchor->kind == EXPR_TOTAL) && loops->rank == own->rank &&
+           memcmp(loops->size, own->size, sizeof own->size) == 0 &&
+           memcmp(loops->reduced, own->reduced, sizeof own->reduced) == 0 &&
+           memcmp(&loops->element, &own->element, sizeof own->element) == 0;
+}
+
+static void place_root(fusion *f, root *r) {
+    const domain own = r->anchor ? domain_of_reduction(r->anchor) : domain_of_length(r->length);
+    group *home = NULL;
+    for (size_t i = f->group_count; i-- > 0 && f->groups[i].stage == r->stage;)
+        if (can_join(&f->groups[i], r, &own)) home = &f->groups[i];
+    if (home) {
+        home->last->next = r;
+    } else {
+        home = ARENA_PUSH(&f->memory, f->groups, f->group_count);
+        *home = (group){.loops = own,
+                        .stage = r->stage,
+                        .once = r->once,
+                        .of_totals = r->anchor && r->anchor->kind == EXPR_TOTAL,
+                        .first = r};
+    }
+    home->last = r;
+    home->closed = ++home->root_count == GROUP_MAX_ROOTS || r->marks->alone;
+}
+
+void find_groups(fusion *f) {
+    const expr_pool *pool = &f->source->pool;
+    grouping g = {.f = f,
+                  .live = ARENA_NEW(&f->memory, bool, pool->count),
+                  .anchors = ARENA_NEW(&f->memory, const expr *, pool->count)};
+    f->stages = ARENA_NEW(&f->memory, int64_t, pool->count);
+    f->temporary_offsets = ARENA_NEW(&f->memory, int64_t, pool->count);
+    find_live(&g);
+    for (size_t id = 0; id < pool->count; id++)
+        if (g.live[id]) find_stage_and_anchor(&g, pool->all[id]);
+    add_stored_roots(&g);
+    add_output_roots(&g);
+    if (f->must_retry) return;
+
+    root **order = ARENA_NEW(&f->memory, root *, g.root_count);
+    for (size_t i = 0; i < g.root_count; i++) order[i] = &g.roots[i];
+    qsort(order, g.root_count, sizeof *order, compare_roots);
+    for (size_t i = 0; i < g.root_count; i++) place_root(f, order[i]);
+}

@@ -1,0 +1,172 @@
+// What the operators' lowerings share: values as eager PyTorch would have them, over expressions.
+#pragma once
+
+#include "base/numbers.h"
+#include "fuse/decompose.h"
+#include "fuse/shape.h"
+
+typedef enum value_kind {
+    VALUE_NONE,
+    VALUE_NUMBER,
+    VALUE_TENSOR,
+    VALUE_STRING,
+    VALUE_LIST
+} value_kind;
+
+// A complex value is two real ones. Otherwise `imaginary` is NULL.
+typedef struct parts {
+    expr *real, *imaginary;
+} parts;
+
+typedef struct value {
+    value_kind kind;
+    bool per_position;
+    int epoch; // How many totals it waits for, one after another.
+
+    // A number has a rank of 0, and the dtype that Python would compute it in.
+    dtype dtype;
+    parts data;
+    shape shape;
+
+    // Where eager would keep a tensor. This decides strides and aliasing, and never what is stored.
+    int64_t strides[WICK_MAX_RANK], offset;
+    struct value *base; // The owner of the storage, perhaps itself.
+    int input;          // The argument that an owner is, or -1.
+    bool updated;
+
+    // A view is taken again whenever its base is updated.
+    struct value *parent, *next_view, *last_view;
+    dims window;
+    int64_t window_offset;
+
+    const char *string;
+    struct value **items;
+    int item_count;
+} value;
+
+typedef struct lowering {
+    arena *memory;
+    expr_pool *pool;
+    const signature *call;
+    decomposition *out;
+    value **values; // By graph node.
+    parts *initial; // By input: its data before any update.
+    value *skip_condition;
+    int random_ops;
+    host_value *static_values; // By expression id, where `static_known` is set.
+    bool *static_known;
+    size_t static_capacity;
+
+    // The operator in hand. New values take the last two fields.
+    const graph_node *node;
+    op_code op;
+    value **operands;
+    int totals_made;
+    bool makes_total; // In the current epoch.
+    bool per_position;
+    int epoch;
+} lowering;
+
+#define REFUSE(l, ...) arena_raise((l)->memory, __VA_ARGS__)
+
+#define POINTWISE(...)
+#define CUSTOM(name, signature, function) value *lower_##function(lowering *l);
+#define ALIAS(...)
+#include "graph/ops.def" // NOLINT(readability-redundant-declaration): operators share lowerings.
+#undef POINTWISE
+#undef CUSTOM
+#undef ALIAS
+
+// ---- operands.c: the operands of the operator in hand, by their names in its signature ----
+
+// None if the signature has no such parameter.
+value *operand(lowering *l, const char *name);
+value *tensor_operand(lowering *l, const char *name);
+value *numeric_operand(lowering *l, const char *name); // A tensor or a number.
+void require_numeric(lowering *l, const value *given, const char *name);
+
+// These fix the value in the plan. A scalar argument that it depends on is pinned.
+int64_t static_integer(lowering *l, const value *given, const char *name);
+double static_real(lowering *l, const value *given, const char *name);
+int64_t integer_operand(lowering *l, const char *name);
+bool flag_operand(lowering *l, const char *name); // False for None.
+int axis_operand(lowering *l, const char *name, int rank);
+int checked_axis(lowering *l, int64_t axis, int rank);
+// A list of integers or a single one. Gives the count, which is at most WICK_MAX_RANK.
+int integers_operand(lowering *l, const char *name, int64_t *out_items);
+dtype dtype_operand(lowering *l, dtype fallback);
+
+// ---- values.c ----
+
+value *new_value(lowering *l, value_kind kind);
+value *new_number(lowering *l, dtype type, parts data);
+value *new_tensor(lowering *l, dtype type, const shape *of, parts data); // Contiguous.
+value *new_list(lowering *l, value *const *items, int count);
+// `window` has the strides of the view over the parent's row-major index; `strides` and `offset`
+// are the view's in eager's storage.
+value *new_view(lowering *l, value *parent, const shape *of, const int64_t *window,
+                int64_t window_offset, const int64_t *strides, int64_t offset);
+void update_in_place(lowering *l, value *target, const value *source);
+
+dtype result_dtype(value *const *operands, int count); // torch.result_type
+// A tensor, or a number if they all are, with the shape and strides of a pointwise result.
+value *pointwise_result(lowering *l, dtype type, value *const *operands, int count);
+// The value in the compute type of `type`. Halves are not rounded.
+parts converted(lowering *l, const value *source, dtype type);
+// The same, broadcast to `target`.
+parts broadcast(lowering *l, const value *source, dtype type, const shape *target);
+expr *stretched(lowering *l, expr *source, const shape *from, const shape *to);
+// Brings a value of the compute type into the range and precision of `type`.
+expr *narrowed(lowering *l, expr *source, dtype type);
+
+static inline parts real_parts(expr *real) {
+    return (parts){real, NULL};
+}
+
+static inline bool is_complex(dtype type) {
+    return dtypes[type].kind == WICK_COMPLEX;
+}
+
+static inline expr *apply1(lowering *l, primitive op, expr *a) {
+    return expr_apply(l->pool, op, a, NULL, NULL);
+}
+
+static inline expr *apply2(lowering *l, primitive op, expr *a, expr *b) {
+    return expr_apply(l->pool, op, a, b, NULL);
+}
+
+static inline expr *apply3(lowering *l, primitive op, expr *a, expr *b, expr *c) {
+    return expr_apply(l->pool, op, a, b, c);
+}
+
+// ---- recipe.c ----
+
+// The recipe of a pointwise operator, on one expression for each of its parameters.
+expr *recipe_of_op(lowering *l, op_code op, dtype type, expr *const *arguments);
+// A recipe over x, y, z and w. Its literals have the type of x.
+expr *recipe(lowering *l, const char *text, expr *const *arguments);
+#define RECIPE(l, text, ...) recipe(l, text, (expr *const[4]){__VA_ARGS__})
+
+// ---- pointwise.c, complex.c, reduce.c, outputs.c ----
+
+value *apply_pointwise(lowering *l, op_code op, value *const *operands);
+// Fills in the data of `result`, and its dtype where that is real.
+void apply_complex(lowering *l, op_code op, const parts *arguments, value *result);
+
+// The axes of a reduction.
+typedef struct scope {
+    shape source;
+    bool reduced[WICK_MAX_RANK];
+    bool whole_list;
+} scope;
+
+scope scope_of_axes(const shape *source, int first, int end);
+shape scope_result(const scope *over, bool keep_axes);
+expr *reduce(lowering *l, expr *source, const scope *over, wick_reduction reduction);
+expr *reduce_mean(lowering *l, expr *source, const scope *over);
+// The number of elements that go into each result.
+expr *scope_count(lowering *l, const scope *over, compute_type type);
+// A result of the reduction, at every element that went into it.
+expr *spread(lowering *l, expr *reduced, const scope *over);
+
+void gather_outputs(lowering *l);

@@ -1,0 +1,170 @@
+// The operators of the table's POINTWISE rows, and those that choose among them.
+#include "fuse/lower/lower.h"
+
+#include <float.h>
+
+static dtype floating_dtype(dtype type, bool of_numbers) {
+    return dtypes[type].kind >= WICK_FLOAT ? type : of_numbers ? DTYPE_F64 : DTYPE_F32;
+}
+
+// The dtype that the operator computes in. The first `promoted` operands have a say.
+static dtype working_dtype(lowering *l, op_rule rule, value *const *operands, int promoted) {
+    if (rule == RULE_LOGICAL) return DTYPE_BOOL;
+    bool of_numbers = true;
+    for (int i = 0; i < promoted; i++) of_numbers &= operands[i]->kind == VALUE_NUMBER;
+    const dtype common = result_dtype(operands, promoted);
+    if (rule == RULE_FLOATING) return floating_dtype(common, of_numbers);
+    if (rule != RULE_NUMERIC || common != DTYPE_BOOL) return common;
+    if (!of_numbers) REFUSE(l, WICK_INVALID, "it does not take bool");
+    return DTYPE_I64;
+}
+
+// Python gives 2 ** -1 as a float, and PyTorch refuses a tensor of integers to that power.
+static dtype power_dtype(lowering *l, dtype type, value *const *operands) {
+    if (dtypes[type].kind > WICK_INT || operands[1]->kind != VALUE_NUMBER) return type;
+    if (static_integer(l, operands[1], "exponent") >= 0) return type;
+    if (operands[0]->kind == VALUE_NUMBER) return DTYPE_F64;
+    REFUSE(l, WICK_INVALID, "integers cannot be raised to a negative power");
+}
+
+value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
+    const op_signature *parameters = op_signature_of(op);
+    const op_rule rule = ops[op].rule;
+    int promoted = 0;
+    for (int i = 0; i < parameters->count; i++) {
+        require_numeric(l, operands[i], parameters->parameters[i].name);
+        promoted += !parameters->parameters[i].fallback[0];
+    }
+    dtype type = working_dtype(l, rule, operands, promoted);
+    if (op == OP_pow) type = power_dtype(l, type, operands);
+    // Python's arithmetic counts True as 1.
+    const bool is_sum = (op == OP_add || op == OP_mul) && type == DTYPE_BOOL;
+    if (is_sum && operands[0]->kind == VALUE_NUMBER && operands[1]->kind == VALUE_NUMBER)
+        type = DTYPE_I64;
+
+    value *result = pointwise_result(l, rule == RULE_PREDICATE ? DTYPE_BOOL : type, operands,
+                                     parameters->count);
+    parts arguments[OP_MAX_PARAMETERS];
+    expr *reals[OP_MAX_PARAMETERS];
+    for (int i = 0; i < parameters->count; i++) {
+        if (i >= promoted && dtypes[operands[i]->dtype].kind > max_i64(dtypes[type].kind, WICK_INT))
+            REFUSE(l, WICK_INVALID, "'%s' is %s, which does not go with tensors of %s",
+                   parameters->parameters[i].name, dtypes[operands[i]->dtype].name,
+                   dtypes[type].name);
+        arguments[i] = broadcast(l, operands[i], type, &result->shape);
+        // Eager compares halves, not the floats that they were computed in.
+        const bool compares_halves = rule == RULE_PREDICATE && dtype_is_half(type);
+        reals[i] = compares_halves ? narrowed(l, arguments[i].real, type) : arguments[i].real;
+    }
+    if (is_complex(type)) return apply_complex(l, op, arguments, result), result;
+
+    result->data.real = recipe_of_op(l, op, type, reals);
+    if (rule != RULE_PREDICATE && rule != RULE_LOGICAL && dtypes[type].kind <= WICK_INT)
+        result->data.real = narrowed(l, result->data.real, type);
+    return result;
+}
+
+static value *apply_to(lowering *l, op_code op, value *a, value *b) {
+    return apply_pointwise(l, op, (value *const[OP_MAX_PARAMETERS]){a, b});
+}
+
+static bool is_string(const value *given, const char *text) {
+    return given->kind == VALUE_STRING && strcmp(given->string, text) == 0;
+}
+
+value *lower_div(lowering *l) {
+    const value *mode = operand(l, "rounding_mode");
+    if (mode->kind == VALUE_NONE) return apply_pointwise(l, OP_true_divide, l->operands);
+    if (is_string(mode, "trunc")) return apply_pointwise(l, OP_trunc_divide, l->operands);
+    if (is_string(mode, "floor")) return apply_pointwise(l, OP_floor_divide, l->operands);
+    REFUSE(l, WICK_INVALID, "'rounding_mode' must be None, 'trunc' or 'floor'");
+}
+
+value *lower_gelu(lowering *l) {
+    const value *mode = operand(l, "approximate");
+    if (is_string(mode, "none")) return apply_pointwise(l, OP_gelu_erf, l->operands);
+    if (is_string(mode, "tanh")) return apply_pointwise(l, OP_gelu_tanh, l->operands);
+    REFUSE(l, WICK_INVALID, "'approximate' must be 'none' or 'tanh'");
+}
+
+value *lower_clamp(lowering *l) {
+    value *result = operand(l, "input"), *low = operand(l, "min"), *high = operand(l, "max");
+    if (low->kind == VALUE_NONE && high->kind == VALUE_NONE)
+        REFUSE(l, WICK_INVALID, "'min' and 'max' are both None");
+    if (low->kind != VALUE_NONE) result = apply_to(l, OP_clamp_min, result, low);
+    return high->kind == VALUE_NONE ? result : apply_to(l, OP_clamp_max, result, high);
+}
+
+// `operands` is the condition, the value where it holds, and the value elsewhere.
+static value *choose(lowering *l, dtype type, value *const *operands) {
+    if (operands[0]->dtype != DTYPE_BOOL && operands[0]->dtype != DTYPE_U8)
+        REFUSE(l, WICK_INVALID, "the condition must be bool, but is %s",
+               dtypes[operands[0]->dtype].name);
+    value *result = pointwise_result(l, type, operands, 3);
+    expr *condition = broadcast(l, operands[0], DTYPE_BOOL, &result->shape).real;
+    const parts a = broadcast(l, operands[1], type, &result->shape);
+    const parts b = broadcast(l, operands[2], type, &result->shape);
+    result->data.real = apply3(l, PRIM_select, condition, a.real, b.real);
+    if (a.imaginary)
+        result->data.imaginary = apply3(l, PRIM_select, condition, a.imaginary, b.imaginary);
+    return result;
+}
+
+value *lower_where(lowering *l) {
+    value *const operands[] = {numeric_operand(l, "condition"), numeric_operand(l, "input"),
+                               numeric_operand(l, "other")};
+    dtype type = result_dtype(operands + 1, 2);
+    if (operands[0]->kind == VALUE_TENSOR && operands[1]->kind == VALUE_NUMBER &&
+        operands[2]->kind == VALUE_NUMBER)
+        type = dtype_default(dtypes[type].kind);
+    return choose(l, type, operands);
+}
+
+value *lower_masked_fill(lowering *l) {
+    value *input = tensor_operand(l, "input");
+    value *const operands[] = {numeric_operand(l, "mask"), numeric_operand(l, "value"), input};
+    value *result = choose(l, input->dtype, operands);
+    strides_contiguous(&result->shape, result->strides);
+    return result;
+}
+
+// A coefficient in the type of `like`, or `fallback` for None.
+static expr *optional_number(lowering *l, const char *name, const value *like, double fallback) {
+    if (operand(l, name)->kind == VALUE_NONE)
+        return expr_number(l->pool, type_of_dtype(like->dtype), fallback);
+    return broadcast(l, numeric_operand(l, name), like->dtype, &like->shape).real;
+}
+
+value *lower_nan_to_num(lowering *l) {
+    value *input = numeric_operand(l, "input");
+    value *result = pointwise_result(l, input->dtype, &input, 1);
+    result->data = input->data;
+    if (dtypes[input->dtype].kind < WICK_FLOAT) return result;
+
+    static const double largest[DTYPE_COUNT] = {[DTYPE_F16] = 65504,
+                                                [DTYPE_BF16] = 0x1.fep127,
+                                                [DTYPE_F32] = FLT_MAX,
+                                                [DTYPE_F64] = DBL_MAX};
+    const double top = largest[dtype_real_part(input->dtype)];
+    expr *nan = optional_number(l, "nan", input, 0),
+         *high = optional_number(l, "posinf", input, top),
+         *low = optional_number(l, "neginf", input, -top);
+    expr **const both[] = {&result->data.real, &result->data.imaginary};
+    // A half that has overflowed is still finite as a float, so it is rounded first.
+    for (int i = 0; i < 2 && *both[i]; i++)
+        *both[i] = RECIPE(l, "x != x ? y : x == inf ? z : x == -inf ? w : x",
+                          narrowed(l, *both[i], input->dtype), nan, high, low);
+    return result;
+}
+
+value *lower_logit(lowering *l) {
+    value *input = numeric_operand(l, "input");
+    if (is_complex(input->dtype)) REFUSE(l, WICK_INVALID, "it does not take complex numbers");
+    const dtype type = floating_dtype(input->dtype, input->kind == VALUE_NUMBER);
+    value *result = pointwise_result(l, type, &input, 1);
+    expr *x = converted(l, input, type).real;
+    x = RECIPE(l, "y < 0 ? x : x < y ? y : x > 1 - y ? 1 - y : x", x,
+               optional_number(l, "eps", result, -1));
+    result->data.real = RECIPE(l, "log(x / (1 - x))", x);
+    return result;
+}

@@ -1,0 +1,154 @@
+#include "fuse/plan.h"
+
+#include "fuse/fusion.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// One try at making tasks. It stops at the first mark, since that can change every group.
+static void attempt_fusion(void *context) {
+    fusion *f = context;
+    find_groups(f);
+    for (size_t i = 0; i < f->group_count && !f->must_retry; i++) {
+        const group *roots = &f->groups[i];
+        size_t count;
+        const body *pieces = linearise(f, roots, &count);
+        for (size_t piece = 0; piece < count && !f->must_retry; piece++) {
+            find_hazards(f, roots, &pieces[piece]);
+            const task made = schedule_body(f, roots, &pieces[piece]);
+            *ARENA_PUSH(&f->memory, f->tasks, f->task_count) = made;
+        }
+    }
+}
+
+typedef struct planner {
+    arena memory;
+    fusion fusion;
+    plan *out;
+} planner;
+
+// Keeps the host's expressions that a task reads. Gives each one's step by its id.
+static int *keep_scalars(planner *p) {
+    const fusion *f = &p->fusion;
+    const expr_pool *pool = &f->source->pool;
+    int *steps = ARENA_NEW(&p->out->memory, int, pool->count);
+    for (const task *t = f->tasks; t < f->tasks + f->task_count; t++) {
+        for (int i = 0; i < t->code->common_count; i++) steps[t->common[i]] = true;
+        for (int i = 0; i < t->code->parameter_count; i++) steps[t->parameters[i]] = true;
+    }
+    for (size_t id = pool->count; id-- > 0;)
+        for (int i = 0; steps[id] && i < pool->all[id]->operand_count; i++)
+            steps[pool->all[id]->operands[i]->id] = true;
+
+    for (size_t id = 0; id < pool->count; id++) {
+        if (!steps[id]) continue;
+        const expr *value = pool->all[id];
+        scalar_step step = {
+            value->kind, value->type, value->op, {value->index, value->part}, value->value};
+        for (int i = 0; i < value->operand_count; i++)
+            step.operands[i] = steps[value->operands[i]->id];
+        p->out->reads_position |= value->kind == EXPR_POSITION;
+        steps[id] = (int)p->out->scalar_count;
+        *ARENA_PUSH(&p->out->memory, p->out->scalars, p->out->scalar_count) = step;
+    }
+    return steps;
+}
+
+static int *renumbered(arena *memory, const int *ids, int count, const int *steps) {
+    int *copy = ARENA_NEW(memory, int, count);
+    for (int i = 0; i < count; i++) copy[i] = steps[ids[i]];
+    return copy;
+}
+
+// Copies what runs need out of the passes' much larger working memory.
+static void keep_plan(void *context) {
+    planner *p = context;
+    const fusion *f = &p->fusion;
+    plan *out = p->out;
+    arena *memory = &out->memory;
+    const size_t arguments = argument_count(f->call->graph);
+    const int *steps = keep_scalars(p);
+    out->pinned = arena_copy(memory, f->source->pinned, arguments, sizeof(bool));
+    out->written = arena_copy(memory, f->source->written, arguments, sizeof(bool));
+    out->total_count = f->source->total_count;
+    out->totals = arena_copy(memory, f->source->totals, out->total_count, sizeof(total));
+    out->temporary_bytes = f->temporary_bytes;
+    out->task_count = f->task_count;
+    out->tasks = arena_copy(memory, f->tasks, f->task_count, sizeof(task));
+    for (task *t = out->tasks; t < out->tasks + out->task_count; t++) {
+        const program *code = t->code = arena_copy(memory, t->code, 1, program_size(t->code));
+        t->sizes = arena_copy(memory, t->sizes, code->rank, sizeof(int64_t));
+        t->strides =
+            arena_copy(memory, t->strides, code->pattern_count * code->rank, sizeof(int64_t));
+        t->pointers = arena_copy(memory, t->pointers, code->pointer_count, sizeof(address));
+        t->totals = arena_copy(memory, t->totals, code->total_count, sizeof(int));
+        t->common = renumbered(memory, t->common, code->common_count, steps);
+        t->parameters = renumbered(memory, t->parameters, code->parameter_count, steps);
+    }
+}
+
+static void run_decompose(void *context) {
+    planner *p = context;
+    p->fusion.source = decompose(&p->memory, p->fusion.call);
+}
+
+static void run_passes(void *context) {
+    planner *p = context;
+    fusion *f = &p->fusion;
+    run_decompose(p);
+    const fusion fresh = {.call = f->call,
+                          .source = f->source,
+                          .expr_marks = ARENA_NEW(&p->memory, marks, f->source->pool.count),
+                          .output_marks = ARENA_NEW(&p->memory, marks, f->source->output_count),
+                          .uses = ARENA_NEW(&p->memory, struct use *, f->source->pool.count)};
+    do {
+        arena_release(&f->memory);
+        *f = fresh;
+        arena_check(&p->memory, arena_try(&f->memory, attempt_fusion, f));
+    } while (f->must_retry);
+    arena_check(&p->memory, arena_try(&p->out->memory, keep_plan, p));
+}
+
+wick_status plan_create(const signature *call, plan **out_plan) {
+    planner p = {.fusion.call = call, .out = calloc(1, sizeof(plan))};
+    if (!p.out) return FAIL_NO_MEMORY();
+    const wick_status status = arena_try(&p.memory, run_passes, &p);
+    arena_release(&p.fusion.memory);
+    arena_release(&p.memory);
+    if (status != WICK_OK) plan_destroy(p.out);
+    *out_plan = status == WICK_OK ? p.out : NULL;
+    return status;
+}
+
+void plan_destroy(plan *made) {
+    if (made) arena_release(&made->memory);
+    free(made);
+}
+
+wick_status plan_infer(const signature *call, wick_layout *out_layouts) {
+    planner p = {.fusion.call = call};
+    const wick_status status = arena_try(&p.memory, run_decompose, &p);
+    for (size_t i = 0; status == WICK_OK && i < call->graph->result_count; i++)
+        out_layouts[i] = p.fusion.source->results[i];
+    arena_release(&p.memory);
+    return status;
+}
+
+void plan_evaluate(const plan *made, const argument *arguments, int64_t position,
+                   host_value *out_values) {
+    for (size_t i = 0; i < made->scalar_count; i++) {
+        const scalar_step *step = &made->scalars[i];
+        if (step->kind == EXPR_PRIMITIVE) {
+            const int arity = primitive_arity(step->op);
+            host_value operands[3];
+            for (int j = 0; j < arity; j++) operands[j] = out_values[step->operands[j]];
+            const compute_type type = made->scalars[step->operands[arity - 1]].type;
+            out_values[i] = primitive_evaluate(step->op, type, operands);
+        } else if (step->kind == EXPR_SCALAR) {
+            out_values[i] = scalar_part(&arguments[step->operands[0]].scalar, step->operands[1]);
+        } else {
+            out_values[i] =
+                step->kind == EXPR_POSITION ? (host_value){.integer = position} : step->value;
+        }
+    }
+}

@@ -1,0 +1,64 @@
+// A plan: the tasks that compute a graph for one signature, in stages.
+//
+// Planning uses real sizes, which keeps it simple, and takes microseconds. What it hands a device
+// to compile, the programs, has no sizes in it.
+#pragma once
+
+#include "fuse/decompose.h"
+#include "fuse/program.h"
+
+// A stage's number is its epoch (see `total`) times this, plus its place in the epoch.
+#define STAGES_PER_EPOCH ((int64_t)1 << 32)
+
+typedef struct address {
+    enum { IN_NOTHING, IN_ARGUMENT, IN_TEMPORARY, IN_TOTAL } space;
+    int index;      // Of the argument or total. A temporary is known by its offset.
+    int64_t offset; // In bytes.
+} address;
+
+// One program over one loop nest. The tasks of a stage do not depend on each other.
+typedef struct task {
+    const program *code;
+    uint64_t code_hash;
+    uint64_t common_hash; // Equal for tasks whose common scalars are computed the same way.
+    int64_t stage;
+    bool once;    // Only the first position runs it.
+    bool vacuous; // It only adds nothing to totals.
+    int64_t outer_count, inner_count;
+    int64_t bytes_read, bytes_written;
+    const int64_t *sizes;
+    const int64_t *strides; // By pattern, then axis.
+    const address *pointers;
+    int *common, *parameters; // Steps of the plan's scalar code.
+    const int *totals;
+} task;
+
+// A step of the scalar arithmetic that the host does before a launch.
+typedef struct scalar_step {
+    expr_kind kind;
+    compute_type type;
+    primitive op;
+    int operands[3]; // For EXPR_SCALAR: the argument, then the part.
+    host_value value;
+} scalar_step;
+
+typedef struct plan {
+    arena memory;
+    task *tasks; // In order of stage.
+    scalar_step *scalars;
+    total *totals;
+    size_t task_count, scalar_count, total_count;
+    int64_t temporary_bytes;
+    bool reads_position;
+    bool *pinned, *written; // As in the decomposition.
+} plan;
+
+wick_status plan_create(const signature *call, plan **out_plan);
+void plan_destroy(plan *made);
+
+// The results' layouts alone.
+wick_status plan_infer(const signature *call, wick_layout *out_layouts);
+
+// Runs the scalar code. `out_values` gets a value for each step.
+void plan_evaluate(const plan *made, const argument *arguments, int64_t position,
+                   host_value *out_values);

@@ -1,0 +1,144 @@
+// Parts a body into a program, which is compiled, and a task, which has the numbers.
+#include "base/numbers.h"
+#include "fuse/fusion.h"
+
+typedef struct scheduler {
+    arena *memory;
+    axis_order order;
+    program *code;
+    pattern *patterns;
+    int64_t *strides;
+    address *pointers;
+    int *totals;
+    task out;
+} scheduler;
+
+static pattern classify(const axis_order *order, const int64_t *strides) {
+    pattern kinds = {.dense = {true, true}};
+    int64_t flat_step[] = {1, 1};
+    for (int axis = order->rank - 1; axis >= 0; axis--) {
+        const side which = axis < order->outer_rank ? SIDE_OUTER : SIDE_INNER;
+        const bool is_fastest = axis == order->rank - 1 || axis == order->outer_rank - 1;
+        kinds.steps[axis] = strides[axis] == 0                 ? STEP_NONE
+                            : strides[axis] == 1 && is_fastest ? STEP_UNIT
+                                                               : STEP_GIVEN;
+        kinds.dense[which] &= strides[axis] == flat_step[which];
+        flat_step[which] *= order->size[axis];
+    }
+    return kinds;
+}
+
+static int find_pattern(scheduler *s, const index_map *map) {
+    const int rank = s->order.rank;
+    int64_t *fresh = s->strides + s->code->pattern_count * rank;
+    for (int axis = 0; axis < rank; axis++) fresh[axis] = ordered_step(&s->order, map, axis);
+    int found = 0;
+    while (memcmp(s->strides + found * rank, fresh, rank * sizeof *fresh) != 0) found++;
+    if (found == s->code->pattern_count)
+        s->patterns[s->code->pattern_count++] = classify(&s->order, fresh);
+    return found;
+}
+
+static int find_pointer(scheduler *s, address wanted) {
+    s->pointers[s->code->pointer_count] = wanted;
+    int found = 0;
+    while (s->pointers[found].space != wanted.space || s->pointers[found].index != wanted.index ||
+           s->pointers[found].offset != wanted.offset)
+        found++;
+    s->code->pointer_count += found == s->code->pointer_count;
+    return found;
+}
+
+static void count_bytes(scheduler *s, const instruction *step) {
+    int64_t bytes = dtypes[step->storage].size;
+    for (int axis = 0; axis < s->order.rank; axis++)
+        if (s->patterns[step->pattern].steps[axis]) bytes *= s->order.size[axis];
+    int64_t *sum = step->code == DO_LOAD ? &s->out.bytes_read : &s->out.bytes_written;
+    *sum = min_i64(*sum + bytes, INT64_MAX / 4);
+}
+
+static instruction assign_slots(scheduler *s, const struct body_step *from) {
+    program *code = s->code;
+    instruction step = from->instruction;
+    if (from->map) {
+        step.pattern = find_pattern(s, from->map);
+        step.slot = find_pointer(s, from->address);
+    }
+    if (is_access(&step)) count_bytes(s, &step);
+    if (step.code == DO_COMMON && code->common_count == PROGRAM_MAX_COMMON)
+        step.code = DO_PARAMETER;
+    if (step.code == DO_COMMON) {
+        s->out.common[step.slot = code->common_count++] = from->origin->id;
+        s->out.common_hash = hash_word(s->out.common_hash, from->origin->hash);
+    }
+    if (step.code == DO_PARAMETER)
+        s->out.parameters[step.slot = code->parameter_count++] = from->origin->id;
+    if (step.code == DO_REDUCE) step.slot = code->reduction_count++;
+    if (step.code == DO_TOTAL) s->totals[step.slot = code->total_count++] = from->origin->index;
+    return step;
+}
+
+// A row stays with one thread or block through all its loops. That is right for many short rows,
+// but a few long ones must be shared out, and a list's tensors come in every length.
+static bool must_be_splittable(const fusion *f, const scheduler *s, const body *source) {
+    const int64_t rows = source->loops.rows, length = source->loops.row_length;
+    for (size_t i = 0; i < source->count && f->call->listed; i++)
+        if (source->steps[i].origin->whole_tensor && is_reduction(&source->steps[i].instruction))
+            return true;
+    if (s->code->schedule == SCHEDULE_COLUMNS)
+        return length > 8192 && (rows < 8192 || length > 65536);
+    return length > 1 << 18 && (rows < 64 || length > 1 << 22);
+}
+
+// Ends the stage at the reductions of loop `phase`.
+static void end_stage_at(fusion *f, const scheduler *s, const body *source, int phase) {
+    for (size_t i = 0; i < source->count; i++)
+        if (s->code->instructions[i].code == DO_REDUCE && s->code->instructions[i].phase == phase)
+            make_temporary(f, source->steps[i].origin);
+}
+
+static bool is_vacuous(const fusion *f, const group *roots) {
+    for (const root *r = roots->first; r; r = r->next)
+        if (r->output || r->value->kind != EXPR_TOTAL ||
+            !f->source->totals[r->value->index].vacuous)
+            return false;
+    return true;
+}
+
+task schedule_body(fusion *f, const group *roots, const body *source) {
+    arena *memory = &f->memory;
+    const size_t count = source->count;
+    scheduler s = {.memory = memory, .order = order_axes(source)};
+    s.code =
+        arena_alloc(memory, 1, sizeof(program) + count * (sizeof(instruction) + sizeof(pattern)));
+    *s.code = (program){.schedule = s.order.schedule,
+                        .rank = s.order.rank,
+                        .outer_rank = s.order.outer_rank,
+                        .instruction_count = (int)count};
+    s.patterns = (pattern *)(s.code->instructions + count);
+    s.out = (task){.code = s.code,
+                   .stage = roots->stage,
+                   .once = roots->once,
+                   .vacuous = is_vacuous(f, roots),
+                   .outer_count = 1,
+                   .inner_count = 1,
+                   .sizes = arena_copy(memory, s.order.size, s.order.rank, sizeof(int64_t)),
+                   .strides = s.strides = ARENA_NEW(memory, int64_t, count * s.order.rank),
+                   .pointers = s.pointers = ARENA_NEW(memory, address, count),
+                   .common = ARENA_NEW(memory, int, count),
+                   .parameters = ARENA_NEW(memory, int, count),
+                   .totals = s.totals = ARENA_NEW(memory, int, count)};
+    for (int axis = 0; axis < s.order.rank; axis++)
+        *(axis < s.order.outer_rank ? &s.out.outer_count : &s.out.inner_count) *=
+            s.order.size[axis];
+    for (size_t i = 0; i < count; i++)
+        s.code->instructions[i] = assign_slots(&s, &source->steps[i]);
+    program_analyse(s.code);
+
+    if (s.code->loop_count > 1 && must_be_splittable(f, &s, source))
+        end_stage_at(f, &s, source, 0);
+    else if (s.code->loop_count > PROGRAM_MAX_LOOPS)
+        end_stage_at(f, &s, source, PROGRAM_MAX_LOOPS - 1);
+    s.out.code_hash = hash_bytes(0, s.code, program_size(s.code));
+    return s.out;
+}

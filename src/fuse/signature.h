@@ -1,0 +1,33 @@
+// What the fuser knows of a call: its arguments at one position of the lists, without their data.
+#pragma once
+
+#include "graph/graph.h"
+
+typedef enum argument_kind { ARGUMENT_NONE, ARGUMENT_TENSOR, ARGUMENT_SCALAR } argument_kind;
+
+typedef struct argument {
+    argument_kind kind;
+    bool per_position;
+    dtype dtype;
+    int rank;
+    const int64_t *shape, *strides;
+    int same_as;        // An earlier argument that is this very tensor, or else this one's index.
+    wick_scalar scalar; // A plan depends on the value only if it says so (plan.pinned).
+} argument;
+
+typedef struct signature {
+    const wick_graph *graph;
+    const argument *arguments; // The inputs, then a target or none for every result.
+    bool listed;               // The call has lists.
+    bool across_ranks;         // Tensor-wide reductions go to a combiner.
+    DLDeviceType device;       // Eager PyTorch's answer is not always the same on each.
+} signature;
+
+static inline size_t argument_count(const wick_graph *graph) {
+    return graph->input_count + graph->result_count;
+}
+
+static inline const char *argument_name(const wick_graph *graph, size_t index) {
+    return index < graph->input_count ? graph->inputs[index].name
+                                      : graph->results[index - graph->input_count].name;
+}
