@@ -1,4 +1,4 @@
-// Runs the function over the files, a slab at a time, with a pass for each reduction in totals.h.
+// Runs the function over the files, a slab at a time, in as many passes as totals.h needs.
 #include "base/numbers.h"
 #include "cli/job.h"
 #include "cli/salt.h"
@@ -73,7 +73,7 @@ static wick_status run_slab(const executor *run, const position *at, int64_t sla
     const bool staged = work->totals.list.active || work->totals.tensor.active;
     TRY(totals_call(&work->totals, staged ? work->staged_function : work->function, run->args,
                     run->arg_count));
-    for (size_t i = first_result; i < run->arg_count && !work->totals.stopped_by; i++)
+    for (size_t i = first_result; i < run->arg_count && !work->totals.waits_for; i++)
         if (windows[i].stored && windows[i].stored->file)
             TRY(staging_store(&work->staging, &windows[i]));
     staging_unload(&work->staging);
