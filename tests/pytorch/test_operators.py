@@ -43,7 +43,11 @@ def special_inputs(dtype):
     x, y = (
         grid.contiguous() for grid in torch.meshgrid([special_values(dtype)] * 2, indexing="ij")
     )
-    return with_divisor(x, y, sample(x.shape, dtype))
+    inputs = with_divisor(x, y, sample(x.shape, dtype))
+    if dtype == torch.float64:
+        # Eager's vector fmod gives NaN if the quotient overflows, and no wider type can overrule it.
+        inputs["d"] = y.masked_fill((x / y).isinf() & x.isfinite() & (y != 0), 1)
+    return inputs
 
 
 def axis_inputs(dtype):
@@ -86,6 +90,8 @@ def test_pointwise(device, dtype):
 @pytest.mark.parametrize("dtype", dtype_params(REAL_DTYPES[1:], MAIN_DTYPES))
 def test_pointwise_on_special_values(device, dtype):
     expressions = cases.ARITHMETIC + cases.POINTWISE
+    if not dtype.is_floating_point:
+        expressions.remove("softsign(x)")  # Eager's abs(x) + 1 wraps around.
     assert_expressions_agree(expressions, special_inputs(dtype), device, each_element=True)
 
 
@@ -130,7 +136,10 @@ def test_reductions_and_norms_of_special_values(device):
     x = inputs["x"]
     x[0, 0, 9], x[1, 1, 0], x[2, 2, ::2], x[3, 3], x[4, 4] = math.nan, math.inf, -math.inf, 1, 0
     x[4, 5] = -math.inf
-    assert_expressions_agree(cases.ON_AXES, inputs, device)
+    # Eager takes these means by Welford's method, which turns an infinite one into NaN.
+    running_means = ["var_mean(x, -1)[1]", "native_layer_norm(x, [70], w, b, 1e-5)[1]"]
+    expressions = [case for case in cases.ON_AXES if case not in running_means]
+    assert_expressions_agree(expressions, inputs, device)
 
 
 def test_variance_of_values_far_from_zero(device):
