@@ -45,7 +45,7 @@ def special_inputs(dtype):
     )
     inputs = with_divisor(x, y, sample(x.shape, dtype))
     if dtype == torch.float64:
-        # Eager's vector fmod gives NaN if the quotient overflows, and no wider type can overrule it.
+        # Eager's vector fmod gives NaN if the quotient overflows; no wider type can overrule it.
         inputs["d"] = y.masked_fill((x / y).isinf() & x.isfinite() & (y != 0), 1)
     return inputs
 
