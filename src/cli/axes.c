@@ -5,6 +5,7 @@
 typedef struct traced {
     labelled shape; // A number has rank 0.
     bool is_tuple;  // Of tensors that all have these labels.
+    bool is_sizes;  // `x.shape`, or its end. It has the labels of the axes that it measures.
     // A piece of this value must be no part of any other piece, or it would be counted twice, or
     // get two draws of noise. So only its own labels can be cut.
     bool exclusive;
@@ -143,9 +144,8 @@ static bool trace_reduction(tracer *trace, const graph_node *node, traced *out) 
 
 static bool trace_norm(tracer *trace, const graph_node *node, const labelled *shape) {
     const wick_value normalized = operand(node, "normalized_shape"), *items;
-    const int count = items_of(trace, &normalized, &items);
-    if (items == &normalized && !read_constant(trace, normalized, WICK_INT, &(int64_t){0}))
-        return false;
+    const traced *sizes = &trace->values[normalized];
+    const int count = sizes->is_sizes ? sizes->shape.rank : items_of(trace, &normalized, &items);
     pin_last(trace, shape, count);
     trace->reduces_all_by_name |= count >= shape->rank;
     for (int i = 1; i < node->operand_count; i++)
@@ -182,10 +182,10 @@ static bool pin_one_axis(tracer *trace, const graph_node *node, labelled *out) {
     return true;
 }
 
-static bool is_whole_slice(const tracer *trace, const graph_node *slice) {
+// `start:`
+static bool is_open_slice(const tracer *trace, const graph_node *slice) {
     int64_t step;
-    return slice->operand_count == 3 && is_none(trace, slice->operands[0]) &&
-           is_none(trace, slice->operands[1]) &&
+    return slice->operand_count == 3 && is_none(trace, slice->operands[1]) &&
            (is_none(trace, slice->operands[2]) ||
             (read_constant(trace, slice->operands[2], WICK_INT, &step) && step == 1));
 }
@@ -205,7 +205,8 @@ static bool trace_subscript(tracer *trace, const graph_node *node, labelled *out
             understood = append(out, LABEL_NONE);
         } else if (index->kind == GRAPH_STRING) {
             for (; unnamed > 0; unnamed--) understood = append(out, input.labels[axis++]);
-        } else if (index->kind == GRAPH_LIST && is_whole_slice(trace, index)) {
+        } else if (index->kind == GRAPH_LIST && is_open_slice(trace, index) &&
+                   is_none(trace, index->operands[0])) {
             understood = append(out, input.labels[axis++]);
         } else {
             pin(trace, input.labels[axis++]);
@@ -218,10 +219,33 @@ static bool trace_subscript(tracer *trace, const graph_node *node, labelled *out
     return understood;
 }
 
+// `x.shape[-1]` or `x.shape[-2:]`.
+static bool trace_size_item(tracer *trace, const graph_node *node, traced *out) {
+    const wick_value *index = &node->operands[1];
+    if (node->op == OP_subscript ? items_of(trace, index, &index) != 1 : node->op != OP_getitem)
+        return false;
+    const graph_node *slice = &trace->graph->nodes[*index];
+    out->is_sizes = slice->kind == GRAPH_LIST;
+    if (out->is_sizes && !is_open_slice(trace, slice)) return false;
+    const labelled all = out->shape;
+    int axis;
+    if (!read_axis(trace, out->is_sizes ? slice->operands[0] : *index, all.rank, &axis))
+        return false;
+    out->shape.rank = 0;
+    if (!out->is_sizes) pin(trace, all.labels[axis]);
+    while (out->is_sizes && axis < all.rank) append(&out->shape, all.labels[axis++]);
+    return true;
+}
+
 static bool trace_op(tracer *trace, const graph_node *node, traced *out) {
     const traced *first = &trace->values[node->operands[0]];
     if (trace->graph->nodes[node->operands[0]].kind == GRAPH_LIST) return false;
     out->shape = first->shape;
+    if (first->is_sizes) return trace_size_item(trace, node, out);
+    for (int i = 1; i < node->operand_count; i++) {
+        const traced *other = &trace->values[node->operands[i]];
+        if (other->is_sizes) pin_last(trace, &other->shape, WICK_MAX_RANK);
+    }
     if (first->is_tuple)
         return node->op == OP_getitem &&
                read_constant(trace, node->operands[1], WICK_INT, &(int64_t){0});
@@ -262,6 +286,8 @@ static bool trace_op(tracer *trace, const graph_node *node, traced *out) {
         out->is_tuple = node->op == OP_chunk || node->op == OP_split;
         return pin_one_axis(trace, node, &out->shape);
     case OP_size: case OP_dtype: case OP_dim:
+        out->is_sizes = node->op == OP_size && is_none(trace, operand(node, "dim"));
+        if (out->is_sizes) return true;
         if (node->op == OP_size && !pin_one_axis(trace, node, &out->shape)) return false;
         out->shape.rank = 0;
         return true;

@@ -82,6 +82,9 @@ typedef struct job {
 #define JOB_FAIL(work, ...) arena_raise(&(work)->memory, __VA_ARGS__)
 #define JOB_MISUSED(work, ...) ((work)->misused = true, JOB_FAIL(work, WICK_INVALID, __VA_ARGS__))
 
+// As JOB_CHECK, and names the tensor.
+void job_check_at(job *work, const position *at, wick_status status);
+
 // NAME=VALUE, as opposed to a path such as runs/lr=0.1/x.npy.
 static inline bool is_assignment(const char *word) {
     return word[strcspn(word, "/=")] == '=';

@@ -99,9 +99,7 @@ static void sweep(const executor *run, const position *at) {
             progress_expect(&work->progress, -share);
             continue;
         }
-        const wick_status status = run_slab(run, at, slab);
-        if (status != WICK_OK && at->name) status_add_context("tensor '%.200s'", at->name);
-        JOB_CHECK(work, status);
+        job_check_at(work, at, run_slab(run, at, slab));
         progress_advance(&work->progress, share);
     }
 }

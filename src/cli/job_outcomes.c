@@ -17,6 +17,17 @@ typedef struct planner {
     bool has_floats; // At some position.
 } planner;
 
+void job_check_at(job *work, const position *at, wick_status status) {
+    if (status == WICK_OK || !at->name) {
+        JOB_CHECK(work, status);
+        return;
+    }
+    // Each call has lists of one, so the engine's position would only mislead.
+    const char *message = wick_error_message(), *prefix = "position 0: ";
+    if (strncmp(message, prefix, strlen(prefix)) == 0) message += strlen(prefix);
+    JOB_FAIL(work, status, "tensor '%.200s': %s", at->name, message);
+}
+
 static bool is_integral(dtype type) {
     return dtypes[type].kind <= WICK_INT;
 }
@@ -79,8 +90,7 @@ static void plan_position(const planner *plan, position *at) {
         set_aside = infer(plan, at, true) == WICK_OK && (plan->has_floats || !work->has_totals);
         status = set_aside ? WICK_OK : infer(plan, at, false); // For its message.
     }
-    if (status != WICK_OK && at->name) status_add_context("tensor '%.200s'", at->name);
-    JOB_CHECK(work, status);
+    job_check_at(work, at, status);
 
     for (size_t i = 0; i < work->result_count; i++) {
         const wick_layout *layout = &plan->layouts[i];

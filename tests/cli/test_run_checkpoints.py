@@ -164,7 +164,7 @@ def test_lists_every_unmatched_name(refused):
 
 def test_names_a_tensor_of_the_wrong_shape(refused):
     save_file(B | {"bn.bias": noise(6)}, "b.safetensors")
-    assert "tensor 'bn.bias'" in refused("w = a + b", f"{BOTH} -o merged/")
+    assert "tensor 'bn.bias': line 1" in refused("w = a + b", f"{BOTH} -o merged/")
 
 
 def test_refuses_fp8_by_name(refused):

@@ -41,6 +41,8 @@ CASES = {
     "x / x.abs().max() + v.sum(0)": lambda x, v: x / abs(x).max() + v.sum(),
     "x.amax(1).mean()": lambda x, v: x.max(1).mean(),
     "x * x.size(0) / 1000": lambda x, v: x * SIDE / 1000,
+    "x * x.shape[0] / 1000": lambda x, v: x * SIDE / 1000,
+    "layer_norm(x, x.shape[-2:])": lambda x, v: standardise(x, eps=1e-5),
     "x[1:] - x[:-1]": lambda x, v: x[1:] - x[:-1],
     "x.chunk(2, 1)[1] + x[:, 0, None]": lambda x, v: x[:, 1501:] + x[:, :1],
     f"x + arange({SIDE})": lambda x, v: x + np.arange(SIDE),
@@ -104,7 +106,7 @@ def peak_megabytes(*command):
 
 
 @pytest.mark.parametrize(
-    "formula", ["x * 2 + 1", "softmax(x, -1)", "x.sum(0)", "x - x.max()", "x + total(x)"]
+    "formula", ["x * 2 + 1", "rms_norm(x, x.shape[-1:])", "x.sum(0)", "x - x.max()", "x + total(x)"]
 )
 def test_memory_is_bounded(wick, binary, device, formula):
     def peak(rows):
