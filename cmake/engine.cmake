@@ -3,6 +3,7 @@ wick_layer(device wick_fuse)
 wick_layer(cpu wick_device wick_cache)
 wick_layer(cuda wick_device wick_cache wick_nvidia)
 wick_layer(api wick_cpu wick_cuda wick_formats)
+wick_layer(measure wick_api)
 target_compile_definitions(wick_api PRIVATE WICK_VERSION="${PROJECT_VERSION}")
 
 # Generated kernels begin with the text of a header.
@@ -55,4 +56,9 @@ set_target_properties(wick_shared PROPERTIES OUTPUT_NAME wick SOVERSION 0)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(wick ${cli_sources})
-target_link_libraries(wick wick_api wick_files)
+target_link_libraries(wick wick_measure wick_files)
+
+file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c)
+add_executable(wick_targets ${bench_sources})
+target_link_libraries(wick_targets wick_measure)
+set_target_properties(wick_targets PROPERTIES OUTPUT_NAME wick-targets)

@@ -111,12 +111,6 @@ wick_status wick_call(wick_function *function, const wick_arg *args, size_t coun
     return status;
 }
 
-struct wick_binding {
-    wick_function *function;
-    binding *bound;
-    bool is_whole; // False after a refused call, which may have left some of its arguments behind.
-};
-
 wick_status wick_bind(wick_function *function, const wick_arg *args, size_t count,
                       wick_binding **out_binding) {
     if (!function || !out_binding) return FAIL(WICK_INVALID, "the function or out_binding is NULL");

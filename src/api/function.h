@@ -20,3 +20,9 @@ struct wick_function {
     const kernel **kernels; // Those that it has used.
     size_t kernel_count;
 };
+
+struct wick_binding {
+    wick_function *function;
+    binding *bound;
+    bool is_whole; // False after a refused call, which may have left some of its arguments behind.
+};

@@ -208,3 +208,7 @@ wick_status cpu_open(wick_device **out_device) {
              compiles ? tools->cc.path : "");
     return WICK_OK;
 }
+
+void cpu_treat_all_as_hot(wick_device *device) {
+    ((cpu_device *)device)->tools.is_impatient = true;
+}

@@ -5,3 +5,6 @@
 #include "device/device.h"
 
 wick_status cpu_open(wick_device **out_device);
+
+// For benchmarks of the steady state: kernels are compiled at their first launch, if they can be.
+void cpu_treat_all_as_hot(wick_device *device);

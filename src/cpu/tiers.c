@@ -85,7 +85,7 @@ bool cpu_kernel_warm(const toolchain *tools, const launch *ready) {
     // Only earlier launches count, so a first result never waits for a compiler.
     const double cost =
         (double)atomic_fetch_add(&code->cost, (uint64_t)(ready->work + COST_OF_A_CALL));
-    const bool compiles = cost >= COST_BEFORE_COMPILE;
+    const bool compiles = tools->is_impatient || cost >= COST_BEFORE_COMPILE;
     if (!compiles && (progress == CACHE_TRIED || cost < COST_BEFORE_LOOKUP)) return false;
     if (!atomic_compare_exchange_strong(&code->progress, &progress, BUSY)) return false;
     // A compiler that fails costs only speed, and is not asked again.

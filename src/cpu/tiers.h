@@ -12,6 +12,7 @@ typedef struct toolchain {
     const isa *set;
     compiler cc;
     tier_policy policy;
+    bool is_impatient; // Every kernel counts as hot.
 } toolchain;
 
 typedef struct cpu_kernel {

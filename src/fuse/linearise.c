@@ -210,13 +210,17 @@ static const index_map *root_index(const lineariser *z, const root *r) {
     return r->per_row ? &z->out.loops.row : &z->out.loops.element;
 }
 
+static int step_of_root(lineariser *z, const root *r) {
+    return step_of(z, need(z, r->value, root_index(z, r)));
+}
+
 static void emit_store(lineariser *z, const root *r, const index_map *place) {
     const output *out = r->output;
     struct body_step step = {
         .instruction = {.code = DO_STORE, .type = r->value->type, .operand_count = 1},
         .origin = r->value,
         .map = place};
-    step.instruction.operands[0] = step_of(z, need(z, r->value, root_index(z, r)));
+    step.instruction.operands[0] = step_of_root(z, r);
     step.instruction.storage = out ? out->storage : dtype_of_type(r->value->type);
     step.instruction.updates = out && is_update(z->f, out);
     step.address =
@@ -254,6 +258,8 @@ static void attempt(lineariser *z) {
     }
     if (!z->obstacle.kind && !f->must_retry) {
         for (size_t i = z->expanded_count; i-- > 0;) emit_operation(z, z->expanded[i]);
+        // Every load comes before every store, even where a root is a bare load.
+        for (const root *r = z->roots->first; r; r = r->next) step_of_root(z, r);
         for (const root *r = z->roots->first; r; r = r->next, places++)
             if (r->output || r->value->kind != EXPR_TOTAL) emit_store(z, r, *places);
     }

@@ -252,3 +252,17 @@ wick_value wick_graph_op(wick_graph *graph, const char *name, const wick_value *
 void wick_graph_result(wick_graph *graph, const char *name, wick_value value) {
     build(step_result, (request){.graph = graph, .name = name, .value = value});
 }
+
+static void step_like(void *context) {
+    request *call = context;
+    graph_node *node = &call->node;
+    check_values(call->graph, call->operands, node->operand_count);
+    node->operands =
+        arena_copy(&call->graph->memory, call->operands, node->operand_count, sizeof(wick_value));
+    if (node->string) node->string = copy_name(call->graph, node->string);
+    call->value = add_node(call->graph, *node);
+}
+
+wick_value graph_add_like(wick_graph *graph, const graph_node *node, const wick_value *operands) {
+    return build(step_like, (request){.graph = graph, .node = *node, .operands = operands});
+}

@@ -36,6 +36,7 @@ value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
         promoted += !parameters->parameters[i].fallback[0];
     }
     dtype type = working_dtype(l, rule, operands, promoted);
+    if (op == OP_square && type == DTYPE_BOOL) type = DTYPE_I64;
     if (op == OP_pow) type = power_dtype(l, type, operands);
     // Python's arithmetic counts True as 1.
     const bool is_sum = (op == OP_add || op == OP_mul) && type == DTYPE_BOOL;

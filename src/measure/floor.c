@@ -1,0 +1,103 @@
+#include "measure/floor.h"
+
+#include "device/device.h"
+#include "measure/samples.h"
+#include "measure/streams.h"
+#include "measure/timing.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    CACHES_OF_MEMORY = 16,
+    LEAST_MEMORY = 256 << 20,
+    MOST_MEMORY = 1 << 30,
+    STAGGER =
+        5 * 1024, // Keeps the streams out of each other's cache sets, and leaves room to prefetch.
+};
+
+struct floor_meter {
+    wick_device *device;
+    sample memory;
+    streams best[STREAMS_MAX + 1][STREAMS_MAX + 1]
+                [STREAMS_MAX + 1]; // By reads, updates and writes.
+};
+
+wick_status floor_meter_create(wick_device *device, floor_meter **out_meter) {
+    floor_meter *meter = calloc(1, sizeof *meter);
+    if (!meter) return FAIL_NO_MEMORY();
+    meter->device = device;
+    const double bytes =
+        fmin(fmax(CACHES_OF_MEMORY * (double)device->cache_bytes, LEAST_MEMORY), MOST_MEMORY);
+    wick_status status =
+        sample_create(&meter->memory, device, DTYPE_F32, &(shape){1, {(int64_t)bytes / 4}}, NULL);
+    if (status == WICK_OK) status = sample_fill(&meter->memory, (value_range){-1, 1}, 0);
+    if (status != WICK_OK) floor_meter_destroy(meter);
+    *out_meter = status == WICK_OK ? meter : NULL;
+    return status;
+}
+
+void floor_meter_destroy(floor_meter *meter) {
+    if (meter) sample_release(&meter->memory);
+    free(meter);
+}
+
+// The fewest streams whose shares of the bytes are nearly those of `moved`.
+static streams nearest_mix(traffic moved) {
+    const double all = traffic_bytes(moved), worth_a_stream = 0.02;
+    streams best = {0};
+    double least = INFINITY;
+    for (int count = 1; count <= STREAMS_MAX; count++) {
+        for (int reads = 0; reads <= count; reads++) {
+            for (int updates = 0; reads + updates <= count; updates++) {
+                const int writes = count - reads - updates;
+                const double moves = count + updates;
+                const double distance = fabs(reads / moves - moved.read / all) +
+                                        fabs(writes / moves - moved.written / all) +
+                                        2 * fabs(updates / moves - moved.updated / all) +
+                                        count * worth_a_stream;
+                if (distance < least)
+                    least = distance,
+                    best = (streams){.reads = reads, .updates = updates, .writes = writes};
+            }
+        }
+    }
+    return best;
+}
+
+static wick_status run_streams(void *context, size_t turn) {
+    (void)turn;
+    streams *job = context;
+    return job->device->dlpack.device_type == kDLCPU ? cpu_stream(job) : cuda_stream(job);
+}
+
+static wick_status tune(const floor_meter *meter, streams mix, streams *out_best) {
+    const size_t share =
+        meter->memory.span * sizeof(float) / (mix.reads + mix.updates + mix.writes);
+    mix.device = meter->device;
+    mix.memory = meter->memory.tensor.data;
+    mix.bytes = (share - STAGGER) / STREAMS_GRAIN * STREAMS_GRAIN;
+    mix.pitch = mix.bytes + STAGGER;
+    double least = INFINITY;
+    for (; mix.tuning <
+           (meter->device->dlpack.device_type == kDLCPU ? CPU_STREAM_TUNINGS : CUDA_STREAM_TUNINGS);
+         mix.tuning++) {
+        streams candidate = mix;
+        double microseconds;
+        TRY(time_calls(meter->device, run_streams, &candidate, 1, &microseconds));
+        if (microseconds < least) least = microseconds, *out_best = candidate;
+    }
+    return WICK_OK;
+}
+
+wick_status floor_measure(floor_meter *meter, traffic moved, double *out_microseconds) {
+    *out_microseconds = 0;
+    if (traffic_bytes(moved) == 0) return WICK_OK;
+    const streams mix = nearest_mix(moved);
+    streams *best = &meter->best[mix.reads][mix.updates][mix.writes];
+    if (!best->memory) TRY(tune(meter, mix, best));
+    TRY(time_calls(meter->device, run_streams, best, 1, out_microseconds));
+    *out_microseconds *=
+        traffic_bytes(moved) / (double)(best->bytes * (mix.reads + 2 * mix.updates + mix.writes));
+    return WICK_OK;
+}

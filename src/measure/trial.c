@@ -1,0 +1,165 @@
+#include "measure/trial.h"
+
+#include "measure/timing.h"
+#include "measure/unfused.h"
+
+#include <stdlib.h>
+
+// One set of inputs, and what runs on them.
+typedef struct lane {
+    input_set inputs;
+    wick_results *results;
+    wick_binding *binding;
+    unfused *steps;
+} lane;
+
+typedef struct trial {
+    wick_graph *graph;
+    wick_device *device;
+    const input_defaults *defaults;
+    wick_function *function;
+    int choice;
+    lane *lanes;
+    size_t lane_count;
+    trial_report *report;
+} trial;
+
+static void release_lane(lane *own) {
+    unfused_destroy(own->steps);
+    wick_binding_destroy(own->binding);
+    wick_results_destroy(own->results);
+    inputs_release(&own->inputs);
+    *own = (lane){0};
+}
+
+static wick_status fill_lane(const trial *t, lane *own) {
+    TRY(inputs_create(&own->inputs, t->graph, t->device, t->defaults));
+    return inputs_fill(&own->inputs, t->graph, t->choice);
+}
+
+static wick_status run_fused(const trial *t, lane *own) {
+    const size_t inputs = t->graph->input_count, results = t->graph->result_count;
+    const uint64_t before = wick_stats().launches;
+    TRY(wick_evaluate(t->function, own->inputs.args, inputs, NULL, &own->results));
+    t->report->launches = wick_stats().launches - before;
+    for (size_t i = 0; i < results; i++)
+        own->inputs.args[inputs + i] = wick_results_target(own->results, i);
+    return wick_bind(t->function, own->inputs.args, inputs + results, &own->binding);
+}
+
+static wick_status run_unfused(const trial *t, lane *own) {
+    const uint64_t before = wick_stats().launches;
+    TRY_IN(unfused_create(t->graph, t->device, own->inputs.args, &own->steps), "unfused");
+    t->report->baseline_launches = wick_stats().launches - before;
+    return WICK_OK;
+}
+
+// ---- Checking ----
+
+typedef struct check {
+    lane fused, unfused, exact;
+} check;
+
+static bool updates_inputs(const wick_graph *graph) {
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (graph->nodes[i].in_place) return true;
+    return false;
+}
+
+static wick_status compare_lanes(const trial *t, const check *c, comparison *out) {
+    *out = (comparison){0};
+    for (size_t i = 0; i < t->graph->result_count; i++)
+        TRY(compare_tensors(t->device, wick_results_get(c->fused.results, i).tensors,
+                            unfused_result(c->unfused.steps, i),
+                            wick_results_get(c->exact.results, i).tensors, out));
+    for (size_t i = 0; i < t->graph->input_count && updates_inputs(t->graph); i++)
+        if (c->fused.inputs.args[i].kind == WICK_ARG_TENSOR)
+            TRY(compare_tensors(t->device, c->fused.inputs.args[i].tensors,
+                                c->unfused.inputs.args[i].tensors,
+                                c->exact.results ? c->exact.inputs.args[i].tensors : NULL, out));
+    return WICK_OK;
+}
+
+static wick_status run_exact(const trial *t, lane *own) {
+    lane narrow = {0};
+    wick_status status = fill_lane(t, &narrow);
+    if (status == WICK_OK) status = inputs_widen(&own->inputs, &narrow.inputs, t->graph);
+    release_lane(&narrow);
+    TRY(status);
+    return wick_evaluate(t->function, own->inputs.args, t->graph->input_count, NULL, &own->results);
+}
+
+static wick_status check_choice(const trial *t, check *c, comparison *out) {
+    TRY(fill_lane(t, &c->fused));
+    TRY(run_fused(t, &c->fused));
+    TRY(fill_lane(t, &c->unfused));
+    TRY(run_unfused(t, &c->unfused));
+    TRY(compare_lanes(t, c, out));
+    if (out->wrong == 0) return WICK_OK;
+    TRY(run_exact(t, &c->exact));
+    return compare_lanes(t, c, out);
+}
+
+// Takes the first choice of inputs that gives the most finite results, whether or not they agree.
+static wick_status check_results(trial *t) {
+    comparison *best = &t->report->check;
+    int best_choice = 0;
+    for (t->choice = 0; t->choice < INPUT_CHOICES; t->choice++) {
+        check c = {0};
+        comparison found;
+        const wick_status status = check_choice(t, &c, &found);
+        if (status == WICK_OK) t->report->bytes = traffic_bytes(traffic_of(c.fused.binding));
+        release_lane(&c.fused), release_lane(&c.unfused), release_lane(&c.exact);
+        TRY(status);
+        if (t->choice == 0 || found.not_finite < best->not_finite)
+            *best = found, best_choice = t->choice;
+        if (best->not_finite == 0) break;
+    }
+    t->choice = best_choice;
+    return WICK_OK;
+}
+
+// ---- Timing ----
+
+static wick_status call_fused(void *context, size_t turn) {
+    const trial *t = context;
+    return wick_run(t->lanes[turn % t->lane_count].binding, NULL, 0, NULL);
+}
+
+static wick_status call_unfused(void *context, size_t turn) {
+    const trial *t = context;
+    return unfused_run(t->lanes[turn % t->lane_count].steps);
+}
+
+static wick_status time_both(trial t, floor_meter *meter) {
+    for (size_t i = 0; i < t.lane_count; i++) {
+        TRY(fill_lane(&t, &t.lanes[i]));
+        TRY(run_fused(&t, &t.lanes[i]));
+    }
+    TRY(time_calls(t.device, call_fused, &t, t.lane_count, &t.report->fused));
+    TRY(floor_measure(meter, traffic_of(t.lanes[0].binding), &t.report->floor));
+
+    // Unfused, a graph moves more, and so fewer sets pass through the cache as often.
+    TRY(run_unfused(&t, &t.lanes[0]));
+    const size_t enough = rotation_for(t.device, unfused_bytes(t.lanes[0].steps));
+    if (enough < t.lane_count) t.lane_count = enough;
+    for (size_t i = 1; i < t.lane_count; i++) TRY(run_unfused(&t, &t.lanes[i]));
+    return time_calls(t.device, call_unfused, &t, t.lane_count, &t.report->baseline);
+}
+
+wick_status trial_run(wick_graph *graph, wick_device *device, floor_meter *meter,
+                      const input_defaults *defaults, trial_report *out_report) {
+    *out_report = (trial_report){0};
+    trial t = {.graph = graph, .device = device, .defaults = defaults, .report = out_report};
+    TRY(wick_compile(graph, device, NULL, &t.function));
+    wick_status status = check_results(&t);
+    if (status == WICK_OK) {
+        t.lane_count = rotation_for(device, out_report->bytes);
+        t.lanes = calloc(t.lane_count, sizeof *t.lanes);
+        status = t.lanes ? time_both(t, meter) : FAIL_NO_MEMORY();
+    }
+    for (size_t i = 0; t.lanes && i < t.lane_count; i++) release_lane(&t.lanes[i]);
+    free(t.lanes);
+    wick_function_destroy(t.function);
+    return status;
+}
