@@ -156,6 +156,16 @@ template <class S, int V> struct alignas(V * sizeof(typename S::bits) < 16 ? V *
 
 // ---- Indices ----
 
+// This block's record. The search counts tasks: with a pointer in its place, NVRTC 13.0 can spend many
+// minutes optimising the reads of the record that follow.
+DEVICE const u64 *find_record(const u64 *launch, const u64 *inline_table, u32 record_words) {
+    const u64 *table = launch[LAUNCH_TABLE] ? (const u64 *)launch[LAUNCH_TABLE] : inline_table;
+    u32 task = ((const u32 *)(table + launch[LAUNCH_DIRECTORY]))[blockIdx.x >> launch[LAUNCH_SHIFT]];
+    _Pragma("unroll 1") while (blockIdx.x >= (u32)table[(u64)task * record_words + RECORD_END_CHUNK]) task++;
+    asm("" : "+r"(task));
+    return table + (u64)task * record_words;
+}
+
 // `sizes` and `dividers` are in the record. A 32-bit index divides by multiplying.
 template <int Rank, class Index>
 DEVICE void locate(Index (&coordinates)[Rank], const u64 *sizes, const u64 *dividers, Index flat) {
@@ -192,6 +202,10 @@ template <int R, class T> DEVICE T combine(T a, T b) {
     else if constexpr (R == REDUCE_prod) return wrap(a) * wrap(b);
     else if constexpr (R == REDUCE_max) return larger(a, b);
     else return smaller(a, b);
+}
+
+template <int R, class T> DEVICE void accumulate(T &sum, bool counts, T value) {
+    sum = combine<R>(sum, counts ? value : identity<R, T>());
 }
 
 // Shared memory for passing values between warps. Its halves take turns, so one barrier is enough.

@@ -204,6 +204,15 @@ static phrase reduction_of(const instruction *step) {
     return phrase_of("REDUCE_%s", reduction_name(step->op));
 }
 
+static void write_accumulation(author *a, const instruction *step, const char *sum, const char *mask, const char *value) {
+    write_line(&a->w, "accumulate<%s>(%s, %s, %s);", reduction_of(step).text, sum, mask, value);
+}
+
+static void write_identity(author *a, const char *name, int index) {
+    const char *type = type_name(step_at(a, index)->type);
+    write_line(&a->w, "%s %s%d = identity<%s, %s>();", type, name, index, reduction_of(step_at(a, index)).text, type);
+}
+
 static void write_lane(author *a, int index) {
     writer *w = &a->w;
     const instruction *step = step_at(a, index);
@@ -211,10 +220,11 @@ static void write_lane(author *a, int index) {
     if (step->code == DO_STORE) {
         write_line(w, "v%d[k] = %s;", index, name_of(w, step->operands[0]).text);
     } else if (is_reduction(step)) {
-        const phrase sum =
-            schedule_of(a) == SCHEDULE_ROWS ? phrase_of("round%d", index) : name_of(w, index);
-        write_line(w, "if (live[u] && k < %s) %s = combine<%s>(%s, %s);", span_of(a), sum.text,
-                   reduction_of(step).text, sum.text, name_of(w, step->operands[0]).text);
+        const phrase value = name_of(w, step->operands[0]);
+        if (schedule_of(a) == SCHEDULE_COLUMNS)
+            write_accumulation(a, step, name_of(w, index).text, "live[u]", value.text);
+        else
+            write_accumulation(a, step, phrase_of("lanes%d", index).text, a->variant.has_tail ? "k < span[u]" : "true", value.text);
     } else if (level_of(a, step) == LEVEL_ELEMENT && !is_kept(a, index)) {
         write_computation(w, phrase_of("const %s v%d", type_name(step->type), index).text, index);
     } else {
@@ -242,9 +252,13 @@ static void write_block(author *a, block which) {
     EACH_IN_BLOCK(a, i)
     if (step_at(a, i)->code == DO_STORE)
         write_line(w, "%s v%d[%d];", type_name(step_at(a, i)->type), i, lanes);
+    const bool along = schedule_of(a) == SCHEDULE_ROWS;
+    EACH_IN_BLOCK(a, i) if (along && is_reduction(step_at(a, i))) write_identity(a, "lanes", i);
     write_line(w, "UNROLL for (int k = 0; k < %d; k++) {", lanes);
     EACH_IN_BLOCK(a, i) write_lane(a, i);
     write_line(w, "}");
+    EACH_IN_BLOCK(a, i) if (along && is_reduction(step_at(a, i)))
+        write_accumulation(a, step_at(a, i), phrase_of("round%d", i).text, "live[u]", phrase_of("lanes%d", i).text);
     EACH_IN_BLOCK(a, i) if (step_at(a, i)->code == DO_STORE) write_store(a, i);
     write_line(w, "}");
 }
@@ -342,7 +356,7 @@ static void write_place_in_block(author *a) {
             write_offset(w, phrase_of("const index o%d", pattern).text, pattern, SIDE_OUTER, "c");
 }
 
-// Along a row, each round has a sum of its own: short chains of additions lose less.
+// Along a row, each vector and each round has a sum of its own: short chains of additions lose less.
 static void write_element_loop(author *a, int loop) {
     writer *w = &a->w;
     const bool along = schedule_of(a) == SCHEDULE_ROWS;
@@ -357,11 +371,7 @@ static void write_element_loop(author *a, int loop) {
             w, "_Pragma(\"unroll 1\") for (index base = begin; base < end; base += STEP * U) {");
         write_vectors(a);
     }
-    EACH_REDUCTION(a, loop, i) if (along) {
-        const char *type = type_name(step_at(a, i)->type);
-        write_line(w, "%s round%d = identity<%s, %s>();", type, i, reduction_of(step_at(a, i)).text,
-                   type);
-    }
+    EACH_REDUCTION(a, loop, i) if (along) write_identity(a, "round", i);
     write_block(a, (block){BLOCK_LOOP, loop});
     EACH_REDUCTION(a, loop, i)
     if (along) write_line(w, "v%d[0] = combine<%s>(v%d[0], round%d);", i,
@@ -477,16 +487,7 @@ static void write_entry(text *out, const kernel *of) {
                    "(const __grid_constant__ launch all) {");
     write_line(&w, "__shared__ u64 halves[2][THREADS];");
     write_line(&w, "const u64 *record = all.words + %d;", table);
-    if (!of->direct) {
-        write_line(&w,
-                   "if (all.words[LAUNCH_TABLE]) record = (const u64 *)all.words[LAUNCH_TABLE];");
-        write_line(&w,
-                   "const u32 *directory = (const u32 *)(record + all.words[LAUNCH_DIRECTORY]);");
-        write_line(&w, "record += (u64)directory[blockIdx.x >> all.words[LAUNCH_SHIFT]] * %d;",
-                   of->record_words);
-        write_line(&w, "while (blockIdx.x >= (u32)record[RECORD_END_CHUNK]) record += %d;",
-                   of->record_words);
-    }
+    if (!of->direct) write_line(&w, "record = find_record(all.words, record, %d);", of->record_words);
     for (int i = 0; i < of->section_count; i++) {
         if (i + 1 < of->section_count)
             write_line(&w,
