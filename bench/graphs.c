@@ -53,9 +53,10 @@ static wick_status measure(const bench *b, call *own, const char *formula, dtype
     for (size_t i = 0; i < wick_graph_result_count(own->graph); i++)
         own->args[own->count++] = wick_results_target(own->results, i);
 
-    TRY(time_calls(b->device, repeat, own, 1, &found.microseconds));
+    timed work = {.call = repeat, .context = own};
     TRY(wick_bind(own->function, own->args, own->count, &own->binding));
-    TRY(floor_measure(b->meter, traffic_of(own->binding), &found.reference));
+    TRY(floor_measure(b->meter, &work, traffic_of(own->binding), &found.reference));
+    found.microseconds = work.microseconds;
     found.value = found.microseconds / found.reference;
     bench_report(b, found);
     return WICK_OK;

@@ -149,12 +149,14 @@ static wick_status measure(const bench *b, optimizer *state, const char *name, d
                      .limit = limit,
                      .unit = "x floor",
                      .launches = (int)(wick_stats().launches - launches)};
-    TRY(time_calls(b->device, take_step, state, 1, &found.microseconds));
+    timed work = {.call = take_step, .context = state};
+    TRY(time_calls(b->device, &work, 1));
     TRY(memory_in_use(b, &after));
 
     TRY(wick_bind(state->function, state->args, ADAMW_ARGUMENTS, &state->binding));
     const traffic moved = traffic_of(state->binding);
-    TRY(floor_measure(b->meter, moved, &found.reference));
+    TRY(floor_measure(b->meter, &work, moved, &found.reference));
+    found.microseconds = work.microseconds;
     found.value = found.microseconds / found.reference;
     bench_report(b, found);
     bench_report(b, (finding){.name = "  extra memory",

@@ -94,12 +94,13 @@ static wick_status measure_small_call(const bench *b, small_call *own, const cha
     finding found = {
         .name = name, .limit = 2, .unit = b->on_gpu ? "us over empty" : "us", .launches = 1};
     TRY(compile_formula(b->device, "y = silu(x) * r + s", &own->function));
-    TRY(time_calls(b->device, call_small, own, SETS, &found.microseconds));
-    if (b->on_gpu) {
+    if (b->on_gpu)
         TRY(cuda_build_plain_kernel(b->device, "extern \"C\" __global__ void run() {}", true,
                                     &own->empty_kernel));
-        TRY(time_calls(b->device, launch_empty, own, 1, &found.reference));
-    }
+    timed both[] = {{.call = call_small, .context = own}, {.call = launch_empty, .context = own}};
+    TRY(time_calls(b->device, both, b->on_gpu ? 2 : 1));
+    found.microseconds = both[0].microseconds;
+    found.reference = both[1].microseconds;
     found.value = found.microseconds - found.reference;
     bench_report(b, found);
     return WICK_OK;

@@ -3,7 +3,6 @@
 #include "device/device.h"
 #include "measure/samples.h"
 #include "measure/streams.h"
-#include "measure/timing.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -78,26 +77,33 @@ static wick_status tune(const floor_meter *meter, streams mix, streams *out_best
     mix.memory = meter->memory.tensor.data;
     mix.bytes = (share - STAGGER) / STREAMS_GRAIN * STREAMS_GRAIN;
     mix.pitch = mix.bytes + STAGGER;
-    double least = INFINITY;
-    for (; mix.tuning <
-           (meter->device->dlpack.device_type == kDLCPU ? CPU_STREAM_TUNINGS : CUDA_STREAM_TUNINGS);
-         mix.tuning++) {
-        streams candidate = mix;
-        double microseconds;
-        TRY(time_calls(meter->device, run_streams, &candidate, 1, &microseconds));
-        if (microseconds < least) least = microseconds, *out_best = candidate;
+    const int count =
+        meter->device->dlpack.device_type == kDLCPU ? CPU_STREAM_TUNINGS : CUDA_STREAM_TUNINGS;
+    streams candidates[TIMED_AT_ONCE];
+    timed times[TIMED_AT_ONCE];
+    for (mix.tuning = 0; mix.tuning < count; mix.tuning++) {
+        candidates[mix.tuning] = mix;
+        times[mix.tuning] = (timed){.call = run_streams, .context = &candidates[mix.tuning]};
     }
+    TRY(time_calls(meter->device, times, count));
+    int best = 0;
+    for (int i = 1; i < count; i++)
+        if (times[i].microseconds < times[best].microseconds) best = i;
+    *out_best = candidates[best];
     return WICK_OK;
 }
 
-wick_status floor_measure(floor_meter *meter, traffic moved, double *out_microseconds) {
+wick_status floor_measure(floor_meter *meter, timed *work, traffic moved,
+                          double *out_microseconds) {
     *out_microseconds = 0;
-    if (traffic_bytes(moved) == 0) return WICK_OK;
+    if (traffic_bytes(moved) == 0) return time_calls(meter->device, work, 1);
     const streams mix = nearest_mix(moved);
     streams *best = &meter->best[mix.reads][mix.updates][mix.writes];
     if (!best->memory) TRY(tune(meter, mix, best));
-    TRY(time_calls(meter->device, run_streams, best, 1, out_microseconds));
-    *out_microseconds *=
-        traffic_bytes(moved) / (double)(best->bytes * (mix.reads + 2 * mix.updates + mix.writes));
+    timed both[] = {*work, {.call = run_streams, .context = best}};
+    TRY(time_calls(meter->device, both, 2));
+    *work = both[0];
+    *out_microseconds = both[1].microseconds * traffic_bytes(moved) /
+                        (double)(best->bytes * (mix.reads + 2 * mix.updates + mix.writes));
     return WICK_OK;
 }

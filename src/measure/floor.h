@@ -2,6 +2,7 @@
 // of reads, writes and updates. Those kernels are written by hand, and share no code with wick's.
 #pragma once
 
+#include "measure/timing.h"
 #include "measure/traffic.h"
 
 typedef struct floor_meter floor_meter;
@@ -9,5 +10,5 @@ typedef struct floor_meter floor_meter;
 wick_status floor_meter_create(wick_device *device, floor_meter **out_meter);
 void floor_meter_destroy(floor_meter *meter);
 
-// Measures the rate afresh, so call it next to the work that it is compared with.
-wick_status floor_measure(floor_meter *meter, traffic moved, double *out_microseconds);
+// Times `work`, and in turn with it the floor for what it moves.
+wick_status floor_measure(floor_meter *meter, timed *work, traffic moved, double *out_microseconds);

@@ -3,7 +3,7 @@
 
 #include "base/status.h"
 
-enum { STREAMS_MAX = 6, STREAMS_GRAIN = 1 << 17 };
+enum { STREAMS_MAX = 6, STREAMS_GRAIN = 1 << 21 };
 
 // Arrays of `bytes` each, a multiple of STREAMS_GRAIN and `pitch` apart: first those that are read,
 // then those that are updated, then those that are written.
@@ -16,7 +16,7 @@ typedef struct streams {
     void *kernel; // Set by the first run, and kept for later ones.
 } streams;
 
-enum { CPU_STREAM_TUNINGS = 6, CUDA_STREAM_TUNINGS = 3 };
+enum { CPU_STREAM_TUNINGS = 12, CUDA_STREAM_TUNINGS = 3 };
 
 wick_status cpu_stream(streams *job);
 wick_status cuda_stream(streams *job);

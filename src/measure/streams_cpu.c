@@ -5,36 +5,52 @@
 #include <immintrin.h>
 #endif
 
-enum { LINE = 64 };
+enum { LINE = 64, STEP_BYTES = 2 * LINE };
 
-// The tunings are three distances to prefetch at, each with and without stores past the cache.
-static const size_t distances[] = {0, 1024, 4096};
+// The tunings are every choice of these three.
+static bool goes_past_cache(const streams *job) {
+    return job->tuning % 2;
+}
+
+static size_t share_bytes(const streams *job) {
+    return job->tuning / 2 % 2 ? STREAMS_GRAIN : STREAMS_GRAIN / 8;
+}
+
+static size_t prefetch_distance(const streams *job) {
+    static const size_t distances[] = {0, 1024, 4096};
+    return distances[job->tuning / 4];
+}
+
+// The loops over streams are unrolled into branches that always go the same way.
+#define EACH_STREAM(first, end)                                                                    \
+    _Pragma("GCC unroll 8") for (int i = 0; i < STREAMS_MAX; i++) if (i >= (first) && i < (end))
+#define EACH_VECTOR _Pragma("GCC unroll 8") for (size_t k = 0; k < STEP_BYTES / sizeof(vector); k++)
+#define PLACE ((vector *)(at + i * job.pitch) + k)
 
 #define DEFINE_STREAM(name, attributes, width, store_past_cache, fence)                            \
-    attributes static void name(void *context, size_t grain) {                                     \
-        typedef unsigned long long vector __attribute__((vector_size(width)));                     \
-        typedef long long signed_vector __attribute__((vector_size(width)));                       \
+    attributes static void name(void *context, size_t share) {                                     \
+        typedef long long vector __attribute__((vector_size(width)));                              \
         const streams job = *(const streams *)context;                                             \
         const int loads = job.reads + job.updates, count = loads + job.writes;                     \
-        const size_t distance = distances[job.tuning / 2];                                         \
-        char *const start = job.memory + grain * STREAMS_GRAIN;                                    \
-        vector seen = {0};                                                                         \
-        for (char *line = start; line < start + STREAMS_GRAIN; line += LINE) {                     \
-            for (int i = 0; i < loads && distance; i++)                                            \
-                __builtin_prefetch(line + i * job.pitch + distance);                               \
-            for (char *at = line; at < line + LINE; at += sizeof(vector)) {                        \
-                for (int i = 0; i < loads; i++) seen += *(vector *)(at + i * job.pitch);           \
-                for (int i = job.reads; i < loads; i++) *(vector *)(at + i * job.pitch) = seen;    \
-                for (int i = loads; i < count; i++) {                                              \
-                    if (job.tuning % 2)                                                            \
-                        store_past_cache((void *)(at + i * job.pitch), (signed_vector)seen);       \
-                    else                                                                           \
-                        *(vector *)(at + i * job.pitch) = seen;                                    \
-                }                                                                                  \
+        const size_t distance = prefetch_distance(&job), bytes = share_bytes(&job);                \
+        const bool past_cache = goes_past_cache(&job);                                             \
+        vector seen[STEP_BYTES / sizeof(vector)] = {0};                                            \
+        for (char *at = job.memory + share * bytes, *end = at + bytes; at < end;                   \
+             at += STEP_BYTES) {                                                                   \
+            EACH_STREAM(0, loads) {                                                                \
+                if (distance) __builtin_prefetch(at + i * job.pitch + distance);                   \
+                if (distance) __builtin_prefetch(at + i * job.pitch + distance + LINE);            \
+                EACH_VECTOR seen[k] ^= *PLACE;                                                     \
             }                                                                                      \
+            EACH_STREAM(job.reads, past_cache ? loads : count) EACH_VECTOR *PLACE = seen[k];       \
+            EACH_STREAM(past_cache ? loads : count, count)                                         \
+            EACH_VECTOR store_past_cache((void *)PLACE, seen[k]);                                  \
         }                                                                                          \
         fence;                                                                                     \
-        __asm__ volatile("" : : "m"(seen));                                                        \
+        EACH_VECTOR {                                                                              \
+            const volatile vector kept = seen[k];                                                  \
+            (void)kept;                                                                            \
+        }                                                                                          \
     }
 
 #ifdef __x86_64__
@@ -43,7 +59,7 @@ DEFINE_STREAM(stream_avx512, __attribute__((target("avx512f"))), 64, _mm512_stre
 DEFINE_STREAM(stream_avx2, __attribute__((target("avx2"))), 32, _mm256_stream_si256, _mm_sfence())
 DEFINE_STREAM(stream_plain, , 16, _mm_stream_si128, _mm_sfence())
 #else
-#define STORE(to, value) (*(signed_vector *)(to) = (value))
+#define STORE(to, value) (*(vector *)(to) = (value))
 DEFINE_STREAM(stream_plain, , 16, STORE, (void)0)
 #endif
 
@@ -53,6 +69,6 @@ wick_status cpu_stream(streams *job) {
     if (__builtin_cpu_supports("avx2")) widest = stream_avx2;
     if (__builtin_cpu_supports("avx512f")) widest = stream_avx512;
 #endif
-    pool_run(widest, job, job->bytes / STREAMS_GRAIN);
+    pool_run(widest, job, job->bytes / share_bytes(job));
     return WICK_OK;
 }

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { BATCHES = 7, BATCH_MICROSECONDS = 4000, MOST_SETS = 128 };
+enum { BATCHES = 11, BATCH_MICROSECONDS = 4000, MOST_SETS = 128 };
 
 double now_microseconds(void) {
     struct timespec now;
@@ -24,32 +24,38 @@ double median_of(double *values, size_t count) {
 }
 
 typedef struct loop {
-    wick_device *device;
-    timed_call *call;
-    void *context;
-    size_t turn;
+    const timed *of;
+    size_t turn, batch_length;
+    double batches[BATCHES];
 } loop;
 
-static wick_status time_batch(loop *calls, size_t count, double *out_each) {
+static wick_status time_batch(wick_device *device, loop *calls, size_t count, double *out_each) {
     const double start = now_microseconds();
-    for (size_t i = 0; i < count; i++) TRY(calls->call(calls->context, calls->turn++));
-    TRY(wick_synchronize(calls->device, NULL));
+    for (size_t i = 0; i < count; i++) TRY(calls->of->call(calls->of->context, calls->turn++));
+    TRY(wick_synchronize(device, NULL));
     *out_each = (now_microseconds() - start) / (double)count;
     return WICK_OK;
 }
 
-wick_status time_calls(wick_device *device, timed_call *call, void *context, size_t turns,
-                       double *out_microseconds) {
-    loop calls = {device, call, context, 0};
-    double each, batches[BATCHES];
-    TRY(time_batch(&calls, turns, &each));
-    size_t count = 1;
-    for (;; count *= 2) {
-        TRY(time_batch(&calls, count, &each));
-        if (each * (double)count >= BATCH_MICROSECONDS) break;
+static wick_status warm_up(wick_device *device, loop *calls) {
+    double each;
+    TRY(time_batch(device, calls, calls->of->turns ? calls->of->turns : 1, &each));
+    for (calls->batch_length = 1;; calls->batch_length *= 2) {
+        TRY(time_batch(device, calls, calls->batch_length, &each));
+        if (each * (double)calls->batch_length >= BATCH_MICROSECONDS) return WICK_OK;
     }
-    for (int i = 0; i < BATCHES; i++) TRY(time_batch(&calls, count, &batches[i]));
-    *out_microseconds = median_of(batches, BATCHES);
+}
+
+wick_status time_calls(wick_device *device, timed *all, size_t count) {
+    loop loops[TIMED_AT_ONCE];
+    for (size_t i = 0; i < count; i++) {
+        loops[i] = (loop){.of = &all[i]};
+        TRY(warm_up(device, &loops[i]));
+    }
+    for (int batch = 0; batch < BATCHES; batch++)
+        for (loop *calls = loops; calls < loops + count; calls++)
+            TRY(time_batch(device, calls, calls->batch_length, &calls->batches[batch]));
+    for (size_t i = 0; i < count; i++) all[i].microseconds = median_of(loops[i].batches, BATCHES);
     return WICK_OK;
 }
 

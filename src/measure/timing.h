@@ -5,14 +5,18 @@
 
 double now_microseconds(void);
 
-// `call(context, turn)` queues one call on the default stream. `turn` counts up, for rotating
-// inputs.
-typedef wick_status timed_call(void *context, size_t turn);
+typedef struct timed {
+    // Queues one call on the default stream. `turn` counts up, for rotating inputs.
+    wick_status (*call)(void *context, size_t turn);
+    void *context;
+    size_t turns;        // The calls that it takes to warm up, if more than one.
+    double microseconds; // The result: a median of batches that each take some milliseconds.
+} timed;
 
-// The median of several batches, each at least a few milliseconds long, after a warm-up that covers
-// `turns` calls.
-wick_status time_calls(wick_device *device, timed_call *call, void *context, size_t turns,
-                       double *out_microseconds);
+enum { TIMED_AT_ONCE = 12 };
+
+// The batches take turns, so that a machine whose speed drifts treats them all alike.
+wick_status time_calls(wick_device *device, timed *all, size_t count);
 
 double median_of(double *values, size_t count); // Sorts them.
 

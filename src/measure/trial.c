@@ -136,15 +136,19 @@ static wick_status time_both(trial t, floor_meter *meter) {
         TRY(fill_lane(&t, &t.lanes[i]));
         TRY(run_fused(&t, &t.lanes[i]));
     }
-    TRY(time_calls(t.device, call_fused, &t, t.lane_count, &t.report->fused));
-    TRY(floor_measure(meter, traffic_of(t.lanes[0].binding), &t.report->floor));
+    timed fused = {call_fused, &t, t.lane_count, 0};
+    TRY(floor_measure(meter, &fused, traffic_of(t.lanes[0].binding), &t.report->floor));
+    t.report->fused = fused.microseconds;
 
     // Unfused, a graph moves more, and so fewer sets pass through the cache as often.
     TRY(run_unfused(&t, &t.lanes[0]));
     const size_t enough = rotation_for(t.device, unfused_bytes(t.lanes[0].steps));
     if (enough < t.lane_count) t.lane_count = enough;
     for (size_t i = 1; i < t.lane_count; i++) TRY(run_unfused(&t, &t.lanes[i]));
-    return time_calls(t.device, call_unfused, &t, t.lane_count, &t.report->baseline);
+    timed baseline = {call_unfused, &t, t.lane_count, 0};
+    TRY(time_calls(t.device, &baseline, 1));
+    t.report->baseline = baseline.microseconds;
+    return WICK_OK;
 }
 
 wick_status trial_run(wick_graph *graph, wick_device *device, floor_meter *meter,
