@@ -22,6 +22,10 @@
     "-O2 -fPIC -shared -nostartfiles -pipe -w -ffp-contract=off -fno-math-errno "                  \
     "-fno-strict-aliasing -fno-stack-protector " WICK_KERNEL_FLAGS
 
+// gcc interleaves independent chains only when asked. Other compilers do so anyway, and refuse
+// these.
+#define GCC_FLAGS "-fschedule-insns -fsched-pressure"
+
 enum { MAX_WORDS = 48 };
 
 static bool try_path(compiler *out, const char *folder, int folder_length, const char *name) {
@@ -144,7 +148,13 @@ static wick_status compile(const compiler *cc, const char *flags, const char *so
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "%s/wick-XXXXXX", parent && *parent == '/' ? parent : "/tmp");
     if (!mkdtemp(folder)) return FAIL(WICK_IO, "cannot make %s: %m", folder);
-    const wick_status status = compile_in(folder, cc, flags, source, image);
+    char with_gcc_flags[256];
+    snprintf(with_gcc_flags, sizeof with_gcc_flags, GCC_FLAGS " %s", flags);
+    wick_status status = compile_in(folder, cc, with_gcc_flags, source, image);
+    if (status == WICK_DEVICE_FAULT) {
+        text_release(image);
+        status = compile_in(folder, cc, flags, source, image);
+    }
     rmdir(folder);
     return status;
 }
@@ -154,7 +164,8 @@ wick_status compiler_load(const compiler *cc, const char *flags, const char *sou
     if (!cc->path[0])
         return FAIL(WICK_UNAVAILABLE,
                     "no C compiler: tried WICK_CC, or cc, gcc and clang on the PATH");
-    const char *const parts[] = {"cpu", cc->path, cc->identity, (COMMON_FLAGS), flags, source};
+    const char *const parts[] = {"cpu", cc->path, cc->identity, (COMMON_FLAGS GCC_FLAGS),
+                                 flags, source};
     const cache_key key = cache_key_of(parts, COUNT_OF(parts));
     void *cached;
     size_t size;

@@ -23,5 +23,4 @@ INLINE vf64 from_bits_f64(u64 bits) {
 #endif
 
 // Prefetching may look past the end of a tensor, where pointer arithmetic may not.
-#define PREFETCH(pointer, bytes, locality)                                                         \
-    __builtin_prefetch((const void *)((u64)(pointer) + (bytes)), 0, locality)
+#define PREFETCH(pointer, bytes) __builtin_prefetch((const void *)((u64)(pointer) + (bytes)))

@@ -12,7 +12,13 @@
 
 extern const char cpu_prelude[];
 
-enum { VECTOR_PADDING = 128, PREFETCH_BYTES = 2048 };
+enum {
+    VECTOR_PADDING = 128,
+    CACHE_LINE = 64,
+    PREFETCH_BYTES = 2048,
+    INTERLEAVED_VECTORS = 4,
+    LONGEST_INTERLEAVED = 48
+};
 
 typedef struct home {
     int64_t value, accumulator; // Offsets in the scratch, or -1.
@@ -24,22 +30,36 @@ typedef struct author {
     placement *places;
     home *homes;
     int64_t column_width;
-    int loop; // The element loop being written, or -1.
+    int loop;   // The element loop being written, or -1.
+    int vector; // Which of those that the loop interleaves.
 } author;
 
 static const instruction *step_at(const author *a, int index) {
     return &a->w.code->instructions[index];
 }
 
+// The point of the strip that lane 0 is at.
+static phrase point_of(const author *a) {
+    return a->vector ? phrase_of("(j + %d)", a->vector * a->lanes) : phrase_of("j");
+}
+
+static phrase variable_of(const author *a, int index) {
+    const bool is_own = a->vector && step_at(a, index)->level == LEVEL_ELEMENT;
+    return is_own ? phrase_of("v%d_%d", index, a->vector) : phrase_of("v%d", index);
+}
+
+static phrase home_of(const author *a, int index) {
+    return phrase_of("(%s *)(scratch + %d) + k + %s", type_name(step_at(a, index)->type),
+                     (int)a->homes[index].value, point_of(a).text);
+}
+
 static phrase name_of(const writer *w, int index) {
     const author *a = (const author *)w;
-    const int64_t offset = a->homes[index].value;
     const instruction *step = step_at(a, index);
     const bool is_fresh =
         a->loop >= 0 && !is_reduction(step) && a->places[index].runs_in >> a->loop & 1;
-    if (offset < 0 || is_fresh) return phrase_of("v%d", index);
-    const char *type = type_name(step->type);
-    return phrase_of("load_%s((%s *)(scratch + %d) + k + j, LANES)", type, type, (int)offset);
+    if (a->homes[index].value < 0 || is_fresh) return variable_of(a, index);
+    return phrase_of("load_%s(%s, LANES)", type_name(step->type), home_of(a, index).text);
 }
 
 static phrase reduction_of(const instruction *step) {
@@ -49,8 +69,8 @@ static phrase reduction_of(const instruction *step) {
 static phrase accumulator_of(const author *a, int index) {
     const int64_t offset = a->homes[index].accumulator;
     if (offset < 0) return phrase_of("sum%d", index);
-    return phrase_of("((accumulator_%s *)(scratch + %d))[j / LANES]",
-                     reduction_of(step_at(a, index)).text, (int)offset);
+    return phrase_of("((accumulator_%s *)(scratch + %d))[j / LANES + %d]",
+                     reduction_of(step_at(a, index)).text, (int)offset, a->vector);
 }
 
 // ---- Instructions ----
@@ -65,10 +85,11 @@ static phrase element_of(const author *a, const instruction *step) {
     const int pattern = step->pattern;
     const bool outer = pattern_moves_on(code, pattern, SIDE_OUTER),
                inner = pattern_moves_on(code, pattern, SIDE_INNER);
-    return phrase_of(
-        "p%d%s%s%s%s", step->slot, outer ? phrase_of(" + o%d", pattern).text : "",
-        inner ? phrase_of(" + i%d", pattern).text : "", lane_step(a, step) ? " + j * " : "",
-        lane_step(a, step) ? stride_phrase(&a->w, pattern, vector_axis(code)).text : "");
+    const phrase along = phrase_of(" + %s * %s", point_of(a).text,
+                                   stride_phrase(&a->w, pattern, vector_axis(code)).text);
+    return phrase_of("p%d%s%s%s", step->slot, outer ? phrase_of(" + o%d", pattern).text : "",
+                     inner ? phrase_of(" + i%d", pattern).text : "",
+                     lane_step(a, step) ? along.text : "");
 }
 
 static void write_load(author *a, const char *target, const instruction *step) {
@@ -111,15 +132,15 @@ static void write_store(author *a, int index, bool is_full) {
 }
 
 static void keep_value(author *a, int index) {
-    const char *type = type_name(step_at(a, index)->type);
     if (a->homes[index].value >= 0)
-        write_line(&a->w, "store_%s((%s *)(scratch + %d) + k + j, v%d, LANES);", type, type,
-                   (int)a->homes[index].value, index);
+        write_line(&a->w, "store_%s(%s, %s, LANES);", type_name(step_at(a, index)->type),
+                   home_of(a, index).text, variable_of(a, index).text);
 }
 
 static void write_step(author *a, int index, bool is_full) {
     const instruction *step = step_at(a, index);
-    const phrase target = phrase_of("const v%s v%d", type_name(step->type), index);
+    const phrase target =
+        phrase_of("const v%s %s", type_name(step->type), variable_of(a, index).text);
     if (step->code == DO_STORE) {
         write_store(a, index, is_full);
     } else if (is_reduction(step)) {
@@ -139,27 +160,59 @@ static void write_step(author *a, int index, bool is_full) {
 
 #define EACH_STEP(a, i) for (int i = 0; (i) < (a)->w.code->instruction_count; (i)++)
 
+static bool runs_here(const author *a, int index) {
+    return a->places[index].runs_in >> a->loop & 1;
+}
+
 static bool is_streamed_load(const author *a, const instruction *step) {
     return step->code == DO_LOAD && step->level == LEVEL_ELEMENT && lane_step(a, step) == STEP_UNIT;
 }
 
-// A row's later loops touch no new memory, so each loop fetches its share of the next row.
-static void write_prefetches(author *a) {
+// Each line is asked for once. A row's later loops touch no new memory, so each loop fetches its
+// share of the next row. Columns fetch the strip below, and everything else what lies ahead.
+static void write_prefetch(author *a, int index) {
     const program *code = a->w.code;
-    EACH_STEP(a, i) {
-        const instruction *step = step_at(a, i);
-        if (!is_streamed_load(a, step)) continue;
-        const int size = dtypes[step->storage].size, next_row = code->outer_rank - 1;
-        if (code->schedule != SCHEDULE_ROWS || code->loop_count == 1) {
-            if (a->places[i].runs_in >> a->loop & 1)
-                write_line(&a->w, "PREFETCH(%s, %d, 3);", element_of(a, step).text, PREFETCH_BYTES);
-        } else if (program_patterns(code)[step->pattern].steps[next_row] != STEP_NONE) {
-            write_line(&a->w, "PREFETCH(p%d + o%d + i%d, (%s + (u64)(%d * n + j) / %d) * %d, 2);",
-                       step->slot, step->pattern, step->pattern,
-                       stride_phrase(&a->w, step->pattern, next_row).text, a->loop,
-                       code->loop_count, size);
-        }
-    }
+    const instruction *step = step_at(a, index);
+    const bool shares = code->schedule == SCHEDULE_ROWS && code->loop_count > 1;
+    const int size = dtypes[step->storage].size, loops = shares ? code->loop_count : 1;
+    const int next = (shares ? code->outer_rank : code->rank) - 1;
+    const bool moves_on = program_patterns(code)[step->pattern].steps[next] != STEP_NONE;
+    if (!moves_on || !(shares || runs_here(a, index)) ||
+        a->vector * a->lanes * size % (loops * CACHE_LINE) != 0)
+        return;
+    const phrase stride = stride_phrase(&a->w, step->pattern, next);
+    if (shares)
+        write_line(&a->w, "PREFETCH(p%d + o%d + i%d, (%s + %d * n / %d) * %d + (u64)%s * %d / %d);",
+                   step->slot, step->pattern, step->pattern, stride.text, a->loop, loops, size,
+                   point_of(a).text, size, loops);
+    else if (code->schedule == SCHEDULE_COLUMNS)
+        write_line(&a->w, "PREFETCH(%s, %s * %d);", element_of(a, step).text, stride.text, size);
+    else
+        write_line(&a->w, "PREFETCH(%s, %d);", element_of(a, step).text, PREFETCH_BYTES);
+}
+
+// One vector's chain of dependent operations leaves the processor idle, as its window is too small
+// to reach the next. Several chains side by side fill it. A long loop has enough of its own.
+static bool gains_from_interleaving(const author *a) {
+    int count = 0;
+    EACH_STEP(a, i) count += runs_here(a, i);
+    return count <= LONGEST_INTERLEAVED;
+}
+
+// `vectors` whole ones, or for 0 a partial one.
+static void write_vectors(author *a, int vectors) {
+    writer *w = &a->w;
+    if (vectors) write_line(w, "for (; j + %d * LANES <= n; j += %d * LANES) {", vectors, vectors);
+    if (!vectors) write_line(w, "if (j < n) {");
+    write_line(w, vectors ? "const int count = LANES;" : "const int count = n - j;");
+    EACH_STEP(a, i)
+    for (a->vector = 0; a->vector < vectors && is_streamed_load(a, step_at(a, i)); a->vector++)
+        write_prefetch(a, i);
+    EACH_STEP(a, i)
+    for (a->vector = 0; a->vector < max_i64(vectors, 1) && runs_here(a, i); a->vector++)
+        write_step(a, i, vectors > 0);
+    a->vector = 0;
+    write_line(w, "}");
 }
 
 static void write_element_loop(author *a, int loop) {
@@ -168,17 +221,13 @@ static void write_element_loop(author *a, int loop) {
     write_line(w, "i64 j = 0;");
     EACH_STEP(a, i) {
         const instruction *step = step_at(a, i);
-        if (a->places[i].runs_in >> loop & 1 && can_stream(a, step))
+        if (runs_here(a, i) && can_stream(a, step))
             write_line(w, "const int streams%d = streams && (u64)(%s) %% %d == 0;", i,
                        element_of(a, step).text, a->lanes * dtypes[step->storage].size);
     }
-    for (int is_full = 1; is_full >= 0; is_full--) {
-        write_line(w, is_full ? "for (; j + LANES <= n; j += LANES) {" : "if (j < n) {");
-        write_line(w, is_full ? "const int count = LANES;" : "const int count = n - j;");
-        if (is_full) write_prefetches(a);
-        EACH_STEP(a, i) if (a->places[i].runs_in >> loop & 1) write_step(a, i, is_full);
-        write_line(w, "}");
-    }
+    if (gains_from_interleaving(a)) write_vectors(a, INTERLEAVED_VECTORS);
+    write_vectors(a, 1);
+    write_vectors(a, 0);
     a->loop = -1;
 }
 
@@ -337,6 +386,28 @@ static void write_section(author *a) {
 
 // ---- The scratch ----
 
+// A value takes over the buffer of one that nothing reads after it, so that a long row still
+// fits in the first-level cache. A strip's last vector overruns, so this needs a row of one strip.
+static int64_t inherited_home(const author *a, int index) {
+    const program *code = a->w.code;
+    const instruction *step = step_at(a, index);
+    if (code->schedule != SCHEDULE_ROWS || code->rank - code->outer_rank > 1) return -1;
+    const uint32_t loop = a->places[index].runs_in;
+    for (int old = 0; old < index; old++) {
+        bool is_free = a->homes[old].value >= 0 && step_at(a, old)->type == step->type &&
+                       a->places[old].runs_in < loop && a->places[old].read_in < 2 * loop;
+        for (int later = old + 1; is_free && later < code->instruction_count; later++) {
+            if (later < index) is_free = a->homes[later].value != a->homes[old].value;
+            for (int i = 0; later > index && a->places[later].runs_in & loop &&
+                            i < step_at(a, later)->operand_count;
+                 i++)
+                is_free &= step_at(a, later)->operands[i] != old;
+        }
+        if (is_free) return a->homes[old].value;
+    }
+    return -1;
+}
+
 // Gives buffers of `points` to what needs them, and returns the bytes that takes.
 static int64_t assign_homes(author *a, int64_t points) {
     const bool across = a->w.code->schedule == SCHEDULE_COLUMNS;
@@ -347,10 +418,10 @@ static int64_t assign_homes(author *a, int64_t points) {
         const bool is_kept =
             across ? step->level == LEVEL_ROW && step->code != DO_STORE
                    : step->level == LEVEL_ELEMENT && (place->read_in & ~place->runs_in);
-        a->homes[i] = (home){-1, -1};
+        a->homes[i] = (home){is_kept ? inherited_home(a, i) : -1, -1};
         // The padding takes a last partial vector, and keeps buffers out of each other's cache
         // sets.
-        if (is_kept)
+        if (is_kept && a->homes[i].value < 0)
             a->homes[i].value = used, used += points * type_size(step->type) + VECTOR_PADDING;
         if (across && is_reduction(step))
             a->homes[i].accumulator = used, used += points * 8 + VECTOR_PADDING;

@@ -7,7 +7,7 @@
 // stay in the scratch between them.
 enum { CPU_KEEPS_VALUES = 1, CPU_KEPT_POINTS = 1 << 14 };
 
-// The most columns in a chunk. Their accumulators stay in the first-level cache.
-enum { CPU_WIDEST_COLUMNS = 2048 };
+// The most columns in a chunk. Narrower strips are too short to stream well.
+enum { CPU_WIDEST_COLUMNS = 4096 };
 
 tiling cpu_tile(const wick_device *device, const task *work);
