@@ -1,5 +1,8 @@
 #include "cuda/context.h"
 
+#include "cuda/tiling.h"
+#include "nvidia/launch.h"
+
 wick_status visit_begin(const cuda_device *device, bool relaxed, visit *out) {
     *out = (visit){.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
     CUcontext current;
@@ -19,4 +22,22 @@ wick_status visit_end(visit *ended, wick_status status) {
     if (ended->relaxed) cuda_ThreadExchangeStreamCaptureMode(&ended->mode);
     if (ended->pushed) cuda_CtxPopCurrent(&popped);
     return status;
+}
+
+static CUresult launch_here(const cuda_device *device, CUfunction function, unsigned blocks,
+                            void **parameters, CUstream stream) {
+    if (!device->overlaps_launches)
+        return cuda_LaunchKernel(function, blocks, 1, 1, CUDA_THREADS, 1, 1, 0, stream, parameters,
+                                 NULL);
+    static const launch_attribute overlap = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                             {1}};
+    const launch_config config = {{blocks, 1, 1}, {CUDA_THREADS, 1, 1}, 0, stream, &overlap, 1};
+    return cuda_LaunchKernelEx((const CUlaunchConfig *)&config, function, parameters, NULL);
+}
+
+wick_status cuda_launch(const cuda_device *device, CUfunction function, unsigned blocks,
+                        void **parameters, CUstream stream) {
+    RETURN_VISITING(
+        device, false,
+        cuda_check(launch_here(device, function, blocks, parameters, stream), "cuLaunchKernel"));
 }

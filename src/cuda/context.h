@@ -10,10 +10,12 @@ typedef struct cuda_device {
     wick_device base;
     CUcontext context;
     int sm_arch;
+    bool overlaps_launches;
     bool has_pools;      // Memory can be allocated and freed in stream order.
     CUstream own_stream; // For work that must stay out of the caller's.
 
-    pthread_mutex_t staging_lock;
+    pthread_mutex_t lock; // Guards the spare workspaces and the staging buffers.
+    struct cuda_workspace *spares;
     struct staging {
         void *memory; // Pinned, so that a copy from it never waits.
         size_t bytes;
@@ -44,6 +46,12 @@ wick_status visit_end(visit *ended, wick_status status);
         TRY(visit_begin((const cuda_device *)(device), relaxed, &visit_));                         \
         return visit_end(&visit_, call);                                                           \
     } while (0)
+
+// Launches CUDA_THREADS threads a block. Where the GPU can, the blocks are placed while the
+// stream's previous kernel is still running, so the kernel must begin with await_previous_kernel
+// (prelude.cuh).
+wick_status cuda_launch(const cuda_device *device, CUfunction function, unsigned blocks,
+                        void **parameters, CUstream stream);
 
 // workspace.c
 wick_status cuda_open_workspace(wick_device *device, size_t bytes, size_t zeroed,

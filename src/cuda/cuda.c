@@ -78,10 +78,8 @@ static wick_status load(wick_device *device, kernel *fresh) {
 
 static wick_status launch_kernel(wick_device *device, const launch *ready, wick_stream stream) {
     void *parameters[] = {ready->words};
-    RETURN_VISITING(device, false,
-                    cuda_check(cuda_LaunchKernel(ready->kernel->loaded, ready->chunks, 1, 1,
-                                                 CUDA_THREADS, 1, 1, 0, stream, parameters, NULL),
-                               "cuLaunchKernel"));
+    return cuda_launch((cuda_device *)device, ready->kernel->loaded, ready->chunks, parameters,
+                       stream);
 }
 
 // The device is never destroyed, so it never unloads a kernel either.
@@ -105,7 +103,7 @@ static const device_operations operations = {
 // ---- Opening ----
 
 static wick_status describe(cuda_device *device, CUdevice gpu, int ordinal) {
-    int major, minor, processors, cache, pools;
+    int major, minor, processors, cache, pools, version;
     size_t memory;
     char model[128];
     TRY_CUDA(DeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu);
@@ -117,6 +115,9 @@ static wick_status describe(cuda_device *device, CUdevice gpu, int ordinal) {
     TRY_CUDA(DeviceGetName, model, sizeof model, gpu);
     device->sm_arch = 10 * major + minor;
     device->has_pools = pools;
+    // Drivers can capture such launches from 12.3 on.
+    TRY_CUDA(DriverGetVersion, &version);
+    device->overlaps_launches = major >= 9 && version >= 12030;
     wick_device *base = &device->base;
     base->dlpack = (DLDevice){kDLCUDA, ordinal};
     base->cache_bytes = cache;
@@ -148,7 +149,7 @@ static wick_status create(int ordinal, cuda_device *device) {
     TRY_CUDA(DevicePrimaryCtxRetain, &device->context, gpu);
     const wick_status status = create_own_stream(device);
     if (status != WICK_OK) return cuda_DevicePrimaryCtxRelease(gpu), status;
-    pthread_mutex_init(&device->staging_lock, NULL);
+    pthread_mutex_init(&device->lock, NULL);
     device_initialise(&device->base, &operations);
     return WICK_OK;
 }

@@ -31,6 +31,15 @@ DEVICE u64 wrap(i64 a) { return a; }
 // Telling the compiler that an address is global gets it the cheaper instructions.
 template <class T> DEVICE T *global(u64 address) { return (T *)__cvta_global_to_generic(address); }
 
+// From Hopper on, blocks may start before the stream's previous kernel ends, which hides most of the
+// gap between kernels. No tensor may be touched before this.
+DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // NaN wins.
 template <class T> DEVICE T larger(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> DEVICE T smaller(T a, T b) { return a < b || a != a ? a : b; }
@@ -234,11 +243,14 @@ template <class T> using widened = typename either<(T(0.5) != 0), f64, i64>::typ
 
 // True in the last of `parts` blocks to call it, which then sees what the others wrote before.
 DEVICE bool is_last(u64 ticket, u32 parts) {
-    __threadfence();
+    bool last = false;
     __syncthreads();
-    const bool last = __syncthreads_or(threadIdx.x == 0 && atomicInc(global<u32>(ticket), parts - 1) == parts - 1);
-    if (last) __threadfence();
-    return last;
+    if (threadIdx.x == 0) {
+        __threadfence();
+        last = atomicInc(global<u32>(ticket), parts - 1) == parts - 1;
+        if (last) __threadfence();
+    }
+    return __syncthreads_or(last);
 }
 
 // Part p of lane k is partials[p * stride + k]. Threads First apart share the parts out.

@@ -15,6 +15,8 @@
 
 extern const char cuda_prelude[];
 
+enum { BATCH_VECTORS = 4 };
+
 // The kinds of code that instructions are written in.
 typedef struct block {
     enum { BLOCK_TASK, BLOCK_ROW, BLOCK_LOOP } kind;
@@ -129,8 +131,27 @@ static phrase name_of(const writer *w, int index) {
 
 // ---- Blocks ----
 
+// A loop of one turn is a plain block, since every loop costs compile time.
+static void open_unrolled(author *a, char counter, int count) {
+    if (count > 1)
+        return write_line(&a->w, "UNROLL for (int %c = 0; %c < %d; %c++) {", counter, counter,
+                          count, counter);
+    write_line(&a->w, "{");
+    write_line(&a->w, "constexpr int %c = 0;", counter);
+}
+
 static int vectors_in_block(const author *a) {
     return a->block.kind == BLOCK_LOOP ? a->variant.unroll : 1;
+}
+
+// A long row is loaded a few vectors at a time, or the loads alone would take every register.
+static bool has_batches(const author *a) {
+    return vectors_in_block(a) > BATCH_VECTORS;
+}
+
+static void open_batch(author *a) {
+    if (!has_batches(a)) return open_unrolled(a, 'u', vectors_in_block(a));
+    write_line(&a->w, "UNROLL for (int u = batch; u < batch + %d && u < U; u++) {", BATCH_VECTORS);
 }
 
 static void write_load(author *a, int index, bool is_aligned) {
@@ -149,7 +170,7 @@ static void write_load(author *a, int index, bool is_aligned) {
 
 // Writes the loads that are contiguous, or those that are not.
 static void write_some_loads(author *a, bool contiguous, bool is_aligned) {
-    write_line(&a->w, "UNROLL for (int u = 0; u < %d; u++) {", vectors_in_block(a));
+    open_batch(a);
     EACH_IN_BLOCK(a, i)
     if (step_at(a, i)->code == DO_LOAD &&
         (layout_of(a, step_at(a, i)) == LANES_CONTIGUOUS) == contiguous)
@@ -157,6 +178,7 @@ static void write_some_loads(author *a, bool contiguous, bool is_aligned) {
     write_line(&a->w, "}");
 }
 
+// Opens the loop over batches, if there is one.
 static void write_loads(author *a) {
     bool has[2] = {false, false}; // By whether they are contiguous.
     EACH_IN_BLOCK(a, i) {
@@ -167,6 +189,8 @@ static void write_loads(author *a) {
         write_line(&a->w, "pack<as_%s, %s> r%d[%d];", storage_name(step->storage),
                    layout == LANES_SAME ? "1" : "V", i, vectors_in_block(a));
     }
+    if (has_batches(a))
+        write_line(&a->w, "UNROLL for (int batch = 0; batch < U; batch += %d) {", BATCH_VECTORS);
     if (has[true]) {
         write_line(&a->w, a->block.kind == BLOCK_LOOP ? "if (whole) {" : "if (aligned) {");
         write_some_loads(a, true, true);
@@ -204,13 +228,15 @@ static phrase reduction_of(const instruction *step) {
     return phrase_of("REDUCE_%s", reduction_name(step->op));
 }
 
-static void write_accumulation(author *a, const instruction *step, const char *sum, const char *mask, const char *value) {
+static void write_accumulation(author *a, const instruction *step, const char *sum,
+                               const char *mask, const char *value) {
     write_line(&a->w, "accumulate<%s>(%s, %s, %s);", reduction_of(step).text, sum, mask, value);
 }
 
 static void write_identity(author *a, const char *name, int index) {
     const char *type = type_name(step_at(a, index)->type);
-    write_line(&a->w, "%s %s%d = identity<%s, %s>();", type, name, index, reduction_of(step_at(a, index)).text, type);
+    write_line(&a->w, "%s %s%d = identity<%s, %s>();", type, name, index,
+               reduction_of(step_at(a, index)).text, type);
 }
 
 static void write_lane(author *a, int index) {
@@ -224,7 +250,8 @@ static void write_lane(author *a, int index) {
         if (schedule_of(a) == SCHEDULE_COLUMNS)
             write_accumulation(a, step, name_of(w, index).text, "live[u]", value.text);
         else
-            write_accumulation(a, step, phrase_of("lanes%d", index).text, a->variant.has_tail ? "k < span[u]" : "true", value.text);
+            write_accumulation(a, step, phrase_of("lanes%d", index).text,
+                               a->variant.has_tail ? "k < span[u]" : "true", value.text);
     } else if (level_of(a, step) == LEVEL_ELEMENT && !is_kept(a, index)) {
         write_computation(w, phrase_of("const %s v%d", type_name(step->type), index).text, index);
     } else {
@@ -248,19 +275,22 @@ static void write_block(author *a, block which) {
     }
     if (is_empty) return;
     write_loads(a);
-    write_line(w, "UNROLL for (int u = 0; u < %d; u++) {", vectors_in_block(a));
+    open_batch(a);
     EACH_IN_BLOCK(a, i)
     if (step_at(a, i)->code == DO_STORE)
         write_line(w, "%s v%d[%d];", type_name(step_at(a, i)->type), i, lanes);
     const bool along = schedule_of(a) == SCHEDULE_ROWS;
     EACH_IN_BLOCK(a, i) if (along && is_reduction(step_at(a, i))) write_identity(a, "lanes", i);
-    write_line(w, "UNROLL for (int k = 0; k < %d; k++) {", lanes);
+    open_unrolled(a, 'k', lanes);
     EACH_IN_BLOCK(a, i) write_lane(a, i);
     write_line(w, "}");
-    EACH_IN_BLOCK(a, i) if (along && is_reduction(step_at(a, i)))
-        write_accumulation(a, step_at(a, i), phrase_of("round%d", i).text, "live[u]", phrase_of("lanes%d", i).text);
+    EACH_IN_BLOCK(a, i)
+    if (along && is_reduction(step_at(a, i)))
+        write_accumulation(a, step_at(a, i), phrase_of("round%d", i).text, "live[u]",
+                           phrase_of("lanes%d", i).text);
     EACH_IN_BLOCK(a, i) if (step_at(a, i)->code == DO_STORE) write_store(a, i);
     write_line(w, "}");
+    if (has_batches(a)) write_line(w, "}");
 }
 
 // ---- Loops ----
@@ -290,12 +320,16 @@ static void write_moving_offsets(author *a, bool apart) {
 static void write_vectors(author *a) {
     writer *w = &a->w;
     const program *code = w->code;
+    bool needs_coordinates = false;
+    for (int pattern = 0; pattern < code->pattern_count; pattern++)
+        needs_coordinates |= pattern_moves_on(code, pattern, moving_side(a)) &&
+                             !program_patterns(code)[pattern].dense[moving_side(a)];
     write_line(w, "bool live[U], whole = aligned;");
     if (a->variant.has_tail) write_line(w, "int span[U];");
     for (int pattern = 0; pattern < code->pattern_count; pattern++)
         if (pattern_moves_on(code, pattern, moving_side(a)))
             write_line(w, is_apart(a, pattern) ? "index m%d[U][V];" : "index m%d[U];", pattern);
-    write_line(w, "UNROLL for (int u = 0; u < U; u++) {");
+    open_unrolled(a, 'u', a->variant.unroll);
     write_line(w, "live[u] = base + u * STEP < end;");
     write_line(w, "const index at = live[u] ? base + u * STEP : 0;");
     if (a->variant.has_tail) {
@@ -307,7 +341,7 @@ static void write_vectors(author *a) {
         write_coordinates(a, SIDE_OUTER, "k < span[u] ? at + k : at");
         write_moving_offsets(a, true);
         write_line(w, "}");
-    } else {
+    } else if (needs_coordinates) {
         write_coordinates(a, moving_side(a), "at");
     }
     write_moving_offsets(a, false);
@@ -324,18 +358,21 @@ static void write_pointwise(author *a) {
     write_block(a, (block){BLOCK_LOOP, 0});
 }
 
-// The threads of a row are neighbours. Those of a column are WIDTH apart.
+// The threads that share a row or a column are FIRST apart.
 static void write_place_in_block(author *a) {
     writer *w = &a->w;
     const program *code = w->code;
     const bool splits = a->variant.loops && code->splittable;
     write_line(w, "const u32 parts = %s;", splits ? "record[RECORD_PARTS]" : "1");
     if (schedule_of(a) == SCHEDULE_ROWS) {
-        write_line(w, "constexpr int STEP = WIDTH * V, FIRST = 1, LAST = WIDTH;");
-        write_line(
-            w, "const u32 part = chunk %% parts, rank = threadIdx.x %% WIDTH, start = rank * V;");
+        write_line(w, "constexpr int STEP = WIDTH * V, FIRST = %d, LAST = FIRST * WIDTH;",
+                   a->variant.weave);
+        write_line(w, "const u32 part = chunk %% parts, rank = threadIdx.x / FIRST %% WIDTH, start "
+                      "= rank * V;");
         write_line(w, "const index first_row = (index)(chunk / parts) * (THREADS / WIDTH);");
-        write_line(w, "const index own_row = first_row + threadIdx.x / WIDTH;");
+        write_line(
+            w,
+            "const index own_row = first_row + threadIdx.x / LAST * FIRST + threadIdx.x %% FIRST;");
     } else {
         write_line(w, "constexpr int STEP = THREADS / WIDTH, FIRST = WIDTH, LAST = THREADS;");
         write_line(w, "const u32 tiles = (outer_count + WIDTH * V - 1) / (WIDTH * V);");
@@ -356,7 +393,8 @@ static void write_place_in_block(author *a) {
             write_offset(w, phrase_of("const index o%d", pattern).text, pattern, SIDE_OUTER, "c");
 }
 
-// Along a row, each vector and each round has a sum of its own: short chains of additions lose less.
+// Along a row, each vector and each round has a sum of its own: short chains of additions lose
+// less.
 static void write_element_loop(author *a, int loop) {
     writer *w = &a->w;
     const bool along = schedule_of(a) == SCHEDULE_ROWS;
@@ -374,8 +412,9 @@ static void write_element_loop(author *a, int loop) {
     EACH_REDUCTION(a, loop, i) if (along) write_identity(a, "round", i);
     write_block(a, (block){BLOCK_LOOP, loop});
     EACH_REDUCTION(a, loop, i)
-    if (along) write_line(w, "v%d[0] = combine<%s>(v%d[0], round%d);", i,
-                          reduction_of(step_at(a, i)).text, i, i);
+    if (along)
+        write_line(w, "v%d[0] = combine<%s>(v%d[0], round%d);", i, reduction_of(step_at(a, i)).text,
+                   i, i);
     if (a->variant.loops) write_line(w, "}");
     EACH_REDUCTION(a, loop, i)
     write_line(w, "UNROLL for (auto &sum : v%d) sum = across<%s, FIRST, LAST>(sum, shared);", i,
@@ -467,6 +506,7 @@ static wick_status write_section(text *out, const section *part, int number) {
     write_line(w, "const index outer_count = record[RECORD_OUTER_COUNT];");
     write_strides(w, "index");
     write_pointers(&a);
+    write_line(w, "await_previous_kernel();");
     write_block(&a, (block){BLOCK_TASK, 0});
     if (code->schedule == SCHEDULE_POINTWISE)
         write_pointwise(&a);
@@ -487,7 +527,8 @@ static void write_entry(text *out, const kernel *of) {
                    "(const __grid_constant__ launch all) {");
     write_line(&w, "__shared__ u64 halves[2][THREADS];");
     write_line(&w, "const u64 *record = all.words + %d;", table);
-    if (!of->direct) write_line(&w, "record = find_record(all.words, record, %d);", of->record_words);
+    if (!of->direct)
+        write_line(&w, "record = find_record(all.words, record, %d);", of->record_words);
     for (int i = 0; i < of->section_count; i++) {
         if (i + 1 < of->section_count)
             write_line(&w,

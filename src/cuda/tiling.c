@@ -2,26 +2,30 @@
 
 #include "base/numbers.h"
 
-#include <stdlib.h>
-
-static int64_t knob(const char *name, int64_t usual) {
-    const char *given = getenv(name);
-    return given ? atoi(given) : usual;
-}
-
+// The choices were tuned on an H100, with wick-targets and the graphs of real models.
 enum {
+    WARP = 32,
     WIDEST_ACCESS = 16, // Bytes.
     MOST_LANES = 8,
-    MOST_LOADED_BYTES = 256, // A thread's. More would cost occupancy, or spill.
-    MOST_HELD_POINTS = 64,   // Of a row, in one thread's registers.
-    WARP = 32,
+    MOST_UNROLL = 4,
+
+    // The bytes that a thread loads before it uses any. More would cost occupancy, or spill.
+    BYTES_IN_FLIGHT = 32,
+    LOOP_BYTES = 128,
+    MOST_LOADED_BYTES = 256,
+
+    // The points of a row that a thread keeps in registers.
+    HELD_POINTS = 16,
+    MOST_HELD_POINTS = 64,
+
+    // The rounds of a thread's loop in one part. It adds in float32, so they are bounded for
+    // accuracy too.
+    LEAST_ROUNDS = 4,
+    MOST_ROW_ROUNDS = 16,
+    MOST_COLUMN_ROUNDS = 64,
+    ENOUGH_BLOCKS = 256,
+    COLUMN_WIDTH = 16,
 };
-#define BYTES_IN_FLIGHT knob("K_FLIGHT", 32)
-#define HELD_POINTS knob("K_HELD", 16)
-#define PART_ITERATIONS knob("K_ITER", 4)
-#define ENOUGH_BLOCKS knob("K_BLOCKS", 1024)
-#define LOOP_BYTES knob("K_LOOP", 64)
-#define COLUMN_WIDTH knob("K_WIDTH", 32)
 
 // An access that moves on every axis, so that no cache can serve it. A padding axis does not count.
 static bool is_streamed(const task *work, const instruction *step) {
@@ -60,7 +64,8 @@ static int lanes_dividing(const task *work, int lanes) {
 }
 
 static int unroll_for(const task *work, int lanes, int64_t bytes) {
-    return (int)min_i64(power_of_two_above(divide_up(bytes, lanes * streamed_bytes(work))), 4);
+    return (int)min_i64(power_of_two_above(divide_up(bytes, lanes * streamed_bytes(work))),
+                        MOST_UNROLL);
 }
 
 static tiling tile_pointwise(const task *work, cuda_variant *variant) {
@@ -77,6 +82,19 @@ static tiling tile_pointwise(const task *work, cuda_variant *variant) {
                     .part_length = 1};
 }
 
+// Enough rows that a transposed operand is read 16 bytes at a time.
+static int weave_for(const task *work) {
+    const program *code = work->code;
+    int64_t weave = 1;
+    EACH_ACCESS(code, step) {
+        const int64_t *strides = work->strides + step->pattern * code->rank;
+        if (is_streamed(work, step) && strides[code->outer_rank - 1] == 1 &&
+            abs_i64(strides[code->rank - 1]) > 1)
+            weave = max_i64(weave, WIDEST_ACCESS / dtypes[step->storage].size);
+    }
+    return (int)weave;
+}
+
 static tiling tile_rows(const task *work, cuda_variant *variant) {
     const program *code = work->code;
     const bool is_whole_tensor = work->outer_count == 1 && code->splittable;
@@ -86,21 +104,27 @@ static tiling tile_rows(const task *work, cuda_variant *variant) {
         variant->has_tail ? full_lanes(work) : lanes_dividing(work, full_lanes(work));
     const int64_t vectors = divide_up(work->inner_count, lanes);
     const int64_t most_held = min_i64(MOST_HELD_POINTS / lanes, 16);
-    variant->loops = is_whole_tensor || vectors > CUDA_THREADS * most_held;
+    variant->weave = weave_for(work);
+    const int widest = CUDA_THREADS / variant->weave;
+    variant->loops = is_whole_tensor || vectors > widest * most_held;
     if (!variant->loops) {
         const int64_t wanted = min_i64(divide_up(HELD_POINTS, lanes), 8);
-        variant->width = min_i64(power_of_two_above(divide_up(vectors, wanted)), CUDA_THREADS);
+        variant->width = min_i64(power_of_two_above(divide_up(vectors, wanted)), widest);
         // Counts of 1, 2, 3, 4, 6, 8, 12 and 16 keep the buckets few and the waste small.
         const int64_t held = divide_up(vectors, variant->width), above = power_of_two_above(held);
         variant->unroll = above > 2 && held <= above * 3 / 4 ? above * 3 / 4 : above;
         return (tiling){.outer_step = CUDA_THREADS / variant->width,
                         .part_length = work->inner_count};
     }
-    variant->width = CUDA_THREADS;
+    variant->width = widest;
     variant->unroll = unroll_for(work, lanes, LOOP_BYTES);
-    const int64_t part = PART_ITERATIONS * CUDA_THREADS * variant->unroll * lanes;
+    // Each part ends with an atomic that no load overlaps, so a long row gets long parts.
+    const int64_t round = widest * variant->unroll * lanes;
+    const int64_t part =
+        round *
+        min_i64(max_i64(work->inner_count / round / ENOUGH_BLOCKS, LEAST_ROUNDS), MOST_ROW_ROUNDS);
     const bool splits = code->splittable && work->inner_count > 2 * part;
-    return (tiling){.outer_step = 1, .part_length = splits ? part : work->inner_count};
+    return (tiling){.outer_step = variant->weave, .part_length = splits ? part : work->inner_count};
 }
 
 static tiling tile_columns(const task *work, cuda_variant *variant) {
@@ -111,7 +135,7 @@ static tiling tile_columns(const task *work, cuda_variant *variant) {
     // Short columns take a thread each. Long ones that cannot be split get narrow blocks, for more
     // of them.
     const int64_t widest =
-        work->code->splittable || vectors >= WARP * ENOUGH_BLOCKS / 4 ? COLUMN_WIDTH : 8;
+        work->code->splittable || vectors >= WARP * ENOUGH_BLOCKS ? COLUMN_WIDTH : COLUMN_WIDTH / 2;
     variant->width = length <= WARP && vectors > WARP
                          ? CUDA_THREADS
                          : min_i64(power_of_two_above(vectors), widest);
@@ -120,8 +144,8 @@ static tiling tile_columns(const task *work, cuda_variant *variant) {
 
     const int64_t round = CUDA_THREADS / variant->width * variant->unroll;
     const int64_t parts = divide_up(ENOUGH_BLOCKS, divide_up(work->outer_count, made.outer_step));
-    // A thread adds in float32, so its share is bounded for accuracy too.
-    const int64_t rounds = min_i64(max_i64(divide_up(length, parts * round), 4), 64);
+    const int64_t rounds =
+        min_i64(max_i64(divide_up(length, parts * round), LEAST_ROUNDS), MOST_COLUMN_ROUNDS);
     made.part_length = min_i64(length, rounds * round);
     return made;
 }

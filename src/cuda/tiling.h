@@ -15,11 +15,13 @@ typedef union cuda_variant {
         uint8_t lanes;  // Elements to a vector.
         uint8_t unroll; // Vectors that a thread loads before it uses any.
         uint16_t width; // Threads side by side along the vectors' axis.
-        bool loops;     // Or else the unrolled vectors are a thread's whole share, and stay in
-                        // registers.
-        bool has_tail;  // The last vector may be partial.
-        bool is_ragged; // A vector may run on from one row into the next.
-        bool is_wide;   // Indices have 64 bits.
+        uint8_t
+            weave; // Rows whose threads alternate, since an operand has those rows side by side.
+        bool loops : 1;     // Or else the unrolled vectors are a thread's whole share, and stay in
+                            // registers.
+        bool has_tail : 1;  // The last vector may be partial.
+        bool is_ragged : 1; // A vector may run on from one row into the next.
+        bool is_wide : 1;   // Indices have 64 bits.
     };
     uint64_t bits;
 } cuda_variant;

@@ -4,49 +4,75 @@
 
 #include <stdlib.h>
 
-enum { SMALLEST_STAGING_BYTES = 64 << 10 };
+// The driver's stream-ordered pool takes 32 MB at a time. So the small blocks that most calls need
+// are plain allocations, which are kept for later bindings because freeing one would wait for the
+// GPU.
+enum { SMALLEST_STAGING_BYTES = 64 << 10, SMALLEST_BLOCK = 4 << 10, LARGEST_KEPT_BLOCK = 4 << 20 };
 
 typedef struct cuda_workspace {
     workspace base;
     cuda_device *device;
+    size_t bytes;
     CUstream stream; // Of the latest run,
     CUevent done;    // and its end.
     bool is_captured;
     atomic_int owners; // A captured one has two: its binding and its graph.
-    struct cuda_workspace *next_orphan;
+    struct cuda_workspace *next;
 } cuda_workspace;
 
 static CUdeviceptr address_of(const workspace *space) {
     return (uintptr_t)space->base;
 }
 
+static bool is_pooled(const cuda_workspace *space) {
+    return space->bytes > LARGEST_KEPT_BLOCK && space->device->has_pools;
+}
+
 // The caller's stream may be gone by now, so the device's own waits for the last run.
-static void destroy(cuda_workspace *space) {
-    const cuda_device *device = space->device;
-    if (space->done) cuda_StreamWaitEvent(device->own_stream, space->done, 0);
-    if (space->base.base && device->has_pools)
+static void retire(cuda_workspace *space) {
+    cuda_device *device = space->device;
+    if (space->base.base && space->bytes <= LARGEST_KEPT_BLOCK) {
+        pthread_mutex_lock(&device->lock);
+        space->next = device->spares;
+        device->spares = space;
+        pthread_mutex_unlock(&device->lock);
+        return;
+    }
+    if (space->base.base && is_pooled(space)) {
+        cuda_StreamWaitEvent(device->own_stream, space->done, 0);
         cuda_MemFreeAsync(address_of(&space->base), device->own_stream);
-    else if (space->base.base)
+    } else if (space->base.base) {
         cuda_MemFree(address_of(&space->base));
+    }
     if (space->done) cuda_EventDestroy(space->done);
     free(space);
 }
 
+// One of that size that no binding has. Its last run may still be queued.
+static cuda_workspace *take_spare(cuda_device *device, size_t bytes) {
+    pthread_mutex_lock(&device->lock);
+    cuda_workspace **link = &device->spares;
+    while (*link && (*link)->bytes != bytes) link = &(*link)->next;
+    cuda_workspace *found = *link;
+    if (found) *link = found->next;
+    pthread_mutex_unlock(&device->lock);
+    return found;
+}
+
 // The driver calls this once the graph is destroyed and its replays are over. It forbids CUDA calls
-// here, so the memory is freed when a workspace is next opened.
+// here, so the memory is retired when a workspace is next closed.
 static void disown(void *captured) {
     cuda_workspace *space = captured;
     if (--space->owners > 0) return;
-    space->next_orphan = space->device->orphans;
-    while (!atomic_compare_exchange_weak(&space->device->orphans, &space->next_orphan, space))
-        continue;
+    space->next = space->device->orphans;
+    while (!atomic_compare_exchange_weak(&space->device->orphans, &space->next, space)) continue;
 }
 
 static void free_orphans(cuda_device *device) {
     for (cuda_workspace *next, *space = atomic_exchange(&device->orphans, NULL); space;
          space = next) {
-        next = space->next_orphan;
-        destroy(space);
+        next = space->next;
+        retire(space);
     }
 }
 
@@ -59,37 +85,40 @@ static wick_status give_to_graph(cuda_workspace *space, CUgraph graph) {
     return cuda_check(result, "cuGraphRetainUserObject");
 }
 
-static wick_status prepare(cuda_workspace *space, size_t bytes, size_t zeroed, CUstream stream) {
-    cuda_device *device = space->device;
-    free_orphans(device);
+static wick_status prepare(cuda_workspace *space, size_t zeroed, CUstream stream) {
     CUstreamCaptureStatus capture;
     CUgraph graph = NULL;
     TRY_CUDA(StreamGetCaptureInfo, stream, &capture, NULL, &graph, NULL, NULL);
     space->is_captured = capture != CU_STREAM_CAPTURE_STATUS_NONE;
-    space->stream = space->is_captured ? device->own_stream : stream;
+    space->stream = space->is_captured ? space->device->own_stream : stream;
 
-    CUdeviceptr memory;
-    if (device->has_pools)
-        TRY_CUDA(MemAllocAsync, &memory, bytes, space->stream);
+    CUdeviceptr memory = address_of(&space->base);
+    if (!space->done) TRY_CUDA(EventCreate, &space->done, CU_EVENT_DISABLE_TIMING);
+    if (memory)
+        TRY_CUDA(StreamWaitEvent, space->stream, space->done, 0);
+    else if (is_pooled(space))
+        TRY_CUDA(MemAllocAsync, &memory, space->bytes, space->stream);
     else
-        TRY_CUDA(MemAlloc, &memory, bytes);
+        TRY_CUDA(MemAlloc, &memory, space->bytes);
     space->base.base = (char *)(uintptr_t)memory;
     if (zeroed) TRY_CUDA(MemsetD8Async, memory, 0, zeroed, space->stream);
-    if (space->is_captured) return give_to_graph(space, graph);
-    TRY_CUDA(EventCreate, &space->done, CU_EVENT_DISABLE_TIMING);
-    TRY_CUDA(EventRecord, space->done, stream);
-    return WICK_OK;
+    TRY_CUDA(EventRecord, space->done, space->stream);
+    return space->is_captured ? give_to_graph(space, graph) : WICK_OK;
 }
 
 wick_status cuda_open_workspace(wick_device *device, size_t bytes, size_t zeroed,
                                 wick_stream stream, workspace **out_workspace) {
-    cuda_workspace *space = calloc(1, sizeof *space);
+    if (bytes <= LARGEST_KEPT_BLOCK)
+        bytes = power_of_two_above(max_i64((int64_t)bytes, SMALLEST_BLOCK));
+    cuda_workspace *space = take_spare((cuda_device *)device, bytes);
+    if (!space) space = calloc(1, sizeof *space);
     if (!space) return FAIL_NO_MEMORY();
     space->device = (cuda_device *)device;
+    space->bytes = bytes;
     space->owners = 1;
     visit call;
     wick_status status = visit_begin(space->device, true, &call);
-    if (status == WICK_OK) status = visit_end(&call, prepare(space, bytes, zeroed, stream));
+    if (status == WICK_OK) status = visit_end(&call, prepare(space, zeroed, stream));
     if (status != WICK_OK) return cuda_close_workspace(device, &space->base), status;
     *out_workspace = &space->base;
     return WICK_OK;
@@ -147,10 +176,10 @@ static wick_status upload_staged(cuda_device *device, CUdeviceptr to, const void
 static wick_status upload(cuda_workspace *space, size_t offset, const void *from, size_t bytes,
                           CUstream stream) {
     cuda_device *device = space->device;
-    pthread_mutex_lock(&device->staging_lock);
+    pthread_mutex_lock(&device->lock);
     const wick_status status = upload_staged(device, address_of(&space->base) + offset, from, bytes,
                                              space->is_captured ? device->own_stream : stream);
-    pthread_mutex_unlock(&device->staging_lock);
+    pthread_mutex_unlock(&device->lock);
     return status;
 }
 

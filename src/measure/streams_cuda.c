@@ -16,6 +16,9 @@ static const char body[] =
     "pitch) {\n"
     "    uint4 *at = memory + blockIdx.x * (256ULL * UNROLL) + threadIdx.x, sums[UNROLL];\n"
     "    unsigned seen = 0;\n"
+    "#if __CUDA_ARCH__ >= 900\n"
+    "    asm volatile(\"griddepcontrol.wait; griddepcontrol.launch_dependents;\" ::: \"memory\");\n"
+    "#endif\n"
     "    _Pragma(\"unroll\") for (int u = 0; u < UNROLL; u++) {\n"
     "        sums[u] = make_uint4(threadIdx.x, blockIdx.x, u, 1);\n"
     "        _Pragma(\"unroll\") for (int i = 0; i < LOADS; i++) {\n"
@@ -70,8 +73,5 @@ wick_status cuda_stream(streams *job) {
     uint64_t pitch = job->pitch / VECTOR_BYTES;
     void *parameters[] = {&job->memory, &pitch};
     const unsigned blocks = job->bytes / VECTOR_BYTES / THREADS / unroll;
-    RETURN_VISITING(job->device, false,
-                    cuda_check(cuda_LaunchKernel(job->kernel, blocks, 1, 1, THREADS, 1, 1, 0, NULL,
-                                                 parameters, NULL),
-                               "cuLaunchKernel"));
+    return cuda_launch((cuda_device *)job->device, job->kernel, blocks, parameters, NULL);
 }

@@ -6,6 +6,8 @@
 #include <cudaTypedefs.h>
 #include <nvrtc.h>
 
+#include "nvidia/launch.h"
+
 // The headers of CUDA 13 describe this older symbol only as a type.
 extern __typeof__(*(PFN_cuStreamGetCaptureInfo_v11030)0) cuStreamGetCaptureInfo_v2;
 #undef cuStreamGetCaptureInfo
@@ -44,6 +46,17 @@ static void the_driver_table_matches(void **state) {
     assert_ptr_equal(CU_STREAM_PER_THREAD, 2);
 }
 
+static void the_launch_structures_match(void **state) {
+    (void)state;
+    assert_int_equal(sizeof(launch_attribute), sizeof(CUlaunchAttribute));
+    assert_int_equal(offsetof(launch_attribute, value), offsetof(CUlaunchAttribute, value));
+    assert_int_equal(sizeof(launch_config), sizeof(CUlaunchConfig));
+    assert_int_equal(offsetof(launch_config, block), offsetof(CUlaunchConfig, blockDimX));
+    assert_int_equal(offsetof(launch_config, stream), offsetof(CUlaunchConfig, hStream));
+    assert_int_equal(offsetof(launch_config, attributes), offsetof(CUlaunchConfig, attrs));
+    assert_int_equal(offsetof(launch_config, attribute_count), offsetof(CUlaunchConfig, numAttrs));
+}
+
 static void the_nvrtc_table_matches(void **state) {
     (void)state;
 #define TYPE CHECK_TYPE
@@ -58,6 +71,7 @@ static void the_nvrtc_table_matches(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_driver_table_matches),
+        cmocka_unit_test(the_launch_structures_match),
         cmocka_unit_test(the_nvrtc_table_matches),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

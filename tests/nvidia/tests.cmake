@@ -6,8 +6,9 @@ foreach(mock driver nvrtc)
   add_dependencies(support_nvidia mock_${mock})
 endforeach()
 
+file(GLOB wheel_folders $ENV{VIRTUAL_ENV}/lib/python*/site-packages/nvidia/cu13)
 find_path(WICK_CUDA_HEADERS cudaTypedefs.h
-  PATHS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
+  PATHS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda ${wheel_folders} PATH_SUFFIXES include)
 if(WICK_CUDA_HEADERS AND EXISTS ${WICK_CUDA_HEADERS}/nvrtc.h)
   target_include_directories(nvidia_declarations SYSTEM PRIVATE ${WICK_CUDA_HEADERS})
   target_compile_definitions(nvidia_declarations PRIVATE HAS_CUDA_HEADERS)
