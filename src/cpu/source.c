@@ -13,6 +13,7 @@
 extern const char cpu_prelude[];
 
 enum {
+    FLAT_POINTS = 1024,
     VECTOR_PADDING = 128,
     CACHE_LINE = 64,
     PREFETCH_BYTES = 2048,
@@ -30,8 +31,9 @@ typedef struct author {
     placement *places;
     home *homes;
     int64_t column_width;
-    int loop;   // The element loop being written, or -1.
-    int vector; // Which of those that the loop interleaves.
+    bool flattens; // See write_flattened.
+    int loop;      // The element loop being written, or -1.
+    int vector;    // Which of those that the loop interleaves.
 } author;
 
 static const instruction *step_at(const author *a, int index) {
@@ -58,7 +60,8 @@ static phrase name_of(const writer *w, int index) {
     const instruction *step = step_at(a, index);
     const bool is_fresh =
         a->loop >= 0 && !is_reduction(step) && a->places[index].runs_in >> a->loop & 1;
-    if (a->homes[index].value < 0 || is_fresh) return variable_of(a, index);
+    if (a->homes[index].value < 0 || is_fresh || (a->flattens && a->loop < 0))
+        return variable_of(a, index);
     return phrase_of("load_%s(%s, LANES)", type_name(step->type), home_of(a, index).text);
 }
 
@@ -132,7 +135,7 @@ static void write_store(author *a, int index, bool is_full) {
 }
 
 static void keep_value(author *a, int index) {
-    if (a->homes[index].value >= 0)
+    if (a->homes[index].value >= 0 && !(a->flattens && a->loop < 0))
         write_line(&a->w, "store_%s(%s, %s, LANES);", type_name(step_at(a, index)->type),
                    home_of(a, index).text, variable_of(a, index).text);
 }
@@ -141,7 +144,9 @@ static void write_step(author *a, int index, bool is_full) {
     const instruction *step = step_at(a, index);
     const phrase target =
         phrase_of("const v%s %s", type_name(step->type), variable_of(a, index).text);
-    if (step->code == DO_STORE) {
+    if (a->loop >= 0 && step->level == LEVEL_ROW && !is_reduction(step)) {
+        keep_value(a, index);
+    } else if (step->code == DO_STORE) {
         write_store(a, index, is_full);
     } else if (is_reduction(step)) {
         const phrase sum = accumulator_of(a, index);
@@ -164,15 +169,18 @@ static bool runs_here(const author *a, int index) {
     return a->places[index].runs_in >> a->loop & 1;
 }
 
-static bool is_streamed_load(const author *a, const instruction *step) {
-    return step->code == DO_LOAD && step->level == LEVEL_ELEMENT && lane_step(a, step) == STEP_UNIT;
-}
-
 // Each line is asked for once. A row's later loops touch no new memory, so each loop fetches its
-// share of the next row. Columns fetch the strip below, and everything else what lies ahead.
+// share of a row `ahead`. Columns fetch the strip below, and everything else what lies ahead.
 static void write_prefetch(author *a, int index) {
     const program *code = a->w.code;
     const instruction *step = step_at(a, index);
+    if (!is_access(step) || step->level != LEVEL_ELEMENT) return;
+    if (lane_step(a, step) == STEP_GIVEN && runs_here(a, index))
+        write_line(&a->w, "prefetch_strided(%s, %s * %d, %d);", element_of(a, step).text,
+                   stride_phrase(&a->w, step->pattern, vector_axis(code)).text,
+                   dtypes[step->storage].size, PREFETCH_BYTES);
+    if (step->code != DO_LOAD || lane_step(a, step) != STEP_UNIT) return;
+
     const bool shares = code->schedule == SCHEDULE_ROWS && code->loop_count > 1;
     const int size = dtypes[step->storage].size, loops = shares ? code->loop_count : 1;
     const int next = (shares ? code->outer_rank : code->rank) - 1;
@@ -182,9 +190,11 @@ static void write_prefetch(author *a, int index) {
         return;
     const phrase stride = stride_phrase(&a->w, step->pattern, next);
     if (shares)
-        write_line(&a->w, "PREFETCH(p%d + o%d + i%d, (%s + %d * n / %d) * %d + (u64)%s * %d / %d);",
-                   step->slot, step->pattern, step->pattern, stride.text, a->loop, loops, size,
-                   point_of(a).text, size, loops);
+        write_line(
+            &a->w,
+            "PREFETCH(p%d + o%d + i%d, (ahead * %s + %d * n / %d) * %d + (u64)%s * %d / %d);",
+            step->slot, step->pattern, step->pattern, stride.text, a->loop, loops, size,
+            point_of(a).text, size, loops);
     else if (code->schedule == SCHEDULE_COLUMNS)
         write_line(&a->w, "PREFETCH(%s, %s * %d);", element_of(a, step).text, stride.text, size);
     else
@@ -206,8 +216,7 @@ static void write_vectors(author *a, int vectors) {
     if (!vectors) write_line(w, "if (j < n) {");
     write_line(w, vectors ? "const int count = LANES;" : "const int count = n - j;");
     EACH_STEP(a, i)
-    for (a->vector = 0; a->vector < vectors && is_streamed_load(a, step_at(a, i)); a->vector++)
-        write_prefetch(a, i);
+    for (a->vector = 0; a->vector < vectors; a->vector++) write_prefetch(a, i);
     EACH_STEP(a, i)
     for (a->vector = 0; a->vector < max_i64(vectors, 1) && runs_here(a, i); a->vector++)
         write_step(a, i, vectors > 0);
@@ -225,7 +234,8 @@ static void write_element_loop(author *a, int loop) {
             write_line(w, "const int streams%d = streams && (u64)(%s) %% %d == 0;", i,
                        element_of(a, step).text, a->lanes * dtypes[step->storage].size);
     }
-    if (gains_from_interleaving(a)) write_vectors(a, INTERLEAVED_VECTORS);
+    if (gains_from_interleaving(a) && !(a->flattens && loop == 0))
+        write_vectors(a, INTERLEAVED_VECTORS);
     write_vectors(a, 1);
     write_vectors(a, 0);
     a->loop = -1;
@@ -250,7 +260,10 @@ static void open_side(author *a, side which) {
         write_line(w, "n = strip_length(%s, %s.end - %s_at);", walk.text, range, range);
         if (code->schedule == SCHEDULE_COLUMNS)
             write_line(w, "n = least(n, %d);", (int)a->column_width);
-        write_line(w, "const i64 k = %s;", which == SIDE_INNER ? "inner_at" : "0");
+        write_line(w, "const i64 k = %s;",
+                   which == SIDE_INNER ? "inner_at"
+                   : a->flattens       ? "outer_at - outer.begin"
+                                       : "0");
     }
     for (int pattern = 0; pattern < code->pattern_count; pattern++)
         if (pattern_moves_on(code, pattern, which))
@@ -349,6 +362,27 @@ static void write_phases(author *a) {
     write_row_code(a, code->loop_count);
 }
 
+// Rows that are not whole vectors waste lanes, and their stores cannot go past the cache. So for
+// each tile of points, loop 0 walks the rows and lays out in the scratch whatever is not dense, and
+// loop 1 does the work as if there were no rows.
+static void write_flattened(author *a) {
+    writer *w = &a->w;
+    write_line(w, "for (i64 tile = outer.begin, end = outer.end; tile < end; tile += %d) {",
+               FLAT_POINTS);
+    write_line(w, "const span outer = {tile, least(tile + %d, end)};", FLAT_POINTS);
+    open_side(a, SIDE_OUTER);
+    write_row_code(a, 0);
+    write_line(w, "{");
+    write_element_loop(a, 0);
+    write_line(w, "}");
+    write_line(w, "}");
+    write_line(w, "const i64 n = outer.end - tile, k = 0;");
+    for (int pattern = 0; pattern < w->code->pattern_count; pattern++)
+        if (program_patterns(w->code)[pattern].dense[SIDE_OUTER])
+            write_line(w, "const i64 o%d = tile;", pattern);
+    write_element_loop(a, 1);
+}
+
 static void write_pointers(author *a) {
     for (int slot = 0; slot < a->w.code->pointer_count; slot++) {
         const instruction *user = a->w.code->instructions;
@@ -374,11 +408,16 @@ static void write_section(author *a) {
     write_line(w, "u64 sizes[%d];", w->code->rank);
     for (int axis = 0; axis < w->code->rank; axis++)
         write_line(w, "sizes[%d] = record[%d];", axis, w->at.sizes + axis);
+    write_line(w, "const i64 ahead = 1 + %d / sizes[%d];", PREFETCH_BYTES / 4, w->code->rank - 1);
     write_strides(w, "i64");
     write_pointers(a);
     EACH_STEP(a, i) if (step_at(a, i)->level == LEVEL_TASK) write_step(a, i, false);
-    open_side(a, SIDE_OUTER);
-    write_phases(a);
+    if (a->flattens) {
+        write_flattened(a);
+    } else {
+        open_side(a, SIDE_OUTER);
+        write_phases(a);
+    }
     write_line(w, "}");
     write_line(w, "if (streams) stream_fence();");
     write_line(w, "}");
@@ -416,8 +455,9 @@ static int64_t assign_homes(author *a, int64_t points) {
         const instruction *step = step_at(a, i);
         const placement *place = &a->places[i];
         const bool is_kept =
-            across ? step->level == LEVEL_ROW && step->code != DO_STORE
-                   : step->level == LEVEL_ELEMENT && (place->read_in & ~place->runs_in);
+            across        ? step->level == LEVEL_ROW && step->code != DO_STORE
+            : a->flattens ? place->runs_in == 1
+                          : step->level == LEVEL_ELEMENT && (place->read_in & ~place->runs_in);
         a->homes[i] = (home){is_kept ? inherited_home(a, i) : -1, -1};
         // The padding takes a last partial vector, and keeps buffers out of each other's cache
         // sets.
@@ -429,11 +469,27 @@ static int64_t assign_homes(author *a, int64_t points) {
     return used;
 }
 
-static wick_status lay_out(author *a, bool keeps) {
+static void place_flattened(author *a) {
+    EACH_STEP(a, i) {
+        const instruction *step = step_at(a, i);
+        const bool has_pattern = step->code == DO_LOAD || step->code == DO_INDEX;
+        if (step->level == LEVEL_ROW) a->places[i].runs_in = a->places[i].read_in;
+        if (step->level == LEVEL_ELEMENT &&
+            (!has_pattern || program_patterns(a->w.code)[step->pattern].dense[SIDE_OUTER]))
+            a->places[i].runs_in = 2;
+    }
+}
+
+// A variant whose buffers do not fit gives way to the plain code.
+static wick_status lay_out(author *a, uint64_t variant) {
     const program *code = a->w.code;
-    program_place(code, keeps ? KEEP_COMPUTED : KEEP_NOTHING, a->places);
+    program_place(code, variant == CPU_KEEPS_VALUES ? KEEP_COMPUTED : KEEP_NOTHING, a->places);
+    a->flattens = variant == CPU_FLATTENS;
+    if (a->flattens) place_flattened(a);
     if (code->schedule != SCHEDULE_COLUMNS)
-        return assign_homes(a, CPU_KEPT_POINTS) <= SCRATCH_BYTES ? WICK_OK : lay_out(a, false);
+        return assign_homes(a, a->flattens ? FLAT_POINTS : CPU_KEPT_POINTS) <= SCRATCH_BYTES
+                   ? WICK_OK
+                   : lay_out(a, CPU_PLAIN);
     for (a->column_width = CPU_WIDEST_COLUMNS; a->column_width >= 16; a->column_width /= 2)
         if (assign_homes(a, a->column_width) <= SCRATCH_BYTES) return WICK_OK;
     return FAIL(WICK_LIMIT, "a kernel holds too many values");
@@ -446,8 +502,7 @@ wick_status cpu_write_source(text *out, const section *part, const isa *set) {
                 .places = calloc(code->instruction_count, sizeof(placement)),
                 .homes = calloc(code->instruction_count, sizeof(home)),
                 .loop = -1};
-    const wick_status status =
-        a.places && a.homes ? lay_out(&a, part->variant == CPU_KEEPS_VALUES) : FAIL_NO_MEMORY();
+    const wick_status status = a.places && a.homes ? lay_out(&a, part->variant) : FAIL_NO_MEMORY();
     if (status == WICK_OK) {
         text_print(out, "#define LANES %d\n", a.lanes);
         text_append(out, cpu_prelude, strlen(cpu_prelude));

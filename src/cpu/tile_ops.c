@@ -61,9 +61,10 @@
     X(u8, DTYPE_U8, u8, i32)                                                                       \
     X(i8, DTYPE_I8, i8, i32)                                                                       \
     X(i16, DTYPE_I16, i16, i32)                                                                    \
-    X(i32, DTYPE_I32, i32, i32) X(f16, DTYPE_F16, u16, f32) X(bf16, DTYPE_BF16, u16, f32)          \
-        X(f32, DTYPE_F32, f32, f32)                                                                \
-            IF_WIDE(X(i64, DTYPE_I64, i64, i64) X(f64, DTYPE_F64, f64, f64))
+    X(i32, DTYPE_I32, i32, i32)                                                                    \
+    X(f16, DTYPE_F16, u16, f32)                                                                    \
+    X(bf16, DTYPE_BF16, u16, f32) X(f32, DTYPE_F32, f32, f32)                                      \
+        IF_WIDE(X(i64, DTYPE_I64, i64, i64) X(f64, DTYPE_F64, f64, f64))
 
 #define DEFINE_MEMORY(S, DTYPE, C, T)                                                              \
     static void tile_load_##S(void *out, const void *from, int64_t stride, int count) {            \

@@ -6,6 +6,7 @@ enum {
     SMALLEST_CHUNK = 1 << 14,
     LARGEST_CHUNK = 1 << 17,
     PART_POINTS = 1 << 16,
+    WIDEST_VECTOR = 16,
     NARROWEST_COLUMNS = 64,
     REREAD_POINTS = 1 << 17, // What later loops can read again from the second-level cache.
     ENOUGH_CHUNKS = 64,
@@ -16,6 +17,18 @@ enum {
 static int64_t chunk_points(const task *work) {
     const int64_t share = power_of_two_above(work->outer_count * work->inner_count / ENOUGH_CHUNKS);
     return min_i64(max_i64(share, SMALLEST_CHUNK), LARGEST_CHUNK);
+}
+
+static tiling tile_pointwise(const task *work) {
+    const program *code = work->code;
+    bool flattens = code->rank > 1 && work->sizes[code->rank - 1] % WIDEST_VECTOR != 0;
+    for (const instruction *step = code->instructions;
+         step < code->instructions + code->instruction_count; step++)
+        flattens &=
+            step->code != DO_STORE || program_patterns(code)[step->pattern].dense[SIDE_OUTER];
+    return (tiling){.variant = flattens ? CPU_FLATTENS : CPU_PLAIN,
+                    .outer_step = chunk_points(work),
+                    .part_length = 1};
 }
 
 static tiling tile_rows(const task *work) {
@@ -43,10 +56,9 @@ static tiling tile_columns(const task *work) {
 
 tiling cpu_tile(const wick_device *device, const task *work) {
     (void)device;
-    tiling made = work->code->schedule == SCHEDULE_ROWS ? tile_rows(work)
-                  : work->code->schedule == SCHEDULE_COLUMNS
-                      ? tile_columns(work)
-                      : (tiling){.outer_step = chunk_points(work), .part_length = 1};
+    tiling made = work->code->schedule == SCHEDULE_ROWS      ? tile_rows(work)
+                  : work->code->schedule == SCHEDULE_COLUMNS ? tile_columns(work)
+                                                             : tile_pointwise(work);
     made.parts = divide_up(work->inner_count, made.part_length);
     return made;
 }

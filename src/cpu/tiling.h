@@ -3,9 +3,15 @@
 
 #include "device/device.h"
 
-// The one variant: a row has at most CPU_KEPT_POINTS, so values that several of its loops need can
-// stay in the scratch between them.
-enum { CPU_KEEPS_VALUES = 1, CPU_KEPT_POINTS = 1 << 14 };
+// Variants of compiled code. None changes a result.
+enum {
+    CPU_PLAIN,
+    CPU_KEEPS_VALUES, // A row has at most CPU_KEPT_POINTS, so what several loops need can stay in
+                      // the scratch.
+    CPU_FLATTENS,     // Pointwise work on rows that are not whole vectors, with dense outputs.
+};
+
+enum { CPU_KEPT_POINTS = 1 << 14 };
 
 // The most columns in a chunk. Narrower strips are too short to stream well.
 enum { CPU_WIDEST_COLUMNS = 4096 };

@@ -22,7 +22,7 @@ static double footprint(const domain *loops, const struct body_step *step) {
     return bytes;
 }
 
-static votes count_votes(const body *code) {
+static votes count_votes(const body *code, bool on_cpu) {
     const domain *loops = &code->loops;
     votes tally = {0};
     for (int axis = 0; axis < loops->rank; axis++) tally.least_step[axis] = INT64_MAX;
@@ -40,10 +40,11 @@ static votes count_votes(const body *code) {
             if (bytes >= tally.large)
                 tally.least_step[axis] = min_i64(tally.least_step[axis], stride);
         }
-        // Scattered writes cost more than scattered reads.
-        if (fastest >= 0)
-            tally.fastest[fastest] += bytes * (step->instruction.code == DO_STORE ? 2 : 1) *
-                                      (double)min_i64(loops->size[fastest], SHORT_AXIS);
+        if (fastest < 0) continue;
+        // Scattered writes cost more than scattered reads. A GPU's vectors can span short rows.
+        const double filled = (double)min_i64(loops->size[fastest], SHORT_AXIS) / SHORT_AXIS;
+        tally.fastest[fastest] += bytes * (step->instruction.code == DO_STORE ? 2 : 1) *
+                                  (on_cpu && filled < 0.5 ? filled * filled : filled);
     }
     return tally;
 }
@@ -130,9 +131,9 @@ static void hoist(axis_order *order, int from_end, int64_t keep) {
     insert_axis(order, order->rank - 2, size / keep, order->source[axis], keep);
 }
 
-axis_order order_axes(const body *code) {
+axis_order order_axes(const body *code, DLDeviceType device) {
     const domain *loops = &code->loops;
-    const votes tally = count_votes(code);
+    const votes tally = count_votes(code, device == kDLCPU);
     const int vector = choose_vector_axis(loops, &tally);
     axis_order order = {.schedule = SCHEDULE_POINTWISE};
     add_side(code, &tally, vector, false, &order);

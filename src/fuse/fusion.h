@@ -88,7 +88,7 @@ typedef struct axis_order {
     int64_t scale[PROGRAM_MAX_AXES]; // What to multiply that step by.
 } axis_order;
 
-axis_order order_axes(const body *code);
+axis_order order_axes(const body *code, DLDeviceType device);
 
 static inline int64_t ordered_step(const axis_order *order, const index_map *map, int axis) {
     return order->source[axis] < 0 ? 0 : map->step[order->source[axis]] * order->scale[axis];

@@ -108,7 +108,7 @@ static bool is_vacuous(const fusion *f, const group *roots) {
 task schedule_body(fusion *f, const group *roots, const body *source) {
     arena *memory = &f->memory;
     const size_t count = source->count;
-    scheduler s = {.memory = memory, .order = order_axes(source)};
+    scheduler s = {.memory = memory, .order = order_axes(source, f->call->device)};
     s.code =
         arena_alloc(memory, 1, sizeof(program) + count * (sizeof(instruction) + sizeof(pattern)));
     *s.code = (program){.schedule = s.order.schedule,

@@ -125,7 +125,7 @@ static void for_each_subject(void (*check)(subject tried)) {
 
 static void check_beside_guard_pages(subject tried) {
     const guarded_page page = map_guarded_page();
-    const long strides[] = {1, 0, -1, 3, -7}, size = tried.storage->size;
+    const long strides[] = {1, 0, -1, 2, 3, 4, 5, 6, 7, 8, 9, -7}, size = tried.storage->size;
     uint64_t seed = 1;
     for (int count = 1; count <= tried.owner->lanes; count++) {
         for (size_t index = 0; index < sizeof strides / sizeof *strides; index++) {

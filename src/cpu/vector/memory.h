@@ -26,7 +26,7 @@
         write_##BITS(to, pack(a), count);                                                          \
     }                                                                                              \
     INLINE void scatter_##S(void *to, i64 stride, v##T a, int count) {                             \
-        write_strided_##BITS(to, stride, pack(a), count);                                          \
+        scatter_##BITS(to, stride, pack(a), count);                                                \
     }                                                                                              \
     INLINE void stream_##S(void *to, v##T a) {                                                     \
         write_past_cache_##BITS(to, pack(a));                                                      \

@@ -32,8 +32,8 @@ typedef part_u64 packed64;
         return elements;                                                                           \
     }                                                                                              \
     INLINE void write_strided_##BITS(void *to, i64 stride, packed##BITS elements, int count) {     \
-        for (int lane = 0; lane < count; lane++)                                                   \
-            ((any_u##BITS *)to)[lane * stride] = elements[lane];                                   \
+        _Pragma("GCC unroll 4") for (int lane = 0; lane < count;                                   \
+                                     lane++)((any_u##BITS *)to)[lane * stride] = elements[lane];   \
     }
 
 EACH_WIDTH(DEFINE_STRIDED)
@@ -172,6 +172,20 @@ INLINE void stream_fence(void) {
 #endif
 
 INLINE packed32 gather_32(const void *from, i64 stride, int count) {
+#if HAS_AVX512 && LANES == 16
+    // Close together, elements come sooner by loading all that they span and picking them out.
+    if (count == LANES && stride >= 2 && stride <= 8) {
+        const vi32 places = iota_i32() * (i32)stride;
+        vi32 picked = SHUFFLE(
+            (vi32)read_32((const u32 *)from + (stride - 1) * LANES, LANES + 1 - (int)stride),
+            places);
+        for (int part = (int)stride - 2; part >= 0; part--)
+            picked = blend_i32(
+                places < (part + 1) * LANES,
+                SHUFFLE((vi32)read_32((const u32 *)from + part * LANES, LANES), places), picked);
+        return (packed32)picked;
+    }
+#endif
     part_i32 parts[PARTS];
     for (int part = 0; part < PARTS; part++) {
         const part_u64 indices = (part_u64)(iota_part() + part * PART_LANES) * (u64)stride;
@@ -194,3 +208,28 @@ INLINE packed64 gather_64(const void *from, i64 stride, int count) {
 #endif
 #define gather_8 read_strided_8
 #define gather_16 read_strided_16
+
+INLINE void scatter_32(void *to, i64 stride, packed32 elements, int count) {
+#if MOVES_BY_ASSEMBLY && HAS_AVX512 && LANES == 16
+    // Close together, elements go sooner as masked stores of all that they span.
+    if (count == LANES && stride >= 2 && stride <= 8) {
+        static const u16 reciprocals[] = {0, 0, 2048, 1366, 1024, 820, 683, 586, 512}; // Of 2^12.
+        static const u32 patterns[] = {0,          0,          0x55555555, 0x49249249, 0x11111111,
+                                       0x42108421, 0x41041041, 0x10204081, 0x01010101};
+        const i32 reciprocal = reciprocals[stride];
+        vi32 scaled = iota_i32() * reciprocal;
+        for (int part = 0; part < stride; part++, scaled += LANES * reciprocal) {
+            const int before = (part * LANES * reciprocal) >> 12;
+            const u16 mask = (u16)(patterns[stride] >> (part * LANES - before * stride));
+            __asm__("vmovdqu32 %1, %0%{%2%}"
+                    : "+m"(*(any_packed32 *)((u32 *)to + part * LANES))
+                    : "v"(SHUFFLE((vi32)elements, scaled >> 12)), "Yk"(mask));
+        }
+        return;
+    }
+#endif
+    write_strided_32(to, stride, elements, count);
+}
+#define scatter_8 write_strided_8
+#define scatter_16 write_strided_16
+#define scatter_64 write_strided_64

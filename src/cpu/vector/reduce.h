@@ -15,12 +15,6 @@
 #include "cpu/vector/arithmetic.h"
 #include "cpu/vector/memory.h"
 
-#ifdef __clang__
-#define SHUFFLE __builtin_shufflevector
-#else
-#define SHUFFLE __builtin_shuffle
-#endif
-
 #define FOLD_AT(distance, total, iota, merge)                                                      \
     if ((distance) < sizeof(total) / sizeof(total)[0])                                             \
     (total) = merge(total, SHUFFLE(total, (iota) ^ (distance)))

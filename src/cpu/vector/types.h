@@ -32,6 +32,13 @@
 #define OUT_OF_LINE static __attribute__((noinline, unused))
 #define VECTOR_OF(bytes) __attribute__((vector_size(bytes)))
 
+// Picks lanes by a vector of indices, each taken modulo the lane count.
+#ifdef __clang__
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE __builtin_shuffle
+#endif
+
 typedef __INT8_TYPE__ i8;
 typedef __INT16_TYPE__ i16;
 typedef __INT32_TYPE__ i32;
