@@ -147,6 +147,8 @@ static wick_status measure(const bench *b, optimizer *state, const char *name, d
     TRY(take_step(state, 0));
     finding found = {.name = name,
                      .limit = limit,
+                     .shapes = state->shapes.items,
+                     .shape_count = state->shapes.count,
                      .unit = "x floor",
                      .launches = (int)(wick_stats().launches - launches)};
     timed work = {.call = take_step, .context = state};

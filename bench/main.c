@@ -12,9 +12,12 @@ bool bench_wants(const bench *b, const char *name) {
 void bench_report(const bench *b, finding found) {
     if (b->as_json) {
         printf("{\"name\": \"%s\", \"us\": %.3f, \"reference_us\": %.3f, \"value\": %.4f, "
-               "\"limit\": %g, \"unit\": \"%s\", \"launches\": %d}\n",
+               "\"limit\": %g, \"unit\": \"%s\", \"launches\": %d, \"lengths\": [",
                found.name, found.microseconds, found.reference, found.value, found.limit,
                found.unit, found.launches);
+        for (size_t i = 0; i < found.shape_count; i++)
+            printf("%s%lld", i ? ", " : "", (long long)shape_length(&found.shapes[i]));
+        puts("]}");
     } else {
         printf("%-32s %11.2f %13.2f %8d %9.3f %-14s", found.name, found.microseconds,
                found.reference, found.launches, found.value, found.unit);

@@ -68,9 +68,9 @@ static wick_status measure_first_result(const bench *b, const small_call *own, c
         TRY(time_first_result(b, own, &ours[i]));
     }
     const double time = median_of(ours, TRIES), reference = median_of(plain, TRIES);
-    bench_report(
-        b, b->on_gpu ? (finding){name, time, reference, time / reference, 1.5, "x one compile", 1}
-                     : (finding){name, time, 0, time / 1e3, 10, "ms", 1});
+    bench_report(b, b->on_gpu ? (finding){name, time, reference, time / reference, 1.5,
+                                          "x one compile", 1, NULL, 0}
+                              : (finding){name, time, 0, time / 1e3, 10, "ms", 1, NULL, 0});
     return WICK_OK;
 }
 

@@ -19,6 +19,8 @@ typedef struct finding {
     double value, limit;
     const char *unit;
     int launches;
+    const shape *shapes; // Of a list's tensors, for a peer to use.
+    size_t shape_count;
 } finding;
 
 bool bench_wants(const bench *b, const char *name);

@@ -58,6 +58,9 @@ file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(wick ${cli_sources})
 target_link_libraries(wick wick_measure wick_files)
 
+add_executable(wick_example samples/example.c)
+target_link_libraries(wick_example wick_shared)
+
 file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c)
 add_executable(wick_targets ${bench_sources})
 target_link_libraries(wick_targets wick_measure)

@@ -3,20 +3,20 @@
 
 #include <wick/wick.h>
 
-// id, name, bytes, kind, DLPack code, TorchScript name, PyTorch's ScalarType, safetensors, npy
+// id, name, bytes, kind, DLPack code, PyTorch's ScalarType, TorchScript name, safetensors, npy
 #define DTYPES(X)                                                                                  \
-    X(BOOL, "bool", 1, WICK_BOOL, kDLBool, "Bool", 11, "BOOL", "b1")                               \
-    X(U8, "uint8", 1, WICK_INT, kDLUInt, "Byte", 0, "U8", "u1")                                    \
-    X(I8, "int8", 1, WICK_INT, kDLInt, "Char", 1, "I8", "i1")                                      \
-    X(I16, "int16", 2, WICK_INT, kDLInt, "Short", 2, "I16", "i2")                                  \
-    X(I32, "int32", 4, WICK_INT, kDLInt, "Int", 3, "I32", "i4")                                    \
-    X(I64, "int64", 8, WICK_INT, kDLInt, "Long", 4, "I64", "i8")                                   \
-    X(F16, "float16", 2, WICK_FLOAT, kDLFloat, "Half", 5, "F16", "f2")                             \
-    X(BF16, "bfloat16", 2, WICK_FLOAT, kDLBfloat, "BFloat16", 15, "BF16", NULL)                    \
-    X(F32, "float32", 4, WICK_FLOAT, kDLFloat, "Float", 6, "F32", "f4")                            \
-    X(F64, "float64", 8, WICK_FLOAT, kDLFloat, "Double", 7, "F64", "f8")                           \
-    X(C64, "complex64", 8, WICK_COMPLEX, kDLComplex, "ComplexFloat", 9, "C64", "c8")               \
-    X(C128, "complex128", 16, WICK_COMPLEX, kDLComplex, "ComplexDouble", 10, NULL, "c16")
+    X(BOOL, "bool", 1, WICK_BOOL, kDLBool, 11, "Bool", "BOOL", "b1")                               \
+    X(U8, "uint8", 1, WICK_INT, kDLUInt, 0, "Byte", "U8", "u1")                                    \
+    X(I8, "int8", 1, WICK_INT, kDLInt, 1, "Char", "I8", "i1")                                      \
+    X(I16, "int16", 2, WICK_INT, kDLInt, 2, "Short", "I16", "i2")                                  \
+    X(I32, "int32", 4, WICK_INT, kDLInt, 3, "Int", "I32", "i4")                                    \
+    X(I64, "int64", 8, WICK_INT, kDLInt, 4, "Long", "I64", "i8")                                   \
+    X(F16, "float16", 2, WICK_FLOAT, kDLFloat, 5, "Half", "F16", "f2")                             \
+    X(BF16, "bfloat16", 2, WICK_FLOAT, kDLBfloat, 15, "BFloat16", "BF16", NULL)                    \
+    X(F32, "float32", 4, WICK_FLOAT, kDLFloat, 6, "Float", "F32", "f4")                            \
+    X(F64, "float64", 8, WICK_FLOAT, kDLFloat, 7, "Double", "F64", "f8")                           \
+    X(C64, "complex64", 8, WICK_COMPLEX, kDLComplex, 9, "ComplexFloat", "C64", "c8")               \
+    X(C128, "complex128", 16, WICK_COMPLEX, kDLComplex, 10, "ComplexDouble", NULL, "c16")
 
 typedef enum dtype {
 #define ENUMERATOR(id, ...) DTYPE_##id,
@@ -31,8 +31,8 @@ typedef struct dtype_traits {
     int size;
     wick_scalar_kind kind;
     DLDataTypeCode dlpack_code;
-    const char *torchscript;
     int scalar_type;
+    const char *torchscript;
     const char *safetensors; // NULL if that format lacks the type.
     const char *npy;         // Likewise.
 } dtype_traits;

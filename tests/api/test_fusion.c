@@ -84,6 +84,24 @@ static void rows_and_columns_of_every_size(void **state) {
     }
 }
 
+// The rows of one operand lie side by side in memory.
+static void rows_of_a_transposed_operand(void **state) {
+    (void)state;
+    const int64_t lengths[] = {40, 2048, 5000, 70000};
+    for (size_t i = 0; i < COUNT_OF(lengths); i++) {
+        const int64_t length = lengths[i];
+        const DLTensor *x = view_of(small_integers(DTYPE_F32, SHAPE(length, 6), 1), 0,
+                                    SHAPE(6, length), STRIDES(1, 6));
+        const DLTensor *y = small_integers(DTYPE_F32, SHAPE(6, length), 2);
+        double *products = values_of(x), sums[6] = {0};
+        const double *others = values_of(y);
+        for (int64_t j = 0; j < 6 * length; j++) sums[j / length] += products[j] *= others[j];
+        assert_array(EVALUATE("z = (y * x).sum(1)", T(y), T(x)), sums);
+        for (int64_t j = 0; j < 6 * length; j++) products[j] -= sums[j / length];
+        assert_array(EVALUATE("z = y * x; z = z - z.sum(1, keepdim=True)", T(y), T(x)), products);
+    }
+}
+
 // Each link needs a stage of its own, and the whole is more than one kernel holds.
 static void long_graphs_are_cut_up(void **state) {
     (void)state;
@@ -126,6 +144,7 @@ int main(void) {
         TEST(a_view_launches_nothing),
         TEST(new_sizes_compile_nothing),
         TEST(rows_and_columns_of_every_size),
+        TEST(rows_of_a_transposed_operand),
         TEST(long_graphs_are_cut_up),
         TEST(random_numbers_depend_only_on_the_seed_and_the_index),
     };

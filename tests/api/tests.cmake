@@ -9,3 +9,6 @@ foreach(name edge_cases bounds huge fusion lists updates random_graphs threads)
   set_tests_properties(api_${name}_cuda PROPERTIES ENVIRONMENT "${cache};WICK_TEST_DEVICE=cuda"
     SKIP_RETURN_CODE 77)
 endforeach()
+
+add_test(NAME example COMMAND wick_example)
+set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "^0.25 0.5 0.75 1\n$")

@@ -128,7 +128,13 @@ def test_reductions(device, dtype):
 
 @pytest.mark.parametrize("dtype", dtype_params(FLOAT_DTYPES, [torch.bfloat16, torch.float32]))
 def test_norms(device, dtype):
-    assert_expressions_agree(cases.NORMS, axis_inputs(dtype), device)
+    expressions, inputs = cases.NORMS, axis_inputs(dtype)
+    if device == "cuda" and dtype.itemsize == 2:
+        # On a GPU, eager keeps the statistics of halves in float32, so there it is the reference.
+        statistics = [e for e in expressions if e.startswith("native_layer") and e[-2] != "0"]
+        expressions = [e for e in expressions if e not in statistics]
+        assert_expressions_agree(statistics, eager.copied(inputs, device), device)
+    assert_expressions_agree(expressions, inputs, device)
 
 
 def test_reductions_and_norms_of_special_values(device):

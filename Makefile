@@ -1,0 +1,52 @@
+# Each target first installs what it lacks (tools/setup.sh), so a fresh Debian or Ubuntu will do.
+
+BUILD ?= build
+VENV := .venv
+JOBS := $(shell nproc)
+
+.PHONY: all demo bench test lint test-c test-sanitized test-python clean
+
+all:
+	@tools/setup.sh build
+	@cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING
+	@cmake --build $(BUILD) --target wick wick_shared wick_targets wick_example
+
+demo: all
+	$(BUILD)/wick bench samples/llama.log
+	@echo
+	$(BUILD)/wick-targets adamw gpt2
+
+bench: all $(VENV)/ready
+	$(VENV)/bin/python bench/peers.py --build $(BUILD)
+
+test: lint test-c test-sanitized test-python
+
+$(VENV)/ready: requirements-dev.txt
+	@tools/setup.sh build test
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet -r requirements-dev.txt
+	@touch $@
+
+$(BUILD)/checked/build.ninja: $(VENV)/ready
+	VIRTUAL_ENV=$(CURDIR)/$(VENV) cmake -S . -B $(@D) -G Ninja -DWICK_TESTS=ON -DWICK_WERROR=ON
+
+$(BUILD)/sanitized/build.ninja: $(VENV)/ready
+	VIRTUAL_ENV=$(CURDIR)/$(VENV) cmake -S . -B $(@D) -G Ninja -DWICK_TESTS=ON -DWICK_SANITIZE=address,undefined
+
+lint: $(BUILD)/checked/build.ninja
+	PATH=$(CURDIR)/$(VENV)/bin:$$PATH tools/lint.sh $(BUILD)/checked
+
+# NVRTC comes with PyTorch's wheel, and wick finds it through VIRTUAL_ENV.
+test-c: $(BUILD)/checked/build.ninja
+test-sanitized: $(BUILD)/sanitized/build.ninja
+test-c test-sanitized:
+	cmake --build $(<D)
+	VIRTUAL_ENV=$(CURDIR)/$(VENV) ctest --test-dir $(<D) --parallel $(JOBS) --output-on-failure
+
+test-python: $(BUILD)/checked/build.ninja
+	cmake --build $(<D) --target wick wick_shared
+	WICK_BINARY=$(<D)/wick WICK_LIBRARY=$(<D)/libwick.so WICK_CACHE_DIR=$(CURDIR)/$(<D)/kernel-cache \
+		$(VENV)/bin/pytest
+
+clean:
+	rm -rf $(BUILD)

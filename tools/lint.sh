@@ -1,0 +1,21 @@
+#!/bin/sh
+# Runs every linter. The argument is a build folder that was configured with the tests.
+set -eu
+
+find include src tests bench samples -name '*.[ch]' -print0 | xargs -0 clang-format --dry-run --Werror
+ruff format --check .
+ruff check .
+mypy
+
+# The interpreter's instructions are built six times, and one of those builds is enough to check.
+mkdir -p "$1/lint"
+python - "$1" <<'PYTHON'
+import json, sys
+entries = json.load(open(f"{sys.argv[1]}/compile_commands.json"))
+once = {entry["file"]: entry for entry in entries}
+for entry in once.values():
+    entry["command"] = entry["command"].replace("-Wshadow=local", "-Wshadow")
+json.dump(list(once.values()), open(f"{sys.argv[1]}/lint/compile_commands.json", "w"))
+PYTHON
+find src tests bench samples -name '*.c' -print0 |
+    xargs -0 -n 4 -P "$(nproc)" clang-tidy --quiet -p "$1/lint" --extra-arg=-fno-caret-diagnostics

@@ -1,0 +1,28 @@
+#!/bin/sh
+# Installs the Debian or Ubuntu packages that are missing: `setup.sh build`, or `setup.sh build test`.
+set -eu
+
+build="gcc libc6-dev cmake ninja-build libssl-dev libjansson-dev"
+test="libcmocka-dev python3 python3-venv"
+
+if ! command -v dpkg-query >/dev/null; then
+    echo "Not Debian or Ubuntu. wick needs the equivalents of: $build; and for tests: $test" >&2
+    exit 0
+fi
+
+missing=""
+for group in "$@"; do
+    if [ "$group" = build ]; then packages=$build; else packages=$test; fi
+    for package in $packages; do
+        dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null | grep -qx installed ||
+            missing="$missing $package"
+    done
+done
+[ -n "$missing" ] || exit 0
+
+echo "Installing:$missing" >&2
+as_root=""
+[ "$(id -u)" = 0 ] || as_root=sudo
+$as_root apt-get update -qq
+# shellcheck disable=SC2086 # The names are separate words.
+$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
