@@ -240,6 +240,7 @@ static bool trace_size_item(tracer *trace, const graph_node *node, traced *out) 
 static bool trace_op(tracer *trace, const graph_node *node, traced *out) {
     const traced *first = &trace->values[node->operands[0]];
     if (trace->graph->nodes[node->operands[0]].kind == GRAPH_LIST) return false;
+    if (node->op == OP_check_length) return true;
     out->shape = first->shape;
     if (first->is_sizes) return trace_size_item(trace, node, out);
     for (int i = 1; i < node->operand_count; i++) {

@@ -57,14 +57,18 @@
 // ---- Memory ----
 
 // The storage's name and dtype, the C type of its size, and what it computes as.
+// clang-format off
 #define STORAGES(X)                                                                                \
     X(u8, DTYPE_U8, u8, i32)                                                                       \
     X(i8, DTYPE_I8, i8, i32)                                                                       \
     X(i16, DTYPE_I16, i16, i32)                                                                    \
     X(i32, DTYPE_I32, i32, i32)                                                                    \
     X(f16, DTYPE_F16, u16, f32)                                                                    \
-    X(bf16, DTYPE_BF16, u16, f32) X(f32, DTYPE_F32, f32, f32)                                      \
-        IF_WIDE(X(i64, DTYPE_I64, i64, i64) X(f64, DTYPE_F64, f64, f64))
+    X(bf16, DTYPE_BF16, u16, f32)                                                                  \
+    X(f32, DTYPE_F32, f32, f32)                                                                    \
+    IF_WIDE(X(i64, DTYPE_I64, i64, i64))                                                           \
+    IF_WIDE(X(f64, DTYPE_F64, f64, f64))
+// clang-format on
 
 #define DEFINE_MEMORY(S, DTYPE, C, T)                                                              \
     static void tile_load_##S(void *out, const void *from, int64_t stride, int count) {            \

@@ -7,6 +7,13 @@
 
 #define MAX_SPAN_BYTES ((int64_t)1 << 56)
 
+// Thousands of these are compared at every step, so they are small and side by side, and a run of
+// tensors with one layout shares it.
+typedef struct watched {
+    const argument *layout;
+    char *data;
+} watched;
+
 argument_label arguments_label(const argument_table *table, size_t row, size_t index) {
     argument_label label;
     const char *name = argument_name(table->graph, index);
@@ -143,6 +150,27 @@ static void find_length(argument_table *table, arena *memory, const wick_arg *ar
         arena_raise(memory, WICK_LIMIT, "a list holds at most %d items", ARGUMENTS_MAX_POSITIONS);
 }
 
+static bool same_layout(const argument *a, const argument *b) {
+    const size_t bytes = a->rank * sizeof(int64_t);
+    return a->dtype == b->dtype && a->rank == b->rank && memcmp(a->shape, b->shape, bytes) == 0 &&
+           memcmp(a->strides, b->strides, bytes) == 0;
+}
+
+static void watch_tensors(argument_table *table, arena *memory) {
+    table->watched = ARENA_NEW(memory, watched *, table->width);
+    for (size_t i = 0; i < table->width; i++) {
+        if (table->arguments[i].kind != ARGUMENT_TENSOR) continue;
+        const size_t rows = table->arguments[i].per_position ? table->rows : 1;
+        watched *column = table->watched[i] = ARENA_NEW(memory, watched, rows);
+        for (size_t row = 0, at = i; row < rows; row++, at += table->width) {
+            const argument *own = &table->arguments[at];
+            const bool repeats = row > 0 && same_layout(own, column[row - 1].layout);
+            column[row] =
+                (watched){repeats ? column[row - 1].layout : own, table->extents[at].data};
+        }
+    }
+}
+
 void arguments_read(argument_table *table, arena *memory, const wick_arg *args, size_t count,
                     const size_t *only) {
     const size_t width = table->width = argument_count(table->graph);
@@ -171,6 +199,7 @@ void arguments_read(argument_table *table, arena *memory, const wick_arg *args, 
             arena_check(memory, status);
         }
     }
+    watch_tensors(table, memory);
 }
 
 static bool has_layout(const DLTensor *tensor, const argument *known) {
@@ -191,15 +220,16 @@ static bool has_layout(const DLTensor *tensor, const argument *known) {
 static bool update_tensors(argument_table *table, size_t index, const DLTensor *tensors,
                            size_t count) {
     for (size_t row = 0, at = index; row < count; row++, at += table->width) {
-        const argument *known = &table->arguments[at];
-        if (!has_layout(&tensors[row], known) || !is_on_device(&tensors[row], table->device))
+        watched *known = &table->watched[index][row];
+        if (!has_layout(&tensors[row], known->layout) ||
+            !is_on_device(&tensors[row], table->device))
             return false;
         char *data = first_element(&tensors[row]);
-        if (known->same_as != (int)index &&
-            data != table->extents[at - index + known->same_as].data)
-            return false;
-        table->pointers_changed |= table->extents[at].data != data;
-        table->extents[at].data = data;
+        const size_t first = table->has_aliases ? (size_t)table->arguments[at].same_as : index;
+        if (first != index && data != table->extents[at - index + first].data) return false;
+        if (known->data == data) continue;
+        table->extents[at].data = known->data = data;
+        table->pointers_changed = true;
     }
     return true;
 }
@@ -250,6 +280,7 @@ void arguments_copy(argument_table *to, arena *memory, const argument_table *fro
         cell->shape = arena_copy(memory, cell->shape, cell->rank, sizeof(int64_t));
         cell->strides = arena_copy(memory, cell->strides, cell->rank, sizeof(int64_t));
     }
+    watch_tensors(to, memory);
 }
 
 const argument *arguments_row(const argument_table *table, size_t row) {

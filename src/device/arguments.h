@@ -23,7 +23,9 @@ typedef struct argument_table {
     argument *arguments;
     extent *extents;
     wick_arg_kind *kinds;
-    bool *pinned; // Scalars that must keep their value for the table to match.
+    struct watched **watched; // By argument, then row: all that comparing a tensor reads.
+    bool has_aliases;         // Some `same_as` names another argument.
+    bool *pinned;             // Scalars that must keep their value for the table to match.
     bool pointers_changed, scalars_changed;
 } argument_table;
 

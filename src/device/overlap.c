@@ -92,6 +92,7 @@ static void record_aliases(argument_table *table, size_t cell, bool *out_must_re
         if (first < 0) first = (int)i;
         *out_must_replan |= table->arguments[row_start + i].same_as != first;
         table->arguments[row_start + i].same_as = first;
+        table->has_aliases = true;
     }
 }
 

@@ -66,6 +66,7 @@ wick_value emit_op(emitter *out, const char *op, const wick_value *operands, siz
 wick_value emit_unpack(emitter *out, wick_value list, size_t index, size_t count) {
     const graph_node *node = node_of(out, list);
     if (node->kind != GRAPH_LIST) {
+        if (index == 0) EMIT_OP(out, "check_length", list, emit_int(out, (int64_t)count));
         const wick_value position = emit_int(out, (int64_t)index);
         return EMIT_OP(out, "getitem", list, position);
     }

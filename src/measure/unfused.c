@@ -36,7 +36,8 @@ static bool is_random(op_code op) {
 
 static bool gives_tensor(const unfused *u, const graph_node *node) {
     const op_code op = node->kind == GRAPH_OP ? node->op : OP_UNKNOWN;
-    if (op == OP_size || op == OP_numel || op == OP_dim || op == OP_dtype) return false;
+    if (op == OP_check_length || op == OP_size || op == OP_numel || op == OP_dim || op == OP_dtype)
+        return false;
     if (op == OP_full || op == OP_zeros || op == OP_ones || op == OP_scalar_tensor ||
         op == OP_arange || is_random(op))
         return true;
@@ -51,8 +52,9 @@ static bool gives_list(const unfused *u, const graph_node *node) {
         return u->graph->nodes[node->operands[1]].kind != GRAPH_NONE &&
                !u->has_tensor[node->operands[1]];
     if (node->op == OP_subscript) return gives_list(u, &u->graph->nodes[node->operands[0]]);
-    return node->op == OP_chunk || node->op == OP_split || node->op == OP_var_mean ||
-           node->op == OP_native_layer_norm || node->op == OP_native_batch_norm;
+    return node->op == OP_chunk || node->op == OP_unbind || node->op == OP_split ||
+           node->op == OP_var_mean || node->op == OP_native_layer_norm ||
+           node->op == OP_native_batch_norm;
 }
 
 static wick_value copy_node(unfused *u, step *into, wick_value id, int depth) {

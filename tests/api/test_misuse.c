@@ -78,6 +78,12 @@ static void sizes_that_overflow_are_refused(void **state) {
     assert_values(EVALUATE("y = x[-n:n:n] + x.chunk(n)[0]", T(x), huge), 2);
 }
 
+static void unpacking_counts_its_values(void **state) {
+    (void)state;
+    assert_fails(CALL("a, b = x.chunk(3)", T(VECTOR(DTYPE_F32, 1, 2, 3))), WICK_INVALID,
+                 "2 names for 3 values");
+}
+
 static void unknown_devices(void **state) {
     (void)state;
     wick_device *other;
@@ -89,6 +95,7 @@ static void unknown_devices(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_graph_can_be_built_by_calls), TEST(the_first_mistake_in_building_sticks),
-        TEST(bad_tensors_are_named), TEST(sizes_that_overflow_are_refused), TEST(unknown_devices)};
+        TEST(bad_tensors_are_named),         TEST(sizes_that_overflow_are_refused),
+        TEST(unpacking_counts_its_values),   TEST(unknown_devices)};
     return RUN_ON_DEVICE("cpu", tests);
 }

@@ -54,7 +54,7 @@ POINTWISE = [
 ALIASES = [
     *each(
         """negative absolute fix arcsin arccos arctan arcsinh arccosh arctanh log_sigmoid
-        conj_physical alias __not__""",
+        conj_physical alias __not__ expit gammaln""",
         "x",
     ),
     *each(
@@ -90,6 +90,7 @@ VIEWS = lines("""
     _unsafe_view(x, [24, 10]); x.expand(2, 4, 3, -1, -1); x.expand_as(y); x.squeeze()
     broadcast_to(x, [4, 2, 6, 10]); x.squeeze(1); x.unsqueeze(-1); x.permute(3, 0, 2, 1)
     x.transpose(0, -1); x.swapaxes(0, 2); x[0, 0].t(); x[0, 0].T; x.mT; slice(x, 3, 1, 9, 3)
+    x.unbind(1)[-1]; concatenate([x, y]); [check_length(x.chunk(2, -1), 2), x][1]
     x.narrow(2, 1, 4); x.select(0, -1); x.chunk(3, -1)[2]; x.split(4, 2)[1]
     x.split_with_sizes([3, 7], -1)[1]; getitem(x, 2); subscript(x, [1, None, [0, 1, None]])
     x[..., 5:]; x[:, None, :, ::2, -3]; x[3:1]; x[..., : x.shape[-1] // 2]

@@ -35,6 +35,7 @@ WICKS_OWN = {
     "gelu_tanh": lambda x: torch.nn.functional.gelu(x, approximate="tanh"),
     "getitem": operator.getitem,
     "subscript": subscript,
+    "check_length": lambda items, count: None,
     "dtype": lambda x: x.dtype,
     "skip_if": skip_if,
     "__not__": torch.logical_not,
@@ -52,7 +53,7 @@ TOTALS = {
 
 def pytorch_function(name):
     # F.batch_norm is the one that formulas follow; torch.batch_norm has another order.
-    for module in (torch.nn.functional, torch, torch.linalg):
+    for module in (torch.nn.functional, torch, torch.linalg, torch.special):
         if callable(found := vars(module).get(name)):
             return found
     return getattr(torch.ops.aten, name)

@@ -270,6 +270,30 @@ value *lower_getitem(lowering *l) {
     return subscripted(l, tensor_operand(l, "input"), index->items, index->item_count);
 }
 
+value *lower_check_length(lowering *l) {
+    const value *input = l->operands[0];
+    const int64_t wanted = integer_operand(l, "count");
+    const int64_t count = input->kind == VALUE_LIST ? input->item_count : input->shape.size[0];
+    if (count != wanted)
+        REFUSE(l, WICK_INVALID, "there are %" PRId64 " names for %" PRId64 " values", wanted,
+               count);
+    return new_value(l, VALUE_NONE);
+}
+
+value *lower_unbind(lowering *l) {
+    const draft whole = draft_of(tensor_operand(l, "input"));
+    const int axis = existing_axis(l, whole.parent);
+    const int64_t count = whole.shape.size[axis];
+    if (count > GRAPH_MAX_LIST) REFUSE(l, WICK_LIMIT, "at most %d pieces", GRAPH_MAX_LIST);
+    value **pieces = ARENA_NEW(l->memory, value *, count);
+    for (int64_t i = 0; i < count; i++) {
+        draft view = whole;
+        select_axis(l, &view, axis, i);
+        pieces[i] = finish(l, &view);
+    }
+    return new_list(l, pieces, (int)count);
+}
+
 // Fills the lengths of the pieces, and gives their count.
 static int piece_lengths(lowering *l, int64_t size, int64_t *lengths) {
     const value *given = l->operands[1];
