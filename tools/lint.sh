@@ -2,7 +2,10 @@
 # Runs every linter. The argument is a build folder that was configured with the tests.
 set -eu
 
-find include src tests bench samples -name '*.[ch]' -print0 | xargs -0 clang-format --dry-run --Werror
+format=$(command -v clang-format-14 || command -v clang-format)
+tidy=$(command -v clang-tidy-14 || command -v clang-tidy)
+
+find include src tests bench samples -name '*.[ch]' -print0 | xargs -0 "$format" --dry-run --Werror
 ruff format --check .
 ruff check .
 mypy
@@ -18,4 +21,4 @@ for entry in once.values():
 json.dump(list(once.values()), open(f"{sys.argv[1]}/lint/compile_commands.json", "w"))
 PYTHON
 find src tests bench samples -name '*.c' -print0 |
-    xargs -0 -n 4 -P "$(nproc)" clang-tidy --quiet -p "$1/lint" --extra-arg=-fno-caret-diagnostics
+    xargs -0 -n 4 -P "$(nproc)" "$tidy" --quiet -p "$1/lint" --extra-arg=-fno-caret-diagnostics

@@ -3,7 +3,7 @@
 set -eu
 
 build="gcc libc6-dev cmake ninja-build libssl-dev libjansson-dev"
-test="libcmocka-dev python3 python3-venv"
+test="libcmocka-dev python3 python3-venv clang-format-14 clang-tidy-14"
 
 if ! command -v dpkg-query >/dev/null; then
     echo "Not Debian or Ubuntu. wick needs the equivalents of: $build; and for tests: $test" >&2
@@ -24,5 +24,7 @@ echo "Installing:$missing" >&2
 as_root=""
 [ "$(id -u)" = 0 ] || as_root=sudo
 $as_root apt-get update -qq
+# The sources are held to version 14. Where that is gone, the distribution's own has to do.
+apt-cache show clang-tidy-14 >/dev/null 2>&1 || missing=$(echo "$missing" | sed 's/-14//g')
 # shellcheck disable=SC2086 # The names are separate words.
 $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing

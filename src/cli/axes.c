@@ -20,10 +20,6 @@ typedef struct tracer {
     bool reduces_all_by_name; // As `x.sum(0)` does for a vector.
 } tracer;
 
-bool op_is_list_wide(op_code op) {
-    return strncmp(ops[op].name, "total", strlen("total")) == 0;
-}
-
 // ---- Labels ----
 
 static int root_of(const tracer *trace, int label) {

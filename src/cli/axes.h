@@ -25,8 +25,6 @@ typedef struct axes {
     bool has_tensor_wide_reduction;
 } axes;
 
-bool op_is_list_wide(op_code op);
-
 // `inputs` has an entry for each of the graph's, which is NULL where `args` holds a constant. The
 // shapes must be ones that the graph accepts. False if some operator is not understood here.
 bool axes_trace(arena *memory, const wick_graph *graph, const stored_tensor *const *inputs,

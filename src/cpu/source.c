@@ -163,7 +163,7 @@ static void write_step(author *a, int index, bool is_full) {
 
 // ---- Loops ----
 
-#define EACH_STEP(a, i) for (int i = 0; (i) < (a)->w.code->instruction_count; (i)++)
+#define EACH_STEP(a, i) for (int(i) = 0; (i) < (a)->w.code->instruction_count; (i)++)
 
 static bool runs_here(const author *a, int index) {
     return a->places[index].runs_in >> a->loop & 1;

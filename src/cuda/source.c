@@ -30,7 +30,7 @@ typedef struct author {
     block block;
 } author;
 
-#define EACH_STEP(a, i) for (int i = 0; (i) < (a)->w.code->instruction_count; (i)++)
+#define EACH_STEP(a, i) for (int(i) = 0; (i) < (a)->w.code->instruction_count; (i)++)
 #define EACH_IN_BLOCK(a, i) EACH_STEP(a, i) if (is_in_block(a, i))
 #define EACH_REDUCTION(a, loop, i)                                                                 \
     EACH_STEP(a, i) if (is_reduction(step_at(a, i)) && step_at(a, i)->phase == (loop))

@@ -119,6 +119,7 @@ wick_status cuda_open_workspace(wick_device *device, size_t bytes, size_t zeroed
     visit call;
     wick_status status = visit_begin(space->device, true, &call);
     if (status == WICK_OK) status = visit_end(&call, prepare(space, zeroed, stream));
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): closing it puts it among the orphans, atomically.
     if (status != WICK_OK) return cuda_close_workspace(device, &space->base), status;
     *out_workspace = &space->base;
     return WICK_OK;

@@ -150,6 +150,26 @@ static void find_length(argument_table *table, arena *memory, const wick_arg *ar
         arena_raise(memory, WICK_LIMIT, "a list holds at most %d items", ARGUMENTS_MAX_POSITIONS);
 }
 
+static void find_widest(argument_table *table, const wick_arg *args) {
+    const wick_graph *graph = table->graph;
+    bool has_total = false;
+    for (const graph_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        has_total |= node->kind == GRAPH_OP && op_is_list_wide(node->op);
+    for (size_t i = 0; i < graph->input_count && has_total; i++) {
+        const DLTensor *list = args[i].kind == WICK_ARG_TENSORS ? args[i].tensors : NULL;
+        for (size_t position = 1; list && position < table->positions; position++) {
+            if (memcmp(&list[position].dtype, &list[position - 1].dtype, sizeof list->dtype) == 0)
+                continue;
+            for (size_t either = position - 1; either <= position; either++) {
+                const dtype type = dtype_from_dlpack(list[either].dtype);
+                if (type == DTYPE_UNKNOWN) continue;
+                dtype *widest = &table->widest[dtypes[type].kind];
+                *widest = dtype_promote(*widest, type);
+            }
+        }
+    }
+}
+
 static bool same_layout(const argument *a, const argument *b) {
     const size_t bytes = a->rank * sizeof(int64_t);
     return a->dtype == b->dtype && a->rank == b->rank && memcmp(a->shape, b->shape, bytes) == 0 &&
@@ -175,6 +195,7 @@ void arguments_read(argument_table *table, arena *memory, const wick_arg *args, 
                     const size_t *only) {
     const size_t width = table->width = argument_count(table->graph);
     find_length(table, memory, args, count);
+    find_widest(table, args);
     if (only && *only > 0 && *only >= table->positions)
         arena_raise(memory, WICK_INVALID, "there is no position %zu", *only);
     table->rows = only || table->positions == 0 ? 1 : table->positions;
@@ -188,6 +209,8 @@ void arguments_read(argument_table *table, arena *memory, const wick_arg *args, 
     for (size_t i = 0; i < width; i++) {
         const wick_arg *arg = i < count ? &args[i] : &none;
         table->kinds[i] = arg->kind;
+        if (i >= table->graph->input_count && is_list(arg->kind) && table->positions == 0)
+            arg = &none;
         for (size_t row = 0; row < (is_list(arg->kind) ? table->rows : 1); row++) {
             const size_t at = row * width + i, position = only && is_list(arg->kind) ? *only : row;
             table->arguments[at] =

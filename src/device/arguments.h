@@ -23,9 +23,10 @@ typedef struct argument_table {
     argument *arguments;
     extent *extents;
     wick_arg_kind *kinds;
-    struct watched **watched; // By argument, then row: all that comparing a tensor reads.
-    bool has_aliases;         // Some `same_as` names another argument.
-    bool *pinned;             // Scalars that must keep their value for the table to match.
+    struct watched **watched;       // By argument, then row: all that comparing a tensor reads.
+    bool has_aliases;               // Some `same_as` names another argument.
+    bool *pinned;                   // Scalars that must keep their value for the table to match.
+    dtype widest[WICK_COMPLEX + 1]; // As in a signature.
     bool pointers_changed, scalars_changed;
 } argument_table;
 

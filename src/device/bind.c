@@ -7,6 +7,8 @@ signature callee_signature(const callee *called, const argument_table *table, si
     return (signature){.graph = called->graph,
                        .arguments = arguments_row(table, row),
                        .listed = table->listed,
+                       .has_no_positions = table->positions == 0,
+                       .widest = table->widest,
                        .across_ranks = called->options.combiner != NULL,
                        .device = called->device->dlpack.device_type};
 }
@@ -17,7 +19,8 @@ static uint64_t hash_row(const argument_table *table, size_t row) {
     for (size_t i = 0; i < table->width; i++) {
         const argument *cell = &table->arguments[row * table->width + i];
         if (!table->arguments[i].per_position) continue;
-        hash = hash_word(hash, cell->dtype);
+        hash = hash_word(hash, table->pinned[i] ? (uint64_t)scalar_part(&cell->scalar, 0).integer
+                                                : cell->dtype);
         for (int d = 0; d < cell->rank; d++)
             hash = hash_word(hash_word(hash, cell->shape[d]), cell->strides[d]);
     }
@@ -54,8 +57,13 @@ static const plan *plan_row(binding *bound, size_t row) {
     *made = NULL;
     const wick_status status = plan_create(&call, made);
     // What stands in for an empty list need not suit the graph, unless a total is wanted.
-    if (status != WICK_OK && table->positions == 0 && !wants_shared_result(table)) return NULL;
-    if (status != WICK_OK && table->listed) status_add_context("position %zu", row);
+    if (status != WICK_OK && table->positions == 0 && !wants_shared_result(table) &&
+        !call.across_ranks)
+        return NULL;
+    if (status != WICK_OK && table->positions == 0)
+        status_add_context("the lists are empty, so a float32 tensor of shape [0] stands in");
+    if (status != WICK_OK && table->listed && table->positions > 0)
+        status_add_context("position %zu", row);
     arena_check(&bound->memory, status);
     return *made;
 }

@@ -45,7 +45,9 @@ static void match_totals(binding *bound) {
         if (!agrees)
             arena_raise(&bound->memory, WICK_INVALID,
                         "positions 0 and %zu cannot share a total: it must be of integers at every "
-                        "position, or of floats, or of complex numbers",
+                        "position, or of floats, or of complex numbers. With a combiner, a "
+                        "reduction must also "
+                        "take in the whole tensor at every position or at none",
                         row);
     }
 }

@@ -49,7 +49,7 @@ static bool are_one_tensor(const argument_table *table, size_t first, size_t sec
     const argument *a = &table->arguments[first], *b = &table->arguments[second];
     if (a->kind != ARGUMENT_TENSOR || b->kind != ARGUMENT_TENSOR || a->dtype != b->dtype ||
         a->rank != b->rank || table->extents[first].data != table->extents[second].data ||
-        (a->per_position != b->per_position && table->rows > 1))
+        a->per_position != b->per_position)
         return false;
     for (int d = 0; d < a->rank; d++)
         if (a->shape[d] != b->shape[d] || (a->shape[d] > 1 && a->strides[d] != b->strides[d]))

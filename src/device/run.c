@@ -115,8 +115,8 @@ static wick_status combine_totals(const binding *bound, int64_t epoch, wick_stre
     const callee *called = bound->callee;
     for (const bound_total *of = bound->totals; of < bound->totals + bound->total_count; of++) {
         if (of->total.epoch != epoch) continue;
-        int64_t length = (int64_t)bound->table.rows, stride = 1;
-        const DLTensor values = {.data = bound->workspace->base + of->results,
+        int64_t length = (int64_t)bound->table.positions, stride = 1;
+        const DLTensor values = {.data = (void *)in_workspace(bound, of->results),
                                  .device = called->device->dlpack,
                                  .ndim = of->total.per_position,
                                  .dtype = dtype_to_dlpack(dtype_of_type(of->total.type)),
@@ -145,7 +145,7 @@ static wick_status launch_all(binding *bound, wick_stream stream) {
         const int64_t epoch = home->stage / STAGES_PER_EPOCH;
         const bool ends_epoch = i + 1 == bound->bucket_count ||
                                 bound->schedule[i + 1]->stage / STAGES_PER_EPOCH != epoch;
-        if (ends_epoch && bound->callee->options.combiner)
+        if (ends_epoch && bound->workspace && bound->callee->options.combiner)
             TRY(combine_totals(bound, epoch, stream));
     }
     return WICK_OK;

@@ -84,8 +84,17 @@ static void inherit(lowering *l, const value *source) {
     if (source->epoch > l->epoch) l->epoch = source->epoch;
 }
 
+// Every position must give a total the same dtype, and one that holds what the others add.
+static value *widened_for_total(lowering *l, value *term) {
+    if (term->kind != VALUE_TENSOR) return term;
+    const dtype type = dtype_promote(term->dtype, l->call->widest[dtypes[term->dtype].kind]);
+    return new_tensor(l, type, &term->shape, converted(l, term, type));
+}
+
 static value *op_value(lowering *l) {
     l->op = l->node->op;
+    if (op_is_list_wide(l->op) && !l->node->in_place)
+        l->operands[0] = widened_for_total(l, l->operands[0]);
     l->totals_made = 0;
     l->makes_total = false;
     value *result = lowerings[l->op] ? lowerings[l->op](l) : apply_pointwise(l, l->op, l->operands);

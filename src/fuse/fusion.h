@@ -78,7 +78,7 @@ typedef struct body {
 void find_groups(fusion *f);
 // Gives one body for each piece that a `cat` cuts the group into, unless it sets a mark.
 body *linearise(fusion *f, const group *roots, size_t *out_count);
-task schedule_body(fusion *f, const group *roots, const body *code);
+task schedule_body(fusion *f, const group *roots, const body *source);
 // Puts the axes of a body in their order for a program.
 typedef struct axis_order {
     schedule schedule;

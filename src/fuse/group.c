@@ -4,12 +4,17 @@
 
 #include <stdlib.h>
 
-enum { GROUP_MAX_ROOTS = 64, TEMPORARY_ALIGNMENT = 256 };
+enum { GROUP_MAX_ROOTS = 64, MOST_STAGES_REPEATED = 4, TEMPORARY_ALIGNMENT = 256 };
+
+// Other positions read a shared tensor, and their plans may have more stages than this one.
+#define AFTER_EVERY_PLAN (EXPR_LIMIT * STAGES_PER_EPOCH)
 
 typedef struct grouping {
     fusion *f;
     bool *live;
     const expr **anchors; // By expression: the latest reduction that computing it involves.
+    int *
+        repeats; // By expression: the earlier stages whose arithmetic computing it goes over again.
     root *roots;
     size_t root_count;
 } grouping;
@@ -57,6 +62,23 @@ static void find_stage_and_anchor(grouping *g, const expr *value) {
         value->kind == EXPR_REDUCE || value->kind == EXPR_TOTAL ? value : anchor;
 }
 
+// Computing a value again is cheaper than storing it, but a chain of stages that each start from
+// the inputs would take quadratic time.
+static void limit_repeats(grouping *g, const expr *value) {
+    fusion *f = g->f;
+    for (int i = 0; i < value->operand_count; i++) {
+        const expr *source = value->operands[i];
+        if (is_stored(f, source) || source->on_host) continue;
+        const bool is_earlier =
+            source->kind == EXPR_PRIMITIVE && f->stages[source->id] < f->stages[value->id];
+        const int repeats = g->repeats[source->id] + is_earlier;
+        if (repeats > MOST_STAGES_REPEATED)
+            make_temporary(f, source);
+        else if (repeats > g->repeats[value->id])
+            g->repeats[value->id] = repeats;
+    }
+}
+
 static void add_root(grouping *g, root made) {
     const expr *anchor = made.anchor;
     if (anchor && anchor->kind == EXPR_REDUCE) {
@@ -102,7 +124,8 @@ static void add_output_roots(grouping *g) {
     int64_t last = 0;
     for (size_t i = 0; i < g->root_count; i++) last = max_i64(last, g->roots[i].stage);
     for (root *r = g->roots; r < g->roots + g->root_count; r++)
-        if (r->output && is_update(f, r->output)) r->stage = last + r->marks->delayed;
+        if (r->output && is_update(f, r->output))
+            r->stage = (r->once ? AFTER_EVERY_PLAN : last) + r->marks->delayed;
 }
 
 // By stage, and reductions first, so that pointwise roots can join them.
@@ -146,12 +169,13 @@ void find_groups(fusion *f) {
     const expr_pool *pool = &f->source->pool;
     grouping g = {.f = f,
                   .live = ARENA_NEW(&f->memory, bool, pool->count),
+                  .repeats = ARENA_NEW(&f->memory, int, pool->count),
                   .anchors = ARENA_NEW(&f->memory, const expr *, pool->count)};
     f->stages = ARENA_NEW(&f->memory, int64_t, pool->count);
     f->temporary_offsets = ARENA_NEW(&f->memory, int64_t, pool->count);
     find_live(&g);
     for (size_t id = 0; id < pool->count; id++)
-        if (g.live[id]) find_stage_and_anchor(&g, pool->all[id]);
+        if (g.live[id]) find_stage_and_anchor(&g, pool->all[id]), limit_repeats(&g, pool->all[id]);
     add_stored_roots(&g);
     add_output_roots(&g);
     if (f->must_retry) return;

@@ -58,7 +58,8 @@ void program_analyse(program *code) {
         const bool in_loop = is_reduction(step) || step->level == LEVEL_ELEMENT;
         if (in_loop && step->phase >= code->loop_count) code->loop_count = step->phase + 1;
     }
-    code->splittable = code->schedule != SCHEDULE_POINTWISE && code->loop_count == 1;
+    // A piece of a `cat` may have its group's rows and nothing to reduce.
+    code->splittable = code->reduction_count + code->total_count > 0 && code->loop_count == 1;
     // An update waits until nothing will read the old value again.
     for (instruction *step = code->instructions; step < end; step++) {
         if (step->code != DO_STORE) continue;

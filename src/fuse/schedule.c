@@ -90,11 +90,24 @@ static bool must_be_splittable(const fusion *f, const scheduler *s, const body *
     return length > 1 << 18 && (rows < 64 || length > 1 << 22);
 }
 
-// Ends the stage at the reductions of loop `phase`.
-static void end_stage_at(fusion *f, const scheduler *s, const body *source, int phase) {
-    for (size_t i = 0; i < source->count; i++)
-        if (s->code->instructions[i].code == DO_REDUCE && s->code->instructions[i].phase == phase)
+static void store_first_reductions(fusion *f, const program *code, const body *source) {
+    for (int i = 0; i < code->instruction_count; i++)
+        if (code->instructions[i].code == DO_REDUCE && code->instructions[i].phase == 0)
             make_temporary(f, source->steps[i].origin);
+}
+
+// Cuts a long chain of reductions into stages, by storing the values that cross each cut.
+static void cut_chain(fusion *f, const program *code, const body *source) {
+    enum { PHASES = PROGRAM_MAX_LOOPS - 1 };
+    for (const instruction *step = code->instructions;
+         step < code->instructions + code->instruction_count; step++) {
+        for (int i = 0; i < step->operand_count && step->code != DO_STORE; i++) {
+            const instruction *from = &code->instructions[step->operands[i]];
+            const int ready = from->phase + is_reduction(from);
+            if (ready > 0 && (ready - 1) / PHASES < (step->phase + is_reduction(step) - 1) / PHASES)
+                make_temporary(f, source->steps[step->operands[i]].origin);
+        }
+    }
 }
 
 static bool is_vacuous(const fusion *f, const group *roots) {
@@ -136,9 +149,9 @@ task schedule_body(fusion *f, const group *roots, const body *source) {
     program_analyse(s.code);
 
     if (s.code->loop_count > 1 && must_be_splittable(f, &s, source))
-        end_stage_at(f, &s, source, 0);
+        store_first_reductions(f, s.code, source);
     else if (s.code->loop_count > PROGRAM_MAX_LOOPS)
-        end_stage_at(f, &s, source, PROGRAM_MAX_LOOPS - 1);
+        cut_chain(f, s.code, source);
     s.out.code_hash = hash_bytes(0, s.code, program_size(s.code));
     return s.out;
 }

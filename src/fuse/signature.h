@@ -21,6 +21,9 @@ typedef struct signature {
     bool listed;               // The call has lists.
     bool across_ranks;         // Tensor-wide reductions go to a combiner.
     DLDeviceType device;       // Eager PyTorch's answer is not always the same on each.
+    bool has_no_positions;     // The lists are empty, and the arguments stand in for them.
+    // By kind: what the lists that mix dtypes promote to, or bool. A total is at least that wide.
+    const dtype *widest;
 } signature;
 
 static inline size_t argument_count(const wick_graph *graph) {

@@ -38,6 +38,10 @@ op_code op_find(const char *name, size_t length) {
     return OP_UNKNOWN;
 }
 
+bool op_is_list_wide(op_code op) {
+    return strncmp(ops[op].name, "total", strlen("total")) == 0;
+}
+
 static op_signature signatures[OP_COUNT];
 
 static void read_signatures(void) {

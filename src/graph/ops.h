@@ -47,6 +47,8 @@ typedef struct op_signature {
 
 extern const op_info ops[OP_COUNT];
 
+bool op_is_list_wide(op_code op);
+
 // Knows the aliases too. Gives OP_UNKNOWN if there is no such operator.
 op_code op_find(const char *name, size_t length);
 const op_signature *op_signature_of(op_code op);

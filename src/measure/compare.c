@@ -76,7 +76,8 @@ static double worst_error(reader *expected, reader *exact) {
 }
 
 static void compare_all(reader *got, reader *expected, reader *exact, comparison *sum) {
-    const double allowed = exact ? 2 * worst_error(expected, exact) : 0;
+    const double allowed =
+        exact && dtypes[got->part].kind == WICK_FLOAT ? 2 * worst_error(expected, exact) : 0;
     for (int64_t i = 0; i < got->length; i++) {
         for (int part = 0; part < got->parts; part++) {
             sum->elements++;

@@ -27,6 +27,7 @@ static size_t prefetch_distance(const streams *job) {
 #define EACH_VECTOR _Pragma("GCC unroll 8") for (size_t k = 0; k < STEP_BYTES / sizeof(vector); k++)
 #define PLACE ((vector *)(at + i * job.pitch) + k)
 
+// NOLINTBEGIN(bugprone-macro-parentheses): attributes cannot be in parentheses.
 #define DEFINE_STREAM(name, attributes, width, store_past_cache, fence)                            \
     attributes static void name(void *context, size_t share) {                                     \
         typedef long long vector __attribute__((vector_size(width)));                              \
@@ -52,6 +53,8 @@ static size_t prefetch_distance(const streams *job) {
             (void)kept;                                                                            \
         }                                                                                          \
     }
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 #ifdef __x86_64__
 DEFINE_STREAM(stream_avx512, __attribute__((target("avx512f"))), 64, _mm512_stream_si512,

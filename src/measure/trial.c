@@ -62,7 +62,9 @@ typedef struct check {
 
 static bool updates_inputs(const wick_graph *graph) {
     for (size_t i = 0; i < graph->node_count; i++)
-        if (graph->nodes[i].in_place) return true;
+        if (graph->nodes[i].in_place || graph->nodes[i].op == OP_batch_norm ||
+            graph->nodes[i].op == OP_native_batch_norm)
+            return true;
     return false;
 }
 
@@ -71,22 +73,23 @@ static wick_status compare_lanes(const trial *t, const check *c, comparison *out
     for (size_t i = 0; i < t->graph->result_count; i++)
         TRY(compare_tensors(t->device, wick_results_get(c->fused.results, i).tensors,
                             unfused_result(c->unfused.steps, i),
-                            wick_results_get(c->exact.results, i).tensors, out));
+                            c->exact.steps ? unfused_result(c->exact.steps, i) : NULL, out));
     for (size_t i = 0; i < t->graph->input_count && updates_inputs(t->graph); i++)
         if (c->fused.inputs.args[i].kind == WICK_ARG_TENSOR)
             TRY(compare_tensors(t->device, c->fused.inputs.args[i].tensors,
                                 c->unfused.inputs.args[i].tensors,
-                                c->exact.results ? c->exact.inputs.args[i].tensors : NULL, out));
+                                c->exact.steps ? c->exact.inputs.args[i].tensors : NULL, out));
     return WICK_OK;
 }
 
+// Unfused, or a fault of the fuser's would be in the reference too.
 static wick_status run_exact(const trial *t, lane *own) {
     lane narrow = {0};
     wick_status status = fill_lane(t, &narrow);
     if (status == WICK_OK) status = inputs_widen(&own->inputs, &narrow.inputs, t->graph);
     release_lane(&narrow);
     TRY(status);
-    return wick_evaluate(t->function, own->inputs.args, t->graph->input_count, NULL, &own->results);
+    return unfused_create(t->graph, t->device, own->inputs.args, &own->steps);
 }
 
 static wick_status check_choice(const trial *t, check *c, comparison *out) {

@@ -71,6 +71,7 @@ DLTensor *view_of(const DLTensor *base, int64_t offset, shape size, const int64_
 }
 
 DLTensor *tensor_of(dtype type, shape size, const double *values, size_t count) {
+    if (count == 0) abort();
     const dtype part = dtype_real_part(type);
     const size_t bytes = shape_length(&size) * dtypes[type].size;
     char *host = malloc(bytes + 1);

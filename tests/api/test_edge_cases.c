@@ -29,6 +29,7 @@ static void a_list_of_no_tensors_gives_an_empty_list(void **state) {
         assert_int_equal(result.count, 0);
     }
     assert_values(EVALUATE("y = total(x * x) + 1", wick_tensors(NULL, 0)), 1);
+    assert_values(EVALUATE("return total(x.sum() + 1), norm(x)", wick_tensors(NULL, 0)), 0);
 }
 
 static void reductions_of_nothing(void **state) {
@@ -200,6 +201,17 @@ static void scalar_arithmetic_is_in_double_precision(void **state) {
                   0x1p-40);
 }
 
+static void spellings_that_python_reads_its_own_way(void **state) {
+    (void)state;
+    const DLTensor *x = VECTOR(DTYPE_F32, 1, 3);
+    assert_values(EVALUATE("y = x / 2 ** 64 * ~True", T(x)), -0x1p-63, -0x3p-63);
+    assert_values(EVALUATE("y = x.var(False)", T(x)), 1);
+    assert_values(EVALUATE("y = full_like(x, 0.1) == 0.1", T(x)), 1, 1);
+    assert_values(EVALUATE("y = (x > 2).any(dim=())", T(x)), 0, 1);
+    assert_fails(CALL("r = z.real; r *= 2", T(tensor_of(DTYPE_C64, SHAPE(1), VALUES(1, 2)))),
+                 WICK_UNSUPPORTED, "a view");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(empty_tensors_launch_nothing),
@@ -219,6 +231,7 @@ int main(void) {
         TEST(division),
         TEST(halves_do_not_overflow_midway),
         TEST(none_is_a_value),
+        TEST(spellings_that_python_reads_its_own_way),
         TEST(exponents_that_come_at_run_time),
         TEST(scalar_arithmetic_is_in_double_precision),
     };

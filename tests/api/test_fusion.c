@@ -102,6 +102,24 @@ static void rows_of_a_transposed_operand(void **state) {
     }
 }
 
+static void a_piece_of_a_cat_with_nothing_to_reduce(void **state) {
+    (void)state;
+    assert_values(
+        EVALUATE("y = cat([zeros(2), x.sum(1)[:-2]])", T(FILLED(DTYPE_F32, SHAPE(4, 140000), 1))),
+        0, 0, 140000, 140000);
+}
+
+static void a_chain_of_norms_is_not_computed_again_at_each_stage(void **state) {
+    (void)state;
+    text chain = {0};
+    for (int i = 0; i < 18; i++) text_print(&chain, "x = layer_norm(x, [8], eps=0) * 2\n");
+    const double *got =
+        values_of(EVALUATE(chain.data, T(tensor_of(DTYPE_F32, SHAPE(6, 8), VALUES(3, 5)))));
+    text_release(&chain);
+    assert_int_equal(new_launches(), 6);
+    for (int i = 0; i < 6 * 8; i++) assert_float_equal(got[i], (i % 2 ? 2 : -2), 1e-5);
+}
+
 // Each link needs a stage of its own, and the whole is more than one kernel holds.
 static void long_graphs_are_cut_up(void **state) {
     (void)state;
@@ -145,6 +163,8 @@ int main(void) {
         TEST(new_sizes_compile_nothing),
         TEST(rows_and_columns_of_every_size),
         TEST(rows_of_a_transposed_operand),
+        TEST(a_piece_of_a_cat_with_nothing_to_reduce),
+        TEST(a_chain_of_norms_is_not_computed_again_at_each_stage),
         TEST(long_graphs_are_cut_up),
         TEST(random_numbers_depend_only_on_the_seed_and_the_index),
     };

@@ -46,7 +46,7 @@ static void scalars_may_be_per_position_or_on_the_device(void **state) {
     wick_function *add = function_of("x += 2 ** step * rate + x.numel() * shared");
     wick_scalar steps[30];
     for (int round = 0; round < 2; round++) {
-        for (int i = 0; i < 30; i++) steps[i] = wick_float(i / 3 + round).scalar;
+        for (int i = 0; i < 30; i++) steps[i] = wick_float(floor(i / 3.0) + round).scalar;
         assert_ok(wick_call(
             add, ARGS(wick_tensors(x, 30), wick_scalars(steps, 30), T(rate), wick_int(round)),
             NULL));
@@ -67,6 +67,26 @@ static void a_device_flag_skips_the_updates(void **state) {
             NULL));
     assert_values(step, 2);
     for (int i = 0; i < 5; i++) assert_values(&x[i], 4);
+}
+
+static void a_shared_tensor_changes_after_every_position_has_read_it(void **state) {
+    (void)state;
+    const DLTensor p[] = {*FILLED(DTYPE_F32, SHAPE(0, 3), 0), *FILLED(DTYPE_F32, SHAPE(3, 3), 0),
+                          *FILLED(DTYPE_F32, SHAPE(8, 8), 0)};
+    const DLTensor *s = FILLED(DTYPE_F32, NO_AXES, 1);
+    assert_ok(CALL("s += 1; p += s + p.sum(0) + p.sum(1, keepdim=True); s.zero_()", T(s),
+                   wick_tensors(p, 3)));
+    assert_values(&p[1], 2);
+    assert_values(&p[2], 2);
+    assert_values(s, 0);
+}
+
+static void a_total_has_the_widest_dtype_of_its_list(void **state) {
+    (void)state;
+    const DLTensor integers[] = {*VECTOR(DTYPE_I8, 1), *VECTOR(DTYPE_I64, 1000)},
+                   floats[] = {*VECTOR(DTYPE_F16, 1), *VECTOR(DTYPE_F32, 1e5)};
+    assert_values(EVALUATE("y = total_max(x)", wick_tensors(integers, 2)), 1000);
+    assert_values(EVALUATE("y = total(x)", wick_tensors(floats, 2)), 100001);
 }
 
 static void clipped_sgd_is_two_launches(void **state) {
@@ -192,6 +212,8 @@ int main(void) {
         TEST(a_device_flag_skips_the_updates),
         TEST(clipped_sgd_is_two_launches),
         TEST(totals_span_dtypes),
+        TEST(a_shared_tensor_changes_after_every_position_has_read_it),
+        TEST(a_total_has_the_widest_dtype_of_its_list),
         TEST(a_norm_for_each_tensor),
         TEST(reductions_can_be_combined_across_ranks),
         TEST(a_binding_follows_its_arguments),

@@ -90,7 +90,7 @@ VIEWS = lines("""
     _unsafe_view(x, [24, 10]); x.expand(2, 4, 3, -1, -1); x.expand_as(y); x.squeeze()
     broadcast_to(x, [4, 2, 6, 10]); x.squeeze(1); x.unsqueeze(-1); x.permute(3, 0, 2, 1)
     x.transpose(0, -1); x.swapaxes(0, 2); x[0, 0].t(); x[0, 0].T; x.mT; slice(x, 3, 1, 9, 3)
-    x.unbind(1)[-1]; concatenate([x, y]); [check_length(x.chunk(2, -1), 2), x][1]
+    x.unbind(1)[-1]; [check_length(x.chunk(2, -1), 2), x][1]
     x.narrow(2, 1, 4); x.select(0, -1); x.chunk(3, -1)[2]; x.split(4, 2)[1]
     x.split_with_sizes([3, 7], -1)[1]; getitem(x, 2); subscript(x, [1, None, [0, 1, None]])
     x[..., 5:]; x[:, None, :, ::2, -3]; x[3:1]; x[..., : x.shape[-1] // 2]
@@ -100,6 +100,7 @@ VIEWS = lines("""
 COPIES = lines("""
     x.mT.reshape(-1); x.mT.contiguous(); x.mT.clone(); y.to(memory_format=torch.channels_last)
     y.contiguous(memory_format=torch.channels_last); x.to(dtype(y), copy=True); x.type_as(y > 0)
+    concatenate([x, -x])
     cat([x, y, -x], 1); concat((-x[..., 5:], x[..., :5]), dim=-1); cat([x, x.double(), x[:0]])
     stack([x, 2 * x], -1); stack([x, x])
 """)

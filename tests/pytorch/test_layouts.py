@@ -66,3 +66,10 @@ def test_lengths(device, length):
 def test_rows_and_columns(device, shape):
     expressions = ["softmax(x, -1)", "x.sum(0)", "x - x.mean(-1, keepdim=True)"]
     assert_expressions_agree(expressions, {"x": sample(shape)}, device)
+
+
+def test_strides_that_follow_channels_last():
+    c = sample((2, 3, 4, 5))
+    inputs = {"x": c.contiguous(memory_format=torch.channels_last), "c": c}
+    expressions = ["stack([x, x])", "stack([x, x], 1)", "stack([x, x], -1)", "rsub(c, x)"]
+    assert_expressions_agree([*expressions, "rms_norm(x, [5])"], inputs, "cpu")

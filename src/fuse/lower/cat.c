@@ -44,6 +44,19 @@ static int common_format(const value *list) {
     return format;
 }
 
+// Eager stacks along an axis that the pieces have by joining them there, and then viewing the
+// result.
+static void choose_strides(const lowering *l, const value *list, int axis, value *result) {
+    if (l->op == OP_cat)
+        return strides_of_format(&result->shape, common_format(list), result->strides);
+    shape joined = list->items[0]->shape;
+    if (axis == joined.rank) return;
+    int64_t strides[WICK_MAX_RANK];
+    joined.size[axis] *= list->item_count;
+    strides_of_format(&joined, common_format(list), strides);
+    strides_reshaped(&joined, strides, &result->shape, result->strides);
+}
+
 static expr *join(lowering *l, const value *list, const value *result, int axis, bool imaginary) {
     const compute_type type = type_of_dtype(result->dtype);
     dims layout = {.rank = 3, .size = {1, result->shape.size[axis], 1}};
@@ -74,7 +87,7 @@ value *lower_cat(lowering *l) {
     int axis;
     const shape joined = joined_shape(l, list, &axis);
     value *result = new_tensor(l, result_dtype(list->items, list->item_count), &joined, (parts){0});
-    if (l->op == OP_cat) strides_of_format(&joined, common_format(list), result->strides);
+    choose_strides(l, list, axis, result);
     result->data.real = join(l, list, result, axis, false);
     if (is_complex(result->dtype)) result->data.imaginary = join(l, list, result, axis, true);
     return result;

@@ -76,6 +76,7 @@ value *lower_conj(lowering *l) {
     value *input = numeric_operand(l, "input");
     if (!is_complex(input->dtype)) return input;
     value *result = pointwise_result(l, input->dtype, &input, 1);
+    result->is_view_in_eager = true;
     result->data = (parts){input->data.real, apply1(l, PRIM_neg, input->data.imaginary)};
     return result;
 }
@@ -87,6 +88,7 @@ value *lower_complex_part(lowering *l) {
         return input;
     }
     value *result = pointwise_result(l, dtype_real_part(input->dtype), &input, 1);
+    result->is_view_in_eager = true;
     result->data.real = l->op == OP_real ? input->data.real : input->data.imaginary;
     return result;
 }

@@ -33,6 +33,7 @@ typedef struct value {
     struct value *base; // The owner of the storage, perhaps itself.
     int input;          // The argument that an owner is, or -1.
     bool updated;
+    bool is_view_in_eager; // But a copy here, so an update of it would be lost.
 
     // A view is taken again whenever its base is updated.
     struct value *parent, *next_view, *last_view;

@@ -106,7 +106,11 @@ value *lower_rms_norm(lowering *l) {
                     ? expr_number(l->pool, x->type, x->type == TYPE_F32 ? FLT_EPSILON : DBL_EPSILON)
                     : coefficient(l, "eps", input->dtype, &rows);
     expr *scale = RECIPE(l, "rsqrt(x + y)", reduce_mean(l, apply2(l, PRIM_mul, x, x), &over), eps);
-    return affine(l, input, apply2(l, PRIM_mul, x, spread(l, scale, &over)), &trailing);
+    value *result = affine(l, input, apply2(l, PRIM_mul, x, spread(l, scale, &over)), &trailing);
+    if (l->call->device == kDLCPU)
+        strides_of_format(&input->shape, strides_suggested_format(&input->shape, input->strides),
+                          result->strides);
+    return result;
 }
 
 static void update_running(lowering *l, const char *name, const value *input, const shape *channels,

@@ -2,6 +2,7 @@
 #include "fuse/lower/lower.h"
 
 #include <float.h>
+#include <math.h>
 
 static dtype floating_dtype(dtype type, bool of_numbers) {
     return dtypes[type].kind >= WICK_FLOAT ? type : of_numbers ? DTYPE_F64 : DTYPE_F32;
@@ -19,12 +20,17 @@ static dtype working_dtype(lowering *l, op_rule rule, value *const *operands, in
     return DTYPE_I64;
 }
 
-// Python gives 2 ** -1 as a float, and PyTorch refuses a tensor of integers to that power.
+// Python gives 2 ** -1 as a float, and 10 ** 20 is more than an integer here can hold. PyTorch
+// refuses a tensor of integers to a negative power.
 static dtype power_dtype(lowering *l, dtype type, value *const *operands) {
     if (dtypes[type].kind > WICK_INT || operands[1]->kind != VALUE_NUMBER) return type;
-    if (static_integer(l, operands[1], "exponent") >= 0) return type;
-    if (operands[0]->kind == VALUE_NUMBER) return DTYPE_F64;
-    REFUSE(l, WICK_INVALID, "integers cannot be raised to a negative power");
+    const double exponent = static_real(l, operands[1], "exponent");
+    if (operands[0]->kind == VALUE_NUMBER)
+        return exponent < 0 || fabs(pow(static_real(l, operands[0], "input"), exponent)) >= 0x1p63
+                   ? DTYPE_F64
+                   : type;
+    if (exponent < 0) REFUSE(l, WICK_INVALID, "integers cannot be raised to a negative power");
+    return type;
 }
 
 value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
@@ -39,12 +45,17 @@ value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
     if (op == OP_square && type == DTYPE_BOOL) type = DTYPE_I64;
     if (op == OP_pow) type = power_dtype(l, type, operands);
     // Python's arithmetic counts True as 1.
-    const bool is_sum = (op == OP_add || op == OP_mul) && type == DTYPE_BOOL;
-    if (is_sum && operands[0]->kind == VALUE_NUMBER && operands[1]->kind == VALUE_NUMBER)
+    const bool counts =
+        (op == OP_add || op == OP_mul || op == OP_bitwise_not) && type == DTYPE_BOOL;
+    if (counts && operands[0]->kind == VALUE_NUMBER && operands[promoted - 1]->kind == VALUE_NUMBER)
         type = DTYPE_I64;
 
     value *result = pointwise_result(l, rule == RULE_PREDICATE ? DTYPE_BOOL : type, operands,
                                      parameters->count);
+    if (op == OP_rsub)
+        result =
+            pointwise_result(l, type, (value *const[]){operands[1], operands[0], operands[2]}, 3);
+    result->is_view_in_eager = op == OP_positive;
     parts arguments[OP_MAX_PARAMETERS];
     expr *reals[OP_MAX_PARAMETERS];
     for (int i = 0; i < parameters->count; i++) {
@@ -53,9 +64,9 @@ value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
                    parameters->parameters[i].name, dtypes[operands[i]->dtype].name,
                    dtypes[type].name);
         arguments[i] = broadcast(l, operands[i], type, &result->shape);
-        // Eager compares halves, not the floats that they were computed in.
-        const bool compares_halves = rule == RULE_PREDICATE && dtype_is_half(type);
-        reals[i] = compares_halves ? narrowed(l, arguments[i].real, type) : arguments[i].real;
+        // Eager compares values of the dtype, not the wider ones that they were computed in.
+        const bool compares_floats = rule == RULE_PREDICATE && dtypes[type].kind == WICK_FLOAT;
+        reals[i] = compares_floats ? narrowed(l, arguments[i].real, type) : arguments[i].real;
     }
     if (is_complex(type)) return apply_complex(l, op, arguments, result), result;
 
@@ -66,7 +77,7 @@ value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
 }
 
 static value *apply_to(lowering *l, op_code op, value *a, value *b) {
-    return apply_pointwise(l, op, (value *const[OP_MAX_PARAMETERS]){a, b});
+    return apply_pointwise(l, op, (value *const[]){a, b});
 }
 
 static bool is_string(const value *given, const char *text) {

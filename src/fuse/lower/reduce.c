@@ -49,6 +49,7 @@ static expr *identity(lowering *l, compute_type type, wick_reduction reduction) 
 static expr *new_total(lowering *l, expr *source, int64_t length, wick_reduction reduction,
                        bool per_position) {
     decomposition *out = l->out;
+    if (l->call->has_no_positions) length = 0;
     const compute_type type = source->type;
     const uint32_t node = (uint32_t)(l->node - l->call->graph->nodes);
     *ARENA_PUSH(l->memory, out->totals, out->total_count) =

@@ -5,11 +5,13 @@
 
 static scope scope_operand(lowering *l, const value *input) {
     scope over = scope_of_axes(&input->shape, 0, WICK_MAX_RANK);
-    over.whole_list = strncmp(ops[l->op].name, "total", strlen("total")) == 0;
+    over.whole_list = op_is_list_wide(l->op);
     if (operand(l, "dim")->kind == VALUE_NONE) return over;
     int64_t axes[WICK_MAX_RANK];
     const int count = integers_operand(l, "dim", axes);
-    if (count > 0) memset(over.reduced, 0, sizeof over.reduced);
+    // No axes at all means every axis, except to these two.
+    if (count > 0 || l->op == OP_any || l->op == OP_all)
+        memset(over.reduced, 0, sizeof over.reduced);
     for (int i = 0; i < count; i++) {
         const int axis = checked_axis(l, axes[i], input->shape.rank);
         if (over.reduced[axis]) REFUSE(l, WICK_INVALID, "'dim' names dimension %d twice", axis);
@@ -120,6 +122,12 @@ value *lower_any_or_all(lowering *l) {
 value *lower_variance(lowering *l) {
     const value *input = numeric_operand(l, "input");
     require_floating(l, input->dtype);
+    // In var(x, False), the flag is `unbiased`.
+    value *second = l->operands[1];
+    if (!op_is_list_wide(l->op) && second->kind == VALUE_NUMBER && second->dtype == DTYPE_BOOL) {
+        l->operands[1] = l->operands[2];
+        l->operands[2] = second;
+    }
     const dtype type = dtype_real_part(input->dtype);
     const scope over = scope_operand(l, input);
     const parts x = input->data;

@@ -66,7 +66,7 @@ value *new_view(lowering *l, value *parent, const shape *of, const int64_t *wind
 }
 
 void update_in_place(lowering *l, value *target, const value *source) {
-    if (target->base != target)
+    if (target->base != target || target->is_view_in_eager)
         REFUSE(l, WICK_UNSUPPORTED, "a view cannot be updated in place; pass it as an input");
     if (dtypes[source->dtype].kind > dtypes[target->dtype].kind)
         REFUSE(l, WICK_INVALID, "a %s result cannot be stored in a tensor of %s",
