@@ -14,9 +14,14 @@ static wick_status image_of_source(const char *source, int sm_arch, bool refresh
     int major, minor;
     TRY(nvrtc_check(nvrtc_Version(&major, &minor), "NVRTC"));
     // With no contraction, a value that is computed twice is the same both times, and as in eager.
-    // The last option only leaves out declarations, which saves a tenth of the time.
-    const char *const options[] = {"--std=c++17", "--fmad=false", "-w",
-                                   100 * major + minor >= 1204 ? "--minimal" : NULL, NULL};
+    // The later options only save time: on declarations, and on a second cache of NVRTC's own.
+    const int version = 100 * major + minor;
+    const char *const options[] = {"--std=c++17",
+                                   "--fmad=false",
+                                   "-w",
+                                   version >= 1204 ? "--minimal" : NULL,
+                                   version >= 1209 ? "--no-cache" : NULL,
+                                   NULL};
     char target[48];
     snprintf(target, sizeof target, "nvrtc %d.%d sm_%d", major, minor, sm_arch);
     const char *const parts[] = {target, options[0], options[1], source};

@@ -35,9 +35,10 @@ static const struct {
     [PRIM_round_f32] = {"(f32)a", NULL, false},
     [PRIM_round_f16] = {"as_f16::widen(as_f16::narrow(a))", NULL, false},
     [PRIM_round_bf16] = {"as_bf16::widen(as_bf16::narrow(a))", NULL, false},
-    // CUDA's overflows just short of the largest double.
-    [PRIM_hypot] = {"fmax(fabs(a), fabs(b)) > 1e30F ? 4 * hypot(a / 4, b / 4) : hypot(a, b)", NULL,
-                    true},
+    // CUDA's can round the largest double up to infinity.
+    [PRIM_hypot] = {"fmin(fabs(a), fabs(b)) < 5e-9F * fmax(fabs(a), fabs(b)) ? fmax(fabs(a), "
+                    "fabs(b)) : hypot(a, b)",
+                    NULL, true},
     [PRIM_sin] = {.is_long = true},
     [PRIM_cos] = {.is_long = true},
     [PRIM_tan] = {.is_long = true},

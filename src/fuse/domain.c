@@ -69,8 +69,7 @@ obstacle map_through(const domain *loops, const index_map *index, const dims *la
         if (step == 0 || (size == 1 && (step != 1 || layout->rank > 1))) continue;
         int d = 0;
         while (d < layout->rank - 1 && step < unit[d]) d++;
-        // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a layout has a dimension, and no empty
-        // one.
+        // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): no dimension is empty.
         if (step % unit[d] != 0) return stuck;
         if (d > 0 && step * (size - 1) >= unit[d - 1]) {
             const int64_t at = unit[d - 1] / step;

@@ -69,6 +69,7 @@ static expr *simplify_binary(expr_pool *pool, primitive op, expr *a, expr *b) {
 }
 
 expr *expr_apply(expr_pool *pool, primitive op, expr *a, expr *b, expr *c) {
+    if (!a) arena_raise(pool->memory, WICK_UNSUPPORTED, "%s has no operand", primitive_name(op));
     expr *simpler = !b   ? simplify_unary(op, a)
                     : !c ? simplify_binary(pool, op, a, b)
                          : simplify_ternary(pool, op, a, b, c);

@@ -77,7 +77,9 @@ value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
 }
 
 static value *apply_to(lowering *l, op_code op, value *a, value *b) {
-    return apply_pointwise(l, op, (value *const[]){a, b});
+    value *operands[OP_MAX_PARAMETERS] = {a, b};
+    for (int i = 2; i < OP_MAX_PARAMETERS; i++) operands[i] = new_value(l, VALUE_NONE);
+    return apply_pointwise(l, op, operands);
 }
 
 static bool is_string(const value *given, const char *text) {
