@@ -127,6 +127,12 @@ static void infinity_and_nan(void **state) {
                   1 / 256.0, 0);
 }
 
+static void a_constant_row_normalises_to_zero(void **state) {
+    (void)state;
+    const DLTensor *levels = EVALUATE("y = randn(n, 1) * 5", wick_int(200));
+    assert_values(EVALUATE("y = layer_norm(x.expand(-1, 18), [18])", T(levels)), 0);
+}
+
 static void denormals_are_kept(void **state) {
     (void)state;
     const DLTensor *tiny = VECTOR(DTYPE_F32, 0x1p-140);
@@ -226,6 +232,7 @@ int main(void) {
         TEST(a_stride_of_zero_is_not_written),
         TEST(negative_strides),
         TEST(infinity_and_nan),
+        TEST(a_constant_row_normalises_to_zero),
         TEST(denormals_are_kept),
         TEST(complex_sign),
         TEST(division),

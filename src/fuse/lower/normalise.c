@@ -90,6 +90,13 @@ value *lower_layer_norm(lowering *l) {
     expr *mean = reduce_mean(l, input->data.real, &over);
     expr *centred = apply2(l, PRIM_sub, input->data.real, spread(l, mean, &over));
     expr *variance = reduce_mean(l, apply2(l, PRIM_mul, centred, centred), &over);
+    // In a nearly constant row, the scale magnifies the mean's rounding error past float32's
+    // tolerance. The second pass measures that error, and it is taken out.
+    if (input->dtype == DTYPE_F32) {
+        expr *error = reduce_mean(l, centred, &over);
+        variance = RECIPE(l, "max(x - y * y, 0)", variance, error);
+        centred = apply2(l, PRIM_sub, centred, spread(l, error, &over));
+    }
     expr *scale = RECIPE(l, "rsqrt(x + y)", variance, coefficient(l, "eps", input->dtype, &rows));
     value *result =
         affine(l, input, apply2(l, PRIM_mul, centred, spread(l, scale, &over)), &trailing);
