@@ -28,7 +28,8 @@ DEVICE f64 from_bits_f64(u64 bits) { return __longlong_as_double(bits); }
 DEVICE u32 wrap(i32 a) { return a; }
 DEVICE u64 wrap(i64 a) { return a; }
 
-// Telling the compiler that an address is global gets it the cheaper instructions.
+// Telling the compiler that an address is global gets it the cheaper instructions. In a kernel that
+// does so, a loop that steps a pointer, even a range-based `for`, can make NVRTC 13.0 hang.
 template <class T> DEVICE T *global(u64 address) { return (T *)__cvta_global_to_generic(address); }
 
 // From Hopper on, blocks may start before the stream's previous kernel ends, which hides most of the
@@ -165,8 +166,7 @@ template <class S, int V> struct alignas(V * sizeof(typename S::bits) < 16 ? V *
 
 // ---- Indices ----
 
-// This block's record. The search counts tasks: with a pointer in its place, NVRTC 13.0 can spend many
-// minutes optimising the reads of the record that follow.
+// This block's record. The search counts tasks, since no loop may step a pointer (see `global`).
 DEVICE const u64 *find_record(const u64 *launch, const u64 *inline_table, u32 record_words) {
     const u64 *table = launch[LAUNCH_TABLE] ? (const u64 *)launch[LAUNCH_TABLE] : inline_table;
     u32 task = ((const u32 *)(table + launch[LAUNCH_DIRECTORY]))[blockIdx.x >> launch[LAUNCH_SHIFT]];

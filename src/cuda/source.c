@@ -401,8 +401,8 @@ static void write_element_loop(author *a, int loop) {
     EACH_REDUCTION(a, loop, i) {
         const char *type = type_name(step_at(a, i)->type);
         write_line(w, "%s v%d[%d];", type, i, row_lanes(a));
-        write_line(w, "UNROLL for (auto &sum : v%d) sum = identity<%s, %s>();", i,
-                   reduction_of(step_at(a, i)).text, type);
+        write_line(w, "UNROLL for (int k = 0; k < %d; k++) v%d[k] = identity<%s, %s>();",
+                   row_lanes(a), i, reduction_of(step_at(a, i)).text, type);
     }
     if (a->variant.loops) {
         write_line(
@@ -417,8 +417,9 @@ static void write_element_loop(author *a, int loop) {
                    i, i);
     if (a->variant.loops) write_line(w, "}");
     EACH_REDUCTION(a, loop, i)
-    write_line(w, "UNROLL for (auto &sum : v%d) sum = across<%s, FIRST, LAST>(sum, shared);", i,
-               reduction_of(step_at(a, i)).text);
+    write_line(
+        w, "UNROLL for (int k = 0; k < %d; k++) v%d[k] = across<%s, FIRST, LAST>(v%d[k], shared);",
+        row_lanes(a), i, reduction_of(step_at(a, i)).text, i);
 }
 
 static void write_combining(author *a) {
