@@ -2,6 +2,7 @@
 // none. It is not synced, since the checksum catches what a crash leaves behind.
 #include "cache/cache.h"
 
+#include "base/io.h"
 #include "cache/folder.h"
 
 // OpenSSL 3's own interface to hashes spends milliseconds loading providers on its first use.
@@ -121,17 +122,6 @@ bool cache_get(const cache_key *key, void **out_bytes, size_t *out_size) {
 }
 
 // ---- Writing ----
-
-static bool write_all(int file, const void *from, size_t size) {
-    for (size_t done = 0; done < size;) {
-        const ssize_t moved = write(file, (const char *)from + done, size - done);
-        if (moved > 0)
-            done += moved;
-        else if (moved == 0 || errno != EINTR)
-            return false;
-    }
-    return true;
-}
 
 static bool publish(int folder, const cache_key *key, const void *bytes, size_t size) {
     // Containers repeat process ids, so the clock tells this file from one that a crash left.

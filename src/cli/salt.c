@@ -2,39 +2,20 @@
 
 #include "base/numbers.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-
-bool op_is_random(op_code op) {
-    return op == OP_rand || op == OP_randn || op == OP_rand_like || op == OP_randn_like;
-}
-
-static wick_value copy_op(wick_graph *to, const graph_node *node, wick_value *operands,
-                          wick_value salt) {
-    const char *keywords[OP_MAX_PARAMETERS];
-    for (int i = 0; i < node->operand_count; i++) {
-        keywords[i] = op_signature_of(node->op)->parameters[i].name;
-        if (op_is_random(node->op) && strcmp(keywords[i], "seed") == 0)
-            operands[i] = wick_graph_op(to, "add", (wick_value[]){operands[i], salt}, NULL, 2);
-    }
-    char name[OP_MAX_NAME + 1];
-    snprintf(name, sizeof name, "%s%s", ops[node->op].name, node->in_place ? "_" : "");
-    return wick_graph_op(to, name, operands, keywords, node->operand_count);
-}
 
 static wick_value copy_node(wick_graph *to, const graph_node *node, const wick_value *copies,
                             wick_value salt) {
+    if (node->kind == GRAPH_INPUT) return to->inputs[node->input].value;
     wick_value operands[GRAPH_MAX_LIST];
     for (int i = 0; i < node->operand_count; i++) operands[i] = copies[node->operands[i]];
     to->line = node->line;
-    switch (node->kind) {
-    case GRAPH_INPUT: return to->inputs[node->input].value;
-    case GRAPH_NONE: return wick_graph_none(to);
-    case GRAPH_SCALAR: return wick_graph_scalar(to, node->scalar);
-    case GRAPH_STRING: return wick_graph_string(to, node->string);
-    case GRAPH_LIST: return wick_graph_list(to, operands, node->operand_count);
-    default: return copy_op(to, node, operands, salt);
+    if (node->kind == GRAPH_OP && op_is_random(node->op)) {
+        const int seed = op_find_parameter(node->op, "seed", strlen("seed"));
+        const wick_value terms[] = {copies[node->operands[seed]], salt};
+        operands[seed] = wick_graph_op(to, "add", terms, NULL, 2);
     }
+    return graph_add_like(to, node, operands);
 }
 
 static wick_status copy_graph(const wick_graph *from, wick_graph *to, wick_value *copies) {

@@ -5,7 +5,6 @@
 
 #include "graph/graph.h"
 
-bool op_is_random(op_code op);
 wick_status salt_graph(const wick_graph *graph, wick_graph **out_salted);
 // 0 for the first slab of a tensor with no name, which so gets the noise that the C API gives.
 int64_t salt_for(const char *tensor_name, int64_t slab);

@@ -1,5 +1,6 @@
 #include "cpu/compiler.h"
 
+#include "base/io.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "cache/cache.h"
@@ -58,15 +59,6 @@ void compiler_find(compiler *out) {
     out->path[0] = out->identity[0] = '\0';
     if (chosen) return (void)search(out, chosen);
     for (size_t i = 0; i < COUNT_OF(usual) && !search(out, usual[i]);) i++;
-}
-
-static bool write_all(int file, const char *bytes, size_t size) {
-    while (size > 0) {
-        const ssize_t done = write(file, bytes, size);
-        if (done < 0 && errno != EINTR) return false;
-        if (done > 0) bytes += done, size -= done;
-    }
-    return true;
 }
 
 static void read_all(int file, text *out) {

@@ -229,7 +229,7 @@ static void execute(frame *f, const block *code, int count) {
             const tile_reduction *sum = reducer(f, i);
             (f->code->schedule == SCHEDULE_ROWS ? sum->add_along : sum->add_down)(
                 accumulator(f, i), f->values[from[0]], count);
-        } else if (is_access(step) || step->code == DO_INDEX) {
+        } else if (is_addressed(step)) {
             access(f, i, count);
         } else {
             fill(f, out,

@@ -386,7 +386,7 @@ static void write_flattened(author *a) {
 static void write_pointers(author *a) {
     for (int slot = 0; slot < a->w.code->pointer_count; slot++) {
         const instruction *user = a->w.code->instructions;
-        while (!(is_access(user) || user->code == DO_INDEX) || user->slot != slot) user++;
+        while (!is_addressed(user) || user->slot != slot) user++;
         const phrase type = user->code == DO_INDEX
                                 ? phrase_of("i64")
                                 : phrase_of("u%d *", 8 * dtypes[user->storage].size);

@@ -269,7 +269,7 @@ static void write_block(author *a, block which) {
     EACH_IN_BLOCK(a, i) {
         const instruction *step = step_at(a, i);
         is_empty = false;
-        if (is_access(step) || is_reduction(step) || step->code == DO_INDEX) continue;
+        if (is_addressed(step) || is_reduction(step)) continue;
         if (which.kind != BLOCK_LOOP) write_line(w, "%s v%d[%d];", type_name(step->type), i, lanes);
         if (is_kept(a, i)) write_line(w, "%s v%d[U][V];", type_name(step->type), i);
     }
@@ -472,7 +472,7 @@ static void write_pointers(author *a) {
         bool has_vectors = false;
         EACH_STEP(a, i) {
             const instruction *step = step_at(a, i);
-            if (!(is_access(step) || step->code == DO_INDEX) || step->slot != slot) continue;
+            if (!is_addressed(step) || step->slot != slot) continue;
             user = step;
             has_vectors |= is_access(step) && layout_of(a, step) == LANES_CONTIGUOUS;
         }

@@ -170,12 +170,6 @@ static void find_widest(argument_table *table, const wick_arg *args) {
     }
 }
 
-static bool same_layout(const argument *a, const argument *b) {
-    const size_t bytes = a->rank * sizeof(int64_t);
-    return a->dtype == b->dtype && a->rank == b->rank && memcmp(a->shape, b->shape, bytes) == 0 &&
-           memcmp(a->strides, b->strides, bytes) == 0;
-}
-
 static void watch_tensors(argument_table *table, arena *memory) {
     table->watched = ARENA_NEW(memory, watched *, table->width);
     for (size_t i = 0; i < table->width; i++) {

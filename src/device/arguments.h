@@ -48,6 +48,13 @@ static inline bool same_scalar(const wick_scalar *a, const wick_scalar *b) {
            (a->kind != WICK_COMPLEX || scalar_part(a, 1).integer == scalar_part(b, 1).integer);
 }
 
+static inline bool same_layout(const argument *a, const argument *b) {
+    if (a->dtype != b->dtype || a->rank != b->rank) return false;
+    for (int d = 0; d < a->rank; d++)
+        if (a->shape[d] != b->shape[d] || a->strides[d] != b->strides[d]) return false;
+    return true;
+}
+
 // A whole row, with the shared arguments brought up to date.
 const argument *arguments_row(const argument_table *table, size_t row);
 

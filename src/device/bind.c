@@ -33,13 +33,10 @@ static bool plan_suits(const binding *bound, size_t planned_row, size_t row) {
         const argument *a = &table->arguments[planned_row * table->width + i];
         const argument *b = &table->arguments[row * table->width + i];
         if (!table->arguments[i].per_position) continue;
-        if (a->dtype != b->dtype || a->rank != b->rank || a->same_as != b->same_as ||
-            a->scalar.kind != b->scalar.kind)
+        if (!same_layout(a, b) || a->same_as != b->same_as || a->scalar.kind != b->scalar.kind)
             return false;
         if (bound->plans[planned_row]->pinned[i] && !same_scalar(&a->scalar, &b->scalar))
             return false;
-        for (int d = 0; d < a->rank; d++)
-            if (a->shape[d] != b->shape[d] || a->strides[d] != b->strides[d]) return false;
     }
     return true;
 }

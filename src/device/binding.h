@@ -50,6 +50,10 @@ typedef struct bound_total {
     } * tallies;
 } bound_total;
 
+static inline size_t tally_index(const bound_total *of, size_t row) {
+    return of->total.per_position ? row : 0;
+}
+
 typedef struct binding {
     arena memory;
     const callee *callee;

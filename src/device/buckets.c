@@ -46,8 +46,7 @@ static void match_totals(binding *bound) {
             arena_raise(&bound->memory, WICK_INVALID,
                         "positions 0 and %zu cannot share a total: it must be of integers at every "
                         "position, or of floats, or of complex numbers. With a combiner, a "
-                        "reduction must also "
-                        "take in the whole tensor at every position or at none",
+                        "reduction must also take in the whole tensor at every position or at none",
                         row);
     }
 }
@@ -157,7 +156,7 @@ static void lay_out_partials(binding *bound) {
         placed->first_parts = ARENA_NEW(&bound->memory, int64_t, work->code->total_count);
         for (int i = 0; i < work->code->total_count; i++) {
             const bound_total *of = &bound->totals[work->totals[i]];
-            struct tally *tally = &of->tallies[of->total.per_position ? placed->row : 0];
+            struct tally *tally = &of->tallies[tally_index(of, placed->row)];
             placed->first_parts[i] = tally->parts;
             tally->parts += placed->tiling.parts;
         }

@@ -16,10 +16,6 @@ static uint64_t in_workspace(const binding *bound, size_t offset) {
     return (uintptr_t)bound->workspace->base + offset;
 }
 
-static size_t tally_index(const bound_total *of, size_t row) {
-    return of->total.per_position ? row : 0;
-}
-
 static uint64_t total_result(const binding *bound, const bound_total *of, size_t row) {
     return in_workspace(bound, of->results + tally_index(of, row) * sizeof(uint64_t));
 }

@@ -27,6 +27,13 @@ bool pattern_moves_on(const program *code, int pattern, side which) {
     return false;
 }
 
+int64_t access_bytes(const program *code, const instruction *step, const int64_t *sizes) {
+    int64_t bytes = dtypes[step->storage].size;
+    for (int axis = 0; axis < code->rank; axis++)
+        if (program_patterns(code)[step->pattern].steps[axis] != STEP_NONE) bytes *= sizes[axis];
+    return bytes;
+}
+
 static level level_of_pattern(const program *code, int pattern) {
     const bool per_element =
         code->schedule == SCHEDULE_POINTWISE
@@ -43,8 +50,7 @@ static void analyse_step(const program *code, instruction *step) {
         if (ready > step->phase) step->phase = ready;
         if (source->level > step->level) step->level = source->level;
     }
-    if (is_access(step) || step->code == DO_INDEX)
-        step->level = level_of_pattern(code, step->pattern);
+    if (is_addressed(step)) step->level = level_of_pattern(code, step->pattern);
     if (is_reduction(step)) step->level = LEVEL_ROW;
     if (step->code == DO_STORE && step->level != LEVEL_ELEMENT)
         step->level = code->schedule == SCHEDULE_POINTWISE ? LEVEL_ELEMENT : LEVEL_ROW;

@@ -100,6 +100,11 @@ static inline bool is_access(const instruction *step) {
     return step->code == DO_LOAD || step->code == DO_STORE;
 }
 
+// It has a pointer slot and a pattern.
+static inline bool is_addressed(const instruction *step) {
+    return is_access(step) || step->code == DO_INDEX;
+}
+
 static inline bool is_reduction(const instruction *step) {
     return step->code == DO_REDUCE || step->code == DO_TOTAL;
 }
@@ -110,6 +115,9 @@ static inline compute_type operand_type(const program *code, const instruction *
 }
 
 bool pattern_moves_on(const program *code, int pattern, side which);
+
+// The distinct bytes that a load or store touches in a loop nest of these sizes.
+int64_t access_bytes(const program *code, const instruction *step, const int64_t *sizes);
 
 // Sets the levels, the phases and the loop count.
 void program_analyse(program *code);

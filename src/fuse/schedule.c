@@ -3,7 +3,6 @@
 #include "fuse/fusion.h"
 
 typedef struct scheduler {
-    arena *memory;
     axis_order order;
     program *code;
     pattern *patterns;
@@ -50,11 +49,8 @@ static int find_pointer(scheduler *s, address wanted) {
 }
 
 static void count_bytes(scheduler *s, const instruction *step) {
-    int64_t bytes = dtypes[step->storage].size;
-    for (int axis = 0; axis < s->order.rank; axis++)
-        if (s->patterns[step->pattern].steps[axis]) bytes *= s->order.size[axis];
     int64_t *sum = step->code == DO_LOAD ? &s->out.bytes_read : &s->out.bytes_written;
-    *sum = min_i64(*sum + bytes, INT64_MAX / 4);
+    *sum = min_i64(*sum + access_bytes(s->code, step, s->order.size), INT64_MAX / 4);
 }
 
 static instruction assign_slots(scheduler *s, const struct body_step *from) {
@@ -121,7 +117,7 @@ static bool is_vacuous(const fusion *f, const group *roots) {
 task schedule_body(fusion *f, const group *roots, const body *source) {
     arena *memory = &f->memory;
     const size_t count = source->count;
-    scheduler s = {.memory = memory, .order = order_axes(source, f->call->device)};
+    scheduler s = {.order = order_axes(source, f->call->device)};
     s.code =
         arena_alloc(memory, 1, sizeof(program) + count * (sizeof(instruction) + sizeof(pattern)));
     *s.code = (program){.schedule = s.order.schedule,

@@ -42,6 +42,10 @@ bool op_is_list_wide(op_code op) {
     return strncmp(ops[op].name, "total", strlen("total")) == 0;
 }
 
+bool op_is_random(op_code op) {
+    return op == OP_rand || op == OP_randn || op == OP_rand_like || op == OP_randn_like;
+}
+
 static op_signature signatures[OP_COUNT];
 
 static void read_signatures(void) {

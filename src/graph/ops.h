@@ -48,6 +48,7 @@ typedef struct op_signature {
 extern const op_info ops[OP_COUNT];
 
 bool op_is_list_wide(op_code op);
+bool op_is_random(op_code op);
 
 // Knows the aliases too. Gives OP_UNKNOWN if there is no such operator.
 op_code op_find(const char *name, size_t length);

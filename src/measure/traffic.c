@@ -16,11 +16,7 @@ static double bytes_touched(const placed_task *first, const placed_task *end, in
             if (step->code != kind || work->pointers[step->slot].space != IN_ARGUMENT ||
                 work->pointers[step->slot].index != index)
                 continue;
-            double own = dtypes[step->storage].size;
-            for (int axis = 0; axis < code->rank; axis++)
-                if (program_patterns(code)[step->pattern].steps[axis])
-                    own *= (double)work->sizes[axis];
-            bytes += own;
+            bytes += (double)access_bytes(code, step, work->sizes);
         }
     }
     return bytes;

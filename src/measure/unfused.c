@@ -30,16 +30,12 @@ struct unfused {
     int random_ops;
 };
 
-static bool is_random(op_code op) {
-    return op == OP_rand || op == OP_randn || op == OP_rand_like || op == OP_randn_like;
-}
-
 static bool gives_tensor(const unfused *u, const graph_node *node) {
     const op_code op = node->kind == GRAPH_OP ? node->op : OP_UNKNOWN;
     if (op == OP_check_length || op == OP_size || op == OP_numel || op == OP_dim || op == OP_dtype)
         return false;
     if (op == OP_full || op == OP_zeros || op == OP_ones || op == OP_scalar_tensor ||
-        op == OP_arange || is_random(op))
+        op == OP_arange || op_is_random(op))
         return true;
     for (int i = 0; i < node->operand_count; i++)
         if (u->has_tensor[node->operands[i]]) return true;
@@ -130,7 +126,7 @@ static void build(void *context) {
             add_items_of(u, id);
         else
             add_step(u, &id, 1);
-        u->random_ops += is_random(node->op);
+        u->random_ops += op_is_random(node->op);
     }
     for (size_t i = 0; i < graph->result_count; i++)
         if (u->computed[graph->results[i].value].kind != WICK_ARG_TENSOR)
