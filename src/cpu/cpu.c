@@ -123,12 +123,12 @@ static void run_job(void *context, size_t job) {
 
 static wick_status launch_kernel(wick_device *device, const launch *ready, wick_stream stream) {
     (void)stream;
-    pass all = {
-        .launch = ready,
-        .chunks_per_job = (int64_t)((double)ready->chunks * WORK_OF_A_JOB / ready->work) + 1,
-        .is_compiled = cpu_kernel_warm(tools_of(device), ready),
-        // Whoever reads the outputs next would not find them in the cache anyway.
-        .streams = ready->bytes_read + ready->bytes_written > (double)device->cache_bytes / 2};
+    pass all = {.launch = ready,
+                .chunks_per_job =
+                    (int64_t)((double)ready->chunks * WORK_OF_A_JOB / ready->work) + 1,
+                .is_compiled = cpu_kernel_warm(tools_of(device), ready),
+                // Whoever reads the outputs next would not find them in the cache anyway.
+                .streams = ready->bytes > (double)device->cache_bytes / 2};
     if (all.chunks_per_job >= ready->chunks)
         run_job(&all, 0);
     else

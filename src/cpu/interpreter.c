@@ -5,7 +5,14 @@
 #include "cpu/walk.h"
 
 // Larger tiles leave the first-level cache, and smaller ones spend their time on dispatch.
-enum { LARGEST_TILE = 256, WIDEST_VECTOR = 16, CACHE_LINE = 64, PREFETCH_TILES = 2 };
+// A tile holds whole runs of a sum: see accumulate_run.
+enum {
+    LARGEST_TILE = 256,
+    SMALLEST_TILE = 64,
+
+    CACHE_LINE = 64,
+    PREFETCH_TILES = 2
+};
 
 typedef struct block {
     uint16_t *steps;
@@ -92,7 +99,7 @@ const interpreter *interpreter_create(arena *memory, const program *code, const 
     const size_t used = number_registers(memory, made);
     for (made->tile = LARGEST_TILE; header + used * made->tile * width > SCRATCH_BYTES;
          made->tile /= 2)
-        if (made->tile == WIDEST_VECTOR)
+        if (made->tile == SMALLEST_TILE)
             arena_raise(memory, WICK_LIMIT, "a kernel holds too many values");
     for (int i = 0; i < code->instruction_count; i++) {
         made->registers[i] = header + made->registers[i] * made->tile * width;

@@ -101,11 +101,20 @@ static void fill_32(void *out, uint32_t bits, int count) {
     FOR_ANY(X, prod, WICK_PRODUCT) FOR_ANY(X, max, WICK_MAX) FOR_ANY(X, min, WICK_MIN)
 #define OWN(R, T) ((accumulator_##R##_##T *)accumulators)[at / LANES]
 
+static void sum_in_runs(void *accumulator, const void *values, int count) {
+    lane_words sum = *(lane_words *)accumulator;
+    vf32 run = start_run();
+    EACH_VECTOR sum = accumulate_run(sum, &run, READ(f32, values), REST, ends_run(at, count));
+    *(lane_words *)accumulator = sum;
+}
+
 #define DEFINE_TILE_REDUCTION(R, REDUCTION, T, TYPE)                                               \
     static void tile_start_##R##_##T(void *accumulators, int count) {                              \
         EACH_VECTOR OWN(R, T) = start_##R##_##T();                                                 \
     }                                                                                              \
     static void tile_along_##R##_##T(void *accumulator, const void *values, int count) {           \
+        if ((REDUCTION) == WICK_SUM && (TYPE) == TYPE_F32)                                         \
+            return sum_in_runs(accumulator, values, count);                                        \
         accumulator_##R##_##T sum = *(accumulator_##R##_##T *)accumulator;                         \
         EACH_VECTOR sum = accumulate_##R##_##T(sum, READ(T, values), REST);                        \
         *(accumulator_##R##_##T *)accumulator = sum;                                               \

@@ -190,8 +190,7 @@ static void count_work(binding *bound) {
         const task *work = placed->task;
         launch *sum = &bound->buckets[placed->bucket].launch;
         sum->chunks += chunk_count(placed);
-        sum->bytes_read += (double)work->bytes_read;
-        sum->bytes_written += (double)work->bytes_written;
+        sum->bytes += (double)work->bytes;
         sum->work +=
             (double)(work->outer_count * work->inner_count) * work->code->instruction_count;
         if (sum->chunks > INT32_MAX)

@@ -37,8 +37,8 @@ typedef struct launch {
     uint64_t *words; // As in record.h.
     size_t table_words;
     int64_t chunks;
-    double bytes_read, bytes_written;
-    double work; // Instructions times points.
+    double bytes; // Read and written.
+    double work;  // Instructions times points.
 } launch;
 
 static inline uint64_t *launch_table(const launch *of) {

@@ -131,23 +131,26 @@ static void hoist(axis_order *order, int from_end, int64_t keep) {
     insert_axis(order, order->rank - 2, size / keep, order->source[axis], keep);
 }
 
-axis_order order_axes(const body *code, DLDeviceType device) {
+axis_order order_axes(fusion *f, body *code) {
     const domain *loops = &code->loops;
-    const votes tally = count_votes(code, device == kDLCPU);
+    const bool on_cpu = f->call->device == kDLCPU;
+    const votes tally = count_votes(code, on_cpu);
     const int vector = choose_vector_axis(loops, &tally);
     axis_order order = {.schedule = SCHEDULE_POINTWISE};
     add_side(code, &tally, vector, false, &order);
+    order.outer_rank = order.rank;
     if (loops->row_length > 0) {
-        order.outer_rank = order.rank;
         order.schedule = loops->reduced[vector] ? SCHEDULE_ROWS : SCHEDULE_COLUMNS;
         add_side(code, &tally, vector, true, &order);
-        return order;
     }
+    for (size_t i = 0; i < code->count && on_cpu; i++)
+        if (footprint(loops, &code->steps[i]) >= tally.large)
+            unroll_strands(&f->memory, code, &order, &code->steps[i]);
     // Tiles let a transposed operand use all of each cache line while it is still there.
-    if (order.rank >= 2 && has_transposed_access(code, &tally, &order)) {
+    if (loops->row_length == 0 && order.rank >= 2 && has_transposed_access(code, &tally, &order)) {
         hoist(&order, 2, TILE_SIDE);
         hoist(&order, 1, order.size[order.rank - 2] >= SHORT_AXIS ? TILE_SIDE : TILE_RUN);
+        order.outer_rank = order.rank;
     }
-    order.outer_rank = order.rank;
     return order;
 }

@@ -78,8 +78,9 @@ typedef struct body {
 void find_groups(fusion *f);
 // Gives one body for each piece that a `cat` cuts the group into, unless it sets a mark.
 body *linearise(fusion *f, const group *roots, size_t *out_count);
-task schedule_body(fusion *f, const group *roots, const body *source);
-// Puts the axes of a body in their order for a program.
+task schedule_body(fusion *f, const group *roots, body *source);
+
+// The axes of a body, in their order for a program.
 typedef struct axis_order {
     schedule schedule;
     int rank, outer_rank;
@@ -88,7 +89,11 @@ typedef struct axis_order {
     int64_t scale[PROGRAM_MAX_AXES]; // What to multiply that step by.
 } axis_order;
 
-axis_order order_axes(const body *code, DLDeviceType device);
+// On a CPU, this may write short axes out, and so change the steps.
+axis_order order_axes(fusion *f, body *code);
+// Writes out the short axes that lie between the lanes of a load or store, if there are any.
+void unroll_strands(arena *memory, body *code, axis_order *order, const struct body_step *access);
+void find_weaves(program *code, const task *numbers);
 
 static inline int64_t ordered_step(const axis_order *order, const index_map *map, int axis) {
     return order->source[axis] < 0 ? 0 : map->step[order->source[axis]] * order->scale[axis];

@@ -12,7 +12,7 @@ static void attempt_fusion(void *context) {
     for (size_t i = 0; i < f->group_count && !f->must_retry; i++) {
         const group *roots = &f->groups[i];
         size_t count;
-        const body *pieces = linearise(f, roots, &count);
+        body *pieces = linearise(f, roots, &count);
         for (size_t piece = 0; piece < count && !f->must_retry; piece++) {
             find_hazards(f, roots, &pieces[piece]);
             const task made = schedule_body(f, roots, &pieces[piece]);

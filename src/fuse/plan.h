@@ -25,7 +25,7 @@ typedef struct task {
     bool once;    // Only the first position runs it.
     bool vacuous; // It only adds nothing to totals.
     int64_t outer_count, inner_count;
-    int64_t bytes_read, bytes_written;
+    int64_t bytes; // Read and written.
     const int64_t *sizes;
     const int64_t *strides; // By pattern, then axis.
     const address *pointers;

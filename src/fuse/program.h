@@ -9,6 +9,7 @@ enum {
     PROGRAM_MAX_AXES = DOMAIN_MAX_AXES + 2,
     PROGRAM_MAX_LOOPS = 7,
     PROGRAM_MAX_COMMON = 64,
+    PROGRAM_MAX_STRANDS = 8,
 };
 
 typedef enum schedule {
@@ -41,7 +42,10 @@ typedef struct instruction {
     uint16_t operands[3], pattern, slot, phase;
     uint8_t code, type, op, storage, level, operand_count;
     uint8_t updates; // A store to memory that the call also reads.
-    uint8_t unused[5];
+    // A weave is a set of loads, or of stores, that together cover contiguous memory: each has the
+    // stride `strands`, and starts `strand` elements after instruction `first_strand`.
+    uint8_t strands, strand, unused;
+    uint16_t first_strand;
 } instruction;
 
 typedef enum step_kind { STEP_NONE, STEP_UNIT, STEP_GIVEN } step_kind;

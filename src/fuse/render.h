@@ -9,7 +9,7 @@
 
 // A short piece of source, returned by value.
 typedef struct phrase {
-    char text[96];
+    char text[128];
 } phrase;
 
 typedef struct writer {
@@ -20,6 +20,12 @@ typedef struct writer {
     // How to read instruction `index` at this point of the source.
     phrase (*name)(const struct writer *w, int index);
 } writer;
+
+// These take anything whose member `w` is a writer.
+#define step_at(a, index) (&(a)->w.code->instructions[index])
+#define EACH_STEP(a, i) for (int(i) = 0; (i) < (a)->w.code->instruction_count; (i)++)
+#define EACH_REDUCTION(a, loop, i)                                                                 \
+    EACH_STEP(a, i) if (is_reduction(step_at(a, i)) && step_at(a, i)->phase == (loop))
 
 phrase phrase_of(const char *format, ...) PRINTF_LIKE(1);
 const char *storage_name(dtype storage); // "bf16"

@@ -48,11 +48,6 @@ static int find_pointer(scheduler *s, address wanted) {
     return found;
 }
 
-static void count_bytes(scheduler *s, const instruction *step) {
-    int64_t *sum = step->code == DO_LOAD ? &s->out.bytes_read : &s->out.bytes_written;
-    *sum = min_i64(*sum + access_bytes(s->code, step, s->order.size), INT64_MAX / 4);
-}
-
 static instruction assign_slots(scheduler *s, const struct body_step *from) {
     program *code = s->code;
     instruction step = from->instruction;
@@ -60,7 +55,9 @@ static instruction assign_slots(scheduler *s, const struct body_step *from) {
         step.pattern = find_pattern(s, from->map);
         step.slot = find_pointer(s, from->address);
     }
-    if (is_access(&step)) count_bytes(s, &step);
+    if (is_access(&step))
+        s->out.bytes =
+            min_i64(s->out.bytes + access_bytes(code, &step, s->order.size), INT64_MAX / 4);
     if (step.code == DO_COMMON && code->common_count == PROGRAM_MAX_COMMON)
         step.code = DO_PARAMETER;
     if (step.code == DO_COMMON) {
@@ -114,10 +111,10 @@ static bool is_vacuous(const fusion *f, const group *roots) {
     return true;
 }
 
-task schedule_body(fusion *f, const group *roots, const body *source) {
+task schedule_body(fusion *f, const group *roots, body *source) {
     arena *memory = &f->memory;
+    scheduler s = {.order = order_axes(f, source)};
     const size_t count = source->count;
-    scheduler s = {.order = order_axes(source, f->call->device)};
     s.code =
         arena_alloc(memory, 1, sizeof(program) + count * (sizeof(instruction) + sizeof(pattern)));
     *s.code = (program){.schedule = s.order.schedule,
@@ -143,6 +140,7 @@ task schedule_body(fusion *f, const group *roots, const body *source) {
     for (size_t i = 0; i < count; i++)
         s.code->instructions[i] = assign_slots(&s, &source->steps[i]);
     program_analyse(s.code);
+    if (f->call->device == kDLCPU) find_weaves(s.code, &s.out);
 
     if (s.code->loop_count > 1 && must_be_splittable(f, &s, source))
         store_first_reductions(f, s.code, source);

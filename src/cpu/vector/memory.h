@@ -3,13 +3,16 @@
 //     load_S(from, count)           store_S(to, vector, count)
 //     gather_S(from, stride, count) scatter_S(to, stride, vector, count)
 //     broadcast_S(from)             stream_S(to, vector)
+//     unweave_S(from, strands, strand)  weave_S(to, strands, streams, vectors)
 //
 // They touch `count` elements, from 1 to LANES, and not a byte more. Other lanes read as zero.
 // Strides are in elements. stream_S bypasses the cache, needs `to` aligned to LANES elements, and
-// must be followed by stream_fence before another thread reads.
+// must be followed by stream_fence before another thread reads. The last two move whole vectors
+// whose elements take turns in memory. They touch all the strands, and need a constant number of
+// them.
 #pragma once
 
-#include "cpu/vector/moves.h"
+#include "cpu/vector/strands.h"
 
 // S has BITS bits and computes as T. `unpack` and `pack` are functions or casts.
 #define DEFINE_STORAGE(S, BITS, T, unpack, pack)                                                   \
@@ -30,6 +33,14 @@
     }                                                                                              \
     INLINE void stream_##S(void *to, v##T a) {                                                     \
         write_past_cache_##BITS(to, pack(a));                                                      \
+    }                                                                                              \
+    INLINE v##T unweave_##S(const void *from, int strands, int strand) {                           \
+        return unpack(read_strand_##BITS(from, strands, strand));                                  \
+    }                                                                                              \
+    INLINE void weave_##S(void *to, int strands, int streams, const v##T *vectors) {               \
+        packed##BITS elements[MOST_STRANDS];                                                       \
+        EACH_STRAND(strand, strands) elements[strand] = pack(vectors[strand]);                     \
+        write_strands_##BITS(to, strands, streams, elements);                                      \
     }
 
 DEFINE_STORAGE(u8, 8, i32, unpack_u8, pack_8)

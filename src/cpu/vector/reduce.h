@@ -5,8 +5,7 @@
 //     accumulate_R_T(total, a, count)    takes in the first `count` lanes of `a`
 //     merge_R_T(total, other)            lane by lane
 //     across_R_T(total)                  lane 0 of the result has all the lanes, combined by
-//     halving:
-//                                        lane i with lane i + LANES / 2, and so on
+//                                        halving: lane i with lane i + LANES / 2, and so on
 //     finish_R_T(total)                  the results, as a vector of T
 //     save_R_T(words, total, count)      to doubles, or to i64s for the integer types
 //     restore_R_T(words, count)          and back, with the identity in the other lanes
@@ -157,6 +156,24 @@ DEFINE_WORDS_32(f32, f64, widen_floats, narrow_floats)
 DEFINE_REDUCTION_IN_DOUBLES(sum, +, 0.0, -0.0F)
 DEFINE_REDUCTION_IN_DOUBLES(prod, *, 1.0, 1.0F)
 DEFINE_EXTREMES(f32, 32, -__builtin_inff(), __builtin_inff())
+
+// Widening costs more than adding. So along a row, each run of RUN_VECTORS from the start of a
+// strip is summed as floats first. The end of the strip ends a run too.
+enum { RUN_VECTORS = 4 };
+
+INLINE vf32 start_run(void) {
+    return splat_f32(-0.0F);
+}
+
+INLINE int ends_run(i64 point, i64 strip_length) {
+    return (u64)point / LANES % RUN_VECTORS == RUN_VECTORS - 1 || point + LANES >= strip_length;
+}
+
+INLINE lane_words accumulate_run(lane_words total, vf32 *run, vf32 a, int count, int ends) {
+    const vf32 sum = *run + PADDED(f32, 32, a, count, -0.0F);
+    *run = ends ? start_run() : sum;
+    return ends ? accumulate_sum_f32(total, sum, LANES) : total;
+}
 
 #if HAS_64_BIT_LANES
 DEFINE_WORDS_64(i64)
