@@ -53,14 +53,14 @@ static void count_compile(wick_function *function, const binding *bound) {
     compiles += is_new;
 }
 
-static wick_status bind(wick_function *function, const wick_arg *args, size_t count,
-                        binding **out) {
-    TRY(binding_create(&function->callee, args, count, out));
+wick_status function_bind(wick_function *function, binding_kind kind, const wick_arg *args,
+                          size_t count, binding **out) {
+    TRY(binding_create(&function->callee, kind, args, count, out));
     count_compile(function, *out);
     return WICK_OK;
 }
 
-static wick_status run(wick_function *function, binding **bound, wick_stream stream) {
+wick_status function_run(wick_function *function, binding **bound, wick_stream stream) {
     const uintptr_t before = (uintptr_t)*bound;
     const wick_status status = binding_run(bound, stream);
     if ((uintptr_t)*bound != before) count_compile(function, *bound);
@@ -68,13 +68,14 @@ static wick_status run(wick_function *function, binding **bound, wick_stream str
 }
 
 // Streams do not share a workspace, or each would wait for the other.
-static binding *take_idle(wick_function *function, const wick_arg *args, size_t count,
-                          wick_stream stream) {
+binding *function_take(wick_function *function, binding_kind kind, const wick_arg *args,
+                       size_t count, wick_stream stream) {
     binding *found = NULL;
     pthread_mutex_lock(&function->lock);
     for (size_t i = 0; i < function->idle_count && !found; i++) {
         struct idle_binding *idle = &function->idle[i];
-        if (idle->bound->workspace_bytes && idle->stream != stream) continue;
+        if (idle->bound->kind != kind || (idle->bound->workspace_bytes && idle->stream != stream))
+            continue;
         if (!arguments_update(&idle->bound->table, args, count)) continue;
         found = idle->bound;
         memmove(idle, idle + 1, (--function->idle_count - i) * sizeof *idle);
@@ -83,7 +84,7 @@ static binding *take_idle(wick_function *function, const wick_arg *args, size_t 
     return found;
 }
 
-static void keep_idle(wick_function *function, binding *bound, wick_stream stream) {
+void function_keep(wick_function *function, binding *bound, wick_stream stream) {
     pthread_mutex_lock(&function->lock);
     size_t kept = 0, bytes = 0;
     for (size_t i = 0; i < function->idle_count; i++) {
@@ -104,10 +105,10 @@ static void keep_idle(wick_function *function, binding *bound, wick_stream strea
 wick_status wick_call(wick_function *function, const wick_arg *args, size_t count,
                       wick_stream stream) {
     if (!function) return FAIL(WICK_INVALID, "the function is NULL");
-    binding *bound = take_idle(function, args, count, stream);
-    if (!bound) TRY(bind(function, args, count, &bound));
-    const wick_status status = run(function, &bound, stream);
-    keep_idle(function, bound, stream);
+    binding *bound = function_take(function, BINDING_WHOLE, args, count, stream);
+    if (!bound) TRY(function_bind(function, BINDING_WHOLE, args, count, &bound));
+    const wick_status status = function_run(function, &bound, stream);
+    function_keep(function, bound, stream);
     return status;
 }
 
@@ -115,7 +116,7 @@ wick_status wick_bind(wick_function *function, const wick_arg *args, size_t coun
                       wick_binding **out_binding) {
     if (!function || !out_binding) return FAIL(WICK_INVALID, "the function or out_binding is NULL");
     binding *bound;
-    TRY(bind(function, args, count, &bound));
+    TRY(function_bind(function, BINDING_WHOLE, args, count, &bound));
     *out_binding = malloc(sizeof **out_binding);
     if (!*out_binding) return binding_destroy(bound), FAIL_NO_MEMORY();
     function->references++;
@@ -130,12 +131,12 @@ wick_status wick_run(wick_binding *held, const wick_arg *args, size_t count, wic
     if (args && !arguments_update(&held->bound->table, args, count)) {
         held->is_whole = false;
         binding *fresh;
-        TRY(bind(held->function, args, count, &fresh));
+        TRY(function_bind(held->function, BINDING_WHOLE, args, count, &fresh));
         binding_destroy(held->bound);
         held->bound = fresh;
     }
     held->is_whole = true;
-    return run(held->function, &held->bound, stream);
+    return function_run(held->function, &held->bound, stream);
 }
 
 void wick_binding_destroy(wick_binding *held) {

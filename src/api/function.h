@@ -3,7 +3,7 @@
 
 #include "device/binding.h"
 
-enum { FUNCTION_IDLE_BINDINGS = 32 };
+enum { FUNCTION_IDLE_BINDINGS = 64 };
 
 struct wick_function {
     callee callee;
@@ -26,3 +26,18 @@ struct wick_binding {
     binding *bound;
     bool is_whole; // False after a refused call, which may have left some of its arguments behind.
 };
+
+// The steps of wick_call. A binding is taken from the idle ones, or if none fits is made. It is
+// then the caller's alone until it is given back to keep. A run may replace it.
+binding *function_take(wick_function *function, binding_kind kind, const wick_arg *args,
+                       size_t count, wick_stream stream);
+wick_status function_bind(wick_function *function, binding_kind kind, const wick_arg *args,
+                          size_t count, binding **out);
+wick_status function_run(wick_function *function, binding **bound, wick_stream stream);
+void function_keep(wick_function *function, binding *bound, wick_stream stream);
+
+// How to allocate a result at one position. A target is wanted at every position or at none, so a
+// result that is a view at only some of them, as a reshape can be, is a copy at all.
+bool outline_is_view(const binding *outline, size_t result);
+bool outline_is_list(const binding *outline, size_t result);
+wick_layout outline_copy(const binding *outline, size_t result, size_t position);

@@ -43,6 +43,31 @@ wick_status wick_infer(wick_function *function, const wick_arg *inputs, size_t c
     return status;
 }
 
+// Empty lists have no plan, if what stands in for them does not suit the graph.
+bool outline_is_list(const binding *outline, size_t result) {
+    return !outline->plans[0] || outline->plans[0]->results[result].per_position;
+}
+
+static size_t result_length(const binding *outline, size_t result) {
+    return outline_is_list(outline, result) ? outline->table.positions : 1;
+}
+
+bool outline_is_view(const binding *outline, size_t result) {
+    for (size_t position = 0; position < result_length(outline, result); position++)
+        if (outline->plans[position]->results[result].view_of < 0) return false;
+    return result_length(outline, result) > 0;
+}
+
+wick_layout outline_copy(const binding *outline, size_t result, size_t position) {
+    const wick_layout *planned = &outline->plans[position]->results[result];
+    wick_layout layout = *planned;
+    if (layout.view_of < 0) return layout;
+    shape size = {.rank = layout.ndim};
+    memcpy(size.size, layout.shape, sizeof size.size);
+    strides_preserved(&size, planned->strides, layout.strides);
+    return layout;
+}
+
 struct wick_results {
     arena memory;
     wick_device *device;
@@ -53,73 +78,45 @@ struct wick_results {
 
 typedef struct evaluation {
     wick_results *results;
-    wick_function *function;
+    const binding *outline;
     const wick_arg *inputs;
-    size_t input_count, positions;
-    wick_stream stream;
-    DLTensor **tensors; // By result, then position, as is the next.
-    int **view_of;
+    size_t input_count;
+    wick_arg *args;
     size_t bytes;
 } evaluation;
 
-static size_t length_of(const wick_arg *result) {
-    return result->kind == WICK_ARG_TENSORS ? result->count : 1;
-}
-
 // Until the memory exists, byte_offset holds a tensor's place in it, or in the tensor that it
 // views.
-static void describe(evaluation *e, const wick_layout *layout, size_t index, size_t position) {
+static DLTensor describe(evaluation *e, wick_layout layout, bool is_view) {
     arena *memory = &e->results->memory;
-    int64_t bytes = layout->dtype.bits / 8;
-    DLTensor *tensor = &e->tensors[index][position];
-    *tensor = (DLTensor){
+    int64_t bytes = layout.dtype.bits / 8;
+    const DLTensor tensor = {
         .device = e->results->device->dlpack,
-        .ndim = layout->ndim,
-        .dtype = layout->dtype,
-        .shape = arena_copy(memory, layout->shape, layout->ndim, sizeof(int64_t)),
-        .strides = arena_copy(memory, layout->strides, layout->ndim, sizeof(int64_t)),
-        .byte_offset = layout->view_of < 0 ? e->bytes : (uint64_t)(layout->offset * bytes)};
-    e->view_of[index][position] = layout->view_of;
-    if (layout->view_of >= 0) return;
-    for (int d = 0; d < layout->ndim; d++) bytes *= layout->shape[d];
-    e->bytes += round_up(bytes, RESULT_ALIGNMENT);
+        .ndim = layout.ndim,
+        .dtype = layout.dtype,
+        .shape = arena_copy(memory, layout.shape, layout.ndim, sizeof(int64_t)),
+        .strides = arena_copy(memory, layout.strides, layout.ndim, sizeof(int64_t)),
+        .byte_offset = is_view ? (uint64_t)(layout.offset * bytes) : e->bytes};
+    for (int d = 0; d < layout.ndim; d++) bytes *= layout.shape[d];
+    if (!is_view) e->bytes += round_up(bytes, RESULT_ALIGNMENT);
     if (e->bytes > SIZE_MAX / 4) arena_check(memory, FAIL_NO_MEMORY());
+    return tensor;
 }
 
-// A target is wanted at every position or at none. So a result that is a view at only some of them,
-// as a reshape can be, is a copy at all.
-static bool is_always_view(const evaluation *e, size_t index) {
-    for (size_t position = 0; position < length_of(&e->results->values[index]); position++)
-        if (e->view_of[index][position] < 0) return false;
-    return true;
-}
-
-static void describe_all(evaluation *e) {
-    wick_results *results = e->results;
-    arena *memory = &results->memory;
-    wick_layout *layouts = ARENA_NEW(memory, wick_layout, results->count);
-    for (size_t position = 0; position == 0 || position < e->positions; position++) {
-        arena_check(memory, wick_infer(e->function, e->inputs, e->input_count, position, layouts));
-        for (size_t i = 0; i < results->count; i++) {
-            if (position == 0) {
-                const size_t length = layouts[i].per_position ? e->positions : 1;
-                e->tensors[i] = ARENA_NEW(memory, DLTensor, length);
-                e->view_of[i] = ARENA_NEW(memory, int, length);
-                results->values[i] = layouts[i].per_position ? wick_tensors(e->tensors[i], length)
-                                                             : wick_tensor(e->tensors[i]);
-            }
-            if (position < length_of(&results->values[i])) describe(e, &layouts[i], i, position);
-        }
-    }
-}
-
-static void make_own(evaluation *e, size_t index, size_t position) {
-    const DLTensor *view = &e->tensors[index][position];
-    shape size = {.rank = view->ndim};
-    wick_layout layout = {.dtype = view->dtype, .ndim = view->ndim, .view_of = -1};
-    for (int d = 0; d < view->ndim; d++) size.size[d] = layout.shape[d] = view->shape[d];
-    strides_preserved(&size, view->strides, layout.strides);
-    describe(e, &layout, index, position);
+static DLTensor *describe_result(evaluation *e, size_t index) {
+    const binding *outline = e->outline;
+    const size_t length = result_length(outline, index);
+    const bool is_view = outline_is_view(outline, index);
+    DLTensor *tensors = ARENA_NEW(&e->results->memory, DLTensor, length);
+    for (size_t position = 0; position < length; position++)
+        tensors[position] = describe(e,
+                                     is_view ? outline->plans[position]->results[index]
+                                             : outline_copy(outline, index, position),
+                                     is_view);
+    e->results->values[index] =
+        outline_is_list(outline, index) ? wick_tensors(tensors, length) : wick_tensor(tensors);
+    if (!is_view) e->results->targets[index] = e->results->values[index];
+    return tensors;
 }
 
 static void point(DLTensor *tensor, const void *base, uint64_t base_offset) {
@@ -127,42 +124,33 @@ static void point(DLTensor *tensor, const void *base, uint64_t base_offset) {
     tensor->byte_offset = 0;
 }
 
-static void evaluate(void *context) {
+static void allocate_results(void *context) {
     evaluation *e = context;
     wick_results *results = e->results;
     arena *memory = &results->memory;
     const size_t count = results->count;
-    wick_arg *args = ARENA_NEW(memory, wick_arg, e->input_count + count);
-    results->targets = args + e->input_count;
+    e->args = ARENA_NEW(memory, wick_arg, e->input_count + count);
+    for (size_t i = 0; i < e->input_count; i++) e->args[i] = e->inputs[i];
+    results->targets = e->args + e->input_count;
     results->values = ARENA_NEW(memory, wick_arg, count);
-    e->tensors = ARENA_NEW(memory, DLTensor *, count);
-    e->view_of = ARENA_NEW(memory, int *, count);
-    describe_all(e);
-    for (size_t i = 0; i < count; i++) {
-        if (is_always_view(e, i) && length_of(&results->values[i]) > 0) continue;
-        results->targets[i] = results->values[i];
-        for (size_t position = 0; position < length_of(&results->values[i]); position++)
-            if (e->view_of[i][position] >= 0) make_own(e, i, position);
-    }
+    DLTensor **tensors = ARENA_NEW(memory, DLTensor *, count);
+    for (size_t i = 0; i < count; i++) tensors[i] = describe_result(e, i);
 
     arena_check(memory, wick_alloc(results->device, e->bytes, &results->data));
     for (size_t i = 0; i < count; i++)
-        for (size_t position = 0;
-             position < length_of(&results->targets[i]) && results->targets[i].kind; position++)
-            point(&e->tensors[i][position], results->data, 0);
+        for (size_t position = 0; position < results->targets[i].count; position++)
+            point(&tensors[i][position], results->data, 0);
     for (size_t i = 0; i < count; i++) {
-        for (size_t position = 0;
-             !results->targets[i].kind && position < length_of(&results->values[i]); position++) {
-            const size_t owner = e->view_of[i][position];
+        for (size_t position = 0; !results->targets[i].kind && position < results->values[i].count;
+             position++) {
+            const size_t owner = e->outline->plans[position]->results[i].view_of;
             const wick_arg *base = owner < e->input_count
                                        ? &e->inputs[owner]
                                        : &results->values[owner - e->input_count];
             const DLTensor *viewed = &base->tensors[base->kind == WICK_ARG_TENSORS ? position : 0];
-            point(&e->tensors[i][position], viewed->data, viewed->byte_offset);
+            point(&tensors[i][position], viewed->data, viewed->byte_offset);
         }
     }
-    for (size_t i = 0; i < e->input_count; i++) args[i] = e->inputs[i];
-    arena_check(memory, wick_call(e->function, args, e->input_count + count, e->stream));
 }
 
 wick_status wick_evaluate(wick_function *function, const wick_arg *inputs, size_t count,
@@ -172,15 +160,16 @@ wick_status wick_evaluate(wick_function *function, const wick_arg *inputs, size_
     if (count != graph->input_count || (count > 0 && !inputs))
         return FAIL(WICK_INVALID, "the graph has %zu inputs, but the call has %zu",
                     graph->input_count, inputs ? count : 0);
+    binding *outline = function_take(function, BINDING_OUTLINE, inputs, count, NULL);
+    if (!outline) TRY(function_bind(function, BINDING_OUTLINE, inputs, count, &outline));
     wick_results *results = calloc(1, sizeof *results);
-    if (!results) return FAIL_NO_MEMORY();
+    if (!results) return binding_destroy(outline), FAIL_NO_MEMORY();
     results->device = device_retain(function->callee.device);
     results->count = graph->result_count;
-    evaluation e = {results, function, inputs, count, .positions = 1, .stream = stream};
-    for (size_t i = 0; i < count; i++)
-        if (inputs[i].kind == WICK_ARG_TENSORS || inputs[i].kind == WICK_ARG_SCALARS)
-            e.positions = inputs[i].count;
-    const wick_status status = arena_try(&results->memory, evaluate, &e);
+    evaluation e = {results, outline, inputs, .input_count = count};
+    wick_status status = arena_try(&results->memory, allocate_results, &e);
+    function_keep(function, outline, NULL);
+    if (status == WICK_OK) status = wick_call(function, e.args, count + results->count, stream);
     if (status != WICK_OK) wick_results_destroy(results);
     *out_results = status == WICK_OK ? results : NULL;
     return status;

@@ -16,6 +16,9 @@ static const struct {
     [PRIM_pow_uniform] = {"b == 2 ? a * a : b == 3 ? a * a * a : b == 1 ? a : other_power(a, b)",
                           NULL, false},
     [PRIM_abs] = {"fabs(a)", NULL, false},
+    [PRIM_binade] = {"sizeof a == 4 ? __int_as_float(__float_as_int(a) & 0x7f800000) : "
+                     "__longlong_as_double(__double_as_longlong(a) & 0x7ffLL << 52)",
+                     NULL, false},
     [PRIM_max] = {"larger(a, b)", NULL, false},
     [PRIM_min] = {"smaller(a, b)", NULL, false},
     [PRIM_eq] = {"a == b", NULL, false},

@@ -34,6 +34,26 @@ static char *first_element(const DLTensor *tensor) {
     return (char *)((uintptr_t)tensor->data + tensor->byte_offset);
 }
 
+// As in PyTorch, a CPU tensor with no dimensions goes with tensors on any device.
+static bool is_host_number(const argument_table *table, const DLTensor *tensor) {
+    return tensor->ndim == 0 && tensor->device.device_type == kDLCPU &&
+           table->device.device_type != kDLCPU && tensor->data &&
+           dtype_from_dlpack(tensor->dtype) != DTYPE_UNKNOWN;
+}
+
+static wick_scalar read_host_number(const DLTensor *tensor) {
+    const dtype type = dtype_from_dlpack(tensor->dtype), part = dtype_real_part(type);
+    const char *element = first_element(tensor);
+    wick_scalar number = {.kind = dtypes[type].kind, .real = dtype_read(part, element)};
+    if (type == DTYPE_I64)
+        memcpy(&number.integer, element, sizeof number.integer);
+    else if (number.kind <= WICK_INT)
+        number.integer = (int64_t)number.real;
+    else if (number.kind == WICK_COMPLEX)
+        number.imaginary = dtype_read(part, element + dtypes[part].size);
+    return number;
+}
+
 static wick_status check_tensor(const argument_table *table, const DLTensor *tensor,
                                 shape *out_shape) {
     if (!is_on_device(tensor, table->device))
@@ -77,6 +97,12 @@ static wick_status measure(const argument *tensor, extent *out) {
 
 static wick_status read_tensor(const argument_table *table, arena *memory, const DLTensor *tensor,
                                argument *out, extent *out_extent) {
+    if (is_host_number(table, tensor)) {
+        out->kind = ARGUMENT_HOST_TENSOR;
+        out->dtype = dtype_from_dlpack(tensor->dtype);
+        out->scalar = read_host_number(tensor);
+        return WICK_OK;
+    }
     shape size;
     TRY(check_tensor(table, tensor, &size));
     int64_t *numbers = ARENA_NEW(memory, int64_t, 2 * size.rank), *strides = numbers + size.rank;
@@ -173,7 +199,7 @@ static void find_widest(argument_table *table, const wick_arg *args) {
 static void watch_tensors(argument_table *table, arena *memory) {
     table->watched = ARENA_NEW(memory, watched *, table->width);
     for (size_t i = 0; i < table->width; i++) {
-        if (table->arguments[i].kind != ARGUMENT_TENSOR) continue;
+        if (table->kinds[i] != WICK_ARG_TENSOR && table->kinds[i] != WICK_ARG_TENSORS) continue;
         const size_t rows = table->arguments[i].per_position ? table->rows : 1;
         watched *column = table->watched[i] = ARENA_NEW(memory, watched, rows);
         for (size_t row = 0, at = i; row < rows; row++, at += table->width) {
@@ -234,13 +260,28 @@ static bool has_layout(const DLTensor *tensor, const argument *known) {
     return true;
 }
 
+static bool update_scalar(argument_table *table, size_t index, size_t row,
+                          const wick_scalar *given) {
+    wick_scalar *known = &table->arguments[row * table->width + index].scalar;
+    if (known->kind != given->kind) return false;
+    if (same_scalar(known, given)) return true;
+    if (table->pinned[index]) return false;
+    *known = *given;
+    return table->scalars_changed = true;
+}
+
 static bool update_tensors(argument_table *table, size_t index, const DLTensor *tensors,
                            size_t count) {
     for (size_t row = 0, at = index; row < count; row++, at += table->width) {
         watched *known = &table->watched[index][row];
-        if (!has_layout(&tensors[row], known->layout) ||
-            !is_on_device(&tensors[row], table->device))
-            return false;
+        if (!has_layout(&tensors[row], known->layout)) return false;
+        if (known->layout->kind == ARGUMENT_HOST_TENSOR) {
+            if (!is_host_number(table, &tensors[row])) return false;
+            const wick_scalar number = read_host_number(&tensors[row]);
+            if (!update_scalar(table, index, row, &number)) return false;
+            continue;
+        }
+        if (!is_on_device(&tensors[row], table->device)) return false;
         char *data = first_element(&tensors[row]);
         const size_t first = table->has_aliases ? (size_t)table->arguments[at].same_as : index;
         if (first != index && data != table->extents[at - index + first].data) return false;
@@ -253,14 +294,8 @@ static bool update_tensors(argument_table *table, size_t index, const DLTensor *
 
 static bool update_scalars(argument_table *table, size_t index, const wick_scalar *scalars,
                            size_t count) {
-    for (size_t row = 0; row < count; row++) {
-        wick_scalar *known = &table->arguments[row * table->width + index].scalar;
-        if (known->kind != scalars[row].kind) return false;
-        if (same_scalar(known, &scalars[row])) continue;
-        if (table->pinned[index]) return false;
-        *known = scalars[row];
-        table->scalars_changed = true;
-    }
+    for (size_t row = 0; row < count; row++)
+        if (!update_scalar(table, index, row, &scalars[row])) return false;
     return true;
 }
 

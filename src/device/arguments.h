@@ -49,7 +49,7 @@ static inline bool same_scalar(const wick_scalar *a, const wick_scalar *b) {
 }
 
 static inline bool same_layout(const argument *a, const argument *b) {
-    if (a->dtype != b->dtype || a->rank != b->rank) return false;
+    if (a->kind != b->kind || a->dtype != b->dtype || a->rank != b->rank) return false;
     for (int d = 0; d < a->rank; d++)
         if (a->shape[d] != b->shape[d] || a->strides[d] != b->strides[d]) return false;
     return true;

@@ -98,6 +98,7 @@ typedef struct request {
     const wick_arg *args;
     size_t count;
     const argument_table *copied;
+    binding_kind kind;
 } request;
 
 static void bind(void *context) {
@@ -113,13 +114,14 @@ static void bind(void *context) {
         plan_rows(bound);
         arena_check(&bound->memory, overlap_check(&bound->overlap, &bound->table, &must_replan));
     }
-    if (bound->plans[0]) build_buckets(bound);
+    if (bound->plans[0] && bound->kind == BINDING_WHOLE) build_buckets(bound);
 }
 
 static wick_status create(const callee *called, request call, binding **out) {
     binding *bound = call.bound = calloc(1, sizeof *bound);
     if (!bound) return FAIL_NO_MEMORY();
     bound->callee = called;
+    bound->kind = call.kind;
     bound->table.graph = called->graph;
     bound->table.device = called->device->dlpack;
     const wick_status status = arena_try(&bound->memory, bind, &call);
@@ -128,9 +130,9 @@ static wick_status create(const callee *called, request call, binding **out) {
     return WICK_OK;
 }
 
-wick_status binding_create(const callee *called, const wick_arg *args, size_t count,
-                           binding **out) {
-    return create(called, (request){.args = args, .count = count}, out);
+wick_status binding_create(const callee *called, binding_kind kind, const wick_arg *args,
+                           size_t count, binding **out) {
+    return create(called, (request){.args = args, .count = count, .kind = kind}, out);
 }
 
 wick_status binding_recreate(const binding *original, binding **out) {

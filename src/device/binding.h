@@ -54,9 +54,13 @@ static inline size_t tally_index(const bound_total *of, size_t row) {
     return of->total.per_position ? row : 0;
 }
 
+// An outline stops at the plans, which say how the results are laid out. It cannot run.
+typedef enum binding_kind { BINDING_WHOLE, BINDING_OUTLINE } binding_kind;
+
 typedef struct binding {
     arena memory;
     const callee *callee;
+    binding_kind kind;
     argument_table table;
     overlap_checker overlap;
     bool is_stale; // The table has aliases that the plans do not know of.
@@ -77,11 +81,14 @@ typedef struct binding {
 
 signature callee_signature(const callee *called, const argument_table *table, size_t row);
 
-wick_status binding_create(const callee *called, const wick_arg *args, size_t count, binding **out);
+wick_status binding_create(const callee *called, binding_kind kind, const wick_arg *args,
+                           size_t count, binding **out);
 // A new binding of the arguments that `original` has now.
 wick_status binding_recreate(const binding *original, binding **out);
 void binding_destroy(binding *bound);
 
+// Refuses pointers that are misaligned, or overlap what is written. A run does this first.
+wick_status binding_check_pointers(binding *bound);
 // Runs with the arguments in the table. If they have come to alias each other, it replaces
 // `*bound`.
 wick_status binding_run(binding **bound, wick_stream stream);

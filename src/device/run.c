@@ -73,7 +73,8 @@ static bool has_same_scalars(const binding *bound, size_t a, size_t b) {
     const argument_table *table = &bound->table;
     if (bound->plans[a] != bound->plans[b] || bound->plans[a]->reads_position) return false;
     for (size_t i = 0; i < table->width; i++)
-        if (table->kinds[i] == WICK_ARG_SCALARS &&
+        if (table->arguments[i].per_position &&
+            table->arguments[a * table->width + i].kind != ARGUMENT_TENSOR &&
             !same_scalar(&table->arguments[a * table->width + i].scalar,
                          &table->arguments[b * table->width + i].scalar))
             return false;
@@ -180,14 +181,20 @@ static wick_status run_captured(const binding *bound, wick_stream stream) {
     return status;
 }
 
+wick_status binding_check_pointers(binding *bound) {
+    bool must_replan = false;
+    const wick_status status = bound->table.pointers_changed
+                                   ? overlap_check(&bound->overlap, &bound->table, &must_replan)
+                                   : WICK_OK;
+    bound->is_stale |= must_replan;
+    // An outline has no tables that still need to hear of the change.
+    if (status == WICK_OK && bound->kind == BINDING_OUTLINE) bound->table.pointers_changed = false;
+    return status;
+}
+
 wick_status binding_run(binding **bound, wick_stream stream) {
     binding *current = *bound;
-    if (current->table.pointers_changed) {
-        bool must_replan;
-        const wick_status checked = overlap_check(&current->overlap, &current->table, &must_replan);
-        current->is_stale |= must_replan;
-        TRY(checked);
-    }
+    TRY(binding_check_pointers(current));
     if (current->is_stale) {
         TRY(binding_recreate(current, bound));
         binding_destroy(current);

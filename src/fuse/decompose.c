@@ -66,6 +66,8 @@ static value *input_value(lowering *l, int input) {
     if (given->kind == ARGUMENT_TENSOR) return tensor_value(l, given, input);
 
     value *number = scalar_value(l, &given->scalar, input);
+    if (given->kind == ARGUMENT_HOST_TENSOR)
+        return new_tensor(l, given->dtype, &(shape){0}, converted(l, number, given->dtype));
     if (declared->kind == DECLARED_SCALAR && declared->scalar_kind > given->scalar.kind) {
         const dtype type = number_dtypes[declared->scalar_kind];
         return new_number(l, type, converted(l, number, type));

@@ -20,6 +20,25 @@ static bool stores_to_same_place(const body *code, const struct body_step *load)
     return false;
 }
 
+// A step count is updated, and every element of other tensors reads what is computed from it. Those
+// few values go to temporaries, so they are also computed once and not by every thread.
+static void store_what_is_broadcast(fusion *f, int argument) {
+    const expr_pool *pool = &f->source->pool;
+    bool *depends = ARENA_NEW(&f->memory, bool, pool->count);
+    for (size_t id = 0; id < pool->count; id++) {
+        const expr *value = pool->all[id];
+        depends[id] = value->kind == EXPR_MEMORY && value->index == argument;
+        for (int i = 0; i < value->operand_count; i++) {
+            const expr *source = value->operands[i];
+            if (!depends[source->id] || source->kind == EXPR_TOTAL) continue;
+            if (value->length == 1)
+                depends[id] = true;
+            else if (source->length == 1)
+                make_temporary(f, source);
+        }
+    }
+}
+
 // First the new value goes to a temporary, which takes the reads that made it to an earlier stage.
 // If others remain, the copy from there gets a stage of its own.
 static void defuse(fusion *f, int argument) {
@@ -46,7 +65,8 @@ void find_hazards(fusion *f, const group *roots, const body *code) {
         const int argument = step->address.index;
         if (is_argument_access(step, DO_LOAD, argument) && !stores_to_same_place(code, step) &&
             is_written_in_stage(f, argument, roots->stage)) {
-            defuse(f, argument);
+            store_what_is_broadcast(f, argument);
+            if (!f->must_retry) defuse(f, argument);
             return;
         }
     }

@@ -70,6 +70,8 @@ static void keep_plan(void *context) {
     const int *steps = keep_scalars(p);
     out->pinned = arena_copy(memory, f->source->pinned, arguments, sizeof(bool));
     out->written = arena_copy(memory, f->source->written, arguments, sizeof(bool));
+    out->results =
+        arena_copy(memory, f->source->results, f->call->graph->result_count, sizeof(wick_layout));
     out->total_count = f->source->total_count;
     out->totals = arena_copy(memory, f->source->totals, out->total_count, sizeof(total));
     out->temporary_bytes = f->temporary_bytes;

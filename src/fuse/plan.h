@@ -50,7 +50,9 @@ typedef struct plan {
     size_t task_count, scalar_count, total_count;
     int64_t temporary_bytes;
     bool reads_position;
-    bool *pinned, *written; // As in the decomposition.
+    // As in the decomposition.
+    bool *pinned, *written;
+    wick_layout *results;
 } plan;
 
 wick_status plan_create(const signature *call, plan **out_plan);

@@ -3,7 +3,13 @@
 
 #include "graph/graph.h"
 
-typedef enum argument_kind { ARGUMENT_NONE, ARGUMENT_TENSOR, ARGUMENT_SCALAR } argument_kind;
+typedef enum argument_kind {
+    ARGUMENT_NONE,
+    ARGUMENT_TENSOR,
+    ARGUMENT_SCALAR,
+    ARGUMENT_HOST_TENSOR, // A CPU tensor with no dimensions in a GPU's call. It travels as a
+                          // scalar.
+} argument_kind;
 
 typedef struct argument {
     argument_kind kind;

@@ -126,8 +126,10 @@ TOTALS = [
     *lines("total_var(x, correction=0); total_norm(x, 1); total_norm(x, inf)"),
 ]
 
+ROUNDED_AT_RANDOM = "y = x * 1.001; return stochastic_round(y, seed=s), widen(y)"
 SKIPPABLE_STEP = "skip_if(found_inf); p -= 0.5 * g"
 
 ON_ELEMENTS = ARITHMETIC + POINTWISE + ALIASES
 ON_AXES = SUMS + REDUCTIONS + NORMS
-ALL = [*ON_ELEMENTS, *ON_AXES, *VIEWS, *COPIES, *CREATION, *RANDOM, *TOTALS, SKIPPABLE_STEP]
+ALL = [*ON_ELEMENTS, *ON_AXES, *VIEWS, *COPIES, *CREATION, *RANDOM, *TOTALS]
+ALL += [ROUNDED_AT_RANDOM, SKIPPABLE_STEP]

@@ -196,3 +196,20 @@ def test_random_numbers(device, expression):
     assert abs(first.std() - deviation) < five_sigma * deviation
     draws = torch.stack([first, second, reseeded, first.roll(1)]).flatten(1).cpu()
     assert (draws.corrcoef() - torch.eye(len(draws))).abs().max() < five_sigma
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_stochastic_rounding_picks_a_neighbour_and_keeps_the_mean(device, dtype):
+    draws, limits = 20_000, torch.finfo(dtype)
+    values = [1, -3, 2 - limits.eps, 1000, limits.tiny / 2, 0, math.inf, math.nan]
+    x = torch.tensor(values, dtype=dtype, device=device).repeat(draws, 1)
+    rounded, exact = Function(cases.ROUNDED_AT_RANDOM, device)(x, 7)
+    torch.testing.assert_close(exact, x.float() * 1.001, rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(rounded[:, -3:], x[:, -3:], rtol=0, atol=0, equal_nan=True)
+
+    rounded, exact = rounded[:, :-3].cpu(), exact[0, :-3].cpu().double()
+    low, high = rounded.amin(0), rounded.amax(0)
+    assert torch.equal(torch.nextafter(low, high), high)
+    assert ((low < exact) & (exact < high)).all()
+    spacing = high.double() - low.double()
+    assert ((rounded.double().mean(0) - exact).abs() < 2.5 * spacing / math.sqrt(draws)).all()

@@ -36,6 +36,7 @@
     DEFINE_UNARY(rsqrt, T, 1 / sqrt_##T(a))                                                        \
     DEFINE_UNARY(abs, T, (vi##BITS)a &__INT##BITS##_MAX__)                                         \
     DEFINE_BINARY(copysign, T, (vi##BITS)abs_##T(a) | ((vi##BITS)b & ~__INT##BITS##_MAX__))        \
+    DEFINE_UNARY(binade, T, (vi##BITS)a &(vi##BITS)splat_##T(__builtin_inff()))                    \
     DEFINE_BINARY(max, T, NAN_OR(T, BITS, greater_##T(a, b)))                                      \
     DEFINE_BINARY(min, T, NAN_OR(T, BITS, lesser_##T(a, b)))
 

@@ -63,6 +63,14 @@ value *lower_contiguous(lowering *l) {
     return copy_as(l, input, input->dtype, format);
 }
 
+value *lower_widen(lowering *l) {
+    const value *input = tensor_operand(l, "input");
+    const dtype type = dtype_is_half(input->dtype) ? DTYPE_F32 : input->dtype;
+    value *result = copy_as(l, input, type, FORMAT_PRESERVE);
+    result->data = input->data;
+    return result;
+}
+
 value *lower_detach(lowering *l) {
     return tensor_operand(l, "input");
 }

@@ -1,10 +1,9 @@
-// New tensors: constants, ranges and random numbers.
+// New tensors: constants and ranges.
 #include "fuse/lower/lower.h"
 
 #include <math.h>
 
-// A tensor with no data yet, like `input` if the operator has one, or else of `size`.
-static value *blank_tensor(lowering *l, dtype fallback) {
+value *blank_tensor(lowering *l, dtype fallback) {
     if (op_find_parameter(l->op, "input", strlen("input")) >= 0) {
         const value *like = tensor_operand(l, "input");
         value *result = new_tensor(l, dtype_operand(l, like->dtype), &like->shape, (parts){0});
@@ -63,69 +62,4 @@ value *lower_arange(lowering *l) {
     parts data = converted(l, new_tensor(l, exact, &size, real_parts(terms)), type);
     if (dtype_is_half(type)) data.real = narrowed(l, data.real, type);
     return new_tensor(l, type, &size, data);
-}
-
-static expr *word(lowering *l, uint64_t bits) {
-    return expr_integer(l->pool, TYPE_I64, (int64_t)bits);
-}
-
-// `count` bits of a word, from bit `lowest` up.
-static expr *bit_field(lowering *l, expr *bits, int lowest, int count) {
-    return RECIPE(l, "shift_right(x, y) & z", bits, word(l, lowest),
-                  word(l, ((uint64_t)1 << count) - 1));
-}
-
-// Number `counter` of the SplitMix64 sequence (Steele, Lea and Flood, 2014) that starts at `key`.
-static expr *random_word(lowering *l, expr *key, expr *counter) {
-    static const uint64_t multipliers[] = {0xbf58476d1ce4e5b9U, 0x94d049bb133111ebU, 1};
-    static const int shifts[] = {30, 27, 31};
-    expr *bits = RECIPE(l, "(x + z) + y * z", key, counter, word(l, 0x9e3779b97f4a7c15U));
-    for (int round = 0; round < 3; round++)
-        bits = RECIPE(l, "bit_xor(x, y) * z", bits,
-                      bit_field(l, bits, shifts[round], 64 - shifts[round]),
-                      word(l, multipliers[round]));
-    return bits;
-}
-
-// A multiple of 2^-count in [0, 1).
-static expr *fraction(lowering *l, expr *bits, int lowest, int count, compute_type type) {
-    expr *field = bit_field(l, bits, lowest, count);
-    if (type == TYPE_F32) field = expr_cast(l->pool, field, TYPE_I32);
-    return apply2(l, PRIM_mul, expr_cast(l->pool, field, type),
-                  expr_number(l->pool, type, ldexp(1, -count)));
-}
-
-value *lower_random(lowering *l) {
-    l->per_position |= l->call->listed;
-    value *result = blank_tensor(l, DTYPE_F32);
-    const value *seed = numeric_operand(l, "seed");
-    if (dtypes[result->dtype].kind != WICK_FLOAT)
-        REFUSE(l, WICK_UNSUPPORTED, "it makes only real floats, not %s",
-               dtypes[result->dtype].name);
-    if (dtypes[seed->dtype].kind > WICK_INT) REFUSE(l, WICK_INVALID, "'seed' must be an integer");
-
-    // Each random operator, at each position, has a sequence of its own.
-    expr *position = expr_intern(
-        l->pool,
-        (expr){.kind = EXPR_POSITION, .type = TYPE_I64, .on_host = true, .per_task = true});
-    expr *key = broadcast(l, seed, DTYPE_I64, &result->shape).real;
-    key = random_word(l, random_word(l, key, word(l, l->random_ops++)), position);
-    expr *bits = random_word(l, key, expr_index(l->pool, shape_length(&result->shape)));
-
-    // No more bits than the dtype holds, so that rounding never gives 1.
-    static const int precision[DTYPE_COUNT] = {
-        [DTYPE_F16] = 11, [DTYPE_BF16] = 8, [DTYPE_F32] = 24, [DTYPE_F64] = 53};
-    const compute_type type = type_of_dtype(result->dtype);
-    if (l->op == OP_rand || l->op == OP_rand_like) {
-        const int count = precision[result->dtype];
-        result->data.real = fraction(l, bits, 64 - count, count, type);
-        return result;
-    }
-    const int count = precision[dtype_of_type(type)];
-    expr *more_bits = type == TYPE_F32 ? bits : random_word(l, bits, word(l, 0));
-    expr *normal =
-        RECIPE(l, "sqrt(-2 * log(1 - x)) * cos(6.283185307179586 * y)",
-               fraction(l, bits, 64 - count, count, type), fraction(l, more_bits, 0, count, type));
-    result->data.real = narrowed(l, normal, result->dtype);
-    return result;
 }

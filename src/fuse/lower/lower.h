@@ -148,7 +148,10 @@ expr *recipe_of_op(lowering *l, op_code op, dtype type, expr *const *arguments);
 expr *recipe(lowering *l, const char *text, expr *const *arguments);
 #define RECIPE(l, text, ...) recipe(l, text, (expr *const[4]){__VA_ARGS__})
 
-// ---- pointwise.c, complex.c, reduce.c, outputs.c ----
+// ---- creation.c, pointwise.c, complex.c, reduce.c, outputs.c ----
+
+// A tensor with no data yet, like `input` if the operator has one, or else of `size`.
+value *blank_tensor(lowering *l, dtype fallback);
 
 value *apply_pointwise(lowering *l, op_code op, value *const *operands);
 // Fills in the data of `result`, and its dtype where that is real.

@@ -4,6 +4,8 @@
 static void add_output(lowering *l, const value *source, int index) {
     const argument *target = &l->call->arguments[index];
     const char *name = argument_name(l->call->graph, index);
+    if (target->kind == ARGUMENT_HOST_TENSOR)
+        REFUSE(l, WICK_INVALID, "'%s' is written, so it must be on the function's device", name);
     if (source->per_position && !target->per_position)
         REFUSE(l, WICK_INVALID, "'%s' differs by position, so it must be a list", name);
     if (!strides_are_distinct(&source->shape, target->strides))
@@ -95,7 +97,7 @@ static wick_layout describe(const lowering *l, size_t index) {
 static void add_result(lowering *l, const value *result, int index) {
     const argument *target = &l->call->arguments[index];
     const char *name = argument_name(l->call->graph, index);
-    if (target->kind != ARGUMENT_TENSOR)
+    if (target->kind == ARGUMENT_SCALAR)
         REFUSE(l, WICK_INVALID, "the result '%s' needs a tensor to go in, not a number", name);
     shape given = {.rank = target->rank};
     memcpy(given.size, target->shape, target->rank * sizeof *given.size);
