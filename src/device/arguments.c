@@ -196,9 +196,18 @@ static void find_widest(argument_table *table, const wick_arg *args) {
     }
 }
 
-static void watch_tensors(argument_table *table, arena *memory) {
+static void watch_columns(argument_table *table, arena *memory) {
+    table->moved = ARENA_NEW(memory, size_t, table->rows);
+    table->moved_count = SIZE_MAX;
     table->watched = ARENA_NEW(memory, watched *, table->width);
+    table->numbers = ARENA_NEW(memory, wick_scalar *, table->width);
     for (size_t i = 0; i < table->width; i++) {
+        for (size_t row = 0; table->arguments[i].per_position && row < table->rows; row++) {
+            const argument *own = &table->arguments[row * table->width + i];
+            if (own->kind == ARGUMENT_TENSOR || own->kind == ARGUMENT_NONE) continue;
+            if (!table->numbers[i]) table->numbers[i] = ARENA_NEW(memory, wick_scalar, table->rows);
+            table->numbers[i][row] = own->scalar;
+        }
         if (table->kinds[i] != WICK_ARG_TENSOR && table->kinds[i] != WICK_ARG_TENSORS) continue;
         const size_t rows = table->arguments[i].per_position ? table->rows : 1;
         watched *column = table->watched[i] = ARENA_NEW(memory, watched, rows);
@@ -242,7 +251,7 @@ void arguments_read(argument_table *table, arena *memory, const wick_arg *args, 
             arena_check(memory, status);
         }
     }
-    watch_tensors(table, memory);
+    watch_columns(table, memory);
 }
 
 static bool has_layout(const DLTensor *tensor, const argument *known) {
@@ -262,7 +271,8 @@ static bool has_layout(const DLTensor *tensor, const argument *known) {
 
 static bool update_scalar(argument_table *table, size_t index, size_t row,
                           const wick_scalar *given) {
-    wick_scalar *known = &table->arguments[row * table->width + index].scalar;
+    wick_scalar *known =
+        table->numbers[index] ? &table->numbers[index][row] : &table->arguments[index].scalar;
     if (known->kind != given->kind) return false;
     if (same_scalar(known, given)) return true;
     if (table->pinned[index]) return false;
@@ -288,6 +298,10 @@ static bool update_tensors(argument_table *table, size_t index, const DLTensor *
         if (known->data == data) continue;
         table->extents[at].data = known->data = data;
         table->pointers_changed = true;
+        if (table->moved_count < table->rows)
+            table->moved[table->moved_count++] = at;
+        else
+            table->moved_count = SIZE_MAX;
     }
     return true;
 }
@@ -322,6 +336,7 @@ bool arguments_update(argument_table *table, const wick_arg *args, size_t count)
 
 void arguments_copy(argument_table *to, arena *memory, const argument_table *from) {
     const size_t cells = from->rows * from->width;
+    for (size_t row = 0; row < from->rows; row++) arguments_row(from, row);
     *to = *from;
     to->arguments = arena_copy(memory, from->arguments, cells, sizeof(argument));
     to->extents = arena_copy(memory, from->extents, cells, sizeof(extent));
@@ -332,12 +347,16 @@ void arguments_copy(argument_table *to, arena *memory, const argument_table *fro
         cell->shape = arena_copy(memory, cell->shape, cell->rank, sizeof(int64_t));
         cell->strides = arena_copy(memory, cell->strides, cell->rank, sizeof(int64_t));
     }
-    watch_tensors(to, memory);
+    watch_columns(to, memory);
 }
 
 const argument *arguments_row(const argument_table *table, size_t row) {
     argument *cells = table->arguments + row * table->width;
-    for (size_t i = 0; i < table->width && row > 0; i++)
-        if (!table->arguments[i].per_position) cells[i] = table->arguments[i];
+    for (size_t i = 0; i < table->width; i++) {
+        if (table->numbers[i])
+            cells[i].scalar = table->numbers[i][row];
+        else if (row > 0 && !table->arguments[i].per_position)
+            cells[i] = table->arguments[i];
+    }
     return cells;
 }

@@ -23,11 +23,15 @@ typedef struct argument_table {
     argument *arguments;
     extent *extents;
     wick_arg_kind *kinds;
-    struct watched **watched;       // By argument, then row: all that comparing a tensor reads.
+    struct watched **watched; // By argument, then row: all that comparing a tensor reads.
+    // By argument, then row: the numbers of a list. arguments_row copies them to their cells.
+    wick_scalar **numbers;
     bool has_aliases;               // Some `same_as` names another argument.
     bool *pinned;                   // Scalars that must keep their value for the table to match.
     dtype widest[WICK_COMPLEX + 1]; // As in a signature.
     bool pointers_changed, scalars_changed;
+    // The cells whose pointers have changed since the last check. A count of SIZE_MAX means any.
+    size_t *moved, moved_count;
 } argument_table;
 
 // Checks everything but the pointers. With `only` not NULL, it reads just that position, as row 0.
@@ -55,7 +59,7 @@ static inline bool same_layout(const argument *a, const argument *b) {
     return true;
 }
 
-// A whole row, with the shared arguments brought up to date.
+// A whole row, with the numbers and the shared arguments brought up to date.
 const argument *arguments_row(const argument_table *table, size_t row);
 
 typedef struct argument_label {

@@ -16,7 +16,7 @@ static bool is_empty(const extent *of) {
 
 void overlap_prepare(overlap_checker *checker, arena *memory, const argument_table *table,
                      const bool *written) {
-    *checker = (overlap_checker){0};
+    *checker = (overlap_checker){.written = written};
     for (size_t cell = 0; cell < table->rows * table->width; cell++)
         if (written[cell] && !is_empty(&table->extents[cell]))
             ARENA_PUSH(memory, checker->ranges, checker->count)->cell = cell;
@@ -121,18 +121,28 @@ static wick_status check_against_writes(const overlap_checker *checker, argument
     return WICK_OK;
 }
 
+static wick_status check_cell(const overlap_checker *checker, argument_table *table, size_t cell,
+                              bool *out_must_replan) {
+    const extent *at = &table->extents[cell];
+    if (is_empty(at)) return WICK_OK;
+    const int alignment = dtypes[dtype_real_part(table->arguments[cell].dtype)].size;
+    if (!at->data || ((uintptr_t)at->data & (alignment - 1)) != 0)
+        return FAIL(WICK_INVALID, "%s: its data is NULL, or not aligned to %d bytes",
+                    arguments_label(table, cell / table->width, cell % table->width).text,
+                    alignment);
+    return check_against_writes(checker, table, cell, out_must_replan);
+}
+
+// In training the gradients move, and what is written does not. Then only those need a look.
 wick_status overlap_check(overlap_checker *checker, argument_table *table, bool *out_must_replan) {
     *out_must_replan = false;
-    sort_ranges(checker, table);
-    for (size_t cell = 0; cell < table->rows * table->width; cell++) {
-        const extent *at = &table->extents[cell];
-        if (is_empty(at)) continue;
-        const int alignment = dtypes[dtype_real_part(table->arguments[cell].dtype)].size;
-        if (!at->data || ((uintptr_t)at->data & (alignment - 1)) != 0)
-            return FAIL(WICK_INVALID, "%s: its data is NULL, or not aligned to %d bytes",
-                        arguments_label(table, cell / table->width, cell % table->width).text,
-                        alignment);
-        TRY(check_against_writes(checker, table, cell, out_must_replan));
-    }
+    for (size_t i = 0; table->moved_count != SIZE_MAX && i < table->moved_count; i++)
+        if (checker->written[table->moved[i]]) table->moved_count = SIZE_MAX;
+    const bool checks_all = table->moved_count == SIZE_MAX;
+    if (checks_all) sort_ranges(checker, table);
+    const size_t count = checks_all ? table->rows * table->width : table->moved_count;
+    for (size_t i = 0; i < count; i++)
+        TRY(check_cell(checker, table, checks_all ? i : table->moved[i], out_must_replan));
+    if (!*out_must_replan) table->moved_count = 0;
     return WICK_OK;
 }

@@ -7,6 +7,7 @@
 typedef struct overlap_checker {
     struct written_range *ranges;
     size_t count;
+    const bool *written;
 } overlap_checker;
 
 // `written` is by cell of the table.

@@ -72,11 +72,8 @@ static wick_status open_workspace(binding *bound, wick_stream stream) {
 static bool has_same_scalars(const binding *bound, size_t a, size_t b) {
     const argument_table *table = &bound->table;
     if (bound->plans[a] != bound->plans[b] || bound->plans[a]->reads_position) return false;
-    for (size_t i = 0; i < table->width; i++)
-        if (table->arguments[i].per_position &&
-            table->arguments[a * table->width + i].kind != ARGUMENT_TENSOR &&
-            !same_scalar(&table->arguments[a * table->width + i].scalar,
-                         &table->arguments[b * table->width + i].scalar))
+    for (size_t i = 0; i < table->graph->input_count; i++)
+        if (table->numbers[i] && !same_scalar(&table->numbers[i][a], &table->numbers[i][b]))
             return false;
     return true;
 }
@@ -183,12 +180,8 @@ static wick_status run_captured(const binding *bound, wick_stream stream) {
 
 wick_status binding_check_pointers(binding *bound) {
     bool must_replan = false;
-    const wick_status status = bound->table.pointers_changed
-                                   ? overlap_check(&bound->overlap, &bound->table, &must_replan)
-                                   : WICK_OK;
+    const wick_status status = overlap_check(&bound->overlap, &bound->table, &must_replan);
     bound->is_stale |= must_replan;
-    // An outline has no tables that still need to hear of the change.
-    if (status == WICK_OK && bound->kind == BINDING_OUTLINE) bound->table.pointers_changed = false;
     return status;
 }
 

@@ -59,7 +59,10 @@ value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
     parts arguments[OP_MAX_PARAMETERS];
     expr *reals[OP_MAX_PARAMETERS];
     for (int i = 0; i < parameters->count; i++) {
-        if (i >= promoted && dtypes[operands[i]->dtype].kind > max_i64(dtypes[type].kind, WICK_INT))
+        // Eager's addcmul alone truncates a float to go with integers.
+        const int widest_kind =
+            max_i64(dtypes[type].kind, op == OP_addcmul ? WICK_FLOAT : WICK_INT);
+        if (i >= promoted && (int)dtypes[operands[i]->dtype].kind > widest_kind)
             REFUSE(l, WICK_INVALID, "'%s' is %s, which does not go with tensors of %s",
                    parameters->parameters[i].name, dtypes[operands[i]->dtype].name,
                    dtypes[type].name);
