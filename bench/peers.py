@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import time
@@ -15,7 +16,7 @@ Work = Callable[[], object]
 Graph = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], object]
 
 ROWS, COLUMNS = 16384, 4096
-BATCHES, BATCH_SECONDS = 7, 0.02
+BATCHES, BATCH_SECONDS, WARM_SECONDS = 9, 0.03, 0.5
 
 
 def add_rms_norm(x: torch.Tensor, r: torch.Tensor, w: torch.Tensor) -> object:
@@ -33,10 +34,10 @@ GRAPHS: dict[str, Graph] = {
 }
 
 
-def microseconds(work: Work, device: str) -> float:
-    """The median time of a call in back-to-back batches."""
+def microseconds_in_turn(contenders: dict[str, Work], device: str) -> dict[str, float]:
+    """The median time of a call in back-to-back batches, which take turns."""
 
-    def batch(count: int) -> float:
+    def batch(work: Work, count: int) -> float:
         start = time.perf_counter()
         for _ in range(count):
             work()
@@ -44,9 +45,13 @@ def microseconds(work: Work, device: str) -> float:
             torch.cuda.synchronize()
         return (time.perf_counter() - start) / count
 
-    batch(2)
-    count = int(BATCH_SECONDS / batch(1)) + 1
-    return 1e6 * statistics.median(batch(count) for _ in range(BATCHES))
+    def warm_up(work: Work) -> int:
+        batch(work, 2)
+        return math.ceil(BATCH_SECONDS / batch(work, math.ceil(WARM_SECONDS / batch(work, 1))))
+
+    counts = {name: warm_up(work) for name, work in contenders.items()}
+    rounds = [{k: batch(work, counts[k]) for k, work in contenders.items()} for _ in range(BATCHES)]
+    return {name: 1e6 * statistics.median(each[name] for each in rounds) for name in contenders}
 
 
 def adamw_peers(lengths: list[int], dtype: torch.dtype, device: str) -> dict[str, Work]:
@@ -86,8 +91,8 @@ def main() -> None:
             else:
                 peers = graph_peers(GRAPHS[name], dtype, options.device, options.compile)
             line += f" floor {row['reference_us']:.0f}, wick {row['us']:.0f}"
-            for peer, work in peers.items():
-                line += f", {peer} {microseconds(work, options.device):.0f}"
+            for peer, us in microseconds_in_turn(peers, options.device).items():
+                line += f", {peer} {us:.0f}"
         elif row["us"]:
             line += f" reference {row['reference_us']:.2f}, wick {row['us']:.2f}"
         print(line, flush=True)

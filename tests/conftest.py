@@ -1,4 +1,4 @@
-"""wick against PyTorch, on each device. WICK_LIBRARY is the path of libwick.so."""
+"""What the suites share: tests that take `device` run on the CPU, and on a GPU if there is one."""
 
 import pytest
 import torch

@@ -38,6 +38,8 @@ WICKS_OWN = {
     "check_length": lambda items, count: None,
     "dtype": lambda x: x.dtype,
     "skip_if": skip_if,
+    "widen": lambda x: x.to(torch.promote_types(x.dtype, torch.float32)),
+    "stochastic_round": lambda x, seed: x,
     "__not__": torch.logical_not,
 }
 TOTALS = {

@@ -1,0 +1,51 @@
+from collections.abc import Callable
+from typing import Any, final
+
+from ._values import Graph
+
+VERSION: str
+OPERATORS: dict[str, tuple[str, str]]  # By spelling: the name and the signature.
+DTYPES: dict[str, int]  # By name: the number that stands for it in a graph.
+
+@final
+class Function:
+    """A graph, or its text. `combine` all-reduces a tensor in place: see wick_combiner.
+
+    Each method takes the inputs, and the indices of those that a gradient would flow from.
+    """
+
+    def __new__(
+        cls, source: bytes | Graph, combine: Callable[[Any, int], object] | None = None, /
+    ) -> Function: ...
+    def run(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> tuple[Any, ...]: ...
+    def check(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> list[bool]:
+        """Raises what `run` would. Gives whether each input is written."""
+    def infer(
+        self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /
+    ) -> tuple[list[tuple[str, tuple[int, ...]]], list[bool]]:
+        """Each result's dtype and shape, and whether they depend on each input's value."""
+    def nodes(self) -> Graph: ...
+
+def counts() -> tuple[int, int]:
+    """Compiles and launches."""
+
+def describe(with_sizes: bool, /, *inputs: Any) -> bytes:
+    """Equal for inputs of equal dtypes, devices and ranks, and if asked, sizes."""
+
+def gather_state(
+    parameters: list[Any], state: dict[Any, Any], names: tuple[str, ...], /
+) -> tuple[list[list[Any]], bool] | None:
+    """The parameters that have gradients, those, and a list for each name in their state.
+
+    With them, whether all are plain real tensors on one device. None if some state is missing.
+    """
+
+def are_numbers_on(tensors: list[Any], gpu: int, /) -> bool:
+    """Whether all are floats with no dimensions on that GPU."""
+
+def read_numbers(tensors: list[Any], /) -> float | list[float] | None:
+    """One number if all are equal. None unless all are CPU floats with no dimensions."""
+
+def write_numbers(tensors: list[Any], values: float | list[float], /) -> None: ...
+def use_shortcuts(wanted: bool, /) -> bool:
+    """Chooses how PyTorch's tensors are read (see libtorch.h). Gives whether it is by shortcut."""

@@ -1,0 +1,46 @@
+"""Counting and reporting the calls that could not be fused."""
+
+import os
+import re
+import sys
+import threading
+import warnings
+
+from . import _core
+from ._errors import CannotFuse, FallbackWarning
+
+_lock = threading.Lock()
+_fallbacks = 0
+
+
+def stats() -> dict[str, int]:
+    """Since import: graphs specialised into kernels, kernel runs, and calls that ran eagerly."""
+    compiles, launches = _core.counts()
+    return {"compiles": compiles, "launches": launches, "fallbacks": _fallbacks}
+
+
+class Fallbacks:
+    """One function's fallbacks. Each is counted, and each reason is warned about once."""
+
+    def __init__(self, name: str, strict: bool = False) -> None:
+        self._name, self._strict = name, strict
+        self._reasons: set[str] = set()
+
+    def note(self, reason: str) -> None:
+        global _fallbacks
+        if self._strict:
+            raise CannotFuse(f"{self._name} cannot be fused: {reason}") from None
+        kind = re.sub(r"( at )?position \d+(: )?", "", reason)
+        if kind not in self._reasons:
+            message = f"wick runs {self._name} eagerly: {reason}"
+            warnings.warn(message, FallbackWarning, stacklevel=_callers_level())
+        with _lock:
+            self._reasons.add(kind)
+            _fallbacks += 1
+
+
+def _callers_level() -> int:
+    level, frame, package = 1, sys._getframe(1), os.path.dirname(__file__) + os.sep
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        level, frame = level + 1, frame.f_back
+    return level

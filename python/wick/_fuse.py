@@ -1,0 +1,159 @@
+"""wick.fuse."""
+
+import functools
+import inspect
+import re
+import types
+from collections.abc import Callable
+from typing import Any, overload
+
+from . import _core
+from ._eager import run_eagerly
+from ._errors import CannotFuse, InvalidArgument, TraceFailed
+from ._fallback import Fallbacks
+from ._interpret import is_valid_in_pytorch
+from ._kernel import Combiner, Inputs, Kernel, check_parts
+from ._trace.captures import Inlined
+from ._trace.symbols import parameters_of
+from ._trace.variant import Tracer, Variant
+from ._values import Graph, is_tensor_list
+
+MOST_VARIANTS = MOST_KERNELS = 64
+
+
+class Fused(Inlined):
+    """A function that runs as fused kernels where it can."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        strict: bool = False,
+        combine: Combiner | None = None,
+        name: str = "",
+    ) -> None:
+        if not callable(function):
+            raise TypeError(f"wick.fuse takes a function, not {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._strict, self._combine = strict, combine
+        self._fallbacks = Fallbacks(
+            name or getattr(function, "__qualname__", repr(function)), strict
+        )
+        # Both are replaced, not changed, so that threads need no lock. The latest used come first.
+        self._variants: tuple[Variant, ...] = ()
+        self._kernels: dict[str, Kernel] = {}
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        """By name where it decorates a definition, as the function itself would be."""
+        name = getattr(self, "__qualname__", "")
+        found: Any = inspect.getmodule(self.__wrapped__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (Fused, (self.__wrapped__, self._strict))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self.attempt(args, kwargs)
+        except CannotFuse as error:
+            reason, may_be_own_error = str(error), isinstance(error, TraceFailed)
+        # Empty lists give a trace no examples, and leave nothing to run.
+        is_empty = any(is_tensor_list(x) and not x for x in (*args, *kwargs.values()))
+        warns_later = may_be_own_error and not self._strict
+        if not is_empty and not warns_later:
+            self._fallbacks.note(reason)
+        result = run_eagerly(self.__wrapped__, args, kwargs, self._names(args, kwargs))
+        if not is_empty and warns_later:
+            self._fallbacks.note(reason)
+        return result
+
+    def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs fused, or raises CannotFuse before anything is written."""
+        variant, values = self._find(args, kwargs)
+        try:
+            return variant.run(values)
+        except InvalidArgument as error:
+            _raise_as_gap_or_fault(error, variant, values)
+
+    def check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Raises what `attempt` would, and runs nothing."""
+        variant, values = self._find(args, kwargs)
+        try:
+            check_parts(variant.parts(values))
+        except InvalidArgument as error:
+            _raise_as_gap_or_fault(error, variant, values)
+
+    def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Variant, Inputs]:
+        known = self._variants
+        for variant in known:
+            values = variant.fetch(args, kwargs)
+            if values is not None:
+                break
+        else:
+            variant = Tracer(self.__wrapped__, args, kwargs, self._names(args, kwargs)).trace(
+                self._kernel
+            )
+            values = variant.fetch(args, kwargs)
+            if values is None:
+                raise CannotFuse("something that it reads is new every time")
+        if not known or variant is not known[0]:
+            self._variants = (variant, *(x for x in known if x is not variant))[:MOST_VARIANTS]
+        return variant, values
+
+    def _kernel(self, graph: Graph, tracked: tuple[int, ...]) -> Kernel:
+        if self._combine:
+            _check_suits_shards(graph)
+        key = repr((graph, tracked))  # Unlike ==, this tells 1 from 1.0 and 0.0 from -0.0.
+        kernel = self._kernels.get(key) or Kernel(graph, tracked, self._combine)
+        others = [item for item in self._kernels.items() if item[0] != key]
+        self._kernels = dict([(key, kernel), *others][:MOST_KERNELS])
+        return kernel
+
+    def _names(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
+        try:
+            parameters = list(inspect.signature(self.__wrapped__).parameters.values())
+        except ValueError:
+            parameters = []
+        named = [
+            x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD and x.name not in kwargs
+        ]
+        return [named[i] if i < len(named) else f"args[{i}]" for i in range(len(args))] + [*kwargs]
+
+
+def _check_suits_shards(graph: Graph) -> None:
+    """Only reductions over a whole tensor cross ranks. Any one axis may be the split one."""
+    for kind, name, operands in graph[0]:
+        parameters = parameters_of(name.removesuffix("_")) if kind == "op" else {}
+        has_axes = any(
+            key in ("dim", "normalized_shape", "indices") and graph[0][i][:2] != ("constant", None)
+            for key, i in zip(parameters, operands, strict=False)
+        )
+        if has_axes or (kind == "op" and name in ("size", "numel")):
+            raise CannotFuse(f"{name} would see only this rank's shard of the tensor")
+
+
+def _raise_as_gap_or_fault(error: InvalidArgument, variant: Variant, values: Inputs) -> Any:
+    """An operator refused its operands. If PyTorch's takes them, the gap is wick's."""
+    found = re.match(r"(?:position (\d+): )?(\w+?)_?: ", str(error))
+    if found and found[2] in _core.OPERATORS:
+        position = int(found[1] or 0)
+        for part in variant.parts(values):
+            if position in part.positions and is_valid_in_pytorch(
+                part.at([part.positions.index(position)])
+            ):
+                raise CannotFuse(str(error)) from None
+    raise error
+
+
+@overload
+def fuse(function: Callable[..., Any], /, *, strict: bool = False) -> Fused: ...
+@overload
+def fuse(*, strict: bool = False) -> Callable[[Callable[..., Any]], Fused]: ...
+def fuse(function: Callable[..., Any] | None = None, /, *, strict: bool = False) -> Any:
+    """Makes a function of tensors or arrays run as fused kernels.
+
+    Write it for one tensor, and call it on tensors or on lists of them. What cannot be fused runs
+    eagerly, with one warning that gives the reason. With `strict`, it raises CannotFuse instead.
+    """
+    return functools.partial(fuse, strict=strict) if function is None else Fused(function, strict)

@@ -1,0 +1,174 @@
+"""Running a graph in eager PyTorch, an operator at a time."""
+
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+from . import _core
+from ._eager import total
+from ._errors import CannotFuse
+from ._kernel import Part
+from ._primitives import widen
+from ._trace.symbols import ON_NUMBERS, REQUIRED, parameters_of
+from ._values import NUMBERS, Graph, is_array, is_torch, map_tree
+
+_MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
+
+
+def _torch() -> Any:
+    try:
+        return importlib.import_module("torch")
+    except ImportError:
+        raise CannotFuse("running it without fusing needs PyTorch") from None
+
+
+def _index(item: Any) -> Any:
+    return slice(*item) if isinstance(item, list) else ... if item == "..." else item
+
+
+def _total_mean(x: Any) -> Any:
+    return total(x) / total(_torch().ones_like(x, dtype=_torch().int64))
+
+
+def _total_var(x: Any, correction: Any = 1) -> Any:
+    count = total(_torch().ones_like(x, dtype=_torch().int64))
+    return total((x - _total_mean(x)).abs().square()) / (count - correction).clamp(min=0)
+
+
+def _total_norm(x: Any, p: Any = 2) -> Any:
+    if math.isinf(p):
+        return total(x.abs(), "max" if p > 0 else "min")
+    return total((x != 0).to(x.real.dtype)) if p == 0 else total(x.abs() ** p) ** (1 / p)
+
+
+def _to(x: Any, dtype: Any = None, **options: Any) -> Any:
+    return _torch().as_tensor(x, dtype=None if is_torch(x) else dtype).to(dtype=dtype, **options)
+
+
+# The operators that PyTorch lacks, or spells otherwise.
+_OWN: dict[str, Callable[..., Any]] = {
+    "trunc_divide": lambda x, y: _torch().div(x, y, rounding_mode="trunc"),
+    "gelu_erf": lambda x: _torch().nn.functional.gelu(x),
+    "gelu_tanh": lambda x: _torch().nn.functional.gelu(x, approximate="tanh"),
+    "getitem": lambda x, index: x[_index(index)],
+    "subscript": lambda x, indices: x[tuple(map(_index, indices))],
+    "check_length": lambda items, count: None,
+    "dtype": lambda x: x.dtype,
+    "size": lambda x, dim=None: list(x.shape) if dim is None else x.shape[dim],
+    "to": _to,
+    "copy": lambda x, source, non_blocking=False: x.clone().copy_(source),
+    "fill": lambda x, value: x.clone().fill_(value),
+    "zero": lambda x: _torch().zeros_like(x),
+    "norm": lambda x, p=2, **options: _torch().norm(x, p, **options),
+    "widen": widen,
+    "stochastic_round": lambda x, seed=0: x.clone(),
+    "total": total,
+    "total_max": lambda x: total(x, "max"),
+    "total_min": lambda x: total(x, "min"),
+    "total_mean": _total_mean,
+    "total_var": _total_var,
+    "total_std": lambda x, correction=1: _total_var(x, correction).sqrt(),
+    "total_norm": _total_norm,
+}
+
+
+def _function(name: str) -> Callable[..., Any]:
+    torch = _torch()
+    if name.startswith("rand"):
+        raise CannotFuse(f"{name} has a sequence of wick's own, which PyTorch cannot repeat")
+    owners = torch.nn.functional, torch, torch.linalg, torch.special, torch.Tensor, torch.ops.aten
+    function: Callable[..., Any] = next(filter(callable, (getattr(x, name, None) for x in owners)))
+    return function
+
+
+def _spelt(parameter: str, value: Any) -> Any:
+    if parameter == "dtype" and is_torch(value):
+        return value.dtype
+    if parameter == "dtype" and isinstance(value, int):
+        return next(getattr(_torch(), name) for name, n in _core.DTYPES.items() if n == value)
+    if parameter == "memory_format" and value is not None:
+        return getattr(_torch(), _MEMORY_FORMATS[value])
+    return value
+
+
+def _apply(name: str, operands: list[Any]) -> Any:
+    if all(isinstance(x, NUMBERS) for x in operands):
+        if name in ON_NUMBERS:
+            scaled = name in ("add", "sub")
+            return ON_NUMBERS[name](
+                *([operands[0], operands[1] * operands[2]] if scaled else operands)
+            )
+        if next(iter(parameters_of(name))) == "input":
+            return _apply(
+                name, [_torch().tensor(operands[0], dtype=_torch().float64), *operands[1:]]
+            ).item()
+    if isinstance(operands[0], NUMBERS) and name in ON_NUMBERS and name != "where":
+        operands = [
+            _torch().tensor(operands[0], dtype=_torch().result_type(*operands[:2])),
+            *operands[1:],
+        ]
+    # Defaults are left out, and what follows one goes by keyword.
+    args, kwargs = [], {}
+    for (key, default), value in zip(parameters_of(name).items(), operands, strict=True):
+        if key.startswith("*"):
+            args.append(value if isinstance(value, list) else [value])
+        elif default is REQUIRED:
+            args.append(_spelt(key, value))
+        elif type(value) is not type(default) or value != default:
+            kwargs[key] = _spelt(key, value)
+    if name in ("max", "min") and is_torch(kwargs.get("dim")):
+        args.append(kwargs.pop("dim"))
+    return (_OWN.get(name) or _function(name))(*args, **kwargs)
+
+
+def interpret(graph: Graph, *inputs: Any) -> tuple[Any, ...]:
+    """At one position. Arrays go through PyTorch too, since a graph has its meaning."""
+    gives_arrays = any(map(is_array, inputs)) and not any(map(is_torch, inputs))
+    tensors = [_torch().from_numpy(x) if is_array(x) else x for x in inputs]
+    may_skip = any(node[:2] == ("op", "skip_if") for node in graph[0])
+    working = [x.clone() if may_skip and is_torch(x) else x for x in tensors]
+    values: list[Any] = []
+    remaining, skips = iter(working), False
+    for kind, detail, indices in graph[0]:
+        operands = [values[i] for i in indices]
+        if kind != "op":
+            values.append(
+                next(remaining) if kind == "input" else operands if kind == "list" else detail
+            )
+        elif detail == "skip_if":
+            skips |= bool(operands[0])
+            values.append(None)
+        elif detail.endswith("_") and is_torch(operands[0]):
+            values.append(_update(detail, operands))
+        else:
+            values.append(_apply(detail.removesuffix("_"), operands))
+    for original, copy in zip(tensors, working, strict=True):
+        if may_skip and not skips and is_torch(copy) and copy._version > 0:
+            original.copy_(copy)
+    results = (_torch().as_tensor(values[i]) for i in graph[1])
+    return tuple(x.resolve_conj().numpy() if gives_arrays else x for x in results)
+
+
+def _update(name: str, operands: list[Any]) -> Any:
+    """The old value is copied, since autograd may need it after it is overwritten."""
+    target, *others = operands
+    old = target.clone()
+    result = _apply(name[:-1], [old, *(old if x is target else x for x in others)])
+    if result.shape != target.shape or not _torch().can_cast(result.dtype, target.dtype):
+        raise RuntimeError(f"{name}: a {result.dtype} {list(result.shape)} result does not fit")
+    return target.copy_(result)
+
+
+def is_valid_in_pytorch(one_position: Part) -> bool:
+    row = [x[0] if isinstance(x, list) else x for x in one_position.inputs]
+    if any(map(is_array, row)):
+        return False
+    try:
+        interpret(
+            one_position.kernel.graph,
+            *map_tree(lambda x: x.detach().clone() if is_torch(x) else x, row),
+        )
+    except Exception:
+        return False
+    return True

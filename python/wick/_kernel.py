@@ -1,0 +1,148 @@
+"""Running a graph, on lists whose positions may need different devices or different graphs."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from . import _core
+from ._errors import CannotFuse, InvalidArgument, MixedDevices
+from ._values import Graph, Node, check_lengths, is_tensor, is_torch
+
+Inputs = tuple[Any, ...]
+Combiner = Callable[[Any, int], object]
+
+
+class Kernel:
+    """A graph. `tracked` is the inputs that a gradient would flow from: by default, all."""
+
+    def __init__(
+        self,
+        source: bytes | Graph,
+        tracked: tuple[int, ...] | None = None,
+        combine: Combiner | None = None,
+    ) -> None:
+        self.function = _core.Function(source, combine)
+        self.graph = self.function.nodes()
+        self.names: list[str] = [name for kind, name, _ in self.graph[0] if kind == "input"]
+        self.tracked = tuple(range(len(self.names))) if tracked is None else tracked
+        self.operators: set[str] = {name for kind, name, _ in self.graph[0] if kind == "op"}
+
+    def run(self, inputs: Inputs) -> Inputs:
+        try:
+            return self.function.run(inputs, self.tracked)
+        except MixedDevices:
+            pass
+        return run_parts([Part.whole(self, inputs)])
+
+
+class Part(NamedTuple):
+    """Some positions of a call. Its lists hold those alone."""
+
+    kernel: Kernel
+    inputs: Inputs
+    positions: Sequence[int]
+    all_inputs: Inputs
+
+    @classmethod
+    def whole(cls, kernel: Kernel, inputs: Inputs) -> "Part":
+        lists = {name: x for name, x in zip(kernel.names, inputs, strict=True) if _is_list(x)}
+        check_lengths(lists)
+        return cls(kernel, inputs, range(max(map(len, lists.values()), default=1)), inputs)
+
+    def at(self, indices: Sequence[int]) -> "Part":
+        inputs = tuple([x[i] for i in indices] if _is_list(x) else x for x in self.inputs)
+        return Part(self.kernel, inputs, [self.positions[i] for i in indices], self.all_inputs)
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list | tuple)
+
+
+@contextmanager
+def _renumbering(positions: Sequence[int]) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidArgument, CannotFuse, TypeError) as error:
+        message = re.sub(r"(?<=position )\d+", lambda n: str(positions[int(n[0])]), str(error))
+        raise type(error)(message) from None
+
+
+def _devices_at(part: Part, index: int) -> tuple[str, ...]:
+    row = (x[index] if _is_list(x) else x for x in part.inputs)
+    found = {
+        i: (str(x.device) if is_torch(x) else "cpu", x.ndim)
+        for i, x in enumerate(row)
+        if is_tensor(x)
+    }
+    deciding = [(i, device) for i, (device, rank) in found.items() if rank or device != "cpu"]
+    for i, device in deciding:
+        if device != deciding[0][1]:
+            names, listed = part.kernel.names, any(map(_is_list, part.inputs))
+            raise InvalidArgument(
+                f"'{names[i]}'{f' at position {index}' if listed else ''} is on {device}, "
+                f"but '{names[deciding[0][0]]}' is on {deciding[0][1]}"
+            )
+    return tuple(device for device, _ in found.values())
+
+
+def _check(part: Part) -> Iterator[tuple[Part, list[bool]]]:
+    """The part, on one device at a time, with whether each of its inputs is written."""
+    by_devices: dict[tuple[str, ...], list[int]] = {}
+    with _renumbering(part.positions):
+        try:
+            written = part.kernel.function.check(part.inputs, part.kernel.tracked)
+        except MixedDevices:
+            for index in range(len(part.positions)):
+                by_devices.setdefault(_devices_at(part, index), []).append(index)
+    if not by_devices:
+        yield part, written
+    for indices in by_devices.values():
+        yield from _check(part.at(indices))
+
+
+@functools.lru_cache
+def _eraser(inputs: tuple[tuple[str, bool], ...]) -> Kernel:
+    """A graph that writes some inputs. It is only checked, to find overlaps between parts."""
+    nodes: list[Node] = [("input", name, ()) for name, _ in inputs]
+    nodes += [("op", "zero_", (i,)) for i, (_, is_written) in enumerate(inputs) if is_written]
+    return Kernel((tuple(nodes), ()), tracked=())
+
+
+def check_parts(parts: list[Part]) -> list[Part]:
+    checked = [each for part in parts for each in _check(part)]
+    inputs: dict[int, tuple[str, Any]] = {}
+    written: set[int] = set()
+    for part, writes in checked:
+        for name, value, is_written in zip(part.kernel.names, part.all_inputs, writes, strict=True):
+            inputs[id(value)] = name, value
+            written.update([id(value)] * is_written)
+    has_total = any(name.startswith("total") for part in parts for name in part.kernel.operators)
+    if checked[1:] and (has_total or not all(_is_list(inputs[key][1]) for key in written)):
+        raise CannotFuse(
+            "its positions are on several devices or take different branches, "
+            "but share a total or a tensor that is written"
+        )
+    if parts[1:] and written:
+        eraser = _eraser(tuple((name, key in written) for key, (name, _) in inputs.items()))
+        check_parts([Part.whole(eraser, tuple(value for _, value in inputs.values()))])
+    return [part for part, _ in checked]
+
+
+def run_parts(parts: list[Part]) -> Inputs:
+    """Checks them all before any runs, and puts their results back in order."""
+    parts = check_parts(parts)
+    results = [part.kernel.function.run(part.inputs, part.kernel.tracked) for part in parts]
+    return tuple(_merge(parts, pieces) for pieces in zip(*results, strict=True))
+
+
+def _merge(parts: list[Part], pieces: tuple[Any, ...]) -> Any:
+    is_shared = not any(map(_is_list, pieces))
+    if is_shared and all(part.kernel is parts[0].kernel for part in parts):
+        return pieces[0]
+    merged: list[Any] = [None] * sum(len(part.positions) for part in parts)
+    for part, piece in zip(parts, pieces, strict=True):
+        for index, position in enumerate(part.positions):
+            merged[position] = piece[index] if _is_list(piece) else piece
+    return merged

@@ -1,0 +1,50 @@
+"""wick.parse."""
+
+import functools
+from typing import Any
+
+from ._eager import run_eagerly
+from ._errors import CannotFuse
+from ._fallback import Fallbacks
+from ._interpret import interpret
+from ._kernel import Kernel
+from ._values import is_numpy_number
+
+
+class Parsed:
+    """A formula or a TorchScript graph. `inputs` names its arguments, in order."""
+
+    def __init__(self, text: str | bytes, strict: bool) -> None:
+        self._source = text, strict
+        self._kernel = Kernel(text.encode() if isinstance(text, str) else text)
+        self._fallbacks = Fallbacks("a parsed graph", strict)
+        self.inputs = tuple(self._kernel.names)
+
+    def __reduce__(self) -> Any:
+        return Parsed, self._source
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != len(self.inputs):
+            args = self._in_order(args, kwargs)
+        try:
+            results = self._kernel.run(args)
+        except CannotFuse as error:
+            self._fallbacks.note(str(error))
+            eager = functools.partial(interpret, self._kernel.graph)
+            args = tuple(x.item() if is_numpy_number(x) else x for x in args)
+            results = run_eagerly(eager, args, {}, self._kernel.names)
+        return results[0] if len(results) == 1 else results or None
+
+    def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        rest = self.inputs[len(args) :]
+        if len(args) > len(self.inputs) or kwargs.keys() != set(rest):
+            given = ", ".join([f"{len(args)} by position", *kwargs])
+            raise TypeError(f"the graph takes ({', '.join(self.inputs)}), but was given {given}")
+        return (*args, *(kwargs[name] for name in rest))
+
+
+def parse(text: str | bytes, *, strict: bool = False) -> Parsed:
+    """Reads a formula or TorchScript IR. A call gives one result, or a tuple of several."""
+    if not isinstance(text, str | bytes):
+        raise TypeError(f"wick.parse takes text, not {type(text).__name__}")
+    return Parsed(text, strict)

@@ -1,0 +1,78 @@
+"""What the extension needs of PyTorch. It imports this once the program has imported that."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _core
+from ._errors import CannotFuse, InvalidArgument
+from ._values import fault_of
+
+if not hasattr(Tensor, "__dlpack_c_exchange_api__"):
+    raise ImportError(f"wick needs PyTorch 2.10 or later, but this is {torch.__version__}")
+
+Allocator = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]
+
+Parameter = torch.nn.Parameter
+exchange_api = Tensor.__dlpack_c_exchange_api__
+dtypes = tuple(getattr(torch, name) for name in _core.DTYPES)
+is_conj, is_neg = Tensor.is_conj, Tensor.is_neg
+increment_version = torch.autograd.graph.increment_version
+is_grad_enabled, get_num_threads = torch.is_grad_enabled, torch.get_num_threads
+requires_grad = "requires_grad"
+library = torch._C.__file__
+with torch._C.DisableTorchFunction():
+    sample = torch.empty(0)
+    sample_address = sample._cdata
+
+# Inductor's allocators skip the dispatcher, which is most of the cost of torch.empty_strided.
+_quick: Any = torch._C._dynamo.guards
+
+
+def _allocate(device: str, shape: Any, strides: Any, dtype: torch.dtype) -> Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+allocate_cpu = getattr(_quick, "_empty_strided_cpu", functools.partial(_allocate, "cpu"))
+_allocate_on_current_gpu: Allocator | None = getattr(_quick, "_empty_strided_cuda", None)
+
+
+def allocator_of(gpu: int) -> Allocator:
+    if _allocate_on_current_gpu and torch._C._cuda_getDevice() == gpu:
+        return _allocate_on_current_gpu
+    return functools.partial(_allocate, f"cuda:{gpu}")
+
+
+def view(base: Tensor, shape: Any, strides: Any, offset: int) -> Tensor:
+    return base.detach().as_strided(shape, strides, base.storage_offset() + offset)
+
+
+def resolve(lazy: Tensor) -> Tensor:
+    with torch.no_grad():
+        return lazy.resolve_conj().resolve_neg().requires_grad_(lazy.requires_grad)
+
+
+def write_back(lazy: Tensor, values: Tensor) -> None:
+    with torch.no_grad():
+        lazy.copy_(values)
+
+
+def acts_plain(tensor: Tensor) -> bool:
+    """Whether a subclass leaves the operators as they are, as most kinds of Parameter do."""
+    kind: Any = type(tensor)
+    return (
+        kind.__torch_dispatch__ is Tensor.__torch_dispatch__
+        and kind.__torch_function__ is Parameter.__torch_function__
+    )
+
+
+def refusal_of(tensor: Tensor) -> tuple[type[Exception], str]:
+    """Why a tensor cannot be read."""
+    if fault := fault_of(tensor):
+        return InvalidArgument, fault
+    if type(tensor) not in (Tensor, Parameter) and not acts_plain(tensor):
+        return CannotFuse, f"is a {type(tensor).__name__}, which has operators of its own"
+    return CannotFuse, f"({tensor.dtype} on {tensor.device}) is not memory that wick can read"

@@ -1,0 +1,70 @@
+"""Marks the tensors of an eager list call that are the same at every position.
+
+A fused call gives one result where it depends only on totals and on shared tensors. These
+subclasses pass the mark on to such results, so that an eager call can do the same.
+"""
+
+import functools
+import re
+import sys
+from typing import Any
+
+from ._errors import InvalidArgument
+from ._values import is_tensor, is_torch, map_tree
+
+_IN_PLACE = re.compile(r"__i\w+__|[a-z]\w*_")
+
+
+@functools.cache
+def _shared_tensor() -> Any:
+    torch = sys.modules["torch"]
+
+    def dispatch(kind: Any, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            result = function(*args, **kwargs or {})
+        return _inherit(result, bool(_IN_PLACE.fullmatch(function.__name__)), args, kwargs)
+
+    return type("Shared", (torch.Tensor,), {"__torch_function__": classmethod(dispatch)})
+
+
+@functools.cache
+def _shared_array() -> Any:
+    def dispatch(_: Any, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        result = getattr(ufunc, method)(*map_tree(unmark, args), **map_tree(unmark, kwargs))
+        return _inherit(kwargs.get("out", [result])[0], "out" in kwargs, args, kwargs)
+
+    return type("Shared", (sys.modules["numpy"].ndarray,), {"__array_ufunc__": dispatch})
+
+
+def _inherit(result: Any, written: bool, *operands: Any) -> Any:
+    marks: list[bool] = []
+    map_tree(lambda x: marks.append(is_shared(x) or not is_tensor(x)), operands)
+    if not all(marks):
+        if is_shared(result) and written:
+            raise InvalidArgument(
+                "a tensor that is written differs by position, so it must be a list"
+            )
+        return result
+    return map_tree(lambda x: mark(x) if hasattr(x, "ndim") else x, result)
+
+
+def is_shared(value: Any) -> bool:
+    return (
+        is_tensor(value) and type(value) is (_shared_tensor if is_torch(value) else _shared_array)()
+    )
+
+
+def mark(value: Any) -> Any:
+    if not is_torch(value):
+        return sys.modules["numpy"].asarray(value).view(_shared_array())
+    is_plain = type(value) in (sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter)
+    return value.as_subclass(_shared_tensor()) if is_plain else value
+
+
+def unmark(value: Any) -> Any:
+    if not is_shared(value):
+        return value
+    if is_torch(value):
+        with sys.modules["torch"]._C.DisableTorchFunctionSubclass():
+            return value.as_subclass(sys.modules["torch"].Tensor)
+    return value.view(sys.modules["numpy"].ndarray)

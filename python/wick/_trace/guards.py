@@ -1,0 +1,105 @@
+"""Straight-line Python that fetches a call's inputs, and checks what its trace assumed.
+
+Each line runs once as it is added, which gives the trace its example values. The source holds only
+this package's templates and numbered names. Whatever is the user's, even an attribute's name, goes
+in as a constant.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Fetch = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Any, ...] | None]
+
+
+@dataclass(frozen=True)
+class Register:
+    name: str
+    per_position: bool = False  # It holds a list, with the value for each position.
+
+
+ARGS, KWARGS = Register("args"), Register("kwargs")
+
+
+def _each(function: Callable[..., Any], listed: tuple[bool, ...], *operands: Any) -> list[Any]:
+    length = len(operands[listed.index(True)])
+    columns = [x if is_list else [x] * length for x, is_list in zip(operands, listed, strict=True)]
+    return list(map(function, *columns))
+
+
+class Guards:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._lines: dict[str, None] = {}
+        self._constants: dict[str, Any] = {}
+        self._values: dict[str, Any] = {"args": args, "kwargs": kwargs}
+        self._known: dict[object, Register] = {}
+        self.decisions: list[Register] = []  # The guarded ones that are per position.
+
+    def value(self, register: Register) -> Any:
+        return self._values[register.name]
+
+    def constant(self, value: Any) -> Register:
+        key = (type(value), repr(value)) if type(value) in (int, float, str) else id(value)
+        if key not in self._known:
+            name = f"k{len(self._constants)}"
+            self._constants[name] = self._values[name] = value
+            self._known[key] = Register(name)
+        return self._known[key]
+
+    def _fill(self, template: str, operands: Sequence[Any]) -> str:
+        registers = (x if isinstance(x, Register) else self.constant(x) for x in operands)
+        return template.format(*(register.name for register in registers))
+
+    def compute(self, template: str, *operands: Any, per_position: bool = False) -> Register:
+        """An operand is a register, or else a constant."""
+        expression = self._fill(template, operands)
+        if expression not in self._known:
+            name = f"v{len(self._values)}"
+            self._values[name] = eval(expression, {}, self._values)
+            self._lines[f"{name} = {expression}"] = None
+            self._known[expression] = Register(name)
+        return Register(self._known[expression].name, per_position)
+
+    def apply(self, function: Callable[..., Any], *operands: Any) -> Register:
+        """Calls a function, at each position if an operand differs by position."""
+        listed = tuple(isinstance(x, Register) and x.per_position for x in operands)
+        if any(listed):
+            operands, function = (function, listed, *operands), _each
+        template = "{}(" + ", ".join("{}" for _ in operands) + ")"
+        return self.compute(template, function, *operands, per_position=any(listed))
+
+    def require(self, template: str, *operands: Any) -> None:
+        self._lines[f"if not ({self._fill(template, operands)}): return None"] = None
+
+    def pin(self, register: Register) -> Any:
+        """Holds a register to its present value, which must compare by value, and gives that."""
+        value = self.value(register)
+        if register.per_position:
+            self.require("{} == {}", register, list(value))
+            if register not in self.decisions:
+                self.decisions.append(register)
+        else:
+            self.require("{} == {}" if value == value else "{0} != {0}", register, value)
+        return value
+
+    def pin_identity(self, register: Register) -> Any:
+        self.require("{} is {}", register, self.value(register))
+        return self.value(register)
+
+    def pin_type(self, register: Register) -> None:
+        self.require("type({}) is {}", register, type(self.value(register)))
+
+    def compile(self, outputs: Sequence[Register]) -> Fetch:
+        """A function of a call's arguments that gives the outputs, or None if a guard fails."""
+        result = "".join(f"{register.name}, " for register in outputs)
+        body = "".join(f"  {line}\n" for line in (*self._lines, f"return ({result})"))
+        # A lookup or a sum that fails is a guard that fails. The next trace meets the error itself.
+        source = f"def fetch(args, kwargs):\n try:\n{body} except Exception:\n  return None\n"
+        namespace = dict(self._constants)
+        exec(compile(source, "<wick guards>", "exec"), namespace)
+        fetch: Fetch = namespace["fetch"]
+        return fetch
+
+    def forget_examples(self) -> None:
+        """Symbols form cycles, which must not keep the call's tensors alive."""
+        self._values.clear()

@@ -1,0 +1,448 @@
+"""What stands for tensors and numbers while a function is traced."""
+
+import ast
+import functools
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, TypeAlias
+
+from .. import _core
+from .._errors import CannotFuse
+from .._values import NUMBERS, dtype_name, is_numpy_number, is_tensor, is_torch
+from .graph import Detail, Trace
+from .guards import Register
+
+Operand: TypeAlias = Any  # A symbol, or a constant.
+
+REQUIRED = object()
+_MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
+_WITHOUT_GRADIENTS = {
+    "detach", "size", "numel", "eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isfinite",
+    "zeros_like", "ones_like", "full_like", "argmax", "argmin",
+}  # fmt: skip
+
+
+class Symbol:
+    trace: Trace
+
+    @property
+    def node(self) -> int:
+        raise NotImplementedError
+
+    # Only the modules that these import know the libraries, and they need these classes.
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        from . import spellings
+
+        return spellings.call(trace_of((args, kwargs)), function, args, kwargs or {})
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        from . import arrays
+
+        return arrays.call_ufunc(self.trace, ufunc, method, args, kwargs)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        from . import arrays
+
+        return arrays.call_function(self.trace, function.__name__, args, kwargs)
+
+
+class StandIn:
+    """A captured list, or anything else that can be made into an operand."""
+
+    def wick_contents(self) -> Any:
+        raise NotImplementedError
+
+    def wick_type(self) -> type:
+        raise NotImplementedError
+
+
+def symbols_in(value: Any) -> Iterator[Symbol]:
+    if isinstance(value, Symbol):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from symbols_in(item)
+
+
+def trace_of(value: Any) -> Trace:
+    return next(symbols_in(value)).trace
+
+
+# ---- Recording ----
+
+
+@functools.cache
+def parameters_of(name: str) -> dict[str, Any]:
+    """An operator's parameters and their defaults. A name with a star gathers."""
+    pieces = (piece.partition("=") for piece in _core.OPERATORS[name][1].split(", "))
+    return {key: ast.literal_eval(value) if value else REQUIRED for key, _, value in pieces}
+
+
+def bind(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    bound, rest, keywords = {}, list(args), dict(kwargs)
+    for spelling, default in parameters_of(name).items():
+        key = spelling.lstrip("*")
+        if key != spelling and len(rest) > 1:
+            bound[key], rest = rest, []
+        else:
+            bound[key] = rest.pop(0) if rest else keywords.pop(key, default)
+    if rest or keywords or any(value is REQUIRED for value in bound.values()):
+        raise CannotFuse(f"wick's {name} takes only ({_core.OPERATORS[name][1]})")
+    return bound
+
+
+def node_of(trace: Trace, value: Operand, parameter: str = "") -> int:
+    if isinstance(value, StandIn):
+        value = value.wick_contents()
+    if isinstance(value, Symbol):
+        if value.trace is not trace:
+            raise CannotFuse("it uses a value that is left over from an earlier trace")
+        return value.node
+    if isinstance(value, list | tuple):
+        return trace.add("list", None, tuple(node_of(trace, item) for item in value))
+    if is_numpy_number(value):
+        value = value.item()
+    if value is None or type(value) in (bool, str, *NUMBERS):
+        return trace.literal(value)
+    if is_tensor(value):
+        return constant_tensor(trace, value).node
+    if parameter == "dtype" and (name := dtype_name(value)):
+        return trace.add("constant", _core.DTYPES[name])
+    if parameter == "memory_format":
+        return trace.add("constant", _MEMORY_FORMATS.index(str(value).removeprefix("torch.")))
+    raise CannotFuse(f"{value!r} cannot be the '{parameter}' of a fused operator")
+
+
+def record(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> int:
+    """Adds an operator. A trailing underscore updates the first operand."""
+    plain = name.removesuffix("_")
+    bound = bind(plain, args, kwargs)
+    used = [x for x in symbols_in(bound) if isinstance(x, Tensor) and not x.is_array]
+    if plain not in ("getitem", "where", "masked_fill", "to"):
+        trace.tensor_nodes.update(x.node for x in used)
+    torch = sys.modules.get("torch")
+    if torch and torch.is_grad_enabled() and plain not in _WITHOUT_GRADIENTS:
+        trace.tracked.update(x.source for x in used if x.source)
+    operands = tuple(node_of(trace, value, key) for key, value in bound.items())
+    return trace.add("op", _core.OPERATORS[plain][0] + name[len(plain) :], operands)
+
+
+def apply(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> "Tensor":
+    """An operator that gives a tensor: an array, if that is what it works on."""
+    if name.endswith("_") and not (isinstance(args[0], Tensor) and args[0].is_writable):
+        raise CannotFuse(f"{name} updates a tensor that the function made from constants")
+    node = record(trace, name, *args, **kwargs)
+    if name.endswith("_"):
+        target: Tensor = args[0]
+        return target
+    tensors = [x for x in symbols_in((args, kwargs)) if isinstance(x, Tensor)]
+    result = Tensor(trace, node, is_array=bool(tensors) and all(x.is_array for x in tensors))
+    # The result may be a view of the first, or that very tensor.
+    result.is_writable = not tensors or tensors[0].is_writable or name not in _MAY_ALIAS
+    return result
+
+
+_MAY_ALIAS = {"to", "type_as", "contiguous", "detach", "conj", "real"}
+
+
+def constant_tensor(trace: Trace, value: Any) -> "Tensor":
+    """A real tensor that the function made. Later calls share it, so it must never change."""
+    made = Tensor.of_input(trace, trace.guards.constant(value), "a constant")
+    made.is_writable = False
+    return made
+
+
+# ---- Numbers ----
+
+
+def _where(condition: Any, yes: Any, no: Any) -> Any:
+    return yes if condition else no
+
+
+_OF_OPERATOR = "add sub mul pow neg abs eq ne lt le gt ge"
+_OF_MATH = """sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh
+    tanh asinh acosh atanh erf erfc lgamma hypot copysign fmod isnan isinf isfinite"""
+
+# By operator: how Python computes it, for a guard or a result that is a number.
+ON_NUMBERS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in _OF_OPERATOR.split()},
+    **{name: getattr(math, name) for name in _OF_MATH.split()},
+    "true_divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "positive": operator.pos,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "bitwise_not": operator.invert,
+    "bitwise_left_shift": operator.lshift,
+    "bitwise_right_shift": operator.rshift,
+    "where": _where,
+}
+
+
+class Number(Symbol):
+    """An input, a size, or arithmetic on those. It joins the graph, or the guards, when needed."""
+
+    def __init__(self, trace: Trace, op: str, *operands: Operand) -> None:
+        self.trace, self._op, self._operands = trace, op, operands
+        self._node: int | None = None
+        # A NumPy scalar promotes arrays, where a Python number does not.
+        self.numpy_dtype: Any = None
+
+    @property
+    def node(self) -> int:
+        if self._op == "input":
+            return self.trace.input(*self._operands)
+        if self._node is None:
+            self._node = record(self.trace, self._op, *self._operands)
+        return self._node
+
+    @property
+    def is_of_sizes(self) -> bool:
+        sources = (x for x in self._operands if isinstance(x, Number))
+        return self._op in ("size", "numel") or any(x.is_of_sizes for x in sources)
+
+    @functools.cached_property
+    def register(self) -> Register:
+        guards = self.trace.guards
+        if self._op == "input":
+            own: Register = self._operands[0]
+            return own
+        if self._op in ("size", "numel"):
+            shape = self.trace.layout(self._operands[0].node, Detail.SIZES)[1]
+            is_one = self._op == "size"
+            return guards.constant(shape[self._operands[1]] if is_one else math.prod(shape))
+        operands = (x.register if isinstance(x, Number) else x for x in self._operands)
+        return guards.apply(ON_NUMBERS[self._op], *operands)
+
+    @functools.cached_property
+    def kind(self) -> type:
+        """Its Python type. An input's is guarded already, and most operators' follow from those."""
+        if self._op in ("size", "numel"):
+            return int
+        operands = self._operands if self._op != "input" else ()
+        kinds = {x.kind if isinstance(x, Number) else type(x) for x in operands}
+        if self._op in ("add", "sub", "mul", "floor_divide") and kinds <= {int, float}:
+            return float if float in kinds else int
+        found: type = self.trace.decide(self.trace.guards.apply(type, self.register))
+        return found
+
+    def concrete(self) -> Any:
+        self.trace.distrusts_literals = True
+        return self.trace.decide(self.register)
+
+    def __bool__(self) -> bool:
+        return bool(self.trace.decide(self.trace.guards.apply(bool, self.register)))
+
+    def __index__(self) -> int:
+        return operator.index(self.concrete())
+
+    def __int__(self) -> int:
+        return int(self.concrete())
+
+    def __float__(self) -> float:
+        return float(self.concrete())
+
+    def __complex__(self) -> complex:
+        return complex(self.concrete())
+
+    def __round__(self, digits: Any = None) -> Any:
+        return round(self.concrete(), digits)
+
+    def __hash__(self) -> int:
+        return hash(self.concrete())
+
+    def __repr__(self) -> str:
+        return repr(self.concrete())
+
+    def __format__(self, specification: str) -> str:
+        return format(self.concrete(), specification)
+
+
+def on_numbers(trace: Trace, op: str, *operands: Operand) -> Number:
+    plain = [x.item() if is_numpy_number(x) else x for x in operands]
+    made = Number(trace, op, *plain)
+    strong = [x.dtype if is_numpy_number(x) else getattr(x, "numpy_dtype", None) for x in operands]
+    if any(dtype is not None for dtype in strong) and op not in (
+        "eq",
+        "ne",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+    ):
+        weak = 0.0 if op not in ("add", "sub", "mul") or made.kind is not int else 0
+        made.numpy_dtype = sys.modules["numpy"].result_type(
+            weak, *(d for d in strong if d is not None)
+        )
+    return made
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, (Number, *NUMBERS)) or is_numpy_number(value)
+
+
+# ---- Tensors ----
+
+
+class Shape(tuple[Number, ...]):
+    def numel(self) -> Any:
+        return math.prod(self)
+
+
+class Tensor(Symbol):
+    """A tensor of PyTorch's, or a NumPy array. Its methods are in spellings.py and arrays.py."""
+
+    def __init__(self, trace: Trace, node: int | None, is_array: bool) -> None:
+        self.trace, self._node, self.is_array = trace, node, is_array
+        self.source: Register | None = None  # If it is an input.
+        self.label = ""
+        self.is_writable = True
+
+    @classmethod
+    def of_input(cls, trace: Trace, register: Register, label: str) -> "Tensor":
+        value = trace.guards.value(register)
+        examples = value if register.per_position else [value]
+        made = cls(
+            trace, None, is_array=bool(examples) and hasattr(examples[0], "__array_function__")
+        )
+        made.source, made.label = register, label
+        trace.tensors.append(register)
+        return made
+
+    @property
+    def node(self) -> int:
+        if self._node is None:
+            assert self.source
+            self._node = self.trace.input(self.source, self.label)
+        return self._node
+
+    def apply(self, name: str, *args: Operand, **kwargs: Operand) -> "Tensor":
+        return apply(self.trace, name, self, *args, **kwargs)
+
+    @property
+    def dtype(self) -> Any:
+        name = self.trace.layout(self.node, Detail.KINDS)[0]
+        return (
+            sys.modules["numpy"].dtype(name)
+            if self.is_array
+            else getattr(sys.modules["torch"], name)
+        )
+
+    @property
+    def ndim(self) -> int:
+        return len(self.trace.layout(self.node, Detail.KINDS)[1])
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(Number(self.trace, "size", self, axis) for axis in range(self.ndim))
+
+    def __getattr__(self, name: str) -> Any:
+        from . import spellings
+
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return spellings.attribute(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # `p.data -= step` ends by assigning what it has updated.
+        if (
+            name in ("data", "grad")
+            and isinstance(value, Tensor)
+            and value.label == f"{self.label}.{name}"
+        ):
+            return
+        if name not in ("trace", "_node", "is_array", "source", "label", "is_writable"):
+            raise CannotFuse(f"it assigns to a tensor's .{name}")
+        object.__setattr__(self, name, value)
+
+    def __getitem__(self, index: Any) -> "Tensor":
+        if _is_everything(index):
+            return self
+        items = index if isinstance(index, tuple) else (index,)
+        return self.apply("subscript", [_subscript(item) for item in items])
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if isinstance(index, Tensor) and is_number(value) and str(index.dtype).endswith("bool"):
+            self.apply("masked_fill_", index[(..., *[None] * (self.ndim - index.ndim))], value)
+        elif not _is_everything(index):
+            raise CannotFuse("it assigns to a part of a tensor")
+        elif value is not self:
+            self.apply("copy_", value)
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return (self[i] for i in range(len(self)))
+
+    def needs_values(self, *_: Any, **__: Any) -> NoReturn:
+        raise CannotFuse("it branches on a tensor's data, or reads it")
+
+    __bool__ = __int__ = __float__ = __complex__ = __index__ = __array__ = needs_values
+    __contains__ = needs_values
+
+    def __matmul__(self, _: Any) -> NoReturn:
+        raise CannotFuse("matmul is not an operator that wick fuses")
+
+    __rmatmul__ = __matmul__
+    __hash__ = object.__hash__
+
+
+def _is_everything(index: Any) -> bool:
+    if isinstance(index, slice):
+        return index.start is None and index.stop is None and index.step is None
+    return index is ...
+
+
+def _subscript(item: Any) -> Operand:
+    if isinstance(item, slice):
+        return [item.start, item.stop, item.step]
+    if item is None or item is ... or (is_number(item) and not isinstance(item, bool)):
+        return "..." if item is ... else item
+    raise CannotFuse("it indexes a tensor with a tensor, a list or a bool")
+
+
+# ---- Python's operators ----
+
+_BINARY = {
+    "add": "add", "sub": "sub", "mul": "mul", "truediv": "true_divide", "pow": "pow",
+    "floordiv": "floor_divide", "mod": "remainder", "and": "bitwise_and", "or": "bitwise_or",
+    "xor": "bitwise_xor", "lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift",
+}  # fmt: skip
+_UNARY = {"neg": "neg", "pos": "positive", "abs": "abs", "invert": "bitwise_not"}
+
+
+def operate(op: str, *operands: Operand, in_place: bool = False) -> Any:
+    """An operator on whatever its operands are: numbers, arrays or tensors."""
+    if not all(is_number(x) or is_tensor(x) or isinstance(x, Tensor) for x in operands):
+        return NotImplemented
+    trace = trace_of(operands)
+    if all(map(is_number, operands)):
+        return on_numbers(trace, op, *operands)
+    if all(x.is_array if isinstance(x, Tensor) else not is_torch(x) for x in operands):
+        from . import arrays
+
+        return arrays.operate(trace, op, operands, operands[0] if in_place else None)
+    from . import spellings
+
+    return spellings.call_by_name(trace, op + "_" * in_place, operands, {})
+
+
+def _add_operators() -> None:
+    def method(op: str, is_reflected: bool = False, in_place: bool = False) -> Any:
+        return lambda *xs: operate(op, *(xs[::-1] if is_reflected else xs), in_place=in_place)
+
+    comparisons = {name: name for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+    for name, op in (_BINARY | _UNARY | comparisons).items():
+        setattr(Symbol, f"__{name}__", method(op))
+    for name, op in _BINARY.items():
+        setattr(Symbol, f"__r{name}__", method(op, is_reflected=True))
+        setattr(Tensor, f"__i{name}__", method(op, in_place=True))
+
+
+_add_operators()

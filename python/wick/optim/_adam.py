@@ -1,0 +1,226 @@
+"""Adam and its kin."""
+
+import math
+from typing import Any, ClassVar
+
+import torch
+
+from .._primitives import widen
+from ._optimizer import Initial, Optimizer, State
+from ._options import BETAS, NOT_NEGATIVE, Group, Params, Range, Rate
+
+Betas = tuple[Rate, Rate]
+
+
+def _decayed(p: Any, g: Any, group: Group) -> Any:
+    """Applies weight decay to the parameter or to the gradient, and gives the gradient."""
+    if group["decoupled_weight_decay"]:
+        p *= 1 - group["lr"] * group["weight_decay"]
+        return g
+    return g + group["weight_decay"] * p
+
+
+def _moments(g: Any, state: State, group: Group) -> tuple[Any, Any]:
+    beta1, beta2 = group["betas"]
+    return (
+        state["exp_avg"].lerp_(g, 1 - beta1),
+        state["exp_avg_sq"].mul_(beta2).addcmul_(g, g, value=1 - beta2),
+    )
+
+
+def _bias_corrections(state: State, group: Group) -> tuple[Any, Any]:
+    beta1, beta2 = group["betas"]
+    return 1 - beta1 ** state["step"], 1 - beta2 ** state["step"]
+
+
+class _WithMoments(Optimizer):
+    ranges: ClassVar[dict[str, Range]] = {
+        "betas": BETAS,
+        "eps": NOT_NEGATIVE,
+        "momentum_decay": NOT_NEGATIVE,
+    }
+
+    def buffers(self, group: Group) -> Initial:
+        return {"exp_avg": 0.0, "exp_avg_sq": 0.0}
+
+
+class Adam(_WithMoments):
+    def __init__(
+        self,
+        params: Params,
+        lr: Rate = 1e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        decoupled_weight_decay: bool = False,
+        **options: Any,
+    ) -> None:
+        defaults = dict(
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            amsgrad=amsgrad,
+            decoupled_weight_decay=decoupled_weight_decay,
+        )
+        super().__init__(params, defaults, **options)
+
+    def buffers(self, group: Group) -> Initial:
+        return super().buffers(group) | ({"max_exp_avg_sq": 0.0} if group["amsgrad"] else {})
+
+    def update(self, p: Any, g: Any, state: State, group: Group) -> None:
+        m, v = _moments(_decayed(p, g, group), state, group)
+        if group["amsgrad"]:
+            v = state["max_exp_avg_sq"] = torch.maximum(state["max_exp_avg_sq"], v)
+        correction1, correction2 = _bias_corrections(state, group)
+        denominator = v.sqrt() * (1 / math.sqrt(correction2)) + group["eps"]
+        p.addcdiv_(m, denominator, value=-group["lr"] / correction1)
+
+
+class AdamW(Adam):
+    def __init__(
+        self,
+        params: Params,
+        lr: Rate = 1e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(
+            params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True, **options
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True
+
+
+class NAdam(_WithMoments):
+    def __init__(
+        self,
+        params: Params,
+        lr: Rate = 2e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum_decay: float = 4e-3,
+        decoupled_weight_decay: bool = False,
+        **options: Any,
+    ) -> None:
+        defaults = dict(
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            momentum_decay=momentum_decay,
+            decoupled_weight_decay=decoupled_weight_decay,
+        )
+        super().__init__(params, defaults, **options)
+
+    def scalars(self, group: Group) -> Initial:
+        return {"step": 0.0, "mu_product": 1.0}
+
+    def update(self, p: Any, g: Any, state: State, group: Group) -> None:
+        g = _decayed(p, g, group)
+        m, v = _moments(g, state, group)
+        mu, mu_next = (
+            group["betas"][0] * (1 - 0.5 * 0.96 ** (step * group["momentum_decay"]))
+            for step in (state["step"], state["step"] + 1)
+        )
+        product = state["mu_product"] = state["mu_product"] * mu
+        ahead = g * ((1 - mu) / (1 - product)) + m * (mu_next / (1 - product * mu_next))
+        denominator = v.sqrt() * (1 / math.sqrt(_bias_corrections(state, group)[1])) + group["eps"]
+        p.addcdiv_(ahead, denominator, value=-group["lr"])
+
+
+class RAdam(_WithMoments):
+    def __init__(
+        self,
+        params: Params,
+        lr: Rate = 1e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        **options: Any,
+    ) -> None:
+        defaults = dict(
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            decoupled_weight_decay=decoupled_weight_decay,
+        )
+        super().__init__(params, defaults, **options)
+
+    def update(self, p: Any, g: Any, state: State, group: Group) -> None:
+        m, v = _moments(_decayed(p, g, group), state, group)
+        correction1, correction2 = _bias_corrections(state, group)
+        limit = 2 / (1 - group["betas"][1]) - 1
+        rho = limit - 2 * state["step"] * (1 - correction2) / correction2
+        ratio = (rho - 4) * (rho - 2) * limit / max((limit - 4) * (limit - 2) * rho, 1e-30)
+        adaptive = math.sqrt(max(ratio, 0.0) * correction2) / (v.sqrt() + group["eps"])
+        # The variance is trusted only after a few steps. Choosing here keeps that to one kernel.
+        scale = torch.where(torch.as_tensor(rho > 5), adaptive, 1.0)
+        p.addcmul_(m, scale, value=-group["lr"] / correction1)
+
+
+class Adamax(Optimizer):
+    ranges = _WithMoments.ranges
+
+    def __init__(
+        self,
+        params: Params,
+        lr: Rate = 2e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        **options: Any,
+    ) -> None:
+        defaults = dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, foreach=foreach)
+        super().__init__(params, defaults, **options)
+
+    def buffers(self, group: Group) -> Initial:
+        return {"exp_avg": 0.0, "exp_inf": 0.0}
+
+    def update(self, p: Any, g: Any, state: State, group: Group) -> None:
+        beta1, beta2 = group["betas"]
+        g = g + group["weight_decay"] * p
+        m = state["exp_avg"].lerp_(g, 1 - beta1)
+        peak = state["exp_inf"] = torch.maximum(state["exp_inf"] * beta2, g.abs() + group["eps"])
+        p.addcdiv_(m, peak, value=-group["lr"] / (1 - beta1 ** state["step"]))
+
+
+class Lamb(_WithMoments):
+    """Algorithm 2 of You et al., "Large Batch Optimization for Deep Learning" (2020).
+
+    Its scaling function is the identity. Where either norm is 0, the trust ratio is 1.
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        lr: Rate = 1e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-6,
+        weight_decay: float = 1e-2,
+        **options: Any,
+    ) -> None:
+        super().__init__(
+            params, dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay), **options
+        )
+
+    def update(self, p: Any, g: Any, state: State, group: Group) -> None:
+        m, v = _moments(g, state, group)
+        correction1, correction2 = _bias_corrections(state, group)
+        denominator = v.sqrt() * (1 / math.sqrt(correction2)) + group["eps"]
+        change = m * (1 / correction1) / denominator + group["weight_decay"] * p
+        size, change_size = widen(p).norm(), widen(change).norm()
+        trust = torch.where((size > 0) & (change_size > 0), size / change_size, 1.0)
+        p -= change * (group["lr"] * trust)

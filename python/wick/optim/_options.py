@@ -1,0 +1,117 @@
+"""The options of parameter groups: their ranges, and how several groups become one call."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import torch
+
+from .._errors import InvalidArgument
+from .._values import UNLIKE, Columns, PerPosition
+
+Group: TypeAlias = dict[str, Any]
+Params: TypeAlias = Iterable[torch.Tensor] | Iterable[Group] | Iterable[tuple[str, torch.Tensor]]
+Rate: TypeAlias = float | torch.Tensor
+
+# Stored in each group, since that is what every way of saving an optimizer keeps.
+FORMAT_KEY, FORMAT = "wick_format", 1
+
+# What every optimizer takes. `foreach` and `fused` choose among PyTorch's kernels, and do nothing.
+SHARED = {
+    "maximize": False,
+    "foreach": None,
+    "fused": None,
+    "capturable": False,
+    "differentiable": False,
+    "max_grad_norm": None,
+    "state_dtype": None,
+    "stochastic_rounding": False,
+    "seed": 0,
+}
+
+_STATE_DTYPES = (None, torch.float16, torch.bfloat16, torch.float32, torch.float64)
+Range = tuple[str, Callable[[Any], Any]]
+NOT_NEGATIVE: Range = "at least 0", lambda x: x >= 0
+FRACTION: Range = "from 0 to 1", lambda x: 0 <= x <= 1
+BETAS: Range = "two numbers in [0, 1)", lambda xs: len(xs) == 2 and all(0 <= x < 1 for x in xs)
+RANGES: dict[str, Range] = {
+    "lr": NOT_NEGATIVE,
+    "weight_decay": NOT_NEGATIVE,
+    "max_grad_norm": ("None, or above 0", lambda x: x is None or x > 0),
+    "state_dtype": ("None, or a dtype of floats", lambda x: x in _STATE_DTYPES),
+    "seed": ("an integer in [0, 2**63)", lambda x: isinstance(x, int) and 0 <= x < 2**63),
+}
+
+
+def check_format(saved: dict[str, Any]) -> None:
+    if saved.get(FORMAT_KEY, FORMAT) > FORMAT:
+        raise InvalidArgument(f"this state is of format {saved[FORMAT_KEY]}, from a newer wick")
+
+
+def check_ranges(group: Group, ranges: dict[str, Range]) -> None:
+    for name, (expected, holds) in ranges.items():
+        value = group.get(name)
+        if isinstance(value, torch.Tensor) and value.numel() != 1:
+            raise ValueError(f"Invalid {name}: a tensor must have one element")
+        if name in group and not holds(value):
+            label = "learning rate" if name == "lr" else name
+            raise ValueError(f"Invalid {label}: {value!r}. It must be {expected}")
+
+
+def _readable(value: Any, on_device: list[torch.Tensor]) -> Any:
+    if isinstance(value, torch.Tensor) and value.numel() == 1:
+        if value.is_cpu and not value.requires_grad:
+            return value.item()
+        on_device.append(value)
+        return value.reshape(()) if value.ndim else value
+    return (
+        tuple([_readable(item, on_device) for item in value])
+        if isinstance(value, tuple | list)
+        else value
+    )
+
+
+def read_options(group: Group) -> tuple[Group, bool]:
+    """The options with CPU tensors as numbers, and whether any is a tensor on a GPU."""
+    on_device: list[torch.Tensor] = []
+    options = {
+        key: value if type(value) in _PLAIN else _readable(value, on_device)
+        for key, value in group.items()
+        if key != "params" and key != "param_names"
+    }
+    return options, any(not each.is_cpu for each in on_device)
+
+
+_PLAIN = {float, int, bool, str, type(None)}
+
+
+def _merge_values(values: list[Any], counts: list[int], is_scheduled: bool = False) -> Any:
+    first = values[0]
+    are_numbers = all(type(x) in (int, float) for x in values)
+    are_plain = all(type(x) in _PLAIN for x in values)
+    if all(x is first or (are_plain and x == first) for x in values) and not (
+        is_scheduled and are_numbers
+    ):
+        return first
+    if all(type(x) is tuple and len(x) == len(first) for x in values):
+        return tuple(_merge_values(list(items), counts) for items in zip(*values, strict=True))
+    if not are_numbers and not all(isinstance(x, torch.Tensor) for x in values):
+        return UNLIKE
+    if are_numbers and (is_scheduled or float in map(type, values)):
+        values = [float(x) for x in values]
+    merged = PerPosition()
+    for value, count in zip(values, counts, strict=True):
+        merged += [value] * count
+    return merged
+
+
+def merge_options(options: list[Group], counts: list[int]) -> Columns:
+    """Numbers that differ are given for each position. Whatever else differs cannot be read.
+
+    Rates always are, or it would take another kernel whenever their schedules met or parted.
+    """
+    merged = Columns(options[0])
+    for key in {key for each in options for key in each}:
+        values = [each.get(key, UNLIKE) for each in options]
+        if key == "lr" or any(value is not values[0] for value in values):
+            merged[key] = _merge_values(values, counts, is_scheduled=key == "lr")
+    return merged

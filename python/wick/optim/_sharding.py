@@ -1,0 +1,47 @@
+"""DTensors, as FSDP2 makes of parameters: their local shards, and reducing over their ranks."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+_SUM, _PRODUCT, _MAX, _MIN = range(4)  # wick_reduction
+REDUCTIONS = {"sum": _SUM, "max": _MAX, "min": _MIN}
+
+
+def is_dtensor(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
+
+
+@dataclass(frozen=True)
+class Shards:
+    """The process groups that a tensor is split over. Replicas are left out, so count once."""
+
+    groups: tuple[Any, ...]
+
+    def __call__(self, values: torch.Tensor, reduction: int) -> None:
+        ops = dist.ReduceOp.SUM, dist.ReduceOp.PRODUCT, dist.ReduceOp.MAX, dist.ReduceOp.MIN
+        for group in self.groups:
+            dist.all_reduce(values, ops[reduction], group)
+
+
+WHOLE = Shards(())
+
+
+def shards_of(tensor: Any) -> Shards:
+    if not is_dtensor(tensor):
+        return WHOLE
+    mesh, places = tensor.device_mesh, enumerate(tensor.placements)
+    split = (axis for axis, place in places if not place.is_replicate() and not place.is_partial())
+    return Shards(tuple(mesh.get_group(axis) for axis in split))
+
+
+def local(tensor: Any, like: Any) -> Any:
+    """This rank's part of a tensor, which is first laid out over the ranks as `like` is."""
+    if not is_dtensor(tensor):
+        return tensor
+    if tensor.placements != like.placements:
+        tensor = tensor.redistribute(placements=like.placements)
+    return tensor._local_tensor

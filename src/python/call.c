@@ -1,0 +1,42 @@
+#include "python/call.h"
+
+#include <stdio.h>
+
+bool call_try(call *c, void (*work)(void *context), void *context) {
+    const wick_status status = arena_try(&c->memory, work, context);
+    if (status != WICK_OK) raise_status(status);
+    for (held_array *array = c->arrays; array; array = array->next) PyBuffer_Release(&array->view);
+    for (const struct held_objects *held = c->held; held; held = held->next)
+        for (size_t i = 0; i < held->count; i++) Py_XDECREF(held->items[i]);
+    arena_release(&c->memory);
+    return status == WICK_OK;
+}
+
+PyObject **call_hold(call *c, size_t count) {
+    struct held_objects *held = ARENA_NEW(&c->memory, struct held_objects, 1);
+    *held = (struct held_objects){ARENA_NEW(&c->memory, PyObject *, count), count, c->held};
+    c->held = held;
+    return held->items;
+}
+
+int call_check(call *c, int status) {
+    if (status < 0) arena_check(&c->memory, WICK_INVALID);
+    return status;
+}
+
+PyObject *call_own(call *c, PyObject *object) {
+    call_check(c, object ? 0 : -1);
+    return *call_hold(c, 1) = object;
+}
+
+void call_refuse(call *c, PyObject *type, size_t index, size_t position, const char *format, ...) {
+    char cause[512], place[48] = "";
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    if (is_list(&c->args[index])) snprintf(place, sizeof place, " at position %zu", position);
+    PyErr_Format(type, "'%s'%s %s", c->graph ? argument_name(c->graph, index) : "an argument",
+                 place, cause);
+    arena_raise(&c->memory, WICK_INVALID, "%s", cause);
+}

@@ -1,0 +1,69 @@
+// One call from Python. Its steps run under arena_try, and stop by raising on `memory`, with a
+// Python exception set or else with the engine's status.
+#pragma once
+
+#include "python/extension.h"
+
+// A tensor whose conjugate or negative bit is set, and the plain copy that stands in for it.
+typedef struct stand_in {
+    size_t index, position;
+    PyObject *original;
+} stand_in;
+
+typedef struct held_array {
+    Py_buffer view;
+    size_t index, position;
+    struct held_array *next;
+} held_array;
+
+typedef struct call {
+    arena memory;
+    const wick_graph *graph; // Names the arguments. It may be NULL.
+    wick_arg *args;          // The inputs, then the results.
+    PyObject ***objects;     // By argument: one, or one for each position.
+    DLDevice device;
+    bool has_device, has_torch, is_mixed;
+
+    // Released when the call ends.
+    struct held_objects {
+        PyObject **items;
+        size_t count;
+        struct held_objects *next;
+    } * held;
+    held_array *arrays;
+    stand_in *stand_ins;
+    size_t stand_in_count;
+} call;
+
+// Runs `work`, then releases what it held. Gives false with an exception set.
+bool call_try(call *c, void (*work)(void *context), void *context);
+// Room for references, all NULL, that the call will release.
+PyObject **call_hold(call *c, size_t count);
+// Takes over a new reference, or stops if it is NULL.
+PyObject *call_own(call *c, PyObject *object);
+// Stops with the exception that is set, if `status` is negative.
+int call_check(call *c, int status);
+// Stops with an exception that names the argument.
+_Noreturn void call_refuse(call *c, PyObject *type, size_t index, size_t position,
+                           const char *format, ...) PRINTF_LIKE(5);
+
+// operands.c
+// The items of a list or a tuple, which another thread may change while a kernel runs.
+PyObject **hold_items(call *c, PyObject *list, size_t *out_count);
+void read_inputs(call *c, PyObject *const *inputs, size_t count, size_t room);
+void read_tensor(call *c, size_t index, size_t position, DLTensor *out);
+void refuse_gradients(call *c, size_t index);
+
+// results.c. These read the outline, or the binding, that the call's arguments fit.
+void allocate_results(call *c, const binding *outline);
+PyObject *collect_results(call *c, const binding *outline);
+void refuse_read_only(call *c, const binding *bound);
+void note_writes(call *c, const binding *bound);
+
+static inline bool is_list(const wick_arg *arg) {
+    return arg->kind == WICK_ARG_TENSORS || arg->kind == WICK_ARG_SCALARS;
+}
+
+static inline bool has_tensors(const wick_arg *arg) {
+    return arg->kind == WICK_ARG_TENSOR || arg->kind == WICK_ARG_TENSORS;
+}

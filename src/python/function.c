@@ -1,0 +1,214 @@
+// _core.Function: a graph, compiled for each device that its calls use.
+#include "python/call.h"
+#include "python/pytorch.h"
+
+#include <stdio.h>
+
+enum { DEVICE_SLOTS = 65 }; // The CPU, then the GPUs.
+
+typedef struct function_object {
+    PyObject base;
+    wick_graph *graph;
+    PyObject *combine; // A callable, or None.
+    wick_function *compiled[DEVICE_SLOTS];
+} function_object;
+
+// ---- Devices ----
+
+static wick_status combine_in_python(void *callable, wick_reduction reduction,
+                                     const DLTensor *values, wick_stream stream) {
+    (void)stream;
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result = PyObject_CallFunction(callable, "Ni", torch_borrow(values), reduction);
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+    return result ? WICK_OK : WICK_DEVICE_FAULT;
+}
+
+static wick_function *compiled_for(call *c, function_object *self) {
+    static wick_device *devices[DEVICE_SLOTS];
+    const int slot = c->device.device_type == kDLCPU ? 0 : 1 + c->device.device_id;
+    if (slot >= DEVICE_SLOTS)
+        arena_raise(&c->memory, WICK_LIMIT, "there are over %d GPUs", DEVICE_SLOTS - 1);
+    if (self->compiled[slot]) return self->compiled[slot];
+    char name[32] = "cpu";
+    if (slot > 0) snprintf(name, sizeof name, "cuda:%d", c->device.device_id);
+    if (!devices[slot]) arena_check(&c->memory, wick_device_open(name, &devices[slot]));
+    const wick_options options = {self->combine == Py_None ? NULL : combine_in_python,
+                                  self->combine};
+    arena_check(&c->memory,
+                wick_compile(self->graph, devices[slot], &options, &self->compiled[slot]));
+    return self->compiled[slot];
+}
+
+// ---- Calling ----
+
+typedef struct invocation {
+    call call;
+    function_object *self;
+    PyObject *inputs, *differentiable, *result;
+    wick_function *function;
+    wick_stream stream;
+    binding *outline, *bound;
+} invocation;
+
+static void read_arguments(invocation *job) {
+    call *c = &job->call;
+    const size_t count = PyTuple_Size(job->inputs);
+    if (count != c->graph->input_count)
+        arena_raise(&c->memory, WICK_INVALID, "the graph has %zu inputs, but the call has %zu",
+                    c->graph->input_count, count);
+    PyObject **inputs = ARENA_NEW(&c->memory, PyObject *, count);
+    for (size_t i = 0; i < count; i++) inputs[i] = PyTuple_GetItem(job->inputs, (Py_ssize_t)i);
+    read_inputs(c, inputs, count, argument_count(c->graph));
+
+    const Py_ssize_t watched = PyTuple_Size(job->differentiable);
+    const bool records = watched > 0 && call_check(c, torch_grad_is_enabled());
+    for (Py_ssize_t i = 0; records && i < watched; i++) {
+        const size_t index = PyLong_AsSize_t(PyTuple_GetItem(job->differentiable, i));
+        if (index >= count) arena_raise(&c->memory, WICK_INVALID, "there is no such input");
+        refuse_gradients(c, index);
+    }
+    if (c->is_mixed) PyErr_SetNone(MixedDevices), call_check(c, -1);
+    job->function = compiled_for(c, job->self);
+}
+
+// Other threads run while a new binding is made, since that may compile.
+static void find_binding(invocation *job, binding_kind kind, binding **out) {
+    call *c = &job->call;
+    const size_t count = kind == BINDING_OUTLINE ? c->graph->input_count : argument_count(c->graph);
+    if ((*out = function_take(job->function, kind, c->args, count, job->stream))) return;
+    PyThreadState *thread = PyEval_SaveThread();
+    const wick_status status = function_bind(job->function, kind, c->args, count, out);
+    PyEval_RestoreThread(thread);
+    arena_check(&c->memory, status);
+}
+
+static void run(void *context) {
+    invocation *job = context;
+    call *c = &job->call;
+    read_arguments(job);
+    call_check(c, torch_prepare(c->device, &job->stream) - 1);
+    if (c->graph->result_count > 0) {
+        find_binding(job, BINDING_OUTLINE, &job->outline);
+        allocate_results(c, job->outline);
+    }
+    find_binding(job, BINDING_WHOLE, &job->bound);
+    refuse_read_only(c, job->bound);
+    PyThreadState *thread = PyEval_SaveThread();
+    const wick_status status = function_run(job->function, &job->bound, job->stream);
+    PyEval_RestoreThread(thread);
+    arena_check(&c->memory, status);
+    note_writes(c, job->bound);
+    job->result = collect_results(c, job->outline);
+}
+
+static void check(void *context) {
+    invocation *job = context;
+    read_arguments(job);
+    find_binding(job, BINDING_OUTLINE, &job->outline);
+    refuse_read_only(&job->call, job->outline);
+    arena_check(&job->call.memory, binding_check_pointers(job->outline));
+    call *c = &job->call;
+    PyObject *written = call_own(c, PyList_New(0));
+    for (size_t i = 0; i < c->graph->input_count; i++) {
+        bool is_written = false;
+        for (size_t j = 0; j < job->outline->distinct_count; j++)
+            is_written |=
+                job->outline->distinct_plans[j] && job->outline->distinct_plans[j]->written[i];
+        call_check(c, PyList_Append(written, is_written ? Py_True : Py_False));
+    }
+    job->result = Py_NewRef(written);
+}
+
+static void infer(void *context) {
+    invocation *job = context;
+    call *c = &job->call;
+    read_arguments(job);
+    find_binding(job, BINDING_OUTLINE, &job->outline);
+    const plan *made = job->outline->plans[0];
+    if (!made) arena_raise(&c->memory, WICK_INVALID, "there is no position to infer at");
+    PyObject *layouts = call_own(c, PyList_New(0)), *pinned = call_own(c, PyList_New(0));
+    for (const wick_layout *each = made->results; each < made->results + c->graph->result_count;
+         each++)
+        call_check(c,
+                   PyList_Append(
+                       layouts,
+                       call_own(c, Py_BuildValue("sN", dtypes[dtype_from_dlpack(each->dtype)].name,
+                                                 tuple_of(each->shape, each->ndim)))));
+    for (size_t i = 0; i < c->graph->input_count; i++)
+        call_check(c, PyList_Append(pinned, made->pinned[i] ? Py_True : Py_False));
+    job->result = PyTuple_Pack(2, layouts, pinned);
+}
+
+static PyObject *invoke(void (*work)(void *), PyObject *self, PyObject *const *arguments,
+                        Py_ssize_t count) {
+    if (count != 2 || !PyTuple_Check(arguments[0]) || !PyTuple_Check(arguments[1]))
+        return PyErr_Format(PyExc_TypeError, "expected two tuples");
+    invocation job = {
+        .self = (function_object *)self, .inputs = arguments[0], .differentiable = arguments[1]};
+    job.call.graph = job.self->graph;
+    call_try(&job.call, work, &job);
+    if (job.outline) function_keep(job.function, job.outline, NULL);
+    if (job.bound) function_keep(job.function, job.bound, job.stream);
+    return job.result;
+}
+
+#define DEFINE_METHOD(name)                                                                        \
+    static PyObject *name##_method(PyObject *self, PyObject *const *arguments, Py_ssize_t count) { \
+        return invoke(name, self, arguments, count);                                               \
+    }
+DEFINE_METHOD(run)
+DEFINE_METHOD(check)
+DEFINE_METHOD(infer)
+
+// ---- The type ----
+
+static PyObject *nodes_method(PyObject *self, PyObject *nothing) {
+    (void)nothing;
+    return nodes_of_graph(((function_object *)self)->graph);
+}
+
+static wick_status read_graph(PyObject *source, wick_graph **out_graph) {
+    PyObject *nodes, *results;
+    if (PyBytes_Check(source))
+        return wick_graph_parse(PyBytes_AsString(source), PyBytes_Size(source), out_graph);
+    if (!PyArg_Parse(source, "(O!O!)", &PyTuple_Type, &nodes, &PyTuple_Type, &results))
+        return WICK_INVALID;
+    return graph_from_nodes(nodes, results, out_graph);
+}
+
+static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    (void)keywords;
+    PyObject *source, *combine = Py_None;
+    if (!PyArg_ParseTuple(arguments, "O|O", &source, &combine)) return NULL;
+    function_object *self = (function_object *)PyType_GenericAlloc(type, 0);
+    if (!self) return NULL;
+    self->combine = Py_NewRef(combine);
+    const wick_status status = read_graph(source, &self->graph);
+    if (status == WICK_OK) return &self->base;
+    Py_DECREF(&self->base);
+    return raise_status(status);
+}
+
+static void destroy(PyObject *object) {
+    function_object *self = (function_object *)object;
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    for (int slot = 0; slot < DEVICE_SLOTS; slot++) wick_function_destroy(self->compiled[slot]);
+    wick_graph_destroy(self->graph);
+    Py_DECREF(self->combine);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+#define FAST_METHOD(name)                                                                          \
+    { #name, (PyCFunction)(void (*)(void))name##_method, METH_FASTCALL, NULL }
+static PyMethodDef methods[] = {FAST_METHOD(run),
+                                FAST_METHOD(check),
+                                FAST_METHOD(infer),
+                                {"nodes", nodes_method, METH_NOARGS, NULL},
+                                {0}};
+static PyType_Slot slots[] = {
+    {Py_tp_new, create}, {Py_tp_dealloc, destroy}, {Py_tp_methods, methods}, {0}};
+PyType_Spec function_spec = {"wick._core.Function", sizeof(function_object), 0, Py_TPFLAGS_DEFAULT,
+                             slots};

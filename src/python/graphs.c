@@ -1,0 +1,132 @@
+// Graphs to and from Python, as a node for each value: see `Node` in python/wick/_values.py.
+#include "python/extension.h"
+
+static const char *const spellings[] = {
+#define POINTWISE(name, ...) #name,
+#define CUSTOM(name, ...) #name,
+#define ALIAS(spelling, name) #spelling,
+#include "graph/ops.def"
+#undef POINTWISE
+#undef CUSTOM
+#undef ALIAS
+};
+
+PyObject *operator_signatures(void) {
+    PyObject *table = PyDict_New();
+    for (size_t i = 0; table && i < sizeof spellings / sizeof *spellings; i++) {
+        const op_info *op = &ops[op_find(spellings[i], strlen(spellings[i]))];
+        PyObject *row = Py_BuildValue("ss", op->name, op->signature);
+        if (!row || PyDict_SetItemString(table, spellings[i], row) < 0) Py_CLEAR(table);
+        Py_XDECREF(row);
+    }
+    return table;
+}
+
+typedef struct builder {
+    arena memory;
+    wick_graph *graph;
+    PyObject *nodes, *results;
+} builder;
+
+static void require(builder *b, bool condition) {
+    if (!condition) arena_raise(&b->memory, WICK_INVALID, "a node is malformed");
+}
+
+static const char *text_of(builder *b, PyObject *string) {
+    const char *text = PyUnicode_AsUTF8AndSize(string, NULL);
+    require(b, text);
+    return text;
+}
+
+static wick_value value_of(builder *b, PyObject *number) {
+    const Py_ssize_t index = PyLong_AsSsize_t(number);
+    require(b, index >= 0 && index < GRAPH_MAX_NODES);
+    return (wick_value)index;
+}
+
+static wick_value add_constant(builder *b, PyObject *constant) {
+    wick_scalar number;
+    if (constant == Py_None) return wick_graph_none(b->graph);
+    if (PyUnicode_Check(constant)) return wick_graph_string(b->graph, text_of(b, constant));
+    if (!read_number(constant, &number))
+        arena_raise(&b->memory, WICK_UNSUPPORTED, "an integer does not fit in 64 bits");
+    return wick_graph_scalar(b->graph, number);
+}
+
+static wick_value add_node(builder *b, PyObject *node) {
+    const char *kind;
+    PyObject *detail, *operands;
+    require(b, PyArg_ParseTuple(node, "sOO!", &kind, &detail, &PyTuple_Type, &operands));
+    if (strcmp(kind, "input") == 0) return wick_graph_input(b->graph, text_of(b, detail));
+    if (strcmp(kind, "constant") == 0) return add_constant(b, detail);
+
+    const Py_ssize_t count = PyTuple_Size(operands);
+    wick_value *values = ARENA_NEW(&b->memory, wick_value, count);
+    for (Py_ssize_t i = 0; i < count; i++) values[i] = value_of(b, PyTuple_GetItem(operands, i));
+    if (strcmp(kind, "list") == 0) return wick_graph_list(b->graph, values, count);
+    const char *name = text_of(b, detail);
+    const size_t length = strlen(name);
+    graph_node made = {.kind = GRAPH_OP,
+                       .in_place = length > 0 && name[length - 1] == '_',
+                       .operand_count = (int)count};
+    made.op = op_find(name, length - made.in_place);
+    require(b, made.op != OP_UNKNOWN && op_signature_of(made.op)->count == count);
+    return graph_add_like(b->graph, &made, values);
+}
+
+static void build(void *context) {
+    builder *b = context;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(b->nodes); i++)
+        if (add_node(b, PyTuple_GetItem(b->nodes, i)) == WICK_NO_VALUE) break;
+    arena_check(&b->memory, wick_graph_status(b->graph));
+    for (Py_ssize_t i = 0; i < PyTuple_Size(b->results); i++)
+        wick_graph_result(b->graph, "result", value_of(b, PyTuple_GetItem(b->results, i)));
+    arena_check(&b->memory, wick_graph_status(b->graph));
+}
+
+wick_status graph_from_nodes(PyObject *nodes, PyObject *results, wick_graph **out_graph) {
+    TRY(wick_graph_create(out_graph));
+    builder b = {.graph = *out_graph, .nodes = nodes, .results = results};
+    const wick_status status = arena_try(&b.memory, build, &b);
+    arena_release(&b.memory);
+    return status;
+}
+
+static PyObject *constant_of(const graph_node *node) {
+    const wick_scalar *number = &node->scalar;
+    if (node->kind == GRAPH_STRING) return PyUnicode_FromFormat("%s", node->string);
+    if (node->kind != GRAPH_SCALAR) Py_RETURN_NONE;
+    switch (number->kind) {
+    case WICK_BOOL: return PyBool_FromLong(number->integer);
+    case WICK_INT: return PyLong_FromLongLong(number->integer);
+    case WICK_FLOAT: return PyFloat_FromDouble(number->real);
+    default: return PyComplex_FromDoubles(number->real, number->imaginary);
+    }
+}
+
+static PyObject *node_to_python(const wick_graph *graph, const graph_node *node) {
+    int64_t numbers[GRAPH_MAX_LIST];
+    for (int i = 0; i < node->operand_count; i++) numbers[i] = node->operands[i];
+    PyObject *operands = tuple_of(numbers, node->operand_count);
+    switch (node->kind) {
+    case GRAPH_INPUT:
+        return Py_BuildValue("ssN", "input", graph->inputs[node->input].name, operands);
+    case GRAPH_LIST: return Py_BuildValue("sON", "list", Py_None, operands);
+    case GRAPH_OP:
+        return Py_BuildValue(
+            "sNN", "op",
+            PyUnicode_FromFormat("%s%s", ops[node->op].name, node->in_place ? "_" : ""), operands);
+    default: return Py_BuildValue("sNN", "constant", constant_of(node), operands);
+    }
+}
+
+PyObject *nodes_of_graph(const wick_graph *graph) {
+    PyObject *nodes = PyTuple_New((Py_ssize_t)graph->node_count);
+    for (size_t i = 0; nodes && i < graph->node_count; i++) {
+        PyObject *node = node_to_python(graph, &graph->nodes[i]);
+        if (!node || PyTuple_SetItem(nodes, (Py_ssize_t)i, node) < 0) Py_CLEAR(nodes);
+    }
+    int64_t results[GRAPH_MAX_RESULTS];
+    for (size_t i = 0; i < graph->result_count; i++) results[i] = graph->results[i].value;
+    return nodes ? Py_BuildValue("NN", nodes, tuple_of(results, (int)graph->result_count)) : NULL;
+}

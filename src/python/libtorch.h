@@ -1,0 +1,23 @@
+// Functions of the libtorch that the program has loaded, found by name.
+//
+// Through Python, reading a tensor, testing its lazy bits and bumping its version take 70 to 120 ns
+// each, which for thousands of small tensors is several times the kernel. These take a few. They
+// are only shortcuts: pytorch.c has a public way to do each, for a libtorch that lacks any of them.
+#pragma once
+
+#include "python/extension.h"
+
+// `library` is the path of a loaded library that links libtorch. `sample` is a tensor, and
+// `implementation` its `_cdata`. Gives whether the shortcuts can be used.
+bool libtorch_open(const char *library, PyObject *sample, const void *implementation);
+// Runs wick's CPU kernels on PyTorch's OpenMP threads, which would otherwise spin beside wick's.
+void libtorch_share_threads(const char *library);
+
+// These take any torch.Tensor. Reading gives false for one that is not plain memory of a dtype and
+// a device that wick has.
+bool libtorch_read(PyObject *tensor, DLTensor *out);
+bool libtorch_read_kind(PyObject *tensor, DLTensor *out); // Only its dtype and device.
+bool libtorch_is_lazy(PyObject *tensor);
+void libtorch_bump_version(PyObject *tensor);
+// Prefetches a tensor's implementation, or once that has come, what it points to.
+void libtorch_prefetch(PyObject *tensor, bool beyond);

@@ -1,0 +1,106 @@
+#include "python/extension.h"
+#include "python/pytorch.h"
+
+PyObject *InvalidArgument, *CannotFuse, *MixedDevices;
+
+PyObject *raise_status(wick_status status) {
+    if (PyErr_Occurred()) return NULL;
+    PyObject *const types[] = {
+        [WICK_INVALID] = InvalidArgument,        [WICK_MALFORMED] = InvalidArgument,
+        [WICK_UNSUPPORTED] = CannotFuse,         [WICK_LIMIT] = CannotFuse,
+        [WICK_NO_MEMORY] = PyExc_MemoryError,    [WICK_IO] = PyExc_OSError,
+        [WICK_UNAVAILABLE] = PyExc_RuntimeError, [WICK_DEVICE_FAULT] = PyExc_RuntimeError};
+    // This form replaces what is not UTF-8, such as a name that was cut short.
+    return PyErr_Format(types[status], "%s", wick_error_message());
+}
+
+bool read_number(PyObject *object, wick_scalar *out) {
+    int overflows = 0;
+    if (PyBool_Check(object))
+        *out = wick_bool(object == Py_True).scalar;
+    else if (PyFloat_Check(object))
+        *out = wick_float(PyFloat_AsDouble(object)).scalar;
+    else if (PyLong_Check(object))
+        *out = wick_int(PyLong_AsLongLongAndOverflow(object, &overflows)).scalar;
+    else if (PyComplex_Check(object))
+        *out = (wick_scalar){WICK_COMPLEX, 0, PyComplex_RealAsDouble(object),
+                             PyComplex_ImagAsDouble(object)};
+    else
+        return false;
+    return !overflows;
+}
+
+PyObject *tuple_of(const int64_t *numbers, int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) {
+        PyObject *item = PyLong_FromLongLong(numbers[i]);
+        if (!item || PyTuple_SetItem(tuple, i, item) < 0) Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+PyObject *call_helper(const char *module, const char *name, PyObject *arguments) {
+    PyObject *imported = arguments ? PyImport_ImportModule(module) : NULL;
+    PyObject *function = imported ? PyObject_GetAttrString(imported, name) : NULL;
+    PyObject *result = function ? PyObject_CallObject(function, arguments) : NULL;
+    Py_XDECREF(function);
+    Py_XDECREF(imported);
+    Py_XDECREF(arguments);
+    return result;
+}
+
+static PyObject *counts(PyObject *module, PyObject *nothing) {
+    (void)module, (void)nothing;
+    const wick_statistics now = wick_stats();
+    return Py_BuildValue("KK", (unsigned long long)now.compiles, (unsigned long long)now.launches);
+}
+
+static PyObject *dtype_numbers(void) {
+    PyObject *table = PyDict_New();
+    for (int i = 0; table && i < DTYPE_COUNT; i++) {
+        PyObject *number = PyLong_FromLong(dtypes[i].scalar_type);
+        if (!number || PyDict_SetItemString(table, dtypes[i].name, number) < 0) Py_CLEAR(table);
+        Py_XDECREF(number);
+    }
+    return table;
+}
+
+static PyMethodDef functions[] = {
+    {"counts", counts, METH_NOARGS, NULL},
+    {"describe", (PyCFunction)(void (*)(void))describe_layouts, METH_FASTCALL, NULL},
+    {"gather_state", gather_state, METH_VARARGS, NULL},
+    {"are_numbers_on", are_numbers_on, METH_VARARGS, NULL},
+    {"read_numbers", read_numbers, METH_VARARGS, NULL},
+    {"write_numbers", write_numbers, METH_VARARGS, NULL},
+    {"use_shortcuts", torch_use_shortcuts, METH_O, NULL},
+    {0},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "wick._core", .m_size = -1,
+                                        .m_methods = functions};
+
+static bool add(PyObject *module, const char *name, PyObject *value) {
+    const bool added = value && PyModule_AddObjectRef(module, name, value) == 0;
+    Py_XDECREF(value);
+    return added;
+}
+
+static bool find_exceptions(void) {
+    PyObject *errors = PyImport_ImportModule("wick._errors");
+    const bool found = errors &&
+                       (InvalidArgument = PyObject_GetAttrString(errors, "InvalidArgument")) &&
+                       (CannotFuse = PyObject_GetAttrString(errors, "CannotFuse")) &&
+                       (MixedDevices = PyObject_GetAttrString(errors, "MixedDevices"));
+    Py_XDECREF(errors);
+    return found;
+}
+
+PyMODINIT_FUNC PyInit__core(void) { // NOLINT(readability-identifier-naming): Python names it.
+    PyObject *module = PyModule_Create(&definition);
+    if (module && find_exceptions() && add(module, "Function", PyType_FromSpec(&function_spec)) &&
+        add(module, "VERSION", PyUnicode_FromString(wick_version())) &&
+        add(module, "OPERATORS", operator_signatures()) && add(module, "DTYPES", dtype_numbers()))
+        return module;
+    Py_XDECREF(module);
+    return NULL;
+}

@@ -1,0 +1,196 @@
+// Python objects as the arguments of a call.
+#include "python/call.h"
+#include "python/pytorch.h"
+
+static const char *type_name_of(call *c, PyObject *object) {
+    return PyUnicode_AsUTF8AndSize(call_own(c, PyType_GetName(Py_TYPE(object))), NULL);
+}
+
+static bool is_python_number(PyObject *object) {
+    return !torch_kind(object) &&
+           (PyLong_Check(object) || PyFloat_Check(object) || PyComplex_Check(object));
+}
+
+static void read_scalar(call *c, size_t index, size_t position, wick_scalar *out) {
+    PyObject *object = c->objects[index][position];
+    if (read_number(object, out)) return;
+    if (PyLong_Check(object))
+        call_refuse(c, CannotFuse, index, position, "does not fit in 64 bits");
+    call_refuse(c, PyExc_TypeError, index, position, "is %s, in a list of numbers",
+                object == Py_None ? "None" : type_name_of(c, object));
+}
+
+// ---- Arrays ----
+
+// From the codes of Python's struct module, in this machine's byte order.
+static DLDataType dtype_of_buffer(const Py_buffer *view) {
+    const char *code = view->format + (view->format[0] && strchr("@=<", view->format[0]));
+    const DLDataType unknown = {0};
+    if (!code[0] || strlen(code) != (code[0] == 'Z' ? 2U : 1U)) return unknown;
+    static const struct {
+        const char *codes;
+        DLDataTypeCode kind;
+    } kinds[] = {
+        {"?", kDLBool}, {"B", kDLUInt}, {"bhilq", kDLInt}, {"efd", kDLFloat}, {"Z", kDLComplex}};
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+        if (strchr(kinds[i].codes, code[0]))
+            return (DLDataType){kinds[i].kind, 8 * view->itemsize, 1};
+    return unknown;
+}
+
+// A subclass, such as a masked array or a matrix, has operators of its own.
+static bool is_plain_array(call *c, PyObject *object) {
+    static PyObject *ndarray;
+    if ((PyObject *)Py_TYPE(object) == ndarray) return true;
+    if (!PyDict_GetItemString(PyImport_GetModuleDict(), "numpy")) return false;
+    if (!ndarray)
+        ndarray = Py_NewRef(call_own(c, call_helper("wick._numpy", "array_type", PyTuple_New(0))));
+    return call_own(c, call_helper("wick._numpy", "is_plain", PyTuple_Pack(1, object))) == Py_True;
+}
+
+static void read_array(call *c, size_t index, size_t position, DLTensor *out) {
+    PyObject *object = c->objects[index][position];
+    if (!PyObject_CheckBuffer(object))
+        call_refuse(c, PyExc_TypeError, index, position, "is %s, where a tensor is needed",
+                    object == Py_None ? "None" : type_name_of(c, object));
+    held_array *held = ARENA_NEW(&c->memory, held_array, 1);
+    Py_buffer *view = &held->view;
+    if (!is_plain_array(c, object) || PyObject_GetBuffer(object, view, PyBUF_RECORDS_RO) < 0) {
+        PyErr_Clear();
+        call_refuse(c, CannotFuse, index, position, "is a %s that wick cannot read",
+                    type_name_of(c, object));
+    }
+    held->index = index, held->position = position, held->next = c->arrays;
+    c->arrays = held;
+    *out = (DLTensor){.data = view->buf,
+                      .device = {kDLCPU, 0},
+                      .ndim = view->ndim,
+                      .dtype = dtype_of_buffer(view),
+                      .shape = view->shape,
+                      .strides = ARENA_NEW(&c->memory, int64_t, view->ndim)};
+    if (dtype_from_dlpack(out->dtype) == DTYPE_UNKNOWN)
+        call_refuse(c, CannotFuse, index, position, "has a dtype that wick lacks ('%.32s')",
+                    view->format);
+    const int alignment = dtypes[dtype_real_part(dtype_from_dlpack(out->dtype))].size;
+    bool is_aligned = (uintptr_t)view->buf % alignment == 0;
+    for (int d = 0; d < view->ndim; d++) {
+        out->strides[d] = view->strides[d] / view->itemsize;
+        is_aligned &= view->strides[d] % view->itemsize == 0;
+    }
+    if (!is_aligned) call_refuse(c, CannotFuse, index, position, "is not aligned in memory");
+}
+
+// ---- PyTorch's tensors ----
+
+static _Noreturn void refuse_tensor(call *c, size_t index, size_t position) {
+    PyErr_Clear();
+    PyObject *verdict = call_own(c, call_helper("wick._pytorch", "refusal_of",
+                                                PyTuple_Pack(1, c->objects[index][position])));
+    call_refuse(c, PyTuple_GetItem(verdict, 0), index, position, "%s",
+                PyUnicode_AsUTF8AndSize(PyTuple_GetItem(verdict, 1), NULL));
+}
+
+static void read_torch(call *c, size_t index, size_t position, int kind, DLTensor *out) {
+    PyObject **object = &c->objects[index][position];
+    c->has_torch = true;
+    if (kind == TORCH_SUBCLASS && call_own(c, call_helper("wick._pytorch", "acts_plain",
+                                                          PyTuple_Pack(1, *object))) != Py_True)
+        refuse_tensor(c, index, position);
+    if (!torch_read(*object, out) ||
+        (out->device.device_type != kDLCPU && out->device.device_type != kDLCUDA))
+        refuse_tensor(c, index, position);
+    if (!call_check(c, torch_is_lazy(*object, out))) return;
+
+    PyObject *plain =
+        call_own(c, call_helper("wick._pytorch", "resolve", PyTuple_Pack(1, *object)));
+    *ARENA_PUSH(&c->memory, c->stand_ins, c->stand_in_count) =
+        (stand_in){index, position, call_own(c, *object)};
+    *object = Py_NewRef(plain);
+    call_check(c, torch_read(plain, out) - 1);
+}
+
+void read_tensor(call *c, size_t index, size_t position, DLTensor *out) {
+    const int kind = torch_kind(c->objects[index][position]);
+    if (kind)
+        read_torch(c, index, position, kind, out);
+    else
+        read_array(c, index, position, out);
+}
+
+void refuse_gradients(call *c, size_t index) {
+    for (size_t position = 0; has_tensors(&c->args[index]) && position < c->args[index].count;
+         position++) {
+        PyObject *object = c->objects[index][position];
+        if (torch_kind(object) && call_check(c, torch_requires_grad(object)))
+            call_refuse(c, CannotFuse, index, position,
+                        "requires a gradient, and this is not under torch.no_grad()");
+    }
+}
+
+// ---- Whole arguments ----
+
+static bool same_device(DLDevice a, DLDevice b) {
+    return a.device_type == b.device_type && a.device_id == b.device_id;
+}
+
+// CPU tensors with no dimensions go with any device, so an argument of only those has no say.
+static void read_tensors(call *c, size_t index, DLTensor *tensors, size_t count) {
+    bool has_say = false;
+    for (size_t position = 0; position < count; position++) {
+        torch_look_ahead(c->objects[index], position, count);
+        read_tensor(c, index, position, &tensors[position]);
+        has_say |= tensors[position].ndim > 0 || tensors[position].device.device_type != kDLCPU;
+        c->is_mixed |= !same_device(tensors[position].device, tensors[0].device);
+    }
+    if (!has_say) return;
+    c->is_mixed |= c->has_device && !same_device(c->device, tensors[0].device);
+    c->device = tensors[0].device;
+    c->has_device = true;
+}
+
+PyObject **hold_items(call *c, PyObject *list, size_t *out_count) {
+    const bool is_tuple = PyTuple_Check(list);
+    const size_t count = *out_count = is_tuple ? PyTuple_Size(list) : PyList_Size(list);
+    PyObject **objects = call_hold(c, count);
+    for (size_t i = 0; i < count; i++)
+        objects[i] = Py_NewRef((is_tuple ? PyTuple_GetItem : PyList_GetItem)(list, (Py_ssize_t)i));
+    return objects;
+}
+
+static void read_list(call *c, size_t index, PyObject *list) {
+    size_t count;
+    PyObject **objects = c->objects[index] = hold_items(c, list, &count);
+    if (count > 0 && is_python_number(objects[0])) {
+        wick_scalar *scalars = ARENA_NEW(&c->memory, wick_scalar, count);
+        c->args[index] = wick_scalars(scalars, count);
+        for (size_t i = 0; i < count; i++) read_scalar(c, index, i, &scalars[i]);
+    } else {
+        DLTensor *tensors = ARENA_NEW(&c->memory, DLTensor, count);
+        c->args[index] = wick_tensors(tensors, count);
+        read_tensors(c, index, tensors, count);
+    }
+}
+
+void read_inputs(call *c, PyObject *const *inputs, size_t count, size_t room) {
+    call_check(c, torch_connect());
+    c->device = (DLDevice){kDLCPU, 0};
+    c->args = ARENA_NEW(&c->memory, wick_arg, room);
+    c->objects = ARENA_NEW(&c->memory, PyObject **, room);
+    PyObject **singles = call_hold(c, count);
+    for (size_t index = 0; index < count; index++) {
+        PyObject *input = singles[index] = Py_NewRef(inputs[index]);
+        wick_arg *arg = &c->args[index];
+        c->objects[index] = &singles[index];
+        if (input == Py_None) continue;
+        if (PyList_Check(input) || PyTuple_Check(input)) {
+            read_list(c, index, input);
+        } else if (is_python_number(input)) {
+            *arg = wick_int(0);
+            read_scalar(c, index, 0, &arg->scalar);
+        } else {
+            DLTensor *tensor = ARENA_NEW(&c->memory, DLTensor, 1);
+            *arg = wick_tensor(tensor);
+            read_tensors(c, index, tensor, 1);
+        }
+    }
+}

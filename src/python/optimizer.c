@@ -1,0 +1,108 @@
+// An optimizer's loops over its parameters. They remember nothing between steps, so nothing that a
+// program does to its parameters or state can leave them stale, or keep freed memory alive.
+#include "base/numbers.h"
+#include "python/call.h"
+#include "python/pytorch.h"
+
+typedef struct gathering {
+    call call;
+    PyObject *given, *state, *names, *result;
+    // Those that have gradients, with those, and each one's dict of state or NULL.
+    PyObject **parameters, **grads, **states;
+    size_t count;
+    bool is_plain;
+} gathering;
+
+static bool is_like(PyObject *parameter, DLDevice *device) {
+    DLTensor read;
+    if (torch_kind(parameter) != TORCH_PLAIN) return false;
+    if (!torch_read_kind(parameter, &read)) return PyErr_Clear(), false;
+    if (!device->device_type) *device = read.device;
+    return read.dtype.code != kDLComplex && memcmp(device, &read.device, sizeof *device) == 0;
+}
+
+static void find_gradients(gathering *job) {
+    call *c = &job->call;
+    size_t count;
+    PyObject **all = hold_items(c, job->given, &count),
+             *name = call_own(c, PyUnicode_InternFromString("grad"));
+    job->parameters = ARENA_NEW(&c->memory, PyObject *, count);
+    job->grads = call_hold(c, count);
+    DLDevice device = {0};
+    for (size_t i = 0; i < count; i++) {
+        torch_look_ahead(all, i, count);
+        PyObject **grad = &job->grads[job->count];
+        call_check(c, (*grad = PyObject_GetAttr(all[i], name)) ? 0 : -1);
+        if (*grad == Py_None) {
+            Py_CLEAR(*grad);
+            continue;
+        }
+        job->parameters[job->count++] = all[i];
+        job->is_plain = job->is_plain && is_like(all[i], &device);
+    }
+}
+
+// A tensor's __hash__ is written in Python, so it is quicker to go through the whole dict and find
+// each key among the parameters, unless they are a small share of it.
+static void find_states(gathering *job) {
+    enum { COST_OF_HASHING = 16 };
+    job->states = call_hold(&job->call, job->count);
+    const size_t mask = power_of_two_above(2 * (int64_t)job->count + 1) - 1;
+    uint32_t *numbers =
+        ARENA_NEW(&job->call.memory, uint32_t, mask + 1); // A position plus 1, or 0.
+    for (size_t i = 0; i < job->count; i++) {
+        size_t slot = hash_word(0, (uintptr_t)job->parameters[i]) & mask;
+        while (numbers[slot]) slot = (slot + 1) & mask;
+        numbers[slot] = i + 1;
+    }
+    if ((size_t)PyDict_Size(job->state) > COST_OF_HASHING * job->count) {
+        for (size_t i = 0; i < job->count; i++)
+            job->states[i] = Py_XNewRef(PyDict_GetItem(job->state, job->parameters[i]));
+        return;
+    }
+    PyObject *key, *state;
+    for (Py_ssize_t at = 0; PyDict_Next(job->state, &at, &key, &state);)
+        for (size_t slot = hash_word(0, (uintptr_t)key) & mask; numbers[slot];
+             slot = (slot + 1) & mask)
+            if (job->parameters[numbers[slot] - 1] == key)
+                job->states[numbers[slot] - 1] = Py_NewRef(state);
+}
+
+static void gather(void *context) {
+    gathering *job = context;
+    call *c = &job->call;
+    call_check(c, torch_connect());
+    find_gradients(job);
+    const size_t width = 2 + PyTuple_Size(job->names);
+    if (width > 2) find_states(job);
+    PyObject *all = call_own(c, PyList_New(0)),
+             **columns = ARENA_NEW(&c->memory, PyObject *, width);
+    for (size_t j = 0; j < width; j++)
+        call_check(
+            c, PyList_Append(all, columns[j] = call_own(c, PyList_New((Py_ssize_t)job->count))));
+    for (size_t i = 0; i < job->count; i++) {
+        for (size_t j = 0; j < width; j++) {
+            PyObject *item =
+                j == 0   ? job->parameters[i]
+                : j == 1 ? job->grads[i]
+                : job->states[i]
+                    ? PyDict_GetItem(job->states[i], PyTuple_GetItem(job->names, (Py_ssize_t)j - 2))
+                    : NULL;
+            if (!item || (j > 1 && !torch_kind(item))) {
+                job->result = Py_NewRef(Py_None);
+                return;
+            }
+            PyList_SetItem(columns[j], (Py_ssize_t)i, Py_NewRef(item));
+        }
+    }
+    job->result = Py_BuildValue("ON", all, PyBool_FromLong(job->is_plain));
+}
+
+PyObject *gather_state(PyObject *module, PyObject *arguments) {
+    (void)module;
+    gathering job = {.is_plain = true};
+    if (PyArg_ParseTuple(arguments, "O!O!O!", &PyList_Type, &job.given, &PyDict_Type, &job.state,
+                         &PyTuple_Type, &job.names))
+        call_try(&job.call, gather, &job);
+    return job.result;
+}

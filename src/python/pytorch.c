@@ -1,0 +1,172 @@
+#include "python/pytorch.h"
+
+#include "python/libtorch.h"
+
+#include <stdlib.h>
+
+// The attributes of wick._pytorch that are needed at every call.
+#define HOOKS(X)                                                                                   \
+    X(Tensor)                                                                                      \
+    X(Parameter)                                                                                   \
+    X(exchange_api)                                                                                \
+    X(dtypes)                                                                                      \
+    X(allocate_cpu)                                                                                \
+    X(allocator_of)                                                                                \
+    X(is_conj)                                                                                     \
+    X(is_neg)                                                                                      \
+    X(increment_version) X(is_grad_enabled) X(get_num_threads) X(requires_grad) X(library)         \
+        X(sample) X(sample_address)
+
+static struct {
+#define MEMBER(name) PyObject *name;
+    HOOKS(MEMBER)
+#undef MEMBER
+    const DLPackExchangeAPI *exchange; // NULL until all the rest is set.
+    bool has_shortcuts, uses_shortcuts;
+    long threads;
+} torch;
+
+static bool find_hooks(PyObject *module) {
+#define FIND(name)                                                                                 \
+    if (!(torch.name = PyObject_GetAttrString(module, #name))) return false;
+    HOOKS(FIND)
+#undef FIND
+    const char *library = PyUnicode_AsUTF8AndSize(torch.library, NULL);
+    const DLPackExchangeAPI *exchange =
+        PyCapsule_GetPointer(torch.exchange_api, "dlpack_exchange_api");
+    if (!library || !exchange) return false;
+    if (exchange->header.version.major != DLPACK_MAJOR_VERSION)
+        return PyErr_SetString(PyExc_ImportError,
+                               "this PyTorch has another major version of DLPack"),
+               false;
+    torch.uses_shortcuts = torch.has_shortcuts =
+        libtorch_open(library, torch.sample, PyLong_AsVoidPtr(torch.sample_address));
+    libtorch_share_threads(library);
+    torch.exchange = exchange;
+    return true;
+}
+
+int torch_connect(void) {
+    if (torch.exchange) return true;
+    PyObject *imported = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+    if (!imported || imported == Py_None) return false;
+    PyObject *module = PyImport_ImportModule("wick._pytorch");
+    // The import lets other threads run, and one of them may have got here first.
+    const bool found = module && (torch.exchange || find_hooks(module));
+    Py_XDECREF(module);
+    return found ? true : -1;
+}
+
+PyObject *torch_use_shortcuts(PyObject *module, PyObject *wanted) {
+    (void)module;
+    if (torch_connect() < 0) return NULL;
+    torch.uses_shortcuts = torch.has_shortcuts && wanted == Py_True;
+    return PyBool_FromLong(torch.uses_shortcuts);
+}
+
+int torch_kind(PyObject *object) {
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    if (!torch.exchange) return 0;
+    if (type == torch.Tensor || type == torch.Parameter) return TORCH_PLAIN;
+    return PyType_IsSubtype((PyTypeObject *)type, (PyTypeObject *)torch.Tensor) ? TORCH_SUBCLASS
+                                                                                : 0;
+}
+
+bool torch_read(PyObject *tensor, DLTensor *out) {
+    return (torch.uses_shortcuts && libtorch_read(tensor, out)) ||
+           torch.exchange->dltensor_from_py_object_no_sync(tensor, out) == 0;
+}
+
+bool torch_read_kind(PyObject *tensor, DLTensor *out) {
+    return (torch.uses_shortcuts && libtorch_read_kind(tensor, out)) || torch_read(tensor, out);
+}
+
+void torch_look_ahead(PyObject *const *objects, size_t at, size_t count) {
+    enum { STEP = 4 };
+    if (at + 3 * (size_t)STEP >= count || !torch.uses_shortcuts) return;
+    __builtin_prefetch(objects[at + 3 * (size_t)STEP]);
+    for (size_t steps = 1; steps <= 2; steps++) {
+        PyObject *coming = objects[at + steps * STEP];
+        if (torch_kind(coming) == TORCH_PLAIN) libtorch_prefetch(coming, steps == 1);
+    }
+}
+
+static int truth_of(PyObject *answer) {
+    const int truth = answer ? answer == Py_True : -1;
+    Py_XDECREF(answer);
+    return truth;
+}
+
+int torch_is_lazy(PyObject *tensor, const DLTensor *read) {
+    if (torch.uses_shortcuts) return libtorch_is_lazy(tensor);
+    const int is_conj = read->dtype.code == kDLComplex
+                            ? truth_of(PyObject_CallFunctionObjArgs(torch.is_conj, tensor, NULL))
+                            : false;
+    return is_conj ? is_conj : truth_of(PyObject_CallFunctionObjArgs(torch.is_neg, tensor, NULL));
+}
+
+int torch_requires_grad(PyObject *tensor) {
+    return truth_of(PyObject_GetAttr(tensor, torch.requires_grad));
+}
+
+int torch_grad_is_enabled(void) {
+    return torch.exchange ? truth_of(PyObject_CallNoArgs(torch.is_grad_enabled)) : false;
+}
+
+bool torch_bump_version(PyObject *tensor) {
+    if (torch.uses_shortcuts) return libtorch_bump_version(tensor), true;
+    return truth_of(PyObject_CallFunctionObjArgs(torch.increment_version, tensor, NULL)) >= 0;
+}
+
+PyObject *torch_allocate(DLDevice device, dtype type, PyObject *shape, PyObject *strides) {
+    PyObject *index = PyLong_FromLong(device.device_id);
+    PyObject *allocate = device.device_type == kDLCPU ? Py_NewRef(torch.allocate_cpu)
+                         : index ? PyObject_CallFunctionObjArgs(torch.allocator_of, index, NULL)
+                                 : NULL;
+    PyObject *tensor = allocate
+                           ? PyObject_CallFunctionObjArgs(allocate, shape, strides,
+                                                          PyTuple_GetItem(torch.dtypes, type), NULL)
+                           : NULL;
+    Py_XDECREF(allocate);
+    Py_XDECREF(index);
+    return tensor;
+}
+
+typedef struct loan {
+    DLManagedTensorVersioned managed;
+    int64_t length, stride;
+} loan;
+
+static void end_loan(DLManagedTensorVersioned *managed) {
+    free(managed);
+}
+
+PyObject *torch_borrow(const DLTensor *memory) {
+    loan *lent = malloc(sizeof *lent);
+    if (!lent) return PyErr_NoMemory();
+    *lent = (loan){{.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+                    .deleter = end_loan,
+                    .dl_tensor = *memory},
+                   memory->ndim ? memory->shape[0] : 1,
+                   1};
+    lent->managed.dl_tensor.shape = &lent->length;
+    lent->managed.dl_tensor.strides = &lent->stride;
+    void *tensor = NULL;
+    return torch.exchange->managed_tensor_to_py_object_no_sync(&lent->managed, &tensor) == 0
+               ? tensor
+               : NULL;
+}
+
+bool torch_prepare(DLDevice device, wick_stream *out_stream) {
+    *out_stream = NULL;
+    if (!torch.exchange) return true;
+    if (device.device_type != kDLCPU)
+        return torch.exchange->current_work_stream(device.device_type, device.device_id,
+                                                   out_stream) == 0;
+    PyObject *answer = PyObject_CallNoArgs(torch.get_num_threads);
+    if (!answer) return false;
+    const long threads = PyLong_AsLong(answer);
+    Py_DECREF(answer);
+    if (threads != torch.threads) wick_set_thread_count(torch.threads = threads);
+    return true;
+}

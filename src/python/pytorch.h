@@ -1,0 +1,33 @@
+// PyTorch's tensors, streams and threads, without linking to it. Whatever gives false, NULL or -1
+// here has set an exception.
+#pragma once
+
+#include "python/extension.h"
+
+// Finds PyTorch's entry points, if the program has imported it. Gives whether it has.
+int torch_connect(void);
+// Exactly a Tensor or a Parameter: 1. Another subclass: 2. Anything else: 0.
+enum { TORCH_PLAIN = 1, TORCH_SUBCLASS };
+int torch_kind(PyObject *object);
+
+// The shape and strides are borrowed from the tensor.
+bool torch_read(PyObject *tensor, DLTensor *out);
+bool torch_read_kind(PyObject *tensor, DLTensor *out); // Only its dtype and device.
+// For a loop that is at `objects[at]`. Thousands of tensors do not fit in a cache, and each is
+// three pointers away from its data.
+void torch_look_ahead(PyObject *const *objects, size_t at, size_t count);
+// Whether its memory holds the conjugate or the negative of its values.
+int torch_is_lazy(PyObject *tensor, const DLTensor *read);
+int torch_requires_grad(PyObject *tensor);
+int torch_grad_is_enabled(void);
+bool torch_bump_version(PyObject *tensor);
+
+// `shape` and `strides` are tuples.
+PyObject *torch_allocate(DLDevice device, dtype type, PyObject *shape, PyObject *strides);
+// A tensor over memory that stays wick's, with at most one dimension.
+PyObject *torch_borrow(const DLTensor *memory);
+
+// Gives the current stream of a GPU, or sets the CPU's threads to PyTorch's.
+bool torch_prepare(DLDevice device, wick_stream *out_stream);
+
+PyObject *torch_use_shortcuts(PyObject *module, PyObject *wanted);

@@ -1,0 +1,54 @@
+"""The installed package, against PyTorch and NumPy. No test may fall back unless it says so."""
+
+import contextlib
+import warnings
+
+import pytest
+import torch
+
+import wick
+
+
+@pytest.fixture(autouse=True)
+def falls_back():
+    """`with falls_back(reason, calls):` expects one warning, and that many eager calls."""
+    allowed = wick.stats()["fallbacks"]
+
+    @contextlib.contextmanager
+    def expect(reason, calls=1, warnings_wanted=1):
+        nonlocal allowed
+        before = wick.stats()["fallbacks"]
+        with warnings.catch_warnings(record=True) as seen:
+            warnings.simplefilter("always", wick.FallbackWarning)
+            yield
+        allowed += wick.stats()["fallbacks"] - before
+        messages = [str(x.message) for x in seen if x.category is wick.FallbackWarning]
+        assert all(reason in message for message in messages), messages
+        if calls is not None:
+            assert len(messages) == warnings_wanted, messages
+            assert wick.stats()["fallbacks"] - before == calls
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", wick.FallbackWarning)
+        yield expect
+    assert wick.stats()["fallbacks"] == allowed, "something fell back"
+
+
+@pytest.fixture
+def counted():
+    """`with counted(launches=1, compiles=0):` holds a block to those counts."""
+
+    @contextlib.contextmanager
+    def expect(**wanted):
+        before = wick.stats()
+        yield
+        assert {name: wick.stats()[name] - before[name] for name in wanted} == wanted
+
+    return expect
+
+
+@pytest.fixture
+def gpu():
+    if not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    return "cuda"

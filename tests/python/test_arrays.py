@@ -1,0 +1,80 @@
+"""wick.fuse on NumPy's arrays gives NumPy's answers."""
+
+import cases
+import numpy as np
+import pytest
+
+import wick
+
+EXPRESSIONS = cases.lines("""
+    x + y; x - 2; 2.5 * x; x / y; x // y; x % y; x ** 2; -x; abs(x); x < y; x == 2; x * f; x + i
+    x / 3; np.exp(x); np.tanh(y); np.sqrt(y); np.log1p(y); np.maximum(x, y); np.minimum(x, 0)
+    np.sign(x); np.floor(x); np.rint(x); np.arctan2(x, y); np.square(x); np.isnan(x); np.power(y, n)
+    np.logical_and(x, y); (x > 0) & (y > 2); x * np.sqrt(n); x * np.float32(2); x * np.sqrt(2.0)
+    np.where(x > 0, x, 0); np.where(x > 0, 1.5, i); np.clip(x, -1, 2); x.clip(0.5, None); x.sum()
+    x.sum(axis=0); np.sum(x, -1, keepdims=True); x.mean(1); x.max(axis=1); np.min(x); x.var(0)
+    np.std(x, axis=1, ddof=1); x.argmax(1); (x > 0).any(0); np.linalg.norm(x, axis=1); x.T + 1
+    x.astype(np.float16); x.reshape(-1, 2) * 2; x[1:, ::2] + 1; np.concatenate([x, f], axis=1)
+    np.stack([x, y]); np.zeros_like(x); np.full_like(x, 3); np.expand_dims(x, 0) * 1; x / x.size
+    np.add.reduce(x); x * np.arange(6); x + np.ones(x.shape[1], np.float32); x.transpose(1, 0) * 2
+    np.multiply(x, y, out=x.copy()); x.flatten(); x * n; (x > 0).sum(); x * n / (n + 1)
+""")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int16"])
+def test_expressions(dtype):
+    draw = np.random.default_rng(0).uniform
+    x, y = draw(-4, 4, (5, 6)).astype(dtype), draw(1, 5, (5, 6)).astype(dtype)
+    inputs = x, y, draw(size=(5, 6)).astype("float32"), np.arange(6), 3
+    for expression in EXPRESSIONS:
+        function = eval(f"lambda x, y, f, i, n: {expression}", {"np": np})
+        got, wanted = wick.fuse(function)(*inputs), function(*inputs)
+        assert (type(got), got.dtype) == (type(wanted), wanted.dtype), expression
+        np.testing.assert_allclose(got, wanted, rtol=2e-6, atol=2e-6, err_msg=expression)
+
+
+def test_the_sign_of_nan_is_nan():
+    assert np.isnan(wick.fuse(lambda x: np.sign(x))(np.array([np.nan])))
+
+
+def test_lists_in_place_in_any_layout(counted):
+    @wick.fuse
+    def clipped_sgd(p, g, lr):
+        p -= lr * g / np.maximum(np.sqrt(wick.total(g * g)), 1.0)
+
+    whole = np.zeros((4, 6))
+    params = [np.zeros((2, 3), order="F"), whole[::-2, 1::2]]
+    clipped_sgd(params, [np.full((2, 3), 2.0)] * 2, 48**0.5)
+    np.testing.assert_allclose(params, -2)
+    assert whole.sum() == pytest.approx(-12)
+
+
+def test_a_view_shares_memory():
+    x = np.arange(12.0).reshape(3, 4)[::-1]
+    view = wick.fuse(lambda x: x[1:, 2])(x)
+    assert view.tolist() == [6, 2] and np.shares_memory(view, x)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.ones(3, "uint16"),
+        np.ones(3, ">f4"),
+        np.ma.masked_equal([1, 2], 2),
+        np.ones(3, "object"),
+        np.zeros(3, "i1, f4")["f1"],
+    ],
+)
+def test_other_arrays_run_in_numpy(array, falls_back):
+    with falls_back(""):
+        got = wick.fuse(lambda x: x + x)(array)
+    assert repr(got) == repr(array + array)
+
+
+def test_an_update_keeps_to_numpys_casting(falls_back):
+    def halve(x):
+        x *= 0.5
+
+    x = np.ones(3, int)
+    with falls_back("does not go in"), pytest.raises(TypeError, match="Cannot cast"):
+        wick.fuse(halve)(x)

@@ -1,0 +1,115 @@
+"""Two gloo ranks on loopback, against one process that sees the whole batch."""
+
+import copy
+import datetime
+import os
+import subprocess
+import sys
+import warnings
+
+import pytest
+import torch
+import torch.distributed as dist
+from references import PLAIN
+from torch.distributed.checkpoint import state_dict
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+from torch.testing import assert_close
+
+import wick
+
+RANKS = 2
+
+
+def test_two_ranks(tmp_path):
+    environment = os.environ | {
+        "GLOO_SOCKET_IFNAME": "lo",
+        "CUDA_VISIBLE_DEVICES": "",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, __file__, str(rank), str(tmp_path / "store")], env=environment
+        )
+        for rank in range(RANKS)
+    ]
+    try:
+        assert [rank.wait(timeout=300) for rank in ranks] == [0] * RANKS
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
+def make_model():
+    """Its last layer has one row, so that one rank's shard of it is empty."""
+    torch.manual_seed(0)
+    return torch.nn.Sequential(
+        torch.nn.Linear(6, 7), torch.nn.Tanh(), torch.nn.Linear(7, 1)
+    ).double()
+
+
+def whole(tensor):
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def check_training(name, wrap, folds):
+    plain, model = make_model(), wrap(make_model())
+    reference = PLAIN[name](plain.parameters(), lr=0.05)
+    options = {"lr": 0.05, "max_grad_norm": 0.1 if folds else None}
+    optimizer = getattr(wick.optim, name)(model.parameters(), **options)
+    for step in range(4):
+        batch = torch.randn(RANKS, 5, 6, dtype=torch.float64)
+        plain(batch).square().mean().backward()
+        model(batch[dist.get_rank()]).square().mean().backward()
+        norm = torch.nn.utils.clip_grad_norm_(plain.parameters(), 0.1)
+        own_norm = None if folds else wick.optim.clip_grad_norm_(model.parameters(), 0.1)
+        for each in (reference, optimizer):
+            each.step()
+            each.zero_grad()
+        assert_close(optimizer.grad_norm if folds else own_norm, norm)
+        assert_close([whole(p) for p in model.parameters()], list(plain.parameters()))
+        if step == 1:
+            saved = copy.deepcopy(state_dict.get_optimizer_state_dict(model, optimizer))
+            optimizer = getattr(wick.optim, name)(model.parameters(), **options)
+            state_dict.set_optimizer_state_dict(model, optimizer, saved)
+    for p, state in optimizer.state.items():
+        assert all(
+            isinstance(x, DTensor) == isinstance(p, DTensor) for x in state.values() if x.ndim
+        )
+
+
+def check_replicas_count_once(mesh):
+    tensors = [distribute_tensor(torch.ones(4), mesh, [place]) for place in (Shard(0), Replicate())]
+    params = [x.requires_grad_() for x in (*tensors, torch.ones(1))]
+    for p in params:
+        p.grad = torch.ones_like(p)
+    optimizer = wick.optim.SGD(params, lr=3.0, max_grad_norm=1.0)
+    optimizer.step()
+    assert_close(optimizer.grad_norm, torch.tensor(3.0))
+    assert_close(torch.cat([whole(p) for p in params]), torch.zeros(9))
+    with pytest.raises(RuntimeError, match="sharded"):
+        wick.optim.Adafactor(params).step()
+
+    class ByRows(wick.optim.SGD):
+        def update(self, p, g, state, group):
+            p -= g.mean(0)
+
+    with pytest.raises(wick.CannotFuse, match="only this rank's shard"):
+        ByRows(params).step()
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("error", wick.FallbackWarning)
+    dist.init_process_group(
+        "gloo", f"file://{sys.argv[2]}", datetime.timedelta(seconds=60), RANKS, int(sys.argv[1])
+    )
+    cpus = init_device_mesh("cpu", (RANKS,))
+    for each_name in ("AdamW", "Lamb", "NAdam"):
+        for is_folded in (True, False):
+            check_training(each_name, lambda model: fully_shard(model, mesh=cpus), is_folded)
+    for each_name in ("AdamW", "Lamb", "Adafactor"):
+        check_training(each_name, torch.nn.parallel.DistributedDataParallel, True)
+    check_replicas_count_once(cpus)
+    assert wick.stats()["fallbacks"] == 0
+    dist.destroy_process_group()

@@ -1,0 +1,153 @@
+"""What cannot be fused runs eagerly, with one warning."""
+
+import agree
+import cases
+import eager
+import numpy as np
+import pytest
+import torch
+from test_fuse import clipped_sgd, randn
+from test_operators import axis_inputs, ordinary_inputs, view_inputs
+from torch.testing import assert_close
+
+import wick
+from wick._interpret import interpret
+
+UNFUSABLE = [
+    (lambda x: x @ x, "matmul"),
+    (lambda x: x.cumsum(0), "cumsum"),
+    (lambda x: x + 1 if x.sum() > 0 else x - 1, "branches on a tensor's data"),
+    (lambda x: x * x.max().item(), "reads it"),
+    (lambda x: x[x > 0], "indexes a tensor with a tensor"),
+    (lambda x: x.view(torch.int32), "torch.int32"),
+    (lambda x: (x * 1j).exp(), "complex"),
+    (lambda x: x.norm("nuc"), "norm"),
+    (lambda x: x.clone()[0].add_(1), "view"),
+    (lambda x: x.to(torch.float8_e4m3fn).float(), "float8"),
+]
+
+
+@pytest.mark.parametrize(("function", "reason"), UNFUSABLE)
+def test_one_warning_gives_the_reason(device, function, reason, falls_back, counted):
+    fused, x = wick.fuse(function), torch.randn(3, 3, device=device)
+    with falls_back(reason, calls=21), counted(compiles=0, launches=0):
+        for _ in range(20):
+            assert_close(fused(x), function(x))
+        assert_close(fused([x, -x]), [function(x), function(-x)])
+    with pytest.raises(wick.CannotFuse, match=reason):
+        wick.fuse(strict=True)(function)(x)
+
+
+def test_a_failure_is_traced_once(falls_back, capsys):
+    fused = wick.fuse(lambda x: print(type(x) is torch.Tensor) or x.cumsum(0))
+    with falls_back("cumsum", calls=1000):
+        for _ in range(1000):
+            fused(torch.ones(2))
+    assert len(capsys.readouterr().out.split()) == 1001
+
+
+def test_the_warning_points_at_the_call(falls_back):
+    with falls_back("", calls=None), pytest.warns(wick.FallbackWarning) as seen:
+        wick.fuse(lambda x: x.cumsum(0))(torch.ones(2))
+    assert seen[0].filename == __file__
+
+
+def test_gradients_flow(device, falls_back):
+    fused = wick.fuse(lambda x, w: (x * w).tanh())
+    x, w = torch.ones(3, device=device), torch.zeros(3, device=device, requires_grad=True)
+    with falls_back("'w' requires a gradient"):
+        sum(fused([x, 2 * x], w)).sum().backward()
+    assert w.grad.tolist() == [3, 3, 3]
+    with torch.no_grad():
+        assert not fused(x, w).requires_grad
+    assert not wick.fuse(lambda w: w.detach() * (w > 0))(w).requires_grad
+
+
+def test_totals_mean_the_same_eagerly(device, falls_back):
+    def step(p, g, count):
+        count += 1
+        p += 1
+        norm = clipped_sgd(p, g, count)
+        return wick.total(p / norm, "max") * count, p.sum()
+
+    def unfusable(p, g, count):
+        return step(p, g.flip(0).flip(0), count)
+
+    params, grads = (randn(3, 50, 0, 7, device=device) for _ in range(2))
+    counts, copies = torch.zeros(2, device=device).unbind(), [p.clone() for p in params]
+    wanted = wick.fuse(step)(copies, grads, counts[0])
+    with falls_back("flip"):
+        assert_close(wick.fuse(unfusable)(params, grads, counts[1]), wanted)
+    assert_close(params, copies)
+    assert counts[0] == counts[1] == 1
+
+
+def test_totals_of_arrays_eagerly(falls_back):
+    fused = wick.fuse(lambda x: (np.cumsum(x) / wick.total(x), np.sqrt(wick.total(x))))
+    with falls_back("cumsum"):
+        shares, root = fused([np.ones(1), np.ones(3)])
+    assert (shares[1].tolist(), root) == ([0.25, 0.5, 0.75], 2)
+
+
+def test_an_error_at_one_position_ends_them_all(falls_back):
+    fused = wick.fuse(lambda x: (x / wick.total(x)) @ torch.ones(2))
+    with falls_back("matmul"), pytest.raises(RuntimeError, match="size"):
+        fused([torch.ones(2), torch.ones(3), torch.ones(2)])
+
+
+def test_a_subclass_keeps_its_operators(falls_back):
+    class Tagged(torch.Tensor):
+        pass
+
+    class Weight(torch.nn.Parameter):
+        pass
+
+    fused = wick.fuse(lambda x: x + 1)
+    assert fused(Weight(torch.ones(1), requires_grad=False)) == 2
+    with falls_back("Tagged"):
+        assert type(fused(torch.ones(1).as_subclass(Tagged))) is Tagged
+
+
+def test_another_default_dtype(falls_back):
+    fused, x = wick.fuse(lambda x: x / 2), torch.arange(3)
+    assert fused(x).dtype == torch.float32
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert fused(x.float()).dtype == torch.float32
+        with falls_back("default dtype"):
+            assert fused(x).dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("expressions", "inputs"),
+    [
+        (cases.ON_ELEMENTS, lambda: ordinary_inputs(torch.float32)),
+        (cases.ON_AXES, lambda: axis_inputs(torch.float32)),
+        (cases.VIEWS + cases.COPIES + cases.CREATION + cases.TOTALS, view_inputs),
+    ],
+)
+def test_every_operator_of_a_parsed_graph_runs_eagerly(expressions, inputs):
+    inputs = inputs()
+    for expression in expressions:
+        if "total" not in expression and not agree.eager_accepts(expression, inputs):
+            continue
+        parsed = wick.parse(expression)
+        row = [eager.copied(inputs[name]) for name in parsed.inputs]
+        (got,) = interpret(parsed._kernel.graph, *row)
+        assert_close(
+            got,
+            parsed(*row),
+            equal_nan=True,
+            rtol=1e-4,
+            atol=1e-4,
+            msg=lambda m, e=expression: f"{e}: {m}",
+        )
+
+
+def test_a_parsed_graph_gives_gradients(falls_back):
+    w = torch.ones(2, requires_grad=True)
+    with falls_back("gradient"):
+        wick.parse("y = w * 2; y *= y; z = total(y)")([w, w]).backward()
+    assert w.grad.tolist() == [16, 16]
