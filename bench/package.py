@@ -113,7 +113,7 @@ class Bench:
 
     def others(self) -> None:
         params = self.parameters("gpt2")
-        for name in ("NAdam", "RMSprop", "Adafactor"):
+        for name in ("NAdam", "RMSprop"):
             ours, theirs = (
                 getattr(wick.optim, name)(params),
                 getattr(torch.optim, name)(params, foreach=True),

@@ -72,13 +72,14 @@ bool libtorch_read(PyObject *tensor, DLTensor *out) {
     return true;
 }
 
-// The storage, the gradient and the version are among the first words. To prefetch a word that is
-// no address does no harm.
+// The storage is among the first words. A prefetch of a word that is no address does no harm, but
+// costs a walk of the page table, so only words that point near the tensor are followed.
 void libtorch_prefetch(PyObject *tensor, bool beyond) {
-    const char *const *words = *handle_of(tensor);
-    for (int line = 0; !beyond && line < 4; line++)
-        __builtin_prefetch((const char *)words + 56 * line);
-    for (int word = 2; beyond && word < 8; word++) __builtin_prefetch(words[word]);
+    const uintptr_t *words = *handle_of(tensor), own = (uintptr_t)words;
+    for (uintptr_t at = 0; !beyond && at <= 192; at += 64)
+        __builtin_prefetch((const void *)(own + at));
+    for (int i = 2; beyond && i < 8; i++)
+        __builtin_prefetch((const void *)((words[i] ^ own) >> 36 ? own : words[i]));
 }
 
 bool libtorch_is_lazy(PyObject *tensor) {

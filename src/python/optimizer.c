@@ -68,32 +68,41 @@ static void find_states(gathering *job) {
                 job->states[numbers[slot] - 1] = Py_NewRef(state);
 }
 
+// The names mostly come in the dict's own order, as the very same strings.
+static bool take_state(PyObject *state, PyObject *const *names, size_t count, PyObject **out) {
+    if (!state || !PyDict_Check(state)) return count == 0;
+    Py_ssize_t at = 0;
+    for (size_t i = 0; i < count; i++) {
+        PyObject *key;
+        if (!PyDict_Next(state, &at, &key, &out[i]) || key != names[i])
+            out[i] = PyDict_GetItem(state, names[i]);
+        if (!out[i] || !torch_kind(out[i])) return false;
+    }
+    return true;
+}
+
 static void gather(void *context) {
     gathering *job = context;
     call *c = &job->call;
     call_check(c, torch_connect());
     find_gradients(job);
-    const size_t width = 2 + PyTuple_Size(job->names);
-    if (width > 2) find_states(job);
+    size_t name_count;
+    PyObject **names = hold_items(c, job->names, &name_count);
+    if (name_count > 0) find_states(job);
+    const size_t width = 2 + name_count;
     PyObject *all = call_own(c, PyList_New(0)),
-             **columns = ARENA_NEW(&c->memory, PyObject *, width);
+             **columns = ARENA_NEW(&c->memory, PyObject *, 2 * width), **row = columns + width;
     for (size_t j = 0; j < width; j++)
         call_check(
             c, PyList_Append(all, columns[j] = call_own(c, PyList_New((Py_ssize_t)job->count))));
     for (size_t i = 0; i < job->count; i++) {
-        for (size_t j = 0; j < width; j++) {
-            PyObject *item =
-                j == 0   ? job->parameters[i]
-                : j == 1 ? job->grads[i]
-                : job->states[i]
-                    ? PyDict_GetItem(job->states[i], PyTuple_GetItem(job->names, (Py_ssize_t)j - 2))
-                    : NULL;
-            if (!item || (j > 1 && !torch_kind(item))) {
-                job->result = Py_NewRef(Py_None);
-                return;
-            }
-            PyList_SetItem(columns[j], (Py_ssize_t)i, Py_NewRef(item));
+        row[0] = job->parameters[i], row[1] = job->grads[i];
+        if (name_count > 0 && !take_state(job->states[i], names, name_count, row + 2)) {
+            job->result = Py_NewRef(Py_None);
+            return;
         }
+        for (size_t j = 0; j < width; j++)
+            PyList_SetItem(columns[j], (Py_ssize_t)i, Py_NewRef(row[j]));
     }
     job->result = Py_BuildValue("ON", all, PyBool_FromLong(job->is_plain));
 }

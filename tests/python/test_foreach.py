@@ -61,6 +61,7 @@ def check_sample(name, sample, device, in_place, falls_back):
         return False
     function, given = getattr(wick.foreach, name + "_" * in_place), eager.copied(args, device)
     if name in REAL_ONLY and is_complex(args):
+        wanted = eager.copied(per_tensor(name, eager.copied(args, device), kwargs, in_place))
         with falls_back("complex numbers", calls=None):
             got = function(*given, **kwargs)
     else:
