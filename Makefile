@@ -4,7 +4,7 @@ BUILD ?= build
 VENV := .venv
 JOBS := $(shell nproc)
 
-.PHONY: all demo bench test lint test-c test-sanitized test-python clean
+.PHONY: all package demo bench test lint test-c test-sanitized test-python clean
 
 all:
 	@tools/setup.sh build
@@ -16,8 +16,9 @@ demo: all
 	@echo
 	$(BUILD)/wick-targets adamw gpt2
 
-bench: all $(VENV)/ready
+bench: all package
 	$(VENV)/bin/python bench/peers.py --build $(BUILD)
+	$(VENV)/bin/python bench/package.py --build $(BUILD)
 
 test: lint test-c test-sanitized test-python
 
@@ -28,7 +29,7 @@ $(VENV)/ready: requirements-dev.txt
 	@touch $@
 
 $(BUILD)/checked/build.ninja: $(VENV)/ready
-	VIRTUAL_ENV=$(CURDIR)/$(VENV) cmake -S . -B $(@D) -G Ninja -DWICK_TESTS=ON -DWICK_WERROR=ON
+	VIRTUAL_ENV=$(CURDIR)/$(VENV) cmake -S . -B $(@D) -G Ninja -DWICK_TESTS=ON -DWICK_WERROR=ON -DWICK_PYTHON=ON
 
 $(BUILD)/sanitized/build.ninja: $(VENV)/ready
 	VIRTUAL_ENV=$(CURDIR)/$(VENV) cmake -S . -B $(@D) -G Ninja -DWICK_TESTS=ON -DWICK_SANITIZE=address,undefined
@@ -43,10 +44,13 @@ test-c test-sanitized:
 	cmake --build $(<D)
 	VIRTUAL_ENV=$(CURDIR)/$(VENV) ctest --test-dir $(<D) --parallel $(JOBS) --output-on-failure
 
-test-python: $(BUILD)/checked/build.ninja
+package: $(VENV)/ready
+	$(VENV)/bin/pip install --quiet --no-build-isolation --config-settings=build-dir=$(BUILD)/package .
+
+test-python: $(BUILD)/checked/build.ninja package
 	cmake --build $(<D) --target wick wick_shared
 	WICK_BINARY=$(<D)/wick WICK_LIBRARY=$(<D)/libwick.so WICK_CACHE_DIR=$(CURDIR)/$(<D)/kernel-cache \
-		$(VENV)/bin/pytest
+		$(VENV)/bin/pytest --numprocesses $(JOBS) --maxprocesses 8
 
 clean:
 	rm -rf $(BUILD)

@@ -3,7 +3,7 @@
 set -eu
 
 build="gcc libc6-dev cmake ninja-build libssl-dev libjansson-dev"
-test="libcmocka-dev python3 python3-venv clang-format-14 clang-tidy-14"
+test="libcmocka-dev python3 python3-dev python3-venv clang-format-14 clang-tidy-14"
 
 if ! command -v dpkg-query >/dev/null; then
     echo "Not Debian or Ubuntu. wick needs the equivalents of: $build; and for tests: $test" >&2

@@ -20,6 +20,18 @@ void arena_release(arena *memory) {
     }
 }
 
+void arena_recycle(arena *memory, size_t most_bytes) {
+    size_t bytes = 0;
+    for (const struct arena_block *block = memory->blocks; block; block = block->older)
+        bytes += block->capacity;
+    if (bytes == 0 || memory->blocks->older || bytes > most_bytes) {
+        arena_release(memory);
+        if (bytes > most_bytes || !(memory->blocks = malloc(sizeof *memory->blocks + bytes)))
+            return;
+    }
+    *memory->blocks = (struct arena_block){.capacity = bytes};
+}
+
 wick_status arena_try(arena *memory, void (*work)(void *context), void *context) {
     jmp_buf landing;
     jmp_buf *const outer = memory->landing;

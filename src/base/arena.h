@@ -16,6 +16,9 @@ typedef struct arena {
 } arena;
 
 void arena_release(arena *memory);
+// Empties it, but keeps up to `most_bytes` in one block, for work that will soon need as much
+// again.
+void arena_recycle(arena *memory, size_t most_bytes);
 
 // Runs `work`. Returns WICK_OK, or the status that it raised on this arena.
 wick_status arena_try(arena *memory, void (*work)(void *context), void *context);

@@ -2,13 +2,22 @@
 
 #include <stdio.h>
 
+enum { MOST_SPARE_BYTES = 8 << 20 };
+
+// The last call's memory, which spares the next its page faults. The interpreter's lock guards it.
+static arena spare;
+
 bool call_try(call *c, void (*work)(void *context), void *context) {
+    c->memory = spare;
+    spare = (arena){0};
     const wick_status status = arena_try(&c->memory, work, context);
     if (status != WICK_OK) raise_status(status);
     for (held_array *array = c->arrays; array; array = array->next) PyBuffer_Release(&array->view);
     for (const struct held_objects *held = c->held; held; held = held->next)
         for (size_t i = 0; i < held->count; i++) Py_XDECREF(held->items[i]);
-    arena_release(&c->memory);
+    arena_recycle(&c->memory, MOST_SPARE_BYTES);
+    arena_release(&spare);
+    spare = c->memory;
     return status == WICK_OK;
 }
 

@@ -72,18 +72,8 @@ bool libtorch_read(PyObject *tensor, DLTensor *out) {
     return true;
 }
 
-// The storage is among the first words. A prefetch of a word that is no address does no harm, but
-// costs a walk of the page table, so only words that point near the tensor are followed.
-void libtorch_prefetch(PyObject *tensor, bool beyond) {
-    const uintptr_t *words = *handle_of(tensor), own = (uintptr_t)words;
-    for (uintptr_t at = 0; !beyond && at <= 192; at += 64)
-        __builtin_prefetch((const void *)(own + at));
-    for (int i = 2; beyond && i < 8; i++)
-        __builtin_prefetch((const void *)((words[i] ^ own) >> 36 ? own : words[i]));
-}
-
-bool libtorch_is_lazy(PyObject *tensor) {
-    return torch.is_neg(handle_of(tensor)) || torch.is_conj(handle_of(tensor));
+bool libtorch_is_lazy(PyObject *tensor, bool is_complex) {
+    return torch.is_neg(handle_of(tensor)) || (is_complex && torch.is_conj(handle_of(tensor)));
 }
 
 // An inference tensor has no version, and asking for it would throw.

@@ -17,7 +17,5 @@ void libtorch_share_threads(const char *library);
 // a device that wick has.
 bool libtorch_read(PyObject *tensor, DLTensor *out);
 bool libtorch_read_kind(PyObject *tensor, DLTensor *out); // Only its dtype and device.
-bool libtorch_is_lazy(PyObject *tensor);
+bool libtorch_is_lazy(PyObject *tensor, bool is_complex);
 void libtorch_bump_version(PyObject *tensor);
-// Prefetches a tensor's implementation, or once that has come, what it points to.
-void libtorch_prefetch(PyObject *tensor, bool beyond);

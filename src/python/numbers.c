@@ -12,7 +12,6 @@ typedef struct numbers {
 
 // Whether the tensor is a float32 or a float64 with no dimensions, on the device.
 static bool read_at(const numbers *job, size_t at, DLTensor *out) {
-    torch_look_ahead(job->tensors, at, job->count);
     if (torch_kind(job->tensors[at]) != TORCH_PLAIN) return false;
     if (!torch_read(job->tensors[at], out)) return PyErr_Clear(), false;
     out->data = out->data ? (char *)out->data + out->byte_offset : NULL;

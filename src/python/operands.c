@@ -137,7 +137,6 @@ static bool same_device(DLDevice a, DLDevice b) {
 static void read_tensors(call *c, size_t index, DLTensor *tensors, size_t count) {
     bool has_say = false;
     for (size_t position = 0; position < count; position++) {
-        torch_look_ahead(c->objects[index], position, count);
         read_tensor(c, index, position, &tensors[position]);
         has_say |= tensors[position].ndim > 0 || tensors[position].device.device_type != kDLCPU;
         c->is_mixed |= !same_device(tensors[position].device, tensors[0].device);

@@ -14,8 +14,8 @@
     X(allocator_of)                                                                                \
     X(is_conj)                                                                                     \
     X(is_neg)                                                                                      \
-    X(increment_version) X(is_grad_enabled) X(get_num_threads) X(requires_grad) X(library)         \
-        X(sample) X(sample_address)
+    X(increment_version)                                                                           \
+    X(is_grad_enabled) X(get_num_threads) X(requires_grad) X(library) X(sample) X(sample_address)
 
 static struct {
 #define MEMBER(name) PyObject *name;
@@ -81,16 +81,6 @@ bool torch_read_kind(PyObject *tensor, DLTensor *out) {
     return (torch.uses_shortcuts && libtorch_read_kind(tensor, out)) || torch_read(tensor, out);
 }
 
-void torch_look_ahead(PyObject *const *objects, size_t at, size_t count) {
-    enum { STEP = 4 };
-    if (at + 3 * (size_t)STEP >= count || !torch.uses_shortcuts) return;
-    __builtin_prefetch(objects[at + 3 * (size_t)STEP]);
-    for (size_t steps = 1; steps <= 2; steps++) {
-        PyObject *coming = objects[at + steps * STEP];
-        if (torch_kind(coming) == TORCH_PLAIN) libtorch_prefetch(coming, steps == 1);
-    }
-}
-
 static int truth_of(PyObject *answer) {
     const int truth = answer ? answer == Py_True : -1;
     Py_XDECREF(answer);
@@ -98,10 +88,10 @@ static int truth_of(PyObject *answer) {
 }
 
 int torch_is_lazy(PyObject *tensor, const DLTensor *read) {
-    if (torch.uses_shortcuts) return libtorch_is_lazy(tensor);
-    const int is_conj = read->dtype.code == kDLComplex
-                            ? truth_of(PyObject_CallFunctionObjArgs(torch.is_conj, tensor, NULL))
-                            : false;
+    const bool is_complex = read->dtype.code == kDLComplex;
+    if (torch.uses_shortcuts) return libtorch_is_lazy(tensor, is_complex);
+    const int is_conj =
+        is_complex ? truth_of(PyObject_CallFunctionObjArgs(torch.is_conj, tensor, NULL)) : false;
     return is_conj ? is_conj : truth_of(PyObject_CallFunctionObjArgs(torch.is_neg, tensor, NULL));
 }
 

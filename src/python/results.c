@@ -100,13 +100,13 @@ void refuse_read_only(call *c, const binding *bound) {
 }
 
 void note_writes(call *c, const binding *bound) {
-    for (size_t index = 0; index < c->graph->input_count && c->has_torch; index++) {
-        for (size_t position = 0; has_tensors(&c->args[index]) && position < c->args[index].count;
-             position++) {
+    // Backwards, since the tensors that were read last are the ones still in the cache.
+    for (size_t index = c->has_torch ? c->graph->input_count : 0; index-- > 0;) {
+        for (size_t position = has_tensors(&c->args[index]) ? c->args[index].count : 0;
+             position-- > 0;) {
             PyObject *object = c->objects[index][position];
-            if (!is_written(bound, index, position) || !torch_kind(object)) continue;
-            torch_look_ahead(c->objects[index], position, c->args[index].count);
-            call_check(c, torch_bump_version(object) - 1);
+            if (is_written(bound, index, position) && torch_kind(object))
+                call_check(c, torch_bump_version(object) - 1);
         }
     }
     for (const stand_in *each = c->stand_ins; each < c->stand_ins + c->stand_in_count; each++)
