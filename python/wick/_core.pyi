@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, final
 
 from ._values import Graph
@@ -33,19 +33,19 @@ def describe(with_sizes: bool, /, *inputs: Any) -> bytes:
     """Equal for inputs of equal dtypes, devices and ranks, and if asked, sizes."""
 
 def gather_state(
-    parameters: list[Any], state: dict[Any, Any], names: tuple[str, ...], /
-) -> tuple[list[list[Any]], bool] | None:
+    parameters: Sequence[Any], state: dict[Any, Any], names: tuple[str, ...], /
+) -> tuple[list[tuple[Any, ...]], bool] | None:
     """The parameters that have gradients, those, and a list for each name in their state.
 
     With them, whether all are plain real tensors on one device. None if some state is missing.
     """
 
-def are_numbers_on(tensors: list[Any], gpu: int, /) -> bool:
+def are_numbers_on(tensors: Sequence[Any], gpu: int, /) -> bool:
     """Whether all are floats with no dimensions on that GPU."""
 
-def read_numbers(tensors: list[Any], /) -> float | list[float] | None:
+def read_numbers(tensors: Sequence[Any], /) -> float | list[float] | None:
     """One number if all are equal. None unless all are CPU floats with no dimensions."""
 
-def write_numbers(tensors: list[Any], values: float | list[float], /) -> None: ...
+def write_numbers(tensors: Sequence[Any], values: float | list[float], /) -> None: ...
 def use_shortcuts(wanted: bool, /) -> bool:
     """Chooses how PyTorch's tensors are read (see libtorch.h). Gives whether it is by shortcut."""

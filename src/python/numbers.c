@@ -73,7 +73,7 @@ static void write_all(void *context) {
 PyObject *are_numbers_on(PyObject *module, PyObject *arguments) {
     (void)module;
     numbers job = {.device.device_type = kDLCUDA};
-    if (PyArg_ParseTuple(arguments, "O!i", &PyList_Type, &job.list, &job.device.device_id))
+    if (PyArg_ParseTuple(arguments, "Oi", &job.list, &job.device.device_id))
         call_try(&job.call, check_all, &job);
     return job.result;
 }
@@ -81,15 +81,14 @@ PyObject *are_numbers_on(PyObject *module, PyObject *arguments) {
 PyObject *read_numbers(PyObject *module, PyObject *arguments) {
     (void)module;
     numbers job = {.device.device_type = kDLCPU};
-    if (PyArg_ParseTuple(arguments, "O!", &PyList_Type, &job.list))
-        call_try(&job.call, read_all, &job);
+    if (PyArg_ParseTuple(arguments, "O", &job.list)) call_try(&job.call, read_all, &job);
     return job.result;
 }
 
 PyObject *write_numbers(PyObject *module, PyObject *arguments) {
     (void)module;
     numbers job = {.device.device_type = kDLCPU};
-    if (PyArg_ParseTuple(arguments, "O!O", &PyList_Type, &job.list, &job.values))
+    if (PyArg_ParseTuple(arguments, "OO", &job.list, &job.values))
         call_try(&job.call, write_all, &job);
     return job.result;
 }

@@ -103,9 +103,8 @@ static void read_torch(call *c, size_t index, size_t position, int kind, DLTenso
 
     PyObject *plain =
         call_own(c, call_helper("wick._pytorch", "resolve", PyTuple_Pack(1, *object)));
-    *ARENA_PUSH(&c->memory, c->stand_ins, c->stand_in_count) =
-        (stand_in){index, position, call_own(c, *object)};
-    *object = Py_NewRef(plain);
+    *ARENA_PUSH(&c->memory, c->stand_ins, c->stand_in_count) = (stand_in){index, position, *object};
+    *object = plain;
     call_check(c, torch_read(plain, out) - 1);
 }
 
@@ -133,11 +132,25 @@ static bool same_device(DLDevice a, DLDevice b) {
     return a.device_type == b.device_type && a.device_id == b.device_id;
 }
 
+// The engine will compare every shape, by when thousands of tensors have left the cache again. So
+// they are copied while they are in it, and a run of equal ones shares a copy.
+static void copy_layout(call *c, DLTensor *tensor, const DLTensor *previous) {
+    bool repeats = previous && previous->ndim == tensor->ndim;
+    for (int d = 0; repeats && d < tensor->ndim; d++)
+        repeats =
+            previous->shape[d] == tensor->shape[d] && previous->strides[d] == tensor->strides[d];
+    int64_t *copy = repeats ? previous->shape : ARENA_NEW(&c->memory, int64_t, 2 * tensor->ndim);
+    for (int d = 0; !repeats && d < tensor->ndim; d++)
+        copy[d] = tensor->shape[d], copy[tensor->ndim + d] = tensor->strides[d];
+    tensor->shape = copy, tensor->strides = copy + tensor->ndim;
+}
+
 // CPU tensors with no dimensions go with any device, so an argument of only those has no say.
 static void read_tensors(call *c, size_t index, DLTensor *tensors, size_t count) {
     bool has_say = false;
     for (size_t position = 0; position < count; position++) {
         read_tensor(c, index, position, &tensors[position]);
+        copy_layout(c, &tensors[position], position ? &tensors[position - 1] : NULL);
         has_say |= tensors[position].ndim > 0 || tensors[position].device.device_type != kDLCPU;
         c->is_mixed |= !same_device(tensors[position].device, tensors[0].device);
     }
@@ -148,11 +161,10 @@ static void read_tensors(call *c, size_t index, DLTensor *tensors, size_t count)
 }
 
 PyObject **hold_items(call *c, PyObject *list, size_t *out_count) {
-    const bool is_tuple = PyTuple_Check(list);
-    const size_t count = *out_count = is_tuple ? PyTuple_Size(list) : PyList_Size(list);
-    PyObject **objects = call_hold(c, count);
-    for (size_t i = 0; i < count; i++)
-        objects[i] = Py_NewRef((is_tuple ? PyTuple_GetItem : PyList_GetItem)(list, (Py_ssize_t)i));
+    PyObject *tuple = call_own(c, PySequence_Tuple(list));
+    const size_t count = *out_count = PyTuple_Size(tuple);
+    PyObject **objects = ARENA_NEW(&c->memory, PyObject *, count);
+    for (size_t i = 0; i < count; i++) objects[i] = PyTuple_GetItem(tuple, (Py_ssize_t)i);
     return objects;
 }
 
@@ -175,9 +187,9 @@ void read_inputs(call *c, PyObject *const *inputs, size_t count, size_t room) {
     c->device = (DLDevice){kDLCPU, 0};
     c->args = ARENA_NEW(&c->memory, wick_arg, room);
     c->objects = ARENA_NEW(&c->memory, PyObject **, room);
-    PyObject **singles = call_hold(c, count);
+    PyObject **singles = arena_copy(&c->memory, inputs, count, sizeof(PyObject *));
     for (size_t index = 0; index < count; index++) {
-        PyObject *input = singles[index] = Py_NewRef(inputs[index]);
+        PyObject *input = singles[index];
         wick_arg *arg = &c->args[index];
         c->objects[index] = &singles[index];
         if (input == Py_None) continue;

@@ -89,11 +89,9 @@ static void gather(void *context) {
     PyObject **names = hold_items(c, job->names, &name_count);
     if (name_count > 0) find_states(job);
     const size_t width = 2 + name_count;
-    PyObject *all = call_own(c, PyList_New(0)),
-             **columns = ARENA_NEW(&c->memory, PyObject *, 2 * width), **row = columns + width;
+    PyObject **columns = ARENA_NEW(&c->memory, PyObject *, 2 * width), **row = columns + width;
     for (size_t j = 0; j < width; j++)
-        call_check(
-            c, PyList_Append(all, columns[j] = call_own(c, PyList_New((Py_ssize_t)job->count))));
+        columns[j] = call_own(c, PyTuple_New((Py_ssize_t)job->count));
     for (size_t i = 0; i < job->count; i++) {
         row[0] = job->parameters[i], row[1] = job->grads[i];
         if (name_count > 0 && !take_state(job->states[i], names, name_count, row + 2)) {
@@ -101,16 +99,18 @@ static void gather(void *context) {
             return;
         }
         for (size_t j = 0; j < width; j++)
-            PyList_SetItem(columns[j], (Py_ssize_t)i, Py_NewRef(row[j]));
+            PyTuple_SetItem(columns[j], (Py_ssize_t)i, Py_NewRef(row[j]));
     }
+    PyObject *all = call_own(c, PyList_New(0));
+    for (size_t j = 0; j < width; j++) call_check(c, PyList_Append(all, columns[j]));
     job->result = Py_BuildValue("ON", all, PyBool_FromLong(job->is_plain));
 }
 
 PyObject *gather_state(PyObject *module, PyObject *arguments) {
     (void)module;
     gathering job = {.is_plain = true};
-    if (PyArg_ParseTuple(arguments, "O!O!O!", &PyList_Type, &job.given, &PyDict_Type, &job.state,
-                         &PyTuple_Type, &job.names))
+    if (PyArg_ParseTuple(arguments, "OO!O!", &job.given, &PyDict_Type, &job.state, &PyTuple_Type,
+                         &job.names))
         call_try(&job.call, gather, &job);
     return job.result;
 }

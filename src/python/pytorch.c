@@ -108,18 +108,15 @@ bool torch_bump_version(PyObject *tensor) {
     return truth_of(PyObject_CallFunctionObjArgs(torch.increment_version, tensor, NULL)) >= 0;
 }
 
-PyObject *torch_allocate(DLDevice device, dtype type, PyObject *shape, PyObject *strides) {
-    PyObject *index = PyLong_FromLong(device.device_id);
-    PyObject *allocate = device.device_type == kDLCPU ? Py_NewRef(torch.allocate_cpu)
-                         : index ? PyObject_CallFunctionObjArgs(torch.allocator_of, index, NULL)
-                                 : NULL;
-    PyObject *tensor = allocate
-                           ? PyObject_CallFunctionObjArgs(allocate, shape, strides,
-                                                          PyTuple_GetItem(torch.dtypes, type), NULL)
-                           : NULL;
-    Py_XDECREF(allocate);
-    Py_XDECREF(index);
-    return tensor;
+PyObject *torch_allocator(DLDevice device) {
+    return device.device_type == kDLCPU
+               ? Py_NewRef(torch.allocate_cpu)
+               : PyObject_CallFunction(torch.allocator_of, "i", device.device_id);
+}
+
+PyObject *torch_allocate(PyObject *allocator, dtype type, PyObject *shape, PyObject *strides) {
+    return PyObject_CallFunctionObjArgs(allocator, shape, strides,
+                                        PyTuple_GetItem(torch.dtypes, type), NULL);
 }
 
 typedef struct loan {

@@ -19,8 +19,9 @@ int torch_requires_grad(PyObject *tensor);
 int torch_grad_is_enabled(void);
 bool torch_bump_version(PyObject *tensor);
 
+PyObject *torch_allocator(DLDevice device);
 // `shape` and `strides` are tuples.
-PyObject *torch_allocate(DLDevice device, dtype type, PyObject *shape, PyObject *strides);
+PyObject *torch_allocate(PyObject *allocator, dtype type, PyObject *shape, PyObject *strides);
 // A tensor over memory that stays wick's, with at most one dimension.
 PyObject *torch_borrow(const DLTensor *memory);
 

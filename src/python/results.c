@@ -11,13 +11,13 @@ static bool gives_arrays(call *c) {
     return !c->has_torch && (c->arrays || !call_check(c, torch_connect()));
 }
 
-static void allocate_result(call *c, const binding *outline, size_t result) {
+// `allocator` is PyTorch's, or NULL for arrays.
+static void allocate_result(call *c, const binding *outline, size_t result, PyObject *allocator) {
     const size_t index = c->graph->input_count + result, length = length_of(outline, result);
     DLTensor *tensors = ARENA_NEW(&c->memory, DLTensor, length);
     PyObject **objects = c->objects[index] = call_hold(c, length), *shape = NULL, *strides = NULL;
     c->args[index] =
         outline_is_list(outline, result) ? wick_tensors(tensors, length) : wick_tensor(tensors);
-    const bool is_array = gives_arrays(c);
     dtype type = DTYPE_UNKNOWN;
     for (size_t position = 0; position < length; position++) {
         if (position == 0 || outline->plans[position] != outline->plans[position - 1]) {
@@ -27,17 +27,18 @@ static void allocate_result(call *c, const binding *outline, size_t result) {
             type = dtype_from_dlpack(layout.dtype);
         }
         objects[position] =
-            is_array ? call_helper("wick._numpy", "allocate",
-                                   Py_BuildValue("OOs", shape, strides, dtypes[type].name))
-                     : torch_allocate(c->device, type, shape, strides);
+            !allocator ? call_helper("wick._numpy", "allocate",
+                                     Py_BuildValue("OOs", shape, strides, dtypes[type].name))
+                       : torch_allocate(allocator, type, shape, strides);
         call_check(c, objects[position] ? 0 : -1);
         read_tensor(c, index, position, &tensors[position]);
     }
 }
 
 void allocate_results(call *c, const binding *outline) {
+    PyObject *allocator = gives_arrays(c) ? NULL : call_own(c, torch_allocator(c->device));
     for (size_t result = 0; result < c->graph->result_count; result++)
-        if (!outline_is_view(outline, result)) allocate_result(c, outline, result);
+        if (!outline_is_view(outline, result)) allocate_result(c, outline, result, allocator);
 }
 
 static PyObject *original_of(const call *c, size_t index, size_t position) {

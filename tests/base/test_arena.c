@@ -32,6 +32,18 @@ static void pieces_are_zeroed_aligned_and_apart(void **state) {
     assert_ok(run(fill_pieces));
 }
 
+static void recycled_memory_is_zeroed_again(void **state) {
+    (void)state;
+    arena memory = {0};
+    const size_t limits[] = {SIZE_MAX, SIZE_MAX, 0, SIZE_MAX};
+    for (size_t i = 0; i < sizeof limits / sizeof *limits; i++) {
+        assert_ok(arena_try(&memory, fill_pieces, &memory));
+        arena_recycle(&memory, limits[i]);
+        assert_true((memory.blocks != NULL) == (limits[i] > 0));
+    }
+    arena_release(&memory);
+}
+
 static void push_and_copy(void *memory) {
     int *squares = NULL;
     size_t count = 0;
@@ -76,6 +88,7 @@ static void a_raise_lands_in_the_innermost_try(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pieces_are_zeroed_aligned_and_apart),
+        cmocka_unit_test(recycled_memory_is_zeroed_again),
         cmocka_unit_test(growing_keeps_the_items),
         cmocka_unit_test(an_impossible_size_is_raised),
         cmocka_unit_test(a_raise_lands_in_the_innermost_try),

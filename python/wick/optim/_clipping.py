@@ -115,7 +115,7 @@ def clip_grad_norm_(
 ) -> torch.Tensor:
     """Scales the gradients so that their norm is at most `max_norm`, and returns what it was."""
     listed = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
-    (_, grads), is_plain = _core.gather_state(listed, {}, ()) or (([], []), False)
+    (_, grads), is_plain = _core.gather_state(listed, {}, ()) or ([(), ()], False)
     if grads and is_plain and not error_if_nonfinite:
         return cast(torch.Tensor, _clip(grads, max_norm, float(norm_type)))
     norm = get_total_norm(grads, norm_type, error_if_nonfinite)

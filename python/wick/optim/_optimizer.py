@@ -112,9 +112,7 @@ class Optimizer(torch.optim.Optimizer):
         needs_device = may_skip or has_device_options or group["capturable"]
         for params, buffers in self._subsets(group):
             names = (*scalars, *buffers)
-            for (active, grads, *columns), shards in self._gather(
-                group, list(params), scalars, buffers
-            ):
+            for (active, grads, *columns), shards in self._gather(group, params, scalars, buffers):
                 state, device = dict(zip(names, columns, strict=True)), grads[0].device
                 batch = Batch(options, active, grads, state, tuple(scalars), None, device, shards)
                 self._place_scalars(batch, needs_device)
@@ -122,7 +120,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def _gather(
         self, group: Group, params: list[Any], scalars: Initial, buffers: Initial
-    ) -> Iterator[tuple[list[list[Any]], Shards]]:
+    ) -> Iterator[tuple[list[tuple[Any, ...]], Shards]]:
         """The parameters with gradients, those, and their state, as real and local tensors."""
         names = (*scalars, *buffers)
         found = _core.gather_state(params, self.state, names)
@@ -142,7 +140,7 @@ class Optimizer(torch.optim.Optimizer):
             places.setdefault((p.device, shards_of(p)), []).append(row)
         torch.autograd.graph.increment_version([p for p in columns[0] if is_dtensor(p)])
         for (_, shards), rows in places.items():
-            yield [list(column) for column in zip(*rows, strict=True)], shards
+            yield list(zip(*rows, strict=True)), shards
 
     def _fill_state(
         self, p: torch.Tensor, group: Group, scalars: Initial, buffers: Initial

@@ -1,6 +1,7 @@
 """One step of an optimizer: batching its tensors, and the formula around its own."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -69,9 +70,9 @@ class Batch:
     """Parameters of one group that can share a call, with their gradients and state."""
 
     options: Group
-    params: list[Any]
-    grads: list[Any]
-    state: dict[str, list[Any]]
+    params: Sequence[Any]
+    grads: Sequence[Any]
+    state: dict[str, Sequence[Any]]
     scalars: tuple[str, ...]
     numbers: dict[str, Any] | None  # The scalars' values, if they are on the host.
     device: torch.device
