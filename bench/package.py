@@ -1,6 +1,7 @@
 """Times the Python package beside PyTorch and the floor, in one run."""
 
 import argparse
+import functools
 import json
 import os
 import re
@@ -140,8 +141,8 @@ class Bench:
                     forms["Inductor"] = torch.compile(graph, dynamic=False)
                 times = self.report(
                     f"{name}, N = {rows}",
-                    {k: lambda f=f, x=x, r=r, w=w: f(x, r, w) for k, f in forms.items()},
-                )  # type: ignore[misc]
+                    {key: functools.partial(form, x, r, w) for key, form in forms.items()},
+                )
                 ratios.append(times["Inductor" if self.compiles else "eager"] / times["wick"])
             print(f"  geometric mean {statistics.geometric_mean(ratios):.2f}x")
 

@@ -47,5 +47,8 @@ def read_numbers(tensors: Sequence[Any], /) -> float | list[float] | None:
     """One number if all are equal. None unless all are CPU floats with no dimensions."""
 
 def write_numbers(tensors: Sequence[Any], values: float | list[float], /) -> None: ...
+def refuse_if_watched() -> None:
+    """Raises CannotFuse under PyTorch's tracers and transforms, which must see each operator."""
+
 def use_shortcuts(wanted: bool, /) -> bool:
     """Chooses how PyTorch's tensors are read (see libtorch.h). Gives whether it is by shortcut."""

@@ -1,8 +1,39 @@
-class InvalidArgument(ValueError, RuntimeError):
+import contextlib
+import threading
+from collections.abc import Iterator
+
+_thread = threading.local()
+
+
+class _Noticed(Exception):
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        getattr(_thread, "raised", []).append((type(self), args))
+
+
+@contextlib.contextmanager
+def uncatchable() -> Iterator[None]:
+    """Raises the first of wick's errors at the end, even if a traced function has caught it."""
+    outer, raised = (
+        vars(_thread).pop("raised", None),
+        list[tuple[type[Exception], tuple[object, ...]]](),
+    )
+    _thread.raised = raised
+    try:
+        yield
+    finally:
+        del _thread.raised
+        if outer is not None:
+            _thread.raised = outer
+        for kind, args in raised:
+            raise kind(*args) from None
+
+
+class InvalidArgument(_Noticed, ValueError, RuntimeError):
     """A call's arguments do not fit together. PyTorch raises either base class for that."""
 
 
-class CannotFuse(NotImplementedError):
+class CannotFuse(_Noticed, NotImplementedError):
     """The call may be valid, but it is not something that wick does. Nothing was written."""
 
 

@@ -30,7 +30,7 @@ class Fallbacks:
         global _fallbacks
         if self._strict:
             raise CannotFuse(f"{self._name} cannot be fused: {reason}") from None
-        kind = re.sub(r"( at )?position \d+(: )?", "", reason)
+        kind = re.sub(r"( at )?position \d+(: )?|, where .*", "", reason)
         if kind not in self._reasons:
             message = f"wick runs {self._name} eagerly: {reason}"
             warnings.warn(message, FallbackWarning, stacklevel=_callers_level())

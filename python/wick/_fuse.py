@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 import types
 from collections.abc import Callable
 from typing import Any, overload
@@ -11,11 +10,10 @@ from . import _core
 from ._eager import run_eagerly
 from ._errors import CannotFuse, InvalidArgument, TraceFailed
 from ._fallback import Fallbacks
-from ._interpret import is_valid_in_pytorch
 from ._kernel import Combiner, Inputs, Kernel, check_parts
 from ._trace.captures import Inlined
 from ._trace.symbols import parameters_of
-from ._trace.variant import Tracer, Variant
+from ._trace.variant import Tracer, Variant, may_be_a_gap
 from ._values import Graph, is_tensor_list
 
 MOST_VARIANTS = MOST_KERNELS = 64
@@ -74,7 +72,7 @@ class Fused(Inlined):
         try:
             return variant.run(values)
         except InvalidArgument as error:
-            _raise_as_gap_or_fault(error, variant, values)
+            raise (TraceFailed(str(error)) if may_be_a_gap(error) else error) from None
 
     def check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Raises what `attempt` would, and runs nothing."""
@@ -82,7 +80,7 @@ class Fused(Inlined):
         try:
             check_parts(variant.parts(values))
         except InvalidArgument as error:
-            _raise_as_gap_or_fault(error, variant, values)
+            raise (TraceFailed(str(error)) if may_be_a_gap(error) else error) from None
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Variant, Inputs]:
         known = self._variants
@@ -91,6 +89,7 @@ class Fused(Inlined):
             if values is not None:
                 break
         else:
+            _core.refuse_if_watched()  # Which is no failure to remember.
             variant = Tracer(self.__wrapped__, args, kwargs, self._names(args, kwargs)).trace(
                 self._kernel
             )
@@ -131,19 +130,6 @@ def _check_suits_shards(graph: Graph) -> None:
         )
         if has_axes or (kind == "op" and name in ("size", "numel")):
             raise CannotFuse(f"{name} would see only this rank's shard of the tensor")
-
-
-def _raise_as_gap_or_fault(error: InvalidArgument, variant: Variant, values: Inputs) -> Any:
-    """An operator refused its operands. If PyTorch's takes them, the gap is wick's."""
-    found = re.match(r"(?:position (\d+): )?(\w+?)_?: ", str(error))
-    if found and found[2] in _core.OPERATORS:
-        position = int(found[1] or 0)
-        for part in variant.parts(values):
-            if position in part.positions and is_valid_in_pytorch(
-                part.at([part.positions.index(position)])
-            ):
-                raise CannotFuse(str(error)) from None
-    raise error
 
 
 @overload

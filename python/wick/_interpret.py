@@ -8,10 +8,9 @@ from typing import Any
 from . import _core
 from ._eager import total
 from ._errors import CannotFuse
-from ._kernel import Part
 from ._primitives import widen
 from ._trace.symbols import ON_NUMBERS, REQUIRED, parameters_of
-from ._values import NUMBERS, Graph, is_array, is_torch, map_tree
+from ._values import NUMBERS, Graph, is_array, is_torch
 
 _MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
 
@@ -158,17 +157,3 @@ def _update(name: str, operands: list[Any]) -> Any:
     if result.shape != target.shape or not _torch().can_cast(result.dtype, target.dtype):
         raise RuntimeError(f"{name}: a {result.dtype} {list(result.shape)} result does not fit")
     return target.copy_(result)
-
-
-def is_valid_in_pytorch(one_position: Part) -> bool:
-    row = [x[0] if isinstance(x, list) else x for x in one_position.inputs]
-    if any(map(is_array, row)):
-        return False
-    try:
-        interpret(
-            one_position.kernel.graph,
-            *map_tree(lambda x: x.detach().clone() if is_torch(x) else x, row),
-        )
-    except Exception:
-        return False
-    return True

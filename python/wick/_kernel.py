@@ -29,6 +29,13 @@ class Kernel:
         self.tracked = tuple(range(len(self.names))) if tracked is None else tracked
         self.operators: set[str] = {name for kind, name, _ in self.graph[0] if kind == "op"}
 
+    def in_order(self, args: Inputs, kwargs: dict[str, Any], callee: str) -> Inputs:
+        rest = self.names[len(args) :]
+        if len(args) > len(self.names) or kwargs.keys() != set(rest):
+            given = ", ".join([f"{len(args)} by position", *kwargs])
+            raise TypeError(f"{callee} takes ({', '.join(self.names)}), but was given {given}")
+        return (*args, *(kwargs[name] for name in rest))
+
     def run(self, inputs: Inputs) -> Inputs:
         try:
             return self.function.run(inputs, self.tracked)

@@ -25,7 +25,7 @@ class Parsed:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != len(self.inputs):
-            args = self._in_order(args, kwargs)
+            args = self._kernel.in_order(args, kwargs, "the graph")
         try:
             results = self._kernel.run(args)
         except CannotFuse as error:
@@ -34,13 +34,6 @@ class Parsed:
             args = tuple(x.item() if is_numpy_number(x) else x for x in args)
             results = run_eagerly(eager, args, {}, self._kernel.names)
         return results[0] if len(results) == 1 else results or None
-
-    def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        rest = self.inputs[len(args) :]
-        if len(args) > len(self.inputs) or kwargs.keys() != set(rest):
-            given = ", ".join([f"{len(args)} by position", *kwargs])
-            raise TypeError(f"the graph takes ({', '.join(self.inputs)}), but was given {given}")
-        return (*args, *(kwargs[name] for name in rest))
 
 
 def parse(text: str | bytes, *, strict: bool = False) -> Parsed:

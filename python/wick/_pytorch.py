@@ -22,6 +22,13 @@ dtypes = tuple(getattr(torch, name) for name in _core.DTYPES)
 is_conj, is_neg = Tensor.is_conj, Tensor.is_neg
 increment_version = torch.autograd.graph.increment_version
 is_grad_enabled, get_num_threads = torch.is_grad_enabled, torch.get_num_threads
+# While one of these gives a true value, PyTorch must see each operator.
+watchers = (
+    torch._C._is_tracing,
+    torch._C._len_torch_dispatch_stack,
+    torch._C._are_functorch_transforms_active,
+)
+forward_ad, dual_level = torch.autograd.forward_ad, "_current_level"
 requires_grad = "requires_grad"
 library = torch._C.__file__
 with torch._C.DisableTorchFunction():

@@ -5,8 +5,8 @@ A name with a trailing underscore updates the first list, and returns it.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any
 
 from . import _core
 from ._eager import run_eagerly
@@ -19,20 +19,31 @@ from ._values import dtype_name, is_tensor
 Tensors = Sequence[Any]
 Operand = Any
 
+# PyTorch's overloads each have a keyword of their own for the last operand.
+_LAST_OPERAND = ("scalar", "scalars", "weights")
+
 
 class _Operator:
     """A formula, which is parsed when it is first called. Its inputs are in the order of use."""
 
-    def __init__(self, name: str, formula: str) -> None:
-        self._formula, self._fallbacks = formula, Fallbacks(f"wick.foreach.{name}")
+    def __init__(self, name: str, operands: str = "self", formula: str = "") -> None:
+        self.__name__ = self.__qualname__ = name
+        self._formula = (formula or f"{name}({operands})") + "\nreturn" * name.endswith("_")
+        self._fallbacks = Fallbacks(f"wick.foreach.{name}")
 
     @functools.cached_property
     def _kernel(self) -> Kernel:
-        return Kernel(self._formula.encode())
+        # From the nodes, so that errors do not speak of a line that the user never wrote.
+        return Kernel(_core.Function(self._formula.encode()).nodes())
 
-    def __call__(self, *inputs: Operand) -> list[Any]:
+    def __call__(self, /, *inputs: Operand, **keywords: Operand) -> list[Any]:
         kernel = self._kernel
-        if not any(isinstance(x, list | tuple) for x in inputs[:2]):
+        if keywords or len(inputs) != len(kernel.names):
+            named = {kernel.names[-1] if k in _LAST_OPERAND else k: v for k, v in keywords.items()}
+            inputs = kernel.in_order(inputs, named, self.__name__)
+        if not isinstance(inputs[0], list | tuple) and not any(
+            isinstance(x, list | tuple) for x in inputs[1:]
+        ):
             raise TypeError(f"'{kernel.names[0]}' is {type(inputs[0]).__name__}, not a list")
         try:
             results = kernel.run(inputs)
@@ -45,137 +56,95 @@ class _Operator:
         return tensors
 
 
-def _operator(name: str, operands: str) -> _Operator:
-    call = f"{name}({operands})"
-    return _Operator(name, f"{call}\nreturn" if name.endswith("_") else call)
-
-
-def _unary(name: str) -> Callable[[Tensors], list[Any]]:
-    return _operator(name, "self")
-
-
-class _Binary(Protocol):
-    def __call__(self, tensors: Tensors, other: Operand, /) -> list[Any]: ...
-
-
-def _binary(name: str, other: str = "other") -> _Binary:
-    return _operator(name, f"self, {other}")
-
-
-abs, abs_ = _unary("abs"), _unary("abs_")
-acos, acos_ = _unary("acos"), _unary("acos_")
-asin, asin_ = _unary("asin"), _unary("asin_")
-atan, atan_ = _unary("atan"), _unary("atan_")
-ceil, ceil_ = _unary("ceil"), _unary("ceil_")
-cos, cos_ = _unary("cos"), _unary("cos_")
-cosh, cosh_ = _unary("cosh"), _unary("cosh_")
-erf, erf_ = _unary("erf"), _unary("erf_")
-erfc, erfc_ = _unary("erfc"), _unary("erfc_")
-exp, exp_ = _unary("exp"), _unary("exp_")
-expm1, expm1_ = _unary("expm1"), _unary("expm1_")
-floor, floor_ = _unary("floor"), _unary("floor_")
-frac, frac_ = _unary("frac"), _unary("frac_")
-lgamma, lgamma_ = _unary("lgamma"), _unary("lgamma_")
-log, log_ = _unary("log"), _unary("log_")
-log10, log10_ = _unary("log10"), _unary("log10_")
-log1p, log1p_ = _unary("log1p"), _unary("log1p_")
-log2, log2_ = _unary("log2"), _unary("log2_")
-neg, neg_ = _unary("neg"), _unary("neg_")
-reciprocal, reciprocal_ = _unary("reciprocal"), _unary("reciprocal_")
-round, round_ = _unary("round"), _unary("round_")
-rsqrt, rsqrt_ = _unary("rsqrt"), _unary("rsqrt_")
-sgn, sgn_ = _unary("sgn"), _unary("sgn_")
-sigmoid, sigmoid_ = _unary("sigmoid"), _unary("sigmoid_")
-sign, sign_ = _unary("sign"), _unary("sign_")
-sin, sin_ = _unary("sin"), _unary("sin_")
-sinh, sinh_ = _unary("sinh"), _unary("sinh_")
-sqrt, sqrt_ = _unary("sqrt"), _unary("sqrt_")
-tan, tan_ = _unary("tan"), _unary("tan_")
-tanh, tanh_ = _unary("tanh"), _unary("tanh_")
-trunc, trunc_ = _unary("trunc"), _unary("trunc_")
-zero_ = _unary("zero_")
-
-mul, mul_ = _binary("mul"), _binary("mul_")
-div, div_ = _binary("div"), _binary("div_")
-maximum, maximum_ = _binary("maximum"), _binary("maximum_")
-minimum, minimum_ = _binary("minimum"), _binary("minimum_")
-clamp_min, clamp_min_ = _binary("clamp_min"), _binary("clamp_min_")
-clamp_max, clamp_max_ = _binary("clamp_max"), _binary("clamp_max_")
-eq, eq_ = _binary("eq"), _binary("eq_")
-ne, ne_ = _binary("ne"), _binary("ne_")
-lt, lt_ = _binary("lt"), _binary("lt_")
-le, le_ = _binary("le"), _binary("le_")
-gt, gt_ = _binary("gt"), _binary("gt_")
-ge, ge_ = _binary("ge"), _binary("ge_")
-pow_ = _binary("pow_", "exponent")
-pow: Callable[[Operand, Operand], list[Any]] = _operator("pow", "self, exponent")
-
-max, min = _unary("max"), _unary("min")
-
-
-class _Scaled:
+class _Scaled(_Operator):
     """add and sub. With no `alpha`, they need not multiply."""
 
     def __init__(self, name: str) -> None:
-        self._plain = _operator(name, "self, other")
-        self._scaled = _operator(name, "self, other, alpha=alpha")
+        super().__init__(name, "self, other")
+        self._scaled = _Operator(name, "self, other, alpha=alpha")
 
-    def __call__(self, tensors: Tensors, other: Operand, *, alpha: Operand = None) -> list[Any]:
-        return self._plain(tensors, other) if alpha is None else self._scaled(tensors, other, alpha)
-
-
-add, add_, sub, sub_ = _Scaled("add"), _Scaled("add_"), _Scaled("sub"), _Scaled("sub_")
+    def __call__(self, /, *inputs: Operand, **keywords: Operand) -> list[Any]:
+        return (self._scaled if "alpha" in keywords else super().__call__)(*inputs, **keywords)
 
 
-class _Product:
+class _Product(_Operator):
     """addcmul and addcdiv. A tensor with one dimension holds a value for each position."""
 
     def __init__(self, name: str) -> None:
-        self._operator = _operator(name, "self, tensor1, tensor2, value=value")
+        super().__init__(name, "self, tensor1, tensor2, value=value")
 
-    def __call__(
-        self,
-        tensors: Tensors,
-        tensor1: Tensors,
-        tensor2: Tensors,
-        value: Operand = 1,
-        *,
-        scalars: Operand = None,
-    ) -> list[Any]:
-        value = value if scalars is None else scalars
+    def __call__(self, /, *inputs: Operand, **keywords: Operand) -> list[Any]:
+        value = inputs[3] if inputs[3:] else keywords.pop("value", keywords.pop("scalars", 1))
         if is_tensor(value) and value.ndim > 1:
             raise InvalidArgument(f"'value' has {value.ndim} dimensions, and the most is 1")
         if is_tensor(value) and value.ndim == 1:
             value = value.tolist() if str(value.device) == "cpu" else value.unbind()
-        return self._operator(tensors, tensor1, tensor2, value)
+        return super().__call__(*inputs[:3], *inputs[4:], value=value, **keywords)
 
 
+def _both(name: str, operands: str = "self") -> tuple[_Operator, _Operator]:
+    return _Operator(name, operands), _Operator(f"{name}_", operands)
+
+
+abs, abs_ = _both("abs")
+acos, acos_ = _both("acos")
+asin, asin_ = _both("asin")
+atan, atan_ = _both("atan")
+ceil, ceil_ = _both("ceil")
+cos, cos_ = _both("cos")
+cosh, cosh_ = _both("cosh")
+erf, erf_ = _both("erf")
+erfc, erfc_ = _both("erfc")
+exp, exp_ = _both("exp")
+expm1, expm1_ = _both("expm1")
+floor, floor_ = _both("floor")
+frac, frac_ = _both("frac")
+lgamma, lgamma_ = _both("lgamma")
+log, log_ = _both("log")
+log10, log10_ = _both("log10")
+log1p, log1p_ = _both("log1p")
+log2, log2_ = _both("log2")
+neg, neg_ = _both("neg")
+reciprocal, reciprocal_ = _both("reciprocal")
+round, round_ = _both("round")
+rsqrt, rsqrt_ = _both("rsqrt")
+sgn, sgn_ = _both("sgn")
+sigmoid, sigmoid_ = _both("sigmoid")
+sign, sign_ = _both("sign")
+sin, sin_ = _both("sin")
+sinh, sinh_ = _both("sinh")
+sqrt, sqrt_ = _both("sqrt")
+tan, tan_ = _both("tan")
+tanh, tanh_ = _both("tanh")
+trunc, trunc_ = _both("trunc")
+zero_ = _Operator("zero_")
+
+mul, mul_ = _both("mul", "self, other")
+div, div_ = _both("div", "self, other")
+maximum, maximum_ = _both("maximum", "self, other")
+minimum, minimum_ = _both("minimum", "self, other")
+clamp_min, clamp_min_ = _both("clamp_min", "self, other")
+clamp_max, clamp_max_ = _both("clamp_max", "self, other")
+eq, eq_ = _both("eq", "self, other")
+ne, ne_ = _both("ne", "self, other")
+lt, lt_ = _both("lt", "self, other")
+le, le_ = _both("le", "self, other")
+gt, gt_ = _both("gt", "self, other")
+ge, ge_ = _both("ge", "self, other")
+pow, pow_ = _both("pow", "self, exponent")
+add, add_, sub, sub_ = _Scaled("add"), _Scaled("add_"), _Scaled("sub"), _Scaled("sub_")
+
+lerp, lerp_ = _both("lerp", "self, tensors1, weight")
 addcmul, addcmul_ = _Product("addcmul"), _Product("addcmul_")
 addcdiv, addcdiv_ = _Product("addcdiv"), _Product("addcdiv_")
+where = _Operator("where", "condition, self, other")
 
+max, min = _Operator("max"), _Operator("min")
 
-class _Lerp:
-    def __init__(self, name: str) -> None:
-        self._operator = _operator(name, "self, tensors1, weight")
-
-    def __call__(
-        self,
-        tensors: Tensors,
-        tensors1: Tensors,
-        weight: Operand = None,
-        *,
-        weights: Operand = None,
-    ) -> list[Any]:
-        return self._operator(tensors, tensors1, weight if weights is None else weights)
-
-
-lerp, lerp_ = _Lerp("lerp"), _Lerp("lerp_")
-
-_copy = _operator("copy_", "self, src")
-_where = _operator("where", "condition, self, other")
-_sum, _mean = _operator("sum", "self, dtype=dtype"), _operator("mean", "self, dtype=dtype")
-_norm = _operator("vector_norm", "self, ord, dtype=dtype")
-_powsum = _Operator("powsum", "(self.to(dtype).abs() ** ord).sum()")
+_copy = _Operator("copy_", "self, src")
+_sum, _mean = _Operator("sum", "self, dtype=dtype"), _Operator("mean", "self, dtype=dtype")
+_norm = _Operator("norm", formula="vector_norm(self, ord, dtype=dtype)")
+_powsum = _Operator("powsum", formula="(self.to(dtype).abs() ** ord).sum()")
 
 
 def _number_of(dtype: Any) -> int | None:
@@ -201,10 +170,6 @@ def copy_(tensors: Tensors, src: Tensors, non_blocking: bool = False) -> list[An
     for to, source in apart:
         to.copy_(source, non_blocking)
     return list(tensors)
-
-
-def where(condition: Operand, tensors: Operand, other: Operand) -> list[Any]:
-    return _where(condition, tensors, other)
 
 
 def sum(tensors: Tensors, dtype: Any = None) -> list[Any]:

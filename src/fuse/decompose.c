@@ -142,6 +142,24 @@ static void lower_nodes(void *context) {
     }
 }
 
+// Lists the first few tensors that the operator's operands come from.
+static void name_sources(const lowering *l) {
+    enum { MOST_NAMED = 4 };
+    const wick_graph *graph = l->call->graph;
+    bool *feeds = ARENA_NEW(l->memory, bool, graph->node_count);
+    for (const graph_node *node = l->node; node >= graph->nodes; node--)
+        for (int i = 0; i < node->operand_count; i++)
+            feeds[node->operands[i]] |= node == l->node || feeds[node - graph->nodes];
+    int named = 0;
+    for (size_t i = 0; i < graph->input_count && named < MOST_NAMED; i++) {
+        const value *input = l->values[graph->inputs[i].value];
+        if (feeds[graph->inputs[i].value] && input->kind == VALUE_TENSOR)
+            status_set_message("%s%s '%.64s' is %s %s", wick_error_message(),
+                               named++ ? "," : ", where", graph->inputs[i].name,
+                               dtypes[input->dtype].name, shape_print(&input->shape).text);
+    }
+}
+
 // Names the operator that failed, and an input of it that is None: often the real mistake.
 static void explain(const lowering *l) {
     const graph_node *node = l->node;
@@ -171,6 +189,7 @@ decomposition *decompose(arena *memory, const signature *call) {
                   .initial = ARENA_NEW(memory, parts, graph->input_count),
                   .random_ops = graph->earlier_random_ops};
     const wick_status status = arena_try(memory, lower_nodes, &l);
+    if (status == WICK_INVALID && l.node->kind == GRAPH_OP) name_sources(&l);
     if (status != WICK_OK) explain(&l);
     arena_check(memory, status);
     gather_outputs(&l);

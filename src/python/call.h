@@ -52,7 +52,7 @@ _Noreturn void call_refuse(call *c, PyObject *type, size_t index, size_t positio
 PyObject **hold_items(call *c, PyObject *list, size_t *out_count);
 void read_inputs(call *c, PyObject *const *inputs, size_t count, size_t room);
 void read_tensor(call *c, size_t index, size_t position, DLTensor *out);
-void refuse_gradients(call *c, size_t index);
+bool find_gradient(call *c, size_t index, size_t *out_position); // A tensor that requires one.
 
 // results.c. These read the outline, or the binding, that the call's arguments fit.
 void allocate_results(call *c, const binding *outline);

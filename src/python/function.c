@@ -46,32 +46,11 @@ static wick_function *compiled_for(call *c, function_object *self) {
 typedef struct invocation {
     call call;
     function_object *self;
-    PyObject *inputs, *differentiable, *result;
+    PyObject *inputs, *tracked, *result;
     wick_function *function;
     wick_stream stream;
     binding *outline, *bound;
 } invocation;
-
-static void read_arguments(invocation *job) {
-    call *c = &job->call;
-    const size_t count = PyTuple_Size(job->inputs);
-    if (count != c->graph->input_count)
-        arena_raise(&c->memory, WICK_INVALID, "the graph has %zu inputs, but the call has %zu",
-                    c->graph->input_count, count);
-    PyObject **inputs = ARENA_NEW(&c->memory, PyObject *, count);
-    for (size_t i = 0; i < count; i++) inputs[i] = PyTuple_GetItem(job->inputs, (Py_ssize_t)i);
-    read_inputs(c, inputs, count, argument_count(c->graph));
-
-    const Py_ssize_t watched = PyTuple_Size(job->differentiable);
-    const bool records = watched > 0 && call_check(c, torch_grad_is_enabled());
-    for (Py_ssize_t i = 0; records && i < watched; i++) {
-        const size_t index = PyLong_AsSize_t(PyTuple_GetItem(job->differentiable, i));
-        if (index >= count) arena_raise(&c->memory, WICK_INVALID, "there is no such input");
-        refuse_gradients(c, index);
-    }
-    if (c->is_mixed) PyErr_SetNone(MixedDevices), call_check(c, -1);
-    job->function = compiled_for(c, job->self);
-}
 
 // Other threads run while a new binding is made, since that may compile.
 static void find_binding(invocation *job, binding_kind kind, binding **out) {
@@ -82,6 +61,35 @@ static void find_binding(invocation *job, binding_kind kind, binding **out) {
     const wick_status status = function_bind(job->function, kind, c->args, count, out);
     PyEval_RestoreThread(thread);
     arena_check(&c->memory, status);
+}
+
+// The call will run eagerly, a position at a time, so bad arguments are found first.
+static void refuse_gradients(invocation *job) {
+    call *c = &job->call;
+    const Py_ssize_t count = PyTuple_Size(job->tracked);
+    if (count == 0 || !call_check(c, torch_grad_is_enabled())) return;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        size_t index = PyLong_AsSize_t(PyTuple_GetItem(job->tracked, i)), position;
+        if (index >= c->graph->input_count)
+            arena_raise(&c->memory, WICK_INVALID, "there is no such input");
+        if (!find_gradient(c, index, &position)) continue;
+        find_binding(job, BINDING_OUTLINE, &job->outline);
+        call_refuse(c, CannotFuse, index, position,
+                    "requires a gradient, and this is not under torch.no_grad()");
+    }
+}
+
+static void read_arguments(invocation *job) {
+    call *c = &job->call;
+    size_t count;
+    PyObject **inputs = hold_items(c, job->inputs, &count);
+    if (count != c->graph->input_count)
+        arena_raise(&c->memory, WICK_INVALID, "the graph has %zu inputs, but the call has %zu",
+                    c->graph->input_count, count);
+    read_inputs(c, inputs, count, argument_count(c->graph));
+    if (c->is_mixed) PyErr_SetNone(MixedDevices), call_check(c, -1);
+    job->function = compiled_for(c, job->self);
+    refuse_gradients(job);
 }
 
 static void run(void *context) {
@@ -146,7 +154,7 @@ static PyObject *invoke(void (*work)(void *), PyObject *self, PyObject *const *a
     if (count != 2 || !PyTuple_Check(arguments[0]) || !PyTuple_Check(arguments[1]))
         return PyErr_Format(PyExc_TypeError, "expected two tuples");
     invocation job = {
-        .self = (function_object *)self, .inputs = arguments[0], .differentiable = arguments[1]};
+        .self = (function_object *)self, .inputs = arguments[0], .tracked = arguments[1]};
     job.call.graph = job.self->graph;
     call_try(&job.call, work, &job);
     if (job.outline) function_keep(job.function, job.outline, NULL);

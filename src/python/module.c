@@ -72,6 +72,7 @@ static PyMethodDef functions[] = {
     {"are_numbers_on", are_numbers_on, METH_VARARGS, NULL},
     {"read_numbers", read_numbers, METH_VARARGS, NULL},
     {"write_numbers", write_numbers, METH_VARARGS, NULL},
+    {"refuse_if_watched", torch_refuse_if_watched, METH_NOARGS, NULL},
     {"use_shortcuts", torch_use_shortcuts, METH_O, NULL},
     {0},
 };

@@ -92,6 +92,7 @@ static _Noreturn void refuse_tensor(call *c, size_t index, size_t position) {
 
 static void read_torch(call *c, size_t index, size_t position, int kind, DLTensor *out) {
     PyObject **object = &c->objects[index][position];
+    if (!c->has_torch) call_check(c, torch_is_unwatched() - 1);
     c->has_torch = true;
     if (kind == TORCH_SUBCLASS && call_own(c, call_helper("wick._pytorch", "acts_plain",
                                                           PyTuple_Pack(1, *object))) != Py_True)
@@ -116,14 +117,13 @@ void read_tensor(call *c, size_t index, size_t position, DLTensor *out) {
         read_array(c, index, position, out);
 }
 
-void refuse_gradients(call *c, size_t index) {
-    for (size_t position = 0; has_tensors(&c->args[index]) && position < c->args[index].count;
-         position++) {
-        PyObject *object = c->objects[index][position];
+bool find_gradient(call *c, size_t index, size_t *out_position) {
+    for (size_t at = 0; has_tensors(&c->args[index]) && at < c->args[index].count; at++) {
+        PyObject *object = c->objects[index][at];
         if (torch_kind(object) && call_check(c, torch_requires_grad(object)))
-            call_refuse(c, CannotFuse, index, position,
-                        "requires a gradient, and this is not under torch.no_grad()");
+            return *out_position = at, true;
     }
+    return false;
 }
 
 // ---- Whole arguments ----

@@ -15,7 +15,10 @@
     X(is_conj)                                                                                     \
     X(is_neg)                                                                                      \
     X(increment_version)                                                                           \
-    X(is_grad_enabled) X(get_num_threads) X(requires_grad) X(library) X(sample) X(sample_address)
+    X(is_grad_enabled)                                                                             \
+    X(get_num_threads)                                                                             \
+    X(requires_grad) X(watchers) X(forward_ad) X(dual_level) X(library) X(sample)                  \
+        X(sample_address)
 
 static struct {
 #define MEMBER(name) PyObject *name;
@@ -101,6 +104,28 @@ int torch_requires_grad(PyObject *tensor) {
 
 int torch_grad_is_enabled(void) {
     return torch.exchange ? truth_of(PyObject_CallNoArgs(torch.is_grad_enabled)) : false;
+}
+
+bool torch_is_unwatched(void) {
+    if (!torch.exchange) return true;
+    PyObject *level = PyObject_GetAttr(torch.forward_ad, torch.dual_level);
+    int is_watched = level ? PyLong_AsLong(level) >= 0 : -1;
+    Py_XDECREF(level);
+    for (Py_ssize_t i = 0; !is_watched && i < PyTuple_Size(torch.watchers); i++) {
+        PyObject *answer = PyObject_CallNoArgs(PyTuple_GetItem(torch.watchers, i));
+        is_watched = answer ? PyObject_IsTrue(answer) : -1;
+        Py_XDECREF(answer);
+    }
+    if (is_watched > 0)
+        PyErr_SetString(
+            CannotFuse,
+            "PyTorch is tracing or transforming the call, so it must see each operator");
+    return !is_watched;
+}
+
+PyObject *torch_refuse_if_watched(PyObject *module, PyObject *nothing) {
+    (void)module, (void)nothing;
+    return torch_connect() >= 0 && torch_is_unwatched() ? Py_NewRef(Py_None) : NULL;
 }
 
 bool torch_bump_version(PyObject *tensor) {

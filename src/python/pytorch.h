@@ -17,6 +17,8 @@ bool torch_read_kind(PyObject *tensor, DLTensor *out); // Only its dtype and dev
 int torch_is_lazy(PyObject *tensor, const DLTensor *read);
 int torch_requires_grad(PyObject *tensor);
 int torch_grad_is_enabled(void);
+// False under a tracer, a dispatch mode, a functorch transform or forward-mode AD.
+bool torch_is_unwatched(void);
 bool torch_bump_version(PyObject *tensor);
 
 PyObject *torch_allocator(DLDevice device);
@@ -28,4 +30,5 @@ PyObject *torch_borrow(const DLTensor *memory);
 // Gives the current stream of a GPU, or sets the CPU's threads to PyTorch's.
 bool torch_prepare(DLDevice device, wick_stream *out_stream);
 
+PyObject *torch_refuse_if_watched(PyObject *module, PyObject *nothing);
 PyObject *torch_use_shortcuts(PyObject *module, PyObject *wanted);

@@ -54,11 +54,13 @@ static bool is_whole_of(const wick_layout *view, const DLTensor *base) {
     return same;
 }
 
-static PyObject *view_at(call *c, const wick_layout *layout, size_t position) {
+static PyObject *view_at(call *c, const plan *made, size_t result, size_t position) {
+    const wick_layout *layout = &made->results[result];
     const size_t owner = layout->view_of, at = is_list(&c->args[owner]) ? position : 0;
     PyObject *base = c->objects[owner][at];
-    if (is_whole_of(layout, &c->args[owner].tensors[at]) &&
-        !(torch_kind(base) && call_check(c, torch_requires_grad(base))))
+    // An update gives its own tensor back. Any other result, such as detach's, is a new object.
+    const bool is_ours = owner >= c->graph->input_count || made->written[owner];
+    if (is_ours && is_whole_of(layout, &c->args[owner].tensors[at]))
         return Py_NewRef(original_of(c, owner, at));
     return call_helper(torch_kind(base) ? "wick._pytorch" : "wick._numpy", "view",
                        Py_BuildValue("ONNL", base, tuple_of(layout->shape, layout->ndim),
@@ -69,7 +71,7 @@ static PyObject *view_at(call *c, const wick_layout *layout, size_t position) {
 static PyObject *result_at(call *c, const binding *outline, size_t result, size_t position) {
     PyObject **allocated = c->objects[c->graph->input_count + result];
     PyObject *made = allocated ? Py_NewRef(allocated[position])
-                               : view_at(c, &outline->plans[position]->results[result], position);
+                               : view_at(c, outline->plans[position], result, position);
     call_check(c, made ? 0 : -1);
     return made;
 }

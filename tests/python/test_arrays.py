@@ -18,6 +18,7 @@ EXPRESSIONS = cases.lines("""
     np.stack([x, y]); np.zeros_like(x); np.full_like(x, 3); np.expand_dims(x, 0) * 1; x / x.size
     np.add.reduce(x); x * np.arange(6); x + np.ones(x.shape[1], np.float32); x.transpose(1, 0) * 2
     np.multiply(x, y, out=x.copy()); x.flatten(); x * n; (x > 0).sum(); x * n / (n + 1)
+    np.asarray(x) + 1; np.nan_to_num(x); x * [1, 2, 3, 4, 5, 6]; x > -100_000; x * np.isscalar(n)
 """)
 
 
@@ -78,3 +79,21 @@ def test_an_update_keeps_to_numpys_casting(falls_back):
     x = np.ones(3, int)
     with falls_back("does not go in"), pytest.raises(TypeError, match="Cannot cast"):
         wick.fuse(halve)(x)
+
+
+def test_scalars_and_constants_are_values():
+    def function(x):
+        x, weights = x.copy(), np.ones(2)
+        first, total = x[0], x.sum()
+        saved, before = total, x * weights
+        x *= 2
+        total += 1
+        weights *= 3
+        return x / first + saved + total + before + x * weights
+
+    np.testing.assert_array_equal(wick.fuse(function)(np.array([1.0, 2.0])), [16, 25])
+
+
+def test_what_only_numpy_allows_runs_in_it(falls_back):
+    with falls_back("step"):
+        assert wick.fuse(lambda x: x[::-1] * 2)(np.arange(3)).tolist() == [4, 2, 0]

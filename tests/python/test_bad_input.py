@@ -27,7 +27,7 @@ WAYS = {
 }
 BAD_OTHERS = {
     "length": (ones(3, 3), "'other' is a list of 2, but 'self' is a list of 3"),
-    "shape": (ones(3, 3, 4), r"position 2: .*\[3\] and \[4\] do not broadcast"),
+    "shape": (ones(3, 3, 4), r"position 2: .*do not broadcast, .*'other' is float32 \[4\]"),
     "grows": (ones(3, 3, (2, 3)), r"position 2: .*shape \[2, 3\] cannot be stored"),
     "none": ([*ones(3, 3), None], "'other' at position 2 is None"),
     "none first": ([None, *ones(3, 3)], "'other' at position 0 is None"),

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 import wick
 
 SCALE, MODE, TABLE = 2.0, "add", {"rate": 1.0, "steps": [1, 2]}
-ONE = torch.ones(2)
+ONE, GENERATOR = torch.ones(2), np.random.default_rng(0)
 
 
 def helper(x):
@@ -151,6 +151,7 @@ def consuming(numbers):
         (consuming(iter(range(9))), "use them up"),
         (lambda x: x * random.random(), "random"),
         (lambda x: x * np.random.rand(), "numpy.random"),
+        (lambda x: x + GENERATOR.normal(), "GENERATOR.normal"),
         (lambda x: x + torch.randn(2), "randn"),
         (lambda x: x * (time.perf_counter() % 1), "perf_counter"),
     ],
@@ -186,3 +187,101 @@ def test_no_tensor_is_kept_alive():
         assert alive() is None
     finally:
         gc.enable()
+
+
+def test_a_tensors_own_attributes_and_class():
+    @wick.fuse
+    @torch.no_grad()
+    def scale(p):
+        return p * getattr(p, "label", 1.0) + isinstance(p, torch.nn.Parameter)
+
+    tensors = [torch.ones(1), torch.ones(1), torch.nn.Parameter(torch.ones(1))]
+    for value in (5.0, 7.0):
+        tensors[1].label = value
+        assert torch.cat(scale(tensors)).tolist() == [1, value, 2]
+        assert scale(tensors[1]) == value
+
+
+def test_one_tensor_by_two_paths():
+    weights = [torch.ones(1), torch.ones(1)]
+
+    @wick.fuse
+    def double_all(x):
+        for each in weights:
+            each.mul_(2)
+        return weights[-1] * x
+
+    assert double_all(ONE)[0] == 2
+    weights[1] = weights[0]
+    assert double_all(ONE)[0] == 8
+
+
+def test_classes_and_the_attributes_and_defaults_of_functions():
+    class Settings:
+        rate = 1.0
+
+    def inner(x, shift=0.0):
+        return x * getattr(inner, "gain", 1) + shift
+
+    settings = Settings()
+    function = wick.fuse(lambda x: inner(x) * type(settings).rate)
+    assert function(ONE)[0] == 1
+    Settings.rate = 2.0
+    assert function(ONE)[0] == 2
+    inner.gain = 3
+    assert function(ONE)[0] == 6
+    inner.__defaults__ = (1.0,)
+    assert function(ONE)[0] == 8
+
+
+def multiplier(factor):
+    return lambda x: x * factor
+
+
+def test_a_fresh_closure_is_traced_once_and_let_go(capsys):
+    apply, held = wick.fuse(lambda function, x: print("traced") or function(x)), []
+    for value in range(3):
+        factor = torch.full((2,), float(value))
+        held.append(weakref.ref(factor))
+        assert apply(multiplier(factor), ONE)[0] == value
+    gc.collect()
+    assert [each() is None for each in held] == [True, True, False]
+    assert capsys.readouterr().out == "traced\n"
+
+
+def test_an_error_in_a_guard_holds_only_for_its_values(falls_back):
+    function = wick.fuse(lambda x, n: x + 1 if 1 / n > 1 else x)
+    with pytest.raises(ZeroDivisionError):
+        function(ONE, 0.0)
+    assert function(ONE, 0.5)[0] == 2
+
+
+def swallowing(x):
+    try:
+        return x.cumsum(0)
+    except Exception:
+        return x * 0
+
+
+def matching(x):
+    match x:
+        case torch.Tensor():
+            return x.cumsum(0)
+    return x * 0
+
+
+FROZEN = {ONE}
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (swallowing, "cumsum"),
+        (matching, "match statement"),
+        (lambda x: x.cumsum(0) if x in FROZEN else x * 0, "looks for a tensor"),
+        (lambda x: x * torch.Tensor([1, 2]), "out of wick's sight"),
+    ],
+)
+def test_what_a_symbol_cannot_feign_runs_eagerly(function, reason, falls_back):
+    with falls_back(reason):
+        assert wick.fuse(function)(ONE).tolist() == [1, 2]

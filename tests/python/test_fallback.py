@@ -151,3 +151,37 @@ def test_a_parsed_graph_gives_gradients(falls_back):
     with falls_back("gradient"):
         wick.parse("y = w * 2; y *= y; z = total(y)")([w, w]).backward()
     assert w.grad.tolist() == [16, 16]
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_pytorchs_tracers_and_transforms_see_the_operators(falls_back):
+    from torch.autograd import forward_ad
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    double, x = wick.fuse(lambda x: x * (1 + x.ndim)), torch.ones(1)
+    with falls_back("must see each operator", calls=None):
+        assert torch.jit.trace(lambda x: double(x) + 1, x, check_trace=False)(5 * x) == 11
+        assert make_fx(lambda x: double(x) + 1)(x)(5 * x) == 11
+        assert torch.vmap(double)(torch.ones(2, 1)).tolist() == [[2], [2]]
+        with forward_ad.dual_level():
+            assert forward_ad.unpack_dual(double(forward_ad.make_dual(x, x))).tangent == 2
+    assert double(x) == 2
+
+
+def test_inside_torch_compile():
+    double, p = wick.fuse(lambda x: x * 2), torch.zeros(2)
+    optimizer, p.grad = wick.optim.SGD([p], lr=1.0), torch.ones(2)
+
+    @torch.compile(backend="eager")
+    def train(x):
+        optimizer.step()
+        return wick.foreach.add([double(x + 1)], p[0])[0] + 1
+
+    assert [train(torch.ones(1)).item() for _ in range(2)] == [4, 3]
+
+
+def test_bad_shapes_are_found_before_a_call_runs_eagerly():
+    tensors = [torch.ones(3), torch.ones(3)]
+    with pytest.raises(wick.InvalidArgument, match="position 1"):
+        wick.foreach.add_(tensors, [torch.ones(3, requires_grad=True), torch.ones(2)])
+    assert tensors[0]._version == 0

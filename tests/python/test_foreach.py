@@ -192,3 +192,18 @@ def test_lengths_and_offsets(device):
         ]
         wick.foreach.zero_(views)
         assert torch.cat(wholes).long().sum() == len(lengths) * sum(range(8))
+
+
+def test_pytorchs_keywords():
+    xs = [torch.full((2,), 3.0)]
+    for name, keywords in [
+        ("add", {"scalar": 2}),
+        ("add", {"scalars": [2]}),
+        ("sub", {"other": xs, "alpha": 2}),
+        ("pow", {"exponent": 2}),
+        ("lerp", {"tensors1": [-xs[0]], "weights": xs}),
+        ("abs", {}),
+        ("addcdiv", {"tensor1": xs, "tensor2": xs, "scalars": [2]}),
+    ]:
+        wanted = getattr(torch, f"_foreach_{name}")(self=xs, **keywords)
+        assert_close(getattr(wick.foreach, name)(self=xs, **keywords), list(wanted))

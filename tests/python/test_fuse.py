@@ -29,6 +29,9 @@ SPELLINGS = """
     x * torch.arange(x.size(-1), device=x.device); torch.linalg.vector_norm(x, dim=0)
     torch.special.expit(x); torch.max(x, y); x * torch.finfo(x.dtype).eps; torch.nn.ReLU()(x)
     x.half().to(x.dtype); torch.zeros_like(x, memory_format=torch.preserve_format); abs(-x)
+    torch.linalg.norm(y, dim=-1); F.mse_loss(x, -x); F.l1_loss(x, x * x, reduction="none")
+    x.unflatten(-1, (2, -1)); x.repeat_interleave(2, -1); torch.empty_like(x).fill_(2)
+    torch.where(condition=x > 0, input=x, other=y); x.long() * max(x.ndim + x.size(0), 0.5)
     x * max(x.shape); y.mean(dim=tuple(range(1, y.ndim))); x.view(*x.shape[:-1], 2, -1)
 """
 

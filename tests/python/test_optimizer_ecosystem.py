@@ -188,7 +188,7 @@ def test_a_bad_gradient_stops_the_step_before_any_write(stepped):
     )
     *good, bad = params_of(stepped)
     bad.grad, before = torch.ones_like(bad).to_sparse(), [p.clone() for p in good]
-    with pytest.raises(RuntimeError, match="'grad' at position 0 is sparse"):
+    with pytest.raises(RuntimeError, match="'grad' at position 0 of group 1 is sparse"):
         stepped.step()
     assert_close(good, before, rtol=0, atol=0)
     assert stepped.state[good[0]]["step"] == 1

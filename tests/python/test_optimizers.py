@@ -190,7 +190,9 @@ def test_the_scaler_unscales_and_skips(device, name):
             assert_close(params_of(after), params_of(before), rtol=0, atol=0)
             assert_close(list(after.state.values()), list(before.state.values()), rtol=0, atol=0)
         else:
+            unscaled = params[0].grad / scale
             assert_step_agrees(optimizer, unscale_and_clip, lambda: scaler.step(optimizer))
+            assert_close(params[0].grad, unscaled)
         scaler.update()
     assert scaler.get_scale() == 256
 
@@ -318,3 +320,52 @@ def test_stochastic_rounding_keeps_small_updates(device):
     deviation = 2**-8 * (50 * 0.256 * 0.744) ** 0.5
     assert abs(first.mean() - 0.95) < 5 * deviation / 20_000**0.5
     assert first.std().item() == pytest.approx(deviation, rel=0.05)
+
+
+def test_state_must_be_declared():
+    class Lazy(Signum):
+        def update(self, p, g, state, group):
+            p -= state.setdefault("sum", torch.zeros_like(p)).add_(g)
+
+    params = make_params()
+    set_grads(params)
+    with pytest.raises(ValueError, match=r"'sum' to the state: declare it in buffers\(\)"):
+        Lazy(params).step()
+
+
+def test_a_key_that_only_some_groups_have():
+    class Scaled(Signum):
+        def update(self, p, g, state, group):
+            p -= g * (5 if "boost" in group else 1)
+
+    params = [torch.zeros(1), torch.zeros(1)]
+    for p in params:
+        p.grad = torch.ones(1)
+    Scaled([{"params": params[:1], "boost": True}, {"params": params[1:]}]).step()
+    assert params == [-5, -1]
+
+
+def test_unequal_step_counts_across_branches(device):
+    params = make_params(device, shapes=[(3, 4), (2, 3, 4), (5,)])
+    optimizer = wick.optim.Adafactor(params)
+    for active in (params[1:], params, params):
+        set_grads(active)
+        assert_step_agrees(optimizer)
+
+
+def test_no_decay_leaves_an_infinite_parameter_alone():
+    p = torch.tensor([torch.inf, 1])
+    p.grad = torch.ones(2)
+    wick.optim.SGD([p], lr=1.0).step()
+    assert p.tolist() == [torch.inf, 0]
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_another_default_dtype(name):
+    torch.set_default_dtype(torch.float64)
+    try:
+        params = make_params(dtype=torch.float64)
+        set_grads(params)
+        assert_step_agrees(make(name, params, max_grad_norm=1e9, stochastic_rounding=True))
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -86,6 +86,9 @@ def operate(trace: Trace, op: str, operands: tuple[Any, ...], out: Any) -> Any:
         number = on_numbers(trace, op, *operands)
         number.numpy_dtype = result_dtype
         return number
+    # NumPy compares an integer with one that the array's dtype cannot hold.
+    if result_dtype.kind == "b" and dtypes[0].kind in "iu" and any(map(is_number, operands)):
+        dtypes = [np.dtype(np.int64)] * len(dtypes)
     # A number stays one beside an array with dimensions, which keeps the fast paths of powers.
     stays = any(isinstance(x, Tensor) for x in operands) and len(set(dtypes)) == 1
     cast = [
@@ -205,6 +208,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "copy": lambda a: a.apply("clone"),
     "real": lambda a: a.apply("real"),
     "imag": lambda a: a.apply("imag"),
+    "around": lambda a, decimals=0: a.apply("round", decimals),
+    "nan_to_num": lambda a, *, nan=0.0, posinf=None, neginf=None: a.apply(
+        "nan_to_num", nan, posinf, neginf
+    ),
     "round": lambda a, decimals=0: a.apply("round", decimals),
     "reshape": lambda a, *shape: a.apply("reshape", *shape),
     "ravel": lambda a: a.apply("reshape", -1),

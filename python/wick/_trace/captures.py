@@ -5,12 +5,11 @@ guarded. An object is shown through a proxy that does the same for what is read 
 to change it. A Python function is shown as a copy whose own globals and closure are treated so.
 """
 
-import builtins
 import enum
 import functools
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from .._errors import CannotFuse
@@ -23,15 +22,16 @@ from .._values import (
     is_torch,
     sequence_like,
 )
+from .functions import Copy
 from .graph import Trace
 from .guards import Register
 from .library import Library, is_library, module_of
-from .symbols import Number, StandIn, Tensor
+from .proxy import Proxy
+from .symbols import Number, Tensor
 
 _BY_VALUE = (str, bytes, range, slice, frozenset)
 _BY_VALUE_IN_LIBRARIES = ("dtype", "device", "memory_format", "layout", "Size", "finfo", "iinfo")
 _GRAD_MODES = ("torch.utils._contextlib", "torch.autograd.grad_mode")
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 class Inlined:
@@ -52,11 +52,12 @@ def _item(value: Any) -> Any:
 
 
 class Captures:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, arguments: list[Register]) -> None:
         self.trace, self.guards, self.library = trace, trace.guards, Library(trace)
+        self._arguments = set(arguments)
         self._shown: dict[Register, Any] = {}
         self._first_paths: dict[int, Register] = {}
-        self._unchanged: list[Callable[[], bool]] = []
+        self._copies: dict[Register, Copy] = {}
 
     def show(self, register: Register, label: str) -> Any:
         if register not in self._shown:
@@ -64,12 +65,26 @@ class Captures:
         return self._shown[register]
 
     def show_function(self, function: Callable[..., Any]) -> Any:
-        """The traced function itself, which is copied even if a library wrote it."""
-        if isinstance(function, types.FunctionType) and not module_of(function).startswith(
-            "torch.nn"
-        ):
-            return self.rebind(function)
-        return self.show(self.guards.constant(function), "the function")
+        """The traced function itself, or a method. It is copied even if a library wrote it."""
+        register = self.guards.constant(function)
+        is_operator = module_of(function) == "torch.nn.functional"
+        if isinstance(function, types.FunctionType) and not is_operator:
+            return self._copy(register).function
+        return self.show(register, getattr(function, "__name__", "the function"))
+
+    def _first_path(self, register: Register) -> Register:
+        """One object that is reached in two ways has one stand-in, so `is` and updates work."""
+        first = self._first_paths.setdefault(id(self.guards.value(register)), register)
+        if first != register:
+            self.guards.require("{} is {}", register, first)
+        return first
+
+    def _copy(self, register: Register) -> Copy:
+        register = self._first_path(register)
+        if register not in self._copies:
+            self._copies[register] = Copy(self, register)
+            self._copies[register].fill()
+        return self._copies[register]
 
     def show_list(self, register: Register, label: str) -> Any:
         """A list with an item for each position, as the item."""
@@ -113,10 +128,18 @@ class Captures:
         if is_library(value):
             return self.library.show(guards.pin_identity(register))
         if isinstance(value, types.FunctionType):
-            return self.rebind(guards.pin_identity(register))
+            copy = self._copy(register)
+            self._shown[register] = copy.function
+            copy.fill_attributes()
+            return copy.function
         guards.pin_type(register)
         if is_tensor(value):
-            return self._tensor(register, label, value)
+            # One tensor may be two arguments. The call then reads both before it writes either.
+            first = self._first_paths.get(id(value))
+            is_own = {first, register} <= self._arguments or self._first_path(register) == register
+            return (
+                self._tensor(register, label, value) if is_own or not first else self._shown[first]
+            )
         if is_numpy_number(value):
             number = Number(self.trace, "input", guards.apply(_item, register), label)
             number.numpy_dtype = value.dtype
@@ -133,8 +156,10 @@ class Captures:
             return sequence_like(value, self.items_of(register, label))
         if isinstance(value, types.MethodType) and module_of(value.__func__) in _GRAD_MODES:
             return self._grad_mode(register)
-        if isinstance(value, types.MethodType):
-            function = self.attribute(register, label, "__func__")
+        if isinstance(value, types.MethodType) and isinstance(
+            value.__func__, types.FunctionType | Inlined
+        ):
+            function = self.show(self.guards.compute("{}.__func__", register), label)
             return types.MethodType(
                 function,
                 self.show(self.guards.compute("{}.__self__", register), label.rpartition(".")[0]),
@@ -146,12 +171,8 @@ class Captures:
             return functools.partial(function, *args, **keywords)
         if isinstance(value, Inlined):
             return self.attribute(register, label, "__wrapped__")
-        # One object that is reached in two ways must be one proxy, so that `is` works.
-        first = self._first_paths.setdefault(id(value), register)
-        if first != register:
-            self.guards.require("{} is {}", register, first)
-            return self._shown[first]
-        return Proxy(self, register, label)
+        first = self._first_path(register)
+        return Proxy(self, register, label) if first == register else self._shown[first]
 
     def _grad_mode(self, register: Register) -> Any:
         """What a function decorated with torch.no_grad calls to enter that mode."""
@@ -169,12 +190,10 @@ class Captures:
         if (
             isinstance(found, types.MethodType)
             and found.__self__ is value
-            and not isinstance(value, types.MethodType)
+            and isinstance(found.__func__, types.FunctionType)
         ):
-            function = self.guards.pin_identity(
-                self.guards.compute("getattr({}, {}).__func__", register, name)
-            )
-            return types.MethodType(self.rebind(function), self._shown[register])
+            function = self.guards.compute("getattr({}, {}).__func__", register, name)
+            return types.MethodType(self._copy(function).function, self._shown[register])
         return self.show(self.guards.compute("getattr({}, {})", register, name), f"{label}.{name}")
 
     def item(self, register: Register, label: str, key: Any) -> Any:
@@ -184,198 +203,15 @@ class Captures:
         length = self.guards.pin(self.guards.compute("len({})", register))
         return [self.item(register, label, i) for i in range(length)]
 
-    def rebind(self, function: Any) -> types.FunctionType:
-        """A copy of a function that sees stand-ins for all that it does not make itself."""
-        guards, code = self.guards, function.__code__
-        key = guards.constant(function)
-        if key in self._shown:
-            known: types.FunctionType = self._shown[key]
-            return known
-        cells = tuple(types.CellType() for _ in code.co_freevars)
-        scope = _Globals(self, function.__globals__)
-        copy = self._shown[key] = types.FunctionType(code, scope, function.__name__, None, cells)
-        for name, cell, original in zip(
-            code.co_freevars, cells, function.__closure__ or (), strict=True
-        ):
-            if _is_filled(original):
-                cell.cell_contents = self.show(guards.compute("{}.cell_contents", original), name)
-        if function.__defaults__:
-            names = code.co_varnames[
-                code.co_argcount - len(function.__defaults__) : code.co_argcount
-            ]
-            copy.__defaults__ = tuple(map(self._default, function.__defaults__, names))
-        copy.__kwdefaults__ = {
-            k: self._default(v, k) for k, v in (function.__kwdefaults__ or {}).items()
-        }
-        before = [id(cell.cell_contents) for cell in cells if _is_filled(cell)]
-        self._unchanged.append(
-            lambda: (
-                len(scope) == 1 and before == [id(c.cell_contents) for c in cells if _is_filled(c)]
-            )
-        )
-        return copy
-
-    def _default(self, value: Any, name: str) -> Any:
-        return value if type(value) in NUMBERS else self.show(self.guards.constant(value), name)
-
     def check_unchanged(self) -> None:
-        if not all(check() for check in self._unchanged):
-            raise CannotFuse("it assigns to a global or a captured variable")
+        for copy in self._copies.values():
+            copy.check_unchanged()
 
-
-def _is_filled(cell: types.CellType) -> bool:
-    try:
-        return cell.cell_contents is cell.cell_contents
-    except ValueError:
-        return False
-
-
-class _Globals(dict[str, Any]):
-    """Stays empty but for the builtins, so that Python asks `__missing__` for every name."""
-
-    def __init__(self, captures: Captures, real: dict[str, Any]) -> None:
-        super().__init__(
-            __builtins__={"__import__": self._import, "__build_class__": builtins.__build_class__}
-        )
-        self._captures, self._real = captures, real
-
-    def __missing__(self, name: str) -> Any:
-        captures = self._captures
-        if name in self._real:
-            return captures.show(captures.guards.compute("{}[{}]", self._real, name), name)
-        captures.guards.require("{} not in {}", name, self._real)
-        if not hasattr(builtins, name):
-            raise KeyError(name)
-        return self._super if name == "super" else captures.library.builtin(name)
-
-    def _import(self, name: str, _: Any, __: Any, names: Any, level: int) -> Any:
-        module = builtins.__import__(name, self._real, None, names, level)
-        return self._captures.show(self._captures.guards.constant(module), name)
-
-    def _super(self, *args: Any) -> Any:
-        frame = sys._getframe(1)
-        kind, own = args or (
-            frame.f_locals["__class__"],
-            frame.f_locals[frame.f_code.co_varnames[0]],
-        )
-        return _Super(
-            self._captures, kind.wick_contents() if isinstance(kind, StandIn) else kind, own
-        )
-
-
-class _Super:
-    def __init__(self, captures: Captures, kind: type, own: "Proxy") -> None:
-        self._captures, self._kind, self._own = captures, kind, own
-
-    def __getattr__(self, name: str) -> Any:
-        real = super(self._kind, self._own.wick_type())
-        return types.MethodType(self._captures.rebind(getattr(real, name)), self._own)
-
-
-class Proxy(StandIn):
-    """Any other object. Its own attributes have names that the object's will not."""
-
-    wick_captures: Captures
-    wick_register: Register
-    wick_label: str
-
-    def __init__(self, captures: Captures, register: Register, label: str) -> None:
-        vars(self).update(wick_captures=captures, wick_register=register, wick_label=label)
-
-    def _wick_value(self) -> Any:
-        return self.wick_captures.guards.value(self.wick_register)
-
-    def _wick_pin(self, template: str, *operands: Any) -> Any:
-        guards = self.wick_captures.guards
-        return guards.pin(guards.compute(template, self.wick_register, *operands))
-
-    def wick_type(self) -> type:
-        return type(self._wick_value())
-
-    def wick_contents(self) -> Any:
-        value = self._wick_value()
-        if isinstance(value, list):
-            return list(self)
-        if isinstance(value, type):
-            return self.wick_captures.guards.pin_identity(self.wick_register)
-        raise CannotFuse(f"it gives {self.wick_label}, a {type(value).__name__}, to an operator")
-
-    def __getattr__(self, name: str) -> Any:
-        value = self._wick_value()
-        if isinstance(value, dict) and name == "get":
-            return lambda key, default=None: self[key] if key in self else default  # noqa: SIM401
-        if isinstance(value, dict) and name in ("keys", "values", "items"):
-            return getattr({key: self[key] for key in self}, name)
-        return self.wick_captures.attribute(self.wick_register, self.wick_label, name)
-
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, slice):
-            return list(self)[key]
-        key = key.concrete() if isinstance(key, Number) else key
-        if (
-            isinstance(self._wick_value(), dict)
-            and key not in self._wick_value()
-            and key not in self
-        ):
-            raise KeyError(key)
-        return self.wick_captures.item(self.wick_register, self.wick_label, key)
-
-    def __iter__(self) -> Iterator[Any]:
-        value, captures = self._wick_value(), self.wick_captures
-        if isinstance(value, dict | set):
-            return iter(list(self._wick_pin("list({})")))
-        if not hasattr(value, "__len__"):
-            raise CannotFuse(f"it takes items from {self.wick_label}, which would use them up")
-        return iter(
-            captures.items_of(
-                captures.guards.compute("list({})", self.wick_register), self.wick_label
+    def guard_aliases(self) -> None:
+        """Tensors that were apart must stay so, or an update of one would be missed in another."""
+        updates = any(kind == "op" and name.endswith("_") for kind, name, _ in self.trace.nodes)
+        singles = [x for x in dict.fromkeys(self.trace.tensors) if not x.per_position]
+        if updates and singles[1:] and not self._arguments.issuperset(singles):
+            self.guards.pin(
+                self.guards.compute("len({{" + "id({}), " * len(singles) + "}})", *singles)
             )
-        )
-
-    def __len__(self) -> int:
-        return int(self._wick_pin("len({})"))
-
-    def __bool__(self) -> bool:
-        return bool(self._wick_pin("bool({})"))
-
-    def __contains__(self, item: Any) -> bool:
-        return bool(
-            self._wick_pin("{1} in {0}", item.concrete() if isinstance(item, Number) else item)
-        )
-
-    def __eq__(self, other: object) -> bool:
-        return bool(
-            self._wick_pin("{} == {}", other.wick_register if isinstance(other, Proxy) else other)
-        )
-
-    def __hash__(self) -> int:
-        return hash(self.wick_captures.guards.pin_identity(self.wick_register))
-
-    def __repr__(self) -> str:
-        return str(self._wick_pin("repr({})"))
-
-    def __str__(self) -> str:
-        return str(self._wick_pin("str({})"))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # `self.average += x` ends by assigning the tensor that it has updated.
-        if not isinstance(value, Tensor) or getattr(self, name, None) is not value:
-            raise CannotFuse(f"it assigns to {self.wick_label}.{name}")
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if not isinstance(value, Tensor) or self[key] is not value:
-            raise CannotFuse(f"it assigns to an item of {self.wick_label}")
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        value, torch = self._wick_value(), sys.modules.get("torch")
-        if torch and isinstance(value, torch.nn.Module):
-            if any(getattr(self, hooks) for hooks in _HOOKS):
-                raise CannotFuse(f"it calls {self.wick_label}, which has hooks")
-            return self.forward(*args, **kwargs)
-        if isinstance(value, type) and issubclass(value, tuple | BaseException):
-            return self.wick_contents()(*args, **kwargs)
-        if isinstance(value, type) or not isinstance(type(value).__call__, types.FunctionType):
-            raise CannotFuse(f"it calls {self.wick_label}, whose effects wick cannot see")
-        return self.wick_captures.attribute(self.wick_register, self.wick_label, "__call__")(
-            *args, **kwargs
-        )

@@ -29,7 +29,8 @@ class Trace:
         self.nodes: list[Node] = []
         self.inputs: dict[Register, int] = {}  # Their nodes, in order.
         self.tensors: list[Register] = []  # Every tensor that the function has been shown.
-        self.tensor_nodes: set[int] = set()  # The tensors of PyTorch's that operators have used.
+        # The operators that chose their own dtype: the result, and the operands that are tensors.
+        self.promotions: list[tuple[int, list[int]]] = []
         self.tracked: set[Register] = set()  # Those that a gradient would flow from.
         self.detail = Detail.NOTHING
         # Once the function has a number's value, any literal may have come from it.

@@ -27,6 +27,14 @@ def _each(function: Callable[..., Any], listed: tuple[bool, ...], *operands: Any
     return list(map(function, *columns))
 
 
+def _raises(work: Callable[[], Any]) -> bool:
+    try:
+        work()
+    except Exception:
+        return True
+    return False
+
+
 class Guards:
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._lines: dict[str, None] = {}
@@ -39,12 +47,20 @@ class Guards:
         return self._values[register.name]
 
     def constant(self, value: Any) -> Register:
-        key = (type(value), repr(value)) if type(value) in (int, float, str) else id(value)
+        is_flags = type(value) is tuple and all(type(item) is bool for item in value)
+        key = (
+            (type(value), repr(value))
+            if is_flags or type(value) in (int, float, str)
+            else id(value)
+        )
         if key not in self._known:
             name = f"k{len(self._constants)}"
             self._constants[name] = self._values[name] = value
             self._known[key] = Register(name)
         return self._known[key]
+
+    def is_constant(self, register: Register) -> bool:
+        return register.name in self._constants
 
     def _fill(self, template: str, operands: Sequence[Any]) -> str:
         registers = (x if isinstance(x, Register) else self.constant(x) for x in operands)
@@ -55,7 +71,14 @@ class Guards:
         expression = self._fill(template, operands)
         if expression not in self._known:
             name = f"v{len(self._values)}"
-            self._values[name] = eval(expression, {}, self._values)
+            try:
+                self._values[name] = eval(expression, {}, self._values)
+            except Exception:
+                # What follows from the error holds only for calls that meet it too.
+                self.require(
+                    f"{{}}(lambda: {expression.replace('{', '{{').replace('}', '}}')})", _raises
+                )
+                raise
             self._lines[f"{name} = {expression}"] = None
             self._known[expression] = Register(name)
         return Register(self._known[expression].name, per_position)

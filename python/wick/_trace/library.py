@@ -34,13 +34,10 @@ _LIBRARIES = {
 _WITH_STATE = ("numpy.random", "torch.random", "torch.distributions", "torch.backends")
 # PyTorch's functions that take no tensors, and whose answers the guards cover.
 _PURE = {
-    "promote_types",
-    "broadcast_shapes",
-    "get_default_dtype",
-    "is_autocast_enabled",
-    "is_compiling",
-    "is_scripting",
-}
+    "promote_types", "broadcast_shapes", "get_default_dtype", "is_autocast_enabled",
+    "is_compiling", "is_scripting", "is_tracing",
+}  # fmt: skip
+_READS_FILES = ("load", "loadtxt", "fromfile", "genfromtxt", "memmap", "save", "savez", "savetxt")
 _CHANGES_MODES = {"enable_grad", "set_grad_enabled", "autocast", "Generator"}
 _IMPURE_BUILTINS = ("open", "input", "eval", "exec", "globals", "id", "setattr", "delattr", "vars")
 
@@ -122,6 +119,12 @@ class Library:
             return _refusal(f"{module}.{name}")
         if module == "builtins":
             return _refusal(name) if name in _IMPURE_BUILTINS else self._builtins().get(name, value)
+        if module.startswith("numpy") and name in _READS_FILES:
+            return _refusal(f"numpy.{name}")
+        if module.startswith("numpy") and name in _ON_SYMBOLS:
+            return lambda x, *rest, **more: (_ON_SYMBOLS[name] if isinstance(x, Symbol) else value)(
+                x, *rest, **more
+            )
         if module == "math":
             return functools.partial(_math, value)
         if module.startswith("torch") and not isinstance(value, type) and name not in _PURE:
@@ -131,11 +134,19 @@ class Library:
     def _builtins(self) -> dict[str, Any]:
         return {
             "isinstance": self._isinstance,
-            "type": lambda *args: self.show(_type_of(*args)) if len(args) == 1 else type(*args),
+            "type": lambda *args: self._type(*args) if len(args) == 1 else type(*args),
+            "hasattr": _has_attribute,
+            "callable": lambda x: x.wick_is_callable() if isinstance(x, StandIn) else callable(x),
             "max": functools.partial(_choose, max, "gt"),
             "min": functools.partial(_choose, min, "lt"),
             "pow": lambda *args: operator.pow(*args) if len(args) == 2 else pow(*args),
         }
+
+    def _type(self, value: Any) -> Any:
+        if isinstance(value, StandIn):
+            return value.wick_class()
+        kind = _exact_type_of(value)
+        return self.show(kind) if is_library(kind) else kind
 
     def _isinstance(self, value: Any, kinds: Any) -> bool:
         if isinstance(kinds, tuple):
@@ -145,7 +156,13 @@ class Library:
             if isinstance(kinds, StandIn)
             else self._originals.get(id(kinds), kinds)
         )
-        return issubclass(_type_of(value), kind)
+        if isinstance(kind, types.UnionType):
+            return self._isinstance(value, kind.__args__)
+        # Only a test for a kind of tensor, such as Parameter, needs a guard at each position.
+        is_narrower = isinstance(value, Tensor) and issubclass(kind, _type_of(value))
+        return issubclass(_type_of(value), kind) or (
+            is_narrower and issubclass(_exact_type_of(value), kind)
+        )
 
     def builtin(self, name: str) -> Any:
         value = getattr(builtins, name)
@@ -153,12 +170,38 @@ class Library:
 
 
 def _type_of(value: Any) -> type:
+    kind: type = type(value)
     if isinstance(value, Tensor):
-        kind: type = sys.modules["numpy"].ndarray if value.is_array else sys.modules["torch"].Tensor
-        return kind
-    if isinstance(value, Number):
-        return value.kind
-    return value.wick_type() if isinstance(value, StandIn) else type(value)
+        kind = sys.modules["numpy"].ndarray if value.is_array else sys.modules["torch"].Tensor
+    elif isinstance(value, Number):
+        kind = value.kind if value.numpy_dtype is None else value.numpy_dtype.type
+    return value.wick_type() if isinstance(value, StandIn) else kind
+
+
+def _exact_type_of(value: Any) -> type:
+    if not isinstance(value, Tensor) or value.input_register is None:
+        return _type_of(value)
+    kind: type = value.trace.decide(value.trace.guards.apply(type, value.input_register))
+    return kind
+
+
+def _has_attribute(value: Any, name: str) -> bool:
+    if isinstance(value, Tensor) and not value.is_array and not hasattr(_type_of(value), name):
+        return hasattr(value, name)
+    return hasattr(_type_of(value) if isinstance(value, Symbol) else value, name)
+
+
+def _as_array(x: Any, dtype: Any = None) -> Any:
+    if not isinstance(x, Tensor) or not x.is_array:
+        raise CannotFuse("it makes an array of a tensor, or of a number that is an argument")
+    return x if dtype is None else x.astype(dtype, copy=False)
+
+
+# NumPy's functions that do not ask their argument what to do.
+_ON_SYMBOLS: dict[str, Callable[..., Any]] = {
+    "asarray": _as_array,
+    "isscalar": lambda x: isinstance(x, Number) or x.is_numpy_scalar,
+}
 
 
 def _choose(builtin: Any, better: str, *args: Any, **kwargs: Any) -> Any:
@@ -167,7 +210,10 @@ def _choose(builtin: Any, better: str, *args: Any, **kwargs: Any) -> Any:
         return builtin(*args, **kwargs)
 
     def pick(best: Any, other: Any) -> Any:
-        if not isinstance(best, Symbol) and not isinstance(other, Symbol):
+        # Of an int and a float, which one wins decides the type too. So that is a branch.
+        if not any(isinstance(x, Tensor) for x in (best, other)) and (
+            _type_of(best) is not _type_of(other) or not list(symbols_in((best, other)))
+        ):
             return builtin(best, other)
         wins = operate(better, other, best)
         record = apply if isinstance(wins, Tensor) else on_numbers
@@ -183,9 +229,7 @@ def _math(function: Any, *args: Any, **kwargs: Any) -> Any:
     if not symbols or kwargs or not is_plain:
         return function(*args, **kwargs)
     if any(isinstance(x, Tensor) for x in symbols):
-        return apply(
-            symbols[0].trace, name, *(x.double() if isinstance(x, Tensor) else x for x in args)
-        )
+        return apply(symbols[0].trace, name, *args)
     return on_numbers(symbols[0].trace, name, *(x * 1.0 for x in args))
 
 

@@ -58,6 +58,13 @@ class StandIn:
     def wick_type(self) -> type:
         raise NotImplementedError
 
+    def wick_class(self) -> Any:
+        """What stands for its type."""
+        raise NotImplementedError
+
+    def wick_is_callable(self) -> bool:
+        raise NotImplementedError
+
 
 def symbols_in(value: Any) -> Iterator[Symbol]:
     if isinstance(value, Symbol):
@@ -121,11 +128,9 @@ def record(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> int:
     plain = name.removesuffix("_")
     bound = bind(plain, args, kwargs)
     used = [x for x in symbols_in(bound) if isinstance(x, Tensor) and not x.is_array]
-    if plain not in ("getitem", "where", "masked_fill", "to"):
-        trace.tensor_nodes.update(x.node for x in used)
     torch = sys.modules.get("torch")
     if torch and torch.is_grad_enabled() and plain not in _WITHOUT_GRADIENTS:
-        trace.tracked.update(x.source for x in used if x.source)
+        trace.tracked.update(x.input_register for x in used if x.input_register)
     operands = tuple(node_of(trace, value, key) for key, value in bound.items())
     return trace.add("op", _core.OPERATORS[plain][0] + name[len(plain) :], operands)
 
@@ -140,6 +145,9 @@ def apply(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> "Tensor
         return target
     tensors = [x for x in symbols_in((args, kwargs)) if isinstance(x, Tensor)]
     result = Tensor(trace, node, is_array=bool(tensors) and all(x.is_array for x in tensors))
+    chooses = name not in ("getitem", "to") and bind(name, args, kwargs).get("dtype") is None
+    if chooses and not result.is_array:
+        trace.promotions.append((node, [x.node for x in tensors]))
     # The result may be a view of the first, or that very tensor.
     result.is_writable = not tensors or tensors[0].is_writable or name not in _MAY_ALIAS
     return result
@@ -148,9 +156,14 @@ def apply(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> "Tensor
 _MAY_ALIAS = {"to", "type_as", "contiguous", "detach", "conj", "real"}
 
 
-def constant_tensor(trace: Trace, value: Any) -> "Tensor":
+def constant_tensor(trace: Trace, value: Any, is_of_literals: bool = False) -> "Tensor":
     """A real tensor that the function made. Later calls share it, so it must never change."""
-    made = Tensor.of_input(trace, trace.guards.constant(value), "a constant")
+    if is_torch(value) and not is_of_literals:
+        raise CannotFuse("it uses a tensor that a part of PyTorch made out of wick's sight")
+    if not is_torch(value) and value.dtype == object:
+        raise CannotFuse("it makes an array of numbers that are arguments")
+    own = value if is_of_literals else value.copy()
+    made = Tensor.of_input(trace, trace.guards.constant(own), "a constant")
     made.is_writable = False
     return made
 
@@ -182,6 +195,10 @@ ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "bitwise_right_shift": operator.rshift,
     "where": _where,
 }
+
+
+_KEEP_INTEGERS = ("add", "sub", "mul", "floor_divide", "remainder", "neg", "abs", "where")
+_GIVE_BOOLS = ("eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isfinite")
 
 
 class Number(Symbol):
@@ -224,10 +241,17 @@ class Number(Symbol):
         """Its Python type. An input's is guarded already, and most operators' follow from those."""
         if self._op in ("size", "numel"):
             return int
-        operands = self._operands if self._op != "input" else ()
+        if self._op == "input":
+            register = self._operands[0]
+            value = self.trace.guards.value(register)
+            return type(value[0] if register.per_position else value)
+        operands = self._operands[self._op == "where" :]
         kinds = {x.kind if isinstance(x, Number) else type(x) for x in operands}
-        if self._op in ("add", "sub", "mul", "floor_divide") and kinds <= {int, float}:
-            return float if float in kinds else int
+        if kinds == {int} and self._op in _KEEP_INTEGERS:
+            return int
+        is_real = kinds <= {int, float} and (float in kinds or self._op == "true_divide")
+        if is_real and self._op not in _GIVE_BOOLS:
+            return float
         found: type = self.trace.decide(self.trace.guards.apply(type, self.register))
         return found
 
@@ -266,19 +290,10 @@ class Number(Symbol):
 def on_numbers(trace: Trace, op: str, *operands: Operand) -> Number:
     plain = [x.item() if is_numpy_number(x) else x for x in operands]
     made = Number(trace, op, *plain)
-    strong = [x.dtype if is_numpy_number(x) else getattr(x, "numpy_dtype", None) for x in operands]
-    if any(dtype is not None for dtype in strong) and op not in (
-        "eq",
-        "ne",
-        "lt",
-        "le",
-        "gt",
-        "ge",
-    ):
-        weak = 0.0 if op not in ("add", "sub", "mul") or made.kind is not int else 0
-        made.numpy_dtype = sys.modules["numpy"].result_type(
-            weak, *(d for d in strong if d is not None)
-        )
+    dtypes = (x.dtype if is_numpy_number(x) else getattr(x, "numpy_dtype", None) for x in operands)
+    strong = [dtype for dtype in dtypes if dtype is not None]
+    if strong and op not in _GIVE_BOOLS:
+        made.numpy_dtype = sys.modules["numpy"].result_type(made.kind(0), *strong)
     return made
 
 
@@ -299,8 +314,8 @@ class Tensor(Symbol):
 
     def __init__(self, trace: Trace, node: int | None, is_array: bool) -> None:
         self.trace, self._node, self.is_array = trace, node, is_array
-        self.source: Register | None = None  # If it is an input.
-        self.label = ""
+        self.input_register: Register | None = None  # If it is an input.
+        self.input_label = ""
         self.is_writable = True
 
     @classmethod
@@ -310,15 +325,15 @@ class Tensor(Symbol):
         made = cls(
             trace, None, is_array=bool(examples) and hasattr(examples[0], "__array_function__")
         )
-        made.source, made.label = register, label
+        made.input_register, made.input_label = register, label
         trace.tensors.append(register)
         return made
 
     @property
     def node(self) -> int:
         if self._node is None:
-            assert self.source
-            self._node = self.trace.input(self.source, self.label)
+            assert self.input_register
+            self._node = self.trace.input(self.input_register, self.input_label)
         return self._node
 
     def apply(self, name: str, *args: Operand, **kwargs: Operand) -> "Tensor":
@@ -338,6 +353,11 @@ class Tensor(Symbol):
         return len(self.trace.layout(self.node, Detail.KINDS)[1])
 
     @property
+    def is_numpy_scalar(self) -> bool:
+        """Such a result is a value, which is never a view and cannot be updated."""
+        return self.is_array and self.input_register is None and self.ndim == 0
+
+    @property
     def shape(self) -> Shape:
         return Shape(Number(self.trace, "size", self, axis) for axis in range(self.ndim))
 
@@ -353,10 +373,17 @@ class Tensor(Symbol):
         if (
             name in ("data", "grad")
             and isinstance(value, Tensor)
-            and value.label == f"{self.label}.{name}"
+            and value.input_label == f"{self.input_label}.{name}"
         ):
             return
-        if name not in ("trace", "_node", "is_array", "source", "label", "is_writable"):
+        if name not in (
+            "trace",
+            "_node",
+            "is_array",
+            "input_register",
+            "input_label",
+            "is_writable",
+        ):
             raise CannotFuse(f"it assigns to a tensor's .{name}")
         object.__setattr__(self, name, value)
 
@@ -364,7 +391,8 @@ class Tensor(Symbol):
         if _is_everything(index):
             return self
         items = index if isinstance(index, tuple) else (index,)
-        return self.apply("subscript", [_subscript(item) for item in items])
+        part = self.apply("subscript", [_subscript(item) for item in items])
+        return part.apply("clone") if part.is_numpy_scalar else part
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if isinstance(index, Tensor) and is_number(value) and str(index.dtype).endswith("bool"):
@@ -383,14 +411,19 @@ class Tensor(Symbol):
     def needs_values(self, *_: Any, **__: Any) -> NoReturn:
         raise CannotFuse("it branches on a tensor's data, or reads it")
 
-    __bool__ = __int__ = __float__ = __complex__ = __index__ = __array__ = needs_values
+    __bool__ = __int__ = __float__ = __complex__ = __index__ = needs_values
     __contains__ = needs_values
 
     def __matmul__(self, _: Any) -> NoReturn:
         raise CannotFuse("matmul is not an operator that wick fuses")
 
     __rmatmul__ = __matmul__
-    __hash__ = object.__hash__
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise CannotFuse("it gives an array to a part of NumPy that wick does not fuse")
+
+    def __hash__(self) -> NoReturn:
+        raise CannotFuse("it uses a tensor as a key")
 
 
 def _is_everything(index: Any) -> bool:
@@ -419,6 +452,12 @@ _UNARY = {"neg": "neg", "pos": "positive", "abs": "abs", "invert": "bitwise_not"
 
 def operate(op: str, *operands: Operand, in_place: bool = False) -> Any:
     """An operator on whatever its operands are: numbers, arrays or tensors."""
+    if any(isinstance(x, list | tuple) for x in operands) and any(
+        isinstance(x, Tensor) and x.is_array for x in operands
+    ):
+        operands = tuple(
+            sys.modules["numpy"].asarray(x) if isinstance(x, list | tuple) else x for x in operands
+        )
     if not all(is_number(x) or is_tensor(x) or isinstance(x, Tensor) for x in operands):
         return NotImplemented
     trace = trace_of(operands)
@@ -427,7 +466,8 @@ def operate(op: str, *operands: Operand, in_place: bool = False) -> Any:
     if all(x.is_array if isinstance(x, Tensor) else not is_torch(x) for x in operands):
         from . import arrays
 
-        return arrays.operate(trace, op, operands, operands[0] if in_place else None)
+        updates = in_place and not operands[0].is_numpy_scalar
+        return arrays.operate(trace, op, operands, operands[0] if updates else None)
     from . import spellings
 
     return spellings.call_by_name(trace, op + "_" * in_place, operands, {})

@@ -1,19 +1,21 @@
 """One way that a function runs: its graphs, and the guards under which they are right."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._errors import CannotFuse, InvalidArgument, TraceFailed
+from .._errors import CannotFuse, InvalidArgument, TraceFailed, uncatchable
 from .._kernel import Inputs, Kernel, Part, run_parts
 from .._values import NUMBERS, Graph, find_lists, map_tree
-from . import spellings
-from .captures import Captures, Proxy
+from .captures import Captures
 from .graph import Detail, Trace
 from .guards import ARGS, KWARGS, Fetch, Guards, Register
+from .modes import check_default_dtype
+from .proxy import Proxy
 from .symbols import Number, Tensor
 
 KernelMaker = Callable[[Graph, tuple[int, ...]], Kernel]
@@ -86,6 +88,14 @@ def _recording_gradients() -> Iterator[None]:
         yield
 
 
+def may_be_a_gap(error: InvalidArgument) -> bool:
+    """Whether an operator refused what eager's might take. Shapes that clash are bad there too."""
+    found = re.match(r"(?:position \d+: )?(\w+?)_?: ", str(error))
+    return bool(found and found[1] in _core.OPERATORS) and not re.search(
+        "broadcast|be stored", str(error)
+    )
+
+
 class Tracer:
     def __init__(
         self,
@@ -110,9 +120,9 @@ class Tracer:
     def trace(self, make_kernel: KernelMaker) -> Variant:
         try:
             return self._variant(self._record_all(), make_kernel)
-        except InvalidArgument:
-            raise
         except Exception as error:
+            if isinstance(error, InvalidArgument) and not may_be_a_gap(error):
+                raise
             failure = _Failure(CannotFuse, str(error))
             if not isinstance(error, CannotFuse):
                 failure = _Failure(TraceFailed, f"{type(error).__name__}: {error}")
@@ -127,21 +137,22 @@ class Tracer:
     def _record(self, position: int) -> _Recording:
         trace = Trace(self._guards, position)
         self._traces.append(trace)
-        captures = Captures(trace)
+        captures = Captures(trace, self._arguments)
         shown = [
             (captures.show_list if name in self._lists else captures.show)(register, name)
             for register, name in zip(self._arguments, self._names, strict=True)
         ]
         count = len(shown) - len(self._keywords)
         function = captures.show_function(self._function)
-        with _recording_gradients():
+        with _recording_gradients(), uncatchable():
             returned = function(
                 *shown[:count], **dict(zip(self._keywords, shown[count:], strict=True))
             )
         captures.check_unchanged()
+        captures.guard_aliases()
         results: dict[int, _Result] = {}
         returned = map_tree(lambda leaf: self._returned(leaf, results), returned)
-        _check_default_dtype(trace)
+        check_default_dtype(trace)
         inputs = tuple(trace.inputs)
         tracked = tuple(i for i, register in enumerate(inputs) if register in trace.tracked)
         return _Recording((tuple(trace.nodes), tuple(results)), inputs, tracked, returned)
@@ -150,7 +161,7 @@ class Tracer:
         if isinstance(leaf, Tensor):
             if not leaf.is_writable:
                 leaf = leaf.apply("clone")
-            return leaf.source or results.setdefault(
+            return leaf.input_register or results.setdefault(
                 leaf.node, _Result(len(results), leaf.is_array)
             )
         if isinstance(leaf, Number):
@@ -232,16 +243,6 @@ class Tracer:
 def _describe_any(with_sizes: bool, *inputs: Any) -> Any:
     """As _core.describe, for tensors that the extension cannot read."""
     return map_tree(lambda x: (type(x), x.dtype, x.shape if with_sizes else x.ndim), inputs)
-
-
-def _check_default_dtype(trace: Trace) -> None:
-    """The engine makes float32 of integers and bools. Under another default, there must be none."""
-    torch = sys.modules.get("torch")
-    if torch is None or torch.get_default_dtype() == torch.float32:
-        return
-    for node in list(trace.tensor_nodes):
-        if not trace.layout(node, Detail.KINDS)[0].startswith(("float", "bfloat", "complex")):
-            spellings.require_usual_default_dtype()
 
 
 def _scalars(result: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 
 from .._primitives import widen
-from ._optimizer import Initial, Optimizer, State
+from ._optimizer import Initial, Optimizer, State, with_decay
 from ._options import BETAS, NOT_NEGATIVE, Group, Params, Range, Rate
 
 Betas = tuple[Rate, Rate]
@@ -17,7 +17,7 @@ def _decayed(p: Any, g: Any, group: Group) -> Any:
     if group["decoupled_weight_decay"]:
         p *= 1 - group["lr"] * group["weight_decay"]
         return g
-    return g + group["weight_decay"] * p
+    return with_decay(g, p, group)
 
 
 def _moments(g: Any, state: State, group: Group) -> tuple[Any, Any]:
@@ -191,7 +191,7 @@ class Adamax(Optimizer):
 
     def update(self, p: Any, g: Any, state: State, group: Group) -> None:
         beta1, beta2 = group["betas"]
-        g = g + group["weight_decay"] * p
+        g = with_decay(g, p, group)
         m = state["exp_avg"].lerp_(g, 1 - beta1)
         peak = state["exp_inf"] = torch.maximum(state["exp_inf"] * beta2, g.abs() + group["eps"])
         p.addcdiv_(m, peak, value=-group["lr"] / (1 - beta1 ** state["step"]))

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 
 from .._primitives import widen
-from ._optimizer import Initial, Optimizer, State, Subset
+from ._optimizer import Initial, Optimizer, State, Subset, with_decay
 from ._options import FRACTION, NOT_NEGATIVE, Group, Params, Range, Rate
 from ._sharding import WHOLE, shards_of
 
@@ -49,7 +49,7 @@ class Adagrad(Optimizer):
         return {"sum": group["initial_accumulator_value"]}
 
     def update(self, p: Any, g: Any, state: State, group: Group) -> None:
-        g = g + group["weight_decay"] * p
+        g = with_decay(g, p, group)
         rate = group["lr"] / (1 + (state["step"] - 1) * group["lr_decay"])
         p.addcdiv_(g, state["sum"].addcmul_(g, g).sqrt() + group["eps"], value=-rate)
 
@@ -99,7 +99,7 @@ class RMSprop(Optimizer):
         return {name: 0.0 for name, is_kept in kept.items() if is_kept}
 
     def update(self, p: Any, g: Any, state: State, group: Group) -> None:
-        g, alpha = g + group["weight_decay"] * p, group["alpha"]
+        g, alpha = with_decay(g, p, group), group["alpha"]
         variance = state["square_avg"].mul_(alpha).addcmul_(g, g, value=1 - alpha)
         if group["centered"]:
             mean = state["grad_avg"].lerp_(g, 1 - alpha)
@@ -133,7 +133,7 @@ class Adadelta(Optimizer):
         return {"square_avg": 0.0, "acc_delta": 0.0}
 
     def update(self, p: Any, g: Any, state: State, group: Group) -> None:
-        g, rho, eps = g + group["weight_decay"] * p, group["rho"], group["eps"]
+        g, rho, eps = with_decay(g, p, group), group["rho"], group["eps"]
         square = state["square_avg"].mul_(rho).addcmul_(g, g, value=1 - rho)
         delta = (state["acc_delta"] + eps).sqrt() / (square + eps).sqrt() * g
         state["acc_delta"].mul_(rho).addcmul_(delta, delta, value=1 - rho)

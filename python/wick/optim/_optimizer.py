@@ -84,6 +84,11 @@ class Optimizer(torch.optim.Optimizer):
     @overload
     def step(self, closure: Callable[[], float]) -> float: ...
     def step(self, closure: Callable[[], float] | None = None) -> float | None:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(Optimizer._step)(self, closure)  # type: ignore[no-any-return]
+        return self._step(closure)
+
+    def _step(self, closure: Callable[[], float] | None) -> float | None:
         loss = None
         if closure is not None:
             with torch.enable_grad():
@@ -225,6 +230,13 @@ def _loaded(saved: torch.Tensor, p: torch.Tensor, group: Group, is_scalar: bool)
     # float32 moments beside half weights are on purpose, and rounding would lose them.
     is_wider = group["state_dtype"] is None and p.itemsize == 2 and saved.itemsize > 2
     return saved.to(p.device, saved.dtype if is_wider or not saved.is_floating_point() else dtype)
+
+
+def with_decay(g: Any, p: Any, group: Group) -> Any:
+    """The gradient with the L2 penalty's. This is no branch, so all groups share a kernel."""
+    return torch.where(
+        torch.as_tensor(group["weight_decay"] != 0), g + group["weight_decay"] * p, g
+    )
 
 
 def _buffer_dtype(p: torch.Tensor, group: Group) -> torch.dtype:

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from ._optimizer import Initial, Optimizer, State
+from ._optimizer import Initial, Optimizer, State, with_decay
 from ._options import BETAS, NOT_NEGATIVE, Group, Params, Range, Rate
 
 
@@ -43,10 +43,12 @@ class SGD(Optimizer):
         self, p: torch.Tensor, group: Group, scalars: Initial, buffers: Initial
     ) -> None:
         has_begun = self.state[p].get("momentum_buffer") is not None
+        if buffers and not has_begun:
+            self.state[p].pop("step", None)
         super()._fill_state(p, group, dict.fromkeys(scalars, float(has_begun)), buffers)
 
     def update(self, p: Any, g: Any, state: State, group: Group) -> None:
-        g, momentum = g + group["weight_decay"] * p, group["momentum"]
+        g, momentum = with_decay(g, p, group), group["momentum"]
         if "momentum_buffer" in state:
             share = 1 - group["dampening"] * min(state["step"] - 1, 1.0) if "step" in state else 1
             velocity = state["momentum_buffer"].mul_(momentum).add_(g, alpha=share)
@@ -87,7 +89,7 @@ class ASGD(Optimizer):
         return {"step": 0.0, "eta": group["lr"], "mu": 1.0}
 
     def update(self, p: Any, g: Any, state: State, group: Group) -> None:
-        g, lr, step = g + group["weight_decay"] * p, group["lr"], state["step"]
+        g, lr, step = with_decay(g, p, group), group["lr"], state["step"]
         p.mul_(1 - group["lambd"] * state["eta"]).add_(g, alpha=-state["eta"])
         state["ax"].lerp_(p, state["mu"])
         state["eta"] = lr / (1 + group["lambd"] * lr * step) ** group["alpha"]

@@ -1,14 +1,15 @@
 """One step of an optimizer: batching its tensors, and the formula around its own."""
 
 import contextlib
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from .. import _core
-from .._errors import CannotFuse
+from .._errors import CannotFuse, InvalidArgument
 from .._fuse import Fused
 from .._primitives import round_stochastically_, skips_if
 from ._clipping import Places, clipping_factor, norm_of_places, norm_over_list
@@ -37,7 +38,7 @@ def _formula(
 ) -> Any:
     """Gives the gradients' norm if it took that itself, and the scalars if they are numbers."""
     with contextlib.nullcontext() if group["differentiable"] else torch.no_grad():
-        g, own_norm = grad if grad_scale is None else grad / grad_scale, None
+        g, own_norm = grad if grad_scale is None else grad.div_(grad_scale), None
         if group["max_grad_norm"] is not None:
             if norm is None:
                 norm = own_norm = norm_over_list(g, 2)
@@ -55,6 +56,8 @@ def _formula(
             state["step"] += 1
         optimizer.update(param, -g if group["maximize"] else g, state, group)
 
+        for name in state.keys() - stored.keys():
+            raise InvalidArgument(f"update adds {name!r} to the state: declare it in buffers()")
         for name in buffers if on_host else stored:
             if state[name] is not stored[name]:
                 stored[name][...] = state[name]
@@ -72,7 +75,7 @@ class Batch:
     options: Group
     params: Sequence[Any]
     grads: Sequence[Any]
-    state: dict[str, Sequence[Any]]
+    state: Mapping[str, Sequence[Any]]
     scalars: tuple[str, ...]
     numbers: dict[str, Any] | None  # The scalars' values, if they are on the host.
     device: torch.device
@@ -137,7 +140,7 @@ class Stepper:
                 for x in (found_inf, grad_scale, norm)
             ]
             args = optimizer, batch.options, batch.scalars, batch.numbers is not None, *shared
-            return (*args, batch.params, batch.grads), batch.state | (batch.numbers or {})
+            return (*args, batch.params, batch.grads), {**batch.state, **(batch.numbers or {})}
 
         kinds: dict[tuple[Any, ...], list[Batch]] = {}
         for batch in batches:
@@ -147,21 +150,29 @@ class Stepper:
         # Usually all is one call, which takes the norm too.
         if len(kinds) == 1:
             batch = _merge(batches) if batches[1:] else batches[0]
-            with contextlib.suppress(CannotFuse):
+            with contextlib.suppress(CannotFuse), _Naming(optimizer, batch):
                 return _finish(batch, self._fused(batch.shards).attempt(*arguments(batch, None)))
 
         norm = None
         if clipped:
             norm = _norm_of(clipped)
             norm = norm if grad_scale is None else norm / grad_scale.to(norm.device)
+
+        def can_fuse(fused: Fused, batch: Batch) -> bool:
+            """It raises for bad arguments, so that none is found after another call has written."""
+            with contextlib.suppress(CannotFuse), _Naming(optimizer, batch):
+                fused.check(*arguments(batch, norm))
+                return True
+            return False
+
         calls = []
         for members in kinds.values():
             fused = self._fused(members[0].shards)
-            if members[1:] and _can_fuse(fused, arguments(merged := _merge(members), norm)):
+            if members[1:] and can_fuse(fused, merged := _merge(members)):
                 calls.append((fused, merged))
                 continue
             for batch in members:
-                _can_fuse(fused, arguments(batch, norm))
+                can_fuse(fused, batch)
                 calls.append((fused, batch))
         for fused, batch in calls:
             args, kwargs = arguments(batch, norm)
@@ -169,13 +180,27 @@ class Stepper:
         return norm
 
 
-def _can_fuse(fused: Fused, arguments: tuple[tuple[Any, ...], dict[str, Any]]) -> bool:
-    """It raises for bad arguments, so that none is found after another call has written."""
-    try:
-        fused.check(*arguments)
-    except CannotFuse:
-        return False
-    return True
+class _Naming:
+    """Positions count only the parameters that have gradients. This says which one that is."""
+
+    def __init__(self, optimizer: "Optimizer", batch: Batch) -> None:
+        self._groups, self._params = optimizer.param_groups, batch.params
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if not isinstance(error, InvalidArgument):
+            return
+        places = {
+            id(p): f"position {i} of group {number}"
+            for number, group in enumerate(self._groups)
+            for i, p in enumerate(group["params"])
+        }
+        named = re.sub(
+            r"position (\d+)", lambda n: places.get(id(self._params[int(n[1])]), n[0]), str(error)
+        )
+        raise InvalidArgument(named) from None
 
 
 def _norm_of(batches: list[Batch]) -> torch.Tensor:

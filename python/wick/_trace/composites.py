@@ -1,0 +1,217 @@
+"""PyTorch's functions and methods that are not simply one row of ops.def."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._errors import CannotFuse
+from .._values import dtype_name
+from .graph import Detail, Trace
+from .modes import as_autocast, check_device
+from .symbols import Number, Tensor, apply, bind, constant_tensor, is_number, record, symbols_in
+
+_CASTS = {
+    "float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16",
+    "bool": "bool", "byte": "uint8", "char": "int8", "short": "int16", "int": "int32",
+    "long": "int64", "cfloat": "complex64", "cdouble": "complex128",
+}  # fmt: skip
+
+Handler = Callable[..., Any]
+HANDLERS: dict[str, Handler] = {}
+
+
+def _handles(*names: str) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(names, handler))
+        return handler
+
+    return register
+
+
+@_handles(*_CASTS)
+def _cast(trace: Trace, name: str, x: Tensor, **kwargs: Any) -> Tensor:
+    return x.apply("to", _dtype_named(_CASTS[name]), **kwargs)
+
+
+def _dtype_named(name: str) -> Any:
+    torch = sys.modules.get("torch")
+    return getattr(torch, name) if torch else sys.modules["numpy"].dtype(name)
+
+
+@_handles("to", "type", "cpu", "cuda")
+def _to(trace: Trace, name: str, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    if name in ("cpu", "cuda"):
+        args = args or (name,)
+    if name == "type" and not (args and dtype_name(args[0])):
+        raise CannotFuse("type is fused only with a dtype")
+    flags = [value for value in args if isinstance(value, bool)]
+    for value in args[: len(args) - len(flags)]:
+        if isinstance(value, (Tensor, sys.modules["torch"].dtype)):
+            kwargs["dtype"] = value
+        else:
+            check_device(trace, value)
+    return x.apply("to", **{"copy": any(flags[1:]), **kwargs})
+
+
+@_handles("size")
+def _size(trace: Trace, _: str, x: Tensor, dim: Any = None) -> Any:
+    return x.shape if dim is None else Number(trace, "size", x, int(dim))
+
+
+@_handles("numel", "nelement")
+def _numel(trace: Trace, _: str, x: Tensor) -> Number:
+    return Number(trace, "numel", x)
+
+
+@_handles("dim", "ndimension")
+def _dim(trace: Trace, _: str, x: Tensor) -> int:
+    return x.ndim
+
+
+@_handles("is_floating_point", "is_complex")
+def _is_of_kind(trace: Trace, name: str, x: Tensor) -> bool:
+    return bool(getattr(x.dtype, name))
+
+
+@_handles("is_tensor")
+def _is_tensor(trace: Trace, _: str, x: Any) -> bool:
+    return isinstance(x, Tensor) and not x.is_array
+
+
+class Extremes(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def _items(x: Tensor, node: int, count: int) -> list[Tensor]:
+    whole = Tensor(x.trace, node, x.is_array)
+    return [whole.apply("getitem", i) for i in range(count)]
+
+
+@_handles("max", "min")
+def _extreme(trace: Trace, name: str, *args: Any, **kwargs: Any) -> Any:
+    if not is_number(bind(name, args, kwargs)["dim"]):
+        return apply(trace, name, *args, **kwargs)
+    return Extremes(*_items(args[0], record(trace, name, *args, **kwargs), 2))
+
+
+@_handles("var_mean", "std_mean")
+def _spread_and_mean(trace: Trace, name: str, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    variance, mean = _items(args[0], record(trace, "var_mean", *args, **kwargs), 2)
+    return variance if name == "var_mean" else variance.apply("sqrt"), mean
+
+
+@_handles("native_layer_norm", "native_batch_norm")
+def _with_statistics(trace: Trace, name: str, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    return tuple(_items(args[0], record(trace, name, *args, **kwargs), 3))
+
+
+@_handles("chunk", "split", "split_with_sizes", "unbind")
+def _pieces(trace: Trace, name: str, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    x, *operands, dim = bind(name, args, kwargs).values()
+    node = record(trace, name, *args, **kwargs)
+    if operands and not is_number(operands[0]):
+        return tuple(_items(x, node, len(operands[0])))
+    # Only how many pieces there are is decided here.
+    length: Any = Number(trace, "size", x, int(dim))
+    each = 1 if name == "unbind" else -(-length // operands[0]) if name == "chunk" else operands[0]
+    return tuple(_items(x, node, trace.decide((-(-length // each)).register)))
+
+
+@_handles("softmax", "log_softmax")
+def _softmax(trace: Trace, name: str, x: Tensor, dim: Any = None, dtype: Any = None) -> Tensor:
+    if dim is None:
+        raise CannotFuse(f"{name} is fused only with a 'dim'")
+    return apply(trace, name, *as_autocast(trace, name, (x,)), dim, dtype)
+
+
+@_handles("addcdiv", "addcdiv_")
+def _addcdiv(trace: Trace, name: str, x: Any, *args: Any, **kwargs: Any) -> Tensor:
+    has_value_first = len(args) == 3 and is_number(args[0])
+    return apply(trace, name, x, *((*args[1:], args[0]) if has_value_first else args), **kwargs)
+
+
+@_handles("dropout")
+def _dropout(trace: Trace, _: str, x: Tensor, p: Any = 0.5, training: Any = True) -> Tensor:
+    if training and p != 0:
+        raise CannotFuse("dropout draws from PyTorch's generator")
+    return x
+
+
+@_handles("normalize")
+def _normalize(
+    trace: Trace, _: str, x: Tensor, p: Any = 2.0, dim: Any = 1, eps: Any = 1e-12
+) -> Any:
+    return x / x.norm(p, dim, keepdim=True).clamp_min(eps)
+
+
+@_handles("glu")
+def _glu(trace: Trace, _: str, x: Tensor, dim: Any = -1) -> Any:
+    first, second = _items(x, record(trace, "chunk", x, 2, dim), 2)
+    return first.apply("mul", second.apply("sigmoid"))
+
+
+@_handles("linalg_norm")
+def _linalg_norm(
+    trace: Trace, _: str, x: Tensor, ord: Any = None, dim: Any = None, keepdim: Any = False
+) -> Tensor:
+    if ord is not None and not is_number(dim) and (dim is not None or x.ndim != 1):
+        raise CannotFuse("a matrix norm is not an operator that wick fuses")
+    return x.apply("vector_norm", 2 if ord is None else ord, dim, keepdim)
+
+
+@_handles("mse_loss", "l1_loss")
+def _loss(
+    trace: Trace, name: str, x: Any, target: Any, reduction: str = "mean", **others: Any
+) -> Any:
+    if any(value is not None for value in others.values()):
+        raise CannotFuse(f"{name} is fused only with a 'reduction'")
+    errors = (x - target).square() if name == "mse_loss" else (x - target).abs()
+    return errors if reduction == "none" else errors.apply(reduction)
+
+
+@_handles("unflatten")
+def _unflatten(trace: Trace, _: str, x: Tensor, dim: Any, sizes: Any) -> Tensor:
+    axis = int(dim) % x.ndim
+    return x.apply("reshape", [*x.shape[:axis], *sizes, *x.shape[axis + 1 :]])
+
+
+@_handles("repeat_interleave")
+def _repeat_interleave(trace: Trace, _: str, x: Any, repeats: Any, dim: Any = None) -> Any:
+    if not is_number(repeats):
+        raise CannotFuse("repeat_interleave is fused only with one count")
+    x, axis = (x.flatten(), 0) if dim is None else (x, int(dim) % x.ndim)
+    sizes = [*x.shape[: axis + 1], repeats, *x.shape[axis + 1 :]]
+    return x.unsqueeze(axis + 1).expand(sizes).contiguous().flatten(axis, axis + 1).clone()
+
+
+@_handles("empty_like")
+def _empty_like(trace: Trace, _: str, x: Tensor, dtype: Any = None) -> Tensor:
+    return x.apply("zeros_like", dtype)
+
+
+@_handles("new_zeros", "new_ones", "new_full")
+def _new(
+    trace: Trace, name: str, x: Tensor, *args: Any, dtype: Any = None, **kwargs: Any
+) -> Tensor:
+    return apply(trace, name.removeprefix("new_"), *args, dtype=dtype or x, **kwargs)
+
+
+@_handles("tensor", "as_tensor")
+def _tensor(trace: Trace, name: str, data: Any, dtype: Any = None) -> Tensor:
+    if isinstance(data, Tensor):
+        return (
+            data.apply("to", dtype)
+            if name == "as_tensor"
+            else data.apply("detach").apply("to", dtype, True)
+        )
+    if is_number(data):
+        return apply(trace, "full", [], data, dtype)
+    if any(True for _ in symbols_in(data)):
+        raise CannotFuse(f"{name} is fused only on one number, or on constants")
+    trace.look(Detail.KINDS)
+    return constant_tensor(
+        trace,
+        sys.modules["torch"].tensor(data, dtype=dtype, device=trace.device()),
+        is_of_literals=True,
+    )
