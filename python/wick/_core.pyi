@@ -43,6 +43,9 @@ def gather_state(
 def are_numbers_on(tensors: Sequence[Any], gpu: int, /) -> bool:
     """Whether all are floats with no dimensions on that GPU."""
 
+def are_same(first: Sequence[Any], second: Sequence[Any], /) -> bool:
+    """Whether they hold the very same objects."""
+
 def read_numbers(tensors: Sequence[Any], /) -> float | list[float] | None:
     """One number if all are equal. None unless all are CPU floats with no dimensions."""
 

@@ -5,20 +5,12 @@
 #include <stdlib.h>
 
 // The attributes of wick._pytorch that are needed at every call.
+// clang-format off
 #define HOOKS(X)                                                                                   \
-    X(Tensor)                                                                                      \
-    X(Parameter)                                                                                   \
-    X(exchange_api)                                                                                \
-    X(dtypes)                                                                                      \
-    X(allocate_cpu)                                                                                \
-    X(allocator_of)                                                                                \
-    X(is_conj)                                                                                     \
-    X(is_neg)                                                                                      \
-    X(increment_version)                                                                           \
-    X(is_grad_enabled)                                                                             \
-    X(get_num_threads)                                                                             \
-    X(requires_grad) X(watchers) X(forward_ad) X(dual_level) X(library) X(sample)                  \
-        X(sample_address)
+    X(Tensor) X(Parameter) X(exchange_api) X(dtypes) X(allocate_cpu) X(allocator_of) X(is_conj)    \
+    X(is_neg) X(increment_version) X(is_grad_enabled) X(get_num_threads) X(requires_grad)          \
+    X(watchers) X(forward_ad) X(dual_level) X(library) X(sample) X(sample_address)
+// clang-format on
 
 static struct {
 #define MEMBER(name) PyObject *name;

@@ -14,9 +14,12 @@ from torch.testing import assert_close
 import wick
 
 
-@pytest.fixture
-def stepped(device):
-    optimizer = wick.optim.AdamW(make_params(device), lr=0.1)
+@pytest.fixture(params=[0, 64], ids=["few", "many"])
+def stepped(device, request):
+    """The step counts of many parameters are views of one array."""
+    optimizer = wick.optim.AdamW(
+        make_params(device) + make_params(device, shapes=[(2,)] * request.param), lr=0.1
+    )
     set_grads(params_of(optimizer))
     optimizer.step()
     return optimizer
@@ -57,8 +60,9 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_the_next_step_notices(stepped, change):
     CHANGES[change](stepped, params_of(stepped)[0])
-    set_grads(params_of(stepped))
-    assert_step_agrees(stepped)
+    for _ in range(2):
+        set_grads(params_of(stepped))
+        assert_step_agrees(stepped)
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
@@ -106,7 +110,7 @@ def test_each_step_count_is_a_live_tensor_of_its_own(stepped):
     counts = [state["step"] for state in stepped.state.values()]
     params_of(stepped)[0].grad = None
     stepped.step()
-    assert [count.item() for count in counts] == [1, 2, 2, 2, 2]
+    assert [count.item() for count in counts] == [1] + [2] * len(counts[1:])
 
 
 def test_old_and_shared_step_counts_load(stepped):
@@ -117,7 +121,8 @@ def test_old_and_shared_step_counts_load(stepped):
         stepped.load_state_dict(saved)
         params_of(stepped)[0].grad = None
         stepped.step()
-        assert [float(state["step"]) for state in stepped.state.values()] == [3, 4, 4, 4, 4]
+        first, *others = (float(state["step"]) for state in stepped.state.values())
+        assert (first, set(others)) == (3, {4})
 
 
 def test_wide_moments_and_integers_survive_loading(device, tmp_path):

@@ -369,3 +369,13 @@ def test_another_default_dtype(name):
         assert_step_agrees(make(name, params, max_grad_norm=1e9, stochastic_rounding=True))
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("name", ["NAdam", "ASGD", "Adagrad"])
+def test_long_groups(device, name):
+    params = make_params(device, shapes=[(3,)] * 140)
+    optimizer = make(name, [{"params": params[:70]}, {"params": params[70:], "lr": 0.01}])
+    for step in range(4):
+        set_grads(params)
+        params[5].grad = None if step == 1 else params[5].grad
+        assert_step_agrees(optimizer)

@@ -38,8 +38,7 @@ class Adagrad(Optimizer):
         super().__init__(params, defaults, **options)
         # Unlike the others, PyTorch's Adagrad has its state from the start.
         for group in self.param_groups:
-            for p in group["params"]:
-                self._fill_state(p, group, self._scalars(group), self.buffers(group))
+            self._fill_states(group["params"], group, self.buffers(group))
 
     def share_memory(self) -> None:
         for state in self.state.values():

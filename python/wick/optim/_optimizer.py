@@ -53,6 +53,7 @@ class Optimizer(torch.optim.Optimizer):
         defaults = {**SHARED, **defaults, **options, FORMAT_KEY: FORMAT}
         check_ranges(defaults, RANGES | self.ranges)
         super().__init__(params, defaults)
+        self._stepper = Stepper(type(self).__name__)
 
     # ---- What a subclass defines ----
 
@@ -98,8 +99,6 @@ class Optimizer(torch.optim.Optimizer):
         batches = [
             b for group in self.param_groups for b in self._batches(group, found_inf is not None)
         ]
-        if "_stepper" not in own:
-            self._stepper = Stepper(type(self).__name__)
         # The host can read a flag of its own without waiting, and keeps its counts if it skips.
         if found_inf is not None and found_inf.is_cpu:
             batches, found_inf = [] if found_inf.item() else batches, None
@@ -130,9 +129,7 @@ class Optimizer(torch.optim.Optimizer):
         names = (*scalars, *buffers)
         found = _core.gather_state(params, self.state, names)
         if found is None:
-            for p in params:
-                if p.grad is not None:
-                    self._fill_state(p, group, scalars, buffers)
+            self._fill_states([p for p in params if p.grad is not None], group, buffers)
             found = _core.gather_state(params, self.state, names)
         assert found
         columns, is_plain = found
@@ -146,6 +143,13 @@ class Optimizer(torch.optim.Optimizer):
         torch.autograd.graph.increment_version([p for p in columns[0] if is_dtensor(p)])
         for (_, shards), rows in places.items():
             yield list(zip(*rows, strict=True)), shards
+
+    def _fill_states(self, params: list[Any], group: Group, buffers: Initial) -> None:
+        scalars, are_new = self._scalars(group), not any(self.state.get(p) for p in params)
+        for p in params:
+            self._fill_state(p, group, scalars, buffers)
+        for name in scalars if are_new else ():
+            self._stepper.scalars.pack([self.state[p] for p in params], name)
 
     def _fill_state(
         self, p: torch.Tensor, group: Group, scalars: Initial, buffers: Initial
@@ -165,7 +169,7 @@ class Optimizer(torch.optim.Optimizer):
         if not batch.scalars:
             batch.numbers = {}
             return
-        numbers = {name: _core.read_numbers(batch.state[name]) for name in batch.scalars}
+        numbers = {name: self._stepper.scalars.read(batch.state[name]) for name in batch.scalars}
         on_cpu = batch.device.type == "cpu"
         if None not in numbers.values() and (on_cpu or not needs_device):
             if not on_cpu:
@@ -180,7 +184,9 @@ class Optimizer(torch.optim.Optimizer):
                 for scalar in batch.state[name]:
                     scalar.data = _new_scalar(scalar, batch.device)
         if on_cpu:
-            batch.numbers = {name: _core.read_numbers(batch.state[name]) for name in batch.scalars}
+            batch.numbers = {
+                name: self._stepper.scalars.read(batch.state[name]) for name in batch.scalars
+            }
 
     # ---- Storing ----
 
@@ -198,6 +204,7 @@ class Optimizer(torch.optim.Optimizer):
         groups = state["param_groups"]
         before = getattr(self, "param_groups", None) or [state.get("defaults", {})] * len(groups)
         super().__setstate__(state)
+        vars(self).setdefault("_stepper", Stepper(type(self).__name__))
         for group, previous in zip(self.param_groups, before, strict=True):
             # PyTorch's checkpoints lack wick's options, and its older ones some of its own.
             for name in self.defaults:
@@ -209,6 +216,10 @@ class Optimizer(torch.optim.Optimizer):
                         self.state[p][name] = _loaded(
                             value.tensor, p, group, name == "step" or name in scalars
                         )
+            for name in scalars:
+                self._stepper.scalars.pack(
+                    [x for x in map(self.state.get, group["params"]) if x], name
+                )
 
 
 def _prepare_to_load(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:

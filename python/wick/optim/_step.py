@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .. import _core
 from .._errors import CannotFuse, InvalidArgument
 from .._fuse import Fused
 from .._primitives import round_stochastically_, skips_if
 from ._clipping import Places, clipping_factor, norm_of_places, norm_over_list
 from ._options import Group, merge_options
+from ._scalars import HostScalars
 from ._sharding import WHOLE, Shards
 
 if TYPE_CHECKING:
@@ -80,6 +80,7 @@ class Batch:
     numbers: dict[str, Any] | None  # The scalars' values, if they are on the host.
     device: torch.device
     shards: Shards = WHOLE
+    members: Sequence["Batch"] = ()  # What it was merged from.
 
     @property
     def kind(self) -> tuple[Any, ...]:
@@ -105,19 +106,23 @@ def _merge(batches: list[Batch]) -> Batch:
     first, counts = batches[0], [len(each.params) for each in batches]
     return replace(
         first,
+        members=batches,
         options=merge_options([each.options for each in batches], counts),
         params=joined(each.params for each in batches),
         grads=joined(each.grads for each in batches),
-        state={name: joined(each.state[name] for each in batches) for name in first.state},
+        state={
+            name: joined(each.state[name] for each in batches if name not in (each.numbers or ()))
+            for name in first.state
+        },
         numbers=first.numbers and {name: numbers(name) for name in first.scalars},
     )
 
 
 class Stepper:
-    """Runs batches. It holds kernels, and nothing that can go stale."""
+    """Runs batches."""
 
     def __init__(self, name: str) -> None:
-        self._name = name
+        self._name, self.scalars = name, HostScalars()
         self._formulas: dict[Shards, Fused] = {}
 
     def _fused(self, shards: Shards) -> Fused:
@@ -128,6 +133,16 @@ class Stepper:
                 _formula, is_split, shards if is_split else None, self._name
             )
         return self._formulas[shards]
+
+    def _finish(self, batch: Batch, returned: Any) -> Any:
+        (norm, numbers), start = returned, 0
+        for member in batch.members or [batch]:
+            own = slice(start, start := start + len(member.params))
+            for name, values in zip(batch.scalars, numbers, strict=False):
+                self.scalars.write(
+                    member.state[name], values[own] if isinstance(values, list) else values
+                )
+        return norm
 
     def step(
         self, optimizer: "Optimizer", batches: list[Batch], found_inf: Any, grad_scale: Any
@@ -151,7 +166,9 @@ class Stepper:
         if len(kinds) == 1:
             batch = _merge(batches) if batches[1:] else batches[0]
             with contextlib.suppress(CannotFuse), _Naming(optimizer, batch):
-                return _finish(batch, self._fused(batch.shards).attempt(*arguments(batch, None)))
+                return self._finish(
+                    batch, self._fused(batch.shards).attempt(*arguments(batch, None))
+                )
 
         norm = None
         if clipped:
@@ -176,7 +193,7 @@ class Stepper:
                 calls.append((fused, batch))
         for fused, batch in calls:
             args, kwargs = arguments(batch, norm)
-            _finish(batch, fused(*args, **kwargs))
+            self._finish(batch, fused(*args, **kwargs))
         return norm
 
 
@@ -208,10 +225,3 @@ def _norm_of(batches: list[Batch]) -> torch.Tensor:
     for batch in batches:
         places.setdefault((batch.device, batch.shards), []).extend(batch.grads)
     return norm_of_places(places, 2.0)
-
-
-def _finish(batch: Batch, returned: Any) -> Any:
-    norm, numbers = returned
-    for name, values in zip(batch.scalars, numbers, strict=False):
-        _core.write_numbers(batch.state[name], values)
-    return norm

@@ -1,0 +1,70 @@
+"""Reading and writing the scalars of an optimizer's state, where they are on the host.
+
+Each is a tensor of its own, as PyTorch expects. For a long list they are views of one array, so
+that a step need not visit them all.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import _core
+
+_WORTH_PACKING, _MOST_PACKS = 64, 256
+_count_users: Any = getattr(torch._C, "_storage_Use_Count", None)
+
+
+class _Pack(NamedTuple):
+    views: tuple[torch.Tensor, ...]
+    array: torch.Tensor
+    storage: Any
+    users: int  # Fewer, once a view's `.data` has been assigned.
+
+
+class HostScalars:
+    def __init__(self) -> None:
+        self._packs: dict[int, _Pack] = {}  # By the id of the first view.
+
+    def pack(self, states: list[dict[str, Any]], name: str) -> None:
+        """Replaces a scalar of each state, so nothing else may be holding the old ones."""
+        values = _core.read_numbers([state.get(name) for state in states])
+        if values is None or len(states) < _WORTH_PACKING or not _count_users:
+            return
+        with torch.inference_mode(False):
+            array = states[0][name].new_empty(len(states))
+            _assign(array, values)
+            views, storage = array.unbind(), array.untyped_storage()
+        for state, view in zip(states, views, strict=True):
+            state[name] = view
+        if len(self._packs) >= _MOST_PACKS:
+            del self._packs[next(iter(self._packs))]
+        self._packs[id(views[0])] = _Pack(views, array, storage, _count_users(storage._cdata))
+
+    def _array_of(self, column: Sequence[Any]) -> torch.Tensor | None:
+        pack = self._packs.get(id(column[0]))
+        if pack and _count_users(pack.storage._cdata) == pack.users:
+            return pack.array if _core.are_same(pack.views, column) else None
+        return None
+
+    def read(self, column: Sequence[Any]) -> float | list[float] | None:
+        """One number if all are equal. None unless all are on the host."""
+        array = self._array_of(column)
+        if array is None:
+            return _core.read_numbers(column)
+        least, most = array.aminmax()
+        return most.item() if least.item() == most.item() else array.tolist()
+
+    def write(self, column: Sequence[Any], values: Any) -> None:
+        array = self._array_of(column)
+        if array is None:
+            _core.write_numbers(column, values)
+        else:
+            _assign(array, values)
+
+
+def _assign(array: torch.Tensor, values: Any) -> None:
+    if isinstance(values, list):
+        array.copy_(array.new_tensor([float(value) for value in values]))
+    else:
+        array.fill_(float(values))
