@@ -18,6 +18,7 @@ entries = json.load(open(f"{sys.argv[1]}/compile_commands.json"))
 once = {entry["file"]: entry for entry in entries}
 for entry in once.values():
     entry["command"] = entry["command"].replace("-Wshadow=local", "-Wshadow")
+    entry["command"] = entry["command"].replace("-fno-fat-lto-objects", "")
 json.dump(list(once.values()), open(f"{sys.argv[1]}/lint/compile_commands.json", "w"))
 PYTHON
 find src tests bench samples -name '*.c' -print0 |

@@ -7,7 +7,7 @@
 enum { MOST_STRANDS = 8 };
 
 #define EACH_STRAND(strand, strands)                                                               \
-    _Pragma("GCC unroll 8") for (int strand = 0; strand < (strands); strand++)
+    _Pragma("GCC unroll 8") for (int(strand) = 0; (strand) < (strands); (strand)++)
 
 // Takes lane `places` of `from` where `mask` is set.
 #define PICK(packed, into, mask, from, places)                                                     \
