@@ -72,12 +72,6 @@ bool libtorch_read(PyObject *tensor, DLTensor *out) {
     return true;
 }
 
-void libtorch_prefetch(PyObject *tensor) {
-    const uintptr_t implementation = (uintptr_t)*handle_of(tensor);
-    for (uintptr_t offset = 0; offset <= 180; offset += 60)
-        __builtin_prefetch((const void *)(implementation + offset));
-}
-
 bool libtorch_is_lazy(PyObject *tensor, bool is_complex) {
     return torch.is_neg(handle_of(tensor)) || (is_complex && torch.is_conj(handle_of(tensor)));
 }

@@ -19,4 +19,3 @@ bool libtorch_read(PyObject *tensor, DLTensor *out);
 bool libtorch_read_kind(PyObject *tensor, DLTensor *out); // Only its dtype and device.
 bool libtorch_is_lazy(PyObject *tensor, bool is_complex);
 void libtorch_bump_version(PyObject *tensor);
-void libtorch_prefetch(PyObject *tensor);

@@ -76,13 +76,6 @@ bool torch_read_kind(PyObject *tensor, DLTensor *out) {
     return (torch.uses_shortcuts && libtorch_read_kind(tensor, out)) || torch_read(tensor, out);
 }
 
-void torch_look_ahead(PyObject *const *objects, size_t count, size_t at, ptrdiff_t step) {
-    const size_t near = at + 8 * step, far = at + 16 * step;
-    if (far >= count || !torch.uses_shortcuts) return;
-    __builtin_prefetch(objects[far]);
-    if (torch_kind(objects[near]) == TORCH_PLAIN) libtorch_prefetch(objects[near]);
-}
-
 static int truth_of(PyObject *answer) {
     const int truth = answer ? answer == Py_True : -1;
     Py_XDECREF(answer);

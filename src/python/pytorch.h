@@ -13,8 +13,6 @@ int torch_kind(PyObject *object);
 // The shape and strides are borrowed from the tensor.
 bool torch_read(PyObject *tensor, DLTensor *out);
 bool torch_read_kind(PyObject *tensor, DLTensor *out); // Only its dtype and device.
-// For a loop that is at `objects[at]` and moves by `step`. Thousands of tensors outgrow the cache.
-void torch_look_ahead(PyObject *const *objects, size_t count, size_t at, ptrdiff_t step);
 // Whether its memory holds the conjugate or the negative of its values.
 int torch_is_lazy(PyObject *tensor, const DLTensor *read);
 int torch_requires_grad(PyObject *tensor);
