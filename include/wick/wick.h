@@ -31,7 +31,8 @@ WICK_API const char *wick_version(void);
     X(NO_MEMORY, "out of memory")     /* On the host or on the device. */                          \
     X(IO, "input or output failed")   /* The operating system refused. */                          \
     X(UNAVAILABLE, "unavailable")     /* A device, library or symbol is missing. */                \
-    X(DEVICE_FAULT, "device failure") /* A driver or compiler reported an error. */
+    X(DEVICE_FAULT, "device failure") /* A driver or compiler reported an error. */                \
+    X(OUT_OF_RANGE, "out of range")   /* An index in a tensor. The call has run all the same. */
 
 typedef enum wick_status {
 #define WICK_STATUS_ENUMERATOR(name, text) WICK_##name,

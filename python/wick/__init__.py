@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _core, foreach
 from ._eager import total
-from ._errors import CannotFuse, FallbackWarning, InvalidArgument
+from ._errors import CannotFuse, FallbackWarning, InvalidArgument, OutOfRange
 from ._fallback import stats
 from ._fuse import fuse
 from ._parse import parse
@@ -18,6 +18,7 @@ __all__ = [
     "CannotFuse",
     "FallbackWarning",
     "InvalidArgument",
+    "OutOfRange",
     "foreach",
     "fuse",
     "parse",

@@ -6,16 +6,22 @@ from ._values import Graph
 VERSION: str
 OPERATORS: dict[str, tuple[str, str]]  # By spelling: the name and the signature.
 DTYPES: dict[str, int]  # By name: the number that stands for it in a graph.
+SCRIPT_DTYPES: dict[str, str]  # By name: how TorchScript spells a tensor of it.
 
 @final
 class Function:
     """A graph, or its text. `combine` all-reduces a tensor in place: see wick_combiner.
 
-    Each method takes the inputs, and the indices of those that a gradient would flow from.
+    A group of torch.compile's lays its results out as its text declares, and no mode sees it run.
+    `tracked` is the indices of the inputs that a gradient would flow from.
     """
 
     def __new__(
-        cls, source: bytes | Graph, combine: Callable[[Any, int], object] | None = None, /
+        cls,
+        source: bytes | Graph,
+        combine: Callable[[Any, int], object] | None = None,
+        is_group: bool = False,
+        /,
     ) -> Function: ...
     def run(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> tuple[Any, ...]: ...
     def check(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> list[bool]:
@@ -24,10 +30,23 @@ class Function:
         self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /
     ) -> tuple[list[tuple[str, tuple[int, ...]]], list[bool]]:
         """Each result's dtype and shape, and whether they depend on each input's value."""
+    def probe(
+        self, inputs: tuple[Any, ...], place: tuple[int], /
+    ) -> tuple[list[tuple[str, tuple[int, ...]]], bool]:
+        """Each result's dtype and shape, and whether anything is reduced.
+
+        A place is a GPU's number, or -1 for the CPU. An input is a number, or else the place of a
+        tensor that is as the text declares it.
+        """
+    def prepare(self, inputs: tuple[Any, ...], place: tuple[int], /) -> None:
+        """Compiles the kernels for such a call, while other threads run."""
     def nodes(self) -> Graph: ...
 
 def counts() -> tuple[int, int]:
     """Compiles and launches."""
+
+def log(topic: str, lines: str = ..., /) -> bool:
+    """Whether WICK_LOG has the topic. If it does, this writes the lines."""
 
 def describe(with_sizes: bool, /, *inputs: Any) -> bytes:
     """Equal for inputs of equal dtypes, devices and ranks, and if asked, sizes."""

@@ -33,6 +33,10 @@ class InvalidArgument(_Noticed, ValueError, RuntimeError):
     """A call's arguments do not fit together. PyTorch raises either base class for that."""
 
 
+class OutOfRange(IndexError, RuntimeError):
+    """An index in a tensor is out of range. PyTorch raises either base class for that."""
+
+
 class CannotFuse(_Noticed, NotImplementedError):
     """The call may be valid, but it is not something that wick does. Nothing was written."""
 

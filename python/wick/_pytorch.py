@@ -53,6 +53,10 @@ def allocator_of(gpu: int) -> Allocator:
     return functools.partial(_allocate, f"cuda:{gpu}")
 
 
+def scratch(gpu: int, size: int) -> Tensor:
+    return (allocate_cpu if gpu < 0 else allocator_of(gpu))((size,), (1,), torch.uint8)
+
+
 def view(base: Tensor, shape: Any, strides: Any, offset: int) -> Tensor:
     return base.detach().as_strided(shape, strides, base.storage_offset() + offset)
 

@@ -64,5 +64,6 @@ wick_status wick_download(wick_device *device, void *to_host, const void *from, 
 
 wick_status wick_synchronize(wick_device *device, wick_stream stream) {
     if (!device) return FAIL(WICK_INVALID, "the device is NULL");
-    return device->operations->synchronize(device, stream);
+    TRY(device->operations->synchronize(device, stream));
+    return device_take_alarm(device);
 }

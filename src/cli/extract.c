@@ -11,6 +11,7 @@ static const char usage[] =
     "are\n"
     "numbered from 0, across all the logs. '-' is standard input. To make a log:\n"
     "\n"
+    "  WICK_LOG=fallbacks python train.py 2> train.log\n"
     "  PYTORCH_JIT_LOG_LEVEL='>>tensorexpr_fuser' python train.py 2> train.log\n";
 
 typedef struct extraction {
@@ -35,10 +36,7 @@ static wick_status write_graph(const extraction *state, size_t index, const char
 static wick_status take_graph(void *context, const source_graph *graph) {
     extraction *state = context;
     if (graph->is_formula)
-        return FAIL(WICK_INVALID,
-                    "%s holds no graphs; to log some, run PyTorch with "
-                    "PYTORCH_JIT_LOG_LEVEL='>>tensorexpr_fuser'",
-                    state->path);
+        return FAIL(WICK_INVALID, "%s holds no graphs; to log some, " HOW_TO_LOG, state->path);
     const size_t index = state->found++;
     if (!selection_has(&state->selection, index)) return WICK_OK;
     if (!graph->clean_text) {

@@ -202,7 +202,9 @@ static void access(frame *f, int index, int count) {
         f->offsets[SIDE_OUTER][step->pattern] + f->offsets[SIDE_INNER][step->pattern];
     if (step->code == DO_INDEX) {
         int64_t *out = (int64_t *)(f->scratch + f->of->registers[index]);
-        for (int i = 0; i < count; i++) out[i] = (int64_t)base + offset + i * stride;
+        // Whole vectors, since a fetch reads at the address in every lane.
+        const int64_t filled = round_up(count, f->of->ops->lanes);
+        for (int i = 0; i < filled; i++) out[i] = (int64_t)base + offset + i * stride;
         f->values[index] = out;
         return;
     }

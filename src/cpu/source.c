@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const char cpu_prelude[];
-
 static void write_pointers(author *a) {
     for (int slot = 0; slot < a->w.code->pointer_count; slot++) {
         const instruction *user = a->w.code->instructions;

@@ -10,3 +10,5 @@ typedef void section_function(const uint64_t *record, const uint64_t *common, in
                               char *scratch, int streams);
 
 wick_status cpu_write_source(text *out, const section *part, const isa *set);
+
+extern const char cpu_prelude[];

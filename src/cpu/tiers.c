@@ -1,5 +1,6 @@
 #include "cpu/tiers.h"
 
+#include "base/log.h"
 #include "device/dump.h"
 
 #include <dlfcn.h>
@@ -31,7 +32,7 @@ static wick_status compile_sections(const toolchain *tools, const kernel *of, bo
         if (code->functions[i]) continue;
         text source = {0};
         wick_status status = cpu_write_source(&source, &of->sections[i], tools->set);
-        if (status == WICK_OK) dump_source(source.data, "c");
+        if (status == WICK_OK) dump_source(source.data, cpu_prelude, "c");
         if (status == WICK_OK)
             status = compiler_load(&tools->cc, tools->set->flags, source.data, cached_only,
                                    &code->libraries[i]);
@@ -58,7 +59,18 @@ static void prepare_interpreters(void *context) {
             interpreter_create(&code->memory, job->fresh->sections[i].code, job->tools->set);
 }
 
+// A kernel that stays cold is never compiled, but whoever asks for source wants to see it.
+static void log_source(const toolchain *tools, const kernel *of) {
+    for (int i = 0; i < of->section_count; i++) {
+        text source = {0};
+        if (cpu_write_source(&source, &of->sections[i], tools->set) == WICK_OK)
+            dump_source(source.data, cpu_prelude, "c");
+        text_release(&source);
+    }
+}
+
 wick_status cpu_kernel_load(const toolchain *tools, kernel *fresh) {
+    if (log_wants(LOG_SOURCE)) log_source(tools, fresh);
     cpu_kernel *code = fresh->loaded = calloc(1, sizeof *code);
     if (!code) return FAIL_NO_MEMORY();
     if (tools->policy != TIER_AUTO || !tools->cc.path[0]) code->progress = SETTLED;

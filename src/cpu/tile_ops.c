@@ -14,6 +14,7 @@
     X(name, extra, f32, TYPE_F32) IF_WIDE(X(name, extra, f64, TYPE_F64))
 #define FOR_INTEGERS(X, name, extra)                                                               \
     X(name, extra, i32, TYPE_I32) IF_WIDE(X(name, extra, i64, TYPE_I64))
+#define FOR_ADDRESSES(X, name, extra) IF_WIDE(X(name, extra, i64, TYPE_I64))
 #define FOR_ANY(X, name, extra) FOR_FLOATS(X, name, extra) FOR_INTEGERS(X, name, extra)
 
 #define EACH_VECTOR for (int at = 0; at < count; at += LANES)

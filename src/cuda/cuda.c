@@ -129,10 +129,18 @@ static wick_status describe(cuda_device *device, CUdevice gpu, int ordinal) {
     return WICK_OK;
 }
 
-static wick_status create_own_stream(cuda_device *device) {
-    RETURN_VISITING(device, true,
-                    cuda_check(cuda_StreamCreate(&device->own_stream, CU_STREAM_NON_BLOCKING),
-                               "cuStreamCreate"));
+static wick_status equip_here(cuda_device *device) {
+    void *alarm;
+    TRY_CUDA(MemHostAlloc, &alarm, sizeof *device->base.alarm, 0);
+    device->base.alarm = alarm;
+    *device->base.alarm = 0;
+    const CUresult result = cuda_StreamCreate(&device->own_stream, CU_STREAM_NON_BLOCKING);
+    if (result != CUDA_SUCCESS) cuda_MemFreeHost(alarm);
+    return cuda_check(result, "cuStreamCreate");
+}
+
+static wick_status equip(cuda_device *device) {
+    RETURN_VISITING(device, true, equip_here(device));
 }
 
 static wick_status create(int ordinal, cuda_device *device) {
@@ -147,7 +155,7 @@ static wick_status create(int ordinal, cuda_device *device) {
     TRY_CUDA(DeviceGet, &gpu, ordinal);
     TRY(describe(device, gpu, ordinal));
     TRY_CUDA(DevicePrimaryCtxRetain, &device->context, gpu);
-    const wick_status status = create_own_stream(device);
+    const wick_status status = equip(device);
     if (status != WICK_OK) return cuda_DevicePrimaryCtxRelease(gpu), status;
     pthread_mutex_init(&device->lock, NULL);
     device_initialise(&device->base, &operations);

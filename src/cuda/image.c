@@ -36,7 +36,7 @@ static wick_status image_of_source(const char *source, int sm_arch, bool refresh
 wick_status cuda_image(const kernel *of, int sm_arch, bool refresh, void **out_image) {
     text source = {0};
     wick_status status = cuda_write_source(&source, of);
-    if (status == WICK_OK) dump_source(source.data, "cu");
+    if (status == WICK_OK) dump_source(source.data, cuda_prelude, "cu");
     if (status == WICK_OK) status = image_of_source(source.data, sm_arch, refresh, out_image);
     text_release(&source);
     return status;

@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const char cuda_prelude[];
-
 // Alignment is tested here, so that no address ever chooses a kernel or an order of additions.
 static void write_pointers(author *a) {
     writer *w = &a->w;

@@ -8,3 +8,5 @@
 #define CUDA_KERNEL_NAME "wick_kernel"
 
 wick_status cuda_write_source(text *out, const kernel *of);
+
+extern const char cuda_prelude[];

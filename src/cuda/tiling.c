@@ -25,6 +25,7 @@ enum {
     MOST_COLUMN_ROUNDS = 64,
     ENOUGH_BLOCKS = 256,
     COLUMN_WIDTH = 16,
+    LONG_ROW = 1024, // From here on, what is done once for a row or its end costs nothing.
 };
 
 // An access that moves on every axis, so that no cache can serve it. A padding axis does not count.
@@ -68,9 +69,29 @@ static int unroll_for(const task *work, int lanes, int64_t bytes) {
                         MOST_UNROLL);
 }
 
+// Vectors that run on from row to row would be stored a lane at a time, each into its own sector.
+static bool stores_long_rows_apart(const task *work) {
+    EACH_ACCESS(work->code, step)
+    if (step->code == DO_STORE && !program_patterns(work->code)[step->pattern].dense[SIDE_OUTER])
+        return work->sizes[work->code->rank - 1] >= LONG_ROW;
+    return false;
+}
+
+static bool strides_keep_alignment(const task *work, cuda_variant variant) {
+    const program *code = work->code;
+    for (int pattern = 0; pattern < code->pattern_count && !variant.is_ragged; pattern++)
+        for (int axis = 0; axis < code->rank && cuda_is_contiguous(code, variant, pattern); axis++)
+            if (axis != vector_axis(code) && work->sizes[axis] > 1 &&
+                work->strides[pattern * code->rank + axis] % variant.lanes != 0)
+                return false;
+    return true;
+}
+
 static tiling tile_pointwise(const task *work, cuda_variant *variant) {
     const program *code = work->code;
     variant->lanes = full_lanes(work);
+    if (code->rank > 1 && stores_long_rows_apart(work))
+        variant->lanes = lanes_dividing(work, variant->lanes);
     variant->width = CUDA_THREADS;
     variant->is_ragged = code->rank > 1 && lanes_dividing(work, variant->lanes) != variant->lanes;
     variant->has_tail = code->rank == 1 || variant->is_ragged;
@@ -98,8 +119,12 @@ static int weave_for(const task *work) {
 static tiling tile_rows(const task *work, cuda_variant *variant) {
     const program *code = work->code;
     const bool is_whole_tensor = work->outer_count == 1 && code->splittable;
-    variant->has_tail = is_whole_tensor && code->rank - code->outer_rank == 1;
-    variant->is_wide |= variant->has_tail;
+    // Rows of an odd length may still start aligned, as those of a padded matrix product do.
+    const cuda_variant full = {.lanes = full_lanes(work)};
+    const bool is_padded = work->inner_count >= LONG_ROW && work->inner_count % full.lanes != 0 &&
+                           strides_keep_alignment(work, full);
+    variant->has_tail = (is_whole_tensor || is_padded) && code->rank - code->outer_rank == 1;
+    variant->is_wide |= variant->has_tail && is_whole_tensor;
     const int lanes = variant->lanes =
         variant->has_tail ? full_lanes(work) : lanes_dividing(work, full_lanes(work));
     const int64_t vectors = divide_up(work->inner_count, lanes);
@@ -160,16 +185,6 @@ static bool needs_wide_indices(const task *work) {
         if (span >= limit) return true;
     }
     return work->outer_count >= limit || work->inner_count >= limit;
-}
-
-static bool strides_keep_alignment(const task *work, cuda_variant variant) {
-    const program *code = work->code;
-    for (int pattern = 0; pattern < code->pattern_count && !variant.is_ragged; pattern++)
-        for (int axis = 0; axis < code->rank && cuda_is_contiguous(code, variant, pattern); axis++)
-            if (axis != vector_axis(code) && work->sizes[axis] > 1 &&
-                work->strides[pattern * code->rank + axis] % variant.lanes != 0)
-                return false;
-    return true;
 }
 
 tiling cuda_tile(const wick_device *device, const task *work) {

@@ -1,5 +1,5 @@
 #include "base/numbers.h"
-#include "device/binding.h"
+#include "device/report.h"
 
 #include <stdlib.h>
 
@@ -10,7 +10,7 @@ signature callee_signature(const callee *called, const argument_table *table, si
                        .has_no_positions = table->positions == 0,
                        .widest = table->widest,
                        .across_ranks = called->options.combiner != NULL,
-                       .device = called->device->dlpack.device_type};
+                       .device = table->device.device_type};
 }
 
 // Shared arguments are the same in every row, so these two leave them out.
@@ -114,7 +114,10 @@ static void bind(void *context) {
         plan_rows(bound);
         arena_check(&bound->memory, overlap_check(&bound->overlap, &bound->table, &must_replan));
     }
-    if (bound->plans[0] && bound->kind == BINDING_WHOLE) build_buckets(bound);
+    if (!bound->plans[0] || bound->kind != BINDING_WHOLE) return;
+    report_fallback(bound);
+    build_buckets(bound);
+    report_group(bound);
 }
 
 static wick_status create(const callee *called, request call, binding **out) {

@@ -7,11 +7,19 @@
 #include "device/device.h"
 #include "device/overlap.h"
 
+// A host program's allocator, for large temporaries. A loan is ordered on the call's stream, so it
+// ends as soon as the work is queued.
+typedef struct lender {
+    wick_status (*lend)(DLDevice device, size_t bytes, void **out_memory, void **out_loan);
+    void (*take_back)(void *loan);
+} lender;
+
 // What is being called.
 typedef struct callee {
     wick_graph *graph;
     wick_device *device;
     wick_options options;
+    const lender *lender; // Or NULL.
 } callee;
 
 typedef struct bucket {
@@ -67,7 +75,7 @@ typedef struct binding {
 
     plan **distinct_plans;
     const plan **plans;  // By row.
-    size_t *temporaries; // By row: an offset in the workspace.
+    size_t *temporaries; // By row: an offset in what is borrowed, or else in the workspace.
     placed_task *tasks;  // In order of row.
     bucket *buckets;
     bucket **schedule; // In order of stage.
@@ -77,6 +85,8 @@ typedef struct binding {
 
     size_t workspace_bytes, zeroed_bytes;
     workspace *workspace; // From the first run on.
+    size_t borrowed_bytes;
+    void *borrowed; // For the latest run.
 } binding;
 
 signature callee_signature(const callee *called, const argument_table *table, size_t row);

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-enum { WORKSPACE_ALIGNMENT = 256, DIRECTORY_ENTRIES_PER_TASK = 8 };
+enum { WORKSPACE_ALIGNMENT = 256, DIRECTORY_ENTRIES_PER_TASK = 8, LEAST_BORROWED = 1 << 20 };
 
 static size_t reserve(binding *bound, size_t bytes) {
     const size_t offset = bound->workspace_bytes;
@@ -171,11 +171,18 @@ static void lay_out_partials(binding *bound) {
 static void lay_out_temporaries(binding *bound) {
     size_t most_scalars = 0;
     bound->temporaries = ARENA_NEW(&bound->memory, size_t, bound->table.rows);
+    const size_t before = bound->workspace_bytes;
     for (size_t row = 0; row < bound->table.rows; row++) {
         const plan *own = bound->plans[row];
         if (own->temporary_bytes)
             bound->temporaries[row] = reserve_aligned(bound, own->temporary_bytes);
         if (own->scalar_count > most_scalars) most_scalars = own->scalar_count;
+    }
+    if (bound->callee->lender && bound->workspace_bytes - before >= LEAST_BORROWED) {
+        const size_t first = round_up((int64_t)before, WORKSPACE_ALIGNMENT);
+        for (size_t row = 0; row < bound->table.rows; row++) bound->temporaries[row] -= first;
+        bound->borrowed_bytes = bound->workspace_bytes - first;
+        bound->workspace_bytes = before;
     }
     bound->scalars = ARENA_NEW(&bound->memory, host_value, most_scalars);
 }

@@ -8,6 +8,7 @@ void device_initialise(wick_device *device, const device_operations *operations)
     device->operations = operations;
     device->references = 1;
     pthread_mutex_init(&device->lock, NULL);
+    pthread_cond_init(&device->loaded, NULL);
 }
 
 wick_device *device_retain(wick_device *device) {
@@ -20,11 +21,13 @@ void wick_device_close(wick_device *device) {
     for (size_t bucket = 0; bucket < DEVICE_KERNEL_BUCKETS; bucket++) {
         for (kernel *next, *loaded = device->kernels[bucket]; loaded; loaded = next) {
             next = loaded->next;
-            device->operations->unload(device, loaded);
+            if (!loaded->failure) device->operations->unload(device, loaded);
+            free(loaded->failure);
             free(loaded);
         }
     }
     pthread_mutex_destroy(&device->lock);
+    pthread_cond_destroy(&device->loaded);
     device->operations->destroy(device);
 }
 
@@ -54,23 +57,55 @@ static kernel *copy_kernel(const kernel *original) {
     return copy;
 }
 
-static wick_status find_or_load(wick_device *device, const kernel *wanted,
-                                const kernel **out_kernel) {
-    kernel **bucket = &device->kernels[wanted->hash % DEVICE_KERNEL_BUCKETS];
-    for (*out_kernel = *bucket; *out_kernel; *out_kernel = (*out_kernel)->next)
-        if ((*out_kernel)->hash == wanted->hash && same_kernel(*out_kernel, wanted)) return WICK_OK;
-    kernel *fresh = copy_kernel(wanted);
+// The link that leads to the kernel, or the NULL at the end of its chain.
+static kernel **find(wick_device *device, const kernel *wanted) {
+    kernel **link = &device->kernels[wanted->hash % DEVICE_KERNEL_BUCKETS];
+    while (*link && ((*link)->hash != wanted->hash || !same_kernel(*link, wanted)))
+        link = &(*link)->next;
+    return link;
+}
+
+// Called with the lock, which it lets go of meanwhile, so that threads compile side by side.
+static wick_status load_new(wick_device *device, const kernel *wanted) {
+    kernel *fresh = *find(device, wanted) = copy_kernel(wanted);
     if (!fresh) return FAIL_NO_MEMORY();
+    fresh->is_loading = true;
+    pthread_mutex_unlock(&device->lock);
     const wick_status status = device->operations->load(device, fresh);
-    if (status != WICK_OK) return free(fresh), status;
-    fresh->next = *bucket;
-    *out_kernel = *bucket = fresh;
-    return WICK_OK;
+    pthread_mutex_lock(&device->lock);
+    fresh->is_loading = false;
+    if (status == WICK_DEVICE_FAULT) fresh->failure = strdup(wick_error_message());
+    if (status != WICK_OK && !fresh->failure) {
+        *find(device, wanted) = fresh->next;
+        free(fresh);
+    }
+    pthread_cond_broadcast(&device->loaded);
+    return status;
 }
 
 wick_status device_kernel(wick_device *device, const kernel *wanted, const kernel **out_kernel) {
     pthread_mutex_lock(&device->lock);
-    const wick_status status = find_or_load(device, wanted, out_kernel);
+    const kernel *known;
+    while ((known = *find(device, wanted)) && known->is_loading)
+        pthread_cond_wait(&device->loaded, &device->lock);
+    const wick_status status = !known           ? load_new(device, wanted)
+                               : known->failure ? FAIL(WICK_DEVICE_FAULT, "%s", known->failure)
+                                                : WICK_OK;
+    *out_kernel = *find(device, wanted);
     pthread_mutex_unlock(&device->lock);
     return status;
+}
+
+wick_status index_fault(int64_t found) {
+    // 62 bits of the index, with its sign, lie between the word's top bit and its lowest.
+    const long long index = (int64_t)((uint64_t)found << 1) >> 2;
+    return found > 0 ? FAIL(WICK_OUT_OF_RANGE, "the index %lld is out of range", index) : WICK_OK;
+}
+
+wick_status device_take_alarm(wick_device *device) {
+    if (!device->alarm || !atomic_load_explicit(device->alarm, memory_order_relaxed))
+        return WICK_OK;
+    TRY_IN(index_fault(atomic_exchange(device->alarm, 0)), "in an earlier call on %s",
+           device->name);
+    return WICK_OK;
 }

@@ -29,6 +29,8 @@ typedef struct kernel {
     section sections[KERNEL_MAX_SECTIONS];
     void *loaded; // The device's own.
     uint64_t hash;
+    bool is_loading;
+    char *failure; // What its compiler said. That would say the same again.
     struct kernel *next;
 } kernel;
 
@@ -91,9 +93,12 @@ struct wick_device {
     size_t cache_bytes;  // Of the last level.
     size_t direct_words; // The most that a direct launch can have, or 0 for none.
     size_t inline_words; // The largest table that travels with a launch that is not direct.
+    // For a device that calls do not wait for: the host's memory, where it reports a bad index.
+    atomic_int_least64_t *alarm;
 
     atomic_int references;
-    pthread_mutex_t lock;
+    pthread_mutex_t lock; // Guards the table. No kernel is loaded under it.
+    pthread_cond_t loaded;
     kernel *kernels[DEVICE_KERNEL_BUCKETS];
 };
 
@@ -102,6 +107,11 @@ wick_device *device_retain(wick_device *device);
 
 // The device's kernel that equals `wanted`, loaded if it is new. It lasts as long as the device.
 wick_status device_kernel(wick_device *device, const kernel *wanted, const kernel **out_kernel);
+
+// The error for what a check of indices found, if that is above 0.
+wick_status index_fault(int64_t found);
+// Likewise for the alarm, which it clears.
+wick_status device_take_alarm(wick_device *device);
 
 static inline bool same_program(const program *a, const program *b) {
     return a == b || (program_size(a) == program_size(b) && memcmp(a, b, program_size(a)) == 0);

@@ -1,5 +1,6 @@
 #include "device/dump.h"
 
+#include "base/log.h"
 #include "base/numbers.h"
 
 #include <inttypes.h>
@@ -7,7 +8,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-void dump_source(const char *source, const char *extension) {
+void dump_source(const char *source, const char *prelude, const char *extension) {
+    if (log_wants(LOG_SOURCE)) log_lines(LOG_SOURCE, strstr(source, prelude) + strlen(prelude));
     const char *folder = getenv("WICK_DUMP_DIR");
     if (!folder || !*folder) return;
     char path[PATH_MAX];

@@ -1,5 +1,5 @@
-// For reading what wick generates.
+// Showing generated source: whole in WICK_DUMP_DIR, and in the log without the prelude that all
+// kernels share.
 #pragma once
 
-// If WICK_DUMP_DIR names a folder, writes the source to a file there that is named by its hash.
-void dump_source(const char *source, const char *extension);
+void dump_source(const char *source, const char *prelude, const char *extension);

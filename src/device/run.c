@@ -25,7 +25,9 @@ static uint64_t resolve(const binding *bound, size_t row, const address *at) {
     switch (at->space) {
     case IN_ARGUMENT:
         return (uintptr_t)table->extents[arguments_index(table, row, at->index)].data + at->offset;
-    case IN_TEMPORARY: return in_workspace(bound, bound->temporaries[row] + at->offset);
+    case IN_TEMPORARY:
+        return (uintptr_t)(bound->borrowed_bytes ? bound->borrowed : bound->workspace->base) +
+               bound->temporaries[row] + at->offset;
     case IN_TOTAL: return total_result(bound, &bound->totals[at->index], row);
     default: return at->offset;
     }
@@ -51,6 +53,7 @@ static void point_at_workspace(const binding *bound, const placed_task *placed) 
         words[TOTAL_PARTIALS] = in_workspace(bound, of->tallies[tally].partials);
         words[TOTAL_FIRST_PART] = placed->first_parts[i];
         words[TOTAL_PARTS] = of->tallies[tally].parts;
+        words[TOTAL_ALARM] = of->total.checks_indices ? (uintptr_t)bound->callee->device->alarm : 0;
     }
 }
 
@@ -108,7 +111,7 @@ static void patch_scalars(binding *bound) {
 static wick_status combine_totals(const binding *bound, int64_t epoch, wick_stream stream) {
     const callee *called = bound->callee;
     for (const bound_total *of = bound->totals; of < bound->totals + bound->total_count; of++) {
-        if (of->total.epoch != epoch) continue;
+        if (of->total.epoch != epoch || of->total.checks_indices) continue;
         int64_t length = (int64_t)bound->table.positions, stride = 1;
         const DLTensor values = {.data = (void *)in_workspace(bound, of->results),
                                  .device = called->device->dlpack,
@@ -145,6 +148,12 @@ static wick_status launch_all(binding *bound, wick_stream stream) {
     return WICK_OK;
 }
 
+static wick_status check_indices(const binding *bound) {
+    for (const bound_total *of = bound->totals; of < bound->totals + bound->total_count; of++)
+        if (of->total.checks_indices) TRY(index_fault(*(int64_t *)total_result(bound, of, 0)));
+    return WICK_OK;
+}
+
 static wick_status run_checked(binding *bound, wick_stream stream) {
     wick_device *device = bound->callee->device;
     const device_operations *operations = device->operations;
@@ -166,6 +175,18 @@ static wick_status run_checked(binding *bound, wick_stream stream) {
         operations->close_workspace(device, bound->workspace);
         bound->workspace = NULL;
     }
+    return status == WICK_OK && !device->alarm ? check_indices(bound) : status;
+}
+
+static wick_status run_borrowing(binding *bound, wick_stream stream) {
+    if (!bound->borrowed_bytes) return run_checked(bound, stream);
+    const lender *from = bound->callee->lender;
+    void *memory, *loan;
+    TRY(from->lend(bound->callee->device->dlpack, bound->borrowed_bytes, &memory, &loan));
+    bound->table.pointers_changed |= memory != bound->borrowed;
+    bound->borrowed = memory;
+    const wick_status status = run_checked(bound, stream);
+    from->take_back(loan);
     return status;
 }
 
@@ -173,7 +194,7 @@ static wick_status run_checked(binding *bound, wick_stream stream) {
 static wick_status run_captured(const binding *bound, wick_stream stream) {
     binding *own;
     TRY(binding_recreate(bound, &own));
-    const wick_status status = run_checked(own, stream);
+    const wick_status status = run_borrowing(own, stream);
     binding_destroy(own);
     return status;
 }
@@ -187,6 +208,7 @@ wick_status binding_check_pointers(binding *bound) {
 
 wick_status binding_run(binding **bound, wick_stream stream) {
     binding *current = *bound;
+    TRY(device_take_alarm(current->callee->device));
     TRY(binding_check_pointers(current));
     if (current->is_stale) {
         TRY(binding_recreate(current, bound));
@@ -197,5 +219,5 @@ wick_status binding_run(binding **bound, wick_stream stream) {
     if (current->workspace_bytes && device->operations->is_capturing &&
         device->operations->is_capturing(device, stream))
         return run_captured(current, stream);
-    return run_checked(current, stream);
+    return run_borrowing(current, stream);
 }

@@ -97,7 +97,8 @@ static wick_status visit_plain_text(reader *from) {
     TRY(text_status(whole));
     TRY(check_encoding(from));
     if (whole->length > SOURCE_MAX_BYTES)
-        return FAIL(WICK_LIMIT, "%s has no <GRAPH_EXPORT> block, and only a log may be over %d MB",
+        return FAIL(WICK_LIMIT,
+                    "%s has no <GRAPH_EXPORT> block, and only a log may be over %d MB: " HOW_TO_LOG,
                     from->name, SOURCE_MAX_BYTES >> 20);
     whole->length = source_tidy(whole->data, whole->length);
     whole->data[whole->length] = '\0';
@@ -105,10 +106,7 @@ static wick_status visit_plain_text(reader *from) {
     const scanner in = {.at = whole->data, .line_start = whole->data};
     if (ir_starts_here(in)) return visit_ir_graphs(from, in);
     if (looks_like_a_log(from))
-        return FAIL(WICK_MALFORMED,
-                    "%s has no <GRAPH_EXPORT> block: run PyTorch with "
-                    "PYTORCH_JIT_LOG_LEVEL='>>tensorexpr_fuser'",
-                    from->name);
+        return FAIL(WICK_MALFORMED, "%s has no <GRAPH_EXPORT> block: " HOW_TO_LOG, from->name);
     const source_text source = {.data = whole->data, .length = whole->length};
     return visit(from, (source_graph){.line = 1, .is_formula = true}, &source);
 }

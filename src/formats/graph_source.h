@@ -4,6 +4,9 @@
 #include <stdio.h>
 #include <wick/wick.h>
 
+#define HOW_TO_LOG                                                                                 \
+    "run wick with WICK_LOG=fallbacks, or PyTorch with PYTORCH_JIT_LOG_LEVEL='>>tensorexpr_fuser'"
+
 // Everything here is borrowed for the callback. graph_retain, or wick_compile, keeps the graph.
 typedef struct source_graph {
     size_t index; // From 0, in the file's order. Graphs that fail count; cut-off ones do not.

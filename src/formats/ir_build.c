@@ -83,6 +83,7 @@ static const struct special_node {
 } special_nodes[] = {
     {"prim::Constant", ir_build_constant, 0, false},
     {"prim::ListConstruct prim::TupleConstruct", build_list, ANY_COUNT, false},
+    {"aten::item aten::FloatImplicit", build_identity, 1, false}, // A tensor serves as a number.
     {"prim::ListUnpack prim::TupleUnpack", build_identity, 1, true},
     {"prim::TupleIndex", build_item, 2, false},
     {"prim::ConstantChunk", build_chunk, 1, true},
@@ -133,6 +134,7 @@ static void build_result(emitter *out, const ir_value *result) {
     const graph_node node = *node_of(out, result->built);
     if (node.kind != GRAPH_LIST) {
         emit_result(out, result->name, result->built);
+        out->graph->results[out->graph->result_count - 1].declared = result->type->declared;
         return;
     }
     for (int i = 0; i < node.operand_count; i++) emit_result(out, NULL, node.operands[i]);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/words.h"
 
 enum { SOURCE_MAX_BYTES = 16 << 20, SOURCE_MAX_NESTING = 200, SOURCE_MAX_NAME = 256 };
 
@@ -64,6 +65,3 @@ static inline bool is_letter(char c) {
 static inline bool is_name_part(char c) {
     return is_letter(c) || is_digit(c) || c == '_';
 }
-
-// Whether `word` is among the space-separated `words`.
-bool is_one_of(const char *word, const char *words);

@@ -174,24 +174,30 @@ static void explain(const lowering *l) {
     if (node->line) status_add_context("line %d", node->line);
 }
 
-decomposition *decompose(arena *memory, const signature *call) {
+lowering *lower_graph(arena *memory, const signature *call) {
     const wick_graph *graph = call->graph;
     decomposition *out = ARENA_NEW(memory, decomposition, 1);
     out->pool.memory = memory;
     out->results = ARENA_NEW(memory, wick_layout, graph->result_count);
     out->pinned = ARENA_NEW(memory, bool, argument_count(graph));
     out->written = ARENA_NEW(memory, bool, argument_count(graph));
-    lowering l = {.memory = memory,
-                  .pool = &out->pool,
-                  .call = call,
-                  .out = out,
-                  .values = ARENA_NEW(memory, value *, graph->node_count),
-                  .initial = ARENA_NEW(memory, parts, graph->input_count),
-                  .random_ops = graph->earlier_random_ops};
-    const wick_status status = arena_try(memory, lower_nodes, &l);
-    if (status == WICK_INVALID && l.node->kind == GRAPH_OP) name_sources(&l);
-    if (status != WICK_OK) explain(&l);
+    lowering *l = ARENA_NEW(memory, lowering, 1);
+    *l = (lowering){.memory = memory,
+                    .pool = &out->pool,
+                    .call = call,
+                    .out = out,
+                    .values = ARENA_NEW(memory, value *, graph->node_count),
+                    .initial = ARENA_NEW(memory, parts, graph->input_count),
+                    .random_ops = graph->earlier_random_ops};
+    const wick_status status = arena_try(memory, lower_nodes, l);
+    if (status == WICK_INVALID && l->node->kind == GRAPH_OP) name_sources(l);
+    if (status != WICK_OK) explain(l);
     arena_check(memory, status);
-    gather_outputs(&l);
-    return out;
+    return l;
+}
+
+decomposition *decompose(arena *memory, const signature *call) {
+    lowering *l = lower_graph(memory, call);
+    gather_outputs(l);
+    return l->out;
 }

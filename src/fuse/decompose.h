@@ -21,8 +21,9 @@ typedef struct total {
     int epoch;    // How many totals come before it, one after another.
     wick_reduction reduction;
     compute_type type;
-    bool per_position; // Tensor-wide, not list-wide.
-    bool vacuous;      // This position has nothing to add.
+    bool per_position;   // Tensor-wide, not list-wide.
+    bool checks_indices; // It is above 0 if some index was out of range.
+    bool vacuous;        // This position has nothing to add.
 } total;
 
 typedef struct decomposition {

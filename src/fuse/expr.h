@@ -29,6 +29,7 @@ typedef enum expr_kind {
     EXPR_PRIMITIVE, // The host's too, if all its operands are.
     EXPR_INDEX,     // The index itself.
     EXPR_MEMORY,    // Argument `index`, as a flat array of `storage`.
+    EXPR_ADDRESS,   // Where the operand is stored, whatever the index.
     EXPR_VIEW,      // The operand, at offset + the coordinates in `layout` times its strides.
     EXPR_CAT,       // The operands, joined along the middle of layout's three dimensions.
     EXPR_REDUCE,    // The operand combined over `reduced`, at each place in `layout`.

@@ -46,6 +46,8 @@ static void find_live(grouping *g) {
         g->live[id] |= value->kind == EXPR_TOTAL;
         for (int i = 0; i < value->operand_count && g->live[id]; i++)
             g->live[value->operands[i]->id] = true;
+        if (g->live[id] && value->kind == EXPR_ADDRESS && value->operands[0]->kind != EXPR_MEMORY)
+            g->f->expr_marks[value->operands[0]->id].temporary = true;
     }
 }
 
@@ -123,9 +125,12 @@ static void add_output_roots(grouping *g) {
     // Inputs change last, so that every earlier stage reads them as they were.
     int64_t last = 0;
     for (size_t i = 0; i < g->root_count; i++) last = max_i64(last, g->roots[i].stage);
-    for (root *r = g->roots; r < g->roots + g->root_count; r++)
-        if (r->output && is_update(f, r->output))
-            r->stage = (r->once ? AFTER_EVERY_PLAN : last) + r->marks->delayed;
+    for (root *r = g->roots; r < g->roots + g->root_count; r++) {
+        if (!r->output || !is_update(f, r->output)) continue;
+        // A running mean is carried to that stage, which would otherwise reduce all over again.
+        if (r->per_row && r->stage < last) make_temporary(f, r->value);
+        r->stage = (r->once ? AFTER_EVERY_PLAN : last) + r->marks->delayed;
+    }
 }
 
 // By stage, and reductions first, so that pointwise roots can join them.

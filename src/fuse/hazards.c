@@ -60,14 +60,27 @@ static bool is_written_in_stage(const fusion *f, int argument, int64_t stage) {
     return false;
 }
 
+// An address may have come by way of a temporary, so any fetch may be from any gathered argument.
+static void find_hazards_of_fetch(fusion *f, int64_t stage) {
+    const expr_pool *pool = &f->source->pool;
+    for (size_t id = 0; id < pool->count; id++) {
+        const expr *stored =
+            pool->all[id]->kind == EXPR_ADDRESS ? pool->all[id]->operands[0] : NULL;
+        if (stored && stored->kind == EXPR_MEMORY && is_written_in_stage(f, stored->index, stage))
+            defuse(f, stored->index);
+    }
+}
+
 void find_hazards(fusion *f, const group *roots, const body *code) {
     for (const struct body_step *step = code->steps; step < code->steps + code->count; step++) {
         const int argument = step->address.index;
+        if (step->instruction.code == DO_PRIMITIVE && primitive_fetches(step->instruction.op))
+            find_hazards_of_fetch(f, roots->stage);
         if (is_argument_access(step, DO_LOAD, argument) && !stores_to_same_place(code, step) &&
             is_written_in_stage(f, argument, roots->stage)) {
             store_what_is_broadcast(f, argument);
             if (!f->must_retry) defuse(f, argument);
-            return;
         }
+        if (f->must_retry) return;
     }
 }

@@ -30,14 +30,20 @@ typedef struct lineariser {
 
 static const index_map everywhere = {0};
 
+// A leaf that is not read from memory, but computed from a pointer slot.
+static bool is_number(const expr *value) {
+    return value->kind == EXPR_INDEX || value->kind == EXPR_ADDRESS;
+}
+
 static bool is_computed_here(const lineariser *z, const expr *value) {
-    if (value->on_host || value->kind == EXPR_MEMORY || value->kind == EXPR_INDEX) return false;
+    if (value->on_host || value->kind == EXPR_MEMORY || is_number(value)) return false;
     const bool is_stored = value->kind == EXPR_TOTAL || z->f->expr_marks[value->id].temporary;
     return !is_stored || z->f->stages[value->id] == z->roots->stage;
 }
 
 static use *need(lineariser *z, const expr *value, const index_map *index) {
-    if (value->on_host || value->kind == EXPR_TOTAL) index = &everywhere;
+    if (value->on_host || value->kind == EXPR_TOTAL || value->kind == EXPR_ADDRESS)
+        index = &everywhere;
     use **first = &z->f->uses[value->id];
     for (use *known = *first; known; known = known->sibling)
         if (known->index == index || memcmp(known->index, index, sizeof *index) == 0) return known;
@@ -133,10 +139,11 @@ static int emit(lineariser *z, struct body_step step) {
 
 static address address_of(const fusion *f, const expr *value, int64_t element) {
     if (value->kind == EXPR_MEMORY)
-        return (address){IN_ARGUMENT, value->index, element * dtypes[value->storage].size};
-    if (value->kind == EXPR_TOTAL) return (address){IN_TOTAL, value->index, 0};
-    return (address){IN_TEMPORARY, 0,
-                     f->temporary_offsets[value->id] + element * type_size(value->type)};
+        return (address){IN_ARGUMENT, value->index,
+                         .offset = element * dtypes[value->storage].size};
+    if (value->kind == EXPR_TOTAL) return (address){IN_TOTAL, .index = value->index};
+    return (address){IN_TEMPORARY,
+                     .offset = f->temporary_offsets[value->id] + element * type_size(value->type)};
 }
 
 static int emit_leaf(lineariser *z, const use *at) {
@@ -147,9 +154,11 @@ static int emit_leaf(lineariser *z, const use *at) {
         step.instruction.bits = host_value_bits(value->value, value->type);
     } else if (value->on_host) {
         step.instruction.code = value->per_task ? DO_PARAMETER : DO_COMMON;
-    } else if (value->kind == EXPR_INDEX) {
+    } else if (is_number(value)) {
         step.instruction.code = DO_INDEX;
-        step.address.offset = at->index->offset;
+        if (value->kind == EXPR_ADDRESS) step.address = address_of(z->f, value->operands[0], 0);
+        step.address.offset += at->index->offset;
+        step.address.is_number = true;
         step.map = at->index;
     } else {
         step.instruction.code = DO_LOAD;
@@ -173,7 +182,7 @@ static bool emit_narrowing_load(lineariser *z, use *cast) {
     if (cast->value->kind != EXPR_PRIMITIVE || cast->value->op != PRIM_to_f32) return false;
     const use *source = behind_views(cast->operands[0]);
     const expr *value = source->value;
-    if (type_size(value->type) != 8 || value->on_host || value->kind == EXPR_INDEX ||
+    if (type_size(value->type) != 8 || value->on_host || is_number(value) ||
         is_computed_here(z, value) ||
         memcmp(source->index->step, everywhere.step, sizeof everywhere.step) != 0)
         return false;
@@ -223,9 +232,9 @@ static void emit_store(lineariser *z, const root *r, const index_map *place) {
     step.instruction.operands[0] = step_of_root(z, r);
     step.instruction.storage = out ? out->storage : dtype_of_type(r->value->type);
     step.instruction.updates = out && is_update(z->f, out);
-    step.address =
-        out ? (address){IN_ARGUMENT, out->argument, place->offset * dtypes[out->storage].size}
-            : address_of(z->f, r->value, place->offset);
+    step.address = out ? (address){IN_ARGUMENT, out->argument,
+                                   .offset = place->offset * dtypes[out->storage].size}
+                       : address_of(z->f, r->value, place->offset);
     emit(z, step);
 }
 

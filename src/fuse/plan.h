@@ -14,6 +14,7 @@ typedef struct address {
     enum { IN_NOTHING, IN_ARGUMENT, IN_TEMPORARY, IN_TOTAL } space;
     int index;      // Of the argument or total. A temporary is known by its offset.
     int64_t offset; // In bytes.
+    bool is_number; // The kernel computes with it, so it shares no slot with an access.
 } address;
 
 // One program over one loop nest. The tasks of a stage do not depend on each other.

@@ -27,4 +27,12 @@ enum {
 };
 
 // Each total of a task has these words.
-enum { TOTAL_RESULT, TOTAL_TICKET, TOTAL_PARTIALS, TOTAL_FIRST_PART, TOTAL_PARTS, TOTAL_WORDS };
+enum {
+    TOTAL_RESULT,
+    TOTAL_TICKET,
+    TOTAL_PARTIALS,
+    TOTAL_FIRST_PART,
+    TOTAL_PARTS,
+    TOTAL_ALARM, // If this is not 0, a GPU also puts a result above 0 there.
+    TOTAL_WORDS,
+};

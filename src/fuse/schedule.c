@@ -42,7 +42,8 @@ static int find_pointer(scheduler *s, address wanted) {
     s->pointers[s->code->pointer_count] = wanted;
     int found = 0;
     while (s->pointers[found].space != wanted.space || s->pointers[found].index != wanted.index ||
-           s->pointers[found].offset != wanted.offset)
+           s->pointers[found].offset != wanted.offset ||
+           s->pointers[found].is_number != wanted.is_number)
         found++;
     s->code->pointer_count += found == s->code->pointer_count;
     return found;
@@ -78,15 +79,29 @@ static bool must_be_splittable(const fusion *f, const scheduler *s, const body *
     for (size_t i = 0; i < source->count && f->call->listed; i++)
         if (source->steps[i].origin->whole_tensor && is_reduction(&source->steps[i].instruction))
             return true;
+    const bool on_gpu = f->call->device != kDLCPU; // Which takes hundreds of blocks to fill.
     if (s->code->schedule == SCHEDULE_COLUMNS)
-        return length > 8192 && (rows < 8192 || length > 65536);
-    return length > 1 << 18 && (rows < 64 || length > 1 << 22);
+        return (length > 8192 && (rows < 8192 || length > 65536)) ||
+               (on_gpu && length > 2048 && rows < 1024);
+    return (length > 1 << 18 && (rows < 64 || length > 1 << 22)) ||
+           (on_gpu && length > 1 << 16 && rows < 256);
 }
 
+// Stores the first loop's reductions, or what the row code makes of them, such as a norm's scale.
+// Later stages then load that, and do not work it out for every element.
 static void store_first_reductions(fusion *f, const program *code, const body *source) {
-    for (int i = 0; i < code->instruction_count; i++)
-        if (code->instructions[i].code == DO_REDUCE && code->instructions[i].phase == 0)
-            make_temporary(f, source->steps[i].origin);
+    bool *is_finishing = ARENA_NEW(&f->memory, bool, code->instruction_count);
+    for (int i = 0; i < code->instruction_count; i++) {
+        const instruction *step = &code->instructions[i];
+        is_finishing[i] = step->code == DO_REDUCE
+                              ? step->phase == 0
+                              : step->code == DO_PRIMITIVE && runs_in_row_code(step, 1) &&
+                                    source->steps[i].origin->length <= source->loops.rows;
+        for (int j = 0; j < step->operand_count && !is_finishing[i]; j++)
+            if (is_finishing[step->operands[j]] &&
+                (step->code != DO_STORE || step->level == LEVEL_ELEMENT))
+                make_temporary(f, source->steps[step->operands[j]].origin);
+    }
 }
 
 // Cuts a long chain of reductions into stages, by storing the values that cross each cut.

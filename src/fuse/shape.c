@@ -186,3 +186,14 @@ bool strides_reshaped(const shape *from, const int64_t *strides, const shape *to
     }
     return true;
 }
+
+// Of two equal strides, one is of a dimension with a single element, which is then the inner.
+void strides_ordered_like(const shape *of, const int64_t *model, int64_t *out) {
+    for (int d = 0; d < of->rank; d++) {
+        out[d] = 1;
+        for (int other = 0; other < of->rank; other++)
+            if (model[other] < model[d] ||
+                (model[other] == model[d] && other > d && of->size[d] > 1))
+                out[d] *= max_i64(of->size[other], 1);
+    }
+}

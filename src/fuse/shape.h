@@ -39,6 +39,8 @@ bool strides_are_dense(const shape *of, const int64_t *strides);
 // Dense strides in the order that those of the operands suggest, the first having most say.
 void strides_following(const shape *of, const int64_t (*operands)[WICK_MAX_RANK], int count,
                        int64_t *out);
+// Dense strides, whose sizes are in the order of those of `model`, a tensor of any shape.
+void strides_ordered_like(const shape *of, const int64_t *model, int64_t *out);
 // The strides of empty_like.
 void strides_preserved(const shape *of, const int64_t *strides, int64_t *out);
 // The strides that show a tensor as `to` without moving it. False if there are none.

@@ -208,7 +208,7 @@ static void step_result(void *context) {
     check_values(graph, &call->value, 1);
     if (graph->result_count == GRAPH_MAX_RESULTS)
         REFUSE(graph, WICK_LIMIT, "a graph has at most %d results", GRAPH_MAX_RESULTS);
-    const graph_result result = {copy_name(graph, call->name), call->value};
+    const graph_result result = {.name = copy_name(graph, call->name), .value = call->value};
     *ARENA_PUSH(&graph->memory, graph->results, graph->result_count) = result;
 }
 

@@ -60,6 +60,7 @@ typedef struct graph_input {
 typedef struct graph_result {
     const char *name;
     wick_value value;
+    declared_type declared;
 } graph_result;
 
 struct wick_graph {
@@ -71,6 +72,8 @@ struct wick_graph {
     int line;      // A parser sets this, and new nodes and errors take it.
     // For a graph that is a piece of another: the random operators that come before it there.
     int earlier_random_ops;
+    // Each result is a new dense tensor, with its dimensions in the order of its declared strides.
+    bool lays_out_as_declared;
     size_t node_count, input_count, result_count;
     graph_node *nodes;
     graph_input *inputs;

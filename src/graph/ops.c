@@ -44,7 +44,7 @@ bool op_is_list_wide(op_code op) {
 
 bool op_is_random(op_code op) {
     return op == OP_rand || op == OP_randn || op == OP_rand_like || op == OP_randn_like ||
-           op == OP_stochastic_round;
+           op == OP_stochastic_round || op == OP_native_dropout;
 }
 
 static op_signature signatures[OP_COUNT];

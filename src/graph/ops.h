@@ -26,7 +26,7 @@ typedef enum op_rule {
     RULE_LOGICAL,   // Each operand becomes bool first.
 } op_rule;
 
-enum { OP_MAX_PARAMETERS = 8, OP_MAX_NAME = 32 };
+enum { OP_MAX_PARAMETERS = 10, OP_MAX_NAME = 32 };
 
 typedef struct op_parameter {
     char name[OP_MAX_NAME];

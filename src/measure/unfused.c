@@ -50,7 +50,9 @@ static bool gives_list(const unfused *u, const graph_node *node) {
     if (node->op == OP_subscript) return gives_list(u, &u->graph->nodes[node->operands[0]]);
     return node->op == OP_chunk || node->op == OP_unbind || node->op == OP_split ||
            node->op == OP_var_mean || node->op == OP_native_layer_norm ||
-           node->op == OP_native_batch_norm;
+           node->op == OP_native_batch_norm || node->op == OP__native_batch_norm_legit_functional ||
+           node->op == OP_native_layer_norm_backward || node->op == OP_native_batch_norm_backward ||
+           node->op == OP_native_dropout || node->op == OP_nll_loss_forward;
 }
 
 static wick_value copy_node(unfused *u, step *into, wick_value id, int depth) {
@@ -90,13 +92,24 @@ static void add_step(unfused *u, const wick_value *wanted, size_t count) {
     arena_check(memory, wick_bind(made->function, made->args, made->count, &made->binding));
 }
 
-// An operator with several results is run once, for all the items that are taken from it.
+static bool is_used(const wick_graph *graph, wick_value id) {
+    for (size_t i = 0; i < graph->result_count; i++)
+        if (graph->results[i].value == id) return true;
+    for (const graph_node *node = graph->nodes + id; node < graph->nodes + graph->node_count;
+         node++)
+        for (int i = 0; i < node->operand_count; i++)
+            if (node->operands[i] == id) return true;
+    return false;
+}
+
+// An operator with several results is run once, for all the items that are used.
 static void add_items_of(unfused *u, wick_value list) {
     wick_value *items = NULL;
     size_t count = 0;
     for (wick_value id = list + 1; id < (wick_value)u->graph->node_count; id++) {
         const graph_node *node = &u->graph->nodes[id];
-        if (node->kind == GRAPH_OP && node->op == OP_getitem && node->operands[0] == list)
+        if (node->kind == GRAPH_OP && node->op == OP_getitem && node->operands[0] == list &&
+            is_used(u->graph, id))
             *ARENA_PUSH(&u->memory, items, count) = id;
     }
     if (count > 0) add_step(u, items, count);
@@ -124,7 +137,7 @@ static void build(void *context) {
             arena_raise(&u->memory, WICK_UNSUPPORTED, "skip_if has no unfused form");
         if (gives_list(u, node))
             add_items_of(u, id);
-        else
+        else if (node->op != OP_getitem || is_used(graph, id))
             add_step(u, &id, 1);
         u->random_ops += op_is_random(node->op);
     }

@@ -23,6 +23,8 @@ typedef struct call {
     PyObject ***objects;     // By argument: one, or one for each position.
     DLDevice device;
     bool has_device, has_torch, is_mixed;
+    bool is_unseen; // PyTorch's modes and tracers expect to see nothing of it, as of any compiled
+                    // code.
 
     // Released when the call ends.
     struct held_objects {
@@ -59,6 +61,10 @@ void allocate_results(call *c, const binding *outline);
 PyObject *collect_results(call *c, const binding *outline);
 void refuse_read_only(call *c, const binding *bound);
 void note_writes(call *c, const binding *bound);
+
+// rehearsal.c. `inputs` and `place` are as for Function.probe. The first gives an unused address.
+uintptr_t pretend_inputs(call *c, PyObject *inputs, PyObject *place);
+void pretend_results(call *c, const binding *outline, uintptr_t next_address);
 
 static inline bool is_list(const wick_arg *arg) {
     return arg->kind == WICK_ARG_TENSORS || arg->kind == WICK_ARG_SCALARS;

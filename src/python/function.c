@@ -10,6 +10,7 @@ typedef struct function_object {
     PyObject base;
     wick_graph *graph;
     PyObject *combine; // A callable, or None.
+    bool is_group;     // Of torch.compile's.
     wick_function *compiled[DEVICE_SLOTS];
 } function_object;
 
@@ -25,7 +26,33 @@ static wick_status combine_in_python(void *callable, wick_reduction reduction,
     return result ? WICK_OK : WICK_DEVICE_FAULT;
 }
 
+static wick_status lend(DLDevice device, size_t bytes, void **out_memory, void **out_loan) {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *tensor = *out_loan =
+        call_helper("wick._pytorch", "scratch",
+                    Py_BuildValue("in", device.device_type == kDLCPU ? -1 : device.device_id,
+                                  (Py_ssize_t)bytes));
+    DLTensor read = {0};
+    if (tensor && !torch_read(tensor, &read)) Py_CLEAR(tensor);
+    PyGILState_Release(state);
+    *out_memory = (char *)read.data + read.byte_offset;
+    return tensor ? WICK_OK : WICK_NO_MEMORY;
+}
+
+static void take_back(void *loan) {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    Py_DECREF((PyObject *)loan);
+    PyGILState_Release(state);
+}
+
+// With no kernel to run, the call can still run eagerly.
+static void check_compiled(call *c, wick_status status) {
+    const bool lacks_kernel = status == WICK_UNAVAILABLE || status == WICK_DEVICE_FAULT;
+    arena_check(&c->memory, lacks_kernel ? WICK_UNSUPPORTED : status);
+}
+
 static wick_function *compiled_for(call *c, function_object *self) {
+    static const lender pytorch = {lend, take_back};
     static wick_device *devices[DEVICE_SLOTS];
     const int slot = c->device.device_type == kDLCPU ? 0 : 1 + c->device.device_id;
     if (slot >= DEVICE_SLOTS)
@@ -33,11 +60,12 @@ static wick_function *compiled_for(call *c, function_object *self) {
     if (self->compiled[slot]) return self->compiled[slot];
     char name[32] = "cpu";
     if (slot > 0) snprintf(name, sizeof name, "cuda:%d", c->device.device_id);
-    if (!devices[slot]) arena_check(&c->memory, wick_device_open(name, &devices[slot]));
+    if (!devices[slot]) check_compiled(c, wick_device_open(name, &devices[slot]));
     const wick_options options = {self->combine == Py_None ? NULL : combine_in_python,
                                   self->combine};
     arena_check(&c->memory,
                 wick_compile(self->graph, devices[slot], &options, &self->compiled[slot]));
+    if (c->has_torch) self->compiled[slot]->callee.lender = &pytorch;
     return self->compiled[slot];
 }
 
@@ -46,7 +74,7 @@ static wick_function *compiled_for(call *c, function_object *self) {
 typedef struct invocation {
     call call;
     function_object *self;
-    PyObject *inputs, *tracked, *result;
+    PyObject *inputs, *second, *result; // The second argument is as _core.pyi says.
     wick_function *function;
     wick_stream stream;
     binding *outline, *bound;
@@ -60,16 +88,16 @@ static void find_binding(invocation *job, binding_kind kind, binding **out) {
     PyThreadState *thread = PyEval_SaveThread();
     const wick_status status = function_bind(job->function, kind, c->args, count, out);
     PyEval_RestoreThread(thread);
-    arena_check(&c->memory, status);
+    check_compiled(c, status);
 }
 
 // The call will run eagerly, a position at a time, so bad arguments are found first.
 static void refuse_gradients(invocation *job) {
     call *c = &job->call;
-    const Py_ssize_t count = PyTuple_Size(job->tracked);
+    const Py_ssize_t count = PyTuple_Size(job->second);
     if (count == 0 || !call_check(c, torch_grad_is_enabled())) return;
     for (Py_ssize_t i = 0; i < count; i++) {
-        size_t index = PyLong_AsSize_t(PyTuple_GetItem(job->tracked, i)), position;
+        size_t index = PyLong_AsSize_t(PyTuple_GetItem(job->second, i)), position;
         if (index >= c->graph->input_count)
             arena_raise(&c->memory, WICK_INVALID, "there is no such input");
         if (!find_gradient(c, index, &position)) continue;
@@ -129,6 +157,17 @@ static void check(void *context) {
     job->result = Py_NewRef(written);
 }
 
+static PyObject *result_types(call *c, const wick_layout *results) {
+    PyObject *types = call_own(c, PyList_New(0));
+    for (size_t i = 0; i < c->graph->result_count; i++) {
+        const wick_layout *each = &results[i];
+        PyObject *type = Py_BuildValue("sN", dtypes[dtype_from_dlpack(each->dtype)].name,
+                                       tuple_of(each->shape, each->ndim));
+        call_check(c, PyList_Append(types, call_own(c, type)));
+    }
+    return types;
+}
+
 static void infer(void *context) {
     invocation *job = context;
     call *c = &job->call;
@@ -136,17 +175,37 @@ static void infer(void *context) {
     find_binding(job, BINDING_OUTLINE, &job->outline);
     const plan *made = job->outline->plans[0];
     if (!made) arena_raise(&c->memory, WICK_INVALID, "there is no position to infer at");
-    PyObject *layouts = call_own(c, PyList_New(0)), *pinned = call_own(c, PyList_New(0));
-    for (const wick_layout *each = made->results; each < made->results + c->graph->result_count;
-         each++)
-        call_check(c,
-                   PyList_Append(
-                       layouts,
-                       call_own(c, Py_BuildValue("sN", dtypes[dtype_from_dlpack(each->dtype)].name,
-                                                 tuple_of(each->shape, each->ndim)))));
+    PyObject *pinned = call_own(c, PyList_New(0));
     for (size_t i = 0; i < c->graph->input_count; i++)
         call_check(c, PyList_Append(pinned, made->pinned[i] ? Py_True : Py_False));
-    job->result = PyTuple_Pack(2, layouts, pinned);
+    job->result = PyTuple_Pack(2, result_types(c, made->results), pinned);
+}
+
+// It opens no device, so it answers for a GPU that wick cannot use too.
+static void probe(void *context) {
+    invocation *job = context;
+    call *c = &job->call;
+    pretend_inputs(c, job->inputs, job->second);
+    argument_table table = {.graph = c->graph, .device = c->device};
+    arguments_read(&table, &c->memory, c->args, c->graph->input_count, NULL);
+    const signature given = callee_signature(&(callee){.graph = job->self->graph}, &table, 0);
+    const decomposition *made = decompose(&c->memory, &given);
+    bool reduces = false;
+    for (size_t id = 0; id < made->pool.count; id++)
+        reduces |= made->pool.all[id]->kind == EXPR_REDUCE;
+    job->result = PyTuple_Pack(2, result_types(c, made->results), reduces ? Py_True : Py_False);
+}
+
+static void prepare(void *context) {
+    invocation *job = context;
+    call *c = &job->call;
+    c->has_torch = call_check(c, torch_connect());
+    const uintptr_t next_address = pretend_inputs(c, job->inputs, job->second);
+    job->function = compiled_for(c, job->self);
+    find_binding(job, BINDING_OUTLINE, &job->outline);
+    pretend_results(c, job->outline, next_address);
+    find_binding(job, BINDING_WHOLE, &job->bound);
+    job->result = Py_NewRef(Py_None);
 }
 
 static PyObject *invoke(void (*work)(void *), PyObject *self, PyObject *const *arguments,
@@ -154,8 +213,9 @@ static PyObject *invoke(void (*work)(void *), PyObject *self, PyObject *const *a
     if (count != 2 || !PyTuple_Check(arguments[0]) || !PyTuple_Check(arguments[1]))
         return PyErr_Format(PyExc_TypeError, "expected two tuples");
     invocation job = {
-        .self = (function_object *)self, .inputs = arguments[0], .tracked = arguments[1]};
+        .self = (function_object *)self, .inputs = arguments[0], .second = arguments[1]};
     job.call.graph = job.self->graph;
+    job.call.is_unseen = job.self->is_group;
     call_try(&job.call, work, &job);
     if (job.outline) function_keep(job.function, job.outline, NULL);
     if (job.bound) function_keep(job.function, job.bound, job.stream);
@@ -169,6 +229,8 @@ static PyObject *invoke(void (*work)(void *), PyObject *self, PyObject *const *a
 DEFINE_METHOD(run)
 DEFINE_METHOD(check)
 DEFINE_METHOD(infer)
+DEFINE_METHOD(probe)
+DEFINE_METHOD(prepare)
 
 // ---- The type ----
 
@@ -189,11 +251,14 @@ static wick_status read_graph(PyObject *source, wick_graph **out_graph) {
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     (void)keywords;
     PyObject *source, *combine = Py_None;
-    if (!PyArg_ParseTuple(arguments, "O|O", &source, &combine)) return NULL;
+    int is_group = false;
+    if (!PyArg_ParseTuple(arguments, "O|Op", &source, &combine, &is_group)) return NULL;
     function_object *self = (function_object *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->combine = Py_NewRef(combine);
     const wick_status status = read_graph(source, &self->graph);
+    self->is_group = is_group;
+    if (status == WICK_OK) self->graph->lays_out_as_declared = is_group;
     if (status == WICK_OK) return &self->base;
     Py_DECREF(&self->base);
     return raise_status(status);
@@ -214,6 +279,8 @@ static void destroy(PyObject *object) {
 static PyMethodDef methods[] = {FAST_METHOD(run),
                                 FAST_METHOD(check),
                                 FAST_METHOD(infer),
+                                FAST_METHOD(probe),
+                                FAST_METHOD(prepare),
                                 {"nodes", nodes_method, METH_NOARGS, NULL},
                                 {0}};
 static PyType_Slot slots[] = {

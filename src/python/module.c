@@ -1,7 +1,10 @@
 #include "python/extension.h"
+
+#include "base/log.h"
 #include "python/pytorch.h"
 
 PyObject *InvalidArgument, *CannotFuse, *MixedDevices;
+static PyObject *OutOfRange;
 
 PyObject *raise_status(wick_status status) {
     if (PyErr_Occurred()) return NULL;
@@ -9,7 +12,8 @@ PyObject *raise_status(wick_status status) {
         [WICK_INVALID] = InvalidArgument,        [WICK_MALFORMED] = InvalidArgument,
         [WICK_UNSUPPORTED] = CannotFuse,         [WICK_LIMIT] = CannotFuse,
         [WICK_NO_MEMORY] = PyExc_MemoryError,    [WICK_IO] = PyExc_OSError,
-        [WICK_UNAVAILABLE] = PyExc_RuntimeError, [WICK_DEVICE_FAULT] = PyExc_RuntimeError};
+        [WICK_UNAVAILABLE] = PyExc_RuntimeError, [WICK_DEVICE_FAULT] = PyExc_RuntimeError,
+        [WICK_OUT_OF_RANGE] = OutOfRange};
     // This form replaces what is not UTF-8, such as a name that was cut short.
     return PyErr_Format(types[status], "%s", wick_error_message());
 }
@@ -55,18 +59,32 @@ static PyObject *counts(PyObject *module, PyObject *nothing) {
     return Py_BuildValue("KK", (unsigned long long)now.compiles, (unsigned long long)now.launches);
 }
 
-static PyObject *dtype_numbers(void) {
+static PyObject *log_function(PyObject *module, PyObject *arguments) {
+    (void)module;
+    const char *name, *lines = NULL;
+    if (!PyArg_ParseTuple(arguments, "s|s", &name, &lines)) return NULL;
+    log_topic topic = 0;
+    while (topic < LOG_TOPICS && strcmp(name, log_topic_names[topic]) != 0) topic++;
+    if (topic == LOG_TOPICS) return PyErr_Format(PyExc_ValueError, "there is no topic '%s'", name);
+    if (!log_wants(topic)) Py_RETURN_FALSE;
+    if (lines) log_lines(topic, lines);
+    Py_RETURN_TRUE;
+}
+
+static PyObject *dtype_table(bool as_torchscript) {
     PyObject *table = PyDict_New();
     for (int i = 0; table && i < DTYPE_COUNT; i++) {
-        PyObject *number = PyLong_FromLong(dtypes[i].scalar_type);
-        if (!number || PyDict_SetItemString(table, dtypes[i].name, number) < 0) Py_CLEAR(table);
-        Py_XDECREF(number);
+        PyObject *entry = as_torchscript ? PyUnicode_FromString(dtypes[i].torchscript)
+                                         : PyLong_FromLong(dtypes[i].scalar_type);
+        if (!entry || PyDict_SetItemString(table, dtypes[i].name, entry) < 0) Py_CLEAR(table);
+        Py_XDECREF(entry);
     }
     return table;
 }
 
 static PyMethodDef functions[] = {
     {"counts", counts, METH_NOARGS, NULL},
+    {"log", log_function, METH_VARARGS, NULL},
     {"describe", (PyCFunction)(void (*)(void))describe_layouts, METH_FASTCALL, NULL},
     {"gather_state", gather_state, METH_VARARGS, NULL},
     {"are_numbers_on", are_numbers_on, METH_VARARGS, NULL},
@@ -92,6 +110,7 @@ static bool find_exceptions(void) {
     const bool found = errors &&
                        (InvalidArgument = PyObject_GetAttrString(errors, "InvalidArgument")) &&
                        (CannotFuse = PyObject_GetAttrString(errors, "CannotFuse")) &&
+                       (OutOfRange = PyObject_GetAttrString(errors, "OutOfRange")) &&
                        (MixedDevices = PyObject_GetAttrString(errors, "MixedDevices"));
     Py_XDECREF(errors);
     return found;
@@ -101,7 +120,9 @@ PyMODINIT_FUNC PyInit__core(void) { // NOLINT(readability-identifier-naming): Py
     PyObject *module = PyModule_Create(&definition);
     if (module && find_exceptions() && add(module, "Function", PyType_FromSpec(&function_spec)) &&
         add(module, "VERSION", PyUnicode_FromString(wick_version())) &&
-        add(module, "OPERATORS", operator_signatures()) && add(module, "DTYPES", dtype_numbers()))
+        add(module, "OPERATORS", operator_signatures()) &&
+        add(module, "DTYPES", dtype_table(false)) &&
+        add(module, "SCRIPT_DTYPES", dtype_table(true)))
         return module;
     Py_XDECREF(module);
     return NULL;

@@ -92,7 +92,7 @@ static _Noreturn void refuse_tensor(call *c, size_t index, size_t position) {
 
 static void read_torch(call *c, size_t index, size_t position, int kind, DLTensor *out) {
     PyObject **object = &c->objects[index][position];
-    if (!c->has_torch) call_check(c, torch_is_unwatched() - 1);
+    if (!c->has_torch && !c->is_unseen) call_check(c, torch_is_unwatched() - 1);
     c->has_torch = true;
     if (kind == TORCH_SUBCLASS && call_own(c, call_helper("wick._pytorch", "acts_plain",
                                                           PyTuple_Pack(1, *object))) != Py_True)

@@ -51,6 +51,21 @@ POINTWISE = [
     """),
 ]
 
+# x is the upstream gradient.
+POINTWISE_GRADIENTS = [
+    *each(
+        """hardsigmoid_backward hardswish_backward sigmoid_backward tanh_backward silu_backward
+        mish_backward gelu_backward gelu_erf_backward gelu_tanh_backward""",
+        "x, y",
+    ),
+    *lines("""
+        threshold_backward(x, y, 1); leaky_relu_backward(x, y, 0.25, False)
+        hardtanh_backward(x, y, -1, 2); softplus_backward(x, y, 2, 5)
+        elu_backward(x, 0.5, 2, 3, False, y); elu_backward(x, 0.5, 2, 3, True, y)
+        gelu_backward(x, y, approximate='tanh'); native_dropout_backward(x, c, 1.25)
+    """),
+]
+
 ALIASES = [
     *each(
         """negative absolute fix arcsin arccos arctan arcsinh arccosh arctanh log_sigmoid
@@ -84,6 +99,45 @@ NORMS = lines("""
     batch_norm(x, m, v, v, m, eps=0.01); native_batch_norm(x, v, m, m, v, False, 0.1, 1e-5)[0]
 """)
 
+BATCH_NORM = "_native_batch_norm_legit_functional(x, v, m, m, v, True, 0.1, 1e-5)"
+NORMS += [f"{BATCH_NORM}[{i}]" for i in range(5)]
+
+# As above. g is the upstream gradient, and c and s are a layer norm's statistics.
+ALL_THREE = "[True, True, True]"
+NORM_GRADIENTS = [
+    "_softmax_backward_data(g, x, -1, x.dtype)",
+    "_log_softmax_backward_data(g, -x.abs(), 1, x.dtype)",
+    *(
+        f"{call}[{i}]"
+        for call in (
+            f"native_layer_norm_backward(g, x, [70], c, s, w, b, {ALL_THREE})",
+            f"native_batch_norm_backward(g, x, v, m, v, m, v, True, 1e-5, {ALL_THREE})",
+            f"native_batch_norm_backward(g, x, m, m, v, None, None, False, 0.1, {ALL_THREE})",
+        )
+        for i in range(3)
+    ),
+    "native_layer_norm_backward(g, x, [70], c, s, None, None, [True, False, False])[0]",
+]
+
+# x is (37, 6, 70), with w along its last axis. i is (37, 3, 5) and t is (37,). Both are below 6.
+GATHERS = lines("""
+    gather(x, 1, i); x.gather(-1, i); x.mT.gather(0, i); (x * w).gather(2, i + 9); w.gather(0, t)
+    (x - x.amax(-1, keepdim=True)).gather(1, i); cat([x, -x], 1).gather(1, 2 * i)
+    x.gather(1, i[:0])
+    (-w[:6]).gather(0, t); x[0, 0, 0].gather(0, 0 * t[0]); x.gather(1, x.argmax(1, keepdim=True))
+""")
+LOSSES = [
+    case.format(scores="log_softmax(x[:, 0], -1), t", options=f"{weight}, {reduction}, 2")
+    for weight in ("None", "w.abs()")
+    for reduction, upstream in enumerate(("x[:, 1, 1]", "w[0]", "w[0]"))
+    for case in (
+        "nll_loss_forward({scores}, {options})[0]",
+        "nll_loss_forward({scores}, {options})[1]",
+        f"nll_loss_backward({upstream}, {{scores}}, {{options}}, w[1])",
+    )
+]
+LOSSES += ["nll_loss_forward(w, t[0], None, 0, -100)[0]"]
+
 # x is (4, 1, 6, 10), and y (4, 3, 6, 10).
 VIEWS = lines("""
     x.reshape(8, -1); x.view(-1); x.reshape_as(x[:, 0]); x.view_as(x[:, 0]); x.flatten(1)
@@ -103,6 +157,9 @@ COPIES = lines("""
     concatenate([x, -x])
     cat([x, y, -x], 1); concat((-x[..., 5:], x[..., :5]), dim=-1); cat([x, x.double(), x[:0]])
     stack([x, 2 * x], -1); stack([x, x])
+    constant_pad_nd(y, [1, 2]); constant_pad_nd(y, [-1, 2, 0, -3, 1, 0], 1); constant_pad_nd(y, [])
+    slice_scatter(y, x, 1, 1, 2); slice_scatter(y, -y[..., 3:], -1, 3); slice_scatter(x, -x)
+    select_scatter(y, x[:, 0], 1, -1)
 """)
 
 CREATION = lines("""
@@ -127,9 +184,11 @@ TOTALS = [
 ]
 
 ROUNDED_AT_RANDOM = "y = x * 1.001; return stochastic_round(y, seed=s), widen(y)"
+DROPOUT = "y, mask = native_dropout(x, p, True, seed=s); return y, mask"
 SKIPPABLE_STEP = "skip_if(found_inf); p -= 0.5 * g"
 
 ON_ELEMENTS = ARITHMETIC + POINTWISE + ALIASES
 ON_AXES = SUMS + REDUCTIONS + NORMS
 ALL = [*ON_ELEMENTS, *ON_AXES, *VIEWS, *COPIES, *CREATION, *RANDOM, *TOTALS]
-ALL += [ROUNDED_AT_RANDOM, SKIPPABLE_STEP]
+ALL += [*POINTWISE_GRADIENTS, *NORM_GRADIENTS, *GATHERS, *LOSSES]
+ALL += [ROUNDED_AT_RANDOM, DROPOUT, SKIPPABLE_STEP]

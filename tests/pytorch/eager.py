@@ -33,6 +33,8 @@ WICKS_OWN = {
     "trunc_divide": lambda x, y: torch.div(x, y, rounding_mode="trunc"),
     "gelu_erf": torch.nn.functional.gelu,
     "gelu_tanh": lambda x: torch.nn.functional.gelu(x, approximate="tanh"),
+    "gelu_erf_backward": torch.ops.aten.gelu_backward,
+    "gelu_tanh_backward": lambda g, x: torch.ops.aten.gelu_backward(g, x, approximate="tanh"),
     "getitem": operator.getitem,
     "subscript": subscript,
     "check_length": lambda items, count: None,

@@ -10,7 +10,7 @@ import torch
 
 ROOT = Path(__file__).resolve().parents[2]
 MAX_RANK = 16
-INVALID, UNSUPPORTED = 1, 3
+INVALID, UNSUPPORTED, OUT_OF_RANGE = 1, 3, 9
 ARG_NONE, ARG_TENSOR, ARG_TENSORS, ARG_SCALAR, ARG_SCALARS = range(5)
 DLPACK_DEVICES = {"cpu": 1, "cuda": 2}
 DLPACK_CODES = {

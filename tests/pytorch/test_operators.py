@@ -9,55 +9,19 @@ import pytest
 import torch
 from agree import assert_expressions_agree, dtype_params, eager_accepts, sample
 from libwick import DTYPES, Function, stats
-
-SIDE = 23
-REAL_DTYPES = [dtype for dtype in DTYPES if not dtype.is_complex]
-FLOAT_DTYPES = [dtype for dtype in DTYPES if dtype.is_floating_point]
-# One for each type that kernels compute in, and one that is stored narrower.
-MAIN_DTYPES = [torch.bool, torch.int8, torch.int64, torch.bfloat16, torch.float32, torch.float64]
-
-
-def with_divisor(x, y, z):
-    # Eager raises on an integer divided by 0, and dies of the least one divided by -1.
-    is_integer = not (y.is_floating_point() or y.is_complex())
-    d = y.masked_fill((y == 0) | (y.long() == -1), 1) if is_integer else y
-    return {"x": x, "y": y, "z": z, "d": d, "c": sample(x.shape, torch.bool)}
-
-
-def ordinary_inputs(dtype):
-    return with_divisor(*(sample((SIDE, SIDE), dtype) for _ in range(3)))
-
-
-def special_values(dtype):
-    if dtype.is_floating_point:
-        limits = torch.finfo(dtype)
-        sizes = [0.0, limits.tiny / 4, 1e-4, 0.5, 1, 2, 2.5, 21, 100, limits.max, math.inf]
-        return torch.tensor([*sizes, *(-size for size in sizes), math.nan], dtype=dtype)
-    limits = torch.iinfo(dtype)
-    edges = [limits.min, limits.min + 1, limits.max - 1, limits.max, limits.bits - 1, limits.bits]
-    return torch.tensor([*edges, *range(-8, 9)]).to(dtype)
-
-
-def special_inputs(dtype):
-    """Every pair of special values."""
-    x, y = (
-        grid.contiguous() for grid in torch.meshgrid([special_values(dtype)] * 2, indexing="ij")
-    )
-    inputs = with_divisor(x, y, sample(x.shape, dtype))
-    if dtype == torch.float64:
-        # Eager's vector fmod gives NaN if the quotient overflows; no wider type can overrule it.
-        inputs["d"] = y.masked_fill((x / y).isinf() & x.isfinite() & (y != 0), 1)
-    return inputs
-
-
-def axis_inputs(dtype):
-    shapes = {"x": (5, 6, 70), "w": (70,), "b": (70,), "m": (6,)}
-    positive = (torch.rand(6) + 1).to(dtype)
-    return {name: sample(shape, dtype) for name, shape in shapes.items()} | {"v": positive}
-
-
-def view_inputs(dtype=torch.float32):
-    return {"x": sample((4, 1, 6, 10), dtype), "y": sample((4, 3, 6, 10), dtype)}
+from samples import (
+    FLOAT_DTYPES,
+    MAIN_DTYPES,
+    REAL_DTYPES,
+    SIDE,
+    axis_inputs,
+    gradient_inputs,
+    index_inputs,
+    ordinary_inputs,
+    special_inputs,
+    special_values,
+    view_inputs,
+)
 
 
 def test_every_row_of_the_table_has_a_case():
@@ -71,8 +35,10 @@ def test_every_row_of_the_table_has_a_case():
         (cases.ON_ELEMENTS, ordinary_inputs),
         (cases.ON_AXES, axis_inputs),
         (cases.VIEWS + cases.COPIES + cases.CREATION, view_inputs),
+        (cases.POINTWISE_GRADIENTS, ordinary_inputs),
+        (cases.GATHERS + cases.LOSSES, index_inputs),
     ],
-    ids=["elements", "axes", "indexing"],
+    ids=["elements", "axes", "indexing", "gradients", "gathers"],
 )
 def test_eager_accepts_every_case(expressions, make_inputs):
     """A case that it refused for every dtype would be passed over in silence."""
@@ -131,10 +97,27 @@ def test_norms(device, dtype):
     expressions, inputs = cases.NORMS, axis_inputs(dtype)
     if device == "cuda" and dtype.itemsize == 2:
         # On a GPU, eager keeps the statistics of halves in float32, so there it is the reference.
-        statistics = [e for e in expressions if e.startswith("native_layer") and e[-2] != "0"]
+        statistics = [e for e in expressions if "native_" in e and e[-2] in "12"]
         expressions = [e for e in expressions if e not in statistics]
         assert_expressions_agree(statistics, eager.copied(inputs, device), device)
     assert_expressions_agree(expressions, inputs, device)
+
+
+@pytest.mark.parametrize("dtype", dtype_params(FLOAT_DTYPES, [torch.bfloat16, torch.float32]))
+def test_gradients(device, dtype):
+    assert_expressions_agree(cases.POINTWISE_GRADIENTS, ordinary_inputs(dtype), device)
+    inputs = gradient_inputs(dtype)
+    assert all(eager_accepts(case, inputs) for case in cases.NORM_GRADIENTS)
+    assert_expressions_agree(cases.NORM_GRADIENTS, inputs, device)
+
+
+@pytest.mark.parametrize("outlier", [0, 30_000])
+def test_batch_norm_of_halves_far_from_zero(device, outlier):
+    """Their variance takes one pass, about a value that the first element must not decide."""
+    x = (200 + torch.randn(64, 3, 300)).half()
+    x[0, :, 0] += outlier
+    inputs = {"x": x, "m": torch.randn(3), "v": torch.rand(3) + 1}
+    assert_expressions_agree([f"{cases.BATCH_NORM}[{i}]" for i in range(5)], inputs, device)
 
 
 def test_reductions_and_norms_of_special_values(device):
@@ -172,7 +155,8 @@ def test_work_before_views(device):
 
 @pytest.mark.parametrize("dtype", dtype_params(DTYPES, [torch.float32]))
 def test_copies(device, dtype):
-    assert_expressions_agree(cases.COPIES, view_inputs(dtype), device)
+    optional = [x for x in cases.COPIES if dtype.is_complex and re.search("_pad|_scatter", x)]
+    assert_expressions_agree(cases.COPIES, view_inputs(dtype), device, optional)
 
 
 def test_new_tensors(device):
@@ -213,3 +197,25 @@ def test_stochastic_rounding_picks_a_neighbour_and_keeps_the_mean(device, dtype)
     assert ((low < exact) & (exact < high)).all()
     spacing = high.double() - low.double()
     assert ((rounded.double().mean(0) - exact).abs() < 2.5 * spacing / math.sqrt(draws)).all()
+
+
+@pytest.mark.parametrize("p", [0.0, 0.1, 0.75, 1.0])
+def test_dropout_keeps_its_share_and_the_mean(device, p):
+    x = torch.rand(100, 1000, device=device) + 1
+    (y, mask), (_, again), (_, reseeded) = (
+        Function(cases.DROPOUT, device)(x, p, s) for s in (1, 1, 2)
+    )
+    torch.testing.assert_close(y, torch.where(mask, x / (1 - p), 0))
+    assert torch.equal(mask, again)
+    assert abs(mask.float().mean() - (1 - p)) <= 5 * math.sqrt(p * (1 - p) / x.numel())
+    if 0 < p < 1:
+        draws = (
+            torch.stack([mask, reseeded, mask.roll(1), mask.roll(1, 0)]).flatten(1).cpu().float()
+        )
+        assert (draws.corrcoef() - torch.eye(len(draws))).abs().max() < 5 / math.sqrt(x.numel())
+
+
+def test_a_seeded_dropout_does_not_depend_on_its_place(device):
+    x = torch.ones(1000, device=device)
+    later = Function(f"noise = rand_like(x); {cases.DROPOUT}", device)
+    assert torch.equal(later(x, 0.5, 3)[1], Function(cases.DROPOUT, device)(x, 0.5, 3)[1])

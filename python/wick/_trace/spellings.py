@@ -21,6 +21,7 @@ from .symbols import (
 
 # Rows that PyTorch lacks, or that would not draw from its generator.
 _NOT_PYTORCHS = {"rand", "randn", "rand_like", "randn_like", "copy", "dtype", "slice"}
+_NOT_PYTORCHS |= {"native_dropout"}
 _KEYWORDS = {
     "axis": "dim",
     "keepdims": "keepdim",

@@ -14,8 +14,21 @@
 
 #include "cpu/vector/strands.h"
 
+#if HAS_64_BIT_LANES
+#define DEFINE_FETCH(S, BITS, T, unpack)                                                           \
+    INLINE v##T fetch_##S##_i64(vi64 addresses) {                                                  \
+        u##BITS elements[LANES];                                                                   \
+        for (int lane = 0; lane < LANES; lane++)                                                   \
+            elements[lane] = *(const any_u##BITS *)addresses[lane];                                \
+        return unpack(read_##BITS(elements, LANES));                                               \
+    }
+#else
+#define DEFINE_FETCH(...)
+#endif
+
 // S has BITS bits and computes as T. `unpack` and `pack` are functions or casts.
 #define DEFINE_STORAGE(S, BITS, T, unpack, pack)                                                   \
+    DEFINE_FETCH(S, BITS, T, unpack)                                                               \
     INLINE v##T load_##S(const void *from, int count) {                                            \
         return unpack(read_##BITS(from, count));                                                   \
     }                                                                                              \

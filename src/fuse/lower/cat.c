@@ -57,27 +57,38 @@ static void choose_strides(const lowering *l, const value *list, int axis, value
     strides_reshaped(&joined, strides, &result->shape, result->strides);
 }
 
-static expr *join(lowering *l, const value *list, const value *result, int axis, bool imaginary) {
-    const compute_type type = type_of_dtype(result->dtype);
-    dims layout = {.rank = 3, .size = {1, result->shape.size[axis], 1}};
-    for (int d = 0; d < result->shape.rank; d++)
-        if (d != axis) layout.size[d < axis ? 0 : 2] *= result->shape.size[d];
+expr *concatenated(lowering *l, expr **pieces, const int64_t *sizes, int count, const shape *joined,
+                   int axis) {
+    const compute_type type = pieces[0]->type;
+    dims layout = {.rank = 3, .size = {1, joined->size[axis], 1}};
+    for (int d = 0; d < joined->rank; d++)
+        if (d != axis) layout.size[d < axis ? 0 : 2] *= joined->size[d];
     if (dims_length(&layout) == 0) return expr_number(l->pool, type, 0);
 
-    expr **pieces = ARENA_NEW(l->memory, expr *, list->item_count);
-    int count = 0;
-    for (int i = 0; i < list->item_count; i++) {
-        const int64_t length = shape_length(&list->items[i]->shape);
-        if (length == 0) continue;
-        const parts data = converted(l, list->items[i], result->dtype);
-        pieces[count++] = expr_with_length(l->pool, imaginary ? data.imaginary : data.real, length);
-    }
+    int kept = 0;
+    for (int i = 0; i < count; i++)
+        if (sizes[i] > 0)
+            pieces[kept++] =
+                expr_with_length(l->pool, pieces[i], layout.size[0] * sizes[i] * layout.size[2]);
+    if (kept == 1) return pieces[0];
     return expr_intern(l->pool, (expr){.kind = EXPR_CAT,
                                        .type = type,
                                        .operands = pieces,
-                                       .operand_count = count,
+                                       .operand_count = kept,
                                        .length = dims_length(&layout),
                                        .layout = &layout});
+}
+
+static expr *join(lowering *l, const value *list, const value *result, int axis, bool imaginary) {
+    expr **pieces = ARENA_NEW(l->memory, expr *, list->item_count);
+    int64_t *sizes = ARENA_NEW(l->memory, int64_t, list->item_count);
+    for (int i = 0; i < list->item_count; i++) {
+        const value *piece = list->items[i];
+        const parts data = converted(l, piece, result->dtype);
+        pieces[i] = imaginary ? data.imaginary : data.real;
+        sizes[i] = l->op == OP_stack ? 1 : is_ignored(l, piece) ? 0 : piece->shape.size[axis];
+    }
+    return concatenated(l, pieces, sizes, list->item_count, &result->shape, axis);
 }
 
 value *lower_cat(lowering *l) {

@@ -12,8 +12,7 @@ static int format_operand(lowering *l, const value *input, int fallback) {
     return (int)format;
 }
 
-// An explicit cast rounds as eager does: to the dtype that the value had, then to the new one.
-static parts cast(lowering *l, const value *input, dtype type) {
+parts cast(lowering *l, const value *input, dtype type) {
     if (input->dtype == type) return input->data;
     value rounded = *input;
     if (dtype_is_half(input->dtype))

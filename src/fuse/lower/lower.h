@@ -43,6 +43,8 @@ typedef struct value {
     const char *string;
     struct value **items;
     int item_count;
+
+    const char *name; // In the fallback, once that has printed it.
 } value;
 
 typedef struct lowering {
@@ -78,6 +80,9 @@ typedef struct lowering {
 #undef CUSTOM
 #undef ALIAS
 
+// Gives every node its value. decompose.c then gathers the outputs.
+lowering *lower_graph(arena *memory, const signature *call);
+
 // ---- operands.c: the operands of the operator in hand, by their names in its signature ----
 
 // None if the signature has no such parameter.
@@ -85,8 +90,13 @@ value *operand(lowering *l, const char *name);
 value *tensor_operand(lowering *l, const char *name);
 value *numeric_operand(lowering *l, const char *name); // A tensor or a number.
 void require_numeric(lowering *l, const value *given, const char *name);
+void require_real_floats(lowering *l, dtype type);
+// These are in the compute type of `type`. The first must have the shape exactly, or is NULL.
+expr *optional_tensor(lowering *l, const char *name, dtype type, const shape *expected);
+expr *coefficient(lowering *l, const char *name, dtype type, const shape *target);
 
 // These fix the value in the plan. A scalar argument that it depends on is pinned.
+host_value static_value(lowering *l, const expr *of);
 int64_t static_integer(lowering *l, const value *given, const char *name);
 double static_real(lowering *l, const value *given, const char *name);
 int64_t integer_operand(lowering *l, const char *name);
@@ -148,7 +158,23 @@ expr *recipe_of_op(lowering *l, op_code op, dtype type, expr *const *arguments);
 expr *recipe(lowering *l, const char *text, expr *const *arguments);
 #define RECIPE(l, text, ...) recipe(l, text, (expr *const[4]){__VA_ARGS__})
 
-// ---- creation.c, pointwise.c, complex.c, reduce.c, outputs.c ----
+// ---- gather.c ----
+
+// Whether each of `length` indices is below `count`. One that is used, and is not, fails the call.
+expr *is_in_range(lowering *l, expr *index, expr *is_used, int64_t count, int64_t length);
+// As torch.gather, where `index` has the shape `to`. A bad index gives some element.
+expr *gathered(lowering *l, expr *source, const shape *from, int axis, expr *index,
+               const shape *to);
+// NaN where it is not valid, or for integers 0.
+expr *or_nothing(lowering *l, expr *is_valid, expr *value);
+
+// ---- The other files ----
+
+// An explicit cast rounds as eager does: to the dtype that the value had, then to the new one.
+parts cast(lowering *l, const value *input, dtype type);
+// Piece i has the shape `joined`, but for `sizes[i]` along the axis.
+expr *concatenated(lowering *l, expr **pieces, const int64_t *sizes, int count, const shape *joined,
+                   int axis);
 
 // A tensor with no data yet, like `input` if the operator has one, or else of `size`.
 value *blank_tensor(lowering *l, dtype fallback);
@@ -165,6 +191,9 @@ typedef struct scope {
 } scope;
 
 scope scope_of_axes(const shape *source, int first, int end);
+// The axes that `normalized_shape` names, and all but a batch norm's channels.
+scope trailing_scope(lowering *l, const value *input, shape *out_trailing);
+scope channel_scope(lowering *l, const value *input, shape *out_channels);
 shape scope_result(const scope *over, bool keep_axes);
 expr *reduce(lowering *l, expr *source, const scope *over, wick_reduction reduction);
 expr *reduce_mean(lowering *l, expr *source, const scope *over);
@@ -172,5 +201,7 @@ expr *reduce_mean(lowering *l, expr *source, const scope *over);
 expr *scope_count(lowering *l, const scope *over, compute_type type);
 // A result of the reduction, at every element that went into it.
 expr *spread(lowering *l, expr *reduced, const scope *over);
+// The greatest `fault` is a total, which the binding looks at.
+void add_index_check(lowering *l, expr *fault, int64_t length);
 
 void gather_outputs(lowering *l);

@@ -3,11 +3,6 @@
 
 #include <float.h>
 
-static void require_real_floats(lowering *l, dtype type) {
-    if (dtypes[type].kind != WICK_FLOAT)
-        REFUSE(l, WICK_INVALID, "it needs real floats, but got %s", dtypes[type].name);
-}
-
 value *lower_softmax(lowering *l) {
     const value *input = tensor_operand(l, "input");
     const dtype type =
@@ -27,27 +22,12 @@ value *lower_softmax(lowering *l) {
     return new_tensor(l, type, &input->shape, real_parts(x));
 }
 
-// An optional tensor of exactly the shape `expected`, in the compute type of `type`, or NULL.
-static expr *parameter(lowering *l, const char *name, dtype type, const shape *expected) {
-    if (operand(l, name)->kind == VALUE_NONE) return NULL;
-    const value *given = tensor_operand(l, name);
-    if (!shape_equal(&given->shape, expected))
-        REFUSE(l, WICK_INVALID, "'%s' must have the shape %s, but has %s", name,
-               shape_print(expected).text, shape_print(&given->shape).text);
-    return converted(l, given, type).real;
-}
-
 static expr *scale_and_shift(lowering *l, expr *x, expr *scale, expr *shift) {
     if (scale && shift) return apply3(l, PRIM_fma, x, scale, shift);
     return scale ? apply2(l, PRIM_mul, x, scale) : shift ? apply2(l, PRIM_add, x, shift) : x;
 }
 
-static expr *coefficient(lowering *l, const char *name, dtype type, const shape *target) {
-    return broadcast(l, numeric_operand(l, name), type, target).real;
-}
-
-// The trailing axes that `normalized_shape` names.
-static scope trailing_scope(lowering *l, const value *input, shape *out_trailing) {
+scope trailing_scope(lowering *l, const value *input, shape *out_trailing) {
     require_real_floats(l, input->dtype);
     out_trailing->rank = integers_operand(l, "normalized_shape", out_trailing->size);
     const int first = input->shape.rank - out_trailing->rank;
@@ -61,16 +41,17 @@ static scope trailing_scope(lowering *l, const value *input, shape *out_trailing
 
 static value *affine(lowering *l, const value *input, expr *x, const shape *trailing) {
     const shape *full = &input->shape;
-    expr *weight = stretched(l, parameter(l, "weight", input->dtype, trailing), trailing, full);
-    expr *bias = stretched(l, parameter(l, "bias", input->dtype, trailing), trailing, full);
+    expr *weight =
+        stretched(l, optional_tensor(l, "weight", input->dtype, trailing), trailing, full);
+    expr *bias = stretched(l, optional_tensor(l, "bias", input->dtype, trailing), trailing, full);
     return new_tensor(l, input->dtype, full, real_parts(scale_and_shift(l, x, weight, bias)));
 }
 
 // The dtype of the statistics that the native operators return beside their result.
 static dtype statistics_dtype(lowering *l, const value *input) {
-    const value *weight = operand(l, "weight");
-    const bool widened =
-        l->call->device != kDLCPU || (weight->kind == VALUE_TENSOR && weight->dtype == DTYPE_F32);
+    bool widened = l->call->device != kDLCPU;
+    for (int i = 1; i < l->node->operand_count; i++)
+        widened |= l->operands[i]->kind == VALUE_TENSOR && l->operands[i]->dtype == DTYPE_F32;
     return dtype_is_half(input->dtype) && widened ? DTYPE_F32 : input->dtype;
 }
 
@@ -120,51 +101,95 @@ value *lower_rms_norm(lowering *l) {
     return result;
 }
 
-static void update_running(lowering *l, const char *name, const value *input, const shape *channels,
-                           expr *observed) {
-    expr *running = parameter(l, name, input->dtype, channels);
-    if (!running) return;
-    expr *blended = RECIPE(l, "x * (1 - z) + y * z", running, observed,
-                           coefficient(l, "momentum", input->dtype, channels));
-    update_in_place(l, operand(l, name),
-                    new_tensor(l, input->dtype, channels, real_parts(blended)));
+scope channel_scope(lowering *l, const value *input, shape *out_channels) {
+    require_real_floats(l, input->dtype);
+    if (input->shape.rank < 2) REFUSE(l, WICK_INVALID, "'input' needs at least 2 dimensions");
+    *out_channels = (shape){1, {input->shape.size[1]}};
+    scope over = scope_of_axes(&input->shape, 0, input->shape.rank);
+    over.reduced[1] = false;
+    return over;
+}
+
+typedef struct moments {
+    expr *mean, *variance;
+} moments;
+
+// For each channel, the median of its first, middle and last elements. One outlier cannot move it.
+static expr *typical_value(lowering *l, const value *input) {
+    const int64_t batch = input->shape.size[0], channels = input->shape.size[1];
+    const int64_t plane = shape_length(&input->shape) / batch / channels;
+    const dims each_channel = {.rank = 1, .size = {channels}, .stride = {plane}};
+    expr *samples[3];
+    for (int i = 0; i < 3; i++)
+        samples[i] = expr_view(l->pool, input->data.real, &each_channel,
+                               (batch - 1) * i / 2 * channels * plane + (plane - 1) * i / 2);
+    return RECIPE(l, "m = max(min(x, y), min(max(x, y), z)); abs(m) < inf ? m : 0", samples[0],
+                  samples[1], samples[2]);
+}
+
+// A variance is taken about the mean, in a second pass, since a sum of plain squares would cancel.
+// For halves, float32 has the bits to spare to take it about a typical value, in the first.
+static moments batch_moments(lowering *l, const value *input, const scope *over) {
+    expr *x = input->data.real;
+    const bool has_one_pass = dtype_is_half(input->dtype) && shape_length(&input->shape) > 0;
+    expr *centre = has_one_pass ? typical_value(l, input) : reduce_mean(l, x, over);
+    expr *centred = apply2(l, PRIM_sub, x, spread(l, centre, over));
+    expr *squares = reduce_mean(l, apply2(l, PRIM_mul, centred, centred), over);
+    if (!has_one_pass) return (moments){centre, squares};
+    expr *excess = reduce_mean(l, centred, over);
+    return (moments){apply2(l, PRIM_add, centre, excess),
+                     RECIPE(l, "max(x - y * y, 0)", squares, excess)};
+}
+
+// Gives the running statistic's new value. With no `observed`, that is the old one.
+static value *update_running(lowering *l, const char *name, const value *input,
+                             const shape *channels, expr *observed) {
+    value *given = operand(l, name);
+    expr *running = optional_tensor(l, name, input->dtype, channels);
+    if (!running) return given;
+    if (observed)
+        running = RECIPE(l, "x * (1 - z) + y * z", running, observed,
+                         coefficient(l, "momentum", input->dtype, channels));
+    const value *blended = new_tensor(l, input->dtype, channels, real_parts(running));
+    if (observed && l->op != OP__native_batch_norm_legit_functional)
+        update_in_place(l, given, blended);
+    return new_tensor(l, given->dtype, channels, converted(l, blended, given->dtype));
 }
 
 value *lower_batch_norm(lowering *l) {
     const value *input = tensor_operand(l, "input");
-    require_real_floats(l, input->dtype);
-    if (input->shape.rank < 2) REFUSE(l, WICK_INVALID, "'input' needs at least 2 dimensions");
-    const shape channels = {1, {input->shape.size[1]}};
-    scope over = scope_of_axes(&input->shape, 0, input->shape.rank);
-    over.reduced[1] = false;
-
+    const dtype type = input->dtype;
+    shape channels;
+    const scope over = channel_scope(l, input, &channels);
     const bool training = flag_operand(l, "training");
-    expr *x = input->data.real;
-    expr *mean =
-        training ? reduce_mean(l, x, &over) : parameter(l, "running_mean", input->dtype, &channels);
-    expr *variance = training ? NULL : parameter(l, "running_var", input->dtype, &channels);
-    if (!mean || (!training && !variance))
+    const moments of = training ? batch_moments(l, input, &over)
+                                : (moments){optional_tensor(l, "running_mean", type, &channels),
+                                            optional_tensor(l, "running_var", type, &channels)};
+    if (!of.mean || !of.variance)
         REFUSE(l, WICK_INVALID, "'running_mean' and 'running_var' must be tensors, not None");
-    expr *centred = apply2(l, PRIM_sub, x, spread(l, mean, &over));
-    if (training) {
-        variance = reduce_mean(l, apply2(l, PRIM_mul, centred, centred), &over);
-        update_running(l, "running_mean", input, &channels, mean);
-        update_running(l, "running_var", input, &channels,
-                       RECIPE(l, "x * (y / (y - 1))", variance, scope_count(l, &over, x->type)));
-    }
-    expr *inverse =
-        RECIPE(l, "rsqrt(x + y)", variance, coefficient(l, "eps", input->dtype, &channels));
-    expr *scale =
-        scale_and_shift(l, inverse, parameter(l, "weight", input->dtype, &channels), NULL);
-    expr *shift = spread(l, parameter(l, "bias", input->dtype, &channels), &over);
+    expr *unbiased =
+        RECIPE(l, "x * (y / (y - 1))", of.variance, scope_count(l, &over, of.variance->type));
+    value *new_mean =
+        update_running(l, "running_mean", input, &channels, training ? of.mean : NULL);
+    value *new_variance =
+        update_running(l, "running_var", input, &channels, training ? unbiased : NULL);
+
+    expr *centred = apply2(l, PRIM_sub, input->data.real, spread(l, of.mean, &over));
+    expr *inverse = RECIPE(l, "rsqrt(x + y)", of.variance, coefficient(l, "eps", type, &channels));
+    expr *scale = scale_and_shift(l, inverse, optional_tensor(l, "weight", type, &channels), NULL);
+    expr *shift = spread(l, optional_tensor(l, "bias", type, &channels), &over);
     value *result =
-        new_tensor(l, input->dtype, &input->shape,
+        new_tensor(l, type, &input->shape,
                    real_parts(scale_and_shift(l, centred, spread(l, scale, &over), shift)));
     strides_of_format(&input->shape, strides_suggested_format(&input->shape, input->strides),
                       result->strides);
     if (l->op == OP_batch_norm) return result;
-    if (training || l->call->device != kDLCPU)
-        return with_statistics(l, result, &channels, mean, inverse);
-    expr *nothing = expr_number(l->pool, x->type, 0);
-    return with_statistics(l, result, &(shape){1, {0}}, nothing, nothing);
+
+    expr *nothing = expr_number(l->pool, inverse->type, 0);
+    value *three = training || l->call->device != kDLCPU
+                       ? with_statistics(l, result, &channels, of.mean, inverse)
+                       : with_statistics(l, result, &(shape){1, {0}}, nothing, nothing);
+    if (l->op == OP_native_batch_norm) return three;
+    value *const five[] = {result, three->items[1], three->items[2], new_mean, new_variance};
+    return new_list(l, five, COUNT_OF(five));
 }

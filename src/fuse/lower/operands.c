@@ -36,6 +36,24 @@ value *numeric_operand(lowering *l, const char *name) {
     return given;
 }
 
+expr *optional_tensor(lowering *l, const char *name, dtype type, const shape *expected) {
+    if (operand(l, name)->kind == VALUE_NONE) return NULL;
+    const value *given = tensor_operand(l, name);
+    if (!shape_equal(&given->shape, expected))
+        REFUSE(l, WICK_INVALID, "'%s' must have the shape %s, but has %s", name,
+               shape_print(expected).text, shape_print(&given->shape).text);
+    return converted(l, given, type).real;
+}
+
+expr *coefficient(lowering *l, const char *name, dtype type, const shape *target) {
+    return broadcast(l, numeric_operand(l, name), type, target).real;
+}
+
+void require_real_floats(lowering *l, dtype type) {
+    if (dtypes[type].kind != WICK_FLOAT)
+        REFUSE(l, WICK_INVALID, "it needs real floats, but got %s", dtypes[type].name);
+}
+
 static host_value evaluate(lowering *l, const expr *of, int depth) {
     if (of->kind == EXPR_SCALAR) {
         l->out->pinned[of->index] = true;
@@ -53,7 +71,7 @@ static host_value evaluate(lowering *l, const expr *of, int depth) {
                primitive_evaluate(of->op, of->operands[of->operand_count - 1]->type, operands);
 }
 
-static host_value static_value(lowering *l, const expr *of) {
+host_value static_value(lowering *l, const expr *of) {
     if (of->kind == EXPR_PRIMITIVE && l->static_capacity < l->pool->count) {
         l->static_capacity = 2 * l->pool->count;
         l->static_values = ARENA_NEW(l->memory, host_value, l->static_capacity);

@@ -85,7 +85,13 @@ static wick_layout describe(const lowering *l, size_t index) {
                           .per_position = result->per_position,
                           .view_of = storage_owner(l, index)};
     memcpy(layout.shape, result->shape.size, layout.ndim * sizeof *layout.shape);
-    if (layout.view_of < 0) {
+    const declared_type *declared = &l->call->graph->results[index].declared;
+    if (l->call->graph->lays_out_as_declared) {
+        const bool has_order = declared->has_strides && declared->rank == layout.ndim;
+        layout.view_of = -1;
+        strides_ordered_like(&result->shape, has_order ? declared->strides : result->strides,
+                             layout.strides);
+    } else if (layout.view_of < 0) {
         strides_preserved(&result->shape, result->strides, layout.strides);
     } else {
         memcpy(layout.strides, result->strides, layout.ndim * sizeof *layout.strides);

@@ -99,8 +99,11 @@ value *lower_div(lowering *l) {
 
 value *lower_gelu(lowering *l) {
     const value *mode = operand(l, "approximate");
-    if (is_string(mode, "none")) return apply_pointwise(l, OP_gelu_erf, l->operands);
-    if (is_string(mode, "tanh")) return apply_pointwise(l, OP_gelu_tanh, l->operands);
+    const bool is_forward = l->op == OP_gelu;
+    if (is_string(mode, "none"))
+        return apply_pointwise(l, is_forward ? OP_gelu_erf : OP_gelu_erf_backward, l->operands);
+    if (is_string(mode, "tanh"))
+        return apply_pointwise(l, is_forward ? OP_gelu_tanh : OP_gelu_tanh_backward, l->operands);
     REFUSE(l, WICK_INVALID, "'approximate' must be 'none' or 'tanh'");
 }
 

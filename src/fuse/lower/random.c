@@ -39,7 +39,9 @@ static const int precision[DTYPE_COUNT] = {
 
 // A word for each element. Each sequence, at each position, has words of its own.
 static expr *random_words(lowering *l, int sequence, const shape *of) {
-    const value *seed = numeric_operand(l, "seed");
+    const value *seed = operand(l, "seed")->kind == VALUE_NONE && l->op == OP_native_dropout
+                            ? new_number(l, DTYPE_I64, real_parts(word(l, 0)))
+                            : numeric_operand(l, "seed");
     if (dtypes[seed->dtype].kind > WICK_INT) REFUSE(l, WICK_INVALID, "'seed' must be an integer");
     expr *position = expr_intern(
         l->pool,
@@ -91,4 +93,30 @@ value *lower_random(lowering *l) {
                fraction(l, bits, 64 - count, count, type), fraction(l, more_bits, 0, count, type));
     result->data.real = narrowed(l, normal, result->dtype);
     return result;
+}
+
+value *lower_dropout(lowering *l) {
+    l->per_position |= l->call->listed;
+    const value *input = tensor_operand(l, "input");
+    require_real_floats(l, input->dtype);
+    const double p = static_real(l, operand(l, "p"), "p");
+    if (!(p >= 0 && p <= 1)) REFUSE(l, WICK_INVALID, "'p' must be from 0 to 1, but is %g", p);
+    value *both[] = {blank_tensor(l, input->dtype), blank_tensor(l, input->dtype)};
+    both[0]->data = input->data;
+    both[1]->dtype = DTYPE_BOOL;
+    both[1]->data = real_parts(expr_number(l->pool, TYPE_I32, 1));
+    // A backward pass that repeats a seeded dropout has it at another place in another graph.
+    const int place = l->random_ops++;
+    const int sequence = operand(l, "seed")->kind == VALUE_NONE ? place : INT32_MIN;
+    if (operand(l, "train")->kind == VALUE_NONE || flag_operand(l, "train")) {
+        enum { BITS = 24 };
+        expr *odds = coefficient(l, "p", DTYPE_F64, &(shape){0}), *x = input->data.real;
+        expr *least = RECIPE(l, "rint(x * y)", odds, expr_number(l->pool, TYPE_F64, 1 << BITS));
+        expr *drawn = bit_field(l, random_words(l, sequence, &input->shape), 64 - BITS, BITS);
+        expr *kept = both[1]->data.real = apply2(l, PRIM_le, expr_cast(l->pool, least, TYPE_I32),
+                                                 expr_cast(l->pool, drawn, TYPE_I32));
+        expr *scale = expr_cast(l->pool, RECIPE(l, "x == 1 ? 0 : 1 / (1 - x)", odds), x->type);
+        both[0]->data.real = RECIPE(l, "x * (y ? z : 0)", x, kept, scale);
+    }
+    return new_list(l, both, COUNT_OF(both));
 }

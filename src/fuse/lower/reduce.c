@@ -73,6 +73,15 @@ static expr *new_total(lowering *l, expr *source, int64_t length, wick_reduction
     return expr_cast(l->pool, combined, type);
 }
 
+void add_index_check(lowering *l, expr *fault, int64_t length) {
+    // No value waits for it, so the operator's result is as it would have been without.
+    const lowering before = *l;
+    l->totals_made = TOTALS_PER_OP - 1;
+    new_total(l, fault, length, WICK_MAX, false);
+    l->out->totals[l->out->total_count - 1].checks_indices = true;
+    *l = before;
+}
+
 static expr *unrolled(lowering *l, expr *source, const dims *kept, const dims *reduced,
                       wick_reduction reduction) {
     static const primitive steps[] = {PRIM_add, PRIM_mul, PRIM_max, PRIM_min};

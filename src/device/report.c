@@ -1,0 +1,47 @@
+#include "device/report.h"
+
+#include "base/log.h"
+#include "base/numbers.h"
+#include "fuse/fallback.h"
+
+static void report_positions(binding *bound, size_t first, size_t count) {
+    const argument_table *table = &bound->table;
+    signature *positions = ARENA_NEW(&bound->memory, signature, count);
+    for (size_t i = 0; i < count; i++)
+        positions[i] = callee_signature(bound->callee, table, first + i);
+    text block = {0};
+    text_print(&block, "<GRAPH_EXPORT>\n");
+    const wick_status status =
+        fallback_write(&block, positions, count, bound->callee->device->name);
+    text_print(&block, "</GRAPH_EXPORT>\n");
+    if (status != WICK_OK) status_add_context("a fallback could not be written");
+    log_lines(LOG_FALLBACKS, status == WICK_OK ? block.data : wick_error_message());
+    text_release(&block);
+}
+
+void report_fallback(binding *bound) {
+    if (!log_wants(LOG_FALLBACKS)) return;
+    const size_t positions = bound->table.positions,
+                 most = fallback_most_positions(bound->table.graph);
+    for (size_t first = 0; first < positions; first += most)
+        report_positions(bound, first, min_i64((int64_t)most, (int64_t)(positions - first)));
+}
+
+void report_group(const binding *bound) {
+    if (!log_wants(LOG_GROUPS)) return;
+    const wick_graph *graph = bound->table.graph;
+    double bytes = 0;
+    for (size_t i = 0; i < bound->bucket_count; i++) bytes += bound->buckets[i].launch.bytes;
+    text line = {0};
+    text_print(&line, "%s, %zu launch%s, %.3f MB moved, %.3f MB of scratch",
+               bound->callee->device->name, bound->bucket_count,
+               bound->bucket_count == 1 ? "" : "es", bytes / 1e6,
+               (double)(bound->workspace_bytes + bound->borrowed_bytes) / 1e6);
+    if (bound->table.listed) text_print(&line, ", %zu positions", bound->table.positions);
+    text_print(&line, ":");
+    for (const graph_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (node->kind == GRAPH_OP && node->op != OP_getitem && node->op != OP_check_length)
+            text_print(&line, " %s%s", ops[node->op].name, node->in_place ? "_" : "");
+    if (text_status(&line) == WICK_OK) log_lines(LOG_GROUPS, line.data);
+    text_release(&line);
+}

@@ -1,0 +1,9 @@
+// What WICK_LOG shows of a binding.
+#pragma once
+
+#include "device/binding.h"
+
+// Its fallback, once it has plans. Positions past what one graph can hold go in further ones.
+void report_fallback(binding *bound);
+// Its operators, and what they have become, once it has buckets.
+void report_group(const binding *bound);

@@ -1,0 +1,66 @@
+// Calls with no data. Each tensor is as the graph declares it, at an address that nothing reads.
+#include "python/call.h"
+
+#include "base/numbers.h"
+
+enum { SPACING = 256 };
+
+static DLTensor *pretended(call *c, size_t index, DLDevice device, uintptr_t *next_address) {
+    static const double nothing[2]; // A GPU's call does read a CPU tensor with no dimensions.
+    const declared_type *declared = &c->graph->inputs[index].declared;
+    if (declared->dtype == DTYPE_UNKNOWN || (declared->rank != 0 && !declared->has_strides))
+        call_refuse(c, InvalidArgument, index, 0, "has no declared layout");
+    DLTensor *tensor = ARENA_NEW(&c->memory, DLTensor, 1);
+    *tensor = (DLTensor){.data = device.device_type == c->device.device_type ? (void *)*next_address
+                                                                             : (void *)nothing,
+                         .device = device,
+                         .ndim = declared->rank,
+                         .dtype = dtype_to_dlpack(declared->dtype),
+                         .shape = (int64_t *)declared->sizes,
+                         .strides = (int64_t *)declared->strides};
+    uintptr_t span = 1;
+    for (int d = 0; d < declared->rank; d++)
+        span += (uintptr_t)max_i64(declared->sizes[d] - 1, 0) * declared->strides[d];
+    *next_address += (span * dtypes[declared->dtype].size / SPACING + 1) * SPACING;
+    return tensor;
+}
+
+static DLDevice device_of(call *c, PyObject *place) {
+    int gpu;
+    call_check(c, PyArg_ParseTuple(place, "i", &gpu) - 1);
+    return gpu < 0 ? (DLDevice){kDLCPU, 0} : (DLDevice){kDLCUDA, gpu};
+}
+
+uintptr_t pretend_inputs(call *c, PyObject *inputs, PyObject *place) {
+    const size_t count = c->graph->input_count;
+    if ((size_t)PyTuple_Size(inputs) != count)
+        arena_raise(&c->memory, WICK_INVALID, "the graph has %zu inputs", count);
+    c->device = device_of(c, place);
+    c->args = ARENA_NEW(&c->memory, wick_arg, argument_count(c->graph));
+    uintptr_t next_address = SPACING;
+    for (size_t index = 0; index < count; index++) {
+        PyObject *input = PyTuple_GetItem(inputs, (Py_ssize_t)index);
+        c->args[index] = wick_int(0);
+        if (PyTuple_Check(input))
+            c->args[index] = wick_tensor(pretended(c, index, device_of(c, input), &next_address));
+        else if (!read_number(input, &c->args[index].scalar))
+            call_refuse(c, CannotFuse, index, 0, "is no number of 64 bits");
+    }
+    return next_address;
+}
+
+void pretend_results(call *c, const binding *outline, uintptr_t next_address) {
+    for (size_t result = 0; result < c->graph->result_count; result++) {
+        if (outline_is_view(outline, result)) continue;
+        wick_layout *layout = ARENA_NEW(&c->memory, wick_layout, 1);
+        *layout = outline_copy(outline, result, 0);
+        DLTensor *tensor = ARENA_NEW(&c->memory, DLTensor, 1);
+        *tensor =
+            (DLTensor){(void *)next_address, c->device, layout->ndim, layout->dtype, layout->shape,
+                       layout->strides,      0};
+        c->args[c->graph->input_count + result] = wick_tensor(tensor);
+        uintptr_t bytes = layout->dtype.bits / 8;
+        for (int d = 0; d < layout->ndim; d++) bytes *= layout->shape[d];
+        next_address += (bytes / SPACING + 1) * SPACING;
+    }
+}
