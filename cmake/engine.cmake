@@ -6,18 +6,18 @@ wick_layer(api wick_cpu wick_cuda wick_formats)
 wick_layer(measure wick_api)
 target_compile_definitions(wick_api PRIVATE WICK_VERSION="${PROJECT_VERSION}")
 
-# Generated kernels begin with the text of a header.
-function(wick_embed layer header)
-  set(output ${CMAKE_BINARY_DIR}/generated/${layer}_prelude.c)
+# Generated kernels begin with the text of a header, and the program holds a script.
+function(wick_embed target layer header name)
+  set(output ${CMAKE_BINARY_DIR}/generated/${name}.c)
   file(GLOB_RECURSE headers CONFIGURE_DEPENDS src/${layer}/*.h src/${layer}/*.cuh)
   add_custom_command(OUTPUT ${output}
     COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src -DHEADER=${header}
-      -DNAME=${layer}_prelude -DOUTPUT=${output} -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
-    DEPENDS ${headers} src/fuse/record.h cmake/embed.cmake)
-  target_sources(wick_${layer} PRIVATE ${output})
+      -DNAME=${name} -DOUTPUT=${output} -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS ${headers} src/${header} src/fuse/record.h cmake/embed.cmake)
+  target_sources(${target} PRIVATE ${output})
 endfunction()
-wick_embed(cpu cpu/prelude.h)
-wick_embed(cuda cuda/prelude.cuh)
+wick_embed(wick_cpu cpu cpu/prelude.h cpu_prelude)
+wick_embed(wick_cuda cuda cuda/prelude.cuh cuda_prelude)
 
 # The interpreter's instructions are built for each instruction set, with and without 64-bit lanes.
 get_target_property(cpu_sources wick_cpu SOURCES)
@@ -57,6 +57,7 @@ set_target_properties(wick_shared PROPERTIES OUTPUT_NAME wick SOVERSION 0)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(wick ${cli_sources})
 target_link_libraries(wick wick_measure wick_files)
+wick_embed(wick cli cli/runners.py runners_script)
 
 add_executable(wick_example samples/example.c)
 target_link_libraries(wick_example wick_shared)

@@ -10,11 +10,15 @@ static void print_help(const command_line *line) {
         const option *entry = &line->options[i];
         const char short_form[] = {'-', entry->letter, ',', '\0'};
         char long_form[64];
-        snprintf(long_form, sizeof long_form, "--%s %s", entry->name,
-                 entry->value_name ? entry->value_name : "");
+        snprintf(long_form, sizeof long_form, "--%s%s %s", entry->choice ? "[no-]" : "",
+                 entry->name, entry->value_name ? entry->value_name : "");
         printf("  %-3s %-22s %s\n", entry->letter ? short_form : "", long_form, entry->help);
     }
     printf("  -h, %-22s Print this help\n", "--help");
+}
+
+static bool is_negative(const char *word) {
+    return strncmp(word, "--no-", strlen("--no-")) == 0;
 }
 
 // `*out_value` is a value that is part of the same word, or NULL.
@@ -26,8 +30,9 @@ static const option *find_option(const command_line *line, const char *word,
     for (size_t i = 0; i < line->option_count; i++) {
         const option *entry = &line->options[i];
         if (word[1] == entry->letter) return entry;
-        if (word[1] == '-' && strlen(entry->name) == length &&
-            memcmp(entry->name, word + 2, length) == 0)
+        const size_t skipped = entry->choice && is_negative(word) ? strlen("no-") : 0;
+        if (word[1] == '-' && strlen(entry->name) + skipped == length &&
+            memcmp(entry->name, word + 2 + skipped, length - skipped) == 0)
             return entry;
     }
     return NULL;
@@ -69,8 +74,11 @@ static wick_status read_option(const command_line *line, int argc, char **argv, 
     const char *word = argv[*at], *value;
     const option *entry = find_option(line, word, &value);
     if (!entry) return FAIL(WICK_INVALID, "unknown option '%s'", word);
-    if (entry->flag) {
-        *entry->flag = true;
+    if (entry->flag || entry->choice) {
+        if (entry->flag)
+            *entry->flag = true;
+        else
+            *entry->choice = is_negative(word) ? CHOICE_NO : CHOICE_YES;
         return value ? FAIL(WICK_INVALID, "--%s takes no value", entry->name) : WICK_OK;
     }
     if (!value && *at + 1 < argc) value = argv[++*at];

@@ -18,6 +18,8 @@ typedef struct index_list {
     size_t indices[OPTION_MAX_VALUES];
 } index_list;
 
+typedef enum choice { CHOICE_UNSAID, CHOICE_YES, CHOICE_NO } choice;
+
 // Exactly one destination is set, and it starts zeroed.
 typedef struct option {
     const char *name;       // Without its dashes.
@@ -25,6 +27,7 @@ typedef struct option {
     const char *value_name; // For the help. NULL for a flag.
     const char *help;
     bool *flag;
+    choice *choice;      // `--name` or `--no-name`, whichever comes last.
     const char **word;   // May be given once.
     word_list *words;    // May be repeated.
     index_list *indices; // Takes all the integers that follow: `--graphs 0 3` or `--graphs=0,3`.

@@ -74,6 +74,7 @@ struct wick_graph {
     int earlier_random_ops;
     // Each result is a new dense tensor, with its dimensions in the order of its declared strides.
     bool lays_out_as_declared;
+    bool skips_dropout; // So that results can be compared with those of another generator.
     size_t node_count, input_count, result_count;
     graph_node *nodes;
     graph_input *inputs;

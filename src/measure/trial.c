@@ -1,5 +1,7 @@
 #include "measure/trial.h"
 
+#include "api/function.h"
+#include "fuse/fallback.h"
 #include "measure/timing.h"
 #include "measure/unfused.h"
 
@@ -16,7 +18,7 @@ typedef struct lane {
 typedef struct trial {
     wick_graph *graph;
     wick_device *device;
-    const input_defaults *defaults;
+    const trial_options *options;
     wick_function *function;
     int choice;
     lane *lanes;
@@ -33,14 +35,19 @@ static void release_lane(lane *own) {
 }
 
 static wick_status fill_lane(const trial *t, lane *own) {
-    TRY(inputs_create(&own->inputs, t->graph, t->device, t->defaults));
+    TRY(inputs_create(&own->inputs, t->graph, t->device, &t->options->defaults));
     return inputs_fill(&own->inputs, t->graph, t->choice);
 }
 
 static wick_status run_fused(const trial *t, lane *own) {
     const size_t inputs = t->graph->input_count, results = t->graph->result_count;
     const uint64_t before = wick_stats().launches;
+    TRY(wick_synchronize(t->device, NULL));
+    const double start = now_microseconds();
     TRY(wick_evaluate(t->function, own->inputs.args, inputs, NULL, &own->results));
+    TRY(wick_synchronize(t->device, NULL));
+    if (t->report->first_milliseconds == 0)
+        t->report->first_milliseconds = (now_microseconds() - start) / 1e3;
     t->report->launches = wick_stats().launches - before;
     for (size_t i = 0; i < results; i++)
         own->inputs.args[inputs + i] = wick_results_target(own->results, i);
@@ -118,7 +125,7 @@ static wick_status check_results(trial *t) {
             *best = found, best_choice = t->choice;
         if (best->not_finite == 0) break;
     }
-    t->choice = best_choice;
+    t->choice = t->report->choice = best_choice;
     return WICK_OK;
 }
 
@@ -142,6 +149,7 @@ static wick_status time_both(trial t, floor_meter *meter) {
     timed fused = {call_fused, &t, t.lane_count, 0};
     TRY(floor_measure(meter, &fused, traffic_of(t.lanes[0].binding), &t.report->floor));
     t.report->fused = fused.microseconds;
+    if (!t.options->times_baseline) return WICK_OK;
 
     // Unfused, a graph moves more, and so fewer sets pass through the cache as often.
     TRY(run_unfused(&t, &t.lanes[0]));
@@ -155,9 +163,9 @@ static wick_status time_both(trial t, floor_meter *meter) {
 }
 
 wick_status trial_run(wick_graph *graph, wick_device *device, floor_meter *meter,
-                      const input_defaults *defaults, trial_report *out_report) {
+                      const trial_options *options, trial_report *out_report) {
     *out_report = (trial_report){0};
-    trial t = {.graph = graph, .device = device, .defaults = defaults, .report = out_report};
+    trial t = {.graph = graph, .device = device, .options = options, .report = out_report};
     TRY(wick_compile(graph, device, NULL, &t.function));
     wick_status status = check_results(&t);
     if (status == WICK_OK) {
@@ -169,4 +177,70 @@ wick_status trial_run(wick_graph *graph, wick_device *device, floor_meter *meter
     free(t.lanes);
     wick_function_destroy(t.function);
     return status;
+}
+
+// ---- Exhibits ----
+
+typedef struct whole_exhibit {
+    exhibit shown;
+    lane before, after;
+    text fallback;
+    wick_arg *outcome;
+} whole_exhibit;
+
+static bool draws_numbers(const wick_graph *graph) {
+    for (const graph_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (node->kind == GRAPH_OP && op_is_random(node->op) && node->op != OP_native_dropout)
+            return true;
+    return false;
+}
+
+static wick_status fill_exhibit(const trial *t, whole_exhibit *made) {
+    const wick_graph *graph = t->graph;
+    TRY(fill_lane(t, &made->before));
+    TRY(fill_lane(t, &made->after));
+    TRY(run_fused(t, &made->after));
+    const binding *bound = made->after.binding->bound;
+    const signature call = callee_signature(bound->callee, &bound->table, 0);
+    TRY(fallback_write(&made->fallback, &call, 1, wick_device_name(t->device)));
+
+    wick_arg *next = made->outcome = calloc(argument_count(graph) + 1, sizeof *next);
+    if (!next) return FAIL_NO_MEMORY();
+    for (size_t i = 0; i < graph->result_count; i++)
+        *next++ = wick_results_get(made->after.results, i);
+    for (size_t i = 0; i < graph->input_count && updates_inputs(graph); i++)
+        if (made->after.inputs.args[i].kind == WICK_ARG_TENSOR)
+            *next++ = made->after.inputs.args[i];
+    made->shown = (exhibit){.device = t->device,
+                            .fallback = made->fallback.data,
+                            .inputs = made->before.inputs.args,
+                            .outcome = made->outcome,
+                            .input_count = graph->input_count,
+                            .result_count = graph->result_count,
+                            .outcome_count = draws_numbers(graph) ? 0 : next - made->outcome};
+    return WICK_OK;
+}
+
+wick_status exhibit_create(wick_graph *graph, wick_device *device, const trial_options *options,
+                           const trial_report *report, exhibit **out) {
+    whole_exhibit *made = calloc(1, sizeof *made);
+    if (!made) return FAIL_NO_MEMORY();
+    trial_report ignored = {0};
+    trial t = {graph, device, options, .choice = report->choice, .report = &ignored};
+    graph->skips_dropout = true;
+    wick_status status = wick_compile(graph, device, NULL, &t.function);
+    if (status == WICK_OK) status = fill_exhibit(&t, made);
+    graph->skips_dropout = false;
+    wick_function_destroy(t.function);
+    if (status != WICK_OK) return exhibit_destroy(&made->shown), status;
+    *out = &made->shown;
+    return WICK_OK;
+}
+
+void exhibit_destroy(exhibit *made) {
+    whole_exhibit *whole = (whole_exhibit *)made;
+    release_lane(&whole->before), release_lane(&whole->after);
+    text_release(&whole->fallback);
+    free(whole->outcome);
+    free(whole);
 }

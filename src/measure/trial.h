@@ -5,15 +5,36 @@
 #include "measure/floor.h"
 #include "measure/inputs.h"
 
+typedef struct trial_options {
+    input_defaults defaults;
+    bool times_baseline; // It is run for the check either way.
+} trial_options;
+
 typedef struct trial_report {
     comparison check;
+    int choice; // Of inputs.
     uint64_t launches, baseline_launches;
     double bytes;
     double fused, baseline, floor; // Microseconds a call.
+    double first_milliseconds;     // To plan, compile, allocate and run.
 } trial_report;
 
 wick_status trial_run(wick_graph *graph, wick_device *device, floor_meter *meter,
-                      const input_defaults *defaults, trial_report *out_report);
+                      const trial_options *options, trial_report *out_report);
+
+// One call on a trial's inputs, for another program to repeat. Any dropout in it is off.
+typedef struct exhibit {
+    wick_device *device;
+    const char *fallback;
+    const wick_arg *inputs; // As they were before it.
+    // The results, then the tensors among the inputs if any is updated. None if they are random.
+    const wick_arg *outcome;
+    size_t input_count, result_count, outcome_count;
+} exhibit;
+
+wick_status exhibit_create(wick_graph *graph, wick_device *device, const trial_options *options,
+                           const trial_report *report, exhibit **out);
+void exhibit_destroy(exhibit *made);
 
 // NaN and infinity agree without showing anything. A mask can make half of a result infinite.
 static inline bool trial_passed(const trial_report *report) {

@@ -1,6 +1,7 @@
 """The installed package, against PyTorch and NumPy. No test may fall back unless it says so."""
 
 import contextlib
+import gc
 import warnings
 
 import pytest
@@ -52,3 +53,11 @@ def gpu():
     if not torch.cuda.is_available():
         pytest.skip("no GPU")
     return "cuda"
+
+
+@pytest.fixture
+def fresh_compiler(monkeypatch):
+    """Nothing compiled so far, and no TF32, so that float32 means the same on each device."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    torch.compiler.reset()
+    gc.collect()

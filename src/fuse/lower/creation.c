@@ -53,6 +53,8 @@ value *lower_arange(lowering *l) {
     }
     for (int i = 0; i < 3; i++) require_numeric(l, bounds[i], "a range's bound or step");
     const bool of_integers = dtypes[result_dtype(bounds, 3)].kind <= WICK_INT;
+    if (!of_integers && dtypes[dtype_operand(l, DTYPE_F32)].kind <= WICK_INT)
+        REFUSE(l, WICK_UNSUPPORTED, "a range of integers needs integer bounds");
     const shape size = {1, {range_length(l, bounds, of_integers)}};
     const dtype exact = of_integers ? DTYPE_I64 : DTYPE_F64;
     expr *index = expr_cast(l->pool, expr_index(l->pool, size.size[0]), type_of_dtype(exact));

@@ -108,7 +108,8 @@ value *lower_dropout(lowering *l) {
     // A backward pass that repeats a seeded dropout has it at another place in another graph.
     const int place = l->random_ops++;
     const int sequence = operand(l, "seed")->kind == VALUE_NONE ? place : INT32_MIN;
-    if (operand(l, "train")->kind == VALUE_NONE || flag_operand(l, "train")) {
+    const bool trains = operand(l, "train")->kind == VALUE_NONE || flag_operand(l, "train");
+    if (trains && !l->call->graph->skips_dropout) {
         enum { BITS = 24 };
         expr *odds = coefficient(l, "p", DTYPE_F64, &(shape){0}), *x = input->data.real;
         expr *least = RECIPE(l, "rint(x * y)", odds, expr_number(l->pool, TYPE_F64, 1 << BITS));

@@ -1,0 +1,71 @@
+"""torch.compile's back end "wick".
+
+AOTAutograd gives a graph of ATen's operators. Then:
+
+    decompositions   take apart a few operators that wick lacks, into ones that it has
+    dropout          gives each dropout a seed, so that a backward pass can repeat it
+    saving           lets a backward pass do with less
+    layouts          gives convolutions and matrix products the layouts that they are fast on
+    (PyTorch's min-cut partitioner parts the forward pass from the backward)
+    sizes            computes sizes from the inputs', so that no tensor is kept for its size
+    support          asks the engine which nodes it can run, by way of `script`
+    schedule         gathers those in groups, between the nodes that stay with ATen
+    group, program   make a function that calls each in turn
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.compile_utils import fx_graph_cse
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import Graph, GraphModule
+
+from .decompositions import decompositions
+from .dropout import seed_dropouts
+from .layouts import pad_products, use_channels_last
+from .program import Program, write_program
+from .report import report
+from .saving import save_less
+from .schedule import Schedule
+from .sizes import compute_sizes_from_inputs
+
+
+def backend(module: GraphModule, inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
+    compiler = aot_autograd(
+        fw_compiler=_compile,
+        bw_compiler=_compile,
+        inference_compiler=_compile_for_inference,
+        partition_fn=_partition,
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
+    )
+    return compiler(module, inputs, **options)
+
+
+def _rewrite(graph: Graph) -> None:
+    seed_dropouts(graph)
+    save_less(graph)
+    use_channels_last(graph)
+    pad_products(graph)
+
+
+def _partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
+    _rewrite(joint.graph)
+    return min_cut_rematerialization_partition(joint, inputs, **options)
+
+
+def _compile_for_inference(module: GraphModule, inputs: Sequence[Any]) -> Program:
+    _rewrite(module.graph)
+    return _compile_graph(module, fx_graph_cse(module.graph))
+
+
+def _compile(module: GraphModule, inputs: Sequence[Any]) -> Program:
+    return _compile_graph(module, module.graph)
+
+
+def _compile_graph(module: GraphModule, graph: Graph) -> Program:
+    compute_sizes_from_inputs(graph)
+    schedule = Schedule(graph)
+    report(schedule)
+    return write_program(module, schedule)

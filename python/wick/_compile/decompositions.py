@@ -1,0 +1,51 @@
+"""The operators that wick lacks, and that PyTorch can say in ones that it has.
+
+They are listed, since most of PyTorch's other decompositions would only trade one ATen kernel for
+several. Attention's must never be here: it splits the CPU's forward pass but not its backward, and
+the gradients are then wrong.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import get_decompositions
+
+from .nodes import Layout, aten
+
+_DECOMPOSED = """
+    _fused_rms_norm _fused_rms_norm_backward native_group_norm native_group_norm_backward
+    cudnn_batch_norm cudnn_batch_norm_backward _weight_norm_interface _safe_softmax
+    glu glu_backward log_sigmoid_forward log_sigmoid_backward logit_backward hardshrink_backward
+    softshrink_backward _prelu_kernel _prelu_kernel_backward
+    mse_loss mse_loss_backward smooth_l1_loss smooth_l1_loss_backward huber_loss huber_loss_backward
+    binary_cross_entropy_with_logits soft_margin_loss soft_margin_loss_backward
+    slice_backward select_backward tril triu pixel_shuffle pixel_unshuffle roll
+    new_zeros new_ones new_full nansum std_mean logaddexp2
+"""
+
+
+def _full_like(like: Tensor, value: Any, *, memory_format: Any = None, **options: Any) -> Any:
+    """Without this, a tensor would be stored, or saved, for its shape alone."""
+    sizes: Any = like.shape
+    has_hints = all(isinstance(size, int) or size.node.has_hint() for size in sizes)
+    if not has_hints or like.layout != torch.strided or like.is_nested:
+        return NotImplemented
+    is_plain = Layout.of(like).is_dense_in(range(like.ndim))
+    if not is_plain or memory_format not in (None, torch.preserve_format, torch.contiguous_format):
+        return NotImplemented
+    given = {name: option for name, option in options.items() if option is not None}
+    return aten.full.default(sizes, value, **{"dtype": like.dtype, "device": like.device} | given)
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    operators = [getattr(aten, name) for name in _DECOMPOSED.split() if hasattr(aten, name)]
+    return {
+        **get_decompositions(operators),
+        aten.full_like.default: _full_like,
+        aten.zeros_like.default: lambda like, **options: _full_like(like, 0, **options),
+        aten.ones_like.default: lambda like, **options: _full_like(like, 1, **options),
+    }

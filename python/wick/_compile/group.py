@@ -1,0 +1,95 @@
+"""A group at run time: its kernels, and the ATen operators to fall back on."""
+
+import os
+import weakref
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch.fx import Node, map_arg
+
+from .. import _core
+from .._errors import CannotFuse, InvalidArgument, MixedDevices
+from .._fallback import Fallbacks
+from .nodes import Layout, device_of, example, is_item, is_view
+from .schedule import Members
+from .script import Script, place_of
+
+_REFUSALS = (CannotFuse, InvalidArgument, MixedDevices)
+MOST_THREADS = 16
+
+
+class Group:
+    def __init__(self, members: Members, script: Script) -> None:
+        self._members, self._script = members, script
+        self._function: _core.Function | None = None
+        self._failure = "it has not been compiled"
+        self._refused: dict[str, str] = {}  # By the layouts of the inputs.
+        names = [str(x.target) for x in members.nodes if not is_view(x) and not is_item(x)]
+        self._fallbacks = Fallbacks(f"a group of {', '.join(dict.fromkeys(names))}")
+
+    def compile(self) -> None:
+        device = device_of(self._members.nodes[-1])
+        assert device is not None
+        try:
+            function = _core.Function(self._script.text.encode(), None, True)
+            function.prepare(self._script.stand_ins, place_of(device))
+            self._function = function
+        except _REFUSALS as error:
+            self._failure = str(error)
+
+    def run(self, *inputs: Any) -> tuple[Any, ...]:
+        if self._function is None:
+            return self._fall_back(self._failure, inputs)
+        if self._refused and (reason := self._refused.get(_layouts_of(inputs))):
+            return self._fall_back(reason, inputs)
+        try:
+            return self._function.run(inputs, ())
+        except _REFUSALS as error:
+            reason = str(error) or "its tensors are on several devices"
+        self._refused[_layouts_of(inputs)] = reason
+        return self._fall_back(reason, inputs)
+
+    def _fall_back(self, reason: str, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        self._fallbacks.note(reason)
+        values = dict(zip(self._members.inputs, inputs, strict=True))
+        for node in self._members.nodes:
+            args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+            assert callable(node.target)
+            values[node] = _in_traced_order(node.target(*args, **kwargs), node)
+        return tuple(values[node] for node in self._members.results)
+
+
+def _layouts_of(inputs: tuple[Any, ...]) -> str:
+    tensors = (x for x in inputs if isinstance(x, torch.Tensor))
+    return repr([(type(x), x.dtype, x.device, x.shape, x.stride()) for x in tensors])
+
+
+def _in_traced_order(value: Any, node: Node) -> Any:
+    """Later views rely on it, and ATen's own choice may be another."""
+    if not isinstance(value, torch.Tensor) or is_view(node):
+        return value
+    traced = Layout.of(example(node))
+    if not traced.is_dense_in(traced.order) or Layout.of(value).is_dense_in(traced.order):
+        return value
+    like = {"dtype": value.dtype, "device": value.device}
+    return torch.empty_permuted(value.shape, traced.order, **like).copy_(value)
+
+
+# Equal layers share a group, and so its kernels, its tables and its scratch memory.
+_known: weakref.WeakValueDictionary[str, Group] = weakref.WeakValueDictionary()
+
+
+def compile_groups(wanted: Iterable[Members]) -> dict[Members, Group]:
+    """Compiles the new ones side by side."""
+    groups: dict[Members, Group] = {}
+    new: dict[str, Group] = {}
+    for members in wanted:
+        script = Script(members.inputs, members.nodes, members.results)
+        known = _known.get(script.text) or new.get(script.text)
+        groups[members] = known or new.setdefault(script.text, Group(members, script))
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MOST_THREADS)) as pool:
+        list(pool.map(Group.compile, sorted(new.values(), key=lambda x: -len(x._script.text))))
+    _known.update(new)
+    return groups

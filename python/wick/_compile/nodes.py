@@ -1,0 +1,128 @@
+"""Reading and making the nodes of an FX graph. Nothing here adds a guard on a symbolic size."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
+from torch._ops import OpOverload
+from torch.fx import Node, map_arg
+
+from .._errors import CannotFuse
+
+aten = torch.ops.aten
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+HALVES = (torch.float16, torch.bfloat16)
+
+
+def example(node: Any) -> Any:
+    """What the node gave when it was traced: a fake tensor, a symbol, or several."""
+    return node.meta.get("val") if isinstance(node, Node) else node
+
+
+def hint(number: Any) -> Any:
+    """The value that a symbol had then."""
+    if not isinstance(number, SYMBOLIC):
+        return number
+    if not number.node.has_hint():
+        raise CannotFuse("a size depends on data")
+    return number.node.hint
+
+
+class Layout(NamedTuple):
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Layout":
+        return cls(tuple(map(hint, tensor.shape)), tuple(map(hint, tensor.stride())))
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.sizes)
+
+    @property
+    def order(self) -> list[int]:
+        """The dimensions, outermost first."""
+        return sorted(range(len(self.sizes)), key=lambda d: -self.strides[d])
+
+    def is_dense_in(self, order: Any) -> bool:
+        step = 1
+        for d in reversed(order):
+            if self.sizes[d] > 1 and self.strides[d] != step:
+                return self.length == 0
+            step *= self.sizes[d]
+        return True
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(item, Tensor):
+            yield item
+
+
+def device_of(node: Node) -> torch.device | None:
+    return next((tensor.device for tensor in tensors_in(example(node))), None)
+
+
+def bytes_of(node: Node) -> int:
+    return sum(Layout.of(x).length * x.dtype.itemsize for x in tensors_in(example(node)))
+
+
+def is_item(node: Node) -> bool:
+    """One of the results of an operator that has several."""
+    return node.target is operator.getitem and isinstance(example(node.args[0]), list | tuple)
+
+
+def is_view(node: Node) -> bool:
+    op = node.target
+    return isinstance(op, OpOverload) and (op.is_view or op is aten._unsafe_view.default)
+
+
+def is_update(node: Node) -> bool:
+    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+
+
+def is_widening(node: Node) -> bool:
+    return node.target is aten._to_copy.default and (
+        example(node).dtype.itemsize > example(node.args[0]).dtype.itemsize
+    )
+
+
+def viewed(node: Any) -> Any:
+    """The node that owns the memory."""
+    while is_view(node) or is_update(node) or (is_item(node) and is_view(node.args[0])):
+        if not isinstance(node.args[0], Node):
+            break
+        node = node.args[0]
+    return node
+
+
+def insert(before: Node, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
+    """A new node. It is on the same side of any activation checkpoint as `before`."""
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(function, args, kwargs)
+    node.meta = {k: v for k, v in before.meta.items() if k in _INHERITED}
+    node.meta["val"] = evaluate(before, function, *map_arg(args, example), **kwargs)
+    return node
+
+
+_INHERITED = ("recompute", "ac_graph_id", "partitioner_tag", "stack_trace")
+
+
+def evaluate(near: Node, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Calls a function on fake tensors."""
+    mode = detect_fake_mode([example(x) for x in (near, *near.all_input_nodes)])
+    assert mode is not None
+    with mode, enable_python_dispatcher(), torch.no_grad(), torch._C._DisableAutocast():
+        return function(*args, **kwargs)
+
+
+def replace(old: Node, new: Node) -> None:
+    old.replace_all_uses_with(new)
+    old.graph.erase_node(old)

@@ -1,0 +1,126 @@
+"""A schedule as a Python function. No text of the model's, not even a name, is in its source."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch.fx import GraphModule, Node
+
+from .group import compile_groups
+from .nodes import is_item, is_update
+from .schedule import Members, Schedule
+
+Program = Callable[[list[Any]], Sequence[Any]]
+
+
+class _Writer:
+    def __init__(self, module: GraphModule) -> None:
+        self._module = module
+        self._names: dict[Node, str] = {}
+        self._constants: dict[str, Any] = {}
+        self._lines: list[tuple[str, list[str]]] = []  # With the variables that each touches.
+        self._touched: list[str] = []
+
+    def add_line(self, results: Sequence[Node], expression: str) -> None:
+        """`expression` gives a sequence of the results."""
+        targets = "".join(f"{self._declare(x)}, " for x in results)
+        self._add(f"{targets}= {expression}" if results else expression)
+
+    def add_group(self, members: Members, run: Callable[..., Any]) -> None:
+        updates = [x for x in members.nodes if is_update(x)]
+        self.add_line(members.results, self._call(run, members.inputs, {}))
+        self._names |= {x: self._names[x.all_input_nodes[0]] for x in updates}
+
+    def add_node(self, node: Node) -> None:
+        if node.op == "output":
+            self._make_operands(node.all_input_nodes)
+            return self._add(f"return {self._spelt(node.args[0])}")
+        function = node.target
+        if node.op == "call_method":
+            function = functools.partial(_call_method, node.target)
+        elif isinstance(function, str):
+            function = operator.attrgetter(function)(self._module)
+        expression = (
+            self._spelt(function)
+            if node.op == "get_attr"
+            else self._call(function, node.args, node.kwargs, node.all_input_nodes)
+        )
+        self._add(f"{self._declare(node)} = {expression}")
+        # Each result is then freed by itself.
+        for user in filter(is_item, node.users):
+            self.add_node(user)
+
+    def finish(self) -> Program:
+        last_use = {name: i for i, (_, touched) in enumerate(self._lines) for name in touched}
+        source = ["def run(inputs):"]
+        for i, (line, touched) in enumerate(self._lines):
+            source.append(line)
+            if dead := [name for name in dict.fromkeys(touched) if last_use[name] == i]:
+                source.append(f"del {', '.join(dead)}")
+        exec(compile("\n ".join(source), "<wick>", "exec"), self._constants)
+        program: Any = self._constants.pop("run")
+        program._boxed_call = True  # It takes a list, and empties it.
+        return program  # type: ignore[no-any-return]
+
+    def _add(self, line: str) -> None:
+        self._lines.append((line, self._touched))
+        self._touched = []
+
+    def _declare(self, node: Node) -> str:
+        self._names[node] = f"v{len(self._names)}"
+        return self._spelt(node)
+
+    def _make_operands(self, nodes: Sequence[Node]) -> None:
+        """Those with no place of their own are made just before their first use."""
+        for node in nodes:
+            if node not in self._names:
+                self.add_node(node.all_input_nodes[0] if is_item(node) else node)
+
+    def _call(self, function: Any, args: Any, kwargs: Any, nodes: Any = None) -> str:
+        self._make_operands(args if nodes is None else nodes)
+        spelt = [*map(self._spelt, args), *([f"**{self._spelt(kwargs)}"] if kwargs else [])]
+        return f"{self._spelt(function)}({', '.join(spelt)})"
+
+    def _spelt(self, value: Any) -> str:
+        if isinstance(value, Node):
+            self._touched.append(self._names[value])
+            return self._names[value]
+        if isinstance(value, list):
+            return f"[{', '.join(map(self._spelt, value))}]"
+        if isinstance(value, tuple):
+            items = "".join(f"{self._spelt(x)}, " for x in value)
+            return (
+                f"{self._spelt(type(value))}({items})"
+                if hasattr(value, "_fields")
+                else f"({items})"
+            )
+        if isinstance(value, dict):
+            return (
+                f"{{{', '.join(f'{self._spelt(k)}: {self._spelt(v)}' for k, v in value.items())}}}"
+            )
+        if isinstance(value, slice):
+            return f"slice{self._spelt((value.start, value.stop, value.step))}"
+        if value is None or type(value) in (bool, int):
+            return repr(value)
+        name = f"c{len(self._constants)}"
+        self._constants[name] = value
+        return name
+
+
+def _call_method(name: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(owner, name)(*args, **kwargs)
+
+
+def write_program(module: GraphModule, schedule: Schedule) -> Program:
+    """Every tensor is freed at its last use, those that were saved for a backward pass too."""
+    groups = compile_groups(x for x in schedule.order if isinstance(x, Members))
+    writer = _Writer(module)
+    writer.add_line([x for x in schedule.graph.nodes if x.op == "placeholder"], "inputs")
+    writer.add_line([], "inputs.clear()")
+    for item in schedule.order:
+        if isinstance(item, Members):
+            writer.add_group(item, groups[item].run)
+        else:
+            writer.add_node(item.node)
+    return writer.finish()

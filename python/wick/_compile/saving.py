@@ -1,0 +1,110 @@
+"""Rewrites that let a backward pass do with less than autograd would save for it.
+
+A compiled graph holds a little more than eager does, such as zeros for the gradients of results
+that go unused. These more than pay for that.
+"""
+
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.utils.checkpoint import CheckpointPolicy
+
+from .nodes import HALVES, aten, example, insert, is_item, is_view, is_widening, replace, viewed
+
+
+def _is_wide_and_for_a_loss(node: Node) -> bool:
+    logits = viewed(node.args[0])
+    return (
+        example(node).dtype == torch.float32
+        and (is_widening(logits) or example(logits).dtype in HALVES)
+        and {aten.nll_loss_forward.default, aten.nll_loss_backward.default}
+        <= {user.target for user in node.users}
+    )
+
+
+def _split_log_softmaxes(graph: Graph) -> None:
+    """A cross-entropy on half logits saves its log-softmax in float32.
+
+    That is the largest tensor of a language model. Taken apart, it is computed again from the
+    logits and two numbers a row, and is never stored.
+    """
+    found = graph.find_nodes(op="call_function", target=aten._log_softmax.default)
+    for node in filter(_is_wide_and_for_a_loss, found):
+        logits, axes = node.args[0], [node.args[1]]
+        if example(logits).dtype in HALVES:
+            logits = insert(node, aten._to_copy.default, logits, dtype=torch.float32)
+        greatest = insert(node, aten.amax.default, logits, axes, True)
+        shifted = insert(node, aten.sub.Tensor, logits, greatest)
+        weights = insert(node, aten.exp.default, shifted)
+        total = insert(node, aten.sum.dim_IntList, weights, axes, True)
+        result = insert(node, aten.sub.Tensor, shifted, insert(node, aten.log.default, total))
+        result.meta |= {"val": example(node), "recompute": CheckpointPolicy.MUST_RECOMPUTE}
+        replace(node, result)
+
+
+def _forget_running_statistics(graph: Graph) -> None:
+    """A batch norm's backward pass is given them in training too, where it does not read them."""
+    for node in graph.find_nodes(
+        op="call_function", target=aten.native_batch_norm_backward.default
+    ):
+        if node.args[7] is True:
+            node.args = (*node.args[:3], None, None, *node.args[5:])
+
+
+def _users(node: Node, target: Any) -> list[Node]:
+    """Those of its aliases too, which is how autograd saves a result."""
+    aliases = [x for x in node.users if x.target in (aten.detach.default, aten.alias.default)]
+    own = [x for x in node.users if x.target is target]
+    return own + [x for alias in aliases for x in _users(alias, target)]
+
+
+def _is_made_by(node: Any, target: Any) -> bool:
+    return isinstance(node, Node) and node.target is target
+
+
+def _mask_gradients_before_pooling(graph: Graph) -> None:
+    """A batch norm's ReLU is saved for its mask, though after a max pool only the maxima matter.
+
+    They are saved anyway, and are a quarter of the size. For its shape, the pool's backward pass
+    gets the norm's input.
+    """
+    backward = aten.max_pool2d_with_indices_backward.default
+    for node in graph.find_nodes(op="call_function", target=backward):
+        gradient, relu, indices = node.args[0], node.args[1], node.args[-1]
+        if not (_is_made_by(relu, aten.relu.default) and is_item(indices)):
+            continue
+        maxima = [x for x in indices.args[0].users if x.args[1:] == (0,)]
+        masks = _users(relu, aten.threshold_backward.default)
+        norm = relu.args[0].args[0] if is_item(relu.args[0]) else None
+        is_after_norm = _is_made_by(norm, aten._native_batch_norm_legit_functional.default)
+        if not (is_after_norm and maxima and len(masks) == 1 and list(node.users) == masks):
+            continue
+        masked = insert(node, aten.threshold_backward.default, gradient, maxima[0], 0)
+        node.args = (masked, norm.args[0], *node.args[2:])
+        replace(masks[0], node)
+
+
+_GRADIENTS = {
+    aten.gelu.default: aten.gelu_backward.default,
+    aten.silu.default: aten.silu_backward.default,
+}
+
+
+def _recompute_first_activation(graph: Graph) -> None:
+    """Its input is saved anyway. Being the first, it would be held through the peak of memory."""
+    for node in graph.nodes:
+        if node.target in _GRADIENTS and _users(node.args[0], _GRADIENTS[node.target]):
+            # Its views too, or the partitioner would save one of those.
+            views = [node]
+            for source in views:
+                views += filter(is_view, source.users)
+                source.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+            return
+
+
+def save_less(joint: Graph) -> None:
+    _split_log_softmaxes(joint)
+    _forget_running_statistics(joint)
+    _mask_gradients_before_pooling(joint)
+    _recompute_first_activation(joint)

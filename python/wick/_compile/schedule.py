@@ -1,0 +1,273 @@
+"""Gathers the nodes that wick can run in groups, and puts those among ATen's nodes.
+
+ATen's nodes keep their order, which keeps the generator's sequence, the collectives and the use of
+memory as they were. Before each is a slot. Every fused node gets a slot, and the nodes of a slot
+that touch form a group. So groups can have no cycles.
+
+Views, and the few nodes that cost less to compute than to load, have no place of their own. Each
+group that reads one has a copy, and ATen makes one where it is wanted, so a view stays an alias.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from torch._ops import OpOverload
+from torch.fx import Graph, Node
+
+from .nodes import (
+    SYMBOLIC,
+    Layout,
+    aten,
+    bytes_of,
+    device_of,
+    example,
+    is_item,
+    is_update,
+    is_view,
+    is_widening,
+    tensors_in,
+    viewed,
+)
+from .support import Verdict, verdict_on
+
+# A node waits this many slots at most for its reader. Its operands live that much longer, which for
+# a gradient that is summed over a loop would be without bound.
+LONGEST_WAIT = 8
+MOST_NODES = 128  # Of a group, to bound the time that it takes to compile.
+
+
+@dataclass(eq=False)
+class Step:
+    """A node that runs at some time of its own: in wick, or if it has a refusal, in ATen."""
+
+    node: Node
+    verdict: Verdict
+    reads: list[Node]  # Inputs and the results of steps, seen through what has no place.
+    before: list["Step"]  # What must run first: those steps, and any that updates make so.
+    after: list["Step"] = field(default_factory=list)
+    slot: int = 0
+    level: int = 0  # In the slot. Steps of different levels are in different groups.
+    has_reduced: bool = False  # It, or something before it at its level, is a reduction.
+    breaks_because: str = ""  # Why it is above the level of what it reads.
+
+    @property
+    def is_fused(self) -> bool:
+        return not self.verdict.refusal
+
+
+@dataclass(eq=False)
+class Members:
+    """The nodes of a group."""
+
+    steps: list[Step]
+    inputs: list[Node] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    results: list[Node] = field(default_factory=list)
+
+
+class Schedule:
+    """`order` is ATen's steps and the groups. The last step is the graph's output."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._position = {node: i for i, node in enumerate(graph.nodes)}
+        self._verdicts = _verdicts(graph)
+        self._copied = self._find_copied()
+        self.steps: dict[Node, Step] = {}
+        self._readers: dict[Node, list[Step]] = defaultdict(list)
+        self._make_steps()
+        self._choose_slots()
+        self._choose_levels()
+        self.order = self._gather()
+
+    def maker_of(self, value: Node) -> Step | None:
+        return self.steps.get(value.all_input_nodes[0] if is_item(value) else value)
+
+    # ---- Steps ----
+
+    def _find_copied(self) -> set[Node]:
+        """The nodes with no place, but for the results of operators that have several."""
+        copied: set[Node] = set()
+        only_wick_reads: set[Node] = set()
+        for node in reversed(self.graph.nodes):
+            source = node.all_input_nodes[0] if is_item(node) else node
+            if source not in self._verdicts or self._verdicts[source].refusal:
+                continue
+            is_needed_only_here = all(user in only_wick_reads for user in node.users)
+            if is_view(source) or (is_needed_only_here and _is_cheaper_to_compute(node)):
+                copied.add(node)
+            if is_needed_only_here or node not in copied:
+                only_wick_reads.add(node)
+        return copied
+
+    def _make_steps(self) -> None:
+        behind: dict[Node, list[Node]] = {}
+        last_update: dict[Node, Step] = {}
+        readers_of_memory: dict[Node, list[Step]] = defaultdict(list)
+        for node in self.graph.nodes:
+            reads = list(
+                dict.fromkeys(x for source in node.all_input_nodes for x in behind[source])
+            )
+            has_no_place = node in self._copied or _is_arithmetic_on_sizes(node)
+            behind[node] = reads if has_no_place else [node]
+            if has_no_place or node not in self._verdicts:
+                continue
+            owners = list(map(viewed, reads))
+            before = [*map(self.maker_of, reads), *map(last_update.get, owners)]
+            if is_update(node):
+                before += readers_of_memory.pop(viewed(node), [])
+            step = Step(node, self._verdicts[node], reads, [x for x in dict.fromkeys(before) if x])
+            self.steps[node] = step
+            if is_update(node):
+                last_update[viewed(node)] = step
+            for value, owner in zip(reads, owners, strict=True):
+                self._readers[value].append(step)
+                readers_of_memory[owner].append(step)
+            for earlier in step.before:
+                earlier.after.append(step)
+
+    def _choose_slots(self) -> None:
+        """A chain starts where eager has it. A node moves only to join its source or its reader."""
+        count = 0
+        # What needs only the inputs, such as a weight's cast, is not made long before its use.
+        floating: set[Step] = set()
+        for step in self.steps.values():
+            if step.is_fused and floating.issuperset(step.before):
+                floating.add(step)
+            follows = any(x.is_fused and x not in floating for x in step.before)
+            can_move = step in floating or (step.is_fused and follows)
+            step.slot = _earliest_slot(step) if can_move else count
+            count += not step.is_fused
+        unread: list[Step] = []
+        for step in reversed([x for x in self.steps.values() if x.is_fused]):
+            readers = [x for x in step.after if x.node.op != "output" and x.slot >= 0]
+            first = min(readers, key=lambda x: (x.slot, not x.is_fused), default=None)
+            if first is None and step in floating:
+                step.slot = -1
+                unread.append(step)
+            elif first and (step in floating or _gains_by_waiting(step, first)):
+                step.slot = first.slot
+        for step in reversed(unread):
+            step.slot = _earliest_slot(step)
+
+    def _choose_levels(self) -> None:
+        for step in (x for x in self.steps.values() if x.is_fused):
+            near = [x for x in step.before if x.is_fused and x.slot == step.slot]
+            for earlier in near:
+                reason = self._reason_to_break(earlier, step)
+                if earlier.level + bool(reason) > step.level:
+                    step.level, step.breaks_because = earlier.level + bool(reason), reason
+            step.has_reduced = step.verdict.reduces or any(
+                x.has_reduced and x.level == step.level for x in near
+            )
+
+    def _reason_to_break(self, earlier: Step, step: Step) -> str:
+        if device_of(earlier.node) != device_of(step.node):
+            return "it is on another device"
+        # A bias's gradient would otherwise go over a norm's work again.
+        if step.verdict.reduces and earlier.has_reduced:
+            for value in step.reads:
+                is_stored = any(not x.is_fused or x.slot != step.slot for x in self._readers[value])
+                if is_stored and self.maker_of(value) is earlier and _is_main_operand(value, step):
+                    return "it reduces a value that follows a reduction, and is stored anyway"
+        return ""
+
+    # ---- Groups ----
+
+    def _gather(self) -> list[Step | Members]:
+        leader: dict[object, object] = {}
+
+        def find(key: object) -> object:
+            while (above := leader.setdefault(key, key)) is not key:
+                leader[key] = key = leader[above]
+            return key
+
+        fused = [x for x in self.steps.values() if x.is_fused]
+        first_reader: dict[object, Step] = {}
+        for step in fused:
+            where = step.slot, step.level, device_of(step.node)
+            shared = (x for x in step.reads if _is_main_operand(x, step))
+            for other in (
+                *step.before,
+                *(first_reader.setdefault((where, x), step) for x in shared),
+            ):
+                if other.is_fused and (other.slot, other.level) == where[:2]:
+                    leader[find(step)] = find(other)
+        sets: dict[object, list[Step]] = defaultdict(list)
+        for step in fused:
+            sets[find(step)].append(step)
+        groups = [
+            self._members(steps[start : start + MOST_NODES])
+            for steps in sets.values()
+            for start in range(0, len(steps), MOST_NODES)
+        ]
+        others = [x for x in self.steps.values() if not x.is_fused]
+        return sorted([*groups, *others], key=_time_of)
+
+    def _members(self, steps: list[Step]) -> Members:
+        own, device = set(steps), device_of(steps[0].node)
+        inside: set[Node] = set()
+        values = [x for step in steps for x in (step.node, *filter(is_item, step.node.users))]
+        results = [
+            x for x in values if not is_update(x) and not own.issuperset(self._readers.get(x, ()))
+        ]
+        waiting = [*(step.node for step in steps), *results]
+        while waiting:
+            node = waiting.pop()
+            if node in inside:
+                continue
+            inside.add(node)
+            for source in node.all_input_nodes:
+                is_copy = source in self._copied and device_of(source) == device
+                if is_copy or self.maker_of(source) in own:
+                    waiting.append(source)
+        nodes = sorted(inside, key=self._position.__getitem__)
+        inputs = {x: None for node in nodes for x in node.all_input_nodes if x not in inside}
+        return Members(steps, list(inputs), nodes, results)
+
+
+def _verdicts(graph: Graph) -> dict[Node, Verdict]:
+    nodes = [x for x in graph.nodes if x.op not in ("placeholder", "get_attr") and not is_item(x)]
+    # Such as set_ or resize_, after which a view would not be what it was.
+    strange = next((x for x in nodes if is_update(x) and x.target is not aten.copy_.default), None)
+    if strange:
+        return dict.fromkeys(nodes, Verdict(f"its graph has {strange.target}"))
+    return {node: verdict_on(node) for node in nodes}
+
+
+def _is_arithmetic_on_sizes(node: Node) -> bool:
+    return (
+        node.op == "call_function"
+        and not isinstance(node.target, OpOverload)
+        and all(isinstance(example(x), SYMBOLIC) for x in (node, *node.all_input_nodes))
+    )
+
+
+def _is_cheaper_to_compute(node: Node) -> bool:
+    reads_nothing = all(isinstance(example(x), SYMBOLIC) for x in node.all_input_nodes)
+    return reads_nothing or is_widening(node)
+
+
+def _earliest_slot(step: Step) -> int:
+    return max((x.slot + (not x.is_fused) for x in step.before), default=0)
+
+
+def _gains_by_waiting(step: Step, reader: Step) -> bool:
+    shrinks = any(bytes_of(x) > 4 * bytes_of(step.node) for x in step.node.all_input_nodes)
+    return reader.is_fused and reader.slot - step.slot <= LONGEST_WAIT and not shrinks
+
+
+def _is_main_operand(value: Node, step: Step) -> bool:
+    return _length([value]) == _length([step.node, *step.node.all_input_nodes]) > 1
+
+
+def _length(nodes: Iterable[Node]) -> int:
+    return max(
+        (Layout.of(x).length for node in nodes for x in tensors_in(example(node))), default=0
+    )
+
+
+def _time_of(item: Step | Members) -> tuple[int, bool, int]:
+    step = item if isinstance(item, Step) else item.steps[0]
+    return step.slot, not step.is_fused, step.level

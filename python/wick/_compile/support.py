@@ -1,0 +1,72 @@
+"""Which nodes the engine can run. It is asked, so there is no second table of operators."""
+
+import functools
+import re
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.fx import Node
+
+from .. import _core
+from .._errors import CannotFuse, InvalidArgument
+from .nodes import Layout, aten, device_of, example, is_update, is_view, tensors_in
+from .script import Script, place_of
+
+
+class Verdict(NamedTuple):
+    refusal: str = ""  # Why it stays with ATen.
+    reduces: bool = False
+
+
+def verdict_on(node: Node) -> Verdict:
+    try:
+        return Verdict(reduces=_probe(node))
+    except (CannotFuse, InvalidArgument) as error:
+        return Verdict(re.sub(r"line \d+(, column \d+)?: |, where .*", "", str(error)))
+
+
+def _check_operator(node: Node) -> None:
+    op = node.target
+    if hasattr(op, "spelling"):
+        return
+    if not isinstance(op, OpOverload) or op.namespace != "aten":
+        raise CannotFuse("it is not one of ATen's operators")
+    if torch.Tag.nondeterministic_seeded in op.tags:
+        raise CannotFuse("it draws from PyTorch's generator")
+    updates_input = op is aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
+    if is_update(node) and not updates_input:
+        raise CannotFuse("it updates a tensor that is not an input")
+    if node.kwargs.get("pin_memory"):
+        raise CannotFuse("it pins memory")
+
+
+def _probe(node: Node) -> bool:
+    _check_operator(node)
+    wanted, device = example(node), device_of(node)
+    if device is None:
+        raise CannotFuse("it gives no tensor")
+    for tensor in (x for source in node.all_input_nodes for x in tensors_in(example(source))):
+        if tensor.device != device and (tensor.ndim > 0 or tensor.device.type != "cpu"):
+            raise CannotFuse("it moves data between devices")
+    results = wanted if isinstance(wanted, list | tuple) else [wanted]
+    kept = [i for i, x in enumerate(results) if isinstance(x, Tensor)]
+    script = Script(node.all_input_nodes, [node], [node])
+    found, reduces = _ask(script.text, script.stand_ins, place_of(device))
+    for index, (dtype, sizes) in zip(kept, found, strict=True):
+        tensor, layout = results[index], Layout.of(results[index])
+        # On a CPU, PyTorch traces a norm's statistics as halves, but computes floats as wick does.
+        is_statistic = index > 0 and dtype == "float32" and tensor.is_floating_point()
+        if sizes != layout.sizes or not (tensor.dtype == getattr(torch, dtype) or is_statistic):
+            raise CannotFuse(f"wick would give {dtype} {list(sizes)}")
+        if not (layout.is_dense_in(layout.order) or is_view(node) or is_update(node)):
+            raise CannotFuse("its result has gaps")
+    return reduces
+
+
+@functools.lru_cache(4096)
+def _ask(
+    text: str, stand_ins: tuple[Any, ...], place: tuple[int]
+) -> tuple[list[tuple[str, tuple[int, ...]]], bool]:
+    return _core.Function(text.encode(), None, True).probe(stand_ins, place)

@@ -1,0 +1,334 @@
+"""torch.compile(backend="wick"), a behaviour at a time."""
+
+import gc
+import math
+import random
+import weakref
+
+import pytest
+import torch
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+import wick
+
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="wick", fullgraph=True, **options)
+
+
+def outcome(function, inputs):
+    """The results, the gradients and the inputs afterwards."""
+    inputs = [x.detach().clone().requires_grad_(x.requires_grad) for x in inputs]
+    results = function(*inputs)
+    results = results if isinstance(results, tuple) else (results,)
+    losses = [x.sin().sum() for x in results if x is not None and x.requires_grad]
+    if losses:
+        sum(losses).backward()
+    return results, [x.grad for x in inputs], inputs
+
+
+def assert_agrees(function, *inputs, **options):
+    got = outcome(compiled(function, **options), inputs)
+    torch.testing.assert_close(got, outcome(function, inputs), equal_nan=True)
+
+
+def leaf(*shape, device="cpu", dtype=torch.float64):
+    return torch.randn(shape, dtype=dtype, device=device, requires_grad=True)
+
+
+ACTIVATIONS = ("relu", "gelu", "silu", "mish", "elu", "softplus", "hardswish", "logsigmoid")
+LAYERS = {
+    "activations": lambda x, w: sum(getattr(functional, name)(x * w) for name in ACTIVATIONS),
+    "softmax": lambda x, w: (torch.softmax(x + w, -1), torch.log_softmax(x, 1)),
+    "layer norm": lambda x, w: functional.layer_norm(x, [7], w, w.exp()),
+    "rms norm": lambda x, w: functional.rms_norm(x, [7], w),
+    "group norm": lambda x, w: functional.group_norm(x, 3, w[:6], w[1:]),
+    "instance norm": lambda x, w: functional.instance_norm(x),
+    "slices": lambda x, w: (x[1:, 2] * x[:-1, 0, :], functional.pad(x * w, (1, -2))),
+    "pieces": lambda x, w: torch.stack([a * b for a, b in zip(x.unbind(1), w, strict=False)]),
+    "cross-entropy": lambda x, w: functional.cross_entropy(
+        x.flatten(0, 1), torch.arange(30, device=x.device) % 7, w.detach().abs(), ignore_index=3
+    ),
+    "gather": lambda x, w: (x * w).gather(1, x.argmax(1, keepdim=True)),
+    "attention": lambda x, w: functional.scaled_dot_product_attention(*[(x * w)[None]] * 3),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_layers(device, name, dynamic):
+    before = wick.stats()["launches"]
+    assert_agrees(
+        LAYERS[name], leaf(5, 6, 7, device=device), leaf(7, device=device), dynamic=dynamic
+    )
+    assert wick.stats()["launches"] > before
+
+
+def test_a_chain_is_one_launch_each_way(device, counted):
+    run = compiled(lambda x, r: functional.layer_norm(functional.gelu(x) + r, [64]))
+    x, r = leaf(8, 64, device=device), leaf(8, 64, device=device)
+    with counted(launches=1):
+        y = run(x, r)
+    with counted(launches=1):
+        y.backward(y.detach())
+
+
+def test_a_new_size_compiles_nothing(device, counted):
+    run = compiled(lambda x: (torch.softmax(x, -1).view(-1) / x.shape[0]).tanh(), dynamic=True)
+    run(leaf(9, 64, device=device)).sum().backward()
+    with counted(compiles=0), torch.compiler.set_stance("fail_on_recompile"):
+        for rows in (10, 33, 500):
+            x = leaf(rows, 64, device=device)
+            y = run(x)
+            y.sum().backward()
+            torch.testing.assert_close(y, (torch.softmax(x, -1).view(-1) / rows).tanh())
+
+
+def test_views_stay_aliases_and_launch_nothing(device, counted):
+    x = torch.randn(4, 6, device=device)
+    with counted(launches=0):
+        view, nothing = compiled(lambda x: (x.t()[1:], None))(x)
+    assert nothing is None and view.data_ptr() == x[:, 1:].data_ptr()
+    with counted(launches=1):
+        whole, part = compiled(lambda x: ((y := x + 1), y[2]))(x)
+    assert part.data_ptr() == whole[2].data_ptr()
+
+
+def test_results_have_eagers_strides(device):
+    x = torch.randn(2, 3, 4, 5, device=device).to(memory_format=torch.channels_last)
+
+    def function(x):
+        return x.relu(), x.mT * 2, x.contiguous() + 1, x.sum(0), torch.zeros_like(x)
+
+    torch.testing.assert_close(compiled(function)(x), function(x), check_stride=True)
+
+
+def test_updates_of_inputs(device):
+    def function(x, y, z):
+        old = x @ x
+        x.mul_(2)
+        y[1:].add_(x[0])
+        z.copy_(z.t().clone())
+        return old + x
+
+    assert_agrees(function, *(torch.randn(4, 4, device=device) for _ in range(3)))
+
+
+def test_what_wick_lacks_stays_with_aten(device, counted):
+    def function(x, narrow):
+        kept = x.cumsum(0).sort().values.exp() + torch.fft.fft(x).sin().real + x[::2].sum()
+        wide = x.view(torch.int32).float() + narrow.float() + x.cpu().neg().to(x.device)
+        return (
+            kept,
+            wide,
+            x.as_strided([2], [3]) + 1,
+            x.to(torch.float8_e5m2).float(),
+            x.to_sparse().sum(),
+        )
+
+    x = torch.randn(6, device=device)
+    run = torch.compile(function, backend="wick")
+    torch.testing.assert_close(
+        run(x, x.to(torch.float8_e4m3fn)), function(x, x.to(torch.float8_e4m3fn))
+    )
+    assert_agrees(lambda x: x.neg() + 1, torch.randn([1] * 20, device=device))
+
+
+def test_sizes_that_depend_on_data(device):
+    with torch._dynamo.config.patch(
+        capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True
+    ):
+        assert_agrees(
+            lambda x: (x[x > 0].exp().sum(), x * (x > 0).sum().item()), leaf(9, device=device)
+        )
+
+
+def test_a_number_on_the_cpu_goes_with_any_device(device):
+    assert_agrees(lambda x, s: x * (s + 1) + s, leaf(9, device=device), torch.tensor(2.0))
+
+
+def test_a_bad_class_is_an_error(device):
+    run = compiled(functional.cross_entropy)
+    x, target = torch.randn(3, 5, device=device), torch.tensor([0, 5, 1], device=device)
+    with pytest.raises(IndexError, match="the index 5 is out of range"):
+        assert run(x, target).isnan() and device == "cuda"
+        run(x, target * 0)
+    torch.testing.assert_close(run(x, target * 0), functional.cross_entropy(x, target * 0))
+
+
+def test_saved_tensors_are_freed_at_their_last_use():
+    saved, alive = [], []
+
+    @torch.library.custom_op("wick_test::count", mutates_args=())
+    def count(x: torch.Tensor) -> torch.Tensor:
+        alive.append(sum(not x.expired() for x in saved))
+        return x.clone()
+
+    count.register_fake(torch.empty_like)
+    count.register_autograd(lambda context, gradient: count(gradient))
+
+    def function(x, w):
+        x = count(x)
+        for _ in range(6):
+            x = (x @ w).sin()
+        return x.sum()
+
+    def note(x):
+        saved.append(torch.multiprocessing.reductions.StorageWeakRef(x.untyped_storage()))
+        return x
+
+    run, x, w = compiled(function), leaf(8, 8), leaf(8, 8)
+    loss = run(x, w)
+    for each in loss.grad_fn.saved_tensors:
+        note(each)
+    del each
+    loss.backward()
+    assert len(saved) >= 6 and alive[-1] <= 2
+
+
+def test_a_gradient_summed_over_a_loop_is_not_kept_in_pieces(capfd, monkeypatch):
+    def function(x, w):
+        for _ in range(40):
+            x = x @ w
+        return x
+
+    monkeypatch.setenv("WICK_LOG", "groups")
+    assert_agrees(function, leaf(3, 3), torch.eye(3, dtype=torch.float64, requires_grad=True))
+    assert 1 < max(line.count(" add") for line in capfd.readouterr().err.splitlines()) < 10
+
+
+# ---- Dropout ----
+
+
+def dropped(x):
+    return functional.dropout(x.exp(), 0.25) + functional.dropout(x.exp(), 0.25) * 2
+
+
+def test_dropout_has_its_statistics_and_follows_the_seed(device):
+    run, x = compiled(dropped), torch.zeros(200, 500, device=device, requires_grad=True)
+    torch.manual_seed(1)
+    first, second = run(x), run(x)
+    torch.manual_seed(1)
+    assert torch.equal(run(x), first) and not torch.equal(first, second)
+    # The two masks are independent, so each of the four sums has the odds of a product.
+    shares = torch.bincount((first.detach() * 0.75).round().long().flatten()).cpu() / x.numel()
+    odds = torch.tensor([1, 3, 3, 9]) / 16
+    assert (shares - odds).abs().max() < 2.5 / math.sqrt(x.numel())
+    first.sum().backward()
+    torch.testing.assert_close(x.grad, first.detach())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: compiled(
+            lambda x: checkpoint(lambda x: dropped(x).square(), x, use_reentrant=False)
+        ),
+        lambda: (
+            lambda x: checkpoint(compiled(lambda x: dropped(x).square()), x, use_reentrant=False)
+        ),
+        lambda: (
+            lambda x: checkpoint(compiled(lambda x: dropped(x).square()), x, use_reentrant=True)
+        ),
+    ],
+    ids=["inside", "around", "around and reentrant"],
+)
+def test_a_checkpoint_repeats_the_mask(device, make):
+    x = leaf(50, 50, device=device)
+    y = make()(x)
+    torch.rand(9, device=device)
+    y.sum().backward()
+    assert 0 < (y == 0).sum() < 500
+    torch.testing.assert_close(x.grad, 2 * y.detach())
+
+
+def test_a_checkpoint_saves_no_mask():
+    y = compiled(lambda x: checkpoint(dropped, x, use_reentrant=False))(leaf(50, 50))
+    assert [x.numel() for x in y.grad_fn.saved_tensors if x.numel() > 2] == [2500]
+
+
+def test_each_replay_of_a_cuda_graph_has_a_new_mask(gpu):
+    run, x = compiled(lambda x: dropped(x).softmax(0)), torch.zeros(20000, 64, device=gpu)
+    run(x)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = run(x)
+    replays = [(graph.replay(), y.clone())[1] for _ in range(2)]
+    assert not torch.equal(*replays)
+    torch.testing.assert_close(replays[1].sum(0), torch.ones(64, device=gpu))
+
+
+# ---- Fallbacks ----
+
+
+def test_a_group_that_cannot_be_bound_runs_in_aten(device, falls_back):
+    def function(x, y):
+        x.add_(y * 3)
+        return x + 1
+
+    run, memory = compiled(function), torch.arange(8.0, device=device)
+    run(torch.ones(4, device=device), torch.ones(4, device=device))
+    wanted = memory.clone()
+    with falls_back("overlap", calls=3):
+        for _ in range(3):
+            torch.testing.assert_close(
+                run(memory[:4], memory[2:6]), function(wanted[:4], wanted[2:6])
+            )
+
+
+def test_a_dropout_that_falls_back_has_the_kernels_mask(device, falls_back, monkeypatch):
+    run, x = compiled(lambda x: dropped(x.mT)), leaf(30, 40, device=device)
+    torch.manual_seed(1)
+    fused = run(x)
+    for group in wick._compile.group._known.values():
+        monkeypatch.setattr(group, "_function", None)
+    torch.manual_seed(1)
+    with falls_back("has not been compiled"):
+        torch.testing.assert_close(run(x), fused, check_stride=True)
+
+
+def test_a_model_is_freed_with_its_groups():
+    run = compiled(lambda x: x.sinh().cosh().erf())
+    run(torch.ones(3))
+    groups = [weakref.ref(x) for x in wick._compile.group._known.values()]
+    torch.compiler.reset()
+    del run
+    gc.collect()
+    assert groups and not any(x() for x in groups)
+
+
+# ---- Seeded random programs, for the schedule ----
+
+STEPS = [
+    lambda a, b: a * b.tanh(),
+    lambda a, b: a + b.t(),
+    lambda a, b: (a @ b).sin(),
+    lambda a, b: a.softmax(0) - b.mean(1, keepdim=True),
+    lambda a, b: torch.cat([a[2:], b[:2]]),
+    lambda a, b: a.t().reshape(3, 12).cumsum(1).view(6, 6) / 9,
+    lambda a, b: torch.where(a > 0, b, torch.full_like(a, 0.5)),
+    lambda a, b: torch.var_mean(a, 0)[1] + b,
+    lambda a, b: a.float().double().detach() + b.chunk(2, 1)[1].sum(),
+    lambda a, b: a.t(),
+]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_programs(seed):
+    draw = random.Random(seed)
+    program = [(draw.choice(STEPS), draw.randrange(n), draw.randrange(n)) for n in range(3, 24)]
+    updates = {draw.randrange(len(program)) for _ in range(2 * (seed % 2))}
+
+    def function(*inputs):
+        values = list(inputs)
+        for i, (step, a, b) in enumerate(program):
+            values.append(step(values[a], values[b]))
+            if i in updates:
+                inputs[0].copy_(values[-1] * 0.5)
+        return tuple(values[-1::-4])
+
+    inputs = [leaf(6, 6).requires_grad_(not updates) for _ in range(3)]
+    assert_agrees(function, *inputs, dynamic=seed % 3 == 0)
