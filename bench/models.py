@@ -144,7 +144,7 @@ def main() -> None:
         return print(json.dumps(measure(options.one[0], options.one[1], options)))
     pairs = [(name, backend) for name in options.names for backend in BACKENDS]
     with tempfile.NamedTemporaryFile() as lock, ThreadPoolExecutor(options.jobs) as pool:
-        rows = list(pool.map(lambda pair: in_new_process(*pair, Path(lock.name)), pairs))
+        rows = list(pool.map(lambda pair: in_new_process(pair[0], pair[1], Path(lock.name)), pairs))
     print_table(dict(zip(pairs, rows, strict=True)), options.names)
 
 

@@ -23,7 +23,7 @@ def _language_model(name: str, small: bool, dropout: float) -> Any:
         drops: Any = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), dropout)
         tokens: Any = {"bos_token_id": 0, "eos_token_id": 0, "use_cache": False}
         return transformers.GPT2LMHeadModel(
-            transformers.GPT2Config(hidden_size=width, **sizes, **vocabulary, **drops, **tokens)
+            transformers.GPT2Config(n_embd=width, **sizes, **vocabulary, **drops, **tokens)
         )
     if name == "bert":
         drops = dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), dropout)

@@ -39,7 +39,10 @@ class Function:
         tensor that is as the text declares it.
         """
     def prepare(self, inputs: tuple[Any, ...], place: tuple[int], /) -> None:
-        """Compiles the kernels for such a call, while other threads run."""
+        """Compiles the kernels for such a call, while other threads run.
+
+        Later calls with no tensor that names a device run at this place.
+        """
     def nodes(self) -> Graph: ...
 
 def counts() -> tuple[int, int]:

@@ -19,6 +19,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.jit._fuser import optimized_execution
 
 CHANNEL, MEMORY = 3, 4
 BATCHES, BATCH_SECONDS = 11, 0.004
@@ -66,7 +67,7 @@ class Case:
         graph = torch._C.parse_ir(self.text)
         graph.makeMultiOutputIntoTuple()
         for node in list(graph.nodes()):
-            operands = list(node.inputs())
+            operands: list[Any] = list(node.inputs())
             if for_checking and node.kind() == "aten::native_dropout":
                 set_operand(graph, node, 2, False)
             if widened and node.kind() in ("aten::to", "aten::_to_copy"):
@@ -86,12 +87,12 @@ class Case:
 
     @functools.cached_property
     def eager(self) -> list[Tensor]:
-        with torch.jit.optimized_execution(False):
+        with optimized_execution(False):
             return self.outcome(self.function(for_checking=True))
 
     @functools.cached_property
     def exact(self) -> list[Tensor]:
-        with torch.jit.optimized_execution(False):
+        with optimized_execution(False):
             return self.outcome(self.function(for_checking=True, widened=True), widened=True)
 
     def wait(self) -> None:
@@ -116,7 +117,7 @@ def flattened(value: Any) -> list[Any]:
 
 @contextlib.contextmanager
 def eager(case: Case) -> Iterator[tuple[Runner, int]]:
-    with torch.jit.optimized_execution(False):
+    with optimized_execution(False):
         yield case.function(), 1
 
 
@@ -124,12 +125,10 @@ def eager(case: Case) -> Iterator[tuple[Runner, int]]:
 def nnc(strategy: str, case: Case) -> Iterator[tuple[Runner, int]]:
     if case.device.type == "cpu" and not torch._C._llvm_enabled():
         raise MissingError("this PyTorch has no LLVM, which NNC needs on a CPU")
-    before = torch.jit.set_fusion_strategy([(strategy, 10)])
-    try:
-        with torch.jit.fuser("fuser1"):
-            yield case.function(), 3  # It profiles first.
-    finally:
-        torch.jit.set_fusion_strategy(before)
+    torch._C._jit_set_texpr_fuser_enabled(True)
+    torch._C._jit_override_can_fuse_on_cpu(True)
+    torch.jit.set_fusion_strategy([(strategy, 10)])
+    yield case.function(), 3  # It profiles first.
 
 
 @functools.cache
@@ -161,7 +160,7 @@ def inductor(case: Case) -> Iterator[tuple[Runner, int]]:
         return flattened(function(*(given.get(i, x) for i, x in enumerate(inputs))))
 
     examples = [inputs[i] for i in places]
-    with torch.jit.optimized_execution(False):
+    with optimized_execution(False):
         traced = make_fx(on_tensors)(*examples)
     compiled: Any = functools.cache(lambda: compile_graph(traced, examples))
     yield lambda *given: compiled()(*[given[i] for i in places]), 1

@@ -25,6 +25,10 @@ enum {
     MOST_COLUMN_ROUNDS = 64,
     ENOUGH_BLOCKS = 256,
     COLUMN_WIDTH = 16,
+    // Work that is stored as well as summed needs more blocks to hide its arithmetic. One block
+    // then combines a tile's parts, which takes as long as there are parts.
+    ENOUGH_BUSY_BLOCKS = 1024,
+    MOST_BUSY_PARTS = 44,
     LONG_ROW = 1024, // From here on, what is done once for a row or its end costs nothing.
 };
 
@@ -152,6 +156,12 @@ static tiling tile_rows(const task *work, cuda_variant *variant) {
     return (tiling){.outer_step = variant->weave, .part_length = splits ? part : work->inner_count};
 }
 
+static bool stores_elements(const program *code) {
+    EACH_ACCESS(code, step)
+    if (step->code == DO_STORE && step->level == LEVEL_ELEMENT) return true;
+    return false;
+}
+
 static tiling tile_columns(const task *work, cuda_variant *variant) {
     const int lanes = variant->lanes = lanes_dividing(work, full_lanes(work));
     const int64_t vectors = work->outer_count / lanes, length = work->inner_count;
@@ -168,7 +178,10 @@ static tiling tile_columns(const task *work, cuda_variant *variant) {
     if (!work->code->splittable) return made;
 
     const int64_t round = CUDA_THREADS / variant->width * variant->unroll;
-    const int64_t parts = divide_up(ENOUGH_BLOCKS, divide_up(work->outer_count, made.outer_step));
+    const int64_t tiles = divide_up(work->outer_count, made.outer_step);
+    int64_t parts = divide_up(ENOUGH_BLOCKS, tiles);
+    if (stores_elements(work->code))
+        parts = max_i64(parts, min_i64(divide_up(ENOUGH_BUSY_BLOCKS, tiles), MOST_BUSY_PARTS));
     const int64_t rounds =
         min_i64(max_i64(divide_up(length, parts * round), LEAST_ROUNDS), MOST_COLUMN_ROUNDS);
     made.part_length = min_i64(length, rounds * round);

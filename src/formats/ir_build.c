@@ -50,6 +50,12 @@ static wick_value build_number_as_tensor(emitter *out, const ir_node *node) {
     return EMIT_OP(out, "scalar_tensor", operand(node, 0), type);
 }
 
+static wick_value build_complex_number(emitter *out, const ir_node *node) {
+    const wick_value unit = emit_scalar(out, (wick_scalar){.kind = WICK_COMPLEX, .imaginary = 1});
+    const wick_value imaginary = EMIT_OP(out, "mul", operand(node, 1), unit);
+    return EMIT_OP(out, "add", operand(node, 0), imaginary);
+}
+
 // What autocast does depends on the device it ran on. The output's type records what it did.
 static wick_value build_autocast(emitter *out, const ir_node *node) {
     const dtype recorded = node->outputs.items[0]->type->declared.dtype;
@@ -88,6 +94,7 @@ static const struct special_node {
     {"prim::TupleIndex", build_item, 2, false},
     {"prim::ConstantChunk", build_chunk, 1, true},
     {"prim::NumToTensor", build_number_as_tensor, 1, false},
+    {"aten::Complex", build_complex_number, 2, false},
     {"prim::dtype", build_dtype, 1, false},
     {"aten::_autocast_to_reduced_precision", build_autocast, 5, false},
     {"aten::_autocast_to_full_precision", build_autocast, 3, false},

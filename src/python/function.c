@@ -11,6 +11,7 @@ typedef struct function_object {
     wick_graph *graph;
     PyObject *combine; // A callable, or None.
     bool is_group;     // Of torch.compile's.
+    DLDevice home;     // Where it was prepared, for a call whose inputs do not say.
     wick_function *compiled[DEVICE_SLOTS];
 } function_object;
 
@@ -116,6 +117,8 @@ static void read_arguments(invocation *job) {
                     c->graph->input_count, count);
     read_inputs(c, inputs, count, argument_count(c->graph));
     if (c->is_mixed) PyErr_SetNone(MixedDevices), call_check(c, -1);
+    if (!c->has_device && job->self->home.device_type)
+        c->device = job->self->home, c->has_torch = true;
     job->function = compiled_for(c, job->self);
     refuse_gradients(job);
 }
@@ -201,6 +204,7 @@ static void prepare(void *context) {
     call *c = &job->call;
     c->has_torch = call_check(c, torch_connect());
     const uintptr_t next_address = pretend_inputs(c, job->inputs, job->second);
+    job->self->home = c->device;
     job->function = compiled_for(c, job->self);
     find_binding(job, BINDING_OUTLINE, &job->outline);
     pretend_results(c, job->outline, next_address);

@@ -1,16 +1,19 @@
 """torch.compile(backend="wick"), a behaviour at a time."""
 
+import functools
 import gc
 import math
 import random
 import weakref
 
 import pytest
+import rule
 import torch
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import wick
+from wick._compile import group, layouts
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -39,7 +42,7 @@ def leaf(*shape, device="cpu", dtype=torch.float64):
     return torch.randn(shape, dtype=dtype, device=device, requires_grad=True)
 
 
-ACTIVATIONS = ("relu", "gelu", "silu", "mish", "elu", "softplus", "hardswish", "logsigmoid")
+ACTIVATIONS = ("relu", "gelu", "silu", "mish", "elu", "softplus", "selu", "logsigmoid")
 LAYERS = {
     "activations": lambda x, w: sum(getattr(functional, name)(x * w) for name in ACTIVATIONS),
     "softmax": lambda x, w: (torch.softmax(x + w, -1), torch.log_softmax(x, 1)),
@@ -148,6 +151,57 @@ def test_sizes_that_depend_on_data(device):
 
 def test_a_number_on_the_cpu_goes_with_any_device(device):
     assert_agrees(lambda x, s: x * (s + 1) + s, leaf(9, device=device), torch.tensor(2.0))
+
+
+def test_a_group_with_no_tensors_on_its_device_runs_there(device):
+    def function(scale):
+        return torch.arange(5, device=device) * scale, torch.full([2], 3, device=device).cumsum(0)
+
+    assert_agrees(function, torch.tensor(2.0))
+
+
+def test_a_mask_that_is_broadcast_along_its_rows_keeps_attention_fused(device, monkeypatch):
+    def function(x):
+        mask = (torch.arange(16, device=device) >= 0)[:, None].expand(2, 1, 16, 16)
+        return functional.scaled_dot_product_attention(x, x, x, attn_mask=mask)
+
+    monkeypatch.setattr(layouts, "has_tensor_cores", lambda device: True)
+    x = leaf(2, 3, 16, 32, device=device, dtype=torch.float32)
+    y = compiled(function)(x)
+    assert not any(
+        saved.shape == (2, 3, 16, 16) and saved.stride(1) for saved in y.grad_fn.saved_tensors
+    )
+    torch.testing.assert_close(y, functional.scaled_dot_product_attention(x, x, x))
+
+
+@pytest.mark.parametrize("widens_first", [True, False])
+def test_a_cross_entropy_on_halves_saves_only_its_logits(device, widens_first):
+    def function(x, target):
+        scores = x.float().log_softmax(1) if widens_first else x.log_softmax(1).float()
+        return functional.nll_loss(scores, target, reduction="none")
+
+    x = (100 + torch.randn(40, 50, device=device)).bfloat16().requires_grad_()
+    target = torch.arange(40, device=device)
+    loss = compiled(function)(x, target)
+    saved = loss.grad_fn.saved_tensors
+    assert [each.data_ptr() for each in saved if each.numel() > 40] == [x.data_ptr()]
+    runs = (
+        (compiled(function), x),
+        (function, x),
+        (functools.partial(functional.cross_entropy, reduction="none"), x.double()),
+    )
+    got, eager, exact = ([x[0][0], x[1][0]] for x in (outcome(f, [x, target]) for f, x in runs))
+    assert [rule.fault(got[i], eager[i], lambda i=i: exact[i]) for i in range(2)] == [None, None]
+
+
+def test_equal_layers_share_a_group(device):
+    def function(x):
+        for _ in range(4):
+            x = functional.dropout(x @ x, 0.5).tanh()
+        return x
+
+    compiled(function)(torch.ones(3, 3, device=device))
+    assert sum("native_dropout" in text and "tanh" in text for text in group._known) == 1
 
 
 def test_a_bad_class_is_an_error(device):
@@ -283,8 +337,8 @@ def test_a_dropout_that_falls_back_has_the_kernels_mask(device, falls_back, monk
     run, x = compiled(lambda x: dropped(x.mT)), leaf(30, 40, device=device)
     torch.manual_seed(1)
     fused = run(x)
-    for group in wick._compile.group._known.values():
-        monkeypatch.setattr(group, "_function", None)
+    for known in group._known.values():
+        monkeypatch.setattr(known, "_function", None)
     torch.manual_seed(1)
     with falls_back("has not been compiled"):
         torch.testing.assert_close(run(x), fused, check_stride=True)
@@ -293,7 +347,7 @@ def test_a_dropout_that_falls_back_has_the_kernels_mask(device, falls_back, monk
 def test_a_model_is_freed_with_its_groups():
     run = compiled(lambda x: x.sinh().cosh().erf())
     run(torch.ones(3))
-    groups = [weakref.ref(x) for x in wick._compile.group._known.values()]
+    groups = [weakref.ref(x) for text, x in group._known.items() if "sinh" in text]
     torch.compiler.reset()
     del run
     gc.collect()

@@ -40,8 +40,12 @@ def three_ways(name, device, **options):
     return (compiled, model, copy.deepcopy(model).double()), batch
 
 
+def widened(batch):
+    return {key: x.double() if x.is_floating_point() else x for key, x in batch.items()}
+
+
 def outcomes(models, batch, autocast=False):
-    wide = {key: x.double() if x.is_floating_point() else x for key, x in batch.items()}
+    wide = widened(batch)
     return step(models[0], batch, autocast), step(models[1], batch, autocast), step(models[2], wide)
 
 
@@ -87,17 +91,19 @@ def test_those_layouts_change_no_answer(name, monkeypatch):
     monkeypatch.setattr(layouts, "LEAST_PADDED_SIZE", 16)
     monkeypatch.setattr(layouts, "HALVES", (torch.float64,))
     (compiled, _, model), batch = three_ways(name, "cpu")
-    batch = {key: x.double() if x.is_floating_point() else x for key, x in batch.items()}
+    batch = widened(batch)
     torch.testing.assert_close(
         step(compiled.double(), batch), step(model, batch), check_stride=True
     )
 
 
-@pytest.mark.parametrize("name", ["llama", "resnet18"])
+@pytest.mark.parametrize("name", ["bert", "resnet18"])
 def test_dynamic_shapes(device, name):
-    models, _ = three_ways(name, device, dynamic=True)
+    """In float64, where rounding will not put some value on the other side of a ReLU."""
+    (compiled, _, model), _ = three_ways(name, device, dynamic=True)
     for size, length in ((5, 64), (7, 96)):
-        assert_right(*outcomes(models, networks.batch_for(models[1], name, size, length, device)))
+        batch = widened(networks.batch_for(model, name, size, length, device))
+        torch.testing.assert_close(step(compiled.double(), batch), step(model, batch))
 
 
 def peak_bytes(work, device):

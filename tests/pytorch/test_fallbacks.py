@@ -136,6 +136,7 @@ def test_a_softmax_stays_one_softmax(logged):
 
 def test_numbers_that_have_no_literal(logged):
     formula = "return where(x > 0, x, nan), x.clamp(max=inf), x.masked_fill(x < 0, -inf), x * 1e-30"
+    formula += ", x * (1 - 2j)"
     assert_round_trip(logged, formula, {"x": sample((9,))})
 
 

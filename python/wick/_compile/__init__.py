@@ -1,16 +1,16 @@
 """torch.compile's back end "wick".
 
-AOTAutograd gives a graph of ATen's operators. Then:
-
-    decompositions   take apart a few operators that wick lacks, into ones that it has
-    dropout          gives each dropout a seed, so that a backward pass can repeat it
-    saving           lets a backward pass do with less
-    layouts          gives convolutions and matrix products the layouts that they are fast on
-    (PyTorch's min-cut partitioner parts the forward pass from the backward)
-    sizes            computes sizes from the inputs', so that no tensor is kept for its size
-    support          asks the engine which nodes it can run, by way of `script`
-    schedule         gathers those in groups, between the nodes that stay with ATen
-    group, program   make a function that calls each in turn
+attention        keeps a mask from ruling out the fused attention kernels
+decompositions   take apart a few operators that wick lacks, into ones that it has
+(AOTAutograd traces the forward and backward passes, as ATen's operators)
+dropout          gives each dropout a seed, so that a backward pass can repeat it
+saving           lets a backward pass do with less
+layouts          gives convolutions and matrix products the layouts that they are fast on
+(PyTorch's min-cut partitioner parts the forward pass from the backward)
+sizes            computes sizes from the inputs', so that no tensor is kept for its size
+support          asks the engine which nodes it can run, by way of `script`
+schedule         gathers those in groups, between the nodes that stay with ATen
+group, program   make a function that calls each in turn
 """
 
 from collections.abc import Callable, Sequence
@@ -21,6 +21,7 @@ from torch._functorch.compile_utils import fx_graph_cse
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule
 
+from .attention import densify_masks
 from .decompositions import decompositions
 from .dropout import seed_dropouts
 from .layouts import pad_products, use_channels_last
@@ -40,6 +41,7 @@ def backend(module: GraphModule, inputs: Sequence[Any], **options: Any) -> Calla
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
+    densify_masks(module)
     return compiler(module, inputs, **options)
 
 

@@ -73,7 +73,7 @@ def _in_traced_order(value: Any, node: Node) -> Any:
     traced = Layout.of(example(node))
     if not traced.is_dense_in(traced.order) or Layout.of(value).is_dense_in(traced.order):
         return value
-    like = {"dtype": value.dtype, "device": value.device}
+    like: Any = {"dtype": value.dtype, "device": value.device}
     return torch.empty_permuted(value.shape, traced.order, **like).copy_(value)
 
 

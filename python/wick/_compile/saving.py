@@ -13,24 +13,23 @@ from torch.utils.checkpoint import CheckpointPolicy
 from .nodes import HALVES, aten, example, insert, is_item, is_view, is_widening, replace, viewed
 
 
-def _is_wide_and_for_a_loss(node: Node) -> bool:
+def _is_of_halves_and_for_a_loss(node: Node) -> bool:
     logits = viewed(node.args[0])
-    return (
-        example(node).dtype == torch.float32
-        and (is_widening(logits) or example(logits).dtype in HALVES)
-        and {aten.nll_loss_forward.default, aten.nll_loss_backward.default}
-        <= {user.target for user in node.users}
+    if not example(node.args[0]).is_contiguous():  # The pieces would not have its strides.
+        return False
+    users = [x for user in node.users for x in (user.users if is_widening(user) else [user])]
+    return (is_widening(logits) or example(logits).dtype in HALVES) and (
+        {aten.nll_loss_forward.default, aten.nll_loss_backward.default} <= {x.target for x in users}
     )
 
 
 def _split_log_softmaxes(graph: Graph) -> None:
-    """A cross-entropy on half logits saves its log-softmax in float32.
+    """A cross-entropy saves its log-softmax, which is the largest tensor of a language model.
 
-    That is the largest tensor of a language model. Taken apart, it is computed again from the
-    logits and two numbers a row, and is never stored.
+    Taken apart, it is computed again from half logits and two numbers a row, and is never stored.
     """
     found = graph.find_nodes(op="call_function", target=aten._log_softmax.default)
-    for node in filter(_is_wide_and_for_a_loss, found):
+    for node in filter(_is_of_halves_and_for_a_loss, found):
         logits, axes = node.args[0], [node.args[1]]
         if example(logits).dtype in HALVES:
             logits = insert(node, aten._to_copy.default, logits, dtype=torch.float32)
@@ -38,9 +37,12 @@ def _split_log_softmaxes(graph: Graph) -> None:
         shifted = insert(node, aten.sub.Tensor, logits, greatest)
         weights = insert(node, aten.exp.default, shifted)
         total = insert(node, aten.sum.dim_IntList, weights, axes, True)
-        result = insert(node, aten.sub.Tensor, shifted, insert(node, aten.log.default, total))
-        result.meta |= {"val": example(node), "recompute": CheckpointPolicy.MUST_RECOMPUTE}
-        replace(node, result)
+        results = [insert(node, aten.sub.Tensor, shifted, insert(node, aten.log.default, total))]
+        if example(node).dtype in HALVES:
+            results += [insert(node, aten._to_copy.default, results[0], dtype=example(node).dtype)]
+        for each in (*results, *filter(is_widening, node.users)):
+            each.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
+        replace(node, results[-1])
 
 
 def _forget_running_statistics(graph: Graph) -> None:
@@ -76,7 +78,7 @@ def _mask_gradients_before_pooling(graph: Graph) -> None:
             continue
         maxima = [x for x in indices.args[0].users if x.args[1:] == (0,)]
         masks = _users(relu, aten.threshold_backward.default)
-        norm = relu.args[0].args[0] if is_item(relu.args[0]) else None
+        norm: Any = relu.args[0].args[0] if is_item(relu.args[0]) else None
         is_after_norm = _is_made_by(norm, aten._native_batch_norm_legit_functional.default)
         if not (is_after_norm and maxima and len(masks) == 1 and list(node.users) == masks):
             continue

@@ -205,8 +205,15 @@ class Schedule:
         others = [x for x in self.steps.values() if not x.is_fused]
         return sorted([*groups, *others], key=_time_of)
 
+    def _is_copied_into(self, node: Node, own: set[Step]) -> bool:
+        if node not in self._copied or device_of(node) != device_of(next(iter(own)).node):
+            return False
+        # Equal layers take a different seed each, and are one group only if that is done outside.
+        is_one_number = node.target is aten.select.int and example(node).ndim == 0
+        return not is_one_number or viewed(node).target is not aten.randint.default
+
     def _members(self, steps: list[Step]) -> Members:
-        own, device = set(steps), device_of(steps[0].node)
+        own = set(steps)
         inside: set[Node] = set()
         values = [x for step in steps for x in (step.node, *filter(is_item, step.node.users))]
         results = [
@@ -219,8 +226,7 @@ class Schedule:
                 continue
             inside.add(node)
             for source in node.all_input_nodes:
-                is_copy = source in self._copied and device_of(source) == device
-                if is_copy or self.maker_of(source) in own:
+                if self.maker_of(source) in own or self._is_copied_into(source, own):
                     waiting.append(source)
         nodes = sorted(inside, key=self._position.__getitem__)
         inputs = {x: None for node in nodes for x in node.all_input_nodes if x not in inside}

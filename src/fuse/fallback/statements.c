@@ -90,10 +90,10 @@ static const char *print_number(printer *p, const value *number) {
     case WICK_FLOAT: return print_real(p, real.real);
     default: break;
     }
-    const double imaginary = static_value(p->l, number->data.imaginary).real;
-    return print_constant(p, "complex",
-                          formatted(p, "%s%s%sj", spelling_of_real(p, real.real),
-                                    signbit(imaginary) ? "" : "+", spelling_of_real(p, imaginary)));
+    // PyTorch's parser cannot read every complex literal.
+    const char *first = print_real(p, real.real);
+    const char *second = print_real(p, static_value(p->l, number->data.imaginary).real);
+    return print_statement(p, "complex", "aten::Complex", appended(p, first, second));
 }
 
 const char *appended(printer *p, const char *names, const char *name) {
