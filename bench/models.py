@@ -36,7 +36,7 @@ class Stopwatch:
             from wick import _compile
 
             self._watch(_compile, "_rewrite")
-            self._watch(_compile, "_compile_graph")
+            self._watch(_compile, "_compile")
         elif backend == "inductor":
             from torch._inductor import compile_fx
 

@@ -83,10 +83,11 @@ static peer_report report_of(const json_t *reply) {
     if (error)
         return failure(json_is_true(json_object_get(reply, "missing")) ? PEER_MISSING : PEER_FAILED,
                        error);
-    peer_report made = failure(!difference   ? PEER_NOT_COMPARED
-                               : *difference ? PEER_DIFFERS
-                                             : PEER_AGREES,
-                               difference ? difference : "not compared, as its results are random");
+    peer_report made =
+        failure(!difference   ? PEER_NOT_COMPARED
+                : *difference ? PEER_DIFFERS
+                              : PEER_AGREES,
+                difference ? difference : "not compared: its results are random, or none");
     made.microseconds = json_number_value(json_object_get(reply, "us"));
     made.first_milliseconds = json_number_value(json_object_get(reply, "first_ms"));
     return made;

@@ -40,10 +40,12 @@ static void print_json(const scores *all, const graph_outcome *found) {
 static void print_row(const scores *all, const graph_outcome *found) {
     const trial_report *r = found->trial;
     if (all->run == 1)
-        printf("%s: %s\nThe baseline runs each operator as a wick kernel of its own.\n\n"
+        printf("%s: %s\n%s\n"
                "graph  launches        MB    fused us  baseline us    floor us  speed-up  x floor  "
                "first ms  check\n",
-               wick_device_name(all->device), wick_device_description(all->device));
+               wick_device_name(all->device), wick_device_description(all->device),
+               all->has_baseline ? "The baseline runs each operator as a wick kernel of its own.\n"
+                                 : "");
     printf("%5zu", found->index);
     if (r) {
         printf("  %3d/%-4d %9.2f %11.1f", (int)r->launches, (int)r->baseline_launches,

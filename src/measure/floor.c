@@ -9,36 +9,50 @@
 
 enum {
     CACHES_OF_MEMORY = 16,
+    SMALL_MEMORY = 16 << 20,
     LEAST_MEMORY = 256 << 20,
     MOST_MEMORY = 1 << 30,
     STAGGER =
         5 * 1024, // Keeps the streams out of each other's cache sets, and leaves room to prefetch.
 };
 
-struct floor_meter {
-    wick_device *device;
+// What streams run over. It is made when it is first needed.
+typedef struct ground {
     sample memory;
     streams best[STREAMS_MAX + 1][STREAMS_MAX + 1]
                 [STREAMS_MAX + 1]; // By reads, updates and writes.
+} ground;
+
+struct floor_meter {
+    wick_device *device;
+    ground large, small;
 };
 
 wick_status floor_meter_create(wick_device *device, floor_meter **out_meter) {
-    floor_meter *meter = calloc(1, sizeof *meter);
-    if (!meter) return FAIL_NO_MEMORY();
-    meter->device = device;
-    const double bytes =
-        fmin(fmax(CACHES_OF_MEMORY * (double)device->cache_bytes, LEAST_MEMORY), MOST_MEMORY);
-    wick_status status =
-        sample_create(&meter->memory, device, DTYPE_F32, &(shape){1, {(int64_t)bytes / 4}}, NULL);
-    if (status == WICK_OK) status = sample_fill(&meter->memory, (value_range){-1, 1}, 0);
-    if (status != WICK_OK) floor_meter_destroy(meter);
-    *out_meter = status == WICK_OK ? meter : NULL;
-    return status;
+    *out_meter = calloc(1, sizeof **out_meter);
+    if (!*out_meter) return FAIL_NO_MEMORY();
+    (*out_meter)->device = device;
+    return WICK_OK;
 }
 
 void floor_meter_destroy(floor_meter *meter) {
-    if (meter) sample_release(&meter->memory);
+    if (meter) sample_release(&meter->large.memory), sample_release(&meter->small.memory);
     free(meter);
+}
+
+// Work that never leaves a CPU's caches is set against streams that need not either.
+static wick_status ground_for(floor_meter *meter, double bytes, ground **out) {
+    const wick_device *device = meter->device;
+    const bool is_small = device->dlpack.device_type == kDLCPU &&
+                          bytes * (double)rotation_for(device, bytes) <= SMALL_MEMORY;
+    *out = is_small ? &meter->small : &meter->large;
+    sample *memory = &(*out)->memory;
+    if (memory->tensor.data) return WICK_OK;
+    const double large =
+        fmin(fmax(CACHES_OF_MEMORY * (double)device->cache_bytes, LEAST_MEMORY), MOST_MEMORY);
+    const shape floats = {1, {(is_small ? SMALL_MEMORY : (int64_t)large) / 4}};
+    TRY(sample_create(memory, meter->device, DTYPE_F32, &floats, NULL));
+    return sample_fill(memory, (value_range){-1, 1}, 0);
 }
 
 // The fewest streams whose shares of the bytes are nearly those of `moved`.
@@ -70,11 +84,11 @@ static wick_status run_streams(void *context, size_t turn) {
     return job->device->dlpack.device_type == kDLCPU ? cpu_stream(job) : cuda_stream(job);
 }
 
-static wick_status tune(const floor_meter *meter, streams mix, streams *out_best) {
-    const size_t share =
-        meter->memory.span * sizeof(float) / (mix.reads + mix.updates + mix.writes);
+static wick_status tune(const floor_meter *meter, const sample *memory, streams mix,
+                        streams *out_best) {
+    const size_t share = memory->span * sizeof(float) / (mix.reads + mix.updates + mix.writes);
     mix.device = meter->device;
-    mix.memory = meter->memory.tensor.data;
+    mix.memory = memory->tensor.data;
     mix.bytes = (share - STAGGER) / STREAMS_GRAIN * STREAMS_GRAIN;
     mix.pitch = mix.bytes + STAGGER;
     const int count =
@@ -98,8 +112,10 @@ wick_status floor_measure(floor_meter *meter, timed *work, traffic moved,
     *out_microseconds = 0;
     if (traffic_bytes(moved) == 0) return time_calls(meter->device, work, 1);
     const streams mix = nearest_mix(moved);
-    streams *best = &meter->best[mix.reads][mix.updates][mix.writes];
-    if (!best->memory) TRY(tune(meter, mix, best));
+    ground *over;
+    TRY(ground_for(meter, traffic_bytes(moved), &over));
+    streams *best = &over->best[mix.reads][mix.updates][mix.writes];
+    if (!best->memory) TRY(tune(meter, &over->memory, mix, best));
     timed both[] = {*work, {.call = run_streams, .context = best}};
     TRY(time_calls(meter->device, both, 2));
     *work = both[0];

@@ -118,7 +118,11 @@ static wick_status check_results(trial *t) {
         check c = {0};
         comparison found;
         const wick_status status = check_choice(t, &c, &found);
-        if (status == WICK_OK) t->report->bytes = traffic_bytes(traffic_of(c.fused.binding));
+        if (status == WICK_OK) {
+            const traffic moved = traffic_of(c.fused.binding);
+            t->report->bytes = traffic_bytes(moved);
+            t->report->is_constant = moved.read + moved.updated == 0;
+        }
         release_lane(&c.fused), release_lane(&c.unfused), release_lane(&c.exact);
         TRY(status);
         if (t->choice == 0 || found.not_finite < best->not_finite)

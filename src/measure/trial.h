@@ -12,7 +12,8 @@ typedef struct trial_options {
 
 typedef struct trial_report {
     comparison check;
-    int choice; // Of inputs.
+    int choice;       // Of inputs.
+    bool is_constant; // It reads none, so no choice can make it finite.
     uint64_t launches, baseline_launches;
     double bytes;
     double fused, baseline, floor; // Microseconds a call.
@@ -38,5 +39,6 @@ void exhibit_destroy(exhibit *made);
 
 // NaN and infinity agree without showing anything. A mask can make half of a result infinite.
 static inline bool trial_passed(const trial_report *report) {
-    return report->check.wrong == 0 && 4 * report->check.not_finite <= 3 * report->check.elements;
+    return report->check.wrong == 0 &&
+           (report->is_constant || 4 * report->check.not_finite <= 3 * report->check.elements);
 }

@@ -146,3 +146,8 @@ def test_a_difference_from_eager_fails_the_graph(wick):
 def test_a_log_with_no_blocks_says_how_to_make_them(wick):
     Path("train.log").write_text("epoch 1: loss 0.3\nepoch 2: loss 0.2\n")
     assert "WICK_LOG=fallbacks" in wick("bench", "train.log", status=1).stderr
+
+
+def test_a_constant_may_be_infinite(wick):
+    Path("f.txt").write_text("y = full([4], -inf)")
+    assert "1 of 1 graph passed" in wick("bench", "f.txt", "--device", "cpu").stdout

@@ -9,6 +9,7 @@ import weakref
 import pytest
 import rule
 import torch
+from memory import peak_bytes
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
@@ -243,15 +244,85 @@ def test_saved_tensors_are_freed_at_their_last_use():
     assert len(saved) >= 6 and alive[-1] <= 2
 
 
-def test_a_gradient_summed_over_a_loop_is_not_kept_in_pieces(capfd, monkeypatch):
-    def function(x, w):
-        for _ in range(40):
-            x = x @ w
-        return x
+def fan_out(x, w):
+    h = functional.layer_norm(x @ w, [64])
+    return sum(((h * i) @ w).sum() for i in range(32))
 
-    monkeypatch.setenv("WICK_LOG", "groups")
-    assert_agrees(function, leaf(3, 3), torch.eye(3, dtype=torch.float64, requires_grad=True))
-    assert 1 < max(line.count(" add") for line in capfd.readouterr().err.splitlines()) < 10
+
+def running_sum(x, w):
+    total = x
+    for i in range(32):
+        total = total + (x @ (w + i)).sin()
+    return total
+
+
+@pytest.mark.parametrize("function", [fan_out, running_sum])
+def test_fusing_does_not_pile_tensors_up(function):
+    x, w, run = torch.randn(1024, 64), torch.randn(64, 64), compiled(function)
+    run(x, w)
+    ours, eagers = (peak_bytes(functools.partial(f, x, w), "cpu") for f in (run, function))
+    assert ours <= eagers + 1.1 * x.nbytes
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_equal_nodes_that_must_stay_apart(requires_grad):
+    def function(x):
+        noise = (x + torch.randn_like(x)) - (x + torch.randn_like(x))
+        return noise, x.sort()[0], x.sort()[0]
+
+    noise, first, second = compiled(function)(torch.randn(99, requires_grad=requires_grad))
+    assert noise.std() > 1 and first.data_ptr() != second.data_ptr()
+
+
+def test_nothing_crosses_an_operator_that_is_there_for_its_effect():
+    x = torch.zeros(3)
+
+    @torch.library.custom_op("wick_test::arrive", mutates_args=())
+    def arrive() -> None:
+        x.numpy()[:] += 1
+
+    arrive.register_fake(lambda: None)
+    torch.fx.has_side_effect(torch.ops.wick_test.arrive.default)
+
+    def function(x):
+        before = x * 3
+        arrive()
+        return before + x * 2
+
+    assert compiled(function)(x).tolist() == [2, 2, 2]
+
+
+def test_a_long_chain_of_views():
+    def function(x):
+        for _ in range(400):
+            x = x[1:]
+        return x.cumsum(0)
+
+    assert_agrees(function, torch.randn(500))
+
+
+def test_an_update_beside_a_view_that_aten_makes(device):
+    assert_agrees(lambda x: x.sub_(x.diagonal().clone()) + 1, torch.randn(4, 4, device=device))
+
+
+def test_a_contiguous_copy_of_a_convolution_can_be_viewed(device, monkeypatch):
+    def function(x, w):
+        y = functional.conv2d(x, w)
+        return y.clone(memory_format=torch.contiguous_format) * 2, y.view(2, -1)
+
+    monkeypatch.setattr(layouts, "has_tensor_cores", lambda device: True)
+    x, w = (
+        torch.randint(3, shape, device=device).bfloat16() for shape in ((2, 8, 5, 5), (8, 8, 3, 3))
+    )
+    torch.testing.assert_close(compiled(function)(x, w), function(x, w), check_stride=True)
+
+
+def test_a_comparison_in_another_default_dtype():
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert compiled(lambda x: x > 16777216.5)(torch.tensor([16777217]))
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 # ---- Dropout ----

@@ -1,14 +1,13 @@
 """Whole models through torch.compile(backend="wick"), against eager."""
 
 import copy
-import itertools
 import re
 
 import networks
 import pytest
 import rule
 import torch
-from torch.profiler import ProfilerActivity, profile
+from memory import peak_bytes
 
 from wick._compile import layouts
 
@@ -104,18 +103,6 @@ def test_dynamic_shapes(device, name):
     for size, length in ((5, 64), (7, 96)):
         batch = widened(networks.batch_for(model, name, size, length, device))
         torch.testing.assert_close(step(compiled.double(), batch), step(model, batch))
-
-
-def peak_bytes(work, device):
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        work()
-        return torch.cuda.max_memory_allocated() - before
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as seen:
-        work()
-    events = [x for x in seen.profiler.kineto_results.events() if x.name() == "[memory]"]
-    return max(itertools.accumulate(x.nbytes() for x in sorted(events, key=lambda x: x.start_ns())))
 
 
 @each_model

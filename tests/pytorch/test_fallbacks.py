@@ -136,7 +136,7 @@ def test_a_softmax_stays_one_softmax(logged):
 
 def test_numbers_that_have_no_literal(logged):
     formula = "return where(x > 0, x, nan), x.clamp(max=inf), x.masked_fill(x < 0, -inf), x * 1e-30"
-    formula += ", x * (1 - 2j)"
+    formula += ", x * (1 - 2j), x.double() * 1e-320 * 1e300"
     assert_round_trip(logged, formula, {"x": sample((9,))})
 
 
@@ -155,3 +155,11 @@ def test_indices_may_be_whatever_was_in_memory(logged):
     inputs = samples.index_inputs(torch.float32)
     _, block, given = logged(f"return {cases.GATHERS[0]}, {', '.join(cases.LOSSES)}", inputs, "cpu")
     in_pytorch(block, [x if x.is_floating_point() else x * 10**9 - 10**9 for x in given])
+
+
+def test_integer_divisors_may_be_zeros(logged):
+    inputs = samples.ordinary_inputs(torch.int64)
+    _, block, given = logged(
+        "return x // d, x % d, div(x, d, rounding_mode='trunc')", inputs, "cpu"
+    )
+    in_pytorch(block, [x * 0 for x in given])

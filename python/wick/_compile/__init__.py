@@ -6,6 +6,7 @@ decompositions   take apart a few operators that wick lacks, into ones that it h
 dropout          gives each dropout a seed, so that a backward pass can repeat it
 saving           lets a backward pass do with less
 layouts          gives convolutions and matrix products the layouts that they are fast on
+merging          makes one node of equal ones
 (PyTorch's min-cut partitioner parts the forward pass from the backward)
 sizes            computes sizes from the inputs', so that no tensor is kept for its size
 support          asks the engine which nodes it can run, by way of `script`
@@ -17,7 +18,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.compile_utils import fx_graph_cse
+from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule
 
@@ -25,6 +26,7 @@ from .attention import densify_masks
 from .decompositions import decompositions
 from .dropout import seed_dropouts
 from .layouts import pad_products, use_channels_last
+from .merging import merge_equal_nodes
 from .program import Program, write_program
 from .report import report
 from .saving import save_less
@@ -50,23 +52,22 @@ def _rewrite(graph: Graph) -> None:
     save_less(graph)
     use_channels_last(graph)
     pad_products(graph)
+    merge_equal_nodes(graph)
 
 
 def _partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
     _rewrite(joint.graph)
-    return min_cut_rematerialization_partition(joint, inputs, **options)
+    with config.patch(cse=False):
+        return min_cut_rematerialization_partition(joint, inputs, **options)
 
 
 def _compile_for_inference(module: GraphModule, inputs: Sequence[Any]) -> Program:
     _rewrite(module.graph)
-    return _compile_graph(module, fx_graph_cse(module.graph))
+    return _compile(module, inputs)
 
 
 def _compile(module: GraphModule, inputs: Sequence[Any]) -> Program:
-    return _compile_graph(module, module.graph)
-
-
-def _compile_graph(module: GraphModule, graph: Graph) -> Program:
+    graph = module.graph
     compute_sizes_from_inputs(graph)
     schedule = Schedule(graph)
     report(schedule)

@@ -73,9 +73,14 @@ class _Writer:
 
     def _make_operands(self, nodes: Sequence[Node]) -> None:
         """Those with no place of their own are made just before their first use."""
-        for node in nodes:
-            if node not in self._names:
-                self.add_node(node.all_input_nodes[0] if is_item(node) else node)
+        waiting = list(nodes)
+        while waiting:
+            if waiting[-1] in self._names:
+                waiting.pop()
+            elif missing := [x for x in waiting[-1].all_input_nodes if x not in self._names]:
+                waiting += missing
+            else:
+                self.add_node(waiting.pop())
 
     def _call(self, function: Any, args: Any, kwargs: Any, nodes: Any = None) -> str:
         self._make_operands(args if nodes is None else nodes)

@@ -31,9 +31,6 @@ from .nodes import (
 )
 from .support import Verdict, verdict_on
 
-# A node waits this many slots at most for its reader. Its operands live that much longer, which for
-# a gradient that is summed over a loop would be without bound.
-LONGEST_WAIT = 8
 MOST_NODES = 128  # Of a group, to bound the time that it takes to compile.
 
 
@@ -47,6 +44,7 @@ class Step:
     before: list["Step"]  # What must run first: those steps, and any that updates make so.
     after: list["Step"] = field(default_factory=list)
     slot: int = 0
+    held: int = 0  # The bytes that stay alive longer, because it and its readers wait.
     level: int = 0  # In the slot. Steps of different levels are in different groups.
     has_reduced: bool = False  # It, or something before it at its level, is a reduction.
     breaks_because: str = ""  # Why it is above the level of what it reads.
@@ -105,6 +103,7 @@ class Schedule:
         behind: dict[Node, list[Node]] = {}
         last_update: dict[Node, Step] = {}
         readers_of_memory: dict[Node, list[Step]] = defaultdict(list)
+        since_barrier: list[Step] = []  # With that barrier first, if there has been one.
         for node in self.graph.nodes:
             reads = list(
                 dict.fromkeys(x for source in node.all_input_nodes for x in behind[source])
@@ -117,8 +116,12 @@ class Schedule:
             before = [*map(self.maker_of, reads), *map(last_update.get, owners)]
             if is_update(node):
                 before += readers_of_memory.pop(viewed(node), [])
+            before += [x for x in since_barrier[:1] if _is_barrier(x.node)]
+            if _is_barrier(node):
+                before, since_barrier = before + since_barrier, []
             step = Step(node, self._verdicts[node], reads, [x for x in dict.fromkeys(before) if x])
             self.steps[node] = step
+            since_barrier.append(step)
             if is_update(node):
                 last_update[viewed(node)] = step
             for value, owner in zip(reads, owners, strict=True):
@@ -135,8 +138,8 @@ class Schedule:
         for step in self.steps.values():
             if step.is_fused and floating.issuperset(step.before):
                 floating.add(step)
-            follows = any(x.is_fused and x not in floating for x in step.before)
-            can_move = step in floating or (step.is_fused and follows)
+            sources = [x for x in step.before if x.is_fused and x not in floating]
+            can_move = step in floating or (step.is_fused and self._can_follow(step, sources))
             step.slot = _earliest_slot(step) if can_move else count
             count += not step.is_fused
         unread: list[Step] = []
@@ -146,10 +149,29 @@ class Schedule:
             if first is None and step in floating:
                 step.slot = -1
                 unread.append(step)
-            elif first and (step in floating or _gains_by_waiting(step, first)):
+            elif first and (step in floating or self._can_wait(step, first)):
                 step.slot = first.slot
         for step in reversed(unread):
             step.slot = _earliest_slot(step)
+
+    def _can_follow(self, step: Step, sources: list[Step]) -> bool:
+        """Its result would be held from then on. So it must be small, or take a value's place."""
+        values = [x for x in step.reads if self.maker_of(x) in sources]
+        freed = sum(bytes_of(x) for x in values if self._readers[x][-1] is step)
+        return bool(values) and bytes_of(step.node) <= max(freed, max(map(bytes_of, values)) // 4)
+
+    def _can_wait(self, step: Step, reader: Step) -> bool:
+        """Its operands would be held meanwhile, which along a chain of sums is without bound."""
+        own = bytes_of(step.node)
+        if reader.slot == step.slot:
+            step.held = reader.held
+            return True
+        if not reader.is_fused or any(bytes_of(x) > 4 * own for x in step.node.all_input_nodes):
+            return False
+        dying = (x for x in step.reads if self.maker_of(x) and self._readers[x][-1] is step)
+        held = reader.held + max(sum(map(bytes_of, dying)) - own, 0)
+        step.held = held if held <= own else 0
+        return held <= own
 
     def _choose_levels(self) -> None:
         for step in (x for x in self.steps.values() if x.is_fused):
@@ -165,6 +187,10 @@ class Schedule:
     def _reason_to_break(self, earlier: Step, step: Step) -> str:
         if device_of(earlier.node) != device_of(step.node):
             return "it is on another device"
+        for update, other in ((step, earlier), (earlier, step)):
+            views = (x for x in other.reads if x is not viewed(x) and not is_update(x))
+            if is_update(update.node) and viewed(update.node) in map(viewed, views):
+                return "an input is updated, and ATen has made a view of it"
         # A bias's gradient would otherwise go over a norm's work again.
         if step.verdict.reduces and earlier.has_reduced:
             for value in step.reads:
@@ -259,9 +285,11 @@ def _earliest_slot(step: Step) -> int:
     return max((x.slot + (not x.is_fused) for x in step.before), default=0)
 
 
-def _gains_by_waiting(step: Step, reader: Step) -> bool:
-    shrinks = any(bytes_of(x) > 4 * bytes_of(step.node) for x in step.node.all_input_nodes)
-    return reader.is_fused and reader.slot - step.slot <= LONGEST_WAIT and not shrinks
+def _is_barrier(node: Node) -> bool:
+    """Such as a wait for a stream. It is there for its effect, which has no edges to show it."""
+    namespace = getattr(node.target, "namespace", "")
+    is_plain = namespace == "aten" and device_of(node) is not None
+    return node.op == "call_function" and (namespace == "streams" or not (node.users or is_plain))
 
 
 def _is_main_operand(value: Node, step: Step) -> bool:

@@ -50,8 +50,8 @@ class _Sizes:
         def step(a: Any, b: Any) -> Node:
             return self._add(wanted, function, a, b, function(example(a), example(b)))
 
-        made: Node = functools.reduce(step, found)
-        return made
+        made: Any = functools.reduce(step, found)
+        return made if isinstance(made, Node) else None
 
     def _add(self, meaning: Any, function: Any, a: Any, b: Any, value: Any) -> Node:
         with self._start.graph.inserting_before(self._start):

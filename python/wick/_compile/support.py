@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from .. import _core
 from .._errors import CannotFuse, InvalidArgument
-from .nodes import Layout, aten, device_of, example, is_update, is_view, tensors_in
+from .nodes import Layout, aten, device_of, example, is_update, is_view, tensors_in, viewed
 from .script import Script, place_of
 
 
@@ -38,6 +38,8 @@ def _check_operator(node: Node) -> None:
     updates_input = op is aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
     if is_update(node) and not updates_input:
         raise CannotFuse("it updates a tensor that is not an input")
+    if updates_input and viewed(node) is viewed(node.all_input_nodes[-1]):
+        raise CannotFuse("it copies a tensor to itself")
     if node.kwargs.get("pin_memory"):
         raise CannotFuse("it pins memory")
 
@@ -52,6 +54,13 @@ def _probe(node: Node) -> bool:
             raise CannotFuse("it moves data between devices")
     results = wanted if isinstance(wanted, list | tuple) else [wanted]
     kept = [i for i, x in enumerate(results) if isinstance(x, Tensor)]
+    # The engine's default is float32. Only a comparison's result would not show another.
+    is_predicate = isinstance(wanted, Tensor) and wanted.dtype == torch.bool
+    operands = list(map(example, node.args))
+    if is_predicate and torch.get_default_dtype() != torch.float32:
+        has_float = any(isinstance(x, float | torch.SymFloat) for x in operands)
+        if has_float and not any(x.is_floating_point() for x in tensors_in(operands)):
+            raise CannotFuse(f"it compares in {torch.get_default_dtype()}, the default dtype")
     script = Script(node.all_input_nodes, [node], [node])
     found, reduces = _ask(script.text, script.stand_ins, place_of(device))
     for index, (dtype, sizes) in zip(kept, found, strict=True):

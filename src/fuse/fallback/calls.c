@@ -147,7 +147,9 @@ static const char *read_operands(caller *c) {
 
 static bool fits(lowering *l, const char *when, const value *result) {
     if (!when) return true;
-    if (strcmp(when, "@integers") == 0) return dtypes[result->dtype].kind < WICK_FLOAT;
+    const bool is_of_integers = dtypes[result->dtype].kind < WICK_FLOAT;
+    if (strcmp(when, "@integers") == 0) return is_of_integers;
+    if (strcmp(when, "@divides") == 0) return is_of_integers && fits(l, "!other", result);
     if (strcmp(when, "@copies") == 0) return !result->parent;
     return when[0] == '!' ? operand(l, when + 1)->kind == VALUE_TENSOR
                           : operand(l, when)->kind == VALUE_NONE;

@@ -73,6 +73,11 @@ static const char *spelling_of_real(printer *p, double number) {
 }
 
 const char *print_real(printer *p, double number) {
+    if (fpclassify(number) == FP_SUBNORMAL) { // Which PyTorch's parser refuses.
+        const char *larger = print_real(p, number * 0x1p100);
+        return print_statement(p, "float", "aten::mul",
+                               appended(p, larger, print_real(p, 0x1p-100)));
+    }
     if (isfinite(number)) return print_constant(p, "float", spelling_of_real(p, number));
     // PyTorch's parser has no literal for NaN, and not every version has one for infinity.
     const char *huge = print_real(p, number < 0 ? -0x1p1000 : 0x1p1000);

@@ -1,0 +1,55 @@
+"""Merges nodes that compute the same thing.
+
+PyTorch's own pass does that to some random draws, to nodes that differ only in their traced layout,
+and to two results that must not share memory.
+"""
+
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import Graph, Node
+
+from .nodes import example, is_item, is_update, replace, tensors_in, viewed
+
+
+def _is_repeatable(node: Node) -> bool:
+    op = node.target
+    return is_item(node) or (
+        isinstance(op, OpOverload)
+        and op.namespace == "aten"
+        and torch.Tag.nondeterministic_seeded not in op.tags
+        and "empty" not in op.__name__
+        and any(True for _ in tensors_in(example(node)))
+    )
+
+
+def _spelling(value: Any) -> Any:
+    """Unlike ==, this tells 1 from 1.0 and 0.0 from -0.0."""
+    if isinstance(value, list | tuple):
+        return tuple(map(_spelling, value))
+    return value if isinstance(value, Node) else repr(value)
+
+
+def _owner(node: Node) -> Node:
+    memory: Node = viewed(node)
+    return memory.all_input_nodes[0] if is_item(memory) else memory
+
+
+def merge_equal_nodes(graph: Graph) -> None:
+    # Memory that a result has, or that is updated, stays that node's own.
+    updates = [x for x in graph.nodes if is_update(x)]
+    owned = set(map(_owner, [*graph.output_node().all_input_nodes, *updates]))
+    known: dict[Any, Node] = {}
+    for node in list(graph.nodes):
+        if is_update(node):
+            known.clear()
+        elif _is_repeatable(node):
+            strides = [
+                repr(x.stride()) for x in tensors_in(example(node)) if x.layout == torch.strided
+            ]
+            key = node.target, _spelling((node.args, sorted(node.kwargs.items()), strides))
+            first = known.setdefault(key, node)
+            if first is not node and not owned.issuperset((first, node)):
+                owned.update([first] * (node in owned))
+                replace(node, first)
