@@ -18,6 +18,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(Threads REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_library(JANSSON_LIBRARY jansson REQUIRED)
+find_library(LZ4_LIBRARY lz4 REQUIRED)
+find_library(ZSTD_LIBRARY zstd REQUIRED)
+find_library(IBERTY_LIBRARY iberty REQUIRED)
 
 add_compile_definitions(_GNU_SOURCE)
 # Contraction would let the two CPU tiers round differently.
@@ -42,6 +45,7 @@ endfunction()
 
 wick_layer(base Threads::Threads m ${CMAKE_DL_LIBS})
 wick_layer(nvidia wick_base)
+wick_layer(fatbin wick_base ${LZ4_LIBRARY} ${ZSTD_LIBRARY})
 wick_layer(graph wick_base)
 wick_layer(formats wick_graph)
 wick_layer(files wick_graph ${JANSSON_LIBRARY})

@@ -4,7 +4,7 @@ BUILD ?= build
 VENV := .venv
 JOBS := $(shell nproc)
 
-.PHONY: all package demo bench test lint test-c test-sanitized test-python clean
+.PHONY: all package demo bench fuzz test lint test-c test-sanitized test-python clean
 
 all:
 	@tools/setup.sh build
@@ -19,6 +19,13 @@ demo: all
 bench: all package
 	$(VENV)/bin/python bench/peers.py --build $(BUILD)
 	$(VENV)/bin/python bench/package.py --build $(BUILD)
+	$(VENV)/bin/python bench/fatbin.py --build $(BUILD)
+
+# SECONDS=600 for longer.
+fuzz: $(VENV)/ready
+	@tools/setup.sh fuzz
+	PATH=$$(echo $(CURDIR)/$(VENV)/lib/*/site-packages/nvidia/cu13/bin):$$PATH \
+		tools/fuzz.sh $(BUILD)/fuzz $(or $(SECONDS),60)
 
 test: lint test-c test-sanitized test-python
 

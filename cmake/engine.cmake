@@ -45,18 +45,18 @@ if(WICK_SANITIZE)
 endif()
 target_compile_definitions(wick_cpu PRIVATE WICK_KERNEL_FLAGS="${kernel_flags}")
 
-# libwick.so exports only what wick.h declares. It is never unloaded, as its threads outlive calls.
+# libwick.so exports only what include/wick declares. It is never unloaded, as its threads outlive calls.
 set(library_layers wick_api wick_cuda wick_cpu wick_device wick_fuse wick_formats wick_graph
-  wick_cache wick_nvidia wick_base)
+  wick_cache wick_fatbin wick_nvidia wick_base)
 file(CONFIGURE OUTPUT ${CMAKE_BINARY_DIR}/generated/empty.c CONTENT "")
 add_library(wick_shared SHARED ${CMAKE_BINARY_DIR}/generated/empty.c)
 target_link_libraries(wick_shared PRIVATE
   -Wl,-z,nodelete -Wl,--whole-archive ${library_layers} -Wl,--no-whole-archive)
 set_target_properties(wick_shared PROPERTIES OUTPUT_NAME wick SOVERSION 0)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(wick ${cli_sources})
-target_link_libraries(wick wick_measure wick_files)
+target_link_libraries(wick wick_measure wick_files wick_fatbin ${IBERTY_LIBRARY})
 wick_embed(wick cli cli/runners.py runners_script)
 
 add_executable(wick_example samples/example.c)

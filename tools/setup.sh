@@ -1,9 +1,11 @@
 #!/bin/sh
-# Installs the Debian or Ubuntu packages that are missing: `setup.sh build`, or `setup.sh build test`.
+# Installs the Debian or Ubuntu packages that are missing: `setup.sh build`, and `test` or `fuzz`.
 set -eu
 
-build="gcc libc6-dev cmake ninja-build libssl-dev libjansson-dev"
-test="libcmocka-dev python3 python3-dev python3-venv clang-format-14 clang-tidy-14"
+build="gcc libc6-dev cmake ninja-build libssl-dev libjansson-dev liblz4-dev libzstd-dev"
+build="$build libiberty-dev"
+test="g++ libcmocka-dev python3 python3-dev python3-venv clang-format-14 clang-tidy-14"
+fuzz="clang-14 libclang-rt-14-dev"
 
 if ! command -v dpkg-query >/dev/null; then
     echo "Not Debian or Ubuntu. wick needs the equivalents of: $build; and for tests: $test" >&2
@@ -12,7 +14,11 @@ fi
 
 missing=""
 for group in "$@"; do
-    if [ "$group" = build ]; then packages=$build; else packages=$test; fi
+    case $group in
+    build) packages=$build ;;
+    test) packages=$test ;;
+    *) packages=$fuzz ;;
+    esac
     for package in $packages; do
         dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null | grep -qx installed ||
             missing="$missing $package"

@@ -13,6 +13,7 @@ static const struct {
     {"run", command_run, "Run a formula or graph over npy files and safetensors checkpoints"},
     {"extract", command_extract, "Take the graphs out of PyTorch JIT logs"},
     {"bench", command_bench, "Time graphs fused against unfused, and compare their results"},
+    {"fatbin", command_fatbin, "List, measure and dump the kernels of any CUDA binary"},
 };
 
 static void print_help(FILE *stream) {

@@ -233,11 +233,15 @@ static wick_status finish_file(entry *item) {
     return result == 0 ? WICK_OK : FAIL_ERRNO(item->file.path, "write");
 }
 
-wick_status output_add_text(output *files, const char *path, const char *text) {
+wick_status output_add_bytes(output *files, const char *path, const void *data, size_t size) {
     const file *out;
-    TRY(output_add_file(files, path, (int64_t)strlen(text), &out));
-    TRY(file_write(out, 0, text, out->size));
-    return finish_file(files->last); // There may be more texts than descriptors.
+    TRY(output_add_file(files, path, (int64_t)size, &out));
+    TRY(file_write(out, 0, data, size));
+    return finish_file(files->last); // There may be more of these than descriptors.
+}
+
+wick_status output_add_text(output *files, const char *path, const char *text) {
+    return output_add_bytes(files, path, text, strlen(text));
 }
 
 wick_status output_add_removal(output *files, const char *path) {

@@ -1,0 +1,1 @@
+target_link_libraries(support_fatbin PUBLIC wick_nvidia)
