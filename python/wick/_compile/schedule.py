@@ -158,7 +158,8 @@ class Schedule:
         """Its result would be held from then on. So it must be small, or take a value's place."""
         values = [x for x in step.reads if self.maker_of(x) in sources]
         freed = sum(bytes_of(x) for x in values if self._readers[x][-1] is step)
-        return bool(values) and bytes_of(step.node) <= max(freed, max(map(bytes_of, values)) // 4)
+        nearby = [*values, *(x for source in sources for x in source.node.all_input_nodes)]
+        return bool(values) and bytes_of(step.node) <= max(freed, max(map(bytes_of, nearby)) // 4)
 
     def _can_wait(self, step: Step, reader: Step) -> bool:
         """Its operands would be held meanwhile, which along a chain of sums is without bound."""
