@@ -21,7 +21,7 @@ def anonymous_bytes(process: int) -> int:
 def run(command: list[str], watches: bool) -> tuple[float, int]:
     """Seconds, and the most memory that was seen."""
     start, most = time.perf_counter(), 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while watches and process.poll() is None:
             most = max(most, anonymous_bytes(process.pid))
             time.sleep(0.002)

@@ -84,6 +84,14 @@ wick_status inputs_fill(const input_set *inputs, const wick_graph *graph, int ch
     return WICK_OK;
 }
 
+bool inputs_have_floats(const input_set *inputs) {
+    for (size_t i = 0; i < inputs->count; i++)
+        if (inputs->args[i].kind == WICK_ARG_TENSOR &&
+            dtypes[inputs->samples[i].dtype].kind >= WICK_FLOAT)
+            return true;
+    return false;
+}
+
 wick_status inputs_widen(input_set *out, const input_set *inputs, const wick_graph *graph) {
     TRY(make_room(out, graph));
     for (size_t i = 0; i < inputs->count; i++) {

@@ -25,4 +25,5 @@ wick_status inputs_create(input_set *out, const wick_graph *graph, wick_device *
 wick_status inputs_fill(const input_set *inputs, const wick_graph *graph, int choice);
 // A copy with every float in double precision.
 wick_status inputs_widen(input_set *out, const input_set *inputs, const wick_graph *graph);
+bool inputs_have_floats(const input_set *inputs);
 void inputs_release(input_set *inputs); // Takes a zeroed one too.

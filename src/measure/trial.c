@@ -122,6 +122,7 @@ static wick_status check_results(trial *t) {
             const traffic moved = traffic_of(c.fused.binding);
             t->report->bytes = traffic_bytes(moved);
             t->report->is_constant = moved.read + moved.updated == 0;
+            t->report->takes_no_floats = !inputs_have_floats(&c.fused.inputs);
         }
         release_lane(&c.fused), release_lane(&c.unfused), release_lane(&c.exact);
         TRY(status);

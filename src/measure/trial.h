@@ -14,6 +14,7 @@ typedef struct trial_report {
     comparison check;
     int choice;       // Of inputs.
     bool is_constant; // It reads none, so no choice can make it finite.
+    bool takes_no_floats;
     uint64_t launches, baseline_launches;
     double bytes;
     double fused, baseline, floor; // Microseconds a call.
@@ -37,8 +38,10 @@ wick_status exhibit_create(wick_graph *graph, wick_device *device, const trial_o
                            const trial_report *report, exhibit **out);
 void exhibit_destroy(exhibit *made);
 
-// NaN and infinity agree without showing anything. A mask can make half of a result infinite.
+// NaN and infinity agree without showing anything. A mask can make half of a result infinite, and a
+// graph that makes a mask, from integers, nearly all of it.
 static inline bool trial_passed(const trial_report *report) {
+    const int64_t all = report->check.elements, finite = all - report->check.not_finite;
     return report->check.wrong == 0 &&
-           (report->is_constant || 4 * report->check.not_finite <= 3 * report->check.elements);
+           (report->is_constant || 4 * finite >= all || (report->takes_no_floats && finite > 0));
 }

@@ -71,6 +71,13 @@ static void every_schedule(void **state) {
          ARGS(wick_tensors(list, 2)));
 }
 
+static void gathers_and_dropout(void **state) {
+    (void)state;
+    const DLTensor *x = FILLED(DTYPE_BF16, SHAPE(6, 331), 1);
+    bind("return gather(log_softmax(x, 1), 1, i), native_dropout(x, 0.1, True)[0]",
+         ARGS(T(x), T(FILLED(DTYPE_I64, SHAPE(6, 1), 1))));
+}
+
 static void random_graphs(void **state) {
     for (uint64_t seed = 0; seed < random_case_count(25); seed++, harness_free(state)) {
         const random_case made = random_case_of(seed, false);
@@ -80,7 +87,7 @@ static void random_graphs(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(every_primitive_and_dtype), TEST(every_schedule),
-                                       TEST(random_graphs)};
+                                       TEST(gathers_and_dropout), TEST(random_graphs)};
     if (nvrtc_load(NULL) != WICK_OK)
         return printf("Skipped: %s\n", wick_error_message()), EXIT_SKIPPED;
     if (!harness_open("cpu")) return 1;

@@ -151,3 +151,9 @@ def test_a_log_with_no_blocks_says_how_to_make_them(wick):
 def test_a_constant_may_be_infinite(wick):
     Path("f.txt").write_text("y = full([4], -inf)")
     assert "1 of 1 graph passed" in wick("bench", "f.txt", "--device", "cpu").stdout
+
+
+def test_a_mask_that_is_made_of_integers_may_be_mostly_infinite(wick):
+    Path("f.txt").write_text("y = where((a == b) & (c <= a), 0.0, -inf)")
+    done = wick("bench", "f.txt", "--device", "cpu", "--dtype", "int64")
+    assert "1 of 1 graph passed" in done.stdout

@@ -17,6 +17,8 @@ import sys, torch, wick
 sys.path.insert(0, sys.argv[1])
 from networks import network
 model, batch = network(sys.argv[2], sys.argv[3], small=True)
+if sys.argv[2] == "gpt2":  # So that a CPU too has a layer of fused attention, and makes its mask.
+    model.transformer.h[0].attn.attn_dropout.p = 0.0
 optimizer = wick.optim.AdamW(list(model.parameters())[:4], max_grad_norm=1.0)
 compiled = torch.compile(model, backend="wick")
 for _ in range(2):
