@@ -5,6 +5,8 @@ set -eu
 build="gcc libc6-dev cmake ninja-build libssl-dev libjansson-dev liblz4-dev libzstd-dev"
 build="$build libiberty-dev"
 test="g++ libcmocka-dev python3 python3-dev python3-venv clang-format-14 clang-tidy-14"
+# A node that came by other means will do.
+command -v node >/dev/null || test="$test nodejs"
 fuzz="clang-14 libclang-rt-14-dev"
 
 if ! command -v dpkg-query >/dev/null; then
