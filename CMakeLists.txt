@@ -16,13 +16,13 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 find_package(Threads REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto SSL)
 find_library(JANSSON_LIBRARY jansson REQUIRED)
 find_library(LZ4_LIBRARY lz4 REQUIRED)
 find_library(ZSTD_LIBRARY zstd REQUIRED)
 find_library(IBERTY_LIBRARY iberty REQUIRED)
 
-add_compile_definitions(_GNU_SOURCE)
+add_compile_definitions(_GNU_SOURCE WICK_VERSION="${PROJECT_VERSION}")
 # Contraction would let the two CPU tiers round differently.
 add_compile_options(-ffp-contract=off -fno-math-errno
   -Wall -Wextra -Wstrict-prototypes -Wvla $<IF:$<C_COMPILER_ID:GNU>,-Wshadow=local,-Wshadow>
@@ -44,6 +44,8 @@ function(wick_layer name)
 endfunction()
 
 wick_layer(base Threads::Threads m ${CMAKE_DL_LIBS})
+wick_layer(profile wick_base)
+wick_layer(wire wick_profile OpenSSL::SSL)
 wick_layer(nvidia wick_base)
 wick_layer(fatbin wick_base ${LZ4_LIBRARY} ${ZSTD_LIBRARY})
 wick_layer(graph wick_base)

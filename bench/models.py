@@ -144,7 +144,7 @@ def main() -> None:
     if options.one:
         return print(json.dumps(measure(options.one[0], options.one[1], options)))
     if options.device != "cpu":  # cuDNN's version decides which attention kernels PyTorch picks.
-        print(torch.cuda.get_device_name(), torch.__version__, "cuDNN", cudnn.version())  # type: ignore[no-untyped-call]
+        print(torch.cuda.get_device_name(), torch.__version__, "cuDNN", cudnn.version())
     pairs = [(name, backend) for name in options.names for backend in BACKENDS]
     with tempfile.NamedTemporaryFile() as lock, ThreadPoolExecutor(options.jobs) as pool:
         rows = list(pool.map(lambda pair: in_new_process(pair[0], pair[1], Path(lock.name)), pairs))

@@ -1,10 +1,11 @@
 wick_layer(fuse wick_graph)
-wick_layer(device wick_fuse)
+wick_layer(device wick_fuse wick_profile)
 wick_layer(cpu wick_device wick_cache)
 wick_layer(cuda wick_device wick_cache wick_nvidia)
-wick_layer(api wick_cpu wick_cuda wick_formats)
+wick_layer(remote wick_device wick_wire)
+wick_layer(api wick_cpu wick_cuda wick_remote wick_formats)
 wick_layer(measure wick_api)
-target_compile_definitions(wick_api PRIVATE WICK_VERSION="${PROJECT_VERSION}")
+wick_layer(worker wick_measure)
 
 # Generated kernels begin with the text of a header, and the program holds a script.
 function(wick_embed target layer header name)
@@ -46,8 +47,8 @@ endif()
 target_compile_definitions(wick_cpu PRIVATE WICK_KERNEL_FLAGS="${kernel_flags}")
 
 # libwick.so exports only what include/wick declares. It is never unloaded, as its threads outlive calls.
-set(library_layers wick_api wick_cuda wick_cpu wick_device wick_fuse wick_formats wick_graph
-  wick_cache wick_fatbin wick_nvidia wick_base)
+set(library_layers wick_api wick_remote wick_cuda wick_cpu wick_device wick_fuse wick_formats
+  wick_graph wick_cache wick_fatbin wick_nvidia wick_wire wick_profile wick_base)
 file(CONFIGURE OUTPUT ${CMAKE_BINARY_DIR}/generated/empty.c CONTENT "")
 add_library(wick_shared SHARED ${CMAKE_BINARY_DIR}/generated/empty.c)
 target_link_libraries(wick_shared PRIVATE
@@ -56,7 +57,7 @@ set_target_properties(wick_shared PROPERTIES OUTPUT_NAME wick SOVERSION 0)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(wick ${cli_sources})
-target_link_libraries(wick wick_measure wick_files wick_fatbin ${IBERTY_LIBRARY})
+target_link_libraries(wick wick_worker wick_files wick_fatbin ${IBERTY_LIBRARY})
 wick_embed(wick cli cli/runners.py runners_script)
 
 add_executable(wick_example samples/example.c)
@@ -64,5 +65,5 @@ target_link_libraries(wick_example wick_shared)
 
 file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c)
 add_executable(wick_targets ${bench_sources})
-target_link_libraries(wick_targets wick_measure)
+target_link_libraries(wick_targets wick_worker)
 set_target_properties(wick_targets PROPERTIES OUTPUT_NAME wick-targets)

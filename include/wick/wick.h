@@ -24,15 +24,16 @@ WICK_API const char *wick_version(void);
 
 #define WICK_STATUSES(X)                                                                           \
     X(OK, "ok")                                                                                    \
-    X(INVALID, "invalid argument")    /* The caller's arguments do not fit together. */            \
-    X(MALFORMED, "malformed input")   /* Text or a file breaks the rules of its format. */         \
-    X(UNSUPPORTED, "unsupported")     /* Valid in PyTorch, but not something wick does. */         \
-    X(LIMIT, "limit exceeded")        /* Past one of the limits in docs/limits.md. */              \
-    X(NO_MEMORY, "out of memory")     /* On the host or on the device. */                          \
-    X(IO, "input or output failed")   /* The operating system refused. */                          \
-    X(UNAVAILABLE, "unavailable")     /* A device, library or symbol is missing. */                \
-    X(DEVICE_FAULT, "device failure") /* A driver or compiler reported an error. */                \
-    X(OUT_OF_RANGE, "out of range")   /* An index in a tensor. The call has run all the same. */
+    X(INVALID, "invalid argument")     /* The caller's arguments do not fit together. */           \
+    X(MALFORMED, "malformed input")    /* Text or a file breaks the rules of its format. */        \
+    X(UNSUPPORTED, "unsupported")      /* Valid in PyTorch, but not something wick does. */        \
+    X(LIMIT, "limit exceeded")         /* Past one of the limits in docs/limits.md. */             \
+    X(NO_MEMORY, "out of memory")      /* On the host or on the device. */                         \
+    X(IO, "input or output failed")    /* The operating system refused. */                         \
+    X(UNAVAILABLE, "unavailable")      /* A device, library or symbol is missing. */               \
+    X(DEVICE_FAULT, "device failure")  /* A driver or compiler reported an error. */               \
+    X(OUT_OF_RANGE, "out of range")    /* An index in a tensor. The call has run all the same. */  \
+    X(CONNECTION, "connection failed") /* To a worker. The device is of no more use. */
 
 typedef enum wick_status {
 #define WICK_STATUS_ENUMERATOR(name, text) WICK_##name,
@@ -149,10 +150,11 @@ WICK_API wick_status wick_graph_status(const wick_graph *graph);
 
 typedef struct wick_device wick_device;
 
-// A CUstream or cudaStream_t, where NULL is the default stream. The CPU ignores it.
+// A CUstream or cudaStream_t, where NULL is the default stream. The CPU and workers ignore it.
 typedef void *wick_stream;
 
-// `name` is "cpu", "cuda", "cuda:N", or NULL for the best device present.
+// `name` is "cpu", "cuda", "cuda:N", or NULL for the best device present. "wick://HOST:PORT", with
+// "/cpu" or "/cuda:N" after it if wanted, opens a connection to a worker: see docs/remote.md.
 WICK_API wick_status wick_device_open(const char *name, wick_device **out_device);
 // The device lives on until its functions and results are destroyed too.
 WICK_API void wick_device_close(wick_device *device);
@@ -250,7 +252,7 @@ WICK_API wick_status wick_run(wick_binding *held, const wick_arg *args, size_t c
                               wick_stream stream);
 WICK_API void wick_binding_destroy(wick_binding *held);
 
-// Counts for the whole process.
+// Counts for the whole process. A worker's are added whenever a call waits for it.
 typedef struct wick_statistics {
     uint64_t compiles; // Graphs specialised into kernels.
     uint64_t launches; // Kernel runs. One parallel pass on the CPU is one.

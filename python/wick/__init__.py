@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from . import _core, foreach
 from ._eager import total
-from ._errors import CannotFuse, FallbackWarning, InvalidArgument, OutOfRange
+from ._errors import CannotFuse, FallbackWarning, InvalidArgument, OutOfRange, ProfileWarning
 from ._fallback import stats
 from ._fuse import fuse
 from ._parse import parse
+from ._profile import Profile, profile
+from ._remote import RemoteTensor, Worker, connect
 
 if TYPE_CHECKING:
     from . import optim as optim
@@ -19,9 +21,15 @@ __all__ = [
     "FallbackWarning",
     "InvalidArgument",
     "OutOfRange",
+    "Profile",
+    "ProfileWarning",
+    "RemoteTensor",
+    "Worker",
+    "connect",
     "foreach",
     "fuse",
     "parse",
+    "profile",
     "stats",
     "total",
 ]

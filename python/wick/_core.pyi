@@ -1,5 +1,6 @@
 from collections.abc import Callable, Sequence
-from typing import Any, final
+from os import PathLike
+from typing import Any, Self, final
 
 from ._values import Graph
 
@@ -44,6 +45,30 @@ class Function:
         Later calls with no tensor that names a device run at this place.
         """
     def nodes(self) -> Graph: ...
+
+class Remote:
+    """A tensor on a worker. Its results and views are of its own class."""
+
+    def _layout(self) -> tuple[str, tuple[int, ...], tuple[int, ...], Any]:
+        """Its dtype, shape, strides and connection."""
+    def _fetch(self, host: Any, /) -> Any:
+        """Fills a tensor or an array of the same layout, and gives that."""
+
+class Connection:
+    def __new__(cls, address: str, /) -> Self: ...
+    def close(self) -> None:
+        """The worker frees its tensors, and drops any work that is still queued."""
+    def synchronize(self) -> None:
+        """Waits for all calls so far, and raises the first error among them."""
+    def _names(self) -> tuple[str, str]: ...
+    def _put(self, kind: type[Remote], dense: Any, /) -> Remote: ...
+
+@final
+class Profile:
+    def __new__(cls, cpu: bool, cuda: bool, /) -> Profile: ...
+    def stop(self) -> tuple[str, list[tuple[str, str, str, int, int, float, float]], list[str]]:
+        """The summary, the rows and the warnings."""
+    def write(self, path: str | PathLike[str], /) -> None: ...
 
 def counts() -> tuple[int, int]:
     """Compiles and launches."""

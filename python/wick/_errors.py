@@ -1,4 +1,6 @@
 import contextlib
+import os
+import sys
 import threading
 from collections.abc import Iterator
 
@@ -51,3 +53,15 @@ class MixedDevices(Exception):
 
 class FallbackWarning(UserWarning):
     """A call that could not be fused runs eagerly."""
+
+
+class ProfileWarning(UserWarning):
+    """A profile does not hold quite what was asked for."""
+
+
+def callers_level() -> int:
+    """The `stacklevel` for a warning that points at the user's own line."""
+    level, frame, package = 1, sys._getframe(1), os.path.dirname(__file__) + os.sep
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        level, frame = level + 1, frame.f_back
+    return level

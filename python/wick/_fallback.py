@@ -1,13 +1,12 @@
 """Counting and reporting the calls that could not be fused."""
 
-import os
 import re
-import sys
 import threading
 import warnings
 
 from . import _core
-from ._errors import CannotFuse, FallbackWarning
+from ._errors import CannotFuse, FallbackWarning, callers_level
+from ._values import is_remote, map_tree
 
 _lock = threading.Lock()
 _fallbacks = 0
@@ -26,6 +25,15 @@ class Fallbacks:
         self._name, self._strict = name, strict
         self._reasons: set[str] = set()
 
+    def check_possible(self, reason: str, arguments: object) -> None:
+        """A worker runs only graphs."""
+        found: list[bool] = []
+        map_tree(lambda x: found.append(is_remote(x)), arguments)
+        if any(found):
+            raise CannotFuse(
+                f"{self._name} cannot be fused, and so cannot run on a worker: {reason}"
+            ) from None
+
     def note(self, reason: str) -> None:
         global _fallbacks
         if self._strict:
@@ -33,14 +41,7 @@ class Fallbacks:
         kind = re.sub(r"( at )?position \d+(: )?|, where .*", "", reason)
         if kind not in self._reasons:
             message = f"wick runs {self._name} eagerly: {reason}"
-            warnings.warn(message, FallbackWarning, stacklevel=_callers_level())
+            warnings.warn(message, FallbackWarning, stacklevel=callers_level())
         with _lock:
             self._reasons.add(kind)
             _fallbacks += 1
-
-
-def _callers_level() -> int:
-    level, frame, package = 1, sys._getframe(1), os.path.dirname(__file__) + os.sep
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
-        level, frame = level + 1, frame.f_back
-    return level

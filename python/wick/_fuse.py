@@ -56,6 +56,7 @@ class Fused(Inlined):
             return self.attempt(args, kwargs)
         except CannotFuse as error:
             reason, may_be_own_error = str(error), isinstance(error, TraceFailed)
+        self._fallbacks.check_possible(reason, (args, kwargs))
         # Empty lists give a trace no examples, and leave nothing to run.
         is_empty = any(is_tensor_list(x) and not x for x in (*args, *kwargs.values()))
         warns_later = may_be_own_error and not self._strict

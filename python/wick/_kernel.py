@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from . import _core
 from ._errors import CannotFuse, InvalidArgument, MixedDevices
-from ._values import Graph, Node, check_lengths, is_tensor, is_torch
+from ._values import Graph, Node, check_lengths, is_remote, is_tensor, is_torch
 
 Inputs = tuple[Any, ...]
 Combiner = Callable[[Any, int], object]
@@ -76,13 +76,15 @@ def _renumbering(positions: Sequence[int]) -> Iterator[None]:
         raise type(error)(message) from None
 
 
+def _place_of(tensor: Any) -> str:
+    if is_remote(tensor):
+        return f"{tensor.worker.name} (connection {id(tensor.worker):#x})"
+    return str(tensor.device) if is_torch(tensor) else "cpu"
+
+
 def _devices_at(part: Part, index: int) -> tuple[str, ...]:
     row = (x[index] if _is_list(x) else x for x in part.inputs)
-    found = {
-        i: (str(x.device) if is_torch(x) else "cpu", x.ndim)
-        for i, x in enumerate(row)
-        if is_tensor(x)
-    }
+    found = {i: (_place_of(x), x.ndim) for i, x in enumerate(row) if is_tensor(x)}
     deciding = [(i, device) for i, (device, rank) in found.items() if rank or device != "cpu"]
     for i, device in deciding:
         if device != deciding[0][1]:

@@ -29,6 +29,7 @@ class Parsed:
         try:
             results = self._kernel.run(args)
         except CannotFuse as error:
+            self._fallbacks.check_possible(str(error), args)
             self._fallbacks.note(str(error))
             eager = functools.partial(interpret, self._kernel.graph)
             args = tuple(x.item() if is_numpy_number(x) else x for x in args)

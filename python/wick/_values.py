@@ -42,8 +42,12 @@ def is_numpy_number(value: object) -> bool:
     return _is_instance(value, "numpy", "number") or _is_instance(value, "numpy", "bool_")
 
 
+def is_remote(value: object) -> bool:
+    return isinstance(value, _core.Remote)
+
+
 def is_tensor(value: object) -> bool:
-    return is_torch(value) or is_array(value)
+    return is_torch(value) or is_array(value) or is_remote(value)
 
 
 def is_tensor_list(value: Any) -> bool:

@@ -14,7 +14,7 @@ from ._errors import CannotFuse, InvalidArgument
 from ._fallback import Fallbacks
 from ._interpret import interpret
 from ._kernel import Kernel
-from ._values import dtype_name, is_tensor
+from ._values import dtype_name, is_remote, is_tensor
 
 Tensors = Sequence[Any]
 Operand = Any
@@ -48,6 +48,7 @@ class _Operator:
         try:
             results = kernel.run(inputs)
         except CannotFuse as error:
+            self._fallbacks.check_possible(str(error), inputs)
             self._fallbacks.note(str(error))
             inputs = tuple(list(x) if isinstance(x, tuple) else x for x in inputs)
             eager = functools.partial(interpret, kernel.graph)
@@ -77,6 +78,8 @@ class _Product(_Operator):
         value = inputs[3] if inputs[3:] else keywords.pop("value", keywords.pop("scalars", 1))
         if is_tensor(value) and value.ndim > 1:
             raise InvalidArgument(f"'value' has {value.ndim} dimensions, and the most is 1")
+        if is_remote(value) and value.ndim == 1:
+            raise InvalidArgument("'value' is on a worker, so it must be a list, or have no dimensions")
         if is_tensor(value) and value.ndim == 1:
             value = value.tolist() if str(value.device) == "cpu" else value.unbind()
         return super().__call__(*inputs[:3], *inputs[4:], value=value, **keywords)
@@ -159,7 +162,7 @@ def copy_(tensors: Tensors, src: Tensors, non_blocking: bool = False) -> list[An
     try:
         return _copy(tensors, src)
     except InvalidArgument as error:
-        if " is on " not in str(error):
+        if " is on " not in str(error) or any(map(is_remote, [*tensors, *src])):
             raise
     pairs = list(zip(tensors, src, strict=True))
     apart = [(to, source) for to, source in pairs if to.device != source.device]

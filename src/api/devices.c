@@ -1,7 +1,12 @@
 // Opening a device by name, and its memory.
+#include "api/devices.h"
+
 #include "cpu/cpu.h"
 #include "cuda/cuda.h"
+#include "profile/span.h"
+#include "remote/remote.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 const char *wick_version(void) {
@@ -20,7 +25,35 @@ wick_status wick_device_open(const char *name, wick_device **out_device) {
         if (digits > 0 && digits < 5 && !number[digits])
             return cuda_open((int)strtol(number, NULL, 10), out_device);
     }
-    return FAIL(WICK_INVALID, "unknown device '%.64s': expected cpu, cuda or cuda:N", name);
+    if (strncmp(name, REMOTE_SCHEME, strlen(REMOTE_SCHEME)) == 0)
+        return remote_open(name, out_device);
+    return FAIL(WICK_INVALID,
+                "unknown device '%.64s': expected cpu, cuda, cuda:N or wick://HOST:PORT", name);
+}
+
+void describe_missing(text *out, const char *name) {
+    text_print(out, "  %-*s missing: ", DESCRIBED_NAME_WIDTH, name);
+    for (const char *at = wick_error_message(); *at; at++)
+        text_print(out, "%c%*s", *at, *at == '\n' ? DESCRIBED_NAME_WIDTH + 3 : 0, "");
+    text_print(out, "\n");
+}
+
+static void describe_device(text *out, const char *name) {
+    wick_device *device;
+    if (wick_device_open(name, &device) != WICK_OK) return describe_missing(out, name);
+    text_print(out, "  %-*s %s\n", DESCRIBED_NAME_WIDTH, device->name, device->description);
+    wick_device_close(device);
+}
+
+void devices_describe(text *out) {
+    describe_device(out, "cpu");
+    const int count = cuda_gpu_count();
+    if (count == 0) describe_device(out, "cuda"); // For the reason.
+    for (int i = 0; i < count; i++) {
+        char name[32];
+        snprintf(name, sizeof name, "cuda:%d", i);
+        describe_device(out, name);
+    }
 }
 
 const char *wick_device_name(const wick_device *device) {
@@ -52,18 +85,26 @@ wick_status wick_upload(wick_device *device, void *to, const void *from_host, si
                         wick_stream stream) {
     if (!device || (bytes && (!to || !from_host)))
         return FAIL(WICK_INVALID, "the device or a pointer is NULL");
-    return bytes ? device->operations->upload(device, to, from_host, bytes, stream) : WICK_OK;
+    if (bytes == 0) return WICK_OK;
+    RETURN_TIMED(EVENT_CALL, "upload", bytes,
+                 device->operations->upload(device, to, from_host, bytes, stream));
 }
 
 wick_status wick_download(wick_device *device, void *to_host, const void *from, size_t bytes,
                           wick_stream stream) {
     if (!device || (bytes && (!to_host || !from)))
         return FAIL(WICK_INVALID, "the device or a pointer is NULL");
-    return bytes ? device->operations->download(device, to_host, from, bytes, stream) : WICK_OK;
+    if (bytes == 0) return WICK_OK;
+    RETURN_TIMED(EVENT_WAIT, "fetch", bytes,
+                 device->operations->download(device, to_host, from, bytes, stream));
+}
+
+static wick_status synchronize(wick_device *device, wick_stream stream) {
+    TRY(device->operations->synchronize(device, stream));
+    return device_take_alarm(device);
 }
 
 wick_status wick_synchronize(wick_device *device, wick_stream stream) {
     if (!device) return FAIL(WICK_INVALID, "the device is NULL");
-    TRY(device->operations->synchronize(device, stream));
-    return device_take_alarm(device);
+    RETURN_TIMED(EVENT_WAIT, "synchronize", 0, synchronize(device, stream));
 }

@@ -1,15 +1,16 @@
 // Compiling, calling and binding.
 #include "api/function.h"
 
+#include "device/report.h"
+
 #include <stdlib.h>
 
 // Idle bindings are dropped, oldest first, once their workspaces pass this.
 #define IDLE_WORKSPACE_BYTES ((size_t)256 << 20)
 
-static atomic_uint_least64_t compiles;
-
 wick_statistics wick_stats(void) {
-    return (wick_statistics){.compiles = compiles, .launches = binding_launch_count()};
+    return (wick_statistics){.compiles = process_counts.compiles,
+                             .launches = process_counts.launches};
 }
 
 wick_status wick_compile(wick_graph *graph, wick_device *device, const wick_options *options,
@@ -22,12 +23,17 @@ wick_status wick_compile(wick_graph *graph, wick_device *device, const wick_opti
     if (options) function->callee.options = *options;
     function->references = 1;
     pthread_mutex_init(&function->lock, NULL);
-    return WICK_OK;
+    label_callee(&function->callee);
+    const wick_status status =
+        device->operations->adopt ? device->operations->adopt(&function->callee) : WICK_OK;
+    if (status != WICK_OK) wick_function_destroy(function), *out_function = NULL;
+    return status;
 }
 
 void wick_function_destroy(wick_function *function) {
     if (!function || --function->references > 0) return;
     for (size_t i = 0; i < function->idle_count; i++) binding_destroy(function->idle[i].bound);
+    if (function->callee.number) function->callee.device->operations->disown(&function->callee);
     wick_graph_destroy(function->callee.graph);
     wick_device_close(function->callee.device);
     pthread_mutex_destroy(&function->lock);
@@ -50,7 +56,7 @@ static void count_compile(wick_function *function, const binding *bound) {
     for (size_t i = 0; i < bound->bucket_count; i++)
         is_new |= note_kernel(function, bound->buckets[i].launch.kernel);
     pthread_mutex_unlock(&function->lock);
-    compiles += is_new;
+    process_counts.compiles += is_new;
 }
 
 wick_status function_bind(wick_function *function, binding_kind kind, const wick_arg *args,
@@ -102,14 +108,20 @@ void function_keep(wick_function *function, binding *bound, wick_stream stream) 
     pthread_mutex_unlock(&function->lock);
 }
 
-wick_status wick_call(wick_function *function, const wick_arg *args, size_t count,
-                      wick_stream stream) {
-    if (!function) return FAIL(WICK_INVALID, "the function is NULL");
+wick_status function_call(wick_function *function, const wick_arg *args, size_t count,
+                          wick_stream stream) {
     binding *bound = function_take(function, BINDING_WHOLE, args, count, stream);
     if (!bound) TRY(function_bind(function, BINDING_WHOLE, args, count, &bound));
     const wick_status status = function_run(function, &bound, stream);
     function_keep(function, bound, stream);
     return status;
+}
+
+wick_status wick_call(wick_function *function, const wick_arg *args, size_t count,
+                      wick_stream stream) {
+    if (!function) return FAIL(WICK_INVALID, "the function is NULL");
+    RETURN_TIMED(EVENT_CALL, function->callee.label, 0,
+                 function_call(function, args, count, stream));
 }
 
 wick_status wick_bind(wick_function *function, const wick_arg *args, size_t count,
@@ -124,8 +136,8 @@ wick_status wick_bind(wick_function *function, const wick_arg *args, size_t coun
     return WICK_OK;
 }
 
-wick_status wick_run(wick_binding *held, const wick_arg *args, size_t count, wick_stream stream) {
-    if (!held) return FAIL(WICK_INVALID, "the binding is NULL");
+static wick_status run_held(wick_binding *held, const wick_arg *args, size_t count,
+                            wick_stream stream) {
     if (!args && !held->is_whole)
         return FAIL(WICK_INVALID, "the latest call was refused, so it cannot be repeated");
     if (args && !arguments_update(&held->bound->table, args, count)) {
@@ -137,6 +149,11 @@ wick_status wick_run(wick_binding *held, const wick_arg *args, size_t count, wic
     }
     held->is_whole = true;
     return function_run(held->function, &held->bound, stream);
+}
+
+wick_status wick_run(wick_binding *held, const wick_arg *args, size_t count, wick_stream stream) {
+    if (!held) return FAIL(WICK_INVALID, "the binding is NULL");
+    RETURN_TIMED(EVENT_CALL, held->function->callee.label, 0, run_held(held, args, count, stream));
 }
 
 void wick_binding_destroy(wick_binding *held) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/binding.h"
+#include "profile/span.h"
 
 enum { FUNCTION_IDLE_BINDINGS = 64 };
 
@@ -27,7 +28,11 @@ struct wick_binding {
     bool is_whole; // False after a refused call, which may have left some of its arguments behind.
 };
 
-// The steps of wick_call. A binding is taken from the idle ones, or if none fits is made. It is
+// wick_call, for a caller that has a span of its own.
+wick_status function_call(wick_function *function, const wick_arg *args, size_t count,
+                          wick_stream stream);
+
+// Its steps. A binding is taken from the idle ones, or if none fits is made. It is
 // then the caller's alone until it is given back to keep. A run may replace it.
 binding *function_take(wick_function *function, binding_kind kind, const wick_arg *args,
                        size_t count, wick_stream stream);

@@ -153,9 +153,8 @@ static void allocate_results(void *context) {
     }
 }
 
-wick_status wick_evaluate(wick_function *function, const wick_arg *inputs, size_t count,
-                          wick_stream stream, wick_results **out_results) {
-    if (!function || !out_results) return FAIL(WICK_INVALID, "the function or out_results is NULL");
+static wick_status evaluate(wick_function *function, const wick_arg *inputs, size_t count,
+                            wick_stream stream, wick_results **out_results) {
     const wick_graph *graph = function->callee.graph;
     if (count != graph->input_count || (count > 0 && !inputs))
         return FAIL(WICK_INVALID, "the graph has %zu inputs, but the call has %zu",
@@ -169,10 +168,17 @@ wick_status wick_evaluate(wick_function *function, const wick_arg *inputs, size_
     evaluation e = {results, outline, inputs, .input_count = count};
     wick_status status = arena_try(&results->memory, allocate_results, &e);
     function_keep(function, outline, NULL);
-    if (status == WICK_OK) status = wick_call(function, e.args, count + results->count, stream);
+    if (status == WICK_OK) status = function_call(function, e.args, count + results->count, stream);
     if (status != WICK_OK) wick_results_destroy(results);
     *out_results = status == WICK_OK ? results : NULL;
     return status;
+}
+
+wick_status wick_evaluate(wick_function *function, const wick_arg *inputs, size_t count,
+                          wick_stream stream, wick_results **out_results) {
+    if (!function || !out_results) return FAIL(WICK_INVALID, "the function or out_results is NULL");
+    RETURN_TIMED(EVENT_CALL, function->callee.label, 0,
+                 evaluate(function, inputs, count, stream, out_results));
 }
 
 wick_arg wick_results_get(const wick_results *results, size_t index) {

@@ -1,6 +1,9 @@
 #include "base/io.h"
 
 #include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 bool write_all(int file, const void *from, size_t size) {
@@ -12,4 +15,17 @@ bool write_all(int file, const void *from, size_t size) {
             return false;
     }
     return true;
+}
+
+void make_private_parents(char *path) {
+    for (char *slash = path; *path && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        mkdir(path, S_IRWXU);
+        *slash = '/';
+    }
+}
+
+const char *temporary_folder(void) {
+    const char *chosen = getenv("TMPDIR");
+    return chosen && *chosen == '/' ? chosen : "/tmp";
 }

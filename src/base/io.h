@@ -1,7 +1,14 @@
-// Writing to a descriptor, through short writes and signals.
+// Small jobs with files.
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 
+// Through short writes and signals.
 bool write_all(int file, const void *from, size_t size);
+
+// Makes the folders that lead to `path`, for this user alone. Whatever uses the path finds any
+// failure.
+void make_private_parents(char *path);
+// TMPDIR, or /tmp.
+const char *temporary_folder(void);

@@ -1,5 +1,6 @@
 #include "cache/folder.h"
 
+#include "base/io.h"
 #include "base/numbers.h"
 #include "cache/cache.h"
 
@@ -51,15 +52,6 @@ static const char *choose_path(char *out_path) {
     return length < PATH_MAX ? NULL : "the path is too long";
 }
 
-static void make_folders(char *path) {
-    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        mkdir(path, S_IRWXU);
-        *slash = '/';
-    }
-    mkdir(path, S_IRWXU);
-}
-
 static const char *reason_to_distrust(int descriptor) {
     struct stat status;
     if (fstat(descriptor, &status) != 0) return "its owner is unknown";
@@ -76,7 +68,8 @@ bool cache_folder_open(cache_folder *out_folder, bool create) {
     const int flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
     out_folder->descriptor = open(out_folder->path, flags);
     if (out_folder->descriptor < 0 && errno == ENOENT && create) {
-        make_folders(out_folder->path);
+        make_private_parents(out_folder->path);
+        mkdir(out_folder->path, S_IRWXU);
         out_folder->descriptor = open(out_folder->path, flags);
     }
     if (out_folder->descriptor < 0) return false;

@@ -1,10 +1,11 @@
 #include "base/numbers.h"
 #include "base/text.h"
-#include "cli/options.h"
+#include "cli/profiling.h"
 #include "cli/scores.h"
 #include "cpu/cpu.h"
 #include "formats/graph_source.h"
 #include "measure/timing.h"
+#include "remote/remote.h"
 
 static const char usage[] =
     "Usage: wick bench FILE... [--graphs N...] [--device NAME] [--torch] [--json]\n"
@@ -124,10 +125,11 @@ int command_bench(int argc, char **argv) {
     benchmark s = {
         .options.defaults = {.dtype = DTYPE_F32, .shape = {2, {4096, 1024}}, .symbolic_size = 32}};
     const char *device = NULL, *size = NULL, *type = NULL;
+    profiling profile = {0};
     choice with_torch = CHOICE_UNSAID, output = CHOICE_UNSAID, chosen[PEER_COUNT] = {CHOICE_UNSAID};
     const option options[] = {
         {"graphs", 0, "N...", "Only the graphs with these numbers", .indices = &s.selection},
-        {"device", 0, "NAME", "cpu, cuda or cuda:N (default: the best present)", .word = &device},
+        {"device", 0, "NAME", DEVICE_HELP, .word = &device},
         {"torch", 0, NULL, "Add all of PyTorch's runners", .choice = &with_torch},
         {"baseline", 0, NULL, "Add eager PyTorch. Its opposite drops wick's baseline too",
          .choice = &chosen[PEER_EAGER]},
@@ -139,6 +141,7 @@ int command_bench(int argc, char **argv) {
         {"shape", 0, "AxB", "For inputs with no declared shape (default: 4096x1024)",
          .word = &size},
         {"dtype", 0, "TYPE", "For inputs with no declared dtype (default: float32)", .word = &type},
+        PROFILING_OPTIONS(profile),
     };
     command_line line = {.usage = usage, .options = options, .option_count = COUNT_OF(options)};
     if (!options_parse(&line, argc, argv)) return line.exit_status;
@@ -152,11 +155,15 @@ int command_bench(int argc, char **argv) {
     if (s.prints_graphs && s.scores.as_json)
         return report_usage("bench", "--output is not JSON; 'wick extract' prints the graphs");
     choose_runners(&s, with_torch, chosen);
+    if (s.has_peers && device && strncmp(device, REMOTE_SCHEME, strlen(REMOTE_SCHEME)) == 0)
+        return report_usage("bench", "PyTorch's runners need a device of this machine's");
+    const int started = profiling_start(&profile, "bench");
+    if (started != EXIT_SUCCESS) return started;
 
     const int exit_status = report_status(bench(&s, device, line.operands, line.operand_count));
     peers_release(&s.peers);
     text_release(&s.graphs);
     floor_meter_destroy(s.meter);
     wick_device_close(s.device);
-    return exit_status;
+    return profiling_finish(&profile, exit_status);
 }

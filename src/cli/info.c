@@ -1,58 +1,27 @@
+#include "api/devices.h"
+#include "base/numbers.h"
 #include "cache/cache.h"
 #include "cli/options.h"
 #include "nvidia/driver.h"
 #include "nvidia/nvrtc.h"
+#include "remote/remote.h"
 
 #include <stdio.h>
 
 static const char usage[] =
-    "Usage: wick info\n"
+    "Usage: wick info [--worker HOST:PORT]\n"
     "\n"
     "Shows the devices, NVIDIA's libraries and the kernel cache, and why one is missing.\n";
 
-enum { NAME_WIDTH = 8 };
-
-static void print_missing(const char *name) {
-    printf("  %-*s missing: ", NAME_WIDTH, name);
-    for (const char *at = wick_error_message(); *at; at++) {
-        putchar(*at);
-        if (*at == '\n') printf("  %*s ", NAME_WIDTH, "");
-    }
-    putchar('\n');
-}
-
-static void print_device(const char *name) {
-    wick_device *device;
-    if (wick_device_open(name, &device) != WICK_OK) {
-        print_missing(name);
-        return;
-    }
-    printf("  %-*s %s\n", NAME_WIDTH, wick_device_name(device), wick_device_description(device));
-    wick_device_close(device);
-}
-
-static void print_gpus(void) {
-    int count = 0;
-    if (cuda_Init(0) != CUDA_SUCCESS || cuda_DeviceGetCount(&count) != CUDA_SUCCESS || count == 0)
-        print_device("cuda"); // For the reason.
-    for (int i = 0; i < count; i++) {
-        char name[32];
-        snprintf(name, sizeof name, "cuda:%d", i);
-        print_device(name);
-    }
-}
-
-static void print_library(const char *name, wick_status (*load)(const char **out_path),
-                          bool (*find_version)(int *out_major, int *out_minor)) {
+static void describe_library(text *out, const char *name,
+                             wick_status (*load)(const char **out_path),
+                             bool (*find_version)(int *out_major, int *out_minor)) {
     const char *path;
-    if (load(&path) != WICK_OK) {
-        print_missing(name);
-        return;
-    }
+    if (load(&path) != WICK_OK) return describe_missing(out, name);
     int major, minor;
-    printf("  %-*s %s", NAME_WIDTH, name, path);
-    if (find_version(&major, &minor)) printf(", CUDA %d.%d", major, minor);
-    putchar('\n');
+    text_print(out, "  %-*s %s", DESCRIBED_NAME_WIDTH, name, path);
+    if (find_version(&major, &minor)) text_print(out, ", CUDA %d.%d", major, minor);
+    text_print(out, "\n");
 }
 
 static bool driver_version(int *out_major, int *out_minor) {
@@ -67,22 +36,30 @@ static bool nvrtc_version(int *out_major, int *out_minor) {
     return nvrtc_Version(out_major, out_minor) == NVRTC_SUCCESS;
 }
 
+static wick_status describe_this_machine(text *out) {
+    text_print(out, "wick %s\n\nDevices\n", wick_version());
+    devices_describe(out);
+    text_print(out, "\nLibraries\n");
+    describe_library(out, "driver", cuda_load, driver_version);
+    describe_library(out, "NVRTC", nvrtc_load, nvrtc_version);
+    text_print(out, "\nKernel cache\n  ");
+    cache_describe(out);
+    text_print(out, "\n");
+    return text_status(out);
+}
+
 int command_info(int argc, char **argv) {
-    command_line line = {.usage = usage};
+    const char *worker = NULL;
+    const option options[] = {
+        {"worker", 0, "HOST:PORT", "Show a worker's devices and clients", .word = &worker}};
+    command_line line = {.usage = usage, .options = options, .option_count = COUNT_OF(options)};
     if (!options_parse(&line, argc, argv)) return line.exit_status;
     if (line.operand_count) return report_usage("info", "unexpected '%s'", line.operands[0]);
 
-    printf("wick %s\n\nDevices\n", wick_version());
-    print_device("cpu");
-    print_gpus();
-    puts("\nLibraries");
-    print_library("driver", cuda_load, driver_version);
-    print_library("NVRTC", nvrtc_load, nvrtc_version);
-
-    text cache = {0};
-    cache_describe(&cache);
-    const wick_status status = text_status(&cache);
-    if (status == WICK_OK) printf("\nKernel cache\n  %s\n", cache.data);
-    text_release(&cache);
+    text words = {0};
+    const wick_status status =
+        worker ? remote_describe(worker, &words) : describe_this_machine(&words);
+    if (status == WICK_OK) fputs(words.data, stdout);
+    text_release(&words);
     return report_status(status);
 }

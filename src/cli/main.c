@@ -14,6 +14,7 @@ static const struct {
     {"extract", command_extract, "Take the graphs out of PyTorch JIT logs"},
     {"bench", command_bench, "Time graphs fused against unfused, and compare their results"},
     {"fatbin", command_fatbin, "List, measure and dump the kernels of any CUDA binary"},
+    {"serve", command_serve, "Lend this machine's GPUs and CPU over the network"},
 };
 
 static void print_help(FILE *stream) {

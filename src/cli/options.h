@@ -44,6 +44,8 @@ typedef struct command_line {
     int exit_status;
 } command_line;
 
+#define DEVICE_HELP "cpu, cuda[:N] or wick://HOST:PORT[/DEVICE] (default: the best present)"
+
 // Reorders argv. False means that it has printed the help or a usage error, and that the command
 // should return `exit_status`.
 bool options_parse(command_line *line, int argc, char **argv);

@@ -1,16 +1,15 @@
 #include "cli/progress.h"
 
+#include "base/clock.h"
+
 #include <stdio.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { LARGE_BYTES = 1000 * 1000 * 1000, SLOW_SECONDS = 2, LINES_IN_A_LOG = 10 };
 static const double REDRAW_SECONDS = 0.2;
 
 static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+    return (double)now_nanoseconds() / SECOND;
 }
 
 void progress_expect(progress *meter, int64_t bytes) {

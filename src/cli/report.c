@@ -3,9 +3,9 @@
 #include <stdio.h>
 
 static void report_v(const char *format, va_list arguments) {
-    fputs("wick: ", stderr);
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
+    char line[2 * STATUS_MESSAGE_SIZE]; // One write, since a worker's processes share stderr.
+    vsnprintf(line, sizeof line, format, arguments);
+    fprintf(stderr, "wick: %s\n", line);
 }
 
 void report(const char *format, ...) {

@@ -1,6 +1,7 @@
 #include "base/numbers.h"
 #include "cli/axes.h"
 #include "cli/job.h"
+#include "cli/profiling.h"
 #include "cli/salt.h"
 #include "formats/graph_source.h"
 
@@ -120,14 +121,15 @@ static void allow_many_open_files(void) {
 
 int command_run(int argc, char **argv) {
     request asked = {0};
+    profiling profile = {0};
     const option options[] = {
         {"expression", 'e', "FORMULA", "The formula, in place of a FILE", .word = &asked.formula},
         {"out", 'o', "[RESULT=]PATH", "An .npy or .safetensors file, or a folder; may be repeated",
          .words = &asked.outputs},
-        {"device", 0, "DEVICE", "cpu, cuda or cuda:N (default: the best one present)",
-         .word = &asked.device_name},
+        {"device", 0, "DEVICE", DEVICE_HELP, .word = &asked.device_name},
         {"dtype", 0, "DTYPE", "For floating results: float16, bfloat16, float32 or float64",
          .word = &asked.dtype_name},
+        PROFILING_OPTIONS(profile),
     };
     command_line line = {.usage = usage, .options = options, .option_count = COUNT_OF(options)};
     if (!options_parse(&line, argc, argv)) return line.exit_status;
@@ -143,6 +145,8 @@ int command_run(int argc, char **argv) {
     if (!asked.formula && !asked.graph_path)
         return report_usage("run", "give a formula with -e, or a file that holds one");
 
+    const int started = profiling_start(&profile, "run");
+    if (started != EXIT_SUCCESS) return started;
     allow_many_open_files();
     output_guard_against_signals();
     const wick_status status = arena_try(&asked.work.memory, run_steps, &asked);
@@ -150,5 +154,5 @@ int command_run(int argc, char **argv) {
     const int exit_status = asked.work.misused ? report_usage("run", "%s", wick_error_message())
                                                : report_status(status);
     release(&asked.work);
-    return exit_status;
+    return profiling_finish(&profile, exit_status);
 }

@@ -136,9 +136,8 @@ static wick_status compile_in(const char *folder, const compiler *cc, const char
 }
 
 static wick_status compile(const compiler *cc, const char *flags, const char *source, text *image) {
-    const char *parent = getenv("TMPDIR");
     char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%s/wick-XXXXXX", parent && *parent == '/' ? parent : "/tmp");
+    snprintf(folder, sizeof folder, "%s/wick-XXXXXX", temporary_folder());
     if (!mkdtemp(folder)) return FAIL(WICK_IO, "cannot make %s: %m", folder);
     char with_gcc_flags[256];
     snprintf(with_gcc_flags, sizeof with_gcc_flags, GCC_FLAGS " %s", flags);

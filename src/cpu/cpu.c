@@ -5,6 +5,7 @@
 #include "cpu/scratch.h"
 #include "cpu/tiers.h"
 #include "cpu/tiling.h"
+#include "profile/span.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -129,11 +130,12 @@ static wick_status launch_kernel(wick_device *device, const launch *ready, wick_
                 .is_compiled = cpu_kernel_warm(tools_of(device), ready),
                 // Whoever reads the outputs next would not find them in the cache anyway.
                 .streams = ready->bytes > (double)device->cache_bytes / 2};
+    const span running = span_begin(EVENT_CPU, ready->name, ready->bytes);
     if (all.chunks_per_job >= ready->chunks)
         run_job(&all, 0);
     else
         pool_run(run_job, &all, divide_up(ready->chunks, all.chunks_per_job));
-    return all.lacked_scratch ? FAIL_NO_MEMORY() : WICK_OK;
+    return span_end(running, all.lacked_scratch ? FAIL_NO_MEMORY() : WICK_OK);
 }
 
 static wick_status load(wick_device *device, kernel *fresh) {
@@ -194,7 +196,7 @@ wick_status cpu_open(wick_device **out_device) {
 
     wick_device *base = *out_device = &device->base;
     device_initialise(base, &operations);
-    base->dlpack = (DLDevice){kDLCPU, 0};
+    base->dlpack = (DLDevice){base->kind = kDLCPU, 0};
     base->inline_words = SIZE_MAX;
     base->cache_bytes = last_level_cache_bytes();
     const toolchain *tools = &device->tools;

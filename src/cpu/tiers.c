@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "device/dump.h"
+#include "profile/span.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -101,7 +102,10 @@ bool cpu_kernel_warm(const toolchain *tools, const launch *ready) {
     if (!compiles && (progress == CACHE_TRIED || cost < COST_BEFORE_LOOKUP)) return false;
     if (!atomic_compare_exchange_strong(&code->progress, &progress, BUSY)) return false;
     // A compiler that fails costs only speed, and is not asked again.
+    const span compiling =
+        span_begin(EVENT_COMPILE, compiles ? "compile a hot kernel" : "search the cache", 0);
     const bool succeeded = compile_sections(tools, ready->kernel, !compiles) == WICK_OK;
+    span_end(compiling, WICK_OK);
     code->progress = succeeded || compiles ? SETTLED : CACHE_TRIED;
     return succeeded;
 }

@@ -1,6 +1,7 @@
 // The CUDA device from the inside.
 #pragma once
 
+#include "cuda/timer.h"
 #include "device/device.h"
 #include "nvidia/driver.h"
 
@@ -24,6 +25,7 @@ typedef struct cuda_device {
     size_t staging_count, next_to_wait_for;
 
     _Atomic(struct cuda_workspace *) orphans; // Of captured graphs that have been destroyed.
+    cuda_timer timer;
 } cuda_device;
 
 // A stretch of calls into the driver, with the device's context current.

@@ -76,10 +76,22 @@ static wick_status load(wick_device *device, kernel *fresh) {
     RETURN_VISITING(device, true, load_here((cuda_device *)device, fresh));
 }
 
-static wick_status launch_kernel(wick_device *device, const launch *ready, wick_stream stream) {
+static wick_status launch_untimed(cuda_device *device, const launch *ready, wick_stream stream) {
     void *parameters[] = {ready->words};
-    return cuda_launch((cuda_device *)device, ready->kernel->loaded, ready->chunks, parameters,
-                       stream);
+    return cuda_launch(device, ready->kernel->loaded, ready->chunks, parameters, stream);
+}
+
+static wick_status launch_timed(cuda_device *device, const launch *ready, wick_stream stream) {
+    const bool is_timed = cuda_timer_begin(device, stream, ready->name, ready->bytes);
+    const wick_status status = launch_untimed(device, ready, stream);
+    if (is_timed) cuda_timer_end(device, stream, status == WICK_OK);
+    return status;
+}
+
+static wick_status launch_kernel(wick_device *device, const launch *ready, wick_stream stream) {
+    if (!profile_is_on() || !profile_wants_cuda())
+        return launch_untimed((cuda_device *)device, ready, stream);
+    RETURN_VISITING(device, true, launch_timed((cuda_device *)device, ready, stream));
 }
 
 // The device is never destroyed, so it never unloads a kernel either.
@@ -119,7 +131,7 @@ static wick_status describe(cuda_device *device, CUdevice gpu, int ordinal) {
     TRY_CUDA(DriverGetVersion, &version);
     device->overlaps_launches = major >= 9 && version >= 12030;
     wick_device *base = &device->base;
-    base->dlpack = (DLDevice){kDLCUDA, ordinal};
+    base->dlpack = (DLDevice){base->kind = kDLCUDA, ordinal};
     base->cache_bytes = cache;
     base->direct_words = CUDA_DIRECT_WORDS;
     base->inline_words = CUDA_INLINE_WORDS;
@@ -158,8 +170,14 @@ static wick_status create(int ordinal, cuda_device *device) {
     const wick_status status = equip(device);
     if (status != WICK_OK) return cuda_DevicePrimaryCtxRelease(gpu), status;
     pthread_mutex_init(&device->lock, NULL);
+    pthread_mutex_init(&device->timer.lock, NULL);
     device_initialise(&device->base, &operations);
     return WICK_OK;
+}
+
+int cuda_gpu_count(void) {
+    int count;
+    return cuda_Init(0) == CUDA_SUCCESS && cuda_DeviceGetCount(&count) == CUDA_SUCCESS ? count : 0;
 }
 
 wick_status cuda_open(int ordinal, wick_device **out_device) {

@@ -77,7 +77,7 @@ static wick_status check_tensor(const argument_table *table, const DLTensor *ten
     return WICK_OK;
 }
 
-static wick_status measure(const argument *tensor, extent *out) {
+wick_status argument_measure(const argument *tensor, extent *out) {
     const int size = dtypes[tensor->dtype].size;
     out->low = 0;
     out->high = size;
@@ -117,7 +117,7 @@ static wick_status read_tensor(const argument_table *table, arena *memory, const
     out->shape = numbers;
     out->strides = strides;
     out_extent->data = first_element(tensor);
-    return measure(out, out_extent);
+    return argument_measure(out, out_extent);
 }
 
 static wick_status read_scalar(const wick_scalar *scalar, argument *out) {

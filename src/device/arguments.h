@@ -13,6 +13,9 @@ typedef struct extent {
     int64_t low, high;
 } extent;
 
+// Sets `low` and `high`, for a tensor whose shape is valid.
+wick_status argument_measure(const argument *tensor, extent *out);
+
 // There is a row of `width` arguments for each position, and at least one row: an empty list is
 // stood in for by an empty tensor. An argument that all positions share is current in row 0 alone.
 typedef struct argument_table {

@@ -10,7 +10,7 @@ signature callee_signature(const callee *called, const argument_table *table, si
                        .has_no_positions = table->positions == 0,
                        .widest = table->widest,
                        .across_ranks = called->options.combiner != NULL,
-                       .device = table->device.device_type};
+                       .device = called->device ? called->device->kind : table->device.device_type};
 }
 
 // Shared arguments are the same in every row, so these two leave them out.
@@ -116,6 +116,8 @@ static void bind(void *context) {
     }
     if (!bound->plans[0] || bound->kind != BINDING_WHOLE) return;
     report_fallback(bound);
+    match_totals(bound);
+    if (bound->callee->device->operations->forward) return;
     build_buckets(bound);
     report_group(bound);
 }

@@ -20,6 +20,8 @@ typedef struct callee {
     wick_device *device;
     wick_options options;
     const lender *lender; // Or NULL.
+    char label[80];       // Its operators, for the profile.
+    uint32_t number;      // What a device that has adopted it knows it by.
 } callee;
 
 typedef struct bucket {
@@ -102,6 +104,7 @@ wick_status binding_check_pointers(binding *bound);
 // Runs with the arguments in the table. If they have come to alias each other, it replaces
 // `*bound`.
 wick_status binding_run(binding **bound, wick_stream stream);
-uint64_t binding_launch_count(void);
 
+// buckets.c. The first refuses positions whose totals do not agree.
+void match_totals(binding *bound);
 void build_buckets(binding *bound);

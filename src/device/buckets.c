@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "device/binding.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { WORKSPACE_ALIGNMENT = 256, DIRECTORY_ENTRIES_PER_TASK = 8, LEAST_BORROWED = 1 << 20 };
@@ -25,7 +26,7 @@ static size_t tally_count(const binding *bound, const bound_total *of) {
     return of->total.per_position ? bound->table.rows : 1;
 }
 
-static void match_totals(binding *bound) {
+void match_totals(binding *bound) {
     const plan *first = bound->plans[0];
     bound->total_count = first->total_count;
     bound->totals = ARENA_NEW(&bound->memory, bound_total, bound->total_count);
@@ -274,8 +275,18 @@ static int compare_stages(const void *left, const void *right) {
     return a < b ? -1 : 1;
 }
 
+static void name_launches(binding *bound) {
+    for (size_t i = 0; i < bound->bucket_count; i++) {
+        char name[sizeof bound->callee->label + 48];
+        snprintf(name, sizeof name, "%s [%zu/%zu]", bound->callee->label, i + 1,
+                 bound->bucket_count);
+        bound->schedule[i]->launch.name = bound->bucket_count == 1
+                                              ? bound->callee->label
+                                              : arena_string(&bound->memory, name, strlen(name));
+    }
+}
+
 void build_buckets(binding *bound) {
-    match_totals(bound);
     place_tasks(bound);
     lay_out_tickets(bound);
     lay_out_partials(bound);
@@ -286,4 +297,5 @@ void build_buckets(binding *bound) {
         make_launch(bound, bound->schedule[i] = &bound->buckets[i]);
     for (size_t i = 0; i < bound->task_count; i++) write_record(bound, &bound->tasks[i]);
     qsort(bound->schedule, bound->bucket_count, sizeof *bound->schedule, compare_stages);
+    name_launches(bound);
 }

@@ -1,8 +1,11 @@
 #include "device/device.h"
 
 #include "base/numbers.h"
+#include "profile/span.h"
 
 #include <stdlib.h>
+
+struct process_counts process_counts;
 
 void device_initialise(wick_device *device, const device_operations *operations) {
     device->operations = operations;
@@ -71,7 +74,8 @@ static wick_status load_new(wick_device *device, const kernel *wanted) {
     if (!fresh) return FAIL_NO_MEMORY();
     fresh->is_loading = true;
     pthread_mutex_unlock(&device->lock);
-    const wick_status status = device->operations->load(device, fresh);
+    const span loading = span_begin(EVENT_COMPILE, "load a kernel", 0);
+    const wick_status status = span_end(loading, device->operations->load(device, fresh));
     pthread_mutex_lock(&device->lock);
     fresh->is_loading = false;
     if (status == WICK_DEVICE_FAULT) fresh->failure = strdup(wick_error_message());

@@ -39,8 +39,9 @@ typedef struct launch {
     uint64_t *words; // As in record.h.
     size_t table_words;
     int64_t chunks;
-    double bytes; // Read and written.
-    double work;  // Instructions times points.
+    double bytes;     // Read and written.
+    double work;      // Instructions times points.
+    const char *name; // For the profile.
 } launch;
 
 static inline uint64_t *launch_table(const launch *of) {
@@ -51,6 +52,9 @@ static inline uint64_t *launch_table(const launch *of) {
 typedef struct workspace {
     char *base;
 } workspace;
+
+struct callee;
+struct argument_table;
 
 typedef struct device_operations {
     void (*destroy)(wick_device *device);
@@ -81,6 +85,12 @@ typedef struct device_operations {
     // These bracket a run, and order it after the previous one if that was on another stream.
     wick_status (*enter_workspace)(wick_device *device, workspace *space, wick_stream stream);
     wick_status (*leave_workspace)(wick_device *device, workspace *space, wick_stream stream);
+
+    // For a device that makes its kernels elsewhere, in place of all from `tile` on. It is given
+    // the graph, and then each call once that has been checked.
+    wick_status (*adopt)(struct callee *called);
+    void (*disown)(const struct callee *called);
+    wick_status (*forward)(const struct callee *called, const struct argument_table *table);
 } device_operations;
 
 enum { DEVICE_KERNEL_BUCKETS = 256 };
@@ -89,7 +99,8 @@ enum { DEVICE_KERNEL_BUCKETS = 256 };
 struct wick_device {
     const device_operations *operations;
     DLDevice dlpack;
-    char name[32], description[256];
+    DLDeviceType kind; // Of the hardware, wherever that is.
+    char name[320], description[256];
     size_t cache_bytes;  // Of the last level.
     size_t direct_words; // The most that a direct launch can have, or 0 for none.
     size_t inline_words; // The largest table that travels with a launch that is not direct.
@@ -102,8 +113,17 @@ struct wick_device {
     kernel *kernels[DEVICE_KERNEL_BUCKETS];
 };
 
+// What wick_stats gives.
+extern struct process_counts { atomic_uint_least64_t compiles, launches; } process_counts;
+
 void device_initialise(wick_device *device, const device_operations *operations);
 wick_device *device_retain(wick_device *device);
+
+// As PyTorch on its own machine would spell it.
+static inline const char *device_local_name(const wick_device *device) {
+    const char *slash = strrchr(device->name, '/');
+    return slash ? slash + 1 : device->name;
+}
 
 // The device's kernel that equals `wanted`, loaded if it is new. It lasts as long as the device.
 wick_status device_kernel(wick_device *device, const kernel *wanted, const kernel **out_kernel);

@@ -7,3 +7,5 @@
 void report_fallback(binding *bound);
 // Its operators, and what they have become, once it has buckets.
 void report_group(const binding *bound);
+
+void label_callee(callee *called);

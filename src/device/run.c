@@ -1,12 +1,6 @@
 // Running a binding: patching what changed, and launching.
 #include "device/binding.h"
 
-static atomic_uint_least64_t launches;
-
-uint64_t binding_launch_count(void) {
-    return launches;
-}
-
 static void patch(bucket *home, uint64_t *word, uint64_t value) {
     home->table_changed |= *word != value;
     *word = value;
@@ -137,7 +131,7 @@ static wick_status launch_all(binding *bound, wick_stream stream) {
                 home->launch.table_words * sizeof(uint64_t), stream));
         home->table_changed = false;
         TRY(device->operations->launch(device, &home->launch, stream));
-        atomic_fetch_add_explicit(&launches, 1, memory_order_relaxed);
+        atomic_fetch_add_explicit(&process_counts.launches, 1, memory_order_relaxed);
 
         const int64_t epoch = home->stage / STAGES_PER_EPOCH;
         const bool ends_epoch = i + 1 == bound->bucket_count ||
@@ -216,6 +210,8 @@ wick_status binding_run(binding **bound, wick_stream stream) {
         current = *bound;
     }
     wick_device *device = current->callee->device;
+    if (device->operations->forward)
+        return device->operations->forward(current->callee, &current->table);
     if (current->workspace_bytes && device->operations->is_capturing &&
         device->operations->is_capturing(device, stream))
         return run_captured(current, stream);

@@ -43,8 +43,8 @@ void floor_meter_destroy(floor_meter *meter) {
 // Work that never leaves a CPU's caches is set against streams that need not either.
 static wick_status ground_for(floor_meter *meter, double bytes, ground **out) {
     const wick_device *device = meter->device;
-    const bool is_small = device->dlpack.device_type == kDLCPU &&
-                          bytes * (double)rotation_for(device, bytes) <= SMALL_MEMORY;
+    const bool is_small =
+        device->kind == kDLCPU && bytes * (double)rotation_for(device, bytes) <= SMALL_MEMORY;
     *out = is_small ? &meter->small : &meter->large;
     sample *memory = &(*out)->memory;
     if (memory->tensor.data) return WICK_OK;
@@ -80,8 +80,7 @@ static streams nearest_mix(traffic moved) {
 
 static wick_status run_streams(void *context, size_t turn) {
     (void)turn;
-    streams *job = context;
-    return job->device->dlpack.device_type == kDLCPU ? cpu_stream(job) : cuda_stream(job);
+    return stream_run(context);
 }
 
 static wick_status tune(const floor_meter *meter, const sample *memory, streams mix,
@@ -91,8 +90,7 @@ static wick_status tune(const floor_meter *meter, const sample *memory, streams 
     mix.memory = memory->tensor.data;
     mix.bytes = (share - STAGGER) / STREAMS_GRAIN * STREAMS_GRAIN;
     mix.pitch = mix.bytes + STAGGER;
-    const int count =
-        meter->device->dlpack.device_type == kDLCPU ? CPU_STREAM_TUNINGS : CUDA_STREAM_TUNINGS;
+    const int count = stream_tunings(meter->device);
     streams candidates[TIMED_AT_ONCE];
     timed times[TIMED_AT_ONCE];
     for (mix.tuning = 0; mix.tuning < count; mix.tuning++) {

@@ -3,7 +3,7 @@
 
 #include "base/status.h"
 
-enum { STREAMS_MAX = 6, STREAMS_GRAIN = 1 << 21 };
+enum { STREAMS_MAX = 6, STREAMS_GRAIN = 1 << 21, STREAMS_ALIGNMENT = 256 };
 
 // Arrays of `bytes` each, a multiple of STREAMS_GRAIN and `pitch` apart: first those that are read,
 // then those that are updated, then those that are written.
@@ -17,6 +17,10 @@ typedef struct streams {
 } streams;
 
 enum { CPU_STREAM_TUNINGS = 12, CUDA_STREAM_TUNINGS = 3 };
+
+int stream_tunings(const wick_device *device);
+// On any device, by way of the two below.
+wick_status stream_run(streams *job);
 
 wick_status cpu_stream(streams *job);
 wick_status cuda_stream(streams *job);

@@ -1,17 +1,15 @@
 #include "measure/timing.h"
 
+#include "base/clock.h"
 #include "device/device.h"
 
 #include <math.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum { BATCHES = 11, BATCH_MICROSECONDS = 4000, MOST_SETS = 128 };
 
 double now_microseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
+    return (double)now_nanoseconds() / 1e3;
 }
 
 static int compare_doubles(const void *a, const void *b) {

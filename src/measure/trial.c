@@ -41,8 +41,8 @@ static wick_status fill_lane(const trial *t, lane *own) {
 
 static wick_status run_fused(const trial *t, lane *own) {
     const size_t inputs = t->graph->input_count, results = t->graph->result_count;
-    const uint64_t before = wick_stats().launches;
     TRY(wick_synchronize(t->device, NULL));
+    const uint64_t before = wick_stats().launches;
     const double start = now_microseconds();
     TRY(wick_evaluate(t->function, own->inputs.args, inputs, NULL, &own->results));
     TRY(wick_synchronize(t->device, NULL));
@@ -55,8 +55,10 @@ static wick_status run_fused(const trial *t, lane *own) {
 }
 
 static wick_status run_unfused(const trial *t, lane *own) {
+    TRY(wick_synchronize(t->device, NULL));
     const uint64_t before = wick_stats().launches;
     TRY_IN(unfused_create(t->graph, t->device, own->inputs.args, &own->steps), "unfused");
+    TRY_IN(wick_synchronize(t->device, NULL), "unfused");
     t->report->baseline_launches = wick_stats().launches - before;
     return WICK_OK;
 }

@@ -22,6 +22,7 @@ typedef struct call {
     wick_arg *args;          // The inputs, then the results.
     PyObject ***objects;     // By argument: one, or one for each position.
     DLDevice device;
+    struct remote_object *remote; // An argument that is on a worker, for results to be like.
     bool has_device, has_torch, is_mixed;
     bool is_unseen; // PyTorch's modes and tracers expect to see nothing of it, as of any compiled
                     // code.

@@ -5,12 +5,28 @@
 
 #include "api/function.h"
 
+static inline wick_status with_lock_again(PyThreadState *thread, wick_status status) {
+    PyEval_RestoreThread(thread);
+    return status;
+}
+
+// The status of `call`, during which other threads run.
+#define WITHOUT_LOCK(call)                                                                         \
+    ({                                                                                             \
+        PyThreadState *const thread_ = PyEval_SaveThread();                                        \
+        with_lock_again(thread_, call);                                                            \
+    })
+
 // ---- module.c ----
 
 extern PyObject *InvalidArgument, *CannotFuse, *MixedDevices;
 
 // Sets the exception for a status, unless one is set already. Gives NULL.
 PyObject *raise_status(wick_status status);
+PyObject *none_or_raise(wick_status status);
+PyObject *string_of(const char *bytes); // What is not UTF-8 is replaced.
+// The end of a destructor.
+void free_object(PyObject *object);
 // Gives false, with no exception, for anything but a bool, a float, a complex or an int of 64 bits.
 bool read_number(PyObject *object, wick_scalar *out);
 PyObject *tuple_of(const int64_t *numbers, int count);
@@ -22,9 +38,9 @@ PyObject *operator_signatures(void);
 wick_status graph_from_nodes(PyObject *nodes, PyObject *results, wick_graph **out_graph);
 PyObject *nodes_of_graph(const wick_graph *graph);
 
-// ---- function.c, layouts.c, optimizer.c, numbers.c ----
+// ---- function.c, layouts.c, optimizer.c, numbers.c, profile.c ----
 
-extern PyType_Spec function_spec;
+extern PyType_Spec function_spec, profile_spec;
 PyObject *describe_layouts(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *gather_state(PyObject *module, PyObject *arguments);
 PyObject *are_numbers_on(PyObject *module, PyObject *arguments);

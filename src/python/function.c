@@ -1,8 +1,10 @@
 // _core.Function: a graph, compiled for each device that its calls use.
-#include "python/call.h"
 #include "python/pytorch.h"
+#include "python/remote.h"
+#include "remote/remote.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 enum { DEVICE_SLOTS = 65 }; // The CPU, then the GPUs.
 
@@ -13,6 +15,8 @@ typedef struct function_object {
     bool is_group;     // Of torch.compile's.
     DLDevice home;     // Where it was prepared, for a call whose inputs do not say.
     wick_function *compiled[DEVICE_SLOTS];
+    wick_function **on_workers;
+    size_t worker_count;
 } function_object;
 
 // ---- Devices ----
@@ -52,7 +56,27 @@ static void check_compiled(call *c, wick_status status) {
     arena_check(&c->memory, lacks_kernel ? WICK_UNSUPPORTED : status);
 }
 
+static wick_function *compiled_on_worker(call *c, function_object *self) {
+    wick_device *device = c->remote->connection->device;
+    for (size_t i = 0; i < self->worker_count; i++)
+        if (self->on_workers[i]->callee.device == device) return self->on_workers[i];
+    if (self->combine != Py_None)
+        arena_raise(&c->memory, WICK_UNSUPPORTED,
+                    "a process group cannot reach a worker's tensors");
+    for (size_t i = self->worker_count; i-- > 0;) {
+        if (channel_is_sound(remote_channel(self->on_workers[i]->callee.device))) continue;
+        wick_function_destroy(self->on_workers[i]);
+        self->on_workers[i] = self->on_workers[--self->worker_count];
+    }
+    wick_function **grown = realloc(self->on_workers, (self->worker_count + 1) * sizeof *grown);
+    if (!grown) arena_check(&c->memory, FAIL_NO_MEMORY());
+    self->on_workers = grown;
+    arena_check(&c->memory, wick_compile(self->graph, device, NULL, &grown[self->worker_count]));
+    return grown[self->worker_count++];
+}
+
 static wick_function *compiled_for(call *c, function_object *self) {
+    if (c->remote) return compiled_on_worker(c, self);
     static const lender pytorch = {lend, take_back};
     static wick_device *devices[DEVICE_SLOTS];
     const int slot = c->device.device_type == kDLCPU ? 0 : 1 + c->device.device_id;
@@ -79,6 +103,7 @@ typedef struct invocation {
     wick_function *function;
     wick_stream stream;
     binding *outline, *bound;
+    span timed;
 } invocation;
 
 // Other threads run while a new binding is made, since that may compile.
@@ -86,10 +111,13 @@ static void find_binding(invocation *job, binding_kind kind, binding **out) {
     call *c = &job->call;
     const size_t count = kind == BINDING_OUTLINE ? c->graph->input_count : argument_count(c->graph);
     if ((*out = function_take(job->function, kind, c->args, count, job->stream))) return;
-    PyThreadState *thread = PyEval_SaveThread();
-    const wick_status status = function_bind(job->function, kind, c->args, count, out);
-    PyEval_RestoreThread(thread);
-    check_compiled(c, status);
+    check_compiled(c, WITHOUT_LOCK(function_bind(job->function, kind, c->args, count, out)));
+}
+
+// It is held, since another thread may close its worker meanwhile.
+static void find_function(invocation *job) {
+    job->function = compiled_for(&job->call, job->self);
+    job->function->references++;
 }
 
 // The call will run eagerly, a position at a time, so bad arguments are found first.
@@ -119,7 +147,7 @@ static void read_arguments(invocation *job) {
     if (c->is_mixed) PyErr_SetNone(MixedDevices), call_check(c, -1);
     if (!c->has_device && job->self->home.device_type)
         c->device = job->self->home, c->has_torch = true;
-    job->function = compiled_for(c, job->self);
+    find_function(job);
     refuse_gradients(job);
 }
 
@@ -127,17 +155,15 @@ static void run(void *context) {
     invocation *job = context;
     call *c = &job->call;
     read_arguments(job);
-    call_check(c, torch_prepare(c->device, &job->stream) - 1);
+    job->timed = span_begin(EVENT_CALL, job->function->callee.label, 0);
+    if (!c->remote) call_check(c, torch_prepare(c->device, &job->stream) - 1);
     if (c->graph->result_count > 0) {
         find_binding(job, BINDING_OUTLINE, &job->outline);
         allocate_results(c, job->outline);
     }
     find_binding(job, BINDING_WHOLE, &job->bound);
     refuse_read_only(c, job->bound);
-    PyThreadState *thread = PyEval_SaveThread();
-    const wick_status status = function_run(job->function, &job->bound, job->stream);
-    PyEval_RestoreThread(thread);
-    arena_check(&c->memory, status);
+    arena_check(&c->memory, WITHOUT_LOCK(function_run(job->function, &job->bound, job->stream)));
     note_writes(c, job->bound);
     job->result = collect_results(c, job->outline);
 }
@@ -205,7 +231,7 @@ static void prepare(void *context) {
     c->has_torch = call_check(c, torch_connect());
     const uintptr_t next_address = pretend_inputs(c, job->inputs, job->second);
     job->self->home = c->device;
-    job->function = compiled_for(c, job->self);
+    find_function(job);
     find_binding(job, BINDING_OUTLINE, &job->outline);
     pretend_results(c, job->outline, next_address);
     find_binding(job, BINDING_WHOLE, &job->bound);
@@ -220,9 +246,11 @@ static PyObject *invoke(void (*work)(void *), PyObject *self, PyObject *const *a
         .self = (function_object *)self, .inputs = arguments[0], .second = arguments[1]};
     job.call.graph = job.self->graph;
     job.call.is_unseen = job.self->is_group;
-    call_try(&job.call, work, &job);
+    const bool succeeded = call_try(&job.call, work, &job);
+    span_end(job.timed, succeeded ? WICK_OK : WICK_INVALID);
     if (job.outline) function_keep(job.function, job.outline, NULL);
     if (job.bound) function_keep(job.function, job.bound, job.stream);
+    wick_function_destroy(job.function);
     return job.result;
 }
 
@@ -270,12 +298,12 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywo
 
 static void destroy(PyObject *object) {
     function_object *self = (function_object *)object;
-    PyObject *type = (PyObject *)Py_TYPE(object);
     for (int slot = 0; slot < DEVICE_SLOTS; slot++) wick_function_destroy(self->compiled[slot]);
+    for (size_t i = 0; i < self->worker_count; i++) wick_function_destroy(self->on_workers[i]);
+    free(self->on_workers);
     wick_graph_destroy(self->graph);
     Py_DECREF(self->combine);
-    PyObject_Free(self);
-    Py_DECREF(type);
+    free_object(object);
 }
 
 #define FAST_METHOD(name)                                                                          \

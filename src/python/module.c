@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "python/pytorch.h"
+#include "python/remote.h"
 
 PyObject *InvalidArgument, *CannotFuse, *MixedDevices;
 static PyObject *OutOfRange;
@@ -13,9 +14,23 @@ PyObject *raise_status(wick_status status) {
         [WICK_UNSUPPORTED] = CannotFuse,         [WICK_LIMIT] = CannotFuse,
         [WICK_NO_MEMORY] = PyExc_MemoryError,    [WICK_IO] = PyExc_OSError,
         [WICK_UNAVAILABLE] = PyExc_RuntimeError, [WICK_DEVICE_FAULT] = PyExc_RuntimeError,
-        [WICK_OUT_OF_RANGE] = OutOfRange};
+        [WICK_OUT_OF_RANGE] = OutOfRange,        [WICK_CONNECTION] = PyExc_ConnectionError};
     // This form replaces what is not UTF-8, such as a name that was cut short.
     return PyErr_Format(types[status], "%s", wick_error_message());
+}
+
+PyObject *none_or_raise(wick_status status) {
+    return status == WICK_OK ? Py_NewRef(Py_None) : raise_status(status);
+}
+
+PyObject *string_of(const char *bytes) {
+    return PyUnicode_FromFormat("%s", bytes);
+}
+
+void free_object(PyObject *object) {
+    PyTypeObject *type = Py_TYPE(object);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(object);
+    Py_DECREF((PyObject *)type);
 }
 
 bool read_number(PyObject *object, wick_scalar *out) {
@@ -119,6 +134,10 @@ static bool find_exceptions(void) {
 PyMODINIT_FUNC PyInit__core(void) { // NOLINT(readability-identifier-naming): Python names it.
     PyObject *module = PyModule_Create(&definition);
     if (module && find_exceptions() && add(module, "Function", PyType_FromSpec(&function_spec)) &&
+        add(module, "Connection", PyType_FromSpec(&connection_spec)) &&
+        add(module, "Remote",
+            (PyObject *)(remote_type = (PyTypeObject *)PyType_FromSpec(&remote_spec))) &&
+        add(module, "Profile", PyType_FromSpec(&profile_spec)) &&
         add(module, "VERSION", PyUnicode_FromString(wick_version())) &&
         add(module, "OPERATORS", operator_signatures()) &&
         add(module, "DTYPES", dtype_table(false)) &&

@@ -1,6 +1,6 @@
 // Python objects as the arguments of a call.
-#include "python/call.h"
 #include "python/pytorch.h"
+#include "python/remote.h"
 
 static const char *type_name_of(call *c, PyObject *object) {
     return PyUnicode_AsUTF8AndSize(call_own(c, PyType_GetName(Py_TYPE(object))), NULL);
@@ -109,10 +109,18 @@ static void read_torch(call *c, size_t index, size_t position, int kind, DLTenso
     call_check(c, torch_read(plain, out) - 1);
 }
 
+// As on this machine, one tensor of PyTorch's among arrays makes the results PyTorch's.
+static void read_remote(call *c, remote_object *far, DLTensor *out) {
+    if (!c->remote || (c->remote->is_array && !far->is_array)) c->remote = far;
+    *out = far->tensor;
+}
+
 void read_tensor(call *c, size_t index, size_t position, DLTensor *out) {
     const int kind = torch_kind(c->objects[index][position]);
     if (kind)
         read_torch(c, index, position, kind, out);
+    else if (is_remote(c->objects[index][position]))
+        read_remote(c, (remote_object *)c->objects[index][position], out);
     else
         read_array(c, index, position, out);
 }

@@ -1,6 +1,6 @@
 // What a call gives back to Python, and what it must say about the tensors that it wrote.
-#include "python/call.h"
 #include "python/pytorch.h"
+#include "python/remote.h"
 
 static size_t length_of(const binding *outline, size_t result) {
     return outline_is_list(outline, result) ? outline->table.positions : 1;
@@ -11,7 +11,7 @@ static bool gives_arrays(call *c) {
     return !c->has_torch && (c->arrays || !call_check(c, torch_connect()));
 }
 
-// `allocator` is PyTorch's, or NULL for arrays.
+// `allocator` is PyTorch's, or NULL for arrays and for a worker's tensors.
 static void allocate_result(call *c, const binding *outline, size_t result, PyObject *allocator) {
     const size_t index = c->graph->input_count + result, length = length_of(outline, result);
     DLTensor *tensors = ARENA_NEW(&c->memory, DLTensor, length);
@@ -19,24 +19,27 @@ static void allocate_result(call *c, const binding *outline, size_t result, PyOb
     c->args[index] =
         outline_is_list(outline, result) ? wick_tensors(tensors, length) : wick_tensor(tensors);
     dtype type = DTYPE_UNKNOWN;
+    wick_layout layout;
     for (size_t position = 0; position < length; position++) {
         if (position == 0 || outline->plans[position] != outline->plans[position - 1]) {
-            const wick_layout layout = outline_copy(outline, result, position);
+            layout = outline_copy(outline, result, position);
             shape = call_own(c, tuple_of(layout.shape, layout.ndim));
             strides = call_own(c, tuple_of(layout.strides, layout.ndim));
             type = dtype_from_dlpack(layout.dtype);
         }
         objects[position] =
-            !allocator ? call_helper("wick._numpy", "allocate",
-                                     Py_BuildValue("OOs", shape, strides, dtypes[type].name))
-                       : torch_allocate(allocator, type, shape, strides);
+            c->remote    ? remote_allocate_like(c->remote, &layout)
+            : !allocator ? call_helper("wick._numpy", "allocate",
+                                       Py_BuildValue("OOs", shape, strides, dtypes[type].name))
+                         : torch_allocate(allocator, type, shape, strides);
         call_check(c, objects[position] ? 0 : -1);
         read_tensor(c, index, position, &tensors[position]);
     }
 }
 
 void allocate_results(call *c, const binding *outline) {
-    PyObject *allocator = gives_arrays(c) ? NULL : call_own(c, torch_allocator(c->device));
+    PyObject *allocator =
+        c->remote || gives_arrays(c) ? NULL : call_own(c, torch_allocator(c->device));
     for (size_t result = 0; result < c->graph->result_count; result++)
         if (!outline_is_view(outline, result)) allocate_result(c, outline, result, allocator);
 }
@@ -62,6 +65,7 @@ static PyObject *view_at(call *c, const plan *made, size_t result, size_t positi
     const bool is_ours = owner >= c->graph->input_count || made->written[owner];
     if (is_ours && is_whole_of(layout, &c->args[owner].tensors[at]))
         return Py_NewRef(original_of(c, owner, at));
+    if (is_remote(base)) return remote_view((remote_object *)base, layout);
     return call_helper(torch_kind(base) ? "wick._pytorch" : "wick._numpy", "view",
                        Py_BuildValue("ONNL", base, tuple_of(layout->shape, layout->ndim),
                                      tuple_of(layout->strides, layout->ndim),

@@ -1,5 +1,8 @@
 #include "api/harness.h"
 
+#include "remote/remote.h"
+#include "worker/private.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,6 +17,7 @@ typedef struct owned {
 } owned;
 
 static owned *newest;
+static private_worker far;
 
 static void *own(int kind, void *object) {
     owned *entry = malloc(sizeof *entry);
@@ -25,7 +29,11 @@ static void *own(int kind, void *object) {
 
 bool harness_open(const char *name) {
     if (!name) name = getenv("WICK_TEST_DEVICE");
-    const wick_status status = wick_device_open(name ? name : "cpu", &device);
+    char url[160];
+    const bool is_remote = name && strncmp(name, "worker/", strlen("worker/")) == 0;
+    wick_status status = is_remote ? private_worker_start(NULL, &far) : WICK_OK;
+    if (is_remote) snprintf(url, sizeof url, "%s%s", far.name, strchr(name, '/')), name = url;
+    if (status == WICK_OK) status = wick_device_open(name ? name : "cpu", &device);
     if (status == WICK_OK) return true;
     printf("%s: %s\n", status == WICK_UNAVAILABLE ? "Skipped" : "Failed", wick_error_message());
     if (status != WICK_UNAVAILABLE) exit(EXIT_FAILURE);
@@ -34,6 +42,7 @@ bool harness_open(const char *name) {
 
 int harness_close(int result) {
     wick_device_close(device);
+    private_worker_stop(&far);
     return result != 0;
 }
 
@@ -163,14 +172,20 @@ const wick_results *results_of(wick_function *function, const wick_arg *args, si
     return own(RESULTS, results);
 }
 
+// A worker's counts come with a wait.
+static wick_statistics counts(void) {
+    if (device && remote_channel(device)) assert_ok(wick_synchronize(device, NULL));
+    return wick_stats();
+}
+
 uint64_t new_launches(void) {
     static uint64_t seen;
     const uint64_t before = seen;
-    return (seen = wick_stats().launches) - before;
+    return (seen = counts().launches) - before;
 }
 
 uint64_t new_compiles(void) {
     static uint64_t seen;
     const uint64_t before = seen;
-    return (seen = wick_stats().compiles) - before;
+    return (seen = counts().compiles) - before;
 }

@@ -1,4 +1,5 @@
 // Tensors and calls in a line each, on the device that WICK_TEST_DEVICE names (default: cpu).
+// "worker/cpu" and "worker/cuda" are those devices on a worker of the test's own.
 // Whatever a test makes here is freed when it ends.
 #pragma once
 

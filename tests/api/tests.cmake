@@ -1,13 +1,16 @@
 # These tests are one suite for all devices: each program runs again for each of the others.
-target_link_libraries(support_api PUBLIC wick_measure)
+target_link_libraries(support_api PUBLIC wick_worker)
 foreach(name edge_cases bounds huge fusion strands lists updates random_graphs threads)
   set(cache WICK_CACHE_DIR=${CMAKE_BINARY_DIR}/kernel-cache)
   set_tests_properties(api_${name} PROPERTIES ENVIRONMENT "${cache};WICK_CPU_TIER=interpret")
   add_test(NAME api_${name}_compiled COMMAND api_${name})
   set_tests_properties(api_${name}_compiled PROPERTIES ENVIRONMENT "${cache};WICK_CPU_TIER=compile")
-  add_test(NAME api_${name}_cuda COMMAND api_${name})
-  set_tests_properties(api_${name}_cuda PROPERTIES ENVIRONMENT "${cache};WICK_TEST_DEVICE=cuda"
-    SKIP_RETURN_CODE 77)
+  foreach(device cuda worker/cpu worker/cuda)
+    string(REPLACE / _ test api_${name}_${device})
+    add_test(NAME ${test} COMMAND api_${name})
+    set_tests_properties(${test} PROPERTIES ENVIRONMENT "${cache};WICK_TEST_DEVICE=${device}"
+      SKIP_RETURN_CODE 77)
+  endforeach()
 endforeach()
 
 # Only compiled code shuffles strands, and it does so differently for each width of vector.

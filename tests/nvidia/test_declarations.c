@@ -8,7 +8,9 @@
 
 #include "nvidia/launch.h"
 
-// The headers of CUDA 13 describe this older symbol only as a type.
+// The headers of CUDA 13 describe these older symbols only as types.
+#undef cuEventElapsedTime
+extern __typeof__(*(PFN_cuEventElapsedTime_v2000)0) cuEventElapsedTime;
 extern __typeof__(*(PFN_cuStreamGetCaptureInfo_v11030)0) cuStreamGetCaptureInfo_v2;
 #undef cuStreamGetCaptureInfo
 #define cuStreamGetCaptureInfo cuStreamGetCaptureInfo_v2

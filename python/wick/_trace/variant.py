@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .. import _core
 from .._errors import CannotFuse, InvalidArgument, TraceFailed, uncatchable
 from .._kernel import Inputs, Kernel, Part, run_parts
-from .._values import NUMBERS, Graph, find_lists, map_tree
+from .._values import NUMBERS, Graph, find_lists, is_remote, map_tree
 from .captures import Captures
 from .graph import Detail, Trace
 from .guards import ARGS, KWARGS, Fetch, Guards, Register
@@ -248,7 +248,7 @@ def _describe_any(with_sizes: bool, *inputs: Any) -> Any:
 def _scalars(result: Any) -> Any:
     if isinstance(result, list):
         return [_scalars(each) for each in result]
-    return result if result.ndim else result[()]
+    return result if is_remote(result) or result.ndim else result[()]
 
 
 def _builder(tree: Any, slots: dict[Register, int]) -> Builder:

@@ -1,7 +1,7 @@
 // What the parts of `wick fatbin` share.
 #pragma once
 
-#include "base/text.h"
+#include "base/escape.h"
 #include "cli/cli.h"
 
 #include <regex.h>
@@ -61,10 +61,7 @@ void family_of(text *out, const char *name);
 // Whether the pattern, if there is one, is found in the name as it is or demangled.
 bool is_matched(const inspection *job, const char *name);
 
-// These append a binary's own string: so that a terminal shows all of it and acts on none, and as
-// JSON.
-void add_shown(text *out, const char *string);
-void add_quoted(text *out, const char *string);
+// A message that may hold a binary's own strings.
 void report_shown(const inspection *job, const char *message);
 
 // ---- listing.c: these append the members of a JSON object ----

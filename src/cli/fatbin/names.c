@@ -3,7 +3,6 @@
 #include "cli/fatbin/fatbin.h"
 
 #include <ctype.h>
-#include <jansson.h>
 #include <libiberty/demangle.h>
 #include <setjmp.h>
 
@@ -128,42 +127,6 @@ bool is_matched(const inspection *job, const char *name) {
     const bool is_found = !spelt.failed && regexec(job->pattern, spelt.data, 0, NULL, 0) == 0;
     text_release(&spelt);
     return is_found;
-}
-
-// ---- Escaping ----
-
-// Any byte that is not printable ASCII, or is in `special`, is written by `format`.
-static void add_escaped(text *out, const char *string, const char *special, const char *format) {
-    while (*string) {
-        size_t plain = 0;
-        while (string[plain] >= ' ' && string[plain] <= '~' && string[plain] != special[0] &&
-               string[plain] != special[1])
-            plain++;
-        text_append(out, string, plain);
-        string += plain;
-        if (*string) text_print(out, format, (unsigned char)*string++);
-    }
-}
-
-void add_shown(text *out, const char *string) {
-    add_escaped(out, string, "\\\\", "\\x%02x");
-}
-
-// UTF-8 keeps its meaning. In anything else, a byte stands for the character of that number.
-void add_quoted(text *out, const char *string) {
-    const char *wide = string;
-    while (*wide && isascii((unsigned char)*wide)) wide++;
-    json_t *unicode = *wide && !strchr(string, '\x7f') ? json_string(string) : NULL;
-    char *quoted = unicode ? json_dumps(unicode, JSON_ENCODE_ANY | JSON_ENSURE_ASCII) : NULL;
-    if (quoted) {
-        text_append(out, quoted, strlen(quoted));
-    } else {
-        text_append(out, "\"", 1);
-        add_escaped(out, string, "\"\\", "\\u%04x");
-        text_append(out, "\"", 1);
-    }
-    free(quoted);
-    json_decref(unicode);
 }
 
 void report_shown(const inspection *job, const char *message) {

@@ -1,0 +1,24 @@
+// --profile and --activities, for any command.
+#pragma once
+
+#include "cli/options.h"
+
+#include <wick/profile.h>
+
+typedef struct profiling {
+    const char *path, *activities;
+    wick_profile *profile;
+} profiling;
+
+// Rows of a command's table of options.
+#define PROFILING_OPTIONS(own)                                                                     \
+    {"profile", 0, "FILE", "Write a trace for Perfetto, and print a summary",                      \
+     .word = &(own).path},                                                                         \
+    {                                                                                              \
+        "activities", 0, "LIST", "Whose kernels to time: cpu,cuda (default: what the device has)", \
+            .word = &(own).activities                                                              \
+    }
+
+// Both give an exit status. The second takes the command's own, and writes the trace even so.
+int profiling_start(profiling *own, const char *command);
+int profiling_finish(profiling *own, int exit_status);

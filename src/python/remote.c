@@ -1,0 +1,198 @@
+#include "python/remote.h"
+
+#include "remote/remote.h"
+
+PyTypeObject *remote_type;
+
+// ---- Tensors ----
+
+static remote_object *create_remote(PyTypeObject *type, connection_object *connection,
+                                    bool is_array, const wick_layout *layout) {
+    remote_object *made = (remote_object *)PyType_GenericAlloc(type, 0);
+    if (!made) return NULL;
+    made->connection = (connection_object *)Py_NewRef(&connection->base);
+    made->is_array = is_array;
+    memcpy(made->shape, layout->shape, sizeof made->shape);
+    memcpy(made->strides, layout->strides, sizeof made->strides);
+    made->tensor = (DLTensor){
+        NULL, connection->device->dlpack, layout->ndim, layout->dtype, made->shape, made->strides,
+        0};
+    return made;
+}
+
+// The bytes that it touches.
+static extent extent_of(const DLTensor *tensor) {
+    const argument laid = {.dtype = dtype_from_dlpack(tensor->dtype),
+                           .rank = tensor->ndim,
+                           .shape = tensor->shape,
+                           .strides = tensor->strides};
+    extent span = {(char *)((uintptr_t)tensor->data + tensor->byte_offset), 0, 0};
+    argument_measure(&laid, &span);
+    return span;
+}
+
+static PyObject *with_memory(remote_object *made) {
+    if (!made) return NULL;
+    const wick_status status =
+        wick_alloc(made->connection->device, extent_of(&made->tensor).high, &made->tensor.data);
+    if (status == WICK_OK) return &made->base;
+    raise_status(status);
+    Py_DECREF(&made->base);
+    return NULL;
+}
+
+PyObject *remote_allocate_like(const remote_object *model, const wick_layout *layout) {
+    return with_memory(
+        create_remote(Py_TYPE((PyObject *)model), model->connection, model->is_array, layout));
+}
+
+PyObject *remote_view(remote_object *model, const wick_layout *layout) {
+    remote_object *made =
+        create_remote(Py_TYPE(&model->base), model->connection, model->is_array, layout);
+    if (!made) return NULL;
+    made->viewed = Py_NewRef(model->viewed ? model->viewed : &model->base);
+    made->tensor.data =
+        (void *)((uintptr_t)model->tensor.data + layout->offset * (layout->dtype.bits / 8));
+    return &made->base;
+}
+
+static void destroy_remote(PyObject *object) {
+    remote_object *self = (remote_object *)object;
+    if (!self->viewed) wick_free(self->connection->device, self->tensor.data);
+    Py_XDECREF(self->viewed);
+    Py_DECREF(&self->connection->base);
+    free_object(object);
+}
+
+static PyObject *layout_method(PyObject *object, PyObject *nothing) {
+    (void)nothing;
+    const remote_object *self = (remote_object *)object;
+    return Py_BuildValue("sNNO", dtypes[dtype_from_dlpack(self->tensor.dtype)].name,
+                         tuple_of(self->shape, self->tensor.ndim),
+                         tuple_of(self->strides, self->tensor.ndim), self->connection);
+}
+
+// ---- Copies, between tensors of one layout ----
+
+typedef struct transfer {
+    call call;
+    PyObject *host, *result;
+    remote_object *far;
+    connection_object *connection;
+    PyTypeObject *type;
+} transfer;
+
+static const DLTensor *read_host(transfer *job) {
+    call *c = &job->call;
+    read_inputs(c, &job->host, 1, 1);
+    const DLTensor *host = c->args[0].tensors;
+    if (c->args[0].kind != WICK_ARG_TENSOR || host->device.device_type != kDLCPU ||
+        host->ndim > WICK_MAX_RANK || dtype_from_dlpack(host->dtype) == DTYPE_UNKNOWN ||
+        extent_of(host).low < 0)
+        call_refuse(c, CannotFuse, 0, 0, "has a dtype, rank or layout that a worker cannot hold");
+    return host;
+}
+
+static void upload(void *context) {
+    transfer *job = context;
+    call *c = &job->call;
+    const DLTensor *host = read_host(job);
+    wick_layout layout = {.dtype = host->dtype, .ndim = host->ndim};
+    for (int d = 0; d < host->ndim; d++)
+        layout.shape[d] = host->shape[d], layout.strides[d] = host->strides[d];
+    remote_object *far = (remote_object *)call_own(
+        c, with_memory(create_remote(job->type, job->connection, !c->has_torch, &layout)));
+    const extent span = extent_of(host);
+    arena_check(&c->memory, WITHOUT_LOCK(wick_upload(job->connection->device, far->tensor.data,
+                                                     span.data, span.high, NULL)));
+    job->result = Py_NewRef(&far->base);
+}
+
+static void download(void *context) {
+    transfer *job = context;
+    call *c = &job->call;
+    const extent to = extent_of(read_host(job)), from = extent_of(&job->far->tensor);
+    if (to.high != from.high || from.low < 0 || (c->arrays && c->arrays->view.readonly))
+        call_refuse(c, InvalidArgument, 0, 0, "cannot hold the tensor");
+    arena_check(&c->memory, WITHOUT_LOCK(wick_download(job->far->connection->device, to.data,
+                                                       from.data, from.high, NULL)));
+    job->result = Py_NewRef(job->host);
+}
+
+static PyObject *fetch_method(PyObject *self, PyObject *host) {
+    transfer job = {.host = host, .far = (remote_object *)self};
+    call_try(&job.call, download, &job);
+    return job.result;
+}
+
+static PyMethodDef remote_methods[] = {
+    {"_layout", layout_method, METH_NOARGS, NULL}, {"_fetch", fetch_method, METH_O, NULL}, {0}};
+static PyType_Slot remote_slots[] = {
+    {Py_tp_dealloc, destroy_remote}, {Py_tp_methods, remote_methods}, {0}};
+PyType_Spec remote_spec = {
+    "wick._core.Remote", sizeof(remote_object), 0,
+    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, remote_slots};
+
+// ---- Connections ----
+
+static PyObject *create_connection(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    (void)keywords;
+    const char *name;
+    wick_device *device;
+    if (!PyArg_ParseTuple(arguments, "s", &name)) return NULL;
+    const wick_status status = WITHOUT_LOCK(remote_open(name, &device));
+    if (status != WICK_OK) return raise_status(status);
+    connection_object *self = (connection_object *)PyType_GenericAlloc(type, 0);
+    if (!self) return wick_device_close(device), NULL;
+    self->device = device;
+    return &self->base;
+}
+
+static wick_device *device_of(PyObject *self) {
+    return ((connection_object *)self)->device;
+}
+
+// Functions that have run there still hold the device.
+static void destroy_connection(PyObject *self) {
+    remote_disconnect(device_of(self));
+    wick_device_close(device_of(self));
+    free_object(self);
+}
+
+static PyObject *close_method(PyObject *self, PyObject *nothing) {
+    (void)nothing;
+    WITHOUT_LOCK((remote_disconnect(device_of(self)), WICK_OK));
+    Py_RETURN_NONE;
+}
+
+static PyObject *synchronize_method(PyObject *self, PyObject *nothing) {
+    (void)nothing;
+    return none_or_raise(WITHOUT_LOCK(wick_synchronize(device_of(self), NULL)));
+}
+
+static PyObject *names_method(PyObject *self, PyObject *nothing) {
+    (void)nothing;
+    return Py_BuildValue("NN", string_of(device_of(self)->name),
+                         string_of(device_of(self)->description));
+}
+
+static PyObject *put_method(PyObject *self, PyObject *arguments) {
+    transfer job = {.connection = (connection_object *)self};
+    if (!PyArg_ParseTuple(arguments, "O!O", &PyType_Type, &job.type, &job.host)) return NULL;
+    if (!PyType_IsSubtype(job.type, remote_type))
+        return PyErr_Format(PyExc_TypeError, "expected a class of Remote");
+    call_try(&job.call, upload, &job);
+    return job.result;
+}
+
+static PyMethodDef connection_methods[] = {{"close", close_method, METH_NOARGS, NULL},
+                                           {"synchronize", synchronize_method, METH_NOARGS, NULL},
+                                           {"_names", names_method, METH_NOARGS, NULL},
+                                           {"_put", put_method, METH_VARARGS, NULL},
+                                           {0}};
+static PyType_Slot connection_slots[] = {{Py_tp_new, create_connection},
+                                         {Py_tp_dealloc, destroy_connection},
+                                         {Py_tp_methods, connection_methods},
+                                         {0}};
+PyType_Spec connection_spec = {"wick._core.Connection", sizeof(connection_object), 0,
+                               Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, connection_slots};

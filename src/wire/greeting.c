@@ -1,0 +1,113 @@
+#include "wire/greeting.h"
+
+#include "base/decimal.h"
+#include "base/escape.h"
+#include "base/numbers.h"
+#include "wire/line.h"
+#include "wire/sockets.h"
+
+#include <openssl/ssl.h>
+#include <poll.h>
+#include <stdlib.h>
+
+#define USUAL_PATIENCE (30 * SECOND)
+#define LONGEST_CONNECT (10 * SECOND)
+
+int64_t parse_patience(const char *seconds) {
+    const char *end;
+    const double value = decimal_parse(seconds, &end);
+    return !*end && value >= 0.1 && value <= 1e9 ? (int64_t)(value * SECOND) : 0;
+}
+
+// The first two fields are the same in every version.
+static wick_status send_greeting(channel *line, bool encrypts) {
+    text *out = channel_begin_reply(line, FRAME_GREETING, 0);
+    put_u32(out, WIRE_VERSION), put_string(out, WICK_VERSION);
+    put_i64(out, line->patience), put_u8(out, encrypts);
+    TRY(channel_end(line, NULL, 0, NULL));
+    return channel_flush(line);
+}
+
+static wick_status refuse_version(channel *line, const char *peer, uint32_t wire,
+                                  const char *release) {
+    text shown = {0};
+    add_shown(&shown, release);
+    channel_break(line,
+                  "the %s is wick %.32s (wire version %u), and this is wick %s (wire version %d)",
+                  peer, shown.failed ? "?" : shown.data, wire, WICK_VERSION, WIRE_VERSION);
+    text_release(&shown);
+    return channel_status(line);
+}
+
+// Both ends speak first, so each can show both versions. Nothing follows until the other's has
+// come.
+static wick_status exchange(channel *line, tls_role role, bool encrypts) {
+    frame theirs;
+    TRY(send_greeting(line, encrypts));
+    TRY(channel_receive(line, &theirs));
+    decoder *in = &theirs.body;
+    const uint32_t wire = get_u32(in);
+    const char *release = get_string(in);
+    const bool is_greeting = theirs.header.kind == FRAME_GREETING && !in->failed;
+    if (is_greeting && wire != WIRE_VERSION)
+        refuse_version(line, role == TLS_CLIENT ? "worker" : "client", wire, release);
+    const int64_t patience = get_i64(in);
+    const bool they_encrypt = get_u8(in);
+    if (!is_greeting || !is_fully_read(in)) channel_close(line, "the greeting is malformed");
+    channel_finish(line);
+    TRY(channel_status(line));
+    if (!(role == TLS_WORKER ? encrypts : they_encrypt)) transport_stop_encrypting(line->link);
+    return channel_start(line, patience);
+}
+
+static wick_status greet(transport *link, const char *name, int64_t patience, tls_role role,
+                         bool encrypts, channel **out) {
+    TRY(channel_create(link, name, patience, out));
+    const wick_status status = exchange(*out, role, encrypts);
+    if (status != WICK_OK) channel_destroy(*out), *out = NULL;
+    return status;
+}
+
+wick_status greet_client(transport *link, int64_t patience, bool encrypts, channel **out) {
+    return greet(link, "", patience, TLS_WORKER, encrypts, out);
+}
+
+static wick_status shake(transport *link, int64_t deadline) {
+    for (bool is_done = false;;) {
+        TRY(transport_shake(link, &is_done));
+        if (is_done) return WICK_OK;
+        if (!socket_wait(transport_socket(link), POLLIN, deadline))
+            return FAIL(WICK_CONNECTION, "it took the connection, but did not answer in time");
+    }
+}
+
+static wick_status reach(const char *address, const secret *shared, int64_t deadline,
+                         transport **out) {
+    SSL_CTX *tls;
+    int socket;
+    TRY(tls_create(shared, TLS_CLIENT, &tls));
+    wick_status status = socket_connect(address, deadline, &socket);
+    if (status == WICK_OK) status = transport_create(socket, tls, out);
+    SSL_CTX_free(tls);
+    TRY(status);
+    status = shake(*out, deadline);
+    if (status == WICK_OK) return WICK_OK;
+    transport_destroy(*out);
+    return FAIL(status, "%s. This end's secret is from %s", wick_error_message(), shared->source);
+}
+
+wick_status greet_worker(const char *address, const char *name, channel **out) {
+    const char *setting = getenv("WICK_TIMEOUT");
+    const int64_t patience = setting && *setting ? parse_patience(setting) : USUAL_PATIENCE;
+    if (!patience)
+        return FAIL(WICK_INVALID, "WICK_TIMEOUT is '%.32s', which is not seconds from 0.1 up",
+                    setting);
+    secret shared;
+    transport *link;
+    TRY_IN(secret_load(NULL, false, &shared), "%s", name);
+    const wick_status status =
+        reach(address, &shared, now_nanoseconds() + min_i64(patience, LONGEST_CONNECT), &link);
+    secret_forget(&shared);
+    TRY_IN(status, "%s", name);
+    return greet(link, name, patience, TLS_CLIENT, true, out);
+}

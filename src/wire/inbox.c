@@ -1,0 +1,156 @@
+// A channel's receiving half. Each thread reads its own replies from the socket, so none waits for
+// another to wake it, unless several are waiting at once.
+#include "base/escape.h"
+#include "base/numbers.h"
+#include "wire/line.h"
+
+#include <stdlib.h>
+
+enum { LEAST_ROOM = 32 << 10 };
+
+static size_t buffered(const channel *line) {
+    return line->inbox_end - line->inbox_start;
+}
+
+static wick_status make_room(channel *line) {
+    if (buffered(line) == 0) line->inbox_start = line->inbox_end = 0;
+    if (line->inbox_capacity - line->inbox_end >= LEAST_ROOM) return WICK_OK;
+    if (line->inbox_start) memmove(line->inbox, line->inbox + line->inbox_start, buffered(line));
+    line->inbox_end = buffered(line), line->inbox_start = 0;
+    if (line->inbox_capacity - line->inbox_end >= LEAST_ROOM) return WICK_OK;
+    const size_t capacity = 2 * (line->inbox_end + LEAST_ROOM);
+    char *grown = realloc(line->inbox, capacity);
+    if (!grown) return FAIL_NO_MEMORY();
+    line->inbox = grown, line->inbox_capacity = capacity;
+    return WICK_OK;
+}
+
+static wick_status fill(channel *line, bool may_wait, size_t *out_size) {
+    TRY(break_on(line, make_room(line)));
+    TRY(break_on(line, transport_receive(line->link, line->inbox + line->inbox_end, LEAST_ROOM,
+                                         may_wait, out_size)));
+    line->inbox_end += *out_size;
+    return WICK_OK;
+}
+
+static wick_status take_farewell(channel *line, decoder body) {
+    text reason = {0};
+    add_shown(&reason, get_string(&body));
+    line->was_left = reason.length == 0;
+    channel_break(line, "%s", reason.length ? reason.data : "the other end left");
+    text_release(&reason);
+    return channel_status(line);
+}
+
+// Takes the channel's own frames off the front, and says whether one of its user's is then whole.
+static wick_status look(channel *line, frame *out, bool *out_is_whole) {
+    frame_header *header = &out->header;
+    for (*out_is_whole = false; buffered(line) >= sizeof *header;) {
+        const char *start = line->inbox + line->inbox_start;
+        memcpy(header, start, sizeof *header);
+        const bool is_own = header->kind < FRAME_FIRST_KIND;
+        if (header->body_size > FRAME_MAX_BODY ||
+            header->bulk_size > (is_own ? 0 : FRAME_MAX_BULK)) {
+            status_set_message("a frame of %llu bytes is too large",
+                               (unsigned long long)header->body_size + header->bulk_size);
+            channel_close(line, wick_error_message());
+            return channel_status(line);
+        }
+        if (buffered(line) < sizeof *header + header->body_size) break;
+        out->body = (decoder){start + sizeof *header, header->body_size, false};
+        if (header->kind == FRAME_FAREWELL) return take_farewell(line, out->body);
+        if ((*out_is_whole = !is_own)) break;
+        line->inbox_start += sizeof *header + header->body_size;
+        line->heard++;
+    }
+    return WICK_OK;
+}
+
+static wick_status wait_for_frame(channel *line, frame *out) {
+    vigil watch = {0};
+    for (uint64_t heard = line->heard;; heard = line->heard) {
+        bool is_whole;
+        TRY(channel_status(line));
+        TRY(look(line, out, &is_whole));
+        if (is_whole) return WICK_OK;
+        if (heard != line->heard) watch.waited = 0;
+        TRY(vigil_check(line, &watch));
+        TRY(fill(line, true, &(size_t){0}));
+    }
+}
+
+void inbox_tend(channel *line) {
+    if (pthread_mutex_trylock(&line->receiving) != 0) return;
+    bool is_whole;
+    frame next;
+    for (size_t size = 1; size > 0 && line->state == SOUND;)
+        if (look(line, &next, &is_whole) != WICK_OK || is_whole ||
+            fill(line, false, &size) != WICK_OK)
+            break;
+    pthread_mutex_unlock(&line->receiving);
+}
+
+static void let_go(channel *line) {
+    pthread_cond_broadcast(&line->frame_taken);
+    pthread_mutex_unlock(&line->receiving);
+}
+
+// The frame at the front is another thread's, which is on its way here unless the peer made it up.
+static wick_status wait_for_taker(channel *line, vigil *watch) {
+    const uint64_t heard = line->heard;
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    const int64_t nanoseconds = until.tv_nsec + TRANSPORT_SLICE_MILLISECONDS * MILLISECOND;
+    until.tv_sec += nanoseconds / SECOND, until.tv_nsec = nanoseconds % SECOND;
+    pthread_cond_timedwait(&line->frame_taken, &line->receiving, &until);
+    if (heard != line->heard) watch->waited = 0;
+    return vigil_check(line, watch);
+}
+
+static wick_status take(channel *line, const uint32_t *sequence, frame *out) {
+    TRY(channel_status(line));
+    pthread_mutex_lock(&line->receiving);
+    vigil watch = {0};
+    wick_status status = wait_for_frame(line, out);
+    while (status == WICK_OK && sequence && out->header.sequence != *sequence)
+        if ((status = wait_for_taker(line, &watch)) == WICK_OK) status = wait_for_frame(line, out);
+    if (status != WICK_OK) return let_go(line), status;
+    line->inbox_start += sizeof out->header + out->header.body_size;
+    line->bulk_left = out->header.bulk_size;
+    line->heard++;
+    return WICK_OK;
+}
+
+wick_status channel_receive(channel *line, frame *out) {
+    return take(line, NULL, out);
+}
+
+wick_status channel_await(channel *line, uint32_t sequence, frame *out) {
+    return take(line, &sequence, out);
+}
+
+// With `to` NULL, it passes through the inbox and is dropped.
+wick_status channel_read_bulk(channel *line, void *to) {
+    vigil watch = {0};
+    for (char *next = to; line->bulk_left > 0;) {
+        size_t size = min_i64((int64_t)buffered(line), (int64_t)line->bulk_left);
+        if (size > 0) {
+            if (to) memcpy(next, line->inbox + line->inbox_start, size);
+            line->inbox_start += size;
+        } else {
+            TRY(vigil_check(line, &watch));
+            TRY(to ? break_on(line,
+                              transport_receive(line->link, next, line->bulk_left, true, &size))
+                   : fill(line, true, &(size_t){0}));
+        }
+        line->bulk_left -= size;
+        if (to) next += size;
+    }
+    return WICK_OK;
+}
+
+wick_status channel_finish(channel *line) {
+    const wick_status status = channel_read_bulk(line, NULL);
+    let_go(line);
+    return status;
+}

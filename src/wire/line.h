@@ -1,0 +1,75 @@
+// A channel from the inside.
+#pragma once
+
+#include "base/clock.h"
+#include "wire/channel.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+// An inherited one is a forked child's copy. Its locks may be held for ever.
+enum { SOUND, BREAKING, BROKEN, INHERITED };
+
+struct channel {
+    transport *link;
+    char name[CHANNEL_MAX_NAME];
+    int64_t patience;
+
+    atomic_int state;
+    char failure[512];
+    bool was_left;
+
+    // outbox.c
+    pthread_mutex_t sending;
+    text queue;
+    // The frame being written.
+    size_t frame_start;
+    frame_header header;
+    bool is_request;
+    uint32_t last_sequence;
+
+    // inbox.c
+    pthread_mutex_t receiving;
+    pthread_cond_t frame_taken;
+    char *inbox;
+    size_t inbox_start, inbox_end, inbox_capacity;
+    size_t bulk_left;            // Of the frame in hand.
+    atomic_uint_least64_t heard; // Whole frames.
+
+    // pulse.c
+    pthread_t pulse;
+    bool has_pulse;
+    int64_t beat_interval;
+    atomic_int pulse_state;
+    struct channel *next_open;
+};
+
+// Time spent waiting. A slice that took far too long means that this process was stopped, which is
+// not the peer's fault.
+typedef struct vigil {
+    int64_t waited, since;
+} vigil;
+
+// Adds the time since the last call, and breaks the channel once that is past its patience.
+wick_status vigil_check(channel *line, vigil *watch);
+// This leaves the thread's error as it is.
+void mark_broken(channel *line, const char *reason);
+wick_status channel_break(channel *line, const char *format, ...) PRINTF_LIKE(2);
+// Breaks the channel with the current error, if `status` is one.
+wick_status break_on(channel *line, wick_status status);
+
+static inline bool is_inherited(const channel *line) {
+    return atomic_load_explicit(&line->state, memory_order_relaxed) == INHERITED;
+}
+
+// These never wait, and do nothing if another thread is at it.
+// The first sends the queue, or with `beats` at least something, and gives whether it had work. If
+// it had none, `may_doze` lets the pulse sleep until there is.
+bool outbox_tend(channel *line, bool beats, bool may_doze);
+void inbox_tend(channel *line);
+
+// With `sending` held.
+void pulse_wake(channel *line);
+void pulse_doze(channel *line);
+
+void pulse_stop(channel *line);

@@ -1,0 +1,102 @@
+// A channel's thread, which sends what nobody waits for, and what becomes of channels at a fork.
+//
+// Waking a thread costs more than a message may. So once woken it looks at the queue by the clock,
+// and sleeps only after a stretch with nothing to do.
+#include "base/numbers.h"
+#include "wire/line.h"
+
+#include <linux/futex.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { ALERT, DOZING, STOPPING };
+enum { TICK_NANOSECONDS = 150000, IDLE_TICKS = 50 };
+
+static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER;
+static channel *open_channels;
+
+static void *keep_pulse(void *context) {
+    channel *line = context;
+    int64_t next_beat = 0;
+    for (int state, idle_ticks = 0; (state = line->pulse_state) != STOPPING;) {
+        const int64_t nap = state == ALERT ? TICK_NANOSECONDS : line->beat_interval;
+        syscall(SYS_futex, &line->pulse_state, FUTEX_WAIT_PRIVATE, state,
+                &(struct timespec){nap / SECOND, nap % SECOND}, NULL, 0);
+        // It has just been woken, and more is probably on its way.
+        if (state == DOZING && line->pulse_state == ALERT) {
+            idle_ticks = 0;
+            continue;
+        }
+        const int64_t now = now_nanoseconds();
+        const bool beats = now >= next_beat;
+        if (beats) next_beat = now + line->beat_interval, inbox_tend(line);
+        const bool may_doze = idle_ticks == IDLE_TICKS;
+        idle_ticks = outbox_tend(line, beats, may_doze) ? 0 : idle_ticks + !may_doze;
+    }
+    return NULL;
+}
+
+static void wake(channel *line) {
+    syscall(SYS_futex, &line->pulse_state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
+void pulse_wake(channel *line) {
+    if (atomic_load_explicit(&line->pulse_state, memory_order_relaxed) == DOZING &&
+        atomic_compare_exchange_strong(&line->pulse_state, &(int){DOZING}, ALERT))
+        wake(line);
+}
+
+void pulse_doze(channel *line) {
+    atomic_compare_exchange_strong(&line->pulse_state, &(int){ALERT}, DOZING);
+}
+
+static void lock_channels(void) {
+    pthread_mutex_lock(&open_lock);
+}
+
+static void unlock_channels(void) {
+    pthread_mutex_unlock(&open_lock);
+}
+
+// A child must neither speak on its parent's connection, nor keep it open once the parent is gone.
+static void disown_channels(void) {
+    for (channel *line = open_channels; line; line = line->next_open) {
+        if (is_inherited(line)) continue;
+        line->state = INHERITED;
+        close(transport_socket(line->link));
+    }
+    unlock_channels();
+}
+
+static void watch_forks(void) {
+    pthread_atfork(lock_channels, unlock_channels, disown_channels);
+}
+
+wick_status channel_start(channel *line, int64_t peers_patience) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    line->beat_interval = max_i64(min_i64(peers_patience / 4, SECOND), 10 * MILLISECOND);
+    sigset_t all, before; // Signals are for the host program's threads.
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    line->has_pulse = pthread_create(&line->pulse, NULL, keep_pulse, line) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!line->has_pulse) return FAIL(WICK_NO_MEMORY, "cannot start a thread");
+    lock_channels();
+    line->next_open = open_channels, open_channels = line;
+    unlock_channels();
+    return WICK_OK;
+}
+
+void pulse_stop(channel *line) {
+    if (!line->has_pulse) return;
+    line->pulse_state = STOPPING;
+    wake(line);
+    pthread_join(line->pulse, NULL);
+    lock_channels();
+    channel **link = &open_channels;
+    while (*link != line) link = &(*link)->next_open;
+    *link = line->next_open;
+    unlock_channels();
+}

@@ -1,0 +1,10 @@
+// The process that serves one client.
+#pragma once
+
+#include "wire/transport.h"
+#include "worker/roster.h"
+#include "worker/worker.h"
+
+// `index` is that of its record. SIGTERM is blocked.
+_Noreturn void client_serve(transport *link, const worker_terms *terms, roster *visitors,
+                            size_t index);

@@ -1,0 +1,274 @@
+// The listener takes connections as far as the proof of the secret, and then forks. It never waits
+// for any one peer, and reads nothing from one but TLS's handshake.
+#include "base/clock.h"
+#include "base/escape.h"
+#include "base/io.h"
+#include "base/numbers.h"
+#include "worker/client.h"
+
+#include <errno.h>
+#include <ftw.h>
+#include <openssl/ssl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { MOST_STRANGERS = 256, SPARE_PROCESSES = 16, OWN_DESCRIPTORS = 2 };
+
+#define LONGEST_HANDSHAKE (10 * SECOND)
+#define LONGEST_SHUTDOWN (5 * SECOND)
+
+// A peer that has yet to prove the secret.
+typedef struct stranger {
+    transport *link;
+    endpoint peer;
+    int64_t deadline;
+} stranger;
+
+typedef struct process {
+    pid_t id; // 0 if there is none.
+    endpoint peer;
+    char *folder; // For its temporary files, which it cannot remove if it is killed.
+} process;
+
+struct worker {
+    worker_terms terms;
+    SSL_CTX *tls;
+    roster *visitors;
+    int listener, signals;
+    bool is_stopping;
+    int64_t accepts_from;
+
+    stranger strangers[MOST_STRANGERS]; // The oldest first.
+    size_t stranger_count;
+    process *processes; // By record.
+    size_t process_count, most_processes;
+};
+
+static void log_visit(const worker *self, const endpoint *peer, const char *words) {
+    text shown = {0};
+    add_shown(&shown, words);
+    self->terms.log("%s: %s", peer->text, shown.failed ? "out of memory" : shown.data);
+    text_release(&shown);
+}
+
+// ---- Clients' processes ----
+
+static char *make_temporary_folder(void) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/wick-client-XXXXXX", temporary_folder());
+    return mkdtemp(path) ? strdup(path) : NULL;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status, (void)kind, (void)place;
+    return remove(path), 0;
+}
+
+static void forget_process(process *ended) {
+    if (ended->folder) nftw(ended->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    free(ended->folder);
+    *ended = (process){0};
+}
+
+static _Noreturn void become_client(worker *self, size_t index, transport *link, pid_t listener) {
+    // Its own group holds any compiler that it starts, and keeps a terminal's signals from it.
+    setpgid(0, 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != listener) _exit(EXIT_FAILURE);
+    close(self->listener), close(self->signals);
+    for (size_t i = 0; i < self->stranger_count; i++)
+        if (self->strangers[i].link != link) transport_destroy(self->strangers[i].link);
+    if (self->processes[index].folder) setenv("TMPDIR", self->processes[index].folder, true);
+    client_serve(link, &self->terms, self->visitors, index);
+}
+
+static wick_status start_process(worker *self, const stranger *proven) {
+    size_t index = 0;
+    while (self->processes[index].id) index++;
+    process *fresh = &self->processes[index];
+    *fresh = (process){.peer = proven->peer, .folder = make_temporary_folder()};
+    *roster_record(self->visitors, index) =
+        (visit_record){.peer = proven->peer, .started = now_nanoseconds()};
+    const pid_t listener = getpid();
+    if ((fresh->id = fork()) == 0) become_client(self, index, proven->link, listener);
+    if (fresh->id > 0) return self->process_count++, WICK_OK;
+    status_set_message("cannot start a process: %s", strerror(errno));
+    forget_process(fresh);
+    return WICK_IO;
+}
+
+static void end_visit(worker *self, size_t index, int status) {
+    process *ended = &self->processes[index];
+    const visit_record *record = roster_record(self->visitors, index);
+    text line = {0};
+    visit_describe(record, true, &line);
+    if (WIFSIGNALED(status))
+        text_print(&line, ": its process died: %s", strsignal(WTERMSIG(status)));
+    else if (WEXITSTATUS(status) != EXIT_SUCCESS)
+        text_print(&line, ": its process failed with status %d", WEXITSTATUS(status));
+    else
+        text_print(&line, ": %.*s", (int)sizeof record->ending, record->ending);
+    const endpoint peer = ended->peer;
+    roster_vacate(self->visitors, index);
+    forget_process(ended);
+    self->process_count--;
+    log_visit(self, &peer, line.failed ? "ended" : line.data);
+    text_release(&line);
+}
+
+// Until a process is reaped, its number still names its group. Orphans come here too.
+static void reap(worker *self) {
+    for (siginfo_t ended = {0};
+         waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 && ended.si_pid;
+         ended.si_pid = 0) {
+        size_t index = 0;
+        while (index < self->most_processes && self->processes[index].id != ended.si_pid) index++;
+        if (index < self->most_processes) kill(-ended.si_pid, SIGKILL);
+        int status = 0;
+        waitpid(ended.si_pid, &status, 0);
+        if (index < self->most_processes) end_visit(self, index, status);
+    }
+}
+
+static void take_signals(worker *self) {
+    for (struct signalfd_siginfo arrived; read(self->signals, &arrived, sizeof arrived) > 0;)
+        self->is_stopping |= arrived.ssi_signo != SIGCHLD;
+    reap(self);
+}
+
+static void end_all_processes(worker *self, int signal) {
+    for (size_t i = 0; i < self->most_processes; i++)
+        if (self->processes[i].id) kill(self->processes[i].id, signal);
+    const int64_t deadline = now_nanoseconds() + LONGEST_SHUTDOWN;
+    while (self->process_count && socket_wait(self->signals, POLLIN, deadline)) take_signals(self);
+}
+
+// ---- Strangers ----
+
+// `reason` is NULL if a process has taken it over.
+static void drop_stranger(worker *self, size_t index, const char *reason) {
+    stranger *gone = &self->strangers[index];
+    if (reason)
+        status_set_message("refused: %s", reason),
+            log_visit(self, &gone->peer, wick_error_message());
+    transport_destroy(gone->link);
+    memmove(gone, gone + 1, (--self->stranger_count - index) * sizeof *gone);
+}
+
+static bool is_full(const worker *self) {
+    return self->process_count == self->most_processes;
+}
+
+static void hear_stranger(worker *self, size_t index, bool has_spoken) {
+    const stranger *own = &self->strangers[index];
+    bool is_proven = false;
+    wick_status status =
+        has_spoken && !is_full(self) ? transport_shake(own->link, &is_proven) : WICK_OK;
+    if (status == WICK_OK && is_proven) status = start_process(self, own);
+    if (status != WICK_OK || is_proven)
+        drop_stranger(self, index, status == WICK_OK ? NULL : wick_error_message());
+    else if (now_nanoseconds() > own->deadline)
+        drop_stranger(self, index, "no secret was proved in time");
+}
+
+// A real client needs a round trip, so it is peers that dawdle who get pushed out.
+static void accept_stranger(worker *self) {
+    stranger fresh = {.deadline =
+                          now_nanoseconds() + min_i64(LONGEST_HANDSHAKE, self->terms.patience)};
+    const int socket = socket_accept(self->listener, &fresh.peer);
+    const bool lacks_room =
+        socket < 0 ? errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM
+                   : self->stranger_count == MOST_STRANGERS;
+    if (lacks_room && self->stranger_count > 0)
+        drop_stranger(self, 0, "too many peers have yet to prove the secret");
+    else if (lacks_room)
+        self->accepts_from = now_nanoseconds() + 100 * MILLISECOND;
+    if (socket >= 0 && transport_create(socket, self->tls, &fresh.link) == WICK_OK)
+        self->strangers[self->stranger_count++] = fresh;
+}
+
+static wick_status take_turn(worker *self) {
+    const bool accepts = now_nanoseconds() >= self->accepts_from;
+    struct pollfd watched[OWN_DESCRIPTORS + MOST_STRANGERS] = {
+        {self->signals, POLLIN, 0}, {accepts && !is_full(self) ? self->listener : -1, POLLIN, 0}};
+    for (size_t i = 0; i < self->stranger_count; i++)
+        watched[OWN_DESCRIPTORS + i] = (struct pollfd){
+            is_full(self) ? -1 : transport_socket(self->strangers[i].link), POLLIN, 0};
+    if (poll(watched, OWN_DESCRIPTORS + self->stranger_count,
+             self->stranger_count || !accepts ? TRANSPORT_SLICE_MILLISECONDS : -1) < 0 &&
+        errno != EINTR)
+        return FAIL(WICK_IO, "cannot wait for connections: %s", strerror(errno));
+    if (watched[0].revents) take_signals(self);
+    for (size_t i = self->stranger_count; i-- > 0;)
+        hear_stranger(self, i, watched[OWN_DESCRIPTORS + i].revents);
+    if (watched[1].revents) accept_stranger(self);
+    return WICK_OK;
+}
+
+// ---- The worker ----
+
+wick_status worker_run(worker *self) {
+    wick_status status = WICK_OK;
+    while (status == WICK_OK && !self->is_stopping) status = take_turn(self);
+    close(self->listener), self->listener = -1;
+    while (self->stranger_count) drop_stranger(self, 0, "the worker is shutting down");
+    end_all_processes(self, SIGTERM);
+    end_all_processes(self, SIGKILL);
+    return status;
+}
+
+static wick_status take_over_signals(worker *self) {
+    sigset_t wanted;
+    sigemptyset(&wanted);
+    sigaddset(&wanted, SIGTERM), sigaddset(&wanted, SIGINT), sigaddset(&wanted, SIGCHLD);
+    struct sigaction hang_up; // Under nohup it is ignored, and must stay so.
+    if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN)
+        sigaddset(&wanted, SIGHUP);
+    sigprocmask(SIG_BLOCK, &wanted, NULL);
+    signal(SIGCHLD, SIG_DFL), signal(SIGPIPE, SIG_IGN), signal(SIGTTOU, SIG_IGN);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    self->signals = signalfd(-1, &wanted, SFD_NONBLOCK | SFD_CLOEXEC);
+    return self->signals >= 0 ? WICK_OK
+                              : FAIL(WICK_IO, "cannot watch signals: %s", strerror(errno));
+}
+
+static wick_status equip(worker *self, const char *address, const secret *shared,
+                         endpoint *out_bound) {
+    self->most_processes = self->terms.most_clients + SPARE_PROCESSES;
+    if (!(self->processes = calloc(self->most_processes, sizeof *self->processes)))
+        return FAIL_NO_MEMORY();
+    TRY(roster_create(self->terms.most_clients, self->most_processes, &self->visitors));
+    TRY(tls_create(shared, TLS_WORKER, &self->tls));
+    TRY(take_over_signals(self));
+    int listener;
+    TRY(socket_listen(address, &listener, out_bound));
+    self->listener = listener;
+    return WICK_OK;
+}
+
+wick_status worker_create(const char *address, const secret *shared, const worker_terms *terms,
+                          worker **out, endpoint *out_bound) {
+    worker *self = *out = calloc(1, sizeof *self);
+    if (!self) return FAIL_NO_MEMORY();
+    self->terms = *terms;
+    self->listener = self->signals = -1;
+    const wick_status status = equip(self, address, shared, out_bound);
+    if (status != WICK_OK) worker_destroy(self), *out = NULL;
+    return status;
+}
+
+void worker_destroy(worker *self) {
+    if (!self) return;
+    if (self->listener >= 0) close(self->listener);
+    if (self->signals >= 0) close(self->signals);
+    SSL_CTX_free(self->tls);
+    roster_destroy(self->visitors);
+    free(self->processes);
+    free(self);
+}
