@@ -3,6 +3,7 @@ project(wick VERSION 0.1.0 LANGUAGES C)
 
 option(WICK_TESTS "Build the tests, which need cmocka" OFF)
 option(WICK_PYTHON "Build the Python extension" OFF)
+option(WICK_FUZZ "Build the fuzzers, which need clang" OFF)
 option(WICK_WERROR "Treat warnings as errors" OFF)
 set(WICK_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
@@ -55,6 +56,9 @@ wick_layer(cache wick_base OpenSSL::Crypto)
 include(cmake/engine.cmake)
 if(WICK_PYTHON)
   include(cmake/python.cmake)
+endif()
+if(WICK_FUZZ)
+  include(cmake/fuzz.cmake)
 endif()
 
 if(WICK_TESTS)

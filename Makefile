@@ -9,7 +9,7 @@ JOBS := $(shell nproc)
 all:
 	@tools/setup.sh build
 	@cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING
-	@cmake --build $(BUILD) --target wick wick_shared wick_targets wick_example
+	@cmake --build $(BUILD) --target wick wick_shared wick_targets wick_remote_targets wick_example
 
 demo: all
 	$(BUILD)/wick bench samples/llama.log
@@ -20,6 +20,7 @@ bench: all package
 	$(VENV)/bin/python bench/peers.py --build $(BUILD)
 	$(VENV)/bin/python bench/package.py --build $(BUILD)
 	$(VENV)/bin/python bench/fatbin.py --build $(BUILD)
+	$(BUILD)/wick-remote-targets
 
 # SECONDS=600 for longer.
 fuzz: $(VENV)/ready

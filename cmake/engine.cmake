@@ -65,5 +65,9 @@ target_link_libraries(wick_example wick_shared)
 
 file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c)
 add_executable(wick_targets ${bench_sources})
-target_link_libraries(wick_targets wick_worker)
+target_link_libraries(wick_targets wick_measure)
 set_target_properties(wick_targets PROPERTIES OUTPUT_NAME wick-targets)
+
+add_executable(wick_remote_targets bench/remote/main.c bench/remote/floors.c)
+target_link_libraries(wick_remote_targets wick_worker)
+set_target_properties(wick_remote_targets PROPERTIES OUTPUT_NAME wick-remote-targets)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from . import _core
 from ._errors import CannotFuse, InvalidArgument, MixedDevices
-from ._values import Graph, Node, check_lengths, is_remote, is_tensor, is_torch
+from ._values import Graph, Node, check_lengths, devices_of
 
 Inputs = tuple[Any, ...]
 Combiner = Callable[[Any, int], object]
@@ -76,24 +76,10 @@ def _renumbering(positions: Sequence[int]) -> Iterator[None]:
         raise type(error)(message) from None
 
 
-def _place_of(tensor: Any) -> str:
-    if is_remote(tensor):
-        return f"{tensor.worker.name} (connection {id(tensor.worker):#x})"
-    return str(tensor.device) if is_torch(tensor) else "cpu"
-
-
 def _devices_at(part: Part, index: int) -> tuple[str, ...]:
     row = (x[index] if _is_list(x) else x for x in part.inputs)
-    found = {i: (_place_of(x), x.ndim) for i, x in enumerate(row) if is_tensor(x)}
-    deciding = [(i, device) for i, (device, rank) in found.items() if rank or device != "cpu"]
-    for i, device in deciding:
-        if device != deciding[0][1]:
-            names, listed = part.kernel.names, any(map(_is_list, part.inputs))
-            raise InvalidArgument(
-                f"'{names[i]}'{f' at position {index}' if listed else ''} is on {device}, "
-                f"but '{names[deciding[0][0]]}' is on {deciding[0][1]}"
-            )
-    return tuple(device for device, _ in found.values())
+    where = f" at position {index}" if any(map(_is_list, part.inputs)) else ""
+    return devices_of(zip(part.kernel.names, row, strict=True), where)
 
 
 def _check(part: Part) -> Iterator[tuple[Part, list[bool]]]:

@@ -106,6 +106,24 @@ def fault_of(value: Any) -> str | None:
     return "is a meta tensor, which has no data" if value.is_meta else None
 
 
+def _device_of(tensor: Any) -> str:
+    if is_remote(tensor):
+        return f"{tensor.worker.name} (connection {id(tensor.worker):#x})"
+    return str(tensor.device) if is_torch(tensor) else "cpu"
+
+
+def devices_of(named: Iterable[tuple[str, Any]], where: str = "") -> tuple[str, ...]:
+    """Of the tensors at one position. All but a CPU's with no dimensions must be on one."""
+    found = [(name, _device_of(x), x.ndim) for name, x in named if is_tensor(x)]
+    deciding = [(name, device) for name, device, rank in found if rank or device != "cpu"]
+    for name, device in deciding:
+        if device != deciding[0][1]:
+            raise InvalidArgument(
+                f"'{name}'{where} is on {device}, but '{deciding[0][0]}' is on {deciding[0][1]}"
+            )
+    return tuple(device for _, device, _ in found)
+
+
 def map_tree(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Applies a function to the leaves of nested tuples, lists and dicts."""
     if type(tree) is dict:

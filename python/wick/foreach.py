@@ -79,7 +79,9 @@ class _Product(_Operator):
         if is_tensor(value) and value.ndim > 1:
             raise InvalidArgument(f"'value' has {value.ndim} dimensions, and the most is 1")
         if is_remote(value) and value.ndim == 1:
-            raise InvalidArgument("'value' is on a worker, so it must be a list, or have no dimensions")
+            raise InvalidArgument(
+                "'value' is on a worker, so it must be a list, or have no dimensions"
+            )
         if is_tensor(value) and value.ndim == 1:
             value = value.tolist() if str(value.device) == "cpu" else value.unbind()
         return super().__call__(*inputs[:3], *inputs[4:], value=value, **keywords)

@@ -72,9 +72,10 @@ wick_status wick_alloc(wick_device *device, size_t bytes, void **out_memory) {
     if (!device || !out_memory) return FAIL(WICK_INVALID, "the device or out_memory is NULL");
     *out_memory = NULL;
     if (bytes == 0) return WICK_OK;
-    TRY_IN(device->operations->alloc(device, bytes, out_memory), "%zu bytes on %s", bytes,
-           device->name);
-    return WICK_OK;
+    const wick_status status = device->operations->alloc(device, bytes, out_memory);
+    if (status != WICK_OK && status != WICK_CONNECTION)
+        status_add_context("%zu bytes on %s", bytes, device->name);
+    return status;
 }
 
 void wick_free(wick_device *device, void *memory) {

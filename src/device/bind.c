@@ -119,6 +119,11 @@ static void bind(void *context) {
     match_totals(bound);
     if (bound->callee->device->operations->forward) return;
     build_buckets(bound);
+    if (bound->callee->most_workspace_bytes &&
+        bound->workspace_bytes > bound->callee->most_workspace_bytes)
+        arena_raise(&bound->memory, WICK_NO_MEMORY,
+                    "its partial results take %zu bytes, which is over the limit",
+                    bound->workspace_bytes);
     report_group(bound);
 }
 

@@ -19,9 +19,10 @@ typedef struct callee {
     wick_graph *graph;
     wick_device *device;
     wick_options options;
-    const lender *lender; // Or NULL.
-    char label[80];       // Its operators, for the profile.
-    uint32_t number;      // What a device that has adopted it knows it by.
+    const lender *lender;        // Or NULL.
+    char label[80];              // Its operators, for the profile.
+    size_t most_workspace_bytes; // 0 for no limit.
+    uint32_t number;             // What a device that has adopted it knows it by.
 } callee;
 
 typedef struct bucket {

@@ -26,7 +26,7 @@ struct transport {
 
     bool is_sealing; // Anything else that OpenSSL writes is an alert, as the connection ends.
     text sealed;
-    size_t sent, records;
+    size_t sent, records, records_a_key;
 
     size_t taken, arrived_size;
     char arrived[ARRIVED_BYTES];
@@ -87,6 +87,7 @@ wick_status transport_create(int socket, SSL_CTX *tls, transport **out) {
     transport *link = *out = calloc(1, sizeof *link);
     if (!link) return close(socket), FAIL_NO_MEMORY();
     link->socket = socket;
+    link->records_a_key = RECORDS_A_KEY;
     pthread_mutex_init(&link->lock, NULL);
     const struct timeval slice = {0, 1000L * TRANSPORT_SLICE_MILLISECONDS};
     setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &slice, sizeof slice);
@@ -149,7 +150,8 @@ wick_status transport_shake(transport *link, bool *out_is_done) {
     link->is_sealing = false;
     *out_is_done = result == 1 && SSL_session_reused(link->tls);
     const wick_status sent = transport_send(link, false);
-    if (!*out_is_done && (result == 1 || !SSL_want_read(link->tls))) return tls_failure(link->tls);
+    if (!*out_is_done && SSL_get_error(link->tls, result) != SSL_ERROR_WANT_READ)
+        return tls_failure(link->tls);
     return sent;
 }
 
@@ -158,12 +160,17 @@ void transport_stop_encrypting(transport *link) {
     link->tls = NULL;
 }
 
+void transport_set_records_a_key(transport *link, size_t records) {
+    link->records_a_key = records;
+}
+
 wick_status transport_seal(transport *link, const void *from, size_t size) {
     if (!link->tls || size == 0)
         return put_bytes(&link->sealed, from, size), text_status(&link->sealed);
     pthread_mutex_lock(&link->lock);
     link->records += size / RECORD_BYTES + 1;
-    if (link->records > RECORDS_A_KEY && SSL_key_update(link->tls, SSL_KEY_UPDATE_NOT_REQUESTED))
+    if (link->records > link->records_a_key &&
+        SSL_key_update(link->tls, SSL_KEY_UPDATE_NOT_REQUESTED))
         link->records = 0;
     link->is_sealing = true;
     const wick_status status = SSL_write_ex(link->tls, from, size, &size)
@@ -179,9 +186,10 @@ static wick_status open_arrived(transport *link, void *to, size_t most, size_t *
     if (!link->tls) return *out_size = take_arrived(link, to, most), WICK_OK;
     *out_size = 0;
     pthread_mutex_lock(&link->lock);
+    // SSL_get_error would take an error of the host program's for this call's.
     const bool is_sound = (link->taken == link->arrived_size && !SSL_pending(link->tls)) ||
-                          SSL_read_ex(link->tls, to, most, out_size) ||
-                          (SSL_want_read(link->tls) && link->taken == link->arrived_size);
+                          (ERR_clear_error(), SSL_read_ex(link->tls, to, most, out_size)) ||
+                          SSL_get_error(link->tls, 0) == SSL_ERROR_WANT_READ;
     const wick_status status = is_sound ? WICK_OK : tls_failure(link->tls);
     pthread_mutex_unlock(&link->lock);
     return status;

@@ -23,6 +23,9 @@ wick_status transport_shake(transport *link, bool *out_is_done);
 // Both ends must do this at the same place in each stream.
 void transport_stop_encrypting(transport *link);
 
+// For a test, which cannot wait for the usual millions.
+void transport_set_records_a_key(transport *link, size_t records);
+
 // Sending is in two steps. What is sealed waits here until it has been sent.
 wick_status transport_seal(transport *link, const void *from, size_t size);
 wick_status transport_send(transport *link, bool may_wait);

@@ -84,6 +84,7 @@ static wick_status define(session *self, request *asked, uint32_t number, bool c
         WICK_OK)
         return expel(self, "%s", wick_error_message());
     (*slot)->callee.lender = &from_stock;
+    (*slot)->callee.most_workspace_bytes = self->memory.limit;
     lending = &self->memory;
     return WICK_OK;
 }

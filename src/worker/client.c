@@ -37,7 +37,7 @@ static wick_status open_device(void *context, const char *name, wick_device **ou
     if (status == WICK_OK) return WICK_OK;
     roster_vacate(self->visitors, self->index);
     if (!self->refusal)
-        self->refusal = strndup(wick_error_message(), strcspn(wick_error_message(), "\n"));
+        self->refusal = strndup(wick_error_message(), strcspn(wick_error_message(), ";\n"));
     return status;
 }
 

@@ -51,8 +51,9 @@ void roster_vacate(roster *all, size_t index) {
 }
 
 void visit_describe(const visit_record *record, bool has_ended, text *out) {
-    text_print(out, "%.*s, %llu messages in %.1f s, %.1f MB%s", (int)sizeof record->device,
+    text_print(out, "%.*s, %llu message%s in %.1f s, %.1f MB%s", (int)sizeof record->device,
                *record->device ? record->device : "no device", (unsigned long long)record->messages,
+               record->messages == 1 ? "" : "s",
                ((double)now_nanoseconds() - (double)record->started) / SECOND,
                (double)(has_ended ? record->peak_memory : record->memory) / 1e6,
                has_ended ? " at most" : "");

@@ -55,7 +55,8 @@ class _Sizes:
 
     def _add(self, meaning: Any, function: Any, a: Any, b: Any, value: Any) -> Node:
         with self._start.graph.inserting_before(self._start):
-            node = self._known[meaning] = self._start.graph.call_function(function, (a, b))
+            node: Node = self._start.graph.call_function(function, (a, b))
+        self._known[meaning] = node
         node.meta["val"] = value
         return node
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import _core
 from .._errors import CannotFuse
-from .._values import Node, dtype_name, is_torch
+from .._values import Node, devices_of, dtype_name, is_remote, is_torch
 from .guards import Guards, Register
 
 # These stay literals wherever they are, for the fast paths that depend on them.
@@ -77,6 +77,9 @@ class Trace:
             if own == node and (name := dtype_name(example.dtype)):
                 return name, tuple(example.shape)
         examples = tuple(self.example(register) for register in self.inputs)
+        if any(map(is_remote, examples)):
+            names = (name for kind, name, _ in self.nodes if kind == "input")
+            devices_of(zip(names, examples, strict=True))
         layouts, pinned = _core.Function((tuple(self.nodes), (node,))).infer(examples, ())
         for register, is_pinned in zip(self.inputs, pinned, strict=True):
             if is_pinned:

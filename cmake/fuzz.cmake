@@ -1,0 +1,12 @@
+# tests/LAYER/exercise.c is the libFuzzer target fuzz_LAYER. tools/fuzz.sh builds and runs them.
+file(GLOB exercises CONFIGURE_DEPENDS tests/*/exercise.c)
+foreach(exercise ${exercises})
+  cmake_path(GET exercise PARENT_PATH folder)
+  cmake_path(GET folder FILENAME layer)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/test_[^/]*$")
+  add_executable(fuzz_${layer} ${sources})
+  target_compile_definitions(fuzz_${layer} PRIVATE WICK_FUZZ)
+  target_include_directories(fuzz_${layer} PRIVATE tests)
+  target_link_libraries(fuzz_${layer} wick_${layer} -fsanitize=fuzzer)
+endforeach()
