@@ -1,7 +1,10 @@
 """What the suites share: tests that take `device` run on the CPU, and on a GPU if there is one."""
 
+import contextlib
+
 import pytest
 import torch
+from workers import TOKEN, Worker
 
 
 def pytest_addoption(parser):
@@ -27,3 +30,36 @@ def device(request):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def token():
+    """The secret of every worker and client, so that none reads or makes the user's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WICK_TOKEN", TOKEN)
+        patch.delenv("WICK_TOKEN_FILE", raising=False)
+        patch.delenv("WICK_TIMEOUT", raising=False)
+        yield TOKEN
+
+
+@pytest.fixture(scope="session")
+def worker(token, tmp_path_factory):
+    """One with no GPU, for the tests that leave it as they found it."""
+    with Worker(tmp_path_factory.mktemp("worker")) as shared:
+        assert shared.address, shared.log()
+        yield shared
+
+
+@pytest.fixture
+def serve(token, tmp_path_factory):
+    """`serve(*flags, **environment)` starts a worker that ends with the test."""
+    with contextlib.ExitStack() as started:
+
+        def start(*flags, **options):
+            own = started.enter_context(
+                Worker(tmp_path_factory.mktemp("worker"), *flags, **options)
+            )
+            assert own.address, own.log()
+            return own
+
+        yield start

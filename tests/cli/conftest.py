@@ -1,14 +1,11 @@
 """Fixtures that run the `wick` program in a temporary folder."""
 
-import os
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).resolve().parents[2]
-BINARY = str(Path(os.environ.get("WICK_BINARY", ROOT / "build" / "wick")).resolve())
+from workers import BINARY
 
 
 @pytest.fixture(scope="session")
@@ -18,8 +15,18 @@ def binary(tmp_path_factory):
         yield BINARY
 
 
-@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        # Through a worker, these would take a minute.
+        is_slow = metafunc.module.__name__ in ("test_bench", "test_run_large")
+        names = ["cpu", "cuda"] if is_slow else ["cpu", "cuda", "worker"]
+        metafunc.parametrize("device", names, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
 def device(request, binary):
+    if request.param == "worker":
+        return request.getfixturevalue("worker").url
     info = subprocess.run([binary, "info"], capture_output=True, text=True, check=True).stdout
     if request.param == "cuda" and not re.search(r"^\s*cuda:0 ", info, re.MULTILINE):
         pytest.skip("`wick info` shows no CUDA device")
