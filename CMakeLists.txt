@@ -32,6 +32,9 @@ if(WICK_SANITIZE)
   add_compile_options(-fsanitize=${WICK_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${WICK_SANITIZE})
 endif()
+if(WICK_FUZZ) # Clang objects to NULL + 0, which is where every empty array here ends.
+  add_compile_options(-fno-sanitize=pointer-overflow)
+endif()
 include_directories(include src ${CMAKE_BINARY_DIR}/generated)
 include_directories(SYSTEM third_party/dlpack)
 

@@ -37,6 +37,7 @@ class Profile:
         self._lock = threading.Lock()
         self._recording: _core.Profile | None = None
         self._summary: str | None = None
+        self._process = 0
         self.rows: list[Row] = []
         self.warnings: list[str] = []
 
@@ -46,11 +47,13 @@ class Profile:
             raise FileNotFoundError(f"there is no folder for {self._path}")
         with self._lock:
             self._recording = _core.Profile("cpu" in self._activities, "cuda" in self._activities)
-            self._summary = None
+            self._summary, self._process = None, os.getpid()
         return self
 
     def stop(self) -> None:
         """Waits for the work of its calls, and writes the trace. Any thread may, more than once."""
+        if self._process != os.getpid():  # A forked child must leave its parent's trace alone.
+            return
         with self._lock:
             if self._recording is None or self._summary is not None:
                 return

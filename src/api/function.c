@@ -108,6 +108,13 @@ void function_keep(wick_function *function, binding *bound, wick_stream stream) 
     pthread_mutex_unlock(&function->lock);
 }
 
+void function_shrink(wick_function *function) {
+    pthread_mutex_lock(&function->lock);
+    for (size_t i = 0; i < function->idle_count; i++)
+        binding_close_workspace(function->idle[i].bound);
+    pthread_mutex_unlock(&function->lock);
+}
+
 wick_status function_call(wick_function *function, const wick_arg *args, size_t count,
                           wick_stream stream) {
     binding *bound = function_take(function, BINDING_WHOLE, args, count, stream);

@@ -40,6 +40,8 @@ wick_status function_bind(wick_function *function, binding_kind kind, const wick
                           size_t count, binding **out);
 wick_status function_run(wick_function *function, binding **bound, wick_stream stream);
 void function_keep(wick_function *function, binding *bound, wick_stream stream);
+// Frees the workspaces of the idle ones.
+void function_shrink(wick_function *function);
 
 // How to allocate a result at one position. A target is wanted at every position or at none, so a
 // result that is a view at only some of them, as a reshape can be, is a copy at all.

@@ -57,6 +57,7 @@ static wick_status serve(const char *address, const char *secret_path, const wor
     TRY(secret_load(secret_path, true, &shared));
     wick_status status = worker_create(address, &shared, terms, &self, &bound);
     secret_forget(&shared);
+    unsetenv("WICK_TOKEN"); // Compilers have no need of it.
     introduce(&shared, status == WICK_OK ? &bound : NULL, terms);
     if (status == WICK_OK) status = worker_run(self);
     worker_destroy(self);

@@ -151,8 +151,7 @@ wick_status binding_recreate(const binding *original, binding **out) {
 
 void binding_destroy(binding *bound) {
     if (!bound) return;
-    wick_device *device = bound->callee->device;
-    if (bound->workspace) device->operations->close_workspace(device, bound->workspace);
+    binding_close_workspace(bound);
     release_plans(bound);
     arena_release(&bound->memory);
     free(bound);

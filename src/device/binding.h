@@ -100,6 +100,9 @@ wick_status binding_create(const callee *called, binding_kind kind, const wick_a
 wick_status binding_recreate(const binding *original, binding **out);
 void binding_destroy(binding *bound);
 
+// Its next run opens another.
+void binding_close_workspace(binding *bound);
+
 // Refuses pointers that are misaligned, or overlap what is written. A run does this first.
 wick_status binding_check_pointers(binding *bound);
 // Runs with the arguments in the table. If they have come to alias each other, it replaces

@@ -107,6 +107,7 @@ struct wick_device {
     // For a device that calls do not wait for: the host's memory, where it reports a bad index.
     atomic_int_least64_t *alarm;
 
+    atomic_size_t workspace_bytes; // That bindings hold now.
     atomic_int references;
     pthread_mutex_t lock; // Guards the table. No kernel is loaded under it.
     pthread_cond_t loaded;

@@ -55,6 +55,7 @@ static wick_status open_workspace(binding *bound, wick_stream stream) {
     wick_device *device = bound->callee->device;
     TRY(device->operations->open_workspace(device, bound->workspace_bytes, bound->zeroed_bytes,
                                            stream, &bound->workspace));
+    device->workspace_bytes += bound->workspace_bytes;
     for (size_t i = 0; i < bound->task_count; i++) point_at_workspace(bound, &bound->tasks[i]);
     for (bucket *home = bound->buckets; home < bound->buckets + bound->bucket_count; home++) {
         if (home->in_workspace)
@@ -63,6 +64,14 @@ static wick_status open_workspace(binding *bound, wick_stream stream) {
     }
     bound->table.pointers_changed = true;
     return WICK_OK;
+}
+
+void binding_close_workspace(binding *bound) {
+    if (!bound->workspace) return;
+    wick_device *device = bound->callee->device;
+    device->operations->close_workspace(device, bound->workspace);
+    device->workspace_bytes -= bound->workspace_bytes;
+    bound->workspace = NULL;
 }
 
 // An optimizer's positions mostly have the same step count, so its powers are computed once.
@@ -165,10 +174,7 @@ static wick_status run_checked(binding *bound, wick_stream stream) {
         if (status == WICK_OK) status = left;
     }
     // A run that stopped midway may have left a ticket half counted.
-    if (status != WICK_OK) {
-        operations->close_workspace(device, bound->workspace);
-        bound->workspace = NULL;
-    }
+    if (status != WICK_OK) binding_close_workspace(bound);
     return status == WICK_OK && !device->alarm ? check_indices(bound) : status;
 }
 

@@ -2,6 +2,10 @@
 
 #include "base/numbers.h"
 
+#include <math.h>
+
+#define USUAL_DRIFT 1e-4
+
 typedef struct naming {
     merge *job;
     const char *name;
@@ -26,10 +30,19 @@ static int64_t offset_of(clock_sample sample) {
     return sample.theirs - sample.before - (sample.after - sample.before) / 2;
 }
 
-static int64_t on_our_clock(const merge *job, int64_t theirs) {
-    const int64_t early = offset_of(job->early), apart = job->late.theirs - job->early.theirs;
-    const double drift = apart > 0 ? (double)(offset_of(job->late) - early) / (double)apart : 0;
-    return theirs - early - (int64_t)(drift * (double)(theirs - job->early.theirs));
+// Over a short profile the samples' own error would pass for drift, and stretch every span. So more
+// than a crystal's is believed only as far as that error cannot explain it.
+static double drift_of(const merge *job) {
+    const clock_sample early = job->early, late = job->late;
+    const double apart = (double)(late.theirs - early.theirs),
+                 gained = (double)(offset_of(late) - offset_of(early));
+    const double doubt = (double)(early.after - early.before + late.after - late.before) / 2;
+    const double believed = fmax(fabs(gained) - doubt, fmin(fabs(gained), USUAL_DRIFT * apart));
+    return apart > 0 ? copysign(fmin(believed / apart, 1), gained) : 0;
+}
+
+static int64_t on_our_clock(const merge *job, double drift, int64_t theirs) {
+    return theirs - offset_of(job->early) - (int64_t)(drift * (double)(theirs - job->early.theirs));
 }
 
 void merge_add(const merge *job, const event *theirs, const char *track_name) {
@@ -89,10 +102,12 @@ static void add_flights(const merge *job) {
 void merge_end(const merge *job) {
     wick_profile *profile = job->profile;
     pthread_mutex_lock(&profile_lock);
+    const double drift = drift_of(job);
     event *const end = profile->events + profile->event_count;
     for (event *each = profile->events + job->first_event; each < end; each++)
         if (is_theirs(job, each))
-            each->start = on_our_clock(job, each->start), each->end = on_our_clock(job, each->end);
+            each->start = on_our_clock(job, drift, each->start),
+            each->end = on_our_clock(job, drift, each->end);
     const int64_t correction = least_correction(job);
     for (event *each = profile->events + job->first_event; each < end; each++)
         if (is_theirs(job, each)) each->start += correction, each->end += correction;

@@ -17,6 +17,8 @@ static inline wick_status with_lock_again(PyThreadState *thread, wick_status sta
         with_lock_again(thread_, call);                                                            \
     })
 
+#define RUN_WITHOUT_LOCK(statement) WITHOUT_LOCK((statement, WICK_OK))
+
 // ---- module.c ----
 
 extern PyObject *InvalidArgument, *CannotFuse, *MixedDevices;

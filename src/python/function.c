@@ -56,6 +56,11 @@ static void check_compiled(call *c, wick_status status) {
     arena_check(&c->memory, lacks_kernel ? WICK_UNSUPPORTED : status);
 }
 
+static bool is_cut_off(const wick_function *function) {
+    return !channel_is_sound(remote_channel(function->callee.device));
+}
+
+// Two threads may both compile it, which costs only a spare.
 static wick_function *compiled_on_worker(call *c, function_object *self) {
     wick_device *device = c->remote->connection->device;
     for (size_t i = 0; i < self->worker_count; i++)
@@ -63,16 +68,18 @@ static wick_function *compiled_on_worker(call *c, function_object *self) {
     if (self->combine != Py_None)
         arena_raise(&c->memory, WICK_UNSUPPORTED,
                     "a process group cannot reach a worker's tensors");
+    wick_function *fresh;
+    arena_check(&c->memory, WITHOUT_LOCK(wick_compile(self->graph, device, NULL, &fresh)));
     for (size_t i = self->worker_count; i-- > 0;) {
-        if (channel_is_sound(remote_channel(self->on_workers[i]->callee.device))) continue;
+        if (!is_cut_off(self->on_workers[i])) continue;
         wick_function_destroy(self->on_workers[i]);
         self->on_workers[i] = self->on_workers[--self->worker_count];
     }
     wick_function **grown = realloc(self->on_workers, (self->worker_count + 1) * sizeof *grown);
-    if (!grown) arena_check(&c->memory, FAIL_NO_MEMORY());
+    if (!grown)
+        RUN_WITHOUT_LOCK(wick_function_destroy(fresh)), arena_check(&c->memory, FAIL_NO_MEMORY());
     self->on_workers = grown;
-    arena_check(&c->memory, wick_compile(self->graph, device, NULL, &grown[self->worker_count]));
-    return grown[self->worker_count++];
+    return grown[self->worker_count++] = fresh;
 }
 
 static wick_function *compiled_for(call *c, function_object *self) {
@@ -299,7 +306,8 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywo
 static void destroy(PyObject *object) {
     function_object *self = (function_object *)object;
     for (int slot = 0; slot < DEVICE_SLOTS; slot++) wick_function_destroy(self->compiled[slot]);
-    for (size_t i = 0; i < self->worker_count; i++) wick_function_destroy(self->on_workers[i]);
+    for (size_t i = 0; i < self->worker_count; i++)
+        RUN_WITHOUT_LOCK(wick_function_destroy(self->on_workers[i]));
     free(self->on_workers);
     wick_graph_destroy(self->graph);
     Py_DECREF(self->combine);

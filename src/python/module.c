@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "python/pytorch.h"
 #include "python/remote.h"
+#include "wire/channel.h"
 
 PyObject *InvalidArgument, *CannotFuse, *MixedDevices;
 static PyObject *OutOfRange;
@@ -132,6 +133,7 @@ static bool find_exceptions(void) {
 }
 
 PyMODINIT_FUNC PyInit__core(void) { // NOLINT(readability-identifier-naming): Python names it.
+    channel_set_interrupter(has_pending_interrupt);
     PyObject *module = PyModule_Create(&definition);
     if (module && find_exceptions() && add(module, "Function", PyType_FromSpec(&function_spec)) &&
         add(module, "Connection", PyType_FromSpec(&connection_spec)) &&

@@ -24,7 +24,7 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywo
 }
 
 static void destroy(PyObject *self) {
-    wick_profile_destroy(profile_of(self));
+    RUN_WITHOUT_LOCK(wick_profile_destroy(profile_of(self)));
     free_object(self);
 }
 

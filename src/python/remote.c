@@ -2,7 +2,42 @@
 
 #include "remote/remote.h"
 
+#include <unistd.h>
+
 PyTypeObject *remote_type;
+
+// ---- Waiting ----
+//
+// Nothing here touches a connection while it holds the interpreter's lock, since another thread may
+// be waiting with that connection's.
+
+static bool was_interrupted; // Only the main thread sets it.
+
+// The signal stays pending. Its handler runs after the wait, so that it can use the connection.
+bool has_pending_interrupt(void) {
+    if (gettid() != getpid() || !Py_IsInitialized()) return false;
+    const PyGILState_STATE state = PyGILState_Ensure();
+    const bool is_pending = PyOS_InterruptOccurred();
+    if (is_pending) PyErr_SetInterrupt();
+    was_interrupted |= is_pending;
+    PyGILState_Release(state);
+    return is_pending;
+}
+
+static bool should_try_again(wick_status status) {
+    if (status != WICK_IO || !was_interrupted || gettid() != getpid()) return false;
+    was_interrupted = false;
+    return PyErr_CheckSignals() == 0;
+}
+
+// As Python's own calls do, it starts again if the handler of Ctrl-C raises nothing.
+#define PATIENTLY(call)                                                                            \
+    ({                                                                                             \
+        wick_status status_;                                                                       \
+        do status_ = WITHOUT_LOCK(call);                                                           \
+        while (should_try_again(status_));                                                         \
+        status_;                                                                                   \
+    })
 
 // ---- Tensors ----
 
@@ -33,8 +68,8 @@ static extent extent_of(const DLTensor *tensor) {
 
 static PyObject *with_memory(remote_object *made) {
     if (!made) return NULL;
-    const wick_status status =
-        wick_alloc(made->connection->device, extent_of(&made->tensor).high, &made->tensor.data);
+    const wick_status status = WITHOUT_LOCK(
+        wick_alloc(made->connection->device, extent_of(&made->tensor).high, &made->tensor.data));
     if (status == WICK_OK) return &made->base;
     raise_status(status);
     Py_DECREF(&made->base);
@@ -58,7 +93,7 @@ PyObject *remote_view(remote_object *model, const wick_layout *layout) {
 
 static void destroy_remote(PyObject *object) {
     remote_object *self = (remote_object *)object;
-    if (!self->viewed) wick_free(self->connection->device, self->tensor.data);
+    if (!self->viewed) RUN_WITHOUT_LOCK(wick_free(self->connection->device, self->tensor.data));
     Py_XDECREF(self->viewed);
     Py_DECREF(&self->connection->base);
     free_object(object);
@@ -103,8 +138,8 @@ static void upload(void *context) {
     remote_object *far = (remote_object *)call_own(
         c, with_memory(create_remote(job->type, job->connection, !c->has_torch, &layout)));
     const extent span = extent_of(host);
-    arena_check(&c->memory, WITHOUT_LOCK(wick_upload(job->connection->device, far->tensor.data,
-                                                     span.data, span.high, NULL)));
+    arena_check(&c->memory, PATIENTLY(wick_upload(job->connection->device, far->tensor.data,
+                                                  span.data, span.high, NULL)));
     job->result = Py_NewRef(&far->base);
 }
 
@@ -114,8 +149,8 @@ static void download(void *context) {
     const extent to = extent_of(read_host(job)), from = extent_of(&job->far->tensor);
     if (to.high != from.high || from.low < 0 || (c->arrays && c->arrays->view.readonly))
         call_refuse(c, InvalidArgument, 0, 0, "cannot hold the tensor");
-    arena_check(&c->memory, WITHOUT_LOCK(wick_download(job->far->connection->device, to.data,
-                                                       from.data, from.high, NULL)));
+    arena_check(&c->memory, PATIENTLY(wick_download(job->far->connection->device, to.data,
+                                                    from.data, from.high, NULL)));
     job->result = Py_NewRef(job->host);
 }
 
@@ -154,20 +189,20 @@ static wick_device *device_of(PyObject *self) {
 
 // Functions that have run there still hold the device.
 static void destroy_connection(PyObject *self) {
-    remote_disconnect(device_of(self));
-    wick_device_close(device_of(self));
+    RUN_WITHOUT_LOCK(remote_disconnect(device_of(self)));
+    RUN_WITHOUT_LOCK(wick_device_close(device_of(self)));
     free_object(self);
 }
 
 static PyObject *close_method(PyObject *self, PyObject *nothing) {
     (void)nothing;
-    WITHOUT_LOCK((remote_disconnect(device_of(self)), WICK_OK));
+    RUN_WITHOUT_LOCK(remote_disconnect(device_of(self)));
     Py_RETURN_NONE;
 }
 
 static PyObject *synchronize_method(PyObject *self, PyObject *nothing) {
     (void)nothing;
-    return none_or_raise(WITHOUT_LOCK(wick_synchronize(device_of(self), NULL)));
+    return none_or_raise(PATIENTLY(wick_synchronize(device_of(self), NULL)));
 }
 
 static PyObject *names_method(PyObject *self, PyObject *nothing) {

@@ -24,6 +24,9 @@ static inline bool is_remote(PyObject *object) {
     return PyObject_TypeCheck(object, remote_type);
 }
 
+// For channel_set_interrupter.
+bool has_pending_interrupt(void);
+
 // These give a tensor of the same class and worker as `model`, or NULL with an exception set.
 PyObject *remote_allocate_like(const remote_object *model, const wick_layout *layout);
 PyObject *remote_view(remote_object *model, const wick_layout *layout);

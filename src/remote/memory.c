@@ -116,6 +116,7 @@ wick_status remote_upload(wick_device *device, void *to, const void *from, size_
     for (size_t done = 0; done < bytes; done += FRAME_MAX_BULK) {
         put_u64(channel_begin(own->line, MESSAGE_UPLOAD, 0), (uintptr_t)to + done);
         TRY(channel_end(own->line, (const char *)from + done, bulk_of(bytes - done), NULL));
+        TRY(channel_check_interrupt(own->line));
     }
     return WICK_OK;
 }

@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "remote/device.h"
 
+#include <math.h>
+
 enum { MOST_SAMPLES = 8 };
 
 #define SAMPLING_TIME (20 * MILLISECOND)
@@ -27,6 +29,7 @@ static void get_event(decoder *in, const merge *into) {
     theirs.name = get_string(in), theirs.error = get_string(in);
     if (!*theirs.error) theirs.error = NULL;
     const char *track_name = get_string(in);
+    in->failed |= theirs.end < theirs.start || !isfinite(theirs.bytes);
     if (!in->failed) merge_add(into, &theirs, track_name);
 }
 

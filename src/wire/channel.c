@@ -84,3 +84,22 @@ wick_status vigil_check(channel *line, vigil *watch) {
     if (watch->waited <= line->patience) return channel_status(line);
     return channel_break(line, "no whole message came for %g s", (double)line->patience / SECOND);
 }
+
+static bool (*_Atomic interrupter)(void);
+
+void channel_set_interrupter(bool (*hook)(void)) {
+    interrupter = hook;
+}
+
+bool vigil_is_interrupted(vigil *watch) {
+    if (!watch->asked) watch->asked = watch->since;
+    if (!interrupter ||
+        watch->since - watch->asked < TRANSPORT_SLICE_MILLISECONDS * MILLISECOND / 2)
+        return false;
+    watch->asked = watch->since;
+    return interrupter();
+}
+
+wick_status channel_check_interrupt(channel *line) {
+    return line->was_cut_short && interrupter() ? FAIL(WICK_IO, "it was interrupted") : WICK_OK;
+}

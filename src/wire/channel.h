@@ -52,6 +52,14 @@ wick_status channel_status(const channel *line);
 // Whether it was the peer that closed it, with no complaint.
 bool channel_was_left(const channel *line);
 
+// For a host program with Ctrl-C of its own. `hook` is asked now and then during a long wait, on
+// the waiting thread. If it gives true, a wait for a reply fails with WICK_IO, and the reply is
+// dropped when it comes. A wait to send leaves the rest to the channel's thread. Neither breaks the
+// channel.
+void channel_set_interrupter(bool (*hook)(void));
+// Fails with WICK_IO if the latest wait to send was cut short and the hook still gives true.
+wick_status channel_check_interrupt(channel *line);
+
 // ---- Sending ----
 
 // Gives the queue, for the body, and holds it until channel_end. There is no failure to check.

@@ -42,7 +42,13 @@ static wick_status take_farewell(channel *line, decoder body) {
     return channel_status(line);
 }
 
-// Takes the channel's own frames off the front, and says whether one of its user's is then whole.
+static bool is_abandoned(const channel *line, uint32_t sequence) {
+    for (size_t i = 0; i < line->abandoned_count && i < MOST_ABANDONED; i++)
+        if (line->abandoned[i] == sequence) return true;
+    return false;
+}
+
+// Drops the frames at the front that nobody will take, and says whether another is then whole.
 static wick_status look(channel *line, frame *out, bool *out_is_whole) {
     frame_header *header = &out->header;
     for (*out_is_whole = false; buffered(line) >= sizeof *header;) {
@@ -56,11 +62,14 @@ static wick_status look(channel *line, frame *out, bool *out_is_whole) {
             channel_close(line, wick_error_message());
             return channel_status(line);
         }
-        if (buffered(line) < sizeof *header + header->body_size) break;
+        const bool is_dropped = is_own || is_abandoned(line, header->sequence);
+        const size_t size =
+            sizeof *header + header->body_size + (is_dropped ? header->bulk_size : 0);
+        if (buffered(line) < size) break;
         out->body = (decoder){start + sizeof *header, header->body_size, false};
         if (header->kind == FRAME_FAREWELL) return take_farewell(line, out->body);
-        if ((*out_is_whole = !is_own)) break;
-        line->inbox_start += sizeof *header + header->body_size;
+        if ((*out_is_whole = !is_dropped)) break;
+        line->inbox_start += size;
         line->heard++;
     }
     return WICK_OK;
@@ -75,6 +84,7 @@ static wick_status wait_for_frame(channel *line, frame *out) {
         if (is_whole) return WICK_OK;
         if (heard != line->heard) watch.waited = 0;
         TRY(vigil_check(line, &watch));
+        if (vigil_is_interrupted(&watch)) return FAIL(WICK_IO, "it was interrupted");
         TRY(fill(line, true, &(size_t){0}));
     }
 }
@@ -114,6 +124,8 @@ static wick_status take(channel *line, const uint32_t *sequence, frame *out) {
     wick_status status = wait_for_frame(line, out);
     while (status == WICK_OK && sequence && out->header.sequence != *sequence)
         if ((status = wait_for_taker(line, &watch)) == WICK_OK) status = wait_for_frame(line, out);
+    if (status == WICK_IO && sequence)
+        line->abandoned[line->abandoned_count++ % MOST_ABANDONED] = *sequence;
     if (status != WICK_OK) return let_go(line), status;
     line->inbox_start += sizeof out->header + out->header.body_size;
     line->bulk_left = out->header.bulk_size;

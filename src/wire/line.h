@@ -10,6 +10,8 @@
 // An inherited one is a forked child's copy. Its locks may be held for ever.
 enum { SOUND, BREAKING, BROKEN, INHERITED };
 
+enum { MOST_ABANDONED = 64 };
+
 struct channel {
     transport *link;
     char name[CHANNEL_MAX_NAME];
@@ -27,13 +29,16 @@ struct channel {
     frame_header header;
     bool is_request;
     uint32_t last_sequence;
+    atomic_bool was_cut_short;
 
     // inbox.c
     pthread_mutex_t receiving;
     pthread_cond_t frame_taken;
     char *inbox;
     size_t inbox_start, inbox_end, inbox_capacity;
-    size_t bulk_left;            // Of the frame in hand.
+    size_t bulk_left;                   // Of the frame in hand.
+    uint32_t abandoned[MOST_ABANDONED]; // The latest requests whose replies nobody will take.
+    size_t abandoned_count;
     atomic_uint_least64_t heard; // Whole frames.
 
     // pulse.c
@@ -47,11 +52,13 @@ struct channel {
 // Time spent waiting. A slice that took far too long means that this process was stopped, which is
 // not the peer's fault.
 typedef struct vigil {
-    int64_t waited, since;
+    int64_t waited, since, asked;
 } vigil;
 
 // Adds the time since the last call, and breaks the channel once that is past its patience.
 wick_status vigil_check(channel *line, vigil *watch);
+// Whether the host program wants the wait to end. It is asked once a slice, at most.
+bool vigil_is_interrupted(vigil *watch);
 // This leaves the thread's error as it is.
 void mark_broken(channel *line, const char *reason);
 wick_status channel_break(channel *line, const char *format, ...) PRINTF_LIKE(2);

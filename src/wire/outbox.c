@@ -22,13 +22,18 @@ static wick_status send_some(channel *line, bool may_wait) {
 // A peer that is busy reads nothing for a while, but its beats go on.
 static wick_status send_all(channel *line) {
     vigil watch = {0};
+    atomic_store_explicit(&line->was_cut_short, false, memory_order_relaxed);
     for (uint64_t heard = line->heard;; heard = line->heard) {
         TRY(send_some(line, true));
         if (!transport_has_unsent(line->link)) return WICK_OK;
         inbox_tend(line);
         if (heard != line->heard) watch.waited = 0;
         TRY(vigil_check(line, &watch));
+        if (vigil_is_interrupted(&watch)) break;
     }
+    line->was_cut_short = true;
+    pulse_wake(line);
+    return WICK_OK;
 }
 
 static wick_status flush(channel *line) {

@@ -22,7 +22,8 @@ wick_status check_block(const block *found, bool is_read) {
     if (found->state == BLOCK_MISSING)
         return FAIL(WICK_NO_MEMORY, "there was no memory for a tensor that it uses");
     if (found->state == BLOCK_SPOILED && is_read)
-        return FAIL(WICK_INVALID, "it reads the result of a call that failed");
+        return FAIL(found->failure, "it reads the result of a call that failed (%s)",
+                    wick_status_name(found->failure));
     return WICK_OK;
 }
 
@@ -40,9 +41,9 @@ wick_status serve_allocate(session *self, request *asked) {
     void *memory;
     TRY(end_of_fields(self, asked));
     TRY(vacant_block(self, number, &fresh));
-    *fresh = (block){NULL, bytes, BLOCK_MISSING};
+    *fresh = (block){NULL, bytes, BLOCK_MISSING, WICK_OK};
     TRY(stock_take(&self->memory, bytes, &memory));
-    *fresh = (block){memory, bytes, BLOCK_FRESH};
+    *fresh = (block){memory, bytes, BLOCK_FRESH, WICK_OK};
     return WICK_OK;
 }
 

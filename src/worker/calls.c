@@ -48,7 +48,7 @@ static wick_status combine(void *context, wick_reduction reduction, const DLTens
     const int64_t length = values->ndim ? values->shape[0] : 1;
     block *lent;
     TRY(vacant_block(self, call->loan, &lent));
-    *lent = (block){values->data, length * values->dtype.bits / 8, BLOCK_LENT};
+    *lent = (block){values->data, length * values->dtype.bits / 8, BLOCK_LENT, WICK_OK};
     text *out = channel_begin_reply(self->line, MESSAGE_COMBINE, call->sequence);
     put_counts(self, out);
     put_u8(out, reduction), put_u8(out, dtype_from_dlpack(values->dtype)),
@@ -151,14 +151,23 @@ static void read_call(void *context) {
 }
 
 // Results that were never computed must not be fetched as if they had been.
-static void note_outcome(const reading *job, bool has_run) {
+static void note_outcome(const reading *job, wick_status status) {
+    const bool has_run = status == WICK_OK;
     for (const struct touched *each = job->touched;
          each && each < job->touched + job->touched_count; each++) {
         block *own = &job->self->blocks[each->number];
         if ((own->state == BLOCK_FRESH || own->state == BLOCK_SPOILED) &&
             (has_run || each->is_target))
-            own->state = has_run ? BLOCK_WRITTEN : BLOCK_SPOILED;
+            own->state = has_run ? BLOCK_WRITTEN : BLOCK_SPOILED, own->failure = status;
     }
+}
+
+// Small temporaries stay with their functions between calls, as long as there is room for them.
+static void keep_within_limit(const session *self) {
+    const stock *memory = &self->memory;
+    if (self->device->workspace_bytes <= memory->limit - memory->used - memory->spare_bytes) return;
+    for (size_t i = 0; i < self->function_count; i++)
+        if (self->functions[i]) function_shrink(self->functions[i]);
 }
 
 static wick_status run(session *self, wick_function *function, const reading *job) {
@@ -172,9 +181,10 @@ static wick_status run(session *self, wick_function *function, const reading *jo
            self->device->alarm && !function->callee.options.combiner)
         keep_fault(self, status);
     self->depth--;
-    note_outcome(job, status == WICK_OK || (status == WICK_OUT_OF_RANGE && !self->device->alarm));
+    note_outcome(job, status);
     if (status != WICK_OK) status_add_context("%s", function->callee.label);
     wick_function_destroy(function);
+    keep_within_limit(self);
     return status;
 }
 

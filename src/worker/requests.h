@@ -19,6 +19,7 @@ typedef struct block {
         BLOCK_MISSING, // There was no memory for it.
         BLOCK_LENT,    // A combiner's values.
     } state;
+    wick_status failure; // That spoiled it.
 } block;
 
 typedef struct request {

@@ -37,7 +37,8 @@ static int count_kernels(const wick_profile *profile, size_t node_index, int *ou
         assert_string_equal(each->name, "add_");
         assert_string_equal(call->name, "add_");
         assert_true(each->start >= call->start && each->start >= ends[each->track]);
-        assert_true(each->end - each->start >= MILLISECOND - 1);
+        assert_true(each->end - each->start >=
+                    MILLISECOND - MILLISECOND / 5000); // A worker's clock may drift.
         assert_true(each->bytes == 8000);
         *out_tracks += ends[each->track] == 0;
         ends[each->track] = each->end;
