@@ -135,13 +135,22 @@ static wick_status idle_spans(stage *s) {
     return mark_spans(100 * CALLS);
 }
 
-#define CONTENDERS(X)                                                                              \
-    X(asynchronous, ANYWHERE)                                                                      \
-    X(asynchronous_profiled, ANYWHERE)                                                             \
-    X(local, ANYWHERE)                                                                             \
-    X(local_profiled, ANYWHERE) X(idle_spans, ANYWHERE) X(bare_together, TOGETHER)                 \
-        X(waiting_together, TOGETHER) X(bare_apart, APART) X(waiting_apart, APART)                 \
-            X(cipher, ANYWHERE) X(bare_bulk, ANYWHERE) X(upload, ANYWHERE) X(download, ANYWHERE)
+// clang-format off
+#define CONTENDERS(X) \
+    X(asynchronous, ANYWHERE) \
+    X(asynchronous_profiled, ANYWHERE) \
+    X(local, ANYWHERE) \
+    X(local_profiled, ANYWHERE) \
+    X(idle_spans, ANYWHERE) \
+    X(bare_together, TOGETHER) \
+    X(waiting_together, TOGETHER) \
+    X(bare_apart, APART) \
+    X(waiting_apart, APART) \
+    X(cipher, ANYWHERE) \
+    X(bare_bulk, ANYWHERE) \
+    X(upload, ANYWHERE) \
+    X(download, ANYWHERE)
+// clang-format on
 
 #define MEMBER(name, placed) double name;
 typedef struct times {

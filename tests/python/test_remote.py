@@ -260,7 +260,7 @@ def test_temporaries_count_against_max_memory(serve):
         with pytest.raises(MemoryError, match="temporaries"):
             z.cpu()
         for spoiled in (y, z):
-            with pytest.raises(wick.InvalidArgument, match="a call that failed"):
+            with pytest.raises(MemoryError, match="a call that failed"):
                 spoiled.cpu()
         assert add(row, 1).cpu().sum() == 4000
 
