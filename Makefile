@@ -21,6 +21,7 @@ bench: all package
 	$(VENV)/bin/python bench/package.py --build $(BUILD)
 	$(VENV)/bin/python bench/fatbin.py --build $(BUILD)
 	$(BUILD)/wick-remote-targets
+	$(VENV)/bin/python bench/guests.py --build $(BUILD)
 
 # SECONDS=600 for longer.
 fuzz: $(VENV)/ready
@@ -56,7 +57,7 @@ package: $(VENV)/ready
 	$(VENV)/bin/pip install --quiet --no-build-isolation --config-settings=build-dir=$(BUILD)/package .
 
 test-python: $(BUILD)/checked/build.ninja package
-	cmake --build $(<D) --target wick wick_shared
+	cmake --build $(<D) --target wick wick_shared exec_rogue
 	WICK_BINARY=$(<D)/wick WICK_LIBRARY=$(<D)/libwick.so WICK_CACHE_DIR=$(CURDIR)/$(<D)/kernel-cache \
 		$(VENV)/bin/pytest --numprocesses $(JOBS) --maxprocesses 8
 

@@ -5,7 +5,12 @@ wick_layer(cuda wick_device wick_cache wick_nvidia)
 wick_layer(remote wick_device wick_wire)
 wick_layer(api wick_cpu wick_cuda wick_remote wick_formats)
 wick_layer(measure wick_api)
-wick_layer(worker wick_measure)
+add_library(wick_forward STATIC src/forward/calls.c src/forward/settings.c)
+target_link_libraries(wick_forward PUBLIC wick_remote)
+file(GLOB host_sources CONFIGURE_DEPENDS src/forward/host/*.c)
+add_library(wick_host STATIC ${host_sources})
+target_link_libraries(wick_host PUBLIC wick_forward wick_cuda)
+wick_layer(worker wick_measure wick_host)
 
 # Generated kernels begin with the text of a header, and the program holds a script.
 function(wick_embed target layer header name)

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import queue
 import signal
 import socket
 import subprocess
@@ -13,6 +12,8 @@ import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
+
+from relay import Way
 
 ROOT = Path(__file__).resolve().parents[1]
 BINARY = str(Path(os.environ.get("WICK_BINARY", ROOT / "build" / "wick")).resolve())
@@ -119,15 +120,13 @@ class Proxy:
         self._sockets = [self._listener]
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.url = f"wick://{self.address}"
-        self.up, self.down = _Way(delay_up), _Way(delay_down)
+        self.up, self.down = Way(delay_up, keeps=True), Way(delay_down, keeps=True)
         threading.Thread(target=self._relay, args=[worker], daemon=True).start()
 
     def _relay(self, worker):
         with contextlib.suppress(OSError):
             ends = [self._listener.accept()[0], worker.dial()]
             self._sockets += ends
-            for end in ends:
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self.up.start(*ends)
             self.down.start(*reversed(ends))
 
@@ -140,33 +139,6 @@ class Proxy:
                 each.shutdown(socket.SHUT_RDWR)
         self.up.open.set()
         self.down.open.set()
-
-
-class _Way:
-    def __init__(self, delay):
-        self.delay, self.seen, self.open = delay, bytearray(), threading.Event()
-        self.open.set()
-
-    def start(self, source, target):
-        pieces = queue.SimpleQueue()
-
-        def read():
-            with contextlib.suppress(OSError):
-                while piece := source.recv(1 << 20):
-                    self.seen += piece
-                    pieces.put((time.monotonic() + self.delay, piece))
-            pieces.put(None)
-
-        def write():
-            with contextlib.suppress(OSError):
-                for due, piece in iter(pieces.get, None):
-                    time.sleep(max(0, due - time.monotonic()))
-                    self.open.wait()
-                    target.sendall(piece)
-                target.shutdown(socket.SHUT_WR)
-
-        for work in (read, write):
-            threading.Thread(target=work, daemon=True).start()
 
 
 # What a client's program starts with. PyTorch would take seconds to import.

@@ -45,6 +45,12 @@ def _to(x: Any, dtype: Any = None, **options: Any) -> Any:
     return _torch().as_tensor(x, dtype=None if is_torch(x) else dtype).to(dtype=dtype, **options)
 
 
+def _native_batch_norm(*required: Any, **options: Any) -> Any:
+    """PyTorch's has no defaults."""
+    defaults = {k: x for k, x in parameters_of("native_batch_norm").items() if x is not REQUIRED}
+    return _torch().native_batch_norm(*required, **defaults | options)
+
+
 # The operators that PyTorch lacks, or spells otherwise.
 _OWN: dict[str, Callable[..., Any]] = {
     "trunc_divide": lambda x, y: _torch().div(x, y, rounding_mode="trunc"),
@@ -60,6 +66,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "fill": lambda x, value: x.clone().fill_(value),
     "zero": lambda x: _torch().zeros_like(x),
     "norm": lambda x, p=2, **options: _torch().norm(x, p, **options),
+    "native_batch_norm": _native_batch_norm,
     "widen": widen,
     "stochastic_round": lambda x, seed=0: x.clone(),
     "total": total,

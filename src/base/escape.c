@@ -1,7 +1,7 @@
 #include "base/escape.h"
 
 // Copies up to the first byte that needs escaping, and gives its address.
-static const unsigned char *add_plain(text *out, const unsigned char *at, char quote) {
+static const unsigned char *add_plain(text *out, const unsigned char *at, int quote) {
     size_t plain = 0;
     while (at[plain] >= ' ' && at[plain] <= '~' && at[plain] != '\\' && at[plain] != quote) plain++;
     text_append(out, (const char *)at, plain);

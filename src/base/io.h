@@ -1,6 +1,7 @@
 // Small jobs with files.
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -12,3 +13,5 @@ bool write_all(int file, const void *from, size_t size);
 void make_private_parents(char *path);
 // TMPDIR, or /tmp.
 const char *temporary_folder(void);
+// `name`, in the folder that holds the running program. False if that is unknown.
+bool path_beside_program(const char *name, char out_path[PATH_MAX]);

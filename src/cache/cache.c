@@ -40,6 +40,17 @@ cache_key cache_key_of(const char *const *parts, size_t count) {
     return key;
 }
 
+// Parts end with a NUL, and this does not.
+cache_key cache_key_of_bytes(const void *bytes, size_t size) {
+    SHA256_CTX hash;
+    SHA256_Init(&hash);
+    SHA256_Update(&hash, bytes, size);
+    SHA256_Update(&hash, "!", 1);
+    cache_key key;
+    SHA256_Final(key.bytes, &hash);
+    return key;
+}
+
 // It covers the key, so that an entry under the wrong name fails too.
 static checksum checksum_of(const cache_key *key, const void *bytes, size_t size) {
     SHA256_CTX hash;

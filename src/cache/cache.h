@@ -16,6 +16,8 @@ typedef struct cache_key {
 
 // The parts are everything that the entry depends on. Where one ends and the next begins matters.
 cache_key cache_key_of(const char *const *parts, size_t count);
+// For an entry that is known by its contents. No list of parts has the same key.
+cache_key cache_key_of_bytes(const void *bytes, size_t size);
 
 // The bytes are malloc'd, and followed by a NUL that the size leaves out. A damaged entry is
 // removed.

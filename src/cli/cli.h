@@ -14,6 +14,7 @@ int command_extract(int argc, char **argv);
 int command_bench(int argc, char **argv);
 int command_fatbin(int argc, char **argv);
 int command_serve(int argc, char **argv);
+int command_exec(int argc, char **argv);
 
 // These write one line to stderr, after "wick: ".
 void report(const char *format, ...) PRINTF_LIKE(1);

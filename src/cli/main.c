@@ -15,6 +15,7 @@ static const struct {
     {"bench", command_bench, "Time graphs fused against unfused, and compare their results"},
     {"fatbin", command_fatbin, "List, measure and dump the kernels of any CUDA binary"},
     {"serve", command_serve, "Lend this machine's GPUs and CPU over the network"},
+    {"exec", command_exec, "Run unmodified PyTorch, or any CUDA program, on a worker's GPUs"},
 };
 
 static void print_help(FILE *stream) {

@@ -98,6 +98,7 @@ bool options_parse(command_line *line, int argc, char **argv) {
         char *word = argv[at];
         if (only_operands || word[0] != '-' || word[1] == '\0') {
             line->operands[line->operand_count++] = word;
+            only_operands |= line->ends_at_operand;
         } else if (strcmp(word, "--") == 0) {
             only_operands = true;
         } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {

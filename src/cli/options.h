@@ -37,6 +37,7 @@ typedef struct command_line {
     const char *usage; // The help, up to the list of options.
     const option *options;
     size_t option_count;
+    bool ends_at_operand; // The first is a program, and the rest are its own.
 
     // Filled by options_parse.
     char **operands;

@@ -33,17 +33,19 @@ static wick_status check_writable(const char *path) {
     return cause ? FAIL(WICK_IO, "cannot write %s: %s", path, strerror(cause)) : WICK_OK;
 }
 
-int profiling_start(profiling *own, const char *command) {
-    unsigned activities = WICK_PROFILE_ANY;
-    if (own->activities && !parse_activities(own->activities, &activities))
+int profiling_check(profiling *own, const char *command) {
+    if (own->activities && !parse_activities(own->activities, &own->kernels))
         return report_usage(command, "--activities takes cpu, cuda or cpu,cuda, not '%s'",
                             own->activities);
     if (own->activities && !own->path)
         return report_usage(command, "--activities needs --profile FILE");
-    if (!own->path) return EXIT_SUCCESS;
-    const wick_status status = check_writable(own->path);
-    return report_status(status == WICK_OK ? wick_profile_start(activities, &own->profile)
-                                           : status);
+    return own->path ? report_status(check_writable(own->path)) : EXIT_SUCCESS;
+}
+
+int profiling_start(profiling *own, const char *command) {
+    const int status = profiling_check(own, command);
+    if (status != EXIT_SUCCESS || !own->path) return status;
+    return report_status(wick_profile_start(own->kernels, &own->profile));
 }
 
 int profiling_finish(profiling *own, int exit_status) {

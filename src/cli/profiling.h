@@ -7,6 +7,7 @@
 
 typedef struct profiling {
     const char *path, *activities;
+    unsigned kernels; // What `activities` means.
     wick_profile *profile;
 } profiling;
 
@@ -19,6 +20,8 @@ typedef struct profiling {
             .word = &(own).activities                                                              \
     }
 
-// Both give an exit status. The second takes the command's own, and writes the trace even so.
+// These give an exit status. The first only checks the options, which the second does too.
+int profiling_check(profiling *own, const char *command);
 int profiling_start(profiling *own, const char *command);
+// It takes the command's own, and writes the trace even so.
 int profiling_finish(profiling *own, int exit_status);

@@ -1,5 +1,6 @@
 #include "cli/python.h"
 
+#include "base/io.h"
 #include "base/numbers.h"
 
 #include <errno.h>
@@ -96,10 +97,9 @@ static wick_status start_one(python_process *out, char *const *words, int memory
 }
 
 wick_status python_start(python_process *out, const char *module, const char *script, int memory) {
-    char own[PATH_MAX] = "", beside[PATH_MAX + 16] = "", virtual[PATH_MAX] = "";
+    char beside[PATH_MAX], virtual[PATH_MAX] = "";
     const char *named = getenv("WICK_PYTHON"), *environment = getenv("VIRTUAL_ENV");
-    if (readlink("/proc/self/exe", own, sizeof own - 1) > 0)
-        snprintf(beside, sizeof beside, "%.*s/python3", (int)(strrchr(own, '/') - own), own);
+    path_beside_program("python3", beside);
     if (environment) snprintf(virtual, sizeof virtual, "%s/bin/python3", environment);
     const bool is_named = named && *named;
     const char *const programs[] = {is_named ? named : beside, virtual, "python3"};

@@ -67,7 +67,7 @@ static wick_status serve(const char *address, const char *secret_path, const wor
 int command_serve(int argc, char **argv) {
     const char *address = NULL, *clients = NULL, *memory = NULL, *timeout = NULL,
                *secret_path = NULL;
-    choice tls = CHOICE_UNSAID;
+    choice tls = CHOICE_UNSAID, guests = CHOICE_UNSAID;
     const option options[] = {
         {"listen", 0, "HOST:PORT", "Port 0 picks one (default: 127.0.0.1:" DEFAULT_PORT ")",
          .word = &address},
@@ -80,6 +80,8 @@ int command_serve(int argc, char **argv) {
          .word = &secret_path},
         {"tls", 0, NULL, "Encrypt (the default). Its opposite uses TLS only to prove the secret",
          .choice = &tls},
+        {"exec", 0, NULL, "Serve wick exec (the default), whose clients run any code on the GPU",
+         .choice = &guests},
     };
     command_line line = {.usage = usage, .options = options, .option_count = COUNT_OF(options)};
     if (!options_parse(&line, argc, argv)) return line.exit_status;
@@ -88,6 +90,7 @@ int command_serve(int argc, char **argv) {
                                 .memory_limit = memory ? parse_bytes(memory) : UINT64_MAX,
                                 .patience = timeout ? parse_patience(timeout) : 60 * SECOND,
                                 .encrypts = tls != CHOICE_NO,
+                                .refuses_guests = guests == CHOICE_NO,
                                 .log = report};
     if (!terms.most_clients)
         return report_usage("serve", "--max-clients takes 1 to %d, not '%s'", MOST_CLIENTS,

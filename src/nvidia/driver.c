@@ -33,6 +33,10 @@ wick_status cuda_load(const char **out_path) {
     return library_load(&driver, out_path);
 }
 
+void *cuda_symbol(const char *name) {
+    return library_bind(&driver, name, &(void *_Atomic){NULL});
+}
+
 static wick_status status_of(CUresult result) {
     switch (result) {
     case CUDA_ERROR_OUT_OF_MEMORY: return WICK_NO_MEMORY;

@@ -16,5 +16,8 @@
 // stale.
 wick_status cuda_load(const char **out_path);
 
+// Any function of the driver's, by its symbol. NULL if there is none.
+void *cuda_symbol(const char *name);
+
 // A status for `result`, with a message that begins with `what`.
 wick_status cuda_check(CUresult result, const char *what);

@@ -76,8 +76,10 @@ static wick_function *compiled_on_worker(call *c, function_object *self) {
         self->on_workers[i] = self->on_workers[--self->worker_count];
     }
     wick_function **grown = realloc(self->on_workers, (self->worker_count + 1) * sizeof *grown);
-    if (!grown)
-        RUN_WITHOUT_LOCK(wick_function_destroy(fresh)), arena_check(&c->memory, FAIL_NO_MEMORY());
+    if (!grown) {
+        RUN_WITHOUT_LOCK(wick_function_destroy(fresh));
+        arena_raise(&c->memory, WICK_NO_MEMORY, "out of memory");
+    }
     self->on_workers = grown;
     return grown[self->worker_count++] = fresh;
 }

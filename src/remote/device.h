@@ -3,8 +3,8 @@
 
 #include "device/binding.h"
 #include "profile/merge.h"
-#include "remote/protocol.h"
 #include "remote/remote.h"
+#include "remote/replies.h"
 
 // Numbers from 1 up, which are used again once they are given back.
 typedef struct number_pool {
@@ -30,18 +30,6 @@ typedef struct remote_device {
     atomic_uint profiled; // The generation that the worker records for.
     merge events;
 } remote_device;
-
-// ---- replies.c ----
-
-// Ends the request that has been begun. The reply is then read as by next_reply.
-wick_status ask(channel *line, uint32_t *out_sequence, frame *out);
-// Gives a frame to finish. MESSAGE_DONE is read up to its own fields, or else gives its failure.
-wick_status next_reply(channel *line, uint32_t sequence, frame *out);
-// Breaks the channel unless the frame is of that kind, and has been read to its end.
-wick_status finish_reply(channel *line, const frame *reply, uint16_t kind);
-// For a reply with no fields of its own.
-wick_status ask_and_finish(channel *line);
-void get_counts(decoder *in);
 
 // ---- memory.c ----
 

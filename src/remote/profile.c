@@ -1,86 +1,10 @@
-// A worker's part in a profile. It joins at the first call that goes to it, so any other is left
-// alone.
-#include "base/clock.h"
+// A remote device joins a profile at the first call that goes to it, so any other is left alone.
 #include "remote/device.h"
-
-#include <math.h>
-
-enum { MOST_SAMPLES = 8 };
-
-#define SAMPLING_TIME (20 * MILLISECOND)
-
-void put_event(text *out, const event *each, const char *track_name) {
-    put_u8(out, each->kind), put_u8(out, each->is_outermost), put_u32(out, each->call);
-    put_i64(out, each->start), put_i64(out, each->end), put_f64(out, each->bytes);
-    put_string(out, each->name), put_string(out, each->error ? each->error : ""),
-        put_string(out, track_name);
-}
-
-// A time that no steady clock shows would overflow the arithmetic on it.
-static int64_t get_time(decoder *in) {
-    const uint64_t time = get_u64(in);
-    return (in->failed |= time >> 60) ? 0 : (int64_t)time;
-}
-
-static void get_event(decoder *in, const merge *into) {
-    event theirs = {.kind = get_below(in, EVENT_KIND_COUNT)};
-    theirs.is_outermost = get_u8(in), theirs.call = get_u32(in);
-    theirs.start = get_time(in), theirs.end = get_time(in), theirs.bytes = get_f64(in);
-    theirs.name = get_string(in), theirs.error = get_string(in);
-    if (!*theirs.error) theirs.error = NULL;
-    const char *track_name = get_string(in);
-    in->failed |= theirs.end < theirs.start || !isfinite(theirs.bytes);
-    if (!in->failed) merge_add(into, &theirs, track_name);
-}
-
-// The quickest of a few round trips. The first also waits for whatever the worker was doing.
-static wick_status read_clock(channel *line, clock_sample *out) {
-    int64_t until = INT64_MAX;
-    for (int i = 0; i < MOST_SAMPLES && now_nanoseconds() < until; i++) {
-        clock_sample sample = {.before = now_nanoseconds()};
-        frame reply;
-        channel_begin(line, MESSAGE_READ_CLOCK, FRAME_WANTS_REPLY);
-        TRY(ask(line, &(uint32_t){0}, &reply));
-        sample.after = now_nanoseconds(), sample.theirs = get_time(&reply.body);
-        TRY(finish_reply(line, &reply, MESSAGE_DONE));
-        if (i == 0) until = sample.after + SAMPLING_TIME;
-        if (i == 0 || sample.after - sample.before < out->after - out->before) *out = sample;
-    }
-    return WICK_OK;
-}
-
-static wick_status gather(remote_device *device) {
-    channel *line = device->line;
-    merge *job = &device->events;
-    uint32_t sequence;
-    frame reply;
-    channel_begin(line, MESSAGE_STOP_PROFILE, FRAME_WANTS_REPLY);
-    TRY(ask(line, &sequence, &reply));
-    while (reply.header.kind == MESSAGE_EVENTS) {
-        while (reply.body.left > 0 && !reply.body.failed) get_event(&reply.body, job);
-        TRY(finish_reply(line, &reply, MESSAGE_EVENTS));
-        TRY(next_reply(line, sequence, &reply));
-    }
-    while (reply.body.left > 0 && !reply.body.failed)
-        profile_warn(job->profile, "%s: %s", device->base.name, get_string(&reply.body));
-    TRY(finish_reply(line, &reply, MESSAGE_DONE));
-    return read_clock(line, &job->late);
-}
-
-static void warn_of_loss(const remote_device *device) {
-    profile_warn(device->events.profile, "a worker's events were lost: %s", wick_error_message());
-}
+#include "remote/events.h"
 
 void leave_profile(remote_device *device) {
     pthread_mutex_lock(&device->profiling);
-    merge *job = &device->events;
-    if (job->profile) {
-        job->late = job->early;
-        const bool has_node = merge_begin(job, device->base.name) == WICK_OK;
-        if (!has_node || gather(device) != WICK_OK) warn_of_loss(device);
-        if (has_node) merge_end(job);
-    }
-    *job = (merge){0};
+    events_gather(device->line, device->base.name, &device->events);
     pthread_mutex_unlock(&device->profiling);
 }
 
@@ -90,21 +14,13 @@ static void collect(void *device, wick_profile *profile) {
     wick_device_close(device);
 }
 
-static wick_status start(remote_device *device) {
-    TRY(read_clock(device->line, &device->events.early));
-    put_u8(channel_begin(device->line, MESSAGE_START_PROFILE, 0),
-           device->events.profile->activities);
-    return channel_end(device->line, NULL, 0, NULL);
-}
-
 void join_profile(remote_device *device) {
     pthread_mutex_lock(&device->profiling);
     merge *job = &device->events;
     if (!job->profile && (job->profile = profile_enlist(collect, device))) {
         device_retain(&device->base);
-        const span aligning = span_begin(EVENT_WAIT, "align clocks", 0);
         const uint32_t generation = job->profile->generation;
-        if (span_end(aligning, start(device)) != WICK_OK) warn_of_loss(device), job->profile = NULL;
+        events_start(device->line, job);
         device->profiled = generation;
     }
     pthread_mutex_unlock(&device->profiling);

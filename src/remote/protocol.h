@@ -25,6 +25,7 @@ enum message_kind {
     MESSAGE_READ_CLOCK, // -> nanoseconds
     MESSAGE_START_PROFILE, // activities
     MESSAGE_STOP_PROFILE,  // -> MESSAGE_EVENTS..., then warnings
+    MESSAGE_FORWARD,       // -> the driver's version. In place of MESSAGE_OPEN.
     MESSAGE_REQUESTS_END,
 
     // The worker's. A reply ends with MESSAGE_DONE, and some have other frames before that.
@@ -32,6 +33,8 @@ enum message_kind {
     MESSAGE_DATA,    // bulk
     MESSAGE_COMBINE, // counts, reduction, dtype, rank, length
     MESSAGE_EVENTS,  // events
+
+    MESSAGE_FIRST_FORWARDED // See forward/messages.h.
 };
 
 // ---- Addresses ----

@@ -46,18 +46,6 @@ void remote_disconnect(wick_device *device) {
     channel_close(own->line, "");
 }
 
-// Gives what follows the address: a device, or "".
-static wick_status connect_to(const char *name, channel **out_line, const char **out_rest) {
-    if (strncmp(name, REMOTE_SCHEME, strlen(REMOTE_SCHEME)) == 0) name += strlen(REMOTE_SCHEME);
-    const size_t length = strcspn(name, "/");
-    char url[CHANNEL_MAX_NAME];
-    if (length + sizeof REMOTE_SCHEME > sizeof url)
-        return FAIL(WICK_INVALID, "the worker's address is too long");
-    snprintf(url, sizeof url, REMOTE_SCHEME "%.*s", (int)length, name);
-    *out_rest = name + length + (name[length] == '/');
-    return greet_worker(url + strlen(REMOTE_SCHEME), url, out_line);
-}
-
 static wick_status open_there(remote_device *own, const char *wanted) {
     static atomic_int opened;
     wick_device *base = &own->base;

@@ -1,5 +1,20 @@
-// Waiting for the worker.
-#include "remote/device.h"
+#include "remote/replies.h"
+
+#include "device/device.h"
+#include "remote/remote.h"
+
+#include <stdio.h>
+
+wick_status connect_to(const char *name, channel **out_line, const char **out_rest) {
+    if (strncmp(name, REMOTE_SCHEME, strlen(REMOTE_SCHEME)) == 0) name += strlen(REMOTE_SCHEME);
+    const size_t length = strcspn(name, "/");
+    char url[CHANNEL_MAX_NAME];
+    if (length + sizeof REMOTE_SCHEME > sizeof url)
+        return FAIL(WICK_INVALID, "the worker's address is too long");
+    snprintf(url, sizeof url, REMOTE_SCHEME "%.*s", (int)length, name);
+    *out_rest = name + length + (name[length] == '/');
+    return greet_worker(url + strlen(REMOTE_SCHEME), url, out_line);
+}
 
 void get_counts(decoder *in) {
     const uint64_t compiles = get_u64(in), launches = get_u64(in);

@@ -62,13 +62,16 @@ static wick_status look(channel *line, frame *out, bool *out_is_whole) {
             channel_close(line, wick_error_message());
             return channel_status(line);
         }
-        const bool is_dropped = is_own || is_abandoned(line, header->sequence);
+        const listener *hearer = !is_own && header->flags & FRAME_UNASKED ? line->listener : NULL;
+        const bool is_dropped = is_own || hearer || is_abandoned(line, header->sequence);
         const size_t size =
             sizeof *header + header->body_size + (is_dropped ? header->bulk_size : 0);
         if (buffered(line) < size) break;
         out->body = (decoder){start + sizeof *header, header->body_size, false};
         if (header->kind == FRAME_FAREWELL) return take_farewell(line, out->body);
         if ((*out_is_whole = !is_dropped)) break;
+        if (hearer && !hearer->hear(out, out->body.at + header->body_size))
+            return channel_break(line, "a message from the worker is malformed");
         line->inbox_start += size;
         line->heard++;
     }
@@ -89,15 +92,34 @@ static wick_status wait_for_frame(channel *line, frame *out) {
     }
 }
 
-void inbox_tend(channel *line) {
-    if (pthread_mutex_trylock(&line->receiving) != 0) return;
+static void read_what_has_come(channel *line) {
     bool is_whole;
     frame next;
     for (size_t size = 1; size > 0 && line->state == SOUND;)
         if (look(line, &next, &is_whole) != WICK_OK || is_whole ||
             fill(line, false, &size) != WICK_OK)
             break;
+}
+
+void inbox_tend(channel *line) {
+    if (pthread_mutex_trylock(&line->receiving) != 0) return;
+    read_what_has_come(line);
     pthread_mutex_unlock(&line->receiving);
+}
+
+void channel_listen(channel *line, const listener *who) {
+    line->listener = who;
+}
+
+wick_status channel_poll(channel *line) {
+    TRY(channel_flush(line));
+    if (pthread_mutex_trylock(&line->receiving) != 0) return WICK_OK;
+    read_what_has_come(line);
+    if (line->heard_by_poll != line->heard) line->polling = (vigil){0};
+    line->heard_by_poll = line->heard;
+    const wick_status status = vigil_check(line, &line->polling);
+    pthread_mutex_unlock(&line->receiving);
+    return status;
 }
 
 static void let_go(channel *line) {
@@ -108,11 +130,7 @@ static void let_go(channel *line) {
 // The frame at the front is another thread's, which is on its way here unless the peer made it up.
 static wick_status wait_for_taker(channel *line, vigil *watch) {
     const uint64_t heard = line->heard;
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    const int64_t nanoseconds = until.tv_nsec + TRANSPORT_SLICE_MILLISECONDS * MILLISECOND;
-    until.tv_sec += nanoseconds / SECOND, until.tv_nsec = nanoseconds % SECOND;
-    pthread_cond_timedwait(&line->frame_taken, &line->receiving, &until);
+    wait_briefly(&line->frame_taken, &line->receiving, TRANSPORT_SLICE_MILLISECONDS * MILLISECOND);
     if (heard != line->heard) watch->waited = 0;
     return vigil_check(line, watch);
 }

@@ -12,6 +12,12 @@ enum { SOUND, BREAKING, BROKEN, INHERITED };
 
 enum { MOST_ABANDONED = 64 };
 
+// Time spent waiting. A slice that took far too long means that this process was stopped, which is
+// not the peer's fault.
+typedef struct vigil {
+    int64_t waited, since, asked;
+} vigil;
+
 struct channel {
     transport *link;
     char name[CHANNEL_MAX_NAME];
@@ -40,6 +46,9 @@ struct channel {
     uint32_t abandoned[MOST_ABANDONED]; // The latest requests whose replies nobody will take.
     size_t abandoned_count;
     atomic_uint_least64_t heard; // Whole frames.
+    const listener *_Atomic listener;
+    vigil polling;
+    uint64_t heard_by_poll;
 
     // pulse.c
     pthread_t pulse;
@@ -48,12 +57,6 @@ struct channel {
     atomic_int pulse_state;
     struct channel *next_open;
 };
-
-// Time spent waiting. A slice that took far too long means that this process was stopped, which is
-// not the peer's fault.
-typedef struct vigil {
-    int64_t waited, since, asked;
-} vigil;
 
 // Adds the time since the last call, and breaks the channel once that is past its patience.
 wick_status vigil_check(channel *line, vigil *watch);

@@ -73,6 +73,12 @@ text *channel_begin_reply(channel *line, uint16_t kind, uint32_t sequence) {
     return queue;
 }
 
+text *channel_begin_unasked(channel *line, uint16_t kind) {
+    text *queue = begin(line, (frame_header){.kind = kind, .flags = FRAME_UNASKED});
+    line->is_request = false;
+    return queue;
+}
+
 static wick_status complete_frame(channel *line, size_t bulk_size) {
     text *queue = &line->queue;
     TRY(channel_status(line));

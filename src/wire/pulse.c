@@ -30,9 +30,12 @@ static void *keep_pulse(void *context) {
         }
         const int64_t now = now_nanoseconds();
         const bool beats = now >= next_beat;
-        if (beats) next_beat = now + line->beat_interval, inbox_tend(line);
-        const bool may_doze = idle_ticks == IDLE_TICKS;
-        idle_ticks = outbox_tend(line, beats, may_doze) ? 0 : idle_ticks + !may_doze;
+        const listener *hearer = line->listener;
+        const bool is_eager = hearer && line->state == SOUND && hearer->is_eager();
+        if (beats) next_beat = now + line->beat_interval;
+        if (beats || is_eager) inbox_tend(line);
+        const bool may_doze = idle_ticks == IDLE_TICKS && !is_eager;
+        idle_ticks = outbox_tend(line, beats, may_doze) || is_eager ? 0 : idle_ticks + !may_doze;
     }
     return NULL;
 }

@@ -135,7 +135,7 @@ static void *find_tensor(void *context, size_t argument_index, const extent *at)
     reading *job = context;
     const uint64_t address = (uintptr_t)at->data;
     const block *found = find_block(job->self, address, at->low, at->high);
-    if (!found) arena_check(job->memory, WICK_CONNECTION);
+    if (!found) arena_raise(job->memory, WICK_CONNECTION, "%s", wick_error_message());
     const bool is_target = argument_index >= job->graph->input_count;
     if (job->status == WICK_OK) job->status = check_block(found, !is_target);
     if (found->state == BLOCK_FRESH || found->state == BLOCK_SPOILED)

@@ -41,6 +41,11 @@ static wick_status open_device(void *context, const char *name, wick_device **ou
     return status;
 }
 
+static wick_status admit_guest(void *context) {
+    const client *self = context;
+    return roster_take_seat(self->visitors, self->index);
+}
+
 static void describe(void *context, text *out) {
     const client *self = context;
     text_print(out, "wick %s, %s\n\nDevices\n", wick_version(),
@@ -96,7 +101,8 @@ static wick_status serve(client *self, transport *link) {
                                .describe = describe,
                                .warn = warn,
                                .memory_limit = self->terms->memory_limit,
-                               .record = roster_record(self->visitors, self->index)};
+                               .record = roster_record(self->visitors, self->index),
+                               .admit = self->terms->refuses_guests ? NULL : admit_guest};
     pthread_t watcher;
     session *own;
     if (pthread_create(&watcher, NULL, watch, self) != 0)

@@ -17,7 +17,8 @@ static void stay_quiet(const char *format, ...) {
 }
 
 static _Noreturn void serve(const secret *shared, const worker_terms *terms, int report) {
-    static const worker_terms usual = {64, UINT64_MAX, 60 * SECOND, true, stay_quiet};
+    static const worker_terms usual = {64, UINT64_MAX, 60 * SECOND, .encrypts = true,
+                                       .log = stay_quiet};
     worker *self;
     endpoint bound;
     prctl(PR_SET_PDEATHSIG, SIGTERM);

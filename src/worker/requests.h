@@ -1,6 +1,7 @@
 // A session from the inside, and the handlers of its requests.
 #pragma once
 
+#include "forward/host/host.h"
 #include "measure/streams.h"
 #include "remote/protocol.h"
 #include "worker/session.h"
@@ -34,6 +35,7 @@ struct session {
     session_host host;
     uint32_t last_sequence;
     wick_device *device;
+    host *forwarding; // For a guest, which has no device.
 
     stock memory;
     block *blocks;

@@ -68,7 +68,7 @@ static wick_status serve_open(session *self, request *asked) {
     char name[64];
     snprintf(name, sizeof name, "%s", get_string(&asked->in));
     TRY(end_of_fields(self, asked));
-    if (self->device) return expel(self, "a device is open already");
+    if (self->device || self->forwarding) return expel(self, "a device is open already");
     TRY(self->host.open(self->host.context, name, &self->device));
     const wick_device *device = self->memory.device = self->device;
     snprintf(self->host.record->device, sizeof self->host.record->device, "%.16s", device->name);
@@ -76,6 +76,17 @@ static wick_status serve_open(session *self, request *asked) {
     put_string(out, device->name), put_string(out, device->description), put_u8(out, device->kind);
     put_u64(out, device->cache_bytes), put_u64(out, self->host.memory_limit);
     return WICK_OK;
+}
+
+static wick_status serve_forward(session *self, request *asked) {
+    TRY(end_of_fields(self, asked));
+    if (self->device || self->forwarding) return expel(self, "a device is open already");
+    if (!self->host.admit) return FAIL(WICK_UNSUPPORTED, "this worker does not serve wick exec");
+    visit_record *record = self->host.record;
+    snprintf(record->device, sizeof record->device, "exec");
+    const host_terms terms = {self->host.context, self->host.admit, &record->memory,
+                              &record->peak_memory, self->host.memory_limit};
+    return host_create(self->line, &terms, &asked->answer, &self->forwarding);
 }
 
 static wick_status serve_synchronize(session *self, request *asked) {
@@ -86,7 +97,7 @@ static wick_status serve_synchronize(session *self, request *asked) {
 
 // ---- Serving ----
 
-enum { NEEDS_NO_DEVICE = 1, HAS_BULK = 2, ALWAYS_ANSWERS = 4 };
+enum { NEEDS_NO_DEVICE = 1, HAS_BULK = 2, ALWAYS_ANSWERS = 4, FOR_GUESTS_TOO = 8 };
 
 static const struct {
     request_handler *serve;
@@ -104,26 +115,43 @@ static const struct {
     [MESSAGE_CALL] = {serve_call, 0},
     [MESSAGE_RESUME] = {serve_resume, 0},
     [MESSAGE_STREAM] = {serve_stream, 0},
-    [MESSAGE_READ_CLOCK] = {serve_read_clock, ALWAYS_ANSWERS},
-    [MESSAGE_START_PROFILE] = {serve_start_profile, 0},
-    [MESSAGE_STOP_PROFILE] = {serve_stop_profile, ALWAYS_ANSWERS},
+    [MESSAGE_READ_CLOCK] = {serve_read_clock, ALWAYS_ANSWERS | FOR_GUESTS_TOO},
+    [MESSAGE_START_PROFILE] = {serve_start_profile, FOR_GUESTS_TOO},
+    [MESSAGE_STOP_PROFILE] = {serve_stop_profile, ALWAYS_ANSWERS | FOR_GUESTS_TOO},
+    [MESSAGE_FORWARD] = {serve_forward, NEEDS_NO_DEVICE | ALWAYS_ANSWERS},
 };
 
-static wick_status dispatch(session *self, request *asked) {
-    const frame_header *header = &asked->header;
+static wick_status take_up(session *self, const frame_header *header) {
     if (header->sequence != ++self->last_sequence)
         return expel(self, "its number is %u", header->sequence);
-    if (header->kind >= COUNT_OF(requests) || !requests[header->kind].serve)
-        return expel(self, "its kind, %u, is unknown", header->kind);
-    const int traits = requests[header->kind].traits;
-    if (!self->device && !(traits & NEEDS_NO_DEVICE)) return expel(self, "no device is open");
-    if ((header->bulk_size && !(traits & HAS_BULK)) || header->flags > FRAME_WANTS_REPLY ||
-        (!header->flags && (traits & ALWAYS_ANSWERS)))
-        return expel(self, "it is malformed");
+    if (header->flags > FRAME_WANTS_REPLY) return expel(self, "it is malformed");
     atomic_store_explicit(&self->host.record->messages, self->host.record->messages + 1,
                           memory_order_relaxed);
     if (self->profile) profile_act_for(header->call);
+    return WICK_OK;
+}
+
+static wick_status dispatch(session *self, request *asked) {
+    const frame_header *header = &asked->header;
+    TRY(take_up(self, header));
+    if (header->kind >= COUNT_OF(requests) || !requests[header->kind].serve)
+        return expel(self, "its kind, %u, is unknown", header->kind);
+    const int traits = requests[header->kind].traits;
+    if (!self->device && !(traits & NEEDS_NO_DEVICE) &&
+        !(self->forwarding && traits & FOR_GUESTS_TOO))
+        return expel(self, "no device is open");
+    if ((header->bulk_size && !(traits & HAS_BULK)) ||
+        (!header->flags && (traits & ALWAYS_ANSWERS)))
+        return expel(self, "it is malformed");
     return requests[header->kind].serve(self, asked);
+}
+
+static wick_status serve_guest(session *self, const frame *arrived) {
+    if (take_up(self, &arrived->header) != WICK_OK)
+        channel_finish(self->line);
+    else if (host_serve(self->forwarding, arrived) != WICK_OK)
+        expel(self, "%s", wick_error_message());
+    return channel_status(self->line);
 }
 
 static wick_status reply(session *self, const request *asked, wick_status status) {
@@ -140,6 +168,8 @@ static wick_status reply(session *self, const request *asked, wick_status status
 wick_status serve_request(session *self) {
     frame arrived;
     TRY(channel_receive(self->line, &arrived));
+    if (self->forwarding && arrived.header.kind >= MESSAGE_FIRST_FORWARDED)
+        return serve_guest(self, &arrived);
     request asked = {.header = arrived.header, .in = arrived.body, .is_held = true};
     const wick_status status = dispatch(self, &asked);
     if (asked.is_held) channel_finish(self->line);

@@ -16,6 +16,7 @@ typedef struct session_host {
     void (*warn)(void *context, const char *words);
     uint64_t memory_limit;
     visit_record *record;
+    wick_status (*admit)(void *context); // A guest, as it starts CUDA. NULL to refuse them all.
 } session_host;
 
 typedef struct session session;

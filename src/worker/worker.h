@@ -8,7 +8,7 @@ typedef struct worker_terms {
     size_t most_clients;
     uint64_t memory_limit; // For each. UINT64_MAX for none.
     int64_t patience;      // With a silent client.
-    bool encrypts;
+    bool encrypts, refuses_guests;
     void (*log)(const char *format, ...) PRINTF_LIKE(1); // One line, of printable ASCII.
 } worker_terms;
 

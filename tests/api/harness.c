@@ -42,6 +42,7 @@ bool harness_open(const char *name) {
 
 int harness_close(int result) {
     wick_device_close(device);
+    device = NULL;
     private_worker_stop(&far);
     return result != 0;
 }

@@ -87,7 +87,7 @@ static void unpacking_counts_its_values(void **state) {
 static void unknown_devices(void **state) {
     (void)state;
     wick_device *other;
-    assert_fails(wick_device_open("tpu", &other), WICK_INVALID, "expected cpu, cuda or cuda:N");
+    assert_fails(wick_device_open("tpu", &other), WICK_INVALID, "expected cpu, cuda, cuda:N or");
     assert_fails(wick_device_open("cuda:-1", &other), WICK_INVALID, "unknown device");
     assert_fails(wick_device_open("cuda:63", &other), WICK_UNAVAILABLE, "cuda:63");
 }

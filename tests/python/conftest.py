@@ -56,8 +56,10 @@ def gpu():
 
 
 @pytest.fixture
-def fresh_compiler(monkeypatch):
+def fresh_compiler():
     """Nothing compiled so far, and no TF32, so that float32 means the same on each device."""
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     torch.compiler.reset()
     gc.collect()
+    # PyTorch's sample inputs forbid setting this for good.
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield

@@ -14,8 +14,8 @@ def output_of(*words):
     return subprocess.run(words, capture_output=True, text=True, check=True).stdout
 
 
-def test_it_exports_the_header_and_nothing_else():
-    header = (ROOT / "include" / "wick" / "wick.h").read_text()
+def test_it_exports_the_headers_and_nothing_else():
+    header = "".join(path.read_text() for path in (ROOT / "include" / "wick").glob("*.h"))
     declared = set(re.findall(r"^WICK_API [^(]*?(\w+)\(", header, re.MULTILINE))
     symbols = output_of("nm", "--dynamic", "--defined-only", LIBRARY)
     assert {line.split()[-1] for line in symbols.splitlines()} == declared

@@ -43,7 +43,7 @@ void exercise_session(const void *frames, size_t size, text *out_replies) {
     channel *line;
     session *own;
     visit_record record = {0};
-    const session_host host = {NULL, open_cpu, describe, warn, EXERCISE_MEMORY, &record};
+    const session_host host = {NULL, open_cpu, describe, warn, EXERCISE_MEMORY, &record, NULL};
     if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0 ||
         !write_all(ends[0], frames, size < EXERCISE_MOST_BYTES ? size : EXERCISE_MOST_BYTES) ||
         shutdown(ends[0], SHUT_WR) != 0 || transport_create(ends[1], NULL, &link) != WICK_OK ||

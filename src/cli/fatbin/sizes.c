@@ -184,8 +184,8 @@ static void add_gpu(sizes *all, int sm, const char *examples) {
     const wick_entry *const *next = all->job->chosen;
     for (size_t i = 0; i < all->fatbins.count; i++) {
         const wick_fatbin *fatbin = all->fatbins.rows[i]->first->fatbin;
-        while ((*next)->fatbin != fatbin) next++;
-        size_t count = 1;
+        while (*next && (*next)->fatbin != fatbin) next++;
+        size_t count = 0;
         while (next[count] && next[count]->fatbin == fatbin) count++;
         if (all->fatbins.rows[i]->kernels == 0 || fatbin->is_superseded) continue;
         const wick_entry *used = choice_among(next, count, sm);

@@ -89,7 +89,7 @@ static void read_one(void *context, size_t index) {
 }
 
 wick_status survey(inspection *job, visit_entry *visit, void *context) {
-    window all = {.buffers = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER},
+    window all = {.buffers = {PTHREAD_MUTEX_INITIALIZER, .returned = PTHREAD_COND_INITIALIZER},
                   .gpu = job->gpu};
     wick_status status = WICK_OK;
     for (size_t first = 0, count; first < job->chosen_count && status == WICK_OK; first += count) {

@@ -1,0 +1,9 @@
+// The worker's answers to questions that need asking only once.
+#pragma once
+
+#include "forward/guest/objects.h"
+
+// This is only ever a short cut, so it cannot fail.
+void remember_answer(digest question, const text *answer);
+// Calls `use`, under guest_lock, if the answer is known.
+bool recall_answer(digest question, void (*use)(void *context, decoder answer), void *context);

@@ -1,0 +1,107 @@
+#include "forward/guest/backend.h"
+
+#include "forward/guest/addresses.h"
+#include "forward/guest/devices.h"
+#include "forward/guest/travel.h"
+
+#include <stdlib.h>
+
+#define BAD_PARAMETER (libraries[LIBRARY_CUDNN].invalid)
+#define FAILED (libraries[LIBRARY_CUDNN].failed)
+
+// cuDNN changes these in ways that the guest cannot follow, so no two share an answer.
+static void renew(object *own) {
+    if (own) own->digest = unique_digest();
+}
+
+int backend_create(int type, void **out) {
+    PASS(inner_create_descriptor(type, out));
+    object *own = *out;
+    own->backend.is_pack = type == VARIANT_PACK;
+    renew(own);
+    return 0;
+}
+
+int backend_destroy(void *descriptor) {
+    object *own = object_at(descriptor, DNN_BACKEND);
+    if (own) free(own->backend.cells), own->backend.cells = NULL, own->backend.cell_count = 0;
+    return inner_destroy_descriptor(descriptor);
+}
+
+// A tensor that is passed by value has a host's address in the pack. The worker gives cuDNN that of
+// a cell of its own, which is filled before each execution.
+static int set_addresses(object *pack, int64_t count, void *const *addresses) {
+    word sent[MOST_CELLS];
+    if (count < 0 || count > MOST_CELLS || !addresses) return BAD_PARAMETER;
+    if (pack->backend.cells && count > pack->backend.cell_count)
+        return libraries[LIBRARY_CUDNN].unsupported;
+    for (uint32_t i = 0; i < pack->backend.cell_count; i++) pack->backend.cells[i] = NULL;
+    for (int64_t i = 0; i < count; i++) {
+        sent[i] = word_of_pointer(addresses[i]);
+        if (!addresses[i] || is_on_device(addresses[i])) continue;
+        if (!pack->backend.cells) {
+            if (!(pack->backend.cells = calloc(count, sizeof *pack->backend.cells))) return FAILED;
+            pack->backend.cell_count = count;
+        }
+        pack->backend.cells[i] = addresses[i], sent[i] = i + 1;
+    }
+    return inner_pack_addresses(pack, DATA_POINTERS, TYPE_POINTER, count, sent);
+}
+
+int backend_set(void *descriptor, int name, int type, int64_t count, void *values) {
+    object *own = object_at(descriptor, DNN_BACKEND);
+    if (!own) return BAD_PARAMETER;
+    renew(own);
+    if (type == TYPE_HANDLE) return inner_set_handles(own, name, type, count, values);
+    if (type == TYPE_DESCRIPTOR) return inner_set_descriptors(own, name, type, count, values);
+    if (!own->backend.is_pack) return inner_set_values(own, name, type, count, values);
+    if (name == DATA_POINTERS && type == TYPE_POINTER) return set_addresses(own, count, values);
+    return inner_pack_values(own, name, type, count, values);
+}
+
+// Descriptors are made by the caller, for cuDNN to fill.
+int backend_get(void *descriptor, int name, int type, int64_t most, int64_t *out_count, void *out) {
+    if (type != TYPE_DESCRIPTOR)
+        return inner_get_values(descriptor, name, type, most, out_count, out);
+    PASS(inner_get_descriptors(descriptor, name, type, most, out_count, out));
+    for (int64_t i = 0; out && i < most; i++) renew(((object **)out)[i]);
+    return 0;
+}
+
+int backend_finalize(void *descriptor) {
+    object *own = object_at(descriptor, DNN_BACKEND);
+    if (!own) return BAD_PARAMETER;
+    renew(own);
+    return (own->backend.is_pack ? inner_finalize_pack : inner_finalize)(own);
+}
+
+static int send_cells(const object *pack) {
+    PASS(guest_start());
+    text *out = begin_message(FORWARD_CELLS, device_of(NULL));
+    put_u32(out, number_of(pack));
+    for (uint32_t i = 0; i < pack->backend.cell_count; i++) {
+        char scalar[SCALAR_BYTES];
+        if (!pack->backend.cells[i]) continue;
+        read_scalar(pack->backend.cells[i], scalar);
+        put_u32(out, i), put_bytes(out, scalar, sizeof scalar);
+    }
+    return send_message(NULL, 0);
+}
+
+int backend_execute(void *handle, void *plan, void *pack) {
+    const object *own = object_at(pack, DNN_BACKEND);
+    if (own && own->backend.cells && send_cells(own)) return FAILED;
+    object *chosen = object_at(plan, DNN_BACKEND);
+    if (!chosen || chosen->backend.has_run) return inner_execute(handle, plan, pack);
+    // PyTorch goes on to another plan if this one fails, so the first status must be the true one.
+    PASS(travel_and_wait(CALL_execute, (word[]){word_of_pointer(handle), word_of_pointer(plan),
+                                                word_of_pointer(pack)}));
+    chosen->backend.has_run = true;
+    return 0;
+}
+
+int backend_last_error(char *out, size_t size) {
+    if (!out || !size) return 0;
+    *out = '\0';
+    return inner_backend_error(out, (int64_t)size);
+}

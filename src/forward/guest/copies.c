@@ -1,0 +1,190 @@
+#include "forward/guest/copies.h"
+
+#include "forward/guest/addresses.h"
+#include "forward/guest/devices.h"
+#include "forward/guest/graphs.h"
+#include "forward/guest/refusals.h"
+#include "forward/guest/streams.h"
+#include "forward/guest/tally.h"
+#include "forward/guest/travel.h"
+
+#include <stdlib.h>
+
+// ---- Downloads that have yet to land, the oldest first ----
+
+typedef struct download {
+    uint64_t ticket;
+    char *to;
+    size_t bytes;
+    struct download *next;
+} download;
+
+static download *pending, **last_link = &pending;
+static atomic_size_t pending_count;
+
+bool has_pending_downloads(void) {
+    return pending_count > 0;
+}
+
+static download **link_to(uint64_t ticket) {
+    download **link = &pending;
+    while (*link && (*link)->ticket != ticket) link = &(*link)->next;
+    return link;
+}
+
+static void drop_download(uint64_t ticket) {
+    pthread_mutex_lock(&guest_lock);
+    download **link = link_to(ticket), *done = *link;
+    if (done && !(*link = done->next)) last_link = link;
+    pending_count -= done != NULL;
+    pthread_mutex_unlock(&guest_lock);
+    free(done);
+}
+
+bool hear_data(frame *arrived, const void *bulk) {
+    decoder *in = &arrived->body;
+    const uint64_t ticket = get_u64(in), offset = get_u64(in), size = arrived->header.bulk_size;
+    const bool is_last = get_u8(in);
+    pthread_mutex_lock(&guest_lock);
+    const download *found = *link_to(ticket), wanted = found ? *found : (download){0};
+    pthread_mutex_unlock(&guest_lock);
+    if (!is_fully_read(in) || !wanted.to || offset > wanted.bytes || size > wanted.bytes - offset)
+        return false;
+    memcpy(wanted.to + offset, bulk, size);
+    if (is_last) drop_download(ticket);
+    return true;
+}
+
+static uint64_t latest_download_into(const char *start, size_t bytes) {
+    uint64_t ticket = 0;
+    pthread_mutex_lock(&guest_lock);
+    for (const download *each = pending; each; each = each->next)
+        if (each->to < start + bytes && start < each->to + each->bytes) ticket = each->ticket;
+    pthread_mutex_unlock(&guest_lock);
+    return ticket;
+}
+
+int await_downloads(const void *start, size_t bytes) {
+    for (uint64_t ticket; pending_count && (ticket = latest_download_into(start, bytes));
+         drop_download(ticket))
+        PASS(await_ticket(ticket));
+    return 0;
+}
+
+// ---- One run of bytes ----
+
+static int start_download(void *to, const void *from, size_t bytes, const object *stream) {
+    download *fresh = malloc(sizeof *fresh);
+    if (!fresh) return OUT_OF_MEMORY;
+    const uint64_t ticket = take_ticket();
+    *fresh = (download){ticket, to, bytes, NULL};
+    pthread_mutex_lock(&guest_lock);
+    *last_link = fresh, last_link = &fresh->next, pending_count++;
+    pthread_mutex_unlock(&guest_lock);
+    tally_bytes(bytes);
+    text *out = begin_message(FORWARD_DOWNLOAD, device_of(stream));
+    put_u32(out, number_of(stream)), put_u64(out, (uintptr_t)from), put_u64(out, bytes),
+        put_u64(out, ticket);
+    return send_message(NULL, 0);
+}
+
+static int upload(char *to, const char *from, size_t bytes, const object *stream, bool settles) {
+    PASS(await_downloads(from, bytes));
+    for (size_t done = 0, piece; done < bytes; done += piece) {
+        piece = bulk_of(bytes - done);
+        text *out = begin_message(FORWARD_UPLOAD, device_of(stream));
+        put_u32(out, number_of(stream)), put_u64(out, (uintptr_t)to + done),
+            put_u8(out, settles && done + piece == bytes);
+        PASS(send_message(from + done, piece));
+    }
+    return 0;
+}
+
+static int copy_run(void *to, const void *from, size_t bytes, int way, object *stream,
+                    bool settles) {
+    if (way == COPY_THERE) return inner_copy_there(to, (void *)from, (int64_t)bytes, stream);
+    if (way == COPY_HERE) return memmove(to, from, bytes), 0;
+    if (capture_of(stream)) return capture_copy(to, from, bytes, way == COPY_UP, stream);
+    return way == COPY_UP ? upload(to, from, bytes, stream, settles)
+                          : start_download(to, from, bytes, stream);
+}
+
+// ---- Whole copies ----
+
+typedef struct side {
+    bool is_there, is_pageable;
+} side;
+
+// An address that the guest has not handed out is taken at the program's word.
+static int classify(const char *start, size_t bytes, bool is_said_to_be_there, side *out) {
+    const range found = range_around(start);
+    out->is_there = found.start ? !is_pinned(found.kind) : is_said_to_be_there;
+    out->is_pageable = !out->is_there && !found.start;
+    if (!start || (out->is_pageable && is_on_device(start))) return INVALID_VALUE;
+    return out->is_there && found.start && bytes > found.bytes - (start - found.start)
+               ? INVALID_VALUE
+               : 0;
+}
+
+static int copy_each_row(const row_copy *job, int way, object *stream, bool settles) {
+    if (job->height == 1 || (job->to_pitch == job->width && job->from_pitch == job->width))
+        return copy_run(job->to, job->from, job->width * job->height, way, stream, settles);
+    if (way == COPY_THERE)
+        return inner_copy_rows_there(job->to, (int64_t)job->to_pitch, (void *)job->from,
+                                     (int64_t)job->from_pitch, (int64_t)job->width,
+                                     (int64_t)job->height, way, stream);
+    for (size_t row = 0; row < job->height; row++)
+        PASS(copy_run(job->to + row * job->to_pitch, job->from + row * job->from_pitch, job->width,
+                      way, stream, settles && row + 1 == job->height));
+    return 0;
+}
+
+// What the host does itself must still take its turn in the stream.
+static int await_turn(object *stream) {
+    return capture_of(stream) ? REFUSE("a graph that copies or fills the host's memory alone")
+                              : stream_synchronize(stream);
+}
+
+int copy_rows(const row_copy *job, int way, void *stream, bool is_synchronous) {
+    object *own;
+    side to, from;
+    PASS(enter_stream(stream, &own));
+    if (way < COPY_HERE || way > COPY_ANY) return INVALID_DIRECTION;
+    if (!job->width || !job->height) return 0;
+    if (job->width > job->to_pitch || job->width > job->from_pitch) return INVALID_PITCH;
+    const size_t steps = job->height - 1;
+    PASS(classify(job->to, steps * job->to_pitch + job->width, way == COPY_UP || way == COPY_THERE,
+                  &to));
+    PASS(classify(job->from, steps * job->from_pitch + job->width,
+                  way == COPY_DOWN || way == COPY_THERE, &from));
+    way = to.is_there     ? (from.is_there ? COPY_THERE : COPY_UP)
+          : from.is_there ? COPY_DOWN
+                          : COPY_HERE;
+    if (way == COPY_HERE) PASS(await_turn(own));
+    PASS(copy_each_row(job, way, own, is_synchronous));
+    const bool must_land =
+        way == COPY_DOWN && (is_synchronous || to.is_pageable) && !capture_of(own);
+    return must_land ? stream_synchronize(own) : 0;
+}
+
+int copy_now(void *to, const void *from, size_t bytes, int way) {
+    return copy_rows(&(row_copy){to, bytes, from, bytes, bytes, 1}, way, NULL, true);
+}
+
+int copy_in(void *to, const void *from, size_t bytes, int way, void *stream) {
+    return copy_rows(&(row_copy){to, bytes, from, bytes, bytes, 1}, way, stream, false);
+}
+
+int memory_set(void *to, unsigned value, int width, size_t count, void *stream) {
+    object *own;
+    side target;
+    PASS(enter_stream(stream, &own));
+    if (!count) return 0;
+    PASS(classify(to, count * width, true, &target));
+    if (target.is_there)
+        return width == 1 ? inner_set_bytes(to, value, (int64_t)count, own)
+                          : inner_set_words(to, (int)value, (int64_t)count, own);
+    PASS(await_turn(own));
+    for (size_t i = 0; i < count; i++) memcpy((char *)to + i * width, &value, width);
+    return 0;
+}

@@ -1,0 +1,25 @@
+// Copies and fills. An upload takes its bytes at the call. A download's land as the worker sends
+// them, which is before it reports anything that follows them on the GPU.
+#pragma once
+
+#include "forward/guest/objects.h"
+
+typedef struct row_copy {
+    char *to;
+    size_t to_pitch;
+    const char *from;
+    size_t from_pitch, width, height;
+} row_copy;
+
+int copy_now(void *to, const void *from, size_t bytes, int way);
+int copy_in(void *to, const void *from, size_t bytes, int way, void *stream);
+int copy_rows(const row_copy *job, int way, void *stream, bool is_synchronous);
+// `width` is 1 or 4.
+int memory_set(void *to, unsigned value, int width, size_t count, void *stream);
+
+// Waits for any download into those bytes.
+int await_downloads(const void *start, size_t bytes);
+
+// For the link's listener.
+bool has_pending_downloads(void);
+bool hear_data(frame *arrived, const void *bulk);

@@ -1,0 +1,148 @@
+#include "forward/guest/devices.h"
+
+#include "base/numbers.h"
+
+#include <stdlib.h>
+
+enum { DEEPEST_PUSH = 32 };
+
+// A program that asks learns that it must do without these.
+static const int features_not_forwarded[] = {MAPS_HOST_MEMORY,      HAS_MANAGED_MEMORY,
+                                             READS_PAGEABLE_MEMORY, SHARES_MANAGED_MEMORY,
+                                             USES_HOST_POINTERS,    HAS_POOLS};
+
+// A context is the address of its device's entry.
+static struct gpu {
+    int attributes[DEVICE_ATTRIBUTES];
+    atomic_bool is_active;
+} gpus[MOST_GPUS];
+static int gpu_count;
+
+static _Thread_local struct { int current, depth, pushed[DEEPEST_PUSH]; } thread;
+
+static void read_gpus(decoder in) {
+    gpu_count = (int)min_i64(get_u32(&in), MOST_GPUS);
+    for (struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++) {
+        get_bytes(&in, gpu->attributes, sizeof gpu->attributes);
+        for (size_t i = 0; i < COUNT_OF(features_not_forwarded); i++)
+            gpu->attributes[features_not_forwarded[i]] = 0;
+    }
+}
+
+int start_devices(void) {
+    const char *wanted = getenv("CUDA_VISIBLE_DEVICES");
+    text answer = {0}, *out = begin_question(FORWARD_START, 0);
+    put_u8(out, wanted != NULL), put_string(out, wanted ? wanted : "");
+    const int status = ask_question(&answer);
+    if (!status) read_gpus(fields_of(&answer));
+    if (status == NO_DEVICE && !wanted) say("the worker has no GPU");
+    text_release(&answer);
+    return status;
+}
+
+int known_gpu_count(void) {
+    return gpu_count;
+}
+
+static int activate(int device) {
+    if (!gpus[device].is_active) gpus[device].is_active = true;
+    return device;
+}
+
+int device_of(const object *own) {
+    return own ? own->device : activate(thread.current);
+}
+
+const int *attributes_of(int device) {
+    return gpus[device].attributes;
+}
+
+int give_int(int *out, int value, int status) {
+    if (!out) return INVALID_VALUE;
+    if (!status) *out = value;
+    return status;
+}
+
+// ---- Devices ----
+
+int driver_version(int *out) {
+    const bool is_linked = guest_link() == 0;
+    return give_int(out, is_linked ? worker_driver_version() : 0, 0);
+}
+
+int device_check(int device) {
+    PASS(guest_start());
+    return device >= 0 && device < gpu_count ? 0 : INVALID_DEVICE;
+}
+
+int device_count(int *out) {
+    const int status = guest_start();
+    PASS(give_int(out, status ? 0 : gpu_count, 0));
+    return status;
+}
+
+int device_get(int *out) {
+    return give_int(out, thread.current, guest_start());
+}
+
+int device_set(int device) {
+    PASS(device_check(device));
+    thread.current = activate(device);
+    return 0;
+}
+
+int device_attribute(int *out, int which, int device) {
+    PASS(device_check(device));
+    const int value =
+        which >= 0 && which < DEVICE_ATTRIBUTES ? gpus[device].attributes[which] : NO_ATTRIBUTE;
+    return give_int(out, value, value == NO_ATTRIBUTE ? INVALID_VALUE : 0);
+}
+
+// ---- Contexts ----
+
+int context_retain(void **out, int device) {
+    PASS(device_check(device));
+    if (!out) return INVALID_VALUE;
+    *out = &gpus[activate(device)];
+    return 0;
+}
+
+int context_state(int device, unsigned *out_flags, int *out_is_active) {
+    PASS(device_check(device));
+    if (out_flags) *out_flags = 0;
+    return give_int(out_is_active, gpus[device].is_active, 0);
+}
+
+int context_get(void **out) {
+    PASS(guest_start());
+    if (!out) return INVALID_VALUE;
+    *out = gpus[thread.current].is_active ? &gpus[thread.current] : NULL;
+    return 0;
+}
+
+int context_device(int *out, const void *context) {
+    PASS(guest_start());
+    const struct gpu *wanted = context ? context : &gpus[thread.current];
+    for (int device = 0; device < gpu_count; device++)
+        if (wanted == &gpus[device] && wanted->is_active) return give_int(out, device, 0);
+    return INVALID_CONTEXT;
+}
+
+int context_set(void *context) {
+    return context ? context_device(&thread.current, context)
+                   : give_int(&thread.current, 0, guest_start());
+}
+
+int context_push(void *context) {
+    const int before = thread.current;
+    if (!context || thread.depth == DEEPEST_PUSH) return INVALID_CONTEXT;
+    PASS(context_set(context));
+    thread.pushed[thread.depth++] = before;
+    return 0;
+}
+
+int context_pop(void **out) {
+    if (out) PASS(context_get(out));
+    thread.current = thread.depth ? thread.pushed[--thread.depth] : 0;
+    return 0;
+}

@@ -1,0 +1,32 @@
+// The worker's GPUs as a program sees them, and each thread's choice among them.
+#pragma once
+
+#include "forward/guest/objects.h"
+
+// For guest_start.
+int start_devices(void);
+
+// 0 until CUDA has started.
+int known_gpu_count(void);
+// These two need CUDA to have started. For NULL, the first gives the thread's current device.
+int device_of(const object *own);
+const int *attributes_of(int device);
+
+// Gives `status`, and if that is 0 stores the value.
+int give_int(int *out, int value, int status);
+
+int driver_version(int *out);
+int device_check(int device);
+int device_count(int *out);
+int device_get(int *out);
+int device_set(int device);
+int device_attribute(int *out, int which, int device);
+
+int context_retain(void **out, int device);
+int context_state(int device, unsigned *out_flags, int *out_is_active);
+int context_get(void **out);
+int context_set(void *context);
+int context_push(void *context);
+int context_pop(void **out);
+// NULL is the current one.
+int context_device(int *out, const void *context);

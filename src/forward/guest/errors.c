@@ -1,0 +1,73 @@
+#include "forward/guest/errors.h"
+
+#include "base/escape.h"
+#include "base/numbers.h"
+#include "forward/guest/link.h"
+
+#include <stdlib.h>
+
+static _Thread_local int last;
+
+void note_error(int status) {
+    if (status != NOT_READY) last = status;
+}
+
+unsigned last_error(bool resets) {
+    const int status = last;
+    if (resets) last = 0;
+    return status;
+}
+
+typedef struct known_text {
+    text_kind kind;
+    int code;
+    text words;
+    struct known_text *next;
+} known_text;
+
+static known_text *_Atomic known;
+
+static const char *ask_for_text(text_kind kind, int code) {
+    for (const known_text *each = known; each; each = each->next)
+        if (each->kind == kind && each->code == code) return each->words.data;
+    known_text *fresh = guest_link() ? NULL : calloc(1, sizeof *fresh);
+    if (!fresh) return NULL;
+    text answer = {0}, *out = begin_question(FORWARD_TEXT, 0);
+    put_u8(out, fresh->kind = kind), put_u32(out, fresh->code = code);
+    if (ask_question(&answer) == 0 && answer.data) add_shown(&fresh->words, answer.data);
+    text_release(&answer);
+    if (!fresh->words.data) return free(fresh), NULL;
+    while (!atomic_compare_exchange_weak(&known, &fresh->next, fresh)) continue;
+    return fresh->words.data;
+}
+
+// What a program meets when there is no worker to ask.
+static const char *own_text(text_kind kind, int code) {
+    static const struct {
+        int code;
+        const char *driver_name, *runtime_name, *words;
+    } own[] = {
+        {0, "CUDA_SUCCESS", "cudaSuccess", "no error"},
+        {NOT_INITIALIZED, "CUDA_ERROR_NOT_INITIALIZED", "cudaErrorInitializationError",
+         "initialization error"},
+        {DEVICE_UNAVAILABLE, "CUDA_ERROR_DEVICE_UNAVAILABLE", "cudaErrorDevicesUnavailable",
+         "wick's worker is unavailable"},
+    };
+    for (size_t i = 0; kind <= TEXT_RUNTIME_NAME && i < COUNT_OF(own); i++)
+        if (own[i].code == code)
+            return kind == TEXT_DRIVER_NAME    ? own[i].driver_name
+                   : kind == TEXT_RUNTIME_NAME ? own[i].runtime_name
+                                               : own[i].words;
+    return NULL;
+}
+
+int give_text(text_kind kind, int code, const char **out) {
+    if (!out) return INVALID_VALUE;
+    if (!(*out = own_text(kind, code))) *out = ask_for_text(kind, code);
+    return *out ? 0 : INVALID_VALUE;
+}
+
+const char *text_of(text_kind kind, int code) {
+    const char *words;
+    return give_text(kind, code, &words) ? "an error that the worker did not explain" : words;
+}

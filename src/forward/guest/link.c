@@ -1,0 +1,251 @@
+#include "forward/guest/link.h"
+
+#include "base/clock.h"
+#include "base/escape.h"
+#include "base/io.h"
+#include "forward/guest/copies.h"
+#include "forward/guest/devices.h"
+#include "forward/guest/streams.h"
+#include "forward/guest/tally.h"
+#include "forward/settings.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { UNTRIED = -1 };
+
+pthread_mutex_t guest_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+static atomic_int linked = UNTRIED, started = UNTRIED, fault;
+static char *address;
+static channel *line;
+static int version_there;
+static bool blocks;
+static atomic_uint_least64_t requests; // Written only by the holder of the channel's queue.
+
+static _Thread_local struct {
+    const text *queue;
+    size_t start;
+    uint64_t number;
+} latest;
+
+void say(const char *format, ...) {
+    text words = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    text_print(&words, "wick: "), text_print_v(&words, format, arguments), text_print(&words, "\n");
+    va_end(arguments);
+    write_all(STDERR_FILENO, words.data, words.length);
+    text_release(&words);
+}
+
+// ---- Failures ----
+
+void note_fault(int status) {
+    if (is_sticky(status)) atomic_compare_exchange_strong(&fault, &(int){0}, status);
+}
+
+static int lose_worker(void) {
+    const int before = atomic_exchange(&fault, DEVICE_UNAVAILABLE);
+    if (before != DEVICE_UNAVAILABLE && started != UNLOADING) say("%s", wick_error_message());
+    return DEVICE_UNAVAILABLE;
+}
+
+static int check(wick_status status) {
+    if (status == WICK_OK) return 0;
+    return channel_is_sound(line) ? OUT_OF_MEMORY : lose_worker();
+}
+
+// A kernel's fault is left for the program to report, as it would be natively.
+static int read_statuses(decoder *in) {
+    const int status = (int)get_u32(in), earlier = (int)get_u32(in);
+    const char *cause = get_string(in);
+    note_fault(status), note_fault(earlier);
+    if (earlier && !fault) {
+        text shown = {0};
+        add_shown(&shown, cause);
+        say("an earlier call failed on the worker: %s. CUDA_LAUNCH_BLOCKING=1 shows where",
+            shown.data ? shown.data : "");
+        text_release(&shown);
+    }
+    return status ? status : earlier;
+}
+
+// ---- Requests ----
+
+static text *begin(int kind, int device, bool waits) {
+    text *queue = channel_begin(line, kind, waits ? FRAME_WANTS_REPLY : 0);
+    latest.queue = queue, latest.start = queue->length;
+    latest.number = atomic_load_explicit(&requests, memory_order_relaxed) + 1;
+    atomic_store_explicit(&requests, latest.number, memory_order_relaxed);
+    put_u8(queue, device);
+    return queue;
+}
+
+static wick_status end(const void *bulk, size_t size, uint32_t *out_sequence) {
+    tally_bytes(latest.queue->length - latest.start + size);
+    return channel_end(line, bulk, size, out_sequence);
+}
+
+static int end_and_wait(const void *bulk, size_t size, text *out_fields) {
+    uint32_t sequence;
+    frame reply;
+    const int64_t since = now_nanoseconds();
+    PASS(check(end(bulk, size, &sequence)));
+    PASS(check(channel_await(line, sequence, &reply)));
+    decoder *in = &reply.body;
+    const int status = read_statuses(in);
+    if (in->failed || reply.header.kind != FORWARD_ANSWER)
+        channel_close(line, "an answer is malformed");
+    if (out_fields && in->left) text_append(out_fields, in->at, in->left);
+    tally_bytes(in->left), tally_wait(now_nanoseconds() - since);
+    channel_finish(line);
+    PASS(check(channel_status(line)));
+    return out_fields && out_fields->failed ? OUT_OF_MEMORY : status;
+}
+
+text *begin_message(int kind, int device) {
+    return begin(kind, device, blocks);
+}
+
+int send_message(const void *bulk, size_t size) {
+    return blocks ? end_and_wait(bulk, size, NULL) : check(end(bulk, size, NULL));
+}
+
+text *begin_question(int kind, int device) {
+    return begin(kind, device, true);
+}
+
+int ask_question(text *out_fields) {
+    return end_and_wait(NULL, 0, out_fields);
+}
+
+int ask_for(void *out, size_t size) {
+    text answer = {0};
+    const int status = ask_question(&answer);
+    decoder in = fields_of(&answer);
+    get_bytes(&in, out, size);
+    text_release(&answer);
+    return status;
+}
+
+int poll_worker(void) {
+    PASS(check(channel_poll(line)));
+    return fault;
+}
+
+uint64_t latest_own_request(void) {
+    return latest.number;
+}
+
+uint64_t latest_request(void) {
+    return requests;
+}
+
+uint64_t take_ticket(void) {
+    static atomic_uint_least64_t taken;
+    return ++taken;
+}
+
+bool is_blocking(void) {
+    return blocks;
+}
+
+// ---- Opening ----
+
+static bool hear_output(frame *arrived, const void *bulk) {
+    const int descriptor = get_u8(&arrived->body) == STDOUT_FILENO ? STDOUT_FILENO : STDERR_FILENO;
+    write_all(descriptor, bulk, arrived->header.bulk_size);
+    return is_fully_read(&arrived->body);
+}
+
+static bool hear(frame *arrived, const void *bulk) {
+    switch (arrived->header.kind) {
+    case FORWARD_DATA: return hear_data(arrived, bulk);
+    case FORWARD_PASSED: return hear_passed(&arrived->body);
+    case FORWARD_OUTPUT: return hear_output(arrived, bulk);
+    default: return false;
+    }
+}
+
+static int open_line(void) {
+    static const listener ears = {hear, has_pending_downloads};
+    const wick_status status =
+        address ? reach_host(address, &line, &version_there)
+                : FAIL(WICK_INVALID, "this library is for programs that 'wick exec' has started");
+    if (status != WICK_OK) return say("%s", wick_error_message()), DEVICE_UNAVAILABLE;
+    channel_listen(line, &ears);
+    return 0;
+}
+
+static int start_cuda(void) {
+    const char *wanted = getenv("CUDA_LAUNCH_BLOCKING");
+    blocks = wanted && strcmp(wanted, "1") == 0;
+    PASS(start_devices());
+    tally_start_profile(line);
+    return 0;
+}
+
+static int do_once(atomic_int *outcome, int (*step)(void)) {
+    pthread_mutex_lock(&opening);
+    if (*outcome == UNTRIED) *outcome = step();
+    pthread_mutex_unlock(&opening);
+    return *outcome;
+}
+
+int guest_link(void) {
+    const int outcome = linked;
+    return outcome == UNTRIED ? do_once(&linked, open_line) : outcome;
+}
+
+int guest_start(void) {
+    const int outcome = started;
+    if (outcome != UNTRIED) return outcome;
+    PASS(guest_link());
+    return do_once(&started, start_cuda);
+}
+
+int guest_enter(void) {
+    PASS(guest_start());
+    return fault;
+}
+
+int worker_driver_version(void) {
+    return version_there;
+}
+
+// ---- The process's life ----
+
+static void lock_tables(void) {
+    pthread_mutex_lock(&guest_lock);
+}
+
+static void unlock_tables(void) {
+    pthread_mutex_unlock(&guest_lock);
+}
+
+// As natively, a child may use CUDA only if its parent had not started it.
+static void begin_child(void) {
+    unlock_tables();
+    pthread_mutex_init(&opening, NULL);
+    linked = started = started == UNTRIED ? UNTRIED : NOT_INITIALIZED;
+    fault = 0;
+    tally_forget();
+}
+
+// The program may change its environment before its first call.
+__attribute__((constructor)) static void begin_process(void) {
+    const char *named = getenv(SETTING_WORKER);
+    address = named ? strdup(named) : NULL;
+    pthread_atfork(lock_tables, unlock_tables, begin_child);
+}
+
+// This comes after the destructors of everything that uses CUDA. Other threads may still be
+// running.
+__attribute__((destructor)) static void end_process(void) {
+    if (linked != 0) return;
+    started = linked = UNLOADING;
+    tally_report();
+    channel_close(line, "");
+}

@@ -1,0 +1,54 @@
+// The process's one connection to its worker, which opens when it is first needed.
+//
+// Unless they say otherwise, the guest's functions give a status of CUDA's.
+#pragma once
+
+#include "forward/messages.h"
+
+#include <pthread.h>
+
+// Guards the guest's tables. It is held briefly, and never while sending or waiting.
+extern pthread_mutex_t guest_lock;
+
+// One line on stderr.
+void say(const char *format, ...) PRINTF_LIKE(1);
+
+// Each of these does the one before it. Only the first leaves a forked child free to use CUDA.
+int guest_link(void);
+int guest_start(void);
+int guest_enter(void); // It also fails after a kernel's fault, or the loss of the worker.
+
+int worker_driver_version(void);
+void note_fault(int status);
+// CUDA_LAUNCH_BLOCKING=1: every request waits for its answer, and every launch for its kernel.
+bool is_blocking(void);
+
+// ---- Requests. Nothing that could fail comes between beginning one and ending it. ----
+
+text *begin_message(int kind, int device);
+int send_message(const void *bulk, size_t size);
+
+text *begin_question(int kind, int device);
+// `out_fields`, which may be NULL, starts empty and is the caller's to release.
+int ask_question(text *out_fields);
+// For an answer of a known size.
+int ask_for(void *out, size_t size);
+
+static inline decoder fields_of(const text *answer) {
+    return (decoder){answer->data, answer->length, false};
+}
+
+// Sends what is queued, and hears what has come, with no wait.
+int poll_worker(void);
+// The numbers of this thread's latest request, and of the process's.
+uint64_t latest_own_request(void);
+uint64_t latest_request(void);
+// A number that is never 0, and never given twice.
+uint64_t take_ticket(void);
+
+// Returns from the calling function with a status other than 0.
+#define PASS(call)                                                                                 \
+    do {                                                                                           \
+        const int passed_ = (call);                                                                \
+        if (passed_) return passed_;                                                               \
+    } while (0)

@@ -1,0 +1,165 @@
+#include "forward/guest/memory.h"
+
+#include "base/numbers.h"
+#include "forward/guest/addresses.h"
+#include "forward/guest/copies.h"
+#include "forward/guest/devices.h"
+#include "forward/guest/graphs.h"
+#include "forward/guest/refusals.h"
+#include "forward/guest/registry.h"
+#include "forward/guest/streams.h"
+#include "forward/guest/travel.h"
+
+#include <stdlib.h>
+
+enum { PINNED_ALIGNMENT = 4096 };
+
+static int send_free(int device, const void *memory) {
+    put_u64(begin_message(FORWARD_FREE, device), (uintptr_t)memory);
+    return send_message(NULL, 0);
+}
+
+int memory_allocate_on(int device, void **out, size_t bytes) {
+    if (!out) return INVALID_VALUE;
+    *out = NULL;
+    if (!bytes) return 0;
+    char *memory;
+    put_u64(begin_question(FORWARD_ALLOCATE, device), bytes);
+    PASS(ask_for(&memory, sizeof memory));
+    if (range_add((range){memory, bytes, ALLOCATED, device}))
+        return send_free(device, memory), OUT_OF_MEMORY;
+    *out = memory;
+    return 0;
+}
+
+int memory_allocate(void **out, size_t bytes) {
+    PASS(guest_enter());
+    return memory_allocate_on(device_of(NULL), out, bytes);
+}
+
+int memory_free(void *memory) {
+    PASS(guest_enter());
+    if (!memory) return device_of(NULL), 0; // The idiom for making a context.
+    const range freed = range_remove(memory, ALLOCATED);
+    return freed.start ? send_free(freed.device, memory) : INVALID_VALUE;
+}
+
+static int enter_uncaptured(void *handle, object **out_stream) {
+    PASS(enter_stream(handle, out_stream));
+    return capture_of(*out_stream) ? REFUSE("allocating or freeing memory within a graph") : 0;
+}
+
+int memory_allocate_in(void **out, size_t bytes, void *stream) {
+    object *own;
+    PASS(enter_uncaptured(stream, &own));
+    return memory_allocate_on(device_of(own), out, bytes);
+}
+
+int memory_free_in(void *memory, void *stream) {
+    PASS(enter_uncaptured(stream, &(object *){NULL}));
+    return memory_free(memory);
+}
+
+int memory_allocate_rows(void **out, size_t *out_pitch, size_t width, size_t height) {
+    PASS(guest_enter());
+    if (!out_pitch || width > INT32_MAX || height > UINT32_MAX) return INVALID_VALUE;
+    *out_pitch =
+        round_up((int64_t)width, max_i64(attributes_of(device_of(NULL))[ROW_ALIGNMENT], 1));
+    return memory_allocate(out, *out_pitch * height);
+}
+
+// The address that a program would like is only a hint, and might be one of its own.
+int memory_reserve(void **out, size_t bytes, size_t alignment, uint64_t flags) {
+    PASS(inner_reserve(out, (int64_t)bytes, (int64_t)alignment, NULL, (int64_t)flags));
+    return range_add((range){*out, bytes, RESERVED, device_of(NULL)}) ? OUT_OF_MEMORY : 0;
+}
+
+int memory_unreserve(void *start, size_t bytes) {
+    return range_remove(start, RESERVED).start ? inner_unreserve(start, (int64_t)bytes)
+                                               : INVALID_VALUE;
+}
+
+int device_reset(void) {
+    PASS(device_synchronize(NULL));
+    for (void *memory; (memory = any_allocation(device_of(NULL)));) PASS(memory_free(memory));
+    unload_registered(device_of(NULL));
+    return 0;
+}
+
+// ---- Pinned memory ----
+
+int pinned_allocate(void **out, size_t bytes) {
+    PASS(guest_enter());
+    if (!out) return INVALID_VALUE;
+    *out = NULL;
+    if (!bytes) return 0;
+    void *memory;
+    if (posix_memalign(&memory, PINNED_ALIGNMENT, bytes) != 0) return OUT_OF_MEMORY;
+    if (range_add((range){memory, bytes, PINNED, device_of(NULL)}))
+        return free(memory), OUT_OF_MEMORY;
+    *out = memory;
+    return 0;
+}
+
+int pinned_free(void *memory) {
+    PASS(guest_enter());
+    const range freed = range_remove(memory, PINNED);
+    if (!freed.start) return memory ? INVALID_VALUE : 0;
+    PASS(await_downloads(memory, freed.bytes));
+    free(memory);
+    return 0;
+}
+
+int pinned_register(void *memory, size_t bytes) {
+    PASS(guest_enter());
+    return range_add((range){memory, bytes, REGISTERED, device_of(NULL)});
+}
+
+int pinned_unregister(void *memory) {
+    PASS(guest_enter());
+    const range freed = range_remove(memory, REGISTERED);
+    return freed.start ? await_downloads(memory, freed.bytes) : NOT_REGISTERED;
+}
+
+// ---- Questions. No kernel can reach pinned memory, so it has no address on a device. ----
+
+int memory_range(void **out_start, size_t *out_bytes, const void *inside) {
+    PASS(guest_start());
+    const range found = range_around(inside);
+    if (!found.start) return NOT_FOUND;
+    if (out_start) *out_start = found.start;
+    if (out_bytes) *out_bytes = found.bytes;
+    return 0;
+}
+
+int describe_pointer(pointer_attributes *out, const void *pointer) {
+    PASS(guest_start());
+    if (!out) return INVALID_VALUE;
+    const range found = range_around(pointer);
+    if (found.kind >= ALLOCATED)
+        *out = (pointer_attributes){TYPE_DEVICE, found.device, .on_device = pointer};
+    else if (found.kind == PAGEABLE)
+        *out = (pointer_attributes){TYPE_UNREGISTERED, NO_ORDINAL, .on_host = pointer};
+    else
+        *out = (pointer_attributes){TYPE_HOST, found.device, .on_host = pointer};
+    return 0;
+}
+
+int pointer_attribute(void *out, int which, void *pointer) {
+    pointer_attributes found;
+    PASS(describe_pointer(&found, pointer));
+    if (!out || found.type == TYPE_UNREGISTERED) return INVALID_VALUE;
+    switch (which) {
+    case POINTER_CONTEXT: return context_retain(out, found.device);
+    case POINTER_TYPE: return give_int(out, found.type, 0);
+    case POINTER_ON_DEVICE:
+        return *(const void **)out = found.on_device, found.on_device ? 0 : INVALID_VALUE;
+    case POINTER_ON_HOST:
+        return *(const void **)out = found.on_host, found.on_host ? 0 : INVALID_VALUE;
+    case POINTER_IS_MANAGED: return give_int(out, false, 0);
+    case POINTER_ORDINAL: return give_int(out, found.device, 0);
+    case POINTER_START: return memory_range(out, NULL, pointer);
+    case POINTER_BYTES: return memory_range(NULL, out, pointer);
+    default: return REFUSE("that attribute of cuPointerGetAttribute");
+    }
+}

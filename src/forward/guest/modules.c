@@ -1,0 +1,206 @@
+#include "forward/guest/modules.h"
+
+#include "base/numbers.h"
+#include "forward/guest/addresses.h"
+#include "forward/guest/devices.h"
+#include "forward/guest/images.h"
+#include "forward/guest/refusals.h"
+#include "forward/guest/travel.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+// A function or a variable that has been asked for.
+typedef struct member {
+    struct member *next;
+    object *function;
+    struct variable {
+        void *address;
+        size_t bytes;
+    } variable;
+    char name[];
+} member;
+
+typedef struct module_state {
+    member *members;
+} module_state;
+
+// Guards the members, and the worker's one image. Unlike guest_lock, it is held across waits.
+static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
+
+// ---- Modules ----
+
+int module_load(void **out, const void *image) {
+    PASS(guest_enter());
+    if (!out || !image) return INVALID_VALUE;
+    object *own = object_create(MODULE, device_of(NULL));
+    if (!own || !(own->module = calloc(1, sizeof *own->module)))
+        return object_release(own), OUT_OF_MEMORY;
+    pthread_mutex_lock(&loading);
+    const int status = load_image(own, image);
+    pthread_mutex_unlock(&loading);
+    if (status) return free(own->module), object_release(own), status;
+    *out = own;
+    return 0;
+}
+
+int module_load_file(void **out, const char *path) {
+    FILE *file = path ? fopen(path, "rbe") : NULL;
+    if (!file) return path ? FILE_NOT_FOUND : INVALID_VALUE;
+    text image = {0};
+    char piece[4096];
+    for (size_t size; (size = fread(piece, 1, sizeof piece, file)) > 0;)
+        text_append(&image, piece, size);
+    fclose(file);
+    const int status = image.failed ? OUT_OF_MEMORY
+                       : image.data ? module_load(out, image.data)
+                                    : INVALID_IMAGE;
+    text_release(&image);
+    return status;
+}
+
+// The logs stay empty. Any other option would change the code.
+int module_load_with(void **out, const void *image, unsigned count, const int *options,
+                     void **values) {
+    if (count && (!options || !values)) return INVALID_VALUE;
+    for (unsigned i = 0; i < count; i++) {
+        if (options[i] == INFO_LOG || options[i] == ERROR_LOG) {
+            if (values[i]) *(char *)values[i] = '\0';
+        } else if (options[i] == INFO_LOG_SIZE || options[i] == ERROR_LOG_SIZE) {
+            values[i] = NULL;
+        } else if (options[i] != VERBOSE_LOG) {
+            return REFUSE("that option of cuModuleLoadDataEx");
+        }
+    }
+    return module_load(out, image);
+}
+
+int module_unload(void *module) {
+    PASS(guest_enter());
+    const object *own = object_at(module, MODULE);
+    if (!own) return INVALID_HANDLE;
+    module_state *state = own->module;
+    const int status = inner_unload_module(module);
+    for (member *first; (first = state->members); free(first)) {
+        state->members = first->next;
+        if (first->function) free(first->function->function), object_release(first->function);
+        range_remove(first->variable.address, VARIABLE);
+    }
+    free(state);
+    return status;
+}
+
+// ---- Their members ----
+
+static int read_function(decoder in, const char *name, function_state **out) {
+    int attributes[FUNCTION_ATTRIBUTES];
+    get_bytes(&in, attributes, sizeof attributes);
+    const uint32_t count = get_count(&in);
+    function_state *own = malloc(sizeof *own + count * sizeof *own->parameters);
+    if (!own) return OUT_OF_MEMORY;
+    *own = (function_state){.name = name, .parameter_count = count};
+    memcpy(own->attributes, attributes, sizeof attributes);
+    get_bytes(&in, own->parameters, count * sizeof *own->parameters);
+    int64_t bytes = 0;
+    for (uint32_t i = 0; i < count; i++)
+        bytes = max_i64(bytes, (int64_t)own->parameters[i].offset + own->parameters[i].size);
+    if (!is_fully_read(&in) || bytes > MOST_PARAMETER_BYTES) return free(own), UNKNOWN_ERROR;
+    own->parameter_bytes = bytes;
+    *out = own;
+    return 0;
+}
+
+static int ask_for_function(const object *module, member *fresh) {
+    object *own = object_create(FUNCTION, module->device);
+    if (!own) return OUT_OF_MEMORY;
+    text answer = {0}, *out = begin_question(FORWARD_FUNCTION, module->device);
+    put_u32(out, number_of(own)), put_u32(out, number_of(module)), put_string(out, fresh->name);
+    int status = ask_question(&answer);
+    if (!status) status = read_function(fields_of(&answer), fresh->name, &own->function);
+    text_release(&answer);
+    if (status) return object_release(own), status;
+    fresh->function = own;
+    return 0;
+}
+
+static int ask_for_variable(const object *module, member *fresh) {
+    text *out = begin_question(FORWARD_VARIABLE, module->device);
+    put_u32(out, number_of(module)), put_string(out, fresh->name);
+    PASS(ask_for(&fresh->variable, sizeof fresh->variable));
+    const int status = range_add(
+        (range){fresh->variable.address, fresh->variable.bytes, VARIABLE, module->device});
+    return status == OUT_OF_MEMORY ? status : 0;
+}
+
+static int add_member(const object *module, const char *name, bool is_function,
+                      const member **out) {
+    member *fresh = calloc(1, sizeof *fresh + strlen(name) + 1);
+    if (!fresh) return OUT_OF_MEMORY;
+    memcpy(fresh->name, name, strlen(name) + 1);
+    const int status = (is_function ? ask_for_function : ask_for_variable)(module, fresh);
+    if (status) return free(fresh), status;
+    fresh->next = module->module->members;
+    *out = module->module->members = fresh;
+    return 0;
+}
+
+static int find_member(void *module, const char *name, bool is_function, const member **out) {
+    PASS(guest_enter());
+    const object *own = object_at(module, MODULE);
+    if (!own || !name) return own ? INVALID_VALUE : INVALID_HANDLE;
+    pthread_mutex_lock(&loading);
+    *out = own->module->members;
+    while (*out && (!(*out)->function == is_function || strcmp((*out)->name, name) != 0))
+        *out = (*out)->next;
+    const int status = *out ? 0 : add_member(own, name, is_function, out);
+    pthread_mutex_unlock(&loading);
+    return status;
+}
+
+int module_function(void **out, void *module, const char *name) {
+    const member *found;
+    if (!out) return INVALID_VALUE;
+    PASS(find_member(module, name, true, &found));
+    *out = found->function;
+    return 0;
+}
+
+int module_variable(void **out, size_t *out_bytes, void *module, const char *name) {
+    const member *found;
+    PASS(find_member(module, name, false, &found));
+    if (out) *out = found->variable.address;
+    if (out_bytes) *out_bytes = found->variable.bytes;
+    return 0;
+}
+
+// ---- A function's attributes ----
+
+int function_attribute(int *out, int which, void *function) {
+    const object *own = object_at(function, FUNCTION);
+    if (!own) return INVALID_HANDLE;
+    const int value =
+        which >= 0 && which < FUNCTION_ATTRIBUTES ? own->function->attributes[which] : NO_ATTRIBUTE;
+    return give_int(out, value, value == NO_ATTRIBUTE ? INVALID_VALUE : 0);
+}
+
+// A second toggle undoes the first, so a function that goes back to a value has its old digest.
+static void toggle(digest *whole, int which, int value) {
+    const digest part = digest_word((digest){which, 0}, value);
+    whole->low ^= part.low, whole->high ^= part.high;
+}
+
+// Libraries set the limit of shared memory before every launch, so that must not wait.
+int function_set(void *function, int which, int value) {
+    int before;
+    PASS(function_attribute(&before, which, function));
+    if (value == before && which >= FUNCTION_MOST_DYNAMIC_BYTES) return 0;
+    object *own = function;
+    int *attributes = own->function->attributes;
+    const bool is_sure =
+        which == FUNCTION_MOST_DYNAMIC_BYTES && value >= 0 &&
+        value <= attributes_of(own->device)[MOST_SHARED_BYTES] - attributes[FUNCTION_SHARED_BYTES];
+    PASS((is_sure ? inner_set_attribute : inner_try_attribute)(own, which, value));
+    attributes[which] = value;
+    toggle(&own->digest, which, before), toggle(&own->digest, which, value);
+    return 0;
+}

@@ -1,0 +1,87 @@
+#include "forward/guest/refusals.h"
+
+#include "base/numbers.h"
+#include "forward/calls.h"
+#include "forward/guest/errors.h"
+#include "forward/stand_ins/stand_in.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+int refuse(const char *what, atomic_bool *was_said) {
+    if (!atomic_exchange(was_said, true)) say("wick exec does not support %s", what);
+    return NOT_SUPPORTED;
+}
+
+int wick_guest_refuse(library_id library, const char *name, atomic_bool *was_said) {
+    refuse(name, was_said);
+    if (library == LIBRARY_CUDART) note_error(NOT_SUPPORTED);
+    return libraries[library].unsupported;
+}
+
+static bool starts_with(const char *name, const char *start) {
+    return strncmp(name, start, strlen(start)) == 0;
+}
+
+int refuse_export_table(const void *caller) {
+    static const void *_Atomic last_named;
+    Dl_info found = {0};
+    dladdr(caller, &found);
+    if (atomic_exchange(&last_named, found.dli_fbase) == found.dli_fbase) return NOT_SUPPORTED;
+    const char *path = found.dli_fname ? found.dli_fname : "the program",
+               *version = strstr(path, ".so.");
+    const char *slash = strrchr(path, '/'), *file = slash ? slash + 1 : path;
+    // The compilers ask for the driver's cache, and do without it.
+    if (starts_with(file, "libnvrtc") || starts_with(file, "libnvJitLink")) return NOT_SUPPORTED;
+    if (version && starts_with(file, "libcudart"))
+        say("the program loads %s, for CUDA %d, but wick exec runs programs for CUDA %d", path,
+            (int)strtol(version + strlen(".so."), NULL, 10), FORWARDED_CUDA / 1000);
+    else
+        say("%s has CUDA's runtime linked into it, so its calls cannot be forwarded. If it is "
+            "yours, build it with 'nvcc -cudart shared'",
+            path);
+    return NOT_SUPPORTED;
+}
+
+// ---- Entry points ----
+
+enum { NEWEST_SUFFIX = 4 };
+
+// Forms whose arguments have changed since CUDA 11. Any older caller gets the one before.
+static bool is_too_new(const char *symbol, int version) {
+    static const struct {
+        const char *symbol;
+        int since;
+    } changed[] = {{"cuGetProcAddress_v2", 12000},
+                   {"cuStreamGetCaptureInfo_v3", 12030},
+                   {"cuCtxGetDevice_v2", 13000},
+                   {"cuCtxSynchronize_v2", 13000}};
+    for (size_t i = 0; i < COUNT_OF(changed); i++)
+        if (strcmp(changed[i].symbol, symbol) == 0) return version < changed[i].since;
+    return false;
+}
+
+static void *find_form(void *driver, const char *name, int suffix, int version,
+                       bool is_per_thread) {
+    static const char *const endings[] = {"_ptsz", "_ptds", ""};
+    char base[128], symbol[sizeof base + 8];
+    snprintf(base, sizeof base, suffix > 1 ? "%s_v%d" : "%s", name, suffix);
+    void *found = NULL;
+    for (size_t i = is_per_thread ? 0 : 2;
+         i < COUNT_OF(endings) && !found && !is_too_new(base, version); i++)
+        snprintf(symbol, sizeof symbol, "%s%s", base, endings[i]), found = dlsym(driver, symbol);
+    return found;
+}
+
+int find_entry_point(const char *name, int version, uint64_t flags, void **out, int *out_found) {
+    if (!name || !out) return INVALID_VALUE;
+    void *driver = dlopen(libraries[LIBRARY_CUDA].file, RTLD_NOW | RTLD_NODELETE);
+    *out = NULL;
+    for (int suffix = NEWEST_SUFFIX; driver && suffix > 0 && !*out && starts_with(name, "cu");
+         suffix--)
+        *out = find_form(driver, name, suffix, version, flags & FOR_PER_THREAD_STREAM);
+    if (driver) dlclose(driver);
+    if (out_found) *out_found = *out ? SYMBOL_FOUND : NO_SUCH_SYMBOL;
+    return *out || out_found ? 0 : NOT_FOUND;
+}

@@ -1,0 +1,187 @@
+#include "forward/guest/streams.h"
+
+#include "forward/guest/devices.h"
+#include "forward/guest/graphs.h"
+#include "forward/guest/refusals.h"
+#include "forward/guest/travel.h"
+
+enum { LEGACY_STREAM = 1, THREADS_OWN_STREAM = 2 };
+
+// ---- Finding streams ----
+
+static int threads_own_stream(object **out) {
+    static _Thread_local void *made[MOST_GPUS];
+    void **own = &made[device_of(NULL)];
+    if (!*own) PASS(stream_create(own, 0, 0));
+    *out = *own;
+    return 0;
+}
+
+int stream_at(void *handle, object **out) {
+    *out = NULL;
+    if ((uintptr_t)handle <= LEGACY_STREAM) return 0;
+    if ((uintptr_t)handle == THREADS_OWN_STREAM) return threads_own_stream(out);
+    return (*out = object_at(handle, STREAM_HANDLE)) ? 0 : INVALID_HANDLE;
+}
+
+int enter_stream(void *handle, object **out) {
+    PASS(guest_enter());
+    return stream_at(handle, out);
+}
+
+int stream_create(void **out, unsigned flags, int priority) {
+    return flags > NON_BLOCKING ? INVALID_VALUE : inner_create_stream(out, (int)flags, priority);
+}
+
+int stream_device(void *stream, int *out) {
+    object *own;
+    PASS(enter_stream(stream, &own));
+    return give_int(out, device_of(own), 0);
+}
+
+// ---- Waiting ----
+
+// A stream that this thread has waited for. It is idle for as long as no request follows that wait,
+// which makes PyTorch's copy to pageable memory, and its synchronise after that, one round trip.
+static _Thread_local struct {
+    const object *stream;
+    int device;
+    uint64_t request;
+} settled;
+
+static bool is_idle(const object *stream) {
+    return settled.request == latest_request() && settled.stream == stream &&
+           settled.device == device_of(stream);
+}
+
+static int await(int device, int what, uint64_t which) {
+    text *out = begin_question(FORWARD_AWAIT, device);
+    put_u8(out, what), put_u64(out, which);
+    return ask_question(NULL);
+}
+
+int await_ticket(uint64_t ticket) {
+    return await(device_of(NULL), AWAIT_TICKET, ticket);
+}
+
+int device_synchronize(const void *context) {
+    PASS(guest_enter());
+    int device = device_of(NULL);
+    PASS(context_device(&device, context));
+    return await(device, AWAIT_DEVICE, 0);
+}
+
+int stream_synchronize(void *stream) {
+    object *own;
+    PASS(enter_stream(stream, &own));
+    if (capture_of(own)) return capture_spoil(own, inner_block_on_stream(own));
+    if (is_idle(own)) return 0;
+    PASS(await(device_of(own), AWAIT_STREAM, number_of(own)));
+    settled.stream = own, settled.device = device_of(own), settled.request = latest_own_request();
+    return 0;
+}
+
+// Once the GPU is done, its downloads and events may still be on their way here.
+int stream_query(void *stream) {
+    object *own;
+    PASS(enter_stream(stream, &own));
+    if (capture_of(own)) return capture_spoil(own, inner_query_stream(own));
+    if (!is_idle(own)) PASS(inner_query_stream(own));
+    return stream_synchronize(own);
+}
+
+static int await_callback(void *stream, bool has_function, int *out_status) {
+    object *own;
+    PASS(enter_stream(stream, &own));
+    if (capture_of(own)) return REFUSE("a host function within a graph");
+    if (!has_function) return INVALID_VALUE;
+    *out_status = stream_synchronize(own);
+    return 0;
+}
+
+int stream_call(void *stream, void (*function)(void *), void *data) {
+    int status;
+    PASS(await_callback(stream, function, &status));
+    if (!status) function(data);
+    return status;
+}
+
+int stream_call_back(void *stream, void (*function)(void *, int, void *), void *data) {
+    int status;
+    PASS(await_callback(stream, function, &status));
+    function(stream, status, data);
+    return 0;
+}
+
+// ---- Events ----
+
+static int enter_event(void *handle, object **out) {
+    PASS(guest_enter());
+    return (*out = object_at(handle, EVENT)) ? 0 : INVALID_HANDLE;
+}
+
+int event_create(void **out, unsigned flags) {
+    if (flags >= 2 * EVENT_INTERPROCESS) return INVALID_VALUE;
+    return flags & EVENT_INTERPROCESS ? REFUSE("sharing an event between processes")
+                                      : inner_create_event(out, (int)flags);
+}
+
+int event_record(void *event, void *stream, unsigned flags) {
+    object *own, *where;
+    PASS(enter_event(event, &own));
+    PASS(stream_at(stream, &where));
+    if (own->device != device_of(where)) return INVALID_HANDLE;
+    const bool is_captured = capture_of(where);
+    const uint64_t ticket = own->awaited = is_captured ? 0 : take_ticket();
+    own->is_replayed |= is_captured && flags & RECORD_EXTERNAL;
+    own->capture = is_captured && !(flags & RECORD_EXTERNAL) ? where->capture : (capture_link){0};
+    text *out = begin_message(FORWARD_RECORD, own->device);
+    put_u32(out, number_of(where)), put_u32(out, number_of(own)), put_u32(out, flags),
+        put_u64(out, ticket);
+    return send_message(NULL, 0);
+}
+
+bool hear_passed(decoder *in) {
+    uint64_t ticket = get_u64(in);
+    object *own = object_numbered(get_u32(in));
+    note_fault((int)get_u32(in));
+    if (own) atomic_compare_exchange_strong(&own->awaited, &ticket, 0);
+    return own && is_fully_read(in);
+}
+
+int stream_wait(void *stream, void *event, unsigned flags) {
+    object *own, *where;
+    PASS(enter_event(event, &own));
+    PASS(stream_at(stream, &where));
+    if (where && capture_of(own) && !capture_of(where) && !(flags & WAIT_EXTERNAL))
+        where->capture = own->capture;
+    return inner_wait_for_event(where, own, (int)flags);
+}
+
+int event_query(void *event) {
+    object *own;
+    PASS(enter_event(event, &own));
+    if (own->is_replayed || own->capture.graph) return inner_query_event(own);
+    if (own->awaited) PASS(poll_worker());
+    return own->awaited ? NOT_READY : guest_enter();
+}
+
+int event_synchronize(void *event) {
+    object *own;
+    PASS(enter_event(event, &own));
+    if (own->is_replayed) PASS(inner_block_on_event(own));
+    if (own->is_replayed || own->capture.graph) return inner_query_event(own);
+    const uint64_t ticket = own->awaited;
+    if (ticket) PASS(await_ticket(ticket));
+    return guest_enter();
+}
+
+// The worker reports an event a moment before the GPU gets to it.
+int event_elapsed(float *out, void *start, void *end) {
+    if (!out) return INVALID_VALUE;
+    PASS(event_query(start));
+    PASS(event_query(end));
+    PASS(inner_block_on_event(start));
+    PASS(inner_block_on_event(end));
+    return inner_time_between(out, start, end);
+}

@@ -1,0 +1,30 @@
+// Streams and events, and waiting for them.
+#pragma once
+
+#include "forward/guest/objects.h"
+
+// The legacy stream is NULL, and is the current device's.
+int stream_at(void *handle, object **out);
+// That, after guest_enter.
+int enter_stream(void *handle, object **out);
+
+int stream_create(void **out, unsigned flags, int priority);
+int stream_device(void *stream, int *out);
+int stream_wait(void *stream, void *event, unsigned flags);
+int stream_query(void *stream);
+int stream_synchronize(void *stream);
+int device_synchronize(const void *context); // NULL is the current one.
+int await_ticket(uint64_t ticket);
+
+// The calling thread waits for the stream, and runs the function itself.
+int stream_call(void *stream, void (*function)(void *), void *data);
+int stream_call_back(void *stream, void (*function)(void *, int, void *), void *data);
+
+int event_create(void **out, unsigned flags);
+int event_record(void *event, void *stream, unsigned flags);
+int event_query(void *event);
+int event_synchronize(void *event);
+int event_elapsed(float *out, void *start, void *end);
+
+// For the link's listener.
+bool hear_passed(decoder *in);

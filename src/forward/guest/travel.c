@@ -1,0 +1,249 @@
+#include "forward/guest/travel.h"
+
+#include "forward/guest/addresses.h"
+#include "forward/guest/answers.h"
+#include "forward/guest/devices.h"
+#include "forward/guest/streams.h"
+
+#include <errno.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+enum { SMALLEST_PAGE = 4096, TELLING_ALIGNMENT = 256 };
+
+typedef struct journey {
+    call_id id;
+    const call_traits *row;
+    const word *given;
+    word sent[MOST_ARGUMENTS];
+    size_t bytes[MOST_ARGUMENTS];
+    object *objects[MOST_ARGUMENTS];
+    int device;
+    bool must_wait, changes_objects;
+    digest key;
+} journey;
+
+void read_scalar(const void *number, char out[SCALAR_BYTES]) {
+    const size_t near = SMALLEST_PAGE - (uintptr_t)number % SMALLEST_PAGE;
+    if (near >= SCALAR_BYTES) return (void)memcpy(out, number, SCALAR_BYTES);
+    memset(out, 0, SCALAR_BYTES), memcpy(out, number, near);
+    const struct iovec to = {out + near, SCALAR_BYTES - near},
+                       from = {(char *)number + near, to.iov_len};
+    if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno != EFAULT)
+        memcpy(out, number, SCALAR_BYTES);
+}
+
+static bool is_of_cuda(const call_traits *row) {
+    return row->library <= LIBRARY_CUDART;
+}
+
+// ---- Arguments. None of this tells the worker anything, so it may still refuse the call. ----
+
+static bool has_bytes(const journey *trip, int i) {
+    return trip->row->parameters[i].passage >= AS_IN && trip->sent[i] == BYTES_FOLLOW;
+}
+
+static int check_buffer(journey *trip, int i) {
+    const parameter own = trip->row->parameters[i];
+    void *const *items = pointer_of_word(trip->given[i]);
+    if (!items || ((own.passage == AS_SCALAR || own.passage == AS_RESULT) && is_on_device(items)))
+        return 0;
+    if (trip->bytes[i] > MOST_BUFFER_BYTES) return INVALID_VALUE;
+    trip->sent[i] = BYTES_FOLLOW;
+    trip->must_wait |= own.passage >= AS_OUT;
+    for (size_t item = 0; own.passage == AS_HANDLES && item < trip->bytes[i] / sizeof *items;
+         item++)
+        if (items[item] && !object_at(items[item], own.kind)) return INVALID_HANDLE;
+    return 0;
+}
+
+static int check_argument(journey *trip, int i) {
+    const parameter own = trip->row->parameters[i];
+    void *given = pointer_of_word(trip->given[i]);
+    object **found = &trip->objects[i];
+    trip->sent[i] = trip->given[i], *found = NULL;
+    switch (own.passage) {
+    case AS_VALUE:
+    case AS_DEVICE:
+    case AS_GPU: return 0;
+    case AS_NEW: return trip->changes_objects = true, given ? 0 : INVALID_VALUE;
+    case AS_STREAM:
+        PASS(stream_at(given, found));
+        trip->device = device_of(*found);
+        break;
+    case AS_HANDLE:
+    case AS_CHANGED:
+    case AS_BOUND:
+    case AS_GONE:
+        if (given && !(*found = object_at(given, own.kind))) return INVALID_HANDLE;
+        if (given && own.kind <= FUNCTION && trip->device < 0) trip->device = (*found)->device;
+        trip->changes_objects |= own.passage == AS_CHANGED;
+        break;
+    default: return check_buffer(trip, i);
+    }
+    trip->sent[i] = number_of(*found);
+    return 0;
+}
+
+// Gives a status of CUDA's.
+static int prepare(journey *trip) {
+    const call_traits *row = trip->row;
+    const bool is_early = row->manner == ONCE_EARLY || row->library == LIBRARY_NVML;
+    // As natively, a library's descriptors go on working after a kernel's fault.
+    PASS(is_of_cuda(row) ? (is_early ? guest_start() : guest_enter())
+         : is_early      ? guest_link()
+                         : guest_start());
+    row->measure(trip->given, trip->bytes);
+    trip->device = is_early ? 0 : -1;
+    for (int i = 0; i < row->count; i++) PASS(check_argument(trip, i));
+    if (trip->device < 0) trip->device = device_of(NULL);
+    for (int i = 0; i < row->count; i++) {
+        if (row->parameters[i].passage != AS_NEW) continue;
+        if (!(trip->objects[i] = object_create(row->parameters[i].kind, trip->device)))
+            return OUT_OF_MEMORY;
+        trip->sent[i] = number_of(trip->objects[i]);
+    }
+    return 0;
+}
+
+// ---- Digests ----
+
+static word alignment_of(word address) {
+    return address ? (address | TELLING_ALIGNMENT) & -(address | TELLING_ALIGNMENT) : 0;
+}
+
+static digest digest_buffer(const journey *trip, int i, digest so_far) {
+    const void *given = pointer_of_word(trip->given[i]);
+    const passage way = trip->row->parameters[i].passage;
+    char scalar[SCALAR_BYTES];
+    if (way >= AS_SCRATCH) return so_far;
+    if (way == AS_SCALAR)
+        return read_scalar(given, scalar), digest_bytes(so_far, scalar, sizeof scalar);
+    // An attribute may be an address, such as that of a product's bias.
+    word attribute = 0;
+    if (trip->changes_objects && trip->bytes[i] == sizeof attribute)
+        memcpy(&attribute, given, sizeof attribute);
+    if (is_on_device(pointer_of_word(attribute)))
+        return digest_word(so_far, ~alignment_of(attribute));
+    return digest_bytes(so_far, given, trip->bytes[i]);
+}
+
+static digest digest_call(const journey *trip) {
+    digest all = digest_word((digest){trip->id, 0}, trip->device);
+    for (int i = 0; i < trip->row->count; i++) {
+        const passage way = trip->row->parameters[i].passage;
+        const object *own = trip->objects[i];
+        if (way == AS_NEW) continue;
+        if (own)
+            all = digest_word(digest_word(all, own->digest.low), own->digest.high);
+        else
+            all = digest_word(all, way == AS_DEVICE ? alignment_of(trip->sent[i]) : trip->sent[i]);
+        if (has_bytes(trip, i)) all = digest_buffer(trip, i, all);
+    }
+    return all;
+}
+
+// ---- There and back ----
+
+static void put_buffer(text *out, const journey *trip, int i) {
+    const parameter own = trip->row->parameters[i];
+    void *const *given = pointer_of_word(trip->given[i]);
+    char scalar[SCALAR_BYTES];
+    if (own.passage == AS_SCALAR) {
+        read_scalar(given, scalar), put_bytes(out, scalar, sizeof scalar);
+    } else if (own.passage == AS_HANDLES) {
+        for (size_t item = 0; item < trip->bytes[i] / sizeof *given; item++)
+            put_u64(out, number_of(given[item]));
+    } else if (own.passage != AS_SCRATCH) {
+        put_bytes(out, given, trip->bytes[i]);
+    }
+}
+
+static void put_call(text *out, const journey *trip) {
+    put_u32(out, trip->id);
+    put_bytes(out, trip->sent, trip->row->count * sizeof(word));
+    for (int i = 0; i < trip->row->count; i++)
+        if (has_bytes(trip, i)) put_buffer(out, trip, i);
+}
+
+static void take_results(void *context, decoder in) {
+    const journey *trip = context;
+    for (int i = 0; i < trip->row->count; i++)
+        if (has_bytes(trip, i) && trip->row->parameters[i].passage >= AS_OUT)
+            get_bytes(&in, pointer_of_word(trip->given[i]), trip->bytes[i]);
+}
+
+static int send_call(const journey *trip) {
+    put_call(begin_message(FORWARD_CALL, trip->device), trip);
+    return send_message(NULL, 0);
+}
+
+static int ask_call(journey *trip, bool remembers) {
+    text answer = {0};
+    put_call(begin_question(FORWARD_CALL, trip->device), trip);
+    const int status = ask_question(&answer);
+    if (!status) take_results(trip, fields_of(&answer));
+    if (!status && remembers) remember_answer(trip->key, &answer);
+    text_release(&answer);
+    return status;
+}
+
+static int go(journey *trip) {
+    const manner way = trip->row->manner;
+    const bool is_once = way == ONCE || way == ONCE_EARLY;
+    if (is_once || trip->changes_objects) trip->key = digest_call(trip);
+    // The worker's objects must change too, even if the answer is known.
+    if (is_once && recall_answer(trip->key, take_results, trip))
+        return trip->changes_objects ? send_call(trip) : 0;
+    return (way == SENT || way == RUNS) && !trip->must_wait ? send_call(trip)
+                                                            : ask_call(trip, is_once);
+}
+
+static void settle_objects(const journey *trip, bool succeeded) {
+    for (int i = 0; i < trip->row->count; i++) {
+        const passage way = trip->row->parameters[i].passage;
+        object *own = trip->objects[i];
+        if (own && succeeded && (way == AS_NEW || way == AS_CHANGED))
+            own->digest = digest_word(trip->key, i);
+        if (way == AS_NEW && succeeded) *(void **)pointer_of_word(trip->given[i]) = own;
+        if (way == AS_GONE || (way == AS_NEW && !succeeded)) object_release(own);
+    }
+}
+
+static int make_journey(call_id id, const word *arguments, bool must_wait) {
+    journey trip; // Its arrays are filled as far as they are used.
+    trip.id = id, trip.row = &calls[id], trip.given = arguments;
+    trip.must_wait = must_wait, trip.changes_objects = false;
+    const library_traits *library = &libraries[trip.row->library];
+    const int refusal = prepare(&trip);
+    if (refusal && is_of_cuda(trip.row)) return refusal;
+    if (refusal)
+        return refusal == INVALID_VALUE || refusal == INVALID_HANDLE ? library->invalid
+                                                                     : library->failed;
+    const int status = go(&trip);
+    settle_objects(&trip, status == 0);
+    return status == DEVICE_UNAVAILABLE ? library->failed : status;
+}
+
+int travel(call_id id, const word *arguments) {
+    return make_journey(id, arguments, false);
+}
+
+int travel_and_wait(call_id id, const word *arguments) {
+    return make_journey(id, arguments, true);
+}
+
+// ---- The state of a library's handle ----
+
+int keep(int status, void *handle, int slot, const void *value, size_t size) {
+    if (!status && handle) memcpy(&((object *)handle)->slots[slot], value, size);
+    return status;
+}
+
+int kept(library_id library, const void *handle, handle_kind kind, int slot, void *out,
+         size_t size) {
+    const object *own = object_at(handle, kind);
+    if (!own || !out) return libraries[library].invalid;
+    memcpy(out, &own->slots[slot], size);
+    return 0;
+}

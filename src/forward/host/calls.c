@@ -1,0 +1,170 @@
+// The calls of the table, from their words to the real functions.
+#include "forward/host/hosting.h"
+
+#include <stdlib.h>
+
+enum { BUFFER_ALIGNMENT = 128, MOST_KEPT_BYTES = 1 << 20 };
+
+#define AS_ARGUMENT(i, name, type, passage, kind, bytes) type##_of_word(a[i])
+#define INNER(library, id, name, manner, ...)                                                      \
+    static int invoke_##id(void *real, const word *a) {                                            \
+        return ((int (*)(EACH(AS_PARAMETER, __VA_ARGS__)))real)(EACH(AS_ARGUMENT, __VA_ARGS__));   \
+    }
+#define CALL(library, name, ...) INNER(library, name, name, __VA_ARGS__)
+#define OWN_AS(...)
+#include "forward/calls.def"
+
+static int (*const invokers[CALL_COUNT])(void *real, const word *arguments) = {
+#define INNER(library, id, ...) [CALL_##id] = invoke_##id,
+#define CALL(library, name, ...) INNER(library, name, )
+#define OWN_AS(...)
+#include "forward/calls.def"
+};
+
+typedef struct invocation {
+    host *self;
+    forwarded *asked;
+    const call_traits *row;
+    word sent[MOST_ARGUMENTS], real[MOST_ARGUMENTS];
+    size_t bytes[MOST_ARGUMENTS];
+    void *made; // By the one argument that makes a handle.
+    bool has_stream;
+    CUstream stream;
+    int status;
+} invocation;
+
+static hosted *subject_of(const invocation *job) {
+    return find_handle(job->self, job->asked, job->sent[0], job->row->parameters[0].kind);
+}
+
+static void translate_handles(invocation *job, word *items, size_t count, handle_kind kind) {
+    for (size_t i = 0; i < count; i++)
+        if (items[i])
+            items[i] = word_of_pointer(find_handle(job->self, job->asked, items[i], kind)->real);
+}
+
+// A pack keeps the addresses until it is executed, so its cells are made once, and never move.
+static void translate_addresses(invocation *job, word *items, size_t count) {
+    hosted *pack = subject_of(job);
+    for (size_t i = 0; i < count && !job->asked->in.failed; i++) {
+        if (items[i] == 0 || items[i] > MOST_CELLS) continue;
+        if (!pack->cells && count <= MOST_CELLS && (pack->cells = calloc(count, SCALAR_BYTES)))
+            pack->cell_count = count;
+        job->asked->in.failed |= items[i] > pack->cell_count;
+        items[i] = (uintptr_t)pack->cells + (items[i] - 1) * SCALAR_BYTES;
+    }
+}
+
+static word make_buffer(invocation *job, int i) {
+    const parameter own = job->row->parameters[i];
+    const size_t bytes = job->bytes[i];
+    const bool may_be_there = own.passage == AS_SCALAR || own.passage == AS_RESULT;
+    if (job->sent[i] != BYTES_FOLLOW)
+        return job->asked->in.failed |= job->sent[i] && !may_be_there, job->sent[i];
+    if ((job->asked->in.failed |= bytes > MOST_BUFFER_BYTES)) return 0;
+    const uintptr_t start =
+        (uintptr_t)arena_alloc(&job->self->buffers, bytes + BUFFER_ALIGNMENT, 1);
+    void *buffer = (void *)((start + BUFFER_ALIGNMENT - 1) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT);
+    if (own.passage != AS_SCRATCH) get_bytes(&job->asked->in, buffer, bytes);
+    if (own.passage == AS_HANDLES) translate_handles(job, buffer, bytes / sizeof(word), own.kind);
+    if (own.passage == AS_ADDRESSES) translate_addresses(job, buffer, bytes / sizeof(word));
+    return word_of_pointer(buffer);
+}
+
+static word translate(invocation *job, int i) {
+    const parameter own = job->row->parameters[i];
+    word value = job->sent[i];
+    void *gpu = NULL;
+    switch (own.passage) {
+    case AS_VALUE:
+    case AS_DEVICE: return value;
+    case AS_STREAM:
+        return job->has_stream = true,
+               word_of_pointer(job->stream = find_stream(job->self, job->asked, value));
+    case AS_GPU: return job->status = nvml_handle(job->self, value - 1, &gpu), word_of_pointer(gpu);
+    case AS_HANDLE:
+    case AS_CHANGED:
+    case AS_GONE: return translate_handles(job, &value, 1, own.kind), value;
+    case AS_NEW:
+    case AS_BOUND:
+        return renew_handle(job->self, job->asked, value, own.kind), word_of_pointer(&job->made);
+    default: return make_buffer(job, i);
+    }
+}
+
+static void read_arguments(void *context) {
+    invocation *job = context;
+    get_bytes(&job->asked->in, job->sent, job->row->count * sizeof(word));
+    job->row->measure(job->sent, job->bytes);
+    for (int i = 0; i < job->row->count; i++) job->real[i] = translate(job, i);
+}
+
+static void finish(invocation *job) {
+    host *self = job->self;
+    for (int i = 0; i < job->row->count; i++) {
+        const parameter own = job->row->parameters[i];
+        if (own.passage == AS_NEW || own.passage == AS_BOUND)
+            self->handles[job->sent[i]].real = job->made;
+        if (own.passage == AS_GONE && job->sent[i])
+            renew_handle(self, job->asked, job->sent[i], NO_HANDLE);
+        if (own.passage < AS_OUT || job->sent[i] != BYTES_FOLLOW) continue;
+        void *const *result = pointer_of_word(job->real[i]);
+        if (own.kind == NVML_DEVICE)
+            put_u64(&self->answer, number_of_gpu(self, *result));
+        else
+            put_bytes(&self->answer, result, job->bytes[i]);
+    }
+}
+
+// A library's work goes to the stream that its handle was last given.
+static int invoke(invocation *job, call_id id, void *real) {
+    const call_traits *row = job->row;
+    hosted *subject =
+        row->parameters[0].passage == AS_HANDLE && job->sent[0] ? subject_of(job) : NULL;
+    if (subject && job->has_stream && row->manner == SENT) subject->stream = job->stream;
+    CUstream stream = subject && !job->has_stream ? subject->stream : job->stream;
+    const bool is_timed = row->manner == RUNS && timing_begins(job->self, stream, row->name, 0);
+    const int status = invokers[id](real, job->real);
+    timing_ends(job->self, is_timed, stream, status);
+    return id == CALL_backend_error ? 0 : status; // The one function that returns nothing.
+}
+
+int host_call(host *self, forwarded *asked) {
+    static void *bound[CALL_COUNT];
+    const uint32_t id = get_u32(&asked->in);
+    if ((asked->in.failed |= id >= CALL_COUNT || !invokers[id])) return INVALID_VALUE;
+    invocation job = {.self = self, .asked = asked, .row = &calls[id]};
+    const library_id library = job.row->library;
+    const bool needs_context = library != LIBRARY_NVML && job.row->manner != ONCE_EARLY;
+    asked->name = job.row->name;
+    asked->is_of_cuda = library <= LIBRARY_CUDART;
+    asked->reports_earlier = job.row->manner == SYNCS;
+    asked->in.failed |= needs_context && !self->gpu_count;
+    arena_recycle(&self->buffers, MOST_KEPT_BYTES);
+    asked->in.failed |= arena_try(&self->buffers, read_arguments, &job) != WICK_OK;
+    if (!is_well_formed(asked)) return INVALID_VALUE;
+    let_go(self, asked);
+
+    const uint64_t charge = id == CALL_cuMemCreate ? job.sent[1] : 0;
+    if (!has_room_for(self, charge)) return OUT_OF_MEMORY;
+    const int entered = needs_context ? enter_device(self, asked->device) : 0;
+    if (!bound[id]) bound[id] = find_function(library, job.row->name);
+    const int status = job.status  ? job.status
+                       : entered   ? (asked->is_of_cuda ? entered : libraries[library].failed)
+                       : bound[id] ? invoke(&job, id, bound[id])
+                                   : libraries[library].unsupported;
+    finish(&job);
+    if (charge && !status)
+        set_allocated(self, self->allocated + (self->handles[job.sent[0]].bytes = charge));
+    return status;
+}
+
+int host_cells(host *self, forwarded *asked) {
+    const hosted *pack = find_handle(self, asked, get_u32(&asked->in), DNN_BACKEND);
+    while (asked->in.left > 0 && !asked->in.failed) {
+        const uint32_t index = get_u32(&asked->in);
+        if (!(asked->in.failed |= index >= pack->cell_count))
+            get_bytes(&asked->in, pack->cells + index * SCALAR_BYTES, SCALAR_BYTES);
+    }
+    return 0;
+}

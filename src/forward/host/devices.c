@@ -1,0 +1,209 @@
+// Finding the worker's GPUs and NVIDIA's libraries, and starting CUDA.
+#include "base/numbers.h"
+#include "forward/host/hosting.h"
+#include "forward/host/watcher.h"
+#include "nvidia/nvrtc.h"
+#include "nvidia/toolkit.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+// ---- Libraries ----
+
+static void search_beside_driver(lazy_library *library, const char *file) {
+    const char *driver = "";
+    cuda_load(&driver);
+    char *folder = strrchr(driver, '/') ? strndup(driver, strrchr(driver, '/') - driver) : NULL;
+    library_try_under(library, folder, file);
+    library_try(library, file);
+    free(folder);
+}
+
+static void *open_library(library_id id) {
+    static lazy_library opened[LIBRARY_COUNT];
+    static bool was_tried[LIBRARY_COUNT];
+    if (was_tried[id]) return opened[id].handle;
+    was_tried[id] = true;
+    // cuDNN opens these by their bare names, which works only if they are loaded already.
+    if (id == LIBRARY_CUDNN) open_library(LIBRARY_CUBLASLT), nvrtc_load(NULL);
+    if (id == LIBRARY_NVML)
+        search_beside_driver(&opened[id], libraries[id].file);
+    else
+        toolkit_search(&opened[id], libraries[id].file);
+    if (!opened[id].handle && id != LIBRARY_NVML)
+        fprintf(
+            stderr,
+            "wick: the worker cannot load %s; WICK_CUDA_LIBRARIES chooses its folders. Tried:%s\n",
+            libraries[id].file, opened[id].tried.data ? opened[id].tried.data : "");
+    return opened[id].handle;
+}
+
+static void *symbol_of(library_id id, const char *name) {
+    if (id == LIBRARY_CUDA) return cuda_symbol(name);
+    return open_library(id) ? dlsym(open_library(id), name) : NULL;
+}
+
+static bool start_nvml(void) {
+    static bool has_started;
+    int (*const start)(void) = has_started ? NULL : symbol_of(LIBRARY_NVML, "nvmlInit_v2");
+    return has_started |= start && start() == 0;
+}
+
+void *find_function(library_id id, const char *name) {
+    if (id == LIBRARY_NVML) start_nvml();
+    void *found = symbol_of(id, name);
+    if (!found && (id == LIBRARY_CUDA || open_library(id)))
+        fprintf(stderr, "wick: the worker's %s has no %s\n", libraries[id].file, name);
+    return found;
+}
+
+int host_text(host *self, forwarded *asked) {
+    static const struct {
+        library_id library;
+        const char *name;
+    } sources[TEXT_KINDS] = {[TEXT_RUNTIME] = {LIBRARY_CUDART, "cudaGetErrorString"},
+                             [TEXT_RUNTIME_NAME] = {LIBRARY_CUDART, "cudaGetErrorName"},
+                             [TEXT_NVML] = {LIBRARY_NVML, "nvmlErrorString"},
+                             [TEXT_CUDNN] = {LIBRARY_CUDNN, "cudnnGetErrorString"},
+                             [TEXT_CUSPARSE] = {LIBRARY_CUSPARSE, "cusparseGetErrorString"}};
+    const text_kind kind = get_below(&asked->in, TEXT_KINDS);
+    const int code = (int)get_u32(&asked->in);
+    if (!is_well_formed(asked)) return INVALID_VALUE;
+    const char *words = NULL;
+    const char *(*spell)(int) =
+        sources[kind].name ? symbol_of(sources[kind].library, sources[kind].name) : NULL;
+    if (spell) words = spell(code);
+    if (!sources[kind].name)
+        (kind == TEXT_DRIVER ? cuda_GetErrorString : cuda_GetErrorName)(code, &words);
+    if (words) put_string(&self->answer, words);
+    return words ? 0 : INVALID_VALUE;
+}
+
+// ---- Which GPUs. A guest's numbers count among those that the worker may use. ----
+
+static const char *item_of(const char *list, uint64_t index, int *out_length) {
+    for (; *list && index > 0; index--) list += strcspn(list, ","), list += *list == ',';
+    *out_length = (int)strcspn(list, ",");
+    return *out_length > 0 && *list != '-' ? list : NULL;
+}
+
+int nvml_handle(const host *self, uint64_t index, void **out) {
+    int (*const by_index)(unsigned, void **) =
+        symbol_of(LIBRARY_NVML, "nvmlDeviceGetHandleByIndex_v2");
+    int (*const by_name)(const char *, void **) =
+        symbol_of(LIBRARY_NVML, "nvmlDeviceGetHandleByUUID");
+    const int invalid = libraries[LIBRARY_NVML].invalid;
+    if (!start_nvml() || !by_index || index >= MOST_GPUS) return invalid;
+    if (!self->own_gpus) return by_index(index, out);
+    int length;
+    char name[128], *end;
+    const char *item = item_of(self->own_gpus, index, &length);
+    if (!item) return invalid;
+    snprintf(name, sizeof name, "%.*s", length, item);
+    const unsigned long number = strtoul(name, &end, 10);
+    return !*end ? by_index(number, out) : by_name ? by_name(name, out) : invalid;
+}
+
+uint64_t number_of_gpu(const host *self, const void *handle) {
+    void *each;
+    for (uint64_t index = 0; nvml_handle(self, index, &each) == 0; index++)
+        if (each == handle) return index + 1;
+    return 0;
+}
+
+// Through NVML, since starting CUDA takes long, and fixes which GPUs it sees.
+int host_count(host *self, forwarded *asked) {
+    if (!is_well_formed(asked)) return INVALID_VALUE;
+    int count = 0;
+    while (nvml_handle(self, count, &(void *){NULL}) == 0) count++;
+    put_u32(&self->answer, count ? count : -1);
+    return 0;
+}
+
+// A guest tells the GPU's addresses from its own, which come from the top of the address space.
+// This keeps the driver's far below those.
+static void draw_curtain(void) {
+    (void)!mmap(NULL, (size_t)16 << 40, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
+                0);
+}
+
+wick_status survey_gpus(host *self, text *answer) {
+    draw_curtain();
+    const char *own = getenv("CUDA_VISIBLE_DEVICES");
+    if (own && !(self->own_gpus = strdup(own))) return FAIL_NO_MEMORY();
+    int version;
+    TRY_IN(cuda_check(cuda_DriverGetVersion(&version), "cuDriverGetVersion"),
+           "the worker has no GPU");
+    if (version < FORWARDED_CUDA)
+        return FAIL(
+            WICK_UNSUPPORTED,
+            "the worker's driver is for CUDA %d.%d, but wick exec runs programs for CUDA %d",
+            version / 1000, version % 1000 / 10, FORWARDED_CUDA / 1000);
+    if (own && !item_of(own, 0, &(int){0}))
+        return FAIL(WICK_UNAVAILABLE, "the worker has no GPU in its CUDA_VISIBLE_DEVICES");
+    put_u32(answer, version);
+    return WICK_OK;
+}
+
+// As in CUDA, the list ends at the first item that names no GPU.
+static void choose_gpus(const host *self, const char *wanted) {
+    text chosen = {0};
+    text_print(&chosen, "%s", self->own_gpus ? "" : wanted);
+    int length;
+    const char *item;
+    for (size_t i = 0; self->own_gpus && (item = item_of(wanted, i, &length)); i++) {
+        char *end;
+        const unsigned long index = strtoul(item, &end, 10);
+        const char *named =
+            end > item ? NULL : memmem(self->own_gpus, strlen(self->own_gpus), item, length);
+        if (end > item ? !(item = item_of(self->own_gpus, index, &length))
+                       : !named || length < (int)sizeof "GPU-" || !strchr("GM", *item))
+            break;
+        text_print(&chosen, "%s%.*s", i ? "," : "", length, item);
+    }
+    setenv("CUDA_VISIBLE_DEVICES", chosen.failed ? "" : chosen.data, true);
+    text_release(&chosen);
+}
+
+int host_start(host *self, forwarded *asked) {
+    const bool has_list = get_u8(&asked->in);
+    const char *wanted = get_string(&asked->in);
+    asked->in.failed |= self->gpus != NULL;
+    if (!is_well_formed(asked)) return INVALID_VALUE;
+    if (self->terms.admit(self->terms.context) != WICK_OK)
+        return fprintf(stderr, "wick: %s\n", wick_error_message()), DEVICE_UNAVAILABLE;
+    if (has_list) choose_gpus(self, wanted);
+    int count = 0;
+    CUresult status = cuda_Init(0);
+    if (status == CUDA_SUCCESS) status = cuda_DeviceGetCount(&count);
+    if (status != CUDA_SUCCESS || count <= 0) return status ? (int)status : NO_DEVICE;
+    if (!(self->gpus = calloc(MOST_GPUS, sizeof *self->gpus))) return OUT_OF_MEMORY;
+    self->gpu_count = (int)min_i64(count, MOST_GPUS);
+    put_u32(&self->answer, self->gpu_count);
+    for (int device = 0; device < self->gpu_count; device++) {
+        for (int which = 0, value; which < DEVICE_ATTRIBUTES; which++)
+            put_u32(&self->answer, cuda_DeviceGetAttribute(&value, which, device) == CUDA_SUCCESS
+                                       ? value
+                                       : NO_ATTRIBUTE);
+    }
+    // Another stream's capture must not make this thread's own calls illegal.
+    cuda_ThreadExchangeStreamCaptureMode(&(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_RELAXED});
+    return 0;
+}
+
+int enter_device(host *self, int device) {
+    if (device == self->current) return 0;
+    cuda_device *gpu = &self->gpus[device];
+    if (!gpu->context) {
+        const CUresult status = cuda_DevicePrimaryCtxRetain(&gpu->context, device);
+        if (status != CUDA_SUCCESS) return gpu->context = NULL, status;
+        snprintf(gpu->base.name, sizeof gpu->base.name, "cuda:%d", device);
+        pthread_mutex_init(&gpu->timer.lock, NULL);
+        watcher_add_device(self->watcher, device, gpu->context);
+    }
+    const CUresult status = cuda_CtxSetCurrent(gpu->context);
+    if (status == CUDA_SUCCESS) self->current = device;
+    return status;
+}

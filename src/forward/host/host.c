@@ -1,0 +1,173 @@
+#include "base/numbers.h"
+#include "forward/host/hosting.h"
+#include "forward/host/watcher.h"
+
+#include <stdlib.h>
+
+bool is_well_formed(forwarded *asked) {
+    return !(asked->in.failed |= !is_fully_read(&asked->in));
+}
+
+void let_go(host *self, forwarded *asked) {
+    if (asked->is_held) channel_finish(self->line);
+    asked->is_held = false;
+}
+
+// ---- Handles ----
+
+static hosted *spare_for(forwarded *asked) {
+    static hosted spare;
+    asked->in.failed = true;
+    return spare = (hosted){0}, &spare;
+}
+
+hosted *find_handle(host *self, forwarded *asked, uint64_t number, handle_kind kind) {
+    return number < self->handle_count && self->handles[number].kind == kind
+               ? &self->handles[number]
+               : spare_for(asked);
+}
+
+hosted *renew_handle(host *self, forwarded *asked, uint64_t number, handle_kind kind) {
+    if (number == 0 || number >= MOST_HANDLES) return spare_for(asked);
+    if (number >= self->handle_count) {
+        const size_t count = power_of_two_above((int64_t)number + 1);
+        hosted *grown = realloc(self->handles, count * sizeof *grown);
+        if (!grown) return spare_for(asked);
+        memset(grown + self->handle_count, 0, (count - self->handle_count) * sizeof *grown);
+        self->handles = grown, self->handle_count = count;
+    }
+    hosted *own = &self->handles[number];
+    if (own->function) free(own->function->name), free(own->function->offsets);
+    free(own->function), free(own->cells);
+    if (own->bytes) set_allocated(self, self->allocated - own->bytes);
+    *own = (hosted){.kind = kind};
+    return own;
+}
+
+CUstream find_stream(host *self, forwarded *asked, uint64_t number) {
+    return number ? find_handle(self, asked, number, STREAM_HANDLE)->real : NULL;
+}
+
+bool timing_begins(host *self, CUstream stream, const char *name, double bytes) {
+    return profile_is_on() && profile_wants_cuda() &&
+           cuda_timer_begin(&self->gpus[self->current], stream, name, bytes);
+}
+
+void timing_ends(host *self, bool began, CUstream stream, int status) {
+    if (began) cuda_timer_end(&self->gpus[self->current], stream, status == 0);
+}
+
+// ---- Events ----
+
+// The watcher's own event comes first. So whatever waits for the guest's is behind both.
+int host_record(host *self, forwarded *asked) {
+    CUstream stream = find_stream(self, asked, get_u32(&asked->in));
+    const uint32_t number = get_u32(&asked->in), flags = get_u32(&asked->in);
+    const uint64_t ticket = get_u64(&asked->in);
+    CUevent event = find_handle(self, asked, number, EVENT)->real;
+    if (!is_well_formed(asked)) return INVALID_VALUE;
+    if (ticket)
+        watch(self->watcher, asked->device, stream,
+              (errand){.kind = ERRAND_PASS, .ticket = ticket, .number = number});
+    return cuda_EventRecordWithFlags(event, stream, flags);
+}
+
+int host_await(host *self, forwarded *asked) {
+    const int what = get_below(&asked->in, AWAIT_KINDS);
+    const uint64_t which = get_u64(&asked->in);
+    CUstream stream = what == AWAIT_STREAM ? find_stream(self, asked, which) : NULL;
+    asked->in.failed |= !(asked->header.flags & FRAME_WANTS_REPLY);
+    if (!is_well_formed(asked)) return INVALID_VALUE;
+    let_go(self, asked);
+    errand answer = {.kind = ERRAND_ANSWER, .number = asked->header.sequence};
+    if (what == AWAIT_DEVICE) answer.status = cuda_CtxSynchronize();
+    if (what == AWAIT_STREAM)
+        watch(self->watcher, asked->device, stream, answer);
+    else
+        watch_after(self->watcher, what == AWAIT_TICKET ? which : 0, answer);
+    asked->is_answered = true;
+    return 0;
+}
+
+// ---- Serving ----
+
+enum { BEFORE_START = 1, HAS_BULK = 2 };
+
+static const struct {
+    handler *serve;
+    const char *name;
+    int traits;
+} handlers[FORWARD_REQUESTS_END - FORWARD_START] = {
+#define ROW(kind, ...) [FORWARD_##kind - FORWARD_START] = {__VA_ARGS__}
+    ROW(START, host_start, "cuInit", BEFORE_START),
+    ROW(COUNT, host_count, "nvmlInit", BEFORE_START),
+    ROW(CALL, host_call, "a call", BEFORE_START),
+    ROW(TEXT, host_text, "an error's name", BEFORE_START),
+    ROW(CELLS, host_cells, "cudnnBackendExecute", 0),
+    ROW(ALLOCATE, host_allocate, "cudaMalloc", 0),
+    ROW(FREE, host_free, "cudaFree", 0),
+    ROW(UPLOAD, host_upload, "a copy to the GPU", HAS_BULK),
+    ROW(DOWNLOAD, host_download, "a copy from the GPU", 0),
+    ROW(RECORD, host_record, "cudaEventRecord", 0),
+    ROW(AWAIT, host_await, "a synchronisation", 0),
+    ROW(IMAGE, host_image, "sending a module", HAS_BULK),
+    ROW(LOAD, host_load, "cuModuleLoadData", 0),
+    ROW(FUNCTION, host_function, "cuModuleGetFunction", 0),
+    ROW(VARIABLE, host_variable, "cuModuleGetGlobal", 0),
+    ROW(LAUNCH, host_launch, "a launch", 0),
+#undef ROW
+};
+
+static int dispatch(host *self, forwarded *asked) {
+    const size_t index = asked->header.kind - FORWARD_START;
+    asked->in.failed |= index >= COUNT_OF(handlers);
+    asked->device = get_below(&asked->in, self->gpu_count ? self->gpu_count : 1);
+    if (asked->in.failed) return INVALID_VALUE;
+    const int traits = handlers[index].traits;
+    asked->name = handlers[index].name;
+    if ((asked->in.failed = (asked->header.bulk_size && !(traits & HAS_BULK)) ||
+                            (!self->gpu_count && !(traits & BEFORE_START))))
+        return INVALID_VALUE;
+    const int entered = traits & BEFORE_START ? 0 : enter_device(self, asked->device);
+    return entered ? entered : handlers[index].serve(self, asked);
+}
+
+static const char *name_ahead(const frame *arrived) {
+    decoder in = arrived->body;
+    const size_t index = arrived->header.kind - FORWARD_START, call = (get_u8(&in), get_u32(&in));
+    if (arrived->header.kind == FORWARD_CALL && call < CALL_COUNT) return calls[call].name;
+    return index < COUNT_OF(handlers) ? handlers[index].name : "unknown";
+}
+
+wick_status host_serve(host *self, const frame *arrived) {
+    forwarded asked = {arrived->header, arrived->body, .is_held = true, .is_of_cuda = true};
+    const span serving = profile_is_on()
+                             ? span_open(EVENT_CALL, name_ahead(arrived), arrived->header.bulk_size)
+                             : (span){0};
+    self->answer.length = 0;
+    const int status = dispatch(self, &asked);
+    let_go(self, &asked);
+    span_end(serving,
+             status && serving.generation ? FAIL(WICK_DEVICE_FAULT, "status %d", status) : WICK_OK);
+    if (asked.in.failed)
+        return FAIL(WICK_MALFORMED, "%s is malformed, or has a stale handle",
+                    asked.name ? asked.name : "it");
+    if (!(asked.header.flags & FRAME_WANTS_REPLY)) {
+        if (status)
+            watcher_note_failure(self->watcher, asked.is_of_cuda ? status : UNKNOWN_ERROR,
+                                 asked.name, status);
+    } else if (!asked.is_answered) {
+        watcher_answer(self->watcher, asked.header.sequence, status, asked.reports_earlier,
+                       &self->answer);
+    }
+    return text_status(&self->answer);
+}
+
+wick_status host_create(channel *line, const host_terms *terms, text *answer, host **out) {
+    static host self;
+    self = (host){.line = line, .terms = *terms, .current = -1};
+    TRY(survey_gpus(&self, answer));
+    TRY(watcher_create(line, &self.watcher));
+    *out = &self;
+    return WICK_OK;
+}

@@ -1,0 +1,97 @@
+// The host from the inside.
+#pragma once
+
+#include "cuda/context.h"
+#include "forward/calls.h"
+#include "forward/host/host.h"
+
+// A function, as a launch needs it.
+typedef struct hosted_function {
+    char *name;
+    uint32_t parameter_count, parameter_bytes, *offsets;
+} hosted_function;
+
+typedef struct hosted {
+    void *real;
+    handle_kind kind;
+    CUstream stream; // That a library's handle has been set to.
+    char *cells;     // Of a variant pack: the host's numbers that it points at.
+    uint32_t cell_count;
+    hosted_function *function;
+    uint64_t bytes; // Of physical memory, which count against the guest's limit.
+} hosted;
+
+typedef struct allocation {
+    uint64_t address, bytes;
+} allocation;
+
+typedef struct watcher watcher;
+
+struct host {
+    channel *line;
+    host_terms terms;
+    char *own_gpus;    // The worker's CUDA_VISIBLE_DEVICES, or NULL.
+    int gpu_count;     // 0 until CUDA has started.
+    cuda_device *gpus; // Only their contexts, names and timers.
+    int current;
+    watcher *watcher;
+
+    hosted *handles;
+    size_t handle_count;
+    allocation *allocations;
+    size_t allocation_count;
+    uint64_t allocated;
+    text image;
+    arena buffers;
+    text answer;
+};
+
+typedef struct forwarded {
+    frame_header header;
+    decoder in;
+    int device;
+    bool is_held;     // Its frame is still the channel's current one.
+    bool is_answered; // Or will be, by the watcher.
+    bool reports_earlier, is_of_cuda;
+    const char *name; // For its failure.
+} forwarded;
+
+// A handler gives a status of CUDA's, or of its library's. With `in.failed` set, it has done
+// nothing.
+typedef int handler(host *self, forwarded *asked);
+handler host_start, host_count, host_text;                                // devices.c
+handler host_call, host_cells;                                            // calls.c
+handler host_allocate, host_free, host_upload, host_download;             // memory.c
+handler host_record, host_await;                                          // host.c
+handler host_image, host_load, host_function, host_variable, host_launch; // modules.c
+
+// ---- host.c ----
+
+// Whether the request is sound so far, and has been read to its end.
+bool is_well_formed(forwarded *asked);
+// Lets go of the frame, whose bytes are then stale.
+void let_go(host *self, forwarded *asked);
+// These mark the request as malformed if there is no such object, and then give a spare one.
+hosted *find_handle(host *self, forwarded *asked, uint64_t number, handle_kind kind);
+hosted *renew_handle(host *self, forwarded *asked, uint64_t number, handle_kind kind);
+CUstream find_stream(host *self, forwarded *asked, uint64_t number);
+
+// Brackets work that has been queued, for the profile.
+bool timing_begins(host *self, CUstream stream, const char *name, double bytes);
+void timing_ends(host *self, bool began, CUstream stream, int status);
+
+// ---- memory.c ----
+
+bool has_room_for(const host *self, uint64_t bytes);
+void set_allocated(host *self, uint64_t bytes);
+
+// ---- devices.c ----
+
+// Makes the request's device current.
+int enter_device(host *self, int device);
+wick_status survey_gpus(host *self, text *answer);
+// NULL, after a line to the guest, if the library or the function is missing.
+void *find_function(library_id library, const char *name);
+int nvml_handle(const host *self, uint64_t index, void **out);
+// The index plus 1, or 0 for a GPU that the worker does not lend.
+uint64_t number_of_gpu(const host *self, const void *handle);

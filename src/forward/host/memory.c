@@ -1,0 +1,81 @@
+// A guest's memory on the GPU, and its copies. The driver checks their addresses.
+#include "base/numbers.h"
+#include "forward/host/hosting.h"
+#include "forward/host/watcher.h"
+
+#include <stdlib.h>
+
+bool has_room_for(const host *self, uint64_t bytes) {
+    return bytes <= self->terms.memory_limit - self->allocated;
+}
+
+void set_allocated(host *self, uint64_t bytes) {
+    *self->terms.memory = self->allocated = bytes;
+    if (bytes > *self->terms.peak_memory) *self->terms.peak_memory = bytes;
+}
+
+int host_allocate(host *self, forwarded *asked) {
+    const uint64_t bytes = get_u64(&asked->in);
+    if (!is_well_formed(asked)) return INVALID_VALUE;
+    if (!has_room_for(self, bytes)) return OUT_OF_MEMORY;
+    allocation *grown = realloc(
+        self->allocations, power_of_two_above((int64_t)self->allocation_count + 1) * sizeof *grown);
+    if (!grown) return OUT_OF_MEMORY;
+    self->allocations = grown;
+    CUdeviceptr address;
+    const CUresult status = cuda_MemAlloc(&address, bytes);
+    if (status != CUDA_SUCCESS) return status;
+    grown[self->allocation_count++] = (allocation){address, bytes};
+    set_allocated(self, self->allocated + bytes);
+    put_u64(&self->answer, address);
+    return 0;
+}
+
+int host_free(host *self, forwarded *asked) {
+    const uint64_t address = get_u64(&asked->in);
+    size_t after = self->allocation_count;
+    while (after > 0 && self->allocations[after - 1].address != address) after--;
+    asked->in.failed |= after == 0;
+    if (!is_well_formed(asked)) return INVALID_VALUE;
+    set_allocated(self, self->allocated - self->allocations[after - 1].bytes);
+    self->allocations[after - 1] = self->allocations[--self->allocation_count];
+    return cuda_MemFree(address);
+}
+
+int host_upload(host *self, forwarded *asked) {
+    CUstream stream = find_stream(self, asked, get_u32(&asked->in));
+    const uint64_t address = get_u64(&asked->in), bytes = asked->header.bulk_size;
+    const bool settles = get_u8(&asked->in);
+    if (!is_well_formed(asked)) return INVALID_VALUE;
+    chunk *staged = watcher_take_chunk(self->watcher, bytes);
+    if (!staged) return OUT_OF_MEMORY;
+    int status = channel_read_bulk(self->line, staged->memory) == WICK_OK ? 0 : DEVICE_UNAVAILABLE;
+    const bool is_timed = timing_begins(self, stream, "copy to the GPU", (double)bytes);
+    if (!status) status = cuda_MemcpyHtoDAsync(address, staged->memory, bytes, stream);
+    timing_ends(self, is_timed, stream, status);
+    watch(self->watcher, asked->device, stream,
+          (errand){.kind = ERRAND_RECYCLE, .status = status, .staged = staged});
+    return settles && !status ? (int)cuda_StreamSynchronize(stream) : status;
+}
+
+int host_download(host *self, forwarded *asked) {
+    CUstream stream = find_stream(self, asked, get_u32(&asked->in));
+    const uint64_t address = get_u64(&asked->in), bytes = get_u64(&asked->in),
+                   ticket = get_u64(&asked->in);
+    if (!is_well_formed(asked)) return INVALID_VALUE;
+    let_go(self, asked);
+    errand piece = {.kind = ERRAND_DELIVER, .ticket = ticket};
+    for (; !piece.is_last; piece.offset += piece.bytes) {
+        piece.bytes = bulk_of(bytes - piece.offset);
+        piece.staged = watcher_take_chunk(self->watcher, piece.bytes);
+        const bool is_timed = timing_begins(self, stream, "copy from the GPU", (double)piece.bytes);
+        piece.status = piece.staged
+                           ? (int)cuda_MemcpyDtoHAsync(piece.staged->memory, address + piece.offset,
+                                                       piece.bytes, stream)
+                           : OUT_OF_MEMORY;
+        timing_ends(self, is_timed, stream, piece.status);
+        piece.is_last = piece.status || piece.offset + piece.bytes == bytes;
+        watch(self->watcher, asked->device, stream, piece);
+    }
+    return piece.status;
+}

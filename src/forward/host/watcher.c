@@ -1,0 +1,331 @@
+#include "forward/host/watcher.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum {
+    SIZE_CLASSES = 3,
+    CHUNKS_A_SLAB = 16,
+    MOST_STAGED_BYTES = 1 << 30,
+    NAP_NANOSECONDS = 100000
+};
+
+static const size_t class_bytes[SIZE_CLASSES] = {4 << 10, 64 << 10, FRAME_MAX_BULK};
+
+typedef struct pending {
+    errand errand;
+    uint64_t order;
+    int device;
+    CUevent event; // NULL if it waits only for what is ahead of it.
+    struct pending *next;
+} pending;
+
+// One stream's, the oldest first.
+typedef struct queue {
+    int device;
+    CUstream stream;
+    pending *first, *last;
+    struct queue *next;
+} queue;
+
+struct watcher {
+    channel *line;
+    CUcontext contexts[MOST_GPUS];
+
+    pthread_mutex_t lock; // Guards the rest. Nothing is sent under it.
+    pthread_cond_t has_work, has_chunks;
+    queue *queues, ready;
+    uint64_t last_order;
+    size_t answers_due;
+    pending *spares[MOST_GPUS]; // With their events.
+    chunk *free_chunks[SIZE_CLASSES];
+    size_t staged_bytes, class_totals[SIZE_CLASSES];
+    int failure;
+    char failed_call[256];
+
+    pthread_mutex_t printing;
+    off_t printed[2]; // Of stdout and stderr, which are files in memory.
+};
+
+// ---- Answers ----
+
+static void pass_on_output(watcher *self) {
+    char piece[4096];
+    pthread_mutex_lock(&self->printing);
+    fflush(stdout);
+    for (int i = 0; i < 2; i++) {
+        for (ssize_t size;
+             (size = pread(STDOUT_FILENO + i, piece, sizeof piece, self->printed[i])) > 0;
+             self->printed[i] += size) {
+            put_u8(channel_begin_unasked(self->line, FORWARD_OUTPUT), STDOUT_FILENO + i);
+            channel_end(self->line, piece, size, NULL);
+            fallocate(STDOUT_FILENO + i, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+                      self->printed[i] + size);
+        }
+    }
+    pthread_mutex_unlock(&self->printing);
+}
+
+void watcher_note_failure(watcher *self, int status, const char *name, int code) {
+    pthread_mutex_lock(&self->lock);
+    if (!self->failure)
+        snprintf(self->failed_call, sizeof self->failed_call, "%.200s gave status %d", name, code);
+    if (!self->failure) self->failure = status;
+    pthread_mutex_unlock(&self->lock);
+}
+
+void watcher_answer(watcher *self, uint32_t sequence, int status, bool reports_earlier,
+                    const text *fields) {
+    char name[sizeof self->failed_call] = "";
+    pthread_mutex_lock(&self->lock);
+    const int earlier = reports_earlier ? self->failure : 0;
+    if (earlier) memcpy(name, self->failed_call, sizeof name), self->failure = 0;
+    pthread_mutex_unlock(&self->lock);
+    if (reports_earlier || status) pass_on_output(self);
+    text *out = channel_begin_reply(self->line, FORWARD_ANSWER, sequence);
+    put_u32(out, status), put_u32(out, earlier), put_string(out, name);
+    if (fields && !status) put_bytes(out, fields->data, fields->length);
+    channel_end(self->line, NULL, 0, NULL);
+    channel_flush(self->line);
+}
+
+// ---- The watching thread ----
+
+static void set_context(const watcher *self, int device) {
+    static int current = -1;
+    if (current < 0)
+        cuda_ThreadExchangeStreamCaptureMode(
+            &(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_RELAXED});
+    if (device != current) cuda_CtxSetCurrent(self->contexts[current = device]);
+}
+
+static bool has_passed(const watcher *self, pending *item) {
+    if (!item->event || item->errand.status) return true;
+    set_context(self, item->device);
+    const CUresult status = cuda_EventQuery(item->event);
+    if (status != CUDA_ERROR_NOT_READY) item->errand.status = status;
+    return status != CUDA_ERROR_NOT_READY;
+}
+
+static bool advance(const watcher *self, queue *own, pending **done) {
+    const pending *first = own->first;
+    for (pending **link = done, *item; (item = own->first) && has_passed(self, item);) {
+        if (*link && (*link)->order > item->order)
+            link = done; // An answer may have jumped the queue.
+        if (!(own->first = item->next)) own->last = NULL;
+        while (*link && (*link)->order <= item->order) link = &(*link)->next;
+        item->next = *link, *link = item;
+    }
+    return own->first != first;
+}
+
+// One stream may have waited for another. So this goes on until a whole round finds nothing new, by
+// when it has everything that came before what it has. It gives them in the order of their
+// requests.
+static pending *gather(watcher *self) {
+    pending *done = NULL;
+    advance(self, &self->ready, &done);
+    for (bool found = true; found;) {
+        found = false;
+        for (queue **link = &self->queues, *own; (own = *link);) {
+            found |= advance(self, own, &done);
+            if (own->first)
+                link = &own->next;
+            else
+                *link = own->next, free(own);
+        }
+    }
+    return done;
+}
+
+static void carry_out(watcher *self, const pending *item) {
+    const errand *job = &item->errand;
+    if (job->kind == ERRAND_RECYCLE) return;
+    if (job->kind == ERRAND_ANSWER) {
+        // It is over, but only a synchronisation makes the driver print what kernels have said.
+        if (item->event) set_context(self, item->device), cuda_EventSynchronize(item->event);
+        return watcher_answer(self, job->number, job->status, true, NULL);
+    }
+    text *out =
+        channel_begin_unasked(self->line, job->kind == ERRAND_PASS ? FORWARD_PASSED : FORWARD_DATA);
+    put_u64(out, job->ticket);
+    if (job->kind == ERRAND_PASS)
+        put_u32(out, job->number), put_u32(out, job->status);
+    else
+        put_u64(out, job->offset), put_u8(out, job->is_last);
+    const bool has_data = job->staged && !job->status;
+    channel_end(self->line, has_data ? job->staged->memory : NULL, has_data ? job->bytes : 0, NULL);
+}
+
+static void recycle(watcher *self, pending *item) {
+    chunk *staged = item->errand.staged;
+    pthread_mutex_lock(&self->lock);
+    self->answers_due -= item->errand.kind == ERRAND_ANSWER;
+    if (staged)
+        staged->next = self->free_chunks[staged->size_class],
+        self->free_chunks[staged->size_class] = staged;
+    if (staged) pthread_cond_signal(&self->has_chunks);
+    if (item->event)
+        item->next = self->spares[item->device], self->spares[item->device] = item;
+    else
+        free(item);
+    pthread_mutex_unlock(&self->lock);
+}
+
+// It spins while the guest waits, as the driver would. Otherwise it leaves the driver's locks
+// alone.
+static pending *next_batch(watcher *self) {
+    pthread_mutex_lock(&self->lock);
+    pending *done;
+    while (!(done = gather(self))) {
+        if (self->answers_due) {
+            pthread_mutex_unlock(&self->lock);
+            sched_yield();
+            pthread_mutex_lock(&self->lock);
+        } else if (self->queues) {
+            wait_briefly(&self->has_work, &self->lock, NAP_NANOSECONDS);
+        } else {
+            pthread_cond_wait(&self->has_work, &self->lock);
+        }
+    }
+    pthread_mutex_unlock(&self->lock);
+    return done;
+}
+
+static void *keep_watch(void *context) {
+    watcher *self = context;
+    for (;;) {
+        pending *done = next_batch(self);
+        for (pending *next; done; done = next)
+            next = done->next, carry_out(self, done), recycle(self, done);
+        channel_flush(self->line);
+    }
+    return NULL;
+}
+
+// ---- For the submitting thread ----
+
+// Nothing sensible is left to do without these few bytes, and the guest sees the connection end.
+static void *allocate_or_end(size_t bytes) {
+    void *memory = calloc(1, bytes);
+    if (!memory) _exit(EXIT_FAILURE);
+    return memory;
+}
+
+// After `before`, or first.
+static void insert(watcher *self, queue *own, pending *before, pending *item) {
+    pending **link = before ? &before->next : &own->first;
+    item->order = ++self->last_order;
+    item->next = *link, *link = item;
+    if (!item->next) own->last = item;
+    const bool is_urgent = item->errand.kind == ERRAND_ANSWER;
+    self->answers_due += is_urgent;
+    if (is_urgent || own == &self->ready || (own == self->queues && !own->next && !before))
+        pthread_cond_signal(&self->has_work);
+}
+
+void watch(watcher *self, int device, CUstream stream, errand wanted) {
+    pthread_mutex_lock(&self->lock);
+    pending *item = self->spares[device];
+    if (item) self->spares[device] = item->next;
+    pthread_mutex_unlock(&self->lock);
+    if (!item) item = allocate_or_end(sizeof *item);
+    item->errand = wanted, item->device = device;
+    int *status = &item->errand.status;
+    if (!*status && !item->event &&
+        (*status = cuda_EventCreate(&item->event, CU_EVENT_DISABLE_TIMING)))
+        item->event = NULL;
+    if (!*status) *status = cuda_EventRecord(item->event, stream);
+
+    pthread_mutex_lock(&self->lock);
+    queue *own = self->queues;
+    while (own && (own->device != device || own->stream != stream)) own = own->next;
+    if (!own) {
+        own = allocate_or_end(sizeof *own);
+        *own = (queue){device, stream, NULL, NULL, self->queues};
+        self->queues = own;
+    }
+    insert(self, own, own->last, item);
+    pthread_mutex_unlock(&self->lock);
+}
+
+void watch_after(watcher *self, uint64_t ticket, errand wanted) {
+    pending *item = allocate_or_end(sizeof *item);
+    item->errand = wanted;
+    pthread_mutex_lock(&self->lock);
+    queue *home = &self->ready;
+    pending *before = home->last;
+    for (queue *own = self->queues; ticket && own; own = own->next)
+        for (pending *each = own->first; each; each = each->next)
+            if (each->errand.ticket == ticket) home = own, before = each;
+    insert(self, home, before, item);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static bool add_slab(watcher *self, int size_class) {
+    const size_t bytes = class_bytes[size_class];
+    void *memory;
+    pthread_mutex_unlock(&self->lock);
+    const bool is_made =
+        cuda_MemHostAlloc(&memory, CHUNKS_A_SLAB * bytes, CU_MEMHOSTALLOC_PORTABLE) == CUDA_SUCCESS;
+    pthread_mutex_lock(&self->lock);
+    for (int i = 0; is_made && i < CHUNKS_A_SLAB; i++) {
+        chunk *fresh = allocate_or_end(sizeof *fresh);
+        *fresh = (chunk){(char *)memory + i * bytes, size_class, self->free_chunks[size_class]};
+        self->free_chunks[size_class] = fresh;
+        self->staged_bytes += bytes, self->class_totals[size_class]++;
+    }
+    return is_made;
+}
+
+chunk *watcher_take_chunk(watcher *self, size_t bytes) {
+    int size_class = 0;
+    while (class_bytes[size_class] < bytes) size_class++;
+    chunk **spare = &self->free_chunks[size_class];
+    pthread_mutex_lock(&self->lock);
+    if (!*spare && (self->staged_bytes < MOST_STAGED_BYTES || !self->class_totals[size_class]))
+        add_slab(self, size_class);
+    while (!*spare && self->class_totals[size_class])
+        pthread_cond_wait(&self->has_chunks, &self->lock);
+    chunk *taken = *spare;
+    if (taken) *spare = taken->next;
+    pthread_mutex_unlock(&self->lock);
+    return taken;
+}
+
+void watcher_add_device(watcher *self, int device, CUcontext context) {
+    self->contexts[device] = context;
+}
+
+// The driver prints kernels' output and failed assertions, and this process speaks of missing
+// libraries.
+static bool capture_output(void) {
+    bool is_captured = true;
+    for (int descriptor = STDOUT_FILENO; descriptor <= STDERR_FILENO; descriptor++) {
+        const int file = memfd_create("output", MFD_CLOEXEC);
+        is_captured &= file >= 0 && dup2(file, descriptor) == descriptor;
+        if (file >= 0) close(file);
+    }
+    return is_captured;
+}
+
+wick_status watcher_create(channel *line, watcher **out) {
+    static watcher self = {.lock = PTHREAD_MUTEX_INITIALIZER,
+                           .has_work = PTHREAD_COND_INITIALIZER,
+                           .has_chunks = PTHREAD_COND_INITIALIZER,
+                           .printing = PTHREAD_MUTEX_INITIALIZER};
+    pthread_t thread;
+    self.line = line;
+    *out = &self;
+    return capture_output() && pthread_create(&thread, NULL, keep_watch, &self) == 0
+               ? WICK_OK
+               : FAIL(WICK_NO_MEMORY, "cannot start a thread");
+}

@@ -1,0 +1,64 @@
+// What a guest and its host say to each other, after MESSAGE_FORWARD. A change here, or to the
+// table of calls, needs a new WIRE_VERSION.
+//
+// A request begins with its device. Any may want an answer, which is FORWARD_ANSWER.
+#pragma once
+
+#include "forward/codes.h"
+#include "remote/protocol.h"
+
+enum {
+    // Their other fields, and after the arrow those of an answer of 0.
+    FORWARD_START =
+        MESSAGE_FIRST_FORWARDED, // has a list, CUDA_VISIBLE_DEVICES -> count, attributes
+    FORWARD_COUNT,               // -> the GPUs that NVML shows, or -1
+    FORWARD_CALL,     // call, a word for each argument, the bytes that go in -> those that come out
+    FORWARD_TEXT,     // kind, code -> text
+    FORWARD_CELLS,    // handle, then an index and SCALAR_BYTES for each
+    FORWARD_ALLOCATE, // bytes -> address
+    FORWARD_FREE,     // address
+    FORWARD_UPLOAD,   // stream, address, whether later requests must find it done, and bulk
+    FORWARD_DOWNLOAD, // stream, address, bytes, ticket
+    FORWARD_RECORD,   // stream, event, flags, ticket or 0
+    FORWARD_AWAIT,    // what, a stream or a ticket
+    FORWARD_IMAGE,    // bulk: the next piece of a module
+    FORWARD_LOAD, // module, digest. It is the pieces so far, or if there are none, from the cache.
+    FORWARD_FUNCTION, // function, module, name -> attributes, count, each parameter's offset and
+                      // size
+    FORWARD_VARIABLE, // module, name -> address, bytes
+    FORWARD_LAUNCH,   // function, stream, shape, count, attributes, parameters
+    FORWARD_REQUESTS_END,
+
+    FORWARD_ANSWER, // status, an earlier call's status, that call's name
+    // Unasked. What a ticket follows in stream order has always come before it.
+    FORWARD_DATA,   // ticket, offset, whether it is the last, and bulk unless it failed
+    FORWARD_PASSED, // ticket, event, status
+    FORWARD_OUTPUT, // descriptor, and bulk: what kernels have printed
+};
+
+enum { AWAIT_STREAM, AWAIT_TICKET, AWAIT_DEVICE, AWAIT_KINDS };
+
+typedef enum text_kind {
+    TEXT_DRIVER,
+    TEXT_DRIVER_NAME,
+    TEXT_RUNTIME,
+    TEXT_RUNTIME_NAME,
+    TEXT_NVML,
+    TEXT_CUDNN,
+    TEXT_CUSPARSE,
+    TEXT_KINDS
+} text_kind;
+
+// What stands for a pointer to some bytes, unless it is NULL or an address on the device.
+enum { BYTES_FOLLOW = 1 };
+
+enum {
+    MOST_GPUS = 64,
+    MOST_HANDLES = 1 << 22,
+    DEVICE_ATTRIBUTES = 160,
+    FUNCTION_ATTRIBUTES = 16,
+    NO_ATTRIBUTE = INT32_MIN,
+    MOST_PARAMETER_BYTES = 32 << 10,
+    MOST_LAUNCH_ATTRIBUTES = 16,
+    MOST_IMAGE_BYTES = 1 << 30,
+};

@@ -1,0 +1,105 @@
+// A test double of NVIDIA's libraries, for a worker to load. It keeps memory, runs streams and logs
+// calls, but computes almost nothing: it is no evidence that a model trains.
+//
+// DOUBLE_LOG names the log, and DOUBLE_DRIVER_VERSION changes the version that it claims.
+// What queued work may still refer to, such as a stream or a module, is never freed.
+#ifndef DOUBLE_H
+#define DOUBLE_H
+
+#include <cuda.h>
+#include <library_types.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        CUresult tried = (call);                                                                   \
+        if (tried) return tried;                                                                   \
+    } while (0)
+
+enum { DEVICES = 2, SM = 90, FIRST_BUS = 0x10 };
+#define DEVICE_MEMORY ((size_t)4 << 30)
+
+static inline void *zeroed(size_t size) {
+    void *memory = calloc(1, size + 1);
+    if (!memory) abort();
+    return memory;
+}
+
+static inline void *duplicate(const void *data, size_t size) {
+    return size ? memcpy(zeroed(size), data, size) : zeroed(0);
+}
+
+// ---- log.c ----
+
+// Writes a line: the function, then words of the form key=value.
+__attribute__((format(printf, 2, 3))) void note(const char *function, const char *format, ...);
+#define NOTE(...) note(__func__, __VA_ARGS__)
+
+// ---- devices.c ----
+
+struct CUctx_st {
+    int board; // Its number before CUDA_VISIBLE_DEVICES.
+    _Atomic CUresult fault;
+    size_t used;
+    CUstream legacy;
+};
+
+extern const char *const board_names[DEVICES], *const board_uuids[DEVICES];
+extern _Thread_local CUcontext current;
+
+// Fails if this thread has no context, or a kernel has faulted in it.
+CUresult check_context(void);
+
+// ---- memory.c ----
+
+// Where those bytes of device or pinned memory are kept. NULL unless one allocation holds them all.
+void *reach(CUdeviceptr address, size_t size);
+bool is_on_device(const void *address);
+size_t size_of_type(cudaDataType type);
+
+// ---- streams.c ----
+
+// An error is a fault, and sticks.
+typedef CUresult work_function(const void *data);
+
+// Queues or captures a call of `run` on a copy of the data. `run` may be NULL.
+CUresult submit(CUstream stream, work_function *run, const void *data, size_t size);
+int stream_number(CUstream stream); // 0 for the legacy stream.
+bool is_capturing(CUstream stream);
+// For calls such as cuMemAlloc, which only a relaxed capture allows.
+CUresult check_unsafe_call(void);
+void drain(CUcontext context);
+
+// ---- modules.c and kernels.c ----
+
+enum { MAX_PARAMETERS = 256, MAX_ARGUMENT_BYTES = 32764 };
+
+typedef struct launch {
+    CUmodule module;
+    size_t threads, count;
+    uint16_t starts[MAX_PARAMETERS + 1]; // The arguments lie end to end, with no padding.
+    unsigned char bytes[MAX_ARGUMENT_BYTES];
+} launch;
+
+// What stands in for the kernel, given a `launch`. NULL for most.
+work_function *host_kernel(const char *name);
+// The module's variable whose symbol holds that word.
+void *module_variable(CUmodule module, const char *word);
+
+// ---- blas.c ----
+
+// d = alpha a b + beta c + bias, in column-major float32. The pointers are the device's.
+typedef struct product {
+    bool turns_a, turns_b;
+    int64_t m, n, k, lda, ldb, ldc, ldd;
+    float alpha, beta;
+    const void *device_alpha, *device_beta, *a, *b, *c, *d, *bias;
+} product;
+
+work_function multiply;
+
+#endif

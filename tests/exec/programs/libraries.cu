@@ -1,0 +1,126 @@
+// The driver's API, NVRTC and cuBLAS.
+#include "checks.cuh"
+
+#include <cublas_v2.h>
+#include <cuda.h>
+#include <dlfcn.h>
+#include <nvrtc.h>
+#include <vector>
+
+// No wheel has a driver to link with.
+#define TEXT(name) #name
+#define DRIVER(name) ((decltype(&name))from_driver(TEXT(name)))
+
+static void *from_driver(const char *name) {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    REQUIRE(library && dlsym(library, name));
+    return dlsym(library, name);
+}
+
+static std::vector<char> compile(bool wants_ptx) {
+    const char *source = "extern \"C\" __global__ void add(int *total, int n) { *total += n; }";
+    cudaDeviceProp gpu;
+    OK(cudaGetDeviceProperties(&gpu, 0));
+    std::string target = "-arch=sm_" + std::to_string(10 * gpu.major + gpu.minor);
+    const char *option = wants_ptx ? "-arch=compute_75" : target.c_str();
+    nvrtcProgram program;
+    OK(nvrtcCreateProgram(&program, source, "add.cu", 0, nullptr, nullptr));
+    OK(nvrtcCompileProgram(program, 1, &option));
+    size_t size;
+    OK((wants_ptx ? nvrtcGetPTXSize : nvrtcGetCUBINSize)(program, &size));
+    std::vector<char> image(size);
+    OK((wants_ptx ? nvrtcGetPTX : nvrtcGetCUBIN)(program, image.data()));
+    return image;
+}
+
+static void run_with_the_driver(bool wants_ptx) {
+    CUdevice device;
+    CUcontext context;
+    CUmodule module;
+    CUfunction add, absent;
+    CUdeviceptr x;
+    OK(DRIVER(cuInit)(0));
+    OK(DRIVER(cuDeviceGet)(&device, 0));
+    OK(DRIVER(cuDevicePrimaryCtxRetain)(&context, device));
+    OK(DRIVER(cuCtxSetCurrent)(context));
+    OK(DRIVER(cuModuleLoadData)(&module, compile(wants_ptx).data()));
+    OK(DRIVER(cuModuleGetFunction)(&add, module, "add"));
+    GIVES(DRIVER(cuModuleGetFunction)(&absent, module, "absent"), CUDA_ERROR_NOT_FOUND);
+    int value = 3;
+    OK(DRIVER(cuMemAlloc)(&x, 4));
+    OK(DRIVER(cuMemcpyHtoD)(x, &value, 4));
+    void *arguments[] = {&x, &value};
+    OK(DRIVER(cuLaunchKernel)(add, 1, 1, 1, 1, 1, 1, 0, nullptr, arguments, nullptr));
+    struct {
+        CUdeviceptr total;
+        int amount;
+    } packed = {x, 10};
+    size_t size = 12;
+    void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, &packed, CU_LAUNCH_PARAM_BUFFER_SIZE, &size,
+                     CU_LAUNCH_PARAM_END};
+    OK(DRIVER(cuLaunchKernel)(add, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, extra));
+    OK(DRIVER(cuMemcpyDtoH)(&value, x, 4));
+    GIVES(value, 16);
+    GIVES(fetch((int *)x), 16);
+    OK(DRIVER(cuModuleUnload)(module));
+    OK(DRIVER(cuMemFree)(x));
+    REQUIRE(DRIVER(cuModuleLoadData)(&module, "neither PTX nor a cubin") != CUDA_SUCCESS);
+    OK(DRIVER(cuCtxSynchronize)());
+}
+
+CHECK(the_driver_runs_a_cubin) {
+    run_with_the_driver(false);
+}
+
+CHECK(the_driver_runs_ptx) {
+    run_with_the_driver(true);
+}
+
+CHECK(tensor_maps_follow_their_arguments) {
+    cudaDeviceProp gpu;
+    OK(cudaGetDeviceProperties(&gpu, 0));
+    if (gpu.major < 9) return;
+    decltype(&cuTensorMapEncodeTiled) encode;
+    OK(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", (void **)&encode, 12000,
+                                        cudaEnableDefault));
+    float *x = on_device<float>(1 << 14);
+    auto map_of = [&](float *address, cuuint64_t rows) {
+        CUtensorMap map = {};
+        cuuint64_t sizes[] = {64, rows}, stride = 256;
+        cuuint32_t box[] = {16, 16}, steps[] = {1, 1};
+        OK(encode(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 2, address, sizes, &stride, box, steps,
+                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_NONE,
+                  CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+        return std::string((char *)&map, sizeof map);
+    };
+    REQUIRE(map_of(x, 64) == map_of(x, 64));
+    REQUIRE(map_of(x, 64) != map_of(x, 32));
+    REQUIRE(map_of(x, 64) != map_of(x + 64, 64));
+}
+
+CHECK(cublas_takes_scalars_from_either_side) {
+    float host[] = {1, 2, 3, 4, 5, 6, 7, 8, 3, 1}, *a = on_device<float>(14), *c = a + 10;
+    OK(cudaMemcpy(a, host, sizeof host, cudaMemcpyHostToDevice));
+    cublasHandle_t handle;
+    OK(cublasCreate(&handle));
+    OK(cublasSetStream(handle, new_stream(cudaStreamDefault)));
+    float alpha = 2, beta = 0;
+    OK(cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, 2, 2, 2, &alpha, a, 2, a + 4, 2, &beta, c, 2));
+    alpha = -1;
+    GIVES(fetch(c + 3), 2 * 46);
+    OK(cublasSetPointerMode(handle, CUBLAS_POINTER_MODE_DEVICE));
+    OK(cublasSgemm(handle, CUBLAS_OP_T, CUBLAS_OP_N, 2, 2, 2, a + 8, a, 2, a + 4, 2, a + 9, c, 2));
+    GIVES(fetch(c + 3), 2 * 46 + 3 * 53);
+    OK(cublasDestroy(handle));
+}
+
+// Natively, cuBLAS refuses this at once.
+ACTION(make_a_bad_product) {
+    float *a = on_device<float>(16), one = 1;
+    cublasHandle_t handle;
+    OK(cublasCreate(&handle));
+    printf("%d ", cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, 2, 2, 2, &one, a, 2, a, 2, &one,
+                              a + 8, 1));
+    printf("%d ", cudaDeviceSynchronize());
+    printf("%d\n", cudaDeviceSynchronize());
+}

@@ -1,0 +1,97 @@
+// Runs a check or an action.
+#include "checks.cuh"
+#include "kernels.cuh"
+
+#include <chrono>
+
+ACTION(list_devices) {
+    int count = 0;
+    cudaError_t error = cudaGetDeviceCount(&count);
+    if (error) puts(cudaGetErrorName(error));
+    for (int i = 0; !error && i < count; i++) {
+        cudaDeviceProp gpu;
+        OK(cudaGetDeviceProperties(&gpu, i));
+        OK(cudaSetDevice(i));
+        int *x = on_device<int>();
+        add<<<1, 1>>>(x, 1);
+        GIVES(fetch(x), 1);
+        cudaPointerAttributes found;
+        OK(cudaPointerGetAttributes(&found, x));
+        GIVES(found.device, i);
+        puts(gpu.name);
+    }
+}
+
+// $STEPS times: ten launches, and what PyTorch does for `.item()`. It prints each one's seconds.
+ACTION(steps) {
+    int *x = on_device<int>(), *host = pinned<int>();
+    for (int step = 1; step <= atoi(getenv("STEPS")); step++) {
+        auto start = std::chrono::steady_clock::now();
+        cudaStream_t stream = new_stream();
+        cudaEvent_t event = new_event();
+        OK(cudaMemcpyAsync(x, host, 4, cudaMemcpyHostToDevice, stream));
+        for (int i = 0; i < 10; i++) add<<<1, 1, 0, stream>>>(x, 1);
+        OK(cudaEventRecord(event, stream));
+        cudaEventQuery(event);
+        OK(cudaMemcpyAsync(host, x, 4, cudaMemcpyDeviceToHost, stream));
+        OK(cudaStreamSynchronize(stream));
+        OK(cudaEventDestroy(event) || cudaStreamDestroy(stream));
+        GIVES(*host, 10 * step);
+        std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+        printf("%f\n", time.count());
+    }
+}
+
+static void announce(const char *words) {
+    puts(words);
+    fflush(stdout);
+}
+
+ACTION(go_on_after_a_line) {
+    int *x = on_device<int>(), value;
+    announce("ready");
+    getchar();
+    add<<<1, 1>>>(x, 1);
+    announce(cudaGetErrorName(cudaMemcpy(&value, x, 4, cudaMemcpyDeviceToHost)));
+    announce(cudaGetErrorName(cudaDeviceSynchronize()));
+}
+
+ACTION(wait_for_a_minute) {
+    load(nap);
+    nap<<<1, 1>>>(60000);
+    announce("ready");
+    announce(cudaGetErrorName(cudaDeviceSynchronize()));
+}
+
+ACTION(call_the_unsupported) {
+    cudaArray_t array;
+    cudaChannelFormatDesc format = {32, 0, 0, 0, cudaChannelFormatKindFloat};
+    for (int i = 0; i < 2; i++) announce(cudaGetErrorName(cudaMallocArray(&array, &format, 8)));
+    GIVES(fetch(on_device<int>()), 0);
+}
+
+ACTION(allocate_megabytes) {
+    void *memory;
+    int count = 0;
+    while (cudaMalloc(&memory, 1 << 20) == cudaSuccess) count++;
+    printf("%d %s\n", count, cudaGetErrorName(cudaGetLastError()));
+}
+
+ACTION(allocate_managed_memory) {
+    void *memory;
+    announce(cudaGetErrorName(cudaMallocManaged(&memory, 64)));
+}
+
+ACTION(give_a_kernel_pinned_memory) {
+    int *host = pinned<int>();
+    *host = 1;
+    add<<<1, 1>>>(host, 2);
+    cudaError_t error = cudaGetLastError();
+    if (!error) error = cudaDeviceSynchronize();
+    printf("%s %d\n", cudaGetErrorName(error), *host);
+}
+
+int main(int count, char **words) {
+    REQUIRE(count == 2 && checks.count(words[1]));
+    checks[words[1]]();
+}

@@ -1,0 +1,159 @@
+// Compiles only if the table of forwarded calls agrees with NVIDIA's headers.
+#include <cuda_runtime_api.h>
+#define __CUDA_RUNTIME_H__ // It has overloads, whose types are ambiguous.
+
+#include <cuComplex.h>
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+// As C, for the same reason.
+#pragma push_macro("__cplusplus")
+#undef __cplusplus
+extern "C" {
+#include <cublas_v2.h>
+}
+#pragma pop_macro("__cplusplus")
+constexpr auto cublasHgemm = cublasSgemm_v2; // Only C++ has it, and it differs only in its type.
+
+#include <cublasLt.h>
+#include <cuda.h>
+#include <cudnn.h>
+#include <cufftXt.h>
+#include <cusolverDn.h>
+#include <cusparse.h>
+#include <nvml.h>
+
+#include <cstddef>
+#include <tuple>
+#include <type_traits>
+
+// The driver's header has its older functions only for the driver's own build. The runtime's
+// profiler has a header that is not in its wheel.
+#undef cuGetProcAddress
+#undef cuEventElapsedTime
+extern "C" {
+CUresult cuGetProcAddress(const char *, void **, int, cuuint64_t);
+CUresult cuEventElapsedTime(float *, CUevent, CUevent);
+CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *, const CUgraphNode **, size_t *);
+cudaError_t cudaProfilerStart(), cudaProfilerStop();
+}
+
+#include "forward/calls.h"
+#include "forward/guest/layouts.h"
+
+template <class Result, class... Parameters> struct signature {
+    signature(Result (*)(Parameters...));
+    using result = Result;
+    static constexpr size_t count = sizeof...(Parameters);
+    template <size_t i> using at = std::tuple_element_t<i, std::tuple<Parameters...>>;
+};
+#define THEIRS(name) decltype(signature(name))
+
+// Whether the two are passed in the same registers.
+template <class A, class B>
+constexpr bool is_alike = sizeof(A) == sizeof(B) && std::is_floating_point_v<A> == std::is_floating_point_v<B> &&
+                          std::is_class_v<A> == std::is_class_v<B>;
+
+// ---- Rows that travel ----
+
+template <class T> constexpr size_t size_of() {
+    if constexpr (!std::is_void_v<T> && requires { sizeof(T); })
+        return sizeof(T);
+    else
+        return 1;
+}
+
+// `few` and `many` are its bytes when the arguments that they depend on are 3 and 48.
+template <class Theirs, class Ours> constexpr bool travels(passage way, size_t few, size_t many) {
+    using target = std::remove_pointer_t<Theirs>;
+    const bool is_pointer = std::is_pointer_v<Theirs>;
+    if (!is_alike<Theirs, Ours>) return false;
+    if (std::is_same_v<Theirs, CUstream> != (way == AS_STREAM) && way != AS_GONE) return false;
+    if (way == AS_VALUE) return !is_pointer || std::is_pointer_v<Ours>;
+    if (way < AS_IN) return true;
+    if (!is_pointer || (way >= AS_SCRATCH && std::is_const_v<target>)) return false;
+    if (way == AS_SCALAR) return size_of<target>() <= SCALAR_BYTES;
+    if (size_of<target>() == 1) return true; // Bytes, or of no type.
+    return few == many ? few == size_of<target>() : many - few == 45 * size_of<target>();
+}
+
+#define size_of_data_type(type) 4
+#define size_of_attribute_type(type) 4
+#define N(i) n
+#define BYTES_WHEN(count, bytes) [](size_t n) { return size_t(bytes); }(count)
+#define ARGUMENT(i, name, type, passage, kind, bytes) travels<theirs::at<i>, type##_type>(passage, BYTES_WHEN(3, bytes), BYTES_WHEN(48, bytes))
+
+template <class... Truths> constexpr bool all_of(size_t count, Truths... truths) {
+    return count == sizeof...(truths) && (truths && ...);
+}
+
+#define INNER(library, id, name, manner, ...)                                                      \
+    namespace row_##id {                                                                           \
+    using theirs = THEIRS(name);                                                                   \
+    static_assert(all_of(theirs::count, EACH(ARGUMENT, __VA_ARGS__)), #name);                      \
+    }
+#define CALL(library, name, ...) INNER(library, name, name, __VA_ARGS__)
+
+// ---- The guest's own ----
+
+template <class Theirs, class Ours, size_t... i> constexpr bool has_parameters(std::index_sequence<i...>) {
+    return (is_alike<typename Theirs::template at<i>, typename Ours::template at<i>> && ...);
+}
+
+template <class Theirs, class Ours> constexpr bool is_same_function() {
+    if constexpr (Theirs::count != Ours::count)
+        return false;
+    else if constexpr (!std::is_void_v<typename Theirs::result>)
+        return is_alike<typename Theirs::result, typename Ours::result> &&
+               has_parameters<Theirs, Ours>(std::make_index_sequence<Ours::count>());
+    else
+        return has_parameters<Theirs, Ours>(std::make_index_sequence<Ours::count>());
+}
+
+// What nvcc emits is in no public header, so the tests that run its programs are the check.
+template <class Theirs> constexpr bool is_private = std::is_same_v<Theirs, std::nullptr_t>;
+constexpr std::nullptr_t __cudaRegisterFatBinary{}, __cudaRegisterFatBinaryEnd{}, __cudaUnregisterFatBinary{}, __cudaRegisterFunction{},
+    __cudaRegisterVar{}, __cudaInitModule{}, __cudaPushCallConfiguration{}, __cudaPopCallConfiguration{}, __cudaGetKernel{}, __cudaLaunchKernel{};
+
+template <class Theirs, class Ours> constexpr bool agrees(Theirs theirs, Ours *ours) {
+    if constexpr (is_private<Theirs>)
+        return true;
+    else
+        return is_same_function<decltype(signature(theirs)), decltype(signature(ours))>();
+}
+
+#define OWN_AS(library, name, manner, type, parameters, ...) static_assert(agrees(name, static_cast<type(*) parameters>(nullptr)), #name);
+#include "forward/calls.def"
+
+// ---- Numbers and layouts ----
+
+#define CODE(name, value, theirs) static_assert((value) == (theirs), #name);
+#include "forward/codes.def"
+
+#define STATUSES(id, file, invalid, unsupported, failed) {invalid, unsupported, failed},
+constexpr int our_statuses[][3] = {LIBRARIES(STATUSES)};
+constexpr bool has_statuses(library_id id, int invalid, int unsupported, int failed) {
+    return our_statuses[id][0] == invalid && our_statuses[id][1] == unsupported && our_statuses[id][2] == failed;
+}
+static_assert(has_statuses(LIBRARY_CUDA, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_SUPPORTED, CUDA_ERROR_DEVICE_UNAVAILABLE));
+static_assert(has_statuses(LIBRARY_CUDART, cudaErrorInvalidValue, cudaErrorNotSupported, cudaErrorDevicesUnavailable));
+static_assert(has_statuses(LIBRARY_NVML, NVML_ERROR_INVALID_ARGUMENT, NVML_ERROR_NOT_SUPPORTED, NVML_ERROR_DRIVER_NOT_LOADED));
+static_assert(has_statuses(LIBRARY_CUDNN, CUDNN_STATUS_BAD_PARAM, CUDNN_STATUS_NOT_SUPPORTED, CUDNN_STATUS_EXECUTION_FAILED));
+static_assert(has_statuses(LIBRARY_CUFFT, CUFFT_INVALID_VALUE, CUFFT_NOT_SUPPORTED, CUFFT_EXEC_FAILED));
+#define HAS_USUAL_STATUSES(id, prefix) \
+    has_statuses(LIBRARY_##id, prefix##_STATUS_INVALID_VALUE, prefix##_STATUS_NOT_SUPPORTED, prefix##_STATUS_EXECUTION_FAILED)
+static_assert(HAS_USUAL_STATUSES(CUBLAS, CUBLAS) && HAS_USUAL_STATUSES(CUBLASLT, CUBLAS));
+static_assert(HAS_USUAL_STATUSES(CUSOLVER, CUSOLVER) && HAS_USUAL_STATUSES(CUSPARSE, CUSPARSE));
+static_assert(FORWARDED_CUDA / 1000 == CUDART_VERSION / 1000);
+
+#define SAME_PLACE(ours, field, theirs, their_field) \
+    static_assert(sizeof(ours) == sizeof(theirs) && offsetof(ours, field) == offsetof(theirs, their_field))
+SAME_PLACE(runtime_config, shared_bytes, cudaLaunchConfig_t, dynamicSmemBytes);
+SAME_PLACE(runtime_config, attribute_count, cudaLaunchConfig_t, numAttrs);
+SAME_PLACE(launch_attribute, value, cudaLaunchAttribute, val);
+SAME_PLACE(pointer_attributes, on_device, cudaPointerAttributes, devicePointer);
+SAME_PLACE(pointer_attributes, on_host, cudaPointerAttributes, hostPointer);
+SAME_PLACE(function_attributes, most_threads, cudaFuncAttributes, maxThreadsPerBlock);
+SAME_PLACE(function_attributes, most_dynamic_bytes, cudaFuncAttributes, maxDynamicSharedSizeBytes);
+SAME_PLACE(function_attributes, cluster_policy, cudaFuncAttributes, clusterSchedulingPolicyPreference);
+SAME_PLACE(function_attributes, allows_any_cluster, cudaFuncAttributes, nonPortableClusterSizeAllowed);
