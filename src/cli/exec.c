@@ -28,7 +28,7 @@ static void list_functions(void) {
         [LOCAL] = "local", [ONCE] = "once",   [ONCE_EARLY] = "once", [SENT] = "sent",
         [RUNS] = "sent",   [WAITS] = "waits", [SYNCS] = "waits"};
     for (library_id library = 0; library < LIBRARY_COUNT; library++)
-        for (const call_traits *row = calls; row < calls + CALL_COUNT; row++)
+        for (const call_traits *row = call_table; row < call_table + CALL_COUNT; row++)
             if (row->library == library && !row->is_inner)
                 printf("%-18s %-6s %s\n", libraries[library].file, costs[row->manner], row->name);
 }

@@ -121,9 +121,9 @@ void device_initialise(wick_device *device, const device_operations *operations)
 wick_device *device_retain(wick_device *device);
 
 // As PyTorch on its own machine would spell it.
-static inline const char *device_local_name(const wick_device *device) {
-    const char *slash = strrchr(device->name, '/');
-    return slash ? slash + 1 : device->name;
+static inline const char *device_local_name(const wick_device *named) {
+    const char *slash = strrchr(named->name, '/');
+    return slash ? slash + 1 : named->name;
 }
 
 // The device's kernel that equals `wanted`, loaded if it is new. It lasts as long as the device.

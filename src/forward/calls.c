@@ -44,7 +44,7 @@ size_t size_of_attribute_type(word type) {
      COUNT_OF(parameters_of_##id),                                                                 \
      parameters_of_##id,                                                                           \
      measure_##id},
-const call_traits calls[CALL_COUNT] = {
+const call_traits call_table[CALL_COUNT] = {
 #define CALL(library, name, manner, ...) ROW(library, name, name, manner, false)
 #define INNER(library, id, name, manner, ...) ROW(library, id, name, manner, true)
 #define OWN_AS(library, name, manner, ...) {#name, LIBRARY_##library, manner, false, 0, NULL, NULL},

@@ -194,7 +194,7 @@ typedef struct call_traits {
 } call_traits;
 
 extern const library_traits libraries[LIBRARY_COUNT];
-extern const call_traits calls[CALL_COUNT];
+extern const call_traits call_table[CALL_COUNT];
 
 // ---- Sizes that rows use ----
 

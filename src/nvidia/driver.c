@@ -34,7 +34,8 @@ wick_status cuda_load(const char **out_path) {
 }
 
 void *cuda_symbol(const char *name) {
-    return library_bind(&driver, name, &(void *_Atomic){NULL});
+    void *_Atomic slot;
+    return library_bind(&driver, name, &slot);
 }
 
 static wick_status status_of(CUresult result) {

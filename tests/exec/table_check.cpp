@@ -34,7 +34,8 @@ constexpr auto cublasHgemm = cublasSgemm_v2; // Only C++ has it, and it differs 
 extern "C" {
 CUresult cuGetProcAddress(const char *, void **, int, cuuint64_t);
 CUresult cuEventElapsedTime(float *, CUevent, CUevent);
-CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *, const CUgraphNode **, size_t *);
+CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *,
+                                   const CUgraphNode **, size_t *);
 cudaError_t cudaProfilerStart(), cudaProfilerStop();
 }
 
@@ -51,8 +52,10 @@ template <class Result, class... Parameters> struct signature {
 
 // Whether the two are passed in the same registers.
 template <class A, class B>
-constexpr bool is_alike = sizeof(A) == sizeof(B) && std::is_floating_point_v<A> == std::is_floating_point_v<B> &&
-                          std::is_class_v<A> == std::is_class_v<B>;
+constexpr bool
+    is_alike = sizeof(A) == sizeof(B) && std::is_floating_point_v<A> ==
+                                             std::is_floating_point_v<B> &&std::is_class_v<A> ==
+                                             std::is_class_v<B>;
 
 // ---- Rows that travel ----
 
@@ -81,7 +84,8 @@ template <class Theirs, class Ours> constexpr bool travels(passage way, size_t f
 #define size_of_attribute_type(type) 4
 #define N(i) n
 #define BYTES_WHEN(count, bytes) [](size_t n) { return size_t(bytes); }(count)
-#define ARGUMENT(i, name, type, passage, kind, bytes) travels<theirs::at<i>, type##_type>(passage, BYTES_WHEN(3, bytes), BYTES_WHEN(48, bytes))
+#define ARGUMENT(i, name, type, passage, kind, bytes)                                              \
+    travels<theirs::at<i>, type##_type>(passage, BYTES_WHEN(3, bytes), BYTES_WHEN(48, bytes))
 
 template <class... Truths> constexpr bool all_of(size_t count, Truths... truths) {
     return count == sizeof...(truths) && (truths && ...);
@@ -89,14 +93,15 @@ template <class... Truths> constexpr bool all_of(size_t count, Truths... truths)
 
 #define INNER(library, id, name, manner, ...)                                                      \
     namespace row_##id {                                                                           \
-    using theirs = THEIRS(name);                                                                   \
-    static_assert(all_of(theirs::count, EACH(ARGUMENT, __VA_ARGS__)), #name);                      \
+        using theirs = THEIRS(name);                                                               \
+        static_assert(all_of(theirs::count, EACH(ARGUMENT, __VA_ARGS__)), #name);                  \
     }
 #define CALL(library, name, ...) INNER(library, name, name, __VA_ARGS__)
 
 // ---- The guest's own ----
 
-template <class Theirs, class Ours, size_t... i> constexpr bool has_parameters(std::index_sequence<i...>) {
+template <class Theirs, class Ours, size_t... i>
+constexpr bool has_parameters(std::index_sequence<i...>) {
     return (is_alike<typename Theirs::template at<i>, typename Ours::template at<i>> && ...);
 }
 
@@ -112,8 +117,10 @@ template <class Theirs, class Ours> constexpr bool is_same_function() {
 
 // What nvcc emits is in no public header, so the tests that run its programs are the check.
 template <class Theirs> constexpr bool is_private = std::is_same_v<Theirs, std::nullptr_t>;
-constexpr std::nullptr_t __cudaRegisterFatBinary{}, __cudaRegisterFatBinaryEnd{}, __cudaUnregisterFatBinary{}, __cudaRegisterFunction{},
-    __cudaRegisterVar{}, __cudaInitModule{}, __cudaPushCallConfiguration{}, __cudaPopCallConfiguration{}, __cudaGetKernel{}, __cudaLaunchKernel{};
+constexpr std::nullptr_t __cudaRegisterFatBinary{}, __cudaRegisterFatBinaryEnd{},
+    __cudaUnregisterFatBinary{}, __cudaRegisterFunction{}, __cudaRegisterVar{}, __cudaInitModule{},
+    __cudaPushCallConfiguration{}, __cudaPopCallConfiguration{}, __cudaGetKernel{},
+    __cudaLaunchKernel{};
 
 template <class Theirs, class Ours> constexpr bool agrees(Theirs theirs, Ours *ours) {
     if constexpr (is_private<Theirs>)
@@ -122,7 +129,8 @@ template <class Theirs, class Ours> constexpr bool agrees(Theirs theirs, Ours *o
         return is_same_function<decltype(signature(theirs)), decltype(signature(ours))>();
 }
 
-#define OWN_AS(library, name, manner, type, parameters, ...) static_assert(agrees(name, static_cast<type(*) parameters>(nullptr)), #name);
+#define OWN_AS(library, name, manner, type, parameters, ...)                                       \
+    static_assert(agrees(name, static_cast<type(*) parameters>(nullptr)), #name);
 #include "forward/calls.def"
 
 // ---- Numbers and layouts ----
@@ -133,21 +141,29 @@ template <class Theirs, class Ours> constexpr bool agrees(Theirs theirs, Ours *o
 #define STATUSES(id, file, invalid, unsupported, failed) {invalid, unsupported, failed},
 constexpr int our_statuses[][3] = {LIBRARIES(STATUSES)};
 constexpr bool has_statuses(library_id id, int invalid, int unsupported, int failed) {
-    return our_statuses[id][0] == invalid && our_statuses[id][1] == unsupported && our_statuses[id][2] == failed;
+    return our_statuses[id][0] == invalid && our_statuses[id][1] == unsupported &&
+           our_statuses[id][2] == failed;
 }
-static_assert(has_statuses(LIBRARY_CUDA, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_SUPPORTED, CUDA_ERROR_DEVICE_UNAVAILABLE));
-static_assert(has_statuses(LIBRARY_CUDART, cudaErrorInvalidValue, cudaErrorNotSupported, cudaErrorDevicesUnavailable));
-static_assert(has_statuses(LIBRARY_NVML, NVML_ERROR_INVALID_ARGUMENT, NVML_ERROR_NOT_SUPPORTED, NVML_ERROR_DRIVER_NOT_LOADED));
-static_assert(has_statuses(LIBRARY_CUDNN, CUDNN_STATUS_BAD_PARAM, CUDNN_STATUS_NOT_SUPPORTED, CUDNN_STATUS_EXECUTION_FAILED));
-static_assert(has_statuses(LIBRARY_CUFFT, CUFFT_INVALID_VALUE, CUFFT_NOT_SUPPORTED, CUFFT_EXEC_FAILED));
-#define HAS_USUAL_STATUSES(id, prefix) \
-    has_statuses(LIBRARY_##id, prefix##_STATUS_INVALID_VALUE, prefix##_STATUS_NOT_SUPPORTED, prefix##_STATUS_EXECUTION_FAILED)
+static_assert(has_statuses(LIBRARY_CUDA, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_SUPPORTED,
+                           CUDA_ERROR_DEVICE_UNAVAILABLE));
+static_assert(has_statuses(LIBRARY_CUDART, cudaErrorInvalidValue, cudaErrorNotSupported,
+                           cudaErrorDevicesUnavailable));
+static_assert(has_statuses(LIBRARY_NVML, NVML_ERROR_INVALID_ARGUMENT, NVML_ERROR_NOT_SUPPORTED,
+                           NVML_ERROR_DRIVER_NOT_LOADED));
+static_assert(has_statuses(LIBRARY_CUDNN, CUDNN_STATUS_BAD_PARAM, CUDNN_STATUS_NOT_SUPPORTED,
+                           CUDNN_STATUS_EXECUTION_FAILED));
+static_assert(has_statuses(LIBRARY_CUFFT, CUFFT_INVALID_VALUE, CUFFT_NOT_SUPPORTED,
+                           CUFFT_EXEC_FAILED));
+#define HAS_USUAL_STATUSES(id, prefix)                                                             \
+    has_statuses(LIBRARY_##id, prefix##_STATUS_INVALID_VALUE, prefix##_STATUS_NOT_SUPPORTED,       \
+                 prefix##_STATUS_EXECUTION_FAILED)
 static_assert(HAS_USUAL_STATUSES(CUBLAS, CUBLAS) && HAS_USUAL_STATUSES(CUBLASLT, CUBLAS));
 static_assert(HAS_USUAL_STATUSES(CUSOLVER, CUSOLVER) && HAS_USUAL_STATUSES(CUSPARSE, CUSPARSE));
 static_assert(FORWARDED_CUDA / 1000 == CUDART_VERSION / 1000);
 
-#define SAME_PLACE(ours, field, theirs, their_field) \
-    static_assert(sizeof(ours) == sizeof(theirs) && offsetof(ours, field) == offsetof(theirs, their_field))
+#define SAME_PLACE(ours, field, theirs, their_field)                                               \
+    static_assert(sizeof(ours) == sizeof(theirs) &&                                                \
+                  offsetof(ours, field) == offsetof(theirs, their_field))
 SAME_PLACE(runtime_config, shared_bytes, cudaLaunchConfig_t, dynamicSmemBytes);
 SAME_PLACE(runtime_config, attribute_count, cudaLaunchConfig_t, numAttrs);
 SAME_PLACE(launch_attribute, value, cudaLaunchAttribute, val);
@@ -155,5 +171,7 @@ SAME_PLACE(pointer_attributes, on_device, cudaPointerAttributes, devicePointer);
 SAME_PLACE(pointer_attributes, on_host, cudaPointerAttributes, hostPointer);
 SAME_PLACE(function_attributes, most_threads, cudaFuncAttributes, maxThreadsPerBlock);
 SAME_PLACE(function_attributes, most_dynamic_bytes, cudaFuncAttributes, maxDynamicSharedSizeBytes);
-SAME_PLACE(function_attributes, cluster_policy, cudaFuncAttributes, clusterSchedulingPolicyPreference);
-SAME_PLACE(function_attributes, allows_any_cluster, cudaFuncAttributes, nonPortableClusterSizeAllowed);
+SAME_PLACE(function_attributes, cluster_policy, cudaFuncAttributes,
+           clusterSchedulingPolicyPreference);
+SAME_PLACE(function_attributes, allows_any_cluster, cudaFuncAttributes,
+           nonPortableClusterSizeAllowed);

@@ -66,8 +66,8 @@ static void every_cut_and_seeded_damage_is_survived(void **state) {
     for (size_t round = 0; round < both.size + 20000; round++) {
         const size_t size = round < both.size ? round : both.size;
         uint8_t *copy = memcpy(malloc(size + !size), both.data, size);
-        for (int i = 0; i < 3 && round >= both.size; i++)
-            copy[next_random(&seed) % both.size] = i ? next_random(&seed) : 0xff;
+        for (int i = 0; i < 3 && size && round >= both.size; i++)
+            copy[next_random(&seed) % size] = i ? next_random(&seed) : 0xff;
         const size_t kernels = exercise(copy, size);
         if (size < both.size) assert_true(kernels < 2);
         free(copy);

@@ -194,7 +194,8 @@ int main(void) {
                                        cmocka_unit_test(a_worker_is_no_way_to_other_machines),
                                        cmocka_unit_test(a_mismatch_shows_both_versions),
                                        cmocka_unit_test(a_long_connection_changes_its_keys)};
-    if (private_worker_start(&(worker_terms){8, UINT64_MAX, PATIENCE, .encrypts = true, .log = log_nothing}, &far) !=
+    if (private_worker_start(
+            &(worker_terms){8, UINT64_MAX, PATIENCE, .encrypts = true, .log = log_nothing}, &far) !=
             WICK_OK ||
         wick_device_open(far.name, &bystander) != WICK_OK)
         return puts(wick_error_message()), 1;

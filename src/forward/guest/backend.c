@@ -35,7 +35,8 @@ static int set_addresses(object *pack, int64_t count, void *const *addresses) {
     if (count < 0 || count > MOST_CELLS || !addresses) return BAD_PARAMETER;
     if (pack->backend.cells && count > pack->backend.cell_count)
         return libraries[LIBRARY_CUDNN].unsupported;
-    for (uint32_t i = 0; i < pack->backend.cell_count; i++) pack->backend.cells[i] = NULL;
+    if (pack->backend.cells)
+        memset(pack->backend.cells, 0, pack->backend.cell_count * sizeof(void *));
     for (int64_t i = 0; i < count; i++) {
         sent[i] = word_of_pointer(addresses[i]);
         if (!addresses[i] || is_on_device(addresses[i])) continue;

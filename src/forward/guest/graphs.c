@@ -54,7 +54,7 @@ int user_object_create(void **out, void *data, void (*destroy)(void *), unsigned
 int user_object_release(void *handle, unsigned count) {
     object *own = object_at(handle, USER_OBJECT);
     if (!own || count > own->user->references) return INVALID_VALUE;
-    if (own->user->references -= count) return 0;
+    if (atomic_fetch_sub(&own->user->references, count) > count) return 0;
     own->user->destroy(own->user->data);
     free(own->user), object_release(own);
     return 0;

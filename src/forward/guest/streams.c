@@ -132,7 +132,8 @@ int event_record(void *event, void *stream, unsigned flags) {
     PASS(stream_at(stream, &where));
     if (own->device != device_of(where)) return INVALID_HANDLE;
     const bool is_captured = capture_of(where);
-    const uint64_t ticket = own->awaited = is_captured ? 0 : take_ticket();
+    const uint64_t ticket = is_captured ? 0 : take_ticket();
+    own->awaited = ticket;
     own->is_replayed |= is_captured && flags & RECORD_EXTERNAL;
     own->capture = is_captured && !(flags & RECORD_EXTERNAL) ? where->capture : (capture_link){0};
     text *out = begin_message(FORWARD_RECORD, own->device);

@@ -41,12 +41,12 @@ static void count(int column, uint64_t amount) {
 }
 
 tally tally_open(call_id id) {
-    const manner way = calls[id].manner;
+    const manner way = call_table[id].manner;
     tally open = {.outer = current};
     current = id;
     count(CALLS, 1);
     if (way != LOCAL)
-        open.timed = span_begin(way == SYNCS ? EVENT_WAIT : EVENT_CALL, calls[id].name, 0);
+        open.timed = span_begin(way == SYNCS ? EVENT_WAIT : EVENT_CALL, call_table[id].name, 0);
     return open;
 }
 
@@ -92,14 +92,15 @@ static void print_table(void) {
     for (int id = 0; id < CALL_COUNT; id++) {
         if (!counts[id][CALLS]) continue;
         order[used++] = id;
-        if ((int)strlen(calls[id].name) > width) width = (int)strlen(calls[id].name);
+        if ((int)strlen(call_table[id].name) > width) width = (int)strlen(call_table[id].name);
         for (int column = 0; column < COLUMNS; column++) total[column] += counts[id][column];
     }
     qsort(order, used, sizeof *order, by_cost);
     text table = {0};
     text_print(&table, "\nCUDA calls of process %d\n%-*s %10s %14s %8s %10s\n", getpid(), width,
                "Function", "Calls", "Bytes", "Waits", "Waited ms");
-    for (int i = 0; i < used; i++) add_row(&table, width, calls[order[i]].name, counts[order[i]]);
+    for (int i = 0; i < used; i++)
+        add_row(&table, width, call_table[order[i]].name, counts[order[i]]);
     add_row(&table, width, "total", total);
     write_all(STDERR_FILENO, table.data, table.length);
     text_release(&table);

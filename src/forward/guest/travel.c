@@ -212,7 +212,7 @@ static void settle_objects(const journey *trip, bool succeeded) {
 
 static int make_journey(call_id id, const word *arguments, bool must_wait) {
     journey trip; // Its arrays are filled as far as they are used.
-    trip.id = id, trip.row = &calls[id], trip.given = arguments;
+    trip.id = id, trip.row = &call_table[id], trip.given = arguments;
     trip.must_wait = must_wait, trip.changes_objects = false;
     const library_traits *library = &libraries[trip.row->library];
     const int refusal = prepare(&trip);

@@ -133,7 +133,7 @@ int host_call(host *self, forwarded *asked) {
     static void *bound[CALL_COUNT];
     const uint32_t id = get_u32(&asked->in);
     if ((asked->in.failed |= id >= CALL_COUNT || !invokers[id])) return INVALID_VALUE;
-    invocation job = {.self = self, .asked = asked, .row = &calls[id]};
+    invocation job = {.self = self, .asked = asked, .row = &call_table[id]};
     const library_id library = job.row->library;
     const bool needs_context = library != LIBRARY_NVML && job.row->manner != ONCE_EARLY;
     asked->name = job.row->name;

@@ -135,7 +135,7 @@ static int dispatch(host *self, forwarded *asked) {
 static const char *name_ahead(const frame *arrived) {
     decoder in = arrived->body;
     const size_t index = arrived->header.kind - FORWARD_START, call = (get_u8(&in), get_u32(&in));
-    if (arrived->header.kind == FORWARD_CALL && call < CALL_COUNT) return calls[call].name;
+    if (arrived->header.kind == FORWARD_CALL && call < CALL_COUNT) return call_table[call].name;
     return index < COUNT_OF(handlers) ? handlers[index].name : "unknown";
 }
 

@@ -20,4 +20,4 @@ typedef struct host host;
 wick_status host_create(channel *line, const host_terms *terms, text *answer, host **out);
 
 // Finishes the frame, and answers it if asked. It fails only if the request was malformed.
-wick_status host_serve(host *self, const frame *asked);
+wick_status host_serve(host *self, const frame *arrived);

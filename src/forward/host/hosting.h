@@ -91,7 +91,7 @@ void set_allocated(host *self, uint64_t bytes);
 int enter_device(host *self, int device);
 wick_status survey_gpus(host *self, text *answer);
 // NULL, after a line to the guest, if the library or the function is missing.
-void *find_function(library_id library, const char *name);
+void *find_function(library_id id, const char *name);
 int nvml_handle(const host *self, uint64_t index, void **out);
 // The index plus 1, or 0 for a GPU that the worker does not lend.
 uint64_t number_of_gpu(const host *self, const void *handle);

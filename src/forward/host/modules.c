@@ -96,7 +96,7 @@ int host_launch(host *self, forwarded *asked) {
     static void *parameters[MOST_PARAMETER_BYTES + 1];
     decoder *in = &asked->in;
     const hosted *own = find_handle(self, asked, get_u32(in), FUNCTION);
-    launch_attribute attributes[MOST_LAUNCH_ATTRIBUTES];
+    static launch_attribute attributes[MOST_LAUNCH_ATTRIBUTES];
     launch_config config = {.stream = find_stream(self, asked, get_u32(in)),
                             .attributes = attributes};
     get_bytes(in, config.grid, sizeof config.grid),

@@ -288,7 +288,7 @@ static bool add_slab(watcher *self, int size_class) {
 
 chunk *watcher_take_chunk(watcher *self, size_t bytes) {
     int size_class = 0;
-    while (class_bytes[size_class] < bytes) size_class++;
+    while (size_class < SIZE_CLASSES - 1 && class_bytes[size_class] < bytes) size_class++;
     chunk **spare = &self->free_chunks[size_class];
     pthread_mutex_lock(&self->lock);
     if (!*spare && (self->staged_bytes < MOST_STAGED_BYTES || !self->class_totals[size_class]))

@@ -107,7 +107,7 @@ CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute attribute, CUdevice d
 
 CUresult cuDeviceGetName(char *out, int size, CUdevice device) {
     TRY(check_device(device));
-    snprintf(out, size, "%s", board_names[contexts[device].board]);
+    snprintf(out, size, "%s", board_names[contexts[device].board != 0]);
     return CUDA_SUCCESS;
 }
 

@@ -70,6 +70,7 @@ work_function *host_kernel(const char *name) {
     size_t length = strlen(name);
     if (!strncmp(name, "_Z", 2)) length = strtoul(name + 2, (char **)&name, 10);
     for (size_t i = 0; i < COUNT(known); i++)
-        if (!strncmp(name, known[i].name, length) && !known[i].name[length]) return known[i].run;
+        if (strlen(known[i].name) == length && !memcmp(name, known[i].name, length))
+            return known[i].run;
     return NULL;
 }
