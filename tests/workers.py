@@ -17,6 +17,7 @@ from relay import Way
 
 ROOT = Path(__file__).resolve().parents[1]
 BINARY = str(Path(os.environ.get("WICK_BINARY", ROOT / "build" / "wick")).resolve())
+BUILD = Path(BINARY).parent
 TOKEN = "0123456789abcdef" * 4
 PATIENCE = 60  # Only a failing test waits this long.
 

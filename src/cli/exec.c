@@ -25,8 +25,8 @@ enum { CANNOT_RUN = 126, NO_SUCH_PROGRAM = 127 }; // As shells have them.
 
 static void list_functions(void) {
     static const char *const costs[] = {
-        [LOCAL] = "local", [ONCE] = "once",   [ONCE_EARLY] = "once", [SENT] = "sent",
-        [RUNS] = "sent",   [WAITS] = "waits", [SYNCS] = "waits"};
+        [LOCAL] = "local", [ONCE] = "once",  [ONCE_EARLY] = "once", [SENT] = "sent",
+        [RUNS] = "sent",   [TRIES] = "once", [WAITS] = "waits",     [SYNCS] = "waits"};
     for (library_id library = 0; library < LIBRARY_COUNT; library++)
         for (const call_traits *row = call_table; row < call_table + CALL_COUNT; row++)
             if (row->library == library && !row->is_inner)

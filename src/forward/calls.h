@@ -48,6 +48,7 @@ typedef enum manner {
     ONCE_EARLY, // Likewise, and it needs no context there.
     SENT,       // Nothing waits, unless there is a result for the host.
     RUNS,       // Likewise, and it queues work on a stream, which a profile times.
+    TRIES,      // It runs, and waits for its status until one with such arguments has succeeded.
     WAITS,      // For the worker's answer.
     SYNCS,      // For the GPU. It also reports an earlier call's failure.
 } manner;
@@ -79,6 +80,7 @@ typedef enum handle_kind {
     SOLVER,
     SOLVER_PARAMETERS,
     JACOBI_PARAMETERS,
+    EIGEN_PARAMETERS,
     SPARSE,
     SPARSE_MATRIX,
     DENSE_MATRIX,
@@ -131,6 +133,10 @@ typedef enum passage {
 #define RESULT(bytes) (pointer, AS_RESULT, NO_HANDLE, bytes)
 
 enum { MOST_ARGUMENTS = 32, SCALAR_BYTES = 16, MOST_BUFFER_BYTES = 16 << 20, MOST_CELLS = 4095 };
+
+static inline size_t most_bytes(passage way) {
+    return way == AS_SCRATCH ? 1 << 30 : MOST_BUFFER_BYTES;
+}
 
 // ---- Any argument, as 64 bits ----
 

@@ -32,7 +32,7 @@ enum {
     FORWARD_ANSWER, // status, an earlier call's status, that call's name
     // Unasked. What a ticket follows in stream order has always come before it.
     FORWARD_DATA,   // ticket, offset, whether it is the last, and bulk unless it failed
-    FORWARD_PASSED, // ticket, event, status
+    FORWARD_PASSED, // ticket, event, status, whether an earlier call's failure is unreported
     FORWARD_OUTPUT, // descriptor, and bulk: what kernels have printed
 };
 
@@ -44,8 +44,11 @@ typedef enum text_kind {
     TEXT_RUNTIME,
     TEXT_RUNTIME_NAME,
     TEXT_NVML,
+    TEXT_CUBLAS,
+    TEXT_CUBLAS_NAME,
     TEXT_CUDNN,
     TEXT_CUSPARSE,
+    TEXT_CUSPARSE_NAME,
     TEXT_KINDS
 } text_kind;
 

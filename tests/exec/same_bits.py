@@ -72,6 +72,8 @@ def factorise(small):
             *torch.linalg.eigh(x),
             torch.linalg.cholesky(x),
             x.inverse(),
+            x.det(),
+            torch.linalg.solve(x, x.mT + 1),
         )
 
 

@@ -6,11 +6,10 @@ import re
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from doubles import exec_words, guest, started
-from workers import BINARY, PATIENCE, environment, frozen, until
+from workers import BINARY, BUILD, PATIENCE, environment, frozen, until
 
 
 def test_words_streams_and_status_pass_through(far):
@@ -109,7 +108,7 @@ def test_another_major_version_is_explained(far, tmp_path):
     source = (
         "int cuGetExportTable(void *, void *); int start(void) { return !cuGetExportTable(0, 0); }"
     )
-    library, folder = tmp_path / "libcudart.so.12", Path(BINARY).parent / "guest"
+    library, folder = tmp_path / "libcudart.so.12", BUILD / "guest"
     command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library, "-L", folder, "-lcuda"]
     subprocess.run(command, input=source, text=True, check=True)
     script = f"import ctypes; ctypes.CDLL({str(library)!r}).start()"

@@ -84,10 +84,16 @@ def test_managed_memory_is_refused(far, program):
     assert "cudaMallocManaged" in done.stderr
 
 
-def test_pinned_memory_in_a_kernel_works_or_is_refused_loudly(far, program):
-    done = far.exec(program, "give_a_kernel_pinned_memory")
-    error, value = done.stdout.split()
-    assert value == "3" if error == "cudaSuccess" else "pinned" in done.stderr
+@pytest.mark.parametrize(
+    ("action", "status"),
+    [
+        ("give_a_kernel_much_pinned_memory", "cudaErrorNotSupported"),
+        ("give_cublas_a_pinned_workspace", "CUBLAS_STATUS_NOT_SUPPORTED"),
+    ],
+)
+def test_pinned_memory_that_cannot_be_copied_is_refused(far, program, action, status):
+    done = far.exec(program, action)
+    assert done.stdout == f"{status}\n" and "was given pinned memory" in done.stderr
 
 
 def test_a_late_error_names_its_call_and_does_not_stick(far, program):
@@ -95,6 +101,16 @@ def test_a_late_error_names_its_call_and_does_not_stick(far, program):
     at_once, at_the_wait, afterwards = map(int, done.stdout.split())
     assert (at_once or at_the_wait) and not afterwards
     assert "cublasSgemm" in done.stderr
+
+
+def test_a_late_error_reaches_a_program_that_only_polls_events(far, program):
+    done = far.exec(program, "make_a_bad_product_and_poll_an_event")
+    assert done.stdout.split() == ["999", "0"] and "cublasSgemm" in done.stderr
+
+
+def test_naming_an_error_does_not_undo_the_choice_of_gpu(far, program):
+    done = far.exec(program, "name_an_error_then_choose_a_device", CUDA_VISIBLE_DEVICES="1")
+    assert done.stdout == "NVIDIA H100 Double B\n"
 
 
 def test_blocking_gives_a_failure_at_its_call(far, program):

@@ -47,6 +47,8 @@ def run(far, tmp_path_factory):
         "threads",
         "data_loader",
         "out_of_memory",
+        "attribute_with_less_room_than_claimed",
+        "refused_product",
     ],
 )
 def test_runs(run, name):
@@ -117,6 +119,14 @@ def test_linear_algebra(run):
     calls = run("linear_algebra")
     for name in ("cusolverDnSgetrf", "cusolverDnXgeqrf", "cusolverDnSorgqr", "cusparseSpMM"):
         assert [(call.m, call.n) for call in calls.of(name)] == [("24", "24")]
+
+
+def test_batched_determinants(run):
+    assert any("getrf_batched" in call.name for call in run("batched_determinants").of("launch"))
+
+
+def test_eigenvalues(run):
+    assert [call.n for call in run("eigenvalues").of("cusolverDnSsyevj")] == ["48"]
 
 
 def test_a_step_waits_no_more_than_it_synchronises(far):

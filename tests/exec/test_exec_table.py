@@ -4,14 +4,11 @@ import re
 import shutil
 import subprocess
 from collections import defaultdict
-from pathlib import Path
 
 import pytest
 from doubles import HERE, SONAMES
 from nvidia_tools import PACKAGES, WHEELS
-from workers import BINARY, PATIENCE, ROOT
-
-BUILD = Path(BINARY).parent
+from workers import BINARY, BUILD, PATIENCE, ROOT
 
 
 def output_of(*command):

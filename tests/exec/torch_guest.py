@@ -3,6 +3,7 @@
 It runs each one that a line of its input names, and then prints "passed" or "failed".
 """
 
+import ctypes
 import sys
 import threading
 import traceback
@@ -156,6 +157,45 @@ def linear_algebra():
     torch.linalg.solve_ex(a, a[:, :3])
     torch.linalg.qr(a)
     torch.eye(24).to_sparse_csr().cuda() @ a
+
+
+def eigenvalues():
+    torch.linalg.eigh(torch.eye(48).cuda())
+
+
+def batched_determinants():
+    """MAGMA's kernels take their lists of matrices in pinned memory."""
+    torch.linalg.det(torch.eye(24).repeat(20, 1, 1).cuda())
+
+
+def made(create, *before, after=()):
+    handle = ctypes.c_void_p()
+    assert create(*before, ctypes.byref(handle), *after) == 0
+    return handle
+
+
+def attribute_with_less_room_than_claimed():
+    dnn, size = ctypes.CDLL("libcudnn.so.9"), ctypes.c_int64
+    tensor_descriptor, dimensions, int64 = 17, 902, 3
+    tensor = made(dnn.cudnnBackendCreateDescriptor, tensor_descriptor)
+    assert dnn.cudnnBackendSetAttribute(tensor, dimensions, int64, size(2), (size * 2)(5, 7)) == 0
+    assert dnn.cudnnBackendFinalize(tensor) == 0
+    for beyond in (1, 2):  # The second answer is a remembered one.
+        count, room = size(), (size * 4)(0, 0, beyond, beyond)
+        dnn.cudnnBackendGetAttribute(tensor, dimensions, int64, size(4), ctypes.byref(count), room)
+        assert (count.value, *room) == (2, 5, 7, beyond, beyond)
+
+
+def refused_product():
+    lt, size = ctypes.CDLL("libcublasLt.so.13"), ctypes.c_int64
+    handle, one = made(lt.cublasLtCreate), ctypes.byref(ctypes.c_float(1))
+    operation = made(lt.cublasLtMatmulDescCreate, after=(68, 0))
+    layout = made(lt.cublasLtMatrixLayoutCreate, after=(0, size(2), size(2), size(2)))
+    x = torch.empty(4, device="cuda")
+    matrix, stale = (size(x.data_ptr()), layout), (size * 8)(1)
+    words = (handle, operation, one, *matrix * 2, one, *matrix * 2)
+    for algorithm, status in [(stale, 15), (None, 0)] * 2:
+        assert lt.cublasLtMatmul(*words, algorithm, None, size(0), None) == status
 
 
 def out_of_memory():

@@ -1,5 +1,6 @@
 #include "forward/guest/backend.h"
 
+#include "base/numbers.h"
 #include "forward/guest/addresses.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/travel.h"
@@ -60,10 +61,26 @@ int backend_set(void *descriptor, int name, int type, int64_t count, void *value
     return inner_pack_values(own, name, type, count, values);
 }
 
+// cuDNN's own front end claims more room than its arrays have, so only the values that there are
+// may be touched.
+static int get_values(void *descriptor, int name, int type, int64_t most, int64_t *out_count,
+                      void *out) {
+    const size_t size = size_of_attribute_type(type);
+    if (!out || most <= 0) return inner_get_values(descriptor, name, type, most, out_count, NULL);
+    if ((size_t)most > MOST_BUFFER_BYTES / size) return BAD_PARAMETER;
+    void *values = calloc(most, size);
+    int64_t count = most;
+    const int status =
+        values ? inner_get_values(descriptor, name, type, most, &count, values) : FAILED;
+    if (!status && count > 0) memcpy(out, values, min_i64(count, most) * size);
+    if (!status && out_count) *out_count = count;
+    free(values);
+    return status;
+}
+
 // Descriptors are made by the caller, for cuDNN to fill.
 int backend_get(void *descriptor, int name, int type, int64_t most, int64_t *out_count, void *out) {
-    if (type != TYPE_DESCRIPTOR)
-        return inner_get_values(descriptor, name, type, most, out_count, out);
+    if (type != TYPE_DESCRIPTOR) return get_values(descriptor, name, type, most, out_count, out);
     PASS(inner_get_descriptors(descriptor, name, type, most, out_count, out));
     for (int64_t i = 0; out && i < most; i++) renew(((object **)out)[i]);
     return 0;

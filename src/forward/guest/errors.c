@@ -30,6 +30,8 @@ static known_text *_Atomic known;
 static const char *ask_for_text(text_kind kind, int code) {
     for (const known_text *each = known; each; each = each->next)
         if (each->kind == kind && each->code == code) return each->words.data;
+    // The runtime's own functions start CUDA, after which CUDA_VISIBLE_DEVICES would come too late.
+    if (kind == TEXT_RUNTIME || kind == TEXT_RUNTIME_NAME) guest_start();
     known_text *fresh = guest_link() ? NULL : calloc(1, sizeof *fresh);
     if (!fresh) return NULL;
     text answer = {0}, *out = begin_question(FORWARD_TEXT, 0);

@@ -1,9 +1,9 @@
 #include "forward/guest/launches.h"
 
 #include "base/numbers.h"
-#include "forward/guest/addresses.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/graphs.h"
+#include "forward/guest/mirrors.h"
 #include "forward/guest/modules.h"
 #include "forward/guest/refusals.h"
 #include "forward/guest/registry.h"
@@ -64,17 +64,16 @@ static int check_attributes(const launch_config *config) {
 
 // A struct's padding may hold any stale pointer, so only whole parameters are looked at. A kernel
 // that reaches the host's memory in another way faults.
-static int check_pointers(const function_state *function, const char *bytes) {
+static int mirror_parameters(const function_state *function, object *stream, char *bytes,
+                             mirrors *made) {
     for (const struct place *each = function->parameters;
          each < function->parameters + function->parameter_count; each++) {
-        const void *address;
+        word address;
         if (each->size != sizeof address) continue;
         memcpy(&address, bytes + each->offset, sizeof address);
-        if (is_in_pinned_memory(address))
-            return say("%.200s was given pinned memory, which a kernel on a worker cannot reach. "
-                       "Copy it to the GPU",
-                       function->name),
-                   NOT_SUPPORTED;
+        if (!is_in_pinned_memory(pointer_of_word(address))) continue;
+        PASS(mirror_address(made, stream, &address, function->name));
+        memcpy(bytes + each->offset, &address, sizeof address);
     }
     return 0;
 }
@@ -101,6 +100,18 @@ static int pack(const function_state *function, void **parameters, void **extra,
     return 0;
 }
 
+static int send_launch(const object *own, const object *stream, const launch_config *config,
+                       const char *bytes) {
+    text *out = begin_message(FORWARD_LAUNCH, own->device);
+    put_u32(out, number_of(own)), put_u32(out, number_of(stream));
+    put_bytes(out, config->grid, sizeof config->grid);
+    put_bytes(out, config->block, sizeof config->block);
+    put_u32(out, config->shared_bytes), put_u8(out, config->attribute_count);
+    put_bytes(out, config->attributes, config->attribute_count * sizeof *config->attributes);
+    put_bytes(out, bytes, own->function->parameter_bytes);
+    return send_message(NULL, 0);
+}
+
 static int launch(const void *stub, const launch_config *config, void **parameters, void **extra) {
     void *found;
     object *stream;
@@ -112,16 +123,11 @@ static int launch(const void *stub, const launch_config *config, void **paramete
     PASS(check_shape(own, config));
     PASS(check_attributes(config));
     PASS(pack(own->function, parameters, extra, bytes));
-    PASS(check_pointers(own->function, bytes));
 
-    text *out = begin_message(FORWARD_LAUNCH, own->device);
-    put_u32(out, number_of(own)), put_u32(out, number_of(stream));
-    put_bytes(out, config->grid, sizeof config->grid),
-        put_bytes(out, config->block, sizeof config->block);
-    put_u32(out, config->shared_bytes), put_u8(out, config->attribute_count);
-    put_bytes(out, config->attributes, config->attribute_count * sizeof *config->attributes);
-    put_bytes(out, bytes, own->function->parameter_bytes);
-    PASS(send_message(NULL, 0));
+    mirrors made;
+    made.count = 0;
+    const int status = mirror_parameters(own->function, stream, bytes, &made);
+    PASS(mirrors_finish(&made, status ? status : send_launch(own, stream, config, bytes)));
     return is_blocking() && !capture_of(stream) ? stream_synchronize(stream) : 0;
 }
 

@@ -32,7 +32,7 @@ struct object {
     uint64_t capture_id;           // Of a graph that is being captured.
     capture_link capture;          // That a stream or an event is part of.
     union {
-        word slots[3];    // A library's handle: what has been set.
+        word slots[3];    // A library's handle: what has been set, its stream first.
         bool is_replayed; // An event that a graph records, without the guest's knowing when.
         struct graph_state *graph;
         struct user_object *user;

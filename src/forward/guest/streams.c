@@ -142,10 +142,19 @@ int event_record(void *event, void *stream, unsigned flags) {
     return send_message(NULL, 0);
 }
 
+// A program that waits only through events must still hear of a call that failed.
+static atomic_bool is_failure_due;
+
+static int status_after_event(void) {
+    return is_failure_due && atomic_exchange(&is_failure_due, false) ? await_ticket(0)
+                                                                     : guest_enter();
+}
+
 bool hear_passed(decoder *in) {
     uint64_t ticket = get_u64(in);
     object *own = object_numbered(get_u32(in));
     note_fault((int)get_u32(in));
+    if (get_u8(in)) is_failure_due = true;
     if (own) atomic_compare_exchange_strong(&own->awaited, &ticket, 0);
     return own && is_fully_read(in);
 }
@@ -164,7 +173,7 @@ int event_query(void *event) {
     PASS(enter_event(event, &own));
     if (own->is_replayed || own->capture.graph) return inner_query_event(own);
     if (own->awaited) PASS(poll_worker());
-    return own->awaited ? NOT_READY : guest_enter();
+    return own->awaited ? NOT_READY : status_after_event();
 }
 
 int event_synchronize(void *event) {
@@ -174,7 +183,7 @@ int event_synchronize(void *event) {
     if (own->is_replayed || own->capture.graph) return inner_query_event(own);
     const uint64_t ticket = own->awaited;
     if (ticket) PASS(await_ticket(ticket));
-    return guest_enter();
+    return status_after_event();
 }
 
 // The worker reports an event a moment before the GPU gets to it.

@@ -3,6 +3,7 @@
 #include "forward/guest/addresses.h"
 #include "forward/guest/answers.h"
 #include "forward/guest/devices.h"
+#include "forward/guest/mirrors.h"
 #include "forward/guest/streams.h"
 
 #include <errno.h>
@@ -19,7 +20,7 @@ typedef struct journey {
     size_t bytes[MOST_ARGUMENTS];
     object *objects[MOST_ARGUMENTS];
     int device;
-    bool must_wait, changes_objects;
+    bool must_wait, changes_objects, has_pinned;
     digest key;
 } journey;
 
@@ -48,7 +49,7 @@ static int check_buffer(journey *trip, int i) {
     void *const *items = pointer_of_word(trip->given[i]);
     if (!items || ((own.passage == AS_SCALAR || own.passage == AS_RESULT) && is_on_device(items)))
         return 0;
-    if (trip->bytes[i] > MOST_BUFFER_BYTES) return INVALID_VALUE;
+    if (trip->bytes[i] > most_bytes(own.passage)) return INVALID_VALUE;
     trip->sent[i] = BYTES_FOLLOW;
     trip->must_wait |= own.passage >= AS_OUT;
     for (size_t item = 0; own.passage == AS_HANDLES && item < trip->bytes[i] / sizeof *items;
@@ -64,8 +65,8 @@ static int check_argument(journey *trip, int i) {
     trip->sent[i] = trip->given[i], *found = NULL;
     switch (own.passage) {
     case AS_VALUE:
-    case AS_DEVICE:
     case AS_GPU: return 0;
+    case AS_DEVICE: return trip->has_pinned |= is_in_pinned_memory(given), 0;
     case AS_NEW: return trip->changes_objects = true, given ? 0 : INVALID_VALUE;
     case AS_STREAM:
         PASS(stream_at(given, found));
@@ -116,7 +117,7 @@ static digest digest_buffer(const journey *trip, int i, digest so_far) {
     const void *given = pointer_of_word(trip->given[i]);
     const passage way = trip->row->parameters[i].passage;
     char scalar[SCALAR_BYTES];
-    if (way >= AS_SCRATCH) return so_far;
+    if (way >= AS_SCRATCH || (way == AS_SCALAR && trip->row->manner == TRIES)) return so_far;
     if (way == AS_SCALAR)
         return read_scalar(given, scalar), digest_bytes(so_far, scalar, sizeof scalar);
     // An attribute may be an address, such as that of a product's bias.
@@ -190,11 +191,11 @@ static int ask_call(journey *trip, bool remembers) {
 
 static int go(journey *trip) {
     const manner way = trip->row->manner;
-    const bool is_once = way == ONCE || way == ONCE_EARLY;
+    const bool is_once = way == ONCE || way == ONCE_EARLY || way == TRIES;
     if (is_once || trip->changes_objects) trip->key = digest_call(trip);
     // The worker's objects must change too, even if the answer is known.
     if (is_once && recall_answer(trip->key, take_results, trip))
-        return trip->changes_objects ? send_call(trip) : 0;
+        return trip->changes_objects || way == TRIES ? send_call(trip) : 0;
     return (way == SENT || way == RUNS) && !trip->must_wait ? send_call(trip)
                                                             : ask_call(trip, is_once);
 }
@@ -210,19 +211,52 @@ static void settle_objects(const journey *trip, bool succeeded) {
     }
 }
 
+// A library's work goes to the stream among its arguments, or else to its handle's.
+static int stream_of(const journey *trip, object **out) {
+    for (int i = 0; i < trip->row->count; i++)
+        if (trip->row->parameters[i].passage == AS_STREAM) return *out = trip->objects[i], 0;
+    return stream_at(trip->objects[0] ? pointer_of_word(trip->objects[0]->slots[0]) : NULL, out);
+}
+
+static int mirror_arguments(journey *trip, mirrors *made) {
+    const call_traits *row = trip->row;
+    if (row->manner == ONCE || row->manner == WAITS) return 0; // A question reads no memory.
+    if (row->manner != RUNS && row->manner != TRIES)
+        return say("%s was given pinned memory, which a worker's GPU cannot reach", row->name),
+               NOT_SUPPORTED;
+    object *stream;
+    PASS(stream_of(trip, &stream));
+    for (int i = 0; i < row->count; i++)
+        if (row->parameters[i].passage == AS_DEVICE &&
+            is_in_pinned_memory(pointer_of_word(trip->sent[i])))
+            PASS(mirror_address(made, stream, &trip->sent[i], row->name));
+    return 0;
+}
+
+// A status of CUDA's, as the row's library would give it.
+static int translate(const call_traits *row, int status) {
+    const library_traits *library = &libraries[row->library];
+    if (!status || is_of_cuda(row)) return status;
+    if (status == NOT_SUPPORTED) return library->unsupported;
+    return status == INVALID_VALUE || status == INVALID_HANDLE ? library->invalid : library->failed;
+}
+
+static int go_with_mirrors(journey *trip) {
+    mirrors made = {0};
+    const int refusal = mirror_arguments(trip, &made);
+    const int status = refusal ? translate(trip->row, refusal) : go(trip);
+    const int fetched = mirrors_finish(&made, status);
+    return status ? status : translate(trip->row, fetched);
+}
+
 static int make_journey(call_id id, const word *arguments, bool must_wait) {
     journey trip; // Its arrays are filled as far as they are used.
     trip.id = id, trip.row = &call_table[id], trip.given = arguments;
-    trip.must_wait = must_wait, trip.changes_objects = false;
-    const library_traits *library = &libraries[trip.row->library];
-    const int refusal = prepare(&trip);
-    if (refusal && is_of_cuda(trip.row)) return refusal;
-    if (refusal)
-        return refusal == INVALID_VALUE || refusal == INVALID_HANDLE ? library->invalid
-                                                                     : library->failed;
-    const int status = go(&trip);
+    trip.must_wait = must_wait, trip.changes_objects = trip.has_pinned = false;
+    PASS(translate(trip.row, prepare(&trip)));
+    const int status = trip.has_pinned ? go_with_mirrors(&trip) : go(&trip);
     settle_objects(&trip, status == 0);
-    return status == DEVICE_UNAVAILABLE ? library->failed : status;
+    return status == DEVICE_UNAVAILABLE ? libraries[trip.row->library].failed : status;
 }
 
 int travel(call_id id, const word *arguments) {

@@ -61,7 +61,7 @@ static word make_buffer(invocation *job, int i) {
     const bool may_be_there = own.passage == AS_SCALAR || own.passage == AS_RESULT;
     if (job->sent[i] != BYTES_FOLLOW)
         return job->asked->in.failed |= job->sent[i] && !may_be_there, job->sent[i];
-    if ((job->asked->in.failed |= bytes > MOST_BUFFER_BYTES)) return 0;
+    if ((job->asked->in.failed |= bytes > most_bytes(own.passage))) return 0;
     const uintptr_t start =
         (uintptr_t)arena_alloc(&job->self->buffers, bytes + BUFFER_ALIGNMENT, 1);
     void *buffer = (void *)((start + BUFFER_ALIGNMENT - 1) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT);
@@ -123,7 +123,8 @@ static int invoke(invocation *job, call_id id, void *real) {
         row->parameters[0].passage == AS_HANDLE && job->sent[0] ? subject_of(job) : NULL;
     if (subject && job->has_stream && row->manner == SENT) subject->stream = job->stream;
     CUstream stream = subject && !job->has_stream ? subject->stream : job->stream;
-    const bool is_timed = row->manner == RUNS && timing_begins(job->self, stream, row->name, 0);
+    const bool runs = row->manner == RUNS || row->manner == TRIES;
+    const bool is_timed = runs && timing_begins(job->self, stream, row->name, 0);
     const int status = invokers[id](real, job->real);
     timing_ends(job->self, is_timed, stream, status);
     return id == CALL_backend_error ? 0 : status; // The one function that returns nothing.

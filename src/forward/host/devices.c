@@ -66,8 +66,11 @@ int host_text(host *self, forwarded *asked) {
     } sources[TEXT_KINDS] = {[TEXT_RUNTIME] = {LIBRARY_CUDART, "cudaGetErrorString"},
                              [TEXT_RUNTIME_NAME] = {LIBRARY_CUDART, "cudaGetErrorName"},
                              [TEXT_NVML] = {LIBRARY_NVML, "nvmlErrorString"},
+                             [TEXT_CUBLAS] = {LIBRARY_CUBLASLT, "cublasLtGetStatusString"},
+                             [TEXT_CUBLAS_NAME] = {LIBRARY_CUBLASLT, "cublasLtGetStatusName"},
                              [TEXT_CUDNN] = {LIBRARY_CUDNN, "cudnnGetErrorString"},
-                             [TEXT_CUSPARSE] = {LIBRARY_CUSPARSE, "cusparseGetErrorString"}};
+                             [TEXT_CUSPARSE] = {LIBRARY_CUSPARSE, "cusparseGetErrorString"},
+                             [TEXT_CUSPARSE_NAME] = {LIBRARY_CUSPARSE, "cusparseGetErrorName"}};
     const text_kind kind = get_below(&asked->in, TEXT_KINDS);
     const int code = (int)get_u32(&asked->in);
     if (!is_well_formed(asked)) return INVALID_VALUE;

@@ -48,7 +48,7 @@ struct watcher {
     pending *spares[MOST_GPUS]; // With their events.
     chunk *free_chunks[SIZE_CLASSES];
     size_t staged_bytes, class_totals[SIZE_CLASSES];
-    int failure;
+    atomic_int failure;
     char failed_call[256];
 
     pthread_mutex_t printing;
@@ -158,7 +158,7 @@ static void carry_out(watcher *self, const pending *item) {
         channel_begin_unasked(self->line, job->kind == ERRAND_PASS ? FORWARD_PASSED : FORWARD_DATA);
     put_u64(out, job->ticket);
     if (job->kind == ERRAND_PASS)
-        put_u32(out, job->number), put_u32(out, job->status);
+        put_u32(out, job->number), put_u32(out, job->status), put_u8(out, self->failure != 0);
     else
         put_u64(out, job->offset), put_u8(out, job->is_last);
     const bool has_data = job->staged && !job->status;

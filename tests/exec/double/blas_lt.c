@@ -43,6 +43,10 @@ cublasStatus_t cublasLtGetProperty(libraryPropertyType type, int *out) {
     return CUBLAS_STATUS_SUCCESS;
 }
 
+const char *cublasLtGetStatusName(cublasStatus_t status) {
+    return status == CUBLAS_STATUS_NOT_SUPPORTED ? "CUBLAS_STATUS_NOT_SUPPORTED" : "another";
+}
+
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *out) {
     return create(out, (settings){0});
 }

@@ -57,7 +57,9 @@ CUresult cuGetErrorString(CUresult code, const char **out) {
     return CUDA_SUCCESS;
 }
 
+// The real one starts the driver too.
 const char *cudaGetErrorName(cudaError_t code) {
+    cuInit(0);
     return find(code)->runtime_name;
 }
 

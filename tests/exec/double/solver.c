@@ -1,4 +1,4 @@
-// cuSOLVER's LU and QR, which always report success in `info`.
+// cuSOLVER's LU, QR and symmetric eigenvalues, which always report success in `info`.
 #include "double.h"
 
 #include <cusolverDn.h>
@@ -84,4 +84,28 @@ cusolverStatus_t cusolverDnXgeqrf(cusolverDnHandle_t handle, cusolverDnParams_t 
     if (host_size < HOST_WORK) return CUSOLVER_STATUS_INVALID_VALUE;
     memset(host, 0, host_size); // It must be the worker's own memory.
     return factor(__func__, handle, m, n, a, work, info);
+}
+
+cusolverStatus_t cusolverDnCreateSyevjInfo(syevjInfo_t *out) {
+    *out = zeroed(1);
+    return CUSOLVER_STATUS_SUCCESS;
+}
+
+cusolverStatus_t cusolverDnDestroySyevjInfo(syevjInfo_t parameters) {
+    free(parameters);
+    return CUSOLVER_STATUS_SUCCESS;
+}
+
+cusolverStatus_t cusolverDnSsyevj_bufferSize(cusolverDnHandle_t handle, cusolverEigMode_t job,
+                                             cublasFillMode_t half, int n, const float *a, int lda,
+                                             const float *values, int *out,
+                                             syevjInfo_t parameters) {
+    *out = DEVICE_WORK;
+    return CUSOLVER_STATUS_SUCCESS;
+}
+
+cusolverStatus_t cusolverDnSsyevj(cusolverDnHandle_t handle, cusolverEigMode_t job,
+                                  cublasFillMode_t half, int n, float *a, int lda, float *values,
+                                  float *work, int work_size, int *info, syevjInfo_t parameters) {
+    return factor(__func__, handle, n, n, a, work, info);
 }

@@ -124,3 +124,39 @@ ACTION(make_a_bad_product) {
     printf("%d ", cudaDeviceSynchronize());
     printf("%d\n", cudaDeviceSynchronize());
 }
+
+ACTION(make_a_bad_product_and_poll_an_event) {
+    float *a = on_device<float>(16), one = 1;
+    cublasHandle_t handle;
+    OK(cublasCreate(&handle));
+    cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, 2, 2, 2, &one, a, 2, a, 2, &one, a + 8, 1);
+    cudaEvent_t event = new_event();
+    OK(cudaEventRecord(event));
+    cudaError_t status;
+    while ((status = cudaEventQuery(event)) == cudaErrorNotReady) continue;
+    printf("%d %d\n", status, cudaEventQuery(event));
+}
+
+CHECK(cublas_reads_and_writes_pinned_memory) {
+    float *a = pinned<float>(2), *c = pinned<float>(), one = 1;
+    a[0] = 3, a[1] = 4, *c = 5;
+    cublasHandle_t handle;
+    OK(cublasCreate(&handle));
+    OK(cublasSetStream(handle, new_stream()));
+    OK(cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, &one, a, 1, a + 1, 1, &one, c, 1));
+    OK(cudaDeviceSynchronize());
+    GIVES(*c, 17);
+}
+
+ACTION(give_cublas_a_pinned_workspace) {
+    cublasHandle_t handle;
+    OK(cublasCreate(&handle));
+    puts(cublasGetStatusName(cublasSetWorkspace(handle, pinned<char>(1 << 20), 1 << 20)));
+}
+
+ACTION(name_an_error_then_choose_a_device) {
+    cudaGetErrorName(cudaErrorInvalidValue);
+    cudaDeviceProp gpu;
+    OK(cudaGetDeviceProperties(&gpu, 0));
+    puts(gpu.name);
+}

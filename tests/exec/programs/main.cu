@@ -82,13 +82,21 @@ ACTION(allocate_managed_memory) {
     announce(cudaGetErrorName(cudaMallocManaged(&memory, 64)));
 }
 
-ACTION(give_a_kernel_pinned_memory) {
-    int *host = pinned<int>();
-    *host = 1;
-    add<<<1, 1>>>(host, 2);
-    cudaError_t error = cudaGetLastError();
-    if (!error) error = cudaDeviceSynchronize();
-    printf("%s %d\n", cudaGetErrorName(error), *host);
+CHECK(a_kernel_reads_and_writes_pinned_memory) {
+    int *host = pinned<int>(3), *five = on_device<int>();
+    cudaStream_t stream = new_stream();
+    add<<<1, 1, 0, stream>>>(five, 5);
+    host[0] = 7;
+    OK(cudaMemcpyAsync(host + 1, five, sizeof *five, cudaMemcpyDeviceToHost, stream));
+    add<<<1, 1, 0, stream>>>(host + 1, 2);
+    add<<<1, 1, 0, stream>>>(host + 1, 4);
+    OK(cudaStreamSynchronize(stream));
+    REQUIRE(host[0] == 7 && host[1] == 11 && host[2] == 0);
+}
+
+ACTION(give_a_kernel_much_pinned_memory) {
+    add<<<1, 1>>>(pinned<int>(5 << 20), 2);
+    puts(cudaGetErrorName(cudaGetLastError()));
 }
 
 int main(int count, char **words) {
