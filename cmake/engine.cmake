@@ -65,7 +65,7 @@ add_executable(wick ${cli_sources})
 target_link_libraries(wick wick_worker wick_files wick_fatbin ${IBERTY_LIBRARY})
 wick_embed(wick cli cli/runners.py runners_script)
 
-add_executable(wick_example samples/example.c)
+add_executable(wick_example examples/formula.c)
 target_link_libraries(wick_example wick_shared)
 
 file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c)

@@ -5,7 +5,7 @@ set -eu
 format=$(command -v clang-format-14 || command -v clang-format)
 tidy=$(command -v clang-tidy-14 || command -v clang-tidy)
 
-find include src tests bench samples -regex '.*\.\([ch]\|cpp\)' -print0 | xargs -0 "$format" --dry-run --Werror
+find include src tests bench examples -regex '.*\.\([ch]\|cpp\)' -print0 | xargs -0 "$format" --dry-run --Werror
 ruff format --check .
 ruff check .
 mypy
@@ -27,5 +27,5 @@ for file in glob.glob(os.path.abspath("tests/exec/double/*.c")):
     once[file] = {"directory": entries[0]["directory"], "file": file, "arguments": ["cc", *headers, file]}
 json.dump(list(once.values()), open(f"{sys.argv[1]}/lint/compile_commands.json", "w"))
 PYTHON
-find src tests bench samples -name '*.c' -print0 |
+find src tests bench examples -name '*.c' -print0 |
     xargs -0 -n 4 -P "$(nproc)" "$tidy" --quiet -p "$1/lint" --extra-arg=-fno-caret-diagnostics

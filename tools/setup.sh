@@ -4,7 +4,7 @@ set -eu
 
 build="gcc libc6-dev cmake ninja-build libssl-dev libjansson-dev liblz4-dev libzstd-dev"
 build="$build libiberty-dev"
-test="g++ libcmocka-dev python3 python3-dev python3-venv clang-format-14 clang-tidy-14"
+test="g++ pkg-config xz-utils libcmocka-dev python3 python3-dev python3-venv clang-format-14 clang-tidy-14"
 # A node that came by other means will do.
 command -v node >/dev/null || test="$test nodejs"
 fuzz="clang-14 libclang-rt-14-dev"

@@ -20,6 +20,11 @@ foreach(isa avx2 portable)
     "WICK_CACHE_DIR=${CMAKE_BINARY_DIR}/kernel-cache;WICK_CPU_TIER=compile;WICK_CPU_ISA=${isa}")
 endforeach()
 
+target_link_options(api_no_memory PRIVATE
+  LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=strdup)
+add_test(NAME api_no_memory_compiled COMMAND api_no_memory)
+set_tests_properties(api_no_memory_compiled PROPERTIES ENVIRONMENT "${cache};WICK_CPU_TIER=compile")
+
 add_test(NAME example COMMAND wick_example)
 set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "^0.25 0.5 0.75 1\n$")
 
