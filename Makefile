@@ -4,7 +4,7 @@ BUILD ?= build
 VENV := .venv
 JOBS := $(shell nproc)
 
-.PHONY: all package demo bench fuzz test lint test-c test-sanitized test-python clean
+.PHONY: all package demo bench fuzz test lint test-c test-sanitized test-threads test-python clean
 
 all:
 	@tools/setup.sh build
@@ -26,10 +26,10 @@ bench: all package
 # SECONDS=600 for longer.
 fuzz: $(VENV)/ready
 	@tools/setup.sh fuzz
-	PATH=$$(echo $(CURDIR)/$(VENV)/lib/*/site-packages/nvidia/cu13/bin):$$PATH \
+	PATH=$(CURDIR)/$(VENV)/bin:$$(echo $(CURDIR)/$(VENV)/lib/*/site-packages/nvidia/cu13/bin):$$PATH \
 		tools/fuzz.sh $(BUILD)/fuzz $(or $(SECONDS),60)
 
-test: lint test-c test-sanitized test-python
+test: lint test-c test-sanitized test-threads test-python
 
 $(VENV)/ready: requirements-dev.txt
 	@tools/setup.sh build test
@@ -43,6 +43,9 @@ $(BUILD)/checked/build.ninja: $(VENV)/ready
 $(BUILD)/sanitized/build.ninja: $(VENV)/ready
 	VIRTUAL_ENV=$(CURDIR)/$(VENV) cmake -S . -B $(@D) -G Ninja -DWICK_TESTS=ON -DWICK_SANITIZE=address,undefined
 
+$(BUILD)/threads/build.ninja: $(VENV)/ready
+	cmake -S . -B $(@D) -G Ninja -DWICK_TESTS=ON -DWICK_SANITIZE=thread
+
 lint: $(BUILD)/checked/build.ninja
 	PATH=$(CURDIR)/$(VENV)/bin:$$PATH tools/lint.sh $(BUILD)/checked
 
@@ -52,6 +55,13 @@ test-sanitized: $(BUILD)/sanitized/build.ninja
 test-c test-sanitized:
 	cmake --build $(<D)
 	VIRTUAL_ENV=$(CURDIR)/$(VENV) ctest --test-dir $(<D) --parallel $(JOBS) --output-on-failure
+
+# ThreadSanitizer cannot start where addresses are very random, as they are on Ubuntu 24.04.
+THREADED := api_threads base_pool base_status nvidia_binding worker_connections worker_requests
+test-threads: $(BUILD)/threads/build.ninja
+	cmake --build $(<D) --target $(THREADED)
+	$$(setarch -R true 2>/dev/null && echo setarch -R) \
+		ctest --test-dir $(<D) --output-on-failure -R "^($$(echo $(THREADED) | tr ' ' '|'))"
 
 package: $(VENV)/ready
 	$(VENV)/bin/pip install --quiet --no-build-isolation --config-settings=build-dir=$(BUILD)/package .

@@ -1,6 +1,7 @@
 #!/bin/sh
-# Runs libFuzzer under ASan and UBSan: `fuzz.sh FOLDER SECONDS [TARGET...]`. The targets are `fatbin`,
-# which needs nvcc on the PATH, and `worker`, which decodes and serves a client's requests.
+# Runs libFuzzer under ASan and UBSan: `fuzz.sh FOLDER SECONDS [TARGET...]`. The targets are `formats`
+# (formulas, IR and logs), `files` (npy, safetensors and an index), `fatbin` and `worker` (a client's
+# frames and requests). Their first inputs need nvcc, NumPy and safetensors.
 set -eu
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -8,7 +9,7 @@ mkdir -p "$1"
 cd "$1"
 seconds=$2
 shift 2
-[ $# -gt 0 ] || set -- fatbin worker
+[ $# -gt 0 ] || set -- formats files fatbin worker
 
 cmake -S "$root" -B . -G Ninja --log-level=WARNING -DWICK_FUZZ=ON -DCMAKE_BUILD_TYPE=Debug \
     -DCMAKE_C_COMPILER="$(command -v clang-14 || command -v clang)" -DCMAKE_C_FLAGS=-O1 \
@@ -20,7 +21,28 @@ seed() {
     [ -f "$name" ] || nvcc -DWORDS=2 -DLAUNCH=launch "$@" "$root/tests/cli/kernels/twin.cu" -o "$name"
 }
 
-seed_fatbins() {
+seed_formats() {
+    sed -n '/<GRAPH_EXPORT>/,/<.GRAPH_EXPORT>/{s/, scope.*//;p}' "$root/samples/llama.log" |
+        (cd corpus/formats && csplit -sz - '/<GRAPH_EXPORT>/' '{*}')
+    sed '/GRAPH_EXPORT/d; s/^[^]]*] //' corpus/formats/xx00 >corpus/formats/ir
+    echo "h = layer_norm(x[1:, None] + r, [8], eps=1e-5); p -= h.to(half); return h.T" >corpus/formats/formula
+    sed -n 's/^[A-Z]*(\([a-z_0-9]*\),.*/"\1"/p' "$root/src/graph/ops.def" >formats.words
+}
+
+seed_files() {
+    python - <<'PYTHON'
+import json, numpy as np, safetensors.numpy
+tensors = {"a": np.ones((2, 3), np.float32), "b": np.array(1, np.int8)}
+for path in ("shard.safetensors", "corpus/files/a.safetensors"):
+    safetensors.numpy.save_file(tensors, path, {"format": "pt"})
+json.dump({"weight_map": dict.fromkeys(tensors, "shard.safetensors")}, open("corpus/files/a.json", "w"))
+np.save("corpus/files/a.npy", np.ones((2, 3), ">c8").T)
+PYTHON
+}
+
+seed_worker() { :; }
+
+seed_fatbin() {
     seed a.cubin -cubin -arch=sm_90a
     seed a.ptx -ptx -arch=sm_80
     seed plain.fatbin -fatbin -arch=sm_80 -no-compress
@@ -32,6 +54,8 @@ seed_fatbins() {
 for target in "$@"; do
     cmake --build . --target "fuzz_$target"
     mkdir -p "corpus/$target"
-    [ "$target" != fatbin ] || seed_fatbins
-    "./fuzz_$target" "corpus/$target" -max_total_time="$seconds" -timeout=10 -malloc_limit_mb=300
+    echo '"\x00"' >"$target.words"
+    "seed_$target"
+    "./fuzz_$target" "corpus/$target" -dict="$target.words" -max_total_time="$seconds" -timeout=10 \
+        -malloc_limit_mb=300
 done

@@ -1,11 +1,9 @@
-// With libFuzzer, this file is the whole fuzz target: see `make fuzz`.
 #include "fatbin/exercise.h"
 
-#include <stdlib.h>
+#include "fuzzing.h"
+
 #include <string.h>
 #include <wick/fatbin.h>
-
-#define REQUIRE(condition) ((condition) ? (void)0 : abort())
 
 // Larger claims only wait for page faults.
 enum { MOST_UNPACKED = 8 << 20 };
@@ -62,10 +60,4 @@ size_t exercise(const uint8_t *data, size_t size) {
     return kernels;
 }
 
-#ifdef WICK_FUZZ
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer names it.
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    exercise(data, size);
-    return 0;
-}
-#endif
+FUZZ_TARGET(exercise(data, size))

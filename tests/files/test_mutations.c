@@ -1,6 +1,6 @@
-// Damages good files at random. Each must be refused by name, or give tensors that can be read.
-#include "files/checkpoint.h"
-#include "files/npy.h"
+// Seeded damage to good files.
+#include "files/exercise.h"
+#include "files/file.h"
 #include "samples.h"
 
 #include <string.h>
@@ -23,39 +23,14 @@ static size_t mutate(char *bytes, size_t size, uint64_t *seed) {
     }
 }
 
-static void expect_readable(const stored_tensor *tensor) {
-    uint64_t data[MAX_SIZE / sizeof(uint64_t)];
-    const region whole = region_whole(tensor);
-    assert_in_range(stored_bytes(tensor), 0, sizeof data);
-    assert_ok(region_read(tensor, &whole, data));
-}
-
-static wick_status load_npy(const char *path) {
-    file in;
-    stored_tensor tensor;
-    assert_ok(file_open(&in, path));
-    const wick_status status = npy_read_header(&in, &tensor);
-    if (status == WICK_OK) expect_readable(&tensor);
-    file_close(&in);
-    return status;
-}
-
-static wick_status load_checkpoint(const char *path) {
-    checkpoint *in;
-    TRY(checkpoint_open(path, &in));
-    for (size_t i = 0; i < in->count; i++) expect_readable(in->tensors[i]);
-    checkpoint_close(in);
-    return WICK_OK;
-}
-
-static void damage_and_load(const char *path, wick_status (*load)(const char *path)) {
+static void damage_and_load(const char *path) {
     file in;
     char good[MAX_SIZE], bad[MAX_SIZE];
     assert_ok(file_open(&in, path));
     const size_t good_size = in.size;
     assert_ok(file_read(&in, 0, good, good_size));
     file_close(&in);
-    assert_ok(load(path));
+    assert_true(exercise(path, good, good_size));
 
     uint64_t seed = 1;
     int accepted = 0;
@@ -63,11 +38,7 @@ static void damage_and_load(const char *path, wick_status (*load)(const char *pa
         memcpy(bad, good, good_size);
         size_t size = good_size;
         for (int i = 0; i <= round % 3; i++) size = mutate(bad, size, &seed);
-        put_bytes(path, bad, size);
-        if (load(path) == WICK_OK)
-            accepted++;
-        else
-            assert_memory_equal(wick_error_message(), "./", 2);
+        accepted += exercise(path, bad, size);
     }
     assert_in_range(accepted, 1, ROUNDS / 2);
 }
@@ -82,13 +53,13 @@ static void put_shard(void) {
 static void npy(void **state) {
     (void)state;
     put_npy("x.npy", 1, "{'descr': '>f4', 'fortran_order': True, 'shape': (2, 3), }\n", 24);
-    damage_and_load("./x.npy", load_npy);
+    damage_and_load("./x.npy");
 }
 
 static void safetensors_file(void **state) {
     (void)state;
     put_shard();
-    damage_and_load("./s.safetensors", load_checkpoint);
+    damage_and_load("./s.safetensors");
 }
 
 static void shard_index(void **state) {
@@ -96,7 +67,7 @@ static void shard_index(void **state) {
     put_shard();
     put_text("i.json", "{\"metadata\":{\"total_size\":25},"
                        "\"weight_map\":{\"a\":\"s.safetensors\",\"b\":\"s.safetensors\"}}");
-    damage_and_load("./i.json", load_checkpoint);
+    damage_and_load("./i.json");
 }
 
 int main(void) {

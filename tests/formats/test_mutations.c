@@ -1,10 +1,9 @@
-// Seeded damage to good text. Whatever comes of it, a failure has a place, and printed IR reads
-// back as itself. Under the sanitizers this also looks for faults of memory.
+// Seeded damage to good text.
 #include "support.h"
 
-#include "base/numbers.h"
-#include "formats/graph_source.h"
-#include "formats/parse.h"
+#include "formats/exercise.h"
+
+#include <string.h>
 
 enum { ROUNDS = 20000, CAPACITY = 4096 };
 
@@ -51,34 +50,15 @@ static size_t mutate(char *bytes, size_t length, uint64_t *seed) {
     }
 }
 
-static wick_status check_graph(void *context, const source_graph *found) {
-    *(int *)context += found->status == WICK_OK;
-    if (found->status != WICK_OK) assert_non_null(strstr(found->error, "mutant: line "));
-    if (!found->clean_text || found->is_formula) return WICK_OK;
-    const source_text source = {.data = found->clean_text, .length = strlen(found->clean_text)};
-    text again = {0};
-    wick_graph *graph;
-    assert_int_equal(parse_graph(&source, LANGUAGE_IR, &again, &graph), found->status);
-    assert_string_equal(again.data ? again.data : wick_error_message(), found->clean_text);
-    wick_graph_destroy(graph);
-    text_release(&again);
-    return WICK_OK;
-}
-
 static void survives_damage(void **state) {
     const char *original = *state;
     uint64_t seed = 1;
     int built = 0;
-    const source_visitor visitor = {.graph = check_graph, .context = &built};
     for (int round = 0; round < ROUNDS; round++) {
         char bytes[CAPACITY] = {0};
         size_t length = stpcpy(bytes, original) - bytes;
         for (int i = 0; i <= round % 3; i++) length = mutate(bytes, length, &seed);
-        FILE *file = fmemopen(bytes, length, "r");
-        assert_non_null(file);
-        if (graph_source_read_file(file, "mutant", &visitor) != WICK_OK)
-            assert_non_null(strstr(wick_error_message(), "mutant "));
-        fclose(file);
+        built += exercise(bytes, length);
     }
     // Both outcomes must be common, or the damage is testing little.
     assert_in_range(built, ROUNDS / 100, ROUNDS - ROUNDS / 100);
