@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
-project(wick VERSION 0.1.0 LANGUAGES C)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(wick VERSION ${version} LANGUAGES C)
 
 option(WICK_TESTS "Build the tests, which need cmocka" OFF)
 option(WICK_PYTHON "Build the Python extension" OFF)

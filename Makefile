@@ -32,7 +32,7 @@ fuzz: $(VENV)/ready
 test: lint test-c test-sanitized test-threads test-python
 
 $(VENV)/ready: requirements-dev.txt
-	@tools/setup.sh build test
+	@tools/setup.sh build python test
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet -r requirements-dev.txt
 	@touch $@

@@ -1,4 +1,4 @@
-"""Runs wick-targets, then the same work in PyTorch, and prints them beside the floor."""
+"""Runs wick-targets, then the same work in PyTorch and numexpr, and prints them beside the floor."""
 
 import argparse
 import json
@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import numexpr
 import torch
 from torch.nn import functional
 
@@ -32,6 +33,38 @@ GRAPHS: dict[str, Graph] = {
     "scaled-softmax": lambda x, r, w: torch.softmax(x * 0.125 + r, -1),
     "column-sum": lambda x, r, w: (x * r).sum(0),
 }
+
+# numexpr has no reduction within an expression, so each line is a pass. It is faster to leave the
+# reductions, in capitals, to NumPy.
+PASSES = {
+    "bias-gelu": "y = (x + w) * half * (1 + tanh((x + w) * (c1 + c3 * (x + w) ** 2)))",
+    "swiglu": "y = x / (1 + exp(-x)) * r",
+    "add-rms-norm": "h = x + r; y = h * h; s = MEAN y; y = h / sqrt(s + eps) * w",
+    "add-layer-norm": "h = x + r; m = MEAN h; y = (h - m) ** 2; s = MEAN y; "
+    "y = (h - m) / sqrt(s + eps) * w + w",
+    "scaled-softmax": "y = x * eighth + r; m = MAX y; y = exp(y - m); s = SUM y; y = y / s",
+    "column-sum": "h = x * r; y = DOWN h",
+}
+CONSTANTS = {"half": 0.5, "eighth": 0.125, "eps": 1e-6, "c1": 0.7978846, "c3": 0.0356774}
+
+
+def numexpr_peer(passes: str, **tensors: torch.Tensor) -> Work:
+    values = {k: torch.tensor(x).numpy() for k, x in CONSTANTS.items()}
+    values |= {k: x.numpy() for k, x in tensors.items()}
+    large = {k: torch.empty_like(tensors["x"]).numpy() for k in "hy"}
+
+    def work() -> object:
+        for target, source in (line.split(" = ") for line in passes.split("; ")):
+            word, operand = source.split()[0], source[-1]
+            if word == "DOWN":
+                values[target] = values[operand].sum(0)
+            elif word.isupper():
+                values[target] = getattr(values[operand], word.lower())(-1, keepdims=True)
+            else:
+                values[target] = numexpr.evaluate(source, values, out=large[target])
+        return values["y"]
+
+    return work
 
 
 def microseconds_in_turn(contenders: dict[str, Work], device: str) -> dict[str, float]:
@@ -61,13 +94,19 @@ def adamw_peers(lengths: list[int], dtype: torch.dtype, device: str) -> dict[str
     return {"fused=True": torch.optim.AdamW(parameters, fused=True).step}
 
 
-def graph_peers(graph: Graph, dtype: torch.dtype, device: str, compiles: bool) -> dict[str, Work]:
+def graph_peers(name: str, dtype: torch.dtype, device: str) -> dict[str, Work]:
     x, r = (torch.randn(ROWS, COLUMNS, dtype=dtype, device=device) for _ in range(2))
     w = torch.randn(COLUMNS, dtype=dtype, device=device)
-    peers: dict[str, Work] = {"eager": lambda: graph(x, r, w)}
-    if compiles:
-        compiled = torch.compile(graph, dynamic=False)
-        peers["torch.compile"] = lambda: compiled(x, r, w)
+    graph, compiled = GRAPHS[name], torch.compile(GRAPHS[name], dynamic=False)
+    peers: dict[str, Work] = {
+        "eager": lambda: graph(x, r, w),
+        "Inductor": lambda: compiled(x, r, w),
+    }
+    if device == "cpu" and dtype == torch.float32:
+        peers["numexpr"] = numexpr_peer(PASSES[name], x=x, r=r, w=w)
+        wanted = graph(x, r, w)
+        wanted = wanted[-1] if isinstance(wanted, tuple) else wanted
+        torch.testing.assert_close(torch.tensor(peers["numexpr"]()), wanted, rtol=1e-2, atol=1e-2)
     return peers
 
 
@@ -75,7 +114,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--compile", action="store_true", help="time torch.compile too")
     options = parser.parse_args()
 
     command = [str(options.build / "wick-targets"), "--json", "--device", options.device]
@@ -89,7 +127,7 @@ def main() -> None:
             if kind == "adamw":
                 peers = adamw_peers(row["lengths"], dtype, options.device)
             else:
-                peers = graph_peers(GRAPHS[name], dtype, options.device, options.compile)
+                peers = graph_peers(name, dtype, options.device)
             line += f" floor {row['reference_us']:.0f}, wick {row['us']:.0f}"
             for peer, us in microseconds_in_turn(peers, options.device).items():
                 line += f", {peer} {us:.0f}"

@@ -1,23 +1,27 @@
 #!/bin/sh
-# Installs the Debian or Ubuntu packages that are missing: `setup.sh build`, and `test` or `fuzz`.
+# Installs the Debian or Ubuntu packages that are missing: `setup.sh` for what `pip install .`
+# needs, or any of `build`, `python`, `test` and `fuzz`.
 set -eu
 
 build="gcc libc6-dev cmake ninja-build libssl-dev libjansson-dev liblz4-dev libzstd-dev"
 build="$build libiberty-dev"
-test="g++ pkg-config xz-utils libcmocka-dev python3 python3-dev python3-venv clang-format-14 clang-tidy-14"
+python="python3 python3-dev python3-venv"
+test="g++ pkg-config xz-utils libcmocka-dev clang-format-14 clang-tidy-14"
 # A node that came by other means will do.
 command -v node >/dev/null || test="$test nodejs"
 fuzz="clang-14 libclang-rt-14-dev"
 
 if ! command -v dpkg-query >/dev/null; then
-    echo "Not Debian or Ubuntu. wick needs the equivalents of: $build; and for tests: $test" >&2
+    echo "Not Debian or Ubuntu. wick needs the equivalents of: $build; for Python: $python; for tests: $test" >&2
     exit 0
 fi
 
+[ $# -gt 0 ] || set -- build python
 missing=""
 for group in "$@"; do
     case $group in
     build) packages=$build ;;
+    python) packages=$python ;;
     test) packages=$test ;;
     *) packages=$fuzz ;;
     esac
