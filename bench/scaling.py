@@ -41,9 +41,9 @@ def log(size: int) -> str:
 
 CASES: dict[str, tuple[Case, int]] = {
     "tensors in a list": (tensor_list, 5000),
-    "pointwise lines": (repeated("y = sin(y) * {} + x"), 300),
-    "row norms": (repeated("y = softmax(y, -1) * {} + x"), 30),
-    "turns of axis": (repeated("y = y - y.mean({} % 2, keepdim=True) * x"), 30),
+    "pointwise lines": (repeated("y = sin(y) * {} + x"), 1000),
+    "row norms": (repeated("y = softmax(y, -1) * {} + x"), 300),
+    "turns of axis": (repeated("y = y - y.mean({} % 2, keepdim=True) * x"), 300),
     "copies of a log": (log, 200),
 }
 

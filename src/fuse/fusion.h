@@ -43,6 +43,7 @@ typedef struct fusion {
     // The current attempt.
     arena memory;
     bool must_retry;
+    bool is_hasty, is_void; // It goes on after a mark, and it has done so.
     int64_t *stages, *temporary_offsets; // By expression.
     int64_t temporary_bytes;
     group *groups; // In order of stage.
@@ -51,7 +52,7 @@ typedef struct fusion {
 } fusion;
 
 static inline void set_mark(fusion *f, bool *mark) {
-    f->must_retry |= !*mark;
+    f->must_retry |= !*mark || f->is_void;
     *mark = true;
 }
 

@@ -54,6 +54,7 @@ static void defuse(fusion *f, int argument) {
 }
 
 static bool is_written_in_stage(const fusion *f, int argument, int64_t stage) {
+    if (!f->source->written[argument]) return false;
     for (size_t i = f->group_count; i-- > 0 && f->groups[i].stage >= stage;)
         for (const root *r = f->groups[i].first; r && r->stage == stage; r = r->next)
             if (r->output && r->output->argument == argument) return true;

@@ -64,7 +64,7 @@ static void release_root(lineariser *z, const root *r) {
         set_mark(z->f, &r->marks->alone);
     else if (r->anchor)
         make_temporary(z->f, r->anchor);
-    if (!z->f->must_retry)
+    if (!(z->f->must_retry |= z->f->is_void))
         arena_raise(&z->f->memory, WICK_LIMIT, "the views need over %d nested loops",
                     DOMAIN_MAX_AXES);
 }

@@ -5,20 +5,29 @@
 #include <stdlib.h>
 #include <string.h>
 
-// One try at making tasks. It stops at the first mark, since that can change every group.
+// Real graphs need far fewer, and a long chain would otherwise take one for each link.
+enum { CAREFUL_ATTEMPTS = 32 };
+
+static void make_tasks(fusion *f, const group *roots) {
+    size_t count;
+    body *pieces = linearise(f, roots, &count);
+    for (size_t piece = 0; piece < count && !f->must_retry; piece++) {
+        find_hazards(f, roots, &pieces[piece]);
+        const task made = schedule_body(f, roots, &pieces[piece]);
+        *ARENA_PUSH(&f->memory, f->tasks, f->task_count) = made;
+    }
+}
+
+// A careful attempt stops at the first mark, since that can change every group. A hasty one
+// collects the marks of all groups, some of which may prove needless.
 static void attempt_fusion(void *context) {
     fusion *f = context;
     find_groups(f);
     for (size_t i = 0; i < f->group_count && !f->must_retry; i++) {
-        const group *roots = &f->groups[i];
-        size_t count;
-        body *pieces = linearise(f, roots, &count);
-        for (size_t piece = 0; piece < count && !f->must_retry; piece++) {
-            find_hazards(f, roots, &pieces[piece]);
-            const task made = schedule_body(f, roots, &pieces[piece]);
-            *ARENA_PUSH(&f->memory, f->tasks, f->task_count) = made;
-        }
+        make_tasks(f, &f->groups[i]);
+        if (f->is_hasty && f->must_retry) f->is_void = true, f->must_retry = false;
     }
+    f->must_retry |= f->is_void;
 }
 
 typedef struct planner {
@@ -103,9 +112,11 @@ static void run_passes(void *context) {
                           .expr_marks = ARENA_NEW(&p->memory, marks, f->source->pool.count),
                           .output_marks = ARENA_NEW(&p->memory, marks, f->source->output_count),
                           .uses = ARENA_NEW(&p->memory, struct use *, f->source->pool.count)};
+    int attempts = 0;
     do {
         arena_release(&f->memory);
         *f = fresh;
+        f->is_hasty = ++attempts > CAREFUL_ATTEMPTS;
         arena_check(&p->memory, arena_try(&f->memory, attempt_fusion, f));
     } while (f->must_retry);
     arena_check(&p->memory, arena_try(&p->out->memory, keep_plan, p));

@@ -125,7 +125,7 @@ static void long_graphs_are_cut_up(void **state) {
     (void)state;
     text chain = {0}, turns = {0};
     for (int i = 0; i < 1500; i++) text_print(&chain, "x = x + %s\n", i % 2 ? "y" : "1");
-    for (int i = 0; i < 40; i++)
+    for (int i = 0; i < 200; i++)
         text_print(&turns, "x = x - x.amin(%d, keepdim=True) + 1\n", i < 20 ? 1 : i % 2);
     assert_values(EVALUATE(chain.data, T(VECTOR(DTYPE_F32, 0, 1)), T(VECTOR(DTYPE_F32, 2, 4))),
                   2250, 3751);
