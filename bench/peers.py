@@ -1,4 +1,4 @@
-"""Runs wick-targets, then the same work in PyTorch and numexpr, and prints them beside the floor."""
+"""Runs wick-targets, then the same work in PyTorch and numexpr, beside the floor."""
 
 import argparse
 import json

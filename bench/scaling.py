@@ -75,7 +75,9 @@ def main() -> None:
             line = f"{size:6} {name:18}"
             for i, (unit, scale) in enumerate([("ms", 1e3), ("MB", 1)]):
                 growth = (large[i] - least[i]) / max(small[i] - least[i], 1 / scale)
-                line += f" {scale * small[i]:7.1f} to {scale * large[i]:7.1f} {unit} {growth:5.1f} x"
+                line += (
+                    f" {scale * small[i]:7.1f} to {scale * large[i]:7.1f} {unit} {growth:5.1f} x"
+                )
             print(line, flush=True)
 
 

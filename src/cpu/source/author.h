@@ -6,6 +6,7 @@
 
 #include "fuse/render.h"
 
+enum { CACHE_LINE = 64, INTERLEAVED_VECTORS = 4 };
 enum { FLAT_POINTS = 1024, PREFETCH_BYTES = 2048 };
 
 // Where a value lies in the scratch between loops.
@@ -43,6 +44,7 @@ phrase cpu_value(const writer *w, int index);
 phrase cpu_definition(const author *a, int index); // The left side of setting its variable.
 phrase cpu_accumulator(const author *a, int index);
 void cpu_keep_value(author *a, int index);
+bool cpu_can_stream(const author *a, const instruction *step);
 void cpu_start_strip(author *a, int index);
 void cpu_write_prefetch(author *a, int index);
 void cpu_write_step(author *a, int index);

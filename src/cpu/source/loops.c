@@ -2,16 +2,25 @@
 #include "base/numbers.h"
 #include "cpu/source/author.h"
 
-enum { INTERLEAVED_VECTORS = 4, LONGEST_INTERLEAVED = 48 };
+enum { LONGEST_INTERLEAVED = 48, UNFINISHED_LINES = 4 };
 
 // ---- Strips ----
 
 // One vector's chain of dependent operations leaves the processor idle, as its window is too small
-// to reach the next. Several chains side by side fill it. A long loop has enough of its own.
-static bool gains_from_interleaving(const author *a, uint32_t loops) {
-    int count = 0;
-    EACH_STEP(a, i) count += __builtin_popcount(a->places[i].runs_in & loops);
-    return count <= LONGEST_INTERLEAVED;
+// to reach the next. Several chains side by side fill it. A long loop has enough of its own, but if
+// it has many outputs it must fill a cache line of each before it turns to the next: a processor
+// holds only a few unfinished lines that are going past the cache.
+static int vectors_side_by_side(const author *a, uint32_t loops) {
+    int count = 0, streams = 0, narrowest = CACHE_LINE;
+    EACH_STEP(a, i) {
+        const instruction *step = step_at(a, i);
+        count += __builtin_popcount(a->places[i].runs_in & loops);
+        if (!(a->places[i].runs_in & loops) || !cpu_can_stream(a, step)) continue;
+        streams++, narrowest = (int)min_i64(narrowest, a->lanes * dtypes[step->storage].size);
+    }
+    if (count <= LONGEST_INTERLEAVED) return INTERLEAVED_VECTORS;
+    return streams > UNFINISHED_LINES ? (int)min_i64(CACHE_LINE / narrowest, INTERLEAVED_VECTORS)
+                                      : 1;
 }
 
 // Goes through a bit set of element loops, the last first.
@@ -43,8 +52,8 @@ static void write_vectors(author *a, uint32_t loops, int vectors) {
 static void write_strip(author *a, uint32_t loops) {
     write_line(&a->w, "i64 j = 0;");
     EACH_LOOP(a, loops) EACH_STEP(a, i) if (runs_here(a, i)) cpu_start_strip(a, i);
-    if (gains_from_interleaving(a, loops) && !(a->flattens && loops == 1))
-        write_vectors(a, loops, INTERLEAVED_VECTORS);
+    const int most = a->flattens && loops == 1 ? 1 : vectors_side_by_side(a, loops);
+    if (most > 1) write_vectors(a, loops, most);
     write_vectors(a, loops, 1);
     write_vectors(a, loops, 0); // Last, as row code has partial vectors too.
 }

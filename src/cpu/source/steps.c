@@ -1,7 +1,5 @@
 #include "cpu/source/author.h"
 
-enum { CACHE_LINE = 64 };
-
 // ---- Names ----
 
 // The point of the strip that lane 0 is at.
@@ -106,7 +104,7 @@ static void write_load(author *a, const char *target, const instruction *step) {
 }
 
 // An update has its lines in the cache already, so it gains nothing from going past it.
-static bool can_stream(const author *a, const instruction *step) {
+bool cpu_can_stream(const author *a, const instruction *step) {
     return step->code == DO_STORE && !step->updates && step->level == LEVEL_ELEMENT &&
            (lane_step(a, step) == STEP_UNIT || step->strands);
 }
@@ -119,7 +117,7 @@ static bool sums_in_runs(const author *a, const instruction *step) {
 void cpu_start_strip(author *a, int index) {
     const instruction *step = step_at(a, index);
     if (sums_in_runs(a, step)) write_line(&a->w, "vf32 run%d = start_run();", index);
-    if (can_stream(a, step) && step->strand == 0)
+    if (cpu_can_stream(a, step) && step->strand == 0)
         write_line(&a->w, "const int streams%d = streams && (u64)(%s) %% %d == 0;", index,
                    element_of(a, step).text, a->lanes * dtypes[step->storage].size);
 }
@@ -134,7 +132,7 @@ static void write_woven_store(author *a, int index) {
     if (index != last) return;
     write_line(&a->w, "weave_%s(%s, %d, %s, (const v%s[]){", storage_name(step->storage),
                element_of(a, step_at(a, members[0])).text, step->strands,
-               can_stream(a, step) ? phrase_of("streams%d", members[0]).text : "0",
+               cpu_can_stream(a, step) ? phrase_of("streams%d", members[0]).text : "0",
                type_name(step->type));
     for (int strand = 0; strand < step->strands; strand++)
         write_line(&a->w, "%s,", cpu_value(&a->w, step_at(a, members[strand])->operands[0]).text);
@@ -148,7 +146,7 @@ static void write_store(author *a, int index) {
     const char *storage = storage_name(step->storage);
     if (a->vectors > 0 && step->strands) {
         write_woven_store(a, index);
-    } else if (a->vectors > 0 && can_stream(a, step)) {
+    } else if (a->vectors > 0 && cpu_can_stream(a, step)) {
         write_line(w, "if (streams%d) stream_%s(%s, %s);", index, storage, place.text, value.text);
         write_line(w, "else store_%s(%s, %s, count);", storage, place.text, value.text);
     } else if (lane_step(a, step) == STEP_GIVEN) {
@@ -166,7 +164,7 @@ void cpu_write_prefetch(author *a, int index) {
     const instruction *step = step_at(a, index);
     const bool has_read = a->pipelines && a->places[index].runs_in % (1U << a->loop) != 0;
     if (!is_access(step) || step->level != LEVEL_ELEMENT || has_read || step->strand > 0 ||
-        can_stream(a, step))
+        cpu_can_stream(a, step))
         return;
     const int size = dtypes[step->storage].size, last = code->rank - 1;
     const phrase place = element_of(a, step);
@@ -190,8 +188,9 @@ static void write_accumulation(author *a, int index) {
     if (sums_in_runs(a, step))
         write_line(&a->w, "%s = accumulate_run(%s, &run%d, %s, count, %s);", sum.text, sum.text,
                    index, value.text,
-                   a->vectors > 1 ? phrase_of("%d == RUN_VECTORS", a->vector + 1).text
-                                  : "ends_run(j, n)");
+                   a->vectors == INTERLEAVED_VECTORS
+                       ? phrase_of("%d == RUN_VECTORS", a->vector + 1).text
+                       : phrase_of("ends_run(%s, n)", point_of(a).text).text);
     else
         write_line(&a->w, "%s = accumulate_%s(%s, %s, count);", sum.text, reduction_of(step).text,
                    sum.text, value.text);

@@ -22,18 +22,24 @@ typedef part_u64 packed64;
 
 // ---- One element at a time ----
 
+// Written out, a whole vector's lanes move straight to or from a register.
+#define EACH_LANE(BITS, FULL, statement)                                                           \
+    if ((BITS) >= 32 && __builtin_constant_p(count) && count == (FULL)) {                          \
+        _Pragma("GCC unroll 16") for (int lane = 0; lane < (FULL); lane++)(statement);             \
+    } else {                                                                                       \
+        _Pragma("GCC unroll 4") for (int lane = 0; lane < count; lane++)(statement);               \
+    }
+
 #define DEFINE_STRIDED(BITS, FULL)                                                                 \
     typedef u##BITS any_u##BITS __attribute__((may_alias, aligned(1)));                            \
     typedef packed##BITS any_packed##BITS __attribute__((may_alias, aligned(1)));                  \
     INLINE packed##BITS read_strided_##BITS(const void *from, i64 stride, int count) {             \
         packed##BITS elements = {0};                                                               \
-        for (int lane = 0; lane < count; lane++)                                                   \
-            elements[lane] = ((const any_u##BITS *)from)[lane * stride];                           \
+        EACH_LANE(BITS, FULL, elements[lane] = ((const any_u##BITS *)from)[lane * stride])         \
         return elements;                                                                           \
     }                                                                                              \
     INLINE void write_strided_##BITS(void *to, i64 stride, packed##BITS elements, int count) {     \
-        _Pragma("GCC unroll 4") for (int lane = 0; lane < count;                                   \
-                                     lane++)((any_u##BITS *)to)[lane * stride] = elements[lane];   \
+        EACH_LANE(BITS, FULL, ((any_u##BITS *)to)[lane * stride] = elements[lane])                 \
     }
 
 EACH_WIDTH(DEFINE_STRIDED)
@@ -153,26 +159,18 @@ INLINE void stream_fence(void) {
 
 // ---- Gathers ----
 
-#if MOVES_BY_ASSEMBLY
+// Most processors that stop at AVX2 gather more slowly than they load one lane at a time.
+#if MOVES_BY_ASSEMBLY && HAS_AVX512
 // Indices of 64 bits reach any stride. The instruction clears its mask as it goes.
-#if HAS_AVX512
-#define GATHER(instruction, size, part, iota)                                                      \
+#define GATHER(instruction, size, part)                                                            \
     u16 mask = FIRST_LANES(count) >> (part)*PART_LANES;                                            \
     __asm__(instruction " (%2,%3," #size "), %0%{%1%}"                                             \
             : "+&v"(elements), "+Yk"(mask)                                                         \
             : "r"(from), "v"(indices)                                                              \
             : "memory")
-#else
-#define GATHER(instruction, size, part, iota)                                                      \
-    __typeof__(iota) mask = (iota) < count;                                                        \
-    __asm__(instruction " %1, (%2,%3," #size "), %0"                                               \
-            : "+&x"(elements), "+&x"(mask)                                                         \
-            : "r"(from), "x"(indices)                                                              \
-            : "memory")
-#endif
 
 INLINE packed32 gather_32(const void *from, i64 stride, int count) {
-#if HAS_AVX512 && LANES == 16
+#if LANES == 16
     // Close together, elements come sooner by loading all that they span and picking them out.
     if (count == LANES && stride >= 2 && stride <= 8) {
         const vi32 places = iota_i32() * (i32)stride;
@@ -190,7 +188,7 @@ INLINE packed32 gather_32(const void *from, i64 stride, int count) {
     for (int part = 0; part < PARTS; part++) {
         const part_u64 indices = (part_u64)(iota_part() + part * PART_LANES) * (u64)stride;
         part_i32 elements = {0};
-        GATHER("vpgatherqd", 4, part, part_of(iota_i32(), part));
+        GATHER("vpgatherqd", 4, part);
         parts[part] = elements;
     }
     return (packed32)join_parts(parts);
@@ -199,7 +197,7 @@ INLINE packed32 gather_32(const void *from, i64 stride, int count) {
 INLINE packed64 gather_64(const void *from, i64 stride, int count) {
     const part_u64 indices = (part_u64)iota_part() * (u64)stride;
     packed64 elements = {0};
-    GATHER("vpgatherqq", 8, 0, iota_part());
+    GATHER("vpgatherqq", 8, 0);
     return elements;
 }
 #else
