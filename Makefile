@@ -4,7 +4,7 @@ BUILD ?= build
 VENV := .venv
 JOBS := $(shell nproc)
 
-.PHONY: all package demo bench fuzz test lint test-c test-sanitized test-threads test-python clean
+.PHONY: all package demo bench soak fuzz test lint test-c test-sanitized test-threads test-python clean
 
 all:
 	@tools/setup.sh build
@@ -17,11 +17,17 @@ demo: all
 	$(BUILD)/wick-targets adamw gpt2
 
 bench: all package
+	@tools/setup.sh bench
 	$(VENV)/bin/python bench/peers.py --build $(BUILD)
-	$(VENV)/bin/python bench/package.py --build $(BUILD)
+	$(VENV)/bin/python bench/package.py --build $(BUILD) --compile
+	$(VENV)/bin/python bench/models.py $$(nvidia-smi >/dev/null 2>&1 || echo --small)
 	$(VENV)/bin/python bench/fatbin.py --build $(BUILD)
 	$(BUILD)/wick-remote-targets
 	$(VENV)/bin/python bench/guests.py --build $(BUILD)
+	$(VENV)/bin/python bench/scaling.py --build $(BUILD)
+
+soak: all package
+	$(VENV)/bin/python bench/soak.py --build $(BUILD)
 
 # SECONDS=600 for longer.
 fuzz: $(VENV)/ready

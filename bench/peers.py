@@ -1,6 +1,7 @@
 """Runs wick-targets, then the same work in PyTorch and numexpr, beside the floor."""
 
 import argparse
+import ctypes
 import json
 import math
 import statistics
@@ -110,7 +111,15 @@ def graph_peers(name: str, dtype: torch.dtype, device: str) -> dict[str, Work]:
     return peers
 
 
+def keep_freed_memory() -> None:
+    """wick's outputs exist already, so a peer should not pay for fresh pages at each call."""
+    trim_threshold, most_mappings = -1, -4
+    ctypes.CDLL(None).mallopt(trim_threshold, -1)
+    ctypes.CDLL(None).mallopt(most_mappings, 0)
+
+
 def main() -> None:
+    keep_freed_memory()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that are missing: `setup.sh` for what `pip install .`
-# needs, or any of `build`, `python`, `test` and `fuzz`.
+# needs, or any of `build`, `python`, `test`, `bench` and `fuzz`.
 set -eu
 
 build="gcc libc6-dev cmake ninja-build libssl-dev libjansson-dev liblz4-dev libzstd-dev"
@@ -23,6 +23,7 @@ for group in "$@"; do
     build) packages=$build ;;
     python) packages=$python ;;
     test) packages=$test ;;
+    bench) packages=time ;;
     *) packages=$fuzz ;;
     esac
     for package in $packages; do

@@ -153,6 +153,8 @@ void binding_destroy(binding *bound) {
     if (!bound) return;
     binding_close_workspace(bound);
     release_plans(bound);
+    for (size_t i = 0; i < bound->bucket_count; i++)
+        kernel_release(bound->buckets[i].launch.kernel);
     arena_release(&bound->memory);
     free(bound);
 }

@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+enum { LOADS_BETWEEN_SWEEPS = 1024 };
+
 struct process_counts process_counts;
 
 void device_initialise(wick_device *device, const device_operations *operations) {
@@ -19,16 +21,18 @@ wick_device *device_retain(wick_device *device) {
     return device;
 }
 
+static void drop_kernel(wick_device *device, kernel **link) {
+    kernel *gone = *link;
+    *link = gone->next;
+    if (!gone->failure) device->operations->unload(device, gone);
+    free(gone->failure);
+    free(gone);
+}
+
 void wick_device_close(wick_device *device) {
     if (!device || --device->references > 0) return;
-    for (size_t bucket = 0; bucket < DEVICE_KERNEL_BUCKETS; bucket++) {
-        for (kernel *next, *loaded = device->kernels[bucket]; loaded; loaded = next) {
-            next = loaded->next;
-            if (!loaded->failure) device->operations->unload(device, loaded);
-            free(loaded->failure);
-            free(loaded);
-        }
-    }
+    for (kernel **link = device->kernels; link < device->kernels + DEVICE_KERNEL_BUCKETS; link++)
+        while (*link) drop_kernel(device, link);
     pthread_mutex_destroy(&device->lock);
     pthread_cond_destroy(&device->loaded);
     device->operations->destroy(device);
@@ -68,8 +72,23 @@ static kernel **find(wick_device *device, const kernel *wanted) {
     return link;
 }
 
+// A server may meet new formulas for ever. A GPU keeps its kernels, since a stream or a CUDA graph
+// may still refer to them.
+static void drop_forgotten_kernels(wick_device *device) {
+    if (device->kind != kDLCPU || ++device->loads % LOADS_BETWEEN_SWEEPS != 0) return;
+    for (size_t bucket = 0; bucket < DEVICE_KERNEL_BUCKETS; bucket++) {
+        for (kernel **link = &device->kernels[bucket], *each; (each = *link);) {
+            if (each->holders || each->is_loading || each->is_recent)
+                each->is_recent = each->holders || each->is_loading, link = &each->next;
+            else
+                drop_kernel(device, link);
+        }
+    }
+}
+
 // Called with the lock, which it lets go of meanwhile, so that threads compile side by side.
 static wick_status load_new(wick_device *device, const kernel *wanted) {
+    drop_forgotten_kernels(device);
     kernel *fresh = *find(device, wanted) = copy_kernel(wanted);
     if (!fresh) return FAIL_NO_MEMORY();
     fresh->is_loading = true;
@@ -95,9 +114,15 @@ wick_status device_kernel(wick_device *device, const kernel *wanted, const kerne
     const wick_status status = !known           ? load_new(device, wanted)
                                : known->failure ? FAIL(WICK_DEVICE_FAULT, "%s", known->failure)
                                                 : WICK_OK;
-    *out_kernel = *find(device, wanted);
+    kernel *held = status == WICK_OK ? *find(device, wanted) : NULL;
+    if (held) held->is_recent = true, held->holders++;
     pthread_mutex_unlock(&device->lock);
+    *out_kernel = held;
     return status;
+}
+
+void kernel_release(const kernel *held) {
+    if (held) ((kernel *)held)->holders--;
 }
 
 wick_status index_fault(int64_t found) {

@@ -29,8 +29,9 @@ typedef struct kernel {
     section sections[KERNEL_MAX_SECTIONS];
     void *loaded; // The device's own.
     uint64_t hash;
-    bool is_loading;
-    char *failure; // What its compiler said. That would say the same again.
+    atomic_size_t holders;
+    bool is_loading, is_recent; // The second: it has been held since the last sweep.
+    char *failure;              // What its compiler said. That would say the same again.
     struct kernel *next;
 } kernel;
 
@@ -112,6 +113,7 @@ struct wick_device {
     pthread_mutex_t lock; // Guards the table. No kernel is loaded under it.
     pthread_cond_t loaded;
     kernel *kernels[DEVICE_KERNEL_BUCKETS];
+    size_t loads;
 };
 
 // What wick_stats gives.
@@ -126,8 +128,9 @@ static inline const char *device_local_name(const wick_device *named) {
     return slash ? slash + 1 : named->name;
 }
 
-// The device's kernel that equals `wanted`, loaded if it is new. It lasts as long as the device.
+// The device's kernel that equals `wanted`, loaded if it is new. It lasts until it is released.
 wick_status device_kernel(wick_device *device, const kernel *wanted, const kernel **out_kernel);
+void kernel_release(const kernel *held); // Which may be NULL.
 
 // The error for what a check of indices found, if that is above 0.
 wick_status index_fault(int64_t found);

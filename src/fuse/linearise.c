@@ -13,6 +13,7 @@ typedef struct use {
     const index_map *index;
     struct use *operands[3];
     struct use *sibling; // Another use of the same expression.
+    size_t number;       // In the order they were made.
     int step;            // Its instruction, or -1 until it has one.
 } use;
 
@@ -22,7 +23,7 @@ typedef struct lineariser {
     body out;
     use **all; // In the order they were made.
     use **expanded;
-    size_t count, expanded_count;
+    size_t count, expanded_count, needed_when_full;
     int arithmetic;
     bool may_cut;
     obstacle obstacle;
@@ -48,7 +49,8 @@ static use *need(lineariser *z, const expr *value, const index_map *index) {
     for (use *known = *first; known; known = known->sibling)
         if (known->index == index || memcmp(known->index, index, sizeof *index) == 0) return known;
     use *made = ARENA_NEW(&z->f->memory, use, 1);
-    *made = (use){.value = value, .index = index, .sibling = *first, .step = -1};
+    *made =
+        (use){.value = value, .index = index, .sibling = *first, .number = z->count, .step = -1};
     return *first = *ARENA_PUSH(&z->f->memory, z->all, z->count) = made;
 }
 
@@ -100,6 +102,17 @@ static obstacle map_into_reduction(lineariser *z, const use *at, index_map *out)
     return found.kind ? found : map_through(loops, &loops->within_row, reduction->reduced, out);
 }
 
+// When a kernel is full, what it still needs goes to memory. A hasty attempt then goes on to fill
+// the kernels that make those values.
+static bool has_room_for(lineariser *z, const use *at) {
+    const bool is_full = ++z->arithmetic > MAX_ARITHMETIC;
+    if (is_full && z->f->is_hasty) z->arithmetic = 0, z->needed_when_full = z->count;
+    if (!is_full && at->number >= z->needed_when_full) return true;
+    if (z->f->expr_marks[at->value->id].temporary) return true;
+    make_temporary(z->f, at->value);
+    return z->f->is_hasty;
+}
+
 static void expand(lineariser *z, use *at) {
     const expr *value = at->value;
     const domain *loops = &z->out.loops;
@@ -108,10 +121,7 @@ static void expand(lineariser *z, use *at) {
         return;
     }
     if (value->kind == EXPR_PRIMITIVE) {
-        if (++z->arithmetic > MAX_ARITHMETIC && !z->f->expr_marks[value->id].temporary) {
-            make_temporary(z->f, value);
-            return;
-        }
+        if (!has_room_for(z, at)) return;
         for (int i = 0; i < value->operand_count; i++)
             at->operands[i] = need(z, value->operands[i], at->index);
         return;

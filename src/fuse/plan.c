@@ -5,8 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-// Real graphs need far fewer, and a long chain would otherwise take one for each link.
-enum { CAREFUL_ATTEMPTS = 32 };
+// Careful attempts may visit this many expressions in all. Real graphs need far fewer, and a long
+// chain would otherwise take an attempt for each link.
+enum { CAREFUL_VISITS = 1 << 16 };
 
 static void make_tasks(fusion *f, const group *roots) {
     size_t count;
@@ -112,11 +113,11 @@ static void run_passes(void *context) {
                           .expr_marks = ARENA_NEW(&p->memory, marks, f->source->pool.count),
                           .output_marks = ARENA_NEW(&p->memory, marks, f->source->output_count),
                           .uses = ARENA_NEW(&p->memory, struct use *, f->source->pool.count)};
-    int attempts = 0;
+    size_t visits = 0;
     do {
         arena_release(&f->memory);
         *f = fresh;
-        f->is_hasty = ++attempts > CAREFUL_ATTEMPTS;
+        f->is_hasty = (visits += f->source->pool.count) > CAREFUL_VISITS;
         arena_check(&p->memory, arena_try(&f->memory, attempt_fusion, f));
     } while (f->must_retry);
     arena_check(&p->memory, arena_try(&p->out->memory, keep_plan, p));

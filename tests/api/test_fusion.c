@@ -124,11 +124,11 @@ static void a_chain_of_norms_is_not_computed_again_at_each_stage(void **state) {
 static void long_graphs_are_cut_up(void **state) {
     (void)state;
     text chain = {0}, turns = {0};
-    for (int i = 0; i < 1500; i++) text_print(&chain, "x = x + %s\n", i % 2 ? "y" : "1");
+    for (int i = 0; i < 15000; i++) text_print(&chain, "x = x + %s\n", i % 2 ? "y" : "1");
     for (int i = 0; i < 200; i++)
         text_print(&turns, "x = x - x.amin(%d, keepdim=True) + 1\n", i < 20 ? 1 : i % 2);
     assert_values(EVALUATE(chain.data, T(VECTOR(DTYPE_F32, 0, 1)), T(VECTOR(DTYPE_F32, 2, 4))),
-                  2250, 3751);
+                  22500, 37501);
     assert_values(EVALUATE(turns.data, T(tensor_of(DTYPE_F32, SHAPE(6, 8), VALUES(3, 5)))), 1);
     text_release(&chain);
     text_release(&turns);

@@ -1,5 +1,6 @@
 // When the CPU compiles, and that it works when it cannot.
 #include "api/harness.h"
+#include "device/device.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -105,9 +106,37 @@ static void every_instruction_set_gives_the_same_pointwise_bits(void **state) {
 
 #define TIER_TEST(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)
 
+static void forgotten_kernels_are_dropped_and_held_ones_are_not(void **state) {
+    (void)state;
+    assert_true(harness_open("cpu"));
+    const DLTensor *x = VECTOR(DTYPE_F32, 0);
+    wick_function *held = function_of("x += 0.5");
+    assert_ok(wick_call(held, ARGS(T(x)), NULL));
+    for (int i = 1; i <= 5000; i++) {
+        char formula[32];
+        wick_graph *graph;
+        wick_function *once;
+        assert_ok(wick_graph_parse(formula, sprintf(formula, "x.clamp_(min=%d)", i), &graph));
+        assert_ok(wick_compile(graph, device, NULL, &once));
+        assert_ok(wick_call(once, ARGS(T(x)), NULL));
+        wick_function_destroy(once);
+        wick_graph_destroy(graph);
+    }
+    assert_ok(wick_call(held, ARGS(T(x)), NULL));
+    assert_values(x, 5000.5);
+    size_t kept = 0;
+    for (size_t bucket = 0; bucket < DEVICE_KERNEL_BUCKETS; bucket++)
+        for (const kernel *each = device->kernels[bucket]; each; each = each->next) kept++;
+    assert_in_range(kept, 1024, 3 * 1024);
+    harness_free(NULL);
+    harness_close(0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TIER_TEST(only_a_hot_kernel_is_compiled_and_only_once), TIER_TEST(no_compiler_is_needed),
+        TIER_TEST(forgotten_kernels_are_dropped_and_held_ones_are_not),
+
         TIER_TEST(a_broken_compiler_is_not_asked_again),
         TIER_TEST(every_instruction_set_gives_the_same_pointwise_bits)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 # The commands that cannot run here, by how they begin, and what covers them instead.
 ELSEWHERE = {
-    r"pip install|make |cmake ": "`make test` and test_install.py build and install",
+    r"tools/setup.sh|pip install|make |cmake ": "`make test` and test_install.py build and install",
     r"cc formula.c": "test_install.py",
     r"(\.venv/bin/python bench|build/wick-targets)": "a benchmark",
     r"wick serve": "it never ends: test_serve.py",
@@ -115,3 +115,8 @@ def test_links(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_chart_is_of_the_readmes_table(shell):
+    drawn = shell("python", ROOT / "tools" / "chart.py")
+    assert drawn == (ROOT / "docs" / "speed.svg").read_text() and drawn.count("wick, ") == 5
