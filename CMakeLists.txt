@@ -47,10 +47,8 @@ include_directories(SYSTEM third_party/dlpack)
 # One library for each folder of src. It links only the layers that it names, and so do its tests.
 function(wick_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.c)
-  if(sources)
-    add_library(wick_${name} STATIC ${sources})
-    target_link_libraries(wick_${name} PUBLIC ${ARGN})
-  endif()
+  add_library(wick_${name} STATIC ${sources})
+  target_link_libraries(wick_${name} PUBLIC ${ARGN})
 endfunction()
 
 wick_layer(base Threads::Threads m ${CMAKE_DL_LIBS})

@@ -1,9 +1,12 @@
 """Finds the fused groups in which a model's training step spends the most time."""
 
+import os
+
 import torch
 
 import wick
 
+os.environ["WICK_CPU_TIER"] = "compile"  # Or a CPU would interpret the kernels that are still cold.
 device = "cuda" if torch.cuda.is_available() else "cpu"
 layer = torch.nn.TransformerEncoderLayer(256, 4, activation="gelu", batch_first=True, device=device)
 model = torch.compile(layer, backend="wick")

@@ -10,9 +10,7 @@ from ._eager import total
 from ._errors import CannotFuse
 from ._primitives import widen
 from ._trace.symbols import ON_NUMBERS, REQUIRED, parameters_of
-from ._values import NUMBERS, Graph, is_array, is_torch
-
-_MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
+from ._values import MEMORY_FORMATS, NUMBERS, Graph, is_array, is_torch
 
 
 def _torch() -> Any:
@@ -94,7 +92,7 @@ def _spelt(parameter: str, value: Any) -> Any:
     if parameter == "dtype" and isinstance(value, int):
         return next(getattr(_torch(), name) for name, n in _core.DTYPES.items() if n == value)
     if parameter == "memory_format" and value is not None:
-        return getattr(_torch(), _MEMORY_FORMATS[value])
+        return getattr(_torch(), MEMORY_FORMATS[value])
     return value
 
 

@@ -14,6 +14,9 @@ Graph: TypeAlias = tuple[tuple[Node, ...], tuple[int, ...]]  # The nodes, and wh
 
 NUMBERS = (int, float, complex)
 
+# In the order of their numbers in a graph.
+MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
+
 
 class PerPosition(list[Any]):
     """A list with an item for each position."""

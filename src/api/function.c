@@ -43,10 +43,11 @@ void wick_function_destroy(wick_function *function) {
 
 // Returns whether the kernel is new to the function.
 static bool note_kernel(wick_function *function, const kernel *used) {
+    const uint64_t hash = used->hash ^ used->direct;
     for (size_t i = 0; i < function->kernel_count; i++)
-        if (function->kernels[i] == used) return false;
-    const kernel **grown = realloc(function->kernels, (function->kernel_count + 1) * sizeof *grown);
-    if (grown) (function->kernels = grown)[function->kernel_count++] = used;
+        if (function->kernels[i] == hash) return false;
+    uint64_t *grown = realloc(function->kernels, (function->kernel_count + 1) * sizeof *grown);
+    if (grown) (function->kernels = grown)[function->kernel_count++] = hash;
     return true;
 }
 

@@ -18,7 +18,7 @@ struct wick_function {
     } idle[FUNCTION_IDLE_BINDINGS];
     size_t idle_count;
 
-    const kernel **kernels; // Those that it has used.
+    uint64_t *kernels; // The hashes of those that it has used, which may since have been dropped.
     size_t kernel_count;
 };
 
@@ -45,6 +45,7 @@ void function_shrink(wick_function *function);
 
 // How to allocate a result at one position. A target is wanted at every position or at none, so a
 // result that is a view at only some of them, as a reshape can be, is a copy at all.
+size_t outline_length(const binding *outline, size_t result); // 1 unless it is a list.
 bool outline_is_view(const binding *outline, size_t result);
 bool outline_is_list(const binding *outline, size_t result);
 wick_layout outline_copy(const binding *outline, size_t result, size_t position);

@@ -48,14 +48,14 @@ bool outline_is_list(const binding *outline, size_t result) {
     return !outline->plans[0] || outline->plans[0]->results[result].per_position;
 }
 
-static size_t result_length(const binding *outline, size_t result) {
+size_t outline_length(const binding *outline, size_t result) {
     return outline_is_list(outline, result) ? outline->table.positions : 1;
 }
 
 bool outline_is_view(const binding *outline, size_t result) {
-    for (size_t position = 0; position < result_length(outline, result); position++)
+    for (size_t position = 0; position < outline_length(outline, result); position++)
         if (outline->plans[position]->results[result].view_of < 0) return false;
-    return result_length(outline, result) > 0;
+    return outline_length(outline, result) > 0;
 }
 
 wick_layout outline_copy(const binding *outline, size_t result, size_t position) {
@@ -105,7 +105,7 @@ static DLTensor describe(evaluation *e, wick_layout layout, bool is_view) {
 
 static DLTensor *describe_result(evaluation *e, size_t index) {
     const binding *outline = e->outline;
-    const size_t length = result_length(outline, index);
+    const size_t length = outline_length(outline, index);
     const bool is_view = outline_is_view(outline, index);
     DLTensor *tensors = ARENA_NEW(&e->results->memory, DLTensor, length);
     for (size_t position = 0; position < length; position++)

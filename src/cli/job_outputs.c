@@ -16,7 +16,9 @@ static destination_kind kind_of(job *work, const char *path) {
     if (!is_folder && path_ends_with(path, ".npy")) return TO_NPY;
     if (!is_folder && path_ends_with(path, ".safetensors")) return TO_FILE;
     if (!like) JOB_MISUSED(work, "%s: the output must be an .npy or a .safetensors file", path);
-    if (!is_folder && !like->shard_names && strchr(path_last_part(path), '.'))
+    // A folder of shards may well be called Llama-3.1, but hardly merged.pt.
+    const char *dot = strrchr(path_last_part(path), '.');
+    if (!is_folder && dot && (!like->shard_names || !strpbrk(dot, "0123456789-_")))
         JOB_MISUSED(work, "%s: the output must end in .safetensors or .npy, or in / for a folder",
                     path);
     return TO_FOLDER;

@@ -3,6 +3,9 @@
 
 #include "cpu/vector/vector.h"
 
+_Static_assert((int)MOST_STRANDS == (int)PROGRAM_MAX_STRANDS,
+               "vectors must weave what programs do");
+
 #if HAS_64_BIT_LANES
 #define IF_WIDE(...) __VA_ARGS__
 #else

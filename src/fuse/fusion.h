@@ -43,7 +43,7 @@ typedef struct fusion {
     // The current attempt.
     arena memory;
     bool must_retry;
-    bool is_hasty, is_void; // It goes on after a mark, and it has done so.
+    bool is_hasty, is_void;              // It goes on after a mark, and it has done so.
     int64_t *stages, *temporary_offsets; // By expression.
     int64_t temporary_bytes;
     group *groups; // In order of stage.
@@ -58,6 +58,10 @@ static inline void set_mark(fusion *f, bool *mark) {
 
 static inline void make_temporary(fusion *f, const expr *value) {
     set_mark(f, &f->expr_marks[value->id].temporary);
+}
+
+static inline bool is_stored(const fusion *f, const expr *value) {
+    return value->kind == EXPR_TOTAL || f->expr_marks[value->id].temporary;
 }
 
 static inline bool is_update(const fusion *f, const output *out) {

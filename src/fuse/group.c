@@ -19,10 +19,6 @@ typedef struct grouping {
     size_t root_count;
 } grouping;
 
-static bool is_stored(const fusion *f, const expr *value) {
-    return value->kind == EXPR_TOTAL || f->expr_marks[value->id].temporary;
-}
-
 static int64_t epoch_start(const fusion *f, const expr *total) {
     return f->source->totals[total->index].epoch * STAGES_PER_EPOCH;
 }

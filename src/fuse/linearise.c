@@ -38,8 +38,7 @@ static bool is_number(const expr *value) {
 
 static bool is_computed_here(const lineariser *z, const expr *value) {
     if (value->on_host || value->kind == EXPR_MEMORY || is_number(value)) return false;
-    const bool is_stored = value->kind == EXPR_TOTAL || z->f->expr_marks[value->id].temporary;
-    return !is_stored || z->f->stages[value->id] == z->roots->stage;
+    return !is_stored(z->f, value) || z->f->stages[value->id] == z->roots->stage;
 }
 
 static use *need(lineariser *z, const expr *value, const index_map *index) {
@@ -103,14 +102,16 @@ static obstacle map_into_reduction(lineariser *z, const use *at, index_map *out)
 }
 
 // When a kernel is full, what it still needs goes to memory. A hasty attempt then goes on to fill
-// the kernels that make those values.
+// the kernels that make those values, each of which computes its value at one index.
 static bool has_room_for(lineariser *z, const use *at) {
     const bool is_full = ++z->arithmetic > MAX_ARITHMETIC;
     if (is_full && z->f->is_hasty) z->arithmetic = 0, z->needed_when_full = z->count;
     if (!is_full && at->number >= z->needed_when_full) return true;
-    if (z->f->expr_marks[at->value->id].temporary) return true;
-    make_temporary(z->f, at->value);
-    return z->f->is_hasty;
+    if (!is_stored(z->f, at->value))
+        make_temporary(z->f, at->value);
+    else if (!z->f->must_retry)
+        return true;
+    return z->f->is_hasty && at == z->f->uses[at->value->id];
 }
 
 static void expand(lineariser *z, use *at) {

@@ -2,10 +2,6 @@
 #include "python/pytorch.h"
 #include "python/remote.h"
 
-static size_t length_of(const binding *outline, size_t result) {
-    return outline_is_list(outline, result) ? outline->table.positions : 1;
-}
-
 // A call with no tensors at all gives PyTorch's, if the program uses it.
 static bool gives_arrays(call *c) {
     return !c->has_torch && (c->arrays || !call_check(c, torch_connect()));
@@ -13,7 +9,7 @@ static bool gives_arrays(call *c) {
 
 // `allocator` is PyTorch's, or NULL for arrays and for a worker's tensors.
 static void allocate_result(call *c, const binding *outline, size_t result, PyObject *allocator) {
-    const size_t index = c->graph->input_count + result, length = length_of(outline, result);
+    const size_t index = c->graph->input_count + result, length = outline_length(outline, result);
     DLTensor *tensors = ARENA_NEW(&c->memory, DLTensor, length);
     PyObject **objects = c->objects[index] = call_hold(c, length), *shape = NULL, *strides = NULL;
     c->args[index] =

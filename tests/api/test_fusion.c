@@ -120,6 +120,17 @@ static void a_chain_of_norms_is_not_computed_again_at_each_stage(void **state) {
     for (int i = 0; i < 6 * 8; i++) assert_float_equal(got[i], (i % 2 ? 2 : -2), 1e-5);
 }
 
+// Each step reads the last at five places, so fusing them all would take far too long to plan.
+static void a_long_chain_of_stencils_is_cut_up(void **state) {
+    (void)state;
+    text steps = {0};
+    for (int i = 0; i < 100; i++)
+        text_print(&steps, "x = x[2:, 1:-1] - x[:-2, 1:-1] + x[1:-1, 2:] - x[1:-1, :-2] + "
+                           "x[1:-1, 1:-1] + 1\n");
+    assert_values(EVALUATE(steps.data, T(FILLED(DTYPE_F32, SHAPE(202, 202), 3))), 103);
+    text_release(&steps);
+}
+
 // Each link needs a stage of its own, and the whole is more than one kernel holds.
 static void long_graphs_are_cut_up(void **state) {
     (void)state;
@@ -165,6 +176,7 @@ int main(void) {
         TEST(rows_of_a_transposed_operand),
         TEST(a_piece_of_a_cat_with_nothing_to_reduce),
         TEST(a_chain_of_norms_is_not_computed_again_at_each_stage),
+        TEST(a_long_chain_of_stencils_is_cut_up),
         TEST(long_graphs_are_cut_up),
         TEST(random_numbers_depend_only_on_the_seed_and_the_index),
     };

@@ -184,3 +184,11 @@ def test_refuses_a_cut_shard(refused):
 
 def test_a_list_does_not_fit_in_npy(refused):
     assert "holds one tensor, not 6" in refused("w = a", "a=a.safetensors -o w.npy", status=2)
+
+
+def test_a_mistyped_suffix_makes_no_folder_of_shards(run, refused):
+    save_file({"w": np.ones(3, np.float32)}, "a.safetensors")
+    run("w = a", "a=a.safetensors -o shards/")
+    assert "in / for a folder" in refused("w = a", "a=shards -o merged.safetensor", status=2)
+    run("w = a", "a=shards -o Llama-3.1")
+    assert Path("Llama-3.1").is_dir()

@@ -17,7 +17,7 @@ import rule
 import torch
 from libwick import ROOT, Function, stats
 
-CORPUS = ROOT / Path(os.environ.get("WICK_CORPUS", "../shared/data"))
+CORPUS = ROOT / Path(os.environ.get("WICK_CORPUS", "build/corpus"))
 FLOAT64 = 7  # As a ScalarType, like the next.
 NARROWER_FLOATS = {5, 6, 15}
 NORMS = {"softmax", "_softmax", "log_softmax", "layer_norm", "native_layer_norm", "rms_norm"}

@@ -10,14 +10,13 @@ from typing import Any, NoReturn, TypeAlias
 
 from .. import _core
 from .._errors import CannotFuse
-from .._values import NUMBERS, dtype_name, is_numpy_number, is_tensor, is_torch
+from .._values import MEMORY_FORMATS, NUMBERS, dtype_name, is_numpy_number, is_tensor, is_torch
 from .graph import Detail, Trace
 from .guards import Register
 
 Operand: TypeAlias = Any  # A symbol, or a constant.
 
 REQUIRED = object()
-_MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
 _WITHOUT_GRADIENTS = {
     "detach", "size", "numel", "eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isfinite",
     "zeros_like", "ones_like", "full_like", "argmax", "argmin",
@@ -119,7 +118,7 @@ def node_of(trace: Trace, value: Operand, parameter: str = "") -> int:
     if parameter == "dtype" and (name := dtype_name(value)):
         return trace.add("constant", _core.DTYPES[name])
     if parameter == "memory_format":
-        return trace.add("constant", _MEMORY_FORMATS.index(str(value).removeprefix("torch.")))
+        return trace.add("constant", MEMORY_FORMATS.index(str(value).removeprefix("torch.")))
     raise CannotFuse(f"{value!r} cannot be the '{parameter}' of a fused operator")
 
 

@@ -23,7 +23,7 @@ def _reduction(order: float) -> Reduction:
 def _total_of_powers(g: Any, order: float) -> Any:
     size = widen(g).abs()
     if math.isinf(order):
-        return total(size, "max" if order > 0 else "min")
+        return total(size, _reduction(order))
     if order == 0:  # As PyTorch has it: the number of tensors that are not all zero.
         return total((size != 0).any().type_as(size))
     return total(size * size if order == 2 else size**order)

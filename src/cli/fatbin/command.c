@@ -150,7 +150,7 @@ int command_fatbin(int argc, char **argv) {
         {"match", 0, "REGEX", "Only kernels whose name has this, mangled or not",
          .word = &given.pattern},
         {"demangle", 'C', NULL, "Show names as C++ has them", .flag = &job.demangles},
-        {"top", 0, "N", "size: the rows of each ranking (default: 15, or all in JSON)",
+        {"top", 0, "N", "size: the fatbins and families shown (default: 15, or all in JSON)",
          .word = &given.top},
         {"out", 'o', "DIR", "dump: where to write", .word = &job.folder},
         {"format", 0, "FORMAT", "dump: fatbin (the default), cubin, ptx, or entry for any kind",

@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <search.h>
+#include <sys/stat.h>
 
 enum { BAR_WIDTH = 24 };
 
@@ -222,6 +223,10 @@ wick_status measure_sizes(inspection *job) {
         for (size_t i = 0; i < COUNT_OF(gpus); i++) add_gpu(&all, gpus[i].sm, gpus[i].examples);
         text last = all.out;
         all.out = (text){0};
+        struct stat file;
+        if (!job->as_json && stat(job->path, &file) == 0 && S_ISREG(file.st_mode))
+            text_print(&all.out, "The file has %s, with its host code and data.\n\n",
+                       bytes_label(file.st_size).text);
         add_ranking(&all, &all.targets, "By target, as stored", SIZE_MAX);
         add_ranking(&all, &all.fatbins, "By fatbin, as stored", job->rows_shown);
         add_ranking(&all, &all.families, "By family of kernels, unpacked", job->rows_shown);

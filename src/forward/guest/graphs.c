@@ -94,8 +94,9 @@ int graph_destroy(void *graph, handle_kind kind) {
     return status;
 }
 
-// ---- Capturing. It is always relaxed, since the worker has one thread for all of the program's.
-// ----
+// ---- Capturing ----
+
+// It is always relaxed, since the worker has one thread for all of the program's.
 
 static void abandon(object *graph) {
     if (graph && graph->graph) release_state(graph->graph);

@@ -66,14 +66,18 @@ static int check_attributes(const launch_config *config) {
 // that reaches the host's memory in another way faults.
 static int mirror_parameters(const function_state *function, object *stream, char *bytes,
                              mirrors *made) {
-    for (const struct place *each = function->parameters;
-         each < function->parameters + function->parameter_count; each++) {
-        word address;
-        if (each->size != sizeof address) continue;
-        memcpy(&address, bytes + each->offset, sizeof address);
-        if (!is_in_pinned_memory(pointer_of_word(address))) continue;
-        PASS(mirror_address(made, stream, &address, function->name));
-        memcpy(bytes + each->offset, &address, sizeof address);
+    for (int pass = 0; pass < (made->count ? 2 : 1); pass++) {
+        for (const struct place *each = function->parameters;
+             each < function->parameters + function->parameter_count; each++) {
+            word address;
+            if (each->size != sizeof address) continue;
+            memcpy(&address, bytes + each->offset, sizeof address);
+            if (pass == 1)
+                mirror_end(made, &address);
+            else if (is_in_pinned_memory(pointer_of_word(address)))
+                PASS(mirror_address(made, stream, &address, function->name));
+            memcpy(bytes + each->offset, &address, sizeof address);
+        }
     }
     return 0;
 }

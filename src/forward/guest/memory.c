@@ -121,7 +121,7 @@ int pinned_unregister(void *memory) {
     return freed.start ? await_downloads(memory, freed.bytes) : NOT_REGISTERED;
 }
 
-// ---- Questions. No kernel can reach pinned memory, so it has no address on a device. ----
+// ---- Questions. Pinned memory has no lasting address on a device. ----
 
 int memory_range(void **out_start, size_t *out_bytes, const void *inside) {
     PASS(guest_start());

@@ -7,10 +7,13 @@
 
 #include <stdlib.h>
 
+enum { KEPT_ALIGNMENT = 256 };
+
 static int send_block(struct mirror *own, object *stream) {
     const size_t bytes = own->block.bytes;
     if (!(own->before = malloc(2 * bytes))) return OUT_OF_MEMORY;
-    PASS(memory_allocate_on(device_of(stream), (void **)&own->there, bytes));
+    PASS(memory_allocate_on(device_of(stream), &own->allocation, bytes + KEPT_ALIGNMENT));
+    own->there = (char *)own->allocation + (uintptr_t)own->block.start % KEPT_ALIGNMENT;
     PASS(await_downloads(own->block.start, bytes));
     memcpy(own->before, own->block.start, bytes);
     return copy_in(own->there, own->before, bytes, COPY_UP, stream);
@@ -47,10 +50,16 @@ int mirror_address(mirrors *all, object *stream, word *address, const char *take
     return 0;
 }
 
+void mirror_end(const mirrors *all, word *address) {
+    for (const struct mirror *own = all->each; own < all->each + all->count; own++)
+        if (*address == (uintptr_t)own->block.start + own->block.bytes)
+            *address = (uintptr_t)own->there + own->block.bytes;
+}
+
 int mirrors_finish(mirrors *all, int status) {
     for (const struct mirror *own = all->each; own < all->each + all->count; own++) {
         if (!status) status = fetch_changes(own, all->stream);
-        memory_free(own->there);
+        memory_free(own->allocation);
         free(own->before);
     }
     return status;

@@ -13,11 +13,14 @@ typedef struct mirrors {
     object *stream;
     struct mirror {
         range block;
+        void *allocation;
         char *there, *before;
     } each[MOST_MIRRORS];
 } mirrors;
 
 // Replaces an address in pinned memory with that of its copy, for work in `stream`.
 int mirror_address(mirrors *all, object *stream, word *address, const char *taker);
+// Likewise for one that lies just past a block that has been copied. It leaves any other alone.
+void mirror_end(const mirrors *all, word *address);
 // Given the status of queueing the work, it gives that of the whole.
 int mirrors_finish(mirrors *all, int status);

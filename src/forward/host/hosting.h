@@ -59,7 +59,8 @@ typedef struct forwarded {
 // A handler gives a status of CUDA's, or of its library's. With `in.failed` set, it has done
 // nothing.
 typedef int handler(host *self, forwarded *asked);
-handler host_start, host_count, host_text;                                // devices.c
+handler host_text;                                                        // libraries.c
+handler host_start, host_count;                                           // devices.c
 handler host_call, host_cells;                                            // calls.c
 handler host_allocate, host_free, host_upload, host_download;             // memory.c
 handler host_record, host_await;                                          // host.c
@@ -85,13 +86,18 @@ void timing_ends(host *self, bool began, CUstream stream, int status);
 bool has_room_for(const host *self, uint64_t bytes);
 void set_allocated(host *self, uint64_t bytes);
 
+// ---- libraries.c ----
+
+// NULL, after a line to the guest, if the library or the function is missing.
+void *find_function(library_id id, const char *name);
+void *symbol_of(library_id id, const char *name); // Likewise, but silent about a function.
+bool start_nvml(void);
+
 // ---- devices.c ----
 
 // Makes the request's device current.
 int enter_device(host *self, int device);
 wick_status survey_gpus(host *self, text *answer);
-// NULL, after a line to the guest, if the library or the function is missing.
-void *find_function(library_id id, const char *name);
 int nvml_handle(const host *self, uint64_t index, void **out);
 // The index plus 1, or 0 for a GPU that the worker does not lend.
 uint64_t number_of_gpu(const host *self, const void *handle);

@@ -47,7 +47,7 @@ int host_upload(host *self, forwarded *asked) {
     const uint64_t address = get_u64(&asked->in), bytes = asked->header.bulk_size;
     const bool settles = get_u8(&asked->in);
     if (!is_well_formed(asked)) return INVALID_VALUE;
-    chunk *staged = watcher_take_chunk(self->watcher, bytes);
+    chunk *staged = chunk_take(bytes);
     if (!staged) return OUT_OF_MEMORY;
     int status = channel_read_bulk(self->line, staged->memory) == WICK_OK ? 0 : DEVICE_UNAVAILABLE;
     const bool is_timed = timing_begins(self, stream, "copy to the GPU", (double)bytes);
@@ -67,7 +67,7 @@ int host_download(host *self, forwarded *asked) {
     errand piece = {.kind = ERRAND_DELIVER, .ticket = ticket};
     for (; !piece.is_last; piece.offset += piece.bytes) {
         piece.bytes = bulk_of(bytes - piece.offset);
-        piece.staged = watcher_take_chunk(self->watcher, piece.bytes);
+        piece.staged = chunk_take(piece.bytes);
         const bool is_timed = timing_begins(self, stream, "copy from the GPU", (double)piece.bytes);
         piece.status = piece.staged
                            ? (int)cuda_MemcpyDtoHAsync(piece.staged->memory, address + piece.offset,

@@ -1,24 +1,15 @@
 #include "forward/host/watcher.h"
 
 #include "base/clock.h"
-#include "base/numbers.h"
+#include "forward/host/output.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
-enum {
-    SIZE_CLASSES = 3,
-    CHUNKS_A_SLAB = 16,
-    MOST_STAGED_BYTES = 1 << 30,
-    NAP_NANOSECONDS = 100000
-};
-
-static const size_t class_bytes[SIZE_CLASSES] = {4 << 10, 64 << 10, FRAME_MAX_BULK};
+enum { NAP_NANOSECONDS = 100000 };
 
 typedef struct pending {
     errand errand;
@@ -41,38 +32,16 @@ struct watcher {
     CUcontext contexts[MOST_GPUS];
 
     pthread_mutex_t lock; // Guards the rest. Nothing is sent under it.
-    pthread_cond_t has_work, has_chunks;
+    pthread_cond_t has_work;
     queue *queues, ready;
     uint64_t last_order;
     size_t answers_due;
     pending *spares[MOST_GPUS]; // With their events.
-    chunk *free_chunks[SIZE_CLASSES];
-    size_t staged_bytes, class_totals[SIZE_CLASSES];
     atomic_int failure;
     char failed_call[256];
-
-    pthread_mutex_t printing;
-    off_t printed[2]; // Of stdout and stderr, which are files in memory.
 };
 
 // ---- Answers ----
-
-static void pass_on_output(watcher *self) {
-    char piece[4096];
-    pthread_mutex_lock(&self->printing);
-    fflush(stdout);
-    for (int i = 0; i < 2; i++) {
-        for (ssize_t size;
-             (size = pread(STDOUT_FILENO + i, piece, sizeof piece, self->printed[i])) > 0;
-             self->printed[i] += size) {
-            put_u8(channel_begin_unasked(self->line, FORWARD_OUTPUT), STDOUT_FILENO + i);
-            channel_end(self->line, piece, size, NULL);
-            fallocate(STDOUT_FILENO + i, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
-                      self->printed[i] + size);
-        }
-    }
-    pthread_mutex_unlock(&self->printing);
-}
 
 void watcher_note_failure(watcher *self, int status, const char *name, int code) {
     pthread_mutex_lock(&self->lock);
@@ -89,7 +58,7 @@ void watcher_answer(watcher *self, uint32_t sequence, int status, bool reports_e
     const int earlier = reports_earlier ? self->failure : 0;
     if (earlier) memcpy(name, self->failed_call, sizeof name), self->failure = 0;
     pthread_mutex_unlock(&self->lock);
-    if (reports_earlier || status) pass_on_output(self);
+    if (reports_earlier || status) output_pass_on(self->line);
     text *out = channel_begin_reply(self->line, FORWARD_ANSWER, sequence);
     put_u32(out, status), put_u32(out, earlier), put_string(out, name);
     if (fields && !status) put_bytes(out, fields->data, fields->length);
@@ -166,13 +135,9 @@ static void carry_out(watcher *self, const pending *item) {
 }
 
 static void recycle(watcher *self, pending *item) {
-    chunk *staged = item->errand.staged;
+    if (item->errand.staged) chunk_give_back(item->errand.staged);
     pthread_mutex_lock(&self->lock);
     self->answers_due -= item->errand.kind == ERRAND_ANSWER;
-    if (staged)
-        staged->next = self->free_chunks[staged->size_class],
-        self->free_chunks[staged->size_class] = staged;
-    if (staged) pthread_cond_signal(&self->has_chunks);
     if (item->event)
         item->next = self->spares[item->device], self->spares[item->device] = item;
     else
@@ -270,62 +235,16 @@ void watch_after(watcher *self, uint64_t ticket, errand wanted) {
     pthread_mutex_unlock(&self->lock);
 }
 
-static bool add_slab(watcher *self, int size_class) {
-    const size_t bytes = class_bytes[size_class];
-    void *memory;
-    pthread_mutex_unlock(&self->lock);
-    const bool is_made =
-        cuda_MemHostAlloc(&memory, CHUNKS_A_SLAB * bytes, CU_MEMHOSTALLOC_PORTABLE) == CUDA_SUCCESS;
-    pthread_mutex_lock(&self->lock);
-    for (int i = 0; is_made && i < CHUNKS_A_SLAB; i++) {
-        chunk *fresh = allocate_or_end(sizeof *fresh);
-        *fresh = (chunk){(char *)memory + i * bytes, size_class, self->free_chunks[size_class]};
-        self->free_chunks[size_class] = fresh;
-        self->staged_bytes += bytes, self->class_totals[size_class]++;
-    }
-    return is_made;
-}
-
-chunk *watcher_take_chunk(watcher *self, size_t bytes) {
-    int size_class = 0;
-    while (size_class < SIZE_CLASSES - 1 && class_bytes[size_class] < bytes) size_class++;
-    chunk **spare = &self->free_chunks[size_class];
-    pthread_mutex_lock(&self->lock);
-    if (!*spare && (self->staged_bytes < MOST_STAGED_BYTES || !self->class_totals[size_class]))
-        add_slab(self, size_class);
-    while (!*spare && self->class_totals[size_class])
-        pthread_cond_wait(&self->has_chunks, &self->lock);
-    chunk *taken = *spare;
-    if (taken) *spare = taken->next;
-    pthread_mutex_unlock(&self->lock);
-    return taken;
-}
-
 void watcher_add_device(watcher *self, int device, CUcontext context) {
     self->contexts[device] = context;
 }
 
-// The driver prints kernels' output and failed assertions, and this process speaks of missing
-// libraries.
-static bool capture_output(void) {
-    bool is_captured = true;
-    for (int descriptor = STDOUT_FILENO; descriptor <= STDERR_FILENO; descriptor++) {
-        const int file = memfd_create("output", MFD_CLOEXEC);
-        is_captured &= file >= 0 && dup2(file, descriptor) == descriptor;
-        if (file >= 0) close(file);
-    }
-    return is_captured;
-}
-
 wick_status watcher_create(channel *line, watcher **out) {
-    static watcher self = {.lock = PTHREAD_MUTEX_INITIALIZER,
-                           .has_work = PTHREAD_COND_INITIALIZER,
-                           .has_chunks = PTHREAD_COND_INITIALIZER,
-                           .printing = PTHREAD_MUTEX_INITIALIZER};
+    static watcher self = {.lock = PTHREAD_MUTEX_INITIALIZER, .has_work = PTHREAD_COND_INITIALIZER};
     pthread_t thread;
     self.line = line;
     *out = &self;
-    return capture_output() && pthread_create(&thread, NULL, keep_watch, &self) == 0
+    return output_capture() && pthread_create(&thread, NULL, keep_watch, &self) == 0
                ? WICK_OK
                : FAIL(WICK_NO_MEMORY, "cannot start a thread");
 }

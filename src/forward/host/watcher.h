@@ -1,17 +1,11 @@
-// Tells the guest what the GPU has finished, and keeps the pinned memory that copies pass through.
+// Tells the guest what the GPU has finished.
 #pragma once
 
+#include "forward/host/chunks.h"
 #include "forward/messages.h"
 #include "nvidia/driver.h"
 
 typedef struct watcher watcher;
-
-// Pinned memory for one piece of a copy.
-typedef struct chunk {
-    char *memory;
-    int size_class;
-    struct chunk *next;
-} chunk;
 
 // What to do once a stream has got as far as it is now.
 typedef struct errand {
@@ -29,8 +23,6 @@ void watcher_add_device(watcher *self, int device, CUcontext context);
 
 // These need the device's context to be current.
 void watch(watcher *self, int device, CUstream stream, errand wanted);
-// Waits if too much is in flight. NULL if there is no memory.
-chunk *watcher_take_chunk(watcher *self, size_t bytes);
 // Once that ticket's errands are done, or at once if there are none.
 void watch_after(watcher *self, uint64_t ticket, errand wanted);
 

@@ -94,6 +94,15 @@ CHECK(a_kernel_reads_and_writes_pinned_memory) {
     REQUIRE(host[0] == 7 && host[1] == 11 && host[2] == 0);
 }
 
+CHECK(a_range_of_pinned_memory_keeps_its_length_and_alignment) {
+    alignas(256) static char memory[512];
+    char *first = memory + 4, *end = first + 100, **seen = on_device<char *>(2);
+    OK(cudaHostRegister(first, end - first, cudaHostRegisterDefault));
+    echo<<<1, 1>>>((char *)seen, first, end);
+    GIVES(fetch(seen + 1) - fetch(seen), 100);
+    GIVES((size_t)fetch(seen) % 256, 4);
+}
+
 ACTION(give_a_kernel_much_pinned_memory) {
     add<<<1, 1>>>(pinned<int>(5 << 20), 2);
     puts(cudaGetErrorName(cudaGetLastError()));

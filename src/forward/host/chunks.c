@@ -1,0 +1,55 @@
+#include "forward/host/chunks.h"
+
+#include "nvidia/driver.h"
+#include "wire/channel.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+enum { SIZE_CLASSES = 3, CHUNKS_A_SLAB = 16, MOST_STAGED_BYTES = 1 << 30 };
+
+static const size_t class_bytes[SIZE_CLASSES] = {4 << 10, 64 << 10, FRAME_MAX_BULK};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // Guards `spare`. One thread takes.
+static pthread_cond_t has_spare = PTHREAD_COND_INITIALIZER;
+static chunk *spare[SIZE_CLASSES];
+static bool has_slab[SIZE_CLASSES];
+static size_t staged_bytes;
+
+static void add_slab(int size_class) {
+    const size_t bytes = class_bytes[size_class];
+    chunk *fresh = calloc(CHUNKS_A_SLAB, sizeof *fresh);
+    void *memory;
+    if (!fresh || cuda_MemHostAlloc(&memory, CHUNKS_A_SLAB * bytes, CU_MEMHOSTALLOC_PORTABLE))
+        return free(fresh);
+    has_slab[size_class] = true, staged_bytes += CHUNKS_A_SLAB * bytes;
+    for (int i = 0; i < CHUNKS_A_SLAB; i++) {
+        fresh[i] = (chunk){(char *)memory + i * bytes, size_class, NULL};
+        chunk_give_back(&fresh[i]);
+    }
+}
+
+static chunk *take_spare(int size_class, bool waits) {
+    pthread_mutex_lock(&lock);
+    while (!spare[size_class] && waits) pthread_cond_wait(&has_spare, &lock);
+    chunk *taken = spare[size_class];
+    if (taken) spare[size_class] = taken->next;
+    pthread_mutex_unlock(&lock);
+    return taken;
+}
+
+chunk *chunk_take(size_t bytes) {
+    int size_class = 0;
+    while (size_class < SIZE_CLASSES - 1 && class_bytes[size_class] < bytes) size_class++;
+    chunk *taken = take_spare(size_class, false);
+    if (taken) return taken;
+    if (staged_bytes < MOST_STAGED_BYTES || !has_slab[size_class]) add_slab(size_class);
+    return take_spare(size_class, has_slab[size_class]);
+}
+
+void chunk_give_back(chunk *used) {
+    pthread_mutex_lock(&lock);
+    used->next = spare[used->size_class], spare[used->size_class] = used;
+    pthread_cond_signal(&has_spare);
+    pthread_mutex_unlock(&lock);
+}
