@@ -2,6 +2,7 @@
 #include "cpu/tile_ops.h"
 
 #include "cpu/vector/vector.h"
+#include "fuse/program.h"
 
 _Static_assert((int)MOST_STRANDS == (int)PROGRAM_MAX_STRANDS,
                "vectors must weave what programs do");
