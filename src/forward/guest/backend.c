@@ -69,9 +69,9 @@ static int get_values(void *descriptor, int name, int type, int64_t most, int64_
     if (!out || most <= 0) return inner_get_values(descriptor, name, type, most, out_count, NULL);
     if ((size_t)most > MOST_BUFFER_BYTES / size) return BAD_PARAMETER;
     void *values = calloc(most, size);
+    if (!values) return FAILED;
     int64_t count = most;
-    const int status =
-        values ? inner_get_values(descriptor, name, type, most, &count, values) : FAILED;
+    const int status = inner_get_values(descriptor, name, type, most, &count, values);
     if (!status && count > 0) memcpy(out, values, min_i64(count, most) * size);
     if (!status && out_count) *out_count = count;
     free(values);

@@ -253,7 +253,8 @@ static int make_journey(call_id id, const word *arguments, bool must_wait) {
     journey trip; // Its arrays are filled as far as they are used.
     trip.id = id, trip.row = &call_table[id], trip.given = arguments;
     trip.must_wait = must_wait, trip.changes_objects = trip.has_pinned = false;
-    PASS(translate(trip.row, prepare(&trip)));
+    const int refusal = prepare(&trip);
+    if (refusal) return translate(trip.row, refusal);
     const int status = trip.has_pinned ? go_with_mirrors(&trip) : go(&trip);
     settle_objects(&trip, status == 0);
     return status == DEVICE_UNAVAILABLE ? libraries[trip.row->library].failed : status;

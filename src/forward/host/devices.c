@@ -33,7 +33,7 @@ int nvml_handle(const host *self, uint64_t index, void **out) {
 }
 
 uint64_t number_of_gpu(const host *self, const void *handle) {
-    void *each;
+    void *each = NULL;
     for (uint64_t index = 0; nvml_handle(self, index, &each) == 0; index++)
         if (each == handle) return index + 1;
     return 0;
