@@ -12,7 +12,10 @@ static wick_value copy_node(wick_graph *to, const graph_node *node, const wick_v
     to->line = node->line;
     if (node->kind == GRAPH_OP && op_is_random(node->op)) {
         const int seed = op_find_parameter(node->op, "seed", strlen("seed"));
-        const wick_value terms[] = {copies[node->operands[seed]], salt};
+        wick_value terms[] = {operands[seed], salt};
+        // A dropout with a seed ignores its place, so each that has none gets its own.
+        if (terms[0] != WICK_NO_VALUE && to->nodes[terms[0]].kind == GRAPH_NONE)
+            terms[0] = wick_graph_scalar(to, wick_int((int64_t)to->node_count).scalar);
         operands[seed] = wick_graph_op(to, "add", terms, NULL, 2);
     }
     return graph_add_like(to, node, operands);

@@ -1,4 +1,4 @@
-// Random numbers depend only on the seed, the position in a call's lists and the element's index.
+// Random numbers depend on a seed, and on places within a graph and a call, but not on the call.
 // `wick run` makes a call for each slab of each tensor, so all would get the same noise. A salted
 // graph has one more input, an integer that is added to every seed.
 #pragma once

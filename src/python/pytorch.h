@@ -1,5 +1,5 @@
-// PyTorch's tensors, streams and threads, without linking to it. Whatever gives false, NULL or -1
-// here has set an exception.
+// PyTorch's tensors, streams and threads, without linking to it. Whatever fails here gives false,
+// NULL or -1, and has set an exception.
 #pragma once
 
 #include "python/extension.h"

@@ -129,3 +129,17 @@ def test_no_room_for_the_output(refused, x):
 
     error = refused("y = x.expand(99999, 2, 3)", "x=x.npy -o x.npy", preexec_fn=limit_file_size)
     assert "x.npy: cannot write" in error
+
+
+def test_dropouts_with_no_seed_have_masks_of_their_own(run):
+    np.save("x.npy", np.ones(10_000, np.float32))
+    twice = "a, m = native_dropout(x, 0.5, True); b, n = native_dropout(x, 0.5, True)"
+    found = printed(run(f"{twice}; y = (m & n).float().mean()", "x=x.npy"))
+    assert found["y"] == pytest.approx(0.25, abs=0.02)
+
+
+def test_max_drops_no_operand(run, refused, x):
+    assert "only two values" in refused("y = max(x, x, x * 2)", "x=x.npy")
+    assert "only two values" in refused("y = x * min(3, 2, 1)", "x=x.npy")
+    run("y = max(0, other=x)", "x=x.npy -o y.npy")
+    assert_close(np.load("y.npy"), np.maximum(x, 0), 0)

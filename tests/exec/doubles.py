@@ -57,6 +57,11 @@ def build_programs(folder):
     (folder / "libcudart.so").symlink_to(WHEELS / "lib" / "libcudart.so.13")
     flags += [f"{source.stem}.o" for source in sources]
     flags += ["-L.", "-l:libnvrtc.so.13", "-l:libcublas.so.13", f"-Xlinker=-rpath={WHEELS / 'lib'}"]
+    # NVRTC opens this by its bare name, which finds nothing on a machine with no toolkit.
+    flags += [
+        "-Xlinker=--no-as-needed",
+        f"-l:{min(WHEELS.glob('lib/libnvrtc-builtins.so.*')).name}",
+    ]
     for kind in ("shared", "static"):
         nvcc(*flags, "-cudart", kind, "-o", kind, cwd=folder)
 

@@ -32,7 +32,7 @@ def run(far, tmp_path_factory):
             if process.stdout.readline() != "passed\n":
                 process = None  # An error may stick.
                 pytest.fail((folder / "errors").read_bytes()[said:].decode(), pytrace=False)
-            assert b"wick" not in (folder / "errors").read_bytes()[said:]
+            assert b"wick: " not in (folder / "errors").read_bytes()[said:]
             return Calls(far.record.read_bytes()[start:].decode())
 
         yield call

@@ -97,3 +97,25 @@ def test_scalars_and_constants_are_values():
 def test_what_only_numpy_allows_runs_in_it(falls_back):
     with falls_back("step"):
         assert wick.fuse(lambda x: x[::-1] * 2)(np.arange(3)).tolist() == [4, 2, 0]
+
+
+@pytest.mark.parametrize("bounds", [(0, 256), (-5, 300), (-1, 2.5), (1, 5)])
+def test_clipping_to_bounds_that_the_dtype_cannot_hold(bounds):
+    x = np.uint8([0, 1, 9])
+    got = wick.fuse(lambda x, low, high: np.clip(x, low, high))(x, *bounds)
+    np.testing.assert_array_equal(got, np.clip(x, *bounds), strict=True)
+
+
+def test_unary_plus_copies():
+    def function(x):
+        y = +x
+        x += 1
+        return y
+
+    assert wick.fuse(function)(np.zeros(2)).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("function", [lambda x: np.round(x, -1), lambda x: np.squeeze(x, 0)])
+def test_what_would_be_wrong_is_not_fused(function):
+    with pytest.raises(wick.CannotFuse):
+        wick.fuse(function, strict=True)(np.array([14, 26]))

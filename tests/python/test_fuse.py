@@ -288,3 +288,38 @@ def test_parse(device):
     ir = "graph(%x : Tensor):\n  %y : Tensor = aten::silu(%x)\n  return (%y)\n"
     assert_close(wick.parse(ir)(x), functional.silu(x))
     assert wick.parse("a += 1; return")(x) is None
+
+
+def test_clamp_promotes_with_both_bounds(device):
+    x = torch.tensor([0, 1, 9], dtype=torch.uint8, device=device)
+    assert wick.fuse(lambda x: x.clamp(-1, 2.5))(x).tolist() == [0, 1, 2.5]
+
+
+def test_unary_plus_is_its_operand(device):
+    def function(x):
+        y = +x
+        x.add_(1)
+        return y * 2
+
+    assert wick.fuse(function)(torch.zeros(2, device=device)).tolist() == [2, 2]
+
+
+def test_a_default_argument_is_guarded_by_its_type():
+    apply, x = wick.fuse(lambda function, x: function(x)), torch.arange(3)
+    for factor in (2, 2.0):
+        assert_close(apply(lambda x, k=factor: x * k, x), x * factor)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.mul(x, 1.5, out=x.long()),
+        lambda x: functional.glu(x),
+        lambda x: x.unflatten(5, (3, 1)),
+        lambda x: x.repeat_interleave(2, 7),
+        lambda x: functional.mse_loss(x, x, reduction="max"),
+    ],
+)
+def test_what_eager_refuses_gets_no_answer(function):
+    with pytest.raises(wick.CannotFuse):
+        wick.fuse(function, strict=True)(torch.ones(3))

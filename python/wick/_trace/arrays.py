@@ -95,7 +95,8 @@ def operate(trace: Trace, op: str, operands: tuple[Any, ...], out: Any) -> Any:
         x if stays and is_number(x) else _cast(trace, x, dtype)
         for x, dtype in zip(operands, dtypes, strict=True)
     ]
-    result = apply(trace, op, *cast)
+    # NumPy's +x is a copy, and PyTorch's is x itself.
+    result = apply(trace, "clone" if op == "positive" else op, *cast)
     if op == "sign" and result_dtype.kind == "f":
         result = apply(trace, "where", cast[0].apply("isnan"), cast[0], result)
     return _store(_cast(trace, result, result_dtype), out)
@@ -176,9 +177,29 @@ def _clip(
     max: Any = None,
 ) -> Tensor:
     low, high = (a_min, a_max) if min is None and max is None else (min, max)
-    result = a if low is None else operate(a.trace, "maximum", (a, low), None)
-    result = result if high is None else operate(a.trace, "minimum", (result, high), None)
+
+    def between(x: Tensor) -> Tensor:
+        x = x if low is None else operate(a.trace, "maximum", (x, low), None)
+        return x if high is None else operate(a.trace, "minimum", (x, high), None)
+
+    result = between(a)
+    # A bound may lie outside the range of an integer array.
+    if a.dtype.kind in "iu" and (is_number(low) or is_number(high)):
+        result = between(a.apply("to", np.dtype(np.int64))).apply("to", result.dtype)
     return _store(result.apply("clone"), out)
+
+
+def _round(a: Tensor, decimals: Any = 0) -> Tensor:
+    if a.dtype.kind in "iu" and int(decimals) < 0:
+        raise CannotFuse("rounding integers to tens is not an operator that wick fuses")
+    return a.apply("round", decimals)
+
+
+def _squeeze(a: Tensor, axis: Any = None) -> Tensor:
+    axes = () if axis is None else (axis,) if is_number(axis) else axis
+    if any(int(a.shape[int(x)]) != 1 for x in axes):
+        raise CannotFuse("numpy.squeeze takes only axes of size 1")
+    return a.apply("squeeze", axis)
 
 
 def _like(op: str, a: Tensor, *args: Any, dtype: Any = None) -> Tensor:
@@ -208,15 +229,15 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "copy": lambda a: a.apply("clone"),
     "real": lambda a: a.apply("real"),
     "imag": lambda a: a.apply("imag"),
-    "around": lambda a, decimals=0: a.apply("round", decimals),
+    "around": _round,
     "nan_to_num": lambda a, *, nan=0.0, posinf=None, neginf=None: a.apply(
         "nan_to_num", nan, posinf, neginf
     ),
-    "round": lambda a, decimals=0: a.apply("round", decimals),
+    "round": _round,
     "reshape": lambda a, *shape: a.apply("reshape", *shape),
     "ravel": lambda a: a.apply("reshape", -1),
     "flatten": lambda a: a.apply("reshape", -1).apply("clone"),
-    "squeeze": lambda a, axis=None: a.apply("squeeze", axis),
+    "squeeze": _squeeze,
     "swapaxes": lambda a, first, second: a.apply("transpose", first, second),
     "expand_dims": lambda a, axis: a.apply("unsqueeze", axis),
     "broadcast_to": lambda a, shape: a.apply("expand", shape),

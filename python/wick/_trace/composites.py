@@ -1,5 +1,6 @@
 """PyTorch's functions and methods that are not simply one row of ops.def."""
 
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -145,8 +146,16 @@ def _normalize(
     return x / x.norm(p, dim, keepdim=True).clamp_min(eps)
 
 
+def _axis(x: Tensor, dim: Any) -> int:
+    if not -x.ndim <= int(dim) < x.ndim:
+        raise CannotFuse(f"a tensor of {x.ndim} dimensions has no axis {int(dim)}")
+    return int(dim) % x.ndim
+
+
 @_handles("glu")
 def _glu(trace: Trace, _: str, x: Tensor, dim: Any = -1) -> Any:
+    if operator.mod(x.shape[_axis(x, dim)], 2) != 0:
+        raise CannotFuse("glu takes only an even size")
     first, second = _items(x, record(trace, "chunk", x, 2, dim), 2)
     return first.apply("mul", second.apply("sigmoid"))
 
@@ -166,13 +175,15 @@ def _loss(
 ) -> Any:
     if any(value is not None for value in others.values()):
         raise CannotFuse(f"{name} is fused only with a 'reduction'")
+    if reduction not in ("none", "mean", "sum"):
+        raise CannotFuse(f"{name} has no reduction {reduction!r}")
     errors = (x - target).square() if name == "mse_loss" else (x - target).abs()
     return errors if reduction == "none" else errors.apply(reduction)
 
 
 @_handles("unflatten")
 def _unflatten(trace: Trace, _: str, x: Tensor, dim: Any, sizes: Any) -> Tensor:
-    axis = int(dim) % x.ndim
+    axis = _axis(x, dim)
     return x.apply("reshape", [*x.shape[:axis], *sizes, *x.shape[axis + 1 :]])
 
 
@@ -180,7 +191,7 @@ def _unflatten(trace: Trace, _: str, x: Tensor, dim: Any, sizes: Any) -> Tensor:
 def _repeat_interleave(trace: Trace, _: str, x: Any, repeats: Any, dim: Any = None) -> Any:
     if not is_number(repeats):
         raise CannotFuse("repeat_interleave is fused only with one count")
-    x, axis = (x.flatten(), 0) if dim is None else (x, int(dim) % x.ndim)
+    x, axis = (x.flatten(), 0) if dim is None else (x, _axis(x, dim))
     sizes = [*x.shape[: axis + 1], repeats, *x.shape[axis + 1 :]]
     return x.unsqueeze(axis + 1).expand(sizes).contiguous().flatten(axis, axis + 1).clone()
 

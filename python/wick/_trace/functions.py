@@ -77,6 +77,8 @@ class Copy:
         values = found.values() if isinstance(found, dict) else found
         if all(x is None or isinstance(x, (str, *NUMBERS)) for x in values):
             guards.require("{} == {}", register, type(found)(found))
+            items = "{}.values()" if isinstance(found, dict) else "{}"
+            guards.require(f"[*map(type, {items})] == {{}}", register, [*map(type, values)])
             return found
         return self._captures.show(register, "the defaults")
 

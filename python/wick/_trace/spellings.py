@@ -79,6 +79,8 @@ def call_by_name(trace: Trace, name: str, args: tuple[Any, ...], kwargs: dict[st
         result = call_by_name(trace, name, args, kwargs)
         if result.shape != out.shape:
             raise CannotFuse(f"{name} would resize its 'out'")
+        if not sys.modules["torch"].can_cast(result.dtype, out.dtype):
+            raise CannotFuse(f"{name} gives {result.dtype}, which its 'out' cannot hold")
         return apply(trace, "copy_", out, result)
     if name in HANDLERS:
         return HANDLERS[name](trace, name, *args, **kwargs)

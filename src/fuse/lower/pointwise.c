@@ -55,7 +55,8 @@ value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
     if (op == OP_rsub)
         result =
             pointwise_result(l, type, (value *const[]){operands[1], operands[0], operands[2]}, 3);
-    result->is_view_in_eager = op == OP_positive;
+    if (op == OP_positive && operands[0]->kind == VALUE_TENSOR)
+        return operands[0]; // As eager does.
     parts arguments[OP_MAX_PARAMETERS];
     expr *reals[OP_MAX_PARAMETERS];
     for (int i = 0; i < parameters->count; i++) {
@@ -111,6 +112,13 @@ value *lower_clamp(lowering *l) {
     value *result = operand(l, "input"), *low = operand(l, "min"), *high = operand(l, "max");
     if (low->kind == VALUE_NONE && high->kind == VALUE_NONE)
         REFUSE(l, WICK_INVALID, "'min' and 'max' are both None");
+    // Each bound must meet the input in the dtype of all three, or one could wrap round.
+    if (low->kind != VALUE_NONE && high->kind != VALUE_NONE && result->kind == VALUE_TENSOR) {
+        value *input = result;
+        const dtype type = result_dtype((value *const[]){input, low, high}, 3);
+        if (type != input->dtype)
+            result = pointwise_result(l, type, &input, 1), result->data = converted(l, input, type);
+    }
     if (low->kind != VALUE_NONE) result = apply_to(l, OP_clamp_min, result, low);
     return high->kind == VALUE_NONE ? result : apply_to(l, OP_clamp_max, result, high);
 }

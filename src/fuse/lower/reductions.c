@@ -98,7 +98,12 @@ value *lower_arg_extreme(lowering *l) {
 
 value *lower_max_or_min(lowering *l) {
     value *input = operand(l, "input"), *dim = operand(l, "dim"), *other = operand(l, "other");
-    if (dim->kind == VALUE_TENSOR || input->kind == VALUE_NUMBER) other = dim;
+    const value *third = operand(l, "keepdim");
+    const bool is_second = dim->kind == VALUE_TENSOR || input->kind == VALUE_NUMBER;
+    const bool has_both = dim->kind != VALUE_NONE && other->kind != VALUE_NONE;
+    if (has_both || (is_second && (third->kind == VALUE_TENSOR || third->dtype != DTYPE_BOOL)))
+        REFUSE(l, WICK_INVALID, "it compares only two values at a time");
+    if (is_second && dim->kind != VALUE_NONE) other = dim;
     if (other->kind != VALUE_NONE)
         return apply_pointwise(l, l->op == OP_max ? OP_maximum : OP_minimum,
                                (value *const[]){input, other});
