@@ -98,6 +98,8 @@ int main(void) {
     operations.unload = keep;
     operations.launch = launch_nothing;
     device->operations = &operations;
+    static atomic_int_least64_t alarm; // Or the host would read a check that never ran.
+    device->alarm = &alarm;
     device->direct_words = CUDA_DIRECT_WORDS;
     device->inline_words = 1 << 16;
     return harness_close(cmocka_run_group_tests(tests, NULL, NULL));
