@@ -1,6 +1,7 @@
 #include "cli/peers.h"
 
 #include "base/numbers.h"
+#include "device/arguments.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -24,14 +25,12 @@ static json_t *integers(const int64_t *numbers, int count) {
 static wick_status add_tensor(json_t *list, FILE *memory, wick_device *device,
                               const DLTensor *tensor) {
     const dtype type = dtype_from_dlpack(tensor->dtype);
-    int64_t span = 1;
-    for (int d = 0; d < tensor->ndim && span > 0; d++)
-        span = tensor->shape[d] ? span + (tensor->shape[d] - 1) * tensor->strides[d] : 0;
-    const int64_t bytes = span * dtypes[type].size, start = round_up(ftello(memory), ALIGNMENT);
+    extent span;
+    TRY(tensor_measure(tensor, &span));
+    const int64_t bytes = span.high, start = round_up(ftello(memory), ALIGNMENT);
     char *copy = malloc(bytes + 1);
     if (!copy) return FAIL_NO_MEMORY();
-    wick_status status =
-        wick_download(device, copy, (char *)tensor->data + tensor->byte_offset, bytes, NULL);
+    wick_status status = wick_download(device, copy, span.data, bytes, NULL);
     // The extra byte keeps the file from being empty, which could not be mapped.
     copy[bytes] = 0;
     if (status == WICK_OK &&

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/python.h"
-#include "measure/trial.h"
+#include "measure/exhibit.h"
 
 typedef enum peer { PEER_EAGER, PEER_NNC_STATIC, PEER_NNC_DYNAMIC, PEER_INDUCTOR, PEER_COUNT } peer;
 

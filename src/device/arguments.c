@@ -77,7 +77,7 @@ static wick_status check_tensor(const argument_table *table, const DLTensor *ten
     return WICK_OK;
 }
 
-wick_status argument_measure(const argument *tensor, extent *out) {
+static wick_status argument_measure(const argument *tensor, extent *out) {
     const int size = dtypes[tensor->dtype].size;
     out->low = 0;
     out->high = size;
@@ -93,6 +93,15 @@ wick_status argument_measure(const argument *tensor, extent *out) {
     }
     if (is_empty) out->low = out->high = 0;
     return WICK_OK;
+}
+
+wick_status tensor_measure(const DLTensor *tensor, extent *out) {
+    const argument laid = {.dtype = dtype_from_dlpack(tensor->dtype),
+                           .rank = tensor->ndim,
+                           .shape = tensor->shape,
+                           .strides = tensor->strides};
+    out->data = (char *)((uintptr_t)tensor->data + tensor->byte_offset);
+    return argument_measure(&laid, out);
 }
 
 static wick_status read_tensor(const argument_table *table, arena *memory, const DLTensor *tensor,

@@ -13,8 +13,8 @@ typedef struct extent {
     int64_t low, high;
 } extent;
 
-// Sets `low` and `high`, for a tensor whose shape is valid.
-wick_status argument_measure(const argument *tensor, extent *out);
+// For a tensor whose dtype and shape are valid, and which has strides.
+wick_status tensor_measure(const DLTensor *tensor, extent *out);
 
 // There is a row of `width` arguments for each position, and at least one row: an empty list is
 // stood in for by an empty tensor. An argument that all positions share is current in row 0 alone.

@@ -88,10 +88,3 @@ void emit_result(emitter *out, const char *name, wick_value value) {
     wick_graph_result(out->graph, name, value);
     checked(out, value);
 }
-
-op_code op_spelled(const char *name) {
-    const size_t length = strlen(name);
-    const op_code op = op_find(name, length);
-    const bool in_place = op == OP_UNKNOWN && length > 1 && name[length - 1] == '_';
-    return in_place ? op_find(name, length - 1) : op;
-}

@@ -47,6 +47,3 @@ wick_value emit_unpack(emitter *out, wick_value list, size_t index, size_t count
 
 // A result whose name is NULL or taken is called out0, out1... by its position.
 void emit_result(emitter *out, const char *name, wick_value value);
-
-// The operator that `name` spells, in place or not. OP_UNKNOWN if there is none.
-op_code op_spelled(const char *name);

@@ -92,7 +92,7 @@ wick_value ir_build_operator(emitter *out, const ir_node *node) {
     for (size_t i = 0; i < COUNT_OF(overloads) && !row; i++)
         if (fits(&overloads[i], name, node->operands)) row = &overloads[i];
     if (row && row->op) name = row->op;
-    const op_code op = is_aten ? op_spelled(name) : OP_UNKNOWN;
+    const op_code op = is_aten ? op_spelled(name, NULL) : OP_UNKNOWN;
     if (op == OP_UNKNOWN)
         EMITTER_REFUSE(out, WICK_UNSUPPORTED, "unknown operator '%s'", node->kind);
     if (op == OP_view && node->operands.count == 2 &&

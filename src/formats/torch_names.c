@@ -160,7 +160,7 @@ wick_value torch_attribute(emitter *out, wick_value tensor, const char *name) {
         const wick_value rows = emit_int(out, -2), columns = emit_int(out, -1);
         return EMIT_OP(out, "transpose", tensor, rows, columns);
     }
-    if (op_spelled(name) != OP_UNKNOWN || dtype_from_name(name) != DTYPE_UNKNOWN)
+    if (op_spelled(name, NULL) != OP_UNKNOWN || dtype_from_name(name) != DTYPE_UNKNOWN)
         EMITTER_REFUSE(out, WICK_MALFORMED, "'%s' is a method: write .%s()", name, name);
     EMITTER_REFUSE(out, WICK_UNSUPPORTED, "unknown attribute '%s'", name);
 }

@@ -2,6 +2,13 @@
 
 #include "remote/replies.h"
 
+#include <stdlib.h>
+
+long setting_number(const char *variable) {
+    const char *digits = getenv(variable);
+    return digits ? strtol(digits, NULL, 10) : 0;
+}
+
 static wick_status ask_to_forward(channel *line, int *out_driver_version) {
     frame reply;
     channel_begin(line, MESSAGE_FORWARD, FRAME_WANTS_REPLY);

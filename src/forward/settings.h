@@ -10,5 +10,7 @@
 #define SETTING_ACTIVITIES "WICK_EXEC_ACTIVITIES"
 #define SETTING_PROCESS "WICK_EXEC_PROCESS" // The one whose trace has no suffix.
 
+long setting_number(const char *variable); // 0 if it is not set.
+
 // `address` may begin with wick://. It fails unless the worker has a driver that guests can use.
 wick_status reach_host(const char *address, channel **out_line, int *out_driver_version);

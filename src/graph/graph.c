@@ -165,10 +165,8 @@ static const wick_value *bind_operands(const request *call, op_code op) {
 static void step_op(void *context) {
     request *call = context;
     if (!call->name) REFUSE(call->graph, WICK_INVALID, "the operator's name is NULL");
-    const size_t length = strlen(call->name);
-    graph_node node = {.kind = GRAPH_OP, .op = op_find(call->name, length)};
-    node.in_place = node.op == OP_UNKNOWN && length > 1 && call->name[length - 1] == '_';
-    if (node.in_place) node.op = op_find(call->name, length - 1);
+    graph_node node = {.kind = GRAPH_OP};
+    node.op = op_spelled(call->name, &node.in_place);
     if (node.op == OP_UNKNOWN)
         REFUSE(call->graph, WICK_UNSUPPORTED, "unknown operator '%.64s'", call->name);
     check_values(call->graph, call->operands, call->count);
@@ -265,4 +263,12 @@ static void step_like(void *context) {
 
 wick_value graph_add_like(wick_graph *graph, const graph_node *node, const wick_value *operands) {
     return build(step_like, (request){.graph = graph, .node = *node, .operands = operands});
+}
+
+bool graph_updates_inputs(const wick_graph *graph) {
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (graph->nodes[i].in_place || graph->nodes[i].op == OP_batch_norm ||
+            graph->nodes[i].op == OP_native_batch_norm)
+            return true;
+    return false;
 }

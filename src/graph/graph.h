@@ -84,5 +84,7 @@ struct wick_graph {
 // Shares the graph, which can then no longer be extended. wick_graph_destroy drops a share.
 wick_graph *graph_retain(wick_graph *graph);
 
+bool graph_updates_inputs(const wick_graph *graph);
+
 // Adds a constant, list or operator of another graph, on operands of this one.
 wick_value graph_add_like(wick_graph *graph, const graph_node *node, const wick_value *operands);

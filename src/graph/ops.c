@@ -38,6 +38,14 @@ op_code op_find(const char *name, size_t length) {
     return OP_UNKNOWN;
 }
 
+op_code op_spelled(const char *name, bool *out_in_place) {
+    const size_t length = strlen(name);
+    const op_code op = op_find(name, length);
+    const bool in_place = op == OP_UNKNOWN && length > 1 && name[length - 1] == '_';
+    if (out_in_place) *out_in_place = in_place;
+    return in_place ? op_find(name, length - 1) : op;
+}
+
 bool op_is_list_wide(op_code op) {
     return strncmp(ops[op].name, "total", strlen("total")) == 0;
 }

@@ -52,6 +52,8 @@ bool op_is_random(op_code op);
 
 // Knows the aliases too. Gives OP_UNKNOWN if there is no such operator.
 op_code op_find(const char *name, size_t length);
+// The same, and also for a name that ends in "_" to work in place. `out_in_place` may be NULL.
+op_code op_spelled(const char *name, bool *out_in_place);
 const op_signature *op_signature_of(op_code op);
 // The parameter's index, or -1.
 int op_find_parameter(op_code op, const char *name, size_t length);

@@ -1,6 +1,6 @@
 #include "measure/compare.h"
 
-#include "graph/dtype.h"
+#include "device/arguments.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -19,16 +19,13 @@ static wick_status open_reader(reader *in, wick_device *device, const DLTensor *
     const dtype type = dtype_from_dlpack(tensor->dtype);
     *in = (reader){.tensor = tensor, .part = dtype_real_part(type), .length = 1};
     in->parts = in->part == type ? 1 : 2;
-    int64_t span = 1;
-    for (int d = 0; d < tensor->ndim; d++) {
-        in->length *= tensor->shape[d];
-        span += (tensor->shape[d] - 1) * tensor->strides[d];
-    }
+    for (int d = 0; d < tensor->ndim; d++) in->length *= tensor->shape[d];
     if (in->length == 0) return WICK_OK;
-    in->memory = malloc(span * dtypes[type].size);
+    extent span;
+    TRY(tensor_measure(tensor, &span));
+    in->memory = malloc(span.high);
     if (!in->memory) return FAIL_NO_MEMORY();
-    return wick_download(device, in->memory, (char *)tensor->data + tensor->byte_offset,
-                         span * dtypes[type].size, NULL);
+    return wick_download(device, in->memory, span.data, span.high, NULL);
 }
 
 static const void *current(const reader *in, int part) {

@@ -64,12 +64,8 @@ static wick_value add_node(builder *b, PyObject *node) {
     wick_value *values = ARENA_NEW(&b->memory, wick_value, count);
     for (Py_ssize_t i = 0; i < count; i++) values[i] = value_of(b, PyTuple_GetItem(operands, i));
     if (strcmp(kind, "list") == 0) return wick_graph_list(b->graph, values, count);
-    const char *name = text_of(b, detail);
-    const size_t length = strlen(name);
-    graph_node made = {.kind = GRAPH_OP,
-                       .in_place = length > 0 && name[length - 1] == '_',
-                       .operand_count = (int)count};
-    made.op = op_find(name, length - made.in_place);
+    graph_node made = {.kind = GRAPH_OP, .operand_count = (int)count};
+    made.op = op_spelled(text_of(b, detail), &made.in_place);
     require(b, made.op != OP_UNKNOWN && op_signature_of(made.op)->count == count);
     return graph_add_like(b->graph, &made, values);
 }

@@ -114,3 +114,15 @@ PyObject *gather_state(PyObject *module, PyObject *arguments) {
         call_try(&job.call, gather, &job);
     return job.result;
 }
+
+PyObject *are_same(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *first, *second;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &PyTuple_Type, &first, &PyTuple_Type, &second))
+        return NULL;
+    const Py_ssize_t count = PyTuple_Size(first);
+    bool same = count == PyTuple_Size(second);
+    for (Py_ssize_t i = 0; same && i < count; i++)
+        same = PyTuple_GetItem(first, i) == PyTuple_GetItem(second, i);
+    return PyBool_FromLong(same);
+}

@@ -5,6 +5,12 @@
 
 enum { SPACING = 256 };
 
+static uintptr_t room_for(call *c, const DLTensor *tensor) {
+    extent span;
+    arena_check(&c->memory, tensor_measure(tensor, &span));
+    return round_up(span.high + 1, SPACING);
+}
+
 static DLTensor *pretended(call *c, size_t index, DLDevice device, uintptr_t *next_address) {
     static const double nothing[2]; // A GPU's call does read a CPU tensor with no dimensions.
     const declared_type *declared = &c->graph->inputs[index].declared;
@@ -18,10 +24,7 @@ static DLTensor *pretended(call *c, size_t index, DLDevice device, uintptr_t *ne
                          .dtype = dtype_to_dlpack(declared->dtype),
                          .shape = (int64_t *)declared->sizes,
                          .strides = (int64_t *)declared->strides};
-    uintptr_t span = 1;
-    for (int d = 0; d < declared->rank; d++)
-        span += (uintptr_t)max_i64(declared->sizes[d] - 1, 0) * declared->strides[d];
-    *next_address += (span * dtypes[declared->dtype].size / SPACING + 1) * SPACING;
+    *next_address += room_for(c, tensor);
     return tensor;
 }
 
@@ -59,8 +62,6 @@ void pretend_results(call *c, const binding *outline, uintptr_t next_address) {
             (DLTensor){(void *)next_address, c->device, layout->ndim, layout->dtype, layout->shape,
                        layout->strides,      0};
         c->args[c->graph->input_count + result] = wick_tensor(tensor);
-        uintptr_t bytes = layout->dtype.bits / 8;
-        for (int d = 0; d < layout->ndim; d++) bytes *= layout->shape[d];
-        next_address += (bytes / SPACING + 1) * SPACING;
+        next_address += room_for(c, tensor);
     }
 }

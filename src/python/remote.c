@@ -57,12 +57,8 @@ static remote_object *create_remote(PyTypeObject *type, connection_object *conne
 
 // The bytes that it touches.
 static extent extent_of(const DLTensor *tensor) {
-    const argument laid = {.dtype = dtype_from_dlpack(tensor->dtype),
-                           .rank = tensor->ndim,
-                           .shape = tensor->shape,
-                           .strides = tensor->strides};
-    extent span = {(char *)((uintptr_t)tensor->data + tensor->byte_offset), 0, 0};
-    argument_measure(&laid, &span);
+    extent span;
+    tensor_measure(tensor, &span);
     return span;
 }
 

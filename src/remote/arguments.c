@@ -91,9 +91,7 @@ static void get_layout(reading *job, int rank) {
     check(job);
     job->layout =
         (DLTensor){NULL, job->device, rank, dtype_to_dlpack(type), numbers, numbers + rank, 0};
-    const argument laid = {
-        .dtype = type, .rank = rank, .shape = numbers, .strides = numbers + rank};
-    arena_check(job->memory, argument_measure(&laid, &job->span));
+    arena_check(job->memory, tensor_measure(&job->layout, &job->span));
 }
 
 static DLTensor get_tensor(reading *job) {

@@ -1,4 +1,5 @@
 #include "base/numbers.h"
+#include "base/table.h"
 #include "device/device.h"
 #include "worker/requests.h"
 
@@ -24,15 +25,7 @@ wick_status end_of_fields(session *self, request *asked) {
 wick_status make_slot(session *self, void *table, size_t *count, size_t size, uint32_t number,
                       uint32_t most) {
     if (number == 0 || number >= most) return expel(self, "%u is no handle", number);
-    if (number < *count) return WICK_OK;
-    const size_t grown_count = power_of_two_above(number + 1);
-    char *items;
-    memcpy(&items, table, sizeof items);
-    if (!(items = realloc(items, grown_count * size))) return expel(self, "out of memory");
-    memset(items + *count * size, 0, (grown_count - *count) * size);
-    memcpy(table, &items, sizeof items);
-    *count = grown_count;
-    return WICK_OK;
+    return table_reach(table, count, size, number) ? WICK_OK : expel(self, "out of memory");
 }
 
 void keep_fault(session *self, wick_status status) {

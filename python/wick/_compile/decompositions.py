@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
 
-from .nodes import Layout, aten
+from .nodes import Layout, aten, has_hints
 
 _DECOMPOSED = """
     _fused_rms_norm _fused_rms_norm_backward native_group_norm native_group_norm_backward
@@ -29,15 +29,15 @@ _DECOMPOSED = """
 
 def _full_like(like: Tensor, value: Any, *, memory_format: Any = None, **options: Any) -> Any:
     """Without this, a tensor would be stored, or saved, for its shape alone."""
-    sizes: Any = like.shape
-    has_hints = all(isinstance(size, int) or size.node.has_hint() for size in sizes)
-    if not has_hints or like.layout != torch.strided or like.is_nested:
+    if not has_hints(like) or like.layout != torch.strided or like.is_nested:
         return NotImplemented
     is_plain = Layout.of(like).is_dense_in(range(like.ndim))
     if not is_plain or memory_format not in (None, torch.preserve_format, torch.contiguous_format):
         return NotImplemented
     given = {name: option for name, option in options.items() if option is not None}
-    return aten.full.default(sizes, value, **{"dtype": like.dtype, "device": like.device} | given)
+    return aten.full.default(
+        like.shape, value, **{"dtype": like.dtype, "device": like.device} | given
+    )
 
 
 @functools.cache

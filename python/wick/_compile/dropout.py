@@ -6,14 +6,13 @@ a dropout gets the same mask.
 """
 
 from collections import defaultdict
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
 from .._parse import parse
-from .nodes import aten, device_of, example, insert, replace
+from .nodes import aten, device_of, example, has_hints, insert, replace
 
 
 def seeded_dropout(x: Tensor, p: float, train: bool, seed: Tensor) -> tuple[Tensor, Tensor]:
@@ -28,12 +27,11 @@ seeded_dropout.spelling = "aten::native_dropout"  # type: ignore[attr-defined]
 
 def _can_be_seeded(node: Node) -> bool:
     x = example(node.args[0])
-    sizes: Any = x.shape
     return (
         node.args[2] is not False
         and x.device.type in ("cpu", "cuda")
         and x.dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-        and all(isinstance(size, int) or size.node.has_hint() for size in sizes)
+        and has_hints(x)
     )
 
 

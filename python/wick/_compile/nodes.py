@@ -34,6 +34,12 @@ def hint(number: Any) -> Any:
     return number.node.hint
 
 
+def has_hints(tensor: Tensor) -> bool:
+    """Whether none of its sizes depends on data."""
+    sizes: Any = tensor.shape
+    return all(isinstance(size, int) or size.node.has_hint() for size in sizes)
+
+
 class Layout(NamedTuple):
     sizes: tuple[int, ...]
     strides: tuple[int, ...]

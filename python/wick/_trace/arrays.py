@@ -9,6 +9,7 @@ import numpy as np
 from .. import _core
 from .._errors import CannotFuse
 from .._values import is_numpy_number, is_tensor
+from .composites import linalg_norm
 from .graph import Detail, Trace
 from .symbols import ON_NUMBERS, Number, Tensor, apply, constant_tensor, is_number, on_numbers
 
@@ -162,9 +163,7 @@ def _spread(
 
 
 def _norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Tensor:
-    if ord is not None and not is_number(axis) and (axis is not None or x.ndim != 1):
-        raise CannotFuse("a matrix norm is not an operator that wick fuses")
-    return _floating(x).apply("vector_norm", 2 if ord is None else ord, axis, keepdims)
+    return linalg_norm(_floating(x), ord, axis, keepdims)
 
 
 def _clip(

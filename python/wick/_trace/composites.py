@@ -160,13 +160,15 @@ def _glu(trace: Trace, _: str, x: Tensor, dim: Any = -1) -> Any:
     return first.apply("mul", second.apply("sigmoid"))
 
 
-@_handles("linalg_norm")
-def _linalg_norm(
-    trace: Trace, _: str, x: Tensor, ord: Any = None, dim: Any = None, keepdim: Any = False
-) -> Tensor:
+def linalg_norm(x: Tensor, ord: Any = None, dim: Any = None, keepdim: Any = False) -> Tensor:
     if ord is not None and not is_number(dim) and (dim is not None or x.ndim != 1):
         raise CannotFuse("a matrix norm is not an operator that wick fuses")
     return x.apply("vector_norm", 2 if ord is None else ord, dim, keepdim)
+
+
+@_handles("linalg_norm")
+def _linalg_norm(trace: Trace, _: str, *args: Any, **kwargs: Any) -> Tensor:
+    return linalg_norm(*args, **kwargs)
 
 
 @_handles("mse_loss", "l1_loss")

@@ -7,6 +7,7 @@
 #include "forward/guest/devices.h"
 #include "forward/guest/streams.h"
 #include "forward/guest/tally.h"
+#include "forward/guest/tracing.h"
 #include "forward/settings.h"
 
 #include <stdlib.h>
@@ -183,7 +184,7 @@ static int start_cuda(void) {
     const char *wanted = getenv("CUDA_LAUNCH_BLOCKING");
     blocks = wanted && strcmp(wanted, "1") == 0;
     PASS(start_devices());
-    tally_start_profile(line);
+    tracing_start(line);
     return 0;
 }
 
@@ -247,5 +248,6 @@ __attribute__((destructor)) static void end_process(void) {
     if (linked != 0) return;
     started = linked = UNLOADING;
     tally_report();
+    tracing_finish();
     channel_close(line, "");
 }

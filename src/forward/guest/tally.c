@@ -4,7 +4,6 @@
 #include "base/io.h"
 #include "forward/guest/link.h"
 #include "forward/settings.h"
-#include "remote/events.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -16,23 +15,10 @@ bool is_tallying;
 static atomic_uint_least64_t counts[CALL_COUNT + 1][COLUMNS]; // The last is for no function.
 static _Thread_local call_id current = CALL_COUNT;
 static bool wants_stats;
-static text trace_path;
-static unsigned activities;
-static pid_t first_process;
-static wick_profile *profile;
-
-static long number_in(const char *variable) {
-    const char *digits = getenv(variable);
-    return digits ? strtol(digits, NULL, 10) : 0;
-}
 
 __attribute__((constructor)) static void read_settings(void) {
-    const char *path = getenv(SETTING_PROFILE);
-    if (path) text_print(&trace_path, "%s", path);
-    wants_stats = number_in(SETTING_STATS);
-    activities = number_in(SETTING_ACTIVITIES);
-    first_process = (pid_t)number_in(SETTING_PROCESS);
-    is_tallying = wants_stats || path;
+    wants_stats = setting_number(SETTING_STATS);
+    is_tallying = wants_stats || getenv(SETTING_PROFILE);
 }
 
 static void count(int column, uint64_t amount) {
@@ -86,7 +72,8 @@ static void add_row(text *out, int width, const char *name, atomic_uint_least64_
                (unsigned long long)row[WAITS_MADE], (double)row[NANOSECONDS] / MILLISECOND);
 }
 
-static void print_table(void) {
+void tally_report(void) {
+    if (!wants_stats) return;
     int order[CALL_COUNT], used = 0, width = sizeof "Function";
     atomic_uint_least64_t total[COLUMNS] = {0};
     for (int id = 0; id < CALL_COUNT; id++) {
@@ -104,38 +91,4 @@ static void print_table(void) {
     add_row(&table, width, "total", total);
     write_all(STDERR_FILENO, table.data, table.length);
     text_release(&table);
-}
-
-// ---- The profile ----
-
-static merge workers_events;
-
-static void collect(void *line, wick_profile *stopping) {
-    (void)stopping;
-    events_gather(line, channel_name(line), &workers_events);
-}
-
-void tally_start_profile(channel *line) {
-    if (!trace_path.length) return;
-    if (wick_profile_start(activities, &profile) != WICK_OK) return say("%s", wick_error_message());
-    if ((workers_events.profile = profile_enlist(collect, line)))
-        events_start(line, &workers_events);
-}
-
-static wick_status write_profile(void) {
-    TRY(wick_profile_stop(profile));
-    const char *summary = wick_profile_summary(profile), *warning;
-    write_all(STDERR_FILENO, summary, strlen(summary));
-    for (size_t i = 0; (warning = wick_profile_warning(profile, i)); i++)
-        say("warning: %s", warning);
-    if (getpid() != first_process) text_print(&trace_path, ".%d", getpid());
-    TRY(text_status(&trace_path));
-    TRY(wick_profile_write(profile, trace_path.data));
-    say("wrote %s", trace_path.data);
-    return WICK_OK;
-}
-
-void tally_report(void) {
-    if (wants_stats) print_table();
-    if (profile && write_profile() != WICK_OK) say("%s", wick_error_message());
 }

@@ -3,7 +3,6 @@
 
 #include "forward/calls.h"
 #include "profile/span.h"
-#include "wire/channel.h"
 
 extern bool is_tallying;
 
@@ -27,6 +26,5 @@ static inline void tally_end(tally open, int status) {
 void tally_bytes(size_t bytes);
 void tally_wait(int64_t nanoseconds);
 
-void tally_start_profile(channel *line);
 void tally_forget(void); // In a forked child.
 void tally_report(void);

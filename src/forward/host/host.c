@@ -1,4 +1,5 @@
 #include "base/numbers.h"
+#include "base/table.h"
 #include "forward/host/hosting.h"
 #include "forward/host/watcher.h"
 
@@ -28,14 +29,9 @@ hosted *find_handle(host *self, forwarded *asked, uint64_t number, handle_kind k
 }
 
 hosted *renew_handle(host *self, forwarded *asked, uint64_t number, handle_kind kind) {
-    if (number == 0 || number >= MOST_HANDLES) return spare_for(asked);
-    if (number >= self->handle_count) {
-        const size_t count = power_of_two_above((int64_t)number + 1);
-        hosted *grown = realloc(self->handles, count * sizeof *grown);
-        if (!grown) return spare_for(asked);
-        memset(grown + self->handle_count, 0, (count - self->handle_count) * sizeof *grown);
-        self->handles = grown, self->handle_count = count;
-    }
+    if (number == 0 || number >= MOST_HANDLES ||
+        !table_reach(&self->handles, &self->handle_count, sizeof *self->handles, number))
+        return spare_for(asked);
     hosted *own = &self->handles[number];
     if (own->function) free(own->function->name), free(own->function->offsets);
     free(own->function), free(own->cells);

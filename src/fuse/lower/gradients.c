@@ -24,12 +24,8 @@ value *lower_softmax_backward(lowering *l) {
 
 // A tensor with a number for each result of `over`, in any shape.
 static expr *statistic(lowering *l, const char *name, dtype type, const scope *over) {
-    const value *given = tensor_operand(l, name);
     const shape kept = scope_result(over, false);
-    if (shape_length(&given->shape) != shape_length(&kept))
-        REFUSE(l, WICK_INVALID, "'%s' must have the shape %s, but has %s", name,
-               shape_print(&kept).text, shape_print(&given->shape).text);
-    return converted(l, given, type).real;
+    return reshaped_tensor(l, name, type, &kept);
 }
 
 // All three are always there. One that `output_mask` leaves out is no result, and costs nothing.

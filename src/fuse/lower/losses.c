@@ -66,11 +66,7 @@ value *lower_nll_loss(lowering *l) {
 value *lower_nll_loss_backward(lowering *l) {
     const loss of = read_loss(l);
     const dtype type = of.input->dtype;
-    const value *upstream = tensor_operand(l, "grad_output");
-    if (shape_length(&upstream->shape) != shape_length(&of.result))
-        REFUSE(l, WICK_INVALID, "'grad_output' must have the shape %s, but has %s",
-               shape_print(&of.result).text, shape_print(&upstream->shape).text);
-    expr *gradient = converted(l, upstream, type).real;
+    expr *gradient = reshaped_tensor(l, "grad_output", type, &of.result);
     if (of.reduction == LOSS_MEAN)
         gradient = apply2(l, PRIM_div, gradient, coefficient(l, "total_weight", type, &(shape){0}));
     gradient = stretched(l, gradient, of.result.rank ? &of.targets : &of.result, &of.targets);

@@ -90,10 +90,13 @@ value *operand(lowering *l, const char *name);
 value *tensor_operand(lowering *l, const char *name);
 value *numeric_operand(lowering *l, const char *name); // A tensor or a number.
 void require_numeric(lowering *l, const value *given, const char *name);
+_Noreturn void refuse_shape(lowering *l, const value *given, const char *name, const shape *wanted);
 void require_real_floats(lowering *l, dtype type);
 // These are in the compute type of `type`. The first must have the shape exactly, or is NULL.
 expr *optional_tensor(lowering *l, const char *name, dtype type, const shape *expected);
 expr *coefficient(lowering *l, const char *name, dtype type, const shape *target);
+// A tensor with as many elements as `like`, in any shape.
+expr *reshaped_tensor(lowering *l, const char *name, dtype type, const shape *like);
 
 // These fix the value in the plan. A scalar argument that it depends on is pinned.
 host_value static_value(lowering *l, const expr *of);

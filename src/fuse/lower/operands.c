@@ -14,6 +14,11 @@ static _Noreturn void refuse_kind(lowering *l, const value *given, const char *n
     REFUSE(l, WICK_INVALID, "'%s' must be %s, but is %s", name, wanted, describe(given));
 }
 
+void refuse_shape(lowering *l, const value *given, const char *name, const shape *wanted) {
+    REFUSE(l, WICK_INVALID, "'%s' must have the shape %s, but has %s", name,
+           shape_print(wanted).text, shape_print(&given->shape).text);
+}
+
 value *operand(lowering *l, const char *name) {
     const int index = op_find_parameter(l->op, name, strlen(name));
     return index < 0 ? new_value(l, VALUE_NONE) : l->operands[index];
@@ -39,9 +44,13 @@ value *numeric_operand(lowering *l, const char *name) {
 expr *optional_tensor(lowering *l, const char *name, dtype type, const shape *expected) {
     if (operand(l, name)->kind == VALUE_NONE) return NULL;
     const value *given = tensor_operand(l, name);
-    if (!shape_equal(&given->shape, expected))
-        REFUSE(l, WICK_INVALID, "'%s' must have the shape %s, but has %s", name,
-               shape_print(expected).text, shape_print(&given->shape).text);
+    if (!shape_equal(&given->shape, expected)) refuse_shape(l, given, name, expected);
+    return converted(l, given, type).real;
+}
+
+expr *reshaped_tensor(lowering *l, const char *name, dtype type, const shape *like) {
+    const value *given = tensor_operand(l, name);
+    if (shape_length(&given->shape) != shape_length(like)) refuse_shape(l, given, name, like);
     return converted(l, given, type).real;
 }
 

@@ -76,9 +76,7 @@ value *lower_scatter_slice(lowering *l) {
     const value *place = l->op == OP_select_scatter ? lower_select(l) : lower_slice(l);
     if (l->op == OP_slice_scatter && integer_operand(l, "step") != 1)
         REFUSE(l, WICK_UNSUPPORTED, "'step' must be 1");
-    if (!shape_equal(&source->shape, &place->shape))
-        REFUSE(l, WICK_INVALID, "'src' must have the shape %s, but has %s",
-               shape_print(&place->shape).text, shape_print(&source->shape).text);
+    if (!shape_equal(&source->shape, &place->shape)) refuse_shape(l, source, "src", &place->shape);
     value *result = blank_tensor(l, input->dtype);
     result->data = input->data;
     if (shape_length(&place->shape) == 0) return result;
