@@ -119,3 +119,10 @@ def test_unary_plus_copies():
 def test_what_would_be_wrong_is_not_fused(function):
     with pytest.raises(wick.CannotFuse):
         wick.fuse(function, strict=True)(np.array([14, 26]))
+
+
+def test_a_formula_does_not_round_integers_to_tens():
+    rounded = wick.parse("return round(x, places)", strict=True)
+    assert rounded(np.array([14, 26]), 1).tolist() == [14, 26]
+    with pytest.raises(wick.CannotFuse, match="tens"):
+        rounded(np.array([14, 26]), -1)

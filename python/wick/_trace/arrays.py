@@ -189,8 +189,6 @@ def _clip(
 
 
 def _round(a: Tensor, decimals: Any = 0) -> Tensor:
-    if a.dtype.kind in "iu" and int(decimals) < 0:
-        raise CannotFuse("rounding integers to tens is not an operator that wick fuses")
     return a.apply("round", decimals)
 
 

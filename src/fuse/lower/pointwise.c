@@ -44,6 +44,9 @@ value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
     dtype type = working_dtype(l, rule, operands, promoted);
     if (op == OP_square && type == DTYPE_BOOL) type = DTYPE_I64;
     if (op == OP_pow) type = power_dtype(l, type, operands);
+    if (op == OP_round && dtypes[type].kind <= WICK_INT &&
+        static_real(l, operands[1], "decimals") < 0)
+        REFUSE(l, WICK_UNSUPPORTED, "it does not round integers to tens");
     // Python's arithmetic counts True as 1.
     const bool counts =
         (op == OP_add || op == OP_mul || op == OP_bitwise_not) && type == DTYPE_BOOL;
