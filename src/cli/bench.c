@@ -72,7 +72,7 @@ static void keep_text(benchmark *s, const char *source) {
 
 static wick_status take_graph(void *context, const source_graph *graph) {
     benchmark *s = context;
-    graph_outcome found = {.path = s->path, .index = s->found++};
+    graph_outcome found = {.path = s->path, .index = s->found++, .graph = graph->graph};
     if (!selection_has(&s->selection, found.index)) return WICK_OK;
     if (!s->meter) TRY(floor_meter_create(s->device, &s->meter));
     if (s->prints_graphs && graph->clean_text) keep_text(s, graph->clean_text);

@@ -7,6 +7,36 @@
 // Smaller graphs take the time of a launch, not of their bytes.
 #define LARGE_BYTES 32e6
 
+enum { OPERATORS_SHOWN = 4 };
+
+// Each once, in the order of first use.
+static int name_operators(const wick_graph *graph, const char *names[OP_COUNT]) {
+    bool is_named[OP_COUNT] = {false};
+    int count = 0;
+    for (size_t i = 0; graph && i < graph->node_count; i++) {
+        const graph_node *node = &graph->nodes[i];
+        if (node->kind != GRAPH_OP || is_named[node->op]) continue;
+        is_named[node->op] = true;
+        names[count++] = ops[node->op].name;
+    }
+    return count;
+}
+
+static json_t *operators_as_json(const wick_graph *graph) {
+    const char *names[OP_COUNT];
+    const int count = name_operators(graph, names);
+    json_t *list = json_array();
+    for (int i = 0; i < count; i++) json_array_append_new(list, json_string(names[i]));
+    return list;
+}
+
+static void print_operators(const wick_graph *graph) {
+    const char *names[OP_COUNT];
+    const int count = name_operators(graph, names);
+    for (int i = 0; i < count && i < OPERATORS_SHOWN; i++) printf(" %s", names[i]);
+    if (count > OPERATORS_SHOWN) printf(" +%d", count - OPERATORS_SHOWN);
+}
+
 static void print_json(const scores *all, const graph_outcome *found) {
     const trial_report *r = found->trial ? found->trial : &(trial_report){0};
     json_t *times = json_object(), *firsts = json_object(), *notes = json_object();
@@ -28,6 +58,7 @@ static void print_json(const scores *all, const graph_outcome *found) {
     // A path or a message that is not UTF-8 is left out.
     json_object_set_new(line, "file", json_string(found->path));
     if (found->error) json_object_set_new(line, "error", json_string(found->error));
+    json_object_set_new(line, "operators", operators_as_json(found->graph));
     json_object_update_new(line, json_pack("{sIsIsIsososo}", "launches", (json_int_t)r->launches,
                                            "baseline_launches", (json_int_t)r->baseline_launches,
                                            "bytes", (json_int_t)r->bytes, "us", times, "first_ms",
@@ -42,7 +73,7 @@ static void print_row(const scores *all, const graph_outcome *found) {
     if (all->run == 1)
         printf("%s: %s\n%s\n"
                "graph  launches        MB    fused us  baseline us    floor us  speed-up  x floor  "
-               "first ms  check\n",
+               "first ms  check  operators\n",
                wick_device_name(all->device), wick_device_description(all->device),
                all->has_baseline ? "The baseline runs each operator as a wick kernel of its own.\n"
                                  : "");
@@ -60,7 +91,9 @@ static void print_row(const scores *all, const graph_outcome *found) {
         }
         printf(" %9.1f", r->first_milliseconds);
     }
-    printf("  %s\n", found->error ? "FAILED" : "ok");
+    printf("  %-6s", found->error ? "FAILED" : "ok");
+    print_operators(found->graph);
+    putchar('\n');
 }
 
 // Its time is under the baseline's, and so is wick's speed-up over it.

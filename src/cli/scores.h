@@ -8,6 +8,7 @@ enum { RIVAL_BASELINE = PEER_COUNT, RIVAL_COUNT, WORST_SHOWN = 3 };
 typedef struct graph_outcome {
     const char *path;
     size_t index;
+    const wick_graph *graph;   // NULL if it could not be read.
     const trial_report *trial; // NULL if there are no times.
     const char *error;         // NULL if it passed.
     peer_report peers[PEER_COUNT];

@@ -51,6 +51,14 @@ def test_the_table_says_what_the_baseline_is(wick, device):
     assert "wick kernel of its own" in done.stdout and "1 of 1 graph passed" in done.stdout
 
 
+def test_a_row_names_its_operators(wick):
+    Path("f.txt").write_text("y = tanh(sin(cos(exp(abs(sin(x))))))")
+    arguments = ("bench", "f.txt", "--shape", "8", "--device", "cpu")
+    assert "ok     sin abs exp cos +1\n" in wick(*arguments).stdout
+    (row,) = lines(wick(*arguments, "--json"))
+    assert row["operators"] == ["sin", "abs", "exp", "cos", "tanh"]
+
+
 def test_wrong_usage(wick):
     assert "not a shape" in wick("bench", SAMPLE, "--shape", "8by8", status=2).stderr
     assert "6" in wick("bench", SAMPLE, "--graphs", "99", status=1).stderr
