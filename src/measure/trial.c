@@ -128,7 +128,7 @@ static wick_status time_both(trial t, floor_meter *meter) {
 wick_status trial_run(wick_graph *graph, wick_device *device, floor_meter *meter,
                       const trial_options *options, trial_report *out_report) {
     *out_report = (trial_report){0};
-    trial t = {.on = {graph, device, &options->defaults},
+    trial t = {.on = {.graph = graph, .device = device, .defaults = &options->defaults},
                .times_baseline = options->times_baseline,
                .report = out_report};
     TRY(wick_compile(graph, device, NULL, &t.on.function));
