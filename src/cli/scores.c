@@ -15,7 +15,7 @@ static int name_operators(const wick_graph *graph, const char *names[OP_COUNT]) 
     int count = 0;
     for (size_t i = 0; graph && i < graph->node_count; i++) {
         const graph_node *node = &graph->nodes[i];
-        if (node->kind != GRAPH_OP || is_named[node->op]) continue;
+        if (!node_is_named_operator(node) || is_named[node->op]) continue;
         is_named[node->op] = true;
         names[count++] = ops[node->op].name;
     }

@@ -33,7 +33,7 @@ void report_fallback(binding *bound) {
 static size_t add_operators(text *out, const wick_graph *graph) {
     size_t count = 0;
     for (const graph_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        if (node->kind == GRAPH_OP && node->op != OP_getitem && node->op != OP_check_length)
+        if (node_is_named_operator(node))
             text_print(out, " %s%s", ops[node->op].name, node->in_place ? "_" : ""), count++;
     return count;
 }

@@ -272,3 +272,7 @@ bool graph_updates_inputs(const wick_graph *graph) {
             return true;
     return false;
 }
+
+bool node_is_named_operator(const graph_node *node) {
+    return node->kind == GRAPH_OP && node->op != OP_getitem && node->op != OP_check_length;
+}

@@ -85,6 +85,8 @@ struct wick_graph {
 wick_graph *graph_retain(wick_graph *graph);
 
 bool graph_updates_inputs(const wick_graph *graph);
+// Whether a report should name it. Taking a list apart is no work of the user's.
+bool node_is_named_operator(const graph_node *node);
 
 // Adds a constant, list or operator of another graph, on operands of this one.
 wick_value graph_add_like(wick_graph *graph, const graph_node *node, const wick_value *operands);

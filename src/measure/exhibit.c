@@ -33,7 +33,8 @@ static wick_status fill_exhibit(const subject *on, whole_exhibit *made) {
     if (!next) return FAIL_NO_MEMORY();
     for (size_t i = 0; i < graph->result_count; i++)
         *next++ = wick_results_get(made->after.results, i);
-    for (size_t i = 0; i < graph->input_count && graph_updates_inputs(graph); i++)
+    const size_t updated_count = graph_updates_inputs(graph) ? graph->input_count : 0;
+    for (size_t i = 0; i < updated_count; i++)
         if (made->after.inputs.args[i].kind == WICK_ARG_TENSOR)
             *next++ = made->after.inputs.args[i];
     made->shown = (exhibit){.device = on->device,

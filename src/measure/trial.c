@@ -39,7 +39,8 @@ static wick_status compare_lanes(const trial *t, const check *c, comparison *out
         TRY(compare_tensors(t->on.device, wick_results_get(c->fused.results, i).tensors,
                             unfused_result(c->unfused.steps, i),
                             c->exact.steps ? unfused_result(c->exact.steps, i) : NULL, out));
-    for (size_t i = 0; i < t->on.graph->input_count && graph_updates_inputs(t->on.graph); i++)
+    if (!graph_updates_inputs(t->on.graph)) return WICK_OK;
+    for (size_t i = 0; i < t->on.graph->input_count; i++)
         if (c->fused.inputs.args[i].kind == WICK_ARG_TENSOR)
             TRY(compare_tensors(t->on.device, c->fused.inputs.args[i].tensors,
                                 c->unfused.inputs.args[i].tensors,
