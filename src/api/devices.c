@@ -91,13 +91,18 @@ wick_status wick_upload(wick_device *device, void *to, const void *from_host, si
                  device->operations->upload(device, to, from_host, bytes, stream));
 }
 
+static wick_status download(wick_device *device, void *to, const void *from, size_t bytes,
+                            wick_stream stream) {
+    TRY(device->operations->download(device, to, from, bytes, stream));
+    return device_take_alarm(device);
+}
+
 wick_status wick_download(wick_device *device, void *to_host, const void *from, size_t bytes,
                           wick_stream stream) {
     if (!device || (bytes && (!to_host || !from)))
         return FAIL(WICK_INVALID, "the device or a pointer is NULL");
     if (bytes == 0) return WICK_OK;
-    RETURN_TIMED(EVENT_WAIT, "fetch", bytes,
-                 device->operations->download(device, to_host, from, bytes, stream));
+    RETURN_TIMED(EVENT_WAIT, "fetch", bytes, download(device, to_host, from, bytes, stream));
 }
 
 static wick_status synchronize(wick_device *device, wick_stream stream) {

@@ -218,6 +218,18 @@ static void spellings_that_python_reads_its_own_way(void **state) {
                  WICK_UNSUPPORTED, "a view");
 }
 
+// A GPU's call does not wait, and a program's last act may be to fetch the result.
+static void a_bad_index_is_reported_by_the_time_of_the_fetch(void **state) {
+    (void)state;
+    const DLTensor *y = VECTOR(DTYPE_F32, 0);
+    float fetched;
+    wick_status status =
+        CALL("y = gather(x, 0, i)", T(VECTOR(DTYPE_F32, 1, 2, 3)), T(VECTOR(DTYPE_I64, 9)), T(y));
+    if (status == WICK_OK) status = wick_download(device, &fetched, y->data, sizeof fetched, NULL);
+    assert_fails(status, WICK_OUT_OF_RANGE, "the index 9 is out of range");
+    assert_ok(wick_synchronize(device, NULL));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(empty_tensors_launch_nothing),
@@ -236,6 +248,7 @@ int main(void) {
         TEST(denormals_are_kept),
         TEST(complex_sign),
         TEST(division),
+        TEST(a_bad_index_is_reported_by_the_time_of_the_fetch),
         TEST(halves_do_not_overflow_midway),
         TEST(none_is_a_value),
         TEST(spellings_that_python_reads_its_own_way),
