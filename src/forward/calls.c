@@ -6,6 +6,18 @@
 #define TRAITS(id, ...) {__VA_ARGS__},
 const library_traits libraries[LIBRARY_COUNT] = {LIBRARIES(TRAITS)};
 
+const char *const shared_variables[] = {
+    "CUBLAS_EMULATE_DOUBLE_PRECISION",
+    "CUBLAS_EMULATE_SINGLE_PRECISION",
+    "CUBLAS_EMULATION_STRATEGY",
+    "CUBLAS_FIXEDPOINT_EMULATION_MANTISSA_BIT_COUNT",
+    "CUBLAS_WORKSPACE_CONFIG",
+    "CUDA_DEVICE_MAX_CONNECTIONS",
+    "CUDA_FORCE_PTX_JIT",
+    "NVIDIA_TF32_OVERRIDE",
+};
+const size_t shared_variable_count = COUNT_OF(shared_variables);
+
 #define UNKNOWN_SIZE ((size_t)MOST_BUFFER_BYTES + 1)
 
 size_t size_of_data_type(word type) {

@@ -83,6 +83,8 @@ typedef enum handle_kind {
     EIGEN_PARAMETERS,
     SPARSE,
     SPARSE_MATRIX,
+    SPARSE_PLAN,
+    SPARSE_TRAITS,
     DENSE_MATRIX,
     DENSE_VECTOR,
 } handle_kind;
@@ -201,6 +203,10 @@ typedef struct call_traits {
 
 extern const library_traits libraries[LIBRARY_COUNT];
 extern const call_traits call_table[CALL_COUNT];
+
+// Variables of the environment that sway what NVIDIA's libraries compute. None names a file.
+extern const char *const shared_variables[];
+extern const size_t shared_variable_count;
 
 // ---- Sizes that rows use ----
 

@@ -12,6 +12,7 @@ enum {
     FORWARD_START =
         MESSAGE_FIRST_FORWARDED, // has a list, CUDA_VISIBLE_DEVICES -> count, attributes
     FORWARD_COUNT,               // -> the GPUs that NVML shows, or -1
+    FORWARD_ENVIRONMENT,         // which of shared_variables, its value
     FORWARD_CALL,     // call, a word for each argument, the bytes that go in -> those that come out
     FORWARD_TEXT,     // kind, code -> text
     FORWARD_CELLS,    // handle, then an index and SCALAR_BYTES for each

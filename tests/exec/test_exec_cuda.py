@@ -113,6 +113,12 @@ def test_naming_an_error_does_not_undo_the_choice_of_gpu(far, program):
     assert done.stdout == "NVIDIA H100 Double B\n"
 
 
+@pytest.mark.parametrize(("given", "first"), [(None, "unset"), ("1", "1")])
+def test_the_libraries_see_the_programs_variables(far, program, given, first):
+    done = far.exec(program, "override_tf32_between_two_handles", NVIDIA_TF32_OVERRIDE=given)
+    assert [call.tf32 for call in done.calls.of("cublasCreate_v2")] == [first, "0"]
+
+
 def test_blocking_gives_a_failure_at_its_call(far, program):
     done = far.exec(program, "make_a_bad_product", CUDA_LAUNCH_BLOCKING=1)
     assert done.stdout.split() == ["7", "0", "0"]

@@ -5,6 +5,7 @@
 #include "base/io.h"
 #include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
+#include "forward/guest/environment.h"
 #include "forward/guest/streams.h"
 #include "forward/guest/tally.h"
 #include "forward/guest/tracing.h"
@@ -183,6 +184,7 @@ static int open_line(void) {
 static int start_cuda(void) {
     const char *wanted = getenv("CUDA_LAUNCH_BLOCKING");
     blocks = wanted && strcmp(wanted, "1") == 0;
+    PASS(share_environment());
     PASS(start_devices());
     tracing_start(line);
     return 0;

@@ -3,6 +3,7 @@
 #include "forward/guest/addresses.h"
 #include "forward/guest/answers.h"
 #include "forward/guest/devices.h"
+#include "forward/guest/environment.h"
 #include "forward/guest/mirrors.h"
 #include "forward/guest/streams.h"
 
@@ -86,6 +87,10 @@ static int check_argument(journey *trip, int i) {
     return 0;
 }
 
+static bool makes_library_handle(const call_traits *row) {
+    return !is_of_cuda(row) && row->manner == WAITS && row->parameters[0].passage == AS_NEW;
+}
+
 // Gives a status of CUDA's.
 static int prepare(journey *trip) {
     const call_traits *row = trip->row;
@@ -94,6 +99,7 @@ static int prepare(journey *trip) {
     PASS(is_of_cuda(row) ? (is_early ? guest_start() : guest_enter())
          : is_early      ? guest_link()
                          : guest_start());
+    if (makes_library_handle(row)) PASS(share_environment());
     row->measure(trip->given, trip->bytes);
     trip->device = is_early ? 0 : -1;
     for (int i = 0; i < row->count; i++) PASS(check_argument(trip, i));

@@ -97,6 +97,7 @@ static const struct {
 #define ROW(kind, ...) [FORWARD_##kind - FORWARD_START] = {__VA_ARGS__}
     ROW(START, host_start, "cuInit", BEFORE_START),
     ROW(COUNT, host_count, "nvmlInit", BEFORE_START),
+    ROW(ENVIRONMENT, host_environment, "setting a variable", BEFORE_START),
     ROW(CALL, host_call, "a call", BEFORE_START),
     ROW(TEXT, host_text, "an error's name", BEFORE_START),
     ROW(CELLS, host_cells, "cudnnBackendExecute", 0),

@@ -59,7 +59,7 @@ typedef struct forwarded {
 // A handler gives a status of CUDA's, or of its library's. With `in.failed` set, it has done
 // nothing.
 typedef int handler(host *self, forwarded *asked);
-handler host_text;                                                        // libraries.c
+handler host_text, host_environment;                                      // libraries.c
 handler host_start, host_count;                                           // devices.c
 handler host_call, host_cells;                                            // calls.c
 handler host_allocate, host_free, host_upload, host_download;             // memory.c

@@ -1,4 +1,4 @@
-// Finding NVIDIA's libraries, their functions, and their words for an error.
+// Finding NVIDIA's libraries and their functions, what they read, and their words for an error.
 #include "forward/host/hosting.h"
 #include "nvidia/nvrtc.h"
 #include "nvidia/toolkit.h"
@@ -52,6 +52,16 @@ void *find_function(library_id id, const char *name) {
     if (!found && (id == LIBRARY_CUDA || open_library(id)))
         fprintf(stderr, "wick: the worker's %s has no %s\n", libraries[id].file, name);
     return found;
+}
+
+int host_environment(host *self, forwarded *asked) {
+    (void)self;
+    const char *name = shared_variables[get_below(&asked->in, shared_variable_count)];
+    const char *value = get_string(&asked->in), *before = getenv(name);
+    if (!is_well_formed(asked)) return INVALID_VALUE;
+    // The driver's threads may be reading the environment, so it changes only if it must.
+    return (before && strcmp(before, value) == 0) || setenv(name, value, true) == 0 ? 0
+                                                                                    : OUT_OF_MEMORY;
 }
 
 int host_text(host *self, forwarded *asked) {

@@ -38,6 +38,8 @@ CUresult multiply(const void *data) {
 
 cublasStatus_t cublasCreate(cublasHandle_t *out) {
     if (check_context()) return CUBLAS_STATUS_NOT_INITIALIZED;
+    const char *tf32 = getenv("NVIDIA_TF32_OVERRIDE");
+    NOTE("tf32=%s", tf32 ? tf32 : "unset");
     *out = zeroed(sizeof **out);
     return CUBLAS_STATUS_SUCCESS;
 }

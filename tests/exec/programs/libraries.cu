@@ -154,6 +154,13 @@ ACTION(give_cublas_a_pinned_workspace) {
     puts(cublasGetStatusName(cublasSetWorkspace(handle, pinned<char>(1 << 20), 1 << 20)));
 }
 
+ACTION(override_tf32_between_two_handles) {
+    cublasHandle_t handle;
+    OK(cublasCreate(&handle));
+    setenv("NVIDIA_TF32_OVERRIDE", "0", true);
+    OK(cublasCreate(&handle));
+}
+
 ACTION(name_an_error_then_choose_a_device) {
     cudaGetErrorName(cudaErrorInvalidValue);
     cudaDeviceProp gpu;

@@ -1,0 +1,5 @@
+#pragma once
+
+// Sends the program's values of `shared_variables`. NVIDIA's libraries read them as CUDA starts or
+// as a handle is made, and programs set them at any time before that.
+int share_environment(void);
