@@ -3,21 +3,26 @@
     python same_bits.py [--small] [NAME...]
 
 It prints a line for each: the name, and a digest or FAILED. After a failure, a crash or a hang, it
-goes on in a new process.
+goes on in a new process. A name may also be that of an operator in PyTorch's own samples, such as
+add:float32.
 """
 
 import argparse
 import faulthandler
 import hashlib
 import os
+import re
 import subprocess
 import sys
 import time
-from functools import partial
+import warnings
+from functools import cache, partial
 from pathlib import Path
 
 PROGRAMS = {}
 PATIENCE = 120
+MOST_SAMPLES = 12
+OF_LIBRARIES = r"^linalg\.|^fft\.r?fftn$|(mm|mv|dot|qr|qrf|solve|conv2d|batch_norm)$"
 torch = None  # Only the process that runs the programs pays to import it.
 
 
@@ -59,7 +64,25 @@ def fft(small):
 @program
 def solve(small):
     a, b = torch.randn(200, 200).cuda(), random(200, 8)
-    yield from (torch.linalg.solve(a, b), *torch.linalg.qr(a))
+    yield torch.linalg.solve(a, b)
+
+
+@program
+def qr(small):
+    yield from torch.linalg.qr(torch.randn(200, 200).cuda())
+
+
+@program
+def large_factorisations(small):
+    """PyTorch chooses among cuSOLVER, cuBLAS and MAGMA by size."""
+    for count, side in ((1, 600), (3, 300), (20, 150), (300, 40)):
+        a = torch.randn(count, side, side).cuda()
+        square = a @ a.mT + torch.eye(side, device="cuda")
+        factor = torch.linalg.cholesky(square)
+        yield from (torch.linalg.solve(a, square), torch.linalg.solve(a, a[..., :1]), a.inverse())
+        yield from (*torch.linalg.lu_factor(a[:, 1:]), *a.slogdet(), *torch.linalg.eigh(square))
+        yield from (factor, a.cholesky_solve(factor), factor.cholesky_inverse())
+        yield from (torch.linalg.solve_triangular(factor, a, upper=False), a.matrix_exp())
 
 
 @program
@@ -80,7 +103,11 @@ def factorise(small):
 @program
 def sparse(small):
     # Each row has one value, so the order of summing cannot matter.
-    yield torch.randn(200).diag().to_sparse_csr().cuda() @ random(200, 16)
+    for dtype in (torch.float32, torch.float64, torch.complex64, torch.complex128):
+        dense = torch.randn(200, dtype=dtype).diag().cuda()
+        a, b, coo = dense.to_sparse_csr(), dense.flip(0).to_sparse_csr(), dense.to_sparse()
+        yield from (a @ dense, a @ dense[0], coo @ dense, (coo @ coo).to_dense())
+        yield from ((a @ b).to_dense(), (a + b).to_dense())
 
 
 @program
@@ -163,6 +190,87 @@ def inductor(small):
     yield from (y, x.grad)
 
 
+@program
+def inductor_with_graphs(small):
+    options = {"deterministic": True, "compile_threads": 1, "triton.cudagraphs": True}
+    layer = torch.compile(torch.nn.LayerNorm(256).cuda(), options=options)
+    for _ in range(4):
+        layer.zero_grad()
+        y = layer(random(64, 256))
+        y.backward(torch.randn_like(y))
+        yield from (y, layer.weight.grad)
+
+
+@program
+def scaled_half_precision(small):
+    layers = torch.nn.TransformerEncoderLayer(128, 4, 256, batch_first=True).cuda()
+    optimizer, scaler = torch.optim.Adam(layers.parameters(), fused=True), torch.GradScaler()
+    for _ in range(3):
+        with torch.autocast("cuda"):
+            loss = layers(random(8, 32, 128)).square().mean()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    yield from layers.parameters()
+
+
+@program
+def out_of_memory(small):
+    x = random(1000)
+    try:
+        torch.empty(1 << 40, dtype=torch.uint8, device="cuda")
+    except torch.OutOfMemoryError:
+        yield x * 2
+
+
+@cache
+def operators():
+    """Each in its usual dtype. Those that call NVIDIA's libraries have a function for each."""
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    found = {}
+    for info in op_db:
+        dtypes = sorted(info.supported_dtypes("cuda"), key=lambda x: (x != torch.float32, str(x)))
+        others = [x for x in dtypes[1:] if x.is_floating_point or x.is_complex]
+        for dtype in dtypes[:1] + (others if re.search(OF_LIBRARIES, info.name) else []):
+            found[f"{info.full_name}:{str(dtype).removeprefix('torch.')}"] = info, dtype
+    return found
+
+
+def forward_and_backward(info, sample):
+    from torch.utils._pytree import tree_leaves
+
+    def tensors(tree):
+        return [x for x in tree_leaves(tree) if isinstance(x, torch.Tensor)]
+
+    results = tensors(info(sample.input, *sample.args, **sample.kwargs))
+    yield from results
+    if outputs := [y for y in results if y.requires_grad and y.layout == torch.strided]:
+        inputs = [x for x in tensors([sample.input, sample.args]) if x.requires_grad]
+        weights = list(map(torch.ones_like, outputs))
+        yield from tensors(torch.autograd.grad(outputs, inputs, weights, allow_unused=True))
+
+
+def operator(name, small):
+    """Its samples from all along the list. An error counts as a result."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    warnings.simplefilter("ignore")
+    info, dtype = operators()[name]
+    has_gradients = info.supports_autograd and dtype in info.supported_backward_dtypes("cuda")
+    samples = list(info.sample_inputs("cuda", dtype, requires_grad=has_gradients))
+    for sample in samples[:: max(1, len(samples) // MOST_SAMPLES)]:
+        try:
+            yield from (x.detach().to_dense() for x in forward_and_backward(info, sample))
+        except Exception as error:
+            print(name, repr(error)[:200], file=sys.stderr)
+            yield torch.tensor(list(type(error).__name__.encode()))
+
+
+def bytes_of(tensor):
+    plain = tensor.detach().cpu().resolve_conj().resolve_neg().flatten()
+    return plain.new_empty(plain.shape).copy_(plain).view(torch.uint8).numpy()
+
+
 def run_here(names, small):
     global torch
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
@@ -173,9 +281,10 @@ def run_here(names, small):
         start, digest = time.monotonic(), hashlib.sha256()
         torch.manual_seed(0)
         torch.use_deterministic_algorithms(True)
-        for tensor in PROGRAMS[name](small):
-            digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy())
-        print(f"{name} took {time.monotonic() - start:.1f} s", file=sys.stderr)
+        for tensor in PROGRAMS.get(name, partial(operator, name))(small):
+            digest.update(bytes_of(tensor))
+        if (seconds := time.monotonic() - start) > 1:
+            print(f"{name} took {seconds:.1f} s", file=sys.stderr)
         print(name, digest.hexdigest()[:32], flush=True)
 
 

@@ -4,15 +4,17 @@ import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
 from doubles import CHECKS, HERE, exec_words
-from same_bits import PATIENCE, PROGRAMS
+from same_bits import PATIENCE, PROGRAMS, operators
 from workers import Worker, environment
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
+PARTS = 4  # So that pytest can run them side by side.
 HIDE = 'for f in /dev/nvidia*; do [ ! -c "$f" ] || mount --bind /dev/null "$f" || exit; done'
 
 
@@ -41,20 +43,59 @@ def test_the_gpu_is_hidden(hidden):
     subprocess.run([*hidden, sys.executable, "-c", ask], check=True)
 
 
-def test_the_same_bits(sides, tmp_path_factory):
-    def run(words, caches):
-        # With a shared cache, the guest would compile nothing.
-        names = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PYTORCH_KERNEL_CACHE_PATH")
-        command = [*words, sys.executable, HERE / "same_bits.py"]
-        settings = environment(**dict.fromkeys(names, caches))
-        return subprocess.run(command, capture_output=True, text=True, env=settings)
+@pytest.fixture
+def digests(tmp_path_factory):
+    """Runs those programs after each list of words, all at once."""
 
-    with ThreadPoolExecutor() as pool:
-        native, guest = pool.map(run, sides.values(), map(tmp_path_factory.mktemp, sides))
-    print(native.stdout, native.stderr, guest.stdout, guest.stderr, sep="\n----\n")
-    assert len(native.stdout.splitlines()) == len(PROGRAMS)
-    assert guest.stdout.splitlines() == native.stdout.splitlines()
-    assert native.returncode == guest.returncode == 0
+    def run(names, words, caches):
+        # With a shared cache, the guest would compile nothing.
+        folders = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PYTORCH_KERNEL_CACHE_PATH")
+        command = [*words, sys.executable, HERE / "same_bits.py", *names]
+        settings = environment(**dict.fromkeys(folders, caches))
+        with (caches / "digests").open("w") as out, (caches / "errors").open("w") as errors:
+            subprocess.run(command, stdout=out, stderr=errors, env=settings)
+        print("guest" if words else "native", (caches / "errors").read_text(), sep="\n")
+        return dict(map(str.split, (caches / "digests").read_text().splitlines()))
+
+    def run_all(names, *sides):
+        caches = [tmp_path_factory.mktemp("caches") for _ in sides]
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(partial(run, names), sides, caches))
+
+    return run_all
+
+
+def differences(native, guest):
+    return {name: guest.get(name) for name in native if guest.get(name) != native[name]}
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_the_same_bits(sides, digests, part):
+    names = list(PROGRAMS)[part::PARTS]
+    native, guest = digests(names, *sides.values())
+    assert list(native) == names and "FAILED" not in native.values()
+    assert not differences(native, guest)
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_the_same_bits_from_each_of_pytorchs_operators(sides, digests, part):
+    names = list(operators())[part::PARTS]
+    native, guest, again = digests(names, *sides.values(), sides["native"])
+    # Some sum with atomics, and some do not run natively either.
+    steady = {name: x for name, x in native.items() if x == again[name] != "FAILED"}
+    print("Left out:", *sorted(set(names) - set(steady)))
+    assert len(steady) > 0.95 * len(names)
+    assert not differences(steady, guest)
+
+
+def test_a_bad_index_reads_as_it_does_natively(sides):
+    text = "import torch; torch.ones(4, device='cuda')[torch.tensor([9]).cuda()].cpu()"
+    native, guest = (
+        subprocess.run([*words, sys.executable, "-c", text], capture_output=True, text=True)
+        for words in sides.values()
+    )
+    assert "index out of bounds" in native.stderr and "device-side assert" in native.stderr
+    assert (guest.returncode, guest.stderr) == (native.returncode, native.stderr)
 
 
 # Natively, this holds the checks themselves to NVIDIA's behaviour.
