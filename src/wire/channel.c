@@ -13,6 +13,7 @@ wick_status channel_create(transport *link, const char *name, int64_t patience, 
     line->link = link;
     line->patience = patience;
     snprintf(line->name, sizeof line->name, "%s", name);
+    pthread_mutex_init(&line->queueing, NULL);
     pthread_mutex_init(&line->sending, NULL);
     pthread_mutex_init(&line->receiving, NULL);
     pthread_cond_init(&line->frame_taken, NULL);
@@ -24,10 +25,11 @@ void channel_destroy(channel *line) {
     channel_close(line, "");
     pulse_stop(line);
     transport_destroy(line->link);
+    pthread_mutex_destroy(&line->queueing);
     pthread_mutex_destroy(&line->sending);
     pthread_mutex_destroy(&line->receiving);
     pthread_cond_destroy(&line->frame_taken);
-    text_release(&line->queue);
+    text_release(&line->queue), text_release(&line->taken);
     free(line->inbox);
     free(line);
 }

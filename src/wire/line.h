@@ -28,7 +28,7 @@ struct channel {
     bool was_left;
 
     // outbox.c
-    pthread_mutex_t sending;
+    pthread_mutex_t queueing;
     text queue;
     // The frame being written.
     size_t frame_start;
@@ -36,6 +36,9 @@ struct channel {
     bool is_request;
     uint32_t last_sequence;
     atomic_bool was_cut_short;
+    // It guards `taken` and what the transport has sealed, and is locked after `queueing`.
+    pthread_mutex_t sending;
+    text taken;
 
     // inbox.c
     pthread_mutex_t receiving;
@@ -78,7 +81,7 @@ static inline bool is_inherited(const channel *line) {
 bool outbox_tend(channel *line, bool beats, bool may_doze);
 void inbox_tend(channel *line);
 
-// With `sending` held.
+// With `queueing` held.
 void pulse_wake(channel *line);
 void pulse_doze(channel *line);
 

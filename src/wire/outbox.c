@@ -1,4 +1,5 @@
-// A channel's sending half.
+// A channel's sending half. The pulse takes the queue away before it sends it, so that writers go
+// on meanwhile: one that met a held lock would sleep for as long as a hundred messages take.
 #include "profile/span.h"
 #include "wire/line.h"
 
@@ -7,10 +8,10 @@ enum {
     BULK_PIECE = 256 << 10, // It is still in the cache when it is sent.
 };
 
-static wick_status seal_queue(channel *line) {
-    const size_t length = line->queue.length;
-    line->queue.length = 0;
-    return break_on(line, transport_seal(line->link, line->queue.data, length));
+static wick_status seal(channel *line, text *frames) {
+    const size_t length = frames->length;
+    frames->length = 0;
+    return break_on(line, transport_seal(line->link, frames->data, length));
 }
 
 static wick_status send_some(channel *line, bool may_wait) {
@@ -36,24 +37,38 @@ static wick_status send_all(channel *line) {
     return WICK_OK;
 }
 
-static wick_status flush(channel *line) {
+static wick_status send_queue_and_bulk(channel *line, const char *bulk, size_t size) {
     TRY(channel_status(line));
-    TRY(seal_queue(line));
-    return send_all(line);
+    TRY(seal(line, &line->queue));
+    do {
+        const size_t piece = size < BULK_PIECE ? size : BULK_PIECE;
+        TRY(break_on(line, transport_seal(line->link, bulk, piece)));
+        TRY(send_all(line));
+        bulk += piece, size -= piece;
+    } while (size > 0);
+    return WICK_OK;
+}
+
+// With `queueing` held.
+static wick_status flush(channel *line, const char *bulk, size_t size) {
+    pthread_mutex_lock(&line->sending);
+    const wick_status status = send_queue_and_bulk(line, bulk, size);
+    pthread_mutex_unlock(&line->sending);
+    return status;
 }
 
 wick_status channel_flush(channel *line) {
     TRY(channel_status(line));
-    pthread_mutex_lock(&line->sending);
-    const wick_status status = flush(line);
-    pthread_mutex_unlock(&line->sending);
+    pthread_mutex_lock(&line->queueing);
+    const wick_status status = flush(line, "", 0);
+    pthread_mutex_unlock(&line->queueing);
     return status;
 }
 
 static text *begin(channel *line, frame_header header) {
     static _Thread_local text nowhere;
     if (is_inherited(line)) return nowhere = (text){.failed = true}, &nowhere;
-    pthread_mutex_lock(&line->sending);
+    pthread_mutex_lock(&line->queueing);
     line->header = header;
     line->frame_start = line->queue.length;
     put_bytes(&line->queue, &header, sizeof header);
@@ -93,25 +108,15 @@ static wick_status complete_frame(channel *line, size_t bulk_size) {
     return WICK_OK;
 }
 
-static wick_status send_bulk(channel *line, const char *bulk, size_t size) {
-    TRY(seal_queue(line));
-    for (size_t piece; size > 0; bulk += piece, size -= piece) {
-        piece = size < BULK_PIECE ? size : BULK_PIECE;
-        TRY(break_on(line, transport_seal(line->link, bulk, piece)));
-        TRY(send_all(line));
-    }
-    return WICK_OK;
-}
-
 static wick_status end(channel *line, const void *bulk, size_t size) {
     const wick_status status = complete_frame(line, size);
     if (status != WICK_OK)
         return line->queue.length = line->frame_start, line->queue.failed = false, status;
-    if (size >= FULL_QUEUE) return send_bulk(line, bulk, size);
+    if (size >= FULL_QUEUE) return flush(line, bulk, size);
     put_bytes(&line->queue, bulk, size);
     TRY(break_on(line, text_status(&line->queue)));
     if (line->queue.length >= FULL_QUEUE || (line->header.flags & FRAME_WANTS_REPLY))
-        return flush(line);
+        return flush(line, "", 0);
     if (line->is_request) pulse_wake(line);
     return WICK_OK;
 }
@@ -120,27 +125,44 @@ wick_status channel_end(channel *line, const void *bulk, size_t size, uint32_t *
     if (is_inherited(line)) return channel_status(line);
     const wick_status status = end(line, bulk, size);
     if (out_sequence) *out_sequence = line->header.sequence;
-    pthread_mutex_unlock(&line->sending);
+    pthread_mutex_unlock(&line->queueing);
     return status;
 }
 
-static void send_own_frame(channel *line, uint16_t kind, const char *body, size_t size) {
+static bool try_both_locks(channel *line) {
+    if (pthread_mutex_trylock(&line->queueing) != 0) return false;
+    if (pthread_mutex_trylock(&line->sending) == 0) return true;
+    pthread_mutex_unlock(&line->queueing);
+    return false;
+}
+
+static void put_own_frame(channel *line, uint16_t kind, const char *body, size_t size) {
     put_bytes(&line->queue, &(frame_header){.body_size = size, .kind = kind}, sizeof(frame_header));
     put_bytes(&line->queue, body, size);
-    if (break_on(line, text_status(&line->queue)) == WICK_OK && seal_queue(line) == WICK_OK)
-        send_some(line, false);
+    break_on(line, text_status(&line->queue));
+}
+
+static void take_queue(channel *line) {
+    const text emptied = line->taken;
+    line->taken = line->queue, line->queue = emptied;
+}
+
+// It lets go of both locks, and does not wait.
+static void send_taken(channel *line) {
+    pthread_mutex_unlock(&line->queueing);
+    if (line->state == SOUND && seal(line, &line->taken) == WICK_OK) send_some(line, false);
+    pthread_mutex_unlock(&line->sending);
 }
 
 bool outbox_tend(channel *line, bool beats, bool may_doze) {
-    if (pthread_mutex_trylock(&line->sending) != 0) return true;
-    const bool has_work =
-        line->state == SOUND && (line->queue.length || transport_has_unsent(line->link));
-    // Behind a peer that reads nothing, the queue must fill, so that its writers wait.
-    if (has_work && (transport_has_unsent(line->link) || seal_queue(line) == WICK_OK))
-        send_some(line, false);
-    if (!has_work && beats && line->state == SOUND) send_own_frame(line, FRAME_BEAT, NULL, 0);
+    if (!try_both_locks(line)) return true;
+    const bool is_sound = line->state == SOUND, is_behind = transport_has_unsent(line->link),
+               has_work = is_sound && (line->queue.length || is_behind);
+    if (!has_work && beats && is_sound) put_own_frame(line, FRAME_BEAT, NULL, 0);
     if (!has_work && may_doze) pulse_doze(line);
-    pthread_mutex_unlock(&line->sending);
+    // Behind a peer that reads nothing, the queue must fill, so that its writers wait.
+    if (!is_behind) take_queue(line);
+    send_taken(line);
     return has_work;
 }
 
@@ -151,9 +173,9 @@ void channel_close(channel *line, const char *reason) {
     memcpy(kept, reason, size - 1), kept[size - 1] = '\0';
     // A thread that holds the queue for long is stuck behind a peer that would not read this.
     for (int tries = 0; tries < 20; tries++) {
-        if (pthread_mutex_trylock(&line->sending) == 0) {
-            send_own_frame(line, FRAME_FAREWELL, kept, size);
-            pthread_mutex_unlock(&line->sending);
+        if (try_both_locks(line)) {
+            put_own_frame(line, FRAME_FAREWELL, kept, size);
+            take_queue(line), send_taken(line);
             break;
         }
         nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
