@@ -1,5 +1,6 @@
 #include "wire/transport.h"
 
+#include "base/clock.h"
 #include "base/numbers.h"
 #include "wire/codec.h"
 
@@ -9,6 +10,7 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -16,7 +18,9 @@
 enum {
     ARRIVED_BYTES = 256 << 10,
     RECORD_BYTES = 16 << 10,
-    RECORDS_A_KEY = 1 << 22, // RFC 8446 allows AES-GCM some 2^24.5.
+    RECORDS_A_KEY = 1 << 22,   // RFC 8446 allows AES-GCM some 2^24.5.
+    SPIN_NANOSECONDS = 400000, // Longer than a busy peer leaves between its batches.
+    MOST_WAITS_ASLEEP = 255,
 };
 
 struct transport {
@@ -28,6 +32,7 @@ struct transport {
     text sealed;
     size_t sent, records, records_a_key;
 
+    int waits_asleep, penalty;
     size_t taken, arrived_size;
     char arrived[ARRIVED_BYTES];
 };
@@ -119,10 +124,27 @@ static wick_status socket_status(ssize_t moved) {
                : FAIL(WICK_CONNECTION, "the connection failed: %s", strerror(errno));
 }
 
+static ssize_t receive(transport *link, int flags) {
+    return recv(link->socket, link->arrived, ARRIVED_BYTES, flags);
+}
+
+// Waking a thread takes tens of microseconds, so a wait begins awake. Where that keeps failing,
+// because the peer is slow or the processor is wanted, ever more waits go straight to sleep.
+static ssize_t await_bytes(transport *link) {
+    if (link->waits_asleep > 0) return link->waits_asleep--, receive(link, 0);
+    for (const int64_t until = now_nanoseconds() + SPIN_NANOSECONDS; now_nanoseconds() < until;
+         sched_yield()) {
+        const ssize_t size = receive(link, MSG_DONTWAIT);
+        if (size >= 0 || errno != EAGAIN) return link->penalty /= 2, size;
+    }
+    link->waits_asleep = link->penalty;
+    link->penalty = (int)min_i64(2 * link->penalty + 1, MOST_WAITS_ASLEEP);
+    return receive(link, 0);
+}
+
 // Only once all that had arrived is taken.
 static wick_status refill(transport *link, bool may_wait) {
-    const ssize_t size =
-        recv(link->socket, link->arrived, ARRIVED_BYTES, may_wait ? 0 : MSG_DONTWAIT);
+    const ssize_t size = may_wait ? await_bytes(link) : receive(link, MSG_DONTWAIT);
     link->taken = 0, link->arrived_size = max_i64(size, 0);
     return socket_status(size);
 }
