@@ -85,6 +85,8 @@ typedef enum handle_kind {
     SPARSE_MATRIX,
     SPARSE_PLAN,
     SPARSE_TRAITS,
+    MATRIX_SYSTEM,
+    VECTOR_SYSTEM,
     DENSE_MATRIX,
     DENSE_VECTOR,
 } handle_kind;

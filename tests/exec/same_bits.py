@@ -101,13 +101,56 @@ def factorise(small):
 
 
 @program
-def sparse(small):
+def other_solvers(small):
+    a = torch.randn(4, 64, 48).cuda()
+    yield from torch.linalg.svd(a, full_matrices=False, driver="gesvda")
+    yield from torch.linalg.svd(a, driver="gesvd")
+
+
+@program
+def magma(small):
+    """It shares the work between the CPU and the GPU."""
+    torch.backends.cuda.preferred_linalg_library("magma")
+    try:
+        for shape in ((600, 600), (5, 150, 150)):
+            a = torch.randn(shape).cuda()
+            square = a @ a.mT + torch.eye(shape[-1], device="cuda")
+            yield from (torch.linalg.solve(a, square), torch.linalg.cholesky(square))
+    finally:
+        torch.backends.cuda.preferred_linalg_library("default")
+
+
+def sparse(work, small):
     # Each row has one value, so the order of summing cannot matter.
     for dtype in (torch.float32, torch.float64, torch.complex64, torch.complex128):
-        dense = torch.randn(200, dtype=dtype).diag().cuda()
-        a, b, coo = dense.to_sparse_csr(), dense.flip(0).to_sparse_csr(), dense.to_sparse()
-        yield from (a @ dense, a @ dense[0], coo @ dense, (coo @ coo).to_dense())
-        yield from ((a @ b).to_dense(), (a + b).to_dense())
+        yield from (x.to_dense() for x in work(torch.randn(200, dtype=dtype).diag().cuda()))
+
+
+def csr_products(dense):
+    a = dense.to_sparse_csr()
+    return a @ dense, a @ dense[0], a @ dense.flip(0).to_sparse_csr()
+
+
+def csr_sum(dense):
+    return [dense.to_sparse_csr() + dense.flip(0).to_sparse_csr()]
+
+
+def csr_systems(dense):
+    return [torch.triangular_solve(b + 1, dense.to_sparse_csr())[0] for b in (dense, dense[:, :1])]
+
+
+def coo_products(dense):
+    a = dense.to_sparse()
+    return a @ dense, a @ a
+
+
+def bsr_products(dense):
+    a = dense.to_sparse_bsr(4)
+    return a @ dense, a @ dense[0]
+
+
+for work in (csr_products, csr_sum, csr_systems, coo_products, bsr_products):
+    PROGRAMS[work.__name__] = partial(sparse, work)
 
 
 @program
@@ -226,11 +269,12 @@ def out_of_memory(small):
 @cache
 def operators():
     """Each in its usual dtype. Those that call NVIDIA's libraries have a function for each."""
+    from torch import float32
     from torch.testing._internal.common_methods_invocations import op_db
 
     found = {}
     for info in op_db:
-        dtypes = sorted(info.supported_dtypes("cuda"), key=lambda x: (x != torch.float32, str(x)))
+        dtypes = sorted(info.supported_dtypes("cuda"), key=lambda x: (x != float32, str(x)))
         others = [x for x in dtypes[1:] if x.is_floating_point or x.is_complex]
         for dtype in dtypes[:1] + (others if re.search(OF_LIBRARIES, info.name) else []):
             found[f"{info.full_name}:{str(dtype).removeprefix('torch.')}"] = info, dtype

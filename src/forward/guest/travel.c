@@ -239,10 +239,9 @@ static int mirror_arguments(journey *trip, mirrors *made) {
     return 0;
 }
 
-// A status of CUDA's, as the row's library would give it.
-static int translate(const call_traits *row, int status) {
-    const library_traits *library = &libraries[row->library];
-    if (!status || is_of_cuda(row)) return status;
+int status_in(library_id id, int status) {
+    const library_traits *library = &libraries[id];
+    if (!status || id <= LIBRARY_CUDART) return status;
     if (status == NOT_SUPPORTED) return library->unsupported;
     return status == INVALID_VALUE || status == INVALID_HANDLE ? library->invalid : library->failed;
 }
@@ -250,9 +249,9 @@ static int translate(const call_traits *row, int status) {
 static int go_with_mirrors(journey *trip) {
     mirrors made = {0};
     const int refusal = mirror_arguments(trip, &made);
-    const int status = refusal ? translate(trip->row, refusal) : go(trip);
+    const int status = refusal ? status_in(trip->row->library, refusal) : go(trip);
     const int fetched = mirrors_finish(&made, status);
-    return status ? status : translate(trip->row, fetched);
+    return status ? status : status_in(trip->row->library, fetched);
 }
 
 static int make_journey(call_id id, const word *arguments, bool must_wait) {
@@ -260,7 +259,7 @@ static int make_journey(call_id id, const word *arguments, bool must_wait) {
     trip.id = id, trip.row = &call_table[id], trip.given = arguments;
     trip.must_wait = must_wait, trip.changes_objects = trip.has_pinned = false;
     const int refusal = prepare(&trip);
-    if (refusal) return translate(trip.row, refusal);
+    if (refusal) return status_in(trip.row->library, refusal);
     const int status = trip.has_pinned ? go_with_mirrors(&trip) : go(&trip);
     settle_objects(&trip, status == 0);
     return status == DEVICE_UNAVAILABLE ? libraries[trip.row->library].failed : status;

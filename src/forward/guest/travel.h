@@ -7,6 +7,8 @@
 int travel(call_id id, const word *arguments);
 // Whatever its manner.
 int travel_and_wait(call_id id, const word *arguments);
+// A status of CUDA's, as that library would give it.
+int status_in(library_id id, int status);
 
 #define INNER(library, id, name, manner, ...) int inner_##id(EACH(AS_PARAMETER, __VA_ARGS__));
 #define CALL(...)

@@ -114,6 +114,18 @@ CHECK(cublas_takes_scalars_from_either_side) {
     OK(cublasDestroy(handle));
 }
 
+CHECK(cublas_copies_parts_of_matrices) {
+    float host[] = {1, 2, 3, 4, 5, 6}, back[6] = {}, *a = on_device<float>(8);
+    OK(cublasSetMatrix(2, 2, sizeof *a, host, 3, a, 4));
+    OK(cublasSetVectorAsync(2, sizeof *a, host + 2, 3, a + 2, 1, nullptr));
+    OK(cublasGetVector(3, sizeof *a, a + 1, 2, back, 1));
+    OK(cublasGetMatrixAsync(1, 2, sizeof *a, a, 4, back + 3, 2, nullptr));
+    OK(cudaDeviceSynchronize());
+    const float wanted[] = {2, 6, 5, 1, 0, 4};
+    for (int i = 0; i < 6; i++) GIVES(back[i], wanted[i]);
+    GIVES(cublasSetVector(2, 0, host, 1, a, 1), CUBLAS_STATUS_INVALID_VALUE);
+}
+
 // Natively, cuBLAS refuses this at once.
 ACTION(make_a_bad_product) {
     float *a = on_device<float>(16), one = 1;
