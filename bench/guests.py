@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
 
@@ -28,6 +29,7 @@ TARGETS = [
     ("gpt2_training", 0.001, 1.1),
     ("gpt2_training", 0.01, 1.25),
 ]
+COUNTED = ("gpt2_training", "resnet50_training", "gpt2_generate")
 FIRST_RESULT = "import torch; x = torch.ones(64, 64, device='cuda'); (x @ x).relu().sum().item()"
 
 
@@ -106,22 +108,25 @@ class Bench:
             native[0] + 1 if native else None,
         )
 
-    def waits(self, name: str) -> None:
+    def waits(self) -> None:
         """From the difference between a short run and a longer one. The first fills the cache."""
 
-        def counts(steps: int) -> tuple[int, int]:
+        def counts(name: str, steps: int) -> tuple[int, int]:
             command = [*self.guest("--stats"), *self.steps]
             said = subprocess.run(
                 command, input=f"{name} {steps}", text=True, capture_output=True, check=True
             ).stderr
             own = re.findall(r"^cuda\w+Synchronize +(\d+)", said, re.MULTILINE)
-            return sum(map(int, own)), int(
-                re.findall(r"^total +\d+ +\d+ +(\d+)", said, re.MULTILINE)[0]
-            )
+            total = re.findall(r"^total +\d+ +\d+ +(\d+)", said, re.MULTILINE)
+            return sum(map(int, own)), int(total[0])
 
-        _, few, many = counts(3), counts(3), counts(3 + STEPS)
-        own, waits = ((after - before) / STEPS for before, after in zip(few, many, strict=True))
-        show(name, own, waits, "waits a step", own)
+        def a_step(name: str) -> list[float]:
+            _, few, many = (counts(name, steps) for steps in (3, 3, 3 + STEPS))
+            return [(after - before) / STEPS for before, after in zip(few, many, strict=True)]
+
+        with ThreadPoolExecutor() as pool:
+            for name, (own, waits) in zip(COUNTED, pool.map(a_step, COUNTED), strict=True):
+                show(name, own, waits, "waits a step", own)
 
     def speeds(self) -> None:
         """The two sides stay alive and take turns, after some steps that warm them up."""
@@ -130,22 +135,22 @@ class Bench:
             print(name, STEPS, file=pipe(process.stdin))
             return float(pipe(process.stdout).readline())
 
-        with running(*self.steps) as native:
-            for round_trip in dict.fromkeys(row[1] for row in TARGETS):
-                with running(*self.guest(round_trip=round_trip), *self.steps) as guest:
-                    for name, _, most in (row for row in TARGETS if row[1] == round_trip):
-                        rounds = [
-                            [1e3 * seconds(side, name) for side in (native, guest)]
-                            for _ in range(ROUNDS + 1)
-                        ]
-                        here, there = map(statistics.median, zip(*rounds[1:], strict=True))
-                        show(
-                            f"{name} at {1e3 * round_trip:g} ms",
-                            here,
-                            there,
-                            "ms a step",
-                            most and most * here,
-                        )
+        with contextlib.ExitStack() as stack:
+            native = stack.enter_context(running(*self.steps))
+            guests = {
+                delay: stack.enter_context(running(*self.guest(round_trip=delay), *self.steps))
+                for delay in dict.fromkeys(row[1] for row in TARGETS)
+            }
+            for delay, guest in guests.items():
+                for name, _, most in (row for row in TARGETS if row[1] == delay):
+                    rounds = [
+                        [1e3 * seconds(side, name) for side in (native, guest)]
+                        for _ in range(ROUNDS + 1)
+                    ]
+                    here, there = map(statistics.median, zip(*rounds[1:], strict=True))
+                    label = f"{name} at {1e3 * delay:g} ms"
+                    show(label, here, there, "ms a step", most and most * here)
+                guest.terminate()  # The next needs its room on the GPU.
 
 
 def main() -> None:
@@ -167,10 +172,7 @@ def main() -> None:
             return print("Skipped: wick exec needs a worker with a GPU")
         print(f"{'':44} {'native':>10} {'guest':>10} {'':8} target")
         for part in options.parts:
-            if part == "waits":
-                for name in ("gpt2_training", "resnet50_training", "gpt2_generate"):
-                    bench.waits(name)
-            elif part != "speeds" or not options.worker:
+            if part != "speeds" or not options.worker:
                 getattr(bench, part)()
 
 
