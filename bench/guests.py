@@ -20,6 +20,7 @@ from relay import delayed
 
 HERE = Path(__file__).resolve().parent
 ROUNDS, STEPS = 5, 5
+SETTLED, COUNTED_STEPS = 8, 20  # PyTorch's allocator still grows after ResNet's third step.
 # The program, the round trip in seconds, and the most that it may take, as a multiple of native.
 TARGETS = [
     ("gpt2_training", 0.0, 1.05),
@@ -121,8 +122,10 @@ class Bench:
             return sum(map(int, own)), int(total[0])
 
         def a_step(name: str) -> list[float]:
-            _, few, many = (counts(name, steps) for steps in (3, 3, 3 + STEPS))
-            return [(after - before) / STEPS for before, after in zip(few, many, strict=True)]
+            lengths = SETTLED, SETTLED, SETTLED + COUNTED_STEPS
+            _, few, many = (counts(name, steps) for steps in lengths)
+            pairs = zip(few, many, strict=True)
+            return [(after - before) / COUNTED_STEPS for before, after in pairs]
 
         with ThreadPoolExecutor() as pool:
             for name, (own, waits) in zip(COUNTED, pool.map(a_step, COUNTED), strict=True):
