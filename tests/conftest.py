@@ -1,6 +1,7 @@
 """What the suites share: tests that take `device` run on the CPU, and on a GPU if there is one."""
 
 import contextlib
+import signal
 
 import pytest
 import torch
@@ -15,6 +16,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "wide: repeats other tests' ground, with many more kernels")
     for harmless in ("ComplexHalf support", "Casting complex values to real"):
         config.addinivalue_line("filterwarnings", f"ignore:{harmless}")
+    # A shell's background job ignores SIGINT, and the programs that tests interrupt would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=["cpu", "cuda"])

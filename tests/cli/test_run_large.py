@@ -133,8 +133,7 @@ def test_progress_and_offsets_past_4_gb(run):
 def test_a_signal_leaves_nothing(wick, binary, device, number):
     save_raw("x.safetensors", {"w": ("F32", [2**37], 2**39)})
     command = [binary, "run", "-e", "y = x.std()", "x=x.safetensors", "-o", "out/"]
-    # A shell's background jobs inherit SIGINT as ignored, and wick respects that.
-    with subprocess.Popen(["env", "--default-signal", *command, "--device", device]) as process:
+    with subprocess.Popen([*command, "--device", device]) as process:
         while process.poll() is None and not list(Path().glob("out*/*")):
             time.sleep(0.01)
         process.send_signal(number)

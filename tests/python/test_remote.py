@@ -357,8 +357,6 @@ def test_a_wait_never_holds_up_other_threads(serve, monkeypatch, background):
 
 def test_ctrl_c_ends_a_wait(serve):
     program = """
-        import signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         y = start_endless_call()
         print("called")
         y.numpy()
