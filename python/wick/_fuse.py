@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, overload
 
 from . import _core
+from ._dynamo import is_followed, unfollowed
 from ._eager import run_eagerly
 from ._errors import CannotFuse, InvalidArgument, TraceFailed
 from ._fallback import Fallbacks
@@ -52,6 +53,8 @@ class Fused(Inlined):
         return name if found is self else (Fused, (self.__wrapped__, self._strict))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_followed():
+            return unfollowed(Fused.__call__)(self, *args, **kwargs)
         try:
             return self.attempt(args, kwargs)
         except CannotFuse as error:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import _core
+from ._dynamo import is_followed, unfollowed
 from ._eager import run_eagerly
 from ._errors import CannotFuse, InvalidArgument
 from ._fallback import Fallbacks
@@ -37,6 +38,8 @@ class _Operator:
         return Kernel(_core.Function(self._formula.encode()).nodes())
 
     def __call__(self, /, *inputs: Operand, **keywords: Operand) -> list[Any]:
+        if is_followed():
+            return unfollowed(_Operator.__call__)(self, *inputs, **keywords)
         kernel = self._kernel
         if keywords or len(inputs) != len(kernel.names):
             named = {kernel.names[-1] if k in _LAST_OPERAND else k: v for k, v in keywords.items()}

@@ -180,6 +180,49 @@ def test_inside_torch_compile():
     assert [train(torch.ones(1)).item() for _ in range(2)] == [4, 3]
 
 
+def with_gradient(x):
+    p = torch.zeros_like(x)
+    p.grad = x
+    return p
+
+
+def clipped(x):
+    p = with_gradient(x)
+    return wick.optim.clip_grad_norm_([p], 1.0) + p.grad
+
+
+def averaged(x):
+    average = wick.optim.EMA([x], decay=0.5)
+    x.mul_(3)
+    average.update()
+    return average.averages[0]
+
+
+@pytest.mark.filterwarnings("error:Dynamo")
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (wick.fuse(lambda x: x / wick.total(x * x).sqrt()), [0.6, 0.8]),
+        (wick.parse("x * x"), [9, 16]),
+        (lambda x: wick.foreach.addcmul([x], [x], [x], value=2)[0], [21, 36]),
+        (lambda x: wick.optim.get_total_norm([x]).expand(2), [5, 5]),
+        (clipped, [5.6, 5.8]),
+        (averaged, [6, 8]),
+    ],
+    ids=["fuse", "parse", "foreach", "get_total_norm", "clip_grad_norm_", "EMA"],
+)
+def test_torch_compile_does_not_follow_a_call_into_wick(call, expected):
+    torch.compiler.reset()
+    before = wick.stats()
+    result = torch.compile(lambda x: call(x + 1), backend="eager")(torch.tensor([2.0, 3.0]))
+    assert_close(result, torch.tensor(expected, dtype=torch.float32))
+    assert wick.stats()["fallbacks"] == before["fallbacks"]
+    assert wick.stats()["launches"] > before["launches"]
+    followed = [code() for code in torch._dynamo.convert_frame.input_codes.seen]
+    assert followed
+    assert wick._kernel.Kernel.run.__code__ not in followed
+
+
 def test_bad_shapes_are_found_before_a_call_runs_eagerly():
     tensors = [torch.ones(3), torch.ones(3)]
     with pytest.raises(wick.InvalidArgument, match="position 1"):

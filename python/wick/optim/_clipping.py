@@ -7,6 +7,7 @@ from typing import Any, cast
 import torch
 
 from .. import _core
+from .._dynamo import is_followed, unfollowed
 from .._eager import Reduction, total
 from .._fuse import Fused
 from .._primitives import widen
@@ -114,6 +115,8 @@ def clip_grad_norm_(
     foreach: bool | None = None,
 ) -> torch.Tensor:
     """Scales the gradients so that their norm is at most `max_norm`, and returns what it was."""
+    if is_followed():
+        return unfollowed(clip_grad_norm_)(parameters, max_norm, norm_type, error_if_nonfinite)
     listed = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
     (_, grads), is_plain = _core.gather_state(listed, {}, ()) or ([(), ()], False)
     if grads and is_plain and not error_if_nonfinite:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias, overload
 import torch
 
 from .. import _core
+from .._dynamo import unfollowed
 from ._options import (
     FORMAT,
     FORMAT_KEY,
@@ -86,7 +87,7 @@ class Optimizer(torch.optim.Optimizer):
     def step(self, closure: Callable[[], float]) -> float: ...
     def step(self, closure: Callable[[], float] | None = None) -> float | None:
         if torch.compiler.is_compiling():
-            return torch.compiler.disable(Optimizer._step)(self, closure)  # type: ignore[no-any-return]
+            return unfollowed(Optimizer._step)(self, closure)
         return self._step(closure)
 
     def _step(self, closure: Callable[[], float] | None) -> float | None:
