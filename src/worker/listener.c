@@ -23,6 +23,10 @@ enum { MOST_STRANGERS = 256, SPARE_PROCESSES = 16, OWN_DESCRIPTORS = 2 };
 #define LONGEST_HANDSHAKE (10 * SECOND)
 #define LONGEST_SHUTDOWN (5 * SECOND)
 
+// Anyone can be refused, so those lines are rationed: a burst of so many, then one an interval.
+#define REFUSAL_BURST 500
+#define REFUSAL_INTERVAL SECOND
+
 // A peer that has yet to prove the secret.
 typedef struct stranger {
     transport *link;
@@ -46,6 +50,9 @@ struct worker {
 
     stranger strangers[MOST_STRANGERS]; // The oldest first.
     size_t stranger_count;
+    int64_t ration_whole_at; // When the whole burst of refusals may be logged again.
+    size_t unlogged_refusals;
+
     process *processes; // By record.
     size_t process_count, most_processes;
 };
@@ -151,12 +158,33 @@ static void end_all_processes(worker *self, int signal) {
 
 // ---- Strangers ----
 
+static bool take_ration(worker *self) {
+    const int64_t now = now_nanoseconds();
+    const int64_t whole_at = max_i64(self->ration_whole_at, now) + REFUSAL_INTERVAL;
+    if (whole_at > now + REFUSAL_BURST * REFUSAL_INTERVAL) return false;
+    self->ration_whole_at = whole_at;
+    return true;
+}
+
+static void log_refusal(worker *self, const endpoint *peer, const char *reason) {
+    if (self->unlogged_refusals || !take_ration(self)) {
+        self->unlogged_refusals++;
+        return;
+    }
+    status_set_message("refused: %s", reason);
+    log_visit(self, peer, wick_error_message());
+}
+
+static void sum_up_refusals(worker *self) {
+    if (!self->unlogged_refusals || !(self->is_stopping || take_ration(self))) return;
+    self->terms.log("refused %zu more: too many to log each", self->unlogged_refusals);
+    self->unlogged_refusals = 0;
+}
+
 // `reason` is NULL if a process has taken it over.
 static void drop_stranger(worker *self, size_t index, const char *reason) {
     stranger *gone = &self->strangers[index];
-    if (reason)
-        status_set_message("refused: %s", reason),
-            log_visit(self, &gone->peer, wick_error_message());
+    if (reason) log_refusal(self, &gone->peer, reason);
     transport_destroy(gone->link);
     memmove(gone, gone + 1, (--self->stranger_count - index) * sizeof *gone);
 }
@@ -200,14 +228,16 @@ static wick_status take_turn(worker *self) {
     for (size_t i = 0; i < self->stranger_count; i++)
         watched[OWN_DESCRIPTORS + i] = (struct pollfd){
             is_full(self) ? -1 : transport_socket(self->strangers[i].link), POLLIN, 0};
+    const bool has_deadline = self->stranger_count || self->unlogged_refusals || !accepts;
     if (poll(watched, OWN_DESCRIPTORS + self->stranger_count,
-             self->stranger_count || !accepts ? TRANSPORT_SLICE_MILLISECONDS : -1) < 0 &&
+             has_deadline ? TRANSPORT_SLICE_MILLISECONDS : -1) < 0 &&
         errno != EINTR)
         return FAIL(WICK_IO, "cannot wait for connections: %s", strerror(errno));
     if (watched[0].revents) take_signals(self);
     for (size_t i = self->stranger_count; i-- > 0;)
         hear_stranger(self, i, watched[OWN_DESCRIPTORS + i].revents);
     if (watched[1].revents) accept_stranger(self);
+    sum_up_refusals(self);
     return WICK_OK;
 }
 
@@ -216,8 +246,10 @@ static wick_status take_turn(worker *self) {
 wick_status worker_run(worker *self) {
     wick_status status = WICK_OK;
     while (status == WICK_OK && !self->is_stopping) status = take_turn(self);
+    self->is_stopping = true;
     close(self->listener), self->listener = -1;
     while (self->stranger_count) drop_stranger(self, 0, "the worker is shutting down");
+    sum_up_refusals(self);
     end_all_processes(self, SIGTERM);
     end_all_processes(self, SIGKILL);
     return status;

@@ -9,6 +9,7 @@ import socket
 import stat
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -242,6 +243,29 @@ def test_strangers_get_no_process_and_hurt_nobody(serve, ask):
         ask(own.url)
     until(lambda: own.holdings() == before and len(own.log()) == 1 + len(garbage) + 300 + 1)
     assert own.temporary.stat().st_mtime != 0
+
+
+@pytest.mark.parametrize("stops", [False, True], ids=["running", "stopped"])
+def test_many_refusals_are_counted_in_a_few_lines(serve, ask, stops):
+    start, own, peers = time.monotonic(), serve(), 1500
+    for _ in range(peers):
+        with own.dial() as peer:
+            peer.sendall(b"GET / HTTP/1.1\r\n\r\n")
+            is_hung_up(peer)
+    if stops:
+        own.process.terminate()
+        assert own.process.wait(PATIENCE) == 0
+    else:
+        ask(own.url)
+        until(lambda: own.log("it left"))
+
+    def refusals():
+        sums = re.findall(r"refused (\d+) more", "\n".join(own.log()))
+        return len(own.log("refused:")) + sum(map(int, sums))
+
+    until(lambda: refusals() == peers)
+    assert len(own.log("refused:")) >= 500
+    assert len(own.log("refused")) <= 500 + (time.monotonic() - start) + 1
 
 
 def test_a_trickle_does_not_keep_a_stranger_connected(serve):
