@@ -176,7 +176,6 @@ static void log_refusal(worker *self, const endpoint *peer, const char *reason) 
 }
 
 static void sum_up_refusals(worker *self) {
-    if (!self->unlogged_refusals || !(self->is_stopping || take_ration(self))) return;
     self->terms.log("refused %zu more: too many to log each", self->unlogged_refusals);
     self->unlogged_refusals = 0;
 }
@@ -237,7 +236,7 @@ static wick_status take_turn(worker *self) {
     for (size_t i = self->stranger_count; i-- > 0;)
         hear_stranger(self, i, watched[OWN_DESCRIPTORS + i].revents);
     if (watched[1].revents) accept_stranger(self);
-    sum_up_refusals(self);
+    if (self->unlogged_refusals && take_ration(self)) sum_up_refusals(self);
     return WICK_OK;
 }
 
@@ -246,10 +245,9 @@ static wick_status take_turn(worker *self) {
 wick_status worker_run(worker *self) {
     wick_status status = WICK_OK;
     while (status == WICK_OK && !self->is_stopping) status = take_turn(self);
-    self->is_stopping = true;
     close(self->listener), self->listener = -1;
     while (self->stranger_count) drop_stranger(self, 0, "the worker is shutting down");
-    sum_up_refusals(self);
+    if (self->unlogged_refusals) sum_up_refusals(self);
     end_all_processes(self, SIGTERM);
     end_all_processes(self, SIGKILL);
     return status;
