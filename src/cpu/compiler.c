@@ -10,7 +10,6 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -79,13 +78,13 @@ static int memory_file(const char *bytes, size_t size) {
 static wick_status load_image(const char *image, size_t size, void **out_library) {
     const int file = memory_file(image, size);
     if (file < 0) return FAIL(WICK_IO, "cannot hold a kernel in memory: %m");
-    // dlopen knows a library by its path, and descriptors are reused. So each path is spelt anew.
-    static atomic_uint loads;
-    char path[128] = "/proc/self/fd/";
-    size_t length = strlen(path);
-    for (unsigned bits = ++loads; bits; bits >>= 1)
-        length += sprintf(path + length, bits & 1 ? "./" : "/");
-    sprintf(path + length, "%d", file);
+    // dlopen knows a library by its path, and descriptors are reused. So the path spells out the
+    // image's digest, which also keeps it apart from those of another copy of wick in this process.
+    const cache_key digest = cache_key_of_bytes(image, size);
+    char path[32 + 2 * CHAR_BIT * sizeof digest], *end = stpcpy(path, "/proc/self/fd/");
+    for (size_t bit = 0; bit < CHAR_BIT * sizeof digest; bit++)
+        end = stpcpy(end, digest.bytes[bit / CHAR_BIT] >> bit % CHAR_BIT & 1 ? "./" : "/");
+    sprintf(end, "%d", file);
     *out_library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     close(file);
     return *out_library ? WICK_OK : FAIL(WICK_DEVICE_FAULT, "cannot load a kernel: %s", dlerror());

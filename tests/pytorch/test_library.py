@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -29,3 +30,23 @@ def test_the_cpu_needs_no_library_of_nvidias():
     )
     loaded = output_of(sys.executable, "-c", program, LIBRARY)
     assert "libwick" in loaded and not re.search("libcuda|libnvrtc", loaded)
+
+
+# As when a C extension links libwick.so, and Python imports the package too.
+TWO_COPIES = """
+import os, sys, libwick, torch
+
+held = []
+for path, formula in zip(sys.argv[1:], ["y = x + x", "y = x * x"]):
+    os.environ["WICK_LIBRARY"] = path
+    libwick.library.cache_clear(), libwick.open_device.cache_clear()
+    held.append(libwick.Function(formula, "cpu"))
+    print(held[-1](torch.tensor([3.0]))[0].item())
+"""
+
+
+def test_two_copies_in_a_process_each_run_their_own_kernels(tmp_path, monkeypatch):
+    monkeypatch.setenv("WICK_CPU_TIER", "compile")
+    monkeypatch.chdir(Path(__file__).parent)
+    copy = shutil.copy(LIBRARY, tmp_path)
+    assert output_of(sys.executable, "-c", TWO_COPIES, LIBRARY, copy).split() == ["6.0", "9.0"]
