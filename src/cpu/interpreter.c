@@ -184,8 +184,7 @@ static const void *load(const frame *f, int index, char *from, int64_t stride, i
     // The hardware stops fetching ahead while the arithmetic of a tile runs.
     if (f->prefetches && stride == 1 && step->level == LEVEL_ELEMENT)
         for (int at = 0; at < count * size; at += CACHE_LINE)
-            __builtin_prefetch(
-                (char *)((uintptr_t)from + PREFETCH_TILES * LARGEST_TILE * size + at));
+            PREFETCH(from, PREFETCH_TILES * LARGEST_TILE * size + at);
     // Read in place, unless a store could change it before another store reads it.
     if (stride == 1 && size >= 4 && (count & (f->of->ops->lanes - 1)) == 0 &&
         step->level == LEVEL_ELEMENT && !f->of->is_stored[index])

@@ -22,9 +22,6 @@ INLINE vf64 from_bits_f64(u64 bits) {
 }
 #endif
 
-// Prefetching may look past the end of a tensor, where pointer arithmetic may not.
-#define PREFETCH(pointer, bytes) __builtin_prefetch((const void *)((u64)(pointer) + (bytes)))
-
 // All the lines of a vector some way ahead, if its elements are `step` bytes apart and that is
 // close.
 INLINE void prefetch_strided(const void *first, i64 step, i64 distance) {

@@ -9,6 +9,11 @@ typedef __UINT64_TYPE__ walk_word;
 
 #define WALK static inline __attribute__((always_inline, unused))
 
+// Only as far as the second-level cache, which can wait for more lines at once than the first, and
+// has room for them. It may look past the end of a tensor, where pointer arithmetic may not.
+#define PREFETCH(pointer, bytes)                                                                   \
+    __builtin_prefetch((const void *)((walk_word)(pointer) + (bytes)), 0, 2)
+
 // A range of one side's flat index.
 typedef struct span {
     walk_index begin, end;

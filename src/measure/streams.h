@@ -16,7 +16,7 @@ typedef struct streams {
     void *kernel; // Set by the first run, and kept for later ones.
 } streams;
 
-enum { CPU_STREAM_TUNINGS = 12, CUDA_STREAM_TUNINGS = 3 };
+enum { CPU_STREAM_TUNINGS = 16, CUDA_STREAM_TUNINGS = 3 };
 
 int stream_tunings(const wick_device *device);
 // On any device, by way of the two below.

@@ -16,9 +16,23 @@ static size_t share_bytes(const streams *job) {
     return job->tuning / 2 % 2 ? STREAMS_GRAIN : STREAMS_GRAIN / 8;
 }
 
-static size_t prefetch_distance(const streams *job) {
-    static const size_t distances[] = {0, 1024, 4096};
-    return distances[job->tuning / 4];
+typedef struct lookahead {
+    size_t bytes;
+    bool stops_at_second_level;
+} lookahead;
+
+static lookahead lookahead_of(const streams *job) {
+    static const lookahead all[CPU_STREAM_TUNINGS / 4] = {
+        {0, false}, {1024, false}, {4096, false}, {2048, true}};
+    return all[job->tuning / 4];
+}
+
+static inline __attribute__((always_inline)) void prefetch_step(const char *at, lookahead ahead) {
+    const char *first = at + ahead.bytes;
+    if (ahead.stops_at_second_level)
+        __builtin_prefetch(first, 0, 2), __builtin_prefetch(first + LINE, 0, 2);
+    else if (ahead.bytes)
+        __builtin_prefetch(first), __builtin_prefetch(first + LINE);
 }
 
 // The loops over streams are unrolled into branches that always go the same way.
@@ -33,14 +47,14 @@ static size_t prefetch_distance(const streams *job) {
         typedef long long vector __attribute__((vector_size(width)));                              \
         const streams job = *(const streams *)context;                                             \
         const int loads = job.reads + job.updates, count = loads + job.writes;                     \
-        const size_t distance = prefetch_distance(&job), bytes = share_bytes(&job);                \
+        const lookahead ahead = lookahead_of(&job);                                                \
+        const size_t bytes = share_bytes(&job);                                                    \
         const bool past_cache = goes_past_cache(&job);                                             \
         vector seen[STEP_BYTES / sizeof(vector)] = {0};                                            \
         for (char *at = job.memory + share * bytes, *end = at + bytes; at < end;                   \
              at += STEP_BYTES) {                                                                   \
             EACH_STREAM(0, loads) {                                                                \
-                if (distance) __builtin_prefetch(at + i * job.pitch + distance);                   \
-                if (distance) __builtin_prefetch(at + i * job.pitch + distance + LINE);            \
+                prefetch_step(at + i * job.pitch, ahead);                                          \
                 EACH_VECTOR seen[k] ^= *PLACE;                                                     \
             }                                                                                      \
             EACH_STREAM(job.reads, past_cache ? loads : count) EACH_VECTOR *PLACE = seen[k];       \

@@ -13,7 +13,7 @@ typedef struct timed {
     double microseconds; // The result: a median of batches that each take some milliseconds.
 } timed;
 
-enum { TIMED_AT_ONCE = 12 };
+enum { TIMED_AT_ONCE = 16 };
 
 // The batches take turns, so that a machine whose speed drifts treats them all alike.
 wick_status time_calls(wick_device *device, timed *all, size_t count);

@@ -7,7 +7,7 @@
 #include "fuse/render.h"
 
 enum { CACHE_LINE = 64, INTERLEAVED_VECTORS = 4 };
-enum { FLAT_POINTS = 1024, PREFETCH_BYTES = 2048 };
+enum { FLAT_POINTS = 1024, PREFETCH_BYTES = 4096 };
 
 // Where a value lies in the scratch between loops.
 typedef struct home {

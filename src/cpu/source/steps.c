@@ -175,7 +175,7 @@ void cpu_write_prefetch(author *a, int index) {
         a->vector * a->lanes * size % CACHE_LINE != 0)
         return;
     if (code->schedule != SCHEDULE_COLUMNS)
-        write_line(&a->w, "PREFETCH(%s, %d);", place.text, PREFETCH_BYTES << a->pipelines);
+        write_line(&a->w, "PREFETCH(%s, %d);", place.text, PREFETCH_BYTES);
     else if (program_patterns(code)[step->pattern].steps[last] != STEP_NONE)
         write_line(&a->w, "PREFETCH(%s, %s * %d);", place.text,
                    stride_phrase(&a->w, step->pattern, last).text, size);
