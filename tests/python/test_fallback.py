@@ -168,16 +168,16 @@ def test_pytorchs_tracers_and_transforms_see_the_operators(falls_back):
     assert double(x) == 2
 
 
-def test_inside_torch_compile():
-    double, p = wick.fuse(lambda x: x * 2), torch.zeros(2)
-    optimizer, p.grad = wick.optim.SGD([p], lr=1.0), torch.ones(2)
+def test_inside_torch_compile(device):
+    double, p = wick.fuse(lambda x: x * 2), torch.zeros(2, device=device)
+    optimizer, p.grad = wick.optim.SGD([p], lr=1.0), torch.ones_like(p)
 
     @torch.compile(backend="eager")
     def train(x):
         optimizer.step()
         return wick.foreach.add([double(x + 1)], p[0])[0] + 1
 
-    assert [train(torch.ones(1)).item() for _ in range(2)] == [4, 3]
+    assert [train(p.new_ones(1)).item() for _ in range(2)] == [4, 3]
 
 
 def with_gradient(x):
@@ -211,11 +211,11 @@ def averaged(x):
     ],
     ids=["fuse", "parse", "foreach", "get_total_norm", "clip_grad_norm_", "EMA"],
 )
-def test_torch_compile_does_not_follow_a_call_into_wick(call, expected):
+def test_torch_compile_does_not_follow_a_call_into_wick(device, call, expected):
     torch.compiler.reset()
-    before = wick.stats()
-    result = torch.compile(lambda x: call(x + 1), backend="eager")(torch.tensor([2.0, 3.0]))
-    assert_close(result, torch.tensor(expected, dtype=torch.float32))
+    before, given = wick.stats(), torch.tensor([2.0, 3.0], device=device)
+    result = torch.compile(lambda x: call(x + 1), backend="eager")(given)
+    assert_close(result, given.new_tensor(expected))
     assert wick.stats()["fallbacks"] == before["fallbacks"]
     assert wick.stats()["launches"] > before["launches"]
     followed = [code() for code in torch._dynamo.convert_frame.input_codes.seen]
