@@ -81,6 +81,20 @@ void libtorch_bump_version(PyObject *tensor) {
     if (!torch.is_inference(handle_of(tensor))) torch.bump_version(handle_of(tensor));
 }
 
+static void prefetch(uintptr_t start, uintptr_t bytes) {
+    enum { CACHE_LINE = 64 };
+    for (uintptr_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch((void *)(start + at));
+    __builtin_prefetch((void *)(start + bytes - 1));
+}
+
+void libtorch_prefetch_implementation(PyObject *tensor) {
+    prefetch((uintptr_t)*handle_of(tensor), 184);
+}
+
+void libtorch_prefetch_part(PyObject *tensor, tensor_part part) {
+    prefetch(((const uintptr_t *)*handle_of(tensor))[part], part == PART_VERSION ? 24 : 80);
+}
+
 // ---- Threads ----
 
 static void (*run_team)(void (*member)(void *), void *context, unsigned threads, unsigned flags);

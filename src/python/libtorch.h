@@ -19,3 +19,9 @@ bool libtorch_read(PyObject *tensor, DLTensor *out);
 bool libtorch_read_kind(PyObject *tensor, DLTensor *out); // Only its dtype and device.
 bool libtorch_is_lazy(PyObject *tensor, bool is_complex);
 void libtorch_bump_version(PyObject *tensor);
+
+// A tensor is a Python object, which points to a TensorImpl, whose words point to these parts. They
+// are only ever prefetched, so a libtorch that has moved them is slower and no less right.
+typedef enum tensor_part { PART_STORAGE = 2, PART_AUTOGRAD = 3, PART_VERSION = 5 } tensor_part;
+void libtorch_prefetch_implementation(PyObject *tensor);
+void libtorch_prefetch_part(PyObject *tensor, tensor_part part);

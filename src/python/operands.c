@@ -157,6 +157,7 @@ static void copy_layout(call *c, DLTensor *tensor, const DLTensor *previous) {
 static void read_tensors(call *c, size_t index, DLTensor *tensors, size_t count) {
     bool has_say = false;
     for (size_t position = 0; position < count; position++) {
+        torch_look_ahead(c->objects[index], count, position, 1, PART_STORAGE);
         read_tensor(c, index, position, &tensors[position]);
         copy_layout(c, &tensors[position], position ? &tensors[position - 1] : NULL);
         has_say |= tensors[position].ndim > 0 || tensors[position].device.device_type != kDLCPU;

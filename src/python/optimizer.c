@@ -30,6 +30,7 @@ static void find_gradients(gathering *job) {
     job->grads = call_hold(c, count);
     DLDevice device = {0};
     for (size_t i = 0; i < count; i++) {
+        torch_look_ahead(all, count, i, 1, PART_AUTOGRAD);
         PyObject **grad = &job->grads[job->count];
         call_check(c, (*grad = PyObject_GetAttr(all[i], name)) ? 0 : -1);
         if (*grad == Py_None) {

@@ -67,6 +67,16 @@ int torch_kind(PyObject *object) {
                                                                                 : 0;
 }
 
+void torch_look_ahead(PyObject *const *objects, size_t count, size_t at, ptrdiff_t step,
+                      tensor_part part) {
+    const size_t near = at + 6 * step, middle = at + 12 * step, far = at + 18 * step;
+    if (far >= count || !torch.uses_shortcuts) return;
+    __builtin_prefetch(objects[far]), __builtin_prefetch(objects[far] + 1);
+    if (torch_kind(objects[middle]) == TORCH_PLAIN)
+        libtorch_prefetch_implementation(objects[middle]);
+    if (torch_kind(objects[near]) == TORCH_PLAIN) libtorch_prefetch_part(objects[near], part);
+}
+
 bool torch_read(PyObject *tensor, DLTensor *out) {
     return (torch.uses_shortcuts && libtorch_read(tensor, out)) ||
            torch.exchange->dltensor_from_py_object_no_sync(tensor, out) == 0;

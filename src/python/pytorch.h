@@ -2,13 +2,18 @@
 // NULL or -1, and has set an exception.
 #pragma once
 
-#include "python/extension.h"
+#include "python/libtorch.h"
 
 // Finds PyTorch's entry points, if the program has imported it. Gives whether it has.
 int torch_connect(void);
 // Exactly a Tensor or a Parameter: 1. Another subclass: 2. Anything else: 0.
 enum { TORCH_PLAIN = 1, TORCH_SUBCLASS };
 int torch_kind(PyObject *object);
+
+// For a loop that is at `objects[at]`, moves by `step`, and needs that part of each. Thousands of
+// tensors outgrow the cache, and a part is three dependent loads away.
+void torch_look_ahead(PyObject *const *objects, size_t count, size_t at, ptrdiff_t step,
+                      tensor_part part);
 
 // The shape and strides are borrowed from the tensor.
 bool torch_read(PyObject *tensor, DLTensor *out);

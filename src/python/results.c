@@ -108,8 +108,9 @@ void note_writes(call *c, const binding *bound) {
         for (size_t position = has_tensors(&c->args[index]) ? c->args[index].count : 0;
              position-- > 0;) {
             PyObject *object = c->objects[index][position];
-            if (is_written(bound, index, position) && torch_kind(object))
-                call_check(c, torch_bump_version(object) - 1);
+            if (!is_written(bound, index, position) || !torch_kind(object)) continue;
+            torch_look_ahead(c->objects[index], c->args[index].count, position, -1, PART_VERSION);
+            call_check(c, torch_bump_version(object) - 1);
         }
     }
     for (const stand_in *each = c->stand_ins; each < c->stand_ins + c->stand_in_count; each++)
