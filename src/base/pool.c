@@ -5,17 +5,12 @@
 #include "base/pool.h"
 
 #include "base/processors.h"
+#include "base/threads.h"
 
 #include <fenv.h>
 #include <limits.h>
-#include <linux/futex.h>
-#include <pthread.h>
-#include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 #include <wick/wick.h>
 
 enum {
@@ -57,14 +52,6 @@ static struct {
 
 // ---- Waiting ----
 
-static void sleep_while_equal(_Atomic uint32_t *word, uint32_t value) {
-    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, NULL, NULL, 0);
-}
-
-static void wake(_Atomic uint32_t *word, uint32_t count) {
-    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, count, NULL, NULL, 0);
-}
-
 // True if the word changed.
 static bool spin_while_equal(_Atomic uint32_t *word, uint32_t value) {
     for (int spin = 0; spin < SPINS_BEFORE_SLEEP; spin++) {
@@ -94,7 +81,7 @@ static void work_until_none_is_left(uint32_t worker) {
     }
     if (finished > 0 && atomic_fetch_sub(&pool.unfinished, finished) == finished &&
         atomic_load(&pool.caller_sleeps))
-        wake(&pool.unfinished, 1);
+        wake_sleepers(&pool.unfinished, 1);
 }
 
 static void *worker_main(void *number) {
@@ -118,27 +105,20 @@ static void *worker_main(void *number) {
     return NULL;
 }
 
-// As many as the system allows. Signals are for the host program's threads, so workers block them.
+// As many as the system allows.
 static void start_workers(uint32_t count) {
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    while (pool.workers_started < count) {
-        pthread_t thread;
-        void *number = (void *)(uintptr_t)(pool.workers_started + 1);
-        if (pthread_create(&thread, NULL, worker_main, number) != 0) break;
-        pthread_setname_np(thread, "wick");
+    for (pthread_t thread; pool.workers_started < count; pool.workers_started++) {
+        if (!thread_start(&thread, worker_main, (void *)(uintptr_t)(pool.workers_started + 1)))
+            break;
         pthread_detach(thread);
-        pool.workers_started++;
     }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
 static void run_batch(uint32_t count, uint32_t workers) {
     const bool resized = atomic_load(&pool.workers_wanted) != workers;
     if (resized) {
         atomic_store(&pool.workers_wanted, workers);
-        wake(&pool.workers_wanted, INT_MAX);
+        wake_sleepers(&pool.workers_wanted, INT_MAX);
     }
     const uint32_t useful = count - 1 < workers ? count - 1 : workers;
     if (pool.workers_started < useful) start_workers(useful);
@@ -146,7 +126,7 @@ static void run_batch(uint32_t count, uint32_t workers) {
     atomic_store(&pool.unfinished, count);
     atomic_store(&pool.ticket, ((uint64_t)workers << INDEX_BITS | count) << INDEX_BITS);
     atomic_fetch_add(&pool.epoch, 1);
-    if (atomic_load(&pool.sleepers) > 0) wake(&pool.epoch, resized ? INT_MAX : useful);
+    if (atomic_load(&pool.sleepers) > 0) wake_sleepers(&pool.epoch, resized ? INT_MAX : useful);
 
     work_until_none_is_left(0);
     for (uint32_t left; (left = atomic_load(&pool.unfinished)) > 0;) {

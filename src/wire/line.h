@@ -57,7 +57,7 @@ struct channel {
     pthread_t pulse;
     bool has_pulse;
     int64_t beat_interval;
-    atomic_int pulse_state;
+    _Atomic uint32_t pulse_state;
     struct channel *next_open;
 };
 

@@ -3,11 +3,9 @@
 // Waking a thread costs more than a message may. So once woken it looks at the queue by the clock,
 // and sleeps only after a stretch with nothing to do.
 #include "base/numbers.h"
+#include "base/threads.h"
 #include "wire/line.h"
 
-#include <linux/futex.h>
-#include <signal.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { ALERT, DOZING, STOPPING };
@@ -19,10 +17,9 @@ static channel *open_channels;
 static void *keep_pulse(void *context) {
     channel *line = context;
     int64_t next_beat = 0;
-    for (int state, idle_ticks = 0; (state = line->pulse_state) != STOPPING;) {
-        const int64_t nap = state == ALERT ? TICK_NANOSECONDS : line->beat_interval;
-        syscall(SYS_futex, &line->pulse_state, FUTEX_WAIT_PRIVATE, state,
-                &(struct timespec){nap / SECOND, nap % SECOND}, NULL, 0);
+    for (uint32_t state, idle_ticks = 0; (state = line->pulse_state) != STOPPING;) {
+        nap_while_equal(&line->pulse_state, state,
+                        state == ALERT ? TICK_NANOSECONDS : line->beat_interval);
         // It has just been woken, and more is probably on its way.
         if (state == DOZING && line->pulse_state == ALERT) {
             idle_ticks = 0;
@@ -40,18 +37,14 @@ static void *keep_pulse(void *context) {
     return NULL;
 }
 
-static void wake(channel *line) {
-    syscall(SYS_futex, &line->pulse_state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
-}
-
 void pulse_wake(channel *line) {
     if (atomic_load_explicit(&line->pulse_state, memory_order_relaxed) == DOZING &&
-        atomic_compare_exchange_strong(&line->pulse_state, &(int){DOZING}, ALERT))
-        wake(line);
+        atomic_compare_exchange_strong(&line->pulse_state, &(uint32_t){DOZING}, ALERT))
+        wake_sleepers(&line->pulse_state, 1);
 }
 
 void pulse_doze(channel *line) {
-    atomic_compare_exchange_strong(&line->pulse_state, &(int){ALERT}, DOZING);
+    atomic_compare_exchange_strong(&line->pulse_state, &(uint32_t){ALERT}, DOZING);
 }
 
 static void lock_channels(void) {
@@ -80,11 +73,7 @@ wick_status channel_start(channel *line, int64_t peers_patience) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     line->beat_interval = max_i64(min_i64(peers_patience / 4, SECOND), 10 * MILLISECOND);
-    sigset_t all, before; // Signals are for the host program's threads.
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    line->has_pulse = pthread_create(&line->pulse, NULL, keep_pulse, line) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    line->has_pulse = thread_start(&line->pulse, keep_pulse, line);
     if (!line->has_pulse) return FAIL(WICK_NO_MEMORY, "cannot start a thread");
     lock_channels();
     line->next_open = open_channels, open_channels = line;
@@ -95,7 +84,7 @@ wick_status channel_start(channel *line, int64_t peers_patience) {
 void pulse_stop(channel *line) {
     if (!line->has_pulse) return;
     line->pulse_state = STOPPING;
-    wake(line);
+    wake_sleepers(&line->pulse_state, 1);
     pthread_join(line->pulse, NULL);
     lock_channels();
     channel **link = &open_channels;
