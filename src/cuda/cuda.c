@@ -31,6 +31,18 @@ static void release(wick_device *device, void *memory) {
     visit_end(&call, WICK_OK);
 }
 
+static wick_status allocate_pinned(wick_device *device, size_t bytes, void **out_memory) {
+    RETURN_VISITING(device, true,
+                    cuda_check(cuda_MemHostAlloc(out_memory, bytes, 0), "pinning memory"));
+}
+
+static void release_pinned(wick_device *device, void *memory) {
+    visit call;
+    if (visit_begin((cuda_device *)device, true, &call) != WICK_OK) return;
+    cuda_MemFreeHost(memory);
+    visit_end(&call, WICK_OK);
+}
+
 static wick_status wait_after(CUresult queued, CUstream stream) {
     TRY(cuda_check(queued, "copying"));
     TRY_CUDA(StreamSynchronize, stream);
@@ -106,6 +118,8 @@ static const device_operations operations = {
     .launch = launch_kernel,
     .open_workspace = cuda_open_workspace,
     .close_workspace = cuda_close_workspace,
+    .alloc_pinned = allocate_pinned,
+    .free_pinned = release_pinned,
     .is_capturing = cuda_is_capturing,
     .write_workspace = cuda_write_workspace,
     .enter_workspace = cuda_enter_workspace,

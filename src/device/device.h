@@ -80,6 +80,9 @@ typedef struct device_operations {
     void (*close_workspace)(wick_device *device, workspace *space);
 
     // For a device with streams, and otherwise NULL.
+    // Host memory that it copies to and from at its fastest.
+    wick_status (*alloc_pinned)(wick_device *device, size_t bytes, void **out_memory);
+    void (*free_pinned)(wick_device *device, void *memory);
     bool (*is_capturing)(wick_device *device, wick_stream stream);
     wick_status (*write_workspace)(wick_device *device, workspace *space, size_t offset,
                                    const void *from, size_t bytes, wick_stream stream);

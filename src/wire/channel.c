@@ -1,6 +1,7 @@
 // A channel's life, and how it breaks.
 #include "base/numbers.h"
 #include "wire/line.h"
+#include "wire/stripes.h"
 
 #include <sched.h>
 #include <stdio.h>
@@ -24,6 +25,7 @@ void channel_destroy(channel *line) {
     if (!line || is_inherited(line)) return;
     channel_close(line, "");
     pulse_stop(line);
+    stripes_destroy(line);
     transport_destroy(line->link);
     pthread_mutex_destroy(&line->queueing);
     pthread_mutex_destroy(&line->sending);

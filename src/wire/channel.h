@@ -21,7 +21,8 @@ static inline size_t bulk_of(size_t bytes) {
 // The channel's own kinds. Any others are its user's.
 enum { FRAME_BEAT, FRAME_FAREWELL, FRAME_FIRST_KIND };
 
-enum { FRAME_WANTS_REPLY = 1, FRAME_UNASKED = 2 };
+// The last is the channel's own, and its user never sees it.
+enum { FRAME_WANTS_REPLY = 1, FRAME_UNASKED = 2, FRAME_STRIPED = 4 };
 
 // This never changes, so that any two versions can tell each other which they are.
 typedef struct frame_header {

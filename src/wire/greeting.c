@@ -5,10 +5,13 @@
 #include "base/numbers.h"
 #include "wire/line.h"
 #include "wire/sockets.h"
+#include "wire/stripes.h"
 
+#include <openssl/rand.h>
 #include <openssl/ssl.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define USUAL_PATIENCE (30 * SECOND)
 #define LONGEST_CONNECT (10 * SECOND)
@@ -20,10 +23,11 @@ int64_t parse_patience(const char *seconds) {
 }
 
 // The first two fields are the same in every version.
-static wick_status send_greeting(channel *line, bool encrypts) {
+static wick_status send_greeting(channel *line, const stripe_terms *own) {
     text *out = channel_begin_reply(line, FRAME_GREETING, 0);
     put_u32(out, WIRE_VERSION), put_string(out, WICK_VERSION);
-    put_i64(out, line->patience), put_u8(out, encrypts);
+    put_i64(out, line->patience), put_u8(out, own->encrypts);
+    put_u8(out, own->count), put_u32(out, own->process), put_bytes(out, own->key, sizeof own->key);
     TRY(channel_end(line, NULL, 0, NULL));
     return channel_flush(line);
 }
@@ -41,9 +45,9 @@ static wick_status refuse_version(channel *line, const char *peer, uint32_t wire
 
 // Both ends speak first, so each can show both versions. Nothing follows until the other's has
 // come.
-static wick_status exchange(channel *line, tls_role role, bool encrypts) {
+static wick_status exchange(channel *line, tls_role role, stripe_terms own) {
     frame theirs;
-    TRY(send_greeting(line, encrypts));
+    TRY(send_greeting(line, &own));
     TRY(channel_receive(line, &theirs));
     decoder *in = &theirs.body;
     const uint32_t wire = get_u32(in);
@@ -52,24 +56,31 @@ static wick_status exchange(channel *line, tls_role role, bool encrypts) {
     if (is_greeting && wire != WIRE_VERSION)
         refuse_version(line, role == TLS_CLIENT ? "worker" : "client", wire, release);
     const int64_t patience = get_i64(in);
-    const bool they_encrypt = get_u8(in);
+    stripe_terms offered = {.proof = own.proof};
+    offered.encrypts = get_u8(in), offered.count = get_u8(in), offered.process = (pid_t)get_u32(in);
+    get_bytes(in, offered.key, sizeof offered.key);
     if (!is_greeting || !is_fully_read(in)) channel_close(line, "the greeting is malformed");
     channel_finish(line);
     TRY(channel_status(line));
-    if (!(role == TLS_WORKER ? encrypts : they_encrypt)) transport_stop_encrypting(line->link);
+    stripe_terms agreed = role == TLS_WORKER ? own : offered;
+    agreed.count = min_i64(own.count, offered.count);
+    if (!agreed.encrypts) transport_stop_encrypting(line->link);
+    TRY(stripes_create(line, &agreed));
     return channel_start(line, patience);
 }
 
 static wick_status greet(transport *link, const char *name, int64_t patience, tls_role role,
-                         bool encrypts, channel **out) {
+                         stripe_terms own, channel **out) {
     TRY(channel_create(link, name, patience, out));
-    const wick_status status = exchange(*out, role, encrypts);
+    const wick_status status = exchange(*out, role, own);
     if (status != WICK_OK) channel_destroy(*out), *out = NULL;
     return status;
 }
 
 wick_status greet_client(transport *link, int64_t patience, bool encrypts, channel **out) {
-    return greet(link, "", patience, TLS_WORKER, encrypts, out);
+    stripe_terms own = {.process = getpid(), .encrypts = encrypts};
+    if (RAND_priv_bytes(own.key, sizeof own.key) != 1 || stripes_wanted(&own.count) != WICK_OK) own.count = 0;
+    return greet(link, "", patience, TLS_WORKER, own, out);
 }
 
 static wick_status shake(transport *link, int64_t deadline) {
@@ -82,15 +93,12 @@ static wick_status shake(transport *link, int64_t deadline) {
 }
 
 static wick_status reach(const char *address, const secret *shared, int64_t deadline,
-                         transport **out) {
-    SSL_CTX *tls;
+                         SSL_CTX **out_tls, transport **out) {
     int socket;
-    TRY(tls_create(shared, TLS_CLIENT, &tls));
-    wick_status status = socket_connect(address, deadline, &socket);
-    if (status == WICK_OK) status = transport_create(socket, tls, out);
-    SSL_CTX_free(tls);
-    TRY(status);
-    status = shake(*out, deadline);
+    TRY(tls_create(shared, TLS_CLIENT, out_tls));
+    TRY(socket_connect(address, deadline, &socket));
+    TRY(transport_create(socket, *out_tls, out));
+    const wick_status status = shake(*out, deadline);
     if (status == WICK_OK) return WICK_OK;
     transport_destroy(*out);
     return FAIL(status, "%s. This end's secret is from %s", wick_error_message(), shared->source);
@@ -104,10 +112,17 @@ wick_status greet_worker(const char *address, const char *name, channel **out) {
                     setting);
     secret shared;
     transport *link;
+    stripe_terms own = {.encrypts = true};
+    TRY(stripes_wanted(&own.count));
     TRY_IN(secret_load(NULL, false, &shared), "%s", name);
-    const wick_status status =
-        reach(address, &shared, now_nanoseconds() + min_i64(patience, LONGEST_CONNECT), &link);
+    wick_status status =
+        reach(address, &shared, now_nanoseconds() + min_i64(patience, LONGEST_CONNECT), &own.proof,
+              &link);
     secret_forget(&shared);
-    TRY_IN(status, "%s", name);
-    return greet(link, name, patience, TLS_CLIENT, true, out);
+    if (status == WICK_OK)
+        status = greet(link, name, patience, TLS_CLIENT, own, out);
+    else
+        status_add_context("%s", name);
+    SSL_CTX_free(own.proof);
+    return status;
 }

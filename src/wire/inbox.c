@@ -3,6 +3,7 @@
 #include "base/escape.h"
 #include "base/numbers.h"
 #include "wire/line.h"
+#include "wire/stripes.h"
 
 #include <stdlib.h>
 
@@ -64,14 +65,16 @@ static wick_status look(channel *line, frame *out, bool *out_is_whole) {
         }
         const listener *hearer = !is_own && header->flags & FRAME_UNASKED ? line->listener : NULL;
         const bool is_dropped = is_own || hearer || is_abandoned(line, header->sequence);
-        const size_t size =
-            sizeof *header + header->body_size + (is_dropped ? header->bulk_size : 0);
+        const bool is_striped = !hearer && header->flags & FRAME_STRIPED;
+        const size_t size = sizeof *header + header->body_size +
+                            (is_dropped && !is_striped ? header->bulk_size : 0);
         if (buffered(line) < size) break;
         out->body = (decoder){start + sizeof *header, header->body_size, false};
         if (header->kind == FRAME_FAREWELL) return take_farewell(line, out->body);
         if ((*out_is_whole = !is_dropped)) break;
         if (hearer && !hearer->hear(out, out->body.at + header->body_size))
             return channel_break(line, "a message from the worker is malformed");
+        if (is_striped) TRY(stripes_discard(line, header->bulk_size));
         line->inbox_start += size;
         line->heard++;
     }
@@ -147,6 +150,9 @@ static wick_status take(channel *line, const uint32_t *sequence, frame *out) {
     if (status != WICK_OK) return let_go(line), status;
     line->inbox_start += sizeof out->header + out->header.body_size;
     line->bulk_left = out->header.bulk_size;
+    line->is_bulk_striped = out->header.flags & FRAME_STRIPED;
+    out->header.flags &= ~FRAME_STRIPED;
+    stripes_note(line, line->bulk_left);
     line->heard++;
     return WICK_OK;
 }
@@ -159,8 +165,15 @@ wick_status channel_await(channel *line, uint32_t sequence, frame *out) {
     return take(line, &sequence, out);
 }
 
+static wick_status read_striped_bulk(channel *line, void *to) {
+    const size_t size = line->bulk_left;
+    line->bulk_left = 0, line->is_bulk_striped = false;
+    return to ? stripes_receive(line, to, size) : stripes_discard(line, size);
+}
+
 // With `to` NULL, it passes through the inbox and is dropped.
 wick_status channel_read_bulk(channel *line, void *to) {
+    if (line->is_bulk_striped) return read_striped_bulk(line, to);
     vigil watch = {0};
     for (char *next = to; line->bulk_left > 0;) {
         size_t size = min_i64((int64_t)buffered(line), (int64_t)line->bulk_left);

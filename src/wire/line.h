@@ -18,8 +18,11 @@ typedef struct vigil {
     int64_t waited, since, asked;
 } vigil;
 
+typedef struct stripes stripes;
+
 struct channel {
     transport *link;
+    stripes *stripes; // NULL if either end wants none.
     char name[CHANNEL_MAX_NAME];
     int64_t patience;
 
@@ -45,7 +48,8 @@ struct channel {
     pthread_cond_t frame_taken;
     char *inbox;
     size_t inbox_start, inbox_end, inbox_capacity;
-    size_t bulk_left;                   // Of the frame in hand.
+    size_t bulk_left; // Of the frame in hand.
+    bool is_bulk_striped;
     uint32_t abandoned[MOST_ABANDONED]; // The latest requests whose replies nobody will take.
     size_t abandoned_count;
     atomic_uint_least64_t heard; // Whole frames.

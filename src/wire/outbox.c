@@ -2,6 +2,7 @@
 // on meanwhile: one that met a held lock would sleep for as long as a hundred messages take.
 #include "profile/span.h"
 #include "wire/line.h"
+#include "wire/stripes.h"
 
 enum {
     FULL_QUEUE = 16000,     // Just under a record.
@@ -108,11 +109,22 @@ static wick_status complete_frame(channel *line, size_t bulk_size) {
     return WICK_OK;
 }
 
+// A listener's frames are read by threads that may not wait, so they are never striped.
+static wick_status send_with_bulk(channel *line, const void *bulk, size_t size) {
+    if (line->header.flags & FRAME_UNASKED) return flush(line, bulk, size);
+    if (!stripes_offer(line, bulk, size)) return stripes_note(line, size), flush(line, bulk, size);
+    line->header.flags |= FRAME_STRIPED;
+    memcpy(line->queue.data + line->frame_start, &line->header, sizeof line->header);
+    const wick_status status = flush(line, "", 0);
+    stripes_await_sealing(line);
+    return status;
+}
+
 static wick_status end(channel *line, const void *bulk, size_t size) {
     const wick_status status = complete_frame(line, size);
     if (status != WICK_OK)
         return line->queue.length = line->frame_start, line->queue.failed = false, status;
-    if (size >= FULL_QUEUE) return flush(line, bulk, size);
+    if (size >= FULL_QUEUE) return send_with_bulk(line, bulk, size);
     put_bytes(&line->queue, bulk, size);
     TRY(break_on(line, text_status(&line->queue)));
     if (line->queue.length >= FULL_QUEUE || (line->header.flags & FRAME_WANTS_REPLY))

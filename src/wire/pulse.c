@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "base/threads.h"
 #include "wire/line.h"
+#include "wire/stripes.h"
 
 #include <unistd.h>
 
@@ -61,6 +62,7 @@ static void disown_channels(void) {
         if (is_inherited(line)) continue;
         line->state = INHERITED;
         close(transport_socket(line->link));
+        stripes_disown(line);
     }
     unlock_channels();
 }

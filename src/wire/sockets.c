@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netdb.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -77,6 +78,22 @@ wick_status socket_connect(const char *address, int64_t deadline, int *out_socke
     return cause ? FAIL(WICK_CONNECTION, "cannot connect: %s. Is `wick serve` listening there?",
                         strerror(cause))
                  : WICK_OK;
+}
+
+wick_status socket_connect_beside(int other, int64_t deadline, int *out_socket) {
+    struct sockaddr_storage peer = {0};
+    struct addrinfo to = {.ai_addr = (struct sockaddr *)&peer, .ai_addrlen = sizeof peer};
+    getpeername(other, to.ai_addr, &to.ai_addrlen);
+    to.ai_family = peer.ss_family;
+    const int cause = reach(*out_socket = open_socket(&to), &to, deadline);
+    if (cause && *out_socket >= 0) close(*out_socket);
+    return cause ? FAIL(WICK_CONNECTION, "cannot connect: %s", strerror(cause)) : WICK_OK;
+}
+
+void socket_keep_alive(int socket) {
+    const int idle_seconds = 20;
+    setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &idle_seconds, sizeof idle_seconds);
 }
 
 wick_status socket_listen(const char *address, int *out_socket, endpoint *out_bound) {

@@ -18,8 +18,7 @@
 enum {
     ARRIVED_BYTES = 256 << 10,
     RECORD_BYTES = 16 << 10,
-    RECORDS_A_KEY = 1 << 22,   // RFC 8446 allows AES-GCM some 2^24.5.
-    SPIN_NANOSECONDS = 400000, // Longer than a busy peer leaves between its batches.
+    RECORDS_A_KEY = 1 << 22, // RFC 8446 allows AES-GCM some 2^24.5.
     MOST_WAITS_ASLEEP = 255,
 };
 
@@ -132,8 +131,8 @@ static ssize_t receive(transport *link, int flags) {
 // because the peer is slow or the processor is wanted, ever more waits go straight to sleep.
 static ssize_t await_bytes(transport *link) {
     if (link->waits_asleep > 0) return link->waits_asleep--, receive(link, 0);
-    for (const int64_t until = now_nanoseconds() + SPIN_NANOSECONDS; now_nanoseconds() < until;
-         sched_yield()) {
+    for (const int64_t until = now_nanoseconds() + TRANSPORT_SPIN_NANOSECONDS;
+         now_nanoseconds() < until; sched_yield()) {
         const ssize_t size = receive(link, MSG_DONTWAIT);
         if (size >= 0 || errno != EAGAIN) return link->penalty /= 2, size;
     }
@@ -161,6 +160,15 @@ wick_status transport_send(transport *link, bool may_wait) {
 
 bool transport_has_unsent(const transport *link) {
     return link->sent < link->sealed.length;
+}
+
+wick_status transport_ask_for(transport *link, const char *name) {
+    return SSL_set_tlsext_host_name(link->tls, name) ? WICK_OK : FAIL_NO_MEMORY();
+}
+
+const char *transport_asked_for(const transport *link) {
+    const char *name = SSL_get_servername(link->tls, TLSEXT_NAMETYPE_host_name);
+    return name ? name : "";
 }
 
 // A handshake's messages are far smaller than a socket's buffer, so each is sent at once.

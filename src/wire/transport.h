@@ -8,6 +8,8 @@
 
 // No step waits for longer than this, so that its caller can look around.
 enum { TRANSPORT_SLICE_MILLISECONDS = 100 };
+// A wait begins awake, for longer than a busy peer leaves between its batches.
+enum { TRANSPORT_SPIN_NANOSECONDS = 400000 };
 
 typedef struct transport transport;
 
@@ -16,6 +18,10 @@ wick_status transport_create(int socket, SSL_CTX *tls, transport **out);
 // Says nothing to the peer, so after a fork either process may destroy its copy.
 void transport_destroy(transport *link);
 int transport_socket(const transport *link);
+
+// A name that a client gives before the handshake, and a worker reads after it: "" for none.
+wick_status transport_ask_for(transport *link, const char *name);
+const char *transport_asked_for(const transport *link);
 
 // Takes the handshake as far as it goes without waiting. It is done once the peer has proved the
 // secret, and until then it needs the socket to be readable.

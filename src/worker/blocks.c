@@ -2,8 +2,6 @@
 #include "device/device.h"
 #include "worker/requests.h"
 
-#include <stdlib.h>
-
 static block *block_in_use(session *self, uint32_t number) {
     if (number < self->block_count && self->blocks[number].state != BLOCK_UNUSED)
         return &self->blocks[number];
@@ -65,8 +63,8 @@ static bool is_direct(const session *self) {
 }
 
 static wick_status prepare_staging(session *self) {
-    if (!is_direct(self) && !self->staging) self->staging = malloc(FRAME_MAX_BULK);
-    return is_direct(self) || self->staging ? WICK_OK : FAIL_NO_MEMORY();
+    if (is_direct(self) || self->staging) return WICK_OK;
+    return self->device->operations->alloc_pinned(self->device, FRAME_MAX_BULK, &self->staging);
 }
 
 static wick_status receive_into(session *self, request *asked, block *found, uint64_t address) {

@@ -4,6 +4,8 @@
 #include "api/devices.h"
 #include "base/clock.h"
 #include "remote/remote.h"
+#include "wire/stripes.h"
+#include "worker/hatch.h"
 #include "worker/session.h"
 
 #include <fcntl.h>
@@ -22,7 +24,7 @@ typedef struct client {
     const worker_terms *terms;
     roster *visitors;
     size_t index;
-    int socket;
+    int socket, hatch;
     channel *line;
     const char *refusal; // Why it was given no device.
 } client;
@@ -78,14 +80,22 @@ static _Noreturn void leave(const client *self, const char *reason) {
     _exit(EXIT_SUCCESS);
 }
 
+static void take_stripes(const client *self) {
+    uint32_t number;
+    for (int socket; hatch_take(self->hatch, &number, &socket);)
+        stripes_adopt(self->line, number, socket);
+}
+
 // The main thread may be deep in a kernel when the client goes, or the worker is told to stop.
 static void *watch(void *context) {
     const client *self = context;
     sigset_t stop;
     sigemptyset(&stop), sigaddset(&stop, SIGTERM);
     struct pollfd watched[] = {{signalfd(-1, &stop, SFD_CLOEXEC), POLLIN, 0},
-                               {self->socket, POLLRDHUP, 0}};
-    while (poll(watched, 2, -1) <= 0) continue;
+                               {self->socket, POLLRDHUP, 0},
+                               {self->hatch, POLLIN, 0}};
+    while (poll(watched, 3, -1) <= 0 || !(watched[0].revents || watched[1].revents))
+        take_stripes(self);
     if (watched[0].revents) {
         channel_close(self->line, "the worker is shutting down");
         leave(self, "the worker is shutting down");
@@ -111,10 +121,11 @@ static wick_status serve(client *self, transport *link) {
     return session_run(own);
 }
 
-void client_serve(transport *link, const worker_terms *terms, roster *visitors, size_t index) {
+void client_serve(transport *link, int hatch, const worker_terms *terms, roster *visitors,
+                  size_t index) {
     // A greeting that fails closes the transport's own descriptor.
     client self = {terms, visitors, index, fcntl(transport_socket(link), F_DUPFD_CLOEXEC, 0),
-                   NULL,  NULL};
+                   hatch, NULL,     NULL};
     serve(&self, link);
     leave(&self, self.line && channel_was_left(self.line) ? "it left" : wick_error_message());
 }

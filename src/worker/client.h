@@ -6,5 +6,5 @@
 #include "worker/worker.h"
 
 // `index` is that of its record. SIGTERM is blocked.
-_Noreturn void client_serve(transport *link, const worker_terms *terms, roster *visitors,
+_Noreturn void client_serve(transport *link, int hatch, const worker_terms *terms, roster *visitors,
                             size_t index);

@@ -4,7 +4,9 @@
 #include "base/escape.h"
 #include "base/io.h"
 #include "base/numbers.h"
+#include "wire/stripes.h"
 #include "worker/client.h"
+#include "worker/hatch.h"
 
 #include <errno.h>
 #include <ftw.h>
@@ -14,6 +16,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -36,6 +39,7 @@ typedef struct stranger {
 
 typedef struct process {
     pid_t id; // 0 if there is none.
+    int hatch;
     endpoint peer;
     char *folder; // For its temporary files, which it cannot remove if it is killed.
 } process;
@@ -80,10 +84,12 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 static void forget_process(process *ended) {
     if (ended->folder) nftw(ended->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
     free(ended->folder);
+    close(ended->hatch);
     *ended = (process){0};
 }
 
-static _Noreturn void become_client(worker *self, size_t index, transport *link, pid_t listener) {
+static _Noreturn void become_client(worker *self, size_t index, transport *link, int hatch,
+                                    pid_t listener) {
     // Its own group holds any compiler that it starts, and keeps a terminal's signals from it.
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -91,8 +97,10 @@ static _Noreturn void become_client(worker *self, size_t index, transport *link,
     close(self->listener), close(self->signals);
     for (size_t i = 0; i < self->stranger_count; i++)
         if (self->strangers[i].link != link) transport_destroy(self->strangers[i].link);
+    for (size_t i = 0; i < self->most_processes; i++)
+        if (self->processes[i].id || i == index) close(self->processes[i].hatch);
     if (self->processes[index].folder) setenv("TMPDIR", self->processes[index].folder, true);
-    client_serve(link, &self->terms, self->visitors, index);
+    client_serve(link, hatch, &self->terms, self->visitors, index);
 }
 
 static wick_status start_process(worker *self, const stranger *proven) {
@@ -103,11 +111,33 @@ static wick_status start_process(worker *self, const stranger *proven) {
     *roster_record(self->visitors, index) =
         (visit_record){.peer = proven->peer, .started = now_nanoseconds()};
     const pid_t listener = getpid();
-    if ((fresh->id = fork()) == 0) become_client(self, index, proven->link, listener);
-    if (fresh->id > 0) return self->process_count++, WICK_OK;
-    status_set_message("cannot start a process: %s", strerror(errno));
-    forget_process(fresh);
-    return WICK_IO;
+    int hatch;
+    hatch_open(&fresh->hatch, &hatch);
+    if ((fresh->id = fork()) == 0) become_client(self, index, proven->link, hatch, listener);
+    const wick_status status =
+        fresh->id > 0 ? WICK_OK : FAIL(WICK_IO, "cannot start a process: %s", strerror(errno));
+    close(hatch);
+    if (status != WICK_OK) return forget_process(fresh), status;
+    self->process_count++;
+    return WICK_OK;
+}
+
+// Its record's index, or most_processes if that is no client's process.
+static size_t find_process(const worker *self, pid_t id) {
+    size_t index = 0;
+    while (index < self->most_processes && (!id || self->processes[index].id != id)) index++;
+    return index;
+}
+
+// A stripe that comes after its client has gone is dropped.
+static wick_status admit(worker *self, const stranger *proven) {
+    pid_t owner;
+    uint32_t number;
+    if (!is_joining(proven->link, &owner, &number)) return start_process(self, proven);
+    const size_t index = find_process(self, owner);
+    if (index < self->most_processes)
+        hatch_pass(self->processes[index].hatch, number, transport_socket(proven->link));
+    return WICK_OK;
 }
 
 static void end_visit(worker *self, size_t index, int status) {
@@ -134,8 +164,7 @@ static void reap(worker *self) {
     for (siginfo_t ended = {0};
          waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 && ended.si_pid;
          ended.si_pid = 0) {
-        size_t index = 0;
-        while (index < self->most_processes && self->processes[index].id != ended.si_pid) index++;
+        const size_t index = find_process(self, ended.si_pid);
         if (index < self->most_processes) kill(-ended.si_pid, SIGKILL);
         int status = 0;
         waitpid(ended.si_pid, &status, 0);
@@ -197,7 +226,7 @@ static void hear_stranger(worker *self, size_t index, bool has_spoken) {
     bool is_proven = false;
     wick_status status =
         has_spoken && !is_full(self) ? transport_shake(own->link, &is_proven) : WICK_OK;
-    if (status == WICK_OK && is_proven) status = start_process(self, own);
+    if (status == WICK_OK && is_proven) status = admit(self, own);
     if (status != WICK_OK || is_proven)
         drop_stranger(self, index, status == WICK_OK ? NULL : wick_error_message());
     else if (now_nanoseconds() > own->deadline)
@@ -268,11 +297,20 @@ static wick_status take_over_signals(worker *self) {
                               : FAIL(WICK_IO, "cannot watch signals: %s", strerror(errno));
 }
 
+// Each client has a hatch, and the usual soft limit is 1,024.
+static void allow_more_descriptors(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
 static wick_status equip(worker *self, const char *address, const secret *shared,
                          endpoint *out_bound) {
     self->most_processes = self->terms.most_clients + SPARE_PROCESSES;
     if (!(self->processes = calloc(self->most_processes, sizeof *self->processes)))
         return FAIL_NO_MEMORY();
+    TRY(stripes_wanted(&(uint32_t){0})); // A bad setting is reported now, and not to each client.
+    allow_more_descriptors();
     TRY(roster_create(self->terms.most_clients, self->most_processes, &self->visitors));
     TRY(tls_create(shared, TLS_WORKER, &self->tls));
     TRY(take_over_signals(self));

@@ -41,7 +41,7 @@ struct session {
     block *blocks;
     wick_function **functions;
     size_t block_count, function_count;
-    char *staging; // For a GPU's copies.
+    void *staging; // For a GPU's copies.
 
     // The first failure that has yet to be reported.
     wick_status fault;

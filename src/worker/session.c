@@ -194,7 +194,8 @@ void session_destroy(session *self) {
     for (size_t i = 0; i < self->block_count; i++) wick_free(self->device, self->blocks[i].memory);
     for (size_t i = 0; i < MOST_NESTED_CALLS; i++) arena_release(&self->calls[i].memory);
     stock_release(&self->memory);
+    if (self->staging) self->device->operations->free_pinned(self->device, self->staging);
     wick_device_close(self->device);
-    free(self->functions), free(self->blocks), free(self->staging);
+    free(self->functions), free(self->blocks);
     free(self);
 }

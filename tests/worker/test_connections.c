@@ -40,6 +40,7 @@ static void greet_as(transport *link, uint32_t version) {
     script hello = {0};
     text *out = script_add(&hello, FRAME_GREETING, 0);
     put_u32(out, version), put_string(out, "9.9\x1b"), put_i64(out, SECOND), put_u8(out, true);
+    put_u8(out, 0), put_u32(out, 0), put_bytes(out, (char[SECRET_BYTES]){0}, SECRET_BYTES);
     script_end(&hello, NULL, 0);
     say(link, hello.bytes.data, hello.bytes.length);
     text_release(&hello.bytes);
