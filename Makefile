@@ -3,6 +3,8 @@
 BUILD ?= build
 VENV := .venv
 JOBS := $(shell nproc)
+# Models that `make bench` compiles at once. Each takes up to 17 GB of the GPU.
+COMPILE_JOBS ?= 1
 
 .PHONY: all package demo bench soak fuzz test lint test-c test-sanitized test-threads test-python clean
 
@@ -20,7 +22,7 @@ bench: all package
 	@tools/setup.sh bench
 	$(VENV)/bin/python bench/peers.py --build $(BUILD)
 	$(VENV)/bin/python bench/package.py --build $(BUILD) --compile
-	$(VENV)/bin/python bench/models.py $$(nvidia-smi >/dev/null 2>&1 || echo --small)
+	$(VENV)/bin/python bench/models.py --jobs $(COMPILE_JOBS) $$(nvidia-smi >/dev/null 2>&1 || echo --small)
 	$(VENV)/bin/python bench/fatbin.py --build $(BUILD)
 	$(BUILD)/wick-remote-targets
 	$(VENV)/bin/python bench/guests.py --build $(BUILD)

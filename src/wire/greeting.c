@@ -79,7 +79,8 @@ static wick_status greet(transport *link, const char *name, int64_t patience, tl
 
 wick_status greet_client(transport *link, int64_t patience, bool encrypts, channel **out) {
     stripe_terms own = {.process = getpid(), .encrypts = encrypts};
-    if (RAND_priv_bytes(own.key, sizeof own.key) != 1 || stripes_wanted(&own.count) != WICK_OK) own.count = 0;
+    if (RAND_priv_bytes(own.key, sizeof own.key) != 1 || stripes_wanted(&own.count) != WICK_OK)
+        own.count = 0;
     return greet(link, "", patience, TLS_WORKER, own, out);
 }
 

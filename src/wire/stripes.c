@@ -20,12 +20,10 @@ enum {
     CACHE_LINE = 64,
 };
 
-enum { IDLE, LOADED, SENDING }; // A share that is being sent has been sealed.
-
 // A thread, and its share of one frame.
 typedef struct porter {
-    _Alignas(CACHE_LINE) _Atomic uint32_t calls; // It sleeps on this, and its caller on `state`.
-    _Atomic uint32_t state;
+    _Alignas(CACHE_LINE) _Atomic uint32_t calls; // It sleeps on this, and its caller on the next.
+    _Atomic uint32_t is_loaded;
     char *share;
     size_t size;
     pthread_t thread;
@@ -38,6 +36,7 @@ typedef struct stripe {
     uint32_t number;
     int socket; // At the worker's end, until it has joined.
     transport *_Atomic link;
+    atomic_bool is_behind;  // A whole slice was not enough to send what it had.
     atomic_size_t unwanted; // Bytes to drop before the next share.
 } stripe;
 
@@ -54,17 +53,10 @@ struct stripes {
 
 // ---- Waiting ----
 
-// The next frame of a copy comes sooner than a thread wakes. True if the word changed.
-static bool spin_while_equal(_Atomic uint32_t *word, uint32_t value) {
-    for (const int64_t until = now_nanoseconds() + TRANSPORT_SPIN_NANOSECONDS; *word == value;
-         sched_yield())
-        if (now_nanoseconds() > until) return false;
-    return true;
-}
-
+// The next frame of a copy comes sooner than a thread wakes.
 static void wait_while_equal(_Atomic uint32_t *word, uint32_t value) {
-    if (spin_while_equal(word, value)) return;
-    while (*word == value) sleep_while_equal(word, value);
+    for (const int64_t until = now_nanoseconds() + TRANSPORT_SPIN_NANOSECONDS; *word == value;)
+        now_nanoseconds() < until ? (void)sched_yield() : sleep_while_equal(word, value);
 }
 
 static void call(porter *who) {
@@ -72,29 +64,32 @@ static void call(porter *who) {
     wake_sleepers(&who->calls, 1);
 }
 
-static void report(porter *self, uint32_t state) {
-    self->state = state;
-    wake_sleepers(&self->state, 1);
+static void unload(porter *self) {
+    self->is_loaded = false;
+    wake_sleepers(&self->is_loaded, 1);
 }
 
 // ---- The porters. A failure breaks the channel, and that ends every wait of theirs. ----
 
-static wick_status send_share(stripe *own) {
-    const wick_status sealed = transport_seal(own->link, own->sender.share, own->sender.size);
-    report(&own->sender, SENDING);
-    TRY(sealed);
-    while (transport_has_unsent(own->link) && channel_is_sound(own->line))
-        if (transport_send(own->link, true) != WICK_OK)
-            return inbox_tend(own->line), WICK_CONNECTION; // The peer may have said why.
-    return WICK_OK;
+static void send_for_a_slice(stripe *own) {
+    if (transport_send(own->link, true) != WICK_OK) {
+        inbox_tend(own->line); // The peer may have said why.
+        break_on(own->line, WICK_CONNECTION);
+    }
+    own->is_behind = transport_has_unsent(own->link);
 }
 
+// A share is done once it is sealed, so the next is waiting by the time that this has been sent.
 static void *keep_sending(void *context) {
     stripe *own = context;
     porter *self = &own->sender;
     for (uint32_t calls = self->calls; !own->line->stripes->is_stopping; calls = self->calls) {
-        if (self->state == LOADED) break_on(own->line, send_share(own)), report(self, IDLE);
-        wait_while_equal(&self->calls, calls);
+        if (self->is_loaded)
+            break_on(own->line, transport_seal(own->link, self->share, self->size)), unload(self);
+        if (transport_has_unsent(own->link) && channel_is_sound(own->line))
+            send_for_a_slice(own);
+        else
+            wait_while_equal(&self->calls, calls);
     }
     return NULL;
 }
@@ -130,10 +125,10 @@ static void *keep_receiving(void *context) {
     porter *self = &own->receiver;
     join(own);
     for (uint32_t calls = self->calls; !own->line->stripes->is_stopping; calls = self->calls) {
-        const bool is_loaded = self->state == LOADED;
+        const bool is_loaded = self->is_loaded;
         break_on(own->line, receive_bytes(own, NULL, atomic_exchange(&own->unwanted, 0)));
         if (is_loaded)
-            break_on(own->line, receive_bytes(own, self->share, self->size)), report(self, IDLE);
+            break_on(own->line, receive_bytes(own, self->share, self->size)), unload(self);
         wait_while_equal(&self->calls, calls);
     }
     return NULL;
@@ -153,42 +148,31 @@ static size_t share_size(const stripes *set, uint32_t number, size_t size) {
 static void load(porter *who, const stripes *set, uint32_t number, char *bulk, size_t size) {
     who->share = bulk + share_start(set, number, size);
     who->size = share_size(set, number, size);
-    who->state = LOADED;
+    who->is_loaded = true;
     call(who);
 }
 
-// Behind a busy peer they may stay full for long, and it is the channel that knows how to wait.
-static bool become_idle(stripes *set) {
-    const int64_t until = now_nanoseconds() + TRANSPORT_SLICE_MILLISECONDS * MILLISECOND;
-    EACH_STRIPE(set, each) {
-        if (spin_while_equal(&each->sender.state, SENDING)) continue;
-        for (int64_t left; each->sender.state == SENDING;) {
-            if ((left = until - now_nanoseconds()) <= 0) return false;
-            nap_while_equal(&each->sender.state, SENDING, left);
-        }
-    }
-    return true;
-}
-
-// A proxy may have closed them while they were idle.
-static bool are_open(stripes *set) {
+// Behind a busy peer they may stay full for long, and it is the channel that knows how to wait. A
+// proxy may also have closed them while they were idle.
+static bool have_room(stripes *set) {
     struct pollfd watched[MOST_STRIPES];
-    EACH_STRIPE(set, each)
-    watched[each->number] = (struct pollfd){transport_socket(each->link), POLLRDHUP, 0};
+    EACH_STRIPE(set, each) {
+        if (each->is_behind) return false;
+        watched[each->number] = (struct pollfd){transport_socket(each->link), POLLRDHUP, 0};
+    }
     return poll(watched, set->terms.count, 0) == 0;
 }
 
 bool stripes_offer(channel *line, const void *bulk, size_t size) {
     stripes *set = line->stripes;
-    if (size < LEAST_STRIPED || !set || set->joined < set->terms.count || !become_idle(set) ||
-        !are_open(set))
+    if (size < LEAST_STRIPED || !set || set->joined < set->terms.count || !have_room(set))
         return false;
     EACH_STRIPE(set, each) load(&each->sender, set, each->number, (char *)bulk, size);
     return true;
 }
 
 void stripes_await_sealing(channel *line) {
-    EACH_STRIPE(line->stripes, each) wait_while_equal(&each->sender.state, LOADED);
+    EACH_STRIPE(line->stripes, each) wait_while_equal(&each->sender.is_loaded, true);
 }
 
 static wick_status check_receivers(channel *line) {
@@ -200,7 +184,7 @@ static wick_status check_receivers(channel *line) {
 wick_status stripes_receive(channel *line, void *to, size_t size) {
     TRY(check_receivers(line));
     EACH_STRIPE(line->stripes, each) load(&each->receiver, line->stripes, each->number, to, size);
-    EACH_STRIPE(line->stripes, each) wait_while_equal(&each->receiver.state, LOADED);
+    EACH_STRIPE(line->stripes, each) wait_while_equal(&each->receiver.is_loaded, true);
     return channel_status(line);
 }
 
