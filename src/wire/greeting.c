@@ -9,7 +9,6 @@
 
 #include <openssl/rand.h>
 #include <openssl/ssl.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -84,22 +83,13 @@ wick_status greet_client(transport *link, int64_t patience, bool encrypts, chann
     return greet(link, "", patience, TLS_WORKER, own, out);
 }
 
-static wick_status shake(transport *link, int64_t deadline) {
-    for (bool is_done = false;;) {
-        TRY(transport_shake(link, &is_done));
-        if (is_done) return WICK_OK;
-        if (!socket_wait(transport_socket(link), POLLIN, deadline))
-            return FAIL(WICK_CONNECTION, "it took the connection, but did not answer in time");
-    }
-}
-
 static wick_status reach(const char *address, const secret *shared, int64_t deadline,
                          SSL_CTX **out_tls, transport **out) {
     int socket;
     TRY(tls_create(shared, TLS_CLIENT, out_tls));
     TRY(socket_connect(address, deadline, &socket));
     TRY(transport_create(socket, *out_tls, out));
-    const wick_status status = shake(*out, deadline);
+    const wick_status status = transport_shake_by(*out, deadline);
     if (status == WICK_OK) return WICK_OK;
     transport_destroy(*out);
     return FAIL(status, "%s. This end's secret is from %s", wick_error_message(), shared->source);

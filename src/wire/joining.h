@@ -19,11 +19,11 @@ typedef struct stripe_terms {
     SSL_CTX *proof; // Of the secret, at the client's end. NULL at the worker's.
 } stripe_terms;
 
-// These give up once `line` is broken. The second takes the socket, even if it fails.
-wick_status join_as_client(channel *line, const stripe_terms *terms, uint32_t number,
+// It takes no longer than the channel may be silent for, which is a second at most.
+wick_status join_as_client(const channel *line, const stripe_terms *terms, uint32_t number,
                            transport **out);
-wick_status join_as_worker(channel *line, const stripe_terms *terms, uint32_t number, int socket,
-                           transport **out);
+// It takes the socket, even if it fails.
+wick_status join_as_worker(const stripe_terms *terms, uint32_t number, int socket, transport **out);
 
 // For the listener, once the secret is proved: whether that is a stripe, and whose.
 bool is_joining(const transport *link, pid_t *out_process, uint32_t *out_number);

@@ -34,7 +34,8 @@ typedef struct stripe {
     porter receiver, sender;
     channel *line;
     uint32_t number;
-    int socket; // At the worker's end, until it has joined.
+    int socket;                 // At the worker's end, until it has joined.
+    _Atomic uint32_t has_tried; // To join.
     transport *_Atomic link;
     atomic_bool is_behind;  // A whole slice was not enough to send what it had.
     atomic_size_t unwanted; // Bytes to drop before the next share.
@@ -49,7 +50,7 @@ struct stripes {
 };
 
 #define EACH_STRIPE(set, name)                                                                     \
-    for (stripe *name = (set)->all; (name) < (set)->all + (set)->terms.count; (name)++)
+    for (stripe * (name) = (set)->all; (name) < (set)->all + (set)->terms.count; (name)++)
 
 // ---- Waiting ----
 
@@ -71,9 +72,18 @@ static void unload(porter *self) {
 
 // ---- The porters. A failure breaks the channel, and that ends every wait of theirs. ----
 
+// It counts as running from the start, as the peer may use a stripe the moment that it has joined.
+static bool start_porter(porter *who, void *(*work)(void *), stripe *own) {
+    who->is_running = true;
+    if (!thread_start(&who->thread, work, own)) who->is_running = false;
+    return who->is_running;
+}
+
 static void send_for_a_slice(stripe *own) {
     if (transport_send(own->link, true) != WICK_OK) {
-        inbox_tend(own->line); // The peer may have said why.
+        // The peer may have said why, and another porter may be reading that.
+        for (int tries = 0; tries < 20 && channel_is_sound(own->line); tries++)
+            inbox_tend(own->line), nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
         break_on(own->line, WICK_CONNECTION);
     }
     own->is_behind = transport_has_unsent(own->link);
@@ -113,17 +123,18 @@ static void join(stripe *own) {
     transport *link;
     if ((set->terms.proof
              ? join_as_client(own->line, &set->terms, own->number, &link)
-             : join_as_worker(own->line, &set->terms, own->number, own->socket, &link)) != WICK_OK)
+             : join_as_worker(&set->terms, own->number, own->socket, &link)) != WICK_OK)
         return;
     own->link = link;
-    if ((own->sender.is_running = thread_start(&own->sender.thread, keep_sending, own)))
-        set->joined++;
+    if (start_porter(&own->sender, keep_sending, own)) set->joined++;
 }
 
 static void *keep_receiving(void *context) {
     stripe *own = context;
     porter *self = &own->receiver;
     join(own);
+    own->has_tried = true;
+    wake_sleepers(&own->has_tried, 1);
     for (uint32_t calls = self->calls; !own->line->stripes->is_stopping; calls = self->calls) {
         const bool is_loaded = self->is_loaded;
         break_on(own->line, receive_bytes(own, NULL, atomic_exchange(&own->unwanted, 0)));
@@ -224,26 +235,22 @@ wick_status stripes_create(channel *line, const stripe_terms *terms) {
     return WICK_OK;
 }
 
-// It counts as running from the start, as the peer may use it the moment that it has joined.
-static bool start(stripe *own) {
-    own->receiver.is_running = true;
-    return own->receiver.is_running = thread_start(&own->receiver.thread, keep_receiving, own);
-}
-
 void stripes_note(channel *line, size_t size) {
     stripes *set = line->stripes;
     if (size < LEAST_STRIPED || !set || !set->terms.proof) return;
     const size_t before = atomic_fetch_add(&set->noted, size);
-    if (before < BYTES_BEFORE_JOINING && before + size >= BYTES_BEFORE_JOINING)
-        EACH_STRIPE(set, each) start(each);
+    if (before >= BYTES_BEFORE_JOINING || before + size < BYTES_BEFORE_JOINING) return;
+    EACH_STRIPE(set, each) start_porter(&each->receiver, keep_receiving, each);
+    // The caller may fork or exit next, which a thread in OpenSSL's handshake would not survive.
+    EACH_STRIPE(set, each) if (each->receiver.is_running) wait_while_equal(&each->has_tried, false);
 }
 
 void stripes_adopt(channel *line, uint32_t number, int socket) {
     stripes *set = line->stripes;
-    const bool is_wanted =
-        set && number < set->terms.count && !set->all[number].receiver.is_running;
-    if (is_wanted) set->all[number].socket = socket;
-    if (!is_wanted || !start(&set->all[number])) close(socket);
+    stripe *own = set && number < set->terms.count ? &set->all[number] : NULL;
+    if (!own || own->receiver.is_running) return (void)close(socket);
+    own->socket = socket;
+    if (!start_porter(&own->receiver, keep_receiving, own)) close(socket);
 }
 
 static void stop(porter *who) {

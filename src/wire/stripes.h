@@ -1,8 +1,8 @@
 // More connections beside a channel's own, which share out the bulk of its large frames.
 //
 // One connection goes no faster than one thread can encrypt and send. So a client that has moved
-// much opens these, in the background. Until all have joined, or if any never does, bulk stays on
-// the channel's own connection. Headers always do, and they alone set the order.
+// much opens these. Unless all of them join, bulk stays on the channel's own connection. Headers
+// always do, and they alone set the order.
 #pragma once
 
 #include "wire/joining.h"
@@ -21,7 +21,7 @@ void stripes_destroy(channel *line);
 // In a forked child.
 void stripes_disown(channel *line);
 
-// Counts bulk, either way, towards opening them.
+// Counts bulk, either way, towards opening them. The call that opens them waits for that.
 void stripes_note(channel *line, size_t size);
 
 // Gives whether they take it. If so, it is theirs until stripes_await_sealing returns.

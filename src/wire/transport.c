@@ -3,12 +3,14 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "wire/codec.h"
+#include "wire/sockets.h"
 
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -183,6 +185,15 @@ wick_status transport_shake(transport *link, bool *out_is_done) {
     if (!*out_is_done && SSL_get_error(link->tls, result) != SSL_ERROR_WANT_READ)
         return tls_failure(link->tls);
     return sent;
+}
+
+wick_status transport_shake_by(transport *link, int64_t deadline) {
+    for (bool is_done = false;;) {
+        TRY(transport_shake(link, &is_done));
+        if (is_done) return WICK_OK;
+        if (!socket_wait(link->socket, POLLIN, deadline))
+            return FAIL(WICK_CONNECTION, "it took the connection, but did not answer in time");
+    }
 }
 
 void transport_stop_encrypting(transport *link) {

@@ -26,6 +26,8 @@ const char *transport_asked_for(const transport *link);
 // Takes the handshake as far as it goes without waiting. It is done once the peer has proved the
 // secret, and until then it needs the socket to be readable.
 wick_status transport_shake(transport *link, bool *out_is_done);
+// The whole of it. `deadline` is by now_nanoseconds.
+wick_status transport_shake_by(transport *link, int64_t deadline);
 // Both ends must do this at the same place in each stream.
 void transport_stop_encrypting(transport *link);
 

@@ -12,6 +12,10 @@ def test_check(far, program, name):
     far.exec(program, name)
 
 
+def test_large_copies_are_whole_with_stripes(serve_double, program):
+    serve_double(WICK_STRIPES=3).exec(program, "copies_keep_their_bytes", WICK_STRIPES=3)
+
+
 def test_a_launch_arrives_as_it_was_made(far, program):
     calls = far.exec(program, "launches_keep_their_shape").calls
     unmangled, shaped, extended = calls.of("launch")

@@ -342,6 +342,14 @@ def test_a_path_that_swallows_everything_ends_both_sides(serve, monkeypatch):
         until(lambda: own.log("no whole message"))
 
 
+def test_a_path_with_room_for_one_connection_needs_no_stripes(serve, monkeypatch):
+    own, x = serve(WICK_STRIPES=2), torch.randn(5 << 20)
+    monkeypatch.setenv("WICK_STRIPES", "2")
+    with Proxy(own) as proxy, wick.connect(proxy.address) as far:
+        assert torch.equal(far.put(x).cpu(), x)
+        assert min(len(proxy.up.seen), len(proxy.down.seen)) > x.nbytes
+
+
 def test_a_wait_never_holds_up_other_threads(serve, monkeypatch, background):
     own = serve()
     monkeypatch.setenv("WICK_TIMEOUT", "5")

@@ -27,7 +27,7 @@ typedef struct copier {
 } copier;
 
 static copier copier_on(wick_device *device, uint64_t seed) {
-    copier own = {device, NULL, calloc(BYTES, 1), calloc(BYTES, 1), seed};
+    copier own = {device, NULL, malloc(BYTES + sizeof seed), calloc(BYTES, 1), seed};
     assert_ok(wick_alloc(device, BYTES, (void **)&own.there));
     return own;
 }
@@ -46,8 +46,10 @@ static void hang_up(copier *own) {
 }
 
 static wick_status upload(copier *own, size_t bytes) {
-    for (size_t at = 0; at < bytes; at += 61)
-        own->sent[at] = (char)((own->seed = own->seed * 6364136223846793005U + 1) >> 56);
+    for (size_t at = 0; at < bytes; at += sizeof own->seed) {
+        own->seed = hash_word(own->seed, at + 1);
+        memcpy(own->sent + at, &own->seed, sizeof own->seed);
+    }
     return wick_upload(own->device, own->there, own->sent, bytes, NULL);
 }
 
@@ -195,12 +197,16 @@ static void a_worker_that_dies_is_an_error(void **state) {
 }
 
 static void a_forked_child_keeps_none(void **state) {
-    copier own = striped_to(*state);
+    copier own = connect_to(*state);
     int status;
+    // The last frame of these opens them, and none may still be joining when it returns.
+    for (int i = 0; i < 2; i++) assert_ok(upload(&own, 8 << 20));
+    assert_int_equal(other_connections(first_socket(&own), false), STRIPES);
     const pid_t child = fork();
     if (child == 0) _exit(other_connections(-1, false));
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_int_equal(status, 0);
+    assert_true(round_trip(&own, BYTES));
     assert_in_range(unstriped_in_a_round_trip(&own), 0, BYTES);
     hang_up(&own);
 }
