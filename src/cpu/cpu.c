@@ -7,6 +7,7 @@
 #include "cpu/tiling.h"
 #include "profile/span.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -16,6 +17,11 @@ enum { HUGE_PAGE = 2 << 20, ALIGNMENT = 256, USUAL_CACHE_BYTES = 32 << 20 };
 
 // Instructions times points. Less than this is not worth another thread's waking up.
 #define WORK_OF_A_JOB 1e5
+
+// Each job starts its streams cold, and prefetches past its end for nothing. So one takes this many
+// bytes, where that leaves the threads enough jobs to balance.
+#define BYTES_OF_A_JOB 8e6
+enum { JOBS_A_THREAD = 32 };
 
 typedef struct cpu_device {
     wick_device base;
@@ -122,11 +128,18 @@ static void run_job(void *context, size_t job) {
 #endif
 }
 
+static int64_t chunks_per_job(const launch *ready) {
+    double jobs = ready->work / WORK_OF_A_JOB;
+    if (jobs > JOBS_A_THREAD)
+        jobs = fmin(jobs, fmax(ready->bytes / BYTES_OF_A_JOB,
+                               (double)(JOBS_A_THREAD * wick_thread_count())));
+    return (int64_t)((double)ready->chunks / jobs) + 1;
+}
+
 static wick_status launch_kernel(wick_device *device, const launch *ready, wick_stream stream) {
     (void)stream;
     pass all = {.launch = ready,
-                .chunks_per_job =
-                    (int64_t)((double)ready->chunks * WORK_OF_A_JOB / ready->work) + 1,
+                .chunks_per_job = chunks_per_job(ready),
                 .is_compiled = cpu_kernel_warm(tools_of(device), ready),
                 // Whoever reads the outputs next would not find them in the cache anyway.
                 .streams = ready->bytes > (double)device->cache_bytes / 2};
