@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "device/device.h"
+#include "fuzzing.h"
 #include "worker/script.h"
 #include "worker/session.h"
 
@@ -60,8 +61,8 @@ void exercise_session(const void *frames, size_t size, text *out_replies) {
     close(ends[0]);
 }
 
-#ifdef WICK_FUZZ
 // The first argument is the folder of the corpus.
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer names it.
 int LLVMFuzzerInitialize(const int *argc, char ***argv) {
     script sample = {0};
     for (size_t i = 0; *argc > 1 && script_sample(&sample, i); i++) {
@@ -89,4 +90,3 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     free(frames);
     return 0;
 }
-#endif
