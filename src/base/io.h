@@ -8,6 +8,10 @@
 // Through short writes and signals.
 bool write_all(int file, const void *from, size_t size);
 
+// Raises the soft limit, which is usually 1,024, to the hard one. It is for programs, since a
+// library has no say in its host's limits.
+void allow_many_open_files(void);
+
 // Makes the folders that lead to `path`, for this user alone. Whatever uses the path finds any
 // failure.
 void make_private_parents(char *path);

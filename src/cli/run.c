@@ -1,11 +1,10 @@
+#include "base/io.h"
 #include "base/numbers.h"
 #include "cli/axes.h"
 #include "cli/job.h"
 #include "cli/profiling.h"
 #include "cli/salt.h"
 #include "formats/graph_source.h"
-
-#include <sys/resource.h>
 
 static const char usage[] =
     "Usage: wick run (-e FORMULA | FILE) NAME=VALUE... [-o OUT]\n"
@@ -111,14 +110,6 @@ static void release(job *work) {
     arena_release(&work->memory);
 }
 
-// Every shard stays open, and a few large checkpoints pass the usual soft limit of 1,024.
-static void allow_many_open_files(void) {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 int command_run(int argc, char **argv) {
     request asked = {0};
     profiling profile = {0};
@@ -147,7 +138,7 @@ int command_run(int argc, char **argv) {
 
     const int started = profiling_start(&profile, "run");
     if (started != EXIT_SUCCESS) return started;
-    allow_many_open_files();
+    allow_many_open_files(); // Every shard stays open.
     output_guard_against_signals();
     const wick_status status = arena_try(&asked.work.memory, run_steps, &asked);
     progress_end(&asked.work.progress);

@@ -16,7 +16,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -297,20 +296,13 @@ static wick_status take_over_signals(worker *self) {
                               : FAIL(WICK_IO, "cannot watch signals: %s", strerror(errno));
 }
 
-// Each client has a hatch, and the usual soft limit is 1,024.
-static void allow_more_descriptors(void) {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
-}
-
 static wick_status equip(worker *self, const char *address, const secret *shared,
                          endpoint *out_bound) {
     self->most_processes = self->terms.most_clients + SPARE_PROCESSES;
     if (!(self->processes = calloc(self->most_processes, sizeof *self->processes)))
         return FAIL_NO_MEMORY();
     TRY(stripes_wanted(&(uint32_t){0})); // A bad setting is reported now, and not to each client.
-    allow_more_descriptors();
+    allow_many_open_files();             // Each client has a hatch.
     TRY(roster_create(self->terms.most_clients, self->most_processes, &self->visitors));
     TRY(tls_create(shared, TLS_WORKER, &self->tls));
     TRY(take_over_signals(self));
