@@ -17,7 +17,6 @@ enum {
     MAX_THREADS = 1024,
     // Tens of microseconds. Longer spins starve the host program's own threads.
     SPINS_BEFORE_SLEEP = 1000,
-    CACHE_LINE = 64,
     // From its lowest bits up, a ticket holds the next index, the end, and the workers allowed.
     INDEX_BITS = 24,
     MAX_BATCH = (1 << INDEX_BITS) - 1,

@@ -1,9 +1,12 @@
-// How many processors this process can keep busy.
+// The processors that this process runs on.
 #pragma once
 
 #include <stddef.h>
 
-// Those in its affinity mask, or fewer if a container's CPU quota says so. At least 1.
+enum { CACHE_LINE = 64 };
+
+// How many it can keep busy: those in its affinity mask, or fewer if a container's CPU quota says
+// so. At least 1.
 size_t processors_available(void);
 
 // The tightest CPU quota, rounded up, of the control groups in `membership` (a file in the format

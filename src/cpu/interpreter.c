@@ -1,6 +1,7 @@
 #include "cpu/interpreter.h"
 
 #include "base/numbers.h"
+#include "base/processors.h"
 #include "cpu/scratch.h"
 #include "cpu/walk.h"
 
@@ -10,7 +11,6 @@ enum {
     LARGEST_TILE = 256,
     SMALLEST_TILE = 64,
 
-    CACHE_LINE = 64,
     PREFETCH_TILES = 2
 };
 

@@ -1,11 +1,12 @@
 #include "base/pool.h"
+#include "base/processors.h"
 #include "measure/streams.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
 
-enum { LINE = 64, STEP_BYTES = 2 * LINE };
+enum { STEP_BYTES = 2 * CACHE_LINE };
 
 // The tunings are every choice of these three.
 static bool goes_past_cache(const streams *job) {
@@ -30,9 +31,9 @@ static lookahead lookahead_of(const streams *job) {
 static inline __attribute__((always_inline)) void prefetch_step(const char *at, lookahead ahead) {
     const char *first = at + ahead.bytes;
     if (ahead.stops_at_second_level)
-        __builtin_prefetch(first, 0, 2), __builtin_prefetch(first + LINE, 0, 2);
+        __builtin_prefetch(first, 0, 2), __builtin_prefetch(first + CACHE_LINE, 0, 2);
     else if (ahead.bytes)
-        __builtin_prefetch(first), __builtin_prefetch(first + LINE);
+        __builtin_prefetch(first), __builtin_prefetch(first + CACHE_LINE);
 }
 
 // The loops over streams are unrolled into branches that always go the same way.

@@ -1,5 +1,7 @@
 #include "python/libtorch.h"
 
+#include "base/processors.h"
+
 #include <dlfcn.h>
 
 // An at::Tensor, which is one pointer. A Python tensor has it just after its header.
@@ -82,7 +84,6 @@ void libtorch_bump_version(PyObject *tensor) {
 }
 
 static void prefetch(uintptr_t start, uintptr_t bytes) {
-    enum { CACHE_LINE = 64 };
     for (uintptr_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch((void *)(start + at));
     __builtin_prefetch((void *)(start + bytes - 1));
 }

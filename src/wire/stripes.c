@@ -17,7 +17,6 @@ enum {
     LEAST_STRIPED = FRAME_MAX_BULK / 2,
     BYTES_BEFORE_JOINING = 16 << 20,
     MOST_BY_DEFAULT = 8,
-    CACHE_LINE = 64,
 };
 
 // A thread, and its share of one frame.

@@ -4,9 +4,10 @@
 // pattern N, and a vector is `count` lanes from point `j` of a strip of `n`.
 #pragma once
 
+#include "base/processors.h"
 #include "fuse/render.h"
 
-enum { CACHE_LINE = 64, INTERLEAVED_VECTORS = 4 };
+enum { INTERLEAVED_VECTORS = 4 };
 enum { FLAT_POINTS = 1024, PREFETCH_BYTES = 4096 };
 
 // Where a value lies in the scratch between loops.
