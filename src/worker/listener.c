@@ -10,6 +10,7 @@
 
 #include <errno.h>
 #include <ftw.h>
+#include <malloc.h>
 #include <openssl/ssl.h>
 #include <poll.h>
 #include <signal.h>
@@ -214,6 +215,8 @@ static void drop_stranger(worker *self, size_t index, const char *reason) {
     if (reason) log_refusal(self, &gone->peer, reason);
     transport_destroy(gone->link);
     memmove(gone, gone + 1, (--self->stranger_count - index) * sizeof *gone);
+    // A handshake takes some 100 kB, and glibc would keep the largest crowd's for good.
+    if (self->stranger_count == 0) malloc_trim(0);
 }
 
 static bool is_full(const worker *self) {

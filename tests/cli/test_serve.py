@@ -293,6 +293,23 @@ def test_a_recorded_connection_proves_nothing(serve, ask):
     assert own.log("refused") and not own.log("in time") and own.temporary.stat().st_mtime == 0
 
 
+def test_a_crowd_of_handshakes_leaves_no_memory_behind(serve, ask):
+    own = serve()
+    with Proxy(own) as proxy:
+        ask(proxy.url)
+    until(own.log)
+    resident = own.resident_bytes()
+    first_record = proxy.up.seen[: 5 + int.from_bytes(proxy.up.seen[3:5], "big")]
+    with contextlib.ExitStack() as crowd:
+        for _ in range(200):
+            peer = crowd.enter_context(own.dial())
+            peer.sendall(first_record)
+            assert peer.recv(1) == b"\x16"  # The handshake goes on.
+        assert own.resident_bytes() - resident > 4 << 20
+    until(lambda: own.resident_bytes() - resident < 1 << 20)
+    ask(own.url)
+
+
 @pytest.mark.parametrize("flags", [(), ("--no-tls",)], ids=["default", "no-tls"])
 def test_what_the_path_sees(serve, wick, ask, flags):
     own, words = serve(*flags), b"the weights of a model "
