@@ -16,6 +16,10 @@ enum {
         5 * 1024, // Keeps the streams out of each other's cache sets, and leaves room to prefetch.
 };
 
+_Static_assert((int)CPU_STREAM_TUNINGS <= TIMED_AT_ONCE &&
+                   (int)CUDA_STREAM_TUNINGS <= TIMED_AT_ONCE,
+               "a device's tunings are timed together");
+
 // What streams run over. It is made when it is first needed.
 typedef struct ground {
     sample memory;
