@@ -1,6 +1,7 @@
 """Keeps a worker busy, and shows whether its memory or its open files grow.
 
-One client stays throughout, with ever new shapes and formulas. Others come and go.
+One client stays throughout, with ever new shapes and formulas. Others come and go. Now and
+then a copy is large enough for stripes.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import wick
 
 RANDOM = np.random.default_rng(0)
 READINGS = 10
+LARGE = RANDOM.random(5 << 20, np.float32)  # Stripes open after 16 MiB.
 
 
 def work(far: wick.Worker) -> None:
@@ -31,9 +33,16 @@ def work(far: wick.Worker) -> None:
         np.testing.assert_allclose(y.numpy(), (x * x).sum(-1) + shift, rtol=1e-5)
 
 
-def visit(address: str) -> None:
+def copy_much(far: wick.Worker) -> None:
+    here = LARGE[RANDOM.integers(1 << 18) :]
+    np.testing.assert_array_equal(far.put(here).numpy(), here)
+
+
+def visit(address: str, copies_much: bool) -> None:
     with wick.connect(address) as far:
         work(far)
+        if copies_much:
+            copy_much(far)
     host, port = address.rsplit(":", 1)
     with socket.create_connection((host, int(port))) as stranger:
         stranger.sendall(b"no handshake")
@@ -51,6 +60,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=600)
     options = parser.parse_args()
     os.environ["WICK_TOKEN"] = secrets.token_hex(32)
+    os.environ.setdefault("WICK_STRIPES", "2")  # A small machine would open none.
     serve = 'exec "$0" serve --listen 127.0.0.1:0 2> /dev/null'
     with running("sh", "-c", serve, options.build / "wick") as worker:
         address = pipe(worker.stdout).readline().split()[-1]
@@ -61,7 +71,9 @@ def main() -> None:
                 while time.monotonic() < start + options.seconds * reading / READINGS:
                     work(far)
                     if (rounds := rounds + 1) % 50 == 0:
-                        visit(address)
+                        visit(address, copies_much=rounds % 500 == 0)
+                    if rounds % 500 == 0:
+                        copy_much(far)
                 time.sleep(0.2)  # For the last visitors to be seen off.
                 sides = {"listener": worker.pid, "session": session, "client": os.getpid()}
                 shown = ", ".join(f"{name} {holdings(pid)}" for name, pid in sides.items())
