@@ -1,4 +1,5 @@
 #include "cpu/cpu.h"
+#include "cuda/context.h"
 #include "targets.h"
 
 #include <stdio.h>
@@ -31,6 +32,9 @@ void bench_report(const bench *b, finding found) {
 static wick_status run(bench *b, const char *device) {
     TRY(wick_device_open(device, &b->device));
     b->on_gpu = wick_device_dlpack(b->device).device_type != kDLCPU;
+    // Some of the references call the driver themselves.
+    if (wick_device_dlpack(b->device).device_type == kDLCUDA)
+        TRY_CUDA(CtxSetCurrent, ((const cuda_device *)b->device)->context);
     if (!b->as_json)
         printf("%s: %s\n\n%-32s %11s %13s %8s %9s %-14s %5s\n", wick_device_name(b->device),
                wick_device_description(b->device), "", "wick us", "reference us", "launches",

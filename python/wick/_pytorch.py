@@ -53,8 +53,22 @@ def allocator_of(gpu: int) -> Allocator:
     return functools.partial(_allocate, f"cuda:{gpu}")
 
 
-def scratch(gpu: int, size: int) -> Tensor:
-    return (allocate_cpu if gpu < 0 else allocator_of(gpu))((size,), (1,), torch.uint8)
+def make_room(gpu: int) -> None:
+    """Gives the cache's free blocks back to the driver. That waits, which a capture forbids."""
+    with torch.cuda.device(gpu):
+        if not torch.cuda.is_current_stream_capturing():
+            torch.cuda.empty_cache()
+
+
+class OutOfMemory(torch.OutOfMemoryError, MemoryError):
+    """A GPU has no memory for a call, in the driver or in PyTorch's cache."""
+
+
+def as_out_of_memory(error: BaseException) -> OutOfMemory | None:
+    if isinstance(error, torch.OutOfMemoryError):
+        return OutOfMemory(*error.args)
+    # Batch size finders, such as Accelerate's and Lightning's, look for these words.
+    return OutOfMemory(f"CUDA out of memory. {error}") if isinstance(error, MemoryError) else None
 
 
 def view(base: Tensor, shape: Any, strides: Any, offset: int) -> Tensor:

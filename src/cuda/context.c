@@ -7,9 +7,11 @@ wick_status visit_begin(const cuda_device *device, bool relaxed, visit *out) {
     *out = (visit){.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
     CUcontext current;
     TRY_CUDA(CtxGetCurrent, &current);
-    // A thread with no context keeps this one, as it would after a call of the CUDA runtime.
-    if (!current) TRY_CUDA(CtxSetCurrent, device->context);
-    if (current && current != device->context) {
+    // The CUDA runtime takes a thread's context for its choice of GPU, and with none it takes the
+    // first. So only that one may stay current in a thread that had none.
+    if (!current && device->base.dlpack.device_id == 0) {
+        TRY_CUDA(CtxSetCurrent, device->context);
+    } else if (current != device->context) {
         TRY_CUDA(CtxPushCurrent, device->context);
         out->pushed = true;
     }

@@ -58,6 +58,8 @@ wick_status cuda_launch(const cuda_device *device, CUfunction function, unsigned
 // workspace.c
 wick_status cuda_open_workspace(wick_device *device, size_t bytes, size_t zeroed,
                                 wick_stream stream, workspace **out_workspace);
+wick_status cuda_wrap_workspace(wick_device *device, void *memory, size_t zeroed,
+                                wick_stream stream, workspace **out_workspace);
 void cuda_close_workspace(wick_device *device, workspace *space);
 bool cuda_is_capturing(wick_device *device, wick_stream stream);
 wick_status cuda_write_workspace(wick_device *device, workspace *space, size_t offset,

@@ -4,7 +4,7 @@
 #include "cuda/image.h"
 #include "cuda/source.h"
 #include "cuda/tiling.h"
-#include "nvidia/nvrtc.h"
+#include "nvidia/compile.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -67,18 +67,25 @@ static wick_status synchronize(wick_device *device, wick_stream stream) {
 
 // ---- Kernels ----
 
+static wick_status load_module(const cuda_device *device, const kernel *of, CUmodule *out_module) {
+    CUresult result = CUDA_SUCCESS;
+    for (image_origin origin = IMAGE_CACHED; origin <= IMAGE_PTX; origin++) {
+        void *image;
+        TRY(cuda_image(of, device->sm_arch, origin, &image));
+        const CUresult loaded = cuda_ModuleLoadData(out_module, image);
+        free(image);
+        if (loaded == CUDA_SUCCESS || loaded == CUDA_ERROR_OUT_OF_MEMORY)
+            return cuda_check(loaded, "loading a kernel");
+        if (origin == IMAGE_FRESH) result = loaded;
+    }
+    return cuda_check(result, "loading a kernel");
+}
+
 static wick_status load_here(const cuda_device *device, kernel *fresh) {
     CUmodule module;
-    CUresult result = CUDA_ERROR_INVALID_IMAGE;
-    for (int attempt = 0; attempt < 2 && result != CUDA_SUCCESS; attempt++) {
-        void *image;
-        TRY(cuda_image(fresh, device->sm_arch, attempt > 0, &image));
-        result = cuda_ModuleLoadData(&module, image);
-        free(image);
-    }
-    TRY(cuda_check(result, "cuModuleLoadData"));
+    TRY(load_module(device, fresh, &module));
     CUfunction function;
-    result = cuda_ModuleGetFunction(&function, module, CUDA_KERNEL_NAME);
+    const CUresult result = cuda_ModuleGetFunction(&function, module, CUDA_KERNEL_NAME);
     if (result != CUDA_SUCCESS) cuda_ModuleUnload(module);
     fresh->loaded = result == CUDA_SUCCESS ? function : NULL;
     return cuda_check(result, "cuModuleGetFunction");
@@ -120,6 +127,7 @@ static const device_operations operations = {
     .close_workspace = cuda_close_workspace,
     .alloc_pinned = allocate_pinned,
     .free_pinned = release_pinned,
+    .wrap_workspace = cuda_wrap_workspace,
     .is_capturing = cuda_is_capturing,
     .write_workspace = cuda_write_workspace,
     .enter_workspace = cuda_enter_workspace,
@@ -141,8 +149,10 @@ static wick_status describe(cuda_device *device, CUdevice gpu, int ordinal) {
     TRY_CUDA(DeviceGetName, model, sizeof model, gpu);
     device->sm_arch = 10 * major + minor;
     device->has_pools = pools;
-    // Drivers can capture such launches from 12.3 on.
+    // A GPU that could run nothing must not be chosen as the best device.
     TRY_CUDA(DriverGetVersion, &version);
+    TRY_IN(nvrtc_check_gpu(device->sm_arch, version), "%s", model);
+    // Drivers can capture such launches from 12.3 on.
     device->overlaps_launches = major >= 9 && version >= 12030;
     wick_device *base = &device->base;
     base->dlpack = (DLDevice){base->kind = kDLCUDA, ordinal};
@@ -176,8 +186,6 @@ static wick_status create(int ordinal, cuda_device *device) {
     TRY_CUDA(DeviceGetCount, &count);
     if (ordinal >= count)
         return FAIL(WICK_UNAVAILABLE, "the driver reports %d GPU%s", count, count == 1 ? "" : "s");
-    // Without NVRTC the GPU could run nothing, and should not be chosen as the best device.
-    TRY(nvrtc_load(NULL));
     TRY_CUDA(DeviceGet, &gpu, ordinal);
     TRY(describe(device, gpu, ordinal));
     TRY_CUDA(DevicePrimaryCtxRetain, &device->context, gpu);

@@ -16,6 +16,7 @@ typedef struct cuda_workspace {
     CUstream stream; // Of the latest run,
     CUevent done;    // and its end.
     bool is_captured;
+    bool is_lent; // The memory is the caller's, for one run, so there is nothing to order or free.
     atomic_int owners; // A captured one has two: its binding and its graph.
     struct cuda_workspace *next;
 } cuda_workspace;
@@ -29,23 +30,36 @@ static bool is_pooled(const cuda_workspace *space) {
 }
 
 // The caller's stream may be gone by now, so the device's own waits for the last run.
-static void retire(cuda_workspace *space) {
-    cuda_device *device = space->device;
-    if (space->base.base && space->bytes <= LARGEST_KEPT_BLOCK) {
-        pthread_mutex_lock(&device->lock);
-        space->next = device->spares;
-        device->spares = space;
-        pthread_mutex_unlock(&device->lock);
-        return;
-    }
+static void destroy(cuda_workspace *space) {
     if (space->base.base && is_pooled(space)) {
-        cuda_StreamWaitEvent(device->own_stream, space->done, 0);
-        cuda_MemFreeAsync(address_of(&space->base), device->own_stream);
+        cuda_StreamWaitEvent(space->device->own_stream, space->done, 0);
+        cuda_MemFreeAsync(address_of(&space->base), space->device->own_stream);
     } else if (space->base.base) {
+        cuda_EventSynchronize(space->done);
         cuda_MemFree(address_of(&space->base));
     }
     if (space->done) cuda_EventDestroy(space->done);
     free(space);
+}
+
+static void retire(cuda_workspace *space) {
+    cuda_device *device = space->device;
+    if (!space->base.base || space->bytes > LARGEST_KEPT_BLOCK) return destroy(space);
+    pthread_mutex_lock(&device->lock);
+    space->next = device->spares;
+    device->spares = space;
+    pthread_mutex_unlock(&device->lock);
+}
+
+static void free_spares(cuda_device *device) {
+    pthread_mutex_lock(&device->lock);
+    cuda_workspace *space = device->spares;
+    device->spares = NULL;
+    pthread_mutex_unlock(&device->lock);
+    for (cuda_workspace *next; space; space = next) {
+        next = space->next;
+        destroy(space);
+    }
 }
 
 // One of that size that no binding has. Its last run may still be queued.
@@ -85,6 +99,23 @@ static wick_status give_to_graph(cuda_workspace *space, CUgraph graph) {
     return cuda_check(result, "cuGraphRetainUserObject");
 }
 
+static CUresult allocate(const cuda_workspace *space, CUdeviceptr *out_memory) {
+    return is_pooled(space) ? cuda_MemAllocAsync(out_memory, space->bytes, space->stream)
+                            : cuda_MemAlloc(out_memory, space->bytes);
+}
+
+// Freeing waits for the GPU, which a capture does not allow.
+static wick_status allocate_making_room(const cuda_workspace *space, CUdeviceptr *out_memory) {
+    CUresult result = allocate(space, out_memory);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && !space->is_captured) {
+        free_orphans(space->device);
+        free_spares(space->device);
+        result = allocate(space, out_memory);
+    }
+    TRY_IN(cuda_check(result, "allocating"), "%zu bytes of tables and temporaries", space->bytes);
+    return WICK_OK;
+}
+
 static wick_status prepare(cuda_workspace *space, size_t zeroed, CUstream stream) {
     CUstreamCaptureStatus capture;
     CUgraph graph = NULL;
@@ -96,10 +127,8 @@ static wick_status prepare(cuda_workspace *space, size_t zeroed, CUstream stream
     if (!space->done) TRY_CUDA(EventCreate, &space->done, CU_EVENT_DISABLE_TIMING);
     if (memory)
         TRY_CUDA(StreamWaitEvent, space->stream, space->done, 0);
-    else if (is_pooled(space))
-        TRY_CUDA(MemAllocAsync, &memory, space->bytes, space->stream);
     else
-        TRY_CUDA(MemAlloc, &memory, space->bytes);
+        TRY(allocate_making_room(space, &memory));
     space->base.base = (char *)(uintptr_t)memory;
     if (zeroed) TRY_CUDA(MemsetD8Async, memory, 0, zeroed, space->stream);
     TRY_CUDA(EventRecord, space->done, space->stream);
@@ -125,7 +154,24 @@ wick_status cuda_open_workspace(wick_device *device, size_t bytes, size_t zeroed
     return WICK_OK;
 }
 
+static wick_status zero(wick_device *device, void *memory, size_t bytes, CUstream stream) {
+    RETURN_VISITING(
+        device, false,
+        cuda_check(cuda_MemsetD8Async((uintptr_t)memory, 0, bytes, stream), "cuMemsetD8Async"));
+}
+
+wick_status cuda_wrap_workspace(wick_device *device, void *memory, size_t zeroed,
+                                wick_stream stream, workspace **out_workspace) {
+    if (zeroed) TRY(zero(device, memory, zeroed, stream));
+    cuda_workspace *space = malloc(sizeof *space);
+    if (!space) return FAIL_NO_MEMORY();
+    *space = (cuda_workspace){.base = {memory}, .device = (cuda_device *)device, .is_lent = true};
+    *out_workspace = &space->base;
+    return WICK_OK;
+}
+
 void cuda_close_workspace(wick_device *device, workspace *space) {
+    if (((cuda_workspace *)space)->is_lent) return free(space);
     disown(space);
     visit call;
     if (visit_begin((cuda_device *)device, true, &call) != WICK_OK) return;
@@ -191,9 +237,9 @@ wick_status cuda_write_workspace(wick_device *device, workspace *space, size_t o
 
 wick_status cuda_enter_workspace(wick_device *device, workspace *space, wick_stream stream) {
     cuda_workspace *own = (cuda_workspace *)space;
+    if (own->is_captured || own->is_lent) return WICK_OK;
     // The per-thread stream's one handle stands for many streams.
-    if (own->is_captured || (stream == own->stream && stream != CU_STREAM_PER_THREAD))
-        return WICK_OK;
+    if (stream == own->stream && stream != CU_STREAM_PER_THREAD) return WICK_OK;
     own->stream = stream;
     RETURN_VISITING(device, false,
                     cuda_check(cuda_StreamWaitEvent(stream, own->done, 0), "cuStreamWaitEvent"));
@@ -201,6 +247,7 @@ wick_status cuda_enter_workspace(wick_device *device, workspace *space, wick_str
 
 wick_status cuda_leave_workspace(wick_device *device, workspace *space, wick_stream stream) {
     const cuda_workspace *own = (cuda_workspace *)space;
+    if (own->is_lent) return WICK_OK;
     // The graph may be replayed on any stream, so its tables must be in place before the capture
     // ends.
     if (own->is_captured)

@@ -12,6 +12,9 @@
 typedef struct lender {
     wick_status (*lend)(DLDevice device, size_t bytes, void **out_memory, void **out_loan);
     void (*take_back)(void *loan);
+    // Only for an allocator whose cache may come to hold all of the device's memory: gives what it
+    // can back to the driver. Such a one lends large partial results too, and at need a workspace.
+    void (*make_room)(DLDevice device);
 } lender;
 
 // What is being called.
@@ -24,6 +27,21 @@ typedef struct callee {
     size_t most_workspace_bytes; // 0 for no limit.
     uint32_t number;             // What a device that has adopted it knows it by.
 } callee;
+
+static inline bool lender_can_make_room(const callee *called) {
+    return called->lender && called->lender->make_room;
+}
+
+// The status of `call`, which asks the driver for memory. It is tried again if room can be made.
+#define MAKING_ROOM(called, call)                                                                  \
+    ({                                                                                             \
+        wick_status outcome_ = call;                                                               \
+        if (outcome_ == WICK_NO_MEMORY && lender_can_make_room(called)) {                          \
+            (called)->lender->make_room((called)->device->dlpack);                                 \
+            outcome_ = call;                                                                       \
+        }                                                                                          \
+        outcome_;                                                                                  \
+    })
 
 typedef struct bucket {
     launch launch;
@@ -46,8 +64,9 @@ typedef struct placed_task {
     tiling tiling;
     uint64_t *record;
     record_layout at;
-    size_t tickets, partials; // Offsets in the workspace.
-    int64_t *first_parts;     // By total of the task.
+    size_t tickets;       // An offset in the workspace.
+    size_t partials;      // Likewise, or in what is borrowed.
+    int64_t *first_parts; // By total of the task.
 } placed_task;
 
 // One total, across the positions. It has one tally, or one for each if it is per position.
@@ -90,6 +109,8 @@ typedef struct binding {
     workspace *workspace; // From the first run on.
     size_t borrowed_bytes;
     void *borrowed; // For the latest run.
+    bool borrows_partials;
+    bool borrows_workspace; // The driver had no memory for it, so each run sets one up anew.
 } binding;
 
 signature callee_signature(const callee *called, const argument_table *table, size_t row);

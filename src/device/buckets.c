@@ -147,13 +147,9 @@ static void lay_out_tickets(binding *bound) {
     bound->zeroed_bytes = bound->workspace_bytes;
 }
 
-static void lay_out_partials(binding *bound) {
+static void lay_out_totals(binding *bound) {
     for (placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count; placed++) {
         const task *work = placed->task;
-        if (is_split(placed))
-            placed->partials =
-                reserve_aligned(bound, work->code->reduction_count * placed->tiling.parts *
-                                           work->outer_count * sizeof(uint64_t));
         placed->first_parts = ARENA_NEW(&bound->memory, int64_t, work->code->total_count);
         for (int i = 0; i < work->code->total_count; i++) {
             const bound_total *of = &bound->totals[work->totals[i]];
@@ -169,23 +165,46 @@ static void lay_out_partials(binding *bound) {
     }
 }
 
+static void lay_out_partials(binding *bound) {
+    for (placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count; placed++) {
+        const task *work = placed->task;
+        if (is_split(placed))
+            placed->partials =
+                reserve_aligned(bound, work->code->reduction_count * placed->tiling.parts *
+                                           work->outer_count * sizeof(uint64_t));
+    }
+}
+
 static void lay_out_temporaries(binding *bound) {
     size_t most_scalars = 0;
     bound->temporaries = ARENA_NEW(&bound->memory, size_t, bound->table.rows);
-    const size_t before = bound->workspace_bytes;
     for (size_t row = 0; row < bound->table.rows; row++) {
         const plan *own = bound->plans[row];
         if (own->temporary_bytes)
             bound->temporaries[row] = reserve_aligned(bound, own->temporary_bytes);
         if (own->scalar_count > most_scalars) most_scalars = own->scalar_count;
     }
-    if (bound->callee->lender && bound->workspace_bytes - before >= LEAST_BORROWED) {
-        const size_t first = round_up((int64_t)before, WORKSPACE_ALIGNMENT);
-        for (size_t row = 0; row < bound->table.rows; row++) bound->temporaries[row] -= first;
-        bound->borrowed_bytes = bound->workspace_bytes - first;
-        bound->workspace_bytes = before;
-    }
     bound->scalars = ARENA_NEW(&bound->memory, host_value, most_scalars);
+}
+
+// What no run reads after another. If there is much of it, each run borrows it.
+static void lay_out_scratch(binding *bound) {
+    const bool lends_partials = lender_can_make_room(bound->callee);
+    if (!lends_partials) lay_out_partials(bound);
+    const size_t before = bound->workspace_bytes;
+    if (lends_partials) lay_out_partials(bound);
+    lay_out_temporaries(bound);
+    if (!bound->callee->lender || bound->workspace_bytes - before < LEAST_BORROWED) return;
+
+    const size_t first = round_up((int64_t)before, WORKSPACE_ALIGNMENT);
+    for (size_t row = 0; row < bound->table.rows; row++) bound->temporaries[row] -= first;
+    for (size_t i = 0; i < bound->task_count && lends_partials; i++) {
+        if (!is_split(&bound->tasks[i])) continue;
+        bound->tasks[i].partials -= first;
+        bound->borrows_partials = true;
+    }
+    bound->borrowed_bytes = bound->workspace_bytes - first;
+    bound->workspace_bytes = before;
 }
 
 static int64_t chunk_count(const placed_task *placed) {
@@ -215,7 +234,8 @@ static void make_launch(binding *bound, bucket *home) {
     const size_t records = home->task_count * wanted->record_words;
     wanted->direct = !bound->table.listed && home->task_count == (size_t)wanted->section_count &&
                      prefix + records <= device->direct_words;
-    arena_check(&bound->memory, device_kernel(device, wanted, &made->kernel));
+    arena_check(&bound->memory,
+                MAKING_ROOM(bound->callee, device_kernel(device, wanted, &made->kernel)));
 
     int shift = 0;
     while ((size_t)made->chunks >> shift > DIRECTORY_ENTRIES_PER_TASK * home->task_count) shift++;
@@ -289,8 +309,8 @@ static void name_launches(binding *bound) {
 void build_buckets(binding *bound) {
     place_tasks(bound);
     lay_out_tickets(bound);
-    lay_out_partials(bound);
-    lay_out_temporaries(bound);
+    lay_out_totals(bound);
+    lay_out_scratch(bound);
     count_work(bound);
     bound->schedule = ARENA_NEW(&bound->memory, bucket *, bound->bucket_count);
     for (size_t i = 0; i < bound->bucket_count; i++)

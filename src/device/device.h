@@ -84,6 +84,9 @@ typedef struct device_operations {
     wick_status (*alloc_pinned)(wick_device *device, size_t bytes, void **out_memory);
     void (*free_pinned)(wick_device *device, void *memory);
     bool (*is_capturing)(wick_device *device, wick_stream stream);
+    // A workspace for one run, in memory that the caller holds in the order of `stream`.
+    wick_status (*wrap_workspace)(wick_device *device, void *memory, size_t zeroed,
+                                  wick_stream stream, workspace **out_workspace);
     wick_status (*write_workspace)(wick_device *device, workspace *space, size_t offset,
                                    const void *from, size_t bytes, wick_stream stream);
     // These bracket a run, and order it after the previous one if that was on another stream.

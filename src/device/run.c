@@ -35,6 +35,13 @@ static void patch_pointers(binding *bound) {
                   resolve(bound, placed->row, &placed->task->pointers[i]));
 }
 
+static void patch_partials(binding *bound) {
+    for (const placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count;
+         placed++)
+        patch(&bound->buckets[placed->bucket], &placed->record[RECORD_PARTIALS],
+              (uintptr_t)bound->borrowed + placed->partials);
+}
+
 static void point_at_workspace(const binding *bound, const placed_task *placed) {
     placed->record[RECORD_TICKETS] = in_workspace(bound, placed->tickets);
     placed->record[RECORD_PARTIALS] = in_workspace(bound, placed->partials);
@@ -51,11 +58,8 @@ static void point_at_workspace(const binding *bound, const placed_task *placed) 
     }
 }
 
-static wick_status open_workspace(binding *bound, wick_stream stream) {
-    wick_device *device = bound->callee->device;
-    TRY(device->operations->open_workspace(device, bound->workspace_bytes, bound->zeroed_bytes,
-                                           stream, &bound->workspace));
-    device->workspace_bytes += bound->workspace_bytes;
+static void move_into_workspace(binding *bound) {
+    bound->callee->device->workspace_bytes += bound->workspace_bytes;
     for (size_t i = 0; i < bound->task_count; i++) point_at_workspace(bound, &bound->tasks[i]);
     for (bucket *home = bound->buckets; home < bound->buckets + bound->bucket_count; home++) {
         if (home->in_workspace)
@@ -63,7 +67,26 @@ static wick_status open_workspace(binding *bound, wick_stream stream) {
         home->table_changed = true;
     }
     bound->table.pointers_changed = true;
-    return WICK_OK;
+}
+
+static bool is_capturing(const binding *bound, wick_stream stream) {
+    wick_device *device = bound->callee->device;
+    return device->operations->is_capturing && device->operations->is_capturing(device, stream);
+}
+
+// A workspace outlasts the run, so it is the driver's. The lender's allocator may just then be
+// filling a pool that is not for keeping things in, such as a CUDA graph's.
+static wick_status open_workspace(binding *bound, wick_stream stream) {
+    wick_device *device = bound->callee->device;
+    const wick_status status = MAKING_ROOM(
+        bound->callee,
+        device->operations->open_workspace(device, bound->workspace_bytes, bound->zeroed_bytes,
+                                           stream, &bound->workspace));
+    if (status == WICK_OK) move_into_workspace(bound);
+    // A cache cannot give back the free parts of its blocks, but it can lend them.
+    bound->borrows_workspace = status == WICK_NO_MEMORY && lender_can_make_room(bound->callee) &&
+                               !is_capturing(bound, stream);
+    return bound->borrows_workspace ? WICK_OK : status;
 }
 
 void binding_close_workspace(binding *bound) {
@@ -139,7 +162,8 @@ static wick_status launch_all(binding *bound, wick_stream stream) {
                 device, bound->workspace, home->table_offset, launch_table(&home->launch),
                 home->launch.table_words * sizeof(uint64_t), stream));
         home->table_changed = false;
-        TRY(device->operations->launch(device, &home->launch, stream));
+        // The driver grows the GPU's stacks when a kernel first needs more.
+        TRY(MAKING_ROOM(bound->callee, device->operations->launch(device, &home->launch, stream)));
         atomic_fetch_add_explicit(&process_counts.launches, 1, memory_order_relaxed);
 
         const int64_t epoch = home->stage / STAGES_PER_EPOCH;
@@ -160,8 +184,8 @@ static wick_status check_indices(const binding *bound) {
 static wick_status run_checked(binding *bound, wick_stream stream) {
     wick_device *device = bound->callee->device;
     const device_operations *operations = device->operations;
-    if (bound->workspace_bytes && !bound->workspace) TRY(open_workspace(bound, stream));
     if (bound->table.pointers_changed) patch_pointers(bound);
+    if (bound->table.pointers_changed && bound->borrows_partials) patch_partials(bound);
     if (bound->table.scalars_changed) patch_scalars(bound);
     bound->table.pointers_changed = bound->table.scalars_changed = false;
     if (!bound->workspace) return launch_all(bound, stream);
@@ -178,14 +202,38 @@ static wick_status run_checked(binding *bound, wick_stream stream) {
     return status == WICK_OK && !device->alarm ? check_indices(bound) : status;
 }
 
+static wick_status run_in_borrowed_workspace(binding *bound, wick_stream stream) {
+    const lender *from = bound->callee->lender;
+    wick_device *device = bound->callee->device;
+    void *memory, *loan;
+    TRY(from->lend(device->dlpack, bound->workspace_bytes, &memory, &loan));
+    wick_status status = device->operations->wrap_workspace(device, memory, bound->zeroed_bytes,
+                                                            stream, &bound->workspace);
+    if (status == WICK_OK) {
+        move_into_workspace(bound);
+        status = run_checked(bound, stream);
+        binding_close_workspace(bound);
+    }
+    from->take_back(loan);
+    return status;
+}
+
+static wick_status run_in_workspace(binding *bound, wick_stream stream) {
+    return bound->borrows_workspace ? run_in_borrowed_workspace(bound, stream)
+                                    : run_checked(bound, stream);
+}
+
+// All the memory is found before the first launch, so a call that lacks some has changed nothing.
 static wick_status run_borrowing(binding *bound, wick_stream stream) {
-    if (!bound->borrowed_bytes) return run_checked(bound, stream);
+    if (bound->workspace_bytes && !bound->workspace && !bound->borrows_workspace)
+        TRY(open_workspace(bound, stream));
+    if (!bound->borrowed_bytes) return run_in_workspace(bound, stream);
     const lender *from = bound->callee->lender;
     void *memory, *loan;
     TRY(from->lend(bound->callee->device->dlpack, bound->borrowed_bytes, &memory, &loan));
     bound->table.pointers_changed |= memory != bound->borrowed;
     bound->borrowed = memory;
-    const wick_status status = run_checked(bound, stream);
+    const wick_status status = run_in_workspace(bound, stream);
     from->take_back(loan);
     return status;
 }
@@ -218,8 +266,7 @@ wick_status binding_run(binding **bound, wick_stream stream) {
     wick_device *device = current->callee->device;
     if (device->operations->forward)
         return device->operations->forward(current->callee, &current->table);
-    if (current->workspace_bytes && device->operations->is_capturing &&
-        device->operations->is_capturing(device, stream))
+    if (current->workspace_bytes && is_capturing(current, stream))
         return run_captured(current, stream);
     return run_borrowing(current, stream);
 }

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { LEAST_CUDA = 12000 };
+
 // The newest architecture that NVRTC knows and that is no newer than the GPU.
 static wick_status choose_arch(int sm_arch, int *out_arch) {
     const char *const what = "asking NVRTC which GPUs it knows";
@@ -19,10 +21,37 @@ static wick_status choose_arch(int sm_arch, int *out_arch) {
     if (status == WICK_OK && *out_arch == 0)
         status = FAIL(WICK_UNAVAILABLE,
                       "this NVRTC compiles for sm_%d and later, but the GPU is sm_%d; "
-                      "WICK_LIBNVRTC can name an older NVRTC",
+                      "install that of CUDA 12 (nvidia-cuda-nvrtc-cu12), or name it in "
+                      "WICK_LIBNVRTC",
                       known[0], sm_arch);
     free(known);
     return status;
+}
+
+wick_status nvrtc_check_gpu(int sm_arch, int driver_version) {
+    if (sm_arch < LEAST_SM_ARCH)
+        return FAIL(WICK_UNAVAILABLE, "the GPU is sm_%d, and wick needs sm_%d or later", sm_arch,
+                    LEAST_SM_ARCH);
+    const int driver_major = driver_version / 1000, driver_minor = driver_version % 1000 / 10;
+    if (driver_version < LEAST_CUDA)
+        return FAIL(WICK_UNAVAILABLE, "the driver is of CUDA %d.%d, and wick needs 12 or later",
+                    driver_major, driver_minor);
+    const char *path;
+    int major, minor, arch;
+    TRY(nvrtc_load(&path));
+    TRY(nvrtc_check(nvrtc_Version(&major, &minor), "asking NVRTC for its version"));
+    const int version = 1000 * major + 10 * minor;
+    if (version < LEAST_CUDA)
+        return FAIL(WICK_UNAVAILABLE, "%s is NVRTC %d.%d, and wick needs 12 or later", path, major,
+                    minor);
+    TRY_IN(choose_arch(sm_arch, &arch), "%s", path);
+    // A driver loads the cubins of its whole major version, but no PTX that is newer than itself.
+    if (arch == sm_arch ? major > driver_major : version > driver_version)
+        return FAIL(WICK_UNAVAILABLE,
+                    "%s is NVRTC %d.%d, whose code for sm_%d a driver of CUDA %d.%d cannot load; "
+                    "update the driver, or name an older NVRTC in WICK_LIBNVRTC",
+                    path, major, minor, sm_arch, driver_major, driver_minor);
+    return WICK_OK;
 }
 
 static void append_log_to_message(nvrtcProgram program) {
@@ -70,8 +99,8 @@ static wick_status fetch_image(nvrtcProgram program, bool is_cubin, void **out_i
     return WICK_OK;
 }
 
-wick_status nvrtc_compile(const char *source, int sm_arch, const char *const *options,
-                          void **out_image, size_t *out_size) {
+static wick_status compile(const char *source, int sm_arch, bool wants_cubin,
+                           const char *const *options, void **out_image, size_t *out_size) {
     *out_image = NULL;
     *out_size = 0;
     TRY(nvrtc_load(NULL));
@@ -80,8 +109,19 @@ wick_status nvrtc_compile(const char *source, int sm_arch, const char *const *op
     nvrtcProgram program = NULL;
     TRY(nvrtc_check(nvrtc_CreateProgram(&program, source, "kernel.cu", 0, NULL, NULL),
                     "handing a kernel to NVRTC"));
-    wick_status status = run_compiler(program, arch, arch == sm_arch, options);
-    if (status == WICK_OK) status = fetch_image(program, arch == sm_arch, out_image, out_size);
+    const bool is_cubin = wants_cubin && arch == sm_arch;
+    wick_status status = run_compiler(program, arch, is_cubin, options);
+    if (status == WICK_OK) status = fetch_image(program, is_cubin, out_image, out_size);
     nvrtc_DestroyProgram(&program);
     return status;
+}
+
+wick_status nvrtc_compile(const char *source, int sm_arch, const char *const *options,
+                          void **out_image, size_t *out_size) {
+    return compile(source, sm_arch, true, options, out_image, out_size);
+}
+
+wick_status nvrtc_compile_to_ptx(const char *source, int sm_arch, const char *const *options,
+                                 void **out_image, size_t *out_size) {
+    return compile(source, sm_arch, false, options, out_image, out_size);
 }

@@ -3,10 +3,20 @@
 
 #include "base/status.h"
 
-// `sm_arch` is the GPU's compute capability, such as 90. `options` is NULL, or ends with NULL.
+// `sm_arch` is a GPU's compute capability, such as 90. No NVRTC of CUDA 12 or later knows less.
+enum { LEAST_SM_ARCH = 50 };
+
+// Fails with WICK_UNAVAILABLE and the remedy, unless NVRTC makes code that this GPU and driver run.
+// The version is as cuDriverGetVersion gives it.
+wick_status nvrtc_check_gpu(int sm_arch, int driver_version);
+
+// `options` is NULL, or ends with NULL.
 //
 // The image is malloc'd. It is a cubin for that exact GPU, since a driver refuses PTX from an NVRTC
 // newer than itself. Only for a GPU that this NVRTC does not know is it PTX, with its terminator,
 // for the nearest older one. The message of a failure has the compiler's log.
 wick_status nvrtc_compile(const char *source, int sm_arch, const char *const *options,
                           void **out_image, size_t *out_size);
+// PTX in any case.
+wick_status nvrtc_compile_to_ptx(const char *source, int sm_arch, const char *const *options,
+                                 void **out_image, size_t *out_size);

@@ -9,12 +9,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13, PATTERN_SIZE = 128 };
+enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13, TURING = 75, PATTERN_SIZE = 128 };
 
 // auditwheel puts a hash in the names of the libraries that it copies into a wheel.
 static bool is_nvrtc(const char *path) {
-    return fnmatch("*/libnvrtc.so.1[2-9]*", path, 0) == 0 ||
-           fnmatch("*/libnvrtc-????????.so.1[2-9]*", path, 0) == 0;
+    const char *name = strrchr(path, '/');
+    return name && (fnmatch("/libnvrtc.so.1[2-9]*", name, 0) == 0 ||
+                    fnmatch("/libnvrtc-????????.so.1[2-9]*", name, 0) == 0);
 }
 
 // The loader is locked during this call, so it only copies the path.
@@ -33,18 +34,45 @@ static void try_major(lazy_library *library, int major) {
     toolkit_search(library, file);
 }
 
+// CUDA 13 compiles for nothing before Turing. A driver that is not initialised reports no GPU.
+static bool has_gpu_before_turing(void) {
+    int count = 0;
+    cuda_DeviceGetCount(&count);
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        CUdevice gpu;
+        int major, minor;
+        if (cuda_DeviceGet(&gpu, ordinal) == CUDA_SUCCESS &&
+            cuda_DeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu) ==
+                CUDA_SUCCESS &&
+            cuda_DeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu) ==
+                CUDA_SUCCESS &&
+            10 * major + minor < TURING)
+            return true;
+    }
+    return false;
+}
+
+// The latest major version that serves the driver and all its GPUs.
+static int best_major(void) {
+    int version;
+    if (cuda_DriverGetVersion(&version) != CUDA_SUCCESS) return NEWEST_MAJOR;
+    return has_gpu_before_turing() ? OLDEST_MAJOR : (int)max_i64(version / 1000, OLDEST_MAJOR);
+}
+
+static int major_in_name(const char *path) {
+    return (int)strtol(strstr(strrchr(path, '/'), ".so.") + strlen(".so."), NULL, 10);
+}
+
+// Later major versions than the best come last. They may yet serve some GPU.
 void nvrtc_search(lazy_library *library) {
+    const int best = best_major();
     char *loaded = NULL;
     dl_iterate_phdr(note_nvrtc, &loaded);
-    if (loaded) library_try(library, loaded);
-    free(loaded);
-
-    // A driver may refuse what a later major version compiles, so those come last.
-    int version = 0;
-    if (cuda_DriverGetVersion(&version) != CUDA_SUCCESS) version = 1000 * NEWEST_MAJOR;
-    const int best = (int)max_i64(version / 1000, OLDEST_MAJOR);
+    if (loaded && major_in_name(loaded) <= best) library_try(library, loaded);
     for (int major = best; major >= OLDEST_MAJOR; major--) try_major(library, major);
+    if (loaded) library_try(library, loaded);
     for (int major = best + 1; major <= NEWEST_MAJOR; major++) try_major(library, major);
+    free(loaded);
 }
 
 void nvrtc_load_builtins(const char *nvrtc_path) {

@@ -1,4 +1,5 @@
 // _core.Function: a graph, compiled for each device that its calls use.
+#include "python/lender.h"
 #include "python/pytorch.h"
 #include "python/remote.h"
 #include "remote/remote.h"
@@ -29,25 +30,6 @@ static wick_status combine_in_python(void *callable, wick_reduction reduction,
     Py_XDECREF(result);
     PyGILState_Release(state);
     return result ? WICK_OK : WICK_DEVICE_FAULT;
-}
-
-static wick_status lend(DLDevice device, size_t bytes, void **out_memory, void **out_loan) {
-    const PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *tensor = *out_loan =
-        call_helper("wick._pytorch", "scratch",
-                    Py_BuildValue("in", device.device_type == kDLCPU ? -1 : device.device_id,
-                                  (Py_ssize_t)bytes));
-    DLTensor read = {0};
-    if (tensor && !torch_read(tensor, &read)) Py_CLEAR(tensor);
-    PyGILState_Release(state);
-    *out_memory = (char *)read.data + read.byte_offset;
-    return tensor ? WICK_OK : WICK_NO_MEMORY;
-}
-
-static void take_back(void *loan) {
-    const PyGILState_STATE state = PyGILState_Ensure();
-    Py_DECREF((PyObject *)loan);
-    PyGILState_Release(state);
 }
 
 // With no kernel to run, the call can still run eagerly.
@@ -84,22 +66,31 @@ static wick_function *compiled_on_worker(call *c, function_object *self) {
     return grown[self->worker_count++] = fresh;
 }
 
+static void open_device(call *c, int slot, wick_device **out_device) {
+    char name[32] = "cpu";
+    if (slot > 0) snprintf(name, sizeof name, "cuda:%d", c->device.device_id);
+    wick_device *opened;
+    wick_status status = wick_device_open(name, &opened);
+    if (status == WICK_NO_MEMORY && slot > 0 && c->has_torch) {
+        torch_lender(c->device)->make_room(c->device);
+        status = wick_device_open(name, &opened);
+    }
+    check_compiled(c, status);
+    *out_device = opened;
+}
+
 static wick_function *compiled_for(call *c, function_object *self) {
     if (c->remote) return compiled_on_worker(c, self);
-    static const lender pytorch = {lend, take_back};
     static wick_device *devices[DEVICE_SLOTS];
     const int slot = c->device.device_type == kDLCPU ? 0 : 1 + c->device.device_id;
     if (slot >= DEVICE_SLOTS)
         arena_raise(&c->memory, WICK_LIMIT, "there are over %d GPUs", DEVICE_SLOTS - 1);
     if (self->compiled[slot]) return self->compiled[slot];
-    char name[32] = "cpu";
-    if (slot > 0) snprintf(name, sizeof name, "cuda:%d", c->device.device_id);
-    if (!devices[slot]) check_compiled(c, wick_device_open(name, &devices[slot]));
+    if (!devices[slot]) open_device(c, slot, &devices[slot]);
     const wick_options options = {self->combine == Py_None ? NULL : combine_in_python,
                                   self->combine};
     arena_check(&c->memory,
                 wick_compile(self->graph, devices[slot], &options, &self->compiled[slot]));
-    if (c->has_torch) self->compiled[slot]->callee.lender = &pytorch;
     return self->compiled[slot];
 }
 
@@ -127,6 +118,9 @@ static void find_binding(invocation *job, binding_kind kind, binding **out) {
 static void find_function(invocation *job) {
     job->function = compiled_for(&job->call, job->self);
     job->function->references++;
+    callee *called = &job->function->callee;
+    if (!called->lender && job->call.has_torch && !job->call.remote)
+        called->lender = torch_lender(job->call.device);
 }
 
 // The call will run eagerly, a position at a time, so bad arguments are found first.
@@ -256,6 +250,8 @@ static PyObject *invoke(void (*work)(void *), PyObject *self, PyObject *const *a
     job.call.graph = job.self->graph;
     job.call.is_unseen = job.self->is_group;
     const bool succeeded = call_try(&job.call, work, &job);
+    if (!succeeded && job.call.has_torch && !job.call.remote)
+        torch_name_lack_of_memory(job.call.device);
     span_end(job.timed, succeeded ? WICK_OK : WICK_INVALID);
     if (job.outline) function_keep(job.function, job.outline, NULL);
     if (job.bound) function_keep(job.function, job.bound, job.stream);

@@ -74,7 +74,7 @@ wick_status serve_resume(session *self, request *asked) {
 
 static wick_status define(session *self, request *asked, uint32_t number, bool combines,
                           wick_graph *graph) {
-    static const lender from_stock = {lend, take_back};
+    static const lender from_stock = {.lend = lend, .take_back = take_back};
     TRY(end_of_fields(self, asked));
     TRY(make_slot(self, &self->functions, &self->function_count, sizeof(wick_function *), number,
                   MAX_FUNCTIONS));

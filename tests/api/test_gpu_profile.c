@@ -1,13 +1,14 @@
 // The profile's and the worker's handling of a GPU, against a mock driver. tests/python has the
 // same on a real one.
 #include "api/harness.h"
+#include "api/mock/gpu.h"
 #include "base/clock.h"
 #include "profile/recording.h"
 #include "worker/private.h"
 
 #include <stdlib.h>
 
-enum { CALLS = 400, CAPTURING_STREAM = 7 }; // More calls than are left pending.
+enum { CALLS = 400 }; // More calls than are left pending.
 
 static private_worker far;
 
@@ -66,8 +67,8 @@ static void some_kernels_are_not_timed(void **state) {
     wick_profile *profile = profile_calls(WICK_PROFILE_CPU, 4, 1);
     assert_int_equal(count_kernels(profile, CALLER_NODE, &(int){0}), 0);
     wick_profile_destroy(profile);
-    profile = profile_calls(WICK_PROFILE_ANY, CAPTURING_STREAM + 1, CAPTURING_STREAM + 1);
-    assert_int_equal(count_kernels(profile, CALLER_NODE, &(int){0}), CAPTURING_STREAM);
+    profile = profile_calls(WICK_PROFILE_ANY, MOCK_CAPTURING_STREAM + 1, MOCK_CAPTURING_STREAM + 1);
+    assert_int_equal(count_kernels(profile, CALLER_NODE, &(int){0}), MOCK_CAPTURING_STREAM);
     wick_profile_destroy(profile);
 }
 

@@ -30,5 +30,7 @@ set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "^0.25 0.5 0.75 
 
 add_library(mock_gpu MODULE ${CMAKE_CURRENT_LIST_DIR}/mock/gpu.c)
 set_target_properties(mock_gpu PROPERTIES C_VISIBILITY_PRESET default)
-target_compile_definitions(api_gpu_profile PRIVATE MOCK_GPU="$<TARGET_FILE:mock_gpu>")
-add_dependencies(api_gpu_profile mock_gpu)
+foreach(test api_gpu_profile api_gpu_driver nvidia_search)
+  target_compile_definitions(${test} PRIVATE MOCK_GPU="$<TARGET_FILE:mock_gpu>")
+  add_dependencies(${test} mock_gpu)
+endforeach()

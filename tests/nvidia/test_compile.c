@@ -29,6 +29,16 @@ static void an_unknown_gpu_gets_ptx_for_the_nearest_older_one(void **state) {
     free(image);
 }
 
+static void ptx_needs_a_driver_as_new_as_nvrtc(void **state) {
+    (void)state;
+    int major, minor;
+    nvrtc_Version(&major, &minor);
+    const int version = 1000 * major + 10 * minor;
+    assert_ok(nvrtc_check_gpu(90, 1000 * major));
+    assert_ok(nvrtc_check_gpu(99, version));
+    assert_fails(nvrtc_check_gpu(99, version - 10), WICK_UNAVAILABLE, "driver");
+}
+
 static void failures_say_why(void **state) {
     (void)state;
     void *image;
@@ -50,6 +60,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_known_gpu_gets_a_cubin),
         cmocka_unit_test(an_unknown_gpu_gets_ptx_for_the_nearest_older_one),
+        cmocka_unit_test(ptx_needs_a_driver_as_new_as_nvrtc),
         cmocka_unit_test(failures_say_why),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,5 @@
 // The search for NVRTC, among copies of the mock in a folder laid out like real installations.
+#include "api/mock/gpu.h"
 #include "base/numbers.h"
 #include "isolated.h"
 #include "nvidia/driver.h"
@@ -82,6 +83,23 @@ static void the_version_of_the_driver_is_preferred(void **state) {
         install("./env/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib/libnvrtc.so.12"));
 }
 
+static void a_loaded_copy_that_the_driver_would_refuse_comes_later(void **state) {
+    (void)state;
+    setenv("WICK_LIBCUDA", MOCK_DRIVER, 1);
+    setenv("CUDA_HOME", "./toolkit", 1);
+    assert_non_null(dlopen(install("./wheel/libnvrtc.so.13"), RTLD_NOW));
+    expect_found(install("./toolkit/lib64/libnvrtc.so.12"));
+}
+
+static void a_gpu_before_turing_gets_the_older_version(void **state) {
+    (void)state;
+    setenv("WICK_LIBCUDA", MOCK_GPU, 1);
+    setenv("CUDA_HOME", "./toolkit", 1);
+    ((mock_gpu_state *)cuda_symbol("mock_gpu"))->sm_arch = 70;
+    install("./toolkit/lib64/libnvrtc.so.13");
+    expect_found(install("./toolkit/lib64/libnvrtc.so.12"));
+}
+
 static void the_builtins_come_from_the_same_folder(void **state) {
     (void)state;
     setenv("CONDA_PREFIX", "./conda", 1);
@@ -109,6 +127,8 @@ int main(void) {
         TEST(a_virtual_environment_comes_before_a_toolkit),
         TEST(a_broken_copy_is_passed_over),
         TEST(the_version_of_the_driver_is_preferred),
+        TEST(a_loaded_copy_that_the_driver_would_refuse_comes_later),
+        TEST(a_gpu_before_turing_gets_the_older_version),
         TEST(the_builtins_come_from_the_same_folder),
         TEST(a_failed_search_lists_every_place),
     };
