@@ -1,6 +1,7 @@
 #include "base/arena.h"
 
 #include <stdalign.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -91,6 +92,18 @@ void *arena_copy(arena *memory, const void *from, size_t count, size_t size) {
 char *arena_string(arena *memory, const char *text, size_t length) {
     char *copy = arena_alloc(memory, length + 1, 1);
     return length ? memcpy(copy, text, length) : copy;
+}
+
+char *arena_print(arena *memory, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+    char *printed = arena_alloc(memory, size, 1);
+    va_start(arguments, format);
+    vsnprintf(printed, size, format, arguments);
+    va_end(arguments);
+    return printed;
 }
 
 // The capacity is not stored: it is the count rounded up to a power of two.

@@ -32,6 +32,8 @@ void *arena_alloc(arena *memory, size_t count, size_t size) __attribute__((retur
 void *arena_copy(arena *memory, const void *from, size_t count, size_t size)
     __attribute__((returns_nonnull));
 char *arena_string(arena *memory, const char *text, size_t length) __attribute__((returns_nonnull));
+char *arena_print(arena *memory, const char *format, ...) PRINTF_LIKE(2)
+    __attribute__((returns_nonnull));
 void *arena_grow(arena *memory, void *items, size_t count, size_t size)
     __attribute__((returns_nonnull));
 
