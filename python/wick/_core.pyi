@@ -93,6 +93,9 @@ def are_numbers_on(tensors: Sequence[Any], gpu: int, /) -> bool:
 def are_same(first: Sequence[Any], second: Sequence[Any], /) -> bool:
     """Whether they hold the very same objects."""
 
+def find_overlaps(tensors: Sequence[Any], written_count: int, /) -> list[tuple[int, int]]:
+    """The pairs whose spans of memory meet, of which one is among the first `written_count`."""
+
 def read_numbers(tensors: Sequence[Any], /) -> float | list[float] | None:
     """One number if all are equal. None unless all are CPU floats with no dimensions."""
 

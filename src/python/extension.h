@@ -46,6 +46,7 @@ extern PyType_Spec function_spec, profile_spec;
 PyObject *describe_layouts(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *gather_state(PyObject *module, PyObject *arguments);
 PyObject *are_same(PyObject *module, PyObject *arguments);
+PyObject *find_overlaps(PyObject *module, PyObject *arguments);
 PyObject *are_numbers_on(PyObject *module, PyObject *arguments);
 PyObject *read_numbers(PyObject *module, PyObject *arguments);
 PyObject *write_numbers(PyObject *module, PyObject *arguments);

@@ -105,6 +105,7 @@ static PyMethodDef functions[] = {
     {"gather_state", gather_state, METH_VARARGS, NULL},
     {"are_numbers_on", are_numbers_on, METH_VARARGS, NULL},
     {"are_same", are_same, METH_VARARGS, NULL},
+    {"find_overlaps", find_overlaps, METH_VARARGS, NULL},
     {"read_numbers", read_numbers, METH_VARARGS, NULL},
     {"write_numbers", write_numbers, METH_VARARGS, NULL},
     {"refuse_if_watched", torch_refuse_if_watched, METH_NOARGS, NULL},

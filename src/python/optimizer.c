@@ -1,8 +1,11 @@
 // An optimizer's loops over its parameters. They remember nothing between steps, so nothing that a
 // program does to its parameters or state can leave them stale, or keep freed memory alive.
 #include "base/numbers.h"
+#include "device/arguments.h"
 #include "python/call.h"
 #include "python/pytorch.h"
+
+#include <stdlib.h>
 
 typedef struct gathering {
     call call;
@@ -126,4 +129,66 @@ PyObject *are_same(PyObject *module, PyObject *arguments) {
     for (Py_ssize_t i = 0; same && i < count; i++)
         same = PyTuple_GetItem(first, i) == PyTuple_GetItem(second, i);
     return PyBool_FromLong(same);
+}
+
+// ---- Tensors that share memory ----
+
+typedef struct stretch {
+    uintptr_t start, end;
+    Py_ssize_t index;
+} stretch;
+
+typedef struct overlap_search {
+    call call;
+    PyObject *given, *result;
+    Py_ssize_t written_count;
+} overlap_search;
+
+// False for what has no memory that wick can read.
+static bool measure(PyObject *object, stretch *out) {
+    DLTensor read;
+    extent found;
+    if (!torch_kind(object)) return false;
+    if (!torch_read(object, &read)) return PyErr_Clear(), false;
+    if (!read.data || (read.ndim > 0 && !read.strides)) return false;
+    if (dtype_from_dlpack(read.dtype) == DTYPE_UNKNOWN) return false;
+    if (tensor_measure(&read, &found) != WICK_OK) return false;
+    out->start = (uintptr_t)found.data + found.low;
+    out->end = (uintptr_t)found.data + found.high;
+    return out->start < out->end;
+}
+
+static int compare_starts(const void *a, const void *b) {
+    const uintptr_t left = ((const stretch *)a)->start, right = ((const stretch *)b)->start;
+    return (left > right) - (left < right);
+}
+
+static void list_overlaps(void *context) {
+    overlap_search *job = context;
+    call *c = &job->call;
+    call_check(c, torch_connect());
+    size_t given_count, count = 0;
+    PyObject **tensors = hold_items(c, job->given, &given_count);
+    stretch *all = ARENA_NEW(&c->memory, stretch, given_count + 1);
+    for (size_t i = 0; i < given_count; i++) {
+        torch_look_ahead(tensors, given_count, i, 1, PART_STORAGE);
+        if (measure(tensors[i], &all[count])) all[count++].index = (Py_ssize_t)i;
+    }
+    qsort(all, count, sizeof *all, compare_starts);
+    PyObject *pairs = call_own(c, PyList_New(0));
+    for (const stretch *a = all; a < all + count; a++)
+        for (const stretch *b = a + 1; b < all + count && b->start < a->end; b++) {
+            if (a->index >= job->written_count && b->index >= job->written_count) continue;
+            PyObject *pair = call_own(c, Py_BuildValue("nn", a->index, b->index));
+            call_check(c, PyList_Append(pairs, pair));
+        }
+    job->result = Py_NewRef(pairs);
+}
+
+PyObject *find_overlaps(PyObject *module, PyObject *arguments) {
+    (void)module;
+    overlap_search job = {0};
+    if (PyArg_ParseTuple(arguments, "On", &job.given, &job.written_count))
+        call_try(&job.call, list_overlaps, &job);
+    return job.result;
 }
