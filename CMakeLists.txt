@@ -28,6 +28,7 @@ find_library(JANSSON_LIBRARY jansson REQUIRED)
 find_library(LZ4_LIBRARY lz4 REQUIRED)
 find_library(ZSTD_LIBRARY zstd REQUIRED)
 find_library(IBERTY_LIBRARY iberty REQUIRED)
+find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
 
 add_compile_definitions(_GNU_SOURCE WICK_VERSION="${PROJECT_VERSION}")
 # Contraction would let the two CPU tiers round differently.
@@ -52,6 +53,7 @@ function(wick_layer name)
 endfunction()
 
 wick_layer(base Threads::Threads m ${CMAKE_DL_LIBS})
+target_include_directories(wick_base SYSTEM PRIVATE ${XXHASH_INCLUDE})
 wick_layer(profile wick_base)
 wick_layer(wire wick_profile OpenSSL::SSL)
 wick_layer(nvidia wick_base)

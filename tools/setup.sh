@@ -4,7 +4,7 @@
 set -eu
 
 build="gcc libc6-dev cmake ninja-build libssl-dev libjansson-dev liblz4-dev libzstd-dev"
-build="$build libiberty-dev"
+build="$build libiberty-dev libxxhash-dev"
 python="python3 python3-dev python3-venv"
 test="g++ pkg-config xz-utils libcmocka-dev clang-format-14 clang-tidy-14"
 # A node that came by other means will do.
