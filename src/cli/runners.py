@@ -19,7 +19,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.jit._fuser import optimized_execution
 
 CHANNEL, MEMORY = 3, 4
 BATCHES, BATCH_SECONDS = 11, 0.004
@@ -30,6 +29,17 @@ Runner = Callable[..., Any]
 
 class MissingError(Exception):
     """The runner cannot run any graph."""
+
+
+@contextlib.contextmanager
+def unoptimized() -> Iterator[None]:
+    """TorchScript runs each operator as it is written."""
+    before = torch._C._get_graph_executor_optimize()
+    torch._C._set_graph_executor_optimize(False)
+    try:
+        yield
+    finally:
+        torch._C._set_graph_executor_optimize(before)
 
 
 class Case:
@@ -87,12 +97,12 @@ class Case:
 
     @functools.cached_property
     def eager(self) -> list[Tensor]:
-        with optimized_execution(False):
+        with unoptimized():
             return self.outcome(self.function(for_checking=True))
 
     @functools.cached_property
     def exact(self) -> list[Tensor]:
-        with optimized_execution(False):
+        with unoptimized():
             return self.outcome(self.function(for_checking=True, widened=True), widened=True)
 
     def wait(self) -> None:
@@ -117,7 +127,7 @@ def flattened(value: Any) -> list[Any]:
 
 @contextlib.contextmanager
 def eager(case: Case) -> Iterator[tuple[Runner, int]]:
-    with optimized_execution(False):
+    with unoptimized():
         yield case.function(), 1
 
 
@@ -127,7 +137,7 @@ def nnc(strategy: str, case: Case) -> Iterator[tuple[Runner, int]]:
         raise MissingError("this PyTorch has no LLVM, which NNC needs on a CPU")
     torch._C._jit_set_texpr_fuser_enabled(True)
     torch._C._jit_override_can_fuse_on_cpu(True)
-    torch.jit.set_fusion_strategy([(strategy, 10)])
+    torch._C._jit_set_fusion_strategy([(strategy, 10)])
     yield case.function(), 3  # It profiles first.
 
 
@@ -160,7 +170,7 @@ def inductor(case: Case) -> Iterator[tuple[Runner, int]]:
         return flattened(function(*(given.get(i, x) for i, x in enumerate(inputs))))
 
     examples = [inputs[i] for i in places]
-    with optimized_execution(False):
+    with unoptimized():
         traced = make_fx(on_tensors)(*examples)
     compiled: Any = functools.cache(lambda: compile_graph(traced, examples))
     yield lambda *given: compiled()(*[given[i] for i in places]), 1
