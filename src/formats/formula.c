@@ -1,7 +1,7 @@
 // Statements, and which values are the results.
 #include "formats/formula.h"
 
-#include <string.h>
+#include "base/numbers.h"
 
 typedef struct targets {
     const char **names;
@@ -145,20 +145,54 @@ static void choose_results(formula *f, const statements *seen) {
     }
 }
 
+// Importing a module that formulas have anyway, under the name that they have for it.
+static bool scan_import(scanner *in) {
+    static const char *const imports[] = {
+        "import torch.nn.functional as F",
+        "import torch.nn as nn",
+        "import numpy as np",
+        "from torch.nn import functional as F",
+        "from torch import nn",
+        "import torch",
+        "import numpy",
+        "import math",
+        "import wick",
+    };
+    for (size_t i = 0; i < COUNT_OF(imports); i++) {
+        scanner ahead = *in;
+        if (!scan_word(&ahead, imports[i])) continue;
+        scan_blanks(&ahead);
+        if (!strchr(";\n", *ahead.at)) continue;
+        scan_symbol(&ahead, ";");
+        *in = ahead;
+        return true;
+    }
+    return false;
+}
+
+// Also skips what is copied along with code: Markdown's fences, Python's prompt, and imports.
+static void skip_to_statement(scanner *in) {
+    for (;;) {
+        scan_blank_lines(in);
+        if (scan_symbol(in, "```"))
+            in->at = strchrnul(in->at, '\n');
+        else if (!scan_symbol(in, ">>>") && !scan_import(in))
+            return;
+    }
+}
+
 void formula_build(scanner in, wick_graph *graph) {
     formula f = {.in = in, .out = {.graph = graph, .in = &f.in}};
     statements seen = {.first.value = WICK_NO_VALUE};
-    scan_blank_lines(&f.in);
-    // Text that starts right after an opening quote, as in Python's """y = x, has no indentation on
-    // its first line. The next line then sets it.
-    const int first_column = scanner_place(&f.in).column;
-    int column = f.in.line_index == 0 && first_column == 1 ? 0 : first_column;
-    for (bool is_first = true; *f.in.at; scan_blank_lines(&f.in), is_first = false) {
+    skip_to_statement(&f.in);
+    // There are no blocks, so indentation matters only where it shows a line meant to go on.
+    for (int column = 0; *f.in.at; skip_to_statement(&f.in)) {
         const place where = scanner_place(&f.in);
-        if (!is_first && column == 0) column = where.column;
-        if (!is_first && where.column != column)
+        if (column && where.column > column && strchr("+-*/%&|^<>.", *f.in.at))
             scanner_refuse(&f.in, where, WICK_MALFORMED,
                            "the indentation changes; to continue a line, put it in brackets");
+        // Text that starts right after an opening quote, as in Python's """y = x, has none.
+        column = where.line == 1 && where.column == 1 ? 0 : where.column;
         do statement(&f, &seen);
         while (formula_accept(&f, ";") && !at_end_of_statement(&f));
     }

@@ -6,8 +6,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+// A tag that may be only prose is forgotten, if no graph follows within this many lines.
+enum { DOUBT_LINES = 100 };
+
 typedef struct open_block {
     log_writer writer;
+    log_prefix prefix;
+    bool is_doubtful;
     int64_t line;
     text body;
     text line_numbers; // An array of int64_t.
@@ -28,7 +33,7 @@ static void remove_block(jit_log *log, open_block *block) {
 }
 
 static void abandon_block(jit_log *log, open_block *block, const char *why) {
-    warn(log, block->line, why);
+    if (!block->is_doubtful || (log->saw_tag && block->body.length)) warn(log, block->line, why);
     remove_block(log, block);
 }
 
@@ -42,14 +47,52 @@ static open_block *find_block(const jit_log *log, log_writer writer, bool loosel
     return similar;
 }
 
-static wick_status start_block(jit_log *log, log_writer writer, int64_t line) {
+static bool starts_graph(const open_block *block, const log_line *line) {
+    return block->body.length == 0 && strncmp(line->body, "graph(", strlen("graph(")) == 0;
+}
+
+// Whether the two prefixes can be one writer's, with noise in either or both.
+static bool differs_by_noise(const open_block *block, const log_line *line,
+                             const log_prefix *prefix) {
+    const uint64_t theirs = block->writer.logger, own = line->writer.logger;
+    // A bar's carriage return may cut off the logger's mark.
+    if (theirs != own) return theirs ? !own && prefix->has_bar : starts_graph(block, line);
+    if (prefix->has_bar || block->prefix.has_bar || starts_graph(block, line)) return true;
+    const size_t shorter = min_i64(prefix->length, block->prefix.length);
+    const bool is_sure = own || line->kind == LINE_CLOSES;
+    return is_sure && log_prefix_shared(prefix, &block->prefix) == shorter;
+}
+
+// The block whose prefix is most like the line's. It takes the prefix of its graph's first line, or
+// a later one with no bar, as those have less noise than its own.
+static open_block *find_through_noise(const jit_log *log, const log_line *line) {
+    log_prefix prefix;
+    log_prefix_read(line, &prefix);
+    open_block *best = NULL;
+    size_t best_shared = 0;
+    for (open_block *block = log->open; block < log->open + log->open_count; block++) {
+        const size_t shared = log_prefix_shared(&prefix, &block->prefix);
+        if (shared < best_shared || !differs_by_noise(block, line, &prefix)) continue;
+        best = block;
+        best_shared = shared;
+    }
+    if (best && !prefix.has_bar && (best->prefix.has_bar || starts_graph(best, line))) {
+        best->writer = line->writer;
+        best->prefix = prefix;
+    }
+    return best;
+}
+
+static wick_status start_block(jit_log *log, const log_line *tag, int64_t line) {
     if (!log->open) log->open = calloc(LOG_MAX_OPEN_BLOCKS, sizeof *log->open);
     if (!log->open) return FAIL_NO_MEMORY();
-    open_block *unfinished = find_block(log, writer, false);
+    open_block *unfinished = find_block(log, tag->writer, false);
     if (unfinished) abandon_block(log, unfinished, "is cut off by the next one");
     if (log->open_count == LOG_MAX_OPEN_BLOCKS)
         abandon_block(log, log->open, "is still open after too many others began");
-    log->open[log->open_count++] = (open_block){.writer = writer, .line = line};
+    open_block *block = &log->open[log->open_count++];
+    *block = (open_block){.writer = tag->writer, .is_doubtful = tag->is_doubtful, .line = line};
+    log_prefix_read(tag, &block->prefix);
     return WICK_OK;
 }
 
@@ -82,17 +125,28 @@ static wick_status close_block(jit_log *log, open_block *block) {
     return status;
 }
 
+static void forget_prose(jit_log *log) {
+    for (size_t i = log->open_count; i-- > 0;) {
+        open_block *block = &log->open[i];
+        if (block->is_doubtful && !block->body.length &&
+            log->lines_ended > block->line + DOUBT_LINES)
+            remove_block(log, block);
+    }
+}
+
 static wick_status take_line(jit_log *log) {
     TRY(text_status(&log->line));
     if (log->line.length == 0) return WICK_OK;
     const log_line line = log_line_split(log->line.data, log->line.length);
     const int64_t number = log->lines_ended + 1;
     log->line.length = 0;
+    forget_prose(log);
     if (line.kind == LINE_NOISE) return WICK_OK;
-    log->saw_tag |= line.kind != LINE_IR;
-    if (line.kind == LINE_OPENS) return start_block(log, line.writer, number);
+    log->saw_tag |= line.kind != LINE_IR && !line.is_doubtful;
+    if (line.kind == LINE_OPENS) return start_block(log, &line, number);
 
     open_block *block = find_block(log, line.writer, true);
+    if (!block && log->open_count) block = find_through_noise(log, &line);
     if (line.kind == LINE_IR) return block ? add_line(log, block, &line, number) : WICK_OK;
     if (block) return close_block(log, block);
     warn(log, number, "ends here, but whose start is missing");
@@ -100,7 +154,16 @@ static wick_status take_line(jit_log *log) {
 }
 
 // The rest of an over-long line is dropped. In a node, that is a comment or else a syntax error.
+// Outside a block the start goes instead: a bar that backspaces never ends its line.
 static void extend_line(jit_log *log, const char *bytes, size_t length) {
+    enum { KEPT = 4096 };
+    if (log->open_count == 0 && log->line.length + length > LOG_MAX_LINE) {
+        const size_t old = min_i64(log->line.length, length < KEPT ? KEPT : 0);
+        if (old) memmove(log->line.data, log->line.data + log->line.length - old, old);
+        log->line.length = old;
+        bytes += length - min_i64(length, KEPT);
+        length = min_i64(length, KEPT);
+    }
     text_append(&log->line, bytes, min_i64(length, LOG_MAX_LINE - log->line.length));
 }
 

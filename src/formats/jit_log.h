@@ -1,7 +1,8 @@
 // Picks the <GRAPH_EXPORT> blocks out of a PyTorch JIT log, which is fed in pieces of any size.
 //
 // A line belongs to a block if it looks like IR and has the prefix of the block's opening tag. So
-// other threads' lines are left out, and the interleaved blocks of several ranks come apart.
+// other threads' lines are left out, and the interleaved blocks of several ranks come apart. A
+// prefix may have noise in it, such as a progress bar's.
 #pragma once
 
 #include "base/text.h"

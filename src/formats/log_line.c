@@ -3,6 +3,9 @@
 #include "base/numbers.h"
 #include "formats/scanner.h"
 
+#define OPENING "<GRAPH_EXPORT>"
+#define CLOSING "</GRAPH_EXPORT>"
+
 enum { ESCAPE = 0x1b, TIME_STAMP_DIGITS = 8 };
 
 static void strip_decoration(char *line, size_t length) {
@@ -61,25 +64,79 @@ static const char *skip_name(const char *at) {
     return at;
 }
 
-static log_line_kind kind_at(const char *at) {
-    if (*at == '<') {
-        if (strcmp(at, "<GRAPH_EXPORT>") == 0) return LINE_OPENS;
-        return starts_with(at, "</GRAPH_EXPORT>") ? LINE_CLOSES : LINE_NOISE;
-    }
+static bool starts_ir(const char *at) {
     if (*at == '%') {
         const char *end = skip_name(at + 1);
         const char next = end[*end == ' '];
-        return end > at + 1 && next && strchr(":=,)", next) ? LINE_IR : LINE_NOISE;
+        return end > at + 1 && next && strchr(":=,)", next);
     }
-    if (starts_with(at, "= ")) return starts_with(skip_name(at + 2), "::") ? LINE_IR : LINE_NOISE;
-    return starts_with(at, "graph(") || starts_with(at, "return (") ? LINE_IR : LINE_NOISE;
+    if (starts_with(at, "= ")) return starts_with(skip_name(at + 2), "::");
+    return starts_with(at, "graph(") || starts_with(at, "return (");
 }
 
+// The mark that PyTorch or wick puts on each line, or NULL.
+static const char *find_logger(const char *line) {
+    static const char *const marks[] = {"[DEBUG ", "[DUMP ", "[UPDATE ", "[wick "};
+    for (const char *at = line; (at = strchr(at, '[')); at++)
+        for (size_t i = 0; i < COUNT_OF(marks); i++)
+            if (starts_with(at, marks[i])) return at;
+    return NULL;
+}
+
+static const char *find_ir(const char *at) {
+    for (; *(at += strcspn(at, "%=gr")); at++)
+        if (starts_ir(at)) return at;
+    return NULL;
+}
+
+// Noise may look like IR too, so a tag wins, and IR is sought only after the logger's mark.
 log_line log_line_split(char *line, size_t length) {
     strip_decoration(line, length);
-    for (const char *at = line; *(at += strcspn(at, "<%=gr")); at++) {
-        const log_line_kind kind = kind_at(at);
-        if (kind != LINE_NOISE) return (log_line){kind, writer_of(line, at), at, strlen(at)};
+    const char *logger = find_logger(line), *opening = strstr(line, OPENING);
+    const char *closing = strstr(line, CLOSING);
+    const char *body = opening ? opening : closing ? closing : find_ir(logger ? logger : line);
+    if (!body) return (log_line){.kind = LINE_NOISE};
+    log_line found = {.kind = opening   ? LINE_OPENS
+                              : closing ? LINE_CLOSES
+                                        : LINE_IR,
+                      .writer = writer_of(line, body),
+                      .prefix = line,
+                      .body = body,
+                      .length = strlen(body),
+                      .is_doubtful = opening && opening[strlen(OPENING)]};
+    if (logger && logger < body) found.writer.logger = hash_bytes(0, logger, strcspn(logger, "]"));
+    return found;
+}
+
+// ---- Prefixes with noise in them ----
+
+// Of tqdm, Keras, rich, pip and wget.
+static bool has_bar(const char *prefix, size_t length) {
+    static const char *const signs[] = {
+        "%|", "it/s", "s/it", "B/s", "/step", "ETA", "==>", "\b", "\xe2\x94\x81", "\xe2\x96\x88",
+    };
+    for (size_t i = 0; i < COUNT_OF(signs); i++)
+        if (memmem(prefix, length, signs[i], strlen(signs[i]))) return true;
+    return false;
+}
+
+void log_prefix_read(const log_line *line, log_prefix *out_prefix) {
+    const char *at = line->body - min_i64(line->body - line->prefix, LOG_PREFIX_BYTES);
+    out_prefix->length = 0;
+    out_prefix->has_bar = has_bar(at, line->body - at);
+    for (const char *next; at < line->body; at = next) {
+        bool is_time = false;
+        next = is_digit(*at) ? skip_number(at, &is_time) : at + 1;
+        if (is_time || *at == ' ' || *at == '\t') continue;
+        memcpy(out_prefix->text + out_prefix->length, at, next - at);
+        out_prefix->length += next - at;
     }
-    return (log_line){.kind = LINE_NOISE};
+}
+
+size_t log_prefix_shared(const log_prefix *a, const log_prefix *b) {
+    const size_t most = min_i64(a->length, b->length);
+    size_t start = 0, end = 0;
+    while (end < most && a->text[a->length - 1 - end] == b->text[b->length - 1 - end]) end++;
+    while (start + end < most && a->text[start] == b->text[start]) start++;
+    return start + end;
 }

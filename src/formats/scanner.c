@@ -2,12 +2,14 @@
 
 #include "base/decimal.h"
 #include "base/numbers.h"
+#include "formats/pasted.h"
 
 enum { LONGEST_NUMBER = 512, LONGEST_QUOTE = 24 };
 
 size_t source_tidy(char *data, size_t length) {
     size_t kept = 0;
-    for (size_t at = length >= 3 && memcmp(data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;; at++) {
+    length = pasted_to_ascii(data, length);
+    for (size_t at = 0;; at++) {
         if (at < length && data[at] != '\n' && data[at] != '\r') {
             data[kept++] = data[at];
             continue;
@@ -56,9 +58,14 @@ void scanner_expected(const scanner *in, const char *what) {
     if (first == '\0' || first == '\n')
         scanner_refuse(in, where, WICK_MALFORMED, "expected %s, but the %s ends", what,
                        first ? "line" : "text");
+    uint32_t code;
+    const int size = (int)pasted_decode(in->at, SIZE_MAX, &code);
+    if (size)
+        scanner_refuse(in, where, WICK_MALFORMED, "expected %s, but found '%.*s' (U+%04X)", what,
+                       size, in->at, code);
     if (first < ' ' || first > '~')
         scanner_refuse(in, where, WICK_MALFORMED,
-                       "expected %s, but found the byte 0x%02x, which is not printable ASCII", what,
+                       "expected %s, but found the byte 0x%02x, which is not UTF-8 text", what,
                        first);
     int length = 1;
     while (length < LONGEST_QUOTE && is_name_part(in->at[length])) length++;
@@ -106,9 +113,20 @@ bool scan_word(scanner *in, const char *word) {
     return false;
 }
 
+// In bytes, or 0. Names may have Latin, Greek and Cyrillic letters, as in Python.
+static size_t name_part_length(const char *at) {
+    uint32_t code;
+    const size_t size = pasted_decode(at, SIZE_MAX, &code);
+    if (size == 0) return is_name_part(*at);
+    return code == 0xb5 || (code >= 0xc0 && code <= 0x24f) || (code >= 0x391 && code <= 0x481)
+               ? size
+               : 0;
+}
+
 const char *scan_name(scanner *in) {
     size_t length = 0;
-    while (length <= SOURCE_MAX_NAME && is_name_part(in->at[length])) length++;
+    for (size_t size; length <= SOURCE_MAX_NAME && (size = name_part_length(in->at + length));)
+        length += size;
     if (length == 0 || is_digit(*in->at)) return NULL;
     if (length > SOURCE_MAX_NAME)
         scanner_refuse(in, scanner_place(in), WICK_LIMIT, "a name has at most %d characters",

@@ -28,7 +28,8 @@ typedef struct scanner {
     int nesting;
 } scanner;
 
-// Drops a byte-order mark and trailing spaces, and ends lines with '\n'. Returns the new length.
+// Undoes typesetting (pasted.h), drops trailing spaces, and ends lines with '\n'. Returns the new
+// length.
 size_t source_tidy(char *data, size_t length);
 
 scanner scanner_start(arena *memory, const source_text *source);

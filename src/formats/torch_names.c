@@ -2,6 +2,7 @@
 
 #include "base/decimal.h"
 #include "base/numbers.h"
+#include "formats/numpy_names.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -18,6 +19,10 @@ const char *torch_module(const char *module, const char *name) {
         {"", "math", "math"},
         {"", "wick", "wick"},
         {"", "F", "torch.nn.functional"},
+        {"", "nn", "torch.nn"},
+        {"", "np", "numpy"},
+        {"", "numpy", "numpy"},
+        {"numpy", "linalg", "numpy.linalg"},
         {"torch", "nn", "torch.nn"},
         {"torch", "special", "torch.special"},
         {"torch", "linalg", "torch.linalg"},
@@ -55,7 +60,7 @@ wick_value torch_constant(emitter *out, const char *module, const char *name) {
         {"channels_last", {WICK_INT, .integer = FORMAT_CHANNELS_LAST}, false},
         {"channels_last_3d", {WICK_INT, .integer = FORMAT_CHANNELS_LAST_3D}, false},
     };
-    if (same(name, "None")) return emit_none(out);
+    if (same(name, "None") || (*module && same(name, "newaxis"))) return emit_none(out);
     for (size_t i = 0; i < COUNT_OF(constants); i++)
         if (same(name, constants[i].name) && (*module || !constants[i].needs_module))
             return emit_scalar(out, constants[i].value);
@@ -114,10 +119,28 @@ static bool is_vector_norm(const emitter *out, const operand_list *operands) {
     return dim != WICK_NO_VALUE && node_of(out, dim)->kind == GRAPH_SCALAR;
 }
 
+static const char *math_function(emitter *out, const char *name) {
+    if (same(name, "remainder"))
+        EMITTER_REFUSE(out, WICK_UNSUPPORTED,
+                       "math.remainder rounds the quotient: write x - y * round(x / y)");
+    if (same(name, "fabs")) return "abs";
+    if (same(name, "radians")) return "deg2rad";
+    return same(name, "degrees") ? "rad2deg" : name;
+}
+
+// np.float32(x) is a cast.
+static wick_value numpy_call(emitter *out, const char *name, operand_list *operands) {
+    if (dtype_from_name(name) != DTYPE_UNKNOWN && operands->count == 1)
+        return torch_method(out, name, operands);
+    return call(out, numpy_function(out, name, operands), operands);
+}
+
 wick_value torch_function(emitter *out, const char *module, const char *name,
                           operand_list *operands) {
     if (!*module && same(name, "float")) return float_literal(out, operands);
-    if (same(module, "torch.linalg") && same(name, "norm")) {
+    if (same(module, "numpy")) return numpy_call(out, name, operands);
+    if (same(module, "math")) name = math_function(out, name);
+    if (is_one_of(module, "torch.linalg numpy.linalg") && same(name, "norm")) {
         if (!is_vector_norm(out, operands))
             EMITTER_REFUSE(out, WICK_UNSUPPORTED,
                            "wick has no matrix norms: give one dim, or use vector_norm");
@@ -139,7 +162,7 @@ static void reorder_where(operand_list *operands) {
 
 wick_value torch_method(emitter *out, const char *name, operand_list *operands) {
     if (same(name, "where")) reorder_where(operands);
-    if (same(name, "type")) name = "to";
+    if (is_one_of(name, "type astype")) name = "to";
     const dtype cast = same(name, "byte")   ? DTYPE_U8
                        : same(name, "char") ? DTYPE_I8
                                             : dtype_from_name(name);

@@ -116,6 +116,40 @@ static void layout_does_not_matter(void **state) {
     assert_refused("a = x\n    + y", WICK_MALFORMED, "line 2, column 5: this value is never used");
 }
 
+static void pasted_text_reads_as_it_looks(void **state) {
+    (void)state;
+    assert_reads("y\u00a0=\u2009a × b − c ÷ 2\u202f", "a b c -> y=sub(mul(a, b), div(c, 2))");
+    assert_means("x * 1e–3 + x · −1", "add(mul(x, 0.001), mul(x, -1))");
+    assert_means("(a ≤ b) & (a ≠ −∞)", "bitwise_and(le(a, b), ne(a, -inf))");
+    assert_means("gelu(x, “tanh”) + gelu(x, ‘none’)", "add(gelu(x, 'tanh'), gelu(x))");
+    assert_means("x[…, 0].ﬂoat()", "to(subscript(x, ['...', 0]), 6)");
+    assert_means("maximum（a，b）", "maximum(a, b)");
+    assert_reads("\ufeffa = s\u200bin(x)\u2060\n\ufeffb = a \\\u00a0\n * 2",
+                 "x -> b=mul(sin(x), 2)");
+    assert_reads("w = α * a + (1 − α) * β2 # “é”",
+                 "α a β2 -> w=add(mul(α, a), mul(sub(1, α), β2))");
+
+    const char *const wanted = "x -> b=mul(exp(x), 2)";
+    assert_reads(" a = exp(x)\n\u00a0\u00a0\u00a0\u00a0c = a\n\tb = c * 2", wanted);
+    assert_reads("```python\nimport numpy as np  # NumPy\nb = np.exp(x) * 2\n```\n", wanted);
+    assert_reads(">>> import torch; a = torch.exp(x)\n>>> b = a * 2", wanted);
+    assert_refused("import numpy as torch\ny = torch.var(x)", WICK_UNSUPPORTED, "'import'");
+}
+
+static void numpys_functions_keep_their_meaning(void **state) {
+    (void)state;
+    assert_means("numpy.power(np.mod(x, 2), np.pi)", "pow(remainder(x, 2), 3.14159)");
+    assert_means("np.max(x, 1, keepdims=True)", "amax(x, 1, True)");
+    assert_means("np.std(x)", "std(x, correction=0)");
+    assert_means("np.var(x, axis=0, ddof=1)", "var(x, 0, correction=1)");
+    assert_means("np.clip(x, a_min=0, a_max=1).astype(np.float16)", "to(clamp(x, 0, 1), 5)");
+    assert_means("np.linalg.norm(x[np.newaxis])", "vector_norm(subscript(x, [None]))");
+    assert_means("nn.functional.relu(math.fabs(x))", "relu(abs(x))");
+    assert_refused("np.split(x, 2)", WICK_UNSUPPORTED, "np.split is not a function that wick");
+    assert_refused("np.add(x, y, z)", WICK_UNSUPPORTED, "keywords after its first 2");
+    assert_refused("math.remainder(x, 2)", WICK_UNSUPPORTED, "rounds the quotient");
+}
+
 static void errors_give_place_and_cause(void **state) {
     (void)state;
     assert_refused(" # nothing\n", WICK_MALFORMED, "expected a formula");
@@ -127,7 +161,8 @@ static void errors_give_place_and_cause(void **state) {
     assert_refused("y = sum(dim=1, x)", WICK_MALFORMED, "column 16: a positional argument follows");
     assert_refused("y = (x + 1", WICK_MALFORMED, "expected ',' or ')', but the text ends");
     assert_refused("y = x z", WICK_MALFORMED, "column 7: expected an operator");
-    assert_refused("y = x \xe2\x88\x92 1", WICK_MALFORMED, "0xe2, which is not printable ASCII");
+    assert_refused("y = x² + 1", WICK_MALFORMED, "found '²' (U+00B2)");
+    assert_refused("y = x \xd7 1", WICK_MALFORMED, "0xd7, which is not UTF-8");
     assert_refused("y = gelu(x, 'tanh)", WICK_MALFORMED, "column 13: this string is never closed");
     assert_refused("y = x.sum", WICK_MALFORMED, "write .sum()");
     assert_refused("y = x.to(torch.float8_e5m2)", WICK_UNSUPPORTED, "torch.float8_e5m2 is not");
@@ -188,6 +223,8 @@ int main(void) {
         cmocka_unit_test(calls_take_pytorchs_spellings),
         cmocka_unit_test(subscripts_become_lists),
         cmocka_unit_test(layout_does_not_matter),
+        cmocka_unit_test(pasted_text_reads_as_it_looks),
+        cmocka_unit_test(numpys_functions_keep_their_meaning),
         cmocka_unit_test(errors_give_place_and_cause),
         cmocka_unit_test(nodes_know_their_line),
         cmocka_unit_test(limits_are_enforced),

@@ -92,6 +92,43 @@ static void decoration_is_ignored(void **state) {
                   "0@1 x -> x=x\n");
 }
 
+#define BAR "Epoch 1:  50%|█████     | 5/10 [00:01<00:01,  4.99it/s, loss=0.5]"
+#define GRAPH(prefix) prefix "graph(%x : Tensor):\n"
+#define AFTER_TAG(prefix, op) GRAPH(prefix) NODE(prefix, op) TAIL(prefix)
+
+static void noise_may_share_a_line(void **state) {
+    (void)state;
+    static const char *const logs[] = {
+        "\r" BAR FUSER "<GRAPH_EXPORT>\n" AFTER_TAG(FUSER, "sin"),
+        BAR "<GRAPH_EXPORT>\n" AFTER_TAG("", "sin"),
+        "step %d: return (ok) ..." FUSER "<GRAPH_EXPORT>\n" AFTER_TAG(FUSER, "sin"),
+        "loading... <GRAPH_EXPORT>\n" AFTER_TAG("", "sin"),
+        FUSER "<GRAPH_EXPORT>" BAR "\n" AFTER_TAG(FUSER, "sin"),
+        FUSER "<GRAPH_EXPORT>\r" BAR "\r" BAR "\n" AFTER_TAG(FUSER, "sin"),
+        FUSER "\r" BAR "<GRAPH_EXPORT>\n" AFTER_TAG(FUSER, "sin"),
+        HEAD(FUSER) NODE("...." FUSER, "sin") TAIL("%x: " FUSER),
+        BAR FUSER "<GRAPH_EXPORT>\n" GRAPH("60%|#" FUSER) NODE("3it/s" FUSER, "sin") TAIL(FUSER),
+        HEAD("") NODE(BAR, "sin") "  return (%y)\ndone.</GRAPH_EXPORT>" BAR,
+        BAR "<GRAPH_EXPORT>\n" GRAPH("") NODE("[other] ", "cos") NODE("", "sin") TAIL(""),
+    };
+    for (size_t i = 0; i < sizeof logs / sizeof *logs; i++)
+        assert_string_equal(events_of(logs[i], strlen(logs[i])), "0@1 x -> y=sin(x)\n");
+
+    assert_events("[rank0]:" BAR FUSER "<GRAPH_EXPORT>\n" BAR "[rank1]:" FUSER "<GRAPH_EXPORT>\n"
+                  GRAPH("[rank0]:" FUSER) GRAPH("[rank1]:" FUSER)
+                  NODE(BAR "[rank0]:" FUSER, "sin") NODE("[rank1]:" BAR FUSER, "cos")
+                  NODE("[rank2]:" FUSER, "tan")
+                  TAIL("[rank0]:" FUSER) TAIL("[rank1]:" FUSER),
+                  "0@1 x -> y=sin(x)\n1@2 x -> y=cos(x)\n");
+}
+
+static void a_sentence_about_the_tag_opens_nothing(void **state) {
+    (void)state;
+    assert_events("y = -x # From a <GRAPH_EXPORT> block.", "0@1 x -> y=neg(x)\n");
+    assert_events("# A <GRAPH_EXPORT> block:\n" GRAPH("") "  return (%x)", "0@2 x -> x=x\n");
+    assert_events("grep '<GRAPH_EXPORT>' log\n" BLOCK(FUSER, "sin"), "0@2 x -> y=sin(x)\n");
+}
+
 static void cut_blocks_give_a_warning(void **state) {
     (void)state;
     assert_events(TAIL(FUSER) HEAD(FUSER) BLOCK(FUSER, "sin") HEAD(FUSER) FUSER "  %y : Ten",
@@ -175,6 +212,10 @@ static void long_lines_and_blocks_are_survived(void **state) {
                         "1@42 x -> y=cos(x)\n");
 
     log.length = 0;
+    text_print(&log, "%*s%s", 3 * LOG_MAX_LINE, "ETA: 1s\b\b", BLOCK(FUSER, "sin"));
+    assert_string_equal(events_of(log.data, log.length), "0@1 x -> y=sin(x)\n");
+
+    log.length = 0;
     for (int i = 0; i <= LOG_MAX_OPEN_BLOCKS; i++) text_print(&log, "rank%d <GRAPH_EXPORT>\n", i);
     assert_non_null(
         strstr(events_of(log.data, log.length), "line 1: skipped a graph that is still"));
@@ -201,6 +242,8 @@ int main(void) {
         cmocka_unit_test(prefixes_may_change_from_line_to_line),
         cmocka_unit_test(interleaved_ranks_come_apart),
         cmocka_unit_test(decoration_is_ignored),
+        cmocka_unit_test(noise_may_share_a_line),
+        cmocka_unit_test(a_sentence_about_the_tag_opens_nothing),
         cmocka_unit_test(cut_blocks_give_a_warning),
         cmocka_unit_test(reading_goes_on_past_failures),
         cmocka_unit_test(other_files_are_formulas_or_explained),
