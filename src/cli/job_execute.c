@@ -1,6 +1,7 @@
 // Runs the function over the files, a slab at a time, in as many passes as totals.h needs.
 #include "base/numbers.h"
 #include "cli/job.h"
+#include "cli/overflow.h"
 #include "cli/salt.h"
 #include "cli/slabs.h"
 
@@ -8,7 +9,8 @@ typedef struct executor {
     job *work;
     size_t arg_count;
     wick_arg *args;
-    slabs *plans; // By position.
+    slabs *plans;        // By position.
+    int64_t *infinities; // By result, in the current slab.
 } executor;
 
 static void copy_through(job *work, const outcome *out) {
@@ -54,7 +56,8 @@ static bool aim_windows(const executor *run, const slabs *plan, int64_t slab) {
     return adds;
 }
 
-static wick_status run_slab(const executor *run, const position *at, int64_t slab) {
+static wick_status call(const executor *run, const job_functions *functions, const position *at,
+                        int64_t slab) {
     job *work = run->work;
     const size_t first_result = work->graph->input_count;
     window *windows = work->staging.windows;
@@ -71,12 +74,75 @@ static wick_status run_slab(const executor *run, const position *at, int64_t sla
     if (work->salted) run->args[work->input_count] = wick_int(salt_for(at->name, slab));
 
     const bool staged = work->totals.list.active || work->totals.tensor.active;
-    TRY(totals_call(&work->totals, staged ? work->staged_function : work->function, run->args,
-                    run->arg_count));
-    for (size_t i = first_result; i < run->arg_count && !work->totals.waits_for; i++)
-        if (windows[i].stored && windows[i].stored->file)
-            TRY(staging_store(&work->staging, &windows[i]));
+    return totals_call(&work->totals, staged ? functions->staged : functions->plain, run->args,
+                       run->arg_count);
+}
+
+static int64_t infinities_in(const window *view) {
+    return overflow_count_infinities(view->stored->dtype, view->host,
+                                     region_bytes(view->stored, &view->part));
+}
+
+static wick_status call_tamed(const executor *run, const position *at, int64_t slab) {
+    job *work = run->work;
+    if (!work->tamed.plain) {
+        wick_graph *graph;
+        TRY(overflow_tame_graph(work->graph, &graph));
+        const wick_status status = job_compile(work, graph, &work->tamed);
+        wick_graph_destroy(graph);
+        TRY(status);
+    }
+    return call(run, &work->tamed, at, slab);
+}
+
+static wick_status refuse_overflow(const job *work, size_t result, dtype stored) {
+    const bool is_wide = !dtype_is_half(stored) && (work->has_casts || work->has_updates);
+    return FAIL(WICK_INVALID,
+                "finite values of %s would overflow to infinity %s%s: use a dtype of more range, "
+                "clamp them%s",
+                work->graph->results[result].name, is_wide ? "in a cast" : "as ",
+                is_wide ? "" : dtypes[stored].name,
+                work->first_list ? ", or leave the tensor out with --except" : "");
+}
+
+// See overflow.h.
+static wick_status check_infinities(const executor *run, const position *at, int64_t slab,
+                                    size_t result) {
+    job *work = run->work;
+    window *view = &work->staging.windows[work->graph->input_count + result];
+    const stored_tensor *narrow = view->stored;
+    stored_tensor wide = *narrow;
+    wide.dtype = dtype_promote(narrow->dtype, DTYPE_F64);
+    wide.file = NULL;
+    view->stored = &wide;
+    wick_status status = call_tamed(run, at, slab);
+    // Only tensors can be tamed. A cast or an update of a number leaves the result's own rounding.
+    if (status == WICK_INVALID || status == WICK_UNSUPPORTED) {
+        staging_unload(&work->staging);
+        status = call(run, &work->functions, at, slab);
+    }
+    if (status == WICK_OK) status = staging_fetch(&work->staging, view);
+    if (status == WICK_OK && infinities_in(view) < run->infinities[result])
+        status = refuse_overflow(work, result, narrow->dtype);
     staging_unload(&work->staging);
+    view->stored = narrow;
+    return status;
+}
+
+static wick_status run_slab(const executor *run, const position *at, int64_t slab) {
+    job *work = run->work;
+    TRY(call(run, &work->functions, at, slab));
+    for (size_t i = 0; i < work->result_count; i++) {
+        const window *view = &work->staging.windows[work->graph->input_count + i];
+        run->infinities[i] = 0;
+        if (work->totals.waits_for || !view->stored || !view->stored->file) continue;
+        TRY(staging_fetch(&work->staging, view));
+        if (at->outcomes[i].may_overflow) run->infinities[i] = infinities_in(view);
+        TRY(staging_store(view));
+    }
+    staging_unload(&work->staging);
+    for (size_t i = 0; i < work->result_count; i++)
+        if (run->infinities[i] > 0) TRY(check_infinities(run, at, slab, i));
     return WICK_OK;
 }
 
@@ -127,6 +193,7 @@ static void run_pass(const executor *run) {
 void job_execute(job *work) {
     executor run = {.work = work, .arg_count = work->graph->input_count + work->result_count};
     run.args = ARENA_NEW(&work->memory, wick_arg, run.arg_count);
+    run.infinities = ARENA_NEW(&work->memory, int64_t, work->result_count);
     run.plans = ARENA_NEW(&work->memory, slabs, work->position_count);
     work->staging.windows = ARENA_NEW(&work->memory, window, run.arg_count);
     work->staging.window_count = run.arg_count;

@@ -3,9 +3,9 @@
 #include "base/text.h"
 #include "cli/job.h"
 #include "files/npy.h"
+#include "formats/pasted.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 
 static bool parse_number(job *work, const char *word, wick_arg *out) {
@@ -27,11 +27,26 @@ static bool parse_number(job *work, const char *word, wick_arg *out) {
     return (*end == '+' || *end == '-') && strcmp(rest, "j") == 0;
 }
 
-static bool parse_constant(job *work, const char *word, wick_arg *out) {
+static bool parse_constant(job *work, const char *typed, wick_arg *out) {
+    char *word = arena_print(&work->memory, "%s", typed);
+    word[pasted_to_ascii(word, strlen(word))] = '\0';
+    if (!*word) return false;
     *out = wick_bool(strcasecmp(word, "True") == 0);
     if (out->scalar.integer || strcasecmp(word, "False") == 0) return true;
     *out = wick_none();
     return strcmp(word, "None") == 0 || parse_number(work, word, out);
+}
+
+const char *job_expand_path(job *work, const char *path) {
+    const char *home = getenv("HOME");
+    if (!home || strncmp(path, "~/", 2) != 0 || path_exists("~")) return path;
+    return path_inside(&work->memory, home, path + 2);
+}
+
+static void report_unread(const checkpoint *list) {
+    if (list->unread_count == 0) return;
+    report("%s is read as from_pretrained reads it, without %s%s", list->path, list->unread[0],
+           list->unread_count > 1 ? " and other files" : "");
 }
 
 static wick_status open_file(job_input *input) {
@@ -53,10 +68,12 @@ static void open_input(job *work, size_t index) {
             input->constant = wick_float((double)input->constant.scalar.integer);
         return;
     }
+    input->text = job_expand_path(work, input->text);
     const wick_status status = open_file(input);
     if (status != WICK_OK) JOB_FAIL(work, status, "%s: %s", wanted->name, wick_error_message());
     if (input->list && input->list->count == 0)
         JOB_FAIL(work, WICK_INVALID, "%s: %s holds no tensors", wanted->name, input->text);
+    if (input->list) report_unread(input->list);
     if (input->list && !work->first_list) work->first_list = input;
 }
 
@@ -108,43 +125,4 @@ void job_open_inputs(job *work, char *const *assignments, size_t count) {
     }
     check_names(work, assignments, count);
     for (size_t i = 0; i < count; i++) open_input(work, find_input(work, assignments[i]));
-}
-
-static size_t report_lacking(const job_input *holder, const job_input *other) {
-    size_t count = 0;
-    for (size_t i = 0; i < holder->list->count; i++) {
-        const char *name = holder->list->by_name[i]->name;
-        if (checkpoint_find(other->list, name)) continue;
-        if (count++ == 0) report("in %s but not in %s:", holder->text, other->text);
-        fprintf(stderr, "  %s\n", name);
-    }
-    return count;
-}
-
-void job_match_positions(job *work) {
-    const job_input *first = work->first_list;
-    size_t unmatched = 0;
-    for (size_t i = 0; first && i < work->input_count; i++) {
-        if (!work->inputs[i].list) continue;
-        unmatched += report_lacking(first, &work->inputs[i]);
-        unmatched += report_lacking(&work->inputs[i], first);
-    }
-    if (unmatched)
-        JOB_FAIL(work, WICK_INVALID,
-                 "the checkpoints must hold the same tensor names; %zu unmatched", unmatched);
-
-    work->position_count = first ? first->list->count : 1;
-    work->positions = ARENA_NEW(&work->memory, position, work->position_count);
-    for (size_t n = 0; n < work->position_count; n++) {
-        position *at = &work->positions[n];
-        if (first) at->name = first->list->tensors[n]->name;
-        if (first) at->shard = first->list->tensors[n]->shard;
-        at->inputs = ARENA_NEW(&work->memory, const stored_tensor *, work->input_count);
-        at->outcomes = ARENA_NEW(&work->memory, outcome, work->result_count);
-        for (size_t i = 0; i < work->input_count; i++) {
-            const job_input *input = &work->inputs[i];
-            if (input->list) at->inputs[i] = checkpoint_find(input->list, at->name);
-            if (input->shared.file) at->inputs[i] = &input->shared;
-        }
-    }
 }

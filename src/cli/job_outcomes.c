@@ -5,10 +5,6 @@
 #include "base/numbers.h"
 #include "cli/job.h"
 
-#include <stdio.h>
-
-enum { NAMES_SHOWN = 5 };
-
 typedef struct planner {
     job *work;
     window *windows;
@@ -32,9 +28,27 @@ static bool is_integral(dtype type) {
     return dtypes[type].kind <= WICK_INT;
 }
 
+static bool holds_floats(const stored_tensor *tensor) {
+    return tensor->opaque ? tensor->opaque->is_float : !is_integral(tensor->dtype);
+}
+
+const stored_tensor *job_opaque_input(const job *work, const position *at) {
+    for (size_t i = 0; i < work->input_count; i++)
+        if (at->inputs[i] && at->inputs[i]->opaque) return at->inputs[i];
+    return NULL;
+}
+
+void job_refuse_opaque(job *work, const position *at) {
+    const stored_tensor *tensor = job_opaque_input(work, at);
+    JOB_FAIL(work, WICK_UNSUPPORTED,
+             "%s: tensor '%.200s' is %s, and wick can only copy fp8, fp4 and wide unsigned dtypes: "
+             "convert it first, or leave it out with --except",
+             tensor->file->path, at->name, tensor->opaque->name);
+}
+
 static bool holds_only_integers(const job *work, const position *at) {
     for (size_t i = 0; i < work->input_count; i++)
-        if (work->inputs[i].list && !is_integral(at->inputs[i]->dtype)) return false;
+        if (work->inputs[i].list && holds_floats(at->inputs[i])) return false;
     return work->first_list != NULL;
 }
 
@@ -51,33 +65,73 @@ static wick_status infer(const planner *plan, const position *at, bool as_floats
         plan->args[i] = listed ? wick_tensors(&view->tensor, 1) : wick_tensor(&view->tensor);
     }
     if (work->salted) plan->args[work->input_count] = wick_int(0);
-    return wick_infer(work->function, plan->args, work->graph->input_count, 0, plan->layouts);
+    return wick_infer(work->functions.plain, plan->args, work->graph->input_count, 0,
+                      plan->layouts);
 }
 
-// The list of the result's own name, as for `m` in `return p, m`, or else the first.
-static const stored_tensor *source_of(const job *work, const position *at, size_t result) {
+// The list that the result is, as in `w = b`, or NULL.
+static const job_input *list_returned(const job *work, size_t result) {
+    const graph_node *node = &work->graph->nodes[work->graph->results[result].value];
+    const bool is_list = node->kind == GRAPH_INPUT && work->inputs[node->input].list;
+    return is_list ? &work->inputs[node->input] : NULL;
+}
+
+// That list, or the one of the result's own name, as for `m` in `return p, m`, or else the first.
+static const job_input *source_of(const job *work, size_t result) {
+    if (list_returned(work, result)) return list_returned(work, result);
     for (size_t i = 0; i < work->input_count; i++)
         if (work->inputs[i].list &&
             strcmp(work->graph->inputs[i].name, work->graph->results[result].name) == 0)
-            return at->inputs[i];
-    return at->inputs[work->first_list - work->inputs];
+            return &work->inputs[i];
+    return work->first_list;
 }
 
-static void plan_outcome(const planner *plan, position *at, size_t result, bool copied) {
-    job *work = plan->work;
-    const wick_layout *layout = &plan->layouts[result];
+static void plan_copy(const job *work, position *at, size_t result) {
     outcome *out = &at->outcomes[result];
-    out->tensor = (stored_tensor){.dtype = dtype_from_dlpack(layout->dtype), .rank = layout->ndim};
-    memcpy(out->tensor.shape, layout->shape, layout->ndim * sizeof *layout->shape);
-    if (out->tensor.dtype == DTYPE_UNKNOWN)
-        JOB_FAIL(work, WICK_UNSUPPORTED, "the result %s is not a tensor or a number",
-                 work->graph->results[result].name);
-    if (dtypes[out->tensor.dtype].kind == WICK_FLOAT && work->float_dtype != DTYPE_UNKNOWN)
-        out->tensor.dtype = work->float_dtype;
-    if (!copied) return;
-    out->copied_from = source_of(work, at, result);
+    // In place, what is not chosen stays as it was.
+    const job_input *replaced = at->chosen ? NULL : work->results[result].to->replaces;
+    out->copied_from = at->inputs[(replaced ? replaced : source_of(work, result)) - work->inputs];
+    out->absent = !out->copied_from;
+    if (out->absent) return;
     out->tensor = *out->copied_from;
     out->tensor.file = NULL;
+}
+
+static bool is_reduced(const job *work, const position *at, const stored_tensor *result) {
+    for (size_t i = 0; i < work->input_count; i++)
+        if (at->inputs[i] && stored_elements(result) < stored_elements(at->inputs[i])) return true;
+    return result->rank == 0;
+}
+
+// A sum of halves is a float32 until it is stored, and printing it is no reason to round it.
+static dtype stored_dtype(const job *work, const position *at, size_t result) {
+    const stored_tensor *made = &at->outcomes[result].tensor;
+    if (dtypes[made->dtype].kind != WICK_FLOAT) return made->dtype;
+    if (work->float_dtype != DTYPE_UNKNOWN) return work->float_dtype;
+    const bool is_printed = work->results[result].to->kind == TO_STDOUT;
+    const bool widens = is_printed && dtype_is_half(made->dtype) && is_reduced(work, at, made);
+    return widens ? DTYPE_F32 : made->dtype;
+}
+
+static bool may_overflow(const job *work, const position *at, dtype made, dtype stored) {
+    if (is_integral(stored) || (work->only_copies && made == stored)) return false;
+    for (size_t i = 0; work->has_updates && i < work->input_count; i++)
+        if (at->inputs[i] && at->inputs[i]->dtype != stored) return true;
+    return work->has_casts || dtype_is_half(stored) || dtypes[stored].size < dtypes[made].size;
+}
+
+static void plan_outcome(const planner *plan, position *at, size_t result) {
+    job *work = plan->work;
+    const wick_layout *layout = &plan->layouts[result];
+    const dtype made = dtype_from_dlpack(layout->dtype);
+    if (made == DTYPE_UNKNOWN)
+        JOB_FAIL(work, WICK_UNSUPPORTED, "the result %s is not a tensor or a number",
+                 work->graph->results[result].name);
+    outcome *out = &at->outcomes[result];
+    out->tensor = (stored_tensor){.dtype = made, .rank = layout->ndim};
+    memcpy(out->tensor.shape, layout->shape, layout->ndim * sizeof *layout->shape);
+    out->tensor.dtype = stored_dtype(work, at, result);
+    out->may_overflow = may_overflow(work, at, made, out->tensor.dtype);
 }
 
 static void plan_position(const planner *plan, position *at) {
@@ -99,8 +153,31 @@ static void plan_position(const planner *plan, position *at) {
         const dtype type = dtype_from_dlpack(layout->dtype);
         const bool turns_float =
             integers && plan->has_floats && type != DTYPE_UNKNOWN && !is_integral(type);
-        plan_outcome(plan, at, i, layout->per_position && (set_aside || turns_float));
+        if (layout->per_position && (set_aside || turns_float))
+            plan_copy(work, at, i);
+        else
+            plan_outcome(plan, at, i);
         at->computed |= !set_aside && !at->outcomes[i].copied_from;
+    }
+}
+
+// Copying is no answer where another checkpoint has weights that were meant to be merged.
+static void check_opaque(job *work, const position *at) {
+    for (size_t i = 0; i < work->input_count && !work->only_copies; i++)
+        if (work->inputs[i].list && !at->inputs[i]->opaque && holds_floats(at->inputs[i]))
+            job_refuse_opaque(work, at);
+}
+
+// For a position that the formula never sees.
+static void plan_bystander(job *work, position *at) {
+    if (at->chosen) check_opaque(work, at);
+    for (size_t i = 0; i < work->result_count; i++) {
+        const job_result *result = &work->results[i];
+        if (!result->to || !result->per_position) continue;
+        if (at->chosen || result->to->keeps_rest)
+            plan_copy(work, at, i);
+        else
+            at->outcomes[i].absent = true;
     }
 }
 
@@ -126,37 +203,10 @@ static void choose_carrier(job *work) {
         const int rank = (int)widest + (is_empty(work, at) ? 0 : DTYPE_COUNT);
         if (rank > best) best = rank, work->carrier = at;
     }
-    for (size_t i = 0; i < work->result_count && !work->carrier; i++)
-        if (work->results[i].to && !work->results[i].per_position)
-            JOB_FAIL(work, WICK_UNSUPPORTED,
-                     "the formula needs floats, and the checkpoint has none");
 }
 
-static bool is_copied(const job *work, const position *at) {
-    for (size_t i = 0; i < work->result_count; i++)
-        if (at->outcomes[i].copied_from) return true;
-    return false;
-}
-
-static void report_set_aside(const job *work) {
-    size_t count = 0;
-    bool copies = false;
-    for (size_t n = 0; n < work->position_count; n++) {
-        copies |= is_copied(work, &work->positions[n]);
-        count += is_copied(work, &work->positions[n]) || !work->positions[n].computed;
-    }
-    if (count == 0) return;
-    report("%zu integer or bool tensor%s %s%s%s:", count, plural(count),
-           copies ? "copied through unchanged, as the formula needs floats" : "",
-           copies && work->has_totals ? ", and " : "",
-           work->has_totals || !copies ? "left out of the totals" : "");
-    for (size_t n = 0, shown = 0; n < work->position_count && shown < NAMES_SHOWN; n++) {
-        const position *at = &work->positions[n];
-        if (at->computed && !is_copied(work, at)) continue;
-        fprintf(stderr, "  %s\n", at->name);
-        shown++;
-    }
-    if (count > NAMES_SHOWN) fprintf(stderr, "  and %zu more\n", count - NAMES_SHOWN);
+static bool is_bystander(const job *work, const position *at) {
+    return !at->chosen || job_opaque_input(work, at);
 }
 
 void job_plan_outcomes(job *work) {
@@ -164,9 +214,17 @@ void job_plan_outcomes(job *work) {
                     .windows = ARENA_NEW(&work->memory, window, work->input_count),
                     .args = ARENA_NEW(&work->memory, wick_arg, work->graph->input_count),
                     .layouts = ARENA_NEW(&work->memory, wick_layout, work->result_count)};
-    for (size_t n = 0; n < work->position_count; n++)
-        plan.has_floats |= !holds_only_integers(work, &work->positions[n]);
-    for (size_t n = 0; n < work->position_count; n++) plan_position(&plan, &work->positions[n]);
+    position *const end = work->positions + work->position_count;
+    work->only_copies = !work->has_updates;
+    for (size_t i = 0; i < work->result_count; i++) {
+        work->results[i].per_position = list_returned(work, i) != NULL;
+        work->only_copies &= work->results[i].per_position;
+    }
+    for (position *at = work->positions; at < end; at++)
+        plan.has_floats |= at->chosen && !holds_only_integers(work, at);
+    for (position *at = work->positions; at < end; at++)
+        if (!is_bystander(work, at)) plan_position(&plan, at);
+    for (position *at = work->positions; at < end; at++)
+        if (is_bystander(work, at)) plan_bystander(work, at);
     choose_carrier(work);
-    report_set_aside(work);
 }

@@ -35,11 +35,21 @@ static void print_element(dtype type, const char *element) {
     }
 }
 
+static void print_unsigned(const char *element, int size) {
+    uint64_t value = 0;
+    memcpy(&value, element, size);
+    printf("%" PRIu64, value);
+}
+
 // Returns the element after the last one printed.
 static const char *print_from_axis(const stored_tensor *tensor, int axis, const char *element) {
     if (axis == tensor->rank) {
-        print_element(tensor->dtype, element);
-        return element + dtypes[tensor->dtype].size;
+        const int size = stored_element_bits(tensor) / 8;
+        if (tensor->opaque)
+            print_unsigned(element, size);
+        else
+            print_element(tensor->dtype, element);
+        return element + size;
     }
     putchar('[');
     for (int64_t i = 0; i < tensor->shape[axis]; i++) {
@@ -54,9 +64,12 @@ void job_print_results(job *work) {
     const destination *to = &work->destinations[0];
     for (size_t i = 0; to->kind == TO_STDOUT && i < to->tensor_count; i++) {
         const stored_tensor *tensor = &to->tensors[i];
-        const region whole = region_whole(tensor);
+        if (tensor->opaque && tensor->opaque->is_float) {
+            report("%s is %s, which wick cannot print", tensor->name, tensor->opaque->name);
+            continue;
+        }
         char *data = arena_alloc(&work->memory, stored_bytes(tensor), 1);
-        JOB_CHECK(work, region_read(tensor, &whole, data));
+        JOB_CHECK(work, file_read(tensor->file, tensor->offset, data, stored_bytes(tensor)));
         printf("%s = ", tensor->name);
         print_from_axis(tensor, 0, data);
         putchar('\n');

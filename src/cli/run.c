@@ -1,7 +1,9 @@
 #include "base/io.h"
 #include "base/numbers.h"
+#include "base/words.h"
 #include "cli/axes.h"
 #include "cli/job.h"
+#include "cli/overflow.h"
 #include "cli/profiling.h"
 #include "cli/salt.h"
 #include "formats/graph_source.h"
@@ -10,7 +12,7 @@ static const char usage[] =
     "Usage: wick run (-e FORMULA | FILE) NAME=VALUE... [-o OUT]\n"
     "\n"
     "Runs a formula, or a FILE that holds a formula or TorchScript IR. A VALUE is a number, True,\n"
-    "False, None, an .npy file, or a checkpoint: a .safetensors file or a folder of shards. The\n"
+    "False, None, an .npy file, or a checkpoint: a .safetensors file or a model's folder. The\n"
     "formula runs once for each tensor name of the checkpoints. Without -o, small results are\n"
     "printed.\n"
     "\n"
@@ -21,7 +23,7 @@ static const char usage[] =
 typedef struct request {
     job work;
     const char *formula, *graph_path, *device_name, *dtype_name;
-    word_list outputs;
+    job_options options;
     char **assignments;
     size_t assignment_count;
 } request;
@@ -35,6 +37,12 @@ static dtype parse_float_dtype(job *work, const char *name) {
     if (type == DTYPE_UNKNOWN || dtypes[type].kind != WICK_FLOAT)
         JOB_MISUSED(work, "--dtype takes float16, bfloat16, float32 or float64, not '%s'", name);
     return type;
+}
+
+static void check_rest(job *work) {
+    const char *rest = work->options->rest;
+    if (rest && !is_one_of(rest, "keep drop"))
+        JOB_MISUSED(work, "--rest takes keep or drop, not '%s'", rest);
 }
 
 static wick_status keep_only_graph(void *context, const source_graph *found) {
@@ -62,6 +70,7 @@ static void read_graph(request *asked) {
         if (node->kind != GRAPH_OP) continue;
         work->has_totals |= op_is_list_wide(node->op);
         work->has_updates |= node->in_place;
+        work->has_casts |= overflow_is_cast(node);
         work->salted |= op_is_random(node->op);
     }
     if (!work->salted) return;
@@ -70,24 +79,40 @@ static void read_graph(request *asked) {
     wick_graph_destroy(plain);
 }
 
-static void compile(job *work, const char *device_name) {
+wick_status job_compile(job *work, wick_graph *graph, job_functions *out_functions) {
     const wick_options staged = {.combiner = totals_combine, .combiner_context = &work->totals};
-    JOB_CHECK(work, wick_device_open(device_name, &work->device));
-    JOB_CHECK(work, wick_compile(work->graph, work->device, NULL, &work->function));
-    JOB_CHECK(work, wick_compile(work->graph, work->device, &staged, &work->staged_function));
+    TRY(wick_compile(graph, work->device, NULL, &out_functions->plain));
+    return wick_compile(graph, work->device, &staged, &out_functions->staged);
 }
 
-// Everything that can be refused is refused before any data is read.
+static void destroy_functions(const job_functions *functions) {
+    wick_function_destroy(functions->staged);
+    wick_function_destroy(functions->plain);
+}
+
+// Shapes that the formula cannot take at all get its own error, which no --broadcast would cure.
+static void plan(job *work) {
+    const size_t unequal = job_report_shapes(work);
+    job_plan_outcomes(work);
+    if (unequal)
+        JOB_FAIL(work, WICK_INVALID, "tensors of one name must have one shape; %zu differ%s",
+                 unequal, unequal == 1 ? "s" : "");
+    job_check_copies(work);
+}
+
+// Apart from an overflow, what can be refused is refused before any data is read.
 static void run_steps(void *context) {
     request *asked = context;
     job *work = &asked->work;
     work->float_dtype = parse_float_dtype(work, asked->dtype_name);
+    check_rest(work);
     read_graph(asked);
     job_open_inputs(work, asked->assignments, asked->assignment_count);
-    job_choose_destinations(work, &asked->outputs);
+    job_choose_destinations(work);
     job_match_positions(work);
-    compile(work, asked->device_name);
-    job_plan_outcomes(work);
+    JOB_CHECK(work, wick_device_open(asked->device_name, &work->device));
+    JOB_CHECK(work, job_compile(work, work->graph, &work->functions));
+    plan(work);
     job_create_outputs(work);
     job_execute(work);
     progress_end(&work->progress);
@@ -103,36 +128,52 @@ static void release(job *work) {
         file_close(&work->inputs[i].npy);
         checkpoint_close(work->inputs[i].list);
     }
-    wick_function_destroy(work->staged_function);
-    wick_function_destroy(work->function);
+    destroy_functions(&work->tamed);
+    destroy_functions(&work->functions);
     wick_device_close(work->device);
     wick_graph_destroy(work->graph);
     arena_release(&work->memory);
 }
 
+// The first word that is no NAME=VALUE, or else the first that is a file, as lr=0.1/f.txt may be.
+static const char *find_graph_path(const command_line *line) {
+    for (size_t i = 0; i < line->operand_count; i++)
+        if (!is_assignment(line->operands[i])) return line->operands[i];
+    for (size_t i = 0; i < line->operand_count; i++)
+        if (path_exists(line->operands[i])) return line->operands[i];
+    return NULL;
+}
+
 int command_run(int argc, char **argv) {
-    request asked = {0};
+    request asked = {.work.options = &asked.options};
     profiling profile = {0};
     const option options[] = {
         {"expression", 'e', "FORMULA", "The formula, in place of a FILE", .word = &asked.formula},
         {"out", 'o', "[RESULT=]PATH", "An .npy or .safetensors file, or a folder; may be repeated",
-         .words = &asked.outputs},
+         .words = &asked.options.outputs},
         {"device", 0, "DEVICE", DEVICE_HELP, .word = &asked.device_name},
         {"dtype", 0, "DTYPE", "For floating results: float16, bfloat16, float32 or float64",
          .word = &asked.dtype_name},
+        {"only", 0, "GLOB", "Run only on the tensors whose names match; may be repeated",
+         .words = &asked.options.only},
+        {"except", 0, "GLOB", "Leave the tensors whose names match alone; may be repeated",
+         .words = &asked.options.except},
+        {"rest", 0, "keep|drop", "For tensors not chosen (default: keep, in a folder or an input)",
+         .word = &asked.options.rest},
+        {"broadcast", 0, NULL, "Allow tensors of one name to differ in shape",
+         .flag = &asked.options.broadcast},
+        {"force", 0, NULL, "Replace a checkpoint even if the output lacks some of its tensors",
+         .flag = &asked.options.force},
         PROFILING_OPTIONS(profile),
     };
     command_line line = {.usage = usage, .options = options, .option_count = COUNT_OF(options)};
     if (!options_parse(&line, argc, argv)) return line.exit_status;
 
     asked.assignments = line.operands;
-    for (size_t i = 0; i < line.operand_count; i++) {
-        char *word = line.operands[i];
-        if (!asked.formula && !asked.graph_path && !is_assignment(word))
-            asked.graph_path = word;
-        else
-            asked.assignments[asked.assignment_count++] = word;
-    }
+    if (!asked.formula) asked.graph_path = find_graph_path(&line);
+    for (size_t i = 0; i < line.operand_count; i++)
+        if (line.operands[i] != asked.graph_path)
+            asked.assignments[asked.assignment_count++] = line.operands[i];
     if (!asked.formula && !asked.graph_path)
         return report_usage("run", "give a formula with -e, or a file that holds one");
 

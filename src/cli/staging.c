@@ -114,9 +114,12 @@ wick_status staging_load(staging *stage) {
     return on_host(stage) ? WICK_OK : place_on_device(stage, total);
 }
 
-wick_status staging_store(staging *stage, const window *view) {
-    if (!on_host(stage))
-        TRY(wick_download(stage->device, view->host, view->tensor.data, bytes_of(view), NULL));
+wick_status staging_fetch(staging *stage, const window *view) {
+    if (on_host(stage)) return WICK_OK;
+    return wick_download(stage->device, view->host, view->tensor.data, bytes_of(view), NULL);
+}
+
+wick_status staging_store(const window *view) {
     return view->maps_own_file ? WICK_OK : region_write(view->stored, &view->part, view->host);
 }
 

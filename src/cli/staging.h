@@ -35,7 +35,9 @@ void window_describe(window *view, const wick_device *device);
 
 // Finds memory for every window, and reads those that are not only written.
 wick_status staging_load(staging *stage);
-wick_status staging_store(staging *stage, const window *view);
+// Brings a result to the window's `host`, and from there to its file.
+wick_status staging_fetch(staging *stage, const window *view);
+wick_status staging_store(const window *view);
 // Drops the mappings.
 void staging_unload(staging *stage);
 void staging_release(staging *stage);

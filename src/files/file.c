@@ -65,6 +65,17 @@ bool path_is_folder(const char *path) {
     return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
 }
 
+bool path_exists(const char *path) {
+    struct stat facts;
+    return lstat(path, &facts) == 0;
+}
+
+bool path_is_same_file(const char *a, const char *b) {
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
 bool path_ends_with(const char *path, const char *suffix) {
     const size_t length = strlen(path), wanted = strlen(suffix);
     return length >= wanted && strcasecmp(path + length - wanted, suffix) == 0;
@@ -86,4 +97,26 @@ char *path_parent(const char *path) {
     char *parent = copy ? strdup(dirname(copy)) : NULL;
     free(copy);
     return parent;
+}
+
+const char *path_inside(arena *memory, const char *folder, const char *name) {
+    return arena_print(memory, "%s%s%s", folder, path_ends_with(folder, "/") ? "" : "/", name);
+}
+
+const char *path_around(arena *memory, const char *path) {
+    return dirname(arena_print(memory, "%s", path));
+}
+
+file_contents file_read_whole(arena *memory, const char *path) {
+    enum { MOST_BYTES = 1 << 30 };
+    struct stat facts;
+    const int64_t size = stat(path, &facts) == 0 ? facts.st_size : 0;
+    if (size > MOST_BYTES) arena_raise(memory, WICK_LIMIT, "%s: the file is over 1 GB", path);
+    char *data = arena_alloc(memory, size + 1, 1);
+    file in;
+    wick_status status = file_open(&in, path);
+    if (status == WICK_OK) status = file_read(&in, 0, data, size);
+    file_close(&in);
+    arena_check(memory, status);
+    return (file_contents){data, size};
 }

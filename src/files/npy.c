@@ -155,6 +155,9 @@ wick_status npy_read_header(const file *in, stored_tensor *out_tensor) {
 }
 
 wick_status npy_create(output *files, const char *path, stored_tensor *tensor) {
+    if (tensor->opaque)
+        return FAIL(WICK_UNSUPPORTED, "%s: %s can be copied only to a .safetensors file", path,
+                    tensor->opaque->name);
     const dtype_traits *type = &dtypes[tensor->dtype];
     if (!type->npy)
         return FAIL(WICK_UNSUPPORTED,

@@ -27,6 +27,7 @@ typedef struct entry {
 struct output {
     output *next;
     entry *first, *last;
+    bool removes_files;
 };
 
 // ---- Signals ----
@@ -222,11 +223,11 @@ wick_status output_add_file(output *files, const char *path, int64_t size, const
     return reserve(&item->file, size);
 }
 
-static wick_status finish_file(entry *item) {
+static wick_status finish_file(const output *files, entry *item) {
     struct stat old;
     TRY(check_replaceable(item, &old));
     // Waiting for the disk is slow, so it is done only where a power cut could cost the old data.
-    if (old.st_mode && fsync(item->file.descriptor) != 0)
+    if ((old.st_mode || files->removes_files) && fsync(item->file.descriptor) != 0)
         return FAIL_ERRNO(item->file.path, "write");
     const int result = close(item->file.descriptor);
     item->file.descriptor = -1;
@@ -237,7 +238,7 @@ wick_status output_add_bytes(output *files, const char *path, const void *data, 
     const file *out;
     TRY(output_add_file(files, path, (int64_t)size, &out));
     TRY(file_write(out, 0, data, size));
-    return finish_file(files->last); // There may be more of these than descriptors.
+    return finish_file(files, files->last); // There may be more of these than descriptors.
 }
 
 wick_status output_add_text(output *files, const char *path, const char *text) {
@@ -246,6 +247,7 @@ wick_status output_add_text(output *files, const char *path, const char *text) {
 
 wick_status output_add_removal(output *files, const char *path) {
     entry *item;
+    files->removes_files = true;
     return add_entry(files, ENTRY_REMOVAL, path, &item);
 }
 
@@ -286,7 +288,7 @@ static wick_status publish(output *files) {
 
 wick_status output_commit(output *files) {
     for (entry *item = files->first; item; item = item->next)
-        if (item->file.descriptor >= 0) TRY(finish_file(item));
+        if (item->file.descriptor >= 0) TRY(finish_file(files, item));
     lock();
     const wick_status status = publish(files);
     unlock();

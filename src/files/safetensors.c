@@ -9,21 +9,24 @@
 
 enum { LENGTH_SIZE = sizeof(uint64_t), WIDEST_ELEMENT = 8 };
 
+static const opaque_dtype opaque_dtypes[] = {
+    {"U16", 16, false},       {"U32", 32, false},       {"U64", 64, false},   {"F8_E4M3", 8, true},
+    {"F8_E4M3FNUZ", 8, true}, {"F8_E5M2FNUZ", 8, true}, {"F8_E5M2", 8, true}, {"F8_E8M0", 8, true},
+    {"F6_E2M3", 6, true},     {"F6_E3M2", 6, true},     {"F4", 4, true},
+};
+
 // ---- Reading ----
 
-static wick_status read_dtype(const json_t *value, dtype *out_type) {
+static wick_status read_dtype(const json_t *value, stored_tensor *tensor) {
     const char *name = json_string_value(value);
     if (!name) return FAIL(WICK_MALFORMED, "'dtype' must be a string");
-    for (*out_type = 0; *out_type < DTYPE_COUNT; ++*out_type) {
-        const char *known = dtypes[*out_type].safetensors;
+    for (tensor->dtype = 0; tensor->dtype < DTYPE_COUNT; tensor->dtype++) {
+        const char *known = dtypes[tensor->dtype].safetensors;
         if (known && strcmp(known, name) == 0) return WICK_OK;
     }
-    if (strncmp(name, "F8_", 3) == 0)
-        return FAIL(WICK_UNSUPPORTED,
-                    "the dtype %.32s is not supported: fp8 weights mean nothing without their "
-                    "scales, so dequantize them first",
-                    name);
-    return FAIL(WICK_UNSUPPORTED, "the dtype %.32s is not supported", name);
+    for (size_t i = 0; i < COUNT_OF(opaque_dtypes); i++)
+        if (strcmp(opaque_dtypes[i].name, name) == 0) tensor->opaque = &opaque_dtypes[i];
+    return tensor->opaque ? WICK_OK : FAIL(WICK_UNSUPPORTED, "unknown dtype %.32s", name);
 }
 
 static bool read_sizes(const json_t *array, int64_t *out_sizes) {
@@ -37,7 +40,7 @@ static bool read_sizes(const json_t *array, int64_t *out_sizes) {
 
 static wick_status read_tensor(const json_t *entry, int64_t data_start, stored_tensor *tensor) {
     if (!json_is_object(entry)) return FAIL(WICK_MALFORMED, "expected a JSON object");
-    TRY(read_dtype(json_object_get(entry, "dtype"), &tensor->dtype));
+    TRY(read_dtype(json_object_get(entry, "dtype"), tensor));
 
     const json_t *shape = json_object_get(entry, "shape");
     if (json_array_size(shape) > WICK_MAX_RANK)
@@ -148,9 +151,10 @@ void safetensors_close(safetensors *in) {
 // ---- Writing ----
 
 static wick_status add_tensor(json_t *header, stored_tensor *tensor, int64_t *data_size) {
-    const dtype_traits *type = &dtypes[tensor->dtype];
-    if (!type->safetensors)
-        return FAIL(WICK_UNSUPPORTED, "safetensors has no %s; write an .npy file", type->name);
+    const char *type = tensor->opaque ? tensor->opaque->name : dtypes[tensor->dtype].safetensors;
+    if (!type)
+        return FAIL(WICK_UNSUPPORTED, "safetensors has no %s; write an .npy file",
+                    dtypes[tensor->dtype].name);
     if (json_object_get(header, tensor->name) || strcmp(tensor->name, METADATA_KEY) == 0)
         return FAIL(WICK_INVALID, "the name is already in use");
     TRY(stored_check_size(tensor));
@@ -163,9 +167,9 @@ static wick_status add_tensor(json_t *header, stored_tensor *tensor, int64_t *da
     for (int axis = 0; axis < tensor->rank; axis++)
         failures += json_array_append_new(shape, json_integer(tensor->shape[axis]));
     failures += json_object_set_new(header, tensor->name,
-                                    json_pack("{s:s, s:o, s:[I,I]}", "dtype", type->safetensors,
-                                              "shape", shape, "data_offsets",
-                                              (json_int_t)tensor->offset, (json_int_t)*data_size));
+                                    json_pack("{s:s, s:o, s:[I,I]}", "dtype", type, "shape", shape,
+                                              "data_offsets", (json_int_t)tensor->offset,
+                                              (json_int_t)*data_size));
     return failures ? FAIL_NO_MEMORY() : WICK_OK;
 }
 
@@ -176,7 +180,7 @@ static wick_status fill_header(json_t *header, json_t *metadata, stored_tensor *
         return FAIL_NO_MEMORY();
     for (int width = WIDEST_ELEMENT; width >= 1; width /= 2)
         for (size_t i = 0; i < count; i++)
-            if (min_i64(dtypes[tensors[i].dtype].size, WIDEST_ELEMENT) == width)
+            if (min_i64(divide_up(stored_element_bits(&tensors[i]), 8), WIDEST_ELEMENT) == width)
                 TRY_IN(add_tensor(header, &tensors[i], data_size), "tensor '%.200s'",
                        tensors[i].name);
     return WICK_OK;

@@ -1,6 +1,5 @@
 #include "files/shard_index.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -48,41 +47,24 @@ static int compare_names(const void *left, const void *right) {
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-static wick_status sorted_set(const char **names, size_t count, json_t **out_names) {
-    qsort(names, count, sizeof *names, compare_names);
-    json_t *set = json_array();
-    bool failed = !set;
-    for (size_t i = 0; i < count; i++)
-        if (i == 0 || strcmp(names[i], names[i - 1]) != 0)
-            failed |= json_array_append_new(set, json_string_nocheck(names[i])) != 0;
-    if (failed) json_decref(set);
-    *out_names = failed ? NULL : set;
-    return failed ? FAIL_NO_MEMORY() : WICK_OK;
-}
-
-wick_status shard_index_list(const json_t *index, json_t **out_names) {
+size_t shard_index_list(arena *memory, const json_t *index, const char ***out_names) {
     json_t *map = json_object_get(index, "weight_map"), *shard;
-    const char **names = calloc(json_object_size(map) + 1, sizeof *names), *tensor;
-    if (!names) return FAIL_NO_MEMORY();
-    size_t count = 0;
+    const char **names = *out_names = ARENA_NEW(memory, const char *, json_object_size(map));
+    const char *tensor;
+    size_t count = 0, distinct = 0;
     json_object_foreach(map, tensor, shard) names[count++] = json_string_value(shard);
-    const wick_status status = sorted_set(names, count, out_names);
-    free(names);
-    return status;
+    qsort(names, count, sizeof *names, compare_names);
+    for (size_t i = 0; i < count; i++)
+        if (distinct == 0 || strcmp(names[i], names[distinct - 1]) != 0)
+            names[distinct++] = arena_print(memory, "%s", names[i]);
+    return distinct;
 }
 
-wick_status folder_list(const char *folder, const char *suffix, json_t **out_names) {
-    struct dirent **entries;
-    const int entry_count = scandir(folder, &entries, NULL, NULL);
-    if (entry_count < 0) return FAIL_ERRNO(folder, "list");
-    const char **names = calloc(entry_count + 1, sizeof *names);
-    size_t count = 0;
-    for (int i = 0; names && i < entry_count; i++)
-        if (entries[i]->d_name[0] != '.' && path_ends_with(entries[i]->d_name, suffix))
-            names[count++] = entries[i]->d_name;
-    const wick_status status = names ? sorted_set(names, count, out_names) : FAIL_NO_MEMORY();
-    for (int i = 0; i < entry_count; i++) free(entries[i]);
-    free(entries);
-    free(names);
-    return status;
+wick_status shard_index_names(arena *memory, const char *path, const char ***out_names,
+                              size_t *out_count) {
+    json_t *index;
+    TRY(shard_index_read(path, &index));
+    *out_count = shard_index_list(memory, index, out_names);
+    json_decref(index);
+    return WICK_OK;
 }

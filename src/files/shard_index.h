@@ -3,13 +3,10 @@
 
 #include "files/json.h"
 
-#define SHARD_SUFFIX ".safetensors"
-#define SHARD_INDEX_SUFFIX ".safetensors.index.json"
-#define SHARD_INDEX_USUAL_NAME "model" SHARD_INDEX_SUFFIX
-
 // Gives an object with a "weight_map" from tensor names to paths that stay inside the folder.
 wick_status shard_index_read(const char *path, json_t **out_index);
 
-// These give a sorted array of file names. A folder's hidden files are left out.
-wick_status shard_index_list(const json_t *index, json_t **out_names);
-wick_status folder_list(const char *folder, const char *suffix, json_t **out_names);
+// These give the shards' paths, sorted and each once. Only a lack of memory is raised.
+size_t shard_index_list(arena *memory, const json_t *index, const char ***out_names);
+wick_status shard_index_names(arena *memory, const char *path, const char ***out_names,
+                              size_t *out_count);

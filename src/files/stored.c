@@ -2,13 +2,17 @@
 
 #include "base/numbers.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "little-endian data is used as it is");
 
 // Far above any real file, and low enough that a few sizes can be added without a check.
 static const int64_t MAX_BYTES = (int64_t)1 << 60;
 
 wick_status stored_check_size(const stored_tensor *tensor) {
-    int64_t bytes = dtypes[tensor->dtype].size;
+    int64_t bytes = divide_up(stored_element_bits(tensor), 8);
     for (int axis = 0; axis < tensor->rank; axis++)
         if (__builtin_mul_overflow(bytes, max_i64(tensor->shape[axis], 1), &bytes) ||
             bytes > MAX_BYTES)
@@ -16,9 +20,44 @@ wick_status stored_check_size(const stored_tensor *tensor) {
     return WICK_OK;
 }
 
+int64_t stored_elements(const stored_tensor *tensor) {
+    int64_t count = 1;
+    for (int axis = 0; axis < tensor->rank; axis++) count *= tensor->shape[axis];
+    return count;
+}
+
+int stored_element_bits(const stored_tensor *tensor) {
+    return tensor->opaque ? tensor->opaque->bits : 8 * dtypes[tensor->dtype].size;
+}
+
 int64_t stored_bytes(const stored_tensor *tensor) {
-    const region whole = region_whole(tensor);
-    return region_bytes(tensor, &whole);
+    const int64_t count = stored_elements(tensor), bits = stored_element_bits(tensor);
+    return bits % 8 == 0 ? count * (bits / 8) : divide_up(count * bits, 8);
+}
+
+stored_shape stored_shape_text(const stored_tensor *tensor) {
+    stored_shape shape = {"["};
+    char *at = shape.text + 1;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        at += sprintf(at, "%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
+    *at = ']';
+    return shape;
+}
+
+static int compare_names(const void *left, const void *right) {
+    const stored_tensor *const *a = left, *const *b = right;
+    return strcmp((*a)->name, (*b)->name);
+}
+
+void stored_sort(const stored_tensor **tensors, size_t count) {
+    qsort(tensors, count, sizeof *tensors, compare_names);
+}
+
+const stored_tensor *stored_find(const stored_tensor *const *sorted, size_t count,
+                                 const char *name) {
+    const stored_tensor *key = &(stored_tensor){.name = name};
+    const stored_tensor *const *found = bsearch(&key, sorted, count, sizeof *sorted, compare_names);
+    return found ? *found : NULL;
 }
 
 region region_whole(const stored_tensor *tensor) {

@@ -4,9 +4,17 @@
 #include "files/file.h"
 #include "graph/dtype.h"
 
+// A dtype that safetensors has, and that wick can only copy.
+typedef struct opaque_dtype {
+    const char *name;
+    int bits;
+    bool is_float;
+} opaque_dtype;
+
 typedef struct stored_tensor {
     const char *name;
     dtype dtype;
+    const opaque_dtype *opaque; // If so, `dtype` is DTYPE_UNKNOWN, and it has no regions.
     int rank;
     int64_t shape[WICK_MAX_RANK];
     size_t shard; // Which file of its checkpoint holds it.
@@ -24,7 +32,20 @@ typedef struct region {
 
 // Refuses a shape whose bytes or strides would overflow. The functions below rely on this.
 wick_status stored_check_size(const stored_tensor *tensor);
+int64_t stored_elements(const stored_tensor *tensor);
+int stored_element_bits(const stored_tensor *tensor);
 int64_t stored_bytes(const stored_tensor *tensor);
+
+typedef struct stored_shape {
+    char text[WICK_MAX_RANK * 22 + 3];
+} stored_shape;
+
+stored_shape stored_shape_text(const stored_tensor *tensor); // As in "[3, 8]".
+
+// By name. Finding gives NULL if there is no such tensor.
+void stored_sort(const stored_tensor **tensors, size_t count);
+const stored_tensor *stored_find(const stored_tensor *const *sorted, size_t count,
+                                 const char *name);
 
 region region_whole(const stored_tensor *tensor);
 int64_t region_bytes(const stored_tensor *tensor, const region *part);

@@ -20,6 +20,7 @@ def pytest_generate_tests(metafunc):
         # Through a worker, these would take a minute.
         is_slow = metafunc.module.__name__ in ("test_bench", "test_run_large")
         names = ["cpu", "cuda"] if is_slow else ["cpu", "cuda", "worker"]
+        names = getattr(metafunc.module, "DEVICES", names)
         metafunc.parametrize("device", names, indirect=True, scope="session")
 
 

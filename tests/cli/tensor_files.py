@@ -25,16 +25,16 @@ def model(seed):
     }
 
 
-def save_shards(folder, tensors, shard_count, index=True):
-    Path(folder).mkdir()
+def save_shards(folder, tensors, shard_count, index=INDEX, stem="model"):
+    Path(folder).mkdir(exist_ok=True, parents=True)
     weight_map = {}
     for n in range(shard_count):
-        shard = f"model-{n + 1:05}-of-{shard_count:05}.safetensors"
+        shard = f"{stem}-{n + 1:05}-of-{shard_count:05}.safetensors"
         names = list(tensors)[n::shard_count]
         save_file({name: tensors[name] for name in names}, f"{folder}/{shard}", {"format": "pt"})
         weight_map |= dict.fromkeys(names, shard)
     if index:
-        Path(folder, INDEX).write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
+        Path(folder, index).write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
 
 
 def load_shards(folder):
@@ -67,6 +67,7 @@ def load_raw(path):
     return {
         name: (entry["dtype"], entry["shape"], contents[start:][slice(*entry["data_offsets"])])
         for name, entry in json.loads(contents[8:start]).items()
+        if name != "__metadata__"
     }
 
 

@@ -14,7 +14,8 @@ static void read_whole(const stored_tensor *tensor) {
     const int64_t bytes = stored_bytes(tensor);
     REQUIRE(bytes >= 0 && bytes <= MOST_BYTES);
     void *data = malloc(bytes ? bytes : 1);
-    REQUIRE(region_read(tensor, &whole, data) == WICK_OK);
+    REQUIRE((tensor->opaque ? file_read(tensor->file, tensor->offset, data, bytes)
+                            : region_read(tensor, &whole, data)) == WICK_OK);
     free(data);
 }
 

@@ -1,5 +1,5 @@
 #include "base/numbers.h"
-#include "files/checkpoint.h"
+#include "files/checkpoint_create.h"
 #include "samples.h"
 
 #include <stdio.h>
@@ -67,7 +67,7 @@ static void refuses_bad_indexes(void **state) {
         {"\"b\":\"/1.safetensors\"", WICK_MALFORMED, "not inside the folder"},
         {"\"b\":\"1.safetensors\\u0000x\"", WICK_MALFORMED, "expected a file name"},
         {"\"b\":1", WICK_MALFORMED, "expected a file name"},
-        {"\"b\":\"3.safetensors\"", WICK_IO, "m/3.safetensors: cannot open"},
+        {"\"b\":\"3.safetensors\"", WICK_IO, "m/3.safetensors is missing"},
         {"\"a\":\"1.safetensors\",\"b\":\"2.safetensors\"", WICK_MALFORMED, "which lacks it"},
         {GOOD_MAP ",\"c\":\"1.safetensors\"", WICK_MALFORMED, "puts tensor 'c' in 1.safetensors"},
         {"", WICK_MALFORMED, "is empty"},
@@ -90,19 +90,26 @@ static void refuses_ambiguous_folders(void **state) {
     assert_fails(checkpoint_open("m", &in), WICK_MALFORMED, "'a' is in both");
     put_index("m/x.safetensors.index.json", GOOD_MAP);
     put_index("m/y.safetensors.index.json", GOOD_MAP);
-    assert_fails(checkpoint_open("m", &in), WICK_INVALID, "holds 2 indexes");
+    assert_fails(checkpoint_open("m", &in), WICK_INVALID, "holds several checkpoints");
 }
 
-static wick_status write_like_m(const char *folder) {
+static void create_folder(void *context) {
+    checkpoint_create_folder(context);
+}
+
+static wick_status write_like_m(const char *path) {
     checkpoint *in;
-    output *files;
+    arena memory = {0};
     assert_ok(checkpoint_open("m", &in));
-    assert_ok(output_create(&files));
     stored_tensor tensors[] = {*in->tensors[0], *in->tensors[1]};
-    wick_status status = checkpoint_create_folder(files, folder, in, tensors, 2);
-    if (status == WICK_OK) status = output_commit(files);
-    output_destroy(files);
+    new_checkpoint out = {
+        .memory = &memory, .path = path, .like = in, .tensors = tensors, .count = 2};
+    assert_ok(output_create(&out.files));
+    wick_status status = arena_try(&memory, create_folder, &out);
+    if (status == WICK_OK) status = output_commit(out.files);
+    output_destroy(out.files);
     checkpoint_close(in);
+    arena_release(&memory);
     return status;
 }
 
@@ -118,10 +125,11 @@ static void writes_shards_like_its_input(void **state) {
 
     checkpoint *in;
     assert_ok(checkpoint_open("out", &in));
-    const json_t *metadata = json_object_get(in->index, "metadata");
+    const json_t *metadata = json_object_get(in->parts[0].index, "metadata");
     assert_int_equal(json_integer_value(json_object_get(metadata, "total_size")), 5);
     assert_int_equal(json_integer_value(json_object_get(metadata, "note")), 7);
-    assert_string_equal(json_string_value(json_object_get(in->shards[0].metadata, "k")), "v");
+    assert_string_equal(json_string_value(json_object_get(in->shards[0]->contents.metadata, "k")),
+                        "v");
     checkpoint_close(in);
 }
 
@@ -131,7 +139,7 @@ static void replaces_a_checkpoint_and_nothing_else(void **state) {
     assert_int_equal(mkdir("out", 0700), 0);
     put_text("out/config.json", "mine");
     put_text("out/lora.safetensors", "mine");
-    put_text("out/old.safetensors", "stale");
+    assert_int_equal(link("m/2.safetensors", "out/old.safetensors"), 0);
     put_index("out/model.safetensors.index.json",
               "\"a\":\"old.safetensors\",\"b\":\"config.json\"");
     assert_ok(write_like_m("out"));
@@ -139,11 +147,40 @@ static void replaces_a_checkpoint_and_nothing_else(void **state) {
                                          "lora.safetensors model.safetensors.index.json");
 
     put_text("out/model.safetensors", "mine");
-    assert_fails(write_like_m("out"), WICK_INVALID, "in place of the new shards");
+    assert_fails(write_like_m("out"), WICK_INVALID, "will not replace out/model.safetensors");
+}
+
+static void names_give_a_family(void **state) {
+    (void)state;
+    static const struct {
+        const char *name, *family;
+        weights_form form;
+        bool is_variant;
+    } cases[] = {
+        {"a/model.safetensors", "model", WEIGHTS_WHOLE, false},
+        {"model.ema_0.9.safetensors", "model.ema_0.9", WEIGHTS_WHOLE, true},
+        {"model.safetensors.index.fp16.json", "model.fp16", WEIGHTS_INDEX, true},
+        {"model.safetensors.fp16.index.json", "model.fp16", WEIGHTS_INDEX, true},
+        {"model.fp16-00001-of-00002.safetensors", "model.fp16", WEIGHTS_SHARD, true},
+        {"model-00001-of-00002.fp16.safetensors", "model.fp16", WEIGHTS_SHARD, true},
+        {"model.safetensors-00001-of-00002.safetensors", "model", WEIGHTS_SHARD, false},
+        {"v1-5-pruned.bf16.safetensors", "v1-5-pruned.bf16", WEIGHTS_WHOLE, true},
+        {"consolidated.01.safetensors", "consolidated.01", WEIGHTS_WHOLE, false},
+        {"pytorch_model.bin.index.json", "", NOT_WEIGHTS, false},
+    };
+    arena memory = {0};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const folder_file found = folder_file_at(&memory, cases[i].name);
+        assert_string_equal(found.family, cases[i].family);
+        assert_int_equal(found.form, cases[i].form);
+        assert_int_equal(family_is_variant(found.family), cases[i].is_variant);
+    }
+    arena_release(&memory);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(names_give_a_family),
         FOLDER_TEST(opens_a_folder_with_or_without_an_index),
         FOLDER_TEST(follows_shards_that_are_links),
         FOLDER_TEST(refuses_bad_indexes),

@@ -41,8 +41,8 @@ static void refuses_bad_headers(void **state) {
         wick_status status;
         const char *words;
     } cases[] = {
-        {ONE("F8_E4M3", "[8]", "[0,8]"), WICK_UNSUPPORTED, "x: tensor 'a': the dtype F8_E4M3"},
-        {ONE("U32", "[2]", "[0,8]"), WICK_UNSUPPORTED, "U32"},
+        {ONE("F128", "[8]", "[0,8]"), WICK_UNSUPPORTED, "x: tensor 'a': unknown dtype F128"},
+        {ONE("F4", "[8]", "[0,8]"), WICK_MALFORMED, "need 4 bytes"},
         {ONE("F32", "[3]", "[0,8]"), WICK_MALFORMED, "need 12 bytes, and its offsets span 8"},
         {ONE("F32", "[3]", "[0,12]"), WICK_MALFORMED, "truncated"},
         {ONE("F32", "[1]", "[0,4]"), WICK_MALFORMED, "belong to no tensor"},
