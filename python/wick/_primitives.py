@@ -24,3 +24,8 @@ def skips_if(flag: Any) -> bool:
         flag.apply("skip_if")
         return False
     return bool(flag)
+
+
+def is_traced(x: Any) -> bool:
+    """A traced function cannot ask this itself, since its symbols pass for tensors."""
+    return isinstance(x, Symbol)
