@@ -32,7 +32,7 @@ WICK_API const char *wick_version(void);
     X(IO, "input or output failed")    /* The operating system refused. */                         \
     X(UNAVAILABLE, "unavailable")      /* A device, library or symbol is missing. */               \
     X(DEVICE_FAULT, "device failure")  /* A driver or compiler reported an error. */               \
-    X(OUT_OF_RANGE, "out of range")    /* An index in a tensor. The call has run all the same. */  \
+    X(OUT_OF_RANGE, "out of range")    /* An element, such as an index. Nothing is updated. */     \
     X(CONNECTION, "connection failed") /* To a worker. The device is of no more use. */
 
 typedef enum wick_status {

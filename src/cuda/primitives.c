@@ -38,6 +38,8 @@ static const struct {
     [PRIM_round_f32] = {"(f32)a", NULL, false},
     [PRIM_round_f16] = {"as_f16::widen(as_f16::narrow(a))", NULL, false},
     [PRIM_round_bf16] = {"as_bf16::widen(as_bf16::narrow(a))", NULL, false},
+    [PRIM_bits_f16] = {"as_f16::narrow(a)", NULL, false},
+    [PRIM_bits_bf16] = {"as_bf16::narrow(a)", NULL, false},
 #define FETCH(S) [PRIM_fetch_##S] = {"as_" #S "::widen(*global<as_" #S "::bits>(a))", NULL, false}
     FETCH(u8),
     FETCH(i8),

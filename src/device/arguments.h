@@ -32,6 +32,7 @@ typedef struct argument_table {
     bool has_aliases;               // Some `same_as` names another argument.
     bool *pinned;                   // Scalars that must keep their value for the table to match.
     dtype widest[WICK_COMPLEX + 1]; // As in a signature.
+    bool checks_differ;             // Likewise.
     bool pointers_changed, scalars_changed;
     // The cells whose pointers have changed since the last check. A count of SIZE_MAX means any.
     size_t *moved, moved_count;

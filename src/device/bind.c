@@ -8,6 +8,7 @@ signature callee_signature(const callee *called, const argument_table *table, si
                        .arguments = arguments_row(table, row),
                        .listed = table->listed,
                        .has_no_positions = table->positions == 0,
+                       .checks_differ = table->checks_differ,
                        .widest = table->widest,
                        .across_ranks = called->options.combiner != NULL,
                        .device = called->device ? called->device->kind : table->device.device_type};
@@ -93,6 +94,22 @@ static void plan_rows(binding *bound) {
     overlap_prepare(&bound->overlap, &bound->memory, table, written);
 }
 
+// A list may have integers at some positions, whose division is checked, and floats at others.
+static bool finds_that_checks_differ(binding *bound) {
+    if (bound->table.checks_differ) return false;
+    for (size_t i = 1; i < bound->distinct_count; i++)
+        bound->table.checks_differ |=
+            bound->distinct_plans[i]->total_count != bound->distinct_plans[0]->total_count;
+    return bound->table.checks_differ;
+}
+
+static void make_room_for_scalars(binding *bound) {
+    int64_t most = 0;
+    for (size_t i = 0; i < bound->distinct_count; i++)
+        most = max_i64(most, (int64_t)bound->distinct_plans[i]->scalar_count);
+    bound->scalars = ARENA_NEW(&bound->memory, host_value, most);
+}
+
 typedef struct request {
     binding *bound;
     const wick_arg *args;
@@ -113,8 +130,11 @@ static void bind(void *context) {
         release_plans(bound);
         plan_rows(bound);
         arena_check(&bound->memory, overlap_check(&bound->overlap, &bound->table, &must_replan));
+        must_replan |= finds_that_checks_differ(bound);
     }
-    if (!bound->plans[0] || bound->kind != BINDING_WHOLE) return;
+    if (!bound->plans[0]) return;
+    make_room_for_scalars(bound);
+    if (bound->kind != BINDING_WHOLE) return;
     report_fallback(bound);
     match_totals(bound);
     if (bound->callee->device->operations->forward) return;

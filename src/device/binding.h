@@ -1,7 +1,7 @@
 // A binding: a call with its plans made, its kernels loaded and its tables laid out.
 //
-// bind.c plans each position, buckets.c gathers their tasks into launches, and run.c fills in the
-// pointers and scalars and launches.
+// bind.c plans each position, buckets.c gathers their tasks into launches, scalars.c fills in the
+// numbers, and run.c fills in the pointers and launches.
 #pragma once
 
 #include "device/device.h"
@@ -54,6 +54,11 @@ typedef struct bucket {
     size_t table_offset;
     bool table_changed;
 } bucket;
+
+static inline void bucket_patch(bucket *home, uint64_t *word, uint64_t value) {
+    home->table_changed |= *word != value;
+    *word = value;
+}
 
 // A task at one position.
 typedef struct placed_task {
@@ -126,6 +131,8 @@ void binding_close_workspace(binding *bound);
 
 // Refuses pointers that are misaligned, or overlap what is written. A run does this first.
 wick_status binding_check_pointers(binding *bound);
+// Refuses numbers that eager would, and puts the others in the launches. A run does this next.
+wick_status binding_take_scalars(binding *bound);
 // Runs with the arguments in the table. If they have come to alias each other, it replaces
 // `*bound`.
 wick_status binding_run(binding **bound, wick_stream stream);

@@ -176,15 +176,12 @@ static void lay_out_partials(binding *bound) {
 }
 
 static void lay_out_temporaries(binding *bound) {
-    size_t most_scalars = 0;
     bound->temporaries = ARENA_NEW(&bound->memory, size_t, bound->table.rows);
     for (size_t row = 0; row < bound->table.rows; row++) {
         const plan *own = bound->plans[row];
         if (own->temporary_bytes)
             bound->temporaries[row] = reserve_aligned(bound, own->temporary_bytes);
-        if (own->scalar_count > most_scalars) most_scalars = own->scalar_count;
     }
-    bound->scalars = ARENA_NEW(&bound->memory, host_value, most_scalars);
 }
 
 // What no run reads after another. If there is much of it, each run borrows it.

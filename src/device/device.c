@@ -125,16 +125,10 @@ void kernel_release(const kernel *held) {
     if (held) ((kernel *)held)->holders--;
 }
 
-wick_status index_fault(int64_t found) {
-    // 62 bits of the index, with its sign, lie between the word's top bit and its lowest.
-    const long long index = (int64_t)((uint64_t)found << 1) >> 2;
-    return found > 0 ? FAIL(WICK_OUT_OF_RANGE, "the index %lld is out of range", index) : WICK_OK;
-}
-
 wick_status device_take_alarm(wick_device *device) {
     if (!device->alarm || !atomic_load_explicit(device->alarm, memory_order_relaxed))
         return WICK_OK;
-    TRY_IN(index_fault(atomic_exchange(device->alarm, 0)), "in an earlier call on %s",
+    TRY_IN(element_fault_status(atomic_exchange(device->alarm, 0)), "in an earlier call on %s",
            device->name);
     return WICK_OK;
 }

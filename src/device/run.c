@@ -1,11 +1,6 @@
 // Running a binding: patching what changed, and launching.
 #include "device/binding.h"
 
-static void patch(bucket *home, uint64_t *word, uint64_t value) {
-    home->table_changed |= *word != value;
-    *word = value;
-}
-
 static uint64_t in_workspace(const binding *bound, size_t offset) {
     return (uintptr_t)bound->workspace->base + offset;
 }
@@ -31,15 +26,15 @@ static void patch_pointers(binding *bound) {
     for (const placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count;
          placed++)
         for (int i = 0; i < placed->task->code->pointer_count; i++)
-            patch(&bound->buckets[placed->bucket], &placed->record[placed->at.pointers + i],
-                  resolve(bound, placed->row, &placed->task->pointers[i]));
+            bucket_patch(&bound->buckets[placed->bucket], &placed->record[placed->at.pointers + i],
+                         resolve(bound, placed->row, &placed->task->pointers[i]));
 }
 
 static void patch_partials(binding *bound) {
     for (const placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count;
          placed++)
-        patch(&bound->buckets[placed->bucket], &placed->record[RECORD_PARTIALS],
-              (uintptr_t)bound->borrowed + placed->partials);
+        bucket_patch(&bound->buckets[placed->bucket], &placed->record[RECORD_PARTIALS],
+                     (uintptr_t)bound->borrowed + placed->partials);
 }
 
 static void point_at_workspace(const binding *bound, const placed_task *placed) {
@@ -54,7 +49,7 @@ static void point_at_workspace(const binding *bound, const placed_task *placed) 
         words[TOTAL_PARTIALS] = in_workspace(bound, of->tallies[tally].partials);
         words[TOTAL_FIRST_PART] = placed->first_parts[i];
         words[TOTAL_PARTS] = of->tallies[tally].parts;
-        words[TOTAL_ALARM] = of->total.checks_indices ? (uintptr_t)bound->callee->device->alarm : 0;
+        words[TOTAL_ALARM] = of->total.is_check ? (uintptr_t)bound->callee->device->alarm : 0;
     }
 }
 
@@ -97,47 +92,10 @@ void binding_close_workspace(binding *bound) {
     bound->workspace = NULL;
 }
 
-// An optimizer's positions mostly have the same step count, so its powers are computed once.
-static bool has_same_scalars(const binding *bound, size_t a, size_t b) {
-    const argument_table *table = &bound->table;
-    if (bound->plans[a] != bound->plans[b] || bound->plans[a]->reads_position) return false;
-    for (size_t i = 0; i < table->graph->input_count; i++)
-        if (table->numbers[i] && !same_scalar(&table->numbers[i][a], &table->numbers[i][b]))
-            return false;
-    return true;
-}
-
-static uint64_t scalar_bits(const binding *bound, size_t row, int step) {
-    return host_value_bits(bound->scalars[step], bound->plans[row]->scalars[step].type);
-}
-
-static void patch_scalars(binding *bound) {
-    size_t evaluated = SIZE_MAX;
-    for (const placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count;
-         placed++) {
-        const task *work = placed->task;
-        const size_t row = placed->row;
-        const int common_count = placed->sets_common ? work->code->common_count : 0;
-        if (common_count + work->code->parameter_count == 0) continue;
-        if (evaluated == SIZE_MAX || (evaluated != row && !has_same_scalars(bound, evaluated, row)))
-            plan_evaluate(bound->plans[row], arguments_row(&bound->table, row), (int64_t)row,
-                          bound->scalars);
-        evaluated = row;
-
-        bucket *home = &bound->buckets[placed->bucket];
-        uint64_t *common = home->launch.words + LAUNCH_HEADER_WORDS +
-                           home->wanted.sections[placed->section].common_start;
-        for (int i = 0; i < common_count; i++) common[i] = scalar_bits(bound, row, work->common[i]);
-        for (int i = 0; i < work->code->parameter_count; i++)
-            patch(home, &placed->record[placed->at.parameters + i],
-                  scalar_bits(bound, row, work->parameters[i]));
-    }
-}
-
 static wick_status combine_totals(const binding *bound, int64_t epoch, wick_stream stream) {
     const callee *called = bound->callee;
     for (const bound_total *of = bound->totals; of < bound->totals + bound->total_count; of++) {
-        if (of->total.epoch != epoch || of->total.checks_indices) continue;
+        if (of->total.epoch != epoch || of->total.is_check) continue;
         int64_t length = (int64_t)bound->table.positions, stride = 1;
         const DLTensor values = {.data = (void *)in_workspace(bound, of->results),
                                  .device = called->device->dlpack,
@@ -175,9 +133,9 @@ static wick_status launch_all(binding *bound, wick_stream stream) {
     return WICK_OK;
 }
 
-static wick_status check_indices(const binding *bound) {
+static wick_status read_checks(const binding *bound) {
     for (const bound_total *of = bound->totals; of < bound->totals + bound->total_count; of++)
-        if (of->total.checks_indices) TRY(index_fault(*(int64_t *)total_result(bound, of, 0)));
+        if (of->total.is_check) TRY(element_fault_status(*(int64_t *)total_result(bound, of, 0)));
     return WICK_OK;
 }
 
@@ -186,8 +144,7 @@ static wick_status run_checked(binding *bound, wick_stream stream) {
     const device_operations *operations = device->operations;
     if (bound->table.pointers_changed) patch_pointers(bound);
     if (bound->table.pointers_changed && bound->borrows_partials) patch_partials(bound);
-    if (bound->table.scalars_changed) patch_scalars(bound);
-    bound->table.pointers_changed = bound->table.scalars_changed = false;
+    bound->table.pointers_changed = false;
     if (!bound->workspace) return launch_all(bound, stream);
 
     if (operations->enter_workspace)
@@ -199,7 +156,7 @@ static wick_status run_checked(binding *bound, wick_stream stream) {
     }
     // A run that stopped midway may have left a ticket half counted.
     if (status != WICK_OK) binding_close_workspace(bound);
-    return status == WICK_OK && !device->alarm ? check_indices(bound) : status;
+    return status == WICK_OK && !device->alarm ? read_checks(bound) : status;
 }
 
 static wick_status run_in_borrowed_workspace(binding *bound, wick_stream stream) {
@@ -242,7 +199,8 @@ static wick_status run_borrowing(binding *bound, wick_stream stream) {
 static wick_status run_captured(const binding *bound, wick_stream stream) {
     binding *own;
     TRY(binding_recreate(bound, &own));
-    const wick_status status = run_borrowing(own, stream);
+    wick_status status = binding_take_scalars(own);
+    if (status == WICK_OK) status = run_borrowing(own, stream);
     binding_destroy(own);
     return status;
 }
@@ -263,6 +221,7 @@ wick_status binding_run(binding **bound, wick_stream stream) {
         binding_destroy(current);
         current = *bound;
     }
+    TRY(binding_take_scalars(current));
     wick_device *device = current->callee->device;
     if (device->operations->forward)
         return device->operations->forward(current->callee, &current->table);

@@ -78,7 +78,9 @@ static targets update(formula *f) {
 static bool has_effect(const wick_graph *graph, size_t first_node) {
     for (const graph_node *node = graph->nodes + first_node;
          node < graph->nodes + graph->node_count; node++)
-        if (node->kind == GRAPH_OP && (node->in_place || node->op == OP_skip_if)) return true;
+        if (node->kind == GRAPH_OP &&
+            (node->in_place || node->op == OP_skip_if || node->op == OP_check))
+            return true;
     return false;
 }
 

@@ -63,6 +63,8 @@ static value *input_value(lowering *l, int input) {
     if (declared->kind == DECLARED_SCALAR && given->kind != ARGUMENT_SCALAR)
         REFUSE(l, WICK_INVALID, "'%s' must be a number", declaration->name);
     if (given->kind == ARGUMENT_NONE) return new_value(l, VALUE_NONE);
+    // One tensor under two names is one value, so each name sees the other's updates.
+    if (given->same_as != input) return l->values[l->call->graph->inputs[given->same_as].value];
     if (given->kind == ARGUMENT_TENSOR) return tensor_value(l, given, input);
 
     value *number = scalar_value(l, &given->scalar, input);
@@ -93,6 +95,37 @@ static value *widened_for_total(lowering *l, value *term) {
     return new_tensor(l, type, &term->shape, converted(l, term, type));
 }
 
+// Only arithmetic on numbers alone can take an integer of any size.
+static void require_operands_fit(lowering *l) {
+    const graph_node *node = l->node;
+    bool is_arithmetic = node->kind == GRAPH_OP && (!lowerings[node->op] || node->op == OP_div);
+    for (int i = 0; i < node->operand_count; i++)
+        is_arithmetic &= l->operands[i]->kind != VALUE_TENSOR;
+    for (int i = 0; i < node->operand_count && !is_arithmetic; i++)
+        require_64_bits(l, l->operands[i]);
+}
+
+static void round_if_stored(lowering *l, value *made) {
+    const bool is_new_half =
+        made->kind == VALUE_TENSOR && dtype_is_half(made->dtype) && !made->parent;
+    if (is_new_half && l->rounds[l->node - l->call->graph->nodes])
+        made->data.real = narrowed(l, made->data.real, made->dtype);
+}
+
+static value *updated(lowering *l, value *target, const value *result) {
+    if (result->kind != VALUE_TENSOR || result->parent)
+        REFUSE(l, WICK_UNSUPPORTED, "it cannot be done in place");
+    value stored = *result;
+    if (dtype_is_half(target->dtype) && !is_complex(result->dtype)) {
+        stored.data = converted(l, result, target->dtype);
+        stored.dtype = target->dtype;
+        round_if_stored(l, &stored);
+    }
+    update_in_place(l, target, &stored);
+    if (is_complex(target->dtype)) retake_complex_views(l);
+    return target;
+}
+
 static value *op_value(lowering *l) {
     l->op = l->node->op;
     if (op_is_list_wide(l->op) && !l->node->in_place)
@@ -100,16 +133,15 @@ static value *op_value(lowering *l) {
     l->totals_made = 0;
     l->makes_total = false;
     value *result = lowerings[l->op] ? lowerings[l->op](l) : apply_pointwise(l, l->op, l->operands);
+    validate_numbers(l, result);
     if (l->totals_made > 0) {
         result->epoch = l->epoch + 1;
         for (int i = 0; i < result->item_count; i++) result->items[i]->epoch = result->epoch;
     }
     value *target = l->operands[0];
-    if (!l->node->in_place || target->kind != VALUE_TENSOR) return result;
-    if (result->kind != VALUE_TENSOR || result->parent)
-        REFUSE(l, WICK_UNSUPPORTED, "it cannot be done in place");
-    update_in_place(l, target, result);
-    return target;
+    if (l->node->in_place && target->kind == VALUE_TENSOR) return updated(l, target, result);
+    round_if_stored(l, result);
+    return result;
 }
 
 static value *node_value(lowering *l, const graph_node *node) {
@@ -121,6 +153,7 @@ static value *node_value(lowering *l, const graph_node *node) {
         inherit(l, given);
         for (int item = 0; item < given->item_count; item++) inherit(l, given->items[item]);
     }
+    require_operands_fit(l);
     switch (node->kind) {
     case GRAPH_INPUT: return input_value(l, node->input);
     case GRAPH_SCALAR: return scalar_value(l, &node->scalar, -1);
@@ -170,8 +203,7 @@ static void explain(const lowering *l) {
             status_set_message("%s (the input '%s' is None)", wick_error_message(),
                                l->call->graph->inputs[source->input].name);
     }
-    status_add_context("%s%s", ops[node->op].name, node->in_place ? "_" : "");
-    if (node->line) status_add_context("line %d", node->line);
+    blame_node(node);
 }
 
 lowering *lower_graph(arena *memory, const signature *call) {
@@ -188,6 +220,7 @@ lowering *lower_graph(arena *memory, const signature *call) {
                     .out = out,
                     .values = ARENA_NEW(memory, value *, graph->node_count),
                     .initial = ARENA_NEW(memory, parts, graph->input_count),
+                    .rounds = find_stored_nodes(memory, graph),
                     .random_ops = graph->earlier_random_ops};
     const wick_status status = arena_try(memory, lower_nodes, l);
     if (status == WICK_INVALID && l->node->kind == GRAPH_OP) name_sources(l);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "fuse/expr.h"
+#include "fuse/fault.h"
 #include "fuse/signature.h"
 
 // An expression that goes to an argument's memory.
@@ -21,16 +22,17 @@ typedef struct total {
     int epoch;    // How many totals come before it, one after another.
     wick_reduction reduction;
     compute_type type;
-    bool per_position;   // Tensor-wide, not list-wide.
-    bool checks_indices; // It is above 0 if some index was out of range.
-    bool vacuous;        // This position has nothing to add.
+    bool per_position; // Tensor-wide, not list-wide.
+    bool is_check;     // It is above 0 if some element is at fault: see fault.h.
+    bool vacuous;      // This position has nothing to add.
 } total;
 
 typedef struct decomposition {
     expr_pool pool;
     output *outputs;
     total *totals;
-    size_t output_count, total_count;
+    requirement *requirements;
+    size_t output_count, total_count, requirement_count;
     wick_layout *results;
     bool *pinned;  // By argument: a scalar whose value was used as an axis, size or flag.
     bool *written; // By argument.

@@ -1,5 +1,6 @@
 #include "fuse/plan.h"
 
+#include "base/numbers.h"
 #include "fuse/fusion.h"
 
 #include <stdlib.h>
@@ -37,21 +38,19 @@ typedef struct planner {
     plan *out;
 } planner;
 
-// Keeps the host's expressions that a task reads. Gives each one's step by its id.
-static int *keep_scalars(planner *p) {
-    const fusion *f = &p->fusion;
-    const expr_pool *pool = &f->source->pool;
-    int *steps = ARENA_NEW(&p->out->memory, int, pool->count);
-    for (const task *t = f->tasks; t < f->tasks + f->task_count; t++) {
-        for (int i = 0; i < t->code->common_count; i++) steps[t->common[i]] = true;
-        for (int i = 0; i < t->code->parameter_count; i++) steps[t->parameters[i]] = true;
-    }
-    for (size_t id = pool->count; id-- > 0;)
-        for (int i = 0; steps[id] && i < pool->all[id]->operand_count; i++)
-            steps[pool->all[id]->operands[i]->id] = true;
+enum { UNWANTED = -1, WANTED = -2 };
 
+// Gives a step of the plan to each expression that is wanted, and to those that it is made from.
+static void keep_wanted(planner *p, int *steps) {
+    const expr_pool *pool = &p->fusion.source->pool;
+    for (size_t id = pool->count; id-- > 0;) {
+        for (int i = 0; steps[id] == WANTED && i < pool->all[id]->operand_count; i++) {
+            int *operand = &steps[pool->all[id]->operands[i]->id];
+            if (*operand == UNWANTED) *operand = WANTED;
+        }
+    }
     for (size_t id = 0; id < pool->count; id++) {
-        if (!steps[id]) continue;
+        if (steps[id] != WANTED) continue;
         const expr *value = pool->all[id];
         scalar_step step = {
             value->kind, value->type, value->op, {value->index, value->part}, value->value};
@@ -61,7 +60,37 @@ static int *keep_scalars(planner *p) {
         steps[id] = (int)p->out->scalar_count;
         *ARENA_PUSH(&p->out->memory, p->out->scalars, p->out->scalar_count) = step;
     }
+}
+
+// Keeps the host's expressions that a task reads. Gives each one's step by its id.
+static int *keep_scalars(planner *p) {
+    const fusion *f = &p->fusion;
+    int *steps = ARENA_NEW(&p->out->memory, int, f->source->pool.count);
+    for (size_t id = 0; id < f->source->pool.count; id++) steps[id] = UNWANTED;
+    for (const task *t = f->tasks; t < f->tasks + f->task_count; t++) {
+        for (int i = 0; i < t->code->common_count; i++) steps[t->common[i]] = WANTED;
+        for (int i = 0; i < t->code->parameter_count; i++) steps[t->parameters[i]] = WANTED;
+    }
+    keep_wanted(p, steps);
+    p->out->task_scalar_count = p->out->scalar_count;
     return steps;
+}
+
+static void keep_requirements(planner *p, int *steps) {
+    const decomposition *source = p->fusion.source;
+    plan *out = p->out;
+    const size_t count = out->requirement_count = source->requirement_count;
+    if (count == 0) return;
+    out->requirements = arena_copy(&out->memory, source->requirements, count, sizeof(requirement));
+    for (const requirement *each = out->requirements; each < out->requirements + count; each++) {
+        if (steps[each->step] == UNWANTED) steps[each->step] = WANTED;
+        const double range[] = {each->demand.least, each->demand.most};
+        out->requirement_hash =
+            hash_bytes(hash_word(out->requirement_hash, source->pool.all[each->step]->hash), range,
+                       sizeof range);
+    }
+    keep_wanted(p, steps);
+    for (size_t i = 0; i < count; i++) out->requirements[i].step = steps[out->requirements[i].step];
 }
 
 static int *renumbered(arena *memory, const int *ids, int count, const int *steps) {
@@ -77,7 +106,8 @@ static void keep_plan(void *context) {
     plan *out = p->out;
     arena *memory = &out->memory;
     const size_t arguments = argument_count(f->call->graph);
-    const int *steps = keep_scalars(p);
+    int *steps = keep_scalars(p);
+    keep_requirements(p, steps);
     out->pinned = arena_copy(memory, f->source->pinned, arguments, sizeof(bool));
     out->written = arena_copy(memory, f->source->written, arguments, sizeof(bool));
     out->results =
@@ -148,9 +178,9 @@ wick_status plan_infer(const signature *call, wick_layout *out_layouts) {
     return status;
 }
 
-void plan_evaluate(const plan *made, const argument *arguments, int64_t position,
+void plan_evaluate(const plan *made, size_t count, const argument *arguments, int64_t position,
                    host_value *out_values) {
-    for (size_t i = 0; i < made->scalar_count; i++) {
+    for (size_t i = 0; i < count; i++) {
         const scalar_step *step = &made->scalars[i];
         if (step->kind == EXPR_PRIMITIVE) {
             const int arity = primitive_arity(step->op);
@@ -165,4 +195,16 @@ void plan_evaluate(const plan *made, const argument *arguments, int64_t position
                 step->kind == EXPR_POSITION ? (host_value){.integer = position} : step->value;
         }
     }
+}
+
+wick_status plan_check(const plan *made, const host_value *values) {
+    for (size_t i = 0; i < made->requirement_count; i++) {
+        const requirement *each = &made->requirements[i];
+        const wick_status status =
+            demand_check(&each->demand, made->scalars[each->step].type, values[each->step]);
+        if (status == WICK_OK) continue;
+        blame_node(each->node);
+        return status;
+    }
+    return WICK_OK;
 }

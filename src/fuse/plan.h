@@ -48,7 +48,10 @@ typedef struct plan {
     task *tasks; // In order of stage.
     scalar_step *scalars;
     total *totals;
-    size_t task_count, scalar_count, total_count;
+    requirement *requirements;
+    size_t task_count, scalar_count, total_count, requirement_count;
+    size_t task_scalar_count;  // The later steps serve the requirements alone.
+    uint64_t requirement_hash; // Equal for plans that require the same of the same numbers.
     int64_t temporary_bytes;
     bool reads_position;
     // As in the decomposition.
@@ -62,6 +65,8 @@ void plan_destroy(plan *made);
 // The results' layouts alone.
 wick_status plan_infer(const signature *call, wick_layout *out_layouts);
 
-// Runs the scalar code. `out_values` gets a value for each step.
-void plan_evaluate(const plan *made, const argument *arguments, int64_t position,
+// Runs the first `count` steps of the scalar code. `out_values` gets a value for each.
+void plan_evaluate(const plan *made, size_t count, const argument *arguments, int64_t position,
                    host_value *out_values);
+// Holds the values of all the steps to the requirements.
+wick_status plan_check(const plan *made, const host_value *values);

@@ -57,6 +57,8 @@ compute_type primitive_result_type(primitive op, compute_type type) {
     case PRIM_fetch_i8:
     case PRIM_fetch_i16:
     case PRIM_fetch_i32:
+    case PRIM_bits_f16:
+    case PRIM_bits_bf16:
     case PRIM_to_i32: return TYPE_I32;
     case PRIM_to_i64: return TYPE_I64;
     case PRIM_fetch_f16:
@@ -89,9 +91,14 @@ static int64_t integer_power(int64_t base, int64_t exponent) {
     return result;
 }
 
-static double round_to_half(dtype half, double value) {
+static uint16_t bits_of_half(dtype half, double value) {
     uint16_t bits;
     dtype_write(half, &bits, (float)value);
+    return bits;
+}
+
+static double round_to_half(dtype half, double value) {
+    const uint16_t bits = bits_of_half(half, value);
     return dtype_read(half, &bits);
 }
 

@@ -28,6 +28,7 @@ typedef struct signature {
     bool across_ranks;         // Tensor-wide reductions go to a combiner.
     DLDeviceType device;       // Eager PyTorch's answer is not always the same on each.
     bool has_no_positions;     // The lists are empty, and the arguments stand in for them.
+    bool checks_differ; // Only some positions need a check of elements, but all must wait for it.
     // By kind: what the lists that mix dtypes promote to, or bool. A total is at least that wide.
     const dtype *widest;
 } signature;

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 
+#include <float.h>
 #include <math.h>
 
 #define TRAITS(id, ...) {__VA_ARGS__},
@@ -58,6 +59,15 @@ dtype dtype_complex_of(dtype type) {
 dtype dtype_default(wick_scalar_kind kind) {
     static const dtype defaults[] = {DTYPE_BOOL, DTYPE_I64, DTYPE_F32, DTYPE_C64};
     return defaults[kind];
+}
+
+double dtype_largest(dtype type) {
+    static const double largest[DTYPE_COUNT] = {
+        [DTYPE_BOOL] = 1,        [DTYPE_U8] = UINT8_MAX,    [DTYPE_I8] = INT8_MAX,
+        [DTYPE_I16] = INT16_MAX, [DTYPE_I32] = INT32_MAX,   [DTYPE_I64] = 0x1p63,
+        [DTYPE_F16] = 65504,     [DTYPE_BF16] = 0x1.fep127, [DTYPE_F32] = FLT_MAX,
+        [DTYPE_F64] = DBL_MAX};
+    return largest[dtype_real_part(type)];
 }
 
 // Both half types are a sign, an exponent and this many bits of fraction.

@@ -49,6 +49,7 @@ dtype dtype_promote(dtype a, dtype b); // torch.promote_types
 dtype dtype_real_part(dtype type);     // The type itself, unless it is complex.
 dtype dtype_complex_of(dtype type);
 dtype dtype_default(wick_scalar_kind kind); // What a Python number becomes as a tensor.
+double dtype_largest(dtype type); // The largest finite value, or that of a complex one's parts.
 
 static inline bool dtype_is_half(dtype type) {
     return type == DTYPE_F16 || type == DTYPE_BF16;

@@ -133,8 +133,8 @@ static void build(void *context) {
         u->has_tensor[id] = u->computed[id].kind == WICK_ARG_TENSOR || gives_tensor(u, node);
         if (node->kind != GRAPH_OP || !u->has_tensor[id] || u->computed[id].kind != WICK_ARG_NONE)
             continue;
-        if (node->op == OP_skip_if)
-            arena_raise(&u->memory, WICK_UNSUPPORTED, "skip_if has no unfused form");
+        if (node->op == OP_skip_if || node->op == OP_check)
+            arena_raise(&u->memory, WICK_UNSUPPORTED, "%s has no unfused form", ops[node->op].name);
         if (gives_list(u, node))
             add_items_of(u, id);
         else if (node->op != OP_getitem || is_used(graph, id))

@@ -162,14 +162,27 @@ static void division(void **state) {
                   -0.8F);
     assert_values(EVALUATE("z = x // y", T(VECTOR(DTYPE_I64, 1, -1)), T(VECTOR(DTYPE_I64, 2, 2))),
                   0, -1);
-    const DLTensor *x = VECTOR(DTYPE_I64, 7, -0x1p63), *y = VECTOR(DTYPE_I64, 0, -1);
-    assert_values(EVALUATE("z = x // y", T(x), T(y)), 0, -0x1p63);
-    assert_values(EVALUATE("z = x % y", T(x), T(y)), 0, 0);
+    const DLTensor *x = VECTOR(DTYPE_I64, 7, -0x1p63), *y = VECTOR(DTYPE_I64, 2, -1);
+    assert_values(EVALUATE("z = x // y", T(x), T(y)), 3, -0x1p63);
+    assert_values(EVALUATE("z = x % y", T(x), T(y)), 1, 0);
     assert_values(
-        EVALUATE("z = x // y", T(VECTOR(DTYPE_I32, 7, -0x1p31)), T(VECTOR(DTYPE_I32, 0, -1))), 0,
+        EVALUATE("z = x // y", T(VECTOR(DTYPE_I32, 7, -0x1p31)), T(VECTOR(DTYPE_I32, 2, -1))), 3,
         -0x1p31);
-    assert_values(EVALUATE("z = x // y + x % y", wick_int(INT64_MIN), wick_int(-1)), -0x1p63);
-    assert_values(EVALUATE("z = x // y", wick_int(7), wick_int(0)), 0);
+    assert_values(EVALUATE("z = x // y + 0.0", wick_int(INT64_MIN), wick_int(-1)), 0x1p63);
+}
+
+static void division_by_zero(void **state) {
+    (void)state;
+    const DLTensor *x = VECTOR(DTYPE_I64, 7, 8);
+    assert_fails(CALL("x += 1 // n", T(x), wick_int(0)), WICK_INVALID, "division by zero");
+    // Eager raises on the CPU alone. A worker's error comes with the next wait.
+    wick_status status = CALL("x += x // y", T(x), T(VECTOR(DTYPE_I64, 0, 0)));
+    if (status == WICK_OK) status = wick_synchronize(device, NULL);
+    if (strstr(wick_device_name(device), "cuda"))
+        assert_ok(status);
+    else
+        assert_fails(status, WICK_OUT_OF_RANGE, "divided by zero");
+    assert_values(x, 7, 8);
 }
 
 static void halves_do_not_overflow_midway(void **state) {
@@ -216,6 +229,10 @@ static void spellings_that_python_reads_its_own_way(void **state) {
     assert_values(EVALUATE("y = (x > 2).any(dim=())", T(x)), 0, 1);
     assert_fails(CALL("r = z.real; r *= 2", T(tensor_of(DTYPE_C64, SHAPE(1), VALUES(1, 2)))),
                  WICK_UNSUPPORTED, "a view");
+    const DLTensor *z = tensor_of(DTYPE_C64, SHAPE(1), VALUES(1, 2));
+    assert_values(EVALUATE("r = z.real[:1]; z *= 2; return r * 1", T(z)), 2);
+    assert_values(EVALUATE("c = z.conj().imag; z *= 2; return c * 1", T(z)), -8);
+    assert_values(EVALUATE("c = conj_physical(z); z *= 2; return c.imag", T(z)), -8);
 }
 
 // A GPU's call does not wait, and a program's last act may be to fetch the result.
@@ -248,6 +265,7 @@ int main(void) {
         TEST(denormals_are_kept),
         TEST(complex_sign),
         TEST(division),
+        TEST(division_by_zero),
         TEST(a_bad_index_is_reported_by_the_time_of_the_fetch),
         TEST(halves_do_not_overflow_midway),
         TEST(none_is_a_value),

@@ -50,7 +50,9 @@ static void one_tensor_may_be_passed_twice(void **state) {
     assert_values(x, 32, 35, 35, 38);
     assert_ok(CALL("y = x - x.amin(1, keepdim=True)", T(x), T(x)));
     assert_values(x, 0, 3);
-    assert_fails(CALL("x += 1; y += 2", T(x), T(x)), WICK_INVALID, "both are written");
+    assert_ok(CALL("x += 1; y *= 2", T(x), T(x)));
+    assert_values(x, 2, 8);
+    assert_fails(CALL("x += 1; return x * 2", T(x), T(x)), WICK_INVALID, "both are written");
 }
 
 static void a_partial_overlap_is_refused(void **state) {

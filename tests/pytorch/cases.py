@@ -185,10 +185,11 @@ TOTALS = [
 
 ROUNDED_AT_RANDOM = "y = x * 1.001; return stochastic_round(y, seed=s), widen(y)"
 DROPOUT = "y, mask = native_dropout(x, p, True, seed=s); return y, mask"
+CHECKED_STEP = "check(g < 5); p -= 0.5 * g"
 SKIPPABLE_STEP = "skip_if(found_inf); p -= 0.5 * g"
 
 ON_ELEMENTS = ARITHMETIC + POINTWISE + ALIASES
 ON_AXES = SUMS + REDUCTIONS + NORMS
 ALL = [*ON_ELEMENTS, *ON_AXES, *VIEWS, *COPIES, *CREATION, *RANDOM, *TOTALS]
 ALL += [*POINTWISE_GRADIENTS, *NORM_GRADIENTS, *GATHERS, *LOSSES]
-ALL += [ROUNDED_AT_RANDOM, DROPOUT, SKIPPABLE_STEP]
+ALL += [ROUNDED_AT_RANDOM, DROPOUT, CHECKED_STEP, SKIPPABLE_STEP]

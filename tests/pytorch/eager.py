@@ -40,6 +40,7 @@ WICKS_OWN = {
     "check_length": lambda items, count: None,
     "dtype": lambda x: x.dtype,
     "skip_if": skip_if,
+    "check": lambda condition: torch._assert_async(condition.all()),
     "widen": lambda x: x.to(torch.promote_types(x.dtype, torch.float32)),
     "stochastic_round": lambda x, seed: x,
     "__not__": torch.logical_not,

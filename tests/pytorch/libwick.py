@@ -114,6 +114,10 @@ def open_device(name):
     return handle
 
 
+def synchronize(device):
+    check(library().wick_synchronize(open_device(device), None))
+
+
 def array(kind, items):
     return (kind * len(items))(*items)
 

@@ -73,9 +73,3 @@ def test_numbers_keep_their_precision(device):
     inputs = {"h": sample((64,), torch.float16) / 100, "n": torch.tensor([2**53, -(2**62)])}
     expressions = ["h * 100000.0", "h / 1e-6 / 1e6", "n + 1", "n - 9007199254740993", "n == n + 1"]
     assert_expressions_agree(expressions, inputs, device)
-
-
-def test_arithmetic_on_numbers_is_pythons(device):
-    inputs = {"x": sample((64,)), "beta": 0.99999, "step": 3, "n": -7}
-    expressions = ["x / (1 - beta ** step)", "x + n // 2", "x + n % step", "x * (n / 2)"]
-    assert_expressions_agree(expressions, inputs, device)

@@ -1,6 +1,7 @@
 """In-place operators, and results that go in the caller's tensors."""
 
 import cases
+import eager
 import pytest
 import torch
 from agree import assert_formula_agrees, dtype_params, sample
@@ -72,3 +73,20 @@ def test_what_eager_refuses_changes_nothing(device, make_target, other):
     assert refusal.value.status == INVALID
     assert (first == 1).all()
     assert (target == 1).all()
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "a *= 0.5; b *= 0.5; return a",
+        "a += 1; return b * 1",
+        "old = b * 1; a += b; return old, b.sum()",
+    ],
+)
+def test_one_tensor_under_two_names(device, formula):
+    function, x = Function(formula, device), sample((67,))
+    ours = x.to(device, copy=True)
+    function(ours.clone(), ours.clone())
+    results = function(ours, ours)
+    wanted = eager.run_position(formula, {"a": x, "b": x}, [])
+    torch.testing.assert_close([ours, *results], [x, *wanted], check_device=False)

@@ -22,6 +22,16 @@ typedef union lanes {
 #define round_to_half(type, a) nearest_half(type, (float)(a))
 enum { DTYPE_F16, DTYPE_BF16 };
 
+static int bits_of_half(int type, double value) {
+    const double nearest = round_to_half(type, value);
+    const int fraction = type == DTYPE_BF16 ? 7 : 10, bias = type == DTYPE_BF16 ? 127 : 15;
+    const int sign = signbit(nearest) ? 0x8000 : 0;
+    if (isinf(nearest)) return sign | (2 * bias + 1) << fraction;
+    const int exponent = fabs(nearest) < ldexp(1.0, 1 - bias) ? 1 - bias : ilogb(nearest);
+    return sign |
+           (((exponent + bias - 1) << fraction) + (int)ldexp(fabs(nearest), fraction - exponent));
+}
+
 static int64_t integer_power(int64_t base, int64_t exponent) {
     if (exponent < 0) return base == 1 ? 1 : base != -1 ? 0 : exponent % 2 ? -1 : 1;
     if (exponent == 0) return 1;
@@ -133,6 +143,9 @@ static void make_operands(lanes *operands, const char *name, lane_type type) {
     if (strcmp(name, "pow_uniform") == 0)
         for (int at = PAIRS; at < COUNT; at++)
             set_special(&operands[1], type, at, at / MAX_LANES % SPECIALS);
+    // Which NaN a conversion gives is up to the processor.
+    for (int at = 0; at < COUNT && strncmp(name, "bits_", strlen("bits_")) == 0; at++)
+        if (isnan(get_lane(&operands[0], type, at))) set_lane(&operands[0], type, at, 1);
     if (strcmp(name, "select") == 0)
         for (int at = 0; at < COUNT; at++)
             operands[0].i32[at] = (int32_t)((next_random(&seed) & 1) << at % 32);

@@ -246,6 +246,12 @@ INLINE packed16 pack_bf16(vf32 a) {
     }                                                                                              \
     INLINE v##T round_bf16_##T(v##T a) {                                                           \
         return to_##T##_f32((vf32)(bf16_in_upper_half(to_f32_##T(a)) & 0xffff0000));               \
+    }                                                                                              \
+    INLINE vi32 bits_f16_##T(v##T a) {                                                             \
+        return unpack_u16(pack_f16(to_f32_##T(a)));                                                \
+    }                                                                                              \
+    INLINE vi32 bits_bf16_##T(v##T a) {                                                            \
+        return (vi32)(bf16_in_upper_half(to_f32_##T(a)) >> 16);                                    \
     }
 
 DEFINE_ROUNDING(f32)

@@ -72,13 +72,40 @@ void apply_complex(lowering *l, op_code op, const parts *arguments, value *resul
     if (!result->data.imaginary) result->dtype = dtype_real_part(result->dtype);
 }
 
+static parts part_of(lowering *l, op_code op, parts whole) {
+    if (op == OP_real || op == OP_imag)
+        return real_parts(op == OP_real ? whole.real : whole.imaginary);
+    return (parts){whole.real, apply1(l, PRIM_neg, whole.imaginary)};
+}
+
+static value *taken_from(lowering *l, value *input, dtype type) {
+    value *result = pointwise_result(l, type, &input, 1);
+    result->data = part_of(l, l->op, input->data);
+    result->is_view_in_eager = l->op != OP_conj_physical && input->kind == VALUE_TENSOR;
+    if (result->is_view_in_eager)
+        *ARENA_PUSH(l->memory, l->complex_views, l->complex_view_count) =
+            (complex_view){result, input, l->op};
+    return result;
+}
+
+void retake_complex_views(lowering *l) {
+    for (size_t i = 0; i < l->complex_view_count; i++) {
+        const complex_view *each = &l->complex_views[i];
+        value fresh = *each->source;
+        fresh.dtype = each->view->dtype;
+        fresh.data = part_of(l, each->op, each->source->data);
+        if (fresh.data.real == each->view->data.real &&
+            fresh.data.imaginary == each->view->data.imaginary)
+            continue;
+        each->view->is_view_in_eager = false;
+        update_in_place(l, each->view, &fresh);
+        each->view->is_view_in_eager = true;
+    }
+}
+
 value *lower_conj(lowering *l) {
     value *input = numeric_operand(l, "input");
-    if (!is_complex(input->dtype)) return input;
-    value *result = pointwise_result(l, input->dtype, &input, 1);
-    result->is_view_in_eager = true;
-    result->data = (parts){input->data.real, apply1(l, PRIM_neg, input->data.imaginary)};
-    return result;
+    return is_complex(input->dtype) ? taken_from(l, input, input->dtype) : input;
 }
 
 value *lower_complex_part(lowering *l) {
@@ -87,10 +114,7 @@ value *lower_complex_part(lowering *l) {
         if (l->op == OP_imag) REFUSE(l, WICK_INVALID, "'input' must be complex");
         return input;
     }
-    value *result = pointwise_result(l, dtype_real_part(input->dtype), &input, 1);
-    result->is_view_in_eager = true;
-    result->data.real = l->op == OP_real ? input->data.real : input->data.imaginary;
-    return result;
+    return taken_from(l, input, dtype_real_part(input->dtype));
 }
 
 value *lower_complex(lowering *l) {
@@ -99,6 +123,9 @@ value *lower_complex(lowering *l) {
     if (part != DTYPE_F32 && part != DTYPE_F64)
         REFUSE(l, WICK_INVALID, "the parts must be float32 or float64, but are %s",
                dtypes[part].name);
+    if (operands[0]->kind == operands[1]->kind && operands[0]->kind == VALUE_TENSOR &&
+        operands[0]->dtype != operands[1]->dtype)
+        REFUSE(l, WICK_INVALID, "the parts must have one dtype");
     value *result = pointwise_result(l, dtype_complex_of(part), operands, 2);
     result->data = (parts){broadcast(l, operands[0], part, &result->shape).real,
                            broadcast(l, operands[1], part, &result->shape).real};

@@ -79,6 +79,7 @@ value *lower_copy(lowering *l) {
     const value *source =
         l->op == OP_zero ? new_number(l, DTYPE_I64, real_parts(expr_number(l->pool, TYPE_I64, 0)))
                          : numeric_operand(l, l->op == OP_copy ? "src" : "value");
+    if (l->op == OP_fill && source->shape.rank > 0) refuse_shape(l, source, "value", &(shape){0});
     value *result = copy_as(l, input, input->dtype, FORMAT_PRESERVE);
     const value *typed = new_tensor(l, input->dtype, &source->shape, cast(l, source, input->dtype));
     result->data = broadcast(l, typed, input->dtype, &input->shape);

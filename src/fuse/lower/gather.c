@@ -65,7 +65,7 @@ expr *is_in_range(lowering *l, expr *index, expr *is_used, int64_t count, int64_
     // As the binding reads it: 0 if all is well, or else the index with a bit set below it.
     expr *fault = RECIPE(l, "y ? (z ? 0 : (x + x + 1) & w) : 0", index, is_used, inside,
                          expr_integer(l->pool, TYPE_I64, INT64_MAX));
-    add_index_check(l, fault, length);
+    add_check(l, fault, length);
     return inside;
 }
 

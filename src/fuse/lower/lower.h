@@ -27,6 +27,9 @@ typedef struct value {
     dtype dtype;
     parts data;
     shape shape;
+    // For a computed integer: 0 if it fits in 64 bits, or else its value as a double. Or NULL.
+    expr *excess;
+    bool is_huge_power; // A float that stands for an integer such as 10 ** 20.
 
     // Where eager would keep a tensor. This decides strides and aliasing, and never what is stored.
     int64_t strides[WICK_MAX_RANK], offset;
@@ -47,14 +50,25 @@ typedef struct value {
     const char *name; // In the fallback, once that has printed it.
 } value;
 
+// A part or the conjugate of a complex tensor, which must follow that tensor's updates.
+typedef struct complex_view {
+    value *view;
+    const value *source;
+    op_code op;
+} complex_view;
+
 typedef struct lowering {
     arena *memory;
     expr_pool *pool;
     const signature *call;
     decomposition *out;
-    value **values; // By graph node.
-    parts *initial; // By input: its data before any update.
+    value **values;     // By graph node.
+    parts *initial;     // By input: its data before any update.
+    const bool *rounds; // By graph node: it is stored, so a half is rounded at once.
     value *skip_condition;
+    expr *has_fault; // Whether any check of elements has failed, or NULL if there is none.
+    complex_view *complex_views;
+    size_t complex_view_count;
     int random_ops;
     host_value *static_values; // By expression id, where `static_known` is set.
     bool *static_known;
@@ -91,6 +105,7 @@ value *tensor_operand(lowering *l, const char *name);
 value *numeric_operand(lowering *l, const char *name); // A tensor or a number.
 void require_numeric(lowering *l, const value *given, const char *name);
 _Noreturn void refuse_shape(lowering *l, const value *given, const char *name, const shape *wanted);
+void require_floating(lowering *l, dtype type); // Complex numbers will do.
 void require_real_floats(lowering *l, dtype type);
 // These are in the compute type of `type`. The first must have the shape exactly, or is NULL.
 expr *optional_tensor(lowering *l, const char *name, dtype type, const shape *expected);
@@ -161,6 +176,31 @@ expr *recipe_of_op(lowering *l, op_code op, dtype type, expr *const *arguments);
 expr *recipe(lowering *l, const char *text, expr *const *arguments);
 #define RECIPE(l, text, ...) recipe(l, text, (expr *const[4]){__VA_ARGS__})
 
+// ---- checks.c: what fails a call at run time, and cancels its updates ----
+
+// These take the host's expressions.
+void require(lowering *l, expr *number, demand wanted);
+void require_that(lowering *l, expr *holds, const char *fault);
+// At most one of these for each operator. The second is for where other dtypes would need a check.
+void check_elements(lowering *l, expr *holds, int64_t length, element_fault fault);
+void match_other_checks(lowering *l);
+
+// ---- numbers.c ----
+
+bool rounds_quotient(op_code op); // `//` and `%`, in all their forms.
+void require_64_bits(lowering *l, const value *number);
+// The number itself, unless it is an integer that may not fit in 64 bits.
+value *large_as_float(lowering *l, value *number);
+// Holds a pointwise result of numbers to Python's rules.
+void finish_number(lowering *l, op_code op, value *const *operands, value *result);
+
+// ---- moves.c ----
+
+typedef struct mover mover;
+mover *mover_create(lowering *l, dtype half);
+// Gives an output of that dtype its most exact form, and its cheapest.
+void mover_prepare(const mover *m, output *stored);
+
 // ---- gather.c ----
 
 // Whether each of `length` indices is below `count`. One that is used, and is not, fails the call.
@@ -186,6 +226,8 @@ value *apply_pointwise(lowering *l, op_code op, value *const *operands);
 // Fills in the data of `result`, and its dtype where that is real.
 void apply_complex(lowering *l, op_code op, const parts *arguments, value *result);
 
+void retake_complex_views(lowering *l);
+
 // The axes of a reduction.
 typedef struct scope {
     shape source;
@@ -193,6 +235,9 @@ typedef struct scope {
     bool whole_list;
 } scope;
 
+// From the operator's `dim` and `keepdim`.
+scope scope_operand(lowering *l, const value *input);
+value *reduced_tensor(lowering *l, dtype type, const scope *over, parts data);
 scope scope_of_axes(const shape *source, int first, int end);
 // The axes that `normalized_shape` names, and all but a batch norm's channels.
 scope trailing_scope(lowering *l, const value *input, shape *out_trailing);
@@ -205,6 +250,9 @@ expr *scope_count(lowering *l, const scope *over, compute_type type);
 // A result of the reduction, at every element that went into it.
 expr *spread(lowering *l, expr *reduced, const scope *over);
 // The greatest `fault` is a total, which the binding looks at.
-void add_index_check(lowering *l, expr *fault, int64_t length);
+void add_check(lowering *l, expr *fault, int64_t length);
+
+void validate_numbers(lowering *l, const value *result);
+bool *find_stored_nodes(arena *memory, const wick_graph *graph);
 
 void gather_outputs(lowering *l);

@@ -151,8 +151,10 @@ static value *update_running(lowering *l, const char *name, const value *input,
         running = RECIPE(l, "x * (1 - z) + y * z", running, observed,
                          coefficient(l, "momentum", input->dtype, channels));
     const value *blended = new_tensor(l, input->dtype, channels, real_parts(running));
-    if (observed && l->op != OP__native_batch_norm_legit_functional)
-        update_in_place(l, given, blended);
+    if (observed && l->op != OP__native_batch_norm_legit_functional) {
+        expr *stored = narrowed(l, converted(l, blended, given->dtype).real, given->dtype);
+        update_in_place(l, given, new_tensor(l, given->dtype, channels, real_parts(stored)));
+    }
     return new_tensor(l, given->dtype, channels, converted(l, blended, given->dtype));
 }
 
@@ -162,6 +164,9 @@ value *lower_batch_norm(lowering *l) {
     shape channels;
     const scope over = channel_scope(l, input, &channels);
     const bool training = flag_operand(l, "training");
+    if (training && l->op == OP_batch_norm && shape_length(&input->shape) == channels.size[0] &&
+        channels.size[0] > 0)
+        REFUSE(l, WICK_INVALID, "training needs more than one value for each channel");
     const moments of = training ? batch_moments(l, input, &over)
                                 : (moments){optional_tensor(l, "running_mean", type, &channels),
                                             optional_tensor(l, "running_var", type, &channels)};

@@ -40,23 +40,49 @@ static void add_output(lowering *l, const value *source, int index) {
     }
 }
 
+// `fresh`, unless the one-element `condition` holds. Then it is what the input had at the start.
+static value unless(lowering *l, expr *condition, const value *fresh, int input) {
+    const parts before = l->initial[input];
+    expr *cancels = stretched(l, condition, &(shape){0}, &fresh->shape);
+    value chosen = *fresh;
+    chosen.data = converted(l, fresh, l->call->arguments[input].dtype);
+    chosen.dtype = l->call->arguments[input].dtype;
+    chosen.data.real = apply3(l, PRIM_select, cancels, before.real, chosen.data.real);
+    if (before.imaginary)
+        chosen.data.imaginary =
+            apply3(l, PRIM_select, cancels, before.imaginary, chosen.data.imaginary);
+    return chosen;
+}
+
+// A call that fails a check leaves its inputs as they were, even one that is a result's tensor.
+static void add_guarded_output(lowering *l, const value *source, int index) {
+    const int first = l->call->arguments[index].same_as;
+    const bool is_guarded =
+        l->has_fault && (size_t)first < l->call->graph->input_count && l->initial[first].real;
+    const value guarded = is_guarded ? unless(l, l->has_fault, source, first) : *source;
+    add_output(l, &guarded, index);
+}
+
 static void add_updates(lowering *l) {
     const wick_graph *graph = l->call->graph;
-    for (size_t i = 0; i < graph->input_count; i++) {
+    for (int i = 0; i < (int)graph->input_count; i++) {
         value *input = l->values[graph->inputs[i].value];
         if (!input->updated) continue;
-        if (l->skip_condition) {
-            const parts before = l->initial[i];
-            expr *skips = broadcast(l, l->skip_condition, DTYPE_BOOL, &input->shape).real;
-            value chosen = *input;
+        if (l->skip_condition && input->input == i) {
+            value chosen = unless(l, l->skip_condition->data.real, input, i);
             chosen.per_position |= l->skip_condition->per_position;
-            chosen.data.real = apply3(l, PRIM_select, skips, before.real, input->data.real);
-            if (before.imaginary)
-                chosen.data.imaginary =
-                    apply3(l, PRIM_select, skips, before.imaginary, input->data.imaginary);
             update_in_place(l, input, &chosen);
         }
-        add_output(l, input, (int)i);
+        add_guarded_output(l, input, i);
+    }
+}
+
+static void prepare_halves(lowering *l, dtype half) {
+    const mover *moves = NULL;
+    for (output *each = l->out->outputs; each < l->out->outputs + l->out->output_count; each++) {
+        if (each->storage != half) continue;
+        if (!moves) moves = mover_create(l, half);
+        mover_prepare(moves, each);
     }
 }
 
@@ -113,7 +139,7 @@ static void add_result(lowering *l, const value *result, int index) {
     if (dtypes[result->dtype].kind > dtypes[target->dtype].kind)
         REFUSE(l, WICK_INVALID, "the result '%s' is %s, which cannot be stored as %s", name,
                dtypes[result->dtype].name, dtypes[target->dtype].name);
-    add_output(l, result, index);
+    add_guarded_output(l, result, index);
 }
 
 void gather_outputs(lowering *l) {
@@ -122,8 +148,12 @@ void gather_outputs(lowering *l) {
     for (size_t i = 0; i < graph->result_count; i++) {
         const value *result = result_value(l, i);
         require_numeric(l, result, graph->results[i].name);
+        l->node = &graph->nodes[graph->results[i].value];
+        require_64_bits(l, result);
         l->out->results[i] = describe(l, i);
         const int index = (int)(graph->input_count + i);
         if (l->call->arguments[index].kind != ARGUMENT_NONE) add_result(l, result, index);
     }
+    prepare_halves(l, DTYPE_F16);
+    prepare_halves(l, DTYPE_BF16);
 }

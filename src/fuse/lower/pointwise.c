@@ -1,7 +1,6 @@
 // The operators of the table's POINTWISE rows, and those that choose among them.
 #include "fuse/lower/lower.h"
 
-#include <float.h>
 #include <math.h>
 
 static dtype floating_dtype(dtype type, bool of_numbers) {
@@ -24,13 +23,51 @@ static dtype working_dtype(lowering *l, op_rule rule, value *const *operands, in
 // refuses a tensor of integers to a negative power.
 static dtype power_dtype(lowering *l, dtype type, value *const *operands) {
     if (dtypes[type].kind > WICK_INT || operands[1]->kind != VALUE_NUMBER) return type;
+    if (operands[0]->kind == VALUE_TENSOR) {
+        require(
+            l, operands[1]->data.real,
+            (demand){.most = INFINITY, .fault = "integers cannot be raised to a negative power"});
+        return type;
+    }
     const double exponent = static_real(l, operands[1], "exponent");
-    if (operands[0]->kind == VALUE_NUMBER)
-        return exponent < 0 || fabs(pow(static_real(l, operands[0], "input"), exponent)) >= 0x1p63
-                   ? DTYPE_F64
-                   : type;
-    if (exponent < 0) REFUSE(l, WICK_INVALID, "integers cannot be raised to a negative power");
-    return type;
+    const double base = static_real(l, large_as_float(l, operands[0]), "input");
+    return exponent < 0 || fabs(pow(base, exponent)) >= 0x1p63 ? DTYPE_F64 : type;
+}
+
+// Eager checks on the CPU alone. On a GPU the quotient is undefined, so a program may compute it
+// and choose another value.
+static void check_divisor(lowering *l, const value *divisor, dtype type, const value *result) {
+    if (l->call->device != kDLCPU) return;
+    const bool may_fail = dtypes[type].kind <= WICK_INT && shape_length(&result->shape) > 0;
+    expr *holds = may_fail ? RECIPE(l, "x != 0", converted(l, divisor, type).real) : NULL;
+    if (holds && holds->on_host) require_that(l, holds, DIVISION_FAULT);
+    if (holds && !holds->on_host)
+        check_elements(l, holds, shape_length(&divisor->shape), FAULT_DIVISION);
+    else if (divisor->kind == VALUE_TENSOR)
+        match_other_checks(l);
+}
+
+// Eager takes its operands in the dtype. Where a result jumps, the wider values that halves are
+// computed in could put it on the wrong side.
+static bool must_round_operands(op_code op, dtype type) {
+    if (dtypes[type].kind != WICK_FLOAT) return false;
+    return ops[op].rule == RULE_PREDICATE || op == OP_remainder || op == OP_fmod;
+}
+
+// Whether eager truncates a float among the coefficients to go with integers.
+static bool truncates(op_code op) {
+    return op == OP_addcmul || op == OP_hardtanh || op == OP_threshold ||
+           op == OP_threshold_backward;
+}
+
+static void refuse_kinds(lowering *l, op_code op, value *const *operands, dtype type) {
+    if (op == OP_round && dtypes[operands[1]->dtype].kind != WICK_INT)
+        REFUSE(l, WICK_INVALID, "'decimals' must be an integer");
+    const bool subtracts = op == OP_sub || op == OP_rsub;
+    if (subtracts && (operands[0]->dtype == DTYPE_BOOL || operands[1]->dtype == DTYPE_BOOL))
+        REFUSE(l, WICK_INVALID, "it does not take bool: use ~, ^ or a cast");
+    if ((subtracts || op == OP_add) && operands[2]->dtype == DTYPE_BOOL && type != DTYPE_BOOL)
+        REFUSE(l, WICK_INVALID, "'alpha' is bool, which does not go with %s", dtypes[type].name);
 }
 
 value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
@@ -41,6 +78,7 @@ value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
         require_numeric(l, operands[i], parameters->parameters[i].name);
         promoted += !parameters->parameters[i].fallback[0];
     }
+    if (op == OP_threshold || op == OP_threshold_backward) promoted = op == OP_threshold ? 1 : 2;
     dtype type = working_dtype(l, rule, operands, promoted);
     if (op == OP_square && type == DTYPE_BOOL) type = DTYPE_I64;
     if (op == OP_pow) type = power_dtype(l, type, operands);
@@ -60,26 +98,32 @@ value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
             pointwise_result(l, type, (value *const[]){operands[1], operands[0], operands[2]}, 3);
     if (op == OP_positive && operands[0]->kind == VALUE_TENSOR)
         return operands[0]; // As eager does.
+    const bool is_number = result->kind == VALUE_NUMBER;
+    if (!is_number) refuse_kinds(l, op, operands, type);
     parts arguments[OP_MAX_PARAMETERS];
     expr *reals[OP_MAX_PARAMETERS];
     for (int i = 0; i < parameters->count; i++) {
-        // Eager's addcmul alone truncates a float to go with integers.
-        const int widest_kind =
-            max_i64(dtypes[type].kind, op == OP_addcmul ? WICK_FLOAT : WICK_INT);
+        const int widest_kind = max_i64(dtypes[type].kind, truncates(op) ? WICK_FLOAT : WICK_INT);
         if (i >= promoted && (int)dtypes[operands[i]->dtype].kind > widest_kind)
             REFUSE(l, WICK_INVALID, "'%s' is %s, which does not go with tensors of %s",
                    parameters->parameters[i].name, dtypes[operands[i]->dtype].name,
                    dtypes[type].name);
-        arguments[i] = broadcast(l, operands[i], type, &result->shape);
-        // Eager compares values of the dtype, not the wider ones that they were computed in.
-        const bool compares_floats = rule == RULE_PREDICATE && dtypes[type].kind == WICK_FLOAT;
-        reals[i] = compares_floats ? narrowed(l, arguments[i].real, type) : arguments[i].real;
+        const value *given =
+            dtypes[type].kind >= WICK_FLOAT ? large_as_float(l, operands[i]) : operands[i];
+        arguments[i] = broadcast(l, given, type, &result->shape);
+        reals[i] = must_round_operands(op, type) ? narrowed(l, arguments[i].real, type)
+                                                 : arguments[i].real;
     }
-    if (is_complex(type)) return apply_complex(l, op, arguments, result), result;
-
-    result->data.real = recipe_of_op(l, op, type, reals);
+    if (is_complex(type))
+        apply_complex(l, op, arguments, result);
+    else
+        result->data.real = recipe_of_op(l, op, type, reals);
     if (rule != RULE_PREDICATE && rule != RULE_LOGICAL && dtypes[type].kind <= WICK_INT)
         result->data.real = narrowed(l, result->data.real, type);
+    if (is_number)
+        finish_number(l, op, operands, result);
+    else if (rounds_quotient(op))
+        check_divisor(l, operands[1], type, result);
     return result;
 }
 
@@ -154,6 +198,9 @@ value *lower_where(lowering *l) {
 value *lower_masked_fill(lowering *l) {
     value *input = tensor_operand(l, "input");
     value *const operands[] = {numeric_operand(l, "mask"), numeric_operand(l, "value"), input};
+    if (operands[0]->dtype != DTYPE_BOOL)
+        REFUSE(l, WICK_INVALID, "'mask' must be bool, but is %s", dtypes[operands[0]->dtype].name);
+    if (operands[1]->shape.rank > 0) refuse_shape(l, operands[1], "value", &(shape){0});
     value *result = choose(l, input->dtype, operands);
     strides_contiguous(&result->shape, result->strides);
     return result;
@@ -172,11 +219,7 @@ value *lower_nan_to_num(lowering *l) {
     result->data = input->data;
     if (dtypes[input->dtype].kind < WICK_FLOAT) return result;
 
-    static const double largest[DTYPE_COUNT] = {[DTYPE_F16] = 65504,
-                                                [DTYPE_BF16] = 0x1.fep127,
-                                                [DTYPE_F32] = FLT_MAX,
-                                                [DTYPE_F64] = DBL_MAX};
-    const double top = largest[dtype_real_part(input->dtype)];
+    const double top = dtype_largest(input->dtype);
     expr *nan = optional_number(l, "nan", input, 0),
          *high = optional_number(l, "posinf", input, top),
          *low = optional_number(l, "neginf", input, -top);

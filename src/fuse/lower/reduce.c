@@ -73,13 +73,14 @@ static expr *new_total(lowering *l, expr *source, int64_t length, wick_reduction
     return expr_cast(l->pool, combined, type);
 }
 
-void add_index_check(lowering *l, expr *fault, int64_t length) {
-    // No value waits for it, so the operator's result is as it would have been without.
+void add_check(lowering *l, expr *fault, int64_t length) {
+    // Only updates wait for it, so the operator's result is as it would have been without.
     const lowering before = *l;
     l->totals_made = TOTALS_PER_OP - 1;
-    new_total(l, fault, length, WICK_MAX, false);
-    l->out->totals[l->out->total_count - 1].checks_indices = true;
+    expr *found = RECIPE(l, "x > 0", new_total(l, fault, length, WICK_MAX, false));
+    l->out->totals[l->out->total_count - 1].is_check = true;
     *l = before;
+    l->has_fault = l->has_fault ? apply2(l, PRIM_bit_or, l->has_fault, found) : found;
 }
 
 static expr *unrolled(lowering *l, expr *source, const dims *kept, const dims *reduced,

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-static scope scope_operand(lowering *l, const value *input) {
+scope scope_operand(lowering *l, const value *input) {
     scope over = scope_of_axes(&input->shape, 0, WICK_MAX_RANK);
     over.whole_list = op_is_list_wide(l->op);
     if (operand(l, "dim")->kind == VALUE_NONE) return over;
@@ -20,7 +20,7 @@ static scope scope_operand(lowering *l, const value *input) {
     return over;
 }
 
-static value *reduced_tensor(lowering *l, dtype type, const scope *over, parts data) {
+value *reduced_tensor(lowering *l, dtype type, const scope *over, parts data) {
     const shape result = scope_result(over, flag_operand(l, "keepdim"));
     return new_tensor(l, type, &result, data);
 }
@@ -29,7 +29,7 @@ static value *pair(lowering *l, value *first, value *second) {
     return new_list(l, (value *const[]){first, second}, 2);
 }
 
-static void require_floating(lowering *l, dtype type) {
+void require_floating(lowering *l, dtype type) {
     if (dtypes[type].kind < WICK_FLOAT)
         REFUSE(l, WICK_INVALID, "it needs floats, but got %s", dtypes[type].name);
 }
@@ -81,6 +81,8 @@ value *lower_extreme(lowering *l) {
 // The first index that holds the extreme, where NaN is the most extreme.
 value *lower_arg_extreme(lowering *l) {
     const value *input = real_input(l);
+    if (input->dtype == DTYPE_BOOL && (l->op == OP_argmax || l->op == OP_argmin))
+        REFUSE(l, WICK_INVALID, "it does not take bool");
     if (operand(l, "dim")->kind == VALUE_LIST) REFUSE(l, WICK_INVALID, "'dim' must be an integer");
     const scope over = scope_operand(l, input);
     shape along = input->shape;
@@ -123,45 +125,11 @@ value *lower_any_or_all(lowering *l) {
                           real_parts(truth));
 }
 
-// Two passes, the second about the mean: a sum of plain squares would cancel.
-value *lower_variance(lowering *l) {
-    const value *input = numeric_operand(l, "input");
-    require_floating(l, input->dtype);
-    // In var(x, False), the flag is `unbiased`.
-    value *second = l->operands[1];
-    if (!op_is_list_wide(l->op) && second->kind == VALUE_NUMBER && second->dtype == DTYPE_BOOL) {
-        l->operands[1] = l->operands[2];
-        l->operands[2] = second;
-    }
-    const dtype type = dtype_real_part(input->dtype);
-    const scope over = scope_operand(l, input);
-    const parts x = input->data;
-    const parts mean = {reduce_mean(l, x.real, &over),
-                        x.imaginary ? reduce_mean(l, x.imaginary, &over) : NULL};
-    expr *count = scope_count(l, &over, x.real->type);
-    expr *square = RECIPE(l, "square(x - y)", x.real, spread(l, mean.real, &over));
-    if (x.imaginary)
-        square =
-            RECIPE(l, "square(x - y) + z", x.imaginary, spread(l, mean.imaginary, &over), square);
-
-    // `unbiased` is a correction of 1 or 0.
-    const char *name = operand(l, "correction")->kind == VALUE_NONE ? "unbiased" : "correction";
-    expr *correction = operand(l, name)->kind == VALUE_NONE
-                           ? expr_number(l->pool, count->type, 1)
-                           : broadcast(l, numeric_operand(l, name), type, &(shape){0}).real;
-    const shape kept = scope_result(&over, false);
-    expr *divisor = stretched(l, RECIPE(l, "max(x - y, 0)", count, correction), &(shape){0}, &kept);
-    expr *variance = apply2(l, PRIM_div, reduce(l, square, &over, WICK_SUM), divisor);
-    if (l->op == OP_std || l->op == OP_total_std) variance = apply1(l, PRIM_sqrt, variance);
-    value *result = reduced_tensor(l, type, &over, real_parts(variance));
-    return l->op == OP_var_mean ? pair(l, result, reduced_tensor(l, input->dtype, &over, mean))
-                                : result;
-}
-
 static expr *norm_of(lowering *l, parts x, const value *order, const scope *over) {
     const bool is_default = order->kind == VALUE_NONE ||
                             (order->kind == VALUE_STRING && strcmp(order->string, "fro") == 0);
     const double p = is_default ? 2 : static_real(l, order, "the norm's order");
+    const shape kept = scope_result(over, false);
     if (p == 2) {
         expr *square = RECIPE(l, x.imaginary ? "x * x + y * y" : "x * x", x.real, x.imaginary);
         return apply1(l, PRIM_sqrt, reduce(l, square, over, WICK_SUM));
@@ -171,6 +139,9 @@ static expr *norm_of(lowering *l, parts x, const value *order, const scope *over
         expr *extreme = reduce(l, size, over, p > 0 ? WICK_MAX : WICK_MIN);
         return RECIPE(l, "max(x, 0)", extreme); // For a list with no elements.
     }
+    if (p < 0 && l->op == OP_vector_norm && shape_length(&over->source) == 0 &&
+        shape_length(&kept) > 0)
+        REFUSE(l, WICK_INVALID, "there are no elements to take a norm of negative order of");
     if (p == 0) return reduce(l, RECIPE(l, "x != 0 ? 1 : 0", size), over, WICK_SUM);
     if (p == 1) return reduce(l, size, over, WICK_SUM);
     expr *power = expr_cast(l->pool, order->data.real, size->type);
@@ -182,6 +153,9 @@ value *lower_norm(lowering *l) {
     const value *input = numeric_operand(l, "input");
     const dtype type = dtype_operand(l, input->dtype);
     require_floating(l, type);
+    if (l->op == OP_vector_norm && dtype_promote(input->dtype, type) != type)
+        REFUSE(l, WICK_INVALID, "'dtype' is %s, which is narrower than the input's %s",
+               dtypes[type].name, dtypes[input->dtype].name);
     const scope over = scope_operand(l, input);
     expr *norm = norm_of(l, converted(l, input, type), l->operands[1], &over);
     return reduced_tensor(l, dtype_real_part(type), &over, real_parts(norm));

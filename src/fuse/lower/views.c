@@ -68,7 +68,8 @@ static value *reshaped(lowering *l, value *input, const shape *to) {
 }
 
 static shape shape_operand(lowering *l) {
-    if (l->op == OP_reshape_as || l->op == OP_expand_as) return tensor_operand(l, "other")->shape;
+    if (op_find_parameter(l->op, "other", strlen("other")) >= 0)
+        return tensor_operand(l, "other")->shape;
     shape given;
     given.rank = integers_operand(l, l->op == OP_reshape ? "shape" : "size", given.size);
     return given;
@@ -89,7 +90,14 @@ value *lower_reshape(lowering *l) {
     if (!shape_is_valid(&to) || shape_length(&to) != length)
         REFUSE(l, WICK_INVALID, "the shape %s does not fit a tensor of shape %s",
                shape_print(&given).text, shape_print(&input->shape).text);
-    return reshaped(l, input, &to);
+    value *result = reshaped(l, input, &to);
+    // Where the results' layouts are declared, those in between are nobody's concern.
+    const bool must_view =
+        (l->op == OP_view || l->op == OP_view_as) && !l->call->graph->lays_out_as_declared;
+    if (must_view && !result->parent)
+        REFUSE(l, WICK_INVALID, "the strides do not allow a view of shape %s: use reshape",
+               shape_print(&to).text);
+    return result;
 }
 
 value *lower_flatten(lowering *l) {
@@ -129,7 +137,11 @@ value *lower_squeeze(lowering *l) {
     bool named[WICK_MAX_RANK] = {0};
     int64_t axes[WICK_MAX_RANK];
     const int count = all ? 0 : integers_operand(l, "dim", axes);
-    for (int i = 0; i < count; i++) named[checked_axis(l, axes[i], view.shape.rank)] = true;
+    for (int i = 0; i < count; i++) {
+        const int axis = checked_axis(l, axes[i], view.shape.rank);
+        if (named[axis]) REFUSE(l, WICK_INVALID, "'dim' names dimension %d twice", axis);
+        named[axis] = true;
+    }
     for (int d = view.shape.rank - 1; d >= 0; d--)
         if (view.shape.size[d] == 1 && (all || named[d])) remove_axis(&view, d);
     return finish(l, &view);
