@@ -65,8 +65,8 @@ test-c test-sanitized:
 	VIRTUAL_ENV=$(CURDIR)/$(VENV) ctest --test-dir $(<D) --parallel $(JOBS) --output-on-failure
 
 # ThreadSanitizer cannot start where addresses are very random, as they are on Ubuntu 24.04.
-THREADED := api_threads base_pool base_status nvidia_binding worker_connections worker_requests \
-	worker_stripes
+THREADED := api_threads api_tiers base_pool base_status nvidia_binding worker_connections \
+	worker_requests worker_stripes
 test-threads: $(BUILD)/threads/build.ninja
 	cmake --build $(<D) --target $(THREADED)
 	$$(setarch -R true 2>/dev/null && echo setarch -R) \

@@ -214,7 +214,9 @@ def main() -> None:
     parser.add_argument("--first-step", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.first_step:
+        os.environ.pop("WICK_CPU_TIER", None)
         return first_step(options.first_step, options.device)
+    os.environ["WICK_CPU_TIER"] = "compile"  # Or a warm-up could end before the compiler does.
     name = "the CPU" if options.device == "cpu" else torch.cuda.get_device_name()
     print(f"PyTorch {torch.__version__} on {name}. Times are in microseconds.")
     bench = Bench(options.build, options.device, options.compile)

@@ -3,7 +3,6 @@
 #include "cache/cache.h"
 
 #include "base/io.h"
-#include "cache/folder.h"
 
 // OpenSSL 3's own interface to hashes spends milliseconds loading providers on its first use.
 #define OPENSSL_API_COMPAT 10101
@@ -152,12 +151,17 @@ static bool publish(int folder, const cache_key *key, const void *bytes, size_t 
     return false;
 }
 
+void cache_put_into(const cache_folder *folder, const cache_key *key, const void *bytes,
+                    size_t size) {
+    // An entry that took most of the room would evict everything that is more use.
+    if (size < folder->limit / 2 && publish(folder->descriptor, key, bytes, size))
+        cache_folder_charge(folder, sizeof(checksum) + size);
+}
+
 void cache_put(const cache_key *key, const void *bytes, size_t size) {
     cache_folder folder;
     if (!cache_folder_open(&folder, true)) return;
-    // An entry that took most of the room would evict everything that is more use.
-    if (size < folder.limit / 2 && publish(folder.descriptor, key, bytes, size))
-        cache_folder_charge(&folder, sizeof(checksum) + size);
+    cache_put_into(&folder, key, bytes, size);
     close(folder.descriptor);
 }
 

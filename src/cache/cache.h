@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/text.h"
+#include "cache/folder.h"
 
 enum { CACHE_KEY_BYTES = 32 };
 
@@ -23,6 +24,9 @@ cache_key cache_key_of_bytes(const void *bytes, size_t size);
 // removed.
 bool cache_get(const cache_key *key, void **out_bytes, size_t *out_size);
 void cache_put(const cache_key *key, const void *bytes, size_t size);
+// This one does not read the environment.
+void cache_put_into(const cache_folder *folder, const cache_key *key, const void *bytes,
+                    size_t size);
 void cache_remove(const cache_key *key);
 
 // Appends the folder and how full it is, or why it is not used, with no newline.

@@ -3,18 +3,13 @@
 #include "base/io.h"
 #include "base/numbers.h"
 #include "base/text.h"
-#include "cache/cache.h"
 
 #include <dlfcn.h>
-#include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 // A sanitized build of wick sanitizes its kernels too.
@@ -25,6 +20,8 @@
 // gcc interleaves independent chains only when asked. Other compilers do so anyway, and refuse
 // these.
 #define GCC_FLAGS "-fschedule-insns -fsched-pressure"
+
+#define TMPDIR_IS "TMPDIR="
 
 enum { MAX_WORDS = 48 };
 
@@ -75,7 +72,7 @@ static int memory_file(const char *bytes, size_t size) {
 }
 
 // Loading from memory runs just the bytes that were checked, and works where no disk allows code.
-static wick_status load_image(const char *image, size_t size, void **out_library) {
+wick_status compiler_load_image(const char *image, size_t size, void **out_library) {
     const int file = memory_file(image, size);
     if (file < 0) return FAIL(WICK_IO, "cannot hold a kernel in memory: %m");
     // dlopen knows a library by its path, and descriptors are reused. So the path spells out the
@@ -90,63 +87,97 @@ static wick_status load_image(const char *image, size_t size, void **out_library
     return *out_library ? WICK_OK : FAIL(WICK_DEVICE_FAULT, "cannot load a kernel: %s", dlerror());
 }
 
+// The compiler's own temporary files go into the run's folder too.
+void compilation_capture_environment(compilation *work, arena *memory) {
+    size_t count = 0, kept = 0;
+    while (environ && environ[count]) count++;
+    work->environment = ARENA_NEW(memory, char *, count + 2);
+    work->environment[kept++] = arena_print(memory, TMPDIR_IS "%s/wick-XXXXXX", temporary_folder());
+    for (size_t i = 0; i < count; i++)
+        if (strncmp(environ[i], TMPDIR_IS, strlen(TMPDIR_IS)) != 0)
+            work->environment[kept++] = arena_string(memory, environ[i], strlen(environ[i]));
+}
+
+static char *folder_of(const compilation *work) {
+    return work->environment[0] + strlen(TMPDIR_IS);
+}
+
 // Runs the compiler with no shell. The source is its standard input, and `log` takes its messages.
-static bool run_compiler(const compiler *cc, const char *flags, int source, int log,
+static bool run_compiler(const compilation *work, const char *more_flags, int source, int log,
                          const char *output) {
-    char line[512], *words[MAX_WORDS] = {(char *)cc->path}, *rest;
+    char line[512], *words[MAX_WORDS] = {(char *)work->cc->path}, *rest;
     size_t count = 1;
-    snprintf(line, sizeof line, COMMON_FLAGS " %s -x c - -lm -o", flags);
+    snprintf(line, sizeof line, COMMON_FLAGS " %s %s -x c - -lm -o", more_flags, work->flags);
     for (char *word = strtok_r(line, " ", &rest); word && count < MAX_WORDS - 2;
          word = strtok_r(NULL, " ", &rest))
         words[count++] = word;
     words[count] = (char *)output;
-
-    posix_spawn_file_actions_t files;
-    if (posix_spawn_file_actions_init(&files) != 0) return false;
-    pid_t child;
-    const bool started = posix_spawn_file_actions_adddup2(&files, source, STDIN_FILENO) == 0 &&
-                         posix_spawn_file_actions_adddup2(&files, log, STDOUT_FILENO) == 0 &&
-                         posix_spawn_file_actions_adddup2(&files, log, STDERR_FILENO) == 0 &&
-                         posix_spawn(&child, cc->path, &files, NULL, words, environ) == 0;
-    posix_spawn_file_actions_destroy(&files);
-    // If the host program ignores SIGCHLD there is no status, and the output has to speak for
-    // itself.
-    int status = 0;
-    while (started && waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-    return started && status == 0;
+    return janitor_run(&work->lifeline, words, work->environment, source, log) == 0;
 }
 
-static wick_status compile_in(const char *folder, const compiler *cc, const char *flags,
-                              const char *source, text *image) {
+static wick_status compile_with(const compilation *work, const char *more_flags, text *image) {
     char output[PATH_MAX + 16];
-    snprintf(output, sizeof output, "%s/kernel.so", folder);
-    const int input = memory_file(source, strlen(source)), log = memory_file("", 0);
-    const bool compiled = input >= 0 && log >= 0 && run_compiler(cc, flags, input, log, output);
+    snprintf(output, sizeof output, "%s/kernel.so", folder_of(work));
+    const int input = memory_file(work->source, strlen(work->source)), log = memory_file("", 0);
+    const bool compiled =
+        input >= 0 && log >= 0 && run_compiler(work, more_flags, input, log, output);
     const int built = compiled ? open(output, O_RDONLY | O_CLOEXEC) : -1;
     read_all(built >= 0 ? built : log, image);
     const int files[] = {input, log, built};
     for (size_t i = 0; i < COUNT_OF(files); i++)
         if (files[i] >= 0) close(files[i]);
-    unlink(output);
     if (built < 0)
-        return FAIL(WICK_DEVICE_FAULT, "%s failed: %s", cc->path,
+        return FAIL(WICK_DEVICE_FAULT, "%s failed: %s", work->cc->path,
                     image->data ? image->data : "no message");
     return text_status(image);
 }
 
-static wick_status compile(const compiler *cc, const char *flags, const char *source, text *image) {
-    char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%s/wick-XXXXXX", temporary_folder());
+static wick_status compile(const compilation *work, text *image) {
+    const wick_status status = compile_with(work, GCC_FLAGS, image);
+    if (status != WICK_DEVICE_FAULT) return status;
+    text_release(image);
+    return compile_with(work, "", image);
+}
+
+wick_status compiler_run(const compilation *work, text *out_image) {
+    char *folder = folder_of(work);
     if (!mkdtemp(folder)) return FAIL(WICK_IO, "cannot make %s: %m", folder);
-    char with_gcc_flags[256];
-    snprintf(with_gcc_flags, sizeof with_gcc_flags, GCC_FLAGS " %s", flags);
-    wick_status status = compile_in(folder, cc, with_gcc_flags, source, image);
-    if (status == WICK_DEVICE_FAULT) {
-        text_release(image);
-        status = compile_in(folder, cc, flags, source, image);
+    pid_t janitor;
+    wick_status status = janitor_start(&work->lifeline, folder, &janitor);
+    if (status == WICK_OK) {
+        status = compile(work, out_image);
+        janitor_dismiss(&work->lifeline, janitor);
+    } else {
+        rmdir(folder);
     }
-    rmdir(folder);
     return status;
+}
+
+typedef struct own_compilation {
+    compilation work;
+    arena memory;
+} own_compilation;
+
+static void capture_environment(void *context) {
+    own_compilation *own = context;
+    compilation_capture_environment(&own->work, &own->memory);
+}
+
+static wick_status compile_here(const compiler *cc, const char *flags, const char *source,
+                                text *out_image) {
+    own_compilation own = {.work = {.cc = cc, .flags = flags, .source = source}};
+    wick_status status = arena_try(&own.memory, capture_environment, &own);
+    if (status == WICK_OK) status = lifeline_open(&own.work.lifeline);
+    if (status == WICK_OK) status = compiler_run(&own.work, out_image);
+    lifeline_close(&own.work.lifeline);
+    arena_release(&own.memory);
+    return status;
+}
+
+cache_key compiler_key(const compiler *cc, const char *flags, const char *source) {
+    const char *const parts[] = {"cpu", cc->path, cc->identity, (COMMON_FLAGS GCC_FLAGS),
+                                 flags, source};
+    return cache_key_of(parts, COUNT_OF(parts));
 }
 
 wick_status compiler_load(const compiler *cc, const char *flags, const char *source,
@@ -154,13 +185,11 @@ wick_status compiler_load(const compiler *cc, const char *flags, const char *sou
     if (!cc->path[0])
         return FAIL(WICK_UNAVAILABLE,
                     "no C compiler: tried WICK_CC, or cc, gcc and clang on the PATH");
-    const char *const parts[] = {"cpu", cc->path, cc->identity, (COMMON_FLAGS GCC_FLAGS),
-                                 flags, source};
-    const cache_key key = cache_key_of(parts, COUNT_OF(parts));
+    const cache_key key = compiler_key(cc, flags, source);
     void *cached;
     size_t size;
     if (cache_get(&key, &cached, &size)) {
-        const wick_status status = load_image(cached, size, out_library);
+        const wick_status status = compiler_load_image(cached, size, out_library);
         free(cached);
         if (status == WICK_OK) return WICK_OK;
         cache_remove(&key);
@@ -168,8 +197,8 @@ wick_status compiler_load(const compiler *cc, const char *flags, const char *sou
     if (cached_only) return FAIL(WICK_UNAVAILABLE, "the kernel is not in the cache");
 
     text image = {0};
-    wick_status status = compile(cc, flags, source, &image);
-    if (status == WICK_OK) status = load_image(image.data, image.length, out_library);
+    wick_status status = compile_here(cc, flags, source, &image);
+    if (status == WICK_OK) status = compiler_load_image(image.data, image.length, out_library);
     if (status == WICK_OK) cache_put(&key, image.data, image.length);
     text_release(&image);
     return status;

@@ -2,7 +2,9 @@
 // cache.
 #pragma once
 
-#include "base/status.h"
+#include "base/arena.h"
+#include "cache/cache.h"
+#include "cpu/janitor.h"
 
 #include <limits.h>
 
@@ -14,6 +16,21 @@ typedef struct compiler {
 // WICK_CC, or the first of cc, gcc and clang on the PATH. It runs nothing.
 void compiler_find(compiler *out);
 
-// Gives a handle for dlsym and dlclose. With `cached_only`, a miss gives WICK_UNAVAILABLE.
+cache_key compiler_key(const compiler *cc, const char *flags, const char *source);
+
+// These give a handle for dlsym and dlclose. With `cached_only`, a miss gives WICK_UNAVAILABLE.
 wick_status compiler_load(const compiler *cc, const char *flags, const char *source,
                           bool cached_only, void **out_library);
+wick_status compiler_load_image(const char *image, size_t size, void **out_library);
+
+// All that a run of the compiler needs, so that it can be on another thread.
+typedef struct compilation {
+    const compiler *cc;
+    const char *flags, *source;
+    char **environment; // Its first entry sets TMPDIR to a template for mkdtemp.
+    lifeline lifeline;  // Cutting it stops the run.
+} compilation;
+
+void compilation_capture_environment(compilation *work, arena *memory);
+// Once for each compilation, whose lifeline is open.
+wick_status compiler_run(const compilation *work, text *out_image);

@@ -14,7 +14,7 @@
 #define COST_BEFORE_COMPILE 1e9 // Tens of milliseconds, as a compile does.
 
 // A thread takes a step by swapping in BUSY. Others go on interpreting meanwhile.
-enum { NOTHING_TRIED, CACHE_TRIED, BUSY, SETTLED };
+enum { NOTHING_TRIED, CACHE_TRIED, ORDERED, BUSY, SETTLED };
 
 wick_status toolchain_find(toolchain *out) {
     static const char *const names[] = {"auto", "interpret", "compile"};
@@ -27,23 +27,59 @@ wick_status toolchain_find(toolchain *out) {
                 wanted);
 }
 
-static wick_status compile_sections(const toolchain *tools, const kernel *of, bool cached_only) {
+// What to do about a section that the cache lacks.
+typedef enum effort { LEAVE_IT, ORDER_IT, COMPILE_IT } effort;
+
+static wick_status obtain_library(const toolchain *tools, const kernel *of, int i, effort most) {
     cpu_kernel *code = of->loaded;
-    for (int i = 0; i < of->section_count; i++) {
-        if (code->functions[i]) continue;
-        text source = {0};
-        wick_status status = cpu_write_source(&source, &of->sections[i], tools->set);
-        if (status == WICK_OK) dump_source(source.data, cpu_prelude, "c");
-        if (status == WICK_OK)
-            status = compiler_load(&tools->cc, tools->set->flags, source.data, cached_only,
-                                   &code->libraries[i]);
-        text_release(&source);
-        TRY(status);
-        code->functions[i] = (section_function *)dlsym(code->libraries[i], "section");
-        if (!code->functions[i])
-            return FAIL(WICK_DEVICE_FAULT, "%s made an empty kernel", tools->cc.path);
+    const char *flags = tools->set->flags;
+    text source = {0};
+    wick_status status = cpu_write_source(&source, &of->sections[i], tools->set);
+    if (status == WICK_OK) {
+        dump_source(source.data, cpu_prelude, "c");
+        status =
+            compiler_load(&tools->cc, flags, source.data, most != COMPILE_IT, &code->libraries[i]);
     }
-    code->is_compiled = true;
+    if (status == WICK_UNAVAILABLE && most == ORDER_IT)
+        status = order_place(&tools->cc, flags, source.data, &code->orders[i]);
+    text_release(&source);
+    return status;
+}
+
+// Only callers load code, so no fork or exit meets another thread in the loader.
+static wick_status collect_order(cpu_kernel *code, int i) {
+    const order_state state = order_state_of(code->orders[i]);
+    if (state == ORDER_PENDING) return WICK_OK;
+    const text *image = order_image(code->orders[i]);
+    wick_status status = WICK_OK;
+    if (state == ORDER_FAILED) status = FAIL(WICK_DEVICE_FAULT, "the compiler failed");
+    if (state == ORDER_READY)
+        status = compiler_load_image(image->data, image->length, &code->libraries[i]);
+    order_release(code->orders[i]);
+    code->orders[i] = NULL;
+    return status;
+}
+
+// It may succeed with the section still on order.
+static wick_status advance_section(const toolchain *tools, const kernel *of, int i, effort most) {
+    cpu_kernel *code = of->loaded;
+    if (code->orders[i]) TRY(collect_order(code, i));
+    if (!code->libraries[i] && (!code->orders[i] || most == COMPILE_IT))
+        TRY(obtain_library(tools, of, i, most));
+    if (!code->libraries[i]) return WICK_OK;
+    code->functions[i] = (section_function *)dlsym(code->libraries[i], "section");
+    return code->functions[i] ? WICK_OK
+                              : FAIL(WICK_DEVICE_FAULT, "%s made an empty kernel", tools->cc.path);
+}
+
+static wick_status advance_sections(const toolchain *tools, const kernel *of, effort most) {
+    cpu_kernel *code = of->loaded;
+    bool has_all = true;
+    for (int i = 0; i < of->section_count; i++) {
+        if (!code->functions[i]) TRY(advance_section(tools, of, i, most));
+        has_all &= code->functions[i] != NULL;
+    }
+    code->is_compiled = has_all;
     return WICK_OK;
 }
 
@@ -77,7 +113,7 @@ wick_status cpu_kernel_load(const toolchain *tools, kernel *fresh) {
     if (tools->policy != TIER_AUTO || !tools->cc.path[0]) code->progress = SETTLED;
     const wick_status status =
         tools->policy == TIER_COMPILE
-            ? compile_sections(tools, fresh, false)
+            ? advance_sections(tools, fresh, COMPILE_IT)
             : arena_try(&code->memory, prepare_interpreters, &(loading){tools, fresh});
     if (status != WICK_OK) cpu_kernel_unload(fresh);
     return status;
@@ -85,8 +121,10 @@ wick_status cpu_kernel_load(const toolchain *tools, kernel *fresh) {
 
 void cpu_kernel_unload(kernel *loaded) {
     cpu_kernel *code = loaded->loaded;
-    for (int i = 0; i < loaded->section_count; i++)
+    for (int i = 0; i < loaded->section_count; i++) {
+        order_release(code->orders[i]);
         if (code->libraries[i]) dlclose(code->libraries[i]);
+    }
     arena_release(&code->memory);
     free(code);
 }
@@ -95,17 +133,22 @@ bool cpu_kernel_warm(const toolchain *tools, const launch *ready) {
     cpu_kernel *code = ready->kernel->loaded;
     int progress = code->progress;
     if (progress >= BUSY) return code->is_compiled;
-    // Only earlier launches count, so a first result never waits for a compiler.
+    // Only earlier launches count, so a kernel that runs once is never compiled.
     const double cost =
         (double)atomic_fetch_add(&code->cost, (uint64_t)(ready->work + COST_OF_A_CALL));
-    const bool compiles = tools->is_impatient || cost >= COST_BEFORE_COMPILE;
-    if (!compiles && (progress == CACHE_TRIED || cost < COST_BEFORE_LOOKUP)) return false;
+    const effort most = tools->is_impatient           ? COMPILE_IT
+                        : cost >= COST_BEFORE_COMPILE ? ORDER_IT
+                                                      : LEAVE_IT;
+    if (most == LEAVE_IT && (progress != NOTHING_TRIED || cost < COST_BEFORE_LOOKUP)) return false;
     if (!atomic_compare_exchange_strong(&code->progress, &progress, BUSY)) return false;
+    static const char *const names[] = {"search the cache", "order a hot kernel",
+                                        "compile a hot kernel"};
+    const bool only_looks = progress == ORDERED && most == ORDER_IT;
+    const span step = only_looks ? (span){0} : span_begin(EVENT_COMPILE, names[most], 0);
+    const wick_status status = advance_sections(tools, ready->kernel, most);
+    span_end(step, WICK_OK);
     // A compiler that fails costs only speed, and is not asked again.
-    const span compiling =
-        span_begin(EVENT_COMPILE, compiles ? "compile a hot kernel" : "search the cache", 0);
-    const bool succeeded = compile_sections(tools, ready->kernel, !compiles) == WICK_OK;
-    span_end(compiling, WICK_OK);
-    code->progress = succeeded || compiles ? SETTLED : CACHE_TRIED;
-    return succeeded;
+    const bool is_settled = code->is_compiled || (status != WICK_OK && most != LEAVE_IT);
+    code->progress = is_settled ? SETTLED : most == LEAVE_IT ? CACHE_TRIED : ORDERED;
+    return code->is_compiled;
 }

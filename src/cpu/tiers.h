@@ -1,7 +1,7 @@
 // The code of a CPU kernel, and the decision to compile it.
 #pragma once
 
-#include "cpu/compiler.h"
+#include "cpu/background.h"
 #include "cpu/interpreter.h"
 #include "cpu/source.h"
 
@@ -12,7 +12,7 @@ typedef struct toolchain {
     const isa *set;
     compiler cc;
     tier_policy policy;
-    bool is_impatient; // Every kernel counts as hot.
+    bool is_impatient; // Every kernel counts as hot, and its caller waits for the compiler.
 } toolchain;
 
 typedef struct cpu_kernel {
@@ -20,6 +20,7 @@ typedef struct cpu_kernel {
     const interpreter *interpreters[KERNEL_MAX_SECTIONS];
     section_function *functions[KERNEL_MAX_SECTIONS];
     void *libraries[KERNEL_MAX_SECTIONS];
+    order *orders[KERNEL_MAX_SECTIONS];
     atomic_bool is_compiled;    // `functions` is ready.
     atomic_int progress;        // See tiers.c.
     atomic_uint_least64_t cost; // Of interpreting it so far.
@@ -29,5 +30,6 @@ wick_status toolchain_find(toolchain *out);
 wick_status cpu_kernel_load(const toolchain *tools, kernel *fresh);
 void cpu_kernel_unload(kernel *loaded);
 
-// Whether this launch runs compiled code. If the kernel has proved hot, this compiles it first.
+// Whether this launch runs compiled code. If the kernel has proved hot, this has it compiled in
+// the background, and a later launch finds it ready.
 bool cpu_kernel_warm(const toolchain *tools, const launch *ready);

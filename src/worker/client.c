@@ -3,6 +3,7 @@
 
 #include "api/devices.h"
 #include "base/clock.h"
+#include "cpu/background.h"
 #include "remote/remote.h"
 #include "wire/stripes.h"
 #include "worker/hatch.h"
@@ -77,6 +78,7 @@ static _Noreturn void leave(const client *self, const char *reason) {
     while (socket_wait(self->socket, POLLIN, deadline) &&
            recv(self->socket, unread, sizeof unread, MSG_DONTWAIT) > 0)
         continue;
+    if (self->line && channel_was_left(self->line)) orders_finish();
     _exit(EXIT_SUCCESS);
 }
 
