@@ -213,7 +213,8 @@ WICK_API void wick_function_destroy(wick_function *function);
 WICK_API wick_status wick_call(wick_function *function, const wick_arg *args, size_t count,
                                wick_stream stream);
 
-// A result as eager PyTorch would lay it out.
+// A result as eager PyTorch would lay it out, except that one which is no view of an input or of
+// another result is dense: a slice of an intermediate value takes no more memory than its elements.
 typedef struct wick_layout {
     DLDataType dtype;
     int32_t ndim;

@@ -120,6 +120,15 @@ def test_batch_norm_of_halves_far_from_zero(device, outlier):
     assert_expressions_agree([f"{cases.BATCH_NORM}[{i}]" for i in range(5)], inputs, device)
 
 
+@pytest.mark.parametrize("unusual", ["0, :, 0, 0", "..., ::255, ::255", "..., 128, 128", "..., 0"])
+def test_batch_norm_of_halves_with_unusual_borders(device, unusual):
+    x = (1000 + torch.randn(8, 2, 256, 256) / 2).half()
+    x[-1, :, -1, -1] = 0
+    exec(f"x[{unusual}] = 0")
+    inputs = {"x": x, "m": torch.randn(2), "v": torch.rand(2) + 1}
+    assert_expressions_agree([f"{cases.BATCH_NORM}[{i}]" for i in (1, 2, 4)], inputs, device)
+
+
 def test_reductions_and_norms_of_special_values(device):
     inputs = axis_inputs(torch.float32)
     x = inputs["x"]

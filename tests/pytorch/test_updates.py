@@ -90,3 +90,15 @@ def test_one_tensor_under_two_names(device, formula):
     results = function(ours, ours)
     wanted = eager.run_position(formula, {"a": x, "b": x}, [])
     torch.testing.assert_close([ours, *results], [x, *wanted], check_device=False)
+
+
+@pytest.mark.parametrize(
+    "part", ["h[1]", "h", "h.mT[1:, ::2]", "h.flatten(0, 1)[5:]", "h[None, 0, 2]"]
+)
+@pytest.mark.parametrize("whole", ["(x * 2).chunk(2, -1)[1]", "(x * 2)[:, :, 1::2]"])
+def test_a_view_of_a_result_shares_its_memory(device, whole, part):
+    formula, x = f"h = {whole}; return {part}, h", sample((3, 4, 6))
+    ours, (theirs,) = Function(formula, device)(x.to(device)), eager.run(formula, {"x": x})[0]
+    for view, _ in (ours, theirs):
+        view.add_(100)
+    torch.testing.assert_close(ours, list(theirs), check_device=False)

@@ -255,4 +255,5 @@ void add_check(lowering *l, expr *fault, int64_t length);
 void validate_numbers(lowering *l, const value *result);
 bool *find_stored_nodes(arena *memory, const wick_graph *graph);
 
+wick_layout result_layout(const lowering *l, size_t index);
 void gather_outputs(lowering *l);

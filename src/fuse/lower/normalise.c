@@ -114,15 +114,24 @@ typedef struct moments {
     expr *mean, *variance;
 } moments;
 
-// For each channel, the median of its first, middle and last elements. One outlier cannot move it.
+// For each channel, the median of three elements. They have no row, column or sample in common, and
+// avoid the borders, so that unusual values are at two of them only if they are common everywhere.
 static expr *typical_value(lowering *l, const value *input) {
     const int64_t batch = input->shape.size[0], channels = input->shape.size[1];
     const int64_t plane = shape_length(&input->shape) / batch / channels;
     const dims each_channel = {.rank = 1, .size = {channels}, .stride = {plane}};
+    static const double places[3] = {0.236, 0.618, 0.854};
+    int64_t strides[WICK_MAX_RANK];
+    strides_contiguous(&input->shape, strides);
     expr *samples[3];
-    for (int i = 0; i < 3; i++)
-        samples[i] = expr_view(l->pool, input->data.real, &each_channel,
-                               (batch - 1) * i / 2 * channels * plane + (plane - 1) * i / 2);
+    for (int i = 0; i < 3; i++) {
+        int64_t offset = 0;
+        for (int d = 0; d < input->shape.rank; d++)
+            if (d != 1)
+                offset +=
+                    (int64_t)(places[(i + d) % 3] * (double)input->shape.size[d]) * strides[d];
+        samples[i] = expr_view(l->pool, input->data.real, &each_channel, offset);
+    }
     return RECIPE(l, "m = max(min(x, y), min(max(x, y), z)); abs(m) < inf ? m : 0", samples[0],
                   samples[1], samples[2]);
 }

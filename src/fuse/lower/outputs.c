@@ -1,4 +1,4 @@
-// After the last operator: what the results look like, and what must be written where.
+// After the last operator: what must be written where.
 #include "fuse/lower/lower.h"
 
 static void add_output(lowering *l, const value *source, int index) {
@@ -86,46 +86,6 @@ static void prepare_halves(lowering *l, dtype half) {
     }
 }
 
-static const value *result_value(const lowering *l, size_t index) {
-    return l->values[l->call->graph->results[index].value];
-}
-
-// The argument whose memory holds all of the storage that result `index` is in, or -1.
-static int storage_owner(const lowering *l, size_t index) {
-    const value *result = result_value(l, index), *base = result->base;
-    if (base->input >= 0) return base->input;
-    for (size_t i = 0; i < l->call->graph->result_count; i++) {
-        const value *other = result_value(l, i);
-        if (other->base == base && other->per_position == result->per_position &&
-            shape_length(&other->shape) == shape_length(&base->shape) &&
-            strides_are_dense(&other->shape, other->strides))
-            return i == index ? -1 : (int)(l->call->graph->input_count + i);
-    }
-    return -1;
-}
-
-static wick_layout describe(const lowering *l, size_t index) {
-    const value *result = result_value(l, index);
-    wick_layout layout = {.dtype = dtype_to_dlpack(result->dtype),
-                          .ndim = result->shape.rank,
-                          .per_position = result->per_position,
-                          .view_of = storage_owner(l, index)};
-    memcpy(layout.shape, result->shape.size, layout.ndim * sizeof *layout.shape);
-    const declared_type *declared = &l->call->graph->results[index].declared;
-    if (l->call->graph->lays_out_as_declared) {
-        const bool has_order = declared->has_strides && declared->rank == layout.ndim;
-        layout.view_of = -1;
-        strides_ordered_like(&result->shape, has_order ? declared->strides : result->strides,
-                             layout.strides);
-    } else if (layout.view_of < 0) {
-        strides_preserved(&result->shape, result->strides, layout.strides);
-    } else {
-        memcpy(layout.strides, result->strides, layout.ndim * sizeof *layout.strides);
-        layout.offset = result->offset;
-    }
-    return layout;
-}
-
 static void add_result(lowering *l, const value *result, int index) {
     const argument *target = &l->call->arguments[index];
     const char *name = argument_name(l->call->graph, index);
@@ -146,11 +106,11 @@ void gather_outputs(lowering *l) {
     const wick_graph *graph = l->call->graph;
     add_updates(l);
     for (size_t i = 0; i < graph->result_count; i++) {
-        const value *result = result_value(l, i);
+        const value *result = l->values[graph->results[i].value];
         require_numeric(l, result, graph->results[i].name);
         l->node = &graph->nodes[graph->results[i].value];
         require_64_bits(l, result);
-        l->out->results[i] = describe(l, i);
+        l->out->results[i] = result_layout(l, i);
         const int index = (int)(graph->input_count + i);
         if (l->call->arguments[index].kind != ARGUMENT_NONE) add_result(l, result, index);
     }
