@@ -1,7 +1,7 @@
-"""Rewrites src/forward/stand_ins/*.txt: the name of every function in each of NVIDIA's libraries.
+"""Adds to src/forward/stand_ins/*.txt the name of every function in each of NVIDIA's libraries.
 
 A program does not load unless each name that it imports exists. Run this in an environment that
-has requirements-dev.txt, after a change of CUDA's version.
+has requirements-newest.txt. The names that only older versions have stay.
 """
 
 import re
@@ -34,10 +34,11 @@ def exported(file: str) -> set[str]:
     return set(re.findall(r" T (\w+)", output_of("nm", "--dynamic", "--defined-only", path)))
 
 
-def functions_of(file: str) -> list[str]:
-    return sorted(declared(*HEADERS[file]) if file in HEADERS else exported(file))
+def functions_of(file: str) -> set[str]:
+    return declared(*HEADERS[file]) if file in HEADERS else exported(file)
 
 
 if __name__ == "__main__":
     for listing in LISTS.glob("lib*.txt"):
-        listing.write_text("".join(f"{name}\n" for name in functions_of(listing.stem)))
+        names = functions_of(listing.stem) | set(listing.read_text().split())
+        listing.write_text("".join(f"{name}\n" for name in sorted(names)))

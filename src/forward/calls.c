@@ -1,7 +1,7 @@
 #include "forward/calls.h"
 
 #include "base/numbers.h"
-#include "forward/codes.h"
+#include "forward/sizes.h"
 
 #define TRAITS(id, ...) {__VA_ARGS__},
 const library_traits libraries[LIBRARY_COUNT] = {LIBRARIES(TRAITS)};
@@ -9,28 +9,19 @@ const library_traits libraries[LIBRARY_COUNT] = {LIBRARIES(TRAITS)};
 const char *const shared_variables[] = {
     "CUBLAS_EMULATE_DOUBLE_PRECISION",
     "CUBLAS_EMULATE_SINGLE_PRECISION",
+    "CUBLAS_EMULATION_SPECIAL_VALUES_SUPPORT_MASK",
     "CUBLAS_EMULATION_STRATEGY",
     "CUBLAS_FIXEDPOINT_EMULATION_MANTISSA_BIT_COUNT",
     "CUBLAS_WORKSPACE_CONFIG",
     "CUDA_DEVICE_MAX_CONNECTIONS",
+    "CUDA_DEVICE_ORDER",
+    "CUDA_DISABLE_JIT",
+    "CUDA_DISABLE_PTX_JIT",
+    "CUDA_FORCE_JIT",
     "CUDA_FORCE_PTX_JIT",
     "NVIDIA_TF32_OVERRIDE",
 };
-const size_t shared_variable_count = COUNT_OF(shared_variables);
-
-#define UNKNOWN_SIZE ((size_t)MOST_BUFFER_BYTES + 1)
-
-size_t size_of_data_type(word type) {
-    static const uint8_t sizes[] = {4, 8, 2, 1, 8, 16, 4, 2, 1, 2, 4, 8, 4, 8, 2, 4};
-    return type < COUNT_OF(sizes) ? sizes[type] : UNKNOWN_SIZE;
-}
-
-// Any that is not named is an enumeration.
-size_t size_of_attribute_type(word type) {
-    static const uint8_t sizes[31] = {[2] = 1, [3] = 8, [5] = 8, [6] = 8, [24] = 1, [26] = 16};
-    const bool is_handle = type == TYPE_HANDLE || type == TYPE_DESCRIPTOR;
-    return is_handle || type >= COUNT_OF(sizes) ? UNKNOWN_SIZE : sizes[type] ? sizes[type] : 4;
-}
+_Static_assert(COUNT_OF(shared_variables) == SHARED_VARIABLE_COUNT, "the count is the list's");
 
 // A negative count is as large as any, so no product of these can wrap.
 #define N(i) (a[i] < UINT32_MAX ? a[i] : UINT32_MAX)

@@ -63,6 +63,7 @@ typedef enum handle_kind {
     USER_OBJECT,
     MODULE,
     FUNCTION,
+    KERNEL_LIBRARY,
     PHYSICAL_MEMORY,
     NVML_DEVICE,
     BLAS,
@@ -94,6 +95,7 @@ typedef enum handle_kind {
 typedef enum passage {
     AS_VALUE,
     AS_DEVICE, // An address there. Only its alignment can change an answer.
+    AS_KEPT,   // One that is still used after the call, by work that no later call tells of.
     AS_STREAM,
     AS_GPU, // NVML's handle, which is an index plus 1.
     AS_HANDLE,
@@ -105,10 +107,10 @@ typedef enum passage {
     AS_IN,
     AS_HANDLES,
     AS_ADDRESSES, // Device addresses, and indices plus 1 of the first argument's cells.
-    AS_SCALAR,    // In, unless it is an address on the device.
+    AS_SCALAR,    // In, unless the GPU reads it.
     AS_SCRATCH,   // Neither in nor out.
     AS_OUT,       // It goes in too, so that what the function leaves alone stays as it was.
-    AS_RESULT,    // Out, unless it is an address on the device.
+    AS_RESULT,    // Out, unless the GPU writes it.
 } passage;
 
 // An argument: its type, its passage, its kind of handle, and its bytes. Those may depend on N(i),
@@ -120,6 +122,7 @@ typedef enum passage {
 #define F64 (f64, AS_VALUE, NO_HANDLE, 0)
 #define ADDRESS (pointer, AS_VALUE, NO_HANDLE, 0)
 #define DEVICE (pointer, AS_DEVICE, NO_HANDLE, 0)
+#define KEPT_DEVICE (pointer, AS_KEPT, NO_HANDLE, 0)
 #define STREAM (pointer, AS_STREAM, STREAM_HANDLE, 0)
 #define GPU (pointer, AS_GPU, NO_HANDLE, 0)
 #define FOUND_GPU (pointer, AS_OUT, NVML_DEVICE, 8)
@@ -137,6 +140,9 @@ typedef enum passage {
 #define RESULT(bytes) (pointer, AS_RESULT, NO_HANDLE, bytes)
 
 enum { MOST_ARGUMENTS = 32, SCALAR_BYTES = 16, MOST_BUFFER_BYTES = 16 << 20, MOST_CELLS = 4095 };
+
+// What a library's handle has been set to.
+enum { STREAM_SLOT, POINTER_MODE_SLOT, MATH_MODE_SLOT, SM_TARGET_SLOT, SLOTS };
 
 static inline size_t most_bytes(passage way) {
     return way == AS_SCRATCH ? 1 << 30 : MOST_BUFFER_BYTES;
@@ -208,10 +214,4 @@ extern const call_traits call_table[CALL_COUNT];
 
 // Variables of the environment that sway what NVIDIA's libraries compute. None names a file.
 extern const char *const shared_variables[];
-extern const size_t shared_variable_count;
-
-// ---- Sizes that rows use ----
-
-// Of an element of cudaDataType, and of cudnnBackendAttributeType_t. Too large if it is unknown.
-size_t size_of_data_type(word type);
-size_t size_of_attribute_type(word type);
+enum { SHARED_VARIABLE_COUNT = 13 };

@@ -5,15 +5,24 @@
 #include <stdbool.h>
 
 #define CODE(name, value, theirs) name = (value),
+#define NEWER_CODE CODE
 enum {
 #include "forward/codes.def"
 };
 
-// A kernel's fault, after which the context is of no more use.
+// A fault after which CUDA is of no more use to the process.
 static inline bool is_sticky(int status) {
-    return status == ECC_FAULT || status == ILLEGAL_ADDRESS || status == TIMED_OUT ||
-           status == ASSERTED || (status >= STACK_FAULT && status <= LAUNCH_FAILED) ||
-           status == TENSOR_MEMORY_LEAK;
+    switch (status) {
+    case ECC_FAULT:
+    case CONTAINED_FAULT:
+    case ILLEGAL_ADDRESS:
+    case TIMED_OUT:
+    case ASSERTED:
+    case TENSOR_MEMORY_LEAK:
+    case ENDED_BY_MPS:
+    case EXTERNAL_FAULT: return true;
+    default: return status >= STACK_FAULT && status <= LAUNCH_FAILED;
+    }
 }
 
 // Only attributes that are plain numbers can travel.

@@ -9,14 +9,14 @@
 
 enum {
     // Their other fields, and after the arrow those of an answer of 0.
-    FORWARD_START =
-        MESSAGE_FIRST_FORWARDED, // has a list, CUDA_VISIBLE_DEVICES -> count, attributes
-    FORWARD_COUNT,               // -> the GPUs that NVML shows, or -1
-    FORWARD_ENVIRONMENT,         // which of shared_variables, its value
+    FORWARD_START = MESSAGE_FIRST_FORWARDED, // has a list, CUDA_VISIBLE_DEVICES -> forces JIT,
+                                             // count, attributes
+    FORWARD_COUNT,                           // -> the GPUs that NVML shows, or -1
+    FORWARD_ENVIRONMENT, // which of shared_variables, whether it is set, its value
     FORWARD_CALL,     // call, a word for each argument, the bytes that go in -> those that come out
     FORWARD_TEXT,     // kind, code -> text
     FORWARD_CELLS,    // handle, then an index and SCALAR_BYTES for each
-    FORWARD_ALLOCATE, // bytes -> address
+    FORWARD_ALLOCATE, // bytes, whether it is the worker's pinned memory -> address
     FORWARD_FREE,     // address
     FORWARD_UPLOAD,   // stream, address, whether later requests must find it done, and bulk
     FORWARD_DOWNLOAD, // stream, address, bytes, ticket
@@ -30,7 +30,7 @@ enum {
     FORWARD_LAUNCH,   // function, stream, shape, count, attributes, parameters
     FORWARD_REQUESTS_END,
 
-    FORWARD_ANSWER, // status, an earlier call's status, that call's name
+    FORWARD_ANSWER, // status, an earlier call's status, that call's name, the driver's log
     // Unasked. What a ticket follows in stream order has always come before it.
     FORWARD_DATA,   // ticket, offset, whether it is the last, and bulk unless it failed
     FORWARD_PASSED, // ticket, event, status, whether an earlier call's failure is unreported
@@ -59,8 +59,8 @@ enum { BYTES_FOLLOW = 1 };
 enum {
     MOST_GPUS = 64,
     MOST_HANDLES = 1 << 22,
-    DEVICE_ATTRIBUTES = 160,
-    FUNCTION_ATTRIBUTES = 16,
+    DEVICE_ATTRIBUTES = 192,
+    FUNCTION_ATTRIBUTES = 20,
     NO_ATTRIBUTE = INT32_MIN,
     MOST_PARAMETER_BYTES = 32 << 10,
     MOST_LAUNCH_ATTRIBUTES = 16,

@@ -16,6 +16,7 @@ from workers import BINARY, PATIENCE, ROOT, Proxy, Worker, environment
 
 HERE = Path(__file__).resolve().parent
 LIBRARY = Path(os.environ.get("WICK_LIBRARY", ROOT / "build" / "libwick.so")).resolve()
+DNN = PACKAGES / "nvidia" / "cudnn"
 SONAMES = [
     "libcuda.so.1",
     "libcudart.so.13",
@@ -37,7 +38,7 @@ CHECKS = [
 
 def build_double(folder):
     """Fills the folder with every library that a worker looks for."""
-    headers = [WHEELS / "include", PACKAGES / "nvidia/cudnn/include", ROOT / "third_party/dlpack"]
+    headers = [WHEELS / "include", DNN / "include", ROOT / "third_party/dlpack"]
     command = ["cc", "-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Wno-unused-parameter"]
     command += ["-Werror", "-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic,--no-undefined"]
     command += [f"-isystem{each}" for each in headers] + [f"-I{ROOT / 'include'}"]
@@ -52,11 +53,18 @@ def build_programs(folder):
     sources = sorted(HERE.glob("programs/*.cu"))
     flags = targets("sm_90", "compute_75")
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda source: nvcc(*flags, "-c", source, cwd=folder), sources))
+        list(
+            pool.map(
+                lambda source: nvcc(*flags, f"-I{DNN / 'include'}", "-c", source, cwd=folder),
+                sources,
+            )
+        )
     # The wheel lacks the name that the linker looks for.
     (folder / "libcudart.so").symlink_to(WHEELS / "lib" / "libcudart.so.13")
     flags += [f"{source.stem}.o" for source in sources]
-    flags += ["-L.", "-l:libnvrtc.so.13", "-l:libcublas.so.13", f"-Xlinker=-rpath={WHEELS / 'lib'}"]
+    flags += ["-L.", f"-L{DNN / 'lib'}", f"-Xlinker=-rpath={WHEELS / 'lib'}:{DNN / 'lib'}"]
+    names = ["nvrtc.so.13", "cublas.so.13", "cublasLt.so.13", "cusparse.so.12", "cudnn.so.9"]
+    flags += [f"-l:lib{name}" for name in names]
     # NVRTC opens this by its bare name, which finds nothing on a machine with no toolkit.
     flags += [
         "-Xlinker=--no-as-needed",

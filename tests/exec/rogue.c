@@ -67,7 +67,7 @@ static wick_status set_up(const char *address) {
     X(launching_an_event, put_u64(begin(FORWARD_LAUNCH), EVENT_NUMBER))                            \
     X(an_unknown_device, put_u8(channel_begin(line, FORWARD_COUNT, FRAME_WANTS_REPLY), 9))         \
     X(an_unknown_kind, begin(FORWARD_REQUESTS_END))                                                \
-    X(an_unknown_variable, put_u32(begin(FORWARD_ENVIRONMENT), UINT8_MAX))                         \
+    X(an_unknown_variable, put_bytes(begin(FORWARD_ENVIRONMENT), "\xff\1", 3))                      \
     X(a_second_start, start())
 // clang-format on
 

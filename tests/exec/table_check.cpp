@@ -37,6 +37,10 @@ CUresult cuEventElapsedTime(float *, CUevent, CUevent);
 CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *,
                                    const CUgraphNode **, size_t *);
 cudaError_t cudaProfilerStart(), cudaProfilerStop();
+#if CUDA_VERSION < 13020
+CUresult cuLaunchHostFunc_v2(CUstream, CUhostFn, void *, unsigned);
+cudaError_t cudaLaunchHostFunc_v2(cudaStream_t, cudaHostFn_t, void *, unsigned);
+#endif
 }
 
 #include "forward/calls.h"
@@ -136,7 +140,19 @@ template <class Theirs, class Ours> constexpr bool agrees(Theirs theirs, Ours *o
 // ---- Numbers and layouts ----
 
 #define CODE(name, value, theirs) static_assert((value) == (theirs), #name);
+#if CUDA_VERSION < 13020
+#define NEWER_CODE(name, value, theirs)
+#else
+#define NEWER_CODE CODE
+#endif
 #include "forward/codes.def"
+
+#define ATTRIBUTE_ALONE(which, theirs) static_assert((which) == CU_DEVICE_ATTRIBUTE_##theirs);
+#define PROPERTY(which, theirs, offset, field)                                                     \
+    ATTRIBUTE_ALONE(which, theirs)                                                                 \
+    static_assert((offset) == offsetof(cudaDeviceProp, field) &&                                   \
+                  sizeof(cudaDeviceProp::field) == sizeof(int));
+#include "forward/features.def"
 
 #define STATUSES(id, file, invalid, unsupported, failed) {invalid, unsupported, failed},
 constexpr int our_statuses[][3] = {LIBRARIES(STATUSES)};

@@ -117,10 +117,52 @@ def test_naming_an_error_does_not_undo_the_choice_of_gpu(far, program):
     assert done.stdout == "NVIDIA H100 Double B\n"
 
 
-@pytest.mark.parametrize(("given", "first"), [(None, "unset"), ("1", "1")])
-def test_the_libraries_see_the_programs_variables(far, program, given, first):
-    done = far.exec(program, "override_tf32_between_two_handles", NVIDIA_TF32_OVERRIDE=given)
-    assert [call.tf32 for call in done.calls.of("cublasCreate_v2")] == [first, "0"]
+@pytest.mark.parametrize(
+    ("workers", "given", "seen"),
+    [(None, None, "unset 0 unset"), (None, "1", "1 0 unset"), ("2", "1", "1 0 2")],
+)
+def test_the_libraries_see_the_programs_variables(serve_double, program, workers, given, seen):
+    worker = serve_double(NVIDIA_TF32_OVERRIDE=workers)
+    done = worker.exec(program, "override_tf32_between_handles", NVIDIA_TF32_OVERRIDE=given)
+    assert [call.tf32 for call in done.calls.of("cublasCreate_v2")] == seen.split()
+
+
+@pytest.mark.parametrize(("workers", "guests"), [("1", None), (None, "1"), ("1", "0")])
+def test_a_driver_that_ignores_cubins_gets_the_ptx(serve_double, program, workers, guests):
+    worker = serve_double(CUDA_FORCE_PTX_JIT=workers)
+    done = worker.exec(program, "steps", STEPS=1, CUDA_FORCE_PTX_JIT=guests)
+    assert [call.entries for call in done.calls.of("cuModuleLoadData")] == [
+        "1" if guests == "0" else "2"
+    ]
+
+
+@pytest.mark.parametrize(("lent", "order"), [(None, "PCI_BUS_ID"), ("1", "unset")])
+def test_a_guest_orders_only_gpus_that_are_all_lent(serve_double, program, lent, order):
+    worker = serve_double(CUDA_VISIBLE_DEVICES=lent, CUDA_DEVICE_ORDER=None)
+    done = worker.exec(program, "list_devices", CUDA_DEVICE_ORDER="PCI_BUS_ID")
+    assert {call.order for call in done.calls.of("cuDevicePrimaryCtxRetain")} == {order}
+
+
+@pytest.mark.parametrize("status", ["226", "810", "911"])
+def test_every_kind_of_fault_sticks(serve_double, program, status):
+    done = serve_double(DOUBLE_FAULT=status).exec(program, "go_on_after_a_fault")
+    assert done.stdout.split() == [status] * 4
+
+
+def test_a_copy_between_gpus_names_them(far, program):
+    calls = far.exec(program, "an_asynchronous_copy_between_gpus_is_in_its_stream").calls
+    assert [(call.to, vars(call)["from"]) for call in calls.of("cudaMemcpyPeerAsync")] == [
+        ("1", "0")
+    ]
+
+
+def test_an_answer_follows_contents_and_not_history_or_addresses(far, program):
+    runs = [far.exec(program, "repeat_a_product", flags=["--stats"], STEPS=n) for n in (2, 40)]
+    assert not added_waits(*(run.stderr for run in runs))
+    calls = far.exec(program, "ask_for_heuristics").calls
+    assert len(calls.of("cublasLtMatmulAlgoGetHeuristic")) == 2
+    calls = far.exec(program, "ask_for_occupancy_as_the_cache_changes").calls
+    assert len(calls.of("cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags")) == 3
 
 
 def test_blocking_gives_a_failure_at_its_call(far, program):

@@ -21,6 +21,12 @@ static void forget_all(void) {
     remembered_bytes = 0;
 }
 
+void forget_answers(void) {
+    pthread_mutex_lock(&guest_lock);
+    forget_all();
+    pthread_mutex_unlock(&guest_lock);
+}
+
 void remember_answer(digest question, const text *answer) {
     entry *fresh = malloc(sizeof *fresh + answer->length),
           **bucket = &buckets[question.low % BUCKETS];
@@ -37,8 +43,7 @@ void remember_answer(digest question, const text *answer) {
 bool recall_answer(digest question, void (*use)(void *context, decoder answer), void *context) {
     pthread_mutex_lock(&guest_lock);
     const entry *found = buckets[question.low % BUCKETS];
-    while (found && (found->question.low != question.low || found->question.high != question.high))
-        found = found->next;
+    while (found && !same_digest(found->question, question)) found = found->next;
     if (found) use(context, (decoder){found->bytes, found->size, false});
     pthread_mutex_unlock(&guest_lock);
     return found;

@@ -7,3 +7,5 @@
 void remember_answer(digest question, const text *answer);
 // Calls `use`, under guest_lock, if the answer is known.
 bool recall_answer(digest question, void (*use)(void *context, decoder answer), void *context);
+// For when something that no question names has changed.
+void forget_answers(void);

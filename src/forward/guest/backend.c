@@ -3,7 +3,9 @@
 #include "base/numbers.h"
 #include "forward/guest/addresses.h"
 #include "forward/guest/devices.h"
+#include "forward/guest/mirrors.h"
 #include "forward/guest/travel.h"
+#include "forward/sizes.h"
 
 #include <stdlib.h>
 
@@ -19,6 +21,7 @@ int backend_create(int type, void **out) {
     PASS(inner_create_descriptor(type, out));
     object *own = *out;
     own->backend.is_pack = type == VARIANT_PACK;
+    own->backend.is_cache = type == KERNEL_CACHE;
     renew(own);
     return 0;
 }
@@ -41,6 +44,10 @@ static int set_addresses(object *pack, int64_t count, void *const *addresses) {
     for (int64_t i = 0; i < count; i++) {
         sent[i] = word_of_pointer(addresses[i]);
         if (!addresses[i] || is_on_device(addresses[i])) continue;
+        if (is_in_pinned_memory(addresses[i])) {
+            PASS(status_in(LIBRARY_CUDNN, mirror_held(pack, &sent[i], "a variant pack")));
+            continue;
+        }
         if (!pack->backend.cells) {
             if (!(pack->backend.cells = calloc(count, sizeof *pack->backend.cells))) return FAILED;
             pack->backend.cell_count = count;
@@ -58,6 +65,9 @@ int backend_set(void *descriptor, int name, int type, int64_t count, void *value
     if (type == TYPE_DESCRIPTOR) return inner_set_descriptors(own, name, type, count, values);
     if (!own->backend.is_pack) return inner_set_values(own, name, type, count, values);
     if (name == DATA_POINTERS && type == TYPE_POINTER) return set_addresses(own, count, values);
+    for (int64_t i = 0; type == TYPE_POINTER && values && i < count; i++)
+        if (is_in_pinned_memory(((void **)values)[i]))
+            return status_in(LIBRARY_CUDNN, refuse_pinned("a variant pack", "as a workspace"));
     return inner_pack_values(own, name, type, count, values);
 }
 
@@ -80,6 +90,8 @@ static int get_values(void *descriptor, int name, int type, int64_t most, int64_
 
 // Descriptors are made by the caller, for cuDNN to fill.
 int backend_get(void *descriptor, int name, int type, int64_t most, int64_t *out_count, void *out) {
+    object *own = object_at(descriptor, DNN_BACKEND);
+    if (own && own->backend.is_cache) renew(own); // Building a plan may have added to it.
     if (type != TYPE_DESCRIPTOR) return get_values(descriptor, name, type, most, out_count, out);
     PASS(inner_get_descriptors(descriptor, name, type, most, out_count, out));
     for (int64_t i = 0; out && i < most; i++) renew(((object **)out)[i]);

@@ -104,7 +104,8 @@ static int copy_run(void *to, const void *from, size_t bytes, int way, object *s
                     bool settles) {
     if (way == COPY_THERE) return inner_copy_there(to, (void *)from, (int64_t)bytes, stream);
     if (way == COPY_HERE) return memmove(to, from, bytes), 0;
-    if (capture_of(stream)) return capture_copy(to, from, bytes, way == COPY_UP, stream);
+    if (capture_of(stream))
+        return replay_add_copy(replay_of(stream), to, from, bytes, way == COPY_UP, stream);
     return way == COPY_UP ? upload(to, from, bytes, stream, settles)
                           : start_download(to, from, bytes, stream);
 }
@@ -113,6 +114,7 @@ static int copy_run(void *to, const void *from, size_t bytes, int way, object *s
 
 typedef struct side {
     bool is_there, is_pageable;
+    int device; // Or -1 if that is not known.
 } side;
 
 // An address that the guest has not handed out is taken at the program's word.
@@ -120,6 +122,7 @@ static int classify(const char *start, size_t bytes, bool is_said_to_be_there, s
     const range found = range_around(start);
     out->is_there = found.start ? !is_pinned(found.kind) : is_said_to_be_there;
     out->is_pageable = !out->is_there && !found.start;
+    out->device = found.kind == ALLOCATED || found.kind == VARIABLE ? found.device : -1;
     if (!start || (out->is_pageable && is_on_device(start))) return INVALID_VALUE;
     return out->is_there && found.start && bytes > found.bytes - (start - found.start)
                ? INVALID_VALUE
@@ -136,6 +139,17 @@ static int copy_each_row(const row_copy *job, int way, object *stream, bool sett
     for (size_t row = 0; row < job->height; row++)
         PASS(copy_run(job->to + row * job->to_pitch, job->from + row * job->from_pitch, job->width,
                       way, stream, settles && row + 1 == job->height));
+    return 0;
+}
+
+// The driver puts such a copy after the work of both devices, and before their next.
+static int copy_rows_across(const row_copy *job, int to_device, int from_device) {
+    const bool is_dense = job->to_pitch == job->width && job->from_pitch == job->width;
+    const size_t rows = is_dense ? 1 : job->height, bytes = job->width * (job->height / rows);
+    for (size_t row = 0; row < rows; row++)
+        PASS(inner_copy_peer_now(job->to + row * job->to_pitch, to_device,
+                                 (char *)job->from + row * job->from_pitch, from_device,
+                                 (int64_t)bytes));
     return 0;
 }
 
@@ -161,7 +175,10 @@ int copy_rows(const row_copy *job, int way, void *stream, bool is_synchronous) {
           : from.is_there ? COPY_DOWN
                           : COPY_HERE;
     if (way == COPY_HERE) PASS(await_turn(own));
+    if (is_synchronous && to.device >= 0 && from.device >= 0 && to.device != from.device)
+        return copy_rows_across(job, to.device, from.device);
     PASS(copy_each_row(job, way, own, is_synchronous));
+    if (way == COPY_UP && is_synchronous) return catch_up();
     const bool must_land =
         way == COPY_DOWN && (is_synchronous || to.is_pageable) && !capture_of(own);
     return must_land ? stream_synchronize(own) : 0;
@@ -173,6 +190,25 @@ int copy_now(void *to, const void *from, size_t bytes, int way) {
 
 int copy_in(void *to, const void *from, size_t bytes, int way, void *stream) {
     return copy_rows(&(row_copy){to, bytes, from, bytes, bytes, 1}, way, stream, false);
+}
+
+int copy_peer(const peer_copy *job, void *stream, bool is_synchronous) {
+    object *own;
+    side to, from;
+    PASS(enter_stream(stream, &own));
+    PASS(device_check(job->to_device));
+    PASS(device_check(job->from_device));
+    if (!job->bytes) return 0;
+    PASS(classify(job->to, job->bytes, true, &to));
+    PASS(classify(job->from, job->bytes, true, &from));
+    if (!to.is_there || !from.is_there)
+        return copy_rows(&(row_copy){job->to, job->bytes, job->from, job->bytes, job->bytes, 1},
+                         COPY_ANY, own, is_synchronous);
+    if (is_synchronous)
+        return inner_copy_peer_now(job->to, job->to_device, (void *)job->from, job->from_device,
+                                   (int64_t)job->bytes);
+    return inner_copy_peer_in(job->to, job->to_device, (void *)job->from, job->from_device,
+                              (int64_t)job->bytes, own);
 }
 
 int memory_set(void *to, unsigned value, int width, size_t count, void *stream) {

@@ -1,31 +1,32 @@
 #include "forward/guest/devices.h"
 
 #include "base/numbers.h"
+#include "forward/guest/answers.h"
+#include "forward/guest/travel.h"
 
 #include <stdlib.h>
 
 enum { DEEPEST_PUSH = 32 };
 
-// A program that asks learns that it must do without these.
-static const int features_not_forwarded[] = {MAPS_HOST_MEMORY,      HAS_MANAGED_MEMORY,
-                                             READS_PAGEABLE_MEMORY, SHARES_MANAGED_MEMORY,
-                                             USES_HOST_POINTERS,    HAS_POOLS};
-
 // A context is the address of its device's entry.
 static struct gpu {
     int attributes[DEVICE_ATTRIBUTES];
     atomic_bool is_active;
+    atomic_int cache_choice;
 } gpus[MOST_GPUS];
 static int gpu_count;
+static bool is_jit_forced;
 
 static _Thread_local struct { int current, depth, pushed[DEEPEST_PUSH]; } thread;
 
 static void read_gpus(decoder in) {
+    is_jit_forced = get_u8(&in);
     gpu_count = (int)min_i64(get_u32(&in), MOST_GPUS);
     for (struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++) {
         get_bytes(&in, gpu->attributes, sizeof gpu->attributes);
-        for (size_t i = 0; i < COUNT_OF(features_not_forwarded); i++)
-            gpu->attributes[features_not_forwarded[i]] = 0;
+#define ATTRIBUTE_ALONE(which, theirs) gpu->attributes[which] = 0;
+#define PROPERTY(which, theirs, offset, field) ATTRIBUTE_ALONE(which, theirs)
+#include "forward/features.def"
     }
 }
 
@@ -44,6 +45,10 @@ int known_gpu_count(void) {
     return gpu_count;
 }
 
+bool worker_forces_jit(void) {
+    return is_jit_forced;
+}
+
 static int activate(int device) {
     if (!gpus[device].is_active) gpus[device].is_active = true;
     return device;
@@ -51,6 +56,12 @@ static int activate(int device) {
 
 int device_of(const object *own) {
     return own ? own->device : activate(thread.current);
+}
+
+int device_swap(int device) {
+    const int before = thread.current;
+    thread.current = device;
+    return before;
 }
 
 const int *attributes_of(int device) {
@@ -98,7 +109,29 @@ int device_attribute(int *out, int which, int device) {
     return give_int(out, value, value == NO_ATTRIBUTE ? INVALID_VALUE : 0);
 }
 
+int device_properties(void *out, int device) {
+    PASS(device_check(device));
+    if (!out) return INVALID_VALUE;
+    PASS(inner_get_properties(out, device));
+#define ATTRIBUTE_ALONE(which, theirs)
+#define PROPERTY(which, theirs, offset, field) memset((char *)out + (offset), 0, sizeof(int));
+#include "forward/features.def"
+    return 0;
+}
+
+// It sways the occupancy of every kernel.
+int device_prefer_cache(int choice) {
+    PASS(inner_set_device_cache(choice));
+    if (atomic_exchange(&gpus[device_of(NULL)].cache_choice, choice) != choice) forget_answers();
+    return 0;
+}
+
 // ---- Contexts ----
+
+int device_in(const void *context) {
+    int device;
+    return context && context_device(&device, context) == 0 ? device : -1;
+}
 
 int context_retain(void **out, int device) {
     PASS(device_check(device));

@@ -12,6 +12,19 @@ int known_gpu_count(void);
 int device_of(const object *own);
 const int *attributes_of(int device);
 
+// Whether the worker's driver has been told to ignore cubins.
+bool worker_forces_jit(void);
+
+// `expression`, a status, with another device current.
+#define ON_DEVICE(device, expression)                                                              \
+    __extension__({                                                                                \
+        const int before_ = device_swap(device);                                                   \
+        const int status_ = (expression);                                                          \
+        device_swap(before_);                                                                      \
+        status_;                                                                                   \
+    })
+int device_swap(int device);
+
 // Gives `status`, and if that is 0 stores the value.
 int give_int(int *out, int value, int status);
 
@@ -21,7 +34,10 @@ int device_count(int *out);
 int device_get(int *out);
 int device_set(int device);
 int device_attribute(int *out, int which, int device);
+int device_properties(void *out, int device);
+int device_prefer_cache(int choice);
 
+int device_in(const void *context); // -1 if it is no context.
 int context_retain(void **out, int device);
 int context_state(int device, unsigned *out_flags, int *out_is_active);
 int context_get(void **out);

@@ -6,12 +6,22 @@
 #include <stdlib.h>
 
 int share_environment(void) {
-    for (size_t i = 0; i < shared_variable_count; i++) {
+    static atomic_bool was_set[SHARED_VARIABLE_COUNT];
+    for (size_t i = 0; i < SHARED_VARIABLE_COUNT; i++) {
         const char *value = getenv(shared_variables[i]);
-        if (!value) continue;
+        if (!atomic_exchange(&was_set[i], value != NULL) && !value) continue;
         text *out = begin_message(FORWARD_ENVIRONMENT, 0);
-        put_u8(out, i), put_string(out, value);
+        put_u8(out, i), put_u8(out, value != NULL), put_string(out, value ? value : "");
         PASS(send_message(NULL, 0));
     }
     return 0;
+}
+
+digest environment_digest(void) {
+    digest all = {0};
+    for (size_t i = 0; i < SHARED_VARIABLE_COUNT; i++) {
+        const char *value = getenv(shared_variables[i]);
+        all = digest_after(all, value, value ? strlen(value) + 1 : 0);
+    }
+    return all;
 }

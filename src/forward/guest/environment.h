@@ -1,5 +1,9 @@
 #pragma once
 
+#include "base/digest.h"
+
 // Sends the program's values of `shared_variables`. NVIDIA's libraries read them as CUDA starts or
 // as a handle is made, and programs set them at any time before that.
 int share_environment(void);
+// Of those values.
+digest environment_digest(void);

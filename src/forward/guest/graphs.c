@@ -1,22 +1,11 @@
 #include "forward/guest/graphs.h"
 
-#include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
-#include "forward/guest/memory.h"
 #include "forward/guest/refusals.h"
 #include "forward/guest/streams.h"
 #include "forward/guest/travel.h"
 
 #include <stdlib.h>
-
-// The worker's graph cannot reach the host's memory, so it copies to or from this, on the GPU. Each
-// replay fills it first, or fetches it afterwards.
-typedef struct shadow {
-    char *here, *there;
-    size_t bytes;
-    bool is_upload;
-    struct shadow *next;
-} shadow;
 
 typedef struct user_object {
     void *data;
@@ -35,9 +24,9 @@ typedef struct graph_state {
     atomic_int users;
     object *origin;
     bool is_spoiled;
-    shadow *shadows; // In the order of their copies.
+    replay *replay;
     holding *holdings;
-    void *last_launch; // An event, if it holds anything that must outlast that.
+    void *last_launch; // An event, if it has copies, or holds anything that must outlast that.
 } graph_state;
 
 // ---- Lifetimes ----
@@ -76,9 +65,8 @@ int graph_retain_object(void *graph, void *handle, unsigned count, unsigned flag
 static void release_state(graph_state *state) {
     if (--state->users) return;
     if (state->last_launch)
-        event_synchronize(state->last_launch), inner_destroy_event(state->last_launch);
-    for (shadow *first; (first = state->shadows); free(first))
-        state->shadows = first->next, memory_free(first->there);
+        event_synchronize(state->last_launch), event_destroy(state->last_launch);
+    replay_destroy(state->replay);
     for (holding *first; (first = state->holdings); free(first))
         state->holdings = first->next, user_object_release(first->held, first->count);
     free(state);
@@ -110,10 +98,11 @@ int capture_begin(void *stream) {
     object *graph = object_create(GRAPH, own->device);
     if (!graph || !(graph->graph = calloc(1, sizeof *graph->graph)))
         return abandon(graph), OUT_OF_MEMORY;
-    *graph->graph = (graph_state){.users = 1, .origin = own};
-    const int status = inner_begin_capture(own, CAPTURE_RELAXED);
+    *graph->graph = (graph_state){.users = 1, .origin = own, .replay = replay_create()};
+    const int status =
+        graph->graph->replay ? inner_begin_capture(own, CAPTURE_RELAXED) : OUT_OF_MEMORY;
     if (status) return abandon(graph), status;
-    own->capture = (capture_link){graph, graph->capture_id = take_ticket()};
+    own->capture = (capture_link){graph, graph->capture_id = take_ticket(), NULL};
     return 0;
 }
 
@@ -156,34 +145,8 @@ int capture_spoil(object *stream, int status) {
     return status;
 }
 
-// What the graph itself downloads has not reached the host by the time that it uploads it again.
-static int overlay_downloads(const graph_state *state, const shadow *upload, char *to,
-                             object *stream) {
-    for (const shadow *each = state->shadows; each != upload; each = each->next) {
-        char *start = each->here > upload->here ? each->here : upload->here;
-        const char *its_end = each->here + each->bytes, *our_end = upload->here + upload->bytes;
-        const char *end = its_end < our_end ? its_end : our_end;
-        if (!each->is_upload && start < end)
-            PASS(inner_copy_there(to + (start - upload->here), each->there + (start - each->here),
-                                  end - start, stream));
-    }
-    return 0;
-}
-
-int capture_copy(void *to, const void *from, size_t bytes, bool is_upload, object *stream) {
-    graph_state *state = capture_of(stream)->graph;
-    void *there;
-    PASS(memory_allocate_on(stream->device, &there, bytes));
-    shadow *fresh = malloc(sizeof *fresh), **link = &state->shadows;
-    if (!fresh) return memory_free(there), OUT_OF_MEMORY;
-    *fresh = (shadow){is_upload ? (char *)from : to, there, bytes, is_upload, NULL};
-    pthread_mutex_lock(&guest_lock);
-    while (*link) link = &(*link)->next;
-    *link = fresh;
-    pthread_mutex_unlock(&guest_lock);
-    if (!is_upload) return inner_copy_there(there, (void *)from, (int64_t)bytes, stream);
-    PASS(inner_copy_there(to, there, (int64_t)bytes, stream));
-    return overlay_downloads(state, fresh, to, stream);
+replay *replay_of(const object *stream) {
+    return capture_of(stream)->graph->replay;
 }
 
 // ---- Replaying ----
@@ -209,24 +172,17 @@ int graph_instantiate(void **out, void *graph, unsigned long long flags) {
     return 0;
 }
 
-static int move_shadows(const graph_state *state, bool uploads, object *stream) {
-    for (const shadow *each = state->shadows; each; each = each->next) {
-        if (each->is_upload != uploads) continue;
-        PASS(uploads ? copy_in(each->there, each->here, each->bytes, COPY_UP, stream)
-                     : copy_in(each->here, each->there, each->bytes, COPY_DOWN, stream));
-    }
-    return 0;
-}
-
 int graph_launch(void *executable, void *stream) {
     object *own, *where;
     PASS(enter_graph(executable, GRAPH_EXEC, &own));
     PASS(stream_at(stream, &where));
     graph_state *state = own->graph;
-    PASS(move_shadows(state, true, where));
-    PASS(inner_launch_graph(own, where));
-    PASS(move_shadows(state, false, where));
-    if (!state->holdings || own->device != device_of(where)) return 0;
-    if (!state->last_launch) PASS(event_create(&state->last_launch, EVENT_UNTIMED));
+    // Launches in two streams would otherwise share the copies' memory on the GPU.
+    const bool has_copies = replay_has_copies(state->replay);
+    if (has_copies && state->last_launch) PASS(stream_wait(where, state->last_launch, 0));
+    PASS(replay_launch(state->replay, own, where));
+    if (!(state->holdings || has_copies) || own->device != device_of(where)) return 0;
+    if (!state->last_launch)
+        PASS(ON_DEVICE(own->device, event_create(&state->last_launch, EVENT_UNTIMED)));
     return event_record(state->last_launch, where, 0);
 }

@@ -1,7 +1,7 @@
 // CUDA graphs. The worker captures them, and the guest mirrors which streams are being captured.
 #pragma once
 
-#include "forward/guest/objects.h"
+#include "forward/guest/replays.h"
 
 // The graph that a stream or an event is being captured into, or NULL.
 static inline object *capture_of(const object *own) {
@@ -17,8 +17,8 @@ int capture_info(void *stream, int *out_status, uint64_t *out_id, void **out_gra
 int capture_exchange_mode(int *mode);
 // Gives the status of a call that no capture allows.
 int capture_spoil(object *stream, int status);
-// A copy to or from the host's memory, which each replay reads or writes anew.
-int capture_copy(void *to, const void *from, size_t bytes, bool is_upload, object *stream);
+// Of a stream that is being captured.
+replay *replay_of(const object *stream);
 
 int graph_nodes(void *graph, const void *out_nodes, size_t *out_count);
 int graph_instantiate(void **out, void *graph, unsigned long long flags);

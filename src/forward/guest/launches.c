@@ -36,9 +36,15 @@ int pop_configuration(dimensions *grid, dimensions *block, size_t *shared_bytes,
 
 // ---- Checks ----
 
+static bool has_attribute(const launch_config *config, unsigned id) {
+    for (unsigned i = 0; i < config->attribute_count; i++)
+        if (config->attributes[i].id == id) return true;
+    return false;
+}
+
 static int check_shape(const object *function, const launch_config *config) {
     const int *limits = attributes_of(function->device),
-              *attributes = function->function->attributes;
+              *attributes = function->function->settings.attributes;
     int64_t threads = 1;
     for (int axis = 0; axis < 3; axis++) {
         if (config->grid[axis] - 1 >= (unsigned)limits[MOST_GRID_X + axis] ||
@@ -48,6 +54,7 @@ static int check_shape(const object *function, const launch_config *config) {
     }
     if (threads > limits[MOST_THREADS]) return INVALID_CONFIGURATION;
     if (threads > attributes[FUNCTION_MOST_THREADS]) return OUT_OF_RESOURCES;
+    if (has_attribute(config, SHARED_MEMORY_MODE)) return 0; // It may lift the function's limit.
     return config->shared_bytes > (unsigned)attributes[FUNCTION_MOST_DYNAMIC_BYTES] ? INVALID_VALUE
                                                                                     : 0;
 }
@@ -75,11 +82,11 @@ static int mirror_parameters(const function_state *function, object *stream, cha
             if (pass == 1)
                 mirror_end(made, &address);
             else if (is_in_pinned_memory(pointer_of_word(address)))
-                PASS(mirror_address(made, stream, &address, function->name));
+                PASS(mirror_block(made, device_of(stream), &address, function->name));
             memcpy(bytes + each->offset, &address, sizeof address);
         }
     }
-    return 0;
+    return made->count ? mirrors_fill(made, stream, function->name) : 0;
 }
 
 // ---- Launching ----
@@ -124,14 +131,14 @@ static int launch(const void *stub, const launch_config *config, void **paramete
     const object *own = found;
     PASS(stream_at(config->stream, &stream));
     if (stream && stream->device != own->device) return INVALID_HANDLE;
-    PASS(check_shape(own, config));
     PASS(check_attributes(config));
+    PASS(check_shape(own, config));
     PASS(pack(own->function, parameters, extra, bytes));
 
     mirrors made;
     made.count = 0;
     const int status = mirror_parameters(own->function, stream, bytes, &made);
-    PASS(mirrors_finish(&made, status ? status : send_launch(own, stream, config, bytes)));
+    PASS(mirrors_finish(&made, stream, status ? status : send_launch(own, stream, config, bytes)));
     return is_blocking() && !capture_of(stream) ? stream_synchronize(stream) : 0;
 }
 

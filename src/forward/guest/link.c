@@ -6,6 +6,7 @@
 #include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/environment.h"
+#include "forward/guest/logs.h"
 #include "forward/guest/streams.h"
 #include "forward/guest/tally.h"
 #include "forward/guest/tracing.h"
@@ -60,9 +61,11 @@ static int check(wick_status status) {
 }
 
 // A kernel's fault is left for the program to report, as it would be natively.
-static int read_statuses(decoder *in) {
+static int read_statuses(decoder *in, text *out_log) {
     const int status = (int)get_u32(in), earlier = (int)get_u32(in);
     const char *cause = get_string(in);
+    const uint32_t log_size = get_count(in);
+    if (log_size) text_append(out_log, take_bytes(in, log_size), log_size);
     note_fault(status), note_fault(earlier);
     if (earlier && !fault) {
         text shown = {0};
@@ -97,12 +100,15 @@ static int end_and_wait(const void *bulk, size_t size, text *out_fields) {
     PASS(check(end(bulk, size, &sequence)));
     PASS(check(channel_await(line, sequence, &reply)));
     decoder *in = &reply.body;
-    const int status = read_statuses(in);
+    text log = {0};
+    const int status = read_statuses(in, &log);
     if (in->failed || reply.header.kind != FORWARD_ANSWER)
         channel_close(line, "an answer is malformed");
     if (out_fields && in->left) text_append(out_fields, in->at, in->left);
     tally_bytes(in->left), tally_wait(now_nanoseconds() - since);
     channel_finish(line);
+    log_pass_on(&log);
+    text_release(&log);
     PASS(check(channel_status(line)));
     return out_fields && out_fields->failed ? OUT_OF_MEMORY : status;
 }

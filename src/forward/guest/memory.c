@@ -19,12 +19,13 @@ static int send_free(int device, const void *memory) {
     return send_message(NULL, 0);
 }
 
-int memory_allocate_on(int device, void **out, size_t bytes) {
+int worker_allocate(int device, bool is_on_host, void **out, size_t bytes) {
     if (!out) return INVALID_VALUE;
     *out = NULL;
     if (!bytes) return 0;
     char *memory;
-    put_u64(begin_question(FORWARD_ALLOCATE, device), bytes);
+    text *request = begin_question(FORWARD_ALLOCATE, device);
+    put_u64(request, bytes), put_u8(request, is_on_host);
     PASS(ask_for(&memory, sizeof memory));
     if (range_add((range){memory, bytes, ALLOCATED, device}))
         return send_free(device, memory), OUT_OF_MEMORY;
@@ -34,14 +35,20 @@ int memory_allocate_on(int device, void **out, size_t bytes) {
 
 int memory_allocate(void **out, size_t bytes) {
     PASS(guest_enter());
-    return memory_allocate_on(device_of(NULL), out, bytes);
+    return worker_allocate(device_of(NULL), false, out, bytes);
+}
+
+int worker_free(void *memory) {
+    PASS(guest_enter());
+    const range freed = range_remove(memory, ALLOCATED);
+    return freed.start ? send_free(freed.device, memory) : INVALID_VALUE;
 }
 
 int memory_free(void *memory) {
     PASS(guest_enter());
     if (!memory) return device_of(NULL), 0; // The idiom for making a context.
-    const range freed = range_remove(memory, ALLOCATED);
-    return freed.start ? send_free(freed.device, memory) : INVALID_VALUE;
+    PASS(worker_free(memory));
+    return catch_up();
 }
 
 static int enter_uncaptured(void *handle, object **out_stream) {
@@ -52,12 +59,12 @@ static int enter_uncaptured(void *handle, object **out_stream) {
 int memory_allocate_in(void **out, size_t bytes, void *stream) {
     object *own;
     PASS(enter_uncaptured(stream, &own));
-    return memory_allocate_on(device_of(own), out, bytes);
+    return worker_allocate(device_of(own), false, out, bytes);
 }
 
 int memory_free_in(void *memory, void *stream) {
     PASS(enter_uncaptured(stream, &(object *){NULL}));
-    return memory_free(memory);
+    return memory ? worker_free(memory) : 0;
 }
 
 int memory_allocate_rows(void **out, size_t *out_pitch, size_t width, size_t height) {
@@ -81,7 +88,7 @@ int memory_unreserve(void *start, size_t bytes) {
 
 int device_reset(void) {
     PASS(device_synchronize(NULL));
-    for (void *memory; (memory = any_allocation(device_of(NULL)));) PASS(memory_free(memory));
+    for (void *memory; (memory = any_allocation(device_of(NULL)));) PASS(worker_free(memory));
     unload_registered(device_of(NULL));
     return 0;
 }

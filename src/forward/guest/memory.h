@@ -6,8 +6,11 @@
 
 #include "forward/guest/layouts.h"
 
+// `is_on_host` asks for the worker's own pinned memory. Freeing does not wait.
+int worker_allocate(int device, bool is_on_host, void **out, size_t bytes);
+int worker_free(void *memory);
+
 int memory_allocate(void **out, size_t bytes);
-int memory_allocate_on(int device, void **out, size_t bytes);
 int memory_free(void *memory);
 // The worker frees only when the GPU is idle, which is later than any stream could ask.
 int memory_allocate_in(void **out, size_t bytes, void *stream);

@@ -1,7 +1,7 @@
 #include "forward/guest/mirrors.h"
 
+#include "base/numbers.h"
 #include "forward/guest/copies.h"
-#include "forward/guest/devices.h"
 #include "forward/guest/graphs.h"
 #include "forward/guest/memory.h"
 
@@ -9,58 +9,165 @@
 
 enum { KEPT_ALIGNMENT = 256 };
 
-static int send_block(struct mirror *own, object *stream) {
-    const size_t bytes = own->block.bytes;
-    if (!(own->before = malloc(2 * bytes))) return OUT_OF_MEMORY;
-    PASS(memory_allocate_on(device_of(stream), &own->allocation, bytes + KEPT_ALIGNMENT));
-    own->there = (char *)own->allocation + (uintptr_t)own->block.start % KEPT_ALIGNMENT;
-    PASS(await_downloads(own->block.start, bytes));
-    memcpy(own->before, own->block.start, bytes);
-    return copy_in(own->there, own->before, bytes, COPY_UP, stream);
+int refuse_pinned(const char *taker, const char *how) {
+    say("%.200s was given pinned memory %s, which a worker's GPU cannot reach. Copy it there",
+        taker, how);
+    return NOT_SUPPORTED;
 }
 
-// Another thread may be writing other parts of the block.
-static int fetch_changes(const struct mirror *own, object *stream) {
-    char *after = own->before + own->block.bytes;
-    PASS(copy_in(after, own->there, own->block.bytes, COPY_DOWN, stream));
-    for (size_t i = 0; i < own->block.bytes; i++)
-        if (after[i] != own->before[i]) own->block.start[i] = after[i];
+// ---- Addresses ----
+
+static int check_room(const mirrors *all, const char *taker) {
+    return all->count < MOST_MIRRORS ? 0 : refuse_pinned(taker, "in over 16 blocks");
+}
+
+static int add_mirror(mirrors *all, int device, struct mirror fresh, const char *taker) {
+    PASS(check_room(all, taker));
+    PASS(
+        worker_allocate(device, fresh.is_on_host, &fresh.allocation, fresh.bytes + KEPT_ALIGNMENT));
+    fresh.there = (char *)fresh.allocation + (uintptr_t)fresh.here % KEPT_ALIGNMENT;
+    all->each[all->count++] = fresh;
     return 0;
 }
 
-int mirror_address(mirrors *all, object *stream, word *address, const char *taker) {
+static void move_address(const struct mirror *own, word *address) {
+    *address += (uintptr_t)own->there - (uintptr_t)own->here;
+}
+
+static bool is_copy_of(const struct mirror *own, range block) {
+    return own->kind == WHOLE_BLOCK && own->here == block.start && own->bytes == block.bytes;
+}
+
+static bool use_known_block(const mirrors *all, range block, word *address) {
+    for (const struct mirror *own = all->each; own < all->each + all->count; own++)
+        if (is_copy_of(own, block)) return move_address(own, address), true;
+    return false;
+}
+
+static int place_block(mirrors *all, int device, bool is_on_host, word *address,
+                       const char *taker) {
     const range block = range_around(pointer_of_word(*address));
-    struct mirror *own = all->each;
-    while (own < all->each + all->count && own->block.start != block.start) own++;
-    const char *excess = capture_of(stream)                  ? "within a graph"
-                         : block.bytes > MOST_MIRRORED_BYTES ? "in a block of over 16 MiB"
-                         : own == all->each + MOST_MIRRORS   ? "in over 16 blocks"
-                                                             : NULL;
-    if (excess) {
-        say("%.200s was given pinned memory %s, which a worker's GPU cannot reach. Copy it there",
-            taker, excess);
-        return NOT_SUPPORTED;
-    }
-    if (own == all->each + all->count) {
-        *own = (struct mirror){.block = block};
-        all->count++, all->stream = stream;
-        PASS(send_block(own, stream));
-    }
-    *address += (uintptr_t)own->there - (uintptr_t)block.start;
+    if (use_known_block(all, block, address)) return 0;
+    if (block.bytes > MOST_MIRRORED_BYTES) return refuse_pinned(taker, "in a block of over 16 MiB");
+    const struct mirror fresh = {WHOLE_BLOCK, block.start, .bytes = block.bytes,
+                                 .is_on_host = is_on_host};
+    PASS(add_mirror(all, device, fresh, taker));
+    move_address(&all->each[all->count - 1], address);
+    return 0;
+}
+
+int mirror_block(mirrors *all, int device, word *address, const char *taker) {
+    return place_block(all, device, false, address, taker);
+}
+
+int mirror_number(mirrors *all, int device, word *address, size_t bytes, mirror_kind kind) {
+    char *here = pointer_of_word(*address);
+    const range block = range_around(here);
+    if (use_known_block(all, block, address)) return 0;
+    bytes = min_i64((int64_t)bytes, block.start + block.bytes - here);
+    PASS(add_mirror(all, device, (struct mirror){kind, here, .bytes = bytes}, "a library"));
+    move_address(&all->each[all->count - 1], address);
     return 0;
 }
 
 void mirror_end(const mirrors *all, word *address) {
     for (const struct mirror *own = all->each; own < all->each + all->count; own++)
-        if (*address == (uintptr_t)own->block.start + own->block.bytes)
-            *address = (uintptr_t)own->there + own->block.bytes;
+        if (*address == (uintptr_t)own->here + own->bytes) move_address(own, address);
 }
 
-int mirrors_finish(mirrors *all, int status) {
+// ---- Descriptors ----
+
+// The program may have freed the block since.
+static bool is_live(const struct mirror *own) {
+    const range block = range_around(own->here);
+    return is_pinned(block.kind) && is_copy_of(own, block);
+}
+
+static void drop_stale(mirrors *all) {
+    for (int i = all->count - 1; i >= 0; i--) {
+        if (is_live(&all->each[i])) continue;
+        worker_free(all->each[i].allocation);
+        all->each[i] = all->each[--all->count];
+    }
+}
+
+// Only cuDNN knows whether the GPU or the host reads a tensor of a pack, so both can reach its
+// copy.
+int mirror_held(object *holder, word *address, const char *taker) {
+    if (!holder->held && !(holder->held = calloc(1, sizeof *holder->held))) return OUT_OF_MEMORY;
+    drop_stale(holder->held);
+    return place_block(holder->held, holder->device, holder->kind == DNN_BACKEND, address, taker);
+}
+
+void unmirror_held(const object *holder, word *address) {
+    for (int i = 0; holder->held && i < holder->held->count; i++) {
+        const struct mirror *own = &holder->held->each[i];
+        const word offset = *address - (uintptr_t)own->there;
+        if (offset < own->bytes) *address = (uintptr_t)own->here + offset;
+    }
+}
+
+int mirrors_borrow(mirrors *all, const object *holder, const char *taker) {
+    for (int i = 0; holder->held && i < holder->held->count; i++) {
+        struct mirror borrowed = holder->held->each[i];
+        if (!is_live(&borrowed)) continue;
+        PASS(check_room(all, taker));
+        borrowed.allocation = NULL;
+        all->each[all->count++] = borrowed;
+    }
+    return 0;
+}
+
+void mirrors_drop(object *holder) {
+    if (!holder->held) return;
+    for (int i = 0; i < holder->held->count; i++) worker_free(holder->held->each[i].allocation);
+    free(holder->held);
+    holder->held = NULL;
+}
+
+// ---- Contents ----
+
+static int send_block(struct mirror *own, object *stream) {
+    if (!(own->before = malloc(2 * own->bytes))) return OUT_OF_MEMORY;
+    PASS(await_downloads(own->here, own->bytes));
+    memcpy(own->before, own->here, own->bytes);
+    return copy_rows(&(row_copy){own->there, own->bytes, own->before, own->bytes, own->bytes, 1},
+                     COPY_UP, stream, true);
+}
+
+// A number that is to be written goes too, in case the work leaves it alone.
+int mirrors_fill(mirrors *all, object *stream, const char *taker) {
+    for (struct mirror *own = all->each; own < all->each + all->count; own++) {
+        if (own->kind != WHOLE_BLOCK)
+            PASS(copy_in(own->there, own->here, own->bytes, COPY_UP, stream));
+        else
+            PASS(capture_of(stream) ? refuse_pinned(taker, "within a graph")
+                                    : send_block(own, stream));
+    }
+    return 0;
+}
+
+// Another thread may be writing other parts of the block.
+static int fetch_changes(const struct mirror *own, object *stream) {
+    if (own->kind == NUMBER_READ) return 0;
+    if (own->kind == NUMBER_WRITTEN)
+        return copy_in(own->here, own->there, own->bytes, COPY_DOWN, stream);
+    char *after = own->before + own->bytes;
+    PASS(copy_rows(&(row_copy){after, own->bytes, own->there, own->bytes, own->bytes, 1}, COPY_DOWN,
+                   stream, true));
+    for (size_t i = 0; i < own->bytes; i++)
+        if (after[i] != own->before[i]) own->here[i] = after[i];
+    return 0;
+}
+
+int mirrors_finish(mirrors *all, object *stream, int status) {
     for (const struct mirror *own = all->each; own < all->each + all->count; own++) {
-        if (!status) status = fetch_changes(own, all->stream);
-        memory_free(own->allocation);
+        if (!status) status = fetch_changes(own, stream);
         free(own->before);
+        if (!own->allocation) continue;
+        const int kept = capture_of(stream) ? replay_adopt(replay_of(stream), own->allocation)
+                                            : worker_free(own->allocation);
+        if (!status) status = kept;
     }
     return status;
 }

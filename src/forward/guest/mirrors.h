@@ -1,6 +1,8 @@
-// Work on the GPU that is given pinned memory, which is on another machine. It gets a copy of the
-// whole block, and the call waits for the work and brings back what has changed. That is slow, but
-// PyTorch's batched linear algebra passes its lists of matrices in this way.
+// Work on the GPU that is given pinned memory, which is on another machine, gets a copy.
+//
+// Most arguments do not tell their size. Those get the whole block, and the call waits for the work
+// and brings back what has changed. That is slow, but PyTorch's batched linear algebra passes its
+// lists of matrices in this way.
 #pragma once
 
 #include "forward/guest/addresses.h"
@@ -8,19 +10,42 @@
 
 enum { MOST_MIRRORS = 16, MOST_MIRRORED_BYTES = 16 << 20 };
 
+typedef enum mirror_kind { WHOLE_BLOCK, NUMBER_READ, NUMBER_WRITTEN } mirror_kind;
+
 typedef struct mirrors {
     int count; // Nothing else need be set while this is 0.
-    object *stream;
     struct mirror {
-        range block;
-        void *allocation;
-        char *there, *before;
+        mirror_kind kind;
+        char *here, *there;
+        size_t bytes;
+        void *allocation; // NULL if it is a descriptor's.
+        char *before;
+        bool is_on_host; // The worker's.
     } each[MOST_MIRRORS];
 } mirrors;
 
-// Replaces an address in pinned memory with that of its copy, for work in `stream`.
-int mirror_address(mirrors *all, object *stream, word *address, const char *taker);
-// Likewise for one that lies just past a block that has been copied. It leaves any other alone.
+// ---- Replacing an address in pinned memory with that of its copy ----
+
+int mirror_block(mirrors *all, int device, word *address, const char *taker);
+// A number of up to `bytes`. It needs no wait for the work, so a graph may have it.
+int mirror_number(mirrors *all, int device, word *address, size_t bytes, mirror_kind kind);
+// One that lies just past a block that has been copied. It leaves any other alone.
 void mirror_end(const mirrors *all, word *address);
+
+// ---- Descriptors, which hold an address for whatever work is given them ----
+
+int mirror_held(object *holder, word *address, const char *taker);
+// The inverse. It leaves any other address alone.
+void unmirror_held(const object *holder, word *address);
+// Adds the holder's to those of some work.
+int mirrors_borrow(mirrors *all, const object *holder, const char *taker);
+void mirrors_drop(object *holder);
+
+// ---- Around the work, which is in `stream` ----
+
+int mirrors_fill(mirrors *all, object *stream, const char *taker);
 // Given the status of queueing the work, it gives that of the whole.
-int mirrors_finish(mirrors *all, int status);
+int mirrors_finish(mirrors *all, object *stream, int status);
+
+// Says that `taker` cannot have it, and gives NOT_SUPPORTED.
+int refuse_pinned(const char *taker, const char *how);

@@ -44,34 +44,42 @@ int module_load(void **out, const void *image) {
     return 0;
 }
 
-int module_load_file(void **out, const char *path) {
+int read_image(const char *path, text *out) {
     FILE *file = path ? fopen(path, "rbe") : NULL;
     if (!file) return path ? FILE_NOT_FOUND : INVALID_VALUE;
-    text image = {0};
     char piece[4096];
     for (size_t size; (size = fread(piece, 1, sizeof piece, file)) > 0;)
-        text_append(&image, piece, size);
+        text_append(out, piece, size);
     fclose(file);
-    const int status = image.failed ? OUT_OF_MEMORY
-                       : image.data ? module_load(out, image.data)
-                                    : INVALID_IMAGE;
+    return out->failed ? OUT_OF_MEMORY : out->data ? 0 : INVALID_IMAGE;
+}
+
+int module_load_file(void **out, const char *path) {
+    text image = {0};
+    int status = read_image(path, &image);
+    if (!status) status = module_load(out, image.data);
     text_release(&image);
     return status;
 }
 
 // The logs stay empty. Any other option would change the code.
-int module_load_with(void **out, const void *image, unsigned count, const int *options,
-                     void **values) {
-    if (count && (!options || !values)) return INVALID_VALUE;
-    for (unsigned i = 0; i < count; i++) {
-        if (options[i] == INFO_LOG || options[i] == ERROR_LOG) {
-            if (values[i]) *(char *)values[i] = '\0';
-        } else if (options[i] == INFO_LOG_SIZE || options[i] == ERROR_LOG_SIZE) {
-            values[i] = NULL;
-        } else if (options[i] != VERBOSE_LOG) {
-            return REFUSE("that option of cuModuleLoadDataEx");
+int apply_jit_options(load_options jit) {
+    if (jit.count && (!jit.options || !jit.values)) return INVALID_VALUE;
+    for (unsigned i = 0; i < jit.count; i++) {
+        const int option = jit.options[i];
+        if (option == INFO_LOG || option == ERROR_LOG) {
+            if (jit.values[i]) *(char *)jit.values[i] = '\0';
+        } else if (option == INFO_LOG_SIZE || option == ERROR_LOG_SIZE) {
+            jit.values[i] = NULL;
+        } else if (option != VERBOSE_LOG) {
+            return REFUSE("that option for compiling a module");
         }
     }
+    return 0;
+}
+
+int module_load_with(void **out, const void *image, load_options jit) {
+    PASS(apply_jit_options(jit));
     return module_load(out, image);
 }
 
@@ -99,7 +107,7 @@ static int read_function(decoder in, const char *name, function_state **out) {
     function_state *own = malloc(sizeof *own + count * sizeof *own->parameters);
     if (!own) return OUT_OF_MEMORY;
     *own = (function_state){.name = name, .parameter_count = count};
-    memcpy(own->attributes, attributes, sizeof attributes);
+    memcpy(own->settings.attributes, attributes, sizeof attributes);
     get_bytes(&in, own->parameters, count * sizeof *own->parameters);
     int64_t bytes = 0;
     for (uint32_t i = 0; i < count; i++)
@@ -108,6 +116,11 @@ static int read_function(decoder in, const char *name, function_state **out) {
     own->parameter_bytes = bytes;
     *out = own;
     return 0;
+}
+
+// A function that goes back to its old settings has its old digest, and so its old answers.
+static void renew_digest(object *own) {
+    own->digest = digest_of(&own->function->settings, sizeof own->function->settings);
 }
 
 static int ask_for_function(const object *module, member *fresh) {
@@ -119,6 +132,8 @@ static int ask_for_function(const object *module, member *fresh) {
     if (!status) status = read_function(fields_of(&answer), fresh->name, &own->function);
     text_release(&answer);
     if (status) return object_release(own), status;
+    own->function->settings.serial = take_ticket();
+    renew_digest(own);
     fresh->function = own;
     return 0;
 }
@@ -178,15 +193,10 @@ int module_variable(void **out, size_t *out_bytes, void *module, const char *nam
 int function_attribute(int *out, int which, void *function) {
     const object *own = object_at(function, FUNCTION);
     if (!own) return INVALID_HANDLE;
-    const int value =
-        which >= 0 && which < FUNCTION_ATTRIBUTES ? own->function->attributes[which] : NO_ATTRIBUTE;
+    const int value = which >= 0 && which < FUNCTION_ATTRIBUTES
+                          ? own->function->settings.attributes[which]
+                          : NO_ATTRIBUTE;
     return give_int(out, value, value == NO_ATTRIBUTE ? INVALID_VALUE : 0);
-}
-
-// A second toggle undoes the first, so a function that goes back to a value has its old digest.
-static void toggle(digest *whole, int which, int value) {
-    const digest part = digest_word((digest){which, 0}, value);
-    whole->low ^= part.low, whole->high ^= part.high;
 }
 
 // Libraries set the limit of shared memory before every launch, so that must not wait.
@@ -195,12 +205,21 @@ int function_set(void *function, int which, int value) {
     PASS(function_attribute(&before, which, function));
     if (value == before && which >= FUNCTION_MOST_DYNAMIC_BYTES) return 0;
     object *own = function;
-    int *attributes = own->function->attributes;
+    int *attributes = own->function->settings.attributes;
     const bool is_sure =
         which == FUNCTION_MOST_DYNAMIC_BYTES && value >= 0 &&
         value <= attributes_of(own->device)[MOST_SHARED_BYTES] - attributes[FUNCTION_SHARED_BYTES];
     PASS((is_sure ? inner_set_attribute : inner_try_attribute)(own, which, value));
     attributes[which] = value;
-    toggle(&own->digest, which, before), toggle(&own->digest, which, value);
+    renew_digest(own);
+    return 0;
+}
+
+int function_prefer_cache(void *function, int choice) {
+    object *own = object_at(function, FUNCTION);
+    if (!own) return INVALID_HANDLE;
+    PASS(inner_set_function_cache(own, choice));
+    own->function->settings.cache_choice = choice;
+    renew_digest(own);
     return 0;
 }

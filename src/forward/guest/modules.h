@@ -5,18 +5,30 @@
 
 typedef struct function_state {
     const char *name;
-    int attributes[FUNCTION_ATTRIBUTES];
+    struct {
+        uint64_t serial, cache_choice;
+        int attributes[FUNCTION_ATTRIBUTES];
+    } settings; // All that a question's answer depends on.
     uint32_t parameter_count, parameter_bytes;
     struct place {
         uint32_t offset, size;
     } parameters[];
 } function_state;
 
+typedef struct load_options {
+    const int *options;
+    void **values;
+    unsigned count;
+} load_options;
+
+int apply_jit_options(load_options jit);
+// `out` starts empty, and is the caller's to release.
+int read_image(const char *path, text *out);
+
 // These load on the current device.
 int module_load(void **out, const void *image);
 int module_load_file(void **out, const char *path);
-int module_load_with(void **out, const void *image, unsigned count, const int *options,
-                     void **values);
+int module_load_with(void **out, const void *image, load_options jit);
 int module_unload(void *module);
 
 int module_function(void **out, void *module, const char *name);
@@ -25,3 +37,4 @@ int module_variable(void **out, size_t *out_bytes, void *module, const char *nam
 
 int function_attribute(int *out, int which, void *function);
 int function_set(void *function, int which, int value);
+int function_prefer_cache(void *function, int choice);

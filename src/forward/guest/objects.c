@@ -1,31 +1,13 @@
 #include "forward/guest/objects.h"
 
-#include "base/numbers.h"
-
 #include <sys/mman.h>
 
-// ---- Digests: two hashes with nothing in common, as a collision would give a wrong answer ----
-
-digest digest_word(digest so_far, word next) {
-    const uint64_t high = (so_far.high ^ next) * 0xd6e8feb86659fd93U + so_far.low;
-    return (digest){hash_word(so_far.low, next), high ^ high >> 32};
-}
-
-digest digest_bytes(digest so_far, const void *bytes, size_t size) {
-    for (size_t at = 0; at < size; at += sizeof(word)) {
-        word next = 0;
-        memcpy(&next, (const char *)bytes + at, size - at < sizeof next ? size - at : sizeof next);
-        so_far = digest_word(so_far, next);
-    }
-    return so_far;
-}
-
 digest unique_digest(void) {
-    return digest_word((digest){UINT64_MAX, 0}, take_ticket());
+    const word bytes[] = {UINT64_MAX, take_ticket()};
+    return digest_of(bytes, sizeof bytes);
 }
 
-// ---- Objects. They lie in one mapping that never moves, so finding one takes no lock. ----
-
+// Objects lie in one mapping that never moves, so finding one takes no lock.
 static object *all;
 static atomic_uint used; // Number 0 is no object's.
 static uint32_t first_free;

@@ -1,17 +1,11 @@
 // What a program's handles point at. The worker knows each object by its number.
 #pragma once
 
+#include "base/digest.h"
 #include "forward/calls.h"
 #include "forward/guest/link.h"
 
-// Of everything that made an object what it is. A question about objects with the same digests has
-// the same answer.
-typedef struct digest {
-    uint64_t low, high;
-} digest;
-
-digest digest_word(digest so_far, word next);
-digest digest_bytes(digest so_far, const void *bytes, size_t size);
+// One that is of nothing else.
 digest unique_digest(void);
 
 typedef struct object object;
@@ -20,26 +14,40 @@ typedef struct object object;
 typedef struct capture_link {
     object *graph;
     uint64_t id;
+    struct step *latest; // Of the downloads that come before this place in it.
 } capture_link;
 
 struct object {
     handle_kind kind;
     int device;
     uint32_t next_free;
+    // Of all that makes it what it is. Objects with the same digests get the same answers.
     digest digest;
     // These two may be read of an object that has gone, so nothing else shares their place.
     atomic_uint_least64_t awaited; // The ticket of an event's record, until the GPU passes it.
     uint64_t capture_id;           // Of a graph that is being captured.
     capture_link capture;          // That a stream or an event is part of.
+    struct mirrors *held;          // Of the pinned memory that a descriptor points at, or NULL.
     union {
-        word slots[3];    // A library's handle: what has been set, its stream first.
-        bool is_replayed; // An event that a graph records, without the guest's knowing when.
+        word slots[SLOTS]; // A library's handle.
+        struct {
+            uint64_t serial; // Tells it from later ones of its number, once a graph has it.
+            // If its latest record is a graph's, `landing` follows that and the graph's downloads.
+            bool is_replayed;
+            void *landing;
+        } event;
+        struct {
+            struct lt_settings *settings;
+            uint32_t setting_count;
+            int pointer_mode;
+        } lt;
+        struct library_state *library;
         struct graph_state *graph;
         struct user_object *user;
         struct module_state *module;
         struct function_state *function;
         struct {
-            bool is_pack, has_run;
+            bool is_pack, is_cache, has_run;
             uint32_t cell_count;
             const void **cells; // For each of its addresses, the host's number there, or NULL.
         } backend;

@@ -56,7 +56,8 @@ static bool is_too_new(const char *symbol, int version) {
     } changed[] = {{"cuGetProcAddress_v2", 12000},
                    {"cuStreamGetCaptureInfo_v3", 12030},
                    {"cuCtxGetDevice_v2", 13000},
-                   {"cuCtxSynchronize_v2", 13000}};
+                   {"cuCtxSynchronize_v2", 13000},
+                   {"cuLaunchHostFunc_v2", 13020}};
     for (size_t i = 0; i < COUNT_OF(changed); i++)
         if (strcmp(changed[i].symbol, symbol) == 0) return version < changed[i].since;
     return false;

@@ -1,5 +1,6 @@
 #include "forward/guest/streams.h"
 
+#include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/graphs.h"
 #include "forward/guest/refusals.h"
@@ -33,6 +34,10 @@ int stream_create(void **out, unsigned flags, int priority) {
     return flags > NON_BLOCKING ? INVALID_VALUE : inner_create_stream(out, (int)flags, priority);
 }
 
+int stream_destroy(void *stream) {
+    return inner_destroy_stream(stream);
+}
+
 int stream_device(void *stream, int *out) {
     object *own;
     PASS(enter_stream(stream, &own));
@@ -62,6 +67,23 @@ static int await(int device, int what, uint64_t which) {
 
 int await_ticket(uint64_t ticket) {
     return await(device_of(NULL), AWAIT_TICKET, ticket);
+}
+
+// Events with older tickets may have passed, as far as the program can tell, without the guest's
+// having heard. 0 if there are none.
+static atomic_uint_least64_t unheard_below;
+
+static int hear_all_that_has_passed(void) {
+    uint64_t before = unheard_below;
+    PASS(await_ticket(0));
+    atomic_compare_exchange_strong(&unheard_below, &before, 0);
+    return 0;
+}
+
+// A program reads a download without asking, but it must ask about an event.
+int catch_up(void) {
+    unheard_below = take_ticket();
+    return has_pending_downloads() ? hear_all_that_has_passed() : 0;
 }
 
 int device_synchronize(const void *context) {
@@ -126,6 +148,18 @@ int event_create(void **out, unsigned flags) {
                                       : inner_create_event(out, (int)flags);
 }
 
+int event_destroy(void *event) {
+    object *own;
+    PASS(enter_event(event, &own));
+    if (own->event.landing) PASS(inner_destroy_event(own->event.landing));
+    return inner_destroy_event(own);
+}
+
+// The event whose passing the guest hears of.
+static object *reporter_of(object *event) {
+    return event->event.is_replayed ? event->event.landing : event;
+}
+
 int event_record(void *event, void *stream, unsigned flags) {
     object *own, *where;
     PASS(enter_event(event, &own));
@@ -133,13 +167,32 @@ int event_record(void *event, void *stream, unsigned flags) {
     if (own->device != device_of(where)) return INVALID_HANDLE;
     const bool is_captured = capture_of(where);
     const uint64_t ticket = is_captured ? 0 : take_ticket();
-    own->awaited = ticket;
-    own->is_replayed |= is_captured && flags & RECORD_EXTERNAL;
-    own->capture = is_captured && !(flags & RECORD_EXTERNAL) ? where->capture : (capture_link){0};
+    if (is_captured && flags & RECORD_EXTERNAL) {
+        PASS(replay_add_record(replay_of(where), own, where));
+        own->capture = (capture_link){0};
+    } else {
+        own->awaited = ticket;
+        own->event.is_replayed = false;
+        own->capture = is_captured ? where->capture : (capture_link){0};
+    }
     text *out = begin_message(FORWARD_RECORD, own->device);
     put_u32(out, number_of(where)), put_u32(out, number_of(own)), put_u32(out, flags),
         put_u64(out, ticket);
     return send_message(NULL, 0);
+}
+
+int event_land(object *event, object *stream) {
+    void **landing = &event->event.landing;
+    if (*landing && device_of(*landing) != stream->device) {
+        event->event.is_replayed = false;
+        PASS(inner_destroy_event(*landing));
+        *landing = NULL;
+    }
+    if (!*landing) PASS(ON_DEVICE(stream->device, event_create(landing, EVENT_UNTIMED)));
+    PASS(event_record(*landing, stream, 0));
+    event->event.is_replayed = true;
+    event->capture = (capture_link){0};
+    return 0;
 }
 
 // A program that waits only through events must still hear of a call that failed.
@@ -163,25 +216,32 @@ int stream_wait(void *stream, void *event, unsigned flags) {
     object *own, *where;
     PASS(enter_event(event, &own));
     PASS(stream_at(stream, &where));
-    if (where && capture_of(own) && !capture_of(where) && !(flags & WAIT_EXTERNAL))
-        where->capture = own->capture;
+    if (!capture_of(where)) {
+        if (where && capture_of(own) && !(flags & WAIT_EXTERNAL)) where->capture = own->capture;
+        return inner_wait_for_event(where, reporter_of(own), (int)flags);
+    }
+    if (flags & WAIT_EXTERNAL)
+        PASS(replay_add_wait(replay_of(where), own));
+    else if (capture_of(own) == capture_of(where))
+        PASS(replay_join(replay_of(where), where, own));
     return inner_wait_for_event(where, own, (int)flags);
 }
 
 int event_query(void *event) {
     object *own;
     PASS(enter_event(event, &own));
-    if (own->is_replayed || own->capture.graph) return inner_query_event(own);
+    if (own->capture.graph) return inner_query_event(own);
+    own = reporter_of(own);
     if (own->awaited) PASS(poll_worker());
+    if (own->awaited && own->awaited < unheard_below) PASS(hear_all_that_has_passed());
     return own->awaited ? NOT_READY : status_after_event();
 }
 
 int event_synchronize(void *event) {
     object *own;
     PASS(enter_event(event, &own));
-    if (own->is_replayed) PASS(inner_block_on_event(own));
-    if (own->is_replayed || own->capture.graph) return inner_query_event(own);
-    const uint64_t ticket = own->awaited;
+    if (own->capture.graph) return inner_query_event(own);
+    const uint64_t ticket = reporter_of(own)->awaited;
     if (ticket) PASS(await_ticket(ticket));
     return status_after_event();
 }

@@ -9,19 +9,26 @@ int stream_at(void *handle, object **out);
 int enter_stream(void *handle, object **out);
 
 int stream_create(void **out, unsigned flags, int priority);
+int stream_destroy(void *stream);
 int stream_device(void *stream, int *out);
 int stream_wait(void *stream, void *event, unsigned flags);
 int stream_query(void *stream);
 int stream_synchronize(void *stream);
 int device_synchronize(const void *context); // NULL is the current one.
 int await_ticket(uint64_t ticket);
+// After a call that has made the worker wait for the GPU, as it would have made the program. The
+// program may then count on the downloads and events that came before.
+int catch_up(void);
 
 // The calling thread waits for the stream, and runs the function itself.
 int stream_call(void *stream, void (*function)(void *), void *data);
 int stream_call_back(void *stream, void (*function)(void *, int, void *), void *data);
 
 int event_create(void **out, unsigned flags);
+int event_destroy(void *event);
 int event_record(void *event, void *stream, unsigned flags);
+// A graph has recorded the event, but it has not passed until `stream` has got as far as it is now.
+int event_land(object *event, object *stream);
 int event_query(void *event);
 int event_synchronize(void *event);
 int event_elapsed(float *out, void *start, void *end);

@@ -22,3 +22,5 @@ int kept(library_id library, const void *handle, handle_kind kind, int slot, voi
 
 // Reads the SCALAR_BYTES at a number of the host's whose type is unknown, as far as memory goes.
 void read_scalar(const void *number, char out[SCALAR_BYTES]);
+// All that an answer can depend on, of an address on the GPU.
+word alignment_of(word address);

@@ -77,7 +77,8 @@ static word translate(invocation *job, int i) {
     void *gpu = NULL;
     switch (own.passage) {
     case AS_VALUE:
-    case AS_DEVICE: return value;
+    case AS_DEVICE:
+    case AS_KEPT: return value;
     case AS_STREAM:
         return job->has_stream = true,
                word_of_pointer(job->stream = find_stream(job->self, job->asked, value));

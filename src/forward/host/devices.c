@@ -1,6 +1,7 @@
 // Finding the worker's GPUs, and starting CUDA.
 #include "base/numbers.h"
 #include "forward/host/hosting.h"
+#include "forward/host/logs.h"
 #include "forward/host/watcher.h"
 
 #include <stdio.h>
@@ -93,6 +94,11 @@ static void choose_gpus(const host *self, const char *wanted) {
     text_release(&chosen);
 }
 
+static bool is_on(const char *variable) {
+    const char *value = getenv(variable);
+    return value && strcmp(value, "0") != 0;
+}
+
 int host_start(host *self, forwarded *asked) {
     const bool has_list = get_u8(&asked->in);
     const char *wanted = get_string(&asked->in);
@@ -101,12 +107,14 @@ int host_start(host *self, forwarded *asked) {
     if (self->terms.admit(self->terms.context) != WICK_OK)
         return fprintf(stderr, "wick: %s\n", wick_error_message()), DEVICE_UNAVAILABLE;
     if (has_list) choose_gpus(self, wanted);
+    logs_start();
     int count = 0;
     CUresult status = cuda_Init(0);
     if (status == CUDA_SUCCESS) status = cuda_DeviceGetCount(&count);
     if (status != CUDA_SUCCESS || count <= 0) return status ? (int)status : NO_DEVICE;
     if (!(self->gpus = calloc(MOST_GPUS, sizeof *self->gpus))) return OUT_OF_MEMORY;
     self->gpu_count = (int)min_i64(count, MOST_GPUS);
+    put_u8(&self->answer, is_on("CUDA_FORCE_PTX_JIT") || is_on("CUDA_FORCE_JIT"));
     put_u32(&self->answer, self->gpu_count);
     for (int device = 0; device < self->gpu_count; device++) {
         for (int which = 0, value; which < DEVICE_ATTRIBUTES; which++)

@@ -1,6 +1,7 @@
 #include "base/numbers.h"
 #include "base/table.h"
 #include "forward/host/hosting.h"
+#include "forward/host/logs.h"
 #include "forward/host/watcher.h"
 
 #include <stdlib.h>
@@ -142,6 +143,7 @@ wick_status host_serve(host *self, const frame *arrived) {
                              ? span_open(EVENT_CALL, name_ahead(arrived), arrived->header.bulk_size)
                              : (span){0};
     self->answer.length = 0;
+    logs_forget();
     const int status = dispatch(self, &asked);
     let_go(self, &asked);
     span_end(serving,

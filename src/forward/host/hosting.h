@@ -23,6 +23,7 @@ typedef struct hosted {
 
 typedef struct allocation {
     uint64_t address, bytes;
+    bool is_pinned;
 } allocation;
 
 typedef struct watcher watcher;

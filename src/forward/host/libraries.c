@@ -54,14 +54,27 @@ void *find_function(library_id id, const char *name) {
     return found;
 }
 
+// The driver's threads may be reading the environment, so it changes only if it must.
+static int change_variable(const char *name, const char *value) {
+    const char *before = getenv(name);
+    if (before && value ? strcmp(before, value) == 0 : before == value) return 0;
+    return (value ? setenv(name, value, true) : unsetenv(name)) == 0 ? 0 : OUT_OF_MEMORY;
+}
+
 int host_environment(host *self, forwarded *asked) {
-    (void)self;
-    const char *name = shared_variables[get_below(&asked->in, shared_variable_count)];
-    const char *value = get_string(&asked->in), *before = getenv(name);
+    static struct {
+        bool is_saved;
+        const char *value; // The C library never frees one.
+    } own[SHARED_VARIABLE_COUNT];
+    const int which = get_below(&asked->in, SHARED_VARIABLE_COUNT);
+    const bool is_set = get_u8(&asked->in);
+    const char *name = shared_variables[which], *value = get_string(&asked->in);
     if (!is_well_formed(asked)) return INVALID_VALUE;
-    // The driver's threads may be reading the environment, so it changes only if it must.
-    return (before && strcmp(before, value) == 0) || setenv(name, value, true) == 0 ? 0
-                                                                                    : OUT_OF_MEMORY;
+    // In another order, the worker's own list would name GPUs that it does not lend.
+    if (self->own_gpus && strcmp(name, "CUDA_DEVICE_ORDER") == 0) return 0;
+    if (!own[which].is_saved) own[which].value = getenv(name);
+    own[which].is_saved = true;
+    return change_variable(name, is_set ? value : own[which].value);
 }
 
 int host_text(host *self, forwarded *asked) {

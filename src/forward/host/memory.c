@@ -14,8 +14,18 @@ void set_allocated(host *self, uint64_t bytes) {
     if (bytes > *self->terms.peak_memory) *self->terms.peak_memory = bytes;
 }
 
+static CUresult allocate(CUdeviceptr *out, size_t bytes, bool is_pinned) {
+    if (!is_pinned) return cuda_MemAlloc(out, bytes);
+    void *memory = NULL;
+    const CUresult status =
+        cuda_MemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    *out = (uintptr_t)memory;
+    return status;
+}
+
 int host_allocate(host *self, forwarded *asked) {
     const uint64_t bytes = get_u64(&asked->in);
+    const bool is_pinned = get_u8(&asked->in);
     if (!is_well_formed(asked)) return INVALID_VALUE;
     if (!has_room_for(self, bytes)) return OUT_OF_MEMORY;
     allocation *grown = realloc(
@@ -23,9 +33,9 @@ int host_allocate(host *self, forwarded *asked) {
     if (!grown) return OUT_OF_MEMORY;
     self->allocations = grown;
     CUdeviceptr address;
-    const CUresult status = cuda_MemAlloc(&address, bytes);
+    const CUresult status = allocate(&address, bytes, is_pinned);
     if (status != CUDA_SUCCESS) return status;
-    grown[self->allocation_count++] = (allocation){address, bytes};
+    grown[self->allocation_count++] = (allocation){address, bytes, is_pinned};
     set_allocated(self, self->allocated + bytes);
     put_u64(&self->answer, address);
     return 0;
@@ -37,9 +47,10 @@ int host_free(host *self, forwarded *asked) {
     while (after > 0 && self->allocations[after - 1].address != address) after--;
     asked->in.failed |= after == 0;
     if (!is_well_formed(asked)) return INVALID_VALUE;
-    set_allocated(self, self->allocated - self->allocations[after - 1].bytes);
+    const allocation freed = self->allocations[after - 1];
+    set_allocated(self, self->allocated - freed.bytes);
     self->allocations[after - 1] = self->allocations[--self->allocation_count];
-    return cuda_MemFree(address);
+    return freed.is_pinned ? cuda_MemFreeHost(pointer_of_word(address)) : cuda_MemFree(address);
 }
 
 int host_upload(host *self, forwarded *asked) {

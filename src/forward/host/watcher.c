@@ -1,6 +1,7 @@
 #include "forward/host/watcher.h"
 
 #include "base/clock.h"
+#include "forward/host/logs.h"
 #include "forward/host/output.h"
 
 #include <pthread.h>
@@ -39,15 +40,18 @@ struct watcher {
     pending *spares[MOST_GPUS]; // With their events.
     atomic_int failure;
     char failed_call[256];
+    text failed_log;
 };
 
 // ---- Answers ----
 
 void watcher_note_failure(watcher *self, int status, const char *name, int code) {
     pthread_mutex_lock(&self->lock);
-    if (!self->failure)
+    if (!self->failure) {
         snprintf(self->failed_call, sizeof self->failed_call, "%.200s gave status %d", name, code);
-    if (!self->failure) self->failure = status;
+        logs_move_to(&self->failed_log);
+        self->failure = status;
+    }
     pthread_mutex_unlock(&self->lock);
 }
 
@@ -56,11 +60,19 @@ void watcher_answer(watcher *self, uint32_t sequence, int status, bool reports_e
     char name[sizeof self->failed_call] = "";
     pthread_mutex_lock(&self->lock);
     const int earlier = reports_earlier ? self->failure : 0;
-    if (earlier) memcpy(name, self->failed_call, sizeof name), self->failure = 0;
+    text log = {0};
+    if (earlier) {
+        memcpy(name, self->failed_call, sizeof name);
+        log = self->failed_log;
+        self->failed_log = (text){0}, self->failure = 0;
+    }
     pthread_mutex_unlock(&self->lock);
+    if (status) logs_move_to(&log);
     if (reports_earlier || status) output_pass_on(self->line);
     text *out = channel_begin_reply(self->line, FORWARD_ANSWER, sequence);
     put_u32(out, status), put_u32(out, earlier), put_string(out, name);
+    put_u32(out, log.length), put_bytes(out, log.data, log.length);
+    text_release(&log);
     if (fields && !status) put_bytes(out, fields->data, fields->length);
     channel_end(self->line, NULL, 0, NULL);
     channel_flush(self->line);

@@ -45,6 +45,7 @@ cublasStatus_t cublasCreate(cublasHandle_t *out) {
 }
 
 cublasStatus_t cublasDestroy(cublasHandle_t handle) {
+    drain(current);
     free(handle);
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -139,6 +140,22 @@ cublasStatus_t cublasDgemm(cublasHandle_t handle, cublasOperation_t op_a, cublas
                            const double *b, int ldb, const double *beta, double *c, int ldc) {
     return cublasGemmEx(handle, op_a, op_b, m, n, k, alpha, a, CUDA_R_64F, lda, b, CUDA_R_64F, ldb,
                         beta, c, CUDA_R_64F, ldc, CUBLAS_COMPUTE_64F, CUBLAS_GEMM_DEFAULT);
+}
+
+cublasStatus_t cublasSdot(cublasHandle_t handle, int n, const float *x, int x_step, const float *y,
+                          int y_step, float *out) {
+    product job = {.m = 1, .n = 1, .k = n, x_step, n, 1, 1, .alpha = 1, .a = x, .b = y, .d = out};
+    if (y_step != 1) return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (handle->pointers == CUBLAS_POINTER_MODE_DEVICE)
+        return submit(handle->stream, multiply, &job, sizeof job) ? CUBLAS_STATUS_EXECUTION_FAILED
+                                                                  : CUBLAS_STATUS_SUCCESS;
+    static void *staged;
+    if (!staged) cuMemHostAlloc(&staged, sizeof *out, 0);
+    job.d = staged;
+    if (submit(handle->stream, multiply, &job, sizeof job) || cuStreamSynchronize(handle->stream))
+        return CUBLAS_STATUS_EXECUTION_FAILED;
+    *out = *(float *)staged;
+    return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasStrsm(cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t fill,

@@ -38,6 +38,14 @@ DESCRIPTOR(cublasLtMatmulDesc, cublasLtMatmulDescAttributes_t)
 DESCRIPTOR(cublasLtMatrixLayout, cublasLtMatrixLayoutAttribute_t)
 DESCRIPTOR(cublasLtMatmulPreference, cublasLtMatmulPreferenceAttributes_t)
 
+cublasStatus_t cublasLtMatmulDescGetAttribute(cublasLtMatmulDesc_t descriptor,
+                                              cublasLtMatmulDescAttributes_t attribute, void *out,
+                                              size_t size, size_t *out_size) {
+    if (size > sizeof(int64_t)) return CUBLAS_STATUS_INVALID_VALUE;
+    memcpy(out, &((const settings *)descriptor)->values[attribute], size);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
 cublasStatus_t cublasLtGetProperty(libraryPropertyType type, int *out) {
     *out = (int[]){CUBLAS_VER_MAJOR, CUBLAS_VER_MINOR, CUBLAS_VER_PATCH}[type];
     return CUBLAS_STATUS_SUCCESS;

@@ -44,6 +44,9 @@ static int visible = -1;
     X(CAN_MAP_HOST_MEMORY, canMapHostMemory, 1)                                                    \
     X(CONCURRENT_KERNELS, concurrentKernels, 1)                                                    \
     X(UNIFIED_ADDRESSING, unifiedAddressing, 1)                                                    \
+    X(CONCURRENT_MANAGED_ACCESS, concurrentManagedAccess, 1)                                       \
+    X(CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, canUseHostPointerForRegisteredMem, 1)               \
+    X(IPC_EVENT_SUPPORTED, ipcEventSupported, 1)                                                   \
     X(MANAGED_MEMORY, managedMemory, 1)                                                            \
     X(MEMORY_POOLS_SUPPORTED, memoryPoolsSupported, 1)                                             \
     X(STREAM_PRIORITIES_SUPPORTED, streamPrioritiesSupported, 1)                                   \
@@ -150,7 +153,8 @@ CUresult check_context(void) {
 CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device) {
     TRY(check_device(device));
     *out = &contexts[device];
-    NOTE("board=%d", contexts[device].board);
+    const char *order = getenv("CUDA_DEVICE_ORDER");
+    NOTE("board=%d order=%s", contexts[device].board, order ? order : "unset");
     return CUDA_SUCCESS;
 }
 
@@ -182,6 +186,10 @@ CUresult cuCtxPopCurrent(CUcontext *out) {
 CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
     *least = 0;
     *greatest = -5;
+    return check_context();
+}
+
+CUresult cuCtxSetCacheConfig(CUfunc_cache choice) {
     return check_context();
 }
 

@@ -184,6 +184,15 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t source,
 
 enum { MAX_WORDS = 512 };
 
+static const float *data_of(const descriptor *tensor, const descriptor *pack) {
+    const attribute *ids = get(pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
+    void *const *pointers = get(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS)->elements;
+    for (int64_t i = 0; i < ids->count; i++)
+        if (((const int64_t *)ids->elements)[i] == FIRST(int64_t, tensor, TENSOR_UNIQUE_ID))
+            return pointers[i];
+    return NULL;
+}
+
 // Whether the pack has each tensor under `node`. Those passed by value are added to `words`.
 static bool is_bound(const descriptor *node, const descriptor *pack, char *words) {
     if (node->type != CUDNN_BACKEND_TENSOR_DESCRIPTOR) {
@@ -193,16 +202,32 @@ static bool is_bound(const descriptor *node, const descriptor *pack, char *words
         return true;
     }
     if (FIRST(bool, node, TENSOR_IS_VIRTUAL)) return true;
-    const attribute *ids = get(pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
-    void *const *pointers = get(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS)->elements;
-    for (int64_t i = 0; i < ids->count; i++) {
-        if (((const int64_t *)ids->elements)[i] != FIRST(int64_t, node, TENSOR_UNIQUE_ID)) continue;
-        if (!FIRST(bool, node, TENSOR_IS_BY_VALUE)) return is_on_device(pointers[i]);
-        size_t length = strlen(words);
-        snprintf(words + length, MAX_WORDS - length, "%g,", *(const float *)pointers[i]);
-        return true;
-    }
-    return false;
+    const float *data = data_of(node, pack);
+    if (!data || !FIRST(bool, node, TENSOR_IS_BY_VALUE)) return reach((CUdeviceptr)data, 1);
+    size_t length = strlen(words);
+    snprintf(words + length, MAX_WORDS - length, "%g,", *data);
+    return true;
+}
+
+// The one graph that is computed is a row of float32 times a number that is passed by value.
+static product product_of(const descriptor *graph, const descriptor *pack) {
+    const descriptor *node = &FIRST(descriptor, graph, OPERATIONGRAPH_OPS);
+    const descriptor *x = &FIRST(descriptor, node, OPERATION_POINTWISE_XDESC);
+    const descriptor *factor = &FIRST(descriptor, node, OPERATION_POINTWISE_BDESC);
+    if (get(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS)->count != 1 ||
+        !FIRST(bool, factor, TENSOR_IS_BY_VALUE))
+        return (product){0};
+    static void *one;
+    if (!one) cuMemHostAlloc(&one, sizeof(float), 0);
+    *(float *)one = 1;
+    const int64_t count = FIRST(int64_t, x, TENSOR_STRIDES);
+    return (product){.m = count,
+                     .n = 1,
+                     .k = 1,
+                     .alpha = *data_of(factor, pack),
+                     .a = data_of(x, pack),
+                     .b = one,
+                     .d = data_of(&FIRST(descriptor, node, OPERATION_POINTWISE_YDESC), pack)};
 }
 
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan,
@@ -219,6 +244,8 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
          get(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS)->count, values, stream_number(handle->stream),
          is_sound);
     if (!is_sound) return CUDNN_STATUS_BAD_PARAM;
-    return submit(handle->stream, NULL, NULL, 0) ? CUDNN_STATUS_EXECUTION_FAILED
-                                                 : CUDNN_STATUS_SUCCESS;
+    const product job = product_of(graph, pack);
+    return submit(handle->stream, job.m ? multiply : NULL, &job, sizeof job)
+               ? CUDNN_STATUS_EXECUTION_FAILED
+               : CUDNN_STATUS_SUCCESS;
 }

@@ -2,6 +2,7 @@
 // calls, but computes almost nothing: it is no evidence that a model trains.
 //
 // DOUBLE_LOG names the log, and DOUBLE_DRIVER_VERSION changes the version that it claims.
+// DOUBLE_FAULT is the status of a failed assertion.
 // What queued work may still refer to, such as a stream or a module, is never freed.
 #ifndef DOUBLE_H
 #define DOUBLE_H
@@ -38,6 +39,11 @@ static inline void *duplicate(const void *data, size_t size) {
 // Writes a line: the function, then words of the form key=value.
 __attribute__((format(printf, 2, 3))) void note(const char *function, const char *format, ...);
 #define NOTE(...) note(__func__, __VA_ARGS__)
+
+// ---- errors.c ----
+
+// To the callback of the driver's log.
+void complain(const char *message);
 
 // ---- devices.c ----
 

@@ -66,3 +66,14 @@ const char *cudaGetErrorName(cudaError_t code) {
 const char *cudaGetErrorString(cudaError_t code) {
     return find(code)->meaning;
 }
+
+static CUlogsCallback log_callback;
+
+CUresult cuLogsRegisterCallback(CUlogsCallback callback, void *data, CUlogsCallbackHandle *out) {
+    log_callback = callback;
+    return CUDA_SUCCESS;
+}
+
+void complain(const char *message) {
+    if (log_callback) log_callback(NULL, CU_LOG_LEVEL_ERROR, (char *)message, strlen(message));
+}

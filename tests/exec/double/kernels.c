@@ -58,7 +58,8 @@ static CUresult say(const void *data) {
 static CUresult insist(const void *data) {
     if (ARGUMENT(int, 0)) return CUDA_SUCCESS;
     fputs("block: [0,0,0], thread: [0,0,0] Assertion `truth` failed.\n", stderr);
-    return CUDA_ERROR_ASSERT;
+    const char *chosen = getenv("DOUBLE_FAULT");
+    return chosen ? atoi(chosen) : CUDA_ERROR_ASSERT;
 }
 
 work_function *host_kernel(const char *name) {

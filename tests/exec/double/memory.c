@@ -204,6 +204,23 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstre
     return start_copy((copy){(char *)to, (char *)from, size, .height = 1}, stream);
 }
 
+cudaError_t cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int from_device,
+                                size_t size, cudaStream_t stream) {
+    NOTE("to=%d from=%d stream=%d", to_device, from_device, stream_number(stream));
+    return (cudaError_t)start_copy((copy){to, from, size, .height = 1}, stream);
+}
+
+// The real one puts the copy in the same place among the GPUs' work, without waiting.
+cudaError_t cudaMemcpyPeer(void *to, int to_device, const void *from, int from_device,
+                           size_t size) {
+    NOTE("to=%d from=%d", to_device, from_device);
+    drain(find((CUdeviceptr)to).owner);
+    drain(find((CUdeviceptr)from).owner);
+    const CUresult result = start_copy((copy){to, from, size, .height = 1}, NULL);
+    drain(current);
+    return (cudaError_t)result;
+}
+
 cudaError_t cudaMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch,
                               size_t width, size_t height, enum cudaMemcpyKind kind,
                               cudaStream_t stream) {

@@ -80,6 +80,14 @@ static CUresult load_entry(CUmodule module, const wick_entry *entry) {
     return result;
 }
 
+static const wick_entry *choose(const wick_fatbin *fatbin) {
+    const char *forced = getenv("CUDA_FORCE_PTX_JIT");
+    if (!forced || strcmp(forced, "1") != 0) return wick_fatbin_choose(fatbin, SM);
+    for (size_t i = 0; i < fatbin->entry_count; i++)
+        if (fatbin->entries[i]->kind == WICK_ENTRY_PTX) return fatbin->entries[i];
+    return NULL;
+}
+
 CUresult cuModuleLoadData(CUmodule *out, const void *image) {
     TRY(check_context());
     wick_binary *binary;
@@ -91,8 +99,7 @@ CUresult cuModuleLoadData(CUmodule *out, const void *image) {
     // Loading is allowed during any capture.
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     cuThreadExchangeStreamCaptureMode(&mode);
-    CUresult result =
-        fatbin ? load_entry(*out, wick_fatbin_choose(fatbin, SM)) : CUDA_ERROR_INVALID_IMAGE;
+    CUresult result = fatbin ? load_entry(*out, choose(fatbin)) : CUDA_ERROR_INVALID_IMAGE;
     cuThreadExchangeStreamCaptureMode(&mode);
     wick_binary_close(binary);
     return result;
@@ -125,7 +132,7 @@ CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name)
     const wick_kernel *kernel;
     for (size_t i = 0; (kernel = wick_kernels_get(module->kernels, i)); i++)
         if (!strcmp(kernel->name, name)) break;
-    if (!kernel) return CUDA_ERROR_NOT_FOUND;
+    if (!kernel) return complain("no such function"), CUDA_ERROR_NOT_FOUND;
     int shared = kernel->shared_size > 1024 ? (int)kernel->shared_size - 1024 : 0;
     struct CUfunc_st function = {
         module->functions,
@@ -154,8 +161,13 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     return CUDA_SUCCESS;
 }
 
+CUresult cuFuncSetCacheConfig(CUfunction function, CUfunc_cache choice) {
+    return check_context();
+}
+
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size) {
-    if (index >= function->kernel->parameter_count) return CUDA_ERROR_INVALID_VALUE;
+    if (index >= function->kernel->parameter_count)
+        return complain("no such parameter"), CUDA_ERROR_INVALID_VALUE;
     *offset = function->kernel->parameters[index].offset;
     if (size) *size = function->kernel->parameters[index].size;
     return CUDA_SUCCESS;

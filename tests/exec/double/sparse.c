@@ -1,11 +1,11 @@
-// cuSPARSE's product of a CSR matrix and a dense one.
+// cuSPARSE's product of a CSR matrix and a dense one. It is computed only for one column.
 #include "double.h"
 
 #include <cusparse.h>
 
 typedef struct matrix {
     int64_t rows, columns, stored;
-    const void *values;
+    const void *values, *offsets, *indices;
 } matrix;
 
 static cusparseStatus_t create(void *out, matrix shape) {
@@ -29,13 +29,13 @@ cusparseStatus_t cusparseCreateCsr(cusparseSpMatDescr_t *out, int64_t rows, int6
                                    int64_t stored, void *offsets, void *indices, void *values,
                                    cusparseIndexType_t offset_type, cusparseIndexType_t index_type,
                                    cusparseIndexBase_t base, cudaDataType type) {
-    return create(out, (matrix){rows, columns, stored, values});
+    return create(out, (matrix){rows, columns, stored, values, offsets, indices});
 }
 
 cusparseStatus_t cusparseCreateDnMat(cusparseDnMatDescr_t *out, int64_t rows, int64_t columns,
                                      int64_t pitch, void *values, cudaDataType type,
                                      cusparseOrder_t order) {
-    return create(out, (matrix){rows, columns, rows * columns, values});
+    return create(out, (matrix){rows, columns, rows * columns, .values = values});
 }
 
 cusparseStatus_t cusparseDestroySpMat(cusparseConstSpMatDescr_t descriptor) {
@@ -58,6 +58,20 @@ cusparseStatus_t cusparseSpMM_bufferSize(cusparseHandle_t handle, cusparseOperat
     return CUSPARSE_STATUS_SUCCESS;
 }
 
+static CUresult multiply_column(const void *data) {
+    const matrix *a = data, *b = a + 1, *c = a + 2;
+    const int *offsets = reach((CUdeviceptr)a->offsets, 1),
+              *indices = reach((CUdeviceptr)a->indices, 1);
+    const float *values = reach((CUdeviceptr)a->values, 1), *x = reach((CUdeviceptr)b->values, 1);
+    float *y = reach((CUdeviceptr)c->values, 1);
+    if (!offsets || !indices || !values || !x || !y) return CUDA_ERROR_ILLEGAL_ADDRESS;
+    for (int64_t row = 0; row < a->rows; row++) {
+        y[row] = 0;
+        for (int i = offsets[row]; i < offsets[row + 1]; i++) y[row] += values[i] * x[indices[i]];
+    }
+    return CUDA_SUCCESS;
+}
+
 cusparseStatus_t cusparseSpMM(cusparseHandle_t handle, cusparseOperation_t op_a,
                               cusparseOperation_t op_b, const void *alpha,
                               cusparseConstSpMatDescr_t a, cusparseConstDnMatDescr_t b,
@@ -66,6 +80,8 @@ cusparseStatus_t cusparseSpMM(cusparseHandle_t handle, cusparseOperation_t op_a,
     const matrix *sparse = (const matrix *)a, *result = (const matrix *)c;
     NOTE("m=%ld n=%ld stored=%ld alpha=%g", result->rows, result->columns, sparse->stored,
          *(const float *)alpha);
+    const matrix all[] = {*sparse, *(const matrix *)b, *result};
+    if (result->columns == 1) submit(NULL, multiply_column, all, sizeof all);
     return is_on_device(sparse->values) && is_on_device(result->values) && is_on_device(work)
                ? CUSPARSE_STATUS_SUCCESS
                : CUSPARSE_STATUS_INVALID_VALUE;

@@ -277,8 +277,19 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     return CUDA_SUCCESS;
 }
 
+// These two only mark a graph's nodes, whose data is an event. The launch acts on them.
+static CUresult record_node(const void *data) {
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
+static CUresult wait_node(const void *data) {
+    return CUDA_ERROR_INVALID_HANDLE;
+}
+
 CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
-    return flags ? CUDA_ERROR_NOT_SUPPORTED : cuEventRecord(event, stream);
+    if (!flags) return cuEventRecord(event, stream);
+    return is_capturing(stream) ? submit(stream, record_node, &event, sizeof(CUevent))
+                                : CUDA_ERROR_ILLEGAL_STATE;
 }
 
 static CUresult query(CUevent event) {
@@ -327,6 +338,8 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     LOCK_UNTIL_RETURN;
     TRY(resolve(&stream));
     TRY(check_event(event));
+    if (flags && stream->capture)
+        return enqueue(stream, (mark){0}, wait_node, &event, sizeof(CUevent));
     if (!event->capture && !stream->capture) return enqueue(stream, event->place, NULL, NULL, 0);
     if (!event->capture) return invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
     if (!event->capture->origin) return CUDA_ERROR_INVALID_VALUE;
@@ -406,11 +419,17 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph, unsigned l
     return check_context();
 }
 
+static CUresult submit_node(const work *node, CUstream stream) {
+    const CUevent *event = (const void *)node->data;
+    if (node->run == record_node) return cuEventRecord(*event, stream);
+    if (node->run == wait_node) return cuStreamWaitEvent(stream, *event, 0);
+    return submit(stream, node->run, node->data, node->size);
+}
+
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     const queue *nodes = (const queue *)executable;
     NOTE("nodes=%ju stream=%d", (uintmax_t)nodes->count, stream_number(stream));
-    for (const work *node = nodes->first; node; node = node->next)
-        TRY(submit(stream, node->run, node->data, node->size));
+    for (const work *node = nodes->first; node; node = node->next) TRY(submit_node(node, stream));
     return CUDA_SUCCESS;
 }
 

@@ -76,6 +76,58 @@ CHECK(the_driver_runs_ptx) {
     run_with_the_driver(true);
 }
 
+CHECK(a_library_serves_every_device_and_either_api) {
+    cudaLibrary_t library;
+    cudaKernel_t add, absent;
+    int count, amount = 3, limit;
+    std::vector<char> image = compile(false);
+    OK(cudaLibraryLoadData(&library, image.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+    image.assign(image.size(), 0);
+    OK(cudaLibraryGetKernel(&add, library, "add"));
+    GIVES(cudaLibraryGetKernel(&absent, library, "absent"), cudaErrorSymbolNotFound);
+    OK(cudaGetDeviceCount(&count));
+    for (int device = 0; device < count; device++)
+        OK(cudaKernelSetAttributeForDevice(add, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                           60000 + device, device));
+    for (int device = 0; device < count; device++) {
+        OK(cudaSetDevice(device));
+        int *x = on_device<int>();
+        void *arguments[] = {&x, &amount};
+        CUfunction function;
+        OK(DRIVER(cuKernelGetAttribute)(&limit, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                        add, device));
+        GIVES(limit, 60000 + device);
+        OK(cudaLaunchKernel((void *)add, 1, 1, arguments, 60000));
+        OK(DRIVER(cuKernelGetFunction)(&function, add));
+        OK(DRIVER(cuLaunchKernel)(function, 1, 1, 1, 1, 1, 1, 0, nullptr, arguments, nullptr));
+        GIVES(fetch(x), 6);
+    }
+    OK(cudaLibraryUnload(library));
+}
+
+CHECK(the_drivers_log_explains_a_failure) {
+    std::string heard;
+    CUlogsCallbackHandle callback;
+    CUmodule module;
+    CUfunction function;
+    auto hear = [](void *all, CUlogLevel, char *words, size_t size) {
+        ((std::string *)all)->append(words, size);
+    };
+    OK(DRIVER(cuInit)(0));
+    OK(DRIVER(cuLogsRegisterCallback)(hear, &heard, &callback));
+    OK(cudaFree(nullptr));
+    OK(DRIVER(cuModuleLoadData)(&module, compile(false).data()));
+    OK(DRIVER(cuModuleGetFunction)(&function, module, "add"));
+    REQUIRE(heard.empty());
+    GIVES(DRIVER(cuModuleGetFunction)(&function, module, "absent"), CUDA_ERROR_NOT_FOUND);
+    REQUIRE(!heard.empty());
+    puts(heard.c_str());
+    heard.clear();
+    OK(DRIVER(cuLogsUnregisterCallback)(callback));
+    GIVES(DRIVER(cuModuleGetFunction)(&function, module, "absent"), CUDA_ERROR_NOT_FOUND);
+    REQUIRE(heard.empty());
+}
+
 CHECK(tensor_maps_follow_their_arguments) {
     cudaDeviceProp gpu;
     OK(cudaGetDeviceProperties(&gpu, 0));
@@ -166,10 +218,12 @@ ACTION(give_cublas_a_pinned_workspace) {
     puts(cublasGetStatusName(cublasSetWorkspace(handle, pinned<char>(1 << 20), 1 << 20)));
 }
 
-ACTION(override_tf32_between_two_handles) {
+ACTION(override_tf32_between_handles) {
     cublasHandle_t handle;
     OK(cublasCreate(&handle));
     setenv("NVIDIA_TF32_OVERRIDE", "0", true);
+    OK(cublasCreate(&handle));
+    unsetenv("NVIDIA_TF32_OVERRIDE");
     OK(cublasCreate(&handle));
 }
 

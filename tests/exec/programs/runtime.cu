@@ -393,6 +393,33 @@ CHECK(questions_about_a_kernel) {
     }
 }
 
+ACTION(ask_for_occupancy_as_the_cache_changes) {
+    auto ask = [] {
+        int blocks;
+        OK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, scale, 128, 0));
+    };
+    for (auto choice : {cudaFuncCachePreferL1, cudaFuncCachePreferShared, cudaFuncCachePreferL1}) {
+        OK(cudaFuncSetCacheConfig(scale, choice));
+        ask();
+    }
+    for (int i = 0; i < 2; i++) {
+        OK(cudaDeviceSetCacheConfig(cudaFuncCachePreferL1));
+        ask();
+    }
+}
+
+CHECK(properties_agree_with_attributes) {
+    cudaDeviceProp gpu;
+    int value;
+    OK(cudaGetDeviceProperties(&gpu, 0));
+#define ATTRIBUTE_ALONE(which, theirs)
+#define PROPERTY(which, theirs, offset, field)                                                     \
+    OK(cudaDeviceGetAttribute(&value, (cudaDeviceAttr)which, 0));                                  \
+    GIVES(gpu.field, value);
+#include "../../../src/forward/features.def"
+    REQUIRE(gpu.unifiedAddressing && gpu.cooperativeLaunch && gpu.warpSize == 32);
+}
+
 static __device__ int tag = 1;
 __constant__ short table[4] = {5, 6, 7, 8};
 void read_other_tag(int *out);
@@ -429,6 +456,17 @@ CHECK(a_fault_sticks) {
     GIVES(cudaMemcpy(&value, x, 4, DOWN), cudaErrorIllegalAddress);
     GIVES(cudaMalloc(&x, 4), cudaErrorIllegalAddress);
     REQUIRE(strstr(cudaGetErrorString(cudaErrorIllegalAddress), "illegal memory access"));
+}
+
+// The double's fault is DOUBLE_FAULT. The calls after the first need not ask the worker.
+ACTION(go_on_after_a_fault) {
+    cudaEvent_t event = new_event();
+    void *host;
+    insist<<<1, 1>>>(0);
+    printf("%d ", cudaDeviceSynchronize());
+    printf("%d ", cudaMallocHost(&host, 4));
+    printf("%d ", cudaEventRecord(event));
+    printf("%d\n", cudaEventQuery(event));
 }
 
 CHECK(polling_finds_a_fault) {

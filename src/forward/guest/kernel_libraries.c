@@ -1,0 +1,118 @@
+#include "forward/guest/kernel_libraries.h"
+
+#include "fatbin/image.h"
+#include "forward/guest/devices.h"
+#include "forward/guest/refusals.h"
+#include "forward/guest/registry.h"
+
+#include <stdlib.h>
+
+// Its address is its key in the registry.
+typedef struct named {
+    struct named *next;
+    char name[];
+} named;
+
+typedef struct library_state {
+    void *fatbin;
+    named *names;
+    _Alignas(16) char image[];
+} library_state;
+
+static pthread_mutex_t naming = PTHREAD_MUTEX_INITIALIZER; // Guards the names.
+
+static int check_own_options(load_options own) {
+    if (own.count && !own.options) return INVALID_VALUE;
+    for (unsigned i = 0; i < own.count; i++)
+        if (own.options[i] != BINARY_IS_PRESERVED) return REFUSE("that option of a library");
+    return 0;
+}
+
+int kernels_load(void **out, const void *image, load_options jit, load_options own) {
+    PASS(guest_enter());
+    if (!out || !image) return INVALID_VALUE;
+    PASS(apply_jit_options(jit));
+    PASS(check_own_options(own));
+    image = image_unwrap(image);
+    const size_t size = image_size(image);
+    library_state *state = calloc(1, sizeof *state + size);
+    object *made = state ? object_create(KERNEL_LIBRARY, 0) : NULL;
+    if (!made || !(state->fatbin = register_fatbin(state->image)))
+        return free(state), object_release(made), OUT_OF_MEMORY;
+    memcpy(state->image, image, size);
+    made->library = state;
+    *out = made;
+    return 0;
+}
+
+int kernels_load_file(void **out, const char *path, load_options jit, load_options own) {
+    text image = {0};
+    int status = read_image(path, &image);
+    if (!status) status = kernels_load(out, image.data, jit, own);
+    text_release(&image);
+    return status;
+}
+
+int kernels_unload(void *library) {
+    object *own = object_at(library, KERNEL_LIBRARY);
+    if (!own) return INVALID_VALUE;
+    library_state *state = own->library;
+    unregister_fatbin(state->fatbin);
+    for (named *first; (first = state->names); free(first)) state->names = first->next;
+    free(state);
+    object_release(own);
+    return 0;
+}
+
+static named *add_name(library_state *state, const char *name) {
+    named *fresh = malloc(sizeof *fresh + strlen(name) + 1);
+    if (!fresh) return NULL;
+    memcpy(fresh->name, name, strlen(name) + 1);
+    if (register_symbol(state->fatbin, fresh, fresh->name)) return free(fresh), NULL;
+    fresh->next = state->names;
+    return state->names = fresh;
+}
+
+static int key_of(void *library, const char *name, named **out) {
+    const object *own = object_at(library, KERNEL_LIBRARY);
+    if (!own || !name) return own ? INVALID_VALUE : INVALID_HANDLE;
+    pthread_mutex_lock(&naming);
+    named *found = own->library->names;
+    while (found && strcmp(found->name, name) != 0) found = found->next;
+    *out = found ? found : add_name(own->library, name);
+    pthread_mutex_unlock(&naming);
+    return *out ? 0 : OUT_OF_MEMORY;
+}
+
+int kernels_find(void **out, void *library, const char *name) {
+    named *key;
+    if (!out) return INVALID_VALUE;
+    PASS(key_of(library, name, &key));
+    const int status = function_of(&(void *){NULL}, key);
+    if (!status) *out = key;
+    return status == INVALID_DEVICE_FUNCTION ? NOT_FOUND : status;
+}
+
+int kernels_variable(void **out, size_t *out_bytes, void *library, const char *name) {
+    named *key;
+    PASS(key_of(library, name, &key));
+    const int status = variable_of(out, out_bytes, key);
+    return status == INVALID_SYMBOL ? NOT_FOUND : status;
+}
+
+static int function_on(int device, const void *kernel, void **out) {
+    PASS(device_check(device));
+    return ON_DEVICE(device, function_of(out, kernel));
+}
+
+int kernel_get_on(int device, int *out, int which, const void *kernel) {
+    void *function;
+    PASS(function_on(device, kernel, &function));
+    return function_attribute(out, which, function);
+}
+
+int kernel_set_on(int device, const void *kernel, int which, int value) {
+    void *function;
+    PASS(function_on(device, kernel, &function));
+    return function_set(function, which, value);
+}
