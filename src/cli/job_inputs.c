@@ -4,6 +4,7 @@
 #include "cli/job.h"
 #include "files/npy.h"
 #include "formats/pasted.h"
+#include "formats/scanner.h"
 
 #include <errno.h>
 #include <string.h>
@@ -11,7 +12,8 @@
 static bool parse_number(job *work, const char *word, wick_arg *out) {
     char *integer_end;
     errno = 0;
-    *out = wick_int(strtoll(word, &integer_end, 10));
+    const bool is_hex = strncasecmp(word + (*word == '-'), "0x", 2) == 0;
+    *out = wick_int(strtoll(word, &integer_end, is_hex ? 16 : 10));
     if (!*integer_end && errno) JOB_MISUSED(work, "%s does not fit in an int64", word);
     if (!*integer_end) return true;
 
@@ -27,10 +29,19 @@ static bool parse_number(job *work, const char *word, wick_arg *out) {
     return (*end == '+' || *end == '-') && strcmp(rest, "j") == 0;
 }
 
+// As in 1_000_000.
+static void drop_underscores(char *word) {
+    char *to = word;
+    for (const char *at = word; *at; at++)
+        if (*at != '_' || to == word || !is_digit(to[-1]) || !is_digit(at[1])) *to++ = *at;
+    *to = '\0';
+}
+
 static bool parse_constant(job *work, const char *typed, wick_arg *out) {
     char *word = arena_print(&work->memory, "%s", typed);
     word[pasted_to_ascii(word, strlen(word))] = '\0';
     if (!*word) return false;
+    if (!path_exists(typed)) drop_underscores(word);
     *out = wick_bool(strcasecmp(word, "True") == 0);
     if (out->scalar.integer || strcasecmp(word, "False") == 0) return true;
     *out = wick_none();
@@ -62,6 +73,9 @@ static void open_input(job *work, size_t index) {
     job_input *input = &work->inputs[index];
     const graph_input *wanted = &work->graph->inputs[index];
     if (parse_constant(work, input->text, &input->constant)) {
+        if (path_is_folder(input->text))
+            report("%s=%s is a number; for the folder, write %s/", wanted->name, input->text,
+                   input->text);
         const bool wants_float =
             wanted->declared.kind == DECLARED_SCALAR && wanted->declared.scalar_kind == WICK_FLOAT;
         if (wants_float && input->constant.scalar.kind == WICK_INT)

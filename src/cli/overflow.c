@@ -1,41 +1,62 @@
 #include "cli/overflow.h"
 
 #include "base/numbers.h"
+#include "base/pool.h"
 #include "cli/rewrite.h"
 
 #include <math.h>
 
-enum { BLOCK_LENGTH = 4096 }; // A constant length lets the compiler use vectors.
+enum {
+    BLOCK_LENGTH = 4096, // A constant length lets the compiler use vectors.
+    SHARE_BYTES = 1 << 20,
+};
 
-#define DEFINE_COUNT(name, word)                                                                   \
-    static inline word name##_block(const word *words, int64_t length, word infinity) {            \
-        word count = 0;                                                                            \
-        for (int64_t i = 0; i < length; i++) count += (word)(words[i] << 1) == infinity;           \
+// The shifts drop the sign.
+#define DEFINE_COUNT(bits)                                                                         \
+    static inline int64_t count_block_##bits(const uint##bits##_t *words, int64_t length,          \
+                                             uint##bits##_t infinity) {                            \
+        uint##bits##_t count = 0;                                                                  \
+        for (int64_t i = 0; i < length; i++)                                                       \
+            count += (uint##bits##_t)(words[i] << 1) == (uint##bits##_t)(infinity << 1);           \
         return count;                                                                              \
     }                                                                                              \
-    static int64_t name(const word *words, int64_t length, const void *bits) {                     \
-        word infinity;                                                                             \
-        memcpy(&infinity, bits, sizeof infinity);                                                  \
-        infinity <<= 1; /* Without the sign. */                                                    \
+    static int64_t count_##bits(const uint##bits##_t *words, int64_t length, uint64_t infinity) {  \
         int64_t count = 0, at = 0;                                                                 \
         for (; at + BLOCK_LENGTH <= length; at += BLOCK_LENGTH)                                    \
-            count += name##_block(words + at, BLOCK_LENGTH, infinity);                             \
-        return count + name##_block(words + at, length - at, infinity);                            \
+            count += count_block_##bits(words + at, BLOCK_LENGTH, infinity);                       \
+        return count + count_block_##bits(words + at, length - at, infinity);                      \
     }
 
-DEFINE_COUNT(count_16, uint16_t)
-DEFINE_COUNT(count_32, uint32_t)
-DEFINE_COUNT(count_64, uint64_t)
+DEFINE_COUNT(16)
+DEFINE_COUNT(32)
+DEFINE_COUNT(64)
+
+typedef struct counter {
+    const char *data;
+    int64_t bytes;
+    int size;
+    uint64_t infinity;
+    _Atomic int64_t count;
+} counter;
+
+static void count_share(void *context, size_t share) {
+    counter *all = context;
+    const int64_t start = (int64_t)share * SHARE_BYTES;
+    const int64_t length = min_i64(all->bytes - start, SHARE_BYTES) / all->size;
+    const void *words = all->data + start;
+    all->count += all->size == 2   ? count_16(words, length, all->infinity)
+                  : all->size == 4 ? count_32(words, length, all->infinity)
+                                   : count_64(words, length, all->infinity);
+}
 
 int64_t overflow_count_infinities(dtype type, const void *data, int64_t bytes) {
     const dtype part = dtype_real_part(type);
-    _Alignas(double) char bits[sizeof(double)];
-    dtype_write(part, bits, INFINITY);
-    switch (dtypes[part].size) {
-    case 2: return count_16(data, bytes / 2, bits);
-    case 4: return count_32(data, bytes / 4, bits);
-    default: return count_64(data, bytes / 8, bits);
-    }
+    _Alignas(double) char element[sizeof(double)] = {0};
+    dtype_write(part, element, INFINITY);
+    counter all = {.data = data, .bytes = bytes, .size = dtypes[part].size};
+    memcpy(&all.infinity, element, sizeof element);
+    pool_run(count_share, &all, divide_up(bytes, SHARE_BYTES));
+    return all.count;
 }
 
 bool overflow_is_cast(const graph_node *node) {

@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { BLOCK_BYTES = 96 << 20, ALIGNMENT = 256 };
+enum { BLOCK_BYTES = 96 << 20, HUGE_PAGE = 2 << 20, ALIGNMENT = 256 };
 
 static bool on_host(const staging *stage) {
     return wick_device_dlpack(stage->device).device_type == kDLCPU;
@@ -63,11 +63,18 @@ static wick_status map_window(const staging *stage, window *view) {
     return status;
 }
 
+// Pages that are never touched cost nothing, so the block is made once, at its full size. Its start
+// keeps small pages, which is all that a small run touches.
+static wick_status make_host_block(staging *stage) {
+    stage->host_block = aligned_alloc(HUGE_PAGE, BLOCK_BYTES);
+    if (!stage->host_block) return FAIL_NO_MEMORY();
+    madvise((char *)stage->host_block + HUGE_PAGE, BLOCK_BYTES - HUGE_PAGE, MADV_HUGEPAGE);
+    return WICK_OK;
+}
+
 static wick_status place_on_host(staging *stage, int64_t total) {
     const int64_t largest = total <= BLOCK_BYTES ? total : BLOCK_BYTES / (int)stage->window_count;
-    // Pages that are never touched cost nothing, so the block is made once, at its full size.
-    if (!stage->host_block && !(stage->host_block = aligned_alloc(ALIGNMENT, BLOCK_BYTES)))
-        return FAIL_NO_MEMORY();
+    if (!stage->host_block) TRY(make_host_block(stage));
     char *next = stage->host_block;
     for (window *view = stage->windows; view < stage->windows + stage->window_count; view++) {
         if (!view->stored) continue;

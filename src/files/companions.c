@@ -133,7 +133,8 @@ static void copy_config(copier *copy, dtype type, bool type_changed) {
 
 static bool differs(const copier *copy, const folder_file *item) {
     const folder_file *own = folder_find(copy->old, item->name);
-    if (!own || path_is_folder(item->path)) return false;
+    if (!own || path_is_folder(item->path) || path_is_same_file(item->path, own->path))
+        return false;
     const file_contents given = file_read_whole(copy->out->memory, item->path);
     const file_contents present = file_read_whole(copy->out->memory, own->path);
     return !same_bytes(&given, &present);

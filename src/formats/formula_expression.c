@@ -310,7 +310,10 @@ static term signed_term(formula *f) {
     const wick_value operand = unary(f).value;
     emitter_move(&f->out, where);
     if (sign == '-') return unnamed(negated(f, operand));
-    if (sign == '+' && node_of(&f->out, operand)->kind == GRAPH_SCALAR) return unnamed(operand);
+    const graph_node *node = node_of(&f->out, operand);
+    if (sign == '+' && node->kind == GRAPH_SCALAR)
+        return unnamed(node->scalar.kind == WICK_BOOL ? emit_int(&f->out, node->scalar.integer)
+                                                      : operand);
     return unnamed(EMIT_OP(&f->out, sign == '+' ? "positive" : "bitwise_not", operand));
 }
 

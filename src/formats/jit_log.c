@@ -63,8 +63,13 @@ static bool differs_by_noise(const open_block *block, const log_line *line,
     return is_sure && log_prefix_shared(prefix, &block->prefix) == shorter;
 }
 
-// The block whose prefix is most like the line's. It takes the prefix of its graph's first line, or
-// a later one with no bar, as those have less noise than its own.
+static bool is_cleaner(const open_block *block, const log_line *line, const log_prefix *prefix) {
+    if (prefix->has_bar) return false;
+    return block->prefix.has_bar || line->writer.logger != block->writer.logger ||
+           prefix->length < block->prefix.length;
+}
+
+// The block whose prefix is most like the line's. It takes the line's, if that has less noise.
 static open_block *find_through_noise(const jit_log *log, const log_line *line) {
     log_prefix prefix;
     log_prefix_read(line, &prefix);
@@ -76,7 +81,7 @@ static open_block *find_through_noise(const jit_log *log, const log_line *line) 
         best = block;
         best_shared = shared;
     }
-    if (best && !prefix.has_bar && (best->prefix.has_bar || starts_graph(best, line))) {
+    if (best && is_cleaner(best, line, &prefix)) {
         best->writer = line->writer;
         best->prefix = prefix;
     }

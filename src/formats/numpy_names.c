@@ -15,7 +15,7 @@ static const struct {
      NULL, 1},
     {"add subtract multiply divide true_divide floor_divide remainder fmod pow maximum minimum "
      "fmax "
-     "fmin copysign hypot arctan2 atan2 logaddexp heaviside less less_equal greater greater_equal "
+     "fmin copysign hypot arctan2 atan2 logaddexp less less_equal greater greater_equal "
      "not_equal logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor round "
      "zeros_like ones_like sum prod mean amax amin argmax argmin any all var std squeeze reshape "
      "broadcast_to concatenate concat stack",

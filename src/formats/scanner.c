@@ -176,7 +176,8 @@ static int64_t integer_of(const scanner *in, const char *digits, int base, bool 
     for (const char *at = digits; *at; at++)
         if (__builtin_mul_overflow(value, base, &value) ||
             __builtin_add_overflow(value, negative ? -digit_value(*at) : digit_value(*at), &value))
-            scanner_refuse(in, scanner_place(in), WICK_LIMIT, "this integer overflows 64 bits");
+            scanner_refuse(in, scanner_place(in), WICK_LIMIT,
+                           "this integer overflows 64 bits; a float such as 1e20 does not");
     return value;
 }
 

@@ -132,7 +132,12 @@ static const char *math_function(emitter *out, const char *name) {
 static wick_value numpy_call(emitter *out, const char *name, operand_list *operands) {
     if (dtype_from_name(name) != DTYPE_UNKNOWN && operands->count == 1)
         return torch_method(out, name, operands);
-    return call(out, numpy_function(out, name, operands), operands);
+    const wick_value result = call(out, numpy_function(out, name, operands), operands);
+    if (!same(name, "sign")) return result;
+    // NumPy's sign of NaN is NaN, and PyTorch's is 0. This bound changes nothing else.
+    const wick_value one = emit_int(out, 1);
+    const wick_value bound = EMIT_OP(out, "maximum", operands->values[0], one);
+    return EMIT_OP(out, "minimum", result, bound);
 }
 
 wick_value torch_function(emitter *out, const char *module, const char *name,

@@ -44,6 +44,20 @@ def test_constants(run, x):
     assert printed(run("y = z * w", "z=1-2j w=2j")) == {"y": 4 + 2j}
 
 
+def test_numbers_are_spelled_as_in_python(run):
+    assert run("y = a + b", "a=1_000 b=-0x10").stdout == "y = 984\n"
+    Path("500").mkdir()
+    assert "for the folder, write 500/" in run("y = a", "a=500").stderr
+
+
+def test_numpys_functions(run):
+    x = np.float32([-np.inf, -2, 0, 3, np.nan])
+    np.save("x.npy", x)
+    for formula in "np.sign(x)", "np.std(np.clip(x[:4], -5, 5))", "np.max(np.mod(x[1:4], 2), 0)":
+        run(f"y = {formula}", "x=x.npy -o y.npy")
+        assert_close(np.load("y.npy"), np.asarray(eval(formula)))
+
+
 def test_integers_divide_to_floats(run):
     np.save("x.npy", np.arange(3))
     run("y = x / 2", "x=x.npy -o y.npy")

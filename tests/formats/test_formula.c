@@ -29,6 +29,7 @@ static void literals_keep_their_kind(void **state) {
     assert_reads("return 1, 1., .5, 1e-3, 1_000, 0xff, 0b11, 2j, -2j, True, None, 'a'",
                  "-> out0=1 out1=1.0 out2=0.5 out3=0.001 out4=1000 out5=255 out6=3 out7=0+2j "
                  "out8=-0-2j out9=True out10=None out11='a'");
+    assert_means("x * +True", "mul(x, 1)");
     assert_means("x * -0.0", "mul(x, -0.0)");
     assert_means("x + -9223372036854775808", "add(x, -9223372036854775808)");
     assert_means("clamp(x, -inf, float('inf'))", "clamp(x, -inf, inf)");
@@ -140,6 +141,7 @@ static void numpys_functions_keep_their_meaning(void **state) {
     (void)state;
     assert_means("numpy.power(np.mod(x, 2), np.pi)", "pow(remainder(x, 2), 3.14159)");
     assert_means("np.max(x, 1, keepdims=True)", "amax(x, 1, True)");
+    assert_means("np.sign(x)", "minimum(sign(x), maximum(x, 1))");
     assert_means("np.std(x)", "std(x, correction=0)");
     assert_means("np.var(x, axis=0, ddof=1)", "var(x, 0, correction=1)");
     assert_means("np.clip(x, a_min=0, a_max=1).astype(np.float16)", "to(clamp(x, 0, 1), 5)");

@@ -108,6 +108,7 @@ static void noise_may_share_a_line(void **state) {
         FUSER "\r" BAR "<GRAPH_EXPORT>\n" AFTER_TAG(FUSER, "sin"),
         HEAD(FUSER) NODE("...." FUSER, "sin") TAIL("%x: " FUSER),
         BAR FUSER "<GRAPH_EXPORT>\n" GRAPH("60%|#" FUSER) NODE("3it/s" FUSER, "sin") TAIL(FUSER),
+        FUSER "<GRAPH_EXPORT>\n" GRAPH("a " FUSER) NODE("b " FUSER, "sin") TAIL(FUSER),
         HEAD("") NODE(BAR, "sin") "  return (%y)\ndone.</GRAPH_EXPORT>" BAR,
         BAR "<GRAPH_EXPORT>\n" GRAPH("") NODE("[other] ", "cos") NODE("", "sin") TAIL(""),
     };
