@@ -170,6 +170,12 @@ value *lower_clamp(lowering *l) {
     return high->kind == VALUE_NONE ? result : apply_to(l, OP_clamp_max, result, high);
 }
 
+// Eager makes a tensor of a number first, so -1e9 among float16 values is an infinity.
+static parts choice(lowering *l, const value *given, dtype type, const shape *target) {
+    if (!dtype_is_half(type) || given->dtype == type) return broadcast(l, given, type, target);
+    return real_parts(stretched(l, cast(l, given, type).real, &given->shape, target));
+}
+
 // `operands` is the condition, the value where it holds, and the value elsewhere.
 static value *choose(lowering *l, dtype type, value *const *operands) {
     if (operands[0]->dtype != DTYPE_BOOL && operands[0]->dtype != DTYPE_U8)
@@ -177,8 +183,8 @@ static value *choose(lowering *l, dtype type, value *const *operands) {
                dtypes[operands[0]->dtype].name);
     value *result = pointwise_result(l, type, operands, 3);
     expr *condition = broadcast(l, operands[0], DTYPE_BOOL, &result->shape).real;
-    const parts a = broadcast(l, operands[1], type, &result->shape);
-    const parts b = broadcast(l, operands[2], type, &result->shape);
+    const parts a = choice(l, operands[1], type, &result->shape);
+    const parts b = choice(l, operands[2], type, &result->shape);
     result->data.real = apply3(l, PRIM_select, condition, a.real, b.real);
     if (a.imaginary)
         result->data.imaginary = apply3(l, PRIM_select, condition, a.imaginary, b.imaginary);
