@@ -60,6 +60,7 @@ MOVES = cases.lines("""
     where(c, x, y); masked_fill(x, c, 0.1); constant_pad_nd(x, [1, 2], s); y.clone().copy_(x)
     cat([x, z * 3]); where(c, x, z + 1); slice_scatter(x, z[:9] * 3, 0, 1, 10); x.gather(1, i)
     cat([x, y], 1).gather(1, 2 * i); x[:1].expand(5, -1).contiguous(); x.to(x.dtype, copy=True)
+    cat([x[9:], y[:9]]).gather(1, i).gather(0, i)
 """)
 
 

@@ -25,7 +25,8 @@ static int first_passed(const mover *m, const expr *of) {
 static expr *gathered_temporary(const expr *of) {
     if (!is_primitive(of, PRIM_fetch_f32)) return NULL;
     const expr *address = of->operands[0];
-    if (is_primitive(address, PRIM_add)) address = address->operands[0];
+    while (address->kind == EXPR_VIEW || is_primitive(address, PRIM_add))
+        address = address->operands[0];
     return address->kind == EXPR_ADDRESS ? address->operands[0] : NULL;
 }
 
@@ -87,20 +88,20 @@ static expr *bits_of(const mover *m, expr *source) {
     return apply1(m->l, m->to_bits, source);
 }
 
-// The same place in a temporary of the bits, whose elements are as wide.
-static expr *fetched_bits(const mover *m, const expr *fetch, const expr *temporary) {
-    const expr *place = fetch->operands[0];
-    const expr *address = place->kind == EXPR_ADDRESS ? place : place->operands[0];
-    expr *start = with_operands(m->l, address, TYPE_I64, &m->bits[temporary->id]);
-    if (place != address) start = apply2(m->l, PRIM_add, start, place->operands[1]);
-    return apply1(m->l, PRIM_fetch_i32, start);
+// The same place in another temporary, whose elements are as wide.
+static expr *place_in(lowering *l, expr *temporary, const expr *place) {
+    expr *operands[] = {temporary, place->operands[place->operand_count - 1]};
+    if (place->kind != EXPR_ADDRESS) operands[0] = place_in(l, temporary, place->operands[0]);
+    return with_operands(l, place, TYPE_I64, operands);
 }
 
 static expr *as_bits(const mover *m, const expr *moved) {
     if (is_primitive(moved, m->round)) return bits_of(m, moved->operands[0]);
     if (is_primitive(moved, m->fetch)) return apply1(m->l, PRIM_fetch_i16, moved->operands[0]);
     const expr *temporary = gathered_temporary(moved);
-    if (temporary) return fetched_bits(m, moved, temporary);
+    if (temporary)
+        return apply1(m->l, PRIM_fetch_i32,
+                      place_in(m->l, m->bits[temporary->id], moved->operands[0]));
     expr **operands =
         arena_copy(m->l->memory, moved->operands, moved->operand_count, sizeof(expr *));
     for (int i = first_passed(m, moved); i < moved->operand_count; i++)

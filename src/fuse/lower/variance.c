@@ -11,8 +11,8 @@ static expr *number_like(lowering *l, const expr *model, double number) {
 // Every position of a list must make the same totals, so there the dtype has no say.
 static bool is_scaled(const lowering *l, const value *input) {
     const dtype type = dtype_real_part(input->dtype);
-    return l->call->device == kDLCPU &&
-           (type == DTYPE_F32 || type == DTYPE_BF16 || op_is_list_wide(l->op));
+    return l->call->device == kDLCPU && (type == DTYPE_F32 || type == DTYPE_BF16 ||
+                                         op_is_list_wide(l->op) || l->call->across_ranks);
 }
 
 // Brings the sum of the magnitudes to about 1.
