@@ -6,6 +6,7 @@
 
 #include "cli/options.h"
 #include "cli/progress.h"
+#include "cli/rewrite.h"
 #include "cli/staging.h"
 #include "cli/totals.h"
 #include "files/checkpoint.h"
@@ -85,6 +86,9 @@ typedef struct job {
     job_input *inputs;
     const job_input *first_list; // On the command line. It gives the order and the metadata.
     job_result *results;
+    // By result: whether it is a half at some position, and whether it is then not stored as one.
+    // The engine rounds a half result before later work reads it, which suits only a stored one.
+    bool *half_results, *unrounded_results;
     dtype float_dtype; // DTYPE_UNKNOWN without --dtype.
     size_t destination_count, position_count;
     destination *destinations;
@@ -105,7 +109,7 @@ typedef struct job {
 // As JOB_CHECK, and names the tensor.
 void job_check_at(job *work, const position *at, wick_status status);
 
-wick_status job_compile(job *work, wick_graph *graph, job_functions *out_functions);
+wick_status job_compile(job *work, rewriting changes, job_functions *out_functions);
 // With the home folder for "~/", which most shells leave alone after an '='.
 const char *job_expand_path(job *work, const char *path);
 // A tensor there whose dtype wick cannot compute, or NULL.

@@ -85,13 +85,8 @@ static int64_t infinities_in(const window *view) {
 
 static wick_status call_tamed(const executor *run, const position *at, int64_t slab) {
     job *work = run->work;
-    if (!work->tamed.plain) {
-        wick_graph *graph;
-        TRY(overflow_tame_graph(work->graph, &graph));
-        const wick_status status = job_compile(work, graph, &work->tamed);
-        wick_graph_destroy(graph);
-        TRY(status);
-    }
+    const rewriting changes = {.rule = overflow_tame, .widened = work->half_results};
+    if (!work->tamed.plain) TRY(job_compile(work, changes, &work->tamed));
     return call(run, &work->tamed, at, slab);
 }
 

@@ -131,6 +131,7 @@ static void plan_outcome(const planner *plan, position *at, size_t result) {
     out->tensor = (stored_tensor){.dtype = made, .rank = layout->ndim};
     memcpy(out->tensor.shape, layout->shape, layout->ndim * sizeof *layout->shape);
     out->tensor.dtype = stored_dtype(work, at, result);
+    work->unrounded_results[result] |= dtype_is_half(made) && out->tensor.dtype != made;
     out->may_overflow = may_overflow(work, at, made, out->tensor.dtype);
 }
 
@@ -149,8 +150,12 @@ static void plan_position(const planner *plan, position *at) {
     for (size_t i = 0; i < work->result_count; i++) {
         const wick_layout *layout = &plan->layouts[i];
         work->results[i].per_position = layout->per_position;
-        if (!work->results[i].to) continue;
         const dtype type = dtype_from_dlpack(layout->dtype);
+        work->half_results[i] |= dtype_is_half(type);
+        // Other results keep their rounding even if unwanted, since a Kahan sum reads it.
+        const bool is_unwanted_total = !work->results[i].to && layout->ndim == 0;
+        work->unrounded_results[i] |= dtype_is_half(type) && is_unwanted_total;
+        if (!work->results[i].to) continue;
         const bool turns_float =
             integers && plan->has_floats && type != DTYPE_UNKNOWN && !is_integral(type);
         if (layout->per_position && (set_aside || turns_float))
@@ -215,6 +220,8 @@ void job_plan_outcomes(job *work) {
                     .args = ARENA_NEW(&work->memory, wick_arg, work->graph->input_count),
                     .layouts = ARENA_NEW(&work->memory, wick_layout, work->result_count)};
     position *const end = work->positions + work->position_count;
+    work->half_results = ARENA_NEW(&work->memory, bool, work->result_count);
+    work->unrounded_results = ARENA_NEW(&work->memory, bool, work->result_count);
     work->only_copies = !work->has_updates;
     for (size_t i = 0; i < work->result_count; i++) {
         work->results[i].per_position = list_returned(work, i) != NULL;

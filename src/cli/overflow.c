@@ -2,7 +2,6 @@
 
 #include "base/numbers.h"
 #include "base/pool.h"
-#include "cli/rewrite.h"
 
 #include <math.h>
 
@@ -75,7 +74,7 @@ static wick_value tamed(wick_graph *to, wick_value before, wick_value after) {
     return APPLY(to, "masked_fill", after, overflows, one);
 }
 
-static wick_value tame(wick_graph *to, const graph_node *node, wick_value *operands) {
+wick_value overflow_tame(wick_graph *to, const graph_node *node, wick_value *operands) {
     if (!node->in_place && !overflow_is_cast(node)) return graph_add_like(to, node, operands);
     graph_node pure = *node;
     pure.in_place = false;
@@ -84,8 +83,4 @@ static wick_value tame(wick_graph *to, const graph_node *node, wick_value *opera
                                 ? tamed(to, operands[node->op == OP_copy], made)
                                 : tamed(to, made, APPLY(to, "type_as", made, operands[0]));
     return node->in_place ? APPLY(to, "copy_", operands[0], safe) : safe;
-}
-
-wick_status overflow_tame_graph(const wick_graph *graph, wick_graph **out_tamed) {
-    return rewrite_graph(graph, tame, NULL, out_tamed);
 }

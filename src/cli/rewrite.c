@@ -8,30 +8,33 @@ static wick_value copy_node(wick_graph *to, const graph_node *node, const wick_v
     wick_value operands[GRAPH_MAX_LIST];
     for (int i = 0; i < node->operand_count; i++) operands[i] = copies[node->operands[i]];
     to->line = node->line;
-    return node->kind == GRAPH_OP ? rule(to, node, operands) : graph_add_like(to, node, operands);
+    return rule && node->kind == GRAPH_OP ? rule(to, node, operands)
+                                          : graph_add_like(to, node, operands);
 }
 
-static wick_status copy_graph(const wick_graph *from, wick_graph *to, rewrite_rule *rule,
-                              const char *extra_input, wick_value *copies) {
+static wick_status copy_graph(const wick_graph *from, wick_graph *to, rewriting changes,
+                              wick_value *copies) {
     for (size_t i = 0; i < from->input_count; i++) wick_graph_input(to, from->inputs[i].name);
-    if (extra_input) wick_graph_input(to, extra_input);
+    if (changes.extra_input) wick_graph_input(to, changes.extra_input);
     TRY(wick_graph_status(to));
     for (size_t i = 0; i < from->input_count; i++)
         to->inputs[i].declared = from->inputs[i].declared;
     for (size_t i = 0; i < from->node_count; i++)
-        copies[i] = copy_node(to, &from->nodes[i], copies, rule);
-    for (size_t i = 0; i < from->result_count; i++)
-        wick_graph_result(to, from->results[i].name, copies[from->results[i].value]);
+        copies[i] = copy_node(to, &from->nodes[i], copies, changes.rule);
+    for (size_t i = 0; i < from->result_count; i++) {
+        wick_value value = copies[from->results[i].value];
+        if (changes.widened && changes.widened[i])
+            value = wick_graph_op(to, "widen", &value, NULL, 1);
+        wick_graph_result(to, from->results[i].name, value);
+    }
     return wick_graph_status(to);
 }
 
-wick_status rewrite_graph(const wick_graph *graph, rewrite_rule *rule, const char *extra_input,
-                          wick_graph **out_graph) {
+wick_status rewrite_graph(const wick_graph *graph, rewriting changes, wick_graph **out_graph) {
     wick_graph *copy;
     TRY(wick_graph_create(&copy));
     wick_value *copies = calloc(graph->node_count, sizeof *copies);
-    const wick_status status =
-        copies ? copy_graph(graph, copy, rule, extra_input, copies) : FAIL_NO_MEMORY();
+    const wick_status status = copies ? copy_graph(graph, copy, changes, copies) : FAIL_NO_MEMORY();
     free(copies);
     if (status == WICK_OK)
         *out_graph = copy;

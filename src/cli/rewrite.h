@@ -6,6 +6,10 @@
 // Adds to `to` what stands for the operator `node`. `operands` are its own, as values of `to`.
 typedef wick_value rewrite_rule(wick_graph *to, const graph_node *node, wick_value *operands);
 
-// `extra_input` names one more input, after the others. It may be NULL.
-wick_status rewrite_graph(const wick_graph *graph, rewrite_rule *rule, const char *extra_input,
-                          wick_graph **out_graph);
+typedef struct rewriting {
+    rewrite_rule *rule;      // NULL keeps the operators.
+    const char *extra_input; // If not NULL, the name of one more input, after the others.
+    const bool *widened;     // If not NULL, the results that are to be `widen` of what they were.
+} rewriting;
+
+wick_status rewrite_graph(const wick_graph *graph, rewriting changes, wick_graph **out_graph);

@@ -79,15 +79,22 @@ static void read_graph(request *asked) {
     wick_graph_destroy(plain);
 }
 
-wick_status job_compile(job *work, wick_graph *graph, job_functions *out_functions) {
-    const wick_options staged = {.combiner = totals_combine, .combiner_context = &work->totals};
-    TRY(wick_compile(graph, work->device, NULL, &out_functions->plain));
-    return wick_compile(graph, work->device, &staged, &out_functions->staged);
-}
-
-static void destroy_functions(const job_functions *functions) {
+static void destroy_functions(job_functions *functions) {
     wick_function_destroy(functions->staged);
     wick_function_destroy(functions->plain);
+    *functions = (job_functions){0};
+}
+
+wick_status job_compile(job *work, rewriting changes, job_functions *out_functions) {
+    const wick_options staged = {.combiner = totals_combine, .combiner_context = &work->totals};
+    wick_graph *graph;
+    destroy_functions(out_functions);
+    TRY(rewrite_graph(work->graph, changes, &graph));
+    wick_status status = wick_compile(graph, work->device, NULL, &out_functions->plain);
+    if (status == WICK_OK)
+        status = wick_compile(graph, work->device, &staged, &out_functions->staged);
+    wick_graph_destroy(graph);
+    return status;
 }
 
 // Shapes that the formula cannot take at all get its own error, which no --broadcast would cure.
@@ -111,8 +118,10 @@ static void run_steps(void *context) {
     job_choose_destinations(work);
     job_match_positions(work);
     JOB_CHECK(work, wick_device_open(asked->device_name, &work->device));
-    JOB_CHECK(work, job_compile(work, work->graph, &work->functions));
+    JOB_CHECK(work, job_compile(work, (rewriting){0}, &work->functions));
     plan(work);
+    JOB_CHECK(work,
+              job_compile(work, (rewriting){.widened = work->unrounded_results}, &work->functions));
     job_create_outputs(work);
     job_execute(work);
     progress_end(&work->progress);

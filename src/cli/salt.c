@@ -16,7 +16,7 @@ static wick_value add_salt(wick_graph *to, const graph_node *node, wick_value *o
 }
 
 wick_status salt_graph(const wick_graph *graph, wick_graph **out_salted) {
-    return rewrite_graph(graph, add_salt, "salt", out_salted);
+    return rewrite_graph(graph, (rewriting){.rule = add_salt, .extra_input = "salt"}, out_salted);
 }
 
 int64_t salt_for(const char *tensor_name, int64_t slab) {

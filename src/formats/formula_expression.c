@@ -200,6 +200,25 @@ static term named(formula *f, const char *name) {
     return unnamed(constant);
 }
 
+// An integer past 64 bits, as arithmetic on its groups of digits. It can then end as a float.
+static wick_value large_integer(formula *f) {
+    enum { GROUP_DIGITS = 18 };
+    static const int64_t group_size = 1000000000000000000;
+    const char *digits = scan_large_integer(&f->in);
+    if (!digits) return WICK_NO_VALUE;
+    wick_value sum = WICK_NO_VALUE;
+    for (size_t left = strlen(digits); left > 0;) {
+        int64_t group = 0;
+        do group = 10 * group + (*digits++ - '0');
+        while (--left % GROUP_DIGITS != 0);
+        const wick_value low = emit_int(&f->out, group);
+        if (sum != WICK_NO_VALUE) sum = EMIT_OP(&f->out, "mul", sum, emit_int(&f->out, group_size));
+        sum = sum == WICK_NO_VALUE ? low : EMIT_OP(&f->out, "add", sum, low);
+    }
+    formula_skip(f);
+    return sum;
+}
+
 static term atom(formula *f) {
     emitter_move(&f->out, scanner_place(&f->in));
     const char closing = open_bracket(f, "(") ? ')' : open_bracket(f, "[") ? ']' : '\0';
@@ -210,6 +229,8 @@ static term atom(formula *f) {
     }
     const char *name = formula_name(f);
     if (name) return named(f, name);
+    const wick_value large = large_integer(f);
+    if (large != WICK_NO_VALUE) return unnamed(large);
     wick_scalar number;
     const char *string = scan_string(&f->in);
     if (!string && !scan_number(&f->in, false, &number)) scanner_expected(&f->in, "a value");

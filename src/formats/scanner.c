@@ -4,6 +4,9 @@
 #include "base/numbers.h"
 #include "formats/pasted.h"
 
+#include <errno.h>
+#include <stdlib.h>
+
 enum { LONGEST_NUMBER = 512, LONGEST_QUOTE = 24 };
 
 size_t source_tidy(char *data, size_t length) {
@@ -176,9 +179,26 @@ static int64_t integer_of(const scanner *in, const char *digits, int base, bool 
     for (const char *at = digits; *at; at++)
         if (__builtin_mul_overflow(value, base, &value) ||
             __builtin_add_overflow(value, negative ? -digit_value(*at) : digit_value(*at), &value))
-            scanner_refuse(in, scanner_place(in), WICK_LIMIT,
-                           "this integer overflows 64 bits; a float such as 1e20 does not");
+            scanner_refuse(in, scanner_place(in), WICK_LIMIT, "this integer overflows 64 bits");
     return value;
+}
+
+// `digits` has room for LONGEST_NUMBER characters.
+static void copy_without_underscores(const char *start, const char *end, char *digits) {
+    for (const char *at = start; at < end; at++)
+        if (*at != '_') *digits++ = *at;
+    *digits = '\0';
+}
+
+const char *scan_large_integer(scanner *in) {
+    const char *end = skip_digits(in->at, 10);
+    if (is_name_part(*end) || *end == '.' || end - in->at >= LONGEST_NUMBER) return NULL;
+    char digits[LONGEST_NUMBER];
+    copy_without_underscores(in->at, end, digits);
+    errno = 0;
+    if (strtoll(digits, NULL, 10) != INT64_MAX || errno != ERANGE) return NULL;
+    in->at = end;
+    return arena_string(in->memory, digits, strlen(digits));
 }
 
 bool scan_number(scanner *in, bool negative, wick_scalar *out_number) {
@@ -194,10 +214,8 @@ bool scan_number(scanner *in, bool negative, wick_scalar *out_number) {
         scanner_refuse(in, scanner_place(in), WICK_LIMIT, "a number has fewer than %d characters",
                        LONGEST_NUMBER);
 
-    char digits[LONGEST_NUMBER], *to = digits;
-    for (const char *at = start; at < end; at++)
-        if (*at != '_') *to++ = *at;
-    *to = '\0';
+    char digits[LONGEST_NUMBER];
+    copy_without_underscores(start, end, digits);
     if (end == whole_end && !imaginary) {
         *out_number = wick_int(integer_of(in, digits, base, negative)).scalar;
     } else {

@@ -54,6 +54,8 @@ const char *scan_name(scanner *in); // NULL if there is none.
 const char *scan_string(scanner *in);
 // Python's literals, which have no sign. With `negative`, the least int64 fits too.
 bool scan_number(scanner *in, bool negative, wick_scalar *out_number);
+// The digits of a decimal integer that int64 cannot hold. NULL if there is none.
+const char *scan_large_integer(scanner *in);
 
 static inline bool is_digit(char c) {
     return c >= '0' && c <= '9';

@@ -25,8 +25,9 @@ def save(values, dtype):
         ("y = x.to(torch.cfloat)", "", "f8", 1e39),
         ("y = x.type_as(zeros(1, dtype=float16))", "", "f4", 1e5),
         ("y = x * 2", "", "f2", 40000),
+        ("y = x * 2; z = y / 4; return y, z", "--force", "f2", 40000),
         ("x += x", "", "f2", 40000),
-        ("x += x; y = x * 1", "--dtype float16", "f2", 40000),
+        ("x += x; y = x * 1", "", "f2", 40000),
         ("y = x * total_max(where(x.isfinite(), x, 0))", "", "f2", 300),
         ("y = x + rand_like(x)", "--dtype float16 --force", "f4", 1e5),
     ],
@@ -70,9 +71,20 @@ def test_printed_reductions_are_not_rounded(run, refused):
     save(np.ones(100_001), "f2")
     assert printed(run("n = total(x * x)", "x=x.safetensors")) == {"n": 100_004}
     assert printed(run("n = x.sum()", "x=x.safetensors")) == {"fine": 3, "w": 100_001}
+    both = "n = total(x); r = n / 4; return n, r"
+    assert printed(run(both, "x=x.safetensors")) == {"n": 100_004, "r": 25_001}
+    assert "overflow" in refused(both, "x=x.safetensors -o n.safetensors")
+    run(both, "x=x.safetensors -o r=r.npy")
+    assert np.load("r.npy") == np.float16(25_001)
     assert "overflow" in refused("n = total(x)", "x=x.safetensors -o n.npy")
     run("n = total(x)", "x=x.safetensors -o n.npy --dtype float32")
     assert np.load("n.npy") == 100_004
+
+
+def test_a_kahan_sum_reads_the_stored_half(run):
+    np.save("s.npy", np.float16([2048]))
+    run("t = s + 0.5; lost = 0.5 - (t - s); return t, lost", "s=s.npy -o lost=lost.npy")
+    assert np.load("lost.npy") == 0.5
 
 
 BITS = {"U16": 16, "U32": 32, "U64": 64, "F8_E4M3": 8, "F8_E5M2": 8, "F8_E8M0": 8, "F4": 4}

@@ -50,6 +50,12 @@ def test_numbers_are_spelled_as_in_python(run):
     assert "for the folder, write 500/" in run("y = a", "a=500").stderr
 
 
+def test_large_literals(run, refused, x):
+    assert printed(run(f"y = -{3 * 10**40} / k", "k=1e38")) == {"y": pytest.approx(-300)}
+    assert "64 bits" in refused(f"y = x + {2**63}", "x=x.npy")
+    assert "division by zero" in refused("y = x * (1 / 0)", "x=x.npy")
+
+
 def test_numpys_functions(run):
     x = np.float32([-np.inf, -2, 0, 3, np.nan])
     np.save("x.npy", x)

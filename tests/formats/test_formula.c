@@ -34,7 +34,8 @@ static void literals_keep_their_kind(void **state) {
     assert_means("x + -9223372036854775808", "add(x, -9223372036854775808)");
     assert_means("clamp(x, -inf, float('inf'))", "clamp(x, -inf, inf)");
     assert_means("clamp(x, math.e, torch.pi)", "clamp(x, 2.71828, 3.14159)");
-    assert_refused("x + 9223372036854775808", WICK_LIMIT, "column 5: this integer overflows");
+    assert_means("9_223372036854775808", "add(mul(9, 1000000000000000000), 223372036854775808)");
+    assert_refused("x + 0x8000000000000000", WICK_LIMIT, "column 5: this integer overflows");
     assert_refused("2x", WICK_MALFORMED, "a number runs into 'x'");
     assert_refused("float('one')", WICK_MALFORMED, "'one' is not a number");
 }
