@@ -51,6 +51,7 @@ class Lamb(torch.optim.Optimizer):
 
 
 NAMES = "SGD Adam AdamW Adagrad RMSprop NAdam RAdam Adamax Adadelta ASGD Rprop Adafactor Lion Lamb"
+NAMESAKES = [name for name in NAMES.split() if hasattr(torch.optim, name)]
 PLAIN = {name: globals().get(name) or getattr(torch.optim, name) for name in NAMES.split()}
 
 
@@ -82,7 +83,8 @@ def plain_twin(optimizer, widen=False):
     twin = PLAIN[type(optimizer).__name__](list(twins.values())[:1])
     twin.param_groups = [
         copy.deepcopy({k: v for k, v in group.items() if k != "params"})
-        | {"params": [twins[p] for p in group["params"]], "foreach": False, "capturable": False}
+        | {"params": [twins[p] for p in group["params"]], "capturable": False}
+        | {"foreach": False, "fused": None}
         for group in optimizer.param_groups
     ]
     for group in twin.param_groups:
@@ -108,8 +110,7 @@ def assert_step_agrees(optimizer, before_plain_step=lambda twin: None, step=None
     ):
         checks = {"the parameter": (p, own, wide)}
         for name, value in plain.state.get(own, {}).items():
-            if name != "step" or not isinstance(optimizer, wick.optim.SGD):
-                checks[name] = optimizer.state[p][name], value, exact.state[wide][name]
+            checks[name] = optimizer.state[p][name], value, exact.state[wide][name]
         for name, (got, wanted, exactly) in checks.items():
             assert got.dtype == wanted.dtype and got.shape == wanted.shape, name
             found = rule.value_fault(got.detach().cpu(), wanted.detach(), exactly.detach)

@@ -14,6 +14,7 @@ from references import PLAIN
 from torch.distributed.checkpoint import state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from torch.testing import assert_close
 
@@ -88,15 +89,50 @@ def check_replicas_count_once(mesh):
     optimizer.step()
     assert_close(optimizer.grad_norm, torch.tensor(3.0))
     assert_close(torch.cat([whole(p) for p in params]), torch.zeros(9))
-    with pytest.raises(RuntimeError, match="sharded"):
-        wick.optim.Adafactor(params).step()
 
+
+def check_state_that_is_laid_out_otherwise(mesh):
+    p = distribute_tensor(torch.zeros(4), mesh, [Shard(0)]).requires_grad_()
+    p.grad = distribute_tensor(torch.arange(4.0), mesh, [Shard(0)])
+    optimizer = wick.optim.SGD([p], momentum=0.5)
+    momentum = distribute_tensor(torch.ones(4), mesh, [Replicate()])
+    optimizer.state[p]["momentum_buffer"] = momentum
+    optimizer.step()
+    assert_close(momentum.to_local(), torch.arange(4.0) + 0.5)
+
+
+def check_formulas_that_need_whole_tensors(mesh):
     class ByRows(wick.optim.SGD):
         def update(self, p, g, state, group):
-            p -= g.mean(0)
+            p -= g.mean(0) * p.numel()
 
-    with pytest.raises(wick.CannotFuse, match="only this rank's shard"):
-        ByRows(params).step()
+    p = distribute_tensor(torch.zeros(3, 2), mesh, [Shard(0)]).requires_grad_()
+    p.grad = distribute_tensor(torch.arange(6.0).view(3, 2), mesh, [Shard(0)])
+    with pytest.warns(wick.FallbackWarning, match="DTensor"):
+        ByRows([p]).step()
+    assert_close(whole(p), torch.tensor([[-12.0, -18.0]] * 3))
+    with pytest.warns(wick.FallbackWarning, match="DTensor"):
+        check_training("Adafactor", lambda model: fully_shard(model, mesh=mesh), True)
+
+
+def check_zero_redundancy(name):
+    plain, model = make_model(), torch.nn.parallel.DistributedDataParallel(make_model())
+    reference = PLAIN[name](plain.parameters(), lr=0.05)
+    optimizer = ZeroRedundancyOptimizer(model.parameters(), getattr(wick.optim, name), lr=0.05)
+    for _ in range(3):
+        batch = torch.randn(RANKS, 5, 6, dtype=torch.float64)
+        plain(batch).square().mean().backward()
+        model(batch[dist.get_rank()]).square().mean().backward()
+        for each in (reference, optimizer):
+            each.step()
+            each.zero_grad()
+            each.param_groups[0]["lr"] *= 0.5
+        assert_close(list(model.parameters()), list(plain.parameters()))
+        for rank in range(RANKS):
+            optimizer.consolidate_state_dict(rank)
+            if rank == dist.get_rank():
+                saved = copy.deepcopy(optimizer.state_dict())
+        optimizer.load_state_dict(saved)
 
 
 if __name__ == "__main__":
@@ -111,5 +147,9 @@ if __name__ == "__main__":
     for each_name in ("AdamW", "Lamb", "Adafactor"):
         check_training(each_name, torch.nn.parallel.DistributedDataParallel, True)
     check_replicas_count_once(cpus)
+    check_state_that_is_laid_out_otherwise(cpus)
+    for each_name in ("AdamW", "NAdam"):
+        check_zero_redundancy(each_name)
     assert wick.stats()["fallbacks"] == 0
+    check_formulas_that_need_whole_tensors(cpus)
     dist.destroy_process_group()

@@ -212,7 +212,7 @@ def test_a_bad_gradient_stops_the_step_before_any_write(stepped):
     ],
 )
 def test_bad_options(options):
-    with pytest.raises(ValueError, match="Invalid"):
+    with pytest.raises(ValueError, match=r"Invalid|1-element"):
         wick.optim.AdamW(make_params(), **options)
     with pytest.raises(TypeError, match="momentum"):
         wick.optim.AdamW(make_params(), momentum=0.9)

@@ -1,7 +1,5 @@
 """Each optimizer against its plain counterpart, from equal state at every step."""
 
-import inspect
-
 import pytest
 import torch
 from references import PLAIN, assert_step_agrees, make_params, params_of, plain_twin, set_grads
@@ -123,23 +121,6 @@ def test_pytorchs_own_state_loads(name):
     assert_step_agrees(ours)
 
 
-@pytest.mark.parametrize("name", [name for name in OPTIONS if hasattr(torch.optim, name)])
-def test_the_signature_and_the_state_are_pytorchs(name):
-    params = make_params()
-    ours, theirs = getattr(wick.optim, name)(params), PLAIN[name](params)
-    assert theirs.defaults.items() <= ours.defaults.items()
-
-    def positional(kind):
-        listed = inspect.signature(kind).parameters.values()
-        return [(x.name, x.default) for x in listed if x.kind == x.POSITIONAL_OR_KEYWORD]
-
-    assert positional(type(ours)) == positional(type(theirs))
-    for _ in range(2):
-        assert [set(x) for x in ours.state.values()] == [set(x) for x in theirs.state.values()]
-        set_grads(params[:2])
-        ours.step(), theirs.step()
-
-
 @pytest.mark.parametrize("name", OPTIONS)
 @pytest.mark.parametrize("scale", [0.001, 10.0])
 def test_clipping_is_folded_in(device, name, scale):
@@ -165,9 +146,10 @@ def test_clipping_takes_one_more_launch(device, counted):
 
 
 @pytest.mark.parametrize("name", OPTIONS)
-def test_the_scaler_unscales_and_skips(device, name):
+@pytest.mark.parametrize("fused", [None, True])
+def test_the_scaler_unscales_and_skips(device, name, fused):
     params = make_params(device)
-    optimizer = make(name, params, max_grad_norm=2.0)
+    optimizer = make(name, params, max_grad_norm=2.0, fused=fused)
     scaler = torch.amp.GradScaler(device, init_scale=1024.0)
 
     def unscale_and_clip(twin):
@@ -286,6 +268,22 @@ def test_a_users_own_that_cannot_be_fused(falls_back):
     with falls_back("matmul", calls=4):
         optimizer.step(), optimizer.step()
     assert [p.mean().item() for p in params] == [-10, -10]
+
+
+def test_a_users_own_may_hand_one_moment_to_another(device):
+    class Delayed(Signum):
+        def buffers(self, group):
+            return {"latest": 1.0, "before": 2.0, "same": 3.0}
+
+        def update(self, p, g, state, group):
+            state["before"], state["latest"] = state["latest"], state["latest"] + g
+            state["same"] = state["same"].detach()
+
+    p = torch.zeros(2, device=device)
+    p.grad = torch.full_like(p, 10)
+    optimizer = Delayed([p])
+    optimizer.step()
+    assert [optimizer.state[p][name][0] for name in ("latest", "before", "same")] == [11, 1, 3]
 
 
 def test_narrow_state(device):

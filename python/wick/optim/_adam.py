@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 
 import torch
 
-from .._primitives import widen
-from ._optimizer import Initial, Optimizer, State, with_decay
+from ._formula import State, with_decay
+from ._namesakes import DropIn, init_like
+from ._optimizer import Initial, Optimizer
 from ._options import BETAS, NOT_NEGATIVE, Group, Params, Range, Rate
 
 Betas = tuple[Rate, Rate]
@@ -34,38 +35,12 @@ def _bias_corrections(state: State, group: Group) -> tuple[Any, Any]:
 
 
 class _WithMoments(Optimizer):
-    ranges: ClassVar[dict[str, Range]] = {
-        "betas": BETAS,
-        "eps": NOT_NEGATIVE,
-        "momentum_decay": NOT_NEGATIVE,
-    }
-
     def buffers(self, group: Group) -> Initial:
         return {"exp_avg": 0.0, "exp_avg_sq": 0.0}
 
 
-class Adam(_WithMoments):
-    def __init__(
-        self,
-        params: Params,
-        lr: Rate = 1e-3,
-        betas: Betas = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0,
-        amsgrad: bool = False,
-        *,
-        decoupled_weight_decay: bool = False,
-        **options: Any,
-    ) -> None:
-        defaults = dict(
-            lr=lr,
-            betas=betas,
-            eps=eps,
-            weight_decay=weight_decay,
-            amsgrad=amsgrad,
-            decoupled_weight_decay=decoupled_weight_decay,
-        )
-        super().__init__(params, defaults, **options)
+class Adam(_WithMoments, DropIn, torch.optim.Adam):
+    __init__ = init_like(torch.optim.Adam)
 
     def buffers(self, group: Group) -> Initial:
         return super().buffers(group) | ({"max_exp_avg_sq": 0.0} if group["amsgrad"] else {})
@@ -79,20 +54,8 @@ class Adam(_WithMoments):
         p.addcdiv_(m, denominator, value=-group["lr"] / correction1)
 
 
-class AdamW(Adam):
-    def __init__(
-        self,
-        params: Params,
-        lr: Rate = 1e-3,
-        betas: Betas = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 1e-2,
-        amsgrad: bool = False,
-        **options: Any,
-    ) -> None:
-        super().__init__(
-            params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True, **options
-        )
+class AdamW(Adam, torch.optim.AdamW):
+    __init__ = init_like(torch.optim.AdamW)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -100,27 +63,8 @@ class AdamW(Adam):
             group["decoupled_weight_decay"] = True
 
 
-class NAdam(_WithMoments):
-    def __init__(
-        self,
-        params: Params,
-        lr: Rate = 2e-3,
-        betas: Betas = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0,
-        momentum_decay: float = 4e-3,
-        decoupled_weight_decay: bool = False,
-        **options: Any,
-    ) -> None:
-        defaults = dict(
-            lr=lr,
-            betas=betas,
-            eps=eps,
-            weight_decay=weight_decay,
-            momentum_decay=momentum_decay,
-            decoupled_weight_decay=decoupled_weight_decay,
-        )
-        super().__init__(params, defaults, **options)
+class NAdam(_WithMoments, DropIn, torch.optim.NAdam):
+    __init__ = init_like(torch.optim.NAdam)
 
     def scalars(self, group: Group) -> Initial:
         return {"step": 0.0, "mu_product": 1.0}
@@ -138,25 +82,8 @@ class NAdam(_WithMoments):
         p.addcdiv_(ahead, denominator, value=-group["lr"])
 
 
-class RAdam(_WithMoments):
-    def __init__(
-        self,
-        params: Params,
-        lr: Rate = 1e-3,
-        betas: Betas = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0,
-        decoupled_weight_decay: bool = False,
-        **options: Any,
-    ) -> None:
-        defaults = dict(
-            lr=lr,
-            betas=betas,
-            eps=eps,
-            weight_decay=weight_decay,
-            decoupled_weight_decay=decoupled_weight_decay,
-        )
-        super().__init__(params, defaults, **options)
+class RAdam(_WithMoments, DropIn, torch.optim.RAdam):
+    __init__ = init_like(torch.optim.RAdam)
 
     def update(self, p: Any, g: Any, state: State, group: Group) -> None:
         m, v = _moments(_decayed(p, g, group), state, group)
@@ -170,21 +97,8 @@ class RAdam(_WithMoments):
         p.addcmul_(m, scale, value=-group["lr"] / correction1)
 
 
-class Adamax(Optimizer):
-    ranges = _WithMoments.ranges
-
-    def __init__(
-        self,
-        params: Params,
-        lr: Rate = 2e-3,
-        betas: Betas = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0,
-        foreach: bool | None = None,
-        **options: Any,
-    ) -> None:
-        defaults = dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, foreach=foreach)
-        super().__init__(params, defaults, **options)
+class Adamax(DropIn, torch.optim.Adamax):
+    __init__ = init_like(torch.optim.Adamax)
 
     def buffers(self, group: Group) -> Initial:
         return {"exp_avg": 0.0, "exp_inf": 0.0}
@@ -202,6 +116,8 @@ class Lamb(_WithMoments):
 
     Its scaling function is the identity. Where either norm is 0, the trust ratio is 1.
     """
+
+    ranges: ClassVar[dict[str, Range]] = {"betas": BETAS, "eps": NOT_NEGATIVE}
 
     def __init__(
         self,
@@ -221,6 +137,6 @@ class Lamb(_WithMoments):
         correction1, correction2 = _bias_corrections(state, group)
         denominator = v.sqrt() * (1 / math.sqrt(correction2)) + group["eps"]
         change = m * (1 / correction1) / denominator + group["weight_decay"] * p
-        size, change_size = widen(p).norm(), widen(change).norm()
+        size, change_size = p.norm(), change.norm()
         trust = torch.where((size > 0) & (change_size > 0), size / change_size, 1.0)
         p -= change * (group["lr"] * trust)

@@ -1,51 +1,33 @@
 """The optimizers with a rate for each element, other than Adam's kin."""
 
 import math
-from typing import Any, ClassVar
+from collections import defaultdict
+from typing import Any
 
 import torch
 
-from .._primitives import widen
-from ._optimizer import Initial, Optimizer, State, Subset, with_decay
-from ._options import FRACTION, NOT_NEGATIVE, Group, Params, Range, Rate
-from ._sharding import WHOLE, shards_of
+from ._formula import State, with_decay
+from ._namesakes import DropIn, init_like
+from ._optimizer import Initial, Subset
+from ._options import Group, Params, read_options
 
 
-class Adagrad(Optimizer):
-    ranges: ClassVar[dict[str, Range]] = dict.fromkeys(
-        ("lr_decay", "initial_accumulator_value", "eps"), NOT_NEGATIVE
-    )
+class Adagrad(DropIn, torch.optim.Adagrad):
+    __init__ = init_like(torch.optim.Adagrad)
+    _takes_sparse = True
 
-    def __init__(
-        self,
-        params: Params,
-        lr: Rate = 1e-2,
-        lr_decay: float = 0,
-        weight_decay: float = 0,
-        initial_accumulator_value: float = 0,
-        eps: float = 1e-10,
-        foreach: bool | None = None,
-        **options: Any,
-    ) -> None:
-        defaults = dict(
-            lr=lr,
-            lr_decay=lr_decay,
-            weight_decay=weight_decay,
-            eps=eps,
-            foreach=foreach,
-            initial_accumulator_value=initial_accumulator_value,
-        )
-        super().__init__(params, defaults, **options)
+    def _set_up(self, params: Params, defaults: Group) -> None:
+        super()._set_up(params, defaults)
         # Unlike the others, PyTorch's Adagrad has its state from the start.
         for group in self.param_groups:
-            self._fill_states(group["params"], group, self.buffers(group))
-
-    def share_memory(self) -> None:
-        for state in self.state.values():
-            state["sum"].share_memory_()
+            options, _ = read_options(group)
+            self._keep(self._new_states(group["params"], options, self.buffers(options)))
 
     def buffers(self, group: Group) -> Initial:
-        return {"sum": group["initial_accumulator_value"]}
+        return {"sum": self.defaults["initial_accumulator_value"]}  # PyTorch ignores a group's.
+
+    def _moves_without_gradient(self, options: Group) -> bool:
+        return not self._has_own_update
 
     def update(self, p: Any, g: Any, state: State, group: Group) -> None:
         g = with_decay(g, p, group)
@@ -53,41 +35,8 @@ class Adagrad(Optimizer):
         p.addcdiv_(g, state["sum"].addcmul_(g, g).sqrt() + group["eps"], value=-rate)
 
 
-class RMSprop(Optimizer):
-    ranges: ClassVar[dict[str, Range]] = dict.fromkeys(("alpha", "eps", "momentum"), NOT_NEGATIVE)
-
-    def __init__(
-        self,
-        params: Params,
-        lr: Rate = 1e-2,
-        alpha: float = 0.99,
-        eps: float = 1e-8,
-        weight_decay: float = 0,
-        momentum: float = 0,
-        centered: bool = False,
-        capturable: bool = False,
-        foreach: bool | None = None,
-        maximize: bool = False,
-        differentiable: bool = False,
-        **options: Any,
-    ) -> None:
-        defaults = dict(
-            lr=lr,
-            alpha=alpha,
-            eps=eps,
-            weight_decay=weight_decay,
-            momentum=momentum,
-            centered=centered,
-        )
-        super().__init__(
-            params,
-            defaults,
-            capturable=capturable,
-            foreach=foreach,
-            maximize=maximize,
-            differentiable=differentiable,
-            **options,
-        )
+class RMSprop(DropIn, torch.optim.RMSprop):
+    __init__ = init_like(torch.optim.RMSprop)
 
     def buffers(self, group: Group) -> Initial:
         kept = {
@@ -109,24 +58,8 @@ class RMSprop(Optimizer):
         p.add_(change, alpha=-group["lr"])
 
 
-class Adadelta(Optimizer):
-    ranges: ClassVar[dict[str, Range]] = {"rho": FRACTION, "eps": NOT_NEGATIVE}
-
-    def __init__(
-        self,
-        params: Params,
-        lr: Rate = 1.0,
-        rho: float = 0.9,
-        eps: float = 1e-6,
-        weight_decay: float = 0,
-        foreach: bool | None = None,
-        **options: Any,
-    ) -> None:
-        super().__init__(
-            params,
-            dict(lr=lr, rho=rho, eps=eps, weight_decay=weight_decay, foreach=foreach),
-            **options,
-        )
+class Adadelta(DropIn, torch.optim.Adadelta):
+    __init__ = init_like(torch.optim.Adadelta)
 
     def buffers(self, group: Group) -> Initial:
         return {"square_avg": 0.0, "acc_delta": 0.0}
@@ -139,20 +72,8 @@ class Adadelta(Optimizer):
         p.add_(delta, alpha=-group["lr"])
 
 
-class Rprop(Optimizer):
-    ranges: ClassVar[dict[str, Range]] = {
-        "etas": ("in (0, 1), then above 1", lambda x: 0 < x[0] < 1 < x[1])
-    }
-
-    def __init__(
-        self,
-        params: Params,
-        lr: Rate = 1e-2,
-        etas: tuple[float, float] = (0.5, 1.2),
-        step_sizes: tuple[float, float] = (1e-6, 50),
-        **options: Any,
-    ) -> None:
-        super().__init__(params, dict(lr=lr, etas=etas, step_sizes=step_sizes), **options)
+class Rprop(DropIn, torch.optim.Rprop):
+    __init__ = init_like(torch.optim.Rprop)
 
     def buffers(self, group: Group) -> Initial:
         return {"prev": 0.0, "step_size": group["lr"]}
@@ -169,51 +90,39 @@ class Rprop(Optimizer):
 
 
 def _root_mean_square(x: Any) -> Any:
-    return widen(x).square().mean().sqrt()
+    return x.square().mean().sqrt()
 
 
-class Adafactor(Optimizer):
-    ranges: ClassVar[dict[str, Range]] = {
-        "beta2_decay": ("at most 0", lambda x: x <= 0),
-        "eps": ("two numbers of at least 0", lambda x: (x[0] is None or x[0] >= 0) and x[1] >= 0),
-        "d": ("at least 1", lambda x: x >= 1),
-    }
+class Adafactor(DropIn, torch.optim.Adafactor):
+    __init__ = init_like(torch.optim.Adafactor)
 
-    def __init__(
-        self,
-        params: Params,
-        lr: Rate = 1e-2,
-        beta2_decay: float = -0.8,
-        eps: tuple[float | None, float] = (None, 1e-3),
-        d: float = 1.0,
-        weight_decay: float = 0.0,
-        **options: Any,
-    ) -> None:
-        super().__init__(
-            params,
-            dict(lr=lr, beta2_decay=beta2_decay, eps=eps, d=d, weight_decay=weight_decay),
-            **options,
-        )
-
-    def _subsets(self, group: Group) -> list[Subset]:
-        return [
-            Subset([p for p in group["params"] if p.ndim > 1], {"row_var": 0.0, "col_var": 0.0}),
-            Subset([p for p in group["params"] if p.ndim <= 1], {"variance": 0.0}),
-        ]
+    def _subsets(self, params: list[Any], options: Group) -> list[Subset]:
+        kinds: dict[tuple[bool, torch.dtype], list[Any]] = defaultdict(list)
+        for p in params:
+            kinds[p.ndim > 1, p.dtype].append(p)
+        subsets, (eps1, eps2) = [], options["eps"]
+        for (is_factored, dtype), members in kinds.items():
+            if dtype.is_floating_point and eps1 is None:
+                own = options | {"eps": (torch.finfo(dtype).eps, eps2)}
+            else:
+                own = options
+            buffers = {"row_var": 0.0, "col_var": 0.0} if is_factored else {"variance": 0.0}
+            subsets.append(Subset(members, own, buffers))
+        return subsets
 
     def _new_buffer(
         self, p: torch.Tensor, name: str, value: float, dtype: torch.dtype
     ) -> torch.Tensor:
-        if p.is_complex() or shards_of(p) != WHOLE:
-            raise RuntimeError("Adafactor does not support complex or sharded parameters")
+        if p.is_complex():
+            raise RuntimeError("Adafactor does not support complex parameters")
+        if name == "variance":
+            return torch.zeros_like(p, dtype=dtype)
         shape = list(p.shape)
-        if name != "variance":
-            shape[-1 if name == "row_var" else -2] = 1
+        shape[-1 if name == "row_var" else -2] = 1
         return p.new_zeros(shape, dtype=dtype)
 
     def update(self, p: Any, g: Any, state: State, group: Group) -> None:
         (eps1, eps2), step = group["eps"], state["step"]
-        eps1 = torch.finfo(p.dtype).eps if eps1 is None else eps1
         rate = _root_mean_square(p).clamp(min=eps2) * min(group["lr"], 1 / math.sqrt(step))
         weight, square = step ** group["beta2_decay"], g * g
         if "variance" in state:

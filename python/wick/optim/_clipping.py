@@ -1,6 +1,8 @@
 """The norm of many gradients as one vector, and clipping by it."""
 
 import math
+import types
+import warnings
 from collections.abc import Iterable
 from typing import Any, cast
 
@@ -9,10 +11,12 @@ import torch
 from .. import _core
 from .._dynamo import is_followed, unfollowed
 from .._eager import Reduction, total
+from .._errors import InvalidArgument
 from .._fuse import Fused
 from .._primitives import widen
 from ._options import Rate
 from ._sharding import REDUCTIONS, Shards, is_dtensor, local, shards_of
+from ._turns import in_turns
 
 Places = dict[tuple[torch.device, Shards], list[torch.Tensor]]
 
@@ -76,6 +80,13 @@ def _by_place(tensors: Iterable[Any]) -> Places:
     return places
 
 
+def _dense(tensor: Any, order: float) -> Any:
+    """What counts in a norm. The zeros that a sparse tensor leaves out do, if the order is < 0."""
+    if tensor.layout == torch.strided:
+        return tensor
+    return tensor.to_dense() if order < 0 else tensor.to_sparse_coo().coalesce().values()
+
+
 def norm_of_places(places: Places, order: float) -> torch.Tensor:
     shares = []
     for (_, shards), members in places.items():
@@ -95,14 +106,22 @@ def get_total_norm(
     norm_type: float = 2.0,
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
+    dtype: torch.dtype | None = None,
 ) -> torch.Tensor:
     """The norm of the tensors as one vector, over all their devices and ranks."""
+    if is_followed():
+        return unfollowed(get_total_norm)(tensors, norm_type, error_if_nonfinite, foreach, dtype)
+    order = float(norm_type)
     listed = [tensors] if isinstance(tensors, torch.Tensor) else tensors
-    norm = norm_of_places(_by_place(map(_summed, listed)), float(norm_type))
+    members = [_dense(_summed(each), order) for each in listed]
+    if dtype == torch.float64:
+        members = [each.detach().to(torch.promote_types(each.dtype, dtype)) for each in members]
+    norm = norm_of_places(_by_place(members), order)
+    norm = norm if dtype is None else norm.to(dtype.to_real())
     if error_if_nonfinite and not norm.isfinite():
         raise RuntimeError(
-            f"The gradients' norm of order {norm_type} is non-finite, so they cannot be clipped. "
-            "Pass error_if_nonfinite=False to scale them by it anyway"
+            f"The total norm of order {order} of the gradients is non-finite, so they cannot be "
+            "clipped. Pass error_if_nonfinite=False to scale them by it anyway"
         )
     return norm
 
@@ -118,13 +137,18 @@ def clip_grad_norm_(
     if is_followed():
         return unfollowed(clip_grad_norm_)(parameters, max_norm, norm_type, error_if_nonfinite)
     listed = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
+    if not listed and isinstance(parameters, types.GeneratorType):
+        warnings.warn("`parameters` is an empty generator, so nothing is clipped", stacklevel=2)
+    if type(max_norm) is not float and not isinstance(max_norm, torch.Tensor):
+        max_norm = float(max_norm)
     (_, grads), is_plain = _core.gather_state(listed, {}, ()) or ([(), ()], False)
     if grads and is_plain and not error_if_nonfinite:
-        return cast(torch.Tensor, _clip(grads, max_norm, float(norm_type)))
+        try:
+            return cast(torch.Tensor, _clip(grads, max_norm, float(norm_type)))
+        except InvalidArgument:
+            pass  # Some are sparse, or share memory.
     norm = get_total_norm(grads, norm_type, error_if_nonfinite)
-    factor = clipping_factor(norm, max_norm)
-    for (device, _), members in _by_place(grads).items():
-        _scale(members, factor.to(device))
+    scale_(grads, clipping_factor(norm, max_norm))
     return norm
 
 
@@ -132,3 +156,12 @@ def clip_grad_norm_(
 def _scale(grad: Any, factor: Any) -> None:
     with torch.no_grad():
         grad *= factor
+
+
+def scale_(grads: Iterable[Any], factor: torch.Tensor) -> None:
+    values = (
+        g if g.layout == torch.strided else g._values() if g.is_sparse else g.values()
+        for g in grads
+    )
+    for (device, _), members in _by_place(values).items():
+        in_turns(_scale, members, factor.to(device))

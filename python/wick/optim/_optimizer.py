@@ -1,40 +1,55 @@
-"""The base of the optimizers: their state, and how it is stored."""
+"""The base of the optimizers: their groups and state, and the order of a step."""
 
-from collections.abc import Callable, Iterator
+import functools
+import warnings
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, ClassVar, NamedTuple, TypeAlias, overload
 
 import torch
 
 from .. import _core
 from .._dynamo import unfollowed
+from .._errors import InvalidArgument, callers_level
+from .._values import fault_of
+from ._batching import by_place, without_sparse
+from ._clipping import get_total_norm, scale_
+from ._formula import State
 from ._options import (
-    FORMAT,
-    FORMAT_KEY,
-    RANGES,
+    COMMON_RANGES,
     SHARED,
+    SHARED_RANGES,
     Group,
     Params,
     Range,
-    check_format,
     check_ranges,
+    plain,
     read_options,
 )
-from ._sharding import WHOLE, Shards, is_dtensor, local, shards_of
-from ._step import Batch, Stepper
+from ._precision import HALVES, find_underflow, is_narrower, refuse_underflow
+from ._scalars import new_scalar, refuse_capture
+from ._sharding import local
+from ._step import Batch, Given, Refused, Stepper, name_of
+from ._stored import (
+    FORMAT,
+    FORMAT_KEY,
+    MissingState,
+    Uncast,
+    buffer_dtype,
+    loaded_buffer,
+    loaded_group,
+    saved_group,
+)
+from ._turns import find_turns
 
-State: TypeAlias = dict[str, Any]
 Initial: TypeAlias = dict[str, Any]  # By name in the state: the number that it starts at.
-
-
-class _Uncast:
-    """Hides a tensor from torch.optim.Optimizer, which would cast it to its parameter's dtype."""
-
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self.tensor = tensor
+States: TypeAlias = dict[torch.Tensor, State]
 
 
 class Subset(NamedTuple):
+    """Parameters of a group that are stepped alike."""
+
     params: list[Any]
+    options: Group
     buffers: Initial
 
 
@@ -45,16 +60,29 @@ class Optimizer(torch.optim.Optimizer):
     """
 
     ranges: ClassVar[dict[str, Range]] = {}
-    grad_norm: torch.Tensor | None = None  # Of the latest step, before clipping, if it clipped.
-    _step_supports_amp_scaling = True
+    _optional: ClassVar[Collection[str]] = ()  # Keys of a group that PyTorch's checkpoints lack.
+    _takes_sparse: ClassVar[bool] = False
 
     def __init__(self, params: Params, defaults: Group, **options: Any) -> None:
         for name in options.keys() - SHARED.keys():
             raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {name!r}")
-        defaults = {**SHARED, **defaults, **options, FORMAT_KEY: FORMAT}
-        check_ranges(defaults, RANGES | self.ranges)
-        super().__init__(params, defaults)
+        given = {**SHARED, **defaults, **options, FORMAT_KEY: FORMAT}
+        defaults = {name: plain(value) for name, value in given.items()}
+        self._check_group(defaults)
+        self._set_up(params, defaults)
+
+    def _set_up(self, params: Params, defaults: Group) -> None:
+        self._start(defaults)
+        torch.optim.Optimizer.__init__(self, params, defaults)  # Past a namesake's.
+
+    def _start(self, defaults: Group) -> None:
+        """Sets what is not pickled. On the class, it would hide behind Lightning's wrappers."""
+        self.grad_norm: torch.Tensor | None = None  # Of the latest step, if that clipped.
         self._stepper = Stepper(type(self).__name__)
+        self._has_own_update = _is_wicks(type(self).update)
+        self._needs_care = bool(defaults.get("differentiable"))
+        # Trainers leave unscaling and skipping to an optimizer that has this, and refuse to clip.
+        self._step_supports_amp_scaling = bool(defaults.get("fused"))
 
     # ---- What a subclass defines ----
 
@@ -70,14 +98,35 @@ class Optimizer(torch.optim.Optimizer):
         """The state that is one number for each parameter. "step" is counted before `update`."""
         return {"step": 0.0}
 
-    def _subsets(self, group: Group) -> list[Subset]:
-        return [Subset(group["params"], self.buffers(group))]
+    # ---- What some of wick's own define ----
+
+    def _subsets(self, params: list[Any], options: Group) -> list[Subset]:
+        return [Subset(params, options, self.buffers(options))]
 
     def _new_buffer(
         self, p: torch.Tensor, name: str, value: float, dtype: torch.dtype
     ) -> torch.Tensor:
         fill = complex(value, value) if p.is_complex() else value
         return torch.full_like(p, fill, dtype=dtype)
+
+    def _is_unbegun(self, state: State) -> bool:
+        """Whether what this state lacks may start afresh."""
+        return not state
+
+    def _first_options(self, options: Group) -> Group:
+        """The options that differ in a parameter's first step."""
+        return {}
+
+    def _moves_without_gradient(self, options: Group) -> bool:
+        """Whether a step changes elements whose gradient is 0."""
+        return True
+
+    def _migrated(self, state: State, options: Group) -> State:
+        """A parameter's saved state, as it is to be loaded."""
+        return state
+
+    def _step_in_pytorch(self) -> bool:
+        return False
 
     # ---- Stepping ----
 
@@ -97,104 +146,177 @@ class Optimizer(torch.optim.Optimizer):
                 loss = closure()
         own = vars(self)
         found_inf, grad_scale = own.get("found_inf"), own.get("grad_scale")
-        batches = [
-            b for group in self.param_groups for b in self._batches(group, found_inf is not None)
-        ]
-        # The host can read a flag of its own without waiting, and keeps its counts if it skips.
-        if found_inf is not None and found_inf.is_cpu:
-            batches, found_inf = [] if found_inf.item() else batches, None
         self.grad_norm = None  # So that the next takes its memory, and no table changes.
-        self.grad_norm = self._stepper.step(self, batches, found_inf, grad_scale)
+        if not self._needs_care:
+            try:
+                self.grad_norm = self._run(self.param_groups, (found_inf, grad_scale, None))
+                return loss
+            except Refused:
+                pass
+        if not self._step_in_pytorch():
+            self.grad_norm = self._run_with_care(found_inf, grad_scale)
         return loss
 
-    def _scalars(self, group: Group) -> Initial:
-        scalars = self.scalars(group)
-        return {"step": 0.0, **scalars} if group["stochastic_rounding"] else scalars
+    def _run(self, groups: list[Group], given: Given, has_sparse: bool = False) -> Any:
+        """Gives the norm of the gradients that it clipped, or None."""
+        found_inf, grad_scale, norm = given
+        batches = self._batches(groups, found_inf is not None, has_sparse)
+        # State that the host keeps must not advance in a skipped step, so then it waits to know.
+        if found_inf is not None and any(b.is_first or b.device.type == "cpu" for b in batches):
+            if found_inf:
+                return None
+            given = None, grad_scale, norm
+        return self._stepper.step(self, batches, given) if batches else None
 
-    def _batches(self, group: Group, may_skip: bool) -> Iterator[Batch]:
-        options, has_device_options = read_options(group)
-        scalars = self._scalars(group)
-        needs_device = may_skip or has_device_options or group["capturable"]
-        for params, buffers in self._subsets(group):
-            names = (*scalars, *buffers)
-            for (active, grads, *columns), shards in self._gather(group, params, scalars, buffers):
-                state, device = dict(zip(names, columns, strict=True)), grads[0].device
-                batch = Batch(options, active, grads, state, tuple(scalars), None, device, shards)
-                self._place_scalars(batch, needs_device)
-                yield batch
+    def _run_with_care(self, found_inf: Any, grad_scale: Any) -> Any:
+        """For sparse gradients and tensors that share memory, which one call cannot take."""
+        active = [(g, p) for g in self.param_groups for p in g["params"] if p.grad is not None]
+        has_sparse = self._check_sparse()
+        turns = find_turns(
+            [[local(x, x) for x in (p, *self.state.get(p, {}).values())] for _, p in active],
+            [[local(p.grad, p.grad)] for _, p in active],
+        )
+        self._needs_care = has_sparse or len(turns) > 1 or bool(self.defaults.get("differentiable"))
+        groups_by_turn = [_regrouped([active[at] for at in turn]) for turn in turns]
+        for groups in groups_by_turn[1:]:
+            batches = self._batches(groups, found_inf is not None, has_sparse)
+            self._stepper.check(self, batches, (found_inf, None, None))
 
-    def _gather(
-        self, group: Group, params: list[Any], scalars: Initial, buffers: Initial
-    ) -> Iterator[tuple[list[tuple[Any, ...]], Shards]]:
-        """The parameters with gradients, those, and their state, as real and local tensors."""
+        if grad_scale is not None:
+            scale_([p.grad for _, p in active], grad_scale.double().reciprocal().float())
+        clipped = [p.grad for group, p in active if group.get("max_grad_norm") is not None]
+        norm = get_total_norm(clipped) if clipped else None
+        for groups in groups_by_turn:
+            self._run(groups, (found_inf, None, norm), has_sparse)
+        return norm
+
+    def _check_sparse(self) -> bool:
+        """Whether any gradient is sparse. It raises where PyTorch's optimizer would."""
+        found = False
+        for number, group in enumerate(self.param_groups):
+            for at, p in enumerate(group["params"]):
+                if p.grad is None or not p.grad.is_sparse:
+                    continue
+                found, where = True, f"'grad' at position {at} of group {number} is sparse"
+                if not self._takes_sparse:
+                    name = type(self).__name__
+                    raise InvalidArgument(f"{name} does not support sparse gradients: {where}")
+                if group["weight_decay"] != 0:
+                    raise InvalidArgument(
+                        f"weight_decay option is not compatible with sparse gradients: {where}"
+                    )
+        return found
+
+    def _batches(self, groups: list[Group], may_skip: bool, has_sparse: bool) -> list[Batch]:
+        batches = []
+        for group in groups:
+            options, has_device_options = read_options(group)
+            needs_device = may_skip or has_device_options or options["capturable"]
+            subsets = self._subsets(group["params"], options)
+            if options["stochastic_rounding"] is None and options["state_dtype"] in HALVES:
+                subsets = [each for subset in subsets for each in _by_rounding(subset)]
+            for subset in subsets:
+                for batch in self._gather(subset, self.state, has_sparse):
+                    self._stepper.place_scalars(batch, needs_device)
+                    batches.append(batch)
+        return batches
+
+    def _scalars(self, options: Group) -> Initial:
+        scalars = self.scalars(options)
+        return {"step": 0.0, **scalars} if options["stochastic_rounding"] else scalars
+
+    def _gather(self, subset: Subset, states: States, has_sparse: bool) -> list[Batch]:
+        """The parameters with gradients, those, and their state."""
+        params, options, buffers = subset
+        scalars = tuple(self._scalars(options))
         names = (*scalars, *buffers)
-        found = _core.gather_state(params, self.state, names)
+        found = _core.gather_state(params, states, names)
         if found is None:
-            self._fill_states([p for p in params if p.grad is not None], group, buffers)
-            found = _core.gather_state(params, self.state, names)
-        assert found
-        columns, is_plain = found
-        if is_plain:
-            yield from [(columns, WHOLE)] if columns[0] else []
-            return
-        places: dict[tuple[torch.device, Shards], list[list[Any]]] = {}
-        for p, grad, *state in zip(*columns, strict=True):
-            row = [_real(local(x, p), x is grad) for x in (p, grad, *state)]
-            places.setdefault((p.device, shards_of(p)), []).append(row)
-        torch.autograd.graph.increment_version([p for p in columns[0] if is_dtensor(p)])
-        for (_, shards), rows in places.items():
-            yield list(zip(*rows, strict=True)), shards
+            return self._begin(subset, has_sparse)
+        (active, grads, *columns), is_plain = found
+        if not active:
+            return []
+        state = dict(zip(names, columns, strict=True))
+        batch = Batch(options, active, grads, state, scalars, None, grads[0].device)
+        if has_sparse:
+            batch = without_sparse(batch, self._moves_without_gradient(options))
+        return [batch] if is_plain else list(by_place(batch))
 
-    def _fill_states(self, params: list[Any], group: Group, buffers: Initial) -> None:
-        scalars, are_new = self._scalars(group), not any(self.state.get(p) for p in params)
+    def _begin(self, subset: Subset, has_sparse: bool) -> list[Batch]:
+        """As _gather, where some state has yet to be made."""
+        params, options, buffers = subset
+        active = [p for p in params if p.grad is not None]
+        new, changes = self._new_states(active, options, buffers), self._first_options(options)
+        first = {p: new.pop(p) for p in list(new) if changes and new[p].keys() & buffers.keys()}
+        self._keep(new)
+        later = Subset([p for p in active if p not in first], options, buffers)
+        beginning = Subset([p for p in active if p in first], options | changes, buffers)
+        states = {p: self.state.get(p, {}) | state for p, state in first.items()}
+        batches = self._gather(beginning, states, has_sparse)
+        for batch in batches:
+            batch.is_first = True
+            batch.afterwards += (functools.partial(self._keep, first),)
+        return self._gather(later, self.state, has_sparse) + batches
+
+    def _new_states(self, params: list[Any], options: Group, buffers: Initial) -> States:
+        """What each parameter's state lacks."""
+        needed, scalars = [*self.scalars(options), *buffers], self._scalars(options)
+        refuse_capture("its state does not exist yet", "take a step first")
+        refuse_underflow(self, options | {"params": params})
+        new: States = {}
         for p in params:
-            self._fill_state(p, group, scalars, buffers)
-        for name in scalars if are_new else ():
-            self._stepper.scalars.pack([self.state[p] for p in params], name)
+            state = self.state.get(p, {})
+            lacking = [name for name in needed if state.get(name) is None]
+            if lacking and not self._is_unbegun(state):
+                raise MissingState(
+                    f"the state of {name_of(self, p)} lacks {lacking}, and has "
+                    f"{list(state)}. To start it afresh, delete it from optimizer.state"
+                )
+            if p.layout != torch.strided:
+                raise Refused(f"{name_of(self, p)} {fault_of(p)}")
+            made, device = {}, p.device if options["capturable"] else "cpu"
+            for name, value in scalars.items():
+                if not isinstance(state.get(name), torch.Tensor):
+                    made[name] = new_scalar(state.get(name, value), device)
+            dtype = buffer_dtype(p, options["state_dtype"])
+            for name, value in buffers.items():
+                if not isinstance(state.get(name), torch.Tensor):
+                    made[name] = self._new_buffer(p, name, float(state.get(name) or value), dtype)
+            if made:
+                new[p] = made
+        for name in scalars:
+            self._stepper.scalars.pack(list(new.values()), name)
+        return new
 
-    def _fill_state(
-        self, p: torch.Tensor, group: Group, scalars: Initial, buffers: Initial
-    ) -> None:
-        state = self.state[p]
-        for name, value in scalars.items():
-            if not isinstance(state.get(name), torch.Tensor):
-                device = p.device if group["capturable"] else "cpu"
-                state[name] = _new_scalar(state.get(name, value), device)
-        for name, value in buffers.items():
-            if not isinstance(state.get(name), torch.Tensor):
-                _refuse_capture("its state does not exist yet", "take a step first")
-                state[name] = self._new_buffer(p, name, float(value), _buffer_dtype(p, group))
+    def _keep(self, new: States) -> None:
+        for p, made in new.items():
+            self.state.setdefault(p, {}).update(made)
 
-    def _place_scalars(self, batch: Batch, needs_device: bool) -> None:
-        """They stay on the host, which is exact and cheap, until a step needs them on the GPU."""
-        if not batch.scalars:
-            batch.numbers = {}
-            return
-        numbers = {name: self._stepper.scalars.read(batch.state[name]) for name in batch.scalars}
-        on_cpu = batch.device.type == "cpu"
-        if None not in numbers.values() and (on_cpu or not needs_device):
-            if not on_cpu:
-                _refuse_capture("its step counts are on the host", "make it with capturable=True")
-            batch.numbers = numbers
-            return
-        for name in batch.scalars:
-            if batch.device.type != "cuda" or not _core.are_numbers_on(
-                batch.state[name], batch.device.index
-            ):
-                _refuse_capture("its step counts are on the host", "take a step first")
-                for scalar in batch.state[name]:
-                    scalar.data = _new_scalar(scalar, batch.device)
-        if on_cpu:
-            batch.numbers = {
-                name: self._stepper.scalars.read(batch.state[name]) for name in batch.scalars
-            }
+    # ---- Groups ----
 
-    # ---- Storing ----
+    def _check_group(self, group: Group) -> None:
+        check_ranges(group, COMMON_RANGES | SHARED_RANGES | self.ranges)
 
     def add_param_group(self, param_group: Group) -> None:
         if isinstance(param_group, dict):
-            check_ranges(param_group, RANGES | self.ranges)
+            for name in param_group.keys() & {*self.defaults, *SHARED}:
+                param_group[name] = plain(param_group[name])
+            self._check_group(param_group)
         super().add_param_group(param_group)
+        # A user's class may not be ready to try yet. It is, when its state is made.
+        if _is_wicks(type(self)):
+            try:
+                refuse_underflow(self, param_group)
+            except ValueError:
+                self.param_groups.pop()
+                raise
+
+    # ---- Storing ----
+
+    def state_dict(self) -> dict[str, Any]:
+        # As the first of the hooks, it lets the user's see what will be stored.
+        with self.register_state_dict_post_hook(_prepare_to_save, prepend=True):
+            return super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # As the last of the hooks, it lets the user's see real tensors.
@@ -202,74 +324,71 @@ class Optimizer(torch.optim.Optimizer):
             super().load_state_dict(state_dict)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        groups = state["param_groups"]
-        before = getattr(self, "param_groups", None) or [state.get("defaults", {})] * len(groups)
-        super().__setstate__(state)
-        vars(self).setdefault("_stepper", Stepper(type(self).__name__))
-        for group, previous in zip(self.param_groups, before, strict=True):
-            # PyTorch's checkpoints lack wick's options, and its older ones some of its own.
-            for name in self.defaults:
-                group.setdefault(name, previous.get(name, self.defaults[name]))
-            scalars = self._scalars(group)
+        torch.optim.Optimizer.__setstate__(self, state)  # Past a namesake's.
+        if "defaults" in state:
+            self._start(self.defaults)
+        for group in self.param_groups:
+            options, _ = read_options(group)
+            scalars = {"step", *self.scalars(options)}
             for p in group["params"]:
                 for name, value in self.state.get(p, {}).items():
-                    if isinstance(value, _Uncast):
-                        self.state[p][name] = _loaded(
-                            value.tensor, p, group, name == "step" or name in scalars
-                        )
+                    if isinstance(value, Uncast) and name in scalars:
+                        device = p.device if options["capturable"] else "cpu"
+                        self.state[p][name] = new_scalar(value.tensor, device)
+                    elif isinstance(value, Uncast):
+                        self.state[p][name] = loaded_buffer(value.tensor, p, options["state_dtype"])
+            states = [x for x in map(self.state.get, group["params"]) if x]
             for name in scalars:
-                self._stepper.scalars.pack(
-                    [x for x in map(self.state.get, group["params"]) if x], name
-                )
+                self._stepper.scalars.pack(states, name)
 
 
-def _prepare_to_load(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
-    for group in saved["param_groups"]:
-        check_format(group)
-    ours = {index for group in saved["param_groups"] for index in group["params"]}
-    hidden = {
-        index: {k: _Uncast(v) if isinstance(v, torch.Tensor) else v for k, v in state.items()}
-        for index, state in saved["state"].items()
-        if index in ours
-    }
-    return {**saved, "state": {**saved["state"], **hidden}}
+def _is_wicks(definition: Any) -> bool:
+    return str(definition.__module__).startswith(f"{__package__}.")
 
 
-def _loaded(saved: torch.Tensor, p: torch.Tensor, group: Group, is_scalar: bool) -> torch.Tensor:
-    if is_scalar:
-        return _new_scalar(saved, p.device if group["capturable"] else "cpu")
-    dtype = _buffer_dtype(p, group)
-    # float32 moments beside half weights are on purpose, and rounding would lose them.
-    is_wider = group["state_dtype"] is None and p.itemsize == 2 and saved.itemsize > 2
-    return saved.to(p.device, saved.dtype if is_wider or not saved.is_floating_point() else dtype)
+def _by_rounding(subset: Subset) -> Iterator[Subset]:
+    """State that is narrower than its weights is rounded stochastically."""
+    params, options, buffers = subset
+    dtypes = {p.dtype for p in params}
+    wider = {dtype for dtype in dtypes if buffers and is_narrower(options["state_dtype"], dtype)}
+    for kept, is_random in ((wider, True), (dtypes - wider, False)):
+        if kept:
+            members = params if kept == dtypes else [p for p in params if p.dtype in kept]
+            yield Subset(members, options | {"stochastic_rounding": is_random}, buffers)
 
 
-def with_decay(g: Any, p: Any, group: Group) -> Any:
-    """The gradient with the L2 penalty's. This is no branch, so all groups share a kernel."""
-    return torch.where(
-        torch.as_tensor(group["weight_decay"] != 0), g + group["weight_decay"] * p, g
-    )
+def _regrouped(members: list[tuple[Group, Any]]) -> list[Group]:
+    """Copies of the parameters' groups, that hold only them."""
+    groups: dict[int, Group] = {}
+    for group, p in members:
+        if id(group) not in groups:
+            groups[id(group)] = group | {"params": []}
+        groups[id(group)]["params"].append(p)
+    return list(groups.values())
 
 
-def _buffer_dtype(p: torch.Tensor, group: Group) -> torch.dtype:
-    dtype: torch.dtype = p.dtype if p.is_complex() else group["state_dtype"] or p.dtype
-    return dtype
+def _prepare_to_save(optimizer: Any, saved: dict[str, Any]) -> None:
+    saved["param_groups"] = [saved_group(x, optimizer._optional) for x in saved["param_groups"]]
 
 
-def _new_scalar(value: Any, device: torch.device | str) -> torch.Tensor:
-    dtype = torch.float64 if torch.get_default_dtype() == torch.float64 else torch.float32
-    if isinstance(value, torch.Tensor):
-        return value.detach().reshape(()).to(device, dtype, copy=True)
-    return torch.full((), value, dtype=dtype, device=device)
-
-
-def _real(tensor: torch.Tensor, only_read: bool) -> torch.Tensor:
-    """PyTorch's optimizers treat a complex number as two real ones."""
-    if not tensor.is_complex():
-        return tensor
-    return torch.view_as_real(tensor.resolve_conj() if only_read else tensor)
-
-
-def _refuse_capture(problem: str, remedy: str) -> None:
-    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-        raise RuntimeError(f"this optimizer's step cannot be captured, as {problem}: {remedy}")
+def _prepare_to_load(optimizer: Any, saved: dict[str, Any]) -> dict[str, Any]:
+    groups = [loaded_group(each, optimizer._optional) for each in saved["param_groups"]]
+    states = dict(saved["state"])
+    # PyTorch goes on to refuse groups that do not match.
+    for group, live in zip(groups, optimizer.param_groups, strict=False):
+        # PyTorch's checkpoints lack wick's options, and its older ones some of its own.
+        own = {**optimizer.defaults, **live}
+        for name in own:
+            if name in optimizer.defaults or name in SHARED:
+                group[name] = plain(group.get(name, own[name]))
+        if name := find_underflow(optimizer, group | {"params": live["params"]}):
+            group["state_dtype"] = torch.float32
+            message = f"{name!r} underflows in float16, so the saved state goes on in float32"
+            warnings.warn(message, stacklevel=callers_level())
+        options, _ = read_options(group)
+        for index in states.keys() & group["params"]:
+            states[index] = {
+                name: Uncast(value) if isinstance(value, torch.Tensor) else value
+                for name, value in optimizer._migrated(states[index], options).items()
+            }
+    return {**saved, "state": states, "param_groups": groups}

@@ -1,22 +1,20 @@
 """The options of parameter groups: their ranges, and how several groups become one call."""
 
-from collections.abc import Callable, Iterable
+import enum
+import numbers
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import torch
 
-from .._errors import InvalidArgument
-from .._values import UNLIKE, Columns, PerPosition
+from .._values import UNLIKE, Columns, PerPosition, is_array, is_numpy_number
 
 Group: TypeAlias = dict[str, Any]
 Params: TypeAlias = Iterable[torch.Tensor] | Iterable[Group] | Iterable[tuple[str, torch.Tensor]]
 Rate: TypeAlias = float | torch.Tensor
 
-# Stored in each group, since that is what every way of saving an optimizer keeps.
-FORMAT_KEY, FORMAT = "wick_format", 1
-
-# What every optimizer takes. `foreach` and `fused` choose among PyTorch's kernels, and do nothing.
-SHARED = {
+# What every optimizer takes. A group that lacks one has this value.
+SHARED: Group = {
     "maximize": False,
     "foreach": None,
     "fused": None,
@@ -24,7 +22,7 @@ SHARED = {
     "differentiable": False,
     "max_grad_norm": None,
     "state_dtype": None,
-    "stochastic_rounding": False,
+    "stochastic_rounding": None,
     "seed": 0,
 }
 
@@ -33,18 +31,12 @@ Range = tuple[str, Callable[[Any], Any]]
 NOT_NEGATIVE: Range = "at least 0", lambda x: x >= 0
 FRACTION: Range = "from 0 to 1", lambda x: 0 <= x <= 1
 BETAS: Range = "two numbers in [0, 1)", lambda xs: len(xs) == 2 and all(0 <= x < 1 for x in xs)
-RANGES: dict[str, Range] = {
-    "lr": NOT_NEGATIVE,
-    "weight_decay": NOT_NEGATIVE,
+COMMON_RANGES: dict[str, Range] = {"lr": NOT_NEGATIVE, "weight_decay": NOT_NEGATIVE}
+SHARED_RANGES: dict[str, Range] = {
     "max_grad_norm": ("None, or above 0", lambda x: x is None or x > 0),
     "state_dtype": ("None, or a dtype of floats", lambda x: x in _STATE_DTYPES),
     "seed": ("an integer in [0, 2**63)", lambda x: isinstance(x, int) and 0 <= x < 2**63),
 }
-
-
-def check_format(saved: dict[str, Any]) -> None:
-    if saved.get(FORMAT_KEY, FORMAT) > FORMAT:
-        raise InvalidArgument(f"this state is of format {saved[FORMAT_KEY]}, from a newer wick")
 
 
 def check_ranges(group: Group, ranges: dict[str, Range]) -> None:
@@ -57,31 +49,46 @@ def check_ranges(group: Group, ranges: dict[str, Range]) -> None:
             raise ValueError(f"Invalid {label}: {value!r}. It must be {expected}")
 
 
+def plain(value: Any) -> Any:
+    """Numbers from NumPy or a config library as Python's, which any checkpoint can hold."""
+    if type(value) in _PLAIN or isinstance(value, enum.Enum | bytes | range | str):
+        return value
+    if is_numpy_number(value) or (is_array(value) and value.ndim == 0):
+        return value.item()
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    if not isinstance(value, Sequence) and not (is_array(value) and value.ndim == 1):
+        return value
+    given = list(value)
+    items = [plain(item) for item in given]
+    if isinstance(value, tuple) or type(value) is list:
+        is_plain = all(a is b for a, b in zip(given, items, strict=True))
+        return value if is_plain else items if type(value) is list else tuple(items)
+    return tuple(items) if all(type(item) in _PLAIN for item in items) else value
+
+
 def _readable(value: Any, on_device: list[torch.Tensor]) -> Any:
     if isinstance(value, torch.Tensor) and value.numel() == 1:
         if value.is_cpu and not value.requires_grad:
             return value.item()
         on_device.append(value)
         return value.reshape(()) if value.ndim else value
-    return (
-        tuple([_readable(item, on_device) for item in value])
-        if isinstance(value, tuple | list)
-        else value
-    )
+    if isinstance(value, tuple | list):
+        return tuple([x if type(x) in _PLAIN else _readable(x, on_device) for x in value])
+    return plain(value)
 
 
 def read_options(group: Group) -> tuple[Group, bool]:
-    """The options with CPU tensors as numbers, and whether any is a tensor on a GPU."""
+    """All the options, with CPU tensors as numbers, and whether any is a tensor on a GPU."""
     on_device: list[torch.Tensor] = []
-    options = {
-        key: value if type(value) in _PLAIN else _readable(value, on_device)
-        for key, value in group.items()
-        if key != "params" and key != "param_names"
-    }
-    return options, any(not each.is_cpu for each in on_device)
+    options = SHARED.copy()
+    for key, value in group.items():
+        if key != "params" and key != "param_names":
+            options[key] = value if type(value) in _PLAIN else _readable(value, on_device)
+    return options, any(not each.is_cpu for each in on_device) if on_device else False
 
 
-_PLAIN = {float, int, bool, str, type(None)}
+_PLAIN = {float, int, bool, str, type(None), torch.dtype}
 
 
 def _merge_values(values: list[Any], counts: list[int], is_scheduled: bool = False) -> Any:

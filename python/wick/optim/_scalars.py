@@ -68,3 +68,17 @@ def _assign(array: torch.Tensor, values: Any) -> None:
         array.copy_(array.new_tensor([float(value) for value in values]))
     else:
         array.fill_(float(values))
+
+
+def new_scalar(value: Any, device: torch.device | str) -> torch.Tensor:
+    dtype = torch.float64 if torch.get_default_dtype() == torch.float64 else torch.float32
+    if isinstance(value, torch.Tensor):
+        return value.detach().reshape(()).to(device, dtype, copy=True)
+    if torch.device(device).type == "cpu":
+        return torch.tensor(value, dtype=dtype, device=device)  # Readable even as a fake tensor.
+    return torch.full((), value, dtype=dtype, device=device)  # An upload would wait.
+
+
+def refuse_capture(problem: str, remedy: str) -> None:
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(f"this optimizer's step cannot be captured, as {problem}: {remedy}")

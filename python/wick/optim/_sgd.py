@@ -4,83 +4,53 @@ from typing import Any, ClassVar
 
 import torch
 
-from ._optimizer import Initial, Optimizer, State, with_decay
-from ._options import BETAS, NOT_NEGATIVE, Group, Params, Range, Rate
+from ._formula import State, with_decay
+from ._namesakes import DropIn, init_like
+from ._optimizer import Initial, Optimizer
+from ._options import BETAS, Group, Params, Range, Rate
+from ._stored import MissingState
 
 
-class SGD(Optimizer):
-    ranges: ClassVar[dict[str, Range]] = {"momentum": NOT_NEGATIVE}
-
-    def __init__(
-        self,
-        params: Params,
-        lr: Rate = 1e-3,
-        momentum: float = 0,
-        dampening: float = 0,
-        weight_decay: Rate = 0,
-        nesterov: bool = False,
-        **options: Any,
-    ) -> None:
-        if nesterov and (momentum <= 0 or dampening != 0):
-            raise ValueError("Nesterov momentum needs a momentum above 0, and no dampening")
-        defaults = dict(
-            lr=lr,
-            momentum=momentum,
-            dampening=dampening,
-            weight_decay=weight_decay,
-            nesterov=nesterov,
-        )
-        super().__init__(params, defaults, **options)
+class SGD(DropIn, torch.optim.SGD):
+    __init__ = init_like(torch.optim.SGD)
+    _takes_sparse = True
 
     def buffers(self, group: Group) -> Initial:
         return {"momentum_buffer": 0.0} if group["momentum"] != 0 else {}
 
     def scalars(self, group: Group) -> Initial:
-        # The first gradient is not dampened. Only a count can tell it, if steps may be skipped.
-        return {"step": 0.0} if group["momentum"] != 0 and group["dampening"] != 0 else {}
+        return {}
 
-    def _fill_state(
-        self, p: torch.Tensor, group: Group, scalars: Initial, buffers: Initial
-    ) -> None:
-        has_begun = self.state[p].get("momentum_buffer") is not None
-        if buffers and not has_begun:
-            self.state[p].pop("step", None)
-        super()._fill_state(p, group, dict.fromkeys(scalars, float(has_begun)), buffers)
+    def _first_options(self, options: Group) -> Group:
+        """The first gradient is not dampened."""
+        return {"dampening": 0.0} if options["momentum"] != 0 and options["dampening"] != 0 else {}
+
+    def _is_unbegun(self, state: State) -> bool:
+        """A momentum may be taken up at any step."""
+        return state.get("momentum_buffer") is None
+
+    def _moves_without_gradient(self, options: Group) -> bool:
+        return bool(options["momentum"] != 0) or not self._has_own_update
+
+    def _migrated(self, state: State, options: Group) -> State:
+        others = state.keys() - {"step", "momentum_buffer"}
+        if options["momentum"] != 0 and others and "momentum_buffer" not in state:
+            raise MissingState(f"the saved state lacks 'momentum_buffer', and has {sorted(others)}")
+        # Format 1 may have a count of 0 beside an empty buffer, where the first step was skipped.
+        momentum = state.get("momentum_buffer")
+        is_empty = momentum is not None and state.get("step") == 0 and not momentum.any()
+        return {key: state[key] for key in others} if is_empty else state
 
     def update(self, p: Any, g: Any, state: State, group: Group) -> None:
         g, momentum = with_decay(g, p, group), group["momentum"]
         if "momentum_buffer" in state:
-            share = 1 - group["dampening"] * min(state["step"] - 1, 1.0) if "step" in state else 1
-            velocity = state["momentum_buffer"].mul_(momentum).add_(g, alpha=share)
+            velocity = state["momentum_buffer"].mul_(momentum).add_(g, alpha=1 - group["dampening"])
             g = g.add(velocity, alpha=momentum) if group["nesterov"] else velocity
         p.add_(g, alpha=-group["lr"])
 
 
-class ASGD(Optimizer):
-    def __init__(
-        self,
-        params: Params,
-        lr: Rate = 1e-2,
-        lambd: float = 1e-4,
-        alpha: float = 0.75,
-        t0: float = 1e6,
-        weight_decay: float = 0,
-        foreach: bool | None = None,
-        maximize: bool = False,
-        differentiable: bool = False,
-        capturable: bool = False,
-        **options: Any,
-    ) -> None:
-        defaults = dict(lr=lr, lambd=lambd, alpha=alpha, t0=t0, weight_decay=weight_decay)
-        super().__init__(
-            params,
-            defaults,
-            foreach=foreach,
-            maximize=maximize,
-            differentiable=differentiable,
-            capturable=capturable,
-            **options,
-        )
+class ASGD(DropIn, torch.optim.ASGD):
+    __init__ = init_like(torch.optim.ASGD)
 
     def buffers(self, group: Group) -> Initial:
         return {"ax": 0.0}

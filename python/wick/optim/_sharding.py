@@ -1,6 +1,7 @@
 """DTensors, as FSDP2 makes of parameters: their local shards, and reducing over their ranks."""
 
 import sys
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +37,13 @@ def shards_of(tensor: Any) -> Shards:
     mesh, places = tensor.device_mesh, enumerate(tensor.placements)
     split = (axis for axis, place in places if not place.is_replicate() and not place.is_partial())
     return Shards(tuple(mesh.get_group(axis) for axis in split))
+
+
+def among_dtensors() -> AbstractContextManager[None]:
+    """Lets plain tensors, such as a norm, stand for replicated ones."""
+    from torch.distributed.tensor.experimental import implicit_replication
+
+    return implicit_replication()
 
 
 def local(tensor: Any, like: Any) -> Any:

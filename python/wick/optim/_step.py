@@ -1,71 +1,36 @@
-"""One step of an optimizer: batching its tensors, and the formula around its own."""
+"""One step of an optimizer: running its batches in as few calls as they allow."""
 
-import contextlib
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
+from torch._subclasses import FakeTensor
 
+from .. import _core
 from .._errors import CannotFuse, InvalidArgument
+from .._fallback import Fallbacks
 from .._fuse import Fused
-from .._primitives import round_stochastically_, skips_if
-from ._clipping import Places, clipping_factor, norm_of_places, norm_over_list
+from .._values import find_lists
+from ._clipping import Places, norm_of_places
+from ._formula import formula
 from ._options import Group, merge_options
-from ._scalars import HostScalars
-from ._sharding import WHOLE, Shards
+from ._scalars import HostScalars, new_scalar, refuse_capture
+from ._sharding import WHOLE, Shards, among_dtensors
 
 if TYPE_CHECKING:
     from ._optimizer import Optimizer
 
-# Spreads seeds apart, so that the steps of one do not repeat those of the next.
-_SEED_STRIDE = 0x1E3779B97F4A7C15
+
+class Refused(InvalidArgument):
+    """The batches cannot be stepped as they are, and nothing has been written."""
 
 
-def _formula(
-    optimizer: "Optimizer",
-    group: Group,
-    scalars: tuple[str, ...],
-    on_host: bool,
-    found_inf: Any,
-    grad_scale: Any,
-    norm: Any,
-    param: Any,
-    grad: Any,
-    /,
-    **stored: Any,
-) -> Any:
-    """Gives the gradients' norm if it took that itself, and the scalars if they are numbers."""
-    with contextlib.nullcontext() if group["differentiable"] else torch.no_grad():
-        g, own_norm = grad if grad_scale is None else grad.div_(grad_scale), None
-        if group["max_grad_norm"] is not None:
-            if norm is None:
-                norm = own_norm = norm_over_list(g, 2)
-            g = g * clipping_factor(norm, group["max_grad_norm"])
-        if found_inf is not None and skips_if(found_inf):
-            return own_norm, ()
-
-        state = dict(stored)
-        buffers = [name for name in stored if name not in scalars]
-        for name in buffers if group["differentiable"] else ():
-            state[name] = stored[name].clone()  # Autograd may need it after it is overwritten.
-        for name in scalars if not on_host else ():
-            state[name] = stored[name].to(torch.float64, copy=True)
-        if "step" in scalars:
-            state["step"] += 1
-        optimizer.update(param, -g if group["maximize"] else g, state, group)
-
-        for name in state.keys() - stored.keys():
-            raise InvalidArgument(f"update adds {name!r} to the state: declare it in buffers()")
-        for name in buffers if on_host else stored:
-            if state[name] is not stored[name]:
-                stored[name][...] = state[name]
-        if group["stochastic_rounding"]:
-            step = torch.as_tensor(state["step"], dtype=torch.float64).long()
-            for tensor in (param, *(stored[name] for name in buffers)):
-                round_stochastically_(tensor, step + group["seed"] * _SEED_STRIDE)
-        return own_norm, tuple(state[name] for name in scalars) if on_host else ()
+# What all of a step's calls share: a scaler's found_inf and grad_scale, and the gradients' norm.
+# Each may be None.
+Given: TypeAlias = tuple[Any, Any, Any]
 
 
 @dataclass
@@ -81,10 +46,16 @@ class Batch:
     device: torch.device
     shards: Shards = WHOLE
     members: Sequence["Batch"] = ()  # What it was merged from.
+    wholes: "Batch | None" = None  # The DTensors that these are parts of.
+    afterwards: tuple[Callable[[], object], ...] = ()  # What is left to do once it has run.
+    is_first: bool = False  # Its state is kept only if it runs, so the host must know that.
 
     @property
     def kind(self) -> tuple[Any, ...]:
         return tuple(self.state), self.scalars, self.numbers is None, self.device, self.shards
+
+
+Kinds: TypeAlias = dict[tuple[Any, ...], list[Batch]]
 
 
 def _merge(batches: list[Batch]) -> Batch:
@@ -107,6 +78,7 @@ def _merge(batches: list[Batch]) -> Batch:
     return replace(
         first,
         members=batches,
+        wholes=None,
         options=merge_options([each.options for each in batches], counts),
         params=joined(each.params for each in batches),
         grads=joined(each.grads for each in batches),
@@ -123,16 +95,38 @@ class Stepper:
 
     def __init__(self, name: str) -> None:
         self._name, self.scalars = name, HostScalars()
+        self.fallbacks = Fallbacks(name)  # Whole steps that were left to PyTorch.
         self._formulas: dict[Shards, Fused] = {}
 
     def _fused(self, shards: Shards) -> Fused:
         if shards not in self._formulas:
-            # Eagerly, a formula would take its own shard for the whole tensor.
-            is_split = shards != WHOLE
-            self._formulas[shards] = Fused(
-                _formula, is_split, shards if is_split else None, self._name
-            )
+            combine = None if shards == WHOLE else shards
+            self._formulas[shards] = Fused(formula, combine=combine, name=self._name)
         return self._formulas[shards]
+
+    def place_scalars(self, batch: Batch, needs_device: bool) -> None:
+        """They stay on the host, which is exact and cheap, until a step needs them on the GPU."""
+        if not batch.scalars:
+            batch.numbers = {}
+            return
+        numbers = {name: self.scalars.read(batch.state[name]) for name in batch.scalars}
+        on_cpu = batch.device.type == "cpu"
+        if None not in numbers.values() and (on_cpu or not needs_device):
+            if not on_cpu:
+                refuse_capture("its step counts are on the host", "make it with capturable=True")
+            batch.numbers = numbers
+            return
+        for name in batch.scalars:
+            if isinstance(batch.state[name][0], FakeTensor):
+                raise Refused(f"{name!r} is a fake tensor, which has no value")
+            if batch.device.type != "cuda" or not _core.are_numbers_on(
+                batch.state[name], batch.device.index
+            ):
+                refuse_capture("its step counts are on the host", "take a step first")
+                for scalar in batch.state[name]:
+                    scalar.data = new_scalar(scalar, batch.device)
+        if on_cpu:
+            batch.numbers = {name: self.scalars.read(batch.state[name]) for name in batch.scalars}
 
     def _finish(self, batch: Batch, returned: Any) -> Any:
         (norm, numbers), start = returned, 0
@@ -142,86 +136,123 @@ class Stepper:
                 self.scalars.write(
                     member.state[name], values[own] if isinstance(values, list) else values
                 )
+            for action in member.afterwards:
+                action()
         return norm
 
-    def step(
-        self, optimizer: "Optimizer", batches: list[Batch], found_inf: Any, grad_scale: Any
-    ) -> Any:
-        """Gives the norm of the gradients that it clipped, or None."""
-
-        def arguments(batch: Batch, norm: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-            shared = [
-                x if x is None or x.device == batch.device else x.to(batch.device)
-                for x in (found_inf, grad_scale, norm)
-            ]
-            args = optimizer, batch.options, batch.scalars, batch.numbers is not None, *shared
-            return (*args, batch.params, batch.grads), {**batch.state, **(batch.numbers or {})}
-
-        kinds: dict[tuple[Any, ...], list[Batch]] = {}
-        for batch in batches:
-            kinds.setdefault(batch.kind, []).append(batch)
-        clipped = [batch for batch in batches if batch.options["max_grad_norm"] is not None]
-
+    def step(self, optimizer: "Optimizer", batches: list[Batch], given: Given) -> Any:
+        """Gives the norm of the gradients that it clipped, if it had to take that."""
+        kinds = _by_kind(batches)
         # Usually all is one call, which takes the norm too.
         if len(kinds) == 1:
             batch = _merge(batches) if batches[1:] else batches[0]
-            with contextlib.suppress(CannotFuse), _Naming(optimizer, batch):
-                return self._finish(
-                    batch, self._fused(batch.shards).attempt(*arguments(batch, None))
-                )
+            try:
+                returned = self._fused(batch.shards).attempt(*_arguments(optimizer, batch, given))
+            except CannotFuse:
+                pass
+            except InvalidArgument as error:
+                raise _named(error, optimizer, batch) from None
+            else:
+                return self._finish(batch, returned)
 
-        norm = None
-        if clipped:
-            norm = _norm_of(clipped)
-            norm = norm if grad_scale is None else norm / grad_scale.to(norm.device)
+        _refuse_ties(batches)
+        calls, given = self._plan(optimizer, batches, kinds, given)
+        for batch, is_fused in calls:
+            if is_fused or not batch.wholes:
+                args, kwargs = _arguments(optimizer, batch, given)
+                returned = self._fused(batch.shards)(*args, **kwargs)
+            else:
+                returned = self._step_wholes(optimizer, batch, batch.wholes, given)
+            self._finish(batch, returned)
+        return given[-1]
 
-        def can_fuse(fused: Fused, batch: Batch) -> bool:
-            """It raises for bad arguments, so that none is found after another call has written."""
-            with contextlib.suppress(CannotFuse), _Naming(optimizer, batch):
-                fused.check(*arguments(batch, norm))
-                return True
-            return False
+    def check(self, optimizer: "Optimizer", batches: list[Batch], given: Given) -> None:
+        """Raises what `step` would, and writes nothing."""
+        self._plan(optimizer, batches, _by_kind(batches), given)
+
+    def _step_wholes(
+        self, optimizer: "Optimizer", batch: Batch, wholes: Batch, given: Given
+    ) -> Any:
+        """Eagerly, a formula would take its own shard for the whole tensor, so it gets DTensors."""
+        args, kwargs = _arguments(optimizer, replace(wholes, numbers=batch.numbers), given)
+        with among_dtensors():
+            return self._fused(WHOLE)(*args, **kwargs)
+
+    def _plan(
+        self, optimizer: "Optimizer", batches: list[Batch], kinds: Kinds, given: Given
+    ) -> tuple[list[tuple[Batch, bool]], Given]:
+        """The calls, with whether each is fused. Bad arguments are found before any is run."""
+        clipped = [batch for batch in batches if batch.options["max_grad_norm"] is not None]
+        found_inf, grad_scale, norm = given
+        if clipped and norm is None:
+            given = found_inf, grad_scale, _norm_of(clipped, grad_scale)
+
+        def can_fuse(batch: Batch) -> bool:
+            try:
+                try:
+                    self._fused(batch.shards).check(*_arguments(optimizer, batch, given))
+                except CannotFuse:
+                    find_lists({"param": batch.params, "grad": batch.grads})
+                    return False
+            except InvalidArgument as error:
+                raise _named(error, optimizer, batch) from None
+            return True
 
         calls = []
         for members in kinds.values():
-            fused = self._fused(members[0].shards)
-            if members[1:] and can_fuse(fused, merged := _merge(members)):
-                calls.append((fused, merged))
-                continue
-            for batch in members:
-                can_fuse(fused, batch)
-                calls.append((fused, batch))
-        for fused, batch in calls:
-            args, kwargs = arguments(batch, norm)
-            self._finish(batch, fused(*args, **kwargs))
-        return norm
+            if members[1:] and can_fuse(merged := _merge(members)):
+                calls.append((merged, True))
+            else:
+                calls += [(batch, can_fuse(batch)) for batch in members]
+        return calls, given
 
 
-class _Naming:
+def _by_kind(batches: list[Batch]) -> Kinds:
+    kinds: Kinds = {}
+    for batch in batches:
+        kinds.setdefault(batch.kind, []).append(batch)
+    return kinds
+
+
+def _arguments(
+    optimizer: "Optimizer", batch: Batch, given: Given
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    shared = [x if x is None or x.device == batch.device else x.to(batch.device) for x in given]
+    args = optimizer, batch.options, batch.scalars, batch.numbers is not None, *shared
+    return (*args, batch.params, batch.grads), {**batch.state, **(batch.numbers or {})}
+
+
+def name_of(optimizer: "Optimizer", param: Any) -> str:
+    places = (
+        f"position {at} of group {number}"
+        for number, group in enumerate(optimizer.param_groups)
+        for at, p in enumerate(group["params"])
+        if p is param
+    )
+    return next(places, "a parameter")
+
+
+def _named(error: InvalidArgument, optimizer: "Optimizer", batch: Batch) -> Refused:
     """Positions count only the parameters that have gradients. This says which one that is."""
-
-    def __init__(self, optimizer: "Optimizer", batch: Batch) -> None:
-        self._groups, self._params = optimizer.param_groups, batch.params
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if not isinstance(error, InvalidArgument):
-            return
-        places = {
-            id(p): f"position {i} of group {number}"
-            for number, group in enumerate(self._groups)
-            for i, p in enumerate(group["params"])
-        }
-        named = re.sub(
-            r"position (\d+)", lambda n: places.get(id(self._params[int(n[1])]), n[0]), str(error)
-        )
-        raise InvalidArgument(named) from None
+    params = (batch.wholes or batch).params
+    return Refused(
+        re.sub(r"position (\d+)", lambda n: name_of(optimizer, params[int(n[1])]), str(error))
+    )
 
 
-def _norm_of(batches: list[Batch]) -> torch.Tensor:
+def _norm_of(batches: list[Batch], grad_scale: Any) -> torch.Tensor:
     places: Places = {}
     for batch in batches:
         places.setdefault((batch.device, batch.shards), []).extend(batch.grads)
-    return norm_of_places(places, 2.0)
+    try:
+        norm = norm_of_places(places, 2.0)
+    except InvalidArgument as error:
+        raise Refused(str(error)) from None
+    return norm if grad_scale is None else norm / grad_scale.to(norm.device)
+
+
+def _refuse_ties(batches: list[Batch]) -> None:
+    """One call finds its own. Several would step tied parameters out of their order."""
+    params = [*itertools.chain.from_iterable([batch.params for batch in batches])]
+    if _core.find_overlaps(params, len(params)):
+        raise Refused("some parameters share memory")

@@ -1,0 +1,80 @@
+"""What a step does to one parameter, around the optimizer's own `update`. It is traced."""
+
+import contextlib
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import torch
+
+from .._errors import InvalidArgument
+from .._primitives import is_traced, skips_if, widen
+from ._clipping import clipping_factor, norm_over_list
+from ._options import Group
+from ._precision import store
+
+if TYPE_CHECKING:
+    from ._optimizer import Optimizer
+
+State: TypeAlias = dict[str, Any]
+
+
+def formula(
+    optimizer: "Optimizer",
+    group: Group,
+    scalars: tuple[str, ...],
+    on_host: bool,
+    found_inf: Any,
+    grad_scale: Any,
+    norm: Any,
+    param: Any,
+    grad: Any,
+    /,
+    **stored: Any,
+) -> Any:
+    """Gives the gradients' norm if it took that itself, and the scalars if they are numbers."""
+    with contextlib.nullcontext() if group["differentiable"] else torch.no_grad():
+        # wick's own updates round a half once, at the end. A user's sees each rounding, as Kahan
+        # summation must, unless it runs eagerly and would leave nothing to round at random.
+        is_random = group["stochastic_rounding"]
+        is_wide = optimizer._has_own_update or (is_random and not is_traced(param))
+        g, own_norm = grad if grad_scale is None else grad.div_(grad_scale), None
+        g = widen(g) if is_wide else g
+        if group["max_grad_norm"] is not None:
+            if norm is None:
+                norm = own_norm = norm_over_list(g, 2)
+            g = g * clipping_factor(norm, group["max_grad_norm"])
+        if found_inf is not None and skips_if(found_inf):
+            return own_norm, ()
+
+        p, state = widen(param) if is_wide else param, dict(stored)
+        buffers = [name for name in stored if name not in scalars]
+        for name in buffers:
+            if is_wide:
+                state[name] = widen(stored[name])
+            elif group["differentiable"]:
+                state[name] = stored[name].clone()  # Autograd may need it after it is overwritten.
+        for name in scalars if not on_host else ():
+            state[name] = stored[name].to(torch.float64, copy=True)
+        if "step" in scalars:
+            state["step"] += 1
+        optimizer.update(p, -g if group["maximize"] else g, state, group)
+
+        for name in state.keys() - stored.keys():
+            raise InvalidArgument(f"update adds {name!r} to the state: declare it in buffers()")
+        for name in buffers if not is_wide else ():
+            # What was assigned may be the memory of another, which is about to be overwritten.
+            if state[name] is not stored[name] and isinstance(state[name], torch.Tensor):
+                state[name] = state[name].clone()
+        rounding = (state["step"], group["seed"]) if is_random else None
+        store(param, p, rounding)
+        for name in buffers:
+            store(stored[name], state[name], rounding)
+        for name in scalars if not on_host else ():
+            stored[name][...] = state[name]
+        return own_norm, tuple(state[name] for name in scalars) if on_host else ()
+
+
+def with_decay(g: Any, p: Any, group: Group) -> Any:
+    """The gradient with the L2 penalty's. This is no branch, so all groups share a kernel."""
+    return torch.where(
+        torch.as_tensor(group["weight_decay"] != 0), g + group["weight_decay"] * p, g
+    )
