@@ -12,7 +12,7 @@ from torch.fx import Node, map_arg
 from .. import _core
 from .._errors import CannotFuse, InvalidArgument, MixedDevices
 from .._fallback import Fallbacks
-from .nodes import Layout, device_of, example, is_item, is_view
+from .nodes import Layout, device_of, example, is_item, is_view, laid_out
 from .schedule import Members
 from .script import Script, place_of
 
@@ -48,22 +48,28 @@ class Group:
             return self._function.run(inputs, ())
         except _REFUSALS as error:
             reason = str(error) or "its tensors are on several devices"
+        results = self._fall_back(reason, inputs)
         self._refused[_layouts_of(inputs)] = reason
-        return self._fall_back(reason, inputs)
+        return results
 
     def _fall_back(self, reason: str, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-        self._fallbacks.note(reason)
+        """A call that ATen refuses too is an error of the caller's, and does not count."""
         values = dict(zip(self._members.inputs, inputs, strict=True))
         for node in self._members.nodes:
             args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
             assert callable(node.target)
             values[node] = _in_traced_order(node.target(*args, **kwargs), node)
+        self._fallbacks.note(reason)
         return tuple(values[node] for node in self._members.results)
 
 
 def _layouts_of(inputs: tuple[Any, ...]) -> str:
-    tensors = (x for x in inputs if isinstance(x, torch.Tensor))
-    return repr([(type(x), x.dtype, x.device, x.shape, x.stride()) for x in tensors])
+    return repr(list(map(_layout_of, inputs)))
+
+
+def _layout_of(x: Any) -> Any:
+    """A number stands for itself, since its value may be what was refused."""
+    return (type(x), x.dtype, x.device, x.shape, x.stride()) if isinstance(x, torch.Tensor) else x
 
 
 def _in_traced_order(value: Any, node: Node) -> Any:
@@ -73,8 +79,7 @@ def _in_traced_order(value: Any, node: Node) -> Any:
     traced = Layout.of(example(node))
     if not traced.is_dense_in(traced.order) or Layout.of(value).is_dense_in(traced.order):
         return value
-    like: Any = {"dtype": value.dtype, "device": value.device}
-    return torch.empty_permuted(value.shape, traced.order, **like).copy_(value)
+    return laid_out(value, traced.order)
 
 
 # Equal layers share a group, and so its kernels, its tables and its scratch memory.

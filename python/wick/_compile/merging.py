@@ -1,7 +1,7 @@
 """Merges nodes that compute the same thing.
 
 PyTorch's own pass does that to some random draws, to nodes that differ only in their traced layout,
-and to two results that must not share memory.
+and to results, which a caller may update.
 """
 
 from typing import Any
@@ -10,7 +10,7 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
-from .nodes import example, is_item, is_update, replace, tensors_in, viewed
+from .nodes import example, is_item, is_random, is_update, replace, tensors_in, viewed
 
 
 def _is_repeatable(node: Node) -> bool:
@@ -18,7 +18,7 @@ def _is_repeatable(node: Node) -> bool:
     return is_item(node) or (
         isinstance(op, OpOverload)
         and op.namespace == "aten"
-        and torch.Tag.nondeterministic_seeded not in op.tags
+        and not is_random(op)
         and "empty" not in op.__name__
         and any(True for _ in tensors_in(example(node)))
     )
@@ -44,12 +44,11 @@ def merge_equal_nodes(graph: Graph) -> None:
     for node in list(graph.nodes):
         if is_update(node):
             known.clear()
-        elif _is_repeatable(node):
+        elif _is_repeatable(node) and node not in owned:
             strides = [
                 repr(x.stride()) for x in tensors_in(example(node)) if x.layout == torch.strided
             ]
             key = node.target, _spelling((node.args, sorted(node.kwargs.items()), strides))
             first = known.setdefault(key, node)
-            if first is not node and not owned.issuperset((first, node)):
-                owned.update([first] * (node in owned))
+            if first is not node:
                 replace(node, first)

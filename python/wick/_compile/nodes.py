@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +18,17 @@ aten = torch.ops.aten
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 HALVES = (torch.float16, torch.bfloat16)
+
+
+def _lay_out(x: Tensor, order: list[int]) -> Tensor:
+    return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x)
+
+
+_library: Any = torch.library.Library("wick", "FRAGMENT")
+_library.define("laid_out(Tensor x, int[] order) -> Tensor")
+_library.impl("laid_out", _lay_out, "CompositeExplicitAutograd")
+# A dense copy, with its axes in that order in memory, the outermost first.
+laid_out = torch.ops.wick.laid_out.default
 
 
 def example(node: Any) -> Any:
@@ -85,9 +96,41 @@ def is_item(node: Node) -> bool:
     return node.target is operator.getitem and isinstance(example(node.args[0]), list | tuple)
 
 
+# Their schemas do not say that they are.
+_HIDDEN_VIEWS = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
+
+
+def gives_views(op: Any) -> bool:
+    return isinstance(op, OpOverload) and (op.is_view or op.overloadpacket in _HIDDEN_VIEWS)
+
+
 def is_view(node: Node) -> bool:
-    op = node.target
-    return isinstance(op, OpOverload) and (op.is_view or op is aten._unsafe_view.default)
+    return gives_views(node.target)
+
+
+def is_alias(node: Node) -> bool:
+    """A view, or one of several."""
+    return is_view(node) or (is_item(node) and is_view(node.all_input_nodes[0]))
+
+
+def is_random(op: OpOverload) -> bool:
+    takes_generator = any(x.name == "generator" for x in op._schema.arguments)
+    return takes_generator or torch.Tag.nondeterministic_seeded in op.tags
+
+
+def arguments_of(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """All of them by name, in the schema's order."""
+    return {
+        x.name: args[i] if i < len(args) else kwargs.get(x.name, x.default_value)
+        for i, x in enumerate(op._schema.arguments)
+    }
+
+
+def memory_of(node: Any) -> int | None:
+    """Equal for tensors that shared memory when they were traced."""
+    value = example(node)
+    has_storage = isinstance(value, Tensor) and value.layout == torch.strided
+    return value.untyped_storage()._cdata if has_storage else None
 
 
 def is_update(node: Node) -> bool:
@@ -102,7 +145,7 @@ def is_widening(node: Node) -> bool:
 
 def viewed(node: Any) -> Any:
     """The node that owns the memory."""
-    while is_view(node) or is_update(node) or (is_item(node) and is_view(node.args[0])):
+    while is_alias(node) or is_update(node):
         if not isinstance(node.args[0], Node):
             break
         node = node.args[0]

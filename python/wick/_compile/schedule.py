@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
+from .checks import can_fail
 from .nodes import (
     SYMBOLIC,
     Layout,
@@ -42,6 +43,7 @@ class Step:
     verdict: Verdict
     reads: list[Node]  # Inputs and the results of steps, seen through what has no place.
     before: list["Step"]  # What must run first: those steps, and any that updates make so.
+    checks: set["Step"] = field(default_factory=set)  # Those that it waits for only lest they fail.
     after: list["Step"] = field(default_factory=list)
     slot: int = 0
     held: int = 0  # The bytes that stay alive longer, because it and its readers wait.
@@ -104,6 +106,8 @@ class Schedule:
         last_update: dict[Node, Step] = {}
         readers_of_memory: dict[Node, list[Step]] = defaultdict(list)
         since_barrier: list[Step] = []  # With that barrier first, if there has been one.
+        fallible: list[Step] = []
+        last_of_atens: list[Step] = []
         for node in self.graph.nodes:
             reads = list(
                 dict.fromkeys(x for source in node.all_input_nodes for x in behind[source])
@@ -119,11 +123,21 @@ class Schedule:
             before += [x for x in since_barrier[:1] if _is_barrier(x.node)]
             if _is_barrier(node):
                 before, since_barrier = before + since_barrier, []
-            step = Step(node, self._verdicts[node], reads, [x for x in dict.fromkeys(before) if x])
+            checks = (
+                [x for x in (*last_of_atens, *fallible) if x not in before]
+                if is_update(node)
+                else []
+            )
+            earliers = [x for x in dict.fromkeys((*before, *checks)) if x]
+            step = Step(node, self._verdicts[node], reads, earliers, set(checks))
             self.steps[node] = step
             since_barrier.append(step)
             if is_update(node):
                 last_update[viewed(node)] = step
+            elif not step.is_fused:
+                last_of_atens = [step]
+            elif can_fail(node):
+                fallible.append(step)
             for value, owner in zip(reads, owners, strict=True):
                 self._readers[value].append(step)
                 readers_of_memory[owner].append(step)
@@ -213,20 +227,27 @@ class Schedule:
         fused = [x for x in self.steps.values() if x.is_fused]
         first_reader: dict[object, Step] = {}
         for step in fused:
-            where = step.slot, step.level, device_of(step.node)
+            where = _place_of(step)
             shared = (x for x in step.reads if _is_main_operand(x, step))
             for other in (
-                *step.before,
+                *(x for x in step.before if x not in step.checks),
                 *(first_reader.setdefault((where, x), step) for x in shared),
             ):
                 if other.is_fused and (other.slot, other.level) == where[:2]:
                     leader[find(step)] = find(other)
+        # The checks that updates wait for are one group, which runs before the others of its level.
+        awaited = {x for step in fused for x in step.before if _is_awaited_beside(x, step)}
+        first_check: dict[object, Step] = {}
+        for step in awaited:
+            leader[find(step)] = find(first_check.setdefault(_place_of(step), step))
         sets: dict[object, list[Step]] = defaultdict(list)
         for step in fused:
             sets[find(step)].append(step)
+        checking = [x for x in sets.values() if not awaited.isdisjoint(x)]
+        rest = _with_chores_joined(x for x in sets.values() if awaited.isdisjoint(x))
         groups = [
             self._members(steps[start : start + MOST_NODES])
-            for steps in sets.values()
+            for steps in (*checking, *rest)
             for start in range(0, len(steps), MOST_NODES)
         ]
         others = [x for x in self.steps.values() if not x.is_fused]
@@ -284,6 +305,34 @@ def _is_cheaper_to_compute(node: Node) -> bool:
 
 def _earliest_slot(step: Step) -> int:
     return max((x.slot + (not x.is_fused) for x in step.before), default=0)
+
+
+def _place_of(step: Step) -> tuple[int, int, object]:
+    return step.slot, step.level, device_of(step.node)
+
+
+def _is_awaited_beside(earlier: Step, step: Step) -> bool:
+    is_beside = earlier.is_fused and _place_of(earlier) == _place_of(step)
+    return is_beside and is_update(step.node) and can_fail(earlier.node)
+
+
+def _is_chore(steps: list[Step]) -> bool:
+    """Such as the update of a counter, or a copy that is only returned."""
+    is_copy = is_update(steps[-1].node) or steps[-1].node.target is aten.clone.default
+    readers = (x for step in steps for x in step.after)
+    return len(steps) <= 2 and is_copy and all(x in steps or x.node.op == "output" for x in readers)
+
+
+def _with_chores_joined(sets: Iterable[list[Step]]) -> list[list[Step]]:
+    """They do not touch, but each would be a launch."""
+    chores: dict[object, list[Step]] = defaultdict(list)
+    others = []
+    for steps in sets:
+        if _is_chore(steps):
+            chores[_place_of(steps[0])] += steps
+        else:
+            others.append(steps)
+    return [*others, *chores.values()]
 
 
 def _is_barrier(node: Node) -> bool:

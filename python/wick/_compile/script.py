@@ -10,7 +10,8 @@ from torch.fx import Node
 
 from .. import _core
 from .._errors import CannotFuse
-from .nodes import Layout, example, hint, is_item
+from .halves import is_rounded
+from .nodes import Layout, arguments_of, example, hint, is_item, laid_out
 
 _TYPE_NAMES = {getattr(torch, name): spelt for name, spelt in _core.SCRIPT_DTYPES.items()}
 _NUMBERED: dict[Any, int] = {
@@ -43,6 +44,10 @@ def type_of(value: Any) -> str:
     return f"{_TYPE_NAMES[value.dtype]}({layout}device={value.device})"
 
 
+class _Name(str):
+    """Of a value that the script has defined."""
+
+
 class Script:
     """`stand_ins` is the inputs, as Function.probe takes them."""
 
@@ -52,7 +57,10 @@ class Script:
         for node in nodes:
             is_declared = node in results and isinstance(example(node), Tensor)
             type_name = type_of(example(node)) if is_declared else "Tensor"
-            self._names[node] = self._define(type_name, *self._call(node))
+            kind, operands = self._call(node)
+            if is_rounded(node) and not is_declared:
+                kind, operands = self._rounded(kind, operands, example(node).dtype)
+            self._names[node] = self._define(type_name, kind, operands)
         declared = ", ".join(f"{self._names[x]} : {type_of(example(x))}" for x in inputs)
         returned = ", ".join([name for x in results for name in self._tensors_of(x)])
         self.text = f"graph({declared}):\n{''.join(self._lines)}  return ({returned})\n"
@@ -72,9 +80,17 @@ class Script:
             return "aten::__getitem__", node.args
         if not isinstance(op, OpOverload):
             return getattr(op, "spelling", "python::function"), node.args
-        parameters = op._schema.arguments[len(node.args) :]
-        rest = [node.kwargs.get(x.name, x.default_value) for x in parameters]
-        return op._schema.name, [*node.args, *rest]
+        if op is laid_out:  # A result is laid out as it is declared.
+            return "aten::clone", [node.args[0], None]
+        return op._schema.name, list(arguments_of(op, node.args, node.kwargs).values())
+
+    def _rounded(
+        self, kind: str, operands: Sequence[Any], dtype: torch.dtype
+    ) -> tuple[str, Sequence[Any]]:
+        """The engine rounds a half when it is cast."""
+        half = _Name(self._define("Tensor", kind, operands))
+        wide = _Name(self._define("Tensor", "aten::to", [half, torch.float32, False, False, None]))
+        return "aten::to", [wide, dtype, False, False, None]
 
     def _define(self, type_name: str, kind: str, operands: Sequence[Any] = ()) -> str:
         names = ", ".join([self._operand(x) for x in operands])
@@ -83,6 +99,8 @@ class Script:
         return name
 
     def _operand(self, value: Any) -> str:
+        if isinstance(value, _Name):
+            return value
         if isinstance(value, Node):
             return self._names[value]
         if isinstance(value, list | tuple):

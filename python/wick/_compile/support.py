@@ -7,11 +7,23 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.fx import Node
+from torch.fx import Node, map_arg
 
 from .. import _core
 from .._errors import CannotFuse, InvalidArgument
-from .nodes import Layout, aten, device_of, example, is_update, is_view, tensors_in, viewed
+from .nodes import (
+    Layout,
+    aten,
+    device_of,
+    example,
+    is_random,
+    is_update,
+    is_view,
+    laid_out,
+    tensors_in,
+    viewed,
+)
+from .rehearsal import error_of
 from .script import Script, place_of
 
 
@@ -29,11 +41,11 @@ def verdict_on(node: Node) -> Verdict:
 
 def _check_operator(node: Node) -> None:
     op = node.target
-    if hasattr(op, "spelling"):
+    if hasattr(op, "spelling") or op is laid_out:
         return
     if not isinstance(op, OpOverload) or op.namespace != "aten":
         raise CannotFuse("it is not one of ATen's operators")
-    if torch.Tag.nondeterministic_seeded in op.tags:
+    if is_random(op):
         raise CannotFuse("it draws from PyTorch's generator")
     updates_input = op is aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
     if is_update(node) and not updates_input:
@@ -71,6 +83,10 @@ def _probe(node: Node) -> bool:
             raise CannotFuse(f"wick would give {dtype} {list(sizes)}")
         if not (layout.is_dense_in(layout.order) or is_view(node) or is_update(node)):
             raise CannotFuse("its result has gaps")
+    if isinstance(node.target, OpOverload):
+        args, kwargs = map_arg((node.args, node.kwargs), example)
+        if error := error_of(node.target, args, kwargs):
+            raise CannotFuse(f"eager refuses it: {error}")
     return reduces
 
 

@@ -1,0 +1,91 @@
+"""A backward pass must see the random numbers that its forward pass drew.
+
+Under a memory budget, PyTorch's partitioner computes any operator again. In a checkpoint it
+restores the generator, but only for operators that are tagged as random.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import HigherOrderOperator, OpOverload
+from torch.fx import Node
+
+from .nodes import arguments_of, device_of, evaluate, example, is_item, is_random
+from .passes import Passes, is_checkpointed
+
+_CPU = torch.device("cpu")
+
+
+def _may_draw(node: Node) -> bool:
+    op = node.target
+    if not isinstance(op, OpOverload):
+        return isinstance(op, HigherOrderOperator)
+    if is_random(op):
+        return arguments_of(op, node.args, node.kwargs).get("dropout_p") != 0
+    # There is no telling what a user's own operator does.
+    return op.namespace not in ("aten", "prim", "prims", "wick", "_c10d_functional")
+
+
+def _save_results(passes: Passes, first: Node, again: Node) -> None:
+    if isinstance(example(again), Tensor):
+        again.replace_all_uses_with(passes.save(first))
+        passes.release(again)
+        return
+    for item in list(filter(is_item, again.users)):
+        with passes.forward.inserting_after(first):
+            taken = passes.forward.call_function(operator.getitem, (first, item.args[1]))
+        taken.meta["val"] = example(item)
+        _save_results(passes, taken, item)
+
+
+def _state_of(device: torch.device) -> Tensor:
+    return torch.get_rng_state() if device == _CPU else torch.cuda.get_rng_state(device)
+
+
+def _restore(states: Sequence[tuple[torch.device, Tensor]]) -> None:
+    for device, state in states:
+        if device == _CPU:
+            torch.set_rng_state(state)
+        else:
+            torch.cuda.set_rng_state(state, device)
+
+
+def _replay(
+    states: Sequence[tuple[torch.device, Tensor]],
+    op: Callable[..., Any],
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    present = [(device, _state_of(device)) for device, _ in states]
+    _restore(states)
+    try:
+        return op(*args, **kwargs)
+    finally:
+        _restore(present)
+
+
+def _repeat_from_same_state(passes: Passes, first: Node, again: Node) -> None:
+    """As eager's checkpoint does."""
+    devices = map(device_of, (first, *first.all_input_nodes))
+    states = []
+    for device in dict.fromkeys([_CPU, *(x for x in devices if x and x.type == "cuda")]):
+        with passes.forward.inserting_before(first):
+            state = passes.forward.call_function(_state_of, (device,))
+        state.meta["val"] = evaluate(first, torch.empty, 0, dtype=torch.uint8, device=_CPU)
+        states.append((device, passes.save(state)))
+    again.args = (states, again.target, *again.args)  # type: ignore[arg-type]
+    again.target = _replay
+
+
+def keep_draws(passes: Passes) -> None:
+    for first, again in reversed(list(passes.repeated())):
+        if again._erased or not _may_draw(again):
+            continue
+        if is_checkpointed(again) and again.kwargs.get("generator") is None:
+            _repeat_from_same_state(passes, first, again)
+        else:
+            _save_results(passes, first, again)

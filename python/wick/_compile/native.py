@@ -1,0 +1,74 @@
+"""Keeps whole the operators that PyTorch takes apart before any back end has a say.
+
+Their pieces refuse less than eager's kernels, differ in strides and at infinities, and are slower.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp.decompositions import upsample_compute_output_size
+from torch._ops import OpOverload
+from torch._prims_common import suggest_memory_format
+
+from .nodes import aten
+
+Kernels = dict[Any, Callable[..., Any]]
+
+_KEYS = (torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd)
+_KEPT = "hardshrink softshrink multi_margin_loss multilabel_margin_loss_forward"
+_RESIZINGS = """
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d
+    _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
+    upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d
+"""
+_KEEP_CHANNELS_LAST = (
+    "upsample_nearest2d",
+    "_upsample_nearest_exact2d",
+    "upsample_bilinear2d",
+    "upsample_trilinear3d",
+)
+
+
+def _resized(op: OpOverload, x: Tensor, size: Any, *options: Any) -> Any:
+    """ATen's own way from the `vec` overload to this one takes no symbolic sizes."""
+    *corners, scales = options
+    size = upsample_compute_output_size(x.size(), size, scales)
+    return op(x, size, *corners, *(scales or ()))
+
+
+def _traced_gradient(keeps_format: bool, gradient: Tensor, _: Any, size: Any, *__: Any) -> Tensor:
+    """Nor does ATen's own stand-in for a backward kernel."""
+    layout = suggest_memory_format(gradient) if keeps_format else torch.contiguous_format
+    return torch.empty(size, dtype=gradient.dtype, device=gradient.device, memory_format=layout)
+
+
+def _kernels() -> Iterator[tuple[OpOverload, Kernels]]:
+    """Each operator's kernels in Python, by dispatch key. For any other key it has ATen's."""
+    for name in (_KEPT + _RESIZINGS).split():
+        op = getattr(aten, name).default
+        yield op, {key: x for key, x in op.py_kernels.items() if key not in _KEYS}
+    for name in _RESIZINGS.split():
+        packet = getattr(aten, name)
+        resize = functools.partial(_resized, packet.default)
+        yield packet.vec, packet.vec.py_kernels | dict.fromkeys(_KEYS, resize)
+        backward = getattr(aten, f"{name}_backward").default
+        traced = functools.partial(_traced_gradient, name in _KEEP_CHANNELS_LAST)
+        yield backward, {torch._C.DispatchKey.Meta: traced} | backward.py_kernels
+
+
+def _install(op: OpOverload, kernels: Kernels) -> None:
+    op.py_kernels = kernels
+    op._dispatch_cache.clear()
+
+
+@contextlib.contextmanager
+def native_kernels() -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        for op, kernels in _kernels():
+            undo.callback(_install, op, op.py_kernels)
+            _install(op, kernels)
+        yield

@@ -1,0 +1,93 @@
+"""The forward and backward passes, once they are parted, and what one saves for the other."""
+
+import itertools
+from collections.abc import Iterator
+
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from .nodes import SYMBOLIC, example, is_update
+
+_ORIGIN = "wick_origin"
+
+
+def mark_origins(joint: Graph) -> None:
+    """The partitioner copies a node's meta with it, so that its copies can be told later."""
+    for number, node in enumerate(joint.nodes):
+        node.meta[_ORIGIN] = number
+
+
+def is_of_backward(node: Node) -> bool:
+    """Whether eager runs it in the backward pass, wherever the partitioner has put it."""
+    return node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
+
+
+def is_checkpointed(node: Node) -> bool:
+    return "ac_graph_id" in node.meta
+
+
+class Passes:
+    """The forward pass gives its results, saved tensors and saved numbers, in that order.
+
+    The backward pass takes those numbers, those tensors, and then the gradients.
+    """
+
+    def __init__(self, forward: Graph, backward: Graph, result_count: int) -> None:
+        self.forward, self.backward = forward, backward
+        self._result_count = result_count
+        self._numbers = itertools.count()
+        self._by_origin = {x.meta[_ORIGIN]: x for x in forward.nodes if _ORIGIN in x.meta}
+
+    def in_forward(self, node: Node) -> Node | None:
+        """What a node of the backward pass has saved, or computes again."""
+        return self._by_origin.get(node.meta.get(_ORIGIN))
+
+    def repeated(self) -> Iterator[tuple[Node, Node]]:
+        """The nodes that both passes compute."""
+        for again in list(self.backward.nodes):
+            first = self.in_forward(again)
+            if first and again.op == "call_function" and first.target is again.target:
+                yield first, again
+
+    def save(self, value: Node) -> Node:
+        """Gives the backward pass's new input."""
+        outputs = self._outputs()
+        outputs.insert(self._result_count, value)
+        self.forward.output_node().args = (tuple(outputs),)
+        first = next(x for x in self.backward.nodes if not _is_saved_number(x))
+        with self.backward.inserting_before(first):
+            saved = self.backward.placeholder(f"saved_{next(self._numbers)}")
+        saved.meta["val"] = example(value)
+        return saved
+
+    def release(self, unused: Node) -> None:
+        """Erases a node of the backward pass, and all that was computed or saved for it alone."""
+        for node in _erase_unused(unused):
+            value, outputs = self.in_forward(node), self._outputs()
+            if value in outputs[self._result_count :] and isinstance(example(node), Tensor):
+                del outputs[outputs.index(value, self._result_count)]
+                self.forward.output_node().args = (tuple(outputs),)
+                self.backward.erase_node(node)
+
+    def _outputs(self) -> list[Node | None]:
+        return list(self.forward.output_node().args[0])  # type: ignore[arg-type]
+
+
+def _is_saved_number(node: Node) -> bool:
+    return node.op == "placeholder" and isinstance(example(node), SYMBOLIC)
+
+
+def _erase_unused(start: Node) -> list[Node]:
+    """Gives the inputs that are left unused."""
+    inputs: dict[Node, None] = {}
+    waiting = [start]
+    while waiting:
+        node = waiting.pop()
+        if node.users or node._erased or is_update(node):
+            continue
+        if node.op == "placeholder":
+            inputs[node] = None
+        else:
+            waiting += node.all_input_nodes
+            node.graph.erase_node(node)
+    return list(inputs)

@@ -1,0 +1,158 @@
+"""Runs eager's own kernel on miniatures of an operator's tensors.
+
+Tracing runs none. Its stand-ins for them take arguments that eager refuses, and give some results
+another dtype or layout.
+"""
+
+import functools
+import math
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from .._errors import CannotFuse
+from .nodes import SYMBOLIC, Layout, arguments_of, aten, gives_views, hint, is_random
+
+_CPU = torch.device("cpu")
+_INDICES = ("index", "target")
+_SHAPES = ("size", "normalized_shape", "N", "C")
+_NOT_SIZES = ("shifts", "diagonal", "ignore_index")
+_FACTORS = ("upscale_factor", "downscale_factor", "group")
+# The size of every axis that is longer than 1. A few operators divide theirs.
+_SIZE = 2
+_SIZES = {aten.glu.default: 4, aten.pixel_shuffle.default: 8, aten.pixel_unshuffle.default: 4}
+
+
+class Miniature(NamedTuple):
+    dtype: torch.dtype
+    device: torch.device
+    layout: Layout
+
+
+class Outcome(NamedTuple):
+    """With neither, nothing is known."""
+
+    error: str = ""
+    results: tuple[Miniature | None, ...] = ()
+
+
+class _Number(NamedTuple):
+    """Unlike a number, it tells 1 from 1.0 and True."""
+
+    kind: type
+    value: Any
+
+
+def _shrunk_layout(layout: Layout, size: int) -> Layout:
+    """It keeps the order of the axes, and their ties, gaps and broadcasting."""
+    sizes = tuple(size if x > 1 else x for x in layout.sizes)
+    strides = [0] * len(sizes)
+    real_end = end = 1
+    for axis in sorted(range(len(sizes)), key=lambda d: (layout.strides[d], layout.sizes[d] > 1)):
+        if layout.strides[axis] > 0:
+            strides[axis] = end + (layout.strides[axis] != real_end)
+            real_end = layout.strides[axis] * max(layout.sizes[axis], 1)
+            end = strides[axis] * max(sizes[axis], 1)
+    return Layout(sizes, tuple(strides))
+
+
+def _shrunk(name: str, value: Any, size: int, device: torch.device | None) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(_shrunk(name, x, size, device) for x in value)
+    if isinstance(value, Tensor):
+        if value.layout != torch.strided or value.is_nested or value.is_quantized:
+            raise CannotFuse("a tensor is not plain strided memory")
+        layout = _shrunk_layout(Layout.of(value), size)
+        return Miniature(value.dtype, _shrunk(name, value.device, size, device), layout)
+    if isinstance(value, torch.device):
+        if value.type not in ("cpu", "cuda"):
+            raise CannotFuse(f"wick does not run on {value}")
+        return device or value
+    if not isinstance(value, (int, float, complex, *SYMBOLIC)):
+        return value
+    number = hint(value)
+    if name in _SHAPES and number > 1:
+        number = size
+    elif name in _FACTORS:
+        number = min(number, 2)
+    elif name == "pad":
+        number = int(number > 0)
+    return _Number(type(number), number)
+
+
+@functools.cache
+def can_rehearse(op: OpOverload) -> bool:
+    sizes = set(re.findall(r"SymInt\S* (\w+)", str(op._schema)))
+    return (
+        sizes <= {*_SHAPES, *_NOT_SIZES, "pad", "HxW"}
+        and not (gives_views(op) or is_random(op) or op._schema.is_mutable)
+        and op.overloadpacket is not aten.arange
+        and "backward" not in op.__name__  # Its forward pass has been accepted.
+    )
+
+
+def _made(name: str, value: Any) -> Any:
+    if isinstance(value, Miniature):
+        sizes, strides = value.layout
+        span = 1 + sum(
+            max(size - 1, 0) * stride for size, stride in zip(sizes, strides, strict=True)
+        )
+        fill = torch.zeros if name in _INDICES else torch.ones
+        return fill(span, dtype=value.dtype, device=value.device).as_strided(sizes, strides)
+    if isinstance(value, _Number):
+        return value.value
+    return [_made(name, x) for x in value] if isinstance(value, tuple) else value
+
+
+def _perform(op: OpOverload, shrunk: Sequence[tuple[str, Any]]) -> Outcome:
+    try:
+        arguments = {name: _made(name, value) for name, value in shrunk}
+    except RuntimeError:  # Such as a dtype that cannot be filled.
+        return Outcome()
+    if "HxW" in arguments:
+        arguments["HxW"] = math.prod(arguments["input"].shape[2:])
+    positional = [arguments.pop(x.name) for x in op._schema.arguments if not x.kwarg_only]
+    try:
+        given = op(*positional, **arguments)
+    except Exception as error:
+        return Outcome(error=str(error).partition("\n")[0] or type(error).__name__)
+    return Outcome(
+        results=tuple(
+            Miniature(x.dtype, x.device, Layout.of(x)) if isinstance(x, Tensor) else None
+            for x in (given if isinstance(given, list | tuple) else [given])
+        )
+    )
+
+
+@functools.lru_cache(4096)
+def _outcome(op: OpOverload, shrunk: Sequence[tuple[str, Any]], _: torch.dtype) -> Outcome:
+    # A new thread has none of this one's modes: fake tensors, tracing, autocast and the rest.
+    with warnings.catch_warnings(), ThreadPoolExecutor(1) as thread:
+        warnings.simplefilter("ignore")
+        return thread.submit(_perform, op, shrunk).result()
+
+
+def rehearse(
+    op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], on_cpu: bool = False
+) -> Outcome:
+    """`on_cpu` spares a GPU the loading of eager's kernel, which takes milliseconds."""
+    if not can_rehearse(op):
+        return Outcome()
+    size, device = _SIZES.get(op, _SIZE), _CPU if on_cpu else None
+    try:
+        arguments = arguments_of(op, args, kwargs).items()
+        shrunk = tuple((name, _shrunk(name, value, size, device)) for name, value in arguments)
+    except CannotFuse:
+        return Outcome()
+    return _outcome(op, shrunk, torch.get_default_dtype())
+
+
+def error_of(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    """What eager would raise, if anything."""
+    return rehearse(op, args, kwargs, on_cpu=True).error and rehearse(op, args, kwargs).error
