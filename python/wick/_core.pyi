@@ -44,6 +44,19 @@ class Function:
 
         Later calls with no tensor that names a device run at this place.
         """
+    def declare_sharing(
+        self,
+        bases: tuple[int, ...],
+        origins: tuple[int, ...],
+        unversioned: tuple[int, ...],
+        /,
+    ) -> None:
+        """Makes calls share memory as eager's do. It comes before the first, and after `nodes`.
+
+        `bases` are nodes that are stored wherever a result is a view of one. `origins` has for each
+        result, then each base, the earliest node that it may be the very tensor of. The inputs in
+        `unversioned` keep their version when they are written.
+        """
     def nodes(self) -> Graph: ...
 
 class Remote:

@@ -158,15 +158,21 @@ class _Team:
                 follower.abandon()
 
 
-def _at(value: Any, position: int, is_last: bool) -> Any:
+def _at(value: Any, position: int, is_last: bool, shared: dict[int, Any]) -> Any:
     """An update of a shared tensor must happen once, so all but the last position get a copy."""
     if type(value) is PerPosition:
         return value[position]
     if type(value) is Columns:
-        return {key: map_tree(lambda x: _at(x, position, is_last), v) for key, v in value.items()}
+        return {
+            key: map_tree(lambda x: _at(x, position, is_last, shared), v)
+            for key, v in value.items()
+        }
     if not is_tensor(value):
         return value
-    return mark(value if is_last else value.clone() if is_torch(value) else value.copy())
+    if id(value) not in shared:
+        own = value if is_last else value.clone() if is_torch(value) else value.copy()
+        shared[id(value)] = mark(own)
+    return shared[id(value)]
 
 
 def _gather(*leaves: Any) -> Any:
@@ -189,7 +195,8 @@ def run_eagerly(
     length = len(next(iter(lists.values())))
 
     def call(position: int) -> Any:
-        row = [_at(value, position, position == length - 1) for value in flat]
+        shared: dict[int, Any] = {}
+        row = [_at(value, position, position == length - 1, shared) for value in flat]
         return function(*row[: len(args)], **dict(zip(kwargs, row[len(args) :], strict=True)))
 
     return map_tree(_gather, *_Team(call, length).run()) if length else []

@@ -3,6 +3,9 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
+from typing import TypeVar
+
+Error = TypeVar("Error", bound=BaseException)
 
 _thread = threading.local()
 
@@ -44,7 +47,52 @@ class CannotFuse(_Noticed, NotImplementedError):
 
 
 class TraceFailed(CannotFuse):
-    """The function raised while it was traced. Only an eager run can tell whose fault that is."""
+    """The function raised, or the engine refused. Only an eager run can tell whose fault that is.
+
+    `kinds` are what an eager run is expected to raise.
+    """
+
+    def __init__(self, reason: str, kinds: tuple[type[Exception], ...] = ()) -> None:
+        super().__init__(reason)
+        self.kinds = kinds
+
+
+class Repeated(_Noticed):
+    """The function compares identities, and one tensor has already been shown to it as two."""
+
+
+def cannot_fuse_and(kinds: tuple[type[Exception], ...]) -> type[CannotFuse]:
+    """A strict function's refusal, which the handlers of eager's own error catch too."""
+    others = tuple(kind for kind in kinds if kind in _MIX_WITH_CANNOT_FUSE)
+    members = {"__reduce__": lambda error: (CannotFuse, error.args), "__module__": __name__}
+    return type("CannotFuse", (CannotFuse, *others), members) if others else CannotFuse
+
+
+_MIX_WITH_CANNOT_FUSE = (
+    ZeroDivisionError, OverflowError, FloatingPointError, ValueError, IndexError, KeyError,
+    TypeError, AssertionError,
+)  # fmt: skip
+
+
+def as_in_eager(error: Error) -> Error:
+    """Marks an error that a trace meets as one that the plain function would meet too."""
+    vars(error)["wick_is_eagers"] = True
+    return error
+
+
+@contextlib.contextmanager
+def blaming_symbols() -> Iterator[None]:
+    """Around wick's stand-in for a function, which may lack a parameter or an attribute."""
+    try:
+        yield
+    except (TypeError, AttributeError) as error:
+        if is_eagers(error):
+            raise
+        raise TraceFailed(f"{type(error).__name__}: {error}") from None
+
+
+def is_eagers(error: BaseException) -> bool:
+    return "wick_is_eagers" in vars(error)
 
 
 class MixedDevices(Exception):

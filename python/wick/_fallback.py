@@ -5,8 +5,8 @@ import threading
 import warnings
 
 from . import _core
-from ._errors import CannotFuse, FallbackWarning, callers_level
-from ._values import is_remote, map_tree
+from ._errors import CannotFuse, FallbackWarning, callers_level, cannot_fuse_and
+from ._values import is_remote, leaves_of
 
 _lock = threading.Lock()
 _fallbacks = 0
@@ -27,17 +27,16 @@ class Fallbacks:
 
     def check_possible(self, reason: str, arguments: object) -> None:
         """A worker runs only graphs."""
-        found: list[bool] = []
-        map_tree(lambda x: found.append(is_remote(x)), arguments)
-        if any(found):
+        if any(map(is_remote, leaves_of(arguments))):
             raise CannotFuse(
                 f"{self._name} cannot be fused, and so cannot run on a worker: {reason}"
             ) from None
 
-    def note(self, reason: str) -> None:
+    def note(self, reason: str, kinds: tuple[type[Exception], ...] = ()) -> None:
+        """`kinds` are the errors that an eager run is expected to raise."""
         global _fallbacks
         if self._strict:
-            raise CannotFuse(f"{self._name} cannot be fused: {reason}") from None
+            raise cannot_fuse_and(kinds)(f"{self._name} cannot be fused: {reason}") from None
         kind = re.sub(r"( at )?position \d+(: )?|, where .*", "", reason)
         if kind not in self._reasons:
             message = f"wick runs {self._name} eagerly: {reason}"

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from . import _core
@@ -11,10 +11,12 @@ from ._dynamo import is_followed, unfollowed
 from ._eager import run_eagerly
 from ._errors import CannotFuse, InvalidArgument, TraceFailed
 from ._fallback import Fallbacks
-from ._kernel import Combiner, Inputs, Kernel, check_parts
+from ._kernel import Combiner, Inputs, Kernel
+from ._refusals import REFUSALS, is_overlap
 from ._trace.captures import Inlined
+from ._trace.graph import Manner
 from ._trace.symbols import parameters_of
-from ._trace.variant import Tracer, Variant, may_be_a_gap
+from ._trace.variant import Tracer, Variant
 from ._values import Graph, is_tensor_list
 
 MOST_VARIANTS = MOST_KERNELS = 64
@@ -29,11 +31,13 @@ class Fused(Inlined):
         strict: bool = False,
         combine: Combiner | None = None,
         name: str = "",
+        is_plain: bool = False,
     ) -> None:
+        """`is_plain` is for the user's function, as against an optimizer's formula."""
         if not callable(function):
             raise TypeError(f"wick.fuse takes a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
-        self._strict, self._combine = strict, combine
+        self._strict, self._combine, self._is_plain = strict, combine, is_plain
         self._fallbacks = Fallbacks(
             name or getattr(function, "__qualname__", repr(function)), strict
         )
@@ -50,7 +54,8 @@ class Fused(Inlined):
         found: Any = inspect.getmodule(self.__wrapped__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        return name if found is self else (Fused, (self.__wrapped__, self._strict))
+        options = self._strict, None, "", self._is_plain
+        return name if found is self else (Fused, (self.__wrapped__, *options))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_followed():
@@ -58,13 +63,14 @@ class Fused(Inlined):
         try:
             return self.attempt(args, kwargs)
         except CannotFuse as error:
-            reason, may_be_own_error = str(error), isinstance(error, TraceFailed)
+            reason = str(error)
+            kinds = error.kinds if isinstance(error, TraceFailed) else None
         self._fallbacks.check_possible(reason, (args, kwargs))
         # Empty lists give a trace no examples, and leave nothing to run.
         is_empty = any(is_tensor_list(x) and not x for x in (*args, *kwargs.values()))
-        warns_later = may_be_own_error and not self._strict
+        warns_later = kinds is not None and not self._strict
         if not is_empty and not warns_later:
-            self._fallbacks.note(reason)
+            self._fallbacks.note(reason, kinds or ())
         result = run_eagerly(self.__wrapped__, args, kwargs, self._names(args, kwargs))
         if not is_empty and warns_later:
             self._fallbacks.note(reason)
@@ -72,43 +78,83 @@ class Fused(Inlined):
 
     def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Runs fused, or raises CannotFuse before anything is written."""
-        variant, values = self._find(args, kwargs)
+        known = self._variants
+        if not known or (values := (variant := known[0]).fetch(args, kwargs)) is None:
+            variant, values = self._find(args, kwargs, known[1:])
         try:
             return variant.run(values)
-        except InvalidArgument as error:
-            raise (TraceFailed(str(error)) if may_be_a_gap(error) else error) from None
+        except REFUSALS as error:
+            return self._after_refusal(error, variant, values, args, kwargs, "run")
 
     def check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Raises what `attempt` would, and runs nothing."""
-        variant, values = self._find(args, kwargs)
+        variant, values = self._find(args, kwargs, self._variants)
         try:
-            check_parts(variant.parts(values))
-        except InvalidArgument as error:
-            raise (TraceFailed(str(error)) if may_be_a_gap(error) else error) from None
+            variant.check(values)
+        except REFUSALS as error:
+            self._after_refusal(error, variant, values, args, kwargs, "check")
 
-    def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Variant, Inputs]:
-        known = self._variants
-        for variant in known:
+    def _after_refusal(
+        self,
+        error: Exception,
+        variant: Variant,
+        values: Inputs,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        method: str,
+    ) -> Any:
+        """A trace's shortcut may be all that the engine refused."""
+        verdict = variant.verdict(error, values, self._is_plain)
+        is_refusal = isinstance(verdict, TraceFailed | InvalidArgument) and not is_overlap(verdict)
+        if is_refusal and variant.traits.took_shortcut:
+            known = [x for x in self._variants if x.traits.is_careful]
+            careful, values = self._find(args, kwargs, known, is_careful=True)
+            try:
+                return getattr(careful, method)(values)
+            except REFUSALS as second:
+                self._put_first(variant)
+                verdict = careful.verdict(second, values, self._is_plain)
+        try:
+            raise verdict from None
+        finally:
+            del verdict, error  # Or their tracebacks would keep the call's tensors alive.
+
+    def _find(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        candidates: Sequence[Variant],
+        is_careful: bool = False,
+    ) -> tuple[Variant, Inputs]:
+        for variant in candidates:
             values = variant.fetch(args, kwargs)
             if values is not None:
                 break
         else:
             _core.refuse_if_watched()  # Which is no failure to remember.
-            variant = Tracer(self.__wrapped__, args, kwargs, self._names(args, kwargs)).trace(
-                self._kernel
-            )
+            manner, names = Manner(self._is_plain, is_careful), self._names(args, kwargs)
+            variant = Tracer(self.__wrapped__, args, kwargs, names, manner).trace(self._kernel)
             values = variant.fetch(args, kwargs)
             if values is None:
                 raise CannotFuse("something that it reads is new every time")
-        if not known or variant is not known[0]:
-            self._variants = (variant, *(x for x in known if x is not variant))[:MOST_VARIANTS]
+        self._put_first(variant)
         return variant, values
 
-    def _kernel(self, graph: Graph, tracked: tuple[int, ...]) -> Kernel:
+    def _put_first(self, variant: Variant) -> None:
+        known = self._variants
+        if not known or variant is not known[0]:
+            self._variants = (variant, *(x for x in known if x is not variant))[:MOST_VARIANTS]
+
+    def _kernel(
+        self, graph: Graph, tracked: tuple[int, ...], unversioned: tuple[int, ...]
+    ) -> Kernel:
         if self._combine:
             _check_suits_shards(graph)
-        key = repr((graph, tracked))  # Unlike ==, this tells 1 from 1.0 and 0.0 from -0.0.
-        kernel = self._kernels.get(key) or Kernel(graph, tracked, self._combine)
+        # Unlike ==, this tells 1 from 1.0 and 0.0 from -0.0.
+        key = repr((graph, tracked, unversioned))
+        kernel = self._kernels.get(key) or Kernel(
+            graph, tracked, self._combine, unversioned, takes_turns=self._is_plain
+        )
         others = [item for item in self._kernels.items() if item[0] != key]
         self._kernels = dict([(key, kernel), *others][:MOST_KERNELS])
         return kernel
@@ -146,4 +192,6 @@ def fuse(function: Callable[..., Any] | None = None, /, *, strict: bool = False)
     Write it for one tensor, and call it on tensors or on lists of them. What cannot be fused runs
     eagerly, with one warning that gives the reason. With `strict`, it raises CannotFuse instead.
     """
-    return functools.partial(fuse, strict=strict) if function is None else Fused(function, strict)
+    if function is None:
+        return functools.partial(fuse, strict=strict)
+    return Fused(function, strict, is_plain=True)

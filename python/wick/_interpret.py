@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +10,9 @@ from . import _core
 from ._eager import total
 from ._errors import CannotFuse
 from ._primitives import widen
-from ._trace.symbols import ON_NUMBERS, REQUIRED, parameters_of
-from ._values import MEMORY_FORMATS, NUMBERS, Graph, is_array, is_torch
+from ._trace.arithmetic import GIVE_BOOLS, ON_NUMBERS
+from ._trace.symbols import REQUIRED, parameters_of
+from ._values import MEMORY_FORMATS, NUMBERS, Graph, is_array, is_torch, leaves_of
 
 
 def _torch() -> Any:
@@ -18,6 +20,23 @@ def _torch() -> Any:
         return importlib.import_module("torch")
     except ImportError:
         raise CannotFuse("running it without fusing needs PyTorch") from None
+
+
+def check_default_dtype(graph: Graph, inputs: tuple[Any, ...]) -> None:
+    """Where an operator makes floats of integers or of nothing, the engine makes float32."""
+    torch = sys.modules.get("torch")
+    if torch is None or torch.get_default_dtype() is torch.float32:
+        return
+    tensors = [x for x in leaves_of(inputs) if is_torch(x)]
+    has_integers = not all(x.is_floating_point() or x.is_complex() for x in tensors)
+    makes_some = any(kind == "op" and name in _NOT_OF_FLOATS for kind, name, _ in graph[0][:-1])
+    last = graph[0][-1]
+    if tensors and (has_integers or makes_some or (last[0] == "op" and last[1] in _MAKE_TENSORS)):
+        raise CannotFuse("it may make floats of PyTorch's default dtype, which is not float32")
+
+
+_MAKE_TENSORS = {"full", "zeros", "ones", "scalar_tensor", "arange"}
+_NOT_OF_FLOATS = _MAKE_TENSORS | {*GIVE_BOOLS, "to", "argmax", "argmin"}
 
 
 def _index(item: Any) -> Any:

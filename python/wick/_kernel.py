@@ -1,33 +1,48 @@
 """Running a graph, on lists whose positions may need different devices or different graphs."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from . import _core
-from ._errors import CannotFuse, InvalidArgument, MixedDevices
+from ._aliases import MAY_BE_SAME, bases_of_results, root_of
+from ._errors import CannotFuse, InvalidArgument, MixedDevices, OutOfRange
+from ._refusals import is_overlap
 from ._values import Graph, Node, check_lengths, devices_of
 
 Inputs = tuple[Any, ...]
 Combiner = Callable[[Any, int], object]
 
+MOST_RESULTS = 1024  # Of a graph.
+
 
 class Kernel:
-    """A graph. `tracked` is the inputs that a gradient would flow from: by default, all."""
+    """A graph. `tracked` is the inputs that a gradient would flow from: by default, all.
+
+    `unversioned` is those that it updates through `.data`. With `takes_turns`, positions that
+    overlap in memory run one after another, where otherwise the call is refused.
+    """
 
     def __init__(
         self,
         source: bytes | Graph,
         tracked: tuple[int, ...] | None = None,
         combine: Combiner | None = None,
+        unversioned: tuple[int, ...] = (),
+        takes_turns: bool = False,
     ) -> None:
         self.function = _core.Function(source, combine)
-        self.graph = self.function.nodes()
-        self.names: list[str] = [name for kind, name, _ in self.graph[0] if kind == "input"]
+        self.graph = nodes, results = self.function.nodes()
+        self.names: list[str] = [name for kind, name, _ in nodes if kind == "input"]
         self.tracked = tuple(range(len(self.names))) if tracked is None else tracked
-        self.operators: set[str] = {name for kind, name, _ in self.graph[0] if kind == "op"}
+        self.operators: set[str] = {name for kind, name, _ in nodes if kind == "op"}
+        self.takes_turns = takes_turns
+        bases = bases_of_results(self.graph)[: MOST_RESULTS - len(results)]
+        origins = tuple(root_of(nodes, index, MAY_BE_SAME) for index in (*results, *bases))
+        self.function.declare_sharing(bases, origins, unversioned)
 
     def in_order(self, args: Inputs, kwargs: dict[str, Any], callee: str) -> Inputs:
         rest = self.names[len(args) :]
@@ -41,6 +56,9 @@ class Kernel:
             return self.function.run(inputs, self.tracked)
         except MixedDevices:
             pass
+        except InvalidArgument as error:
+            if not self.takes_turns or not is_overlap(error):
+                raise
         return run_parts([Part.whole(self, inputs)])
 
 
@@ -82,19 +100,30 @@ def _devices_at(part: Part, index: int) -> tuple[str, ...]:
     return devices_of(zip(part.kernel.names, row, strict=True), where)
 
 
+def _by_devices(part: Part) -> list[Part]:
+    indices: dict[tuple[str, ...], list[int]] = {}
+    for index in range(len(part.positions)):
+        indices.setdefault(_devices_at(part, index), []).append(index)
+    return [part.at(each) for each in indices.values()]
+
+
 def _check(part: Part) -> Iterator[tuple[Part, list[bool]]]:
-    """The part, on one device at a time, with whether each of its inputs is written."""
-    by_devices: dict[tuple[str, ...], list[int]] = {}
+    """The part in pieces that the engine takes, with whether each of their inputs is written."""
+    pieces: list[Part] = []
+    count = len(part.positions)
     with _renumbering(part.positions):
         try:
             written = part.kernel.function.check(part.inputs, part.kernel.tracked)
         except MixedDevices:
-            for index in range(len(part.positions)):
-                by_devices.setdefault(_devices_at(part, index), []).append(index)
-    if not by_devices:
+            pieces = _by_devices(part)
+        except InvalidArgument as error:
+            if not part.kernel.takes_turns or not is_overlap(error) or count < 2:
+                raise
+            pieces = [part.at(range(count // 2)), part.at(range(count // 2, count))]
+    if not pieces:
         yield part, written
-    for indices in by_devices.values():
-        yield from _check(part.at(indices))
+    for piece in pieces:
+        yield from _check(piece)
 
 
 @functools.lru_cache
@@ -105,7 +134,7 @@ def _eraser(inputs: tuple[tuple[str, bool], ...]) -> Kernel:
     return Kernel((tuple(nodes), ()), tracked=())
 
 
-def check_parts(parts: list[Part]) -> list[Part]:
+def check_parts(parts: list[Part]) -> list[tuple[Part, list[bool]]]:
     checked = [each for part in parts for each in _check(part)]
     inputs: dict[int, tuple[str, Any]] = {}
     written: set[int] = set()
@@ -116,20 +145,56 @@ def check_parts(parts: list[Part]) -> list[Part]:
     has_total = any(name.startswith("total") for part in parts for name in part.kernel.operators)
     if checked[1:] and (has_total or not all(_is_list(inputs[key][1]) for key in written)):
         raise CannotFuse(
-            "its positions are on several devices or take different branches, "
+            "its positions overlap, are on several devices or take different branches, "
             "but share a total or a tensor that is written"
         )
     if parts[1:] and written:
         eraser = _eraser(tuple((name, key in written) for key, (name, _) in inputs.items()))
         check_parts([Part.whole(eraser, tuple(value for _, value in inputs.values()))])
-    return [part for part, _ in checked]
+    return checked
 
 
 def run_parts(parts: list[Part]) -> Inputs:
     """Checks them all before any runs, and puts their results back in order."""
-    parts = check_parts(parts)
-    results = [part.kernel.function.run(part.inputs, part.kernel.tracked) for part in parts]
+    checked = check_parts(parts)
+    parts = [part for part, _ in checked]
+    results = _run_all_or_none(checked)
     return tuple(_merge(parts, pieces) for pieces in zip(*results, strict=True))
+
+
+def _run_all_or_none(checked: list[tuple[Part, list[bool]]]) -> list[Inputs]:
+    """A bad element cancels its own part's updates, so those of earlier parts are put back."""
+    may_fail = any(part.kernel.operators & _CHECK_ELEMENTS for part, _ in checked[1:])
+    results, saved = [], []
+    try:
+        for part, writes in checked:
+            if may_fail:
+                written = itertools.compress(part.inputs, writes)
+                saved += [(x, *_copier().run((x,))) for x in written]
+            results.append(part.kernel.function.run(part.inputs, part.kernel.tracked))
+    except OutOfRange:
+        for pair in reversed(saved):
+            _restorer().run(pair)
+        raise
+    return results
+
+
+_CHECK_ELEMENTS = {
+    name + ending
+    for name in ("check", "gather", "nll_loss_forward", "nll_loss_backward", "masked_fill", "div",
+                 "floor_divide", "trunc_divide", "remainder", "fmod")
+    for ending in ("", "_")
+}  # fmt: skip
+
+
+@functools.cache
+def _copier() -> Kernel:
+    return Kernel(b"return x.clone()", tracked=())
+
+
+@functools.cache
+def _restorer() -> Kernel:
+    return Kernel(b"x.copy_(saved); return", tracked=(), unversioned=(0,))
 
 
 def _merge(parts: list[Part], pieces: tuple[Any, ...]) -> Any:

@@ -5,10 +5,11 @@ from typing import Any
 
 from ._dynamo import is_followed, unfollowed
 from ._eager import run_eagerly
-from ._errors import CannotFuse
+from ._errors import CannotFuse, InvalidArgument
 from ._fallback import Fallbacks
-from ._interpret import interpret
+from ._interpret import check_default_dtype, interpret
 from ._kernel import Kernel
+from ._refusals import can_repeat, is_overlap, is_too_large
 from ._values import is_numpy_number
 
 
@@ -17,7 +18,7 @@ class Parsed:
 
     def __init__(self, text: str | bytes, strict: bool) -> None:
         self._source = text, strict
-        self._kernel = Kernel(text.encode() if isinstance(text, str) else text)
+        self._kernel = Kernel(text.encode() if isinstance(text, str) else text, takes_turns=True)
         self._fallbacks = Fallbacks("a parsed graph", strict)
         self.inputs = tuple(self._kernel.names)
 
@@ -30,14 +31,35 @@ class Parsed:
         if kwargs or len(args) != len(self.inputs):
             args = self._kernel.in_order(args, kwargs, "the graph")
         try:
+            check_default_dtype(self._kernel.graph, args)
             results = self._kernel.run(args)
-        except CannotFuse as error:
+        except (CannotFuse, InvalidArgument) as error:
+            if isinstance(error, InvalidArgument):
+                _raise_unless_eager_may_pass(error, args)
             self._fallbacks.check_possible(str(error), args)
             self._fallbacks.note(str(error))
             eager = functools.partial(interpret, self._kernel.graph)
             args = tuple(x.item() if is_numpy_number(x) else x for x in args)
             results = run_eagerly(eager, args, {}, self._kernel.names)
         return results[0] if len(results) == 1 else results or None
+
+
+class _DivisionByZero(InvalidArgument, ZeroDivisionError):
+    pass
+
+
+class _NoSuchFloat(InvalidArgument, OverflowError):
+    pass
+
+
+def _raise_unless_eager_may_pass(error: InvalidArgument, args: tuple[Any, ...]) -> None:
+    """Python has integers of any size, and exceptions of its own for arithmetic."""
+    if (is_overlap(error) or is_too_large(error)) and can_repeat(error, args):
+        return
+    for words, kind in (("division by zero", _DivisionByZero), ("for a float", _NoSuchFloat)):
+        if words in str(error):
+            raise kind(str(error)) from None
+    raise error
 
 
 def parse(text: str | bytes, *, strict: bool = False) -> Parsed:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from . import _core
 from ._errors import CannotFuse, InvalidArgument
-from ._values import fault_of
+from ._values import fault_of, leaves_of
 
 if not hasattr(Tensor, "__dlpack_c_exchange_api__"):
     raise ImportError(f"wick needs PyTorch 2.10 or later, but this is {torch.__version__}")
@@ -20,7 +20,8 @@ Parameter = torch.nn.Parameter
 exchange_api = Tensor.__dlpack_c_exchange_api__
 dtypes = tuple(getattr(torch, name) for name in _core.DTYPES)
 is_conj, is_neg = Tensor.is_conj, Tensor.is_neg
-increment_version = torch.autograd.graph.increment_version
+is_inferring = torch.is_inference_mode_enabled
+has_function_mode = torch._C._is_torch_function_mode_enabled
 is_grad_enabled, get_num_threads = torch.is_grad_enabled, torch.get_num_threads
 # While one of these gives a true value, PyTorch must see each operator.
 watchers = (
@@ -69,6 +70,23 @@ def as_out_of_memory(error: BaseException) -> OutOfMemory | None:
         return OutOfMemory(*error.args)
     # Batch size finders, such as Accelerate's and Lightning's, look for these words.
     return OutOfMemory(f"CUDA out of memory. {error}") if isinstance(error, MemoryError) else None
+
+
+def has_watching_mode() -> bool:
+    """A default device is a function mode too, but one that a trace allows for."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return any(type(mode).__module__ != "torch.utils._device" for mode in modes)
+
+
+def bump_version(tensor: Tensor) -> bool:
+    torch.autograd.graph.increment_version(tensor)
+    return not tensor.is_inference()
+
+
+def refuse_if_shared(lazy: Tensor, inputs: tuple[Any, ...]) -> None:
+    storages = [x.untyped_storage().data_ptr() for x in leaves_of(inputs) if isinstance(x, Tensor)]
+    if storages.count(lazy.untyped_storage().data_ptr()) > 1:
+        raise CannotFuse("a lazy conjugate or negative shares its memory with another tensor")
 
 
 def view(base: Tensor, shape: Any, strides: Any, offset: int) -> Tensor:

@@ -1,7 +1,7 @@
 """Telling tensors, lists and numbers apart, without importing PyTorch or NumPy."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from . import _core
@@ -71,7 +71,7 @@ def find_lists(arguments: dict[str, Any]) -> dict[str, Any]:
     for name, value in arguments.items():
         if name in lists:
             _check_items(name, value)
-        elif fault := fault_of(value):
+        elif lists and (fault := fault_of(value)):
             raise InvalidArgument(f"'{name}' {fault}")
     return lists
 
@@ -101,7 +101,7 @@ def _check_items(name: str, items: Any) -> None:
 
 
 def fault_of(value: Any) -> str | None:
-    """What makes a tensor no argument of wick's, fused or not."""
+    """What makes a tensor no argument of a call on lists, fused or not."""
     if not is_torch(value):
         return None
     if value.layout != sys.modules["torch"].strided and not value.is_nested:
@@ -135,6 +135,14 @@ def map_tree(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
         return function(tree, *others)
     items = [map_tree(function, *row) for row in zip(tree, *others, strict=True)]
     return sequence_like(tree, items)
+
+
+def leaves_of(tree: Any) -> Iterator[Any]:
+    if not isinstance(tree, list | tuple | dict):
+        yield tree
+        return
+    for branch in tree.values() if isinstance(tree, dict) else tree:
+        yield from leaves_of(branch)
 
 
 def sequence_like(model: Any, items: Iterable[Any]) -> Any:

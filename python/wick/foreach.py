@@ -5,7 +5,9 @@ A name with a trailing underscore updates the first list, and returns it.
 """
 
 import functools
-from collections.abc import Sequence
+import re
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _core
@@ -13,51 +15,100 @@ from ._dynamo import is_followed, unfollowed
 from ._eager import run_eagerly
 from ._errors import CannotFuse, InvalidArgument
 from ._fallback import Fallbacks
-from ._interpret import interpret
+from ._interpret import check_default_dtype, interpret
 from ._kernel import Kernel
-from ._values import dtype_name, is_remote, is_tensor
+from ._refusals import can_repeat, is_overlap
+from ._values import (
+    MEMORY_FORMATS,
+    dtype_name,
+    find_lists,
+    is_array,
+    is_remote,
+    is_tensor,
+    is_torch,
+    leaves_of,
+)
 
 Tensors = Sequence[Any]
 Operand = Any
 
-# PyTorch's overloads each have a keyword of their own for the last operand.
-_LAST_OPERAND = ("scalar", "scalars", "weights")
+_LISTS = list, tuple
+# The other keywords of PyTorch's overloads and of torch.foreach, by the operand that each means.
+_KEYWORDS = {"inputs": 0, "input": 0, "end": 1}
+_KEYWORDS |= dict.fromkeys(("scalar", "scalars", "weights", "min", "max"), -1)
 
 
 class _Operator:
     """A formula, which is parsed when it is first called. Its inputs are in the order of use."""
 
-    def __init__(self, name: str, operands: str = "self", formula: str = "") -> None:
+    def __init__(
+        self, name: str, operands: str = "self", formula: str = "", then: str = ""
+    ) -> None:
         self.__name__ = self.__qualname__ = name
-        self._formula = (formula or f"{name}({operands})") + "\nreturn" * name.endswith("_")
+        ending = "return" if name.endswith("_") else "return result"
+        self._formula = f"result = {formula or f'{name}({operands})'}\n{then}\n{ending}"
+        self._takes_pytorchs_operands = not formula
         self._fallbacks = Fallbacks(f"wick.foreach.{name}")
 
     @functools.cached_property
     def _kernel(self) -> Kernel:
         # From the nodes, so that errors do not speak of a line that the user never wrote.
-        return Kernel(_core.Function(self._formula.encode()).nodes())
+        return Kernel(_core.Function(self._formula.encode()).nodes(), takes_turns=True)
 
     def __call__(self, /, *inputs: Operand, **keywords: Operand) -> list[Any]:
         if is_followed():
             return unfollowed(_Operator.__call__)(self, *inputs, **keywords)
         kernel = self._kernel
         if keywords or len(inputs) != len(kernel.names):
-            named = {kernel.names[-1] if k in _LAST_OPERAND else k: v for k, v in keywords.items()}
-            inputs = kernel.in_order(inputs, named, self.__name__)
-        if not isinstance(inputs[0], list | tuple) and not any(
-            isinstance(x, list | tuple) for x in inputs[1:]
-        ):
+            inputs = self._in_order(inputs, keywords)
+        if not isinstance(inputs[0], _LISTS) and not any(isinstance(x, _LISTS) for x in inputs[1:]):
             raise TypeError(f"'{kernel.names[0]}' is {type(inputs[0]).__name__}, not a list")
         try:
+            check_default_dtype(kernel.graph, inputs)
             results = kernel.run(inputs)
-        except CannotFuse as error:
-            self._fallbacks.check_possible(str(error), inputs)
-            self._fallbacks.note(str(error))
-            inputs = tuple(list(x) if isinstance(x, tuple) else x for x in inputs)
-            eager = functools.partial(interpret, kernel.graph)
-            results = run_eagerly(eager, inputs, {}, kernel.names)
+        except (CannotFuse, InvalidArgument) as error:
+            results = self._after_refusal(error, inputs)
         tensors: list[Any] = results[0] if results else inputs[0]
         return tensors
+
+    def _in_order(self, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        names = [name for name in self._kernel.names if name not in ("alpha", "value")]
+        named = {names[_KEYWORDS[k]] if k in _KEYWORDS else k: v for k, v in keywords.items()}
+        return self._kernel.in_order(inputs, named, self.__name__)
+
+    def _after_refusal(self, error: Exception, inputs: tuple[Any, ...]) -> Any:
+        fills_expansion = self.__name__ == "zero_" and "elements overlap" in str(error)
+        may_pass = (is_overlap(error) or fills_expansion) and can_repeat(error, inputs)
+        if isinstance(error, InvalidArgument) and not may_pass:
+            raise error
+        self._fallbacks.check_possible(str(error), inputs)
+        inputs = tuple(list(x) if isinstance(x, tuple) else x for x in inputs)
+        find_lists(dict(zip(self._kernel.names, inputs, strict=True)))
+        if isinstance(error, CannotFuse):
+            self._fallbacks.note(str(error))
+        results = self._run_in_pytorch(inputs)
+        if results is None:
+            eager = functools.partial(interpret, self._kernel.graph)
+            results = run_eagerly(eager, inputs, {}, self._kernel.names)
+        if not isinstance(error, CannotFuse):  # PyTorch may have refused it too.
+            self._fallbacks.note(str(error))
+        return results
+
+    def _run_in_pytorch(self, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        """So that a mode sees PyTorch's own operator. None if that lacks these operands."""
+        function = getattr(sys.modules.get("torch"), f"_foreach_{self.__name__}", None)
+        has_extras = any(map(is_array, leaves_of(inputs))) or any(
+            is_torch(x) and x.ndim for x in inputs
+        )
+        if function is None or has_extras or not self._takes_pytorchs_operands:
+            return None
+        named = dict(zip(self._kernel.names, inputs, strict=True))
+        keywords = {"alpha": named.pop("alpha")} if "alpha" in named else {}
+        try:
+            results = function(*named.values(), **keywords)
+        except TypeError:
+            return None
+        return () if self.__name__.endswith("_") else (list(results),)
 
 
 class _Scaled(_Operator):
@@ -88,6 +139,26 @@ class _Product(_Operator):
         if is_tensor(value) and value.ndim == 1:
             value = value.tolist() if str(value.device) == "cpu" else value.unbind()
         return super().__call__(*inputs[:3], *inputs[4:], value=value, **keywords)
+
+
+class _Lerp(_Operator):
+    """Between lists of tensors, PyTorch's takes only floats of one dtype."""
+
+    def __init__(self, name: str) -> None:
+        operands = "self, tensors1, weight"
+        floats = (n for kind, n in _core.DTYPES.items() if "float" in kind or "complex" in kind)
+        is_float = " | ".join(f"(dtype(self) == {number})" for number in floats)
+        condition = f"check((dtype(self) == dtype(tensors1)) & ({is_float}))"
+        super().__init__(name, operands, then=condition)
+        self._unchecked = _Operator(name, operands)
+
+    def _after_refusal(self, error: Exception, inputs: tuple[Any, ...]) -> Any:
+        if not re.search(r"\b(check|dtype): ", str(error)):
+            return super()._after_refusal(error, inputs)
+        if all(isinstance(x, _LISTS) and is_torch(x[0]) for x in inputs[:2]):
+            where = "".join(re.findall(r"^position \d+: ", str(error)))
+            raise InvalidArgument(f"{where}lerp takes two tensors of one floating dtype") from None
+        return (self._unchecked(*inputs),)
 
 
 def _both(name: str, operands: str = "self") -> tuple[_Operator, _Operator]:
@@ -142,7 +213,7 @@ ge, ge_ = _both("ge", "self, other")
 pow, pow_ = _both("pow", "self, exponent")
 add, add_, sub, sub_ = _Scaled("add"), _Scaled("add_"), _Scaled("sub"), _Scaled("sub_")
 
-lerp, lerp_ = _both("lerp", "self, tensors1, weight")
+lerp, lerp_ = _Lerp("lerp"), _Lerp("lerp_")
 addcmul, addcmul_ = _Product("addcmul"), _Product("addcmul_")
 addcdiv, addcdiv_ = _Product("addcdiv"), _Product("addcdiv_")
 where = _Operator("where", "condition, self, other")
@@ -150,6 +221,7 @@ where = _Operator("where", "condition, self, other")
 max, min = _Operator("max"), _Operator("min")
 
 _copy = _Operator("copy_", "self, src")
+_clone = _Operator("clone", formula="clone(self, memory_format)")
 _sum, _mean = _Operator("sum", "self, dtype=dtype"), _Operator("mean", "self, dtype=dtype")
 _norm = _Operator("norm", formula="vector_norm(self, ord, dtype=dtype)")
 _powsum = _Operator("powsum", formula="(self.to(dtype).abs() ** ord).sum()")
@@ -162,14 +234,30 @@ def _number_of(dtype: Any) -> int | None:
     return None if name is None else _core.DTYPES[name]
 
 
-def copy_(tensors: Tensors, src: Tensors, non_blocking: bool = False) -> list[Any]:
+def _takes_self(function: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    """The first list has a keyword in torch._foreach_*, and another in torch.foreach."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **keywords: Any) -> list[Any]:
+        first = (
+            [keywords.pop(key) for key in ("self", "tensors") if key in keywords]
+            if keywords
+            else ()
+        )
+        return function(*first, *args, **keywords)
+
+    return call
+
+
+@_takes_self
+def copy_(inputs: Tensors, src: Tensors, non_blocking: bool = False) -> list[Any]:
     """Between devices there is nothing to fuse, so PyTorch copies those."""
     try:
-        return _copy(tensors, src)
+        return _copy(inputs, src)
     except InvalidArgument as error:
-        if " is on " not in str(error) or any(map(is_remote, [*tensors, *src])):
+        if " is on " not in str(error) or any(map(is_remote, [*inputs, *src])):
             raise
-    pairs = list(zip(tensors, src, strict=True))
+    pairs = list(zip(inputs, src, strict=True))
     apart = [(to, source) for to, source in pairs if to.device != source.device]
     together = [(to, source) for to, source in pairs if to.device == source.device]
     for to, source in apart:
@@ -177,21 +265,55 @@ def copy_(tensors: Tensors, src: Tensors, non_blocking: bool = False) -> list[An
     _copy([to for to, _ in together], [source for _, source in together])
     for to, source in apart:
         to.copy_(source, non_blocking)
-    return list(tensors)
+    return list(inputs)
 
 
-def sum(tensors: Tensors, dtype: Any = None) -> list[Any]:
-    return _sum(tensors, _number_of(dtype))
+@_takes_self
+def sum(inputs: Tensors, dtype: Any = None) -> list[Any]:
+    return _sum(inputs, _number_of(dtype))
 
 
-def mean(tensors: Tensors, dtype: Any = None) -> list[Any]:
-    return _mean(tensors, _number_of(dtype))
+@_takes_self
+def mean(inputs: Tensors, dtype: Any = None) -> list[Any]:
+    return _mean(inputs, _number_of(dtype))
 
 
-def norm(tensors: Tensors, ord: float = 2, dtype: Any = None) -> list[Any]:
-    return _norm(tensors, ord, _number_of(dtype))
+@_takes_self
+def norm(inputs: Tensors, ord: float = 2, dtype: Any = None) -> list[Any]:
+    return _norm(inputs, ord, _number_of(dtype))
 
 
-def powsum(tensors: Tensors, ord: float = 2, dtype: Any = None) -> list[Any]:
+@_takes_self
+def powsum(inputs: Tensors, ord: float = 2, dtype: Any = None) -> list[Any]:
     """The sum of each tensor's magnitudes to the power `ord`: a norm without its root."""
-    return _powsum(tensors, _number_of(dtype), ord)
+    return _powsum(inputs, _number_of(dtype), ord)
+
+
+@_takes_self
+def clone(inputs: Tensors, *, memory_format: Any = None) -> list[Any]:
+    name = "preserve_format" if memory_format is None else str(memory_format).removeprefix("torch.")
+    if name not in MEMORY_FORMATS:
+        raise TypeError(f"'memory_format' is {memory_format!r}, which is not one of PyTorch's")
+    return _clone(inputs, MEMORY_FORMATS.index(name))
+
+
+@_takes_self
+def mm(inputs: Tensors, mat2: Operand) -> list[Any]:
+    """There is nothing to fuse in matrix products, so PyTorch or NumPy computes them."""
+    if not isinstance(inputs, _LISTS):
+        raise TypeError(f"'inputs' is {type(inputs).__name__}, not a list")
+    seconds = mat2 if isinstance(mat2, _LISTS) else [mat2] * len(inputs)
+    find_lists({"inputs": list(inputs), "mat2": list(seconds)})
+    for position, pair in enumerate(zip(inputs, seconds, strict=True)):
+        if not all(map(is_tensor, pair)):
+            raise TypeError(f"position {position}: mm takes tensors")
+        if any(map(is_remote, pair)):
+            raise CannotFuse("a worker has no matrix product")
+        if any(x.ndim != 2 for x in pair) or pair[0].shape[1] != pair[1].shape[0]:
+            shapes = " and ".join(str(list(x.shape)) for x in pair)
+            raise InvalidArgument(f"position {position}: the shapes {shapes} have no product")
+    grouped = getattr(sys.modules.get("torch"), "_foreach_mm", None)
+    is_uniform = len({(str(x.device), x.dtype) for x in (*inputs, *seconds)}) == 1
+    if grouped and is_uniform and is_torch(inputs[0]):
+        return list(grouped(inputs, seconds))
+    return [first @ second for first, second in zip(inputs, seconds, strict=True)]

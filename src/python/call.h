@@ -16,9 +16,17 @@ typedef struct held_array {
     struct held_array *next;
 } held_array;
 
+// See Function.declare_sharing. All zero, it declares nothing.
+typedef struct sharing {
+    size_t base_count;    // The graph's last results, which are made only for others to view.
+    wick_value *origins;  // By result: the earliest value that it may be the very tensor of.
+    bool *is_unversioned; // By input: it is updated only through `.data`.
+} sharing;
+
 typedef struct call {
     arena memory;
     const wick_graph *graph; // Names the arguments. It may be NULL.
+    const sharing *sharing;  // Of a call that runs.
     wick_arg *args;          // The inputs, then the results.
     PyObject ***objects;     // By argument: one, or one for each position.
     DLDevice device;
@@ -62,6 +70,11 @@ void allocate_results(call *c, const binding *outline);
 PyObject *collect_results(call *c, const binding *outline);
 void refuse_read_only(call *c, const binding *bound);
 void note_writes(call *c, const binding *bound);
+
+// sharing.c
+bool sharing_declare(sharing *out, wick_graph *graph, PyObject *arguments);
+void sharing_release(sharing *declared);
+void refuse_shared_stand_ins(call *c, PyObject *inputs);
 
 // rehearsal.c. `inputs` and `place` are as for Function.probe. The first gives an unused address.
 uintptr_t pretend_inputs(call *c, PyObject *inputs, PyObject *place);

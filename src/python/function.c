@@ -14,7 +14,8 @@ typedef struct function_object {
     wick_graph *graph;
     PyObject *combine; // A callable, or None.
     bool is_group;     // Of torch.compile's.
-    DLDevice home;     // Where it was prepared, for a call whose inputs do not say.
+    sharing sharing;
+    DLDevice home; // Where it was prepared, for a call whose inputs do not say.
     wick_function *compiled[DEVICE_SLOTS];
     wick_function **on_workers;
     size_t worker_count;
@@ -166,6 +167,7 @@ static void run(void *context) {
     }
     find_binding(job, BINDING_WHOLE, &job->bound);
     refuse_read_only(c, job->bound);
+    refuse_shared_stand_ins(c, job->inputs);
     arena_check(&c->memory, WITHOUT_LOCK(function_run(job->function, &job->bound, job->stream)));
     note_writes(c, job->bound);
     job->result = collect_results(c, job->outline);
@@ -177,7 +179,9 @@ static void check(void *context) {
     find_binding(job, BINDING_OUTLINE, &job->outline);
     refuse_read_only(&job->call, job->outline);
     arena_check(&job->call.memory, binding_check_pointers(job->outline));
+    arena_check(&job->call.memory, binding_take_scalars(job->outline));
     call *c = &job->call;
+    refuse_shared_stand_ins(c, job->inputs);
     PyObject *written = call_own(c, PyList_New(0));
     for (size_t i = 0; i < c->graph->input_count; i++) {
         bool is_written = false;
@@ -248,6 +252,7 @@ static PyObject *invoke(void (*work)(void *), PyObject *self, PyObject *const *a
     invocation job = {
         .self = (function_object *)self, .inputs = arguments[0], .second = arguments[1]};
     job.call.graph = job.self->graph;
+    job.call.sharing = &job.self->sharing;
     job.call.is_unseen = job.self->is_group;
     const bool succeeded = call_try(&job.call, work, &job);
     if (!succeeded && job.call.has_torch && !job.call.remote)
@@ -274,6 +279,11 @@ DEFINE_METHOD(prepare)
 static PyObject *nodes_method(PyObject *self, PyObject *nothing) {
     (void)nothing;
     return nodes_of_graph(((function_object *)self)->graph);
+}
+
+static PyObject *declare_sharing_method(PyObject *object, PyObject *arguments) {
+    function_object *self = (function_object *)object;
+    return sharing_declare(&self->sharing, self->graph, arguments) ? Py_NewRef(Py_None) : NULL;
 }
 
 static wick_status read_graph(PyObject *source, wick_graph **out_graph) {
@@ -307,6 +317,7 @@ static void destroy(PyObject *object) {
     for (size_t i = 0; i < self->worker_count; i++)
         RUN_WITHOUT_LOCK(wick_function_destroy(self->on_workers[i]));
     free(self->on_workers);
+    sharing_release(&self->sharing);
     wick_graph_destroy(self->graph);
     Py_DECREF(self->combine);
     free_object(object);
@@ -320,6 +331,7 @@ static PyMethodDef methods[] = {FAST_METHOD(run),
                                 FAST_METHOD(probe),
                                 FAST_METHOD(prepare),
                                 {"nodes", nodes_method, METH_NOARGS, NULL},
+                                {"declare_sharing", declare_sharing_method, METH_VARARGS, NULL},
                                 {0}};
 static PyType_Slot slots[] = {
     {Py_tp_new, create}, {Py_tp_dealloc, destroy}, {Py_tp_methods, methods}, {0}};

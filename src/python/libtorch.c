@@ -79,8 +79,10 @@ bool libtorch_is_lazy(PyObject *tensor, bool is_complex) {
 }
 
 // An inference tensor has no version, and asking for it would throw.
-void libtorch_bump_version(PyObject *tensor) {
-    if (!torch.is_inference(handle_of(tensor))) torch.bump_version(handle_of(tensor));
+bool libtorch_bump_version(PyObject *tensor) {
+    if (torch.is_inference(handle_of(tensor))) return false;
+    torch.bump_version(handle_of(tensor));
+    return true;
 }
 
 static void prefetch(uintptr_t start, uintptr_t bytes) {

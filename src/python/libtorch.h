@@ -18,7 +18,7 @@ void libtorch_share_threads(const char *library);
 bool libtorch_read(PyObject *tensor, DLTensor *out);
 bool libtorch_read_kind(PyObject *tensor, DLTensor *out); // Only its dtype and device.
 bool libtorch_is_lazy(PyObject *tensor, bool is_complex);
-void libtorch_bump_version(PyObject *tensor);
+bool libtorch_bump_version(PyObject *tensor); // Gives whether it has one.
 
 // A tensor is a Python object, which points to a TensorImpl, whose words point to these parts. They
 // are only ever prefetched, so a libtorch that has moved them is slower and no less right.

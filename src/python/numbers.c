@@ -65,7 +65,7 @@ static void write_all(void *context) {
             *(double *)read.data = value;
         else
             *(float *)read.data = (float)value;
-        call_check(c, torch_bump_version(job->tensors[at]) - 1);
+        call_check(c, torch_bump_version(job->tensors[at]));
     }
     job->result = Py_NewRef(Py_None);
 }

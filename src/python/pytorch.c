@@ -8,8 +8,9 @@
 // clang-format off
 #define HOOKS(X)                                                                                   \
     X(Tensor) X(Parameter) X(exchange_api) X(dtypes) X(allocate_cpu) X(allocator_of) X(is_conj)    \
-    X(is_neg) X(increment_version) X(is_grad_enabled) X(get_num_threads) X(requires_grad)          \
-    X(watchers) X(forward_ad) X(dual_level) X(library) X(sample) X(sample_address)
+    X(is_neg) X(bump_version)      X(is_grad_enabled) X(get_num_threads) X(requires_grad)          \
+    X(watchers) X(forward_ad) X(dual_level) X(library) X(sample) X(sample_address)          \
+    X(is_inferring) X(has_function_mode) X(has_watching_mode)
 // clang-format on
 
 static struct {
@@ -108,6 +109,12 @@ int torch_grad_is_enabled(void) {
     return torch.exchange ? truth_of(PyObject_CallNoArgs(torch.is_grad_enabled)) : false;
 }
 
+// The first question is quick, and its answer is nearly always no.
+static int is_under_watching_mode(void) {
+    const int has_mode = truth_of(PyObject_CallNoArgs(torch.has_function_mode));
+    return has_mode > 0 ? truth_of(PyObject_CallNoArgs(torch.has_watching_mode)) : has_mode;
+}
+
 bool torch_is_unwatched(void) {
     if (!torch.exchange) return true;
     PyObject *level = PyObject_GetAttr(torch.forward_ad, torch.dual_level);
@@ -118,6 +125,7 @@ bool torch_is_unwatched(void) {
         is_watched = answer ? PyObject_IsTrue(answer) : -1;
         Py_XDECREF(answer);
     }
+    if (!is_watched) is_watched = is_under_watching_mode();
     if (is_watched > 0)
         PyErr_SetString(
             CannotFuse,
@@ -130,9 +138,13 @@ PyObject *torch_refuse_if_watched(PyObject *module, PyObject *nothing) {
     return torch_connect() >= 0 && torch_is_unwatched() ? Py_NewRef(Py_None) : NULL;
 }
 
-bool torch_bump_version(PyObject *tensor) {
-    if (torch.uses_shortcuts) return libtorch_bump_version(tensor), true;
-    return truth_of(PyObject_CallFunctionObjArgs(torch.increment_version, tensor, NULL)) >= 0;
+int torch_is_inferring(void) {
+    return truth_of(PyObject_CallNoArgs(torch.is_inferring));
+}
+
+int torch_bump_version(PyObject *tensor) {
+    if (torch.uses_shortcuts) return libtorch_bump_version(tensor);
+    return truth_of(PyObject_CallFunctionObjArgs(torch.bump_version, tensor, NULL));
 }
 
 PyObject *torch_allocator(DLDevice device) {

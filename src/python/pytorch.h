@@ -22,9 +22,11 @@ bool torch_read_kind(PyObject *tensor, DLTensor *out); // Only its dtype and dev
 int torch_is_lazy(PyObject *tensor, const DLTensor *read);
 int torch_requires_grad(PyObject *tensor);
 int torch_grad_is_enabled(void);
-// False under a tracer, a dispatch mode, a functorch transform or forward-mode AD.
+// False under a tracer, a dispatch or function mode, a functorch transform or forward-mode AD.
 bool torch_is_unwatched(void);
-bool torch_bump_version(PyObject *tensor);
+int torch_is_inferring(void);
+// Gives whether it has a version, which an inference tensor does not.
+int torch_bump_version(PyObject *tensor);
 
 PyObject *torch_allocator(DLDevice device);
 // `shape` and `strides` are tuples.

@@ -33,11 +33,48 @@ static void allocate_result(call *c, const binding *outline, size_t result, PyOb
     }
 }
 
+static size_t returned_count(const call *c) {
+    return c->graph->result_count - c->sharing->base_count;
+}
+
+static bool is_viewed(const call *c, const binding *outline, size_t base) {
+    for (size_t i = 0; i < outline->distinct_count; i++) {
+        const plan *made = outline->distinct_plans[i];
+        for (size_t result = 0; made && result < returned_count(c); result++)
+            if (made->results[result].view_of == (int)(c->graph->input_count + base)) return true;
+    }
+    return false;
+}
+
+// Updates, and casts with nothing to do, give their own operand back. A view is a new object.
+static bool is_same_object(const call *c, size_t result, size_t owner) {
+    const wick_value *origins = c->sharing->origins;
+    const size_t inputs = c->graph->input_count;
+    return origins && origins[result] == (owner < inputs ? c->graph->inputs[owner].value
+                                                         : origins[owner - inputs]);
+}
+
+// It would share memory with the copy that stands in for the tensor.
+static void refuse_views_of_stand_ins(call *c, const binding *outline) {
+    for (const stand_in *each = c->stand_ins; each < c->stand_ins + c->stand_in_count; each++) {
+        const plan *made = outline->plans[each->position];
+        for (size_t result = 0; made && result < returned_count(c); result++)
+            if (made->results[result].view_of == (int)each->index &&
+                !is_same_object(c, result, each->index))
+                call_refuse(c, CannotFuse, each->index, each->position,
+                            "is a lazy conjugate or negative, and a view of it is returned");
+    }
+}
+
 void allocate_results(call *c, const binding *outline) {
+    refuse_views_of_stand_ins(c, outline);
     PyObject *allocator =
         c->remote || gives_arrays(c) ? NULL : call_own(c, torch_allocator(c->device));
-    for (size_t result = 0; result < c->graph->result_count; result++)
-        if (!outline_is_view(outline, result)) allocate_result(c, outline, result, allocator);
+    for (size_t result = 0; result < c->graph->result_count; result++) {
+        const bool is_needed = result < returned_count(c) || is_viewed(c, outline, result);
+        if (is_needed && !outline_is_view(outline, result))
+            allocate_result(c, outline, result, allocator);
+    }
 }
 
 static PyObject *original_of(const call *c, size_t index, size_t position) {
@@ -57,9 +94,7 @@ static PyObject *view_at(call *c, const plan *made, size_t result, size_t positi
     const wick_layout *layout = &made->results[result];
     const size_t owner = layout->view_of, at = is_list(&c->args[owner]) ? position : 0;
     PyObject *base = c->objects[owner][at];
-    // An update gives its own tensor back. Any other result, such as detach's, is a new object.
-    const bool is_ours = owner >= c->graph->input_count || made->written[owner];
-    if (is_ours && is_whole_of(layout, &c->args[owner].tensors[at]))
+    if (is_same_object(c, result, owner) && is_whole_of(layout, &c->args[owner].tensors[at]))
         return Py_NewRef(original_of(c, owner, at));
     if (is_remote(base)) return remote_view((remote_object *)base, layout);
     return call_helper(torch_kind(base) ? "wick._pytorch" : "wick._numpy", "view",
@@ -69,16 +104,17 @@ static PyObject *view_at(call *c, const plan *made, size_t result, size_t positi
 }
 
 static PyObject *result_at(call *c, const binding *outline, size_t result, size_t position) {
-    PyObject **allocated = c->objects[c->graph->input_count + result];
-    PyObject *made = allocated ? Py_NewRef(allocated[position])
-                               : view_at(c, outline->plans[position], result, position);
+    const plan *planned = outline->plans[position];
+    PyObject *made = planned->results[result].view_of < 0
+                         ? Py_NewRef(c->objects[c->graph->input_count + result][position])
+                         : view_at(c, planned, result, position);
     call_check(c, made ? 0 : -1);
     return made;
 }
 
 PyObject *collect_results(call *c, const binding *outline) {
-    PyObject *all = call_own(c, PyTuple_New((Py_ssize_t)c->graph->result_count));
-    for (size_t result = 0; result < c->graph->result_count; result++) {
+    PyObject *all = call_own(c, PyTuple_New((Py_ssize_t)returned_count(c)));
+    for (size_t result = 0; result < returned_count(c); result++) {
         if (!outline_is_list(outline, result)) {
             PyTuple_SetItem(all, (Py_ssize_t)result, result_at(c, outline, result, 0));
             continue;
@@ -102,15 +138,25 @@ void refuse_read_only(call *c, const binding *bound) {
                         "is written, but is read-only");
 }
 
+// PyTorch too raises only once it has made the update.
+static void refuse_inference_updates(call *c) {
+    if (c->is_unseen || call_check(c, torch_is_inferring())) return;
+    PyErr_SetString(PyExc_RuntimeError,
+                    "an inference tensor was updated in place outside inference mode");
+    call_check(c, -1);
+}
+
 void note_writes(call *c, const binding *bound) {
+    bool has_inference = false;
     // Backwards, since the tensors that were read last are the ones still in the cache.
     for (size_t index = c->has_torch ? c->graph->input_count : 0; index-- > 0;) {
+        if (c->sharing->is_unversioned && c->sharing->is_unversioned[index]) continue;
         for (size_t position = has_tensors(&c->args[index]) ? c->args[index].count : 0;
              position-- > 0;) {
             PyObject *object = c->objects[index][position];
             if (!is_written(bound, index, position) || !torch_kind(object)) continue;
             torch_look_ahead(c->objects[index], c->args[index].count, position, -1, PART_VERSION);
-            call_check(c, torch_bump_version(object) - 1);
+            has_inference |= !call_check(c, torch_bump_version(object));
         }
     }
     for (const stand_in *each = c->stand_ins; each < c->stand_ins + c->stand_in_count; each++)
@@ -118,4 +164,5 @@ void note_writes(call *c, const binding *bound) {
             call_own(c, call_helper("wick._pytorch", "write_back",
                                     PyTuple_Pack(2, each->original,
                                                  c->objects[each->index][each->position])));
+    if (has_inference) refuse_inference_updates(c);
 }

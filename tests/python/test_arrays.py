@@ -1,8 +1,12 @@
 """wick.fuse on NumPy's arrays gives NumPy's answers."""
 
+import operator
+import warnings
+
 import cases
 import numpy as np
 import pytest
+from plain import assert_as_plain
 
 import wick
 
@@ -72,12 +76,12 @@ def test_other_arrays_run_in_numpy(array, falls_back):
     assert repr(got) == repr(array + array)
 
 
-def test_an_update_keeps_to_numpys_casting(falls_back):
+def test_an_update_keeps_to_numpys_casting():
     def halve(x):
         x *= 0.5
 
     x = np.ones(3, int)
-    with falls_back("does not go in"), pytest.raises(TypeError, match="Cannot cast"):
+    with pytest.raises(TypeError, match="Cannot cast"):
         wick.fuse(halve)(x)
 
 
@@ -126,3 +130,106 @@ def test_a_formula_does_not_round_integers_to_tens():
     assert rounded(np.array([14, 26]), 1).tolist() == [14, 26]
     with pytest.raises(wick.CannotFuse, match="tens"):
         rounded(np.array([14, 26]), -1)
+
+
+def function_of(statement, parameters):
+    scope = {"np": np}
+    exec(f"def function({parameters}): {statement}", scope)
+    return scope["function"]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "statement",
+    cases.lines("""
+        return x + n; return n - x; return x * n; return x // n; return x % n; return x & n
+        return x ** n; return x / n; return x < n; return np.maximum(x, n); return x.clip(n, None)
+        return np.clip(x, 1, n); return np.full_like(x, n); x[...] = n; x.fill(n); x += n
+        x[x > 1] = n; return np.fmod(x, n); return x + 300; return x * (x.size * 50)
+    """),
+)
+def test_a_number_beside_an_array(statement, falls_back):
+    function = function_of(statement, "x, n")
+    fused = wick.fuse(function)
+    for dtype in ("uint8", "int16", "int64", "float32", "bool"):
+        for n in (2, 0, 300, -1, 2**40, 10**20, 2.5, 2):
+            with falls_back("", calls=None):
+                assert_as_plain(
+                    function,
+                    lambda n=n, dtype=dtype: (np.array([0, 1, 3], dtype), n),
+                    fused=fused,
+                    fuses=n in (0, 2) and dtype != "bool",
+                )
+
+
+@pytest.mark.parametrize("function", [lambda a, b: a**b, lambda a, b: np.power(2, b) + a])
+def test_an_array_of_integer_exponents(function):
+    fused = wick.fuse(function)
+    for exponents in ([2, 0], [2, -1], [1, 3]):
+        assert_as_plain(function, lambda e=exponents: (np.array([2, 3]), np.array(e)), fused=fused)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda m: m**2, lambda m: m**3, lambda m: np.power(m, 2), lambda m: m.any() ** 2]
+)
+def test_powers_of_bools(function):
+    assert_as_plain(function, lambda: (np.array([True, False]),))
+
+
+@pytest.mark.parametrize("function", [operator.floordiv, operator.mod, np.fmod])
+def test_integers_divided_by_zero_give_zero_and_a_warning(function):
+    fused, a = wick.fuse(lambda a, b: function(a, b), strict=True), np.array([7, -7, 9])
+    for b in (np.array([2, 0, -4]), 0):
+        with pytest.warns(RuntimeWarning, match="divide by zero"):
+            got = fused(a, b)
+        with np.errstate(divide="ignore"), warnings.catch_warnings(action="error"):
+            assert got.tolist() == fused(a, b).tolist() == function(a, b).tolist()
+    with warnings.catch_warnings(record=True) as seen:
+        assert fused(a, a).tolist() == function(a, a).tolist()
+    assert not seen
+
+
+FAULTS = [
+    (lambda x: 1 / x, 0.0),
+    (lambda x: np.sqrt(x), -1.0),
+    (lambda x: np.log(x), 0.0),
+    (lambda x: np.exp(x), 1e3),
+    (lambda x: np.exp(x), -1e3),
+    (lambda x: (x * 1e308).sum(), 1.0),
+    (lambda x: x.astype(np.float32), 1e300),
+    (lambda x: x.astype(np.int32), np.nan),
+    (lambda x: 7 // x.astype(int), 0.0),
+]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("work", "bad"), FAULTS)
+def test_errstate(work, bad, falls_back):
+    def handling(x):
+        try:
+            with np.errstate(all="raise"):
+                return work(x)
+        except FloatingPointError:
+            return -x
+
+    fused, handled = wick.fuse(work), wick.fuse(handling)
+    fused(np.array([1.0, 1.0]))
+    for x in (np.array([1.0, bad]), np.array([1.0]), np.array([1.0, bad])):
+        for strictly in (np.errstate(all="raise"), warnings.catch_warnings(action="error")):
+            with strictly:
+                assert_as_plain(work, lambda x=x: (x,), fused=fused)
+        with falls_back("", calls=None):
+            assert_as_plain(handling, lambda x=x: (x,), fused=handled, fuses=len(x) == 1)
+
+
+def test_a_nan_that_was_there_is_no_error():
+    with np.errstate(all="raise"):
+        assert_as_plain(lambda x: x * 2 + 1, lambda: (np.array([np.nan, np.inf, 0]),))
+
+
+def test_an_assignment_reads_before_it_writes():
+    def function(x):
+        x[...] = x.T
+        x -= x[0]
+
+    assert_as_plain(function, lambda: (np.arange(9.0).reshape(3, 3),))

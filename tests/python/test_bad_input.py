@@ -51,21 +51,10 @@ def test_lists_that_do_not_fit(way, case):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_unsafe_overlaps(way):
-    memory, other = torch.zeros(8), ones(4, 4)
-    for tensors, others, message in [
-        ([memory[:4], memory[2:6]], other, "'self' at position . is written, but overlaps 'self'"),
-        ([memory[:4], memory[:4]], other, "'self' at position . is written, but overlaps 'self'"),
-        ([memory[:4], memory[4:]], [memory[1:5], other[0]], "overlaps 'other' at position 0"),
-        (
-            [memory[:4], memory[4:].view(2, 2)],
-            [1 + memory[:4], memory[:2]],
-            "overlaps 'other' at position 1",
-        ),
-        ([memory[:4], memory[7:].expand(4)], other, "position 1: 'self' cannot be written"),
-    ]:
-        with pytest.raises(wick.InvalidArgument, match=message):
-            WAYS[way](tensors, others)
+def test_a_tensor_whose_elements_overlap_is_not_written(way):
+    memory = torch.zeros(8)
+    with pytest.raises(wick.InvalidArgument, match="position 1: 'self' cannot be written"):
+        WAYS[way]([memory[:4], memory[7:].expand(4)], ones(4, 4))
     assert not memory.any()
 
 

@@ -25,6 +25,8 @@ REAL_ONLY = """exp expm1 log log2 log10 log1p sqrt rsqrt sigmoid pow sin cos tan
 
 
 def reference(name, row, kwargs, in_place):
+    if name == "mm":
+        return torch.mm(*row)
     if name == "norm":
         return torch.linalg.vector_norm(*row, **kwargs)
     if name in ("addcmul", "addcdiv") and len(row) == 4:
@@ -104,7 +106,7 @@ def test_pytorchs_samples(device, name, dtype, falls_back):
 def test_every_operator_is_there_and_sampled():
     names = {name.removeprefix("_foreach_") for name in dir(torch) if name.startswith("_foreach_")}
     assert [name for name in names if not hasattr(wick.foreach, name)] == []
-    assert {name.rstrip("_") for name in names} - OPERATORS.keys() == {"powsum"}
+    assert {name.rstrip("_") for name in names} - OPERATORS.keys() <= {"powsum", "mm"}
 
 
 def mixed(device):
@@ -207,3 +209,47 @@ def test_pytorchs_keywords():
     ]:
         wanted = getattr(torch, f"_foreach_{name}")(self=xs, **keywords)
         assert_close(getattr(wick.foreach, name)(self=xs, **keywords), list(wanted))
+
+
+def test_the_keywords_of_torch_foreach():
+    xs = [torch.full((2,), 3.0)]
+    assert_close(wick.foreach.clamp_min(inputs=xs, min=4), [xs[0] + 1])
+    assert_close(wick.foreach.clamp_max(inputs=xs, max=[2]), [xs[0] - 1])
+    assert_close(wick.foreach.lerp(inputs=xs, end=[-xs[0]], weight=0.5), [xs[0] * 0])
+    assert_close(wick.foreach.pow(input=2, exponent=xs), [2 ** xs[0]])
+    assert_close(wick.foreach.add(inputs=xs, other=1, alpha=2), [xs[0] + 2])
+    for first in ("inputs", "self"):
+        assert_close(wick.foreach.norm(**{first: xs}, ord=1), [xs[0].sum()])
+
+
+def test_clone(device, counted):
+    tensors = [*mixed(device), torch.randn(4, 6, device=device).t()[::2]]
+    for memory_format in (None, torch.preserve_format, torch.contiguous_format):
+        got = wick.foreach.clone(tensors, memory_format=memory_format)
+        wanted = [x.clone(memory_format=memory_format) for x in tensors]
+        assert_close(got, wanted, rtol=0, atol=0, check_stride=True)
+        assert not {x.data_ptr() for x in got if x.numel()} & {x.data_ptr() for x in tensors}
+    with pytest.raises(RuntimeError):
+        wick.foreach.clone(tensors, memory_format=torch.channels_last)
+
+
+def test_mm(device):
+    left, right = (
+        [torch.randn(size, device=device) for size in sizes]
+        for sizes in ([(2, 3), (8, 8)], [(3, 5), (8, 1)])
+    )
+    assert_close(wick.foreach.mm(left, right), [left[0] @ right[0], left[1] @ right[1]])
+    assert_close(wick.foreach.mm(left[:1], mat2=right[0]), [left[0] @ right[0]])
+    for bad in (right[::-1], right[:1], [right[0], right[1][:, 0]]):
+        with pytest.raises(wick.InvalidArgument):
+            wick.foreach.mm(left, bad)
+
+
+def test_lerp_takes_the_dtypes_that_pytorchs_does():
+    x = torch.ones(2)
+    for start, end in [(x, x.double()), (x.long(), x.long())]:
+        with pytest.raises(RuntimeError, match="position 1: lerp takes"):
+            wick.foreach.lerp([x, start], [x, end], 0.5)
+    assert_close(wick.foreach.lerp([x], 3, 0.5), [x * 2])
+    assert wick.foreach.lerp_([x], x.double() * 3, 0.5)[0] is x
+    assert x.tolist() == [2, 2]

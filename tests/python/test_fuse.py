@@ -46,7 +46,9 @@ def assert_traces(expressions, inputs, device):
         except (RuntimeError, TypeError, ValueError):
             continue
         try:
-            got = wick.fuse(function, strict=True)(*eager.copied(inputs, device).values())
+            on_device = eager.copied(inputs, device).values()
+            with torch.device(device):  # For the tensors that it makes.
+                got = wick.fuse(function, strict=True)(*on_device)
             found = rule.fault(
                 got, wanted, lambda f=function: f(**eager.copied(inputs, widen=True))
             )
@@ -142,7 +144,7 @@ def test_updates_are_in_place_and_bump_versions(device):
     update.__wrapped__(*wanted)
     assert update(a, b, c, d) is a
     assert_close(tensors, wanted)
-    assert [x._version for x in tensors] == [1, 0, 1, 1]
+    assert [x._version for x in tensors] == [1, 0, 1, 0]
 
 
 def test_autograd_notices_an_overwritten_tensor():
@@ -318,8 +320,20 @@ def test_a_default_argument_is_guarded_by_its_type():
         lambda x: x.unflatten(5, (3, 1)),
         lambda x: x.repeat_interleave(2, 7),
         lambda x: functional.mse_loss(x, x, reduction="max"),
+        lambda x: functional.mse_loss(x.long(), x.long()),
+        lambda x: functional.dropout(x, 1.5, training=False),
+        lambda x: functional.layer_norm(x, (3,), x.double()),
+        lambda x: torch.maximum(x, 0),
+        lambda x: x.add(x, alpha=x),
+        lambda x: x.lerp(x.double(), 0.5),
+        lambda x: x.long().lerp(x.long(), 0.5),
+        lambda x: x.heaviside(x.double()),
+        lambda x: x.long().hypot(x.long()),
+        lambda x: x.expand(2, 3).view_as(x.new_ones(6)),
     ],
 )
 def test_what_eager_refuses_gets_no_answer(function):
+    with pytest.raises((RuntimeError, TypeError, ValueError, IndexError)):
+        function(torch.ones(3))
     with pytest.raises(wick.CannotFuse):
         wick.fuse(function, strict=True)(torch.ones(3))

@@ -204,7 +204,7 @@ def test_a_refusal_comes_at_once_and_costs_nothing(far):
     with pytest.raises(wick.InvalidArgument, match=r"\[3\] and \[4\]"):
         add(x, far.put(torch.ones(4)))
     with pytest.raises(wick.InvalidArgument, match="overlaps"):
-        wick.foreach.add_([x, x], 1)
+        wick.foreach.add_([x], x)
     for unfusable in (lambda x: x.sort(), lambda x: x if x.sum() > 0 else -x):
         with pytest.raises(wick.CannotFuse, match="cannot run on a worker"):
             wick.fuse(unfusable)(x)

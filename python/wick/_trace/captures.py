@@ -7,12 +7,12 @@ to change it. A Python function is shown as a copy whose own globals and closure
 
 import enum
 import functools
-import sys
+import operator
 import types
 from collections.abc import Callable
 from typing import Any
 
-from .._errors import CannotFuse
+from .._errors import CannotFuse, Repeated, as_in_eager
 from .._values import (
     NUMBERS,
     UNLIKE,
@@ -25,7 +25,9 @@ from .._values import (
 from .functions import Copy
 from .graph import Trace
 from .guards import Register
-from .library import Library, is_library, module_of
+from .library import Library
+from .modes import guard_settings
+from .origins import is_library, module_of
 from .proxy import Proxy
 from .symbols import Number, Tensor
 
@@ -47,13 +49,11 @@ def _compares_by_value(value: Any) -> bool:
     return kind in _BY_VALUE
 
 
-def _item(value: Any) -> Any:
-    return value.item() if is_numpy_number(value) else value
-
-
 class Captures:
     def __init__(self, trace: Trace, arguments: list[Register]) -> None:
-        self.trace, self.guards, self.library = trace, trace.guards, Library(trace)
+        self.trace, self.guards = trace, trace.guards
+        self.library = Library(self)
+        self._tensors: dict[Register, Tensor] = {}
         self._arguments = set(arguments)
         self._shown: dict[Register, Any] = {}
         self._first_paths: dict[int, Register] = {}
@@ -98,23 +98,38 @@ class Captures:
         if not items or is_tensor(items[0]):
             symbol: Tensor | Number = self._tensor(listed, label, items[0] if items else None)
         else:
-            is_numpys = is_numpy_number(items[0])
-            symbol = Number(
-                self.trace, "input", guards.apply(_item, listed) if is_numpys else listed, label
-            )
+            symbol = Number.of_register(self.trace, listed, label)
         # Even if it is not used, it makes this a call on lists, of its length.
-        self.trace.input(listed if isinstance(symbol, Tensor) else symbol.register, label)
+        _ = self.trace.input(listed, label) if isinstance(symbol, Tensor) else symbol.node
         return symbol
 
     def _tensor(self, register: Register, label: str, example: Any) -> Tensor:
         if is_torch(example):
-            torch = sys.modules["torch"]
-            self.guards.require("{}() is {}", torch.get_default_dtype, torch.get_default_dtype())
-            is_casting = torch._C._is_any_autocast_enabled
-            self.guards.require("{}() is {}", is_casting, is_casting())
-            for device in ("cpu", "cuda") if is_casting() else ():
-                self.guards.pin(self.guards.apply(torch.is_autocast_enabled, device))
-        return Tensor.of_input(self.trace, register, label)
+            guard_settings(self.trace)
+        if self.trace.compares_identities and example is not None:
+            same = self._same_tensor(register, list(self._tensors))
+            if same is not None:
+                return same
+        self._tensors[register] = Tensor.of_input(self.trace, register, label)
+        return self._tensors[register]
+
+    def _same_tensor(self, register: Register, earlier: list[Register]) -> Tensor | None:
+        """Two that are both captured are left to `guard_identities`, since they may be many."""
+        for other in earlier:
+            if any(x.per_position or x in self._arguments for x in (register, other)):
+                is_same = self.guards.apply(operator.is_, register, other)
+                if self.trace.decide(is_same):
+                    return self._tensors[other]
+        return None
+
+    def compare_identities(self) -> None:
+        """From here on one tensor is one symbol. Otherwise only the engine asks, and for less."""
+        if self.trace.compares_identities or not self.trace.is_plain:
+            return
+        self.trace.compares_identities = True
+        shown = [x for x in self._tensors if not x.per_position or self.guards.value(x)]
+        if any(self._same_tensor(x, shown[:i]) is not None for i, x in enumerate(shown)):
+            raise Repeated
 
     def _stand_in(self, register: Register, label: str) -> Any:
         guards, value = self.guards, self.guards.value(register)
@@ -134,21 +149,21 @@ class Captures:
             return copy.function
         guards.pin_type(register)
         if is_tensor(value):
-            # One tensor may be two arguments. The call then reads both before it writes either.
-            first = self._first_paths.get(id(value))
-            is_own = {first, register} <= self._arguments or self._first_path(register) == register
-            return (
-                self._tensor(register, label, value) if is_own or not first else self._shown[first]
-            )
-        if is_numpy_number(value):
-            number = Number(self.trace, "input", guards.apply(_item, register), label)
-            number.numpy_dtype = value.dtype
-            return number
-        if type(value) in NUMBERS:
-            return Number(self.trace, "input", register, label)
+            return self._tensor_by_any_path(register, label)
+        if type(value) in NUMBERS or is_numpy_number(value):
+            return Number.of_register(self.trace, register, label)
         if _compares_by_value(value):
             return guards.pin(register)
         return self._composite(register, label)
+
+    def _tensor_by_any_path(self, register: Register, label: str) -> Any:
+        value = self.guards.value(register)
+        first = self._first_paths.get(id(value))
+        if first is not None and {first, register} <= self._arguments:
+            return self._tensor(register, label, value)
+        if self._first_path(register) == register or first is None:
+            return self._tensor(register, label, value)
+        return self._shown[first]
 
     def _composite(self, register: Register, label: str) -> Any:
         value = self.guards.value(register)
@@ -177,14 +192,16 @@ class Captures:
     def _grad_mode(self, register: Register) -> Any:
         """What a function decorated with torch.no_grad calls to enter that mode."""
         method = self.guards.pin_identity(register)
-        self.library.show(type(method.__self__))()  # This refuses the modes that cannot be fused.
+        # This refuses the modes that cannot be fused.
+        mode = method.__self__
+        self.library.show(type(mode))(*[mode.mode] if hasattr(mode, "mode") else ())
         return method
 
     def attribute(self, register: Register, label: str, name: str) -> Any:
         value = self.guards.value(register)
         if not hasattr(value, name):
             self.guards.require("not hasattr({}, {})", register, name)
-            raise AttributeError(f"{label} has no attribute {name!r}")
+            raise as_in_eager(AttributeError(f"{label} has no attribute {name!r}"))
         # A method of the class is called on the proxy, so that what it reads is seen too.
         found = getattr(value, name)
         if (
@@ -207,11 +224,8 @@ class Captures:
         for copy in self._copies.values():
             copy.check_unchanged()
 
-    def guard_aliases(self) -> None:
-        """Tensors that were apart must stay so, or an update of one would be missed in another."""
-        updates = any(kind == "op" and name.endswith("_") for kind, name, _ in self.trace.nodes)
-        singles = [x for x in dict.fromkeys(self.trace.tensors) if not x.per_position]
-        if updates and singles[1:] and not self._arguments.issuperset(singles):
-            self.guards.pin(
-                self.guards.compute("len({{" + "id({}), " * len(singles) + "}})", *singles)
-            )
+    def guard_identities(self) -> None:
+        captured = [x for x in self._tensors if not x.per_position and x not in self._arguments]
+        if self.trace.compares_identities and captured[1:]:
+            template = "len({{" + "id({}), " * len(captured) + "}})"
+            self.guards.pin(self.guards.compute(template, *captured))

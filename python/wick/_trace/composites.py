@@ -5,7 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._errors import CannotFuse
+from .._aliases import VIEWS
+from .._errors import CannotFuse, TraceFailed
 from .._values import dtype_name
 from .graph import Detail, Trace
 from .modes import as_autocast, check_device
@@ -54,6 +55,21 @@ def _to(trace: Trace, name: str, x: Tensor, *args: Any, **kwargs: Any) -> Tensor
     return x.apply("to", **{"copy": any(flags[1:]), **kwargs})
 
 
+@_handles("real", "imag", "conj")
+def _part(trace: Trace, name: str, x: Tensor) -> Tensor:
+    return x.part(name)
+
+
+@_handles("conj_physical")
+def _conj_physical(trace: Trace, _: str, x: Tensor) -> Tensor:
+    return x.apply("conj").apply("clone") if "complex" in str(x.dtype) else x
+
+
+@_handles("view_as")
+def _view_as(trace: Trace, _: str, x: Tensor, other: Tensor) -> Tensor:
+    return x.apply("view", Tensor(trace, record(trace, "size", other), x.is_array))
+
+
 @_handles("size")
 def _size(trace: Trace, _: str, x: Tensor, dim: Any = None) -> Any:
     return x.shape if dim is None else Number(trace, "size", x, int(dim))
@@ -86,6 +102,7 @@ class Extremes(NamedTuple):
 
 def _items(x: Tensor, node: int, count: int) -> list[Tensor]:
     whole = Tensor(x.trace, node, x.is_array)
+    whole.is_writable = x.is_writable or x.trace.nodes[node][1] not in VIEWS
     return [whole.apply("getitem", i) for i in range(count)]
 
 
@@ -110,6 +127,8 @@ def _with_statistics(trace: Trace, name: str, *args: Any, **kwargs: Any) -> tupl
 @_handles("chunk", "split", "split_with_sizes", "unbind")
 def _pieces(trace: Trace, name: str, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     x, *operands, dim = bind(name, args, kwargs).values()
+    if x.whole is not None:
+        return tuple(map(x.as_part, _pieces(trace, name, x.whole, *operands, dim)))
     node = record(trace, name, *args, **kwargs)
     if operands and not is_number(operands[0]):
         return tuple(_items(x, node, len(operands[0])))
@@ -134,6 +153,8 @@ def _addcdiv(trace: Trace, name: str, x: Any, *args: Any, **kwargs: Any) -> Tens
 
 @_handles("dropout")
 def _dropout(trace: Trace, _: str, x: Tensor, p: Any = 0.5, training: Any = True) -> Tensor:
+    if p < 0 or p > 1:
+        raise TraceFailed("dropout takes a probability from 0 to 1", (ValueError,))
     if training and p != 0:
         raise CannotFuse("dropout draws from PyTorch's generator")
     return x
@@ -152,10 +173,16 @@ def _axis(x: Tensor, dim: Any) -> int:
     return int(dim) % x.ndim
 
 
+def _check_floats(name: str, x: Tensor) -> None:
+    if "float" not in str(x.dtype):
+        raise TraceFailed(f"{name} takes only real floats")
+
+
 @_handles("glu")
 def _glu(trace: Trace, _: str, x: Tensor, dim: Any = -1) -> Any:
     if operator.mod(x.shape[_axis(x, dim)], 2) != 0:
-        raise CannotFuse("glu takes only an even size")
+        raise TraceFailed("glu takes only an even size")
+    _check_floats("glu", x)
     first, second = _items(x, record(trace, "chunk", x, 2, dim), 2)
     return first.apply("mul", second.apply("sigmoid"))
 
@@ -179,7 +206,10 @@ def _loss(
         raise CannotFuse(f"{name} is fused only with a 'reduction'")
     if reduction not in ("none", "mean", "sum"):
         raise CannotFuse(f"{name} has no reduction {reduction!r}")
-    errors = (x - target).square() if name == "mse_loss" else (x - target).abs()
+    x, target = as_autocast(trace, name, (x, target))
+    errors = (x - target).apply("square" if name == "mse_loss" else "abs")
+    if name == "mse_loss":
+        _check_floats(name, errors)
     return errors if reduction == "none" else errors.apply(reduction)
 
 
@@ -200,7 +230,17 @@ def _repeat_interleave(trace: Trace, _: str, x: Any, repeats: Any, dim: Any = No
 
 @_handles("empty_like")
 def _empty_like(trace: Trace, _: str, x: Tensor, dtype: Any = None) -> Tensor:
-    return x.apply("zeros_like", dtype)
+    if not trace.guards.pin(trace.guards.apply(_fills_empty_memory)):
+        return x.apply("zeros_like", dtype)
+    dtype = dtype or x.dtype
+    mark = sys.modules["torch"].empty((), dtype=dtype, device="cpu").item()
+    return x.apply("full_like", mark, dtype)
+
+
+def _fills_empty_memory() -> bool:
+    torch = sys.modules["torch"]
+    is_deterministic = torch.are_deterministic_algorithms_enabled()
+    return bool(is_deterministic and torch.utils.deterministic.fill_uninitialized_memory)
 
 
 @_handles("new_zeros", "new_ones", "new_full")

@@ -2,11 +2,14 @@
 
 import builtins
 import dis
+import functools
+import itertools
 import sys
 import types
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._errors import CannotFuse
+from .._errors import CannotFuse, TraceFailed, is_eagers
 from .._values import NUMBERS
 from .guards import Register
 from .proxy import Proxy
@@ -16,12 +19,31 @@ if TYPE_CHECKING:
     from .captures import Captures
 
 # These ask an object for its real type, which a symbol cannot feign.
-_PATTERNS = {dis.opmap[name] for name in ("MATCH_CLASS", "MATCH_MAPPING", "MATCH_SEQUENCE")}
+_PATTERNS = ("MATCH_CLASS", "MATCH_MAPPING", "MATCH_SEQUENCE")
 
 
-def _matches_types(code: types.CodeType) -> bool:
-    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return not _PATTERNS.isdisjoint(code.co_code[::2]) or any(map(_matches_types, inner))
+class _Features(NamedTuple):
+    matches_types: bool
+    catches: bool
+    compares_identities: bool
+
+
+def _pairs_of_instructions(code: types.CodeType) -> Iterator[tuple[dis.Instruction, ...]]:
+    yield from itertools.pairwise(dis.get_instructions(code))
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _pairs_of_instructions(inner)
+
+
+@functools.lru_cache(maxsize=1024)
+def _features_of(code: types.CodeType) -> _Features:
+    pairs = [(first.opname, second.opname) for first, second in _pairs_of_instructions(code)]
+    return _Features(
+        matches_types=any(name in _PATTERNS for name, _ in pairs),
+        # A `with` has a handler too, but what could swallow an error there is noted by itself.
+        catches=any(a == "PUSH_EXC_INFO" and b != "WITH_EXCEPT_START" for a, b in pairs),
+        compares_identities=any(a != "LOAD_CONST" and b == "IS_OP" for a, b in pairs),
+    )
 
 
 def _is_filled(cell: types.CellType) -> bool:
@@ -55,8 +77,12 @@ class Copy:
     def fill(self) -> None:
         """A second step, since a function may lead back to itself."""
         captures, original, copy = self._captures, self._original, self.function
-        if _matches_types(copy.__code__):
+        features = _features_of(copy.__code__)
+        if features.matches_types:
             raise CannotFuse("it has a match statement with a pattern of a class, a list or a dict")
+        captures.trace.catches |= features.catches
+        if features.compares_identities:
+            captures.compare_identities()
         for i, (name, cell) in enumerate(zip(copy.__code__.co_freevars, self._cells, strict=True)):
             if _is_filled(original.__closure__[i]):
                 contents = captures.guards.compute(
@@ -109,15 +135,24 @@ class _Globals(dict[str, Any]):
             __builtins__={"__import__": self._import, "__build_class__": builtins.__build_class__}
         )
         self._captures, self._real = captures, real
+        self._callers_error = sys.exception()
+
+    def _check_caught(self) -> None:
+        """An `except` looks its class up while an error is in hand. A symbol may be the cause."""
+        error = sys.exception()
+        is_new = error is not None and error is not self._callers_error
+        if is_new and isinstance(error, TypeError | AttributeError) and not is_eagers(error):
+            raise TraceFailed(f"it catches a {type(error).__name__}: {error}")
 
     def __missing__(self, name: str) -> Any:
         captures = self._captures
+        self._check_caught()
         if name in self._real:
             return captures.show(captures.guards.compute("{}[{}]", self._real, name), name)
         captures.guards.require("{} not in {}", name, self._real)
         if not hasattr(builtins, name):
             raise KeyError(name)
-        return self._super if name == "super" else captures.library.builtin(name)
+        return self._super if name == "super" else captures.library.attribute(builtins, name)
 
     def _import(self, name: str, _: Any, __: Any, names: Any, level: int) -> Any:
         module = builtins.__import__(name, self._real, None, names, level)

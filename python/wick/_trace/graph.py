@@ -1,13 +1,16 @@
 """The graph that one run of a function records."""
 
 import enum
+import operator
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _core
-from .._errors import CannotFuse
+from .._errors import CannotFuse, InvalidArgument
+from .._refusals import is_too_large
 from .._values import Node, devices_of, dtype_name, is_remote, is_torch
 from .guards import Guards, Register
+from .origins import is_replacement
 
 # These stay literals wherever they are, for the fast paths that depend on them.
 _COMMON_LITERALS = (-1, -0.5, 0, 0.5, 1, 2, 3)
@@ -21,17 +24,37 @@ class Detail(enum.IntEnum):
     SIZES = 2
 
 
+class Manner(NamedTuple):
+    """How to trace."""
+
+    # The user's function, and not an optimizer's formula, which takes tensors for numbers too.
+    is_plain: bool
+    # With none of the shortcuts that are right only for calls that the engine then accepts.
+    is_careful: bool = False
+
+
 class Trace:
     """`position` is the one of the lists whose tensors and numbers serve as examples."""
 
-    def __init__(self, guards: Guards, position: int) -> None:
+    def __init__(self, guards: Guards, position: int, manner: Manner) -> None:
         self.guards, self.position = guards, position
+        self.is_plain, self.is_careful = manner
+        self.took_shortcut = False
+        self.catches = False  # Some of the code has an `except` or a `finally`.
+        self.compares_identities = False  # Some of it has an `is`.
+        self.deferred: list[Any] = []  # The numbers that may fail, and were left to the engine.
+        self.errstate: dict[str, Any] | None = None  # NumPy's at the start, if it matters.
+        self.inference_modes: set[bool] = set()  # In which its operators ran.
         self.nodes: list[Node] = []
         self.inputs: dict[Register, int] = {}  # Their nodes, in order.
-        self.tensors: list[Register] = []  # Every tensor that the function has been shown.
+        self.tensors: dict[Register, str] = {}  # All that the function has been shown, with labels.
         # The operators that chose their own dtype: the result, and the operands that are tensors.
         self.promotions: list[tuple[int, list[int]]] = []
         self.tracked: set[Register] = set()  # Those that a gradient would flow from.
+        # The nodes that own what it updates, through `.data` and otherwise.
+        self.updated_as_data: set[int] = set()
+        self.updated: set[int] = set()
+        self.warnings: list[tuple[int, str]] = []  # NumPy's, each with the flag that raises it.
         self.detail = Detail.NOTHING
         # Once the function has a number's value, any literal may have come from it.
         self.distrusts_literals = False
@@ -61,6 +84,37 @@ class Trace:
         self.guards.pin(register)
         return self.example(register)
 
+    def guard_errstate(self) -> None:
+        from . import errstate
+
+        if self.is_plain:
+            errstate.guard(self)
+
+    def own_errstate(self) -> dict[str, Any] | None:
+        """NumPy's handling of errors, if the function itself has changed it."""
+        now: dict[str, Any] | None = self.errstate and sys.modules["numpy"].geterr()
+        return None if now == self.errstate else now
+
+    def hold_method(self, name: str) -> Any:
+        """One of PyTorch's tensor, which later calls are held to. It must not be the user's own."""
+        kind = getattr(sys.modules.get("torch"), "Tensor", None)
+        method = getattr(kind, name, None)
+        if method is not None and self.is_plain:
+            self.guards.pin_attribute(kind, name)
+            if is_replacement(method):
+                raise CannotFuse(f"Tensor.{name} has been replaced")
+        return method
+
+    def are_one(self, first: int, second: int) -> bool:
+        """Whether two nodes are one value, or inputs that are one object."""
+        registers = [register for register, node in self.inputs.items() if node in (first, second)]
+        if len(registers) < 2 or not self.is_plain:
+            return first == second
+        return bool(self.decide(self.guards.apply(operator.is_, *registers)))
+
+    def is_remote(self) -> bool:
+        return any(is_remote(self.example(register)) for register in self.inputs)
+
     def look(self, detail: Detail) -> None:
         self.detail = max(self.detail, detail)
 
@@ -80,17 +134,36 @@ class Trace:
         if any(map(is_remote, examples)):
             names = (name for kind, name, _ in self.nodes if kind == "input")
             devices_of(zip(names, examples, strict=True))
-        layouts, pinned = _core.Function((tuple(self.nodes), (node,))).infer(examples, ())
+        function = _core.Function((tuple(self.nodes), (node,)))
+        try:
+            layouts, pinned = function.infer(examples, ())
+        except (InvalidArgument, CannotFuse) as error:
+            if isinstance(error, InvalidArgument) or is_too_large(error):
+                self._hold_to_refusal(function)
+            raise
         for register, is_pinned in zip(self.inputs, pinned, strict=True):
             if is_pinned:
                 self.guards.pin(register)
         return layouts[0]
 
+    def _hold_to_refusal(self, function: _core.Function) -> None:
+        """It may be due to any size or number, and says nothing of calls with others."""
+        picks = (f"{{}}[{self.position}], " if x.per_position else "{}, " for x in self.inputs)
+        self.guards.compute("{}((" + "".join(picks) + "), ())", function.infer, *self.inputs)
+
     def device(self) -> Any:
         """That of PyTorch's tensors, apart from CPU ones with no dimensions."""
         self.look(Detail.KINDS)
-        tensors = [x for x in map(self.example, self.tensors) if is_torch(x)]
-        found = {x.device for x in tensors if x.ndim or x.device.type != "cpu"}
+        examples = {register: self.example(register) for register in self.tensors}
+        found = {
+            x.device: register
+            for register, x in reversed(examples.items())
+            if is_torch(x) and (x.ndim or x.device.type != "cpu")
+        }
         if len(found) > 1:
             raise CannotFuse("its tensors are on several devices")
-        return found.pop() if found else sys.modules["torch"].device("cpu")
+        for device, register in found.items():
+            if device.type != "cpu":  # The engine runs where its inputs are.
+                self.input(register, self.tensors[register])
+            return device
+        return sys.modules["torch"].device("cpu")

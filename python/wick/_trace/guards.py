@@ -1,13 +1,18 @@
 """Straight-line Python that fetches a call's inputs, and checks what its trace assumed.
 
 Each line runs once as it is added, which gives the trace its example values. The source holds only
-this package's templates and numbered names. Whatever is the user's, even an attribute's name, goes
-in as a constant.
+this package's templates, numbered names and the names of libraries' functions. Whatever is the
+user's, even an attribute's name, goes in as a constant.
 """
 
+import keyword
+import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from .._errors import as_in_eager
 
 Fetch = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Any, ...] | None]
 
@@ -27,12 +32,21 @@ def _each(function: Callable[..., Any], listed: tuple[bool, ...], *operands: Any
     return list(map(function, *columns))
 
 
-def _raises(work: Callable[[], Any]) -> bool:
+def _raises(work: Callable[[], Any], kind: type) -> bool:
     try:
         work()
-    except Exception:
-        return True
+    except Exception as error:
+        return type(error) is kind
     return False
+
+
+# These are quicker written out than called.
+_SIGNS: dict[object, str] = {
+    operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/",
+    operator.floordiv: "//", operator.mod: "%", operator.pow: "**", operator.eq: "==",
+    operator.ne: "!=", operator.lt: "<", operator.le: "<=", operator.gt: ">", operator.ge: ">=",
+    operator.is_: "is",
+}  # fmt: skip
 
 
 class Guards:
@@ -73,11 +87,11 @@ class Guards:
             name = f"v{len(self._values)}"
             try:
                 self._values[name] = eval(expression, {}, self._values)
-            except Exception:
+            except Exception as error:
                 # What follows from the error holds only for calls that meet it too.
-                self.require(
-                    f"{{}}(lambda: {expression.replace('{', '{{').replace('}', '}}')})", _raises
-                )
+                escaped = expression.replace("{", "{{").replace("}", "}}")
+                self.require(f"{{}}(lambda: {escaped}, {{}})", _raises, type(error))
+                as_in_eager(error)
                 raise
             self._lines[f"{name} = {expression}"] = None
             self._known[expression] = Register(name)
@@ -88,8 +102,19 @@ class Guards:
         listed = tuple(isinstance(x, Register) and x.per_position for x in operands)
         if any(listed):
             operands, function = (function, listed, *operands), _each
+        elif function in _SIGNS:
+            return self.compute(f"{{}} {_SIGNS[function]} {{}}", *operands)
         template = "{}(" + ", ".join("{}" for _ in operands) + ")"
         return self.compute(template, function, *operands, per_position=any(listed))
+
+    @staticmethod
+    def run_as_eager(function: Callable[..., Any], *operands: Any) -> Any:
+        """For a call whose outcome is guarded already."""
+        try:
+            return function(*operands)
+        except Exception as error:
+            as_in_eager(error)
+            raise
 
     def require(self, template: str, *operands: Any) -> None:
         self._lines[f"if not ({self._fill(template, operands)}): return None"] = None
@@ -101,6 +126,11 @@ class Guards:
             self.require("{} == {}", register, list(value))
             if register not in self.decisions:
                 self.decisions.append(register)
+        elif value is None or type(value) is bool:
+            self.require("{} is {}", register, value)
+        elif isinstance(value, float) and value == 0:
+            sign = math.copysign(1, value)
+            self.require("{0} == 0 and {1}(1, {0}) == {2}", register, math.copysign, sign)
         else:
             self.require("{} == {}" if value == value else "{0} != {0}", register, value)
         return value
@@ -108,6 +138,14 @@ class Guards:
     def pin_identity(self, register: Register) -> Any:
         self.require("{} is {}", register, self.value(register))
         return self.value(register)
+
+    def pin_attribute(self, owner: Any, name: str) -> Any:
+        """Of a library's module or class. Such a name is safe to write out, and quickest so."""
+        value = getattr(owner, name)
+        is_safe = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+        if is_safe and getattr(owner, name) is value:
+            self.require(f"{{}}.{name} is {{}}", owner, value)
+        return value
 
     def pin_type(self, register: Register) -> None:
         self.require("type({}) is {}", register, type(self.value(register)))

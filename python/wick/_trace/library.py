@@ -1,81 +1,36 @@
 """Builtins and libraries, as a traced function sees them.
 
-What they hold is taken never to change, so it is not guarded. A function of theirs either knows
-about symbols, or gives the same answer every time, or is refused.
+A function of theirs either knows about symbols, or gives the same answer every time, or is refused.
+What the user has put in its place is traced as any other function is.
 """
 
-import builtins
 import functools
-import operator
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._errors import CannotFuse
-from . import spellings
-from .graph import Trace
-from .symbols import (
-    ON_NUMBERS,
-    Number,
-    StandIn,
-    Symbol,
-    Tensor,
-    apply,
-    on_numbers,
-    operate,
-    symbols_in,
-)
+from .._errors import CannotFuse, as_in_eager
+from . import scalars, spellings
+from .modes import check_module_class, guard_settings
+from .origins import is_library, is_replacement, module_of
+from .symbols import Number, StandIn, Symbol, Tensor, symbols_in
 
-_LIBRARIES = {
-    "torch", "numpy", "math", "cmath", "builtins", "operator", "_operator", "functools",
-    "_functools", "itertools", "contextlib", "typing",
-}  # fmt: skip
+if TYPE_CHECKING:
+    from .captures import Captures
+
 _WITH_STATE = ("numpy.random", "torch.random", "torch.distributions", "torch.backends")
 # PyTorch's functions that take no tensors, and whose answers the guards cover.
 _PURE = {
     "promote_types", "broadcast_shapes", "get_default_dtype", "is_autocast_enabled",
     "is_compiling", "is_scripting", "is_tracing",
 }  # fmt: skip
-_READS_FILES = ("load", "loadtxt", "fromfile", "genfromtxt", "memmap", "save", "savez", "savetxt")
+_IMPURE_IN_NUMPY = {
+    "load", "loadtxt", "fromfile", "genfromtxt", "memmap", "save", "savez", "savetxt", "seterr",
+    "seterrcall", "geterrcall", "set_printoptions", "get_printoptions",
+}  # fmt: skip
 _CHANGES_MODES = {"enable_grad", "set_grad_enabled", "autocast", "Generator"}
 _IMPURE_BUILTINS = ("open", "input", "eval", "exec", "globals", "id", "setattr", "delattr", "vars")
-
-
-def module_of(value: Any) -> str:
-    if isinstance(value, types.ModuleType):
-        return value.__name__
-    if isinstance(value, types.FunctionType):
-        return str(value.__globals__.get("__name__"))
-    owner = getattr(value, "__objclass__", value)
-    return getattr(owner, "__module__", None) or type(value).__module__
-
-
-def is_library(value: Any) -> bool:
-    """Whether it is a library's module, function or class, and not an object made with them."""
-    is_method = (
-        isinstance(value, types.BuiltinMethodType)
-        and not isinstance(value.__self__, types.ModuleType | type | None)
-        and type(value.__self__).__name__ != "PyCapsule"
-    )
-    kinds = (
-        types.ModuleType,
-        types.FunctionType,
-        types.BuiltinFunctionType,
-        types.MethodDescriptorType,
-        type,
-    )
-    is_numpys = type(value).__name__ in ("ufunc", "_ArrayFunctionDispatcher")
-    if is_method or not (isinstance(value, kinds) or is_numpys) or _is_decorated(value):
-        return False
-    module = module_of(value)
-    return module.partition(".")[0] in _LIBRARIES or module == "wick" or module.startswith("wick._")
-
-
-def _is_decorated(value: Any) -> bool:
-    """A library's wrapper, such as that of torch.no_grad, around the user's own function."""
-    inner = getattr(value, "__wrapped__", None) if isinstance(value, types.FunctionType) else None
-    return inner is not None and not is_library(inner)
 
 
 def _refusal(what: str) -> Callable[..., Any]:
@@ -92,15 +47,46 @@ class _Module:
     def __getattr__(self, name: str) -> Any:
         if self._module.__name__.startswith(_WITH_STATE):
             return _refusal(f"{self._module.__name__}.{name}")()
-        value = getattr(self._module, name)
-        return self._library.show(value) if is_library(value) else value
+        return self._library.attribute(self._module, name)
+
+
+class _Ufunc:
+    """Called by name, it keeps to NumPy's rules whatever its operands are."""
+
+    def __init__(self, ufunc: Any) -> None:
+        self._ufunc = ufunc
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        from . import arrays
+
+        symbols = list(symbols_in((args, kwargs)))
+        if not symbols:
+            return self._ufunc(*args, **kwargs)
+        args, out = args[: self._ufunc.nin], kwargs.get("out", args[self._ufunc.nin :] or None)
+        kwargs["out"] = out if isinstance(out, tuple) else (out,)
+        return arrays.call_ufunc(symbols[0].trace, self._ufunc, "__call__", args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._ufunc, name)
 
 
 class Library:
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
+    def __init__(self, captures: "Captures") -> None:
+        self._captures, self._trace = captures, captures.trace
         self._shown: dict[int, Any] = {}
         self._originals: dict[int, Any] = {}
+
+    def attribute(self, module: types.ModuleType, name: str) -> Any:
+        guards = self._trace.guards
+        if not hasattr(module, name):
+            guards.require("not hasattr({}, {})", module, name)
+            raise as_in_eager(AttributeError(f"{module.__name__} has no attribute {name!r}"))
+        value = getattr(module, name)
+        if is_replacement(value):
+            return self._captures.show(guards.compute("getattr({}, {})", module, name), name)
+        if self._trace.is_plain:
+            guards.pin_attribute(module, name)
+        return self.show(value) if is_library(value) else value
 
     def show(self, value: Any) -> Any:
         """Always the same object for one value, so that `is` works."""
@@ -111,22 +97,34 @@ class Library:
 
     def _stand_in(self, value: Any) -> Any:
         module, name = module_of(value), getattr(value, "__name__", "")
+        if module.startswith("numpy"):
+            self._trace.guard_errstate()
         if isinstance(value, types.ModuleType):
             return _Module(self, value)
+        if module.startswith("torch"):
+            guard_settings(self._trace)
+        if module.startswith("torch.nn.modules") and hasattr(value, "forward"):
+            check_module_class(self._trace, value, "forward")
+        if module.startswith("torch") and name == "inference_mode":
+            return lambda mode=True: (value if mode is True else _refusal(f"{name}(False)"))()
+        if module == "contextlib" and name in ("suppress", "ExitStack"):
+            self._trace.catches = True
+        if type(value).__name__ == "ufunc":
+            return _Ufunc(value)
         if module.startswith(_WITH_STATE) or (
             module.startswith("torch") and name in _CHANGES_MODES
         ):
             return _refusal(f"{module}.{name}")
         if module == "builtins":
             return _refusal(name) if name in _IMPURE_BUILTINS else self._builtins().get(name, value)
-        if module.startswith("numpy") and name in _READS_FILES:
+        if module.startswith("numpy") and name in _IMPURE_IN_NUMPY:
             return _refusal(f"numpy.{name}")
         if module.startswith("numpy") and name in _ON_SYMBOLS:
             return lambda x, *rest, **more: (_ON_SYMBOLS[name] if isinstance(x, Symbol) else value)(
                 x, *rest, **more
             )
         if module == "math":
-            return functools.partial(_math, value)
+            return functools.partial(scalars.call_math, value)
         if module.startswith("torch") and not isinstance(value, type) and name not in _PURE:
             return lambda *args, **kwargs: spellings.call(self._trace, value, args, kwargs)
         return value
@@ -137,9 +135,9 @@ class Library:
             "type": lambda *args: self._type(*args) if len(args) == 1 else type(*args),
             "hasattr": _has_attribute,
             "callable": lambda x: x.wick_is_callable() if isinstance(x, StandIn) else callable(x),
-            "max": functools.partial(_choose, max, "gt"),
-            "min": functools.partial(_choose, min, "lt"),
-            "pow": lambda *args: operator.pow(*args) if len(args) == 2 else pow(*args),
+            "max": functools.partial(scalars.choose, max, "gt"),
+            "min": functools.partial(scalars.choose, min, "lt"),
+            "pow": scalars.power,
         }
 
     def _type(self, value: Any) -> Any:
@@ -164,14 +162,14 @@ class Library:
             is_narrower and issubclass(_exact_type_of(value), kind)
         )
 
-    def builtin(self, name: str) -> Any:
-        value = getattr(builtins, name)
-        return self.show(value) if callable(value) else value
-
 
 def _type_of(value: Any) -> type:
     kind: type = type(value)
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor) and value.is_number:
+        kind = float
+    elif isinstance(value, Tensor) and value.is_numpy_scalar:
+        kind = value.dtype.type
+    elif isinstance(value, Tensor):
         kind = sys.modules["numpy"].ndarray if value.is_array else sys.modules["torch"].Tensor
     elif isinstance(value, Number):
         kind = value.kind if value.numpy_dtype is None else value.numpy_dtype.type
@@ -202,35 +200,3 @@ _ON_SYMBOLS: dict[str, Callable[..., Any]] = {
     "asarray": _as_array,
     "isscalar": lambda x: isinstance(x, Number) or x.is_numpy_scalar,
 }
-
-
-def _choose(builtin: Any, better: str, *args: Any, **kwargs: Any) -> Any:
-    """Python's max or min, which keep the first unless a later one is better."""
-    if kwargs or len(args) < 2 or not any(isinstance(x, Symbol) for x in args):
-        return builtin(*args, **kwargs)
-
-    def pick(best: Any, other: Any) -> Any:
-        # Of an int and a float, which one wins decides the type too. So that is a branch.
-        if not any(isinstance(x, Tensor) for x in (best, other)) and (
-            _type_of(best) is not _type_of(other) or not list(symbols_in((best, other)))
-        ):
-            return builtin(best, other)
-        wins = operate(better, other, best)
-        record = apply if isinstance(wins, Tensor) else on_numbers
-        return record(wins.trace, "where", wins, other, best)
-
-    return functools.reduce(pick, args)
-
-
-def _math(function: Any, *args: Any, **kwargs: Any) -> Any:
-    name = {"fabs": "abs"}.get(function.__name__, function.__name__)
-    symbols = list(symbols_in(args))
-    is_plain = name in ON_NUMBERS and len(args) == (2 if name in _OF_TWO else 1)
-    if not symbols or kwargs or not is_plain:
-        return function(*args, **kwargs)
-    if any(isinstance(x, Tensor) for x in symbols):
-        return apply(symbols[0].trace, name, *args)
-    return on_numbers(symbols[0].trace, name, *(x * 1.0 for x in args))
-
-
-_OF_TWO = ("pow", "atan2", "hypot", "copysign", "fmod")

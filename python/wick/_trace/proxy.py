@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .._errors import CannotFuse
 from .._values import UNLIKE, Columns
 from .guards import Register
+from .modes import check_module_class
 from .symbols import Number, StandIn, Tensor
 
 if TYPE_CHECKING:
@@ -125,6 +126,7 @@ class Proxy(StandIn):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         value, torch = self._wick_value(), sys.modules.get("torch")
         if torch and isinstance(value, torch.nn.Module):
+            check_module_class(self.wick_captures.trace, type(value))
             if any(getattr(self, hooks) for hooks in _HOOKS):
                 raise CannotFuse(f"it calls {self.wick_label}, which has hooks")
             return self.forward(*args, **kwargs)

@@ -6,17 +6,22 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _core
-from .._errors import CannotFuse
+from .._errors import CannotFuse, as_in_eager, blaming_symbols
 from .._values import is_torch
 from .composites import HANDLERS
+from .dtypes import conditions_of
 from .graph import Trace
-from .modes import as_autocast, check_device
+from .modes import as_autocast, check_default_device, check_device
+from .origins import is_replacement, module_of
+from .signatures import check_signature
 from .symbols import (
     Number,
     StandIn,
     Tensor,
     apply,
     constant_tensor,
+    is_number,
+    require,
 )
 
 # Rows that PyTorch lacks, or that would not draw from its generator.
@@ -28,15 +33,22 @@ _KEYWORDS = {
     "self": "input",
     "split_size": "split_size_or_sections",
 }
+_OPERATOR_MODULES = (
+    "torch", "torch.functional", "torch.nn.functional", "torch._tensor", "torch._jit_internal",
+)  # fmt: skip
+_FACTORIES = ("zeros", "ones", "full", "arange", "scalar_tensor", "tensor", "as_tensor")
 _NEUTRAL = {"requires_grad": False, "pin_memory": False, "generator": None}
 
 
+@blaming_symbols()
 def call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name = getattr(function, "__name__", repr(function)).removeprefix("special_")
     if name == "batch_norm" and not inspect.isfunction(function):
         raise CannotFuse("torch.batch_norm is fused only as torch.nn.functional.batch_norm")
+    if inspect.isfunction(function):
+        _check_python_function(trace, function, name)
     if function is sys.modules["torch"].Tensor.where:
-        return attribute(args[0], name)(*args[1:], **kwargs)
+        return _where(*args, **kwargs)
     if name.startswith("__") and args and not isinstance(args[0], Tensor):
         constant_tensor(trace, args[0])
     # Functions written in Python have parameters of their own, such as `inplace`, among ours.
@@ -47,9 +59,25 @@ def call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, A
     ):
         first, *others = inspect.signature(function).bind(*args, **kwargs).arguments.items()
         args, kwargs = (first[1],), dict(others)
-    return call_by_name(
-        trace, name.removeprefix("_") if name == "_threshold" else name, args, kwargs
-    )
+    result = call_by_name(trace, "threshold" if name == "_threshold" else name, args, kwargs)
+    check_signature(trace, function, args, kwargs)
+    return result
+
+
+def _check_python_function(trace: Trace, function: Any, name: str) -> None:
+    """Other modules have functions of the same names. Most of these end in torch's namesake."""
+    if module_of(function) not in _OPERATOR_MODULES:
+        raise CannotFuse(f"{module_of(function)}.{name} is not an operator that wick fuses")
+    torch = sys.modules["torch"]
+    is_passed_on = trace.is_plain and name in function.__code__.co_names and name in vars(torch)
+    if is_passed_on and is_replacement(trace.guards.pin_attribute(torch, name)):
+        raise CannotFuse(f"torch.{name} has been replaced")
+
+
+def python_operator(trace: Trace, op: str, operands: tuple[Any, ...], in_place: bool) -> Any:
+    if op == "true_divide" and not isinstance(operands[0], Tensor):
+        operands = operands[0], *as_autocast(trace, "reciprocal", operands[1:])
+    return call_by_name(trace, op + "_" * in_place, operands, {})
 
 
 def _tidy(trace: Trace, name: str, kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -69,8 +97,19 @@ def _tidy(trace: Trace, name: str, kwargs: dict[str, Any]) -> dict[str, Any]:
     return tidied
 
 
+def _check_place_of_new(trace: Trace, name: str, args: tuple[Any, ...]) -> None:
+    first = args[0] if args else None
+    if name in ("tensor", "as_tensor", "scalar_tensor"):
+        is_scalar = is_number(first) or isinstance(first, Tensor)
+    else:
+        is_scalar = isinstance(first, list | tuple) and not first
+    check_default_device(trace, is_scalar)
+
+
 def call_by_name(trace: Trace, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     args = tuple(x.wick_contents() if isinstance(x, StandIn) else x for x in args)
+    if name in _FACTORIES and kwargs.get("device") is None and trace.is_plain:
+        _check_place_of_new(trace, name, args)
     kwargs = _tidy(trace, name, kwargs)
     if not args and "input" in kwargs and name != "where":
         args = (kwargs.pop("input"),)
@@ -88,9 +127,12 @@ def call_by_name(trace: Trace, name: str, args: tuple[Any, ...], kwargs: dict[st
     if plain not in _core.OPERATORS or name in _NOT_PYTORCHS:
         raise CannotFuse(f"{name} is not an operator that wick fuses")
     op = _core.OPERATORS[plain][0]
-    return apply(
-        trace, op + "_" * (in_place or plain != name), *as_autocast(trace, op, args), **kwargs
-    )
+    in_place = in_place or plain != name
+    if not in_place:
+        args, kwargs = as_autocast(trace, op, args), as_autocast(trace, op, kwargs)
+    for condition in conditions_of(trace, op, args, kwargs):
+        require(condition)
+    return apply(trace, op + "_" * in_place, *args, **kwargs)
 
 
 # ---- Attributes ----
@@ -98,7 +140,7 @@ def call_by_name(trace: Trace, name: str, args: tuple[Any, ...], kwargs: dict[st
 
 def _data(x: Tensor) -> Tensor:
     detached = x.apply("detach")
-    detached.input_label = f"{x.input_label}.data"
+    detached.is_data, detached.data_of = True, x
     return detached
 
 
@@ -117,11 +159,11 @@ def _own_attribute(x: Tensor, name: str) -> Any:
     """One that the program has set on a tensor, such as a parameter's own scale of the rate."""
     trace, source, apply_guard = x.trace, x.input_register, x.trace.guards.apply
     if source is None or not trace.decide(apply_guard(hasattr, source, name)):
-        raise AttributeError(f"the tensor has no attribute {name!r}")
+        raise as_in_eager(AttributeError(f"the tensor has no attribute {name!r}"))
     register = apply_guard(getattr, source, name, 0.0)
     kind = trace.decide(apply_guard(type, register))
     if kind is float and not register.per_position:
-        return Number(trace, "input", register, f"{x.input_label}.{name}")
+        return Number.of_register(trace, register, f"{x.input_label}.{name}")
     if kind not in (float, int, bool, str, type(None)):
         raise CannotFuse(f"it reads {x.input_label}.{name}, which is a {kind.__name__}")
     trace.distrusts_literals = True
@@ -131,8 +173,8 @@ def _own_attribute(x: Tensor, name: str) -> Any:
 _ATTRIBUTES: dict[str, Callable[[Tensor], Any]] = {
     "T": lambda x: x.apply("permute", list(range(x.ndim))[::-1]),
     "mT": lambda x: x.apply("transpose", -2, -1),
-    "real": lambda x: x.apply("real"),
-    "imag": lambda x: x.apply("imag"),
+    "real": lambda x: x.part("real"),
+    "imag": lambda x: x.part("imag"),
     "device": lambda x: x.trace.device(),
     "is_cuda": lambda x: x.trace.device().type == "cuda",
     "is_cpu": lambda x: x.trace.device().type == "cpu",
@@ -153,13 +195,21 @@ def attribute(x: Tensor, name: str) -> Any:
         return _ATTRIBUTES[name](x)
     if name in ("item", "tolist", "numpy"):
         return x.needs_values
-    if name == "where":
-        return lambda condition, other: apply(x.trace, "where", condition, x, other)
-    if not x.is_array and not hasattr(sys.modules["torch"].Tensor, name):
+    if x.is_array:
+        return lambda *args, **kwargs: _call_method(x, name, args, kwargs)
+    method = x.trace.hold_method(name)
+    if method is None:
         return _own_attribute(x, name)
-    method = None if x.is_array else getattr(sys.modules["torch"].Tensor, name)
-    if inspect.isfunction(method):
-        return lambda *args, **kwargs: call(x.trace, method, (x, *args), kwargs)
-    if method is not None and not callable(method):
+    if not callable(method):
         raise CannotFuse(f"it reads a tensor's .{name}")
-    return lambda *args, **kwargs: call_by_name(x.trace, name, (x, *args), kwargs)
+    return lambda *args, **kwargs: call(x.trace, method, (x, *args), kwargs)
+
+
+def _call_method(x: Tensor, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if name == "where":
+        return _where(x, *args, **kwargs)
+    return call_by_name(x.trace, name, (x, *args), kwargs)
+
+
+def _where(x: Tensor, condition: Any, other: Any) -> Tensor:
+    return apply(x.trace, "where", condition, x, other)

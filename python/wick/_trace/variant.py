@@ -1,32 +1,28 @@
 """One way that a function runs: its graphs, and the guards under which they are right."""
 
 import contextlib
-import re
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._errors import CannotFuse, InvalidArgument, TraceFailed, uncatchable
-from .._kernel import Inputs, Kernel, Part, run_parts
-from .._values import NUMBERS, Graph, find_lists, is_remote, map_tree
+from .._errors import CannotFuse, InvalidArgument, Repeated, TraceFailed, uncatchable
+from .._kernel import Inputs, Kernel, Part, check_parts, run_parts
+from .._refusals import (
+    as_trace_failure,
+    can_repeat,
+    is_too_large,
+    may_be_a_gap,
+    may_pass_eagerly,
+)
+from .._values import Graph, find_lists, map_tree
 from .captures import Captures
-from .graph import Detail, Trace
+from .graph import Detail, Manner, Trace
 from .guards import ARGS, KWARGS, Fetch, Guards, Register
 from .modes import check_default_dtype
-from .proxy import Proxy
-from .symbols import Number, Tensor
+from .returns import Builder, Returns, builder_of
 
-KernelMaker = Callable[[Graph, tuple[int, ...]], Kernel]
-
-
-@dataclass(frozen=True)
-class _Result:
-    """The graph's result `index`. An array with no dimensions becomes a scalar, as in NumPy."""
-
-    index: int
-    is_array: bool
+KernelMaker = Callable[[Graph, tuple[int, ...], tuple[int, ...]], Kernel]
 
 
 class _Recording(NamedTuple):
@@ -35,7 +31,9 @@ class _Recording(NamedTuple):
     graph: Graph
     inputs: tuple[Register, ...]
     tracked: tuple[int, ...]
-    returned: Any  # A tree of _Result, Register and constants.
+    unversioned: tuple[int, ...]
+    returned: Any  # See Returns.
+    infers: bool  # It enters inference mode itself.
 
 
 class _Branch(NamedTuple):
@@ -48,26 +46,35 @@ class _Failure(NamedTuple):
     """Not the exception itself, whose traceback would keep the call's tensors alive."""
 
     kind: type[CannotFuse]
-    reason: str
+    args: tuple[Any, ...]
 
 
-Builder = Callable[[Inputs, Inputs], Any]
+class _Traits(NamedTuple):
+    has_lists: bool
+    catches: bool
+    is_careful: bool
+    took_shortcut: bool
 
 
 class Variant:
     """`fetch` gives the values of a call that suits. They can be run, unless it has failed."""
 
     def __init__(
-        self, fetch: Fetch, branches: list[_Branch], build: Builder, failure: _Failure | None = None
+        self,
+        fetch: Fetch,
+        traits: _Traits,
+        branches: list[_Branch],
+        build: Builder,
+        failure: _Failure | None = None,
     ) -> None:
-        self.fetch, self._failure = fetch, failure
+        self.fetch, self.traits, self._failure = fetch, traits, failure
         self._branches, self._build = branches, build
         self._only = branches[0].kernel if len(branches) == 1 else None
         self._count = len(branches[0].slots) if branches else 0
 
-    def parts(self, values: Inputs) -> list[Part]:
+    def _parts(self, values: Inputs) -> list[Part]:
         if self._failure:
-            raise self._failure.kind(self._failure.reason)
+            raise self._failure.kind(*self._failure.args)
         parts = []
         for kernel, slots, positions in self._branches:
             part = Part.whole(kernel, tuple(values[slot] for slot in slots))
@@ -77,23 +84,42 @@ class Variant:
     def run(self, values: Inputs) -> Any:
         if self._only:
             return self._build(self._only.run(values[: self._count]), values)
-        return self._build(run_parts(self.parts(values)), values)
+        return self._build(run_parts(self._parts(values)), values)
+
+    def check(self, values: Inputs) -> None:
+        check_parts(self._parts(values))
+
+    def verdict(self, error: Exception, values: Inputs, is_plain: bool) -> Exception:
+        """What to raise for the engine's refusal: TraceFailed, if only an eager run can tell."""
+        if isinstance(error, CannotFuse):
+            return TraceFailed(str(error), (OverflowError,)) if is_too_large(error) else error
+        if may_be_a_gap(error):
+            return as_trace_failure(error)
+        if not is_plain or not can_repeat(error, values):
+            return error
+        operators = {name for branch in self._branches for name in branch.kernel.operators}
+        if isinstance(error, InvalidArgument):
+            is_in_doubt = may_pass_eagerly(error, operators, self.traits.has_lists)
+        else:
+            is_in_doubt = "check" in operators
+        return as_trace_failure(error) if is_in_doubt or self.traits.catches else error
+
+
+class _Inferring(Variant):
+    def run(self, values: Inputs) -> Any:
+        with sys.modules["torch"].inference_mode():
+            return super().run(values)
 
 
 @contextlib.contextmanager
 def _recording_gradients() -> Iterator[None]:
-    """The trace must see which inputs a gradient would flow from, whatever this call's mode."""
+    """The trace must see the modes that the function enters itself, whatever this call's are."""
     torch = sys.modules.get("torch")
-    with torch.enable_grad() if torch else contextlib.nullcontext():
+    with contextlib.ExitStack() as modes:
+        if torch:
+            modes.enter_context(torch.inference_mode(False))
+            modes.enter_context(torch.enable_grad())
         yield
-
-
-def may_be_a_gap(error: InvalidArgument) -> bool:
-    """Whether an operator refused what eager's might take. Shapes that clash are bad there too."""
-    found = re.match(r"(?:position \d+: )?(\w+?)_?: ", str(error))
-    return bool(found and found[1] in _core.OPERATORS) and not re.search(
-        "broadcast|be stored", str(error)
-    )
 
 
 class Tracer:
@@ -103,7 +129,9 @@ class Tracer:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         names: list[str],
+        manner: Manner,
     ) -> None:
+        self._manner = manner
         self._function, self._keywords, self._names = function, list(kwargs), names
         self._guards = guards = Guards(args, kwargs)
         self._lists = find_lists(dict(zip(names, (*args, *kwargs.values()), strict=True)))
@@ -121,21 +149,46 @@ class Tracer:
         try:
             return self._variant(self._record_all(), make_kernel)
         except Exception as error:
-            if isinstance(error, InvalidArgument) and not may_be_a_gap(error):
+            traits = self._traits()
+            is_refusal = isinstance(error, InvalidArgument) or is_too_large(error)
+            if isinstance(error, InvalidArgument) and not self._is_in_doubt(error, traits):
                 raise
-            failure = _Failure(CannotFuse, str(error))
-            if not isinstance(error, CannotFuse):
-                failure = _Failure(TraceFailed, f"{type(error).__name__}: {error}")
             self._guard_layouts()
-            return Variant(self._guards.compile([]), [], lambda *_: None, failure)
+            traits = traits._replace(took_shortcut=traits.took_shortcut and is_refusal)
+            return Variant(
+                self._guards.compile([]), traits, [], lambda *_: None, _failure_of(error)
+            )
         finally:
             self._guards.forget_examples()
             self._lists.clear()
 
+    def _traits(self) -> _Traits:
+        return _Traits(
+            has_lists=bool(self._lists),
+            catches=any(trace.catches for trace in self._traces),
+            is_careful=self._manner.is_careful,
+            took_shortcut=any(trace.took_shortcut for trace in self._traces),
+        )
+
+    def _is_in_doubt(self, error: InvalidArgument, traits: _Traits) -> bool:
+        if may_be_a_gap(error) or traits.took_shortcut:
+            return True
+        examples = [self._guards.value(register) for register in self._arguments]
+        if not self._manner.is_plain or not can_repeat(error, examples):
+            return False
+        return traits.catches or may_pass_eagerly(error, (), traits.has_lists)
+
     # ---- Recording ----
 
     def _record(self, position: int) -> _Recording:
-        trace = Trace(self._guards, position)
+        try:
+            return self._record_once(position, compares_identities=False)
+        except Repeated:
+            return self._record_once(position, compares_identities=True)
+
+    def _record_once(self, position: int, compares_identities: bool) -> _Recording:
+        trace = Trace(self._guards, position, self._manner)
+        trace.compares_identities = compares_identities
         self._traces.append(trace)
         captures = Captures(trace, self._arguments)
         shown = [
@@ -149,31 +202,24 @@ class Tracer:
                 *shown[:count], **dict(zip(self._keywords, shown[count:], strict=True))
             )
         captures.check_unchanged()
-        captures.guard_aliases()
-        results: dict[int, _Result] = {}
-        returned = map_tree(lambda leaf: self._returned(leaf, results), returned)
+        captures.guard_identities()
+        if len(trace.inference_modes) > 1:
+            raise CannotFuse("only a part of it is in inference mode")
+        infers = True in trace.inference_modes
+        returns = Returns(trace, bool(self._lists))
+        returned = returns.describe(returned)
+        for number in trace.deferred:
+            number.compute_if_unused()
         check_default_dtype(trace)
-        inputs = tuple(trace.inputs)
-        tracked = tuple(i for i, register in enumerate(inputs) if register in trace.tracked)
-        return _Recording((tuple(trace.nodes), tuple(results)), inputs, tracked, returned)
-
-    def _returned(self, leaf: Any, results: dict[int, _Result]) -> Any:
-        if isinstance(leaf, Tensor):
-            if not leaf.is_writable:
-                leaf = leaf.apply("clone")
-            return leaf.input_register or results.setdefault(
-                leaf.node, _Result(len(results), leaf.is_array)
-            )
-        if isinstance(leaf, Number):
-            if self._lists and leaf.is_of_sizes:
-                raise CannotFuse("it returns a size, which differs by position")
-            return leaf.register
-        if isinstance(leaf, Proxy):
-            return leaf.wick_register
-        is_plain = leaf is None or isinstance(leaf, (str, *NUMBERS))
-        if not is_plain and type(leaf).__name__ not in ("dtype", "device"):
-            raise CannotFuse(f"it returns a {type(leaf).__name__}")
-        return leaf
+        unversioned = trace.updated_as_data - trace.updated
+        return _Recording(
+            graph=(tuple(trace.nodes), tuple(returns.nodes)),
+            inputs=tuple(trace.inputs),
+            tracked=tuple(i for i, x in enumerate(trace.inputs) if x in trace.tracked),
+            unversioned=tuple(i for i, x in enumerate(trace.inputs.values()) if x in unversioned),
+            returned=returned,
+            infers=infers,
+        )
 
     def _detail(self) -> Detail:
         return max((trace.detail for trace in self._traces), default=Detail.NOTHING)
@@ -215,7 +261,7 @@ class Tracer:
         template = "{}(" + "{}, " * len(operands) + ")"
         try:
             self._guards.pin(self._guards.compute(template, _core.describe, *operands))
-        except CannotFuse:
+        except (CannotFuse, InvalidArgument):
             self._guards.pin(self._guards.compute(template, _describe_any, *operands))
 
     # ---- Assembling ----
@@ -230,41 +276,27 @@ class Tracer:
         slots: dict[Register, int] = {}
         branches = [
             _Branch(
-                make_kernel(recording.graph, recording.tracked),
+                make_kernel(recording.graph, recording.tracked, recording.unversioned),
                 [slots.setdefault(register, len(slots)) for register in recording.inputs],
                 sorted(positions) if len(found) > 1 else None,
             )
             for recording, positions in found
         ]
-        build = _builder(first.returned, slots)
-        return Variant(self._guards.compile(list(slots)), branches, build)
+        build = builder_of(first.returned, slots)
+        kind = _Inferring if first.infers else Variant
+        return kind(self._guards.compile(list(slots)), self._traits(), branches, build)
+
+
+def _failure_of(error: Exception) -> _Failure:
+    if isinstance(error, InvalidArgument):
+        error = as_trace_failure(error)
+    if isinstance(error, TraceFailed):
+        return _Failure(TraceFailed, (str(error), error.kinds))
+    if isinstance(error, CannotFuse):
+        return _Failure(CannotFuse, (str(error),))
+    return _Failure(TraceFailed, (f"{type(error).__name__}: {error}", (type(error),)))
 
 
 def _describe_any(with_sizes: bool, *inputs: Any) -> Any:
     """As _core.describe, for tensors that the extension cannot read."""
     return map_tree(lambda x: (type(x), x.dtype, x.shape if with_sizes else x.ndim), inputs)
-
-
-def _scalars(result: Any) -> Any:
-    if isinstance(result, list):
-        return [_scalars(each) for each in result]
-    return result if is_remote(result) or result.ndim else result[()]
-
-
-def _builder(tree: Any, slots: dict[Register, int]) -> Builder:
-    """A function of the graph's results and the fetched values that gives what was returned."""
-    if isinstance(tree, _Result):
-        index = tree.index
-        if tree.is_array:
-            return lambda results, _: _scalars(results[index])
-        return lambda results, _: results[index]
-    if isinstance(tree, Register):
-        slot = slots.setdefault(tree, len(slots))
-        return lambda _, values: values[slot]
-    if not isinstance(tree, list | tuple | dict):
-        return lambda *_: tree
-    items = [_builder(x, slots) for x in (tree.values() if isinstance(tree, dict) else tree)]
-    if isinstance(tree, dict):
-        return lambda *both: {key: item(*both) for key, item in zip(tree, items, strict=True)}
-    make = getattr(tree, "_make", type(tree))
-    return lambda results, values: make([item(results, values) for item in items])

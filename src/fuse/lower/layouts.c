@@ -5,6 +5,11 @@ static const value *result_value(const lowering *l, size_t index) {
     return l->values[l->call->graph->results[index].value];
 }
 
+static bool fills_its_base(const value *view) {
+    return shape_length(&view->shape) == shape_length(&view->base->shape) &&
+           strides_are_dense(&view->shape, view->strides);
+}
+
 // The argument whose memory holds all of the storage that result `index` is in, or -1.
 static int storage_owner(const lowering *l, size_t index) {
     const value *result = result_value(l, index), *base = result->base;
@@ -12,8 +17,7 @@ static int storage_owner(const lowering *l, size_t index) {
     for (size_t i = 0; i < l->call->graph->result_count; i++) {
         const value *other = result_value(l, i);
         if (other->base == base && other->per_position == result->per_position &&
-            shape_length(&other->shape) == shape_length(&base->shape) &&
-            strides_are_dense(&other->shape, other->strides))
+            fills_its_base(other))
             return i == index ? -1 : (int)(l->call->graph->input_count + i);
     }
     return -1;
@@ -53,7 +57,9 @@ static int64_t place_in(const value *owner, const int64_t *strides, const value 
 
 // A slice of an intermediate value is stored densely, so views of it need strides of their own.
 static void lay_out_in_slice(const lowering *l, size_t index, wick_layout *layout) {
-    const value *view = result_value(l, index), *owner = outermost_result(l, view);
+    const value *view = result_value(l, index);
+    // One that fills its base owns the memory, even of the results that it was taken from.
+    const value *owner = fills_its_base(view) ? view : outermost_result(l, view);
     const int number = first_result_that_is(l, owner);
     strides_preserved(&view->shape, view->strides, layout->strides);
     if (number == (int)index || shape_length(&view->shape) == 0) return;

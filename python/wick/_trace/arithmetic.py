@@ -1,0 +1,85 @@
+"""Arithmetic on numbers, done by Python itself in a call's guards."""
+
+import math
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._values import is_numpy_number
+from .graph import Trace
+from .guards import Register
+
+
+def _where(condition: Any, yes: Any, no: Any) -> Any:
+    return yes if condition else no
+
+
+_OF_OPERATOR = "add sub mul pow neg abs eq ne lt le gt ge"
+_OF_MATH = """sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh
+    tanh asinh acosh atanh erf erfc lgamma hypot copysign fmod isnan isinf isfinite"""
+
+# By operator: how Python computes it.
+ON_NUMBERS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in _OF_OPERATOR.split()},
+    **{name: getattr(math, name) for name in _OF_MATH.split()},
+    "true_divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "positive": operator.pos,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "bitwise_not": operator.invert,
+    "bitwise_left_shift": operator.lshift,
+    "bitwise_right_shift": operator.rshift,
+    "where": _where,
+}
+
+KEEP_INTEGERS = ("add", "sub", "mul", "floor_divide", "remainder", "neg", "abs", "where")
+GIVE_BOOLS = ("eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isfinite")
+NEVER_FAIL = ("add", "sub", "mul", "neg", "abs", "positive", "where", *GIVE_BOOLS)
+
+
+def plain(number: Any) -> Any:
+    return number.item() if is_numpy_number(number) else number
+
+
+class _Failed(int):
+    """Holds the place of a result, at a position that goes on by another branch."""
+
+    kind: type[Exception]
+
+
+def _outcome(function: Callable[..., Any], *operands: Any) -> Any:
+    try:
+        return function(*operands)
+    except Exception as error:
+        failed = _Failed()
+        failed.kind = type(error)
+        return failed
+
+
+def _failure_of(outcome: Any) -> type[Exception] | None:
+    return outcome.kind if type(outcome) is _Failed else None
+
+
+def _under(settings: dict[str, Any], function: Callable[..., Any], *operands: Any) -> Any:
+    with sys.modules["numpy"].errstate(**settings):
+        return function(*operands)
+
+
+def evaluate(trace: Trace, function: Callable[..., Any], operands: Sequence[Any]) -> Register:
+    """Raises what the function does, in the traced function and for just the calls that would."""
+    guards = trace.guards
+    if settings := trace.own_errstate():
+        function, operands = _under, (settings, function, *operands)
+    is_listed = any(isinstance(x, Register) and x.per_position for x in operands)
+    if not is_listed or not (trace.catches or trace.is_careful):
+        return guards.apply(function, *operands)
+    outcomes = guards.apply(_outcome, function, *operands)
+    if trace.decide(guards.apply(_failure_of, outcomes)):
+        guards.run_as_eager(
+            function, *(trace.example(x) if isinstance(x, Register) else x for x in operands)
+        )
+    return outcomes

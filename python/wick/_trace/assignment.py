@@ -1,0 +1,52 @@
+"""`x[index] = value`, for all of a tensor or under a mask."""
+
+from typing import Any
+
+from .._aliases import root_of
+from .._errors import CannotFuse
+from .symbols import Tensor, is_everything, is_number
+
+
+def assign(x: Tensor, index: Any, value: Any) -> None:
+    if not x.is_array:
+        x.trace.hold_method("__setitem__")
+    elif value is not x:
+        from . import arrays
+
+        value = arrays.to_store(x.trace, value, x.dtype)
+    if isinstance(index, Tensor) and is_number(value) and str(index.dtype).endswith("bool"):
+        _fill_where(x, index, value)
+        return
+    if not is_everything(index):
+        raise CannotFuse("it assigns to a part of a tensor")
+    if index is not ...:
+        x[index]  # There must be a dimension to slice.
+    if is_number(value):
+        x.apply("fill_" if x.trace.is_plain and not x.is_array else "copy_", value)
+    elif not isinstance(value, Tensor):
+        x.apply("copy_", value)
+    elif not _is_itself(x, value):
+        x.apply("copy_", _without_leading_ones(value, x))
+
+
+def _is_itself(x: Tensor, value: Tensor) -> bool:
+    """As at the end of `x[...] += 1`."""
+    own, other = x.node, value.node
+    return root_of(x.trace.nodes, own, {"detach"}) == root_of(x.trace.nodes, other, {"detach"})
+
+
+def _fill_where(x: Tensor, mask: Tensor, value: Any) -> None:
+    """A mask that indexes does not broadcast, so each shape must fit the other."""
+    sizes = list(x.shape[: mask.ndim])
+    mask.apply("expand", sizes)
+    mask = mask.apply("reshape", sizes)
+    x.apply("masked_fill_", mask[(..., *[None] * (x.ndim - mask.ndim))], value)
+
+
+def _without_leading_ones(value: Tensor, x: Tensor) -> Tensor:
+    trace = x.trace
+    if not trace.is_careful and not x.is_array:
+        trace.took_shortcut |= trace.is_plain  # Ranks would have to be guarded at every call.
+        return value
+    extra = value.ndim - x.ndim
+    return value.apply("reshape", list(value.shape[extra:])) if extra > 0 else value

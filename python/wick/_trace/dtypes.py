@@ -1,0 +1,73 @@
+"""The dtypes that PyTorch refuses, though the engine's operators take them.
+
+They are checks in the graph, which are settled when it is planned, and so cost a call nothing.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from .. import _core
+from .graph import Trace
+from .symbols import Number, Tensor, bind
+
+_HALVES = ("float16", "bfloat16")
+_FLOATS = (*_HALVES, "float32", "float64")
+
+
+def _dtype(x: Tensor) -> Number:
+    return Number(x.trace, "dtype", x)
+
+
+def _same(x: Tensor, other: Tensor) -> Number:
+    return Number(x.trace, "eq", _dtype(x), _dtype(other))
+
+
+def _either(*conditions: Number) -> Number:
+    return functools.reduce(lambda a, b: Number(a.trace, "bitwise_or", a, b), conditions)
+
+
+def _is_among(x: Tensor, *names: str) -> Number:
+    return _either(*(Number(x.trace, "eq", _dtype(x), _core.DTYPES[name]) for name in names))
+
+
+def _lerp(input: Tensor, end: Any, weight: Any) -> list[Number]:
+    conditions = [_is_among(input, *_FLOATS, "complex64", "complex128")]
+    if isinstance(end, Tensor):
+        conditions.append(_same(input, end))
+    if isinstance(weight, Tensor):
+        is_scalar = Number(input.trace, "eq", Number(input.trace, "dim", weight), 0)
+        conditions.append(_either(is_scalar, _same(input, weight)))
+    return conditions
+
+
+def _normalised(input: Tensor, **others: Any) -> list[Number]:
+    """The parameters have one dtype: the input's, or float32 beside a half."""
+    first, *rest = [x for x in others.values() if isinstance(x, Tensor)] or [input]
+    is_mixed = Number(
+        input.trace, "bitwise_and", _is_among(input, *_HALVES), _is_among(first, "float32")
+    )
+    return [_either(_same(input, first), is_mixed), *(_same(first, x) for x in rest)]
+
+
+def _some_float(**operands: Any) -> list[Number]:
+    return [_either(*(_is_among(x, *_FLOATS) for x in operands.values()))]
+
+
+_CONDITIONS: dict[str, Callable[..., list[Number]]] = {
+    "lerp": _lerp,
+    "heaviside": lambda input, values: [_same(input, values)],
+    "layer_norm": _normalised,
+    "batch_norm": _normalised,
+    "hypot": _some_float,
+    "logaddexp": _some_float,
+}
+
+
+def conditions_of(trace: Trace, op: str, args: Any, kwargs: dict[str, Any]) -> list[Number]:
+    if op not in _CONDITIONS or not trace.is_plain:
+        return []
+    bound = bind(op, args, kwargs)
+    tensors = [x for x in bound.values() if isinstance(x, Tensor)]
+    is_pytorchs = isinstance(bound["input"], Tensor) and not any(x.is_array for x in tensors)
+    return _CONDITIONS[op](**bound) if is_pytorchs else []
