@@ -1,7 +1,7 @@
 #include "base/log.h"
 
+#include "base/digest.h"
 #include "base/io.h"
-#include "base/numbers.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 enum { REMEMBERED = 1 << 14 };
@@ -16,7 +17,7 @@ enum { REMEMBERED = 1 << 14 };
 const char *const log_topic_names[LOG_TOPICS] = {"fallbacks", "groups", "breaks", "source"};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static uint64_t written[REMEMBERED]; // Hashes. One that is pushed out costs only a repeat.
+static digest written[REMEMBERED]; // One that is pushed out costs only a repeat.
 
 // A pipe keeps only 4 KB together, so ranks that share stderr take turns by a lock on it.
 static void lock_stderr(short kind) {
@@ -26,10 +27,10 @@ static void lock_stderr(short kind) {
 
 static void write_once(const text *message) {
     if (text_status(message) != WICK_OK) return;
-    const uint64_t hash = hash_bytes(0, message->data, message->length);
+    const digest own = digest_of(message->data, message->length);
     pthread_mutex_lock(&lock);
-    if (written[hash % REMEMBERED] != hash) {
-        written[hash % REMEMBERED] = hash;
+    if (!same_digest(written[own.low % REMEMBERED], own)) {
+        written[own.low % REMEMBERED] = own;
         lock_stderr(F_WRLCK);
         write_all(STDERR_FILENO, message->data, message->length);
         lock_stderr(F_UNLCK);

@@ -41,8 +41,9 @@ static void abandon_block(jit_log *log, open_block *block, const char *why) {
 static open_block *find_block(const jit_log *log, log_writer writer, bool loosely) {
     open_block *similar = NULL;
     for (size_t i = 0; i < log->open_count; i++) {
-        if (log->open[i].writer.exact == writer.exact) return &log->open[i];
-        if (loosely && log->open[i].writer.loose == writer.loose) similar = &log->open[i];
+        if (same_digest(log->open[i].writer.exact, writer.exact)) return &log->open[i];
+        if (loosely && same_digest(log->open[i].writer.loose, writer.loose))
+            similar = &log->open[i];
     }
     return similar;
 }
@@ -54,9 +55,10 @@ static bool starts_graph(const open_block *block, const log_line *line) {
 // Whether the two prefixes can be one writer's, with noise in either or both.
 static bool differs_by_noise(const open_block *block, const log_line *line,
                              const log_prefix *prefix) {
-    const uint64_t theirs = block->writer.logger, own = line->writer.logger;
+    const bool theirs = block->writer.has_logger, own = line->writer.has_logger;
     // A bar's carriage return may cut off the logger's mark.
-    if (theirs != own) return theirs ? !own && prefix->has_bar : starts_graph(block, line);
+    if (!same_digest(block->writer.logger, line->writer.logger))
+        return theirs ? !own && prefix->has_bar : starts_graph(block, line);
     if (prefix->has_bar || block->prefix.has_bar || starts_graph(block, line)) return true;
     const size_t shorter = min_i64(prefix->length, block->prefix.length);
     const bool is_sure = own || line->kind == LINE_CLOSES;
@@ -65,7 +67,7 @@ static bool differs_by_noise(const open_block *block, const log_line *line,
 
 static bool is_cleaner(const open_block *block, const log_line *line, const log_prefix *prefix) {
     if (prefix->has_bar) return false;
-    return block->prefix.has_bar || line->writer.logger != block->writer.logger ||
+    return block->prefix.has_bar || !same_digest(line->writer.logger, block->writer.logger) ||
            prefix->length < block->prefix.length;
 }
 

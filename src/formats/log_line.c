@@ -41,17 +41,29 @@ static bool ends_a_name(const char *prefix, const char *at) {
     return at > prefix && is_letter(at[-1]);
 }
 
-static log_writer writer_of(const char *prefix, const char *end) {
-    log_writer writer = {0};
+// Each number that does not count is one NUL, which no line has.
+static digest digest_prefix(const char *prefix, const char *end, bool is_loose) {
+    digest all = {0};
+    char kept[256];
+    size_t length = 0;
     for (const char *at = prefix, *next; at < end; at = next) {
         bool is_time = false;
         next = is_digit(*at) ? skip_number(at, &is_time) : at + 1;
         if (*at == ' ' || *at == '\t') continue;
-        const uint64_t part = is_time ? 0 : hash_bytes(0, at, next - at);
-        writer.exact = hash_word(writer.exact, part);
-        writer.loose =
-            hash_word(writer.loose, is_digit(*at) && !ends_a_name(prefix, at) ? 0 : part);
+        const bool counts = !is_time && !(is_loose && is_digit(*at) && !ends_a_name(prefix, at));
+        for (const char *each = at; each < (counts ? next : at + 1); each++) {
+            if (length == sizeof kept) all = digest_after(all, kept, length), length = 0;
+            kept[length++] = counts ? *each : '\0';
+        }
     }
+    return digest_after(all, kept, length);
+}
+
+static log_writer writer_of(const char *prefix, const char *end, const char *logger) {
+    log_writer writer = {.exact = digest_prefix(prefix, end, false),
+                         .loose = digest_prefix(prefix, end, true),
+                         .has_logger = logger && logger < end};
+    if (writer.has_logger) writer.logger = digest_of(logger, strcspn(logger, "]"));
     return writer;
 }
 
@@ -96,16 +108,14 @@ log_line log_line_split(char *line, size_t length) {
     const char *closing = strstr(line, CLOSING);
     const char *body = opening ? opening : closing ? closing : find_ir(logger ? logger : line);
     if (!body) return (log_line){.kind = LINE_NOISE};
-    log_line found = {.kind = opening   ? LINE_OPENS
+    return (log_line){.kind = opening   ? LINE_OPENS
                               : closing ? LINE_CLOSES
                                         : LINE_IR,
-                      .writer = writer_of(line, body),
+                      .writer = writer_of(line, body, logger),
                       .prefix = line,
                       .body = body,
                       .length = strlen(body),
                       .is_doubtful = opening && opening[strlen(OPENING)]};
-    if (logger && logger < body) found.writer.logger = hash_bytes(0, logger, strcspn(logger, "]"));
-    return found;
 }
 
 // ---- Prefixes with noise in them ----

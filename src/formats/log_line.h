@@ -1,19 +1,22 @@
 // One line of a JIT log, split into the prefix that loggers put on it and the IR after that.
 #pragma once
 
+#include "base/digest.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 typedef enum log_line_kind { LINE_NOISE, LINE_OPENS, LINE_CLOSES, LINE_IR } log_line_kind;
 
-// Who wrote a line, as hashes of its prefix. Neither counts spaces or time stamps.
+// Who wrote a line, as digests of its prefix. Neither counts spaces or time stamps.
 typedef struct log_writer {
-    uint64_t exact;
+    digest exact;
     // Without the numbers that are not part of a name such as `rank0` or `fuser.cpp:766`. Those
     // may be a rank, as in Slurm's `0:`, or may count lines or milliseconds.
-    uint64_t loose;
-    uint64_t logger; // Of the prefix's `[DEBUG file.cpp:766]` or `[wick topic]`. 0 if it has none.
+    digest loose;
+    bool has_logger;
+    digest logger; // Of the prefix's `[DEBUG file.cpp:766]` or `[wick topic]`, or zeros.
 } log_writer;
 
 typedef struct log_line {
