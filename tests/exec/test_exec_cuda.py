@@ -112,6 +112,11 @@ def test_a_late_error_reaches_a_program_that_only_polls_events(far, program):
     assert done.stdout.split() == ["999", "0"] and "cublasSgemm" in done.stderr
 
 
+def test_a_late_error_comes_before_a_result_that_it_may_have_spoiled(far, program):
+    done = far.exec(program, "make_a_bad_product_and_read_a_sum")
+    assert done.stdout.split() == ["13", "0"] and "cublasSgemm" in done.stderr
+
+
 def test_naming_an_error_does_not_undo_the_choice_of_gpu(far, program):
     done = far.exec(program, "name_an_error_then_choose_a_device", CUDA_VISIBLE_DEVICES="1")
     assert done.stdout == "NVIDIA H100 Double B\n"

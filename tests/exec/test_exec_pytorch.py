@@ -44,6 +44,7 @@ def run(far, tmp_path_factory):
         "devices",
         "nothing_of_nvidias_runs_here",
         "copies",
+        "default_attention",
         "threads",
         "data_loader",
         "out_of_memory",
@@ -122,11 +123,21 @@ def test_linear_algebra(run):
 
 
 def test_batched_determinants(run):
-    assert any("getrf_batched" in call.name for call in run("batched_determinants").of("launch"))
+    calls = run("batched_determinants")
+    by_magma = any("getrf_batched" in call.name for call in calls.of("launch"))
+    assert by_magma or [(x.n, x.batch) for x in calls.of("cublasSgetrfBatched")] == [("24", "20")]
 
 
 def test_eigenvalues(run):
-    assert [call.n for call in run("eigenvalues").of("cusolverDnSsyevj")] == ["48"]
+    calls = run("eigenvalues")
+    solved = calls.of("cusolverDnSsyevj") + calls.of("cusolverDnXsyevBatched")
+    assert [call.n for call in solved] == ["48"]
+
+
+def test_kernels_from_libraries_leave_other_gpus_alone(serve_double):
+    done = serve_double().exec(*COMMAND, input="library_kernels\n")
+    assert done.stdout == "passed\n" and "wick: " not in done.stderr, done.stderr
+    assert [call.board for call in done.calls.of("cuDevicePrimaryCtxRetain")] == ["0"]
 
 
 def test_a_step_waits_no_more_than_it_synchronises(far):

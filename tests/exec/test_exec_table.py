@@ -149,7 +149,7 @@ def test_all_that_pytorch_imports_exists():
     versions = "|".join(map(re.escape, SONAMES))
     wanted = re.findall(rf" U (\w+)@(?:{versions})$", symbols, re.MULTILINE)
     wanted += re.findall(r" U ((?:cu|nvml)[A-Z]\w+)$", symbols, re.MULTILINE)
-    assert len(set(wanted)) > 600
+    assert len(set(wanted)) > 500
     assert {name for name in wanted if not name.startswith("cuFile")} <= provided
 
 

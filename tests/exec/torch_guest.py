@@ -78,6 +78,19 @@ def attention():
             F.scaled_dot_product_attention(q, q, q, is_causal=True, scale=scale).sum().backward()
 
 
+def default_attention():
+    q = torch.zeros(2, 4, 128, 64, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+    for options in ({"is_causal": True}, {"dropout_p": 0.1}):
+        F.scaled_dot_product_attention(q, q, q, **options).sum().backward()
+
+
+def library_kernels():
+    """From PyTorch 2.16 on, these shapes have kernels that it loads with cudaLibraryLoadData."""
+    x = torch.zeros(4096, 4096, device="cuda")
+    x.topk(64)
+    x.scatter_add_(0, torch.zeros(4096, 1, dtype=torch.int64).cuda().expand_as(x), x.clone())
+
+
 def data_loader():
     rows = torch.arange(64 * 100.0).view(64, 100)
     torch.zeros(1, device="cuda")

@@ -100,19 +100,32 @@ int kernels_variable(void **out, size_t *out_bytes, void *library, const char *n
     return status == INVALID_SYMBOL ? NOT_FOUND : status;
 }
 
-static int function_on(int device, const void *kernel, void **out) {
-    PASS(device_check(device));
-    return ON_DEVICE(device, function_of(out, kernel));
+// PyTorch prepares its kernels for every GPU. Loading them there would make a context on each,
+// which takes hundreds of megabytes from whoever is using it.
+static bool is_unused(int device) {
+    int is_active;
+    return context_state(device, NULL, &is_active) == 0 && !is_active;
+}
+
+static bool run_the_same_code(int first, int second) {
+    const int *a = attributes_of(first), *b = attributes_of(second);
+    return a[MAJOR] == b[MAJOR] && a[MINOR] == b[MINOR];
 }
 
 int kernel_get_on(int device, int *out, int which, const void *kernel) {
     void *function;
-    PASS(function_on(device, kernel, &function));
+    PASS(device_check(device));
+    const bool is_constant = which < FUNCTION_MOST_DYNAMIC_BYTES;
+    if (is_constant && is_unused(device) && run_the_same_code(device, device_of(NULL)))
+        device = device_of(NULL);
+    PASS(ON_DEVICE(device, function_of(&function, kernel)));
     return function_attribute(out, which, function);
 }
 
 int kernel_set_on(int device, const void *kernel, int which, int value) {
     void *function;
-    PASS(function_on(device, kernel, &function));
+    PASS(device_check(device));
+    if (is_unused(device)) return defer_setting(kernel, device, which, value);
+    PASS(ON_DEVICE(device, function_of(&function, kernel)));
     return function_set(function, which, value);
 }

@@ -9,12 +9,19 @@
 
 enum { BUCKETS = 1 << 16 };
 
+// An attribute that a kernel is to have, on a device where it has not been loaded.
+typedef struct deferred {
+    int device, which, value;
+    struct deferred *next;
+} deferred;
+
 typedef struct symbol {
     const void *key;
     const char *name;
     struct fatbin_record *owner;
     struct symbol *next_in_bucket, *next_of_owner;
     void *_Atomic *_Atomic functions; // By device, once one is used.
+    deferred *settings;               // The oldest first.
 } symbol;
 
 typedef struct fatbin_record {
@@ -42,7 +49,7 @@ int register_symbol(void *fatbin, const void *key, const char *name) {
     if (!fresh) return OUT_OF_MEMORY;
     fatbin_record *owner = fatbin;
     pthread_mutex_lock(&guest_lock);
-    *fresh = (symbol){key, name, owner, NULL, owner->symbols, NULL};
+    *fresh = (symbol){key, name, owner, NULL, owner->symbols, NULL, NULL};
     while (*link) link = &(*link)->next_in_bucket;
     *link = owner->symbols = fresh;
     pthread_mutex_unlock(&guest_lock);
@@ -58,6 +65,7 @@ int unregister_fatbin(void *fatbin) {
         while (*link != first) link = &(*link)->next_in_bucket;
         *link = first->next_in_bucket, own->symbols = first->next_of_owner;
         free(first->functions);
+        for (deferred *each; (each = first->settings); free(each)) first->settings = each->next;
     }
     pthread_mutex_unlock(&guest_lock);
     for (int device = 0; device < MOST_GPUS; device++)
@@ -113,6 +121,35 @@ int kernel_of(const void **out, const void *stub) {
     return 0;
 }
 
+int defer_setting(const void *stub, int device, int which, int value) {
+    symbol *found = find_symbol(stub);
+    if (!found) return INVALID_DEVICE_FUNCTION;
+    deferred *fresh = malloc(sizeof *fresh), **link = &found->settings;
+    if (!fresh) return OUT_OF_MEMORY;
+    *fresh = (deferred){device, which, value, NULL};
+    pthread_mutex_lock(&resolving);
+    while (*link) link = &(*link)->next;
+    *link = fresh;
+    pthread_mutex_unlock(&resolving);
+    return 0;
+}
+
+static int apply_settings(symbol *own, int device, void *function) {
+    int status = 0;
+    pthread_mutex_lock(&resolving);
+    for (deferred **link = &own->settings, *each; !status && (each = *link);) {
+        if (each->device != device) {
+            link = &each->next;
+            continue;
+        }
+        status = function_set(function, each->which, each->value);
+        *link = each->next;
+        free(each);
+    }
+    pthread_mutex_unlock(&resolving);
+    return status;
+}
+
 int function_of(void **out, const void *stub) {
     PASS(guest_enter());
     if (!out) return INVALID_VALUE;
@@ -123,7 +160,8 @@ int function_of(void **out, const void *stub) {
     if (found->functions && (*out = found->functions[device])) return 0;
     void *module;
     PASS(module_of(found, &module));
-    const int status = module_function(out, module, found->name);
+    int status = module_function(out, module, found->name);
+    if (!status) status = apply_settings(found, device, *out);
     if (!status) found->functions[device] = *out;
     return status == NOT_FOUND ? INVALID_DEVICE_FUNCTION : status;
 }

@@ -17,6 +17,8 @@ void unload_registered(int device);
 int kernel_of(const void **out, const void *stub);
 // On the current device. `stub` may also be a function already.
 int function_of(void **out, const void *stub);
+// It takes effect once the kernel is loaded on that device.
+int defer_setting(const void *stub, int device, int which, int value);
 int describe_kernel(function_attributes *out, const void *stub);
 int variable_of(void **out, size_t *out_bytes, const void *shadow);
 

@@ -1,5 +1,6 @@
 // The calls of the table, from their words to the real functions.
 #include "forward/host/hosting.h"
+#include "forward/host/watcher.h"
 
 #include <stdlib.h>
 
@@ -156,6 +157,9 @@ int host_call(host *self, forwarded *asked) {
                        : bound[id] ? invoke(&job, id, bound[id])
                                    : libraries[library].unsupported;
     finish(&job);
+    // The program will use this result with no synchronisation, so it must hear of a failure now.
+    if (job.row->manner == RUNS && self->answer.length && watcher_has_failure(self->watcher))
+        return asked->reports_earlier = true, libraries[library].failed;
     if (charge && !status)
         set_allocated(self, self->allocated + (self->handles[job.sent[0]].bytes = charge));
     return status;

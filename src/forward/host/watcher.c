@@ -55,6 +55,10 @@ void watcher_note_failure(watcher *self, int status, const char *name, int code)
     pthread_mutex_unlock(&self->lock);
 }
 
+bool watcher_has_failure(const watcher *self) {
+    return self->failure != 0;
+}
+
 void watcher_answer(watcher *self, uint32_t sequence, int status, bool reports_earlier,
                     const text *fields) {
     char name[sizeof self->failed_call] = "";

@@ -28,6 +28,7 @@ void watch_after(watcher *self, uint64_t ticket, errand wanted);
 
 // Keeps the first failure of a call that nobody waits for. `code` is its own library's.
 void watcher_note_failure(watcher *self, int status, const char *name, int code);
+bool watcher_has_failure(const watcher *self);
 // `fields` may be NULL.
 void watcher_answer(watcher *self, uint32_t sequence, int status, bool reports_earlier,
                     const text *fields);

@@ -164,3 +164,9 @@ cublasStatus_t cublasStrsm(cublasHandle_t handle, cublasSideMode_t side, cublasF
     note("trsm", "m=%d n=%d alpha=%g", m, n, scalar(handle, alpha, CUBLAS_COMPUTE_32F));
     return is_on_device(a) && is_on_device(b) ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
 }
+
+cublasStatus_t cublasSgetrfBatched(cublasHandle_t handle, int n, float *const matrices[], int lda,
+                                   int *pivots, int *infos, int batch) {
+    NOTE("n=%d batch=%d", n, batch);
+    return is_on_device(matrices) ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
+}

@@ -109,3 +109,24 @@ cusolverStatus_t cusolverDnSsyevj(cusolverDnHandle_t handle, cusolverEigMode_t j
                                   float *work, int work_size, int *info, syevjInfo_t parameters) {
     return factor(__func__, handle, n, n, a, work, info);
 }
+
+cusolverStatus_t cusolverDnXsyevBatched_bufferSize(cusolverDnHandle_t handle,
+                                                   cusolverDnParams_t parameters,
+                                                   cusolverEigMode_t job, cublasFillMode_t half,
+                                                   int64_t n, cudaDataType type, const void *a,
+                                                   int64_t lda, cudaDataType value_type,
+                                                   const void *values, cudaDataType compute,
+                                                   size_t *out, size_t *out_host, int64_t batch) {
+    *out = DEVICE_WORK;
+    *out_host = HOST_WORK;
+    return CUSOLVER_STATUS_SUCCESS;
+}
+
+cusolverStatus_t cusolverDnXsyevBatched(cusolverDnHandle_t handle, cusolverDnParams_t parameters,
+                                        cusolverEigMode_t job, cublasFillMode_t half, int64_t n,
+                                        cudaDataType type, void *a, int64_t lda,
+                                        cudaDataType value_type, void *values, cudaDataType compute,
+                                        void *work, size_t work_size, void *host, size_t host_size,
+                                        int *info, int64_t batch) {
+    return factor(__func__, handle, n, n, a, work, info);
+}

@@ -201,6 +201,14 @@ ACTION(make_a_bad_product_and_poll_an_event) {
     printf("%d %d\n", status, cudaEventQuery(event));
 }
 
+ACTION(make_a_bad_product_and_read_a_sum) {
+    float *a = on_device<float>(16), one = 1, sum;
+    cublasHandle_t handle;
+    OK(cublasCreate(&handle));
+    cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, 2, 2, 2, &one, a, 2, a, 2, &one, a + 8, 1);
+    for (int i = 0; i < 2; i++) printf("%d ", cublasSdot(handle, 4, a + 8, 1, a + 8, 1, &sum));
+}
+
 CHECK(cublas_reads_and_writes_pinned_memory) {
     float *a = pinned<float>(2), *c = pinned<float>(), one = 1;
     a[0] = 3, a[1] = 4, *c = 5;
