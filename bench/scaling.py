@@ -44,7 +44,9 @@ CASES: dict[str, tuple[Case, int]] = {
     "pointwise lines": (repeated("y = sin(y) * {} + x"), 1000),
     "row norms": (repeated("y = softmax(y, -1) * {} + x"), 300),
     "turns of axis": (repeated("y = y - y.mean({} % 2, keepdim=True) * x"), 300),
-    "stencil steps": (repeated("y = cat([y[1:], y[:1]]) + cat([y[:, 1:], y[:, :1]], 1) * {}"), 30),
+    "stencil steps": (repeated("y = cat([y[1:], y[:1]]) + cat([y[:, 1:], y[:, :1]], 1) * {}"), 100),
+    "summed rolls": (repeated("y = y + cat([x[:, {0} % 15 + 1 :], x[:, : {0} % 15 + 1]], 1)"), 200),
+    "dependent gathers": (repeated("y = y.gather(0, (y > {}).long()) * 0.5 + y * 0.5"), 200),
     "copies of a log": (log, 200),
 }
 

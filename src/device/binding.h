@@ -47,6 +47,7 @@ typedef struct bucket {
     launch launch;
     int64_t stage;
     uint64_t key; // Of the programs that a position runs in this stage.
+    size_t next;  // In its chain: see buckets.c.
     kernel wanted;
     uint64_t section_hashes[KERNEL_MAX_SECTIONS];
     size_t task_count;

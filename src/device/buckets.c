@@ -94,26 +94,40 @@ static bool join(bucket *home, placed_task *placed) {
     return true;
 }
 
+// Buckets by the hash of their stage and key. A link is a bucket's number plus 1, or 0 at the end.
+typedef struct bucket_index {
+    size_t *chains, mask;
+} bucket_index;
+
+static void assign_bucket(binding *bound, bucket_index index, uint64_t key, placed_task *placed) {
+    const int64_t stage = placed->task->stage;
+    size_t *link = &index.chains[hash_word(key, stage) & index.mask];
+    for (; *link; link = &bound->buckets[*link - 1].next) {
+        bucket *home = &bound->buckets[placed->bucket = *link - 1];
+        if (home->stage == stage && home->key == key && join(home, placed)) return;
+    }
+    placed->bucket = bound->bucket_count;
+    *link = placed->bucket + 1;
+    bucket *home = ARENA_PUSH(&bound->memory, bound->buckets, bound->bucket_count);
+    *home = (bucket){.stage = stage, .key = key};
+    join(home, placed);
+}
+
 // `placed` is the tasks of one position in one stage.
-static void assign_buckets(binding *bound, placed_task *placed, const placed_task *end) {
+static void assign_buckets(binding *bound, bucket_index index, placed_task *placed,
+                           const placed_task *end) {
     uint64_t key = 0;
     for (const placed_task *each = placed; each < end; each++)
         if (!each->task->once) key = hash_word(key, section_hash(each));
-    for (; placed < end; placed++) {
-        for (placed->bucket = 0;; placed->bucket++) {
-            if (placed->bucket == bound->bucket_count)
-                *ARENA_PUSH(&bound->memory, bound->buckets, bound->bucket_count) =
-                    (bucket){.stage = placed->task->stage, .key = key};
-            bucket *home = &bound->buckets[placed->bucket];
-            if (home->stage == placed->task->stage && home->key == key && join(home, placed)) break;
-        }
-    }
+    for (; placed < end; placed++) assign_bucket(bound, index, key, placed);
 }
 
 static void place_tasks(binding *bound) {
     const wick_device *device = bound->callee->device;
     size_t most = 0;
     for (size_t row = 0; row < bound->table.rows; row++) most += bound->plans[row]->task_count;
+    const size_t chains = power_of_two_above((int64_t)most);
+    const bucket_index index = {ARENA_NEW(&bound->memory, size_t, chains), chains - 1};
     placed_task *next = bound->tasks = ARENA_NEW(&bound->memory, placed_task, most);
     for (size_t row = 0; row < bound->table.rows; row++) {
         const plan *own = bound->plans[row];
@@ -121,7 +135,7 @@ static void place_tasks(binding *bound) {
         for (const task *work = own->tasks; work < own->tasks + own->task_count; work++) {
             if (!runs_at(bound, work, row)) continue;
             if (next > stage_start && work->stage != stage_start->task->stage) {
-                assign_buckets(bound, stage_start, next);
+                assign_buckets(bound, index, stage_start, next);
                 stage_start = next;
             }
             *next++ = (placed_task){.task = work,
@@ -129,7 +143,7 @@ static void place_tasks(binding *bound) {
                                     .tiling = device->operations->tile(device, work),
                                     .at = program_record(work->code)};
         }
-        assign_buckets(bound, stage_start, next);
+        assign_buckets(bound, index, stage_start, next);
     }
     bound->task_count = next - bound->tasks;
 }

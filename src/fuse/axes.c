@@ -145,7 +145,7 @@ axis_order order_axes(fusion *f, body *code) {
     }
     for (size_t i = 0; i < code->count && on_cpu; i++)
         if (footprint(loops, &code->steps[i]) >= tally.large)
-            unroll_strands(&f->memory, code, &order, &code->steps[i]);
+            unroll_strands(&f->scratch, code, &order, &code->steps[i]);
     // Tiles let a transposed operand use all of each cache line while it is still there.
     if (loops->row_length == 0 && order.rank >= 2 && has_transposed_access(code, &tally, &order)) {
         hoist(&order, 2, TILE_SIDE);

@@ -83,7 +83,8 @@ static value *input_value(lowering *l, int input) {
     return new_tensor(l, type, &(shape){0}, converted(l, number, type));
 }
 
-static void inherit(lowering *l, const value *source) {
+static void inherit(lowering *l, value *source) {
+    refresh_view(l, source);
     l->per_position |= source->per_position;
     if (source->epoch > l->epoch) l->epoch = source->epoch;
 }
@@ -149,7 +150,7 @@ static value *node_value(lowering *l, const graph_node *node) {
     l->epoch = 0;
     l->operands = ARENA_NEW(l->memory, value *, node->operand_count);
     for (int i = 0; i < node->operand_count; i++) {
-        const value *given = l->operands[i] = l->values[node->operands[i]];
+        value *given = l->operands[i] = l->values[node->operands[i]];
         inherit(l, given);
         for (int item = 0; item < given->item_count; item++) inherit(l, given->items[item]);
     }

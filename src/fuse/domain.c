@@ -96,8 +96,10 @@ obstacle map_through_cat(const domain *loops, const index_map *index, const expr
 
     const int64_t across = layout.size[0] * layout.size[2];
     int operand = 0;
-    int64_t start = 0, end = cat->operands[0]->length / across;
-    while (end <= along.offset) start = end, end += cat->operands[++operand]->length / across;
+    int64_t before = 0; // The elements of the earlier operands.
+    while (before + cat->operands[operand]->length <= along.offset * across)
+        before += cat->operands[operand++]->length;
+    const int64_t start = before / across, end = start + cat->operands[operand]->length / across;
 
     int widest = 0;
     int64_t last = along.offset;

@@ -22,12 +22,12 @@ static bool stores_to_same_place(const body *code, const struct body_step *load)
 
 // A step count is updated, and every element of other tensors reads what is computed from it. Those
 // few values go to temporaries, so they are also computed once and not by every thread.
-static void store_what_is_broadcast(fusion *f, int argument) {
+static void store_what_is_broadcast(fusion *f) {
     const expr_pool *pool = &f->source->pool;
     bool *depends = ARENA_NEW(&f->memory, bool, pool->count);
     for (size_t id = 0; id < pool->count; id++) {
         const expr *value = pool->all[id];
-        depends[id] = value->kind == EXPR_MEMORY && value->index == argument;
+        depends[id] = value->kind == EXPR_MEMORY && f->hazards[value->index].is_loaded;
         for (int i = 0; i < value->operand_count; i++) {
             const expr *source = value->operands[i];
             if (!depends[source->id] || source->kind == EXPR_TOTAL) continue;
@@ -41,47 +41,61 @@ static void store_what_is_broadcast(fusion *f, int argument) {
 
 // First the new value goes to a temporary, which takes the reads that made it to an earlier stage.
 // If others remain, the copy from there gets a stage of its own.
-static void defuse(fusion *f, int argument) {
-    for (size_t i = 0; i < f->source->output_count; i++) {
-        const expr *value = f->source->outputs[i].value;
-        if (f->source->outputs[i].argument != argument) continue;
-        const bool reads_nothing = value->on_host || value->kind == EXPR_INDEX;
-        if (reads_nothing || f->expr_marks[value->id].temporary)
-            set_mark(f, &f->output_marks[i].delayed);
-        else
-            make_temporary(f, value);
+static void defuse(fusion *f, const root *update) {
+    const expr *value = update->value;
+    const bool reads_nothing = value->on_host || value->kind == EXPR_INDEX;
+    if (reads_nothing || (f->expr_marks[value->id].temporary && !f->traces[value->id].is_fresh))
+        set_mark(f, &update->marks->delayed);
+    else
+        make_temporary(f, value);
+}
+
+void defuse_hazards(fusion *f) {
+    hazards *const end = f->hazards + f->call->graph->input_count;
+    bool is_any_loaded = false;
+    for (const hazards *each = f->hazards; each < end; each++) is_any_loaded |= each->is_loaded;
+    if (is_any_loaded) store_what_is_broadcast(f);
+    if (f->must_retry) return;
+    for (hazards *each = f->hazards; each < end; each++) {
+        for (int part = 0; part < 2 && (each->is_loaded || each->is_fetched); part++)
+            if (each->writers[part]) defuse(f, each->writers[part]);
+        each->is_loaded = each->is_fetched = false;
     }
 }
 
 static bool is_written_in_stage(const fusion *f, int argument, int64_t stage) {
-    if (!f->source->written[argument]) return false;
-    for (size_t i = f->group_count; i-- > 0 && f->groups[i].stage >= stage;)
-        for (const root *r = f->groups[i].first; r && r->stage == stage; r = r->next)
-            if (r->output && r->output->argument == argument) return true;
-    return false;
+    const root *const *writers = f->hazards[argument].writers;
+    return (writers[0] && writers[0]->stage == stage) || (writers[1] && writers[1]->stage == stage);
 }
 
-// An address may have come by way of a temporary, so any fetch may be from any gathered argument.
-static void find_hazards_of_fetch(fusion *f, int64_t stage) {
-    const expr_pool *pool = &f->source->pool;
-    for (size_t id = 0; id < pool->count; id++) {
-        const expr *stored =
-            pool->all[id]->kind == EXPR_ADDRESS ? pool->all[id]->operands[0] : NULL;
-        if (stored && stored->kind == EXPR_MEMORY && is_written_in_stage(f, stored->index, stage))
-            defuse(f, stored->index);
+// Any fetch is taken to be from any gathered argument.
+static bool note_fetch(fusion *f, int64_t stage) {
+    bool is_hazard = false;
+    for (size_t i = 0; i < f->gathered_count; i++) {
+        if (!is_written_in_stage(f, f->gathered[i], stage)) continue;
+        f->hazards[f->gathered[i]].is_fetched = is_hazard = true;
     }
+    return is_hazard;
+}
+
+static bool note_load(fusion *f, int64_t stage, const body *code, const struct body_step *load) {
+    const int argument = load->address.index;
+    const bool is_hazard = is_argument_access(load, DO_LOAD, argument) &&
+                           is_written_in_stage(f, argument, stage) &&
+                           !stores_to_same_place(code, load);
+    if (is_hazard) f->hazards[argument].is_loaded = true;
+    return is_hazard;
 }
 
 void find_hazards(fusion *f, const group *roots, const body *code) {
-    for (const struct body_step *step = code->steps; step < code->steps + code->count; step++) {
-        const int argument = step->address.index;
-        if (step->instruction.code == DO_PRIMITIVE && primitive_fetches(step->instruction.op))
-            find_hazards_of_fetch(f, roots->stage);
-        if (is_argument_access(step, DO_LOAD, argument) && !stores_to_same_place(code, step) &&
-            is_written_in_stage(f, argument, roots->stage)) {
-            store_what_is_broadcast(f, argument);
-            if (!f->must_retry) defuse(f, argument);
-        }
-        if (f->must_retry) return;
+    bool has_fetched = false;
+    for (const struct body_step *step = code->steps;
+         step < code->steps + code->count && !must_stop(f); step++) {
+        const bool fetches =
+            step->instruction.code == DO_PRIMITIVE && primitive_fetches(step->instruction.op);
+        const bool is_hazard = fetches ? !has_fetched && note_fetch(f, roots->stage)
+                                       : note_load(f, roots->stage, code, step);
+        has_fetched |= fetches;
+        if (is_hazard && !f->is_hasty) defuse_hazards(f);
     }
 }

@@ -6,32 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-// Careful attempts may visit this many expressions in all. Real graphs need far fewer, and a long
-// chain would otherwise take an attempt for each link.
-enum { CAREFUL_VISITS = 1 << 16 };
-
-static void make_tasks(fusion *f, const group *roots) {
-    size_t count;
-    body *pieces = linearise(f, roots, &count);
-    for (size_t piece = 0; piece < count && !f->must_retry; piece++) {
-        find_hazards(f, roots, &pieces[piece]);
-        const task made = schedule_body(f, roots, &pieces[piece]);
-        *ARENA_PUSH(&f->memory, f->tasks, f->task_count) = made;
-    }
-}
-
-// A careful attempt stops at the first mark, since that can change every group. A hasty one
-// collects the marks of all groups, some of which may prove needless.
-static void attempt_fusion(void *context) {
-    fusion *f = context;
-    find_groups(f);
-    for (size_t i = 0; i < f->group_count && !f->must_retry; i++) {
-        make_tasks(f, &f->groups[i]);
-        if (f->is_hasty && f->must_retry) f->is_void = true, f->must_retry = false;
-    }
-    f->must_retry |= f->is_void;
-}
-
 typedef struct planner {
     arena memory;
     fusion fusion;
@@ -114,6 +88,7 @@ static void keep_plan(void *context) {
         arena_copy(memory, f->source->results, f->call->graph->result_count, sizeof(wick_layout));
     out->total_count = f->source->total_count;
     out->totals = arena_copy(memory, f->source->totals, out->total_count, sizeof(total));
+    out->visits = f->visits;
     out->temporary_bytes = f->temporary_bytes;
     out->task_count = f->task_count;
     out->tasks = arena_copy(memory, f->tasks, f->task_count, sizeof(task));
@@ -136,20 +111,8 @@ static void run_decompose(void *context) {
 
 static void run_passes(void *context) {
     planner *p = context;
-    fusion *f = &p->fusion;
     run_decompose(p);
-    const fusion fresh = {.call = f->call,
-                          .source = f->source,
-                          .expr_marks = ARENA_NEW(&p->memory, marks, f->source->pool.count),
-                          .output_marks = ARENA_NEW(&p->memory, marks, f->source->output_count),
-                          .uses = ARENA_NEW(&p->memory, struct use *, f->source->pool.count)};
-    size_t visits = 0;
-    do {
-        arena_release(&f->memory);
-        *f = fresh;
-        f->is_hasty = (visits += f->source->pool.count) > CAREFUL_VISITS;
-        arena_check(&p->memory, arena_try(&f->memory, attempt_fusion, f));
-    } while (f->must_retry);
+    fuse(&p->fusion, &p->memory);
     arena_check(&p->memory, arena_try(&p->out->memory, keep_plan, p));
 }
 

@@ -53,6 +53,7 @@ typedef struct plan {
     size_t task_scalar_count;  // The later steps serve the requirements alone.
     uint64_t requirement_hash; // Equal for plans that require the same of the same numbers.
     int64_t temporary_bytes;
+    size_t visits; // To expressions, while it was made.
     bool reads_position;
     // As in the decomposition.
     bool *pinned, *written;

@@ -88,15 +88,18 @@ static bool must_be_splittable(const fusion *f, const scheduler *s, const body *
 }
 
 // Stores the first loop's reductions, or what the row code makes of them, such as a norm's scale.
-// Later stages then load that, and do not work it out for every element.
+// Later stages then load that, and do not work it out for every element. A hasty attempt does the
+// same for the later loops, whose turn would come.
 static void store_first_reductions(fusion *f, const program *code, const body *source) {
-    bool *is_finishing = ARENA_NEW(&f->memory, bool, code->instruction_count);
+    bool *is_finishing = ARENA_NEW(&f->scratch, bool, code->instruction_count);
+    const int last_ready = f->is_hasty ? code->loop_count - 1 : 1;
     for (int i = 0; i < code->instruction_count; i++) {
         const instruction *step = &code->instructions[i];
-        is_finishing[i] = step->code == DO_REDUCE
-                              ? step->phase == 0
-                              : step->code == DO_PRIMITIVE && runs_in_row_code(step, 1) &&
-                                    source->steps[i].origin->length <= source->loops.rows;
+        const bool is_row_arithmetic = step->code == DO_PRIMITIVE && step->level == LEVEL_ROW &&
+                                       source->steps[i].origin->length <= source->loops.rows;
+        const int ready = step->phase + is_reduction(step);
+        is_finishing[i] =
+            (step->code == DO_REDUCE || is_row_arithmetic) && ready >= 1 && ready <= last_ready;
         for (int j = 0; j < step->operand_count && !is_finishing[i]; j++)
             if (is_finishing[step->operands[j]] &&
                 (step->code != DO_STORE || step->level == LEVEL_ELEMENT))

@@ -91,6 +91,7 @@ static value *taken_from(lowering *l, value *input, dtype type) {
 void retake_complex_views(lowering *l) {
     for (size_t i = 0; i < l->complex_view_count; i++) {
         const complex_view *each = &l->complex_views[i];
+        refresh_view(l, each->source);
         value fresh = *each->source;
         fresh.dtype = each->view->dtype;
         fresh.data = part_of(l, each->op, each->source->data);

@@ -3,8 +3,9 @@
 
 #include <math.h>
 
-// Past this many steps, the source is stored and read back in place of being computed where wanted.
-enum { MOST_STEPS_FOLLOWED = 256 };
+// A gather copies the steps of its source, to do them where they are wanted. Past these, the source
+// is stored and read back. Copying a gather doubles it, so a source that has one is allowed fewer.
+enum { MOST_STEPS_FOLLOWED = 256, STEPS_OF_A_FETCH = 96, SPARE_STEPS_OF_A_GRAPH = 1024 };
 
 static expr *times(lowering *l, expr *index, int64_t factor) {
     if (factor == 0 || factor == 1) return factor ? index : expr_number(l->pool, TYPE_I64, 0);
@@ -40,24 +41,48 @@ static expr *through_view(lowering *l, const expr *view, expr *place) {
     return apply2(l, PRIM_add, inner, times(l, place, view->layout->stride[0]));
 }
 
+static bool is_followed(const expr *source) {
+    return !source->on_host && (source->kind == EXPR_VIEW || source->kind == EXPR_PRIMITIVE);
+}
+
+static bool is_on_memory(const expr *source) {
+    return source->kind == EXPR_VIEW && source->operands[0]->kind == EXPR_MEMORY;
+}
+
+// What is left of `steps` after following all of `source`. It gives up once that is below 0.
+static int steps_left_after(const expr *source, int steps) {
+    if (!is_followed(source) || is_on_memory(source)) return steps;
+    const bool fetches = source->kind == EXPR_PRIMITIVE && primitive_fetches(source->op);
+    steps -= fetches ? STEPS_OF_A_FETCH : 1;
+    for (int i = 0; i < source->operand_count && steps >= 0; i++)
+        steps = steps_left_after(source->operands[i], steps);
+    return steps;
+}
+
 // `source` at the index `place`. Pointwise work is done on the picked elements alone, so that a
 // cross-entropy never stores its log-softmax.
-static expr *picked(lowering *l, expr *source, expr *place, int64_t length, int *steps_left) {
+static expr *picked(lowering *l, expr *source, expr *place, int64_t length) {
     if (source->on_host) return source;
     if (source->kind == EXPR_INDEX) return place;
     if (source->kind == EXPR_TOTAL || source->kind == EXPR_ADDRESS) {
         const dims anywhere = {.rank = 1, .size = {length}};
         return expr_view(l->pool, source, &anywhere, 0);
     }
-    const bool is_on_memory = source->kind == EXPR_VIEW && source->operands[0]->kind == EXPR_MEMORY;
-    if (!is_on_memory && --*steps_left < 0) return fetched(l, source, place, length);
+    if (!is_followed(source)) return fetched(l, source, place, length);
     if (source->kind == EXPR_VIEW)
-        return picked(l, source->operands[0], through_view(l, source, place), length, steps_left);
-    if (source->kind != EXPR_PRIMITIVE) return fetched(l, source, place, length);
+        return picked(l, source->operands[0], through_view(l, source, place), length);
     expr *operands[3] = {0};
     for (int i = 0; i < source->operand_count; i++)
-        operands[i] = picked(l, source->operands[i], place, length, steps_left);
+        operands[i] = picked(l, source->operands[i], place, length);
     return apply3(l, source->op, operands[0], operands[1], operands[2]);
+}
+
+// All the gathers together may copy about as much as the graph has.
+static bool may_follow(lowering *l, const expr *source, int most) {
+    const int spare = SPARE_STEPS_OF_A_GRAPH + (int)l->call->graph->node_count - l->steps_followed;
+    const int allowed = (int)min_i64(most, spare), left = steps_left_after(source, allowed);
+    if (left >= 0) l->steps_followed += allowed - left;
+    return left >= 0;
 }
 
 expr *is_in_range(lowering *l, expr *index, expr *is_used, int64_t count, int64_t length) {
@@ -82,8 +107,9 @@ expr *gathered(lowering *l, expr *source, const shape *from, int axis, expr *ind
     // This keeps a bad index inside the tensor, and so too the lanes past the end of a vector.
     expr *place =
         RECIPE(l, "min(max(x + y, 0), z)", start, along, expr_known(l->pool, available - 1));
-    int steps_left = length <= available ? MOST_STEPS_FOLLOWED : 0;
-    return picked(l, source, place, length, &steps_left);
+    return may_follow(l, source, length <= available ? MOST_STEPS_FOLLOWED : 0)
+               ? picked(l, source, place, length)
+               : fetched(l, source, place, length);
 }
 
 expr *or_nothing(lowering *l, expr *is_valid, expr *value) {

@@ -38,8 +38,9 @@ typedef struct value {
     bool updated;
     bool is_view_in_eager; // But a copy here, so an update of it would be lost.
 
-    // A view is taken again whenever its base is updated.
-    struct value *parent, *next_view, *last_view;
+    // A view is taken again when it is next used after an update of its base.
+    struct value *parent;
+    int version; // The updates of the base that `data` has seen.
     dims window;
     int64_t window_offset;
 
@@ -53,7 +54,7 @@ typedef struct value {
 // A part or the conjugate of a complex tensor, which must follow that tensor's updates.
 typedef struct complex_view {
     value *view;
-    const value *source;
+    value *source;
     op_code op;
 } complex_view;
 
@@ -70,6 +71,7 @@ typedef struct lowering {
     complex_view *complex_views;
     size_t complex_view_count;
     int random_ops;
+    int steps_followed;        // By gathers.
     host_value *static_values; // By expression id, where `static_known` is set.
     bool *static_known;
     size_t static_capacity;
@@ -135,6 +137,8 @@ value *new_list(lowering *l, value *const *items, int count);
 // are the view's in eager's storage.
 value *new_view(lowering *l, value *parent, const shape *of, const int64_t *window,
                 int64_t window_offset, const int64_t *strides, int64_t offset);
+// Brings a view up to date with its base. Any other value is left as it is.
+void refresh_view(lowering *l, value *view);
 void update_in_place(lowering *l, value *target, const value *source);
 
 dtype result_dtype(value *const *operands, int count); // torch.result_type

@@ -105,6 +105,8 @@ static void add_result(lowering *l, const value *result, int index) {
 void gather_outputs(lowering *l) {
     const wick_graph *graph = l->call->graph;
     add_updates(l);
+    for (size_t i = 0; i < graph->result_count; i++)
+        refresh_view(l, l->values[graph->results[i].value]);
     for (size_t i = 0; i < graph->result_count; i++) {
         const value *result = l->values[graph->results[i].value];
         require_numeric(l, result, graph->results[i].name);

@@ -5,7 +5,7 @@ value *new_value(lowering *l, value_kind kind) {
     made->kind = kind;
     made->per_position = l->per_position;
     made->epoch = l->epoch;
-    made->base = made->last_view = made;
+    made->base = made;
     made->input = -1;
     return made;
 }
@@ -49,6 +49,15 @@ static void take_view(lowering *l, value *view) {
             expr_view(l->pool, parent->data.imaginary, &view->window, view->window_offset);
     view->per_position |= parent->per_position;
     if (parent->epoch > view->epoch) view->epoch = parent->epoch;
+    view->version = parent->version;
+}
+
+void refresh_view(lowering *l, value *view) {
+    value **stale = NULL;
+    size_t count = 0;
+    for (; view->version != view->base->version; view = view->parent)
+        *ARENA_PUSH(l->memory, stale, count) = view;
+    while (count > 0) take_view(l, stale[--count]);
 }
 
 value *new_view(lowering *l, value *parent, const shape *of, const int64_t *window,
@@ -61,7 +70,6 @@ value *new_view(lowering *l, value *parent, const shape *of, const int64_t *wind
     view->window = dims_merged(of->rank, of->size, window);
     view->window_offset = window_offset;
     take_view(l, view);
-    view->base->last_view = view->base->last_view->next_view = view;
     return view;
 }
 
@@ -78,7 +86,7 @@ void update_in_place(lowering *l, value *target, const value *source) {
     target->updated = true;
     target->per_position |= source->per_position;
     if (source->epoch > target->epoch) target->epoch = source->epoch;
-    for (value *view = target->next_view; view; view = view->next_view) take_view(l, view);
+    target->version++;
 }
 
 // The dtype of `strong` holds, unless `weak` is of a higher kind.
