@@ -18,7 +18,7 @@ static int storage_owner(const lowering *l, size_t index) {
         const value *other = result_value(l, i);
         if (other->base == base && other->per_position == result->per_position &&
             fills_its_base(other))
-            return i == index ? -1 : (int)(l->call->graph->input_count + i);
+            return (int)(l->call->graph->input_count + i);
     }
     return -1;
 }
@@ -86,6 +86,9 @@ wick_layout result_layout(const lowering *l, size_t index) {
         layout.view_of = -1;
         strides_ordered_like(&result->shape, has_order ? declared->strides : result->strides,
                              layout.strides);
+    } else if (layout.view_of == (int)(l->call->graph->input_count + index)) {
+        layout.view_of = -1;
+        strides_preserved(&result->shape, result->strides, layout.strides);
     } else if (layout.view_of < 0) {
         lay_out_in_slice(l, index, &layout);
     } else {
