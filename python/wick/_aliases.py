@@ -60,11 +60,7 @@ def bases_of_results(graph: Graph) -> tuple[int, ...]:
     return tuple(index for index in bases if index not in results)
 
 
-def moved_sources(nodes: Sequence[Node], update: Node) -> Iterator[int]:
-    """What an update reads through a view that moves elements. If that is its own target, PyTorch
-    refuses, or reads what it has just written.
-    """
-    for operand in update[2][1:]:
-        steps = list(ancestry(nodes, operand, VIEWS))
-        if any(_operator(nodes[i]) in VIEWS - {"detach", "view"} for i in steps):
-            yield steps[-1]
+def moves_elements(nodes: Sequence[Node], index: int) -> bool:
+    """Whether a value is a view that has its base's elements at other indices."""
+    steps = ancestry(nodes, index, VIEWS)
+    return any(_operator(nodes[i]) in VIEWS - {"detach", "view"} for i in steps)

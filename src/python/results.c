@@ -46,12 +46,12 @@ static bool is_viewed(const call *c, const binding *outline, size_t base) {
     return false;
 }
 
-// Updates, and casts with nothing to do, give their own operand back. A view is a new object.
-static bool is_same_object(const call *c, size_t result, size_t owner) {
-    const wick_value *origins = c->sharing->origins;
-    const size_t inputs = c->graph->input_count;
-    return origins && origins[result] == (owner < inputs ? c->graph->inputs[owner].value
-                                                         : origins[owner - inputs]);
+// Updates, and casts with nothing to do, give their own operand back, where a view is a new object.
+// This is the input that a result may so be, or -1.
+static int input_behind(const call *c, size_t result) {
+    const graph_node *origin =
+        c->sharing->origins ? &c->graph->nodes[c->sharing->origins[result]] : NULL;
+    return origin && origin->kind == GRAPH_INPUT ? origin->input : -1;
 }
 
 // It would share memory with the copy that stands in for the tensor.
@@ -59,8 +59,7 @@ static void refuse_views_of_stand_ins(call *c, const binding *outline) {
     for (const stand_in *each = c->stand_ins; each < c->stand_ins + c->stand_in_count; each++) {
         const plan *made = outline->plans[each->position];
         for (size_t result = 0; made && result < returned_count(c); result++)
-            if (made->results[result].view_of == (int)each->index &&
-                !is_same_object(c, result, each->index))
+            if (made->results[result].view_of == (int)each->index && input_behind(c, result) < 0)
                 call_refuse(c, CannotFuse, each->index, each->position,
                             "is a lazy conjugate or negative, and a view of it is returned");
     }
@@ -83,19 +82,51 @@ static PyObject *original_of(const call *c, size_t index, size_t position) {
     return c->objects[index][position];
 }
 
-static bool is_whole_of(const wick_layout *view, const DLTensor *base) {
-    bool same = view->offset == 0 && view->ndim == base->ndim;
+static bool has_layout_of(const wick_layout *view, const DLTensor *base) {
+    bool same = view->ndim == base->ndim;
     for (int d = 0; same && d < view->ndim; d++)
         same = view->shape[d] == base->shape[d] && view->strides[d] == base->strides[d];
     return same;
 }
 
-static PyObject *view_at(call *c, const plan *made, size_t result, size_t position) {
+static size_t position_in(const call *c, size_t index, size_t position) {
+    return is_list(&c->args[index]) ? position : 0;
+}
+
+static bool are_same_view(const wick_layout *a, const wick_layout *b) {
+    const DLTensor other = {
+        .ndim = b->ndim, .shape = (int64_t *)b->shape, .strides = (int64_t *)b->strides};
+    return a->view_of == b->view_of && a->offset == b->offset && has_layout_of(a, &other);
+}
+
+// The tensor that a result is, though the plan calls it a view. NULL if it is a new object.
+static PyObject *same_object(call *c, const plan *made, PyObject *earlier, size_t result,
+                             size_t position) {
     const wick_layout *layout = &made->results[result];
-    const size_t owner = layout->view_of, at = is_list(&c->args[owner]) ? position : 0;
-    PyObject *base = c->objects[owner][at];
-    if (is_same_object(c, result, owner) && is_whole_of(layout, &c->args[owner].tensors[at]))
-        return Py_NewRef(original_of(c, owner, at));
+    const wick_value *origins = c->sharing->origins;
+    const size_t inputs = c->graph->input_count, owner = layout->view_of;
+    const size_t at = position_in(c, owner, position);
+    const bool is_whole = layout->offset == 0 && has_layout_of(layout, &c->args[owner].tensors[at]);
+    const int input = input_behind(c, result);
+    if (is_whole && owner < inputs && input >= 0) return original_of(c, input, at);
+    if (!origins) return NULL;
+    if (is_whole && owner >= inputs && origins[owner - inputs] == origins[result])
+        return c->objects[owner][at];
+    for (size_t other = 0; other < result; other++) {
+        if (origins[other] != origins[result] || !are_same_view(layout, &made->results[other]))
+            continue;
+        PyObject *found = PyTuple_GetItem(earlier, (Py_ssize_t)other);
+        return PyList_Check(found) ? PyList_GetItem(found, (Py_ssize_t)position) : found;
+    }
+    return NULL;
+}
+
+static PyObject *view_at(call *c, const plan *made, PyObject *earlier, size_t result,
+                         size_t position) {
+    PyObject *same = same_object(c, made, earlier, result, position);
+    if (same) return Py_NewRef(same);
+    const wick_layout *layout = &made->results[result];
+    PyObject *base = c->objects[layout->view_of][position_in(c, layout->view_of, position)];
     if (is_remote(base)) return remote_view((remote_object *)base, layout);
     return call_helper(torch_kind(base) ? "wick._pytorch" : "wick._numpy", "view",
                        Py_BuildValue("ONNL", base, tuple_of(layout->shape, layout->ndim),
@@ -103,11 +134,13 @@ static PyObject *view_at(call *c, const plan *made, size_t result, size_t positi
                                      (long long)layout->offset));
 }
 
-static PyObject *result_at(call *c, const binding *outline, size_t result, size_t position) {
+// `earlier` holds the results before this one.
+static PyObject *result_at(call *c, const binding *outline, PyObject *earlier, size_t result,
+                           size_t position) {
     const plan *planned = outline->plans[position];
     PyObject *made = planned->results[result].view_of < 0
                          ? Py_NewRef(c->objects[c->graph->input_count + result][position])
-                         : view_at(c, planned, result, position);
+                         : view_at(c, planned, earlier, result, position);
     call_check(c, made ? 0 : -1);
     return made;
 }
@@ -116,12 +149,13 @@ PyObject *collect_results(call *c, const binding *outline) {
     PyObject *all = call_own(c, PyTuple_New((Py_ssize_t)returned_count(c)));
     for (size_t result = 0; result < returned_count(c); result++) {
         if (!outline_is_list(outline, result)) {
-            PyTuple_SetItem(all, (Py_ssize_t)result, result_at(c, outline, result, 0));
+            PyTuple_SetItem(all, (Py_ssize_t)result, result_at(c, outline, all, result, 0));
             continue;
         }
         PyObject *list = call_own(c, PyList_New((Py_ssize_t)outline->table.positions));
         for (size_t position = 0; position < outline->table.positions; position++)
-            PyList_SetItem(list, (Py_ssize_t)position, result_at(c, outline, result, position));
+            PyList_SetItem(list, (Py_ssize_t)position,
+                           result_at(c, outline, all, result, position));
         PyTuple_SetItem(all, (Py_ssize_t)result, Py_NewRef(list));
     }
     return Py_NewRef(all);

@@ -22,7 +22,7 @@ UNFUSABLE = [
     (lambda x: x.view(torch.int32), "torch.int32"),
     (lambda x: (x * 1j).exp(), "complex"),
     (lambda x: x.norm("nuc"), "norm"),
-    (lambda x: x.clone()[0].add_(1), "view"),
+    (lambda x: x.clone().chunk(3)[0].add_(1), "view"),
     (lambda x: x.to(torch.float8_e4m3fn).float(), "float8"),
 ]
 

@@ -329,6 +329,9 @@ def test_a_default_argument_is_guarded_by_its_type():
         lambda x: x.long().lerp(x.long(), 0.5),
         lambda x: x.heaviside(x.double()),
         lambda x: x.long().hypot(x.long()),
+        lambda x: x.bool() ** x.bool(),
+        lambda x: x.long().round(decimals=1),
+        lambda x: torch.neg(x, out=x.double()),
         lambda x: x.expand(2, 3).view_as(x.new_ones(6)),
     ],
 )

@@ -118,7 +118,8 @@ def test_the_default_device(device, falls_back):
     x = torch.ones(2, device=device)
     with torch.device(device):
         assert_as_plain(fused.__wrapped__, lambda: (x,), fused=fused)
-    assert_as_plain(fused.__wrapped__, lambda: (x,), fused=fused)
+    with falls_back("moves a tensor", calls=None):  # Beside a GPU's tensor, eager raises.
+        assert_as_plain(fused.__wrapped__, lambda: (x,), fused=fused)
     made = wick.fuse(lambda x: (x + 1, torch.zeros(2)))
     with torch.device("meta"), falls_back("meta"):
         assert [y.device.type for y in made(x)] == [device, "meta"]

@@ -18,12 +18,13 @@ RESULTS = cases.lines("""
     (x * 2)[1:].float(); (x * 2)[1:].double()[1:]; x.max(0).values[1:]; x.t().reshape(-1)[3:9]
     (y := x * 2)[0].reshape(2, 3), y.t(); (x * 2).narrow(1, 2, 3).split(1); x.double()[1], x[1]
     (x * 2).sum().expand_as(x); torch.var_mean(x, 0)[1][2:]; x.repeat_interleave(2, 0)
-    (y := x * 2).t(), y
+    (y := x * 2).t(), y; (y := x[1:]), y.float(), y.flatten(), y.contiguous()
 """)
 OF_COMPLEX = cases.lines("""
     x.real; x.imag; x.conj(); torch.real(x), torch.imag(x); (x * 2).real; (y := x * x).real, y.imag
     x.conj().imag; x.conj().conj(); x.real[1:].t(); (x * 2).imag.chunk(2); x.real.contiguous()
     x.conj_physical(); x.real.double(); x.imag.float(); x.conj() * 2; x.real.reshape(-1)
+    (c := x.conj()), (r := x.real), c, r, x.real
     (r := x.real) is None, x.mul_(2) is None, r * 1; (c := x.conj()[0]) + x.add_(1j)[0]
 """)
 OF_ARRAYS = cases.lines("""
@@ -224,13 +225,48 @@ def test_an_update_through_data_is_hidden_from_autograd():
         x[...] = y[None, None]; x[:] = y[:1][None]; x[...] = y.expand(2, 4, 6); x[0, 0][:] = 1
         x[y > 5] = 0; x[y[0] > 2] = 0; x[y[:1] > 2] = 0; x[y.t() > 2] = 0; x[y[:, 0] > 7] = -1
         x.narrow(1, 0, 4).copy_(x[:, :4].t()); x[:1].expand(4, 6).zero_(); x += x.view_as(x)
+        x = x * 2|x[1:] += x[:-1]; x = x * 2|x[::2] = 0; x = x * 2|x.chunk(2)[0].zero_()
     """),
 )
 def test_updates_of_parts(statement, falls_back):
     scope = {}
-    exec(f"def function(x, y):\n {statement}\n return x * 1", scope)
+    exec(f"def function(x, y):\n {statement.replace('|', '; ')}\n return x * 1", scope)
     with falls_back("", calls=None):
         assert_as_plain(scope["function"], lambda: (ramp(), ramp() + 1), fuses=False)
+
+
+OF_VIEWS = cases.lines("""
+    y[0] += 1; y[1:3, 2:] *= x[:2, :4]; y[..., -1] = 7; y[None, 1:, None, 2] = x[:3, :1]
+    y.T[1:] = x[0, :4]; y[1:][0][2:] -= 3; y[:, 1] = x[:, 0][None]; y[1, 1] += 5; y[-3:-1, :] = 0
+    v = x.T|v += 1; v = x[None]|v *= y; v = y[1]|y += 1|v *= 2|y -= x
+    v = y.swapaxes(0, 1)[2]|v *= 0; y[2, 3] = 9
+""")
+OF_TENSORS_VIEWS = cases.lines("""
+    x.view(-1).mul_(2); x.view(2, 2, 6).permute(2, 0, 1).add_(y[:2, :2]); y.narrow(1, -4, 2).zero_()
+    y.select(1, 2).clamp_(max=9); x.t().masked_fill_(y.t() > 9, 1)
+""")
+
+
+def updating(statements):
+    scope = {}
+    exec(f"def function(x): y = x * 2; {statements.replace('|', '; ')}; return y", scope)
+    return scope["function"]
+
+
+@pytest.mark.parametrize("statements", OF_VIEWS + OF_TENSORS_VIEWS)
+def test_updates_of_views_fuse(device, statements):
+    assert_as_plain(updating(statements), lambda: (ramp(device),))
+    if statements in OF_VIEWS:
+        assert_as_plain(updating(statements), lambda: (ramp().numpy(),))
+
+
+@pytest.mark.parametrize(
+    "statements",
+    ["x.real *= 2", "y.imag = x.real", "x.imag += y.real", "v = y.conj().imag|v += 1"],
+)
+def test_updates_of_parts_of_complex_numbers_fuse(device, statements):
+    assert_as_plain(updating(statements), lambda: (ramp(device) * (1 + 2j),))
+    assert_as_plain(updating(statements), lambda: (ramp().numpy() * (1 + 2j),))
 
 
 @pytest.mark.parametrize("library", [torch, np])
@@ -258,5 +294,5 @@ def test_an_update_from_a_view_of_the_same_argument():
         a += b.t()
 
     fused = wick.fuse(function)
-    for second in (torch.clone, lambda x: x, torch.clone):
+    for second in (torch.clone, lambda x: x, torch.detach, torch.clone):
         assert_as_plain(function, lambda f=second: (x := ramp()[:, :4].clone(), f(x)), fused=fused)

@@ -228,6 +228,8 @@ _REDUCES: dict[str | None, str] = {"add": "sum", "mul": "prod", "maximum": "max"
 
 
 def _axes(axis: Any) -> Any:
+    if isinstance(axis, list):
+        raise TraceFailed("NumPy takes a tuple of axes, and not a list", (TypeError,))
     if isinstance(axis, tuple) and not axis:
         raise CannotFuse("it reduces over no axes")
     return axis
@@ -396,11 +398,17 @@ def call_function(trace: Trace, name: str, args: tuple[Any, ...], kwargs: dict[s
         chosen.stays_array = True
         return chosen
     if name in ("concatenate", "stack") and kwargs.keys() <= {"axis"}:
-        return apply(trace, name, _promoted(trace, *args[0]), *args[1:], *kwargs.values())
+        pieces = _promoted(trace, *args[0])
+        if len({piece.ndim for piece in pieces}) > 1:  # PyTorch passes over an empty one.
+            raise TraceFailed("the arrays differ in their number of dimensions", (ValueError,))
+        return apply(trace, name, pieces, *args[1:], *kwargs.values())
     if name not in _FUNCTIONS:
         raise CannotFuse(f"numpy.{name} is not an operator that wick fuses")
     first = _promoted(trace, args[0])[0]
     result = _FUNCTIONS[name](first, *args[1:], **kwargs)
+    has_axis = kwargs.get("axis", args[1] if args[1:] else None) is not None
+    if name in ("mean", "var", "std") and has_axis and first.ndim == 0:
+        raise TraceFailed("an array with no dimensions has no axis", (ValueError, IndexError))
     if name in _REDUCTIONS:
         errstate.watch_reduction(result)
     if name in _GIVE_ARRAYS or (name in _KEEP_ARRAYS and not first.is_numpy_scalar):

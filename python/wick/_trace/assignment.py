@@ -1,13 +1,18 @@
-"""`x[index] = value`, for all of a tensor or under a mask."""
+"""`x[index] = value`, for a view of a tensor or under a mask."""
 
 from typing import Any
 
 from .._aliases import root_of
-from .._errors import CannotFuse
-from .symbols import Tensor, is_everything, is_number
+from .._errors import as_in_eager
+from .symbols import Tensor, is_number
 
 
 def assign(x: Tensor, index: Any, value: Any) -> None:
+    if x.is_numpy_scalar:
+        raise as_in_eager(TypeError("a NumPy scalar does not support item assignment"))
+    source = value.item_of if isinstance(value, Tensor) else None
+    if source and source[0] is x and source[1] is index:  # As at the end of `x[index] += 1`.
+        return
     if not x.is_array:
         x.trace.hold_method("__setitem__")
     elif value is not x:
@@ -17,10 +22,8 @@ def assign(x: Tensor, index: Any, value: Any) -> None:
     if isinstance(index, Tensor) and is_number(value) and str(index.dtype).endswith("bool"):
         _fill_where(x, index, value)
         return
-    if not is_everything(index):
-        raise CannotFuse("it assigns to a part of a tensor")
     if index is not ...:
-        x[index]  # There must be a dimension to slice.
+        x = x.view_at(index)
     if is_number(value):
         x.apply("fill_" if x.trace.is_plain and not x.is_array else "copy_", value)
     elif not isinstance(value, Tensor):
@@ -30,7 +33,8 @@ def assign(x: Tensor, index: Any, value: Any) -> None:
 
 
 def _is_itself(x: Tensor, value: Tensor) -> bool:
-    """As at the end of `x[...] += 1`."""
+    if x.whole is not None and value.whole is not None:
+        return x.parts == value.parts and _is_itself(x.whole, value.whole)
     own, other = x.node, value.node
     return root_of(x.trace.nodes, own, {"detach"}) == root_of(x.trace.nodes, other, {"detach"})
 

@@ -121,6 +121,7 @@ def _spread_and_mean(trace: Trace, name: str, *args: Any, **kwargs: Any) -> tupl
 
 @_handles("native_layer_norm", "native_batch_norm")
 def _with_statistics(trace: Trace, name: str, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    args, kwargs = as_autocast(trace, name, (args, kwargs))
     return tuple(_items(args[0], record(trace, name, *args, **kwargs), 3))
 
 
@@ -195,7 +196,7 @@ def linalg_norm(x: Tensor, ord: Any = None, dim: Any = None, keepdim: Any = Fals
 
 @_handles("linalg_norm")
 def _linalg_norm(trace: Trace, _: str, *args: Any, **kwargs: Any) -> Tensor:
-    return linalg_norm(*args, **kwargs)
+    return linalg_norm(*as_autocast(trace, "vector_norm", args), **kwargs)
 
 
 @_handles("mse_loss", "l1_loss")

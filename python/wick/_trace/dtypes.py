@@ -4,10 +4,12 @@ They are checks in the graph, which are settled when it is planned, and so cost 
 """
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
 from .. import _core
+from .._errors import TraceFailed
 from .graph import Trace
 from .symbols import Number, Tensor, bind
 
@@ -54,6 +56,13 @@ def _some_float(**operands: Any) -> list[Number]:
     return [_either(*(_is_among(x, *_FLOATS) for x in operands.values()))]
 
 
+def _not_all_bools(**operands: Any) -> list[Number]:
+    given = [x for x in operands.values() if x is not None]
+    if not all(isinstance(x, Tensor) for x in given):
+        return []
+    return [_either(*(Number(x.trace, "ne", _dtype(x), _core.DTYPES["bool"]) for x in given))]
+
+
 _CONDITIONS: dict[str, Callable[..., list[Number]]] = {
     "lerp": _lerp,
     "heaviside": lambda input, values: [_same(input, values)],
@@ -61,10 +70,15 @@ _CONDITIONS: dict[str, Callable[..., list[Number]]] = {
     "batch_norm": _normalised,
     "hypot": _some_float,
     "logaddexp": _some_float,
+    **dict.fromkeys(("pow", "clamp", "softsign", "tanhshrink"), _not_all_bools),
 }
 
 
 def conditions_of(trace: Trace, op: str, args: Any, kwargs: dict[str, Any]) -> list[Number]:
+    if op == "arange" and re.search("bool|complex", str(kwargs.get("dtype"))):
+        raise TraceFailed(f"arange makes no {kwargs['dtype']}")
+    if op == "round" and "decimals" in kwargs and args and not args[0].is_array:
+        return _some_float(input=args[0])
     if op not in _CONDITIONS or not trace.is_plain:
         return []
     bound = bind(op, args, kwargs)

@@ -1,7 +1,6 @@
 """The graph that one run of a function records."""
 
 import enum
-import operator
 import sys
 from typing import Any, NamedTuple
 
@@ -31,6 +30,11 @@ class Manner(NamedTuple):
     is_plain: bool
     # With none of the shortcuts that are right only for calls that the engine then accepts.
     is_careful: bool = False
+
+
+def _start_together(first: Any, second: Any) -> bool:
+    are_torch = is_torch(first) and is_torch(second)
+    return first is second or (are_torch and first.data_ptr() == second.data_ptr())
 
 
 class Trace:
@@ -106,11 +110,11 @@ class Trace:
         return method
 
     def are_one(self, first: int, second: int) -> bool:
-        """Whether two nodes are one value, or inputs that are one object."""
+        """Whether two nodes are one value, or inputs that start at one address."""
         registers = [register for register, node in self.inputs.items() if node in (first, second)]
         if len(registers) < 2 or not self.is_plain:
             return first == second
-        return bool(self.decide(self.guards.apply(operator.is_, *registers)))
+        return bool(self.decide(self.guards.apply(_start_together, *registers)))
 
     def is_remote(self) -> bool:
         return any(is_remote(self.example(register)) for register in self.inputs)

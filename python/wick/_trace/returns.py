@@ -1,13 +1,14 @@
 """What a traced function returns, and how a call builds that again from its graph's results."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from .._errors import CannotFuse, callers_level
 from .._kernel import Inputs
-from .._values import NUMBERS, is_numpy_number, is_remote, map_tree
+from .._values import NUMBERS, is_numpy_number, is_remote, leaves_of, map_tree
 from .graph import Trace
 from .guards import Register
 from .proxy import Proxy
@@ -27,6 +28,14 @@ class _Finished:
 
     source: _Result | Register
     steps: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Repeating:
+    """A tree that has some finished tensors twice. It finds them after the graph's results."""
+
+    tree: Any
+    repeated: tuple[_Finished, ...]
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,19 @@ class Returns:
 
     def describe(self, returned: Any) -> Any:
         """A tree for `builder_of`, which holds no symbol."""
-        tree = map_tree(self._leaf, returned)
+        counts = Counter(id(leaf) for leaf in leaves_of(returned))
+        repeated: dict[int, _Finished] = {}
+
+        def describe(leaf: Any) -> Any:
+            made = self._leaf(leaf)
+            if not isinstance(made, _Finished) or counts[id(leaf)] == 1:
+                return made
+            repeated.setdefault(id(leaf), made)
+            return _Result(-1 - list(repeated).index(id(leaf)))
+
+        tree = map_tree(describe, returned)
+        if repeated:
+            tree = _Repeating(tree, tuple(reversed(repeated.values())))
         flags = tuple((self._result(node), text) for node, text in self._trace.warnings)
         return _Warned(tree, flags) if flags else tree
 
@@ -119,6 +140,11 @@ def builder_of(tree: Any, slots: dict[Register, int]) -> Builder:
     if isinstance(tree, _Finished):
         source = builder_of(tree.source, slots)
         return lambda results, values: _finish(source(results, values), tree.steps)
+    if isinstance(tree, _Repeating):
+        inner, *extras = (builder_of(x, slots) for x in (tree.tree, *tree.repeated))
+        return lambda results, values: inner(
+            (*results, *(x(results, values) for x in extras)), values
+        )
     if isinstance(tree, _Warned):
         return _warning_builder(builder_of(tree.tree, slots), tree.flags)
     if not isinstance(tree, list | tuple | dict):

@@ -8,6 +8,7 @@ from typing import Any
 from .. import _core
 from .._errors import CannotFuse, as_in_eager, blaming_symbols
 from .._values import is_torch
+from .arithmetic import ON_NUMBERS
 from .composites import HANDLERS
 from .dtypes import conditions_of
 from .graph import Trace
@@ -19,6 +20,7 @@ from .symbols import (
     StandIn,
     Tensor,
     apply,
+    check_reads_no_view_of,
     constant_tensor,
     is_number,
     require,
@@ -36,6 +38,11 @@ _KEYWORDS = {
 _OPERATOR_MODULES = (
     "torch", "torch.functional", "torch.nn.functional", "torch._tensor", "torch._jit_internal",
 )  # fmt: skip
+# The others refuse an `out` of another dtype, or compute in it.
+_CAST_TO_OUT = ON_NUMBERS.keys() - {"neg", "abs", "positive", "where"} | {
+    "div", "addcmul", "addcdiv", "maximum", "minimum", "sigmoid", "rsqrt", "reciprocal", "cat",
+    "stack", "logical_and", "logical_or", "logical_xor", "logical_not",
+}  # fmt: skip
 _FACTORIES = ("zeros", "ones", "full", "arange", "scalar_tensor", "tensor", "as_tensor")
 _NEUTRAL = {"requires_grad": False, "pin_memory": False, "generator": None}
 
@@ -118,8 +125,10 @@ def call_by_name(trace: Trace, name: str, args: tuple[Any, ...], kwargs: dict[st
         result = call_by_name(trace, name, args, kwargs)
         if result.shape != out.shape:
             raise CannotFuse(f"{name} would resize its 'out'")
-        if not sys.modules["torch"].can_cast(result.dtype, out.dtype):
-            raise CannotFuse(f"{name} gives {result.dtype}, which its 'out' cannot hold")
+        casts = name in _CAST_TO_OUT and sys.modules["torch"].can_cast(result.dtype, out.dtype)
+        if result.dtype != out.dtype and not casts:
+            raise CannotFuse(f"{name} gives {result.dtype}, and its 'out' is {out.dtype}")
+        check_reads_no_view_of(out, (args, kwargs))
         return apply(trace, "copy_", out, result)
     if name in HANDLERS:
         return HANDLERS[name](trace, name, *args, **kwargs)

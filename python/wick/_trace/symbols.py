@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeAlias
 
 from .. import _core
-from .._aliases import MAY_BE_SAME, MAY_SHARE, RESHAPES, VIEWS, moved_sources, root_of
+from .._aliases import MAY_BE_SAME, MAY_SHARE, RESHAPES, VIEWS, WHOLE_VIEWS, moves_elements, root_of
 from .._errors import CannotFuse, TraceFailed
 from .._values import MEMORY_FORMATS, NUMBERS, dtype_name, is_numpy_number, is_tensor, is_torch
 from .arithmetic import GIVE_BOOLS, KEEP_INTEGERS, NEVER_FAIL, ON_NUMBERS, evaluate, plain
@@ -142,6 +142,9 @@ def record(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> int:
     return trace.add("op", _core.OPERATORS[stem][0] + name[len(stem) :], operands)
 
 
+_INVERTIBLE = WHOLE_VIEWS | {"narrow", "select", "subscript"}  # By views.py.
+
+
 def apply(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> "Tensor":
     """An operator that gives a tensor: an array, if that is what it works on."""
     first = args[0] if args and isinstance(args[0], Tensor) else None
@@ -165,6 +168,8 @@ def apply(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> "Tensor
     result.is_read_only = first.is_read_only and name in VIEWS
     result.is_data = first.is_data
     result.may_be = first.may_be if name in MAY_BE_SAME else None
+    if name in _INVERTIBLE and (name != "detach" or first.origin):
+        result.origin = first, name, {key: x for key, x in bound.items() if key != "input"}
     return result
 
 
@@ -173,12 +178,28 @@ def _update(
 ) -> "Tensor":
     if target is None or not target.is_writable:
         raise CannotFuse(f"{name} updates a tensor that the function made from constants")
+    check_reads_no_view_of(target, (args[1:], kwargs))
+    if trace.is_plain and (target.origin or target.whole is not None):
+        from . import views
+
+        views.update(target, name, args[1:], kwargs)
+        return target
     node = record(trace, name, *args, **kwargs)
-    own = root_of(trace.nodes, node, VIEWS)
-    if any(trace.are_one(own, other) for other in moved_sources(trace.nodes, trace.nodes[node])):
-        raise TraceFailed(f"{name} reads a view of the tensor that it updates")
     (trace.updated_as_data if target.is_data else trace.updated).add(root_of(trace.nodes, node))
     return target
+
+
+def check_reads_no_view_of(target: "Tensor", operands: Any) -> None:
+    """PyTorch refuses to write what it reads at other indices, or reads what it has written."""
+    trace, written = target.trace, target if target.whole is None else target.whole
+    own = root_of(trace.nodes, written.node, VIEWS)
+    for operand in symbols_in(operands):
+        if not isinstance(operand, Tensor) or operand is target:
+            continue
+        read = operand if operand.whole is None else operand.whole
+        is_moved = any(moves_elements(trace.nodes, x.node) for x in (written, read))
+        if is_moved and trace.are_one(own, root_of(trace.nodes, read.node, VIEWS)):
+            raise TraceFailed("it updates a tensor from another view of the same memory")
 
 
 def require(condition: Any) -> None:
@@ -399,6 +420,8 @@ class Tensor(Symbol):
     is_read_only: bool = False  # By NumPy's flag.
     is_data: bool = False  # It comes from a `.data`, so updating it changes no version.
     data_of: "Tensor | None" = None
+    origin: "tuple[Tensor, str, dict[str, Any]] | None" = None  # Of a view: how it was taken.
+    item_of: "tuple[Tensor, Any] | None" = None  # Of `x[index]`: both of those.
     stays_array: bool = False  # Even with no dimensions, it is no NumPy scalar.
     is_number: bool = False  # The plain function has read it out, as a Python number.
     # The engine's real, imag and conj are copies. So they are taken last, and again for each use.
@@ -481,6 +504,9 @@ class Tensor(Symbol):
         # `p.data -= step` ends by assigning what it has updated.
         if name == "data" and isinstance(value, Tensor) and value.data_of is self:
             return
+        if name in ("real", "imag") and self.trace.is_plain:
+            getattr(self, name)[...] = value
+            return
         is_own_grad = isinstance(value, Tensor) and value.input_label == f"{self.input_label}.grad"
         if name == "grad" and is_own_grad:
             return
@@ -491,13 +517,18 @@ class Tensor(Symbol):
     def __getitem__(self, index: Any) -> "Tensor":
         if not self.is_array:
             self.trace.hold_method("__getitem__")
+        part = self.view_at(index)
+        return part.apply("clone") if part.is_numpy_scalar else part
+
+    def view_at(self, index: Any) -> "Tensor":
         items = index if isinstance(index, tuple) else (index,)
         part = self.apply("subscript", [_subscript(item) for item in items])
-        if is_everything(index):
+        if _is_everything(index):
             part = self.apply("detach")  # The engine can update this. The other only checks.
             part.may_be = self.may_be
+        part.item_of = self, index
         part.stays_array = any(item is ... for item in items)
-        return part.apply("clone") if part.is_numpy_scalar else part
+        return part
 
     def __setitem__(self, index: Any, value: Any) -> None:
         from . import assignment
@@ -528,7 +559,7 @@ class Tensor(Symbol):
         raise CannotFuse("it uses a tensor as a key")
 
 
-def is_everything(index: Any) -> bool:
+def _is_everything(index: Any) -> bool:
     if isinstance(index, slice):
         return index.start is None and index.stop is None and index.step is None
     return index is ...

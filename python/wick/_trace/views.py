@@ -1,0 +1,94 @@
+"""Updates of views. The engine updates only whole tensors, so each is rewritten as one of those."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._aliases import root_of
+from .._errors import CannotFuse
+from .symbols import Tensor, apply
+
+
+def update(view: Tensor, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    updated = view.apply("clone").apply(name, *args, **kwargs)
+    if view.whole is None:
+        _write(view, updated)
+        return
+    # Each part is undone in turn, from the last that was taken.
+    for count in reversed(range(len(view.parts))):
+        source = view.as_part(view.whole)
+        source.parts = view.parts[:count]
+        updated = _with_part(source, view.parts[count], updated)
+    _write(view.whole, updated)
+
+
+def _with_part(source: Tensor, part: str, value: Tensor) -> Tensor:
+    if part == "conj":
+        return value.apply("conj")
+    if part == "real":
+        return value.apply("complex", source.apply("imag"))
+    return source.apply("real").apply("complex", value)
+
+
+def _write(view: Tensor, value: Tensor) -> None:
+    if view.origin is None:
+        view.apply("copy_", value.apply("clone"))
+        return
+    parent, name, operands = view.origin
+    _write(parent, _INVERSES[name](parent, value, **operands))
+
+
+# ---- By operator: the parent, as it is once the view holds `value` ----
+
+
+def _reshaped(parent: Tensor, value: Tensor, **_: Any) -> Tensor:
+    return value.apply("reshape_as", parent)
+
+
+def _permuted(parent: Tensor, value: Tensor, dims: Any) -> Tensor:
+    order = [int(dim) % parent.ndim for dim in (dims if isinstance(dims, list | tuple) else [dims])]
+    return value.apply("permute", [order.index(axis) for axis in range(parent.ndim)])
+
+
+def _scattered(parent: Tensor, name: str, value: Tensor, *place: Any) -> Tensor:
+    nodes = parent.trace.nodes
+    if nodes[root_of(nodes, parent.node)][0] == "input":
+        # All of it would be written, which for a row of a large cache is far slower than eager.
+        raise CannotFuse("it updates a view of only a part of an input")
+    return apply(parent.trace, name, parent, value, *place)
+
+
+def _narrowed(parent: Tensor, value: Tensor, dim: Any, start: Any, length: Any) -> Tensor:
+    start = start + parent.shape[int(dim)] if start < 0 else start
+    return _scattered(parent, "slice_scatter", value, dim, start, start + length)
+
+
+def _subscripted(parent: Tensor, value: Tensor, indices: list[Any], axis: int = 0) -> Tensor:
+    """One index at a time: the rest apply to what the first leaves."""
+    if not indices:
+        return value
+    first, *rest = indices
+    if first is None:
+        return _subscripted(parent, value.apply("squeeze", axis), rest, axis)
+    if isinstance(first, str):
+        return _subscripted(parent, value, rest, parent.ndim - sum(x is not None for x in rest))
+    if isinstance(first, list) and all(bound is None for bound in first):
+        return _subscripted(parent, value, rest, axis + 1)
+    if isinstance(first, list):
+        place = axis, first[0], first[1], 1 if first[2] is None else first[2]
+        inner = _subscripted(parent.apply("slice", *place), value, rest, axis + 1)
+        return _scattered(parent, "slice_scatter", inner, *place)
+    inner = _subscripted(parent.apply("select", axis, first), value, rest, axis)
+    return _scattered(parent, "select_scatter", inner, axis, first)
+
+
+_INVERSES: dict[str, Callable[..., Tensor]] = {
+    **dict.fromkeys(("detach", "view", "squeeze", "unsqueeze"), _reshaped),
+    "t": lambda parent, value: value.apply("t"),
+    "transpose": lambda parent, value, dim0, dim1: value.apply("transpose", dim0, dim1),
+    "permute": _permuted,
+    "narrow": _narrowed,
+    "select": lambda parent, value, dim, index: _scattered(
+        parent, "select_scatter", value, dim, index
+    ),
+    "subscript": _subscripted,
+}
