@@ -3,8 +3,9 @@
 
 #include "base/status.h"
 
-// `sm_arch` is a GPU's compute capability, such as 90. No NVRTC of CUDA 12 or later knows less.
-enum { LEAST_SM_ARCH = 50 };
+// `sm_arch` is a GPU's compute capability, such as 90. The kernels read their arguments in place
+// (__grid_constant__), which takes Volta.
+enum { LEAST_SM_ARCH = 70 };
 
 // Fails with WICK_UNAVAILABLE and the remedy, unless NVRTC makes code that this GPU and driver run.
 // The version is as cuDriverGetVersion gives it.

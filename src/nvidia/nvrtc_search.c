@@ -9,7 +9,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13, TURING = 75, PATTERN_SIZE = 128 };
+enum {
+    OLDEST_MAJOR = 12,
+    NEWEST_MAJOR = 13,
+    VOLTA_MAJOR = 7,
+    TURING_MINOR = 5,
+    PATTERN_SIZE = 128
+};
 
 // auditwheel puts a hash in the names of the libraries that it copies into a wheel.
 static bool is_nvrtc(const char *path) {
@@ -34,8 +40,8 @@ static void try_major(lazy_library *library, int major) {
     toolkit_search(library, file);
 }
 
-// CUDA 13 compiles for nothing before Turing. A driver that is not initialised reports no GPU.
-static bool has_gpu_before_turing(void) {
+// CUDA 13 no longer compiles for Volta. A driver that is not initialised reports no GPU.
+static bool has_volta(void) {
     int count = 0;
     cuda_DeviceGetCount(&count);
     for (int ordinal = 0; ordinal < count; ordinal++) {
@@ -46,7 +52,7 @@ static bool has_gpu_before_turing(void) {
                 CUDA_SUCCESS &&
             cuda_DeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu) ==
                 CUDA_SUCCESS &&
-            10 * major + minor < TURING)
+            major == VOLTA_MAJOR && minor < TURING_MINOR)
             return true;
     }
     return false;
@@ -56,7 +62,7 @@ static bool has_gpu_before_turing(void) {
 static int best_major(void) {
     int version;
     if (cuda_DriverGetVersion(&version) != CUDA_SUCCESS) return NEWEST_MAJOR;
-    return has_gpu_before_turing() ? OLDEST_MAJOR : (int)max_i64(version / 1000, OLDEST_MAJOR);
+    return has_volta() ? OLDEST_MAJOR : (int)max_i64(version / 1000, OLDEST_MAJOR);
 }
 
 static int major_in_name(const char *path) {

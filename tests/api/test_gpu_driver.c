@@ -185,8 +185,8 @@ static void a_thread_keeps_its_choice_of_gpu_or_its_lack_of_one(void **state) {
 static void a_gpu_that_cannot_be_served_is_not_opened(void **state) {
     (void)state;
     wick_device *opened;
-    mock->sm_arch = 37;
-    assert_fails(wick_device_open("cuda:2", &opened), WICK_UNAVAILABLE, "needs sm_50 or later");
+    mock->sm_arch = 61;
+    assert_fails(wick_device_open("cuda:2", &opened), WICK_UNAVAILABLE, "needs sm_70 or later");
     mock->sm_arch = 80;
     mock->driver_version = 11080;
     assert_fails(wick_device_open("cuda:2", &opened), WICK_UNAVAILABLE, "driver is of CUDA 11.8");

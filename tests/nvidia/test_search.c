@@ -91,7 +91,7 @@ static void a_loaded_copy_that_the_driver_would_refuse_comes_later(void **state)
     expect_found(install("./toolkit/lib64/libnvrtc.so.12"));
 }
 
-static void a_gpu_before_turing_gets_the_older_version(void **state) {
+static void a_volta_gets_the_older_version(void **state) {
     (void)state;
     setenv("WICK_LIBCUDA", MOCK_GPU, 1);
     setenv("CUDA_HOME", "./toolkit", 1);
@@ -128,7 +128,7 @@ int main(void) {
         TEST(a_broken_copy_is_passed_over),
         TEST(the_version_of_the_driver_is_preferred),
         TEST(a_loaded_copy_that_the_driver_would_refuse_comes_later),
-        TEST(a_gpu_before_turing_gets_the_older_version),
+        TEST(a_volta_gets_the_older_version),
         TEST(the_builtins_come_from_the_same_folder),
         TEST(a_failed_search_lists_every_place),
     };
