@@ -67,16 +67,15 @@ static wick_status synchronize(wick_device *device, wick_stream stream) {
 
 // ---- Kernels ----
 
+// An image that the driver refuses may be a bad one from the cache.
 static wick_status load_module(const cuda_device *device, const kernel *of, CUmodule *out_module) {
     CUresult result = CUDA_SUCCESS;
-    for (image_origin origin = IMAGE_CACHED; origin <= IMAGE_PTX; origin++) {
+    for (int attempt = 0; attempt < 2; attempt++) {
         void *image;
-        TRY(cuda_image(of, device->sm_arch, origin, &image));
-        const CUresult loaded = cuda_ModuleLoadData(out_module, image);
+        TRY(cuda_image(of, device->sm_arch, attempt > 0, &image));
+        result = cuda_ModuleLoadData(out_module, image);
         free(image);
-        if (loaded == CUDA_SUCCESS || loaded == CUDA_ERROR_OUT_OF_MEMORY)
-            return cuda_check(loaded, "loading a kernel");
-        if (origin == IMAGE_FRESH) result = loaded;
+        if (result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY) break;
     }
     return cuda_check(result, "loading a kernel");
 }

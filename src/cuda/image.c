@@ -9,7 +9,7 @@
 
 #include <stdio.h>
 
-static wick_status image_of_source(const char *source, int sm_arch, image_origin origin,
+static wick_status image_of_source(const char *source, int sm_arch, bool refresh,
                                    void **out_image) {
     int major, minor;
     TRY(nvrtc_check(nvrtc_Version(&major, &minor), "NVRTC"));
@@ -22,24 +22,22 @@ static wick_status image_of_source(const char *source, int sm_arch, image_origin
                                    version >= 1204 ? "--minimal" : NULL,
                                    version >= 1209 ? "--no-cache" : NULL,
                                    NULL};
-    size_t size;
-    if (origin == IMAGE_PTX)
-        return nvrtc_compile_to_ptx(source, sm_arch, options, out_image, &size);
     char target[48];
     snprintf(target, sizeof target, "nvrtc %d.%d sm_%d", major, minor, sm_arch);
     const char *const parts[] = {target, options[0], options[1], source};
     const cache_key key = cache_key_of(parts, COUNT_OF(parts));
-    if (origin == IMAGE_CACHED && cache_get(&key, out_image, &size)) return WICK_OK;
+    size_t size;
+    if (!refresh && cache_get(&key, out_image, &size)) return WICK_OK;
     TRY(nvrtc_compile(source, sm_arch, options, out_image, &size));
     cache_put(&key, *out_image, size);
     return WICK_OK;
 }
 
-wick_status cuda_image(const kernel *of, int sm_arch, image_origin origin, void **out_image) {
+wick_status cuda_image(const kernel *of, int sm_arch, bool refresh, void **out_image) {
     text source = {0};
     wick_status status = cuda_write_source(&source, of);
     if (status == WICK_OK) dump_source(source.data, cuda_prelude, "cu");
-    if (status == WICK_OK) status = image_of_source(source.data, sm_arch, origin, out_image);
+    if (status == WICK_OK) status = image_of_source(source.data, sm_arch, refresh, out_image);
     text_release(&source);
     return status;
 }

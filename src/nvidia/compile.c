@@ -99,8 +99,8 @@ static wick_status fetch_image(nvrtcProgram program, bool is_cubin, void **out_i
     return WICK_OK;
 }
 
-static wick_status compile(const char *source, int sm_arch, bool wants_cubin,
-                           const char *const *options, void **out_image, size_t *out_size) {
+wick_status nvrtc_compile(const char *source, int sm_arch, const char *const *options,
+                          void **out_image, size_t *out_size) {
     *out_image = NULL;
     *out_size = 0;
     TRY(nvrtc_load(NULL));
@@ -109,19 +109,9 @@ static wick_status compile(const char *source, int sm_arch, bool wants_cubin,
     nvrtcProgram program = NULL;
     TRY(nvrtc_check(nvrtc_CreateProgram(&program, source, "kernel.cu", 0, NULL, NULL),
                     "handing a kernel to NVRTC"));
-    const bool is_cubin = wants_cubin && arch == sm_arch;
+    const bool is_cubin = arch == sm_arch;
     wick_status status = run_compiler(program, arch, is_cubin, options);
     if (status == WICK_OK) status = fetch_image(program, is_cubin, out_image, out_size);
     nvrtc_DestroyProgram(&program);
     return status;
-}
-
-wick_status nvrtc_compile(const char *source, int sm_arch, const char *const *options,
-                          void **out_image, size_t *out_size) {
-    return compile(source, sm_arch, true, options, out_image, out_size);
-}
-
-wick_status nvrtc_compile_to_ptx(const char *source, int sm_arch, const char *const *options,
-                                 void **out_image, size_t *out_size) {
-    return compile(source, sm_arch, false, options, out_image, out_size);
 }

@@ -18,6 +18,3 @@ wick_status nvrtc_check_gpu(int sm_arch, int driver_version);
 // for the nearest older one. The message of a failure has the compiler's log.
 wick_status nvrtc_compile(const char *source, int sm_arch, const char *const *options,
                           void **out_image, size_t *out_size);
-// PTX in any case.
-wick_status nvrtc_compile_to_ptx(const char *source, int sm_arch, const char *const *options,
-                                 void **out_image, size_t *out_size);

@@ -13,7 +13,7 @@ static int sm_arch = 90, compiled;
 static wick_status compile_only(wick_device *own, kernel *fresh) {
     (void)own;
     void *image;
-    TRY(cuda_image(fresh, sm_arch, IMAGE_CACHED, &image));
+    TRY(cuda_image(fresh, sm_arch, false, &image));
     compiled += memcmp(image, "\177ELF", 4) == 0;
     free(image);
     return WICK_OK;

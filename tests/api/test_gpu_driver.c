@@ -152,12 +152,6 @@ static void spare_workspaces_make_way(void **state) {
     assert_ok(wick_call(function, &shorter, 1, NULL));
 }
 
-static void a_driver_that_refuses_cubins_gets_ptx(void **state) {
-    (void)state;
-    mock->refuses_cubins = true;
-    assert_ok(CALL("x += 3", T(FILLED(DTYPE_F32, SHAPE(8), 0))));
-}
-
 static void *use_second_gpu(void *context) {
     cuda_CtxSetCurrent(context);
     assert_ok(wick_device_open("cuda:1", &device));
@@ -209,7 +203,6 @@ int main(void) {
         MOCK_TEST(a_cache_that_can_give_nothing_back_lends_for_each_run),
         MOCK_TEST(large_partial_results_are_borrowed),
         MOCK_TEST(spare_workspaces_make_way),
-        MOCK_TEST(a_driver_that_refuses_cubins_gets_ptx),
         MOCK_TEST(a_thread_keeps_its_choice_of_gpu_or_its_lack_of_one),
         MOCK_TEST(a_gpu_that_cannot_be_served_is_not_opened)};
     setenv("WICK_LIBCUDA", MOCK_GPU, true);

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { SUCCESS = 0, OUT_OF_MEMORY = 2, NO_BINARY = 209, NOT_READY = 600 };
+enum { SUCCESS = 0, OUT_OF_MEMORY = 2, NOT_READY = 600 };
 enum { STREAMS = 16, KERNEL_NANOSECONDS = 1000000, ALIGNMENT = 256 };
 
 mock_gpu_state mock_gpu = {.driver_version = 13000, .sm_arch = 80, .free_bytes = SIZE_MAX / 2};
@@ -90,10 +90,8 @@ static int take(size_t bytes) {
     return SUCCESS;
 }
 
-int cuModuleLoadData(void *module, const char *image) {
-    (void)module;
+int cuModuleLoadData(void) {
     mock_gpu.loads++;
-    if (mock_gpu.refuses_cubins && !strstr(image, ".target")) return NO_BINARY;
     return take(MOCK_KERNEL_BYTES);
 }
 
