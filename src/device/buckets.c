@@ -64,7 +64,7 @@ static bool runs_at(const binding *bound, const task *work, size_t row) {
 
 static uint64_t section_hash(const placed_task *placed) {
     return hash_word(hash_word(placed->task->code_hash, placed->tiling.variant),
-                     placed->task->common_hash);
+                     placed->task->common_identity.low);
 }
 
 static bool join(bucket *home, placed_task *placed) {
@@ -73,7 +73,8 @@ static bool join(bucket *home, placed_task *placed) {
     int found = 0;
     for (; found < wanted->section_count; found++) {
         const section *known = &wanted->sections[found];
-        if (home->section_hashes[found] == section_hash(placed) &&
+        if (known->variant == placed->tiling.variant &&
+            same_digest(home->common_identities[found], work->common_identity) &&
             same_program(known->code, work->code))
             break;
     }
@@ -86,7 +87,7 @@ static bool join(bucket *home, placed_task *placed) {
         wanted->common_words += work->code->common_count;
         wanted->record_words = (int)max_i64(wanted->record_words, placed->at.words);
         wanted->hash = hash_word(hash_word(wanted->hash, work->code_hash), placed->tiling.variant);
-        home->section_hashes[found] = section_hash(placed);
+        home->common_identities[found] = work->common_identity;
         placed->sets_common = true;
     }
     placed->section = found;

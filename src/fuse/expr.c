@@ -51,6 +51,14 @@ static uint64_t hash_of(const expr *of) {
                       : hash;
 }
 
+static digest identity_of(const expr *of) {
+    const int64_t fields[] = {of->kind, of->type, of->op, of->index, of->part, of->value.integer};
+    digest all = digest_of(fields, sizeof fields);
+    for (int i = 0; i < of->operand_count; i++)
+        all = digest_after(all, &of->operands[i]->identity, sizeof all);
+    return all;
+}
+
 static expr **find_slot(const expr_pool *pool, const expr *pattern) {
     size_t slot = pattern->hash & (pool->table_size - 1);
     while (pool->table[slot] && !same_expr(pool->table[slot], pattern))
@@ -74,6 +82,7 @@ expr *expr_intern(expr_pool *pool, expr pattern) {
         arena_raise(memory, WICK_LIMIT, "a graph decomposes into at most %d steps", EXPR_LIMIT);
 
     pattern.id = (int)pool->count;
+    if (pattern.on_host) pattern.identity = identity_of(&pattern);
     pattern.operands = arena_copy(memory, pattern.operands, pattern.operand_count, sizeof(expr *));
     if (pattern.layout) pattern.layout = arena_copy(memory, pattern.layout, 1, sizeof(dims));
     if (pattern.reduced) pattern.reduced = arena_copy(memory, pattern.reduced, 1, sizeof(dims));

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/digest.h"
 #include "fuse/primitive.h"
 
 enum { EXPR_LIMIT = 1 << 18 };
@@ -42,8 +43,10 @@ typedef struct expr {
     int id; // Operands have smaller ids.
     int operand_count;
     struct expr **operands;
-    int64_t length; // 0 for the host's.
-    uint64_t hash;  // Of the structure alone, so the host's compare across plans.
+    int64_t length;  // 0 for the host's.
+    uint64_t hash;   // For the pool's table.
+    digest identity; // Of one of the host's. It is of the structure alone, so it compares across
+                     // plans.
     bool on_host;
     bool per_task; // On the host, and may differ between positions.
 

@@ -21,7 +21,7 @@ typedef struct address {
 typedef struct task {
     const program *code;
     uint64_t code_hash;
-    uint64_t common_hash; // Equal for tasks whose common scalars are computed the same way.
+    digest common_identity; // Equal for tasks whose common scalars are computed the same way.
     int64_t stage;
     bool once;    // Only the first position runs it.
     bool vacuous; // It only adds nothing to totals.

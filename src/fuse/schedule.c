@@ -63,7 +63,8 @@ static instruction assign_slots(scheduler *s, const struct body_step *from) {
         step.code = DO_PARAMETER;
     if (step.code == DO_COMMON) {
         s->out.common[step.slot = code->common_count++] = from->origin->id;
-        s->out.common_hash = hash_word(s->out.common_hash, from->origin->hash);
+        s->out.common_identity =
+            digest_after(s->out.common_identity, &from->origin->identity, sizeof(digest));
     }
     if (step.code == DO_PARAMETER)
         s->out.parameters[step.slot = code->parameter_count++] = from->origin->id;
