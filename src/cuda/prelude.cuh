@@ -78,7 +78,10 @@ template <class Bits, class Value> struct plain {
 };
 typedef plain<u8, i32> as_u8;
 typedef plain<i8, i32> as_i8;
-typedef plain<i16, i32> as_i16;
+// A kernel may reach one tensor both as halves and as these, so they have the same `bits`.
+struct as_i16 : plain<u16, i32> {
+    DEVICE i32 widen(u16 a) { return (i16)a; }
+};
 typedef plain<i32, i32> as_i32;
 typedef plain<i64, i64> as_i64;
 typedef plain<f32, f32> as_f32;
@@ -130,10 +133,17 @@ template <class Yes, class No> struct either<false, Yes, No> { typedef No type; 
 
 // V elements as they are in memory. Small ones stay packed in words until they are used, which
 // halves the registers that loads in flight take.
-template <class S, int V> struct alignas(V * sizeof(typename S::bits) < 16 ? V * sizeof(typename S::bits) : 16) pack {
+template <class Bits, int V> struct alignas(V * sizeof(Bits) < 16 ? V * sizeof(Bits) : 16) packed {
+    enum { SIZE = sizeof(Bits), PER_WORD = SIZE < 4 && V * SIZE >= 4 ? 4 / SIZE : 1 };
+    typename either<(PER_WORD > 1), u32, Bits>::type words[V / PER_WORD];
+};
+
+// Memory is reached through the base, so the compiler knows that packs of equal bits may alias.
+template <class S, int V> struct pack : packed<typename S::bits, V> {
     typedef typename S::bits bits;
-    enum { SIZE = sizeof(bits), PER_WORD = SIZE < 4 && V * SIZE >= 4 ? 4 / SIZE : 1 };
-    typename either<(PER_WORD > 1), u32, bits>::type words[V / PER_WORD];
+    typedef packed<bits, V> base;
+    enum { SIZE = base::SIZE, PER_WORD = base::PER_WORD };
+    using base::words;
 
     MEMBER bits raw(int k) const {
         if constexpr (PER_WORD == 1) return words[k];
@@ -153,8 +163,8 @@ template <class S, int V> struct alignas(V * sizeof(typename S::bits) < 16 ? V *
             UNROLL for (int k = 0; k < V; k++) set(k, S::narrow(values[k]));
         }
     }
-    MEMBER void load(const bits *from) { *this = *(const pack *)from; }
-    MEMBER void store(bits *to) const { *(pack *)to = *this; }
+    MEMBER void load(const bits *from) { *(base *)this = *(const base *)from; }
+    MEMBER void store(bits *to) const { *(base *)to = *this; }
     // Lanes from `span` on repeat the first, so that no load needs a branch.
     template <class Index> MEMBER void gather(const bits *from, Index stride, int span) {
         UNROLL for (int k = 0; k < V; k++) set(k, from[k < span ? k * stride : 0]);

@@ -78,6 +78,15 @@ static void gathers_and_dropout(void **state) {
          ARGS(T(x), T(FILLED(DTYPE_I64, SHAPE(6, 1), 1))));
 }
 
+static void halves_that_are_both_moved_and_computed_on(void **state) {
+    (void)state;
+    for (dtype type = DTYPE_F16; type <= DTYPE_BF16; type++) {
+        const DLTensor *x = FILLED(type, SHAPE(6, 64), 1), *y = FILLED(type, SHAPE(6, 64), 1);
+        bind("y.copy_(where(x * y < 0, 0, x)); return cat([x, x * 2]), x.sum(1), x.t().clone()",
+             ARGS(T(y), T(x)));
+    }
+}
+
 static void random_graphs(void **state) {
     for (uint64_t seed = 0; seed < random_case_count(25); seed++, harness_free(state)) {
         const random_case made = random_case_of(seed, false);
@@ -86,8 +95,9 @@ static void random_graphs(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(every_primitive_and_dtype), TEST(every_schedule),
-                                       TEST(gathers_and_dropout), TEST(random_graphs)};
+    const struct CMUnitTest tests[] = {
+        TEST(every_primitive_and_dtype), TEST(every_schedule), TEST(gathers_and_dropout),
+        TEST(halves_that_are_both_moved_and_computed_on), TEST(random_graphs)};
     if (nvrtc_load(NULL) != WICK_OK)
         return printf("Skipped: %s\n", wick_error_message()), EXIT_SKIPPED;
     if (!harness_open("cpu")) return 1;

@@ -25,6 +25,7 @@ def bits(tensor):
         "t = p + u; return cat([t, c]), t - p",
         "t = p + u; p.copy_(where(c > 0, t, t)); return t - c",
         "return masked_fill(p, u > 0.01, 1.01) - p, where(u > 0.01, 1.01, p) - p",
+        "old = p * u; p.copy_(where(p > 1.5, c, u)); return old, cat([c, c * u])",
         "t = p.clone(); t += u; return t - p",
         "head = p[:8]; old = head.clone(); p += u; return head - old",
         "m = var_mean(p.view(-1, 4), 1)[1]; return m, m - p[::4]",
