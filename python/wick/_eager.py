@@ -5,6 +5,7 @@ total on, each of the others runs in a thread of its own. They take turns, and n
 """
 
 import contextlib
+import contextvars
 import functools
 import sys
 import threading
@@ -58,6 +59,8 @@ def _thread_modes() -> Callable[[contextlib.ExitStack], None]:
         d: torch.get_autocast_dtype(d) for d in ("cpu", "cuda") if torch.is_autocast_enabled(d)
     }
     stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
+    function_modes = torch.overrides._get_current_function_mode_stack()
+    dispatch_modes = torch.utils._python_dispatch._get_current_dispatch_mode_stack()
 
     def enter(stack: contextlib.ExitStack) -> None:
         stack.enter_context(torch.inference_mode(infers))
@@ -66,6 +69,14 @@ def _thread_modes() -> Callable[[contextlib.ExitStack], None]:
             stack.enter_context(torch.autocast(device, dtype))
         if stream is not None:
             torch.cuda.set_stream(stream)
+        # They are entered already, and entering may do more than this.
+        for mode in function_modes:
+            torch.overrides._push_mode(mode)
+            stack.callback(torch.overrides._pop_mode)
+        for mode in dispatch_modes:
+            torch.utils._python_dispatch._push_mode(mode)
+            key = getattr(mode, "_mode_key", None)
+            stack.callback(torch.utils._python_dispatch._pop_mode, key)
 
     return enter
 
@@ -83,7 +94,8 @@ class _Follower:
         self.is_done, self.result = False, None
         self._orders: SimpleQueue[Any] = SimpleQueue()
         self._reports: SimpleQueue[Any] = SimpleQueue()
-        threading.Thread(target=self._main, args=(work, modes), daemon=True).start()
+        in_context = contextvars.copy_context().run  # It holds NumPy's errstate.
+        threading.Thread(target=in_context, args=(self._main, work, modes), daemon=True).start()
 
     def _main(self, work: Callable[[], Any], modes: Callable[[contextlib.ExitStack], None]) -> None:
         _position.meet = self._meet

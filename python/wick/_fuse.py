@@ -15,7 +15,7 @@ from ._kernel import Combiner, Inputs, Kernel
 from ._refusals import REFUSALS, is_overlap
 from ._trace.captures import Inlined
 from ._trace.graph import Manner
-from ._trace.symbols import parameters_of
+from ._trace.recording import parameters_of
 from ._trace.variant import Tracer, Variant
 from ._values import Graph, is_tensor_list
 

@@ -11,7 +11,7 @@ from ._eager import total
 from ._errors import CannotFuse
 from ._primitives import widen
 from ._trace.arithmetic import GIVE_BOOLS, ON_NUMBERS
-from ._trace.symbols import REQUIRED, parameters_of
+from ._trace.recording import REQUIRED, parameters_of
 from ._values import MEMORY_FORMATS, NUMBERS, Graph, is_array, is_torch, leaves_of
 
 

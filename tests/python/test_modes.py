@@ -98,6 +98,14 @@ def test_a_patched_builtin_and_ufunc():
     assert got[1] == pytest.approx(4 + math.exp(-2))
 
 
+@pytest.mark.parametrize("mode", [NoProducts, NoSines])
+def test_a_mode_reaches_every_position_of_a_total(mode, falls_back):
+    fused, x = wick.fuse(lambda x: (x * 3).sin() / wick.total(x)), torch.ones(1)
+    with mode(), falls_back("must see"):
+        got, wanted = fused([x, x]), (x * 3).sin() / 2
+    assert got == [wanted, wanted]
+
+
 def test_foreach_and_formulas_under_a_function_mode(falls_back):
     x = torch.ones(2)
     with NoProducts(), falls_back("must see", calls=2, warnings_wanted=2):

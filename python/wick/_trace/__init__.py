@@ -5,8 +5,9 @@ guards      The code that fetches a call's inputs, and checks what the trace ass
 graph       The graph being recorded
 returns     What the function returned, and how a call builds that again
 
-symbols     What stands for tensors and numbers, with assignment and views for their updates
-arithmetic  What Python computes of numbers at each call, with scalars for math, max and min
+recording   What all symbols share, and how an operator joins the graph
+symbols     What stands for tensors, with assignment and views for their updates
+numbers     What stands for numbers, with arithmetic for Python's part, and scalars for math and max
 spellings   PyTorch's functions as operators, with composites, modes, signatures and dtypes
 arrays      The same for NumPy, with errstate
 

@@ -13,16 +13,9 @@ from . import errstate
 from .arithmetic import ON_NUMBERS
 from .composites import linalg_norm
 from .graph import Detail, Trace
-from .symbols import (
-    Number,
-    Tensor,
-    apply,
-    computed,
-    constant_tensor,
-    is_number,
-    on_numbers,
-    require,
-)
+from .numbers import Number, computed, is_number, on_numbers
+from .recording import require
+from .symbols import Tensor, apply, constant_tensor
 
 # The ufuncs that ops.def does not know by NumPy's name.
 _UFUNCS = {

@@ -4,7 +4,8 @@ from typing import Any
 
 from .._aliases import root_of
 from .._errors import as_in_eager
-from .symbols import Tensor, is_number
+from .numbers import is_number
+from .symbols import Tensor
 
 
 def assign(x: Tensor, index: Any, value: Any) -> None:

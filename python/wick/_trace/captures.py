@@ -27,9 +27,10 @@ from .graph import Trace
 from .guards import Register
 from .library import Library
 from .modes import guard_settings
+from .numbers import Number
 from .origins import is_library, module_of
 from .proxy import Proxy
-from .symbols import Number, Tensor
+from .symbols import Tensor
 
 _BY_VALUE = (str, bytes, range, slice, frozenset)
 _BY_VALUE_IN_LIBRARIES = ("dtype", "device", "memory_format", "layout", "Size", "finfo", "iinfo")

@@ -10,7 +10,9 @@ from .._errors import CannotFuse, TraceFailed
 from .._values import dtype_name
 from .graph import Detail, Trace
 from .modes import as_autocast, check_device
-from .symbols import Number, Tensor, apply, bind, constant_tensor, is_number, record, symbols_in
+from .numbers import Number, is_number
+from .recording import bind, record, symbols_in
+from .symbols import Tensor, apply, constant_tensor
 
 _CASTS = {
     "float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16",

@@ -11,7 +11,9 @@ from typing import Any
 from .. import _core
 from .._errors import TraceFailed
 from .graph import Trace
-from .symbols import Number, Tensor, bind
+from .numbers import Number
+from .recording import bind
+from .symbols import Tensor
 
 _HALVES = ("float16", "bfloat16")
 _FLOATS = (*_HALVES, "float32", "float64")

@@ -5,16 +5,18 @@ Where an error would raise, the graph checks its results, and a call that fails 
 
 import functools
 import operator
+import sys
 import warnings
 from typing import Any
 
 import numpy as np
 
 from .graph import Trace
-from .symbols import Tensor, apply, require
+from .recording import require
+from .symbols import Tensor, apply
 
 # What it holds is replaced whenever the settings are, and is far quicker to ask than np.geterr.
-_SETTINGS = getattr(np._core.umath, "_extobj_contextvar", None)  # type: ignore[attr-defined]
+_SETTINGS = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
 _NEVER_UNDERFLOW = {
     "add", "sub", "neg", "positive", "abs", "maximum", "minimum", "fmax", "fmin", "sign", "floor",
     "ceil", "trunc", "round", "floor_divide", "remainder", "fmod", "log", "log2", "log10", "acos",

@@ -13,7 +13,7 @@ from .._errors import CannotFuse, TraceFailed, is_eagers
 from .._values import NUMBERS
 from .guards import Register
 from .proxy import Proxy
-from .symbols import StandIn
+from .recording import StandIn
 
 if TYPE_CHECKING:
     from .captures import Captures

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 from .._errors import CannotFuse, as_in_eager
 from . import scalars, spellings
 from .modes import check_module_class, guard_settings
+from .numbers import Number
 from .origins import is_library, is_replacement, module_of
-from .symbols import Number, StandIn, Symbol, Tensor, symbols_in
+from .recording import StandIn, Symbol, symbols_in
+from .symbols import Tensor
 
 if TYPE_CHECKING:
     from .captures import Captures

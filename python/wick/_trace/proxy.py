@@ -9,7 +9,9 @@ from .._errors import CannotFuse
 from .._values import UNLIKE, Columns
 from .guards import Register
 from .modes import check_module_class
-from .symbols import Number, StandIn, Tensor
+from .numbers import Number
+from .recording import StandIn
+from .symbols import Tensor
 
 if TYPE_CHECKING:
     from .captures import Captures

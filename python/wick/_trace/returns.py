@@ -11,8 +11,9 @@ from .._kernel import Inputs
 from .._values import NUMBERS, is_numpy_number, is_remote, leaves_of, map_tree
 from .graph import Trace
 from .guards import Register
+from .numbers import Number
 from .proxy import Proxy
-from .symbols import Number, Tensor
+from .symbols import Tensor
 
 Builder = Callable[[Inputs, Inputs], Any]  # Of the graph's results and the fetched values.
 

@@ -7,19 +7,9 @@ from typing import Any
 from .._errors import CannotFuse
 from .._values import NUMBERS
 from .arithmetic import NEVER_FAIL, ON_NUMBERS
-from .symbols import (
-    Number,
-    Symbol,
-    Tensor,
-    apply,
-    computed,
-    is_number,
-    on_numbers,
-    operate,
-    require,
-    symbols_in,
-    trace_of,
-)
+from .numbers import Number, computed, is_number, on_numbers
+from .recording import Symbol, require, symbols_in, trace_of
+from .symbols import Tensor, apply, operate
 
 _OF_TWO = ("pow", "atan2", "hypot", "copysign", "fmod")
 

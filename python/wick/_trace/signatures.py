@@ -8,7 +8,9 @@ from typing import Any
 
 from .._values import map_tree
 from .graph import Trace
-from .symbols import Number, StandIn, Tensor, symbols_in
+from .numbers import Number
+from .recording import StandIn, symbols_in
+from .symbols import Tensor
 
 
 @functools.cache

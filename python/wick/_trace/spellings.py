@@ -13,18 +13,11 @@ from .composites import HANDLERS
 from .dtypes import conditions_of
 from .graph import Trace
 from .modes import as_autocast, check_default_device, check_device
+from .numbers import Number, is_number
 from .origins import is_replacement, module_of
+from .recording import StandIn, require
 from .signatures import check_signature
-from .symbols import (
-    Number,
-    StandIn,
-    Tensor,
-    apply,
-    check_reads_no_view_of,
-    constant_tensor,
-    is_number,
-    require,
-)
+from .symbols import Tensor, apply, check_reads_no_view_of, constant_tensor
 
 # Rows that PyTorch lacks, or that would not draw from its generator.
 _NOT_PYTORCHS = {"rand", "randn", "rand_like", "randn_like", "copy", "dtype", "slice"}

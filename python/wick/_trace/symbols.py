@@ -1,146 +1,18 @@
-"""What stands for tensors and numbers while a function is traced."""
+"""What stands for tensors and arrays while a function is traced."""
 
-import ast
 import functools
 import math
-import operator
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, TypeAlias
+from collections.abc import Iterator
+from typing import Any, NoReturn
 
-from .. import _core
 from .._aliases import MAY_BE_SAME, MAY_SHARE, RESHAPES, VIEWS, WHOLE_VIEWS, moves_elements, root_of
 from .._errors import CannotFuse, TraceFailed
-from .._values import MEMORY_FORMATS, NUMBERS, dtype_name, is_numpy_number, is_tensor, is_torch
-from .arithmetic import GIVE_BOOLS, KEEP_INTEGERS, NEVER_FAIL, ON_NUMBERS, evaluate, plain
+from .._values import is_tensor, is_torch
 from .graph import Detail, Trace
 from .guards import Register
-
-Operand: TypeAlias = Any  # A symbol, or a constant.
-
-REQUIRED = object()
-_OF_LAYOUT = ("size", "numel", "dim", "dtype")
-_WITHOUT_GRADIENTS = {
-    *_OF_LAYOUT, "detach", "eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isfinite",
-    "zeros_like", "ones_like", "full_like", "argmax", "argmin",
-}  # fmt: skip
-
-
-class Symbol:
-    trace: Trace
-
-    @property
-    def node(self) -> int:
-        raise NotImplementedError
-
-    # Only the modules that these import know the libraries, and they need these classes.
-    @classmethod
-    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        from . import spellings
-
-        return spellings.call(trace_of((args, kwargs)), function, args, kwargs or {})
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        """This is one of NumPy's own operators, with a symbol on its right."""
-        from . import arrays
-
-        if method == "__call__" and not kwargs and is_numpy_number(args[0]) and len(args) == 2:
-            return operate(arrays.operator_of(ufunc) or ufunc.__name__, *args)
-        return arrays.call_ufunc(self.trace, ufunc, method, args, kwargs)
-
-    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        from . import arrays
-
-        return arrays.call_function(self.trace, function.__name__, args, kwargs)
-
-
-class StandIn:
-    """A captured list, or anything else that can be made into an operand."""
-
-    def wick_contents(self) -> Any:
-        raise NotImplementedError
-
-    def wick_type(self) -> type:
-        raise NotImplementedError
-
-    def wick_class(self) -> Any:
-        """What stands for its type."""
-        raise NotImplementedError
-
-    def wick_is_callable(self) -> bool:
-        raise NotImplementedError
-
-
-def symbols_in(value: Any) -> Iterator[Symbol]:
-    if isinstance(value, Symbol):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from symbols_in(item)
-
-
-def trace_of(value: Any) -> Trace:
-    return next(symbols_in(value)).trace
-
-
-# ---- Recording ----
-
-
-@functools.cache
-def parameters_of(name: str) -> dict[str, Any]:
-    """An operator's parameters and their defaults. A name with a star gathers."""
-    pieces = (piece.partition("=") for piece in _core.OPERATORS[name][1].split(", "))
-    return {key: ast.literal_eval(value) if value else REQUIRED for key, _, value in pieces}
-
-
-def bind(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    bound, rest, keywords = {}, list(args), dict(kwargs)
-    for spelling, default in parameters_of(name).items():
-        key = spelling.lstrip("*")
-        if key != spelling and len(rest) > 1:
-            bound[key], rest = rest, []
-        else:
-            bound[key] = rest.pop(0) if rest else keywords.pop(key, default)
-    if rest or keywords or any(value is REQUIRED for value in bound.values()):
-        raise CannotFuse(f"wick's {name} takes only ({_core.OPERATORS[name][1]})")
-    return bound
-
-
-def node_of(trace: Trace, value: Operand, parameter: str = "") -> int:
-    if isinstance(value, StandIn):
-        value = value.wick_contents()
-    if isinstance(value, Symbol):
-        if value.trace is not trace:
-            raise CannotFuse("it uses a value that is left over from an earlier trace")
-        return value.node
-    if isinstance(value, list | tuple):
-        return trace.add("list", None, tuple(node_of(trace, item) for item in value))
-    if is_numpy_number(value):
-        value = value.item()
-    if parameter == "memory_format" and value is not None:
-        return trace.add("constant", MEMORY_FORMATS.index(str(value).removeprefix("torch.")))
-    if value is None or type(value) in (bool, str, *NUMBERS):
-        return trace.literal(value)
-    if is_tensor(value):
-        return constant_tensor(trace, value).node
-    if parameter == "dtype" and (name := dtype_name(value)):
-        return trace.add("constant", _core.DTYPES[name])
-    raise CannotFuse(f"{value!r} cannot be the '{parameter}' of a fused operator")
-
-
-def record(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> int:
-    """Adds an operator. A trailing underscore updates the first operand."""
-    stem = name.removesuffix("_")
-    bound = bind(stem, args, kwargs)
-    used = [x for x in symbols_in(bound) if isinstance(x, Tensor) and not x.is_array]
-    torch = sys.modules.get("torch")
-    if torch and torch.is_grad_enabled() and name not in _WITHOUT_GRADIENTS:
-        trace.tracked.update(x.may_be for x in used if x.may_be)
-    if torch and used and name not in _OF_LAYOUT:
-        trace.inference_modes.add(torch.is_inference_mode_enabled())
-    operands = tuple(node_of(trace, value, key) for key, value in bound.items())
-    return trace.add("op", _core.OPERATORS[stem][0] + name[len(stem) :], operands)
-
+from .numbers import Number, is_number, on_numbers
+from .recording import Operand, Symbol, bind, record, symbols_in, trace_of
 
 _INVERTIBLE = WHOLE_VIEWS | {"narrow", "select", "subscript"}  # By views.py.
 
@@ -202,11 +74,6 @@ def check_reads_no_view_of(target: "Tensor", operands: Any) -> None:
             raise TraceFailed("it updates a tensor from another view of the same memory")
 
 
-def require(condition: Any) -> None:
-    """The call fails, with nothing updated, unless all of a tensor or a number is true."""
-    record(condition.trace, "check", condition)
-
-
 def constant_tensor(trace: Trace, value: Any, is_of_literals: bool = False) -> "Tensor":
     """A real tensor that the function made. Later calls share it, so it must never change."""
     if is_torch(value) and not is_of_literals:
@@ -217,187 +84,6 @@ def constant_tensor(trace: Trace, value: Any, is_of_literals: bool = False) -> "
     made = Tensor.of_input(trace, trace.guards.constant(own), "a constant")
     made.is_writable = False
     return made
-
-
-# ---- Numbers ----
-
-
-class Number(Symbol):
-    """A value in a register, a size, or arithmetic that is left to the engine.
-
-    Python does the arithmetic that it can do once a call. What differs by size or position joins
-    the graph, or the guards, when it is needed. The engine refuses where it would not be Python's.
-    """
-
-    def __init__(self, trace: Trace, op: str, *operands: Operand) -> None:
-        self.trace, self._op, self._operands = trace, op, operands
-        self._node: int | None = None
-        self._register: Register | None = operands[0] if op == "input" else None
-        self._kind: type | None = None
-        self.function = ON_NUMBERS.get(op)
-        self.is_of_sizes = op in ("size", "numel")
-        # A NumPy scalar promotes arrays, where a Python number does not.
-        self.numpy_dtype: Any = None
-
-    @classmethod
-    def of_register(cls, trace: Trace, register: Register, label: str) -> "Number":
-        made, example = cls(trace, "input", register, label), trace.example(register)
-        if is_numpy_number(example):
-            made.numpy_dtype = example.dtype
-            made.hold_to_type()
-            trace.guard_errstate()
-        return made
-
-    @property
-    def varies(self) -> bool:
-        return self._op != "input" or self.register.per_position
-
-    @property
-    def example(self) -> Any:
-        """Some number of its kind, or else 1. Asking guards nothing."""
-        return self.trace.example(self.register) if self._op == "input" else 1
-
-    @property
-    def node(self) -> int:
-        if self._op == "input":
-            register, label = self._operands
-            if not isinstance(self.example, NUMBERS):
-                register = self.trace.guards.apply(plain, register)
-            return self.trace.input(register, label)
-        if self._node is None:
-            self._node = record(self.trace, self._op, *self._operands)
-        return self._node
-
-    @property
-    def register(self) -> Register:
-        if self._register is None:
-            self._register = self._compute()
-        return self._register
-
-    def _compute(self) -> Register:
-        if self.function:
-            return evaluate(self.trace, self.function, _registers(self._operands))
-        shape = self.trace.layout(self._operands[0].node, Detail.SIZES)[1]
-        size = shape[self._operands[1]] if self._op == "size" else math.prod(shape)
-        return self.trace.guards.constant(size)
-
-    def compute_if_unused(self) -> None:
-        """The plain function fails on it, whether or not anything needs the result."""
-        if self._node is None and self._register is None:
-            self._register = self._compute()
-
-    def hold_to_type(self) -> None:
-        guards, register = self.trace.guards, self.register
-        if not register.per_position:
-            guards.pin_type(register)
-        elif len(kinds := set(map(type, guards.value(register)))) == 1:
-            guards.require("{{*map(type, {})}} == {}", register, kinds)
-        else:
-            guards.pin(guards.apply(type, register))
-
-    @property
-    def kind(self) -> type:
-        """The Python type of its value."""
-        if self._kind is None:
-            self._kind = self._kind_by_rule()
-        if self._kind is None:
-            self.hold_to_type()
-            self._kind = type(plain(self.trace.example(self.register)))
-        return self._kind
-
-    def _kind_by_rule(self) -> type | None:
-        if self._op in ("input", "size", "numel"):
-            return None if self._op == "input" else int
-        if self._op in GIVE_BOOLS:
-            return bool
-        operands = self._operands[self._op == "where" :]
-        kinds = {x.kind if isinstance(x, Number) else type(plain(x)) for x in operands}
-        if kinds == {int} and self._op in KEEP_INTEGERS:
-            return int
-        is_real = kinds <= {int, float} and (float in kinds or self._op == "true_divide")
-        return float if is_real else None
-
-    def concrete(self) -> Any:
-        self.trace.distrusts_literals = True
-        return self.trace.decide(self.register)
-
-    def __bool__(self) -> bool:
-        return bool(self.trace.decide(self.trace.guards.apply(bool, self.register)))
-
-    def __index__(self) -> int:
-        return operator.index(self.concrete())
-
-    def __int__(self) -> int:
-        return int(self.concrete())
-
-    def __float__(self) -> float:
-        return float(self.concrete())
-
-    def __complex__(self) -> complex:
-        return complex(self.concrete())
-
-    def __round__(self, digits: Any = None) -> Any:
-        return computed(self.trace, round, self, digits)
-
-    def __divmod__(self, other: Any) -> Any:
-        return operator.floordiv(self, other), operator.mod(self, other)
-
-    def __rdivmod__(self, other: Any) -> Any:
-        return operator.floordiv(other, self), operator.mod(other, self)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return self.trace.guards.run_as_eager(getattr, self.concrete(), name)
-
-    def __hash__(self) -> int:
-        return hash(self.concrete())
-
-    def __repr__(self) -> str:
-        return repr(self.concrete())
-
-    def __format__(self, specification: str) -> str:
-        return format(self.concrete(), specification)
-
-
-def _registers(operands: tuple[Operand, ...]) -> list[Any]:
-    return [x.register if isinstance(x, Number) else x for x in operands]
-
-
-def computed(trace: Trace, function: Callable[..., Any], *operands: Operand) -> Number:
-    """What Python itself makes of some numbers, at every call."""
-    made = Number.of_register(trace, evaluate(trace, function, _registers(operands)), "a number")
-    made.is_of_sizes = any(isinstance(x, Number) and x.is_of_sizes for x in operands)
-    if function is operator.pow:
-        made.hold_to_type()  # It alone gives an int, a float or a complex by its operands' values.
-    return made
-
-
-def on_numbers(
-    trace: Trace, op: str, *operands: Operand, function: Any = None, dtype: Any = None
-) -> Number:
-    """`function` is how the program spelt the operator, and `dtype` is NumPy's for the result."""
-    function = function or ON_NUMBERS[op]
-    numbers = [x for x in operands if isinstance(x, Number)]
-    strong = [x.dtype for x in operands if is_numpy_number(x)]
-    strong += [x.numpy_dtype for x in numbers if x.numpy_dtype is not None]
-    is_narrow = any(x != "float64" and x != "int64" for x in strong) or dtype == "float16"
-    must_be_pythons = trace.is_careful or is_narrow or (trace.catches and op not in NEVER_FAIL)
-    if must_be_pythons or not any(x.varies for x in numbers):
-        return computed(trace, function, *operands)
-    made = Number(trace, op, *operands)
-    made.function, made.is_of_sizes = function, any(x.is_of_sizes for x in numbers)
-    if dtype is None and strong and op not in GIVE_BOOLS and function.__module__ != "math":
-        dtype = sys.modules["numpy"].result_type(made.kind(0), *strong)
-    made.numpy_dtype = dtype
-    trace.took_shortcut = True
-    if op not in NEVER_FAIL:
-        trace.deferred.append(made)
-    return made
-
-
-def is_number(value: object) -> bool:
-    return isinstance(value, (Number, *NUMBERS)) or is_numpy_number(value)
 
 
 # ---- Tensors ----
@@ -415,7 +101,7 @@ class Tensor(Symbol):
     is_array: bool
     input_register: Register | None = None  # If it is an input.
     input_label: str = ""
-    may_be: Register | None = None  # The input that it is, if some casts had nothing to do.
+    may_be: Register | None
     is_writable: bool = True  # Unless later calls share its memory.
     is_read_only: bool = False  # By NumPy's flag.
     is_data: bool = False  # It comes from a `.data`, so updating it changes no version.
@@ -444,6 +130,10 @@ class Tensor(Symbol):
         if made.is_array:
             trace.guard_errstate()
         return made
+
+    @property
+    def is_pytorchs(self) -> bool:
+        return not self.is_array
 
     @property
     def node(self) -> int:

@@ -1,0 +1,151 @@
+"""What all symbols share, and how an operator on them joins the graph."""
+
+import ast
+import functools
+import sys
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from .. import _core
+from .._errors import CannotFuse
+from .._values import MEMORY_FORMATS, NUMBERS, dtype_name, is_numpy_number, is_tensor
+from .graph import Trace
+from .guards import Register
+
+Operand: TypeAlias = Any  # A symbol, or a constant.
+
+REQUIRED = object()
+_OF_LAYOUT = ("size", "numel", "dim", "dtype")
+_WITHOUT_GRADIENTS = {
+    *_OF_LAYOUT, "detach", "eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isfinite",
+    "zeros_like", "ones_like", "full_like", "argmax", "argmin",
+}  # fmt: skip
+
+
+class Symbol:
+    trace: Trace
+    may_be: Register | None = None  # The input that it is, if some casts had nothing to do.
+
+    @property
+    def is_pytorchs(self) -> bool:
+        """Whether it is a tensor of PyTorch's, and not an array or a number."""
+        return False
+
+    @property
+    def node(self) -> int:
+        raise NotImplementedError
+
+    # Only the modules that these import know the libraries, and they need these classes.
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        from . import spellings
+
+        return spellings.call(trace_of((args, kwargs)), function, args, kwargs or {})
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        """This is one of NumPy's own operators, with a symbol on its right."""
+        from . import arrays, symbols
+
+        if method == "__call__" and not kwargs and is_numpy_number(args[0]) and len(args) == 2:
+            return symbols.operate(arrays.operator_of(ufunc) or ufunc.__name__, *args)
+        return arrays.call_ufunc(self.trace, ufunc, method, args, kwargs)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        from . import arrays
+
+        return arrays.call_function(self.trace, function.__name__, args, kwargs)
+
+
+class StandIn:
+    """A captured list, or anything else that can be made into an operand."""
+
+    def wick_contents(self) -> Any:
+        raise NotImplementedError
+
+    def wick_type(self) -> type:
+        raise NotImplementedError
+
+    def wick_class(self) -> Any:
+        """What stands for its type."""
+        raise NotImplementedError
+
+    def wick_is_callable(self) -> bool:
+        raise NotImplementedError
+
+
+def symbols_in(value: Any) -> Iterator[Symbol]:
+    if isinstance(value, Symbol):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from symbols_in(item)
+
+
+def trace_of(value: Any) -> Trace:
+    return next(symbols_in(value)).trace
+
+
+# ---- Recording ----
+
+
+@functools.cache
+def parameters_of(name: str) -> dict[str, Any]:
+    """An operator's parameters and their defaults. A name with a star gathers."""
+    pieces = (piece.partition("=") for piece in _core.OPERATORS[name][1].split(", "))
+    return {key: ast.literal_eval(value) if value else REQUIRED for key, _, value in pieces}
+
+
+def bind(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    bound, rest, keywords = {}, list(args), dict(kwargs)
+    for spelling, default in parameters_of(name).items():
+        key = spelling.lstrip("*")
+        if key != spelling and len(rest) > 1:
+            bound[key], rest = rest, []
+        else:
+            bound[key] = rest.pop(0) if rest else keywords.pop(key, default)
+    if rest or keywords or any(value is REQUIRED for value in bound.values()):
+        raise CannotFuse(f"wick's {name} takes only ({_core.OPERATORS[name][1]})")
+    return bound
+
+
+def node_of(trace: Trace, value: Operand, parameter: str = "") -> int:
+    if isinstance(value, StandIn):
+        value = value.wick_contents()
+    if isinstance(value, Symbol):
+        if value.trace is not trace:
+            raise CannotFuse("it uses a value that is left over from an earlier trace")
+        return value.node
+    if isinstance(value, list | tuple):
+        return trace.add("list", None, tuple(node_of(trace, item) for item in value))
+    if is_numpy_number(value):
+        value = value.item()
+    if parameter == "memory_format" and value is not None:
+        return trace.add("constant", MEMORY_FORMATS.index(str(value).removeprefix("torch.")))
+    if value is None or type(value) in (bool, str, *NUMBERS):
+        return trace.literal(value)
+    if is_tensor(value):
+        from .symbols import constant_tensor
+
+        return constant_tensor(trace, value).node
+    if parameter == "dtype" and (name := dtype_name(value)):
+        return trace.add("constant", _core.DTYPES[name])
+    raise CannotFuse(f"{value!r} cannot be the '{parameter}' of a fused operator")
+
+
+def record(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> int:
+    """Adds an operator. A trailing underscore updates the first operand."""
+    stem = name.removesuffix("_")
+    bound = bind(stem, args, kwargs)
+    used = [x for x in symbols_in(bound) if x.is_pytorchs]
+    torch = sys.modules.get("torch")
+    if torch and torch.is_grad_enabled() and name not in _WITHOUT_GRADIENTS:
+        trace.tracked.update(x.may_be for x in used if x.may_be)
+    if torch and used and name not in _OF_LAYOUT:
+        trace.inference_modes.add(torch.is_inference_mode_enabled())
+    operands = tuple(node_of(trace, value, key) for key, value in bound.items())
+    return trace.add("op", _core.OPERATORS[stem][0] + name[len(stem) :], operands)
+
+
+def require(condition: Any) -> None:
+    """The call fails, with nothing updated, unless all of a tensor or a number is true."""
+    record(condition.trace, "check", condition)
