@@ -2,9 +2,9 @@
 
 import argparse
 import os
+import resource
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -45,22 +45,27 @@ CASES: dict[str, tuple[Case, int]] = {
     "row norms": (repeated("y = softmax(y, -1) * {} + x"), 300),
     "turns of axis": (repeated("y = y - y.mean({} % 2, keepdim=True) * x"), 300),
     "stencil steps": (repeated("y = cat([y[1:], y[:1]]) + cat([y[:, 1:], y[:, :1]], 1) * {}"), 100),
-    "summed rolls": (repeated("y = y + cat([x[:, {0} % 15 + 1 :], x[:, : {0} % 15 + 1]], 1)"), 200),
+    "summed rolls": (repeated("y = y + cat([x[:, {0} % 15 + 1 :], x[:, : {0} % 15 + 1]], 1)"), 100),
     "dependent gathers": (repeated("y = y.gather(0, (y > {}).long()) * 0.5 + y * 0.5"), 200),
     "copies of a log": (log, 200),
 }
 
 
+def childrens_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def measure(command: list[str]) -> tuple[float, float]:
-    """The best seconds, and the peak megabytes."""
+    """The least seconds of processor time, and the peak megabytes."""
 
     def once() -> tuple[float, float]:
-        start = time.perf_counter()
+        start = childrens_seconds()
         # A child's peak starts at its parent's size, so a small program stands between.
         subprocess.run(
             ["/usr/bin/time", "-f%M", "-opeak", *command], stdout=subprocess.DEVNULL, check=True
         )
-        return time.perf_counter() - start, int(Path("peak").read_text()) / 1024
+        return childrens_seconds() - start, int(Path("peak").read_text()) / 1024
 
     return min(once() for _ in range(RUNS))
 
@@ -69,7 +74,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
     wick = str(parser.parse_args().build.resolve() / "wick")
-    os.environ |= {"CUDA_VISIBLE_DEVICES": "", "WICK_CPU_TIER": "interpret"}
+    os.environ |= {
+        "CUDA_VISIBLE_DEVICES": "",
+        "WICK_CPU_TIER": "interpret",
+        "WICK_NUM_THREADS": "1",
+    }
     print("On the CPU's interpreter. Growth leaves out what a size of 1 costs, and 10 is linear.")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
