@@ -155,6 +155,19 @@ def test_tied_parameters_are_clipped_as_one_and_skipped_together(device):
     )
 
 
+def test_a_step_of_tied_parameters_is_captured(gpu):
+    weight = torch.zeros(2, device=gpu)
+    params = leaves(weight, weight)
+    for p in params:
+        p.grad = torch.ones_like(p)
+    optimizer = wick.optim.Adam(params, lr=1.0, capturable=True, max_grad_norm=1.0)
+    optimizer.step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        optimizer.step()
+    graph.replay(), graph.replay()
+    assert_close(weight, torch.full_like(weight, -6))
+
+
 def test_a_gradient_may_be_another_parameter(device):
     params = leaves(torch.ones(2, device=device), torch.ones(2, device=device))
     params[0].grad, params[1].grad = torch.full_like(params[0], 3), params[0].detach()
