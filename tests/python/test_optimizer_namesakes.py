@@ -11,11 +11,15 @@ import torch
 from omegaconf import OmegaConf
 from references import NAMESAKES, make_params, set_grads
 from torch.testing import assert_close
-from torch.testing._internal.common_optimizers import OptimizerErrorEnum, optim_db
 
 import wick
 
-SAMPLES = {each.optim_cls.__name__: each for each in optim_db}
+
+def samples_of(name):
+    pytest.importorskip("expecttest")
+    from torch.testing._internal.common_optimizers import optim_db
+
+    return next(each for each in optim_db if each.optim_cls.__name__ == name)
 
 
 def both(name):
@@ -66,13 +70,13 @@ def assert_trains_alike(name, options, device, **how):
 
 @pytest.mark.parametrize("name", NAMESAKES)
 def test_pytorchs_samples(device, name):
-    for sample in SAMPLES[name].optim_inputs_func(device=device, dtype=torch.float64):
+    for sample in samples_of(name).optim_inputs_func(device=device, dtype=torch.float64):
         assert_trains_alike(name, sample.kwargs, device)
 
 
 @pytest.mark.parametrize("name", NAMESAKES)
 def test_pytorchs_errors(name):
-    for sample in SAMPLES[name].optim_error_inputs_func(device="cpu", dtype=torch.float32):
+    for sample in samples_of(name).optim_error_inputs_func(device="cpu", dtype=torch.float32):
         given = sample.optimizer_error_input
         if given.kwargs.get("foreach") or given.kwargs.get("fused"):
             continue  # The limits of kernels that wick does not use.
@@ -80,7 +84,7 @@ def test_pytorchs_errors(name):
         params = make_params() if given.params is None else given.params
         with expect(sample.error_type, match=sample.error_regex):
             optimizer = getattr(wick.optim, name)(params, **given.kwargs)
-            if sample.error_on == OptimizerErrorEnum.STEP_ERROR:
+            if sample.error_on.name == "STEP_ERROR":
                 optimizer.step()
 
 

@@ -10,6 +10,7 @@ from ._formula import State, with_decay
 from ._namesakes import DropIn, init_like
 from ._optimizer import Initial, Subset
 from ._options import Group, Params, read_options
+from ._sharding import laid_out_like
 
 
 class Adagrad(DropIn, torch.optim.Adagrad):
@@ -128,9 +129,12 @@ class Adafactor(DropIn, torch.optim.Adafactor):
         if "variance" in state:
             variance = state["variance"].lerp_(square, weight)
         else:
-            rows = state["row_var"].lerp_(square.mean(-1, keepdim=True), weight)
-            columns = state["col_var"].lerp_(square.mean(-2, keepdim=True), weight)
+            # Not in place, which a DTensor that is sharded along the reduced axis would refuse.
+            rows = state["row_var"].lerp(square.mean(-1, keepdim=True), weight)
+            columns = state["col_var"].lerp(square.mean(-2, keepdim=True), weight)
+            state["row_var"], state["col_var"] = rows, columns
             variance = rows / rows.mean(-2, keepdim=True).clamp(min=eps1) * columns
         change = variance.clamp(min=eps1 * eps1).rsqrt() * g
         p *= 1 - group["lr"] * group["weight_decay"]
-        p -= change * (rate / (_root_mean_square(change) / group["d"]).clamp(min=1.0))
+        step_size = rate / (_root_mean_square(change) / group["d"]).clamp(min=1.0)
+        p -= laid_out_like(change * step_size, p)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ._sharding import WHOLE, Shards, is_dtensor, local, shards_of
+from ._sharding import WHOLE, Shards, is_dtensor, laid_out_like, local, shards_of
 from ._step import Batch
 
 
@@ -30,8 +30,8 @@ def _aligned(state: Any, p: Any, afterwards: list[Callable[[], object]]) -> Any:
     """State that is laid out over the ranks unlike its parameter is stepped as a copy."""
     if not is_dtensor(state) or state.placements == p.placements or state.shape != p.shape:
         return state
-    copy = state.redistribute(placements=p.placements)
-    afterwards.append(lambda: state.copy_(copy.redistribute(placements=state.placements)))
+    copy = laid_out_like(state, p)
+    afterwards.append(lambda: state.copy_(laid_out_like(copy, state)))
     return copy
 
 

@@ -7,6 +7,7 @@ import torch
 from .._fuse import Fused
 from .._primitives import is_traced, round_stochastically_
 from ._options import Group, read_options
+from ._sharding import laid_out_like
 
 if TYPE_CHECKING:
     from ._optimizer import Optimizer
@@ -32,7 +33,7 @@ def _assign(target: Any, value: Any) -> None:
     if is_traced(target):
         target.fill_(1).mul_(value)
     else:
-        target[...] = value
+        target[...] = laid_out_like(value, target)
 
 
 def _store_stochastically(target: Any, value: Any, step: Any, seed: Any) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from .._primitives import is_traced
+
 _SUM, _PRODUCT, _MAX, _MIN = range(4)  # wick_reduction
 REDUCTIONS = {"sum": _SUM, "max": _MAX, "min": _MIN}
 
@@ -46,10 +48,13 @@ def among_dtensors() -> AbstractContextManager[None]:
     return implicit_replication()
 
 
+def laid_out_like(tensor: Any, like: Any) -> Any:
+    """A DTensor spread over the ranks as another is. Anything else is unchanged."""
+    if is_traced(like) or not is_dtensor(tensor) or tensor.placements == like.placements:
+        return tensor
+    return tensor.redistribute(placements=like.placements)
+
+
 def local(tensor: Any, like: Any) -> Any:
     """This rank's part of a tensor, which is first laid out over the ranks as `like` is."""
-    if not is_dtensor(tensor):
-        return tensor
-    if tensor.placements != like.placements:
-        tensor = tensor.redistribute(placements=like.placements)
-    return tensor._local_tensor
+    return laid_out_like(tensor, like)._local_tensor if is_dtensor(tensor) else tensor

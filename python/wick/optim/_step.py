@@ -55,9 +55,6 @@ class Batch:
         return tuple(self.state), self.scalars, self.numbers is None, self.device, self.shards
 
 
-Kinds: TypeAlias = dict[tuple[Any, ...], list[Batch]]
-
-
 def _merge(batches: list[Batch]) -> Batch:
     def joined(lists: Any) -> list[Any]:
         whole: list[Any] = []
@@ -142,50 +139,54 @@ class Stepper:
 
     def step(self, optimizer: "Optimizer", batches: list[Batch], given: Given) -> Any:
         """Gives the norm of the gradients that it clipped, if it had to take that."""
-        kinds = _by_kind(batches)
-        # Usually all is one call, which takes the norm too.
-        if len(kinds) == 1:
-            batch = _merge(batches) if batches[1:] else batches[0]
-            try:
-                returned = self._fused(batch.shards).attempt(*_arguments(optimizer, batch, given))
-            except CannotFuse:
-                pass
-            except InvalidArgument as error:
-                raise _named(error, optimizer, batch) from None
-            else:
-                return self._finish(batch, returned)
+        first, *others = _by_kind(batches)
+        calls: list[Batch] = []
+        if others:
+            _refuse_ties(batches)
+            given = _with_norm(given, batches)
+            calls = self._plan(optimizer, others, given)
+        # Usually all is this one call, which takes the norm too.
+        batch = _merge(first) if first[1:] else first[0]
+        try:
+            returned = self._fused(batch.shards).attempt(*_arguments(optimizer, batch, given))
+        except InvalidArgument as error:
+            raise _named(error, optimizer, batch) from None
+        except CannotFuse:
+            _refuse_ties(first)
+            given = _with_norm(given, batches)
+            calls = self._plan(optimizer, [first], given) + calls
+        else:
+            norm = self._finish(batch, returned)
+            if not others:
+                return norm
 
-        _refuse_ties(batches)
-        calls, given = self._plan(optimizer, batches, kinds, given)
-        for batch, is_fused in calls:
-            if is_fused or not batch.wholes:
-                args, kwargs = _arguments(optimizer, batch, given)
-                returned = self._fused(batch.shards)(*args, **kwargs)
-            else:
-                returned = self._step_wholes(optimizer, batch, batch.wholes, given)
-            self._finish(batch, returned)
+        for batch in calls:
+            self._run(optimizer, batch, given)
         return given[-1]
 
     def check(self, optimizer: "Optimizer", batches: list[Batch], given: Given) -> None:
         """Raises what `step` would, and writes nothing."""
-        self._plan(optimizer, batches, _by_kind(batches), given)
+        self._plan(optimizer, _by_kind(batches), _with_norm(given, batches))
 
-    def _step_wholes(
-        self, optimizer: "Optimizer", batch: Batch, wholes: Batch, given: Given
-    ) -> Any:
-        """Eagerly, a formula would take its own shard for the whole tensor, so it gets DTensors."""
-        args, kwargs = _arguments(optimizer, replace(wholes, numbers=batch.numbers), given)
-        with among_dtensors():
-            return self._fused(WHOLE)(*args, **kwargs)
+    def _run(self, optimizer: "Optimizer", batch: Batch, given: Given) -> None:
+        """Fused if it can be, and else eagerly."""
+        args, kwargs = _arguments(optimizer, batch, given)
+        if batch.shards == WHOLE:
+            self._finish(batch, self._fused(WHOLE)(*args, **kwargs))
+            return
+        try:
+            self._finish(batch, self._fused(batch.shards).attempt(args, kwargs))
+        except CannotFuse:
+            # Eagerly, a formula would take its own shard for the whole tensor, so it gets DTensors.
+            for member in batch.members or [batch]:
+                assert member.wholes
+                wholes = replace(member.wholes, numbers=member.numbers)
+                args, kwargs = _arguments(optimizer, wholes, given)
+                with among_dtensors():
+                    self._finish(member, self._fused(WHOLE)(*args, **kwargs))
 
-    def _plan(
-        self, optimizer: "Optimizer", batches: list[Batch], kinds: Kinds, given: Given
-    ) -> tuple[list[tuple[Batch, bool]], Given]:
-        """The calls, with whether each is fused. Bad arguments are found before any is run."""
-        clipped = [batch for batch in batches if batch.options["max_grad_norm"] is not None]
-        found_inf, grad_scale, norm = given
-        if clipped and norm is None:
-            given = found_inf, grad_scale, _norm_of(clipped, grad_scale)
+    def _plan(self, optimizer: "Optimizer", kinds: list[list[Batch]], given: Given) -> list[Batch]:
+        """The batch of each call. Bad arguments are found here, before any is run."""
 
         def can_fuse(batch: Batch) -> bool:
             try:
@@ -199,19 +200,21 @@ class Stepper:
             return True
 
         calls = []
-        for members in kinds.values():
+        for members in kinds:
             if members[1:] and can_fuse(merged := _merge(members)):
-                calls.append((merged, True))
-            else:
-                calls += [(batch, can_fuse(batch)) for batch in members]
-        return calls, given
+                calls.append(merged)
+                continue
+            for batch in members:
+                can_fuse(batch)
+                calls.append(batch)
+        return calls
 
 
-def _by_kind(batches: list[Batch]) -> Kinds:
-    kinds: Kinds = {}
+def _by_kind(batches: list[Batch]) -> list[list[Batch]]:
+    kinds: dict[tuple[Any, ...], list[Batch]] = {}
     for batch in batches:
         kinds.setdefault(batch.kind, []).append(batch)
-    return kinds
+    return list(kinds.values())
 
 
 def _arguments(
@@ -240,15 +243,19 @@ def _named(error: InvalidArgument, optimizer: "Optimizer", batch: Batch) -> Refu
     )
 
 
-def _norm_of(batches: list[Batch], grad_scale: Any) -> torch.Tensor:
-    places: Places = {}
-    for batch in batches:
-        places.setdefault((batch.device, batch.shards), []).extend(batch.grads)
+def _with_norm(given: Given, batches: list[Batch]) -> Given:
+    """Several calls need the norm beforehand."""
+    (found_inf, grad_scale, norm), places = given, Places()
+    for batch in batches if norm is None else ():
+        if batch.options["max_grad_norm"] is not None:
+            places.setdefault((batch.device, batch.shards), []).extend(batch.grads)
+    if not places:
+        return given
     try:
         norm = norm_of_places(places, 2.0)
     except InvalidArgument as error:
         raise Refused(str(error)) from None
-    return norm if grad_scale is None else norm / grad_scale.to(norm.device)
+    return found_inf, grad_scale, norm if grad_scale is None else norm / grad_scale.to(norm.device)
 
 
 def _refuse_ties(batches: list[Batch]) -> None:
