@@ -23,8 +23,8 @@ static const struct conversion {
     {OP_clamp, "max", DTYPE, COMPUTE},
     {OP_clamp_min, "min", DTYPE, COMPUTE},
     {OP_clamp_max, "max", DTYPE, COMPUTE},
-    {OP_where, "input", COMPUTE, COMPUTE},
-    {OP_where, "other", COMPUTE, COMPUTE},
+    {OP_where, "input", DTYPE, DTYPE},
+    {OP_where, "other", DTYPE, DTYPE},
     {OP_masked_fill, "value", DTYPE, DTYPE},
     {OP_logit, "eps", DTYPE, COMPUTE},
     {OP_leaky_relu, "negative_slope", COMPUTE, COMPUTE},
@@ -69,6 +69,7 @@ static bool fills(op_code op) {
 static dtype holding_dtype(const lowering *l, const struct conversion *row, const value *result) {
     const dtype type = dtype_real_part(result->dtype);
     const bool on_cpu = l->call->device == kDLCPU;
+    if (!on_cpu && l->op == OP_addcmul && dtypes[type].kind == WICK_INT) return DTYPE_I64;
     if (!dtype_is_half(type))
         return on_cpu && l->op == OP_pow && type == DTYPE_F32 ? DTYPE_F64 : type;
     // On the CPU a lone element is filled by a short cut with no check, and so is a number of
