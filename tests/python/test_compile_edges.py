@@ -24,7 +24,7 @@ REFUSED = {
     "a negative beta": (lambda x: functional.smooth_l1_loss(x, x * 2, beta=-1.0), torch.float32),
     "a delta of 0": (lambda x: functional.huber_loss(x, x * 2, delta=0.0), torch.float32),
     "a negative lambda": (lambda x: functional.softshrink(x, -1.0), torch.float32),
-    "a bound": (lambda x: x.clamp(0, 256), torch.uint8),
+    "a bound": (lambda x: x.clamp(min=256), torch.uint8),
     "a fill": (lambda x: x.masked_fill(x > 0, 300), torch.int8),
     "a half's fill": (lambda x: torch.full_like(x, 1e9), torch.float16),
     "a new tensor's fill": (lambda x: x.new_full([3], 300), torch.int8),
@@ -48,7 +48,7 @@ def test_what_eager_refuses_is_refused(device, name):
 @pytest.mark.parametrize(
     ("function", "bad"),
     [
-        (lambda x, n: x.clamp(max=n), 300),
+        (lambda x, n: x.clamp(min=n), 300),
         (lambda x, n: x.masked_fill(x > 0, n), 300),
         (lambda x, n: torch.full_like(x, n), 300),
         (lambda x, n: x * (n * n), 2**40),
@@ -63,6 +63,10 @@ def test_a_number_is_checked_at_each_call(device, function, bad):
         with pytest.raises((RuntimeError, ValueError, ArithmeticError)):
             each(x, bad)
     torch.testing.assert_close(run(x, 3), function(x, 3))
+
+
+def test_a_negative_bound_of_an_unsigned_dtype(device):
+    assert_same(lambda x: x.clamp(-1, 9), torch.tensor([1, 200], dtype=torch.uint8, device=device))
 
 
 # ---- A call that fails updates nothing ----
@@ -145,7 +149,7 @@ def test_decompositions_keep_eagers_strides(device, order):
         )
         return results, [(x + 1).flatten(1) for x in results]
 
-    x = torch.randn(4, 4, 4, 4, device=device).permute(order)
+    x = torch.randn(8, 8, 8, 8, device=device).permute(order)
     assert_same(function, x, torch.rand(x.shape, device=device) + 1)
 
 
@@ -182,11 +186,11 @@ LOSSES = {
 
 
 @pytest.mark.parametrize("name", LOSSES)
-def test_gradients_at_special_values(device, name):
-    """They are few, since eager's loops of vectors and of single elements differ at a NaN."""
+@pytest.mark.parametrize("copies", [1, 32])
+def test_gradients_at_special_values(device, name, copies):
     x = torch.tensor([math.nan, math.inf, -math.inf, 0.3, 2, -1, 0.5], device=device)
     y = torch.tensor([1, 1, 1, 0.1, math.nan, -1, 0.9], device=device)
-    leaves = x.requires_grad_(), y.requires_grad_()
+    x, y = leaves = [each.repeat(copies).requires_grad_() for each in (x, y)]
     got, wanted = (
         torch.autograd.grad(loss(x, y), leaves, materialize_grads=True)
         for loss in (compiled(lambda x, y: LOSSES[name](x, y)), LOSSES[name])
@@ -249,3 +253,37 @@ def test_kahans_summation(device, step):
     for _ in range(300):
         run(p, c, update)
     assert abs(p[-1].item() - 1.3) < 0.02
+
+
+def kahan_into_new_tensors(p, c, update):
+    total = p + (update + c)
+    return torch.stack([total, (p - total) + (update + c)]).unbind()
+
+
+def kahan_on_clones(p, c, update):
+    p, c = p.clone(), c.clone()
+    kahan(p, c, update)
+    return p.clamp(max=5), c
+
+
+@pytest.mark.parametrize("step", [kahan_into_new_tensors, kahan_on_clones])
+def test_kahans_summation_without_updates(device, step):
+    p, c, update = (torch.full([4], x, dtype=torch.bfloat16, device=device) for x in (1, 0, 1e-3))
+    run = compiled(step)
+    for _ in range(300):
+        p, c = (x.clone() for x in run(p, c, update))
+    assert abs(p[-1].item() - 1.3) < 0.02
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_moving_halves_changes_no_bit(device, dtype):
+    def function(x, into):
+        into[1:].copy_(x[1:])
+        return torch.cat([x, x.clone()]), x.roll(3), functional.pad(x, (1, 1)), into
+
+    x = torch.arange(-(2**15), 2**15, device=device).short().view(dtype)
+    got, wanted = (
+        [y.view(torch.int16) for y in run(x, torch.zeros_like(x))]
+        for run in (compiled(function), function)
+    )
+    torch.testing.assert_close(got, wanted)

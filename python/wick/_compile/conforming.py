@@ -37,7 +37,9 @@ def _correction(traced: Any, eagers: Miniature | None, casts: bool) -> _Correcti
     if eagers is None or not isinstance(traced, Tensor) or not _is_plain(traced):
         return _Correction()
     layout, order = Layout.of(traced), eagers.layout.order
-    if [min(x, 2) for x in layout.sizes] != [min(x, 2) for x in eagers.layout.sizes]:
+    # An axis that is short only in the miniature could be anywhere in its order.
+    sizes = itertools.zip_longest(layout.sizes, eagers.layout.sizes)
+    if any(real is None or small is None or small < min(real, 2) for real, small in sizes):
         return _Correction()
     return _Correction(
         eagers.dtype if casts and traced.dtype != eagers.dtype else None,

@@ -3,6 +3,7 @@
 A NaN in a gradient is how a scaler knows to skip a step. Each is computed as eager's kernel does.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,10 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp.decompositions import pw_cast_for_opmath
+from torch._ops import OpOverload
 
-from .nodes import aten
+from .nodes import Layout, aten, has_hints
+from .rehearsal import eagerly
 
 _MEAN = 1
+_LONG = 32  # Enough elements for a CPU's loop of vectors.
 
 
 def _weighted(gradient: Tensor, x: Tensor, reduction: int) -> Tensor:
@@ -32,19 +36,36 @@ def _soft_margin(gradient: Tensor, x: Tensor, target: Tensor, reduction: int) ->
     return -target * slope * _weighted(gradient, x, reduction)
 
 
+@functools.cache
+def _drops_nan(op: OpOverload, device: torch.device, length: int) -> bool:
+    nans = torch.full([length], math.nan, device=device)
+    return bool(op(torch.ones_like(nans), nans, 0.25)[0] == 0)
+
+
+def _without_gradient(op: OpOverload, x: Tensor, where: Tensor) -> Tensor:
+    """Whether a NaN is among them depends on PyTorch's version, the device, and vectorising."""
+    if x.device.type not in ("cpu", "cuda") or not has_hints(x):
+        return where
+    length = _LONG if Layout.of(x).length >= _LONG else 1
+    return where | x.isnan() if eagerly(_drops_nan, op, x.device, length) else where
+
+
 def _logit(gradient: Tensor, x: Tensor, eps: float | None = None) -> Tensor:
-    least, outside = (0.0, math.nan) if eps is None or eps < 0 else (eps, 0.0)
-    return torch.where((x < least) | (x > 1 - least), outside, gradient / (x * (1 - x)))
+    inside = gradient / (x * (1 - x))
+    if eps is None or eps < 0:
+        return torch.where((x < 0) | (x > 1), math.nan, inside)
+    is_clamped = _without_gradient(aten.logit_backward.default, x, (x < eps) | (x > 1 - eps))
+    return torch.where(is_clamped, 0.0, inside)
 
 
-def _shrink(gradient: Tensor, x: Tensor, limit: Any) -> Tensor:
-    return torch.where(x.abs() <= limit, 0.0, gradient)
+def _shrink(op: OpOverload, gradient: Tensor, x: Tensor, limit: Any) -> Tensor:
+    return torch.where(_without_gradient(op, x, x.abs() <= limit), 0.0, gradient)
 
 
+_SHRINKS = (aten.hardshrink_backward.default, aten.softshrink_backward.default)
 GRADIENTS: dict[Any, Callable[..., Any]] = {
     aten.smooth_l1_loss_backward.default: pw_cast_for_opmath(_smooth_l1),
     aten.soft_margin_loss_backward.default: pw_cast_for_opmath(_soft_margin),
     aten.logit_backward.default: pw_cast_for_opmath(_logit),
-    aten.hardshrink_backward.default: _shrink,
-    aten.softshrink_backward.default: _shrink,
+    **{op: functools.partial(_shrink, op) for op in _SHRINKS},
 }

@@ -1,12 +1,16 @@
 """Marks the halves that a group must round, though it neither returns nor writes them."""
 
+import re
+from collections.abc import Iterable
+
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from .nodes import HALVES, aten, example, is_alias, is_update, viewed
+from .nodes import HALVES, aten, example, is_alias, is_item, laid_out, viewed
 from .passes import Passes
 
 _ROUNDED = "wick_rounded"
+_IN_PLACE = re.compile(r"\w*[a-z0-9]_|(__)?i(add|sub|mul|truediv|floordiv|mod|pow)(__)?")
 _MOVES = (
     aten.copy.default,
     aten.clone.default,
@@ -14,6 +18,10 @@ _MOVES = (
     aten.select_scatter.default,
     aten.cat.default,
     aten.where.self,
+    aten.masked_fill.Scalar,
+    aten.constant_pad_nd.default,
+    aten.gather.default,
+    laid_out,
 )
 
 
@@ -25,9 +33,16 @@ def _is_half(node: Node) -> bool:
     return isinstance(example(node), Tensor) and example(node).dtype in HALVES
 
 
+def _is_move(node: Node) -> bool:
+    return node.target in _MOVES or is_alias(node)
+
+
 def _round(node: Node) -> None:
-    is_exact = node.op != "call_function" or is_alias(node) or node.target is aten._to_copy.default
-    if _is_half(node) and not is_exact:
+    """A move's sources are rounded instead, so that it keeps the bits of a NaN."""
+    is_exact = node.op != "call_function" or _is_move(node) or node.target is aten._to_copy.default
+    # On a CPU, a norm's statistics are traced as halves, but are floats.
+    is_statistic = is_item(node) and node.args[1] != 0
+    if _is_half(node) and not (is_exact or is_statistic):
         node.meta[_ROUNDED] = True
 
 
@@ -39,24 +54,36 @@ def round_repeated_halves(passes: Passes) -> None:
 
 
 def _earlier_values(node: Node, tensor: Node) -> list[Node]:
-    """An operator in place is traced as a plain one, whose first operand is the value before."""
+    """However an update was spelt, it is traced with the value before as its first operand."""
     chain = [node]
     while chain[-1].args and isinstance(chain[-1].args[0], Node) and _is_half(chain[-1]):
         chain.append(chain[-1].args[0])
     return chain if chain[-1] is tensor else []
 
 
+def _was_in_place(node: Node) -> bool:
+    calls = node.meta.get("source_fn_stack")
+    function = calls[-1][1] if calls else ""
+    return bool(_IN_PLACE.fullmatch(getattr(function, "__name__", str(function))))
+
+
+def _sources(values: Iterable[Node]) -> set[Node]:
+    """These halves, and those that were moved into them."""
+    found: set[Node] = set()
+    waiting = list(values)
+    while waiting:
+        node = waiting.pop()
+        if node not in found and _is_half(node):
+            found.add(node)
+            waiting += node.all_input_nodes if _is_move(node) else []
+    return found
+
+
 def round_stored_halves(graph: Graph) -> None:
-    """Each value that an input has held. Kahan's summation measures what their rounding lost."""
-    for update in filter(is_update, graph.nodes):
-        if update.target is not aten.copy_.default or not _is_half(update):
-            continue
-        waiting, stored = [update.all_input_nodes[-1]], set[Node]()
-        while waiting:
-            node = waiting.pop()
-            if node in stored or not _is_half(node):
-                continue
-            stored.add(node)
-            _round(node)
-            is_move = node.target in _MOVES or is_alias(node)
-            waiting += node.all_input_nodes if is_move else _earlier_values(node, viewed(update))
+    """Each value that a tensor has held. Kahan's summation measures what their rounding lost."""
+    stored = [*graph.output_node().all_input_nodes, *filter(_was_in_place, graph.nodes)]
+    for update in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        new = update.all_input_nodes[-1]
+        stored += [new, *_earlier_values(new, viewed(update))]
+    for node in _sources(stored):
+        _round(node)

@@ -8,16 +8,18 @@ import functools
 import math
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
 from .._errors import CannotFuse
-from .nodes import SYMBOLIC, Layout, arguments_of, aten, gives_views, hint, is_random
+from .nodes import SYMBOLIC, Layout, arguments_of, aten, gives_views, hint, is_random, tensors_in
+
+Result = TypeVar("Result")
 
 _CPU = torch.device("cpu")
 _INDICES = ("index", "target")
@@ -130,12 +132,16 @@ def _perform(op: OpOverload, shrunk: Sequence[tuple[str, Any]]) -> Outcome:
     )
 
 
-@functools.lru_cache(4096)
-def _outcome(op: OpOverload, shrunk: Sequence[tuple[str, Any]], _: torch.dtype) -> Outcome:
-    # A new thread has none of this one's modes: fake tensors, tracing, autocast and the rest.
+def eagerly(function: Callable[..., Result], *args: Any) -> Result:
+    """A new thread has none of this one's modes: fake tensors, tracing, autocast and the rest."""
     with warnings.catch_warnings(), ThreadPoolExecutor(1) as thread:
         warnings.simplefilter("ignore")
-        return thread.submit(_perform, op, shrunk).result()
+        return thread.submit(function, *args).result()
+
+
+@functools.lru_cache(4096)
+def _outcome(op: OpOverload, shrunk: Sequence[tuple[str, Any]], _: torch.dtype) -> Outcome:
+    return eagerly(_perform, op, shrunk)
 
 
 def rehearse(
@@ -155,4 +161,8 @@ def rehearse(
 
 def error_of(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     """What eager would raise, if anything."""
-    return rehearse(op, args, kwargs, on_cpu=True).error and rehearse(op, args, kwargs).error
+    floats = {x.dtype for x in tensors_in(args) if x.is_floating_point()}
+    # Such as a layer norm, which takes halves with wider weights only on a CPU.
+    devices_differ = len(floats) > 1 and torch.Tag.pointwise not in op.tags
+    is_doubtful = devices_differ or rehearse(op, args, kwargs, on_cpu=True).error
+    return rehearse(op, args, kwargs).error if is_doubtful else ""

@@ -26,6 +26,8 @@ from .nodes import (
 from .rehearsal import error_of
 from .script import Script, place_of
 
+_CLAMPS = (aten.clamp, aten.clamp_min, aten.clamp_max)
+
 
 class Verdict(NamedTuple):
     refusal: str = ""  # Why it stays with ATen.
@@ -52,6 +54,10 @@ def _check_operator(node: Node) -> None:
         raise CannotFuse("it updates a tensor that is not an input")
     if updates_input and viewed(node) is viewed(node.all_input_nodes[-1]):
         raise CannotFuse("it copies a tensor to itself")
+    if op.overloadpacket in _CLAMPS and example(node).dtype == torch.uint8:
+        bounds = (*node.args, *node.kwargs.values())
+        if any(isinstance(x, int) and x < 0 for x in bounds):
+            raise CannotFuse("PyTorch's versions differ on a negative bound of uint8")
     if node.kwargs.get("pin_memory"):
         raise CannotFuse("it pins memory")
 
