@@ -21,14 +21,7 @@ exchange_api = Tensor.__dlpack_c_exchange_api__
 dtypes = tuple(getattr(torch, name) for name in _core.DTYPES)
 is_conj, is_neg = Tensor.is_conj, Tensor.is_neg
 is_inferring = torch.is_inference_mode_enabled
-has_function_mode = torch._C._is_torch_function_mode_enabled
 is_grad_enabled, get_num_threads = torch.is_grad_enabled, torch.get_num_threads
-# While one of these gives a true value, PyTorch must see each operator.
-watchers = (
-    torch._C._is_tracing,
-    torch._C._len_torch_dispatch_stack,
-    torch._C._are_functorch_transforms_active,
-)
 forward_ad, dual_level = torch.autograd.forward_ad, "_current_level"
 requires_grad = "requires_grad"
 library = torch._C.__file__
@@ -72,8 +65,15 @@ def as_out_of_memory(error: BaseException) -> OutOfMemory | None:
     return OutOfMemory(f"CUDA out of memory. {error}") if isinstance(error, MemoryError) else None
 
 
-def has_watching_mode() -> bool:
-    """A default device is a function mode too, but one that a trace allows for."""
+def is_watched() -> bool:
+    """Whether PyTorch must see each operator."""
+    if torch._C._is_tracing() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._are_functorch_transforms_active():
+        return True
+    if not torch._C._is_torch_function_mode_enabled():
+        return False
+    # A default device is a function mode too, but one that a trace allows for.
     modes = torch.overrides._get_current_function_mode_stack()
     return any(type(mode).__module__ != "torch.utils._device" for mode in modes)
 

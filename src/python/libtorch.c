@@ -24,6 +24,10 @@ static handle handle_of(PyObject *tensor) {
     X(bool, is_conj, (handle), "_ZN2at6native7is_conjERKNS_6TensorE")                              \
     X(bool, is_neg, (handle), "_ZN2at6native6is_negERKNS_6TensorE")                                \
     X(bool, is_inference, (handle), "_ZN2at6native12is_inferenceERKNS_6TensorE")                   \
+    X(int64_t, dispatch_modes, (void), "_ZN3c104impl20TorchDispatchModeTLS9stack_lenEv")           \
+    X(bool, has_function_mode, (void), "_ZN2at4impl27torch_function_mode_enabledEv")               \
+    X(handle, tracing_state, (void), "_ZN5torch3jit6tracer15getTracingStateEv")                    \
+    X(handle, transforms, (void), "_ZN2at9functorch20getDynamicLayerStackEv")                      \
     X(void, bump_version, (handle), "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE")
 
 // c10's numbers, which its file formats fix.
@@ -76,6 +80,13 @@ bool libtorch_read(PyObject *tensor, DLTensor *out) {
 
 bool libtorch_is_lazy(PyObject *tensor, bool is_complex) {
     return torch.is_neg(handle_of(tensor)) || (is_complex && torch.is_conj(handle_of(tensor)));
+}
+
+bool libtorch_may_be_watched(void) {
+    // A shared_ptr starts with its pointer, and a vector with its two ends.
+    const handle transforms = torch.transforms();
+    return torch.dispatch_modes() > 0 || torch.has_function_mode() || *torch.tracing_state() ||
+           transforms[0] != transforms[1];
 }
 
 // An inference tensor has no version, and asking for it would throw.

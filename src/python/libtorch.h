@@ -13,6 +13,9 @@ bool libtorch_open(const char *library, PyObject *sample, const void *implementa
 // Runs wick's CPU kernels on PyTorch's OpenMP threads, which would otherwise spin beside wick's.
 void libtorch_share_threads(const char *library);
 
+// Whether this thread has a tracer, a functorch transform, or a dispatch or function mode.
+bool libtorch_may_be_watched(void);
+
 // These take any torch.Tensor. Reading gives false for one that is not plain memory of a dtype and
 // a device that wick has.
 bool libtorch_read(PyObject *tensor, DLTensor *out);

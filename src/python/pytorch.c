@@ -8,9 +8,8 @@
 // clang-format off
 #define HOOKS(X)                                                                                   \
     X(Tensor) X(Parameter) X(exchange_api) X(dtypes) X(allocate_cpu) X(allocator_of) X(is_conj)    \
-    X(is_neg) X(bump_version)      X(is_grad_enabled) X(get_num_threads) X(requires_grad)          \
-    X(watchers) X(forward_ad) X(dual_level) X(library) X(sample) X(sample_address)          \
-    X(is_inferring) X(has_function_mode) X(has_watching_mode)
+    X(is_neg) X(bump_version) X(is_grad_enabled) X(get_num_threads) X(requires_grad) X(is_watched) \
+    X(forward_ad) X(dual_level) X(library) X(sample) X(sample_address) X(is_inferring)
 // clang-format on
 
 static struct {
@@ -109,10 +108,9 @@ int torch_grad_is_enabled(void) {
     return torch.exchange ? truth_of(PyObject_CallNoArgs(torch.is_grad_enabled)) : false;
 }
 
-// The first question is quick, and its answer is nearly always no.
-static int is_under_watching_mode(void) {
-    const int has_mode = truth_of(PyObject_CallNoArgs(torch.has_function_mode));
-    return has_mode > 0 ? truth_of(PyObject_CallNoArgs(torch.has_watching_mode)) : has_mode;
+static int is_under_a_watcher(void) {
+    if (torch.uses_shortcuts && !libtorch_may_be_watched()) return false;
+    return truth_of(PyObject_CallNoArgs(torch.is_watched));
 }
 
 bool torch_is_unwatched(void) {
@@ -120,12 +118,7 @@ bool torch_is_unwatched(void) {
     PyObject *level = PyObject_GetAttr(torch.forward_ad, torch.dual_level);
     int is_watched = level ? PyLong_AsLong(level) >= 0 : -1;
     Py_XDECREF(level);
-    for (Py_ssize_t i = 0; !is_watched && i < PyTuple_Size(torch.watchers); i++) {
-        PyObject *answer = PyObject_CallNoArgs(PyTuple_GetItem(torch.watchers, i));
-        is_watched = answer ? PyObject_IsTrue(answer) : -1;
-        Py_XDECREF(answer);
-    }
-    if (!is_watched) is_watched = is_under_watching_mode();
+    if (!is_watched) is_watched = is_under_a_watcher();
     if (is_watched > 0)
         PyErr_SetString(
             CannotFuse,

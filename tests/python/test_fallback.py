@@ -160,7 +160,8 @@ def test_pytorchs_tracers_and_transforms_see_the_operators(falls_back):
 
     double, x = wick.fuse(lambda x: x * (1 + x.ndim)), torch.ones(1)
     with falls_back("must see each operator", calls=None):
-        assert torch.jit.trace(lambda x: double(x) + 1, x, check_trace=False)(5 * x) == 11
+        if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has none.
+            assert torch.jit.trace(lambda x: double(x) + 1, x, check_trace=False)(5 * x) == 11
         assert make_fx(lambda x: double(x) + 1)(x)(5 * x) == 11
         assert torch.vmap(double)(torch.ones(2, 1)).tolist() == [[2], [2]]
         with forward_ad.dual_level():

@@ -233,6 +233,8 @@ def test_tensors_are_read_alike_without_the_shortcuts(device):
         test_conjugate_and_negative_bits(device)
         test_updates_are_in_place_and_bump_versions(device)
         test_inference_tensors_have_no_version_to_bump(device)
+        with pytest.raises(wick.CannotFuse, match="must see"):
+            torch.vmap(wick.fuse(lambda x: x + 1, strict=True))(torch.ones(2, 1))
     finally:
         assert wick._core.use_shortcuts(True), "this PyTorch lacks a shortcut"
 
