@@ -2,11 +2,13 @@
 
 BUILD ?= build
 VENV := .venv
+NEWEST := $(BUILD)/newest
 JOBS := $(shell nproc)
 # Models that `make bench` compiles at once. Each takes up to 17 GB of the GPU.
 COMPILE_JOBS ?= 1
 
-.PHONY: all package demo bench soak fuzz test lint test-c test-sanitized test-threads test-python clean
+.PHONY: all package demo bench soak fuzz test lint test-c test-sanitized test-threads test-python \
+	test-newest clean
 
 all:
 	@tools/setup.sh build
@@ -37,7 +39,7 @@ fuzz: $(VENV)/ready
 	PATH=$(CURDIR)/$(VENV)/bin:$$(echo $(CURDIR)/$(VENV)/lib/*/site-packages/nvidia/cu13/bin):$$PATH \
 		tools/fuzz.sh $(BUILD)/fuzz $(or $(SECONDS),60)
 
-test: lint test-c test-sanitized test-threads test-python
+test: lint test-c test-sanitized test-threads test-python test-newest
 
 $(VENV)/ready: requirements-dev.txt
 	@tools/setup.sh build python test
@@ -75,10 +77,29 @@ test-threads: $(BUILD)/threads/build.ninja
 package: $(VENV)/ready
 	$(VENV)/bin/pip install --quiet --no-build-isolation --config-settings=build-dir=$(BUILD)/package .
 
+PYTEST = WICK_BINARY=$(<D)/wick WICK_LIBRARY=$(<D)/libwick.so WICK_CACHE_DIR=$(CURDIR)/$(<D)/kernel-cache \
+	$(1)/bin/pytest --numprocesses $(JOBS) --maxprocesses 8
+
 test-python: $(BUILD)/checked/build.ninja package
 	cmake --build $(<D) --target wick wick_shared exec_rogue
-	WICK_BINARY=$(<D)/wick WICK_LIBRARY=$(<D)/libwick.so WICK_CACHE_DIR=$(CURDIR)/$(<D)/kernel-cache \
-		$(VENV)/bin/pytest --numprocesses $(JOBS) --maxprocesses 8
+	$(call PYTEST,$(VENV))
+
+# A short suite on the newest PyTorch. The wheel is made in the other environment, whose build it
+# reuses, and it serves any Python.
+NEWEST_TESTS := tests/cli/test_bench.py::test_pytorchs_runners \
+	$(patsubst %,tests/exec/test_exec_%.py,pytorch table) \
+	$(patsubst %,tests/python/test_%.py,compile compile_backward fallback foreach fuse modes sharing \
+		optimizers optimizer_checkpoints optimizer_ecosystem optimizer_namesakes)
+NEWEST_LEFT_OUT := pytorchs_samples or random_programs or a_step_waits or wrong_row or rogue
+test-newest: $(BUILD)/checked/build.ninja
+	cmake --build $(<D) --target wick wick_shared
+	python3 -m venv $(NEWEST)
+	$(NEWEST)/bin/pip install --quiet --no-compile --upgrade -r requirements-newest.txt
+	$(VENV)/bin/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir $(NEWEST)/wheel \
+		--config-settings=build-dir=$(BUILD)/package .
+	$(NEWEST)/bin/pip install --quiet --force-reinstall --no-deps $(NEWEST)/wheel/*.whl
+	$(call PYTEST,$(NEWEST)) --dist loadfile -p no:logging $(NEWEST_TESTS) \
+		-m "not wide" -k "not ($(NEWEST_LEFT_OUT))"
 
 clean:
 	rm -rf $(BUILD)
