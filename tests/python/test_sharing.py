@@ -239,7 +239,7 @@ OF_VIEWS = cases.lines("""
     y[0] += 1; y[1:3, 2:] *= x[:2, :4]; y[..., -1] = 7; y[None, 1:, None, 2] = x[:3, :1]
     y.T[1:] = x[0, :4]; y[1:][0][2:] -= 3; y[:, 1] = x[:, 0][None]; y[1, 1] += 5; y[-3:-1, :] = 0
     v = x.T|v += 1; v = x[None]|v *= y; v = y[1]|y += 1|v *= 2|y -= x
-    v = y.swapaxes(0, 1)[2]|v *= 0; y[2, 3] = 9
+    v = y.swapaxes(0, 1)[2]|v *= 0; y[2, 3] = 9; v = y[2:]|v -= 3|y[2:] = v
 """)
 OF_TENSORS_VIEWS = cases.lines("""
     x.view(-1).mul_(2); x.view(2, 2, 6).permute(2, 0, 1).add_(y[:2, :2]); y.narrow(1, -4, 2).zero_()

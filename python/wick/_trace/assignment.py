@@ -1,5 +1,6 @@
 """`x[index] = value`, for a view of a tensor or under a mask."""
 
+import operator
 from typing import Any
 
 from .._aliases import root_of
@@ -12,8 +13,8 @@ def assign(x: Tensor, index: Any, value: Any) -> None:
     if x.is_numpy_scalar:
         raise as_in_eager(TypeError("a NumPy scalar does not support item assignment"))
     source = value.item_of if isinstance(value, Tensor) else None
-    if source and source[0] is x and source[1] is index:  # As at the end of `x[index] += 1`.
-        return
+    if source and source[0] is x and _is_same_index(source[1], index):
+        return  # As at the end of `x[index] += 1`.
     if not x.is_array:
         x.trace.hold_method("__setitem__")
     elif value is not x:
@@ -31,6 +32,14 @@ def assign(x: Tensor, index: Any, value: Any) -> None:
         x.apply("copy_", value)
     elif not _is_itself(x, value):
         x.apply("copy_", _without_leading_ones(value, x))
+
+
+def _is_same_index(first: Any, second: Any) -> bool:
+    """From 3.12 on, Python makes a slice once to read and again to write, of the same bounds."""
+    if isinstance(first, slice) and isinstance(second, slice):
+        bounds = operator.attrgetter("start", "stop", "step")
+        return all(map(operator.is_, bounds(first), bounds(second)))
+    return first is second
 
 
 def _is_itself(x: Tensor, value: Tensor) -> bool:
