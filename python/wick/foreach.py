@@ -36,6 +36,13 @@ _LISTS = list, tuple
 # The other keywords of PyTorch's overloads and of torch.foreach, by the operand that each means.
 _KEYWORDS = {"inputs": 0, "input": 0, "end": 1}
 _KEYWORDS |= dict.fromkeys(("scalar", "scalars", "weights", "min", "max"), -1)
+# As in PyTorch, these refuse a number that the dtype cannot hold.
+_OPERATORS = {
+    "maximum": "clamp_min",
+    "maximum_": "clamp_min_",
+    "minimum": "clamp_max",
+    "minimum_": "clamp_max_",
+}
 
 
 class _Operator:
@@ -46,7 +53,9 @@ class _Operator:
     ) -> None:
         self.__name__ = self.__qualname__ = name
         ending = "return" if name.endswith("_") else "return result"
-        self._formula = f"result = {formula or f'{name}({operands})'}\n{then}\n{ending}"
+        self._formula = (
+            f"result = {formula or f'{_OPERATORS.get(name, name)}({operands})'}\n{then}\n{ending}"
+        )
         self._takes_pytorchs_operands = not formula
         self._fallbacks = Fallbacks(f"wick.foreach.{name}")
 
@@ -234,6 +243,10 @@ def _number_of(dtype: Any) -> int | None:
     return None if name is None else _core.DTYPES[name]
 
 
+def _order(ord: Any) -> Any:
+    return ord.item() if is_torch(ord) else ord
+
+
 def _takes_self(function: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
     """The first list has a keyword in torch._foreach_*, and another in torch.foreach."""
 
@@ -280,13 +293,13 @@ def mean(inputs: Tensors, dtype: Any = None) -> list[Any]:
 
 @_takes_self
 def norm(inputs: Tensors, ord: float = 2, dtype: Any = None) -> list[Any]:
-    return _norm(inputs, ord, _number_of(dtype))
+    return _norm(inputs, _order(ord), _number_of(dtype))
 
 
 @_takes_self
 def powsum(inputs: Tensors, ord: float = 2, dtype: Any = None) -> list[Any]:
     """The sum of each tensor's magnitudes to the power `ord`: a norm without its root."""
-    return _powsum(inputs, _number_of(dtype), ord)
+    return _powsum(inputs, _number_of(dtype), _order(ord))
 
 
 @_takes_self

@@ -253,3 +253,15 @@ def test_lerp_takes_the_dtypes_that_pytorchs_does():
     assert_close(wick.foreach.lerp([x], 3, 0.5), [x * 2])
     assert wick.foreach.lerp_([x], x.double() * 3, 0.5)[0] is x
     assert x.tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("name", ["maximum", "minimum_", "clamp_min", "clamp_max_"])
+def test_a_bound_that_the_dtype_cannot_hold(device, name):
+    x = torch.tensor([1, 200], dtype=torch.uint8, device=device)
+    with pytest.raises(RuntimeError, match="uint8 cannot hold"):
+        getattr(wick.foreach, name)([x], 300)
+    assert x.tolist() == [1, 200]
+
+
+def test_a_norms_order_may_be_a_tensor():
+    assert wick.foreach.norm([torch.tensor([3.0, 4.0])], torch.tensor(1.0)) == [7]
