@@ -63,7 +63,8 @@ def build_programs(folder):
     (folder / "libcudart.so").symlink_to(WHEELS / "lib" / "libcudart.so.13")
     flags += [f"{source.stem}.o" for source in sources]
     flags += ["-L.", f"-L{DNN / 'lib'}", f"-Xlinker=-rpath={WHEELS / 'lib'}:{DNN / 'lib'}"]
-    names = ["nvrtc.so.13", "cublas.so.13", "cublasLt.so.13", "cusparse.so.12", "cudnn.so.9"]
+    names = ["nvrtc.so.13", "cublas.so.13", "cublasLt.so.13", "cudnn.so.9"]
+    names += ["cufft.so.12", "cusparse.so.12"]
     flags += [f"-l:lib{name}" for name in names]
     # NVRTC opens this by its bare name, which finds nothing on a machine with no toolkit.
     flags += [

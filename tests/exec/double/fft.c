@@ -56,6 +56,10 @@ cufftResult cufftXtExec(cufftHandle plan, void *in, void *out, int direction) {
     if (check(plan)) return CUFFT_INVALID_PLAN;
     NOTE("size=%lld batch=%lld direction=%d stream=%d", plans[plan].last_size, plans[plan].batch,
          direction, stream_number(plans[plan].stream));
+    // The only transform that is computed: one of length 1 is a copy.
+    if (plans[plan].last_size == 1)
+        cuMemcpyDtoDAsync((CUdeviceptr)out, (CUdeviceptr)in,
+                          plans[plan].batch * sizeof(cufftComplex), plans[plan].stream);
     return is_on_device(in) && is_on_device(out) && reach((CUdeviceptr)plans[plan].work, WORK_SIZE)
                ? CUFFT_SUCCESS
                : CUFFT_INVALID_VALUE;

@@ -5,6 +5,7 @@
 #include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cudnn.h>
+#include <cufftXt.h>
 #include <cusparse.h>
 #include <initializer_list>
 
@@ -144,6 +145,24 @@ ACTION(ask_for_heuristics) {
         OK(cublasLtMatmulAlgoGetHeuristic(product.handle, product.operation, layout, layout, layout,
                                           layout, wishes, 1, &found, &count));
     }
+}
+
+// ---- cuFFT ----
+
+CHECK(cufft_transforms_pinned_memory_in_its_plans_stream) {
+    float *in = pinned<float>(8), *out = pinned<float>(8);
+    long long length = 1;
+    size_t work;
+    cufftHandle plan;
+    cudaStream_t stream = new_stream();
+    OK(cufftCreate(&plan) || cufftSetAutoAllocation(plan, false));
+    OK(cufftXtMakePlanMany(plan, 1, &length, nullptr, 1, 1, CUDA_C_32F, nullptr, 1, 1, CUDA_C_32F,
+                           4, &work, CUDA_C_32F));
+    OK(cufftSetStream(plan, stream) || cufftSetWorkArea(plan, on_device<char>(work + 1)));
+    in[7] = 9;
+    nap<<<1, 1, 0, stream>>>(50);
+    OK(cufftXtExec(plan, in, out, CUFFT_FORWARD) || cudaStreamSynchronize(stream));
+    GIVES(out[7], 9);
 }
 
 // ---- cuSPARSE ----
