@@ -2,11 +2,13 @@
 
 import functools
 import math
+import operator
 
 import pytest
 import torch
 from torch.nn import functional
 
+import wick
 from wick._compile import checks
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
@@ -31,6 +33,11 @@ REFUSED = {
     "a padding": (lambda x: functional.pad(x, (1, 1), value=300), torch.int8),
     "an alpha": (lambda x: x.add(x, alpha=300), torch.int8),
     "a negative power": (lambda x: x**-1, torch.int32),
+    "a division in place": (lambda x: x.div_(2), torch.int8),
+    "a float in place": (lambda x: operator.iadd(x[1:], 0.5), torch.int64),
+    "a sine in place": (lambda x: (x + 1).sin_(), torch.int32),
+    "a complex number in place": (lambda x: x.mul_(1j), torch.float32),
+    "a narrow out": (lambda x: torch.add(x, 1, out=x.long()), torch.float32),
     "a dtype": (lambda x: functional.logsigmoid(x), torch.int32),
 }
 
@@ -65,6 +72,15 @@ def test_a_number_is_checked_at_each_call(device, function, bad):
     torch.testing.assert_close(run(x, 3), function(x, 3))
 
 
+def test_integers_in_place_and_one_hot_classes_are_fused(device):
+    def function(x):
+        return functional.one_hot(x.clone().add_(1).clamp_(max=4).t(), num_classes=5)
+
+    before = wick.stats()["launches"]
+    assert_same(function, torch.randint(5, (3, 4), device=device))
+    assert wick.stats()["launches"] > before
+
+
 def test_a_negative_bound_of_an_unsigned_dtype(device):
     assert_same(lambda x: x.clamp(-1, 9), torch.tensor([1, 200], dtype=torch.uint8, device=device))
 
@@ -75,6 +91,7 @@ FAILURES = {
     "a class": lambda x, i: functional.cross_entropy(x, i),
     "a gather": lambda x, i: x.gather(1, i[:, None]).sum(),
     "a gather before a product": lambda x, i: (x.gather(1, i[:, None]).t() @ x).sum(),
+    "a one-hot class": lambda x, i: (functional.one_hot(i, 3) * x).sum(),
     "an embedding": lambda x, i: functional.embedding(i, x).sum(),
 }
 

@@ -1,5 +1,6 @@
 """torch.compile's back end "wick".
 
+calls            keeps the checks of eager's that AOTAutograd would drop
 attention        keeps a mask from ruling out the fused attention kernels
 numbers          guards Python's arithmetic against the numbers that it raises for
 native           keeps whole a few operators that PyTorch would take apart
@@ -31,6 +32,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule
 
 from .attention import densify_masks
+from .calls import check_classes, writes_what_does_not_fit
 from .checks import cancel_updates_on_bad_indices
 from .decompositions import decompositions
 from .draws import keep_draws
@@ -50,6 +52,8 @@ from .snapshots import Exposure, Role, role_of, take_snapshots
 
 
 def backend(module: GraphModule, inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
+    if writes_what_does_not_fit(module):
+        return module.forward  # It raises eager's error.
     compiler = aot_autograd(
         fw_compiler=_compile,
         bw_compiler=_compile,
@@ -59,6 +63,7 @@ def backend(module: GraphModule, inputs: Sequence[Any], **options: Any) -> Calla
         keep_inference_input_mutations=True,
     )
     densify_masks(module)
+    check_classes(module)
     guard_arithmetic(module)
     with native_kernels():
         return compiler(module, inputs, **options)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from . import layouts
+from .nodes import seen_by_dynamo
 
 MASK_POSITION = 3
 
@@ -30,7 +31,7 @@ def densify_masks(module: GraphModule) -> None:
     for node in graph.find_nodes(op="call_function", target=attention):
         by_position = len(node.args) > MASK_POSITION
         mask = node.args[MASK_POSITION] if by_position else node.kwargs.get("attn_mask")
-        value = mask.meta.get("example_value") if isinstance(mask, Node) else None
+        value = seen_by_dynamo(mask) if isinstance(mask, Node) else None
         if not isinstance(value, Tensor) or value.ndim == 0 or not _is_zero(value.stride(-1)):
             continue
         if layouts.has_tensor_cores(value.device):

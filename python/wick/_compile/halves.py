@@ -1,16 +1,14 @@
 """Marks the halves that a group must round, though it neither returns nor writes them."""
 
-import re
 from collections.abc import Iterable
 
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from .nodes import HALVES, aten, example, is_alias, is_item, laid_out, viewed
+from .nodes import HALVES, aten, example, is_alias, is_in_place, is_item, laid_out, viewed
 from .passes import Passes
 
 _ROUNDED = "wick_rounded"
-_IN_PLACE = re.compile(r"\w*[a-z0-9]_|(__)?i(add|sub|mul|truediv|floordiv|mod|pow)(__)?")
 _MOVES = (
     aten.copy.default,
     aten.clone.default,
@@ -63,8 +61,7 @@ def _earlier_values(node: Node, tensor: Node) -> list[Node]:
 
 def _was_in_place(node: Node) -> bool:
     calls = node.meta.get("source_fn_stack")
-    function = calls[-1][1] if calls else ""
-    return bool(_IN_PLACE.fullmatch(getattr(function, "__name__", str(function))))
+    return is_in_place(calls[-1][1]) if calls else False
 
 
 def _sources(values: Iterable[Node]) -> set[Node]:

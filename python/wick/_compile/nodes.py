@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch._ops import OpOverload
-from torch.fx import Node, map_arg
+from torch.fx import GraphModule, Node, map_arg
 
 from .._errors import CannotFuse
 
@@ -34,6 +35,24 @@ laid_out = torch.ops.wick.laid_out.default
 def example(node: Any) -> Any:
     """What the node gave when it was traced: a fake tensor, a symbol, or several."""
     return node.meta.get("val") if isinstance(node, Node) else node
+
+
+def seen_by_dynamo(node: Node) -> Any:
+    """The same, in Dynamo's graph."""
+    return node.meta.get("example_value")
+
+
+def graphs_in(module: GraphModule) -> list[GraphModule]:
+    """Itself, and such as a region that is checkpointed."""
+    return [x for x in module.modules() if isinstance(x, GraphModule)]
+
+
+_IN_PLACE = re.compile(r"\w*[a-z0-9]_|(__)?i(add|sub|mul|(true|floor)div|mod|pow|and|x?or)(__)?")
+
+
+def is_in_place(function: Any) -> bool:
+    """Of a function of PyTorch's, or the name of a method."""
+    return bool(_IN_PLACE.fullmatch(getattr(function, "__name__", str(function))))
 
 
 def hint(number: Any) -> Any:

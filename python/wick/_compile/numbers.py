@@ -8,10 +8,10 @@ import operator
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node, map_arg
+from torch.fx import GraphModule, map_arg
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 
-from .nodes import SYMBOLIC
+from .nodes import SYMBOLIC, graphs_in, seen_by_dynamo
 
 
 def _has_divisor(_: Any, divisor: Any) -> Any:
@@ -41,13 +41,9 @@ _CONDITIONS: dict[Any, Any] = {
 }
 
 
-def _traced(node: Node) -> Any:
-    return node.meta.get("example_value")
-
-
 def guard_arithmetic(module: GraphModule) -> None:
     """A call with such a number is traced anew, and so raises, or takes its `except`."""
-    for child in module.modules():
-        for node in child.graph.nodes if isinstance(child, GraphModule) else ():
-            if node.target in _CONDITIONS and isinstance(_traced(node), SYMBOLIC):
-                guard_or_true(_CONDITIONS[node.target](*map_arg(node.args, _traced)))
+    for child in graphs_in(module):
+        for node in child.graph.nodes:
+            if node.target in _CONDITIONS and isinstance(seen_by_dynamo(node), SYMBOLIC):
+                guard_or_true(_CONDITIONS[node.target](*map_arg(node.args, seen_by_dynamo)))

@@ -166,3 +166,21 @@ def error_of(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     devices_differ = len(floats) > 1 and torch.Tag.pointwise not in op.tags
     is_doubtful = devices_differ or rehearse(op, args, kwargs, on_cpu=True).error
     return rehearse(op, args, kwargs).error if is_doubtful else ""
+
+
+def _call(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> str:
+    try:
+        with torch.random.fork_rng(devices=[]):
+            function(*_made("", args), **{name: _made("", x) for name, x in kwargs.items()})
+    except Exception as error:
+        return str(error)
+    return ""
+
+
+def error_of_call(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> str:
+    """The same for a function with no schema, on a CPU. A size among its arguments stays large."""
+    try:
+        shrunk = {name: _shrunk("", x, _SIZE, _CPU) for name, x in kwargs.items()}
+        return eagerly(_call, function, _shrunk("", args, _SIZE, _CPU), shrunk)
+    except CannotFuse:
+        return ""
