@@ -26,18 +26,22 @@ import wick
 BACKENDS = ("eager", "inductor", "wick")
 CACHES = ("WICK_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 BATCHES, STEPS = 5, 4
+WICKS_PASSES = """writes_what_does_not_fit check_classes guard_arithmetic Exposure _rewrite keep_draws
+    take_snapshots round_repeated_halves _compile"""
 
 
 class Stopwatch:
     """The time spent in a back end's own compiler, which AOTAutograd calls for each graph."""
 
     def __init__(self, backend: str) -> None:
-        self.seconds = 0.0
+        self.seconds, self._depth = 0.0, 0
         if backend == "wick":
             from wick import _compile
+            from wick._compile import rehearsal
 
-            self._watch(_compile, "_rewrite")
-            self._watch(_compile, "_compile")
+            for name in WICKS_PASSES.split():
+                self._watch(_compile, name)
+            self._watch(rehearsal, "eagerly")
         elif backend == "inductor":
             from torch._inductor import compile_fx
 
@@ -49,10 +53,13 @@ class Stopwatch:
 
         def timed(*args: Any, **kwargs: Any) -> Any:
             start = time.perf_counter()
+            self._depth += 1
             try:
                 return function(*args, **kwargs)
             finally:
-                self.seconds += time.perf_counter() - start
+                self._depth -= 1
+                if not self._depth:
+                    self.seconds += time.perf_counter() - start
 
         setattr(module, name, timed)
 
