@@ -26,8 +26,8 @@ import wick
 BACKENDS = ("eager", "inductor", "wick")
 CACHES = ("WICK_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 BATCHES, STEPS = 5, 4
-WICKS_PASSES = """writes_what_does_not_fit check_classes guard_arithmetic Exposure _rewrite keep_draws
-    take_snapshots round_repeated_halves _compile"""
+WICKS_PASSES = """writes_what_does_not_fit check_classes guard_arithmetic Exposure _rewrite
+    keep_draws take_snapshots round_repeated_halves _compile"""
 
 
 class Stopwatch:
