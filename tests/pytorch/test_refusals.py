@@ -57,7 +57,11 @@ def test_numbers_at_the_edges_of_dtypes(device, expression):
         inputs["c"] = inputs["x"] > 1
         for number in EDGES + FLOAT_EDGES:
             inputs["s"] = number
-            wanted = raises_in_eager(expression, inputs)
+            # Eager takes this as a bound of 255 or so, which would be an error made a number.
+            wraps = (
+                "clamp" in expression and dtype == torch.uint8 and number in EDGES and number < 0
+            )
+            wanted = wraps or raises_in_eager(expression, inputs)
             if is_refused(function, inputs) != wanted:
                 faults.append(f"{dtype} {number}: eager {'raises' if wanted else 'does not'}")
     assert not faults, "; ".join(faults)

@@ -66,6 +66,10 @@ static bool fills(op_code op) {
     return op == OP_fill || op == OP_full || op == OP_full_like || op == OP_scalar_tensor;
 }
 
+static bool bounds(op_code op) {
+    return op == OP_clamp || op == OP_clamp_min || op == OP_clamp_max || op == OP_hardtanh;
+}
+
 static dtype holding_dtype(const lowering *l, const struct conversion *row, const value *result) {
     const dtype type = dtype_real_part(result->dtype);
     const bool on_cpu = l->call->device == kDLCPU;
@@ -111,6 +115,8 @@ static void check_conversion(lowering *l, const struct conversion *row, const va
     if (given->kind != VALUE_NUMBER && !is_read) return;
     const dtype type = holding_dtype(l, row, result);
     demand range = range_of(type, given, row->parameter);
+    // PyTorch 2.11 wraps a negative bound of uint8 into a high one, and later versions do not.
+    if (bounds(l->op) && type == DTYPE_U8) range.least = 0;
     if (l->op == OP_sub || l->op == OP_rsub) { // They add the negated number.
         const double least = range.least;
         range.least = -range.most;
@@ -142,8 +148,4 @@ void validate_numbers(lowering *l, const value *result) {
         if (row->op == l->op) check_conversion(l, row, result);
     for (const struct condition *row = conditions; row < conditions + COUNT_OF(conditions); row++)
         if (row->op == l->op) check_condition(l, row);
-    for (int i = 1; i <= 2 && l->op == OP_hardtanh && result->dtype == DTYPE_U8; i++)
-        if (l->operands[i]->kind == VALUE_NUMBER)
-            require(l, l->operands[i]->data.real,
-                    (demand){.most = INFINITY, .fault = "uint8 cannot have a negative limit"});
 }
