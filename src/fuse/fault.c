@@ -29,5 +29,7 @@ wick_status element_fault_status(int64_t found) {
         return FAIL(WICK_OUT_OF_RANGE, "a fill value is outside the range of the tensor's dtype");
     if (found == FAULT_CHECK) return FAIL(WICK_OUT_OF_RANGE, "the condition of a check is false");
     const int64_t index = (int64_t)((uint64_t)found << 1) >> 2;
+    if (index == FAULT_LARGEST_INDEX || index == -FAULT_LARGEST_INDEX)
+        return FAIL(WICK_OUT_OF_RANGE, "an index is far out of range, as a NaN cast to int64 is");
     return FAIL(WICK_OUT_OF_RANGE, "the index %" PRId64 " is out of range", index);
 }

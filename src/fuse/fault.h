@@ -26,6 +26,7 @@ void blame_node(const graph_node *node);
 // A check of elements gives 0 if all is well, or one of these, or for a bad index an odd number:
 // 62 bits of the index, above a 1.
 typedef enum element_fault { FAULT_DIVISION = 2, FAULT_FILL = 4, FAULT_CHECK = 6 } element_fault;
+#define FAULT_LARGEST_INDEX (((int64_t)1 << 61) - 1)
 
 // Its first word is eager's whole message, which programs look for.
 #define DIVISION_FAULT "ZeroDivisionError: an integer is divided by zero"

@@ -51,3 +51,9 @@ def test_a_bad_index_is_an_error(device, formula, bad):
         function(x, good)
     assert raised.value.status == OUT_OF_RANGE
     assert function(x, good)[0].isfinite().all()
+
+
+@pytest.mark.parametrize("bad", [-(2**63), 2**62, 2**63 - 1])
+def test_a_huge_index_is_not_reported_as_a_small_one(bad):
+    with pytest.raises(WickError, match="far out of range"):
+        Function("x.gather(0, i)", "cpu")(torch.ones(3), torch.tensor([0, bad]))

@@ -87,8 +87,10 @@ static bool may_follow(lowering *l, const expr *source, int most) {
 
 expr *is_in_range(lowering *l, expr *index, expr *is_used, int64_t count, int64_t length) {
     expr *inside = RECIPE(l, "x >= 0 & x < y", index, expr_known(l->pool, count));
-    // As the binding reads it: 0 if all is well, or else the index with a bit set below it.
-    expr *fault = RECIPE(l, "y ? (z ? 0 : (x + x + 1) & w) : 0", index, is_used, inside,
+    // As fault.h has it: 0 if all is well, or else the index with a bit set below it.
+    expr *shown = RECIPE(l, "max(min(x, y), -y)", index,
+                         expr_integer(l->pool, TYPE_I64, FAULT_LARGEST_INDEX));
+    expr *fault = RECIPE(l, "y ? (z ? 0 : (x + x + 1) & w) : 0", shown, is_used, inside,
                          expr_integer(l->pool, TYPE_I64, INT64_MAX));
     add_check(l, fault, length);
     return inside;
