@@ -86,8 +86,8 @@ test-python: $(BUILD)/checked/build.ninja package
 
 # A short suite on the newest PyTorch. The wheel is made in the other environment, whose build it
 # reuses, and it serves any Python.
-NEWEST_TESTS := tests/cli/test_bench.py::test_pytorchs_runners \
-	$(patsubst %,tests/exec/test_exec_%.py,pytorch table) \
+NEWEST_TESTS := tests/tools/cli/test_bench.py::test_pytorchs_runners \
+	$(patsubst %,tests/forward/test_exec_%.py,pytorch table) \
 	$(patsubst %,tests/python/test_%.py,compile compile_backward fallback foreach fuse modes sharing \
 		optimizers optimizer_checkpoints optimizer_ecosystem optimizer_namesakes)
 NEWEST_LEFT_OUT := pytorchs_samples or random_programs or a_step_waits or wrong_row or rogue

@@ -1,7 +1,7 @@
 // Six graphs of a transformer, where x and r are N x 4096 and w has 4096 elements.
-#include "base/numbers.h"
-#include "measure/timing.h"
+#include "support/base/numbers.h"
 #include "targets.h"
+#include "tools/measure/timing.h"
 
 #include <stdio.h>
 

@@ -1,8 +1,8 @@
 // An AdamW step over the parameters of a model.
-#include "base/numbers.h"
-#include "measure/timing.h"
-#include "nvidia/driver.h"
+#include "support/base/numbers.h"
+#include "support/nvidia/driver.h"
 #include "targets.h"
+#include "tools/measure/timing.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-#include "cpu/cpu.h"
-#include "cuda/context.h"
+#include "runtime/cpu/cpu.h"
+#include "runtime/cuda/context.h"
 #include "targets.h"
 
 #include <stdio.h>

@@ -1,9 +1,9 @@
 // What a new graph costs before its first result, and what a small call costs after.
-#include "base/numbers.h"
-#include "measure/streams.h"
-#include "measure/timing.h"
-#include "nvidia/driver.h"
+#include "support/base/numbers.h"
+#include "support/nvidia/driver.h"
 #include "targets.h"
+#include "tools/measure/streams.h"
+#include "tools/measure/timing.h"
 
 #include <math.h>
 #include <stdio.h>

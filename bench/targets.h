@@ -1,8 +1,8 @@
 // wick-targets measures the engine against its targets. docs/performance.md has the method.
 #pragma once
 
-#include "measure/floor.h"
-#include "measure/samples.h"
+#include "tools/measure/floor.h"
+#include "tools/measure/samples.h"
 
 typedef struct bench {
     wick_device *device;

@@ -1,29 +1,15 @@
-wick_layer(fuse wick_graph)
-wick_layer(device wick_fuse wick_profile)
-wick_layer(cpu wick_device wick_cache)
-wick_layer(cuda wick_device wick_cache wick_nvidia)
-wick_layer(remote wick_device wick_wire)
-wick_layer(api wick_cpu wick_cuda wick_remote wick_formats)
-wick_layer(measure wick_api)
-add_library(wick_forward STATIC src/forward/calls.c src/forward/settings.c)
-target_link_libraries(wick_forward PUBLIC wick_remote)
-file(GLOB host_sources CONFIGURE_DEPENDS src/forward/host/*.c)
-add_library(wick_host STATIC ${host_sources})
-target_link_libraries(wick_host PUBLIC wick_forward wick_cuda)
-wick_layer(worker wick_measure wick_host)
-
 # Generated kernels begin with the text of a header, and the program holds a script.
-function(wick_embed target layer header name)
+function(wick_embed target module header name)
   set(output ${CMAKE_BINARY_DIR}/generated/${name}.c)
-  file(GLOB_RECURSE headers CONFIGURE_DEPENDS src/${layer}/*.h src/${layer}/*.cuh)
+  file(GLOB_RECURSE headers CONFIGURE_DEPENDS src/${module}/*.h src/${module}/*.cuh)
   add_custom_command(OUTPUT ${output}
     COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src -DHEADER=${header}
       -DNAME=${name} -DOUTPUT=${output} -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
-    DEPENDS ${headers} src/${header} src/fuse/record.h cmake/embed.cmake)
+    DEPENDS ${headers} src/${header} src/compiler/fuse/record.h cmake/embed.cmake)
   target_sources(${target} PRIVATE ${output})
 endfunction()
-wick_embed(wick_cpu cpu cpu/prelude.h cpu_prelude)
-wick_embed(wick_cuda cuda cuda/prelude.cuh cuda_prelude)
+wick_embed(wick_cpu runtime/cpu runtime/cpu/prelude.h cpu_prelude)
+wick_embed(wick_cuda runtime/cuda runtime/cuda/prelude.cuh cuda_prelude)
 
 # The interpreter's instructions are built for each instruction set, with and without 64-bit lanes.
 get_target_property(cpu_sources wick_cpu SOURCES)
@@ -33,7 +19,7 @@ function(wick_instruction_set name vector_bytes)
   foreach(bits 32 64)
     set(target tile_ops_${name}_${bits})
     math(EXPR lanes "${vector_bytes} * 8 / ${bits}")
-    add_library(${target} OBJECT src/cpu/tile_ops.c)
+    add_library(${target} OBJECT src/runtime/cpu/tile_ops.c)
     target_compile_options(${target} PRIVATE ${ARGN} -g1 -DLANES=${lanes} -DTILE_OPS=${target})
     target_sources(wick_cpu PRIVATE $<TARGET_OBJECTS:${target}>)
   endforeach()
@@ -52,18 +38,18 @@ endif()
 target_compile_definitions(wick_cpu PRIVATE WICK_KERNEL_FLAGS="${kernel_flags}")
 
 # libwick.so exports only what include/wick declares. It is never unloaded, as its threads outlive calls.
-set(library_layers wick_api wick_remote wick_cuda wick_cpu wick_device wick_fuse wick_formats
+set(library_modules wick_api wick_remote wick_cuda wick_cpu wick_device wick_fuse wick_formats
   wick_graph wick_cache wick_fatbin wick_nvidia wick_wire wick_profile wick_base)
 file(CONFIGURE OUTPUT ${CMAKE_BINARY_DIR}/generated/empty.c CONTENT "")
 add_library(wick_shared SHARED ${CMAKE_BINARY_DIR}/generated/empty.c)
 target_link_libraries(wick_shared PRIVATE
-  -Wl,-z,nodelete -Wl,--whole-archive ${library_layers} -Wl,--no-whole-archive)
+  -Wl,-z,nodelete -Wl,--whole-archive ${library_modules} -Wl,--no-whole-archive)
 set_target_properties(wick_shared PROPERTIES OUTPUT_NAME wick SOVERSION 0)
 
-file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/tools/cli/*.c)
 add_executable(wick ${cli_sources})
 target_link_libraries(wick wick_worker wick_files wick_fatbin ${IBERTY_LIBRARY})
-wick_embed(wick cli cli/runners.py runners_script)
+wick_embed(wick tools/cli tools/cli/runners.py runners_script)
 
 add_executable(wick_example examples/formula.c)
 target_link_libraries(wick_example wick_shared)

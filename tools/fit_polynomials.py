@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Fits the polynomials of src/cpu/vector/maths.h, and prints polynomials.h.
+"""Fits the polynomials of src/runtime/cpu/vector/maths.h, and prints polynomials.h.
 
-    tools/fit_polynomials.py > src/cpu/vector/polynomials.h
+    tools/fit_polynomials.py > src/runtime/cpu/vector/polynomials.h
 
 Needs mpmath. After a change, run the vector_accuracy test with WICK_FULL_SWEEP=1.
 """
@@ -237,7 +237,7 @@ def main() -> None:
         "// error of the function that uses it.",
         "#pragma once",
         "",
-        '#include "cpu/vector/instructions.h"',
+        '#include "runtime/cpu/vector/instructions.h"',
         "",
         *type_lines("f32"),
         "",

@@ -18,7 +18,7 @@ cmake -S "$root" -B . -G Ninja --log-level=WARNING -DWICK_FUZZ=ON -DCMAKE_BUILD_
 seed() {
     name=corpus/fatbin/$1
     shift
-    [ -f "$name" ] || nvcc -DWORDS=2 -DLAUNCH=launch "$@" "$root/tests/cli/kernels/twin.cu" -o "$name"
+    [ -f "$name" ] || nvcc -DWORDS=2 -DLAUNCH=launch "$@" "$root/tests/tools/cli/kernels/twin.cu" -o "$name"
 }
 
 seed_formats() {
@@ -26,7 +26,7 @@ seed_formats() {
         (cd corpus/formats && csplit -sz - '/<GRAPH_EXPORT>/' '{*}')
     sed '/GRAPH_EXPORT/d; s/^[^]]*] //' corpus/formats/xx00 >corpus/formats/ir
     echo "h = layer_norm(x[1:, None] + r, [8], eps=1e-5); p -= h.to(half); return h.T" >corpus/formats/formula
-    sed -n 's/^[A-Z]*(\([a-z_0-9]*\),.*/"\1"/p' "$root/src/graph/ops.def" >formats.words
+    sed -n 's/^[A-Z]*(\([a-z_0-9]*\),.*/"\1"/p' "$root/src/compiler/graph/ops.def" >formats.words
 }
 
 seed_files() {

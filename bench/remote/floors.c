@@ -1,9 +1,9 @@
 #include "floors.h"
 
-#include "base/clock.h"
-#include "base/io.h"
-#include "profile/span.h"
-#include "wire/sockets.h"
+#include "net/wire/sockets.h"
+#include "support/base/clock.h"
+#include "support/base/io.h"
+#include "support/profile/span.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>

@@ -1,7 +1,7 @@
 // What the wire is set against. None of it is wick's, apart from the span.
 #pragma once
 
-#include "base/status.h"
+#include "support/base/status.h"
 
 // Forks a process that echoes over loopback until this one ends.
 wick_status echo_start(int *out_socket);

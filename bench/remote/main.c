@@ -1,10 +1,10 @@
 // wick-remote-targets measures a worker on loopback, with TLS, beside the floors of a bare socket
 // and of the cipher. docs/performance.md has the method.
-#include "base/numbers.h"
 #include "floors.h"
-#include "measure/samples.h"
-#include "measure/timing.h"
-#include "worker/private.h"
+#include "support/base/numbers.h"
+#include "tools/measure/samples.h"
+#include "tools/measure/timing.h"
+#include "tools/worker/private.h"
 
 #include <sched.h>
 #include <stdio.h>

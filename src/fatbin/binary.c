@@ -1,8 +1,8 @@
 #include "fatbin/binary.h"
 
-#include "base/io.h"
 #include "fatbin/elf_file.h"
 #include "fatbin/kernels.h"
+#include "support/base/io.h"
 
 #include <errno.h>
 #include <fcntl.h>

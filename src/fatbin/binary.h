@@ -4,8 +4,8 @@
 // any other file, and container.c reads their entries. All run under arena_try on `memory`.
 #pragma once
 
-#include "base/arena.h"
 #include "fatbin/bytes.h"
+#include "support/base/arena.h"
 
 #include <wick/fatbin.h>
 

@@ -1,7 +1,7 @@
 // A fatbin's headers: reading them, and writing a fatbin of chosen entries.
-#include "base/numbers.h"
 #include "fatbin/binary.h"
 #include "fatbin/kernels.h"
+#include "support/base/numbers.h"
 
 #include <assert.h>
 #include <inttypes.h>

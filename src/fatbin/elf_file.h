@@ -1,8 +1,8 @@
 // The sections of a 64-bit little-endian ELF file: a host's, or a cubin.
 #pragma once
 
-#include "base/status.h"
 #include "fatbin/bytes.h"
+#include "support/base/status.h"
 
 #include <elf.h>
 

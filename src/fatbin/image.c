@@ -1,7 +1,7 @@
 #include "fatbin/image.h"
 
-#include "base/numbers.h"
 #include "fatbin/binary.h"
+#include "support/base/numbers.h"
 
 #include <elf.h>
 

@@ -1,8 +1,8 @@
 // Reading the kernels of a cubin or of PTX. These run under arena_try on the list's memory.
 #pragma once
 
-#include "base/arena.h"
 #include "fatbin/bytes.h"
+#include "support/base/arena.h"
 
 #include <wick/fatbin.h>
 

@@ -1,6 +1,6 @@
 // The signatures of PTX's kernels, and where ptxas would put their parameters.
-#include "base/numbers.h"
 #include "fatbin/kernels.h"
+#include "support/base/numbers.h"
 
 #include <stdlib.h>
 

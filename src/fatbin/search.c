@@ -1,10 +1,10 @@
 // Finding fatbins by their magic number. They are mostly in two sections, but libraries keep more
 // among their data, and a file that is cut off has lost its table of sections.
-#include "base/numbers.h"
-#include "base/pool.h"
-#include "base/words.h"
 #include "fatbin/binary.h"
 #include "fatbin/elf_file.h"
+#include "support/base/numbers.h"
+#include "support/base/pool.h"
+#include "support/base/words.h"
 
 #include <stdlib.h>
 

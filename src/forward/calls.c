@@ -1,7 +1,7 @@
 #include "forward/calls.h"
 
-#include "base/numbers.h"
 #include "forward/sizes.h"
+#include "support/base/numbers.h"
 
 #define TRAITS(id, ...) {__VA_ARGS__},
 const library_traits libraries[LIBRARY_COUNT] = {LIBRARIES(TRAITS)};

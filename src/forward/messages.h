@@ -5,7 +5,7 @@
 #pragma once
 
 #include "forward/codes.h"
-#include "remote/protocol.h"
+#include "runtime/remote/protocol.h"
 
 enum {
     // Their other fields, and after the arrow those of an answer of 0.

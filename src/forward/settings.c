@@ -1,6 +1,6 @@
 #include "forward/settings.h"
 
-#include "remote/replies.h"
+#include "runtime/remote/replies.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 // How `wick exec` and a guest reach a worker, and what the first tells the second.
 #pragma once
 
-#include "wire/channel.h"
+#include "net/wire/channel.h"
 
 // Variables of the environment, so that the program's own children are guests too.
 #define SETTING_WORKER "WICK_WORKER"

@@ -3,7 +3,7 @@
 
 #include <Python.h>
 
-#include "api/function.h"
+#include "runtime/api/function.h"
 
 static inline wick_status with_lock_again(PyThreadState *thread, wick_status status) {
     PyEval_RestoreThread(thread);

@@ -2,7 +2,7 @@
 #include "python/lender.h"
 #include "python/pytorch.h"
 #include "python/remote.h"
-#include "remote/remote.h"
+#include "runtime/remote/remote.h"
 
 #include <stdio.h>
 #include <stdlib.h>

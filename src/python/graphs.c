@@ -5,7 +5,7 @@ static const char *const spellings[] = {
 #define POINTWISE(name, ...) #name,
 #define CUSTOM(name, ...) #name,
 #define ALIAS(spelling, name) #spelling,
-#include "graph/ops.def"
+#include "compiler/graph/ops.def"
 #undef POINTWISE
 #undef CUSTOM
 #undef ALIAS

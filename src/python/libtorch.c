@@ -1,6 +1,6 @@
 #include "python/libtorch.h"
 
-#include "base/processors.h"
+#include "support/base/processors.h"
 
 #include <dlfcn.h>
 

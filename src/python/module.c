@@ -1,9 +1,9 @@
 #include "python/extension.h"
 
-#include "base/log.h"
+#include "net/wire/channel.h"
 #include "python/pytorch.h"
 #include "python/remote.h"
-#include "wire/channel.h"
+#include "support/base/log.h"
 
 PyObject *InvalidArgument, *CannotFuse, *MixedDevices;
 static PyObject *OutOfRange;

@@ -1,9 +1,9 @@
 // An optimizer's loops over its parameters. They remember nothing between steps, so nothing that a
 // program does to its parameters or state can leave them stale, or keep freed memory alive.
-#include "base/numbers.h"
-#include "device/arguments.h"
 #include "python/call.h"
 #include "python/pytorch.h"
+#include "runtime/device/arguments.h"
+#include "support/base/numbers.h"
 
 #include <stdlib.h>
 

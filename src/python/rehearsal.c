@@ -1,7 +1,7 @@
 // Calls with no data. Each tensor is as the graph declares it, at an address that nothing reads.
 #include "python/call.h"
 
-#include "base/numbers.h"
+#include "support/base/numbers.h"
 
 enum { SPACING = 256 };
 

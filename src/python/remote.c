@@ -1,6 +1,6 @@
 #include "python/remote.h"
 
-#include "remote/remote.h"
+#include "runtime/remote/remote.h"
 
 #include <unistd.h>
 

@@ -1,8 +1,8 @@
-// The C API, on code that NVRTC makes. tests/cli/test_fatbin.py has what needs nvcc.
+// The C API, on code that NVRTC makes. tests/tools/cli/test_fatbin.py has what needs nvcc.
 #include "fatbin/exercise.h"
-#include "nvidia/compile.h"
-#include "nvidia/nvrtc.h"
-#include "support.h"
+#include "support/nvidia/compile.h"
+#include "support/nvidia/nvrtc.h"
+#include "testing.h"
 
 #include <stdio.h>
 #include <stdlib.h>

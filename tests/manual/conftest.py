@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from workers import BUILD, PATIENCE, ROOT, environment
 
-sys.path.append(str(ROOT / "tests" / "cli"))  # For nvidia_tools.
+sys.path.append(str(ROOT / "tests/tools/cli"))  # For nvidia_tools.
 
 from nvidia_tools import KERNELS, nvcc, targets  # noqa: E402
 

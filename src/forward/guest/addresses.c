@@ -1,6 +1,6 @@
 #include "forward/guest/addresses.h"
 
-#include "base/numbers.h"
+#include "support/base/numbers.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

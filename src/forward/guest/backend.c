@@ -1,11 +1,11 @@
 #include "forward/guest/backend.h"
 
-#include "base/numbers.h"
 #include "forward/guest/addresses.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/mirrors.h"
 #include "forward/guest/travel.h"
 #include "forward/sizes.h"
+#include "support/base/numbers.h"
 
 #include <stdlib.h>
 

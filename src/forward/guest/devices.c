@@ -1,8 +1,8 @@
 #include "forward/guest/devices.h"
 
-#include "base/numbers.h"
 #include "forward/guest/answers.h"
 #include "forward/guest/travel.h"
+#include "support/base/numbers.h"
 
 #include <stdlib.h>
 

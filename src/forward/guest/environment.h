@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/digest.h"
+#include "support/base/digest.h"
 
 // Sends the program's values of `shared_variables`. NVIDIA's libraries read them as CUDA starts or
 // as a handle is made, and programs set them at any time before that.

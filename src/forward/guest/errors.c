@@ -1,8 +1,8 @@
 #include "forward/guest/errors.h"
 
-#include "base/escape.h"
-#include "base/numbers.h"
 #include "forward/guest/link.h"
+#include "support/base/escape.h"
+#include "support/base/numbers.h"
 
 #include <stdlib.h>
 

@@ -1,9 +1,9 @@
 #include "forward/guest/images.h"
 
-#include "base/numbers.h"
-#include "cache/cache.h"
 #include "fatbin/image.h"
 #include "forward/guest/devices.h"
+#include "support/base/numbers.h"
+#include "support/cache/cache.h"
 
 #include <stdlib.h>
 #include <wick/fatbin.h>

@@ -1,6 +1,5 @@
 #include "forward/guest/launches.h"
 
-#include "base/numbers.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/graphs.h"
 #include "forward/guest/mirrors.h"
@@ -8,6 +7,7 @@
 #include "forward/guest/refusals.h"
 #include "forward/guest/registry.h"
 #include "forward/guest/streams.h"
+#include "support/base/numbers.h"
 
 enum { DEEPEST_CONFIGURATION = 8 };
 enum { EXTRA_END, EXTRA_BUFFER, EXTRA_SIZE };

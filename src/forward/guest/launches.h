@@ -1,7 +1,7 @@
 // Launches. Their shapes are checked here, so that the common mistakes fail at once.
 #pragma once
 
-#include "nvidia/driver.h"
+#include "support/nvidia/driver.h"
 
 #include "forward/guest/layouts.h"
 

@@ -2,7 +2,7 @@
 // Include the driver's types first.
 #pragma once
 
-#include "nvidia/launch.h"
+#include "support/nvidia/launch.h"
 
 typedef struct dimensions {
     unsigned x, y, z;

@@ -1,8 +1,5 @@
 #include "forward/guest/link.h"
 
-#include "base/clock.h"
-#include "base/escape.h"
-#include "base/io.h"
 #include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/environment.h"
@@ -11,6 +8,9 @@
 #include "forward/guest/tally.h"
 #include "forward/guest/tracing.h"
 #include "forward/settings.h"
+#include "support/base/clock.h"
+#include "support/base/escape.h"
+#include "support/base/io.h"
 
 #include <stdlib.h>
 #include <unistd.h>

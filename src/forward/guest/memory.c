@@ -1,6 +1,5 @@
 #include "forward/guest/memory.h"
 
-#include "base/numbers.h"
 #include "forward/guest/addresses.h"
 #include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
@@ -9,6 +8,7 @@
 #include "forward/guest/registry.h"
 #include "forward/guest/streams.h"
 #include "forward/guest/travel.h"
+#include "support/base/numbers.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 // reach after their call has returned.
 #pragma once
 
-#include "nvidia/driver.h"
+#include "support/nvidia/driver.h"
 
 #include "forward/guest/layouts.h"
 

@@ -1,9 +1,9 @@
 #include "forward/guest/mirrors.h"
 
-#include "base/numbers.h"
 #include "forward/guest/copies.h"
 #include "forward/guest/graphs.h"
 #include "forward/guest/memory.h"
+#include "support/base/numbers.h"
 
 #include <stdlib.h>
 

@@ -1,11 +1,11 @@
 #include "forward/guest/modules.h"
 
-#include "base/numbers.h"
 #include "forward/guest/addresses.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/images.h"
 #include "forward/guest/refusals.h"
 #include "forward/guest/travel.h"
+#include "support/base/numbers.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 // What a program's handles point at. The worker knows each object by its number.
 #pragma once
 
-#include "base/digest.h"
 #include "forward/calls.h"
 #include "forward/guest/link.h"
+#include "support/base/digest.h"
 
 // One that is of nothing else.
 digest unique_digest(void);

@@ -1,8 +1,8 @@
 #include "forward/guest/products.h"
 
-#include "base/numbers.h"
 #include "forward/guest/mirrors.h"
 #include "forward/guest/travel.h"
+#include "support/base/numbers.h"
 
 #include <stdlib.h>
 

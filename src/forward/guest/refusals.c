@@ -1,9 +1,9 @@
 #include "forward/guest/refusals.h"
 
-#include "base/numbers.h"
 #include "forward/calls.h"
 #include "forward/guest/errors.h"
 #include "forward/stand_ins/stand_in.h"
+#include "support/base/numbers.h"
 
 #include <dlfcn.h>
 #include <stdio.h>

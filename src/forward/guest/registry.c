@@ -1,9 +1,9 @@
 #include "forward/guest/registry.h"
 
-#include "base/numbers.h"
 #include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/modules.h"
+#include "support/base/numbers.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 // a module, on one device, when one of its kernels or variables is first used there.
 #pragma once
 
-#include "nvidia/driver.h"
+#include "support/nvidia/driver.h"
 
 #include "forward/guest/layouts.h"
 

@@ -1,9 +1,9 @@
 #include "forward/guest/tally.h"
 
-#include "base/clock.h"
-#include "base/io.h"
 #include "forward/guest/link.h"
 #include "forward/settings.h"
+#include "support/base/clock.h"
+#include "support/base/io.h"
 
 #include <stdlib.h>
 #include <unistd.h>

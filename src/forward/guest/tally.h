@@ -2,7 +2,7 @@
 #pragma once
 
 #include "forward/calls.h"
-#include "profile/span.h"
+#include "support/profile/span.h"
 
 extern bool is_tallying;
 

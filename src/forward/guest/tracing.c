@@ -1,9 +1,9 @@
 #include "forward/guest/tracing.h"
 
-#include "base/io.h"
 #include "forward/guest/link.h"
 #include "forward/settings.h"
-#include "remote/events.h"
+#include "runtime/remote/events.h"
+#include "support/base/io.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 #include "forward/host/chunks.h"
 
-#include "nvidia/driver.h"
-#include "wire/channel.h"
+#include "net/wire/channel.h"
+#include "support/nvidia/driver.h"
 
 #include <pthread.h>
 #include <stdlib.h>

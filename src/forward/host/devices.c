@@ -1,8 +1,8 @@
 // Finding the worker's GPUs, and starting CUDA.
-#include "base/numbers.h"
 #include "forward/host/hosting.h"
 #include "forward/host/logs.h"
 #include "forward/host/watcher.h"
+#include "support/base/numbers.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
-#include "base/numbers.h"
-#include "base/table.h"
 #include "forward/host/hosting.h"
 #include "forward/host/logs.h"
 #include "forward/host/watcher.h"
+#include "support/base/numbers.h"
+#include "support/base/table.h"
 
 #include <stdlib.h>
 

@@ -1,9 +1,9 @@
 // The host from the inside.
 #pragma once
 
-#include "cuda/context.h"
 #include "forward/calls.h"
 #include "forward/host/host.h"
+#include "runtime/cuda/context.h"
 
 // A function, as a launch needs it.
 typedef struct hosted_function {

@@ -1,7 +1,7 @@
 // Finding NVIDIA's libraries and their functions, what they read, and their words for an error.
 #include "forward/host/hosting.h"
-#include "nvidia/nvrtc.h"
-#include "nvidia/toolkit.h"
+#include "support/nvidia/nvrtc.h"
+#include "support/nvidia/toolkit.h"
 
 #include <dlfcn.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "forward/host/logs.h"
 
-#include "nvidia/driver.h"
-#include "wire/codec.h"
+#include "net/wire/codec.h"
+#include "support/nvidia/driver.h"
 
 enum { MOST_LOG_BYTES = 16 << 10 };
 

@@ -1,7 +1,7 @@
 // What the driver logs, kept for the guest in case the call fails.
 #pragma once
 
-#include "base/text.h"
+#include "support/base/text.h"
 
 // It does nothing if the driver has no log.
 void logs_start(void);

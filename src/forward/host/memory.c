@@ -1,7 +1,7 @@
 // A guest's memory on the GPU, and its copies. The driver checks their addresses.
-#include "base/numbers.h"
 #include "forward/host/hosting.h"
 #include "forward/host/watcher.h"
+#include "support/base/numbers.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
 // A guest's modules, and launches of their kernels.
-#include "base/numbers.h"
-#include "cache/cache.h"
 #include "forward/host/hosting.h"
-#include "nvidia/launch.h"
+#include "support/base/numbers.h"
+#include "support/cache/cache.h"
+#include "support/nvidia/launch.h"
 
 #include <stdlib.h>
 

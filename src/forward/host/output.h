@@ -2,7 +2,7 @@
 // libraries. Both belong on the guest's terminal.
 #pragma once
 
-#include "wire/channel.h"
+#include "net/wire/channel.h"
 
 // Turns stdout and stderr into files in memory.
 bool output_capture(void);

@@ -1,8 +1,8 @@
 #include "forward/host/watcher.h"
 
-#include "base/clock.h"
 #include "forward/host/logs.h"
 #include "forward/host/output.h"
+#include "support/base/clock.h"
 
 #include <pthread.h>
 #include <sched.h>

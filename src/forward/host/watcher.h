@@ -3,7 +3,7 @@
 
 #include "forward/host/chunks.h"
 #include "forward/messages.h"
-#include "nvidia/driver.h"
+#include "support/nvidia/driver.h"
 
 typedef struct watcher watcher;
 

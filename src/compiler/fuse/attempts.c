@@ -1,0 +1,83 @@
+// Makes attempts at fusion until one sets no mark.
+#include "compiler/fuse/fusion.h"
+
+// Real graphs need few careful attempts, but a chain would take one for each link.
+enum { CAREFUL_ATTEMPTS = 16, CAREFUL_VISITS = 1 << 14 };
+
+// Each value that is stored to limit repeats moves later stages, which may call for another.
+enum { ATTEMPTS_THAT_LIMIT_REPEATS = 6 };
+
+void count_visits(fusion *f, size_t count) {
+    f->visits += count;
+    if (f->visits > FUSION_MAX_VISITS)
+        arena_raise(&f->memory, WICK_LIMIT, "planning a graph takes at most %d steps",
+                    FUSION_MAX_VISITS);
+}
+
+typedef struct job {
+    fusion *f;
+    const group *roots;
+} job;
+
+static void make_tasks(void *context) {
+    fusion *f = ((job *)context)->f;
+    const group *roots = ((job *)context)->roots;
+    size_t count;
+    body *pieces = linearise(f, roots, &count);
+    for (size_t piece = 0; piece < count && !must_stop(f); piece++) {
+        if (pieces[piece].count == 0) continue;
+        find_hazards(f, roots, &pieces[piece]);
+        const task made = schedule_body(f, roots, &pieces[piece]);
+        *ARENA_PUSH(&f->memory, f->tasks, f->task_count) = made;
+    }
+}
+
+static void run_job(fusion *f, const group *roots) {
+    arena_check(&f->memory, arena_try(&f->scratch, make_tasks, &(job){f, roots}));
+    arena_recycle(&f->scratch, MOST_KEPT_SCRATCH);
+}
+
+// Finds what a temporary that has no group yet will need in turn, as if it had one to itself. So
+// one attempt follows a chain to its start.
+static void scout(fusion *f, const expr *value) {
+    root alone = scouts_root(f, value);
+    run_job(f, &(group){.loops = loops_of_root(&alone),
+                        .is_scout = true,
+                        .first = &alone,
+                        .last = &alone,
+                        .root_count = 1});
+}
+
+static void attempt(void *context) {
+    fusion *f = context;
+    count_visits(f, f->source->pool.count);
+    if (!find_groups(f)) return;
+    for (size_t i = 0; i < f->group_count && !must_stop(f); i++) run_job(f, &f->groups[i]);
+    if (!f->is_hasty) return;
+    for (size_t i = 0; i < f->fresh_count; i++) scout(f, f->fresh[i]);
+    // Any other mark may have moved the reads that were in danger.
+    if (!f->must_retry) defuse_hazards(f);
+}
+
+void fuse(fusion *f, arena *lasting) {
+    const size_t count = f->source->pool.count;
+    fusion next = {.call = f->call,
+                   .source = f->source,
+                   .expr_marks = ARENA_NEW(lasting, marks, count),
+                   .output_marks = ARENA_NEW(lasting, marks, f->source->output_count),
+                   .uses = ARENA_NEW(lasting, struct use *, count)};
+    size_t attempts = 0, hasty_attempts = 0;
+    do {
+        attempts++;
+        next.is_hasty = attempts > CAREFUL_ATTEMPTS || f->visits + count > CAREFUL_VISITS;
+        hasty_attempts += next.is_hasty;
+        next.limits_repeats = hasty_attempts <= ATTEMPTS_THAT_LIMIT_REPEATS;
+        next.visits = f->visits;
+        arena_release(&f->memory);
+        *f = next;
+        const wick_status status = arena_try(&f->memory, attempt, f);
+        arena_release(&f->scratch);
+        arena_release(&f->walking);
+        arena_check(lasting, status);
+    } while (f->must_retry);
+}

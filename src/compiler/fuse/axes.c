@@ -1,0 +1,156 @@
+// Orders a body's loops to follow memory, and merges those that act as one.
+#include "compiler/fuse/fusion.h"
+#include "support/base/numbers.h"
+
+enum {
+    SHORT_AXIS = 16, // Below this, an axis cannot fill vectors.
+    TILE_SIDE = 32,
+    TILE_RUN = 256, // The longer side, when the other is short.
+};
+
+typedef struct votes {
+    double fastest[DOMAIN_MAX_AXES];     // Bytes whose smallest stride is on this axis.
+    int64_t least_step[DOMAIN_MAX_AXES]; // Among the large accesses.
+    double large;                        // The bytes from which an access counts as large.
+} votes;
+
+static double footprint(const domain *loops, const struct body_step *step) {
+    if (!is_access(&step->instruction)) return 0;
+    double bytes = dtypes[step->instruction.storage].size;
+    for (int axis = 0; axis < loops->rank; axis++)
+        if (step->map->step[axis]) bytes *= (double)loops->size[axis];
+    return bytes;
+}
+
+static votes count_votes(const body *code, bool on_cpu) {
+    const domain *loops = &code->loops;
+    votes tally = {0};
+    for (int axis = 0; axis < loops->rank; axis++) tally.least_step[axis] = INT64_MAX;
+    for (size_t i = 0; i < code->count; i++) {
+        const double bytes = footprint(loops, &code->steps[i]);
+        if (bytes > 8 * tally.large) tally.large = bytes / 8;
+    }
+    for (const struct body_step *step = code->steps; step < code->steps + code->count; step++) {
+        const double bytes = footprint(loops, step);
+        int fastest = -1;
+        for (int axis = 0; axis < loops->rank && bytes > 0; axis++) {
+            const int64_t stride = abs_i64(step->map->step[axis]);
+            if (stride == 0 || loops->size[axis] == 1) continue;
+            if (fastest < 0 || stride < abs_i64(step->map->step[fastest])) fastest = axis;
+            if (bytes >= tally.large)
+                tally.least_step[axis] = min_i64(tally.least_step[axis], stride);
+        }
+        if (fastest < 0) continue;
+        // Scattered writes cost more than scattered reads. A GPU's vectors can span short rows.
+        const double filled = (double)min_i64(loops->size[fastest], SHORT_AXIS) / SHORT_AXIS;
+        tally.fastest[fastest] += bytes * (step->instruction.code == DO_STORE ? 2 : 1) *
+                                  (on_cpu && filled < 0.5 ? filled * filled : filled);
+    }
+    return tally;
+}
+
+static int choose_vector_axis(const domain *loops, const votes *tally) {
+    int best = 0;
+    for (int axis = 1; axis < loops->rank; axis++) {
+        if (loops->size[axis] == 1) continue;
+        if (loops->size[best] == 1 || tally->fastest[axis] > tally->fastest[best] ||
+            (tally->fastest[axis] == tally->fastest[best] &&
+             loops->element.step[axis] < loops->element.step[best]))
+            best = axis;
+    }
+    return best;
+}
+
+static bool goes_outside(const domain *loops, const votes *tally, int vector, int a, int b) {
+    if (a == vector || b == vector) return b == vector;
+    if (tally->least_step[a] != tally->least_step[b])
+        return tally->least_step[a] > tally->least_step[b];
+    return loops->element.step[a] > loops->element.step[b];
+}
+
+static bool continues(const body *code, const axis_order *order, int inner) {
+    for (const struct body_step *step = code->steps; step < code->steps + code->count; step++)
+        if (step->map && ordered_step(order, step->map, order->rank - 1) !=
+                             step->map->step[inner] * code->loops.size[inner])
+            return false;
+    return true;
+}
+
+static void insert_axis(axis_order *order, int at, int64_t size, int source, int64_t scale) {
+    for (int axis = order->rank++; axis > at; axis--) {
+        order->size[axis] = order->size[axis - 1];
+        order->source[axis] = order->source[axis - 1];
+        order->scale[axis] = order->scale[axis - 1];
+    }
+    order->size[at] = size;
+    order->source[at] = source;
+    order->scale[at] = scale;
+}
+
+// Every side has an axis, even if it is of one point.
+static void add_side(const body *code, const votes *tally, int vector, bool reduced,
+                     axis_order *order) {
+    const domain *loops = &code->loops;
+    int sorted[DOMAIN_MAX_AXES], count = 0, lone = -1;
+    for (int axis = 0; axis < loops->rank; axis++) {
+        if (loops->reduced[axis] != reduced) continue;
+        if (loops->size[axis] == 1) {
+            if (lone < 0) lone = axis;
+            continue;
+        }
+        int at = count++;
+        for (; at > 0 && goes_outside(loops, tally, vector, axis, sorted[at - 1]); at--)
+            sorted[at] = sorted[at - 1];
+        sorted[at] = axis;
+    }
+    if (count == 0) insert_axis(order, order->rank, 1, lone, 1);
+    for (int i = 0; i < count; i++) {
+        if (i == 0 || !continues(code, order, sorted[i])) insert_axis(order, order->rank, 1, 0, 1);
+        order->size[order->rank - 1] *= loops->size[sorted[i]];
+        order->source[order->rank - 1] = sorted[i];
+    }
+}
+
+static bool has_transposed_access(const body *code, const votes *tally, const axis_order *order) {
+    for (const struct body_step *step = code->steps; step < code->steps + code->count; step++) {
+        if (!is_access(&step->instruction) || footprint(&code->loops, step) < tally->large)
+            continue;
+        const int64_t across = abs_i64(ordered_step(order, step->map, order->rank - 2));
+        if (across && across < abs_i64(ordered_step(order, step->map, order->rank - 1)))
+            return true;
+    }
+    return false;
+}
+
+// Moves all but `keep` points of one of the last two axes outside them both.
+static void hoist(axis_order *order, int from_end, int64_t keep) {
+    const int axis = order->rank - from_end;
+    const int64_t size = order->size[axis];
+    if (size <= keep || size % keep != 0) return;
+    order->size[axis] = keep;
+    insert_axis(order, order->rank - 2, size / keep, order->source[axis], keep);
+}
+
+axis_order order_axes(fusion *f, body *code) {
+    const domain *loops = &code->loops;
+    const bool on_cpu = f->call->device == kDLCPU;
+    const votes tally = count_votes(code, on_cpu);
+    const int vector = choose_vector_axis(loops, &tally);
+    axis_order order = {.schedule = SCHEDULE_POINTWISE};
+    add_side(code, &tally, vector, false, &order);
+    order.outer_rank = order.rank;
+    if (loops->row_length > 0) {
+        order.schedule = loops->reduced[vector] ? SCHEDULE_ROWS : SCHEDULE_COLUMNS;
+        add_side(code, &tally, vector, true, &order);
+    }
+    for (size_t i = 0; i < code->count && on_cpu; i++)
+        if (footprint(loops, &code->steps[i]) >= tally.large)
+            unroll_strands(&f->scratch, code, &order, &code->steps[i]);
+    // Tiles let a transposed operand use all of each cache line while it is still there.
+    if (loops->row_length == 0 && order.rank >= 2 && has_transposed_access(code, &tally, &order)) {
+        hoist(&order, 2, TILE_SIDE);
+        hoist(&order, 1, order.size[order.rank - 2] >= SHORT_AXIS ? TILE_SIDE : TILE_RUN);
+        order.outer_rank = order.rank;
+    }
+    return order;
+}

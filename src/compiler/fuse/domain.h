@@ -1,0 +1,48 @@
+// A kernel's loop nest, and indices as affine functions of its loops.
+//
+// Kernels never divide to follow a view. When a view's dimensions do not line up with the loops,
+// a loop is split until they do; when a `cat` changes operand midway, the nest is cut in two.
+#pragma once
+
+#include "compiler/fuse/expr.h"
+
+enum { DOMAIN_MAX_AXES = 20 };
+
+// offset + the sum of step times coordinate over the axes. Unused steps are 0.
+typedef struct index_map {
+    int64_t offset;
+    int64_t step[DOMAIN_MAX_AXES];
+} index_map;
+
+typedef struct domain {
+    int rank;
+    int64_t size[DOMAIN_MAX_AXES];
+    bool reduced[DOMAIN_MAX_AXES];
+    int64_t rows, row_length; // Before any cut. Without a reduction, row_length is 0.
+    index_map element;        // Counts every point.
+    index_map row;            // Counts the points of the kept axes.
+    index_map within_row;     // Counts the points of the reduced axes.
+} domain;
+
+// Why an index cannot be followed, and what change to the domain would help.
+typedef struct obstacle {
+    enum { OBSTACLE_NONE, OBSTACLE_SPLIT, OBSTACLE_CUT, OBSTACLE_STUCK } kind;
+    int axis;
+    int64_t at;
+} obstacle;
+
+domain domain_of_length(int64_t length);
+// The loops of an EXPR_REDUCE or EXPR_TOTAL.
+domain domain_of_reduction(const expr *reduction);
+
+// Makes the axis two: the inner one has `at` points.
+void domain_split(domain *loops, int axis, int64_t at);
+// Keeps the points of the axis before `at`, and returns a domain of the rest.
+domain domain_cut(domain *loops, int axis, int64_t at);
+
+// Adds to `out` where `index`, a place in `layout`, leads by the layout's strides.
+obstacle map_through(const domain *loops, const index_map *index, const dims *layout,
+                     index_map *out);
+// Finds the one operand of `cat` that `index` stays within, and the index into it.
+obstacle map_through_cat(const domain *loops, const index_map *index, const expr *cat,
+                         int *out_operand, index_map *out);

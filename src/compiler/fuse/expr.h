@@ -1,0 +1,85 @@
+// Expressions: what is left of a graph once its operators are decomposed.
+//
+// An expression is a function from one index, the element's place in row-major order, to a real
+// number. So it has a length but no shape, a reshape is nothing at all, and every other view is a
+// change of index. Equal expressions are one object, and they are simplified as they are built.
+#pragma once
+
+#include "compiler/fuse/primitive.h"
+#include "support/base/arena.h"
+#include "support/base/digest.h"
+
+enum { EXPR_LIMIT = 1 << 18 };
+
+// Sizes with a stride for each, outermost first. Adjacent dimensions that act as one are merged.
+typedef struct dims {
+    int rank;
+    int64_t size[WICK_MAX_RANK], stride[WICK_MAX_RANK];
+} dims;
+
+dims dims_merged(int rank, const int64_t *sizes, const int64_t *strides);
+int64_t dims_length(const dims *of);
+
+typedef enum expr_kind {
+    // These ignore the index, and the host computes them.
+    EXPR_LITERAL,  // Compiled into the kernel.
+    EXPR_KNOWN,    // Known to the plan, as a size is, but passed at run time.
+    EXPR_SCALAR,   // Argument `index`; `part` 1 is its imaginary part.
+    EXPR_POSITION, // The position in the list.
+
+    EXPR_PRIMITIVE, // The host's too, if all its operands are.
+    EXPR_INDEX,     // The index itself.
+    EXPR_MEMORY,    // Argument `index`, as a flat array of `storage`.
+    EXPR_ADDRESS,   // Where the operand is stored, whatever the index.
+    EXPR_VIEW,      // The operand, at offset + the coordinates in `layout` times its strides.
+    EXPR_CAT,       // The operands, joined along the middle of layout's three dimensions.
+    EXPR_REDUCE,    // The operand combined over `reduced`, at each place in `layout`.
+    EXPR_TOTAL,     // All of the operand, combined with others outside this plan: total `index`.
+} expr_kind;
+
+typedef struct expr {
+    expr_kind kind;
+    compute_type type;
+    int id; // Operands have smaller ids.
+    int operand_count;
+    struct expr **operands;
+    int64_t length;  // 0 for the host's.
+    uint64_t hash;   // For the pool's table.
+    digest identity; // Of one of the host's. It is of the structure alone, so it compares across
+                     // plans.
+    bool on_host;
+    bool per_task; // On the host, and may differ between positions.
+
+    primitive op;
+    wick_reduction reduction;
+    host_value value;
+    int index, part;
+    dtype storage; // For anything but memory: a dtype that is known to hold the value exactly.
+    int64_t offset;
+    const dims *layout, *reduced;
+    bool whole_tensor; // A reduction over every axis.
+} expr;
+
+typedef struct expr_pool {
+    arena *memory;
+    expr **all; // By id.
+    size_t count;
+    expr **table;
+    size_t table_size;
+} expr_pool;
+
+// The pool's expression that equals `pattern`, made if it is new.
+expr *expr_intern(expr_pool *pool, expr pattern);
+
+expr *expr_number(expr_pool *pool, compute_type type, double value);
+expr *expr_integer(expr_pool *pool, compute_type type, int64_t value);
+expr *expr_known(expr_pool *pool, int64_t value);
+expr *expr_index(expr_pool *pool, int64_t length);
+expr *expr_view(expr_pool *pool, expr *source, const dims *layout, int64_t offset);
+// The same values, with a length even if `source` is the host's.
+expr *expr_with_length(expr_pool *pool, expr *source, int64_t length);
+bool expr_is_literal(const expr *candidate, double value);
+
+// Defined in simplify.c. Operands past the primitive's arity are NULL.
+expr *expr_apply(expr_pool *pool, primitive op, expr *a, expr *b, expr *c);
+expr *expr_cast(expr_pool *pool, expr *operand, compute_type type);

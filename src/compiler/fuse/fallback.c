@@ -1,0 +1,184 @@
+// Walks a graph's nodes, each at every position, and puts the statements in a graph.
+#include "compiler/fuse/fallback/printer.h"
+
+#include <ctype.h>
+
+typedef struct job {
+    printer p;
+    const wick_graph *graph;
+    const signature *signatures;
+    lowering **positions;
+    size_t count;
+    const char **old_values; // By position, then input: a copy that a skip goes back to.
+    text returned, *out;
+} job;
+
+size_t fallback_most_positions(const wick_graph *graph) {
+    enum { VALUES_FOR_A_NODE = 4 }; // Reading gives an operator its defaults too.
+    const size_t by_arguments = GRAPH_MAX_INPUTS / (argument_count(graph) + 1);
+    const size_t by_nodes = GRAPH_MAX_NODES / (VALUES_FOR_A_NODE * graph->node_count + 1);
+    return max_i64(min_i64((int64_t)by_arguments, (int64_t)by_nodes), 1);
+}
+
+static value *value_at(const job *j, size_t position, wick_value node) {
+    return j->positions[position]->values[node];
+}
+
+// What is the same at every position is printed at the first.
+static size_t positions_of(const job *j, wick_value node) {
+    return value_at(j, 0, node)->per_position ? j->count : 1;
+}
+
+static void share_names(const job *j, wick_value node) {
+    const value *first = value_at(j, 0, node);
+    for (size_t position = positions_of(j, node); position < j->count; position++) {
+        value *other = value_at(j, position, node);
+        other->name = first->name;
+        for (int i = 0; i < first->item_count && i < other->item_count; i++)
+            if (!other->items[i]->name) other->items[i]->name = first->items[i]->name;
+    }
+}
+
+// The letters and digits of the user's name, and a number that makes it unique.
+static const char *input_name(printer *p, const char *given) {
+    char kept[32] = "x";
+    size_t length = 0;
+    for (; *given && *given != '.' && length + 1 < sizeof kept; given++)
+        if (isascii(*given) && (isalpha(*given) || (length && (isdigit(*given) || *given == '_'))))
+            kept[length++] = *given;
+    return formatted(p, "%%%s.%d", kept, p->next_number++);
+}
+
+static const char *print_inputs(job *j) {
+    printer *p = &j->p;
+    const char *declared = "";
+    for (size_t index = 0; index < j->graph->input_count; index++) {
+        const graph_input *input = &j->graph->inputs[index];
+        for (size_t position = 0; position < positions_of(j, input->value); position++) {
+            value *tensor = value_at(j, position, input->value);
+            if (tensor->kind != VALUE_TENSOR) continue;
+            const bool is_on_host =
+                j->signatures[position].arguments[index].kind == ARGUMENT_HOST_TENSOR;
+            tensor->name = input_name(p, input->name);
+            text_print(j->out, "%s%s : %s", declared, tensor->name,
+                       tensor_type(p, tensor, is_on_host ? "cpu" : p->device));
+            declared = ",\n      ";
+        }
+        share_names(j, input->value);
+    }
+    return declared;
+}
+
+static void take_in_hand(const job *j, size_t position, const graph_node *node) {
+    lowering *l = j->positions[position];
+    l->node = node;
+    l->op = node->op;
+    l->operands = ARENA_NEW(l->memory, value *, node->operand_count);
+    for (int i = 0; i < node->operand_count; i++) l->operands[i] = l->values[node->operands[i]];
+}
+
+// Anything else is a constant, or a tensor that some earlier node has given.
+static bool makes_tensors(const graph_node *node, const value *result) {
+    const value *first = result->item_count > 0 ? result->items[0] : result;
+    return first->kind == VALUE_TENSOR && (!first->name || node->in_place);
+}
+
+static void print_node(job *j, wick_value id) {
+    const graph_node *node = &j->graph->nodes[id];
+    if (node->kind != GRAPH_OP) return;
+    for (size_t position = 0; position < j->count; position++) take_in_hand(j, position, node);
+    if (op_is_list_wide(node->op) && !node->in_place)
+        print_total(&j->p, j->positions, j->count, value_at(j, 0, id));
+    for (size_t position = 0; position < positions_of(j, id); position++) {
+        j->p.l = j->positions[position];
+        if (makes_tensors(node, value_at(j, position, id)))
+            print_operator(&j->p, value_at(j, position, id));
+    }
+    share_names(j, id);
+}
+
+// Calls `visit` for each input that is updated, at each of its positions.
+static void each_update(job *j, void (*visit)(job *j, value *input, const char **old_value)) {
+    for (size_t index = 0; index < j->graph->input_count; index++) {
+        const wick_value node = j->graph->inputs[index].value;
+        for (size_t position = 0; position < positions_of(j, node); position++) {
+            j->p.l = j->positions[position];
+            if (value_at(j, position, node)->updated)
+                visit(j, value_at(j, position, node),
+                      &j->old_values[position * j->graph->input_count + index]);
+        }
+    }
+}
+
+static void keep_old_value(job *j, value *input, const char **old_value) {
+    *old_value = print_statement(&j->p, "Tensor", "aten::clone",
+                                 appended(&j->p, input->name, print_none(&j->p)));
+}
+
+static void undo_if_skipped(job *j, value *input, const char **old_value) {
+    printer *p = &j->p;
+    for (const graph_node *node = j->graph->nodes; node < j->graph->nodes + j->graph->node_count;
+         node++) {
+        if (node->kind != GRAPH_OP || node->op != OP_skip_if) continue;
+        const value *flag = p->l->values[node->operands[0]];
+        const char *given =
+            flag->kind == VALUE_TENSOR ? flag->name : print_as_tensor(p, flag, flag->dtype);
+        const char *skips = print_statement(p, "Tensor", "aten::any", given);
+        const char *chosen = print_statement(
+            p, "Tensor", "aten::where", formatted(p, "%s, %s, %s", skips, *old_value, input->name));
+        input->name =
+            print_statement(p, tensor_type(p, input, p->device), "aten::copy_",
+                            formatted(p, "%s, %s, %s", input->name, chosen, print_flag(p, false)));
+    }
+}
+
+static void add_returned(job *j, value *result, const char **old_value) {
+    (void)old_value;
+    const char *name =
+        result->kind == VALUE_TENSOR ? result->name : print_as_tensor(&j->p, result, result->dtype);
+    text_print(&j->returned, "%s%s", j->returned.length ? ", " : "", name);
+}
+
+static void write_graph(void *context) {
+    job *j = context;
+    printer *p = &j->p;
+    j->positions = ARENA_NEW(p->memory, lowering *, j->count);
+    j->old_values = ARENA_NEW(p->memory, const char *, j->count * j->graph->input_count);
+    for (size_t i = 0; i < j->count; i++)
+        j->positions[i] = lower_graph(p->memory, &j->signatures[i]);
+
+    text_print(j->out, "graph(");
+    // PyTorch's loader takes the device from the first tensor, and fails if there is none.
+    if (!*print_inputs(j))
+        text_print(j->out, "%%unused : %s",
+                   tensor_type(p, &(value){.dtype = DTYPE_F32}, p->device));
+    const bool may_skip = j->positions[0]->skip_condition;
+    if (may_skip) each_update(j, keep_old_value);
+    for (size_t id = 0; id < j->graph->node_count; id++) print_node(j, (wick_value)id);
+    if (may_skip) each_update(j, undo_if_skipped);
+
+    for (size_t i = 0; i < j->graph->result_count; i++) {
+        const wick_value node = j->graph->results[i].value;
+        for (size_t position = 0; position < positions_of(j, node); position++)
+            p->l = j->positions[position], add_returned(j, value_at(j, position, node), NULL);
+    }
+    each_update(j, add_returned);
+    text_print(j->out, "):\n%s  return (%s)\n", p->body.data ? p->body.data : "",
+               j->returned.data ? j->returned.data : "");
+}
+
+wick_status fallback_write(text *out, const signature *positions, size_t count,
+                           const char *device) {
+    arena memory = {0};
+    job j = {.p = {.memory = &memory, .device = device},
+             .graph = positions->graph,
+             .signatures = positions,
+             .count = count,
+             .out = out};
+    const wick_status status = arena_try(&memory, write_graph, &j);
+    out->failed |= j.p.body.failed || j.returned.failed;
+    text_release(&j.p.body);
+    text_release(&j.returned);
+    arena_release(&memory);
+    return status == WICK_OK ? text_status(out) : status;
+}

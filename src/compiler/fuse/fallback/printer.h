@@ -1,0 +1,42 @@
+// What the files that write a fallback share. They read the values that lowering gives each node,
+// and note in each tensor the name that it has been printed by.
+#pragma once
+
+#include "compiler/fuse/fallback.h"
+#include "compiler/fuse/lower/lower.h"
+
+typedef struct printer {
+    arena *memory;
+    const char *device;
+    text body;
+    int next_number;
+    struct known_constant {
+        const char *definition, *name;
+    } * constants;
+    size_t constant_count;
+    lowering *l; // Of the position in hand.
+} printer;
+
+// ---- statements.c: each gives the name of what it defines ----
+
+const char *formatted(printer *p, const char *format, ...) PRINTF_LIKE(2);
+const char *appended(printer *p, const char *names, const char *name); // With a comma between.
+const char *tensor_type(printer *p, const value *tensor, const char *device);
+// `kind` is such as "aten::add", and `operands` is their names, split by commas.
+const char *print_statement(printer *p, const char *type, const char *kind, const char *operands);
+const char *print_integer(printer *p, int64_t number);
+const char *print_flag(printer *p, bool flag);
+const char *print_none(printer *p);
+const char *print_string(printer *p, const char *type, const char *string);
+const char *print_real(printer *p, double number);
+// A tensor by its name, and anything else as a constant or a list of its own type.
+const char *print_value(printer *p, const value *given);
+// A tensor with no dimensions.
+const char *print_as_tensor(printer *p, const value *number, dtype type);
+
+// ---- calls.c ----
+
+// Prints the operator in hand, and names its results.
+void print_operator(printer *p, value *result);
+// Likewise for one over the whole list, which has a lowering for each position.
+void print_total(printer *p, lowering *const *positions, size_t count, value *result);

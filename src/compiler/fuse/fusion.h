@@ -1,0 +1,162 @@
+// What the passes between decomposition and the plan share.
+//
+// Fusion is optimistic. It starts with nothing in memory but the outputs, and tries to make tasks
+// of that: group.c, then linearise.c, then schedule.c. Whatever a pass cannot fuse, it marks as a
+// temporary, and the attempt starts again. Marks are only ever added, so this ends.
+//
+// A careful attempt stops at the first mark, since that can change every group. A hasty one
+// collects all the marks that it can, some of which may prove needless.
+#pragma once
+
+#include "compiler/fuse/plan.h"
+
+enum { FUSION_MAX_VISITS = 1 << 24, MOST_KEPT_SCRATCH = 4 << 20 };
+
+// What has been learnt about an expression or an output.
+typedef struct marks {
+    bool temporary; // Stored, and read by later stages.
+    bool alone;     // Shares no task with other roots.
+    bool delayed;   // An update that follows everything else.
+    bool tight;     // Its task has many pieces, so each of them must be short.
+} marks;
+
+// What the current attempt has done with an expression.
+typedef struct trace {
+    int depth;          // The most arithmetic on any way from an input to it.
+    int groups, census; // How many groups have computed it, and the number of the last one's.
+    bool is_fresh;      // It has been marked as a temporary since the groups were found.
+} trace;
+
+// Of an argument.
+typedef struct hazards {
+    const struct root *writers[2]; // Its real and imaginary parts.
+    bool is_gathered;
+    bool is_loaded, is_fetched; // From while it may be half written.
+} hazards;
+
+// Something that must be computed and kept: an output, a temporary or a total.
+typedef struct root {
+    const expr *value;
+    const output *output; // Or NULL.
+    marks *marks;
+    int64_t length, stage;
+    const expr *anchor; // The reduction whose loops it is computed in, or NULL.
+    bool once, per_row;
+    bool lost_anchor;  // For a scout: that has been stored, and the next is not known.
+    struct root *next; // In its group.
+} root;
+
+// Roots that share their loops, and so their loads and their arithmetic.
+typedef struct group {
+    domain loops;
+    int64_t stage;
+    bool once, closed, of_totals;
+    bool is_scout; // It is only searched for marks.
+    root *first, *last;
+    int root_count;
+} group;
+
+typedef struct fusion {
+    const signature *call;
+    const decomposition *source;
+    marks *expr_marks, *output_marks;
+    struct use **uses; // By expression, for a walk. All NULL between walks.
+    size_t visits;     // To expressions, by all the attempts so far.
+
+    // The current attempt.
+    arena memory;
+    arena scratch, walking; // For one group, and for one walk.
+    bool is_hasty, limits_repeats, must_retry;
+    int64_t *stages, *temporary_offsets; // By expression, like the next two.
+    const expr **anchors;                // The latest reduction that computing it involves.
+    trace *traces;
+    int *waiting; // Room for every expression's id.
+    int censuses;
+    const expr **fresh;
+    hazards *hazards;
+    int *gathered; // The arguments that are both written and fetched from.
+    int64_t temporary_bytes;
+    group *groups; // In order of stage.
+    task *tasks;   // Until they are in the plan, their scalars are expression ids.
+    size_t fresh_count, gathered_count, group_count, task_count;
+} fusion;
+
+// Leaves the tasks in `f`, whose `memory` the caller releases. Faults are raised on `lasting`.
+void fuse(fusion *f, arena *lasting);
+void count_visits(fusion *f, size_t count);
+
+static inline bool must_stop(const fusion *f) {
+    return f->must_retry && !f->is_hasty;
+}
+
+static inline void set_mark(fusion *f, bool *mark) {
+    f->must_retry |= !*mark;
+    *mark = true;
+}
+
+static inline void make_temporary(fusion *f, const expr *value) {
+    if (f->expr_marks[value->id].temporary) return;
+    set_mark(f, &f->expr_marks[value->id].temporary);
+    f->traces[value->id].is_fresh = true;
+    *ARENA_PUSH(&f->memory, f->fresh, f->fresh_count) = value;
+}
+
+static inline bool is_stored(const fusion *f, const expr *value) {
+    return value->kind == EXPR_TOTAL || f->expr_marks[value->id].temporary;
+}
+
+// What a fetch reads from. It is never stored: the lanes past a vector's end would load it as 0.
+static inline bool is_address(const expr *value) {
+    const expr *start = value->kind == EXPR_PRIMITIVE ? value->operands[0] : value;
+    return (start->kind == EXPR_VIEW ? start->operands[0] : start)->kind == EXPR_ADDRESS &&
+           !(value->kind == EXPR_PRIMITIVE && primitive_fetches(value->op));
+}
+
+static inline bool is_update(const fusion *f, const output *out) {
+    return (size_t)out->argument < f->call->graph->input_count;
+}
+
+// A group's instructions, before its axes are put in order.
+typedef struct body {
+    domain loops;
+    struct body_step {
+        instruction instruction; // Without its pattern, slot, level and phase.
+        const expr *origin;
+        address address;
+        const index_map *map; // In elements, for an access or index.
+    } * steps;
+    size_t count;
+} body;
+
+// Gives false if the attempt must stop.
+bool find_groups(fusion *f);
+root scouts_root(fusion *f, const expr *temporary);
+domain loops_of_root(const root *r);
+void place_temporaries(fusion *f);
+// Gives one body for each piece that a `cat` cuts the group into. One that needs a mark is empty.
+body *linearise(fusion *f, const group *roots, size_t *out_count);
+task schedule_body(fusion *f, const group *roots, body *source);
+
+// The axes of a body, in their order for a program.
+typedef struct axis_order {
+    schedule schedule;
+    int rank, outer_rank;
+    int64_t size[PROGRAM_MAX_AXES];
+    int source[PROGRAM_MAX_AXES];    // The domain's axis that gives the step, or -1 for padding.
+    int64_t scale[PROGRAM_MAX_AXES]; // What to multiply that step by.
+} axis_order;
+
+// On a CPU, this may write short axes out, and so change the steps.
+axis_order order_axes(fusion *f, body *code);
+// Writes out the short axes that lie between the lanes of a load or store, if there are any.
+void unroll_strands(arena *memory, body *code, axis_order *order, const struct body_step *access);
+void find_weaves(program *code, const task *numbers);
+
+static inline int64_t ordered_step(const axis_order *order, const index_map *map, int axis) {
+    return order->source[axis] < 0 ? 0 : map->step[order->source[axis]] * order->scale[axis];
+}
+
+// Finds the updates that `code`, a body of `roots`, could see half done. A hasty attempt only notes
+// them, and sets their marks together at its end.
+void find_hazards(fusion *f, const group *roots, const body *code);
+void defuse_hazards(fusion *f);

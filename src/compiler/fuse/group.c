@@ -1,0 +1,236 @@
+// Gives each root a stage, and gathers those that can share loops.
+#include "compiler/fuse/fusion.h"
+#include "support/base/numbers.h"
+
+#include <stdlib.h>
+
+enum { GROUP_MAX_ROOTS = 64, MOST_STAGES_REPEATED = 4, MOST_GROUPS_TRIED = 256 };
+
+// Other positions read a shared tensor, and their plans may have more stages than this one.
+#define AFTER_EVERY_PLAN (EXPR_LIMIT * STAGES_PER_EPOCH)
+
+typedef struct grouping {
+    fusion *f;
+    bool *live;
+    // By expression: the earlier stages whose arithmetic computing it goes over again.
+    int *repeats;
+    root *roots;
+    size_t root_count;
+} grouping;
+
+static int64_t epoch_start(const fusion *f, const expr *total) {
+    return f->source->totals[total->index].epoch * STAGES_PER_EPOCH;
+}
+
+// The first stage that can use the value.
+static int64_t ready_stage(const fusion *f, const expr *value) {
+    if (value->kind == EXPR_TOTAL) return epoch_start(f, value) + STAGES_PER_EPOCH;
+    return f->stages[value->id] + is_stored(f, value);
+}
+
+static const expr *anchor_for_reader(const grouping *g, const expr *value) {
+    return is_stored(g->f, value) ? NULL : g->f->anchors[value->id];
+}
+
+static void note_address(fusion *f, const expr *of) {
+    if (of->kind != EXPR_MEMORY) {
+        f->expr_marks[of->id].temporary = true;
+    } else if (f->source->written[of->index] && !f->hazards[of->index].is_gathered) {
+        f->hazards[of->index].is_gathered = true;
+        *ARENA_PUSH(&f->memory, f->gathered, f->gathered_count) = of->index;
+    }
+}
+
+// Every total is live: a position that does not read it must still add to it.
+static void find_live(grouping *g) {
+    const decomposition *source = g->f->source;
+    for (size_t i = 0; i < source->output_count; i++) g->live[source->outputs[i].value->id] = true;
+    for (size_t id = source->pool.count; id-- > 0;) {
+        const expr *value = source->pool.all[id];
+        g->live[id] |= value->kind == EXPR_TOTAL;
+        for (int i = 0; i < value->operand_count && g->live[id]; i++)
+            g->live[value->operands[i]->id] = true;
+        if (g->live[id] && value->kind == EXPR_ADDRESS) note_address(g->f, value->operands[0]);
+    }
+}
+
+static void find_stage_and_anchor(grouping *g, const expr *value) {
+    int64_t stage = value->kind == EXPR_TOTAL ? epoch_start(g->f, value) : 0;
+    const expr *anchor = NULL;
+    for (int i = 0; i < value->operand_count; i++) {
+        stage = max_i64(stage, ready_stage(g->f, value->operands[i]));
+        const expr *inherited = anchor_for_reader(g, value->operands[i]);
+        if (inherited && (!anchor || inherited->id > anchor->id)) anchor = inherited;
+    }
+    g->f->stages[value->id] = stage;
+    g->f->anchors[value->id] =
+        value->kind == EXPR_REDUCE || value->kind == EXPR_TOTAL ? value : anchor;
+}
+
+static void find_depth(fusion *f, const expr *value) {
+    int deepest = 0;
+    for (int i = 0; i < value->operand_count; i++)
+        deepest = (int)max_i64(deepest, f->traces[value->operands[i]->id].depth);
+    const bool counts = value->kind == EXPR_PRIMITIVE && !value->on_host && !is_address(value);
+    f->traces[value->id].depth = deepest + counts;
+}
+
+// Computing a value again is cheaper than storing it, but a chain of stages that each start from
+// the inputs would take quadratic time.
+static void limit_repeats(grouping *g, const expr *value) {
+    fusion *f = g->f;
+    for (int i = 0; i < value->operand_count; i++) {
+        const expr *source = value->operands[i];
+        if (is_stored(f, source) || source->on_host) continue;
+        const bool is_earlier =
+            source->kind == EXPR_PRIMITIVE && f->stages[source->id] < f->stages[value->id];
+        const int repeats = g->repeats[source->id] + is_earlier;
+        if (repeats > MOST_STAGES_REPEATED)
+            make_temporary(f, source);
+        else if (repeats > g->repeats[value->id])
+            g->repeats[value->id] = repeats;
+    }
+}
+
+// A root that fits neither its anchor's rows nor its elements needs that stored.
+static root anchored(fusion *f, root made) {
+    const expr *anchor = made.anchor;
+    if (!anchor || anchor->kind != EXPR_REDUCE) return made;
+    made.per_row = made.length == anchor->length;
+    if (made.per_row || made.length == anchor->length * dims_length(anchor->reduced)) return made;
+    make_temporary(f, anchor);
+    made.anchor = NULL;
+    return made;
+}
+
+static void add_root(grouping *g, root made) {
+    made = anchored(g->f, made);
+    *ARENA_PUSH(&g->f->memory, g->roots, g->root_count) = made;
+}
+
+static root stored_root(const fusion *f, const expr *value) {
+    return (root){.value = value,
+                  .marks = &f->expr_marks[value->id],
+                  .length = value->length,
+                  .stage = f->stages[value->id],
+                  .anchor = f->anchors[value->id]};
+}
+
+root scouts_root(fusion *f, const expr *temporary) {
+    root made = stored_root(f, temporary);
+    made.lost_anchor = made.anchor && made.anchor != temporary && is_stored(f, made.anchor);
+    if (made.lost_anchor) made.anchor = NULL;
+    return anchored(f, made);
+}
+
+static void add_stored_roots(grouping *g) {
+    fusion *f = g->f;
+    for (size_t id = 0; id < f->source->pool.count; id++) {
+        const expr *value = f->source->pool.all[id];
+        if (g->live[id] && is_stored(f, value)) add_root(g, stored_root(f, value));
+    }
+}
+
+static void add_output_roots(grouping *g) {
+    fusion *f = g->f;
+    for (size_t i = 0; i < f->source->output_count; i++) {
+        const output *out = &f->source->outputs[i];
+        add_root(g, (root){.value = out->value,
+                           .output = out,
+                           .marks = &f->output_marks[i],
+                           .length = dims_length(&out->layout),
+                           .stage = ready_stage(f, out->value),
+                           .anchor = anchor_for_reader(g, out->value),
+                           .once = out->once});
+    }
+}
+
+// Inputs change last, so that every earlier stage reads them as they were.
+static void delay_updates(grouping *g) {
+    fusion *f = g->f;
+    int64_t last = 0;
+    for (size_t i = 0; i < g->root_count; i++) last = max_i64(last, g->roots[i].stage);
+    for (root *r = g->roots; r < g->roots + g->root_count; r++) {
+        if (!r->output || !is_update(f, r->output)) continue;
+        // A running mean is carried to that stage, which would otherwise reduce all over again.
+        if (r->per_row && r->stage < last) make_temporary(f, r->value);
+        r->stage = (r->once ? AFTER_EVERY_PLAN : last) + r->marks->delayed;
+        f->hazards[r->output->argument].writers[r->output->offset] = r;
+    }
+}
+
+// By stage, and reductions first, so that pointwise roots can join them.
+static int compare_roots(const void *left, const void *right) {
+    const root *a = *(root *const *)left, *b = *(root *const *)right;
+    if (a->stage != b->stage) return a->stage < b->stage ? -1 : 1;
+    if (!a->anchor != !b->anchor) return a->anchor ? -1 : 1;
+    return a < b ? -1 : 1;
+}
+
+static bool can_join(const group *existing, const root *r, const domain *own) {
+    const domain *loops = &existing->loops;
+    if (existing->closed || r->marks->alone || existing->once != r->once) return false;
+    if (!r->anchor) return r->length == loops->rows * max_i64(loops->row_length, 1);
+    return existing->of_totals == (r->anchor->kind == EXPR_TOTAL) && loops->rank == own->rank &&
+           memcmp(loops->size, own->size, sizeof own->size) == 0 &&
+           memcmp(loops->reduced, own->reduced, sizeof own->reduced) == 0 &&
+           memcmp(&loops->element, &own->element, sizeof own->element) == 0;
+}
+
+domain loops_of_root(const root *r) {
+    return r->anchor ? domain_of_reduction(r->anchor) : domain_of_length(r->length);
+}
+
+static void place_root(fusion *f, root *r) {
+    const domain own = loops_of_root(r);
+    group *home = NULL;
+    const size_t first = (size_t)max_i64((int64_t)f->group_count - MOST_GROUPS_TRIED, 0);
+    for (size_t i = f->group_count; i-- > first && f->groups[i].stage == r->stage;)
+        if (can_join(&f->groups[i], r, &own)) home = &f->groups[i];
+    if (home) {
+        home->last->next = r;
+    } else {
+        home = ARENA_PUSH(&f->memory, f->groups, f->group_count);
+        *home = (group){.loops = own,
+                        .stage = r->stage,
+                        .once = r->once,
+                        .of_totals = r->anchor && r->anchor->kind == EXPR_TOTAL,
+                        .first = r};
+    }
+    home->last = r;
+    home->closed = ++home->root_count == GROUP_MAX_ROOTS || r->marks->alone;
+}
+
+bool find_groups(fusion *f) {
+    const expr_pool *pool = &f->source->pool;
+    grouping g = {.f = f,
+                  .live = ARENA_NEW(&f->memory, bool, pool->count),
+                  .repeats = ARENA_NEW(&f->memory, int, pool->count)};
+    f->stages = ARENA_NEW(&f->memory, int64_t, pool->count);
+    f->temporary_offsets = ARENA_NEW(&f->memory, int64_t, pool->count);
+    f->anchors = ARENA_NEW(&f->memory, const expr *, pool->count);
+    f->traces = ARENA_NEW(&f->memory, trace, pool->count);
+    f->waiting = ARENA_NEW(&f->memory, int, pool->count);
+    f->hazards = ARENA_NEW(&f->memory, hazards, argument_count(f->call->graph));
+    find_live(&g);
+    for (size_t id = 0; id < pool->count; id++) {
+        if (!g.live[id]) continue;
+        find_depth(f, pool->all[id]);
+        find_stage_and_anchor(&g, pool->all[id]);
+        if (!f->limits_repeats) continue;
+        const size_t known = f->fresh_count;
+        limit_repeats(&g, pool->all[id]);
+        if (f->is_hasty && f->fresh_count > known) find_stage_and_anchor(&g, pool->all[id]);
+    }
+    add_stored_roots(&g);
+    add_output_roots(&g);
+    delay_updates(&g);
+    if (must_stop(f)) return false;
+
+    root **order = ARENA_NEW(&f->memory, root *, g.root_count);
+    for (size_t i = 0; i < g.root_count; i++) order[i] = &g.roots[i];
+    qsort(order, g.root_count, sizeof *order, compare_roots);
+    for (size_t i = 0; i < g.root_count; i++) place_root(f, order[i]);
+    if (!f->must_retry) place_temporaries(f);
+    return true;
+}

@@ -1,0 +1,80 @@
+// The negative log-likelihood, which with a log-softmax is the cross-entropy.
+#include "compiler/fuse/lower/lower.h"
+
+// PyTorch's numbers for a loss's `reduction`.
+enum { LOSS_NONE, LOSS_MEAN, LOSS_SUM };
+
+typedef struct loss {
+    const value *input;
+    int64_t reduction;
+    shape scores, targets; // Rows by classes, and rows by 1.
+    shape result;
+    expr *target, *is_counted, *is_valid, *weight; // For each row.
+} loss;
+
+static loss read_loss(lowering *l) {
+    const value *input = tensor_operand(l, "input"), *target = tensor_operand(l, "target");
+    require_real_floats(l, input->dtype);
+    const int rank = input->shape.rank;
+    if (rank < 1 || rank > 2) REFUSE(l, WICK_INVALID, "'input' must have 1 or 2 dimensions");
+    const int64_t rows = rank == 2 ? input->shape.size[0] : 1,
+                  classes = input->shape.size[rank - 1];
+    if (target->dtype != DTYPE_I64 && target->dtype != DTYPE_U8)
+        REFUSE(l, WICK_INVALID, "'target' must be int64, but is %s", dtypes[target->dtype].name);
+    if (target->shape.rank > 1 || shape_length(&target->shape) != rows)
+        REFUSE(l, WICK_INVALID, "a 'target' of shape %s does not go with an 'input' of shape %s",
+               shape_print(&target->shape).text, shape_print(&input->shape).text);
+    loss made = {.input = input,
+                 .reduction = integer_operand(l, "reduction"),
+                 .scores = {2, {rows, classes}},
+                 .targets = {2, {rows, 1}},
+                 .target = converted(l, target, DTYPE_I64).real};
+    if (made.reduction < LOSS_NONE || made.reduction > LOSS_SUM)
+        REFUSE(l, WICK_INVALID, "'reduction' must be 0 (none), 1 (mean) or 2 (sum)");
+    if (made.reduction == LOSS_NONE && rank == 2) made.result = (shape){1, {rows}};
+
+    made.is_counted =
+        apply2(l, PRIM_ne, made.target, coefficient(l, "ignore_index", DTYPE_I64, &made.targets));
+    made.is_valid = is_in_range(l, made.target, made.is_counted, classes, rows);
+    const shape each_class = {1, {classes}};
+    expr *weights = optional_tensor(l, "weight", input->dtype, &each_class);
+    made.weight = weights ? gathered(l, weights, &each_class, 0, made.target, &(shape){1, {rows}})
+                          : expr_number(l->pool, type_of_dtype(input->dtype), 1);
+    return made;
+}
+
+value *lower_nll_loss(lowering *l) {
+    const loss of = read_loss(l);
+    const dtype type = of.input->dtype;
+    expr *score = gathered(l, of.input->data.real, &of.scores, 1, of.target, &of.targets);
+    expr *terms =
+        RECIPE(l, "z ? -x * y : 0", or_nothing(l, of.is_valid, score), of.weight, of.is_counted);
+    expr *total_weight = expr_number(l->pool, terms->type, 0);
+    if (of.result.rank == 0) {
+        const scope all = scope_of_axes(&of.targets, 0, 2);
+        const int64_t rows = of.targets.size[0];
+        expr *weights = RECIPE(l, "y ? x : 0", of.weight, of.is_counted);
+        total_weight = reduce(l, expr_with_length(l->pool, weights, rows), &all, WICK_SUM);
+        terms = reduce(l, expr_with_length(l->pool, terms, rows), &all, WICK_SUM);
+        if (of.reduction == LOSS_MEAN) terms = apply2(l, PRIM_div, terms, total_weight);
+    }
+    value *const items[] = {new_tensor(l, type, &of.result, real_parts(terms)),
+                            new_tensor(l, type, &(shape){0}, real_parts(total_weight))};
+    return new_list(l, items, COUNT_OF(items));
+}
+
+value *lower_nll_loss_backward(lowering *l) {
+    const loss of = read_loss(l);
+    const dtype type = of.input->dtype;
+    expr *gradient = reshaped_tensor(l, "grad_output", type, &of.result);
+    if (of.reduction == LOSS_MEAN)
+        gradient = apply2(l, PRIM_div, gradient, coefficient(l, "total_weight", type, &(shape){0}));
+    gradient = stretched(l, gradient, of.result.rank ? &of.targets : &of.result, &of.targets);
+    gradient = RECIPE(l, "z ? -x * y : 0", gradient, of.weight, of.is_counted);
+
+    const shape classes = {1, {of.scores.size[1]}};
+    expr *class = stretched(l, expr_index(l->pool, classes.size[0]), &classes, &of.scores);
+    expr *spread_out = RECIPE(l, "y == z ? x : 0", stretched(l, gradient, &of.targets, &of.scores),
+                              class, stretched(l, of.target, &of.targets, &of.scores));
+    return new_tensor(l, type, &of.input->shape, real_parts(spread_out));
+}

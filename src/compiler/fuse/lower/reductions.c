@@ -1,0 +1,174 @@
+// The reducing operators, over axes, a tensor or the whole list.
+#include "compiler/fuse/lower/lower.h"
+
+#include <math.h>
+
+scope scope_operand(lowering *l, const value *input) {
+    scope over = scope_of_axes(&input->shape, 0, WICK_MAX_RANK);
+    over.whole_list = op_is_list_wide(l->op);
+    if (operand(l, "dim")->kind == VALUE_NONE) return over;
+    int64_t axes[WICK_MAX_RANK];
+    const int count = integers_operand(l, "dim", axes);
+    // No axes at all means every axis, except to these two.
+    if (count > 0 || l->op == OP_any || l->op == OP_all)
+        memset(over.reduced, 0, sizeof over.reduced);
+    for (int i = 0; i < count; i++) {
+        const int axis = checked_axis(l, axes[i], input->shape.rank);
+        if (over.reduced[axis]) REFUSE(l, WICK_INVALID, "'dim' names dimension %d twice", axis);
+        over.reduced[axis] = true;
+    }
+    return over;
+}
+
+value *reduced_tensor(lowering *l, dtype type, const scope *over, parts data) {
+    const shape result = scope_result(over, flag_operand(l, "keepdim"));
+    return new_tensor(l, type, &result, data);
+}
+
+static value *pair(lowering *l, value *first, value *second) {
+    return new_list(l, (value *const[]){first, second}, 2);
+}
+
+void require_floating(lowering *l, dtype type) {
+    if (dtypes[type].kind < WICK_FLOAT)
+        REFUSE(l, WICK_INVALID, "it needs floats, but got %s", dtypes[type].name);
+}
+
+static const value *real_input(lowering *l) {
+    const value *input = numeric_operand(l, "input");
+    if (is_complex(input->dtype)) REFUSE(l, WICK_UNSUPPORTED, "it does not take complex numbers");
+    return input;
+}
+
+value *lower_sum(lowering *l) {
+    const value *input = l->op == OP_prod ? real_input(l) : numeric_operand(l, "input");
+    const dtype type =
+        dtype_operand(l, dtypes[input->dtype].kind < WICK_FLOAT ? DTYPE_I64 : input->dtype);
+    const wick_reduction reduction = l->op == OP_prod ? WICK_PRODUCT : WICK_SUM;
+    if (l->op == OP_prod && is_complex(type))
+        REFUSE(l, WICK_UNSUPPORTED, "it does not take complex numbers");
+    const scope over = scope_operand(l, input);
+    parts data = converted(l, input, type);
+    data.real = reduce(l, data.real, &over, reduction);
+    if (data.imaginary) data.imaginary = reduce(l, data.imaginary, &over, reduction);
+    if (dtypes[type].kind < WICK_FLOAT) data.real = narrowed(l, data.real, type);
+    return reduced_tensor(l, type, &over, data);
+}
+
+value *lower_mean(lowering *l) {
+    const value *input = numeric_operand(l, "input");
+    const dtype type = dtype_operand(l, input->dtype);
+    require_floating(l, type);
+    const scope over = scope_operand(l, input);
+    parts data = converted(l, input, type);
+    data.real = reduce_mean(l, data.real, &over);
+    if (data.imaginary) data.imaginary = reduce_mean(l, data.imaginary, &over);
+    return reduced_tensor(l, type, &over, data);
+}
+
+static wick_reduction extreme_of(op_code op) {
+    const bool largest = op == OP_amax || op == OP_max || op == OP_argmax || op == OP_total_max;
+    return largest ? WICK_MAX : WICK_MIN;
+}
+
+value *lower_extreme(lowering *l) {
+    const value *input = real_input(l);
+    const scope over = scope_operand(l, input);
+    return reduced_tensor(l, input->dtype, &over,
+                          real_parts(reduce(l, input->data.real, &over, extreme_of(l->op))));
+}
+
+// The first index that holds the extreme, where NaN is the most extreme.
+value *lower_arg_extreme(lowering *l) {
+    const value *input = real_input(l);
+    if (input->dtype == DTYPE_BOOL && (l->op == OP_argmax || l->op == OP_argmin))
+        REFUSE(l, WICK_INVALID, "it does not take bool");
+    if (operand(l, "dim")->kind == VALUE_LIST) REFUSE(l, WICK_INVALID, "'dim' must be an integer");
+    const scope over = scope_operand(l, input);
+    shape along = input->shape;
+    for (int d = 0; d < along.rank; d++)
+        if (!over.reduced[d]) along.size[d] = 1;
+    expr *index = stretched(l, expr_index(l->pool, shape_length(&along)), &along, &input->shape);
+
+    expr *x = dtype_is_half(input->dtype) ? narrowed(l, input->data.real, input->dtype)
+                                          : input->data.real;
+    expr *extreme = spread(l, reduce(l, x, &over, extreme_of(l->op)), &over);
+    expr *candidate = RECIPE(l, "x == y | x != x ? z : w", x, extreme, index,
+                             expr_integer(l->pool, TYPE_I64, INT64_MAX));
+    return reduced_tensor(l, DTYPE_I64, &over, real_parts(reduce(l, candidate, &over, WICK_MIN)));
+}
+
+value *lower_max_or_min(lowering *l) {
+    value *input = operand(l, "input"), *dim = operand(l, "dim"), *other = operand(l, "other");
+    const value *third = operand(l, "keepdim");
+    const bool is_second = dim->kind == VALUE_TENSOR || input->kind == VALUE_NUMBER;
+    const bool has_both = dim->kind != VALUE_NONE && other->kind != VALUE_NONE;
+    if (has_both || (is_second && (third->kind == VALUE_TENSOR || third->dtype != DTYPE_BOOL)))
+        REFUSE(l, WICK_INVALID, "it compares only two values at a time");
+    if (is_second && dim->kind != VALUE_NONE) other = dim;
+    if (other->kind != VALUE_NONE)
+        return apply_pointwise(l, l->op == OP_max ? OP_maximum : OP_minimum,
+                               (value *const[]){input, other});
+    value *values = lower_extreme(l);
+    return dim->kind == VALUE_NONE ? values : pair(l, values, lower_arg_extreme(l));
+}
+
+value *lower_any_or_all(lowering *l) {
+    const value *input = numeric_operand(l, "input");
+    const scope over = scope_operand(l, input);
+    expr *truth = converted(l, input, DTYPE_BOOL).real;
+    if (shape_length(&input->shape) == 0 && !l->call->across_ranks)
+        truth = expr_number(l->pool, TYPE_I32, l->op == OP_all);
+    else
+        truth = RECIPE(l, "x > 0", reduce(l, truth, &over, l->op == OP_any ? WICK_MAX : WICK_MIN));
+    return reduced_tensor(l, input->dtype == DTYPE_U8 ? DTYPE_U8 : DTYPE_BOOL, &over,
+                          real_parts(truth));
+}
+
+static expr *norm_of(lowering *l, parts x, const value *order, const scope *over) {
+    const bool is_default = order->kind == VALUE_NONE ||
+                            (order->kind == VALUE_STRING && strcmp(order->string, "fro") == 0);
+    const double p = is_default ? 2 : static_real(l, order, "the norm's order");
+    const shape kept = scope_result(over, false);
+    if (p == 2) {
+        expr *square = RECIPE(l, x.imaginary ? "x * x + y * y" : "x * x", x.real, x.imaginary);
+        return apply1(l, PRIM_sqrt, reduce(l, square, over, WICK_SUM));
+    }
+    expr *size = RECIPE(l, x.imaginary ? "hypot(x, y)" : "abs(x)", x.real, x.imaginary);
+    if (isinf(p)) {
+        expr *extreme = reduce(l, size, over, p > 0 ? WICK_MAX : WICK_MIN);
+        return RECIPE(l, "max(x, 0)", extreme); // For a list with no elements.
+    }
+    if (p < 0 && l->op == OP_vector_norm && shape_length(&over->source) == 0 &&
+        shape_length(&kept) > 0)
+        REFUSE(l, WICK_INVALID, "there are no elements to take a norm of negative order of");
+    if (p == 0) return reduce(l, RECIPE(l, "x != 0 ? 1 : 0", size), over, WICK_SUM);
+    if (p == 1) return reduce(l, size, over, WICK_SUM);
+    expr *power = expr_cast(l->pool, order->data.real, size->type);
+    return RECIPE(l, "pow(x, 1 / y)", reduce(l, apply2(l, PRIM_pow, size, power), over, WICK_SUM),
+                  power);
+}
+
+value *lower_norm(lowering *l) {
+    const value *input = numeric_operand(l, "input");
+    const dtype type = dtype_operand(l, input->dtype);
+    require_floating(l, type);
+    if (l->op == OP_vector_norm && dtype_promote(input->dtype, type) != type)
+        REFUSE(l, WICK_INVALID, "'dtype' is %s, which is narrower than the input's %s",
+               dtypes[type].name, dtypes[input->dtype].name);
+    const scope over = scope_operand(l, input);
+    expr *norm = norm_of(l, converted(l, input, type), l->operands[1], &over);
+    return reduced_tensor(l, dtype_real_part(type), &over, real_parts(norm));
+}
+
+value *lower_logsumexp(lowering *l) {
+    const value *input = real_input(l);
+    const dtype type = dtypes[input->dtype].kind == WICK_FLOAT ? input->dtype : DTYPE_F32;
+    const scope over = scope_operand(l, input);
+    expr *x = converted(l, input, type).real;
+    expr *shift = expr_number(l->pool, x->type, 0);
+    if (shape_length(&input->shape) > 0 || l->call->across_ranks)
+        shift = RECIPE(l, "abs(x) == inf ? 0 : x", reduce(l, x, &over, WICK_MAX));
+    expr *sum = reduce(l, RECIPE(l, "exp(x - y)", x, spread(l, shift, &over)), &over, WICK_SUM);
+    return reduced_tensor(l, type, &over, real_parts(RECIPE(l, "log(x) + y", sum, shift)));
+}

@@ -1,0 +1,151 @@
+// The numbers that eager PyTorch refuses as an operator's arguments.
+#include "compiler/fuse/lower/lower.h"
+
+#include <math.h>
+
+// What eager converts a number to, with an error if it does not fit. That may be the tensor's
+// dtype, or the type that its kernel computes in, which for a half is float32.
+typedef enum holder { DTYPE, COMPUTE } holder;
+
+static const struct conversion {
+    op_code op;
+    const char *parameter;
+    holder on_cpu, on_gpu;
+} conversions[] = {
+    {OP_add, "alpha", DTYPE, COMPUTE},
+    {OP_sub, "alpha", DTYPE, COMPUTE},
+    {OP_rsub, "alpha", DTYPE, COMPUTE},
+    {OP_pow, "exponent", DTYPE, DTYPE},
+    {OP_addcmul, "value", COMPUTE, COMPUTE},
+    {OP_addcdiv, "value", COMPUTE, COMPUTE},
+    {OP_lerp, "weight", COMPUTE, COMPUTE},
+    {OP_clamp, "min", DTYPE, COMPUTE},
+    {OP_clamp, "max", DTYPE, COMPUTE},
+    {OP_clamp_min, "min", DTYPE, COMPUTE},
+    {OP_clamp_max, "max", DTYPE, COMPUTE},
+    {OP_where, "input", DTYPE, DTYPE},
+    {OP_where, "other", DTYPE, DTYPE},
+    {OP_masked_fill, "value", DTYPE, DTYPE},
+    {OP_logit, "eps", DTYPE, COMPUTE},
+    {OP_leaky_relu, "negative_slope", COMPUTE, COMPUTE},
+    {OP_threshold, "threshold", COMPUTE, DTYPE},
+    {OP_threshold, "value", DTYPE, DTYPE},
+    {OP_hardtanh, "min_val", DTYPE, COMPUTE},
+    {OP_hardtanh, "max_val", DTYPE, COMPUTE},
+    {OP_hardshrink, "lambd", DTYPE, DTYPE},
+    {OP_softshrink, "lambd", DTYPE, DTYPE},
+    {OP_softplus, "beta", COMPUTE, COMPUTE},
+    {OP_softplus, "threshold", COMPUTE, COMPUTE},
+    {OP_elu, "alpha", COMPUTE, COMPUTE},
+    {OP_celu, "alpha", COMPUTE, COMPUTE},
+    {OP_threshold_backward, "threshold", COMPUTE, DTYPE},
+    {OP_fill, "value", DTYPE, DTYPE},
+    {OP_full, "fill_value", DTYPE, DTYPE},
+    {OP_full_like, "fill_value", DTYPE, DTYPE},
+    {OP_scalar_tensor, "fill_value", DTYPE, DTYPE},
+    {OP_constant_pad_nd, "value", DTYPE, DTYPE},
+};
+
+// A recipe on the named numbers, as doubles, that must hold.
+static const struct condition {
+    op_code op;
+    const char *x, *y, *holds, *fault;
+} conditions[] = {
+    {OP_hardtanh, "min_val", "max_val", "x <= y | x != x | y != y", "'min_val' is above 'max_val'"},
+    {OP_softshrink, "lambd", NULL, "x >= 0 & x < inf", "'lambd' must be finite, and not negative"},
+    {OP_celu, "alpha", NULL, "x != 0", "'alpha' is 0"},
+    {OP_leaky_relu_backward, "negative_slope", "self_is_result", "x >= 0 | y == 0",
+     "the gradient of a negative slope cannot be found from the result"},
+    {OP_elu_backward, "alpha", "is_result", "x >= 0 | y == 0",
+     "the gradient for a negative 'alpha' cannot be found from the result"},
+    {OP_batch_norm, "eps", "training", "x > 0 | x != x | x == 0 & y == 0",
+     "'eps' must be positive"},
+};
+
+static bool fills(op_code op) {
+    return op == OP_fill || op == OP_full || op == OP_full_like || op == OP_scalar_tensor;
+}
+
+static bool bounds(op_code op) {
+    return op == OP_clamp || op == OP_clamp_min || op == OP_clamp_max || op == OP_hardtanh;
+}
+
+static dtype holding_dtype(const lowering *l, const struct conversion *row, const value *result) {
+    const dtype type = dtype_real_part(result->dtype);
+    const bool on_cpu = l->call->device == kDLCPU;
+    if (!on_cpu && l->op == OP_addcmul && dtypes[type].kind == WICK_INT) return DTYPE_I64;
+    if (!dtype_is_half(type))
+        return on_cpu && l->op == OP_pow && type == DTYPE_F32 ? DTYPE_F64 : type;
+    // On the CPU a lone element is filled by a short cut with no check, and so is a number of
+    // `where`.
+    if (on_cpu && fills(l->op) && shape_length(&result->shape) == 1) return DTYPE_F64;
+    if (on_cpu && l->op == OP_where) return DTYPE_F64;
+    return (on_cpu ? row->on_cpu : row->on_gpu) == DTYPE ? type : DTYPE_F32;
+}
+
+static demand range_of(dtype type, const value *given, const char *name) {
+#define CANNOT_HOLD(id, name, ...) "which " name " cannot hold",
+    static const char *const faults[DTYPE_COUNT] = {DTYPES(CANNOT_HOLD)};
+#undef CANNOT_HOLD
+    const bool is_float = dtypes[type].kind == WICK_FLOAT;
+    demand range = {-dtype_largest(type), dtype_largest(type), is_float, name, faults[type]};
+    // Eager lets a negative integer wrap into an unsigned one, but not a negative float.
+    if (type == DTYPE_U8 && dtypes[given->dtype].kind >= WICK_FLOAT) range.least = 0;
+    if (type != DTYPE_U8 && !is_float) range.least -= 1;
+    return range;
+}
+
+static bool always_fits(const value *given, dtype type) {
+    if (type == DTYPE_BOOL) return true;
+    if (dtypes[given->dtype].kind >= WICK_FLOAT && dtypes[type].kind == WICK_INT) return false;
+    return dtype_largest(given->dtype) <= dtype_largest(type);
+}
+
+static expr *is_within(lowering *l, expr *number, const demand *range) {
+    expr *wide = expr_cast(l->pool, number, TYPE_F64);
+    expr *inside = RECIPE(l, "x >= y & x <= z", wide, expr_number(l->pool, TYPE_F64, range->least),
+                          expr_number(l->pool, TYPE_F64, range->most));
+    return range->or_not_finite ? RECIPE(l, "y | x - x != 0", wide, inside) : inside;
+}
+
+static void check_conversion(lowering *l, const struct conversion *row, const value *result) {
+    const value *given = operand(l, row->parameter);
+    // Eager reads masked_fill's tensor as a number. It converts any other as it does operands.
+    const bool is_read = given->kind == VALUE_TENSOR && l->op == OP_masked_fill;
+    if (given->kind != VALUE_NUMBER && !is_read) return;
+    const dtype type = holding_dtype(l, row, result);
+    demand range = range_of(type, given, row->parameter);
+    // PyTorch 2.11 wraps a negative bound of uint8 into a high one, and later versions do not.
+    if (bounds(l->op) && type == DTYPE_U8) range.least = 0;
+    if (l->op == OP_sub || l->op == OP_rsub) { // They add the negated number.
+        const double least = range.least;
+        range.least = -range.most;
+        range.most = -least;
+    }
+    if (is_read && always_fits(given, type))
+        match_other_checks(l);
+    else if (is_read)
+        check_elements(l, is_within(l, given->data.real, &range), 1, FAULT_FILL);
+    else if (!always_fits(given, type))
+        require(l, given->data.real, range);
+    if (!is_read && given->data.imaginary && !is_complex(result->dtype) && type != DTYPE_BOOL)
+        require(l, given->data.imaginary,
+                (demand){.fault = "a complex number cannot be made real"});
+}
+
+static void check_condition(lowering *l, const struct condition *row) {
+    const value *x = operand(l, row->x), *y = row->y ? operand(l, row->y) : x;
+    if (x->kind != VALUE_NUMBER || y->kind != VALUE_NUMBER) return;
+    require_that(
+        l, RECIPE(l, row->holds, converted(l, x, DTYPE_F64).real, converted(l, y, DTYPE_F64).real),
+        row->fault);
+}
+
+void validate_numbers(lowering *l, const value *result) {
+    if (result->kind != VALUE_TENSOR) return;
+    for (const struct conversion *row = conversions; row < conversions + COUNT_OF(conversions);
+         row++)
+        if (row->op == l->op) check_conversion(l, row, result);
+    for (const struct condition *row = conditions; row < conditions + COUNT_OF(conditions); row++)
+        if (row->op == l->op) check_condition(l, row);
+}

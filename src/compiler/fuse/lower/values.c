@@ -1,0 +1,188 @@
+#include "compiler/fuse/lower/lower.h"
+
+value *new_value(lowering *l, value_kind kind) {
+    value *made = ARENA_NEW(l->memory, value, 1);
+    made->kind = kind;
+    made->per_position = l->per_position;
+    made->epoch = l->epoch;
+    made->base = made;
+    made->input = -1;
+    return made;
+}
+
+value *new_number(lowering *l, dtype type, parts data) {
+    value *made = new_value(l, VALUE_NUMBER);
+    made->dtype = type;
+    made->data = data;
+    return made;
+}
+
+static void check_shape(lowering *l, const shape *of) {
+    for (int d = 0; d < of->rank; d++)
+        if (of->size[d] < 0)
+            REFUSE(l, WICK_INVALID, "the shape %s has a negative size", shape_print(of).text);
+    if (!shape_is_valid(of))
+        REFUSE(l, WICK_LIMIT, "the shape %s has over 2^48 elements", shape_print(of).text);
+}
+
+value *new_tensor(lowering *l, dtype type, const shape *of, parts data) {
+    check_shape(l, of);
+    value *made = new_number(l, type, data);
+    made->kind = VALUE_TENSOR;
+    made->shape = *of;
+    strides_contiguous(of, made->strides);
+    return made;
+}
+
+value *new_list(lowering *l, value *const *items, int count) {
+    value *made = new_value(l, VALUE_LIST);
+    made->items = arena_copy(l->memory, items, count, sizeof(value *));
+    made->item_count = count;
+    return made;
+}
+
+static void take_view(lowering *l, value *view) {
+    const value *parent = view->parent;
+    view->data.real = expr_view(l->pool, parent->data.real, &view->window, view->window_offset);
+    if (parent->data.imaginary)
+        view->data.imaginary =
+            expr_view(l->pool, parent->data.imaginary, &view->window, view->window_offset);
+    view->per_position |= parent->per_position;
+    if (parent->epoch > view->epoch) view->epoch = parent->epoch;
+    view->version = parent->version;
+}
+
+void refresh_view(lowering *l, value *view) {
+    value **stale = NULL;
+    size_t count = 0;
+    for (; view->version != view->base->version; view = view->parent)
+        *ARENA_PUSH(l->memory, stale, count) = view;
+    while (count > 0) take_view(l, stale[--count]);
+}
+
+value *new_view(lowering *l, value *parent, const shape *of, const int64_t *window,
+                int64_t window_offset, const int64_t *strides, int64_t offset) {
+    value *view = new_tensor(l, parent->dtype, of, real_parts(NULL));
+    memcpy(view->strides, strides, of->rank * sizeof *strides);
+    view->offset = offset;
+    view->base = parent->base;
+    view->parent = parent;
+    view->window = dims_merged(of->rank, of->size, window);
+    view->window_offset = window_offset;
+    take_view(l, view);
+    return view;
+}
+
+void update_in_place(lowering *l, value *target, const value *source) {
+    if (target->base != target || target->is_view_in_eager)
+        REFUSE(l, WICK_UNSUPPORTED, "a view cannot be updated in place; pass it as an input");
+    if (dtypes[source->dtype].kind > dtypes[target->dtype].kind)
+        REFUSE(l, WICK_INVALID, "a %s result cannot be stored in a tensor of %s",
+               dtypes[source->dtype].name, dtypes[target->dtype].name);
+    if (!shape_equal(&source->shape, &target->shape))
+        REFUSE(l, WICK_INVALID, "a result of shape %s cannot be stored in a tensor of shape %s",
+               shape_print(&source->shape).text, shape_print(&target->shape).text);
+    target->data = converted(l, source, target->dtype);
+    target->updated = true;
+    target->per_position |= source->per_position;
+    if (source->epoch > target->epoch) target->epoch = source->epoch;
+    target->version++;
+}
+
+// The dtype of `strong` holds, unless `weak` is of a higher kind.
+static dtype promote_by_kind(dtype strong, dtype weak) {
+    if (strong == DTYPE_UNKNOWN) return weak;
+    if (weak == DTYPE_UNKNOWN || dtypes[weak].kind <= dtypes[strong].kind) return strong;
+    return dtypes[strong].kind == WICK_FLOAT ? dtype_complex_of(strong) : weak;
+}
+
+dtype result_dtype(value *const *operands, int count) {
+    enum { WITH_AXES, WITHOUT_AXES, NUMBERS };
+    dtype found[] = {DTYPE_UNKNOWN, DTYPE_UNKNOWN, DTYPE_UNKNOWN};
+    for (int i = 0; i < count; i++) {
+        const value *given = operands[i];
+        dtype *class = &found[given->kind == VALUE_NUMBER ? NUMBERS
+                              : given->shape.rank         ? WITH_AXES
+                                                          : WITHOUT_AXES];
+        *class = *class == DTYPE_UNKNOWN ? given->dtype : dtype_promote(*class, given->dtype);
+    }
+    if (found[WITH_AXES] == DTYPE_UNKNOWN && found[WITHOUT_AXES] == DTYPE_UNKNOWN)
+        return found[NUMBERS];
+    if (found[NUMBERS] != DTYPE_UNKNOWN)
+        found[NUMBERS] = dtype_default(dtypes[found[NUMBERS]].kind);
+    return promote_by_kind(found[WITH_AXES], promote_by_kind(found[WITHOUT_AXES], found[NUMBERS]));
+}
+
+value *pointwise_result(lowering *l, dtype type, value *const *operands, int count) {
+    shape common = {0};
+    bool any_tensor = false;
+    for (int i = 0; i < count; i++) {
+        any_tensor |= operands[i]->kind == VALUE_TENSOR;
+        if (!shape_broadcast(&common, &operands[i]->shape))
+            REFUSE(l, WICK_INVALID, "the shapes %s and %s do not broadcast",
+                   shape_print(&common).text, shape_print(&operands[i]->shape).text);
+    }
+    if (!any_tensor) return new_number(l, type, real_parts(NULL));
+
+    value *result = new_tensor(l, type, &common, real_parts(NULL));
+    int64_t strides[OP_MAX_PARAMETERS][WICK_MAX_RANK];
+    bool all_contiguous = true;
+    for (int i = 0; i < count; i++) {
+        const value *given = operands[i];
+        strides_broadcast(&given->shape, given->strides, &common, strides[i]);
+        all_contiguous &= given->kind == VALUE_NUMBER ||
+                          (shape_equal(&given->shape, &common) &&
+                           strides_have_format(&common, given->strides, FORMAT_CONTIGUOUS));
+    }
+    if (!all_contiguous) strides_following(&common, strides, count, result->strides);
+    return result;
+}
+
+expr *narrowed(lowering *l, expr *source, dtype type) {
+    switch (type) {
+    case DTYPE_BOOL: return RECIPE(l, "x != 0", source);
+    case DTYPE_U8: return RECIPE(l, "x & 255", source);
+    case DTYPE_I8: return RECIPE(l, "shift_right(shift_left(x, 24), 24)", source);
+    case DTYPE_I16: return RECIPE(l, "shift_right(shift_left(x, 16), 16)", source);
+    case DTYPE_F16: return apply1(l, PRIM_round_f16, source);
+    case DTYPE_BF16: return apply1(l, PRIM_round_bf16, source);
+    case DTYPE_F32:
+    case DTYPE_C64: return apply1(l, PRIM_round_f32, source);
+    default: return source;
+    }
+}
+
+parts converted(lowering *l, const value *source, dtype type) {
+    const parts data = source->data;
+    if (source->dtype == type) return data;
+    if (type == DTYPE_BOOL)
+        return real_parts(data.imaginary ? RECIPE(l, "x != 0 | y != 0", data.real, data.imaginary)
+                                         : narrowed(l, data.real, type));
+    const compute_type target = type_of_dtype(type);
+    parts result = real_parts(expr_cast(l->pool, data.real, target));
+    if (dtypes[type].kind == WICK_INT && dtype_promote(source->dtype, type) != type)
+        result.real = narrowed(l, result.real, type);
+    if (is_complex(type))
+        result.imaginary = data.imaginary ? expr_cast(l->pool, data.imaginary, target)
+                                          : expr_number(l->pool, target, 0);
+    return result;
+}
+
+expr *stretched(lowering *l, expr *source, const shape *from, const shape *to) {
+    if (!source || source->on_host || shape_equal(from, to)) return source;
+    int64_t own[WICK_MAX_RANK], strides[WICK_MAX_RANK];
+    strides_contiguous(from, own);
+    strides_broadcast(from, own, to, strides);
+    const dims window = dims_merged(to->rank, to->size, strides);
+    return expr_view(l->pool, source, &window, 0);
+}
+
+parts broadcast(lowering *l, const value *source, dtype type, const shape *target) {
+    shape both = *target;
+    if (!shape_broadcast(&both, &source->shape) || !shape_equal(&both, target))
+        REFUSE(l, WICK_INVALID, "the shape %s does not broadcast to %s",
+               shape_print(&source->shape).text, shape_print(target).text);
+    const parts data = converted(l, source, type);
+    return (parts){stretched(l, data.real, &source->shape, target),
+                   stretched(l, data.imaginary, &source->shape, target)};
+}

@@ -1,0 +1,73 @@
+// A plan: the tasks that compute a graph for one signature, in stages.
+//
+// Planning uses real sizes, which keeps it simple, and takes microseconds. What it hands a device
+// to compile, the programs, has no sizes in it.
+#pragma once
+
+#include "compiler/fuse/decompose.h"
+#include "compiler/fuse/program.h"
+
+// A stage's number is its epoch (see `total`) times this, plus its place in the epoch.
+#define STAGES_PER_EPOCH ((int64_t)1 << 32)
+
+typedef struct address {
+    enum { IN_NOTHING, IN_ARGUMENT, IN_TEMPORARY, IN_TOTAL } space;
+    int index;      // Of the argument or total. A temporary is known by its offset.
+    int64_t offset; // In bytes.
+    bool is_number; // The kernel computes with it, so it shares no slot with an access.
+} address;
+
+// One program over one loop nest. The tasks of a stage do not depend on each other.
+typedef struct task {
+    const program *code;
+    uint64_t code_hash;
+    digest common_identity; // Equal for tasks whose common scalars are computed the same way.
+    int64_t stage;
+    bool once;    // Only the first position runs it.
+    bool vacuous; // It only adds nothing to totals.
+    int64_t outer_count, inner_count;
+    int64_t bytes; // Read and written.
+    const int64_t *sizes;
+    const int64_t *strides; // By pattern, then axis.
+    const address *pointers;
+    int *common, *parameters; // Steps of the plan's scalar code.
+    const int *totals;
+} task;
+
+// A step of the scalar arithmetic that the host does before a launch.
+typedef struct scalar_step {
+    expr_kind kind;
+    compute_type type;
+    primitive op;
+    int operands[3]; // For EXPR_SCALAR: the argument, then the part.
+    host_value value;
+} scalar_step;
+
+typedef struct plan {
+    arena memory;
+    task *tasks; // In order of stage.
+    scalar_step *scalars;
+    total *totals;
+    requirement *requirements;
+    size_t task_count, scalar_count, total_count, requirement_count;
+    size_t task_scalar_count;  // The later steps serve the requirements alone.
+    uint64_t requirement_hash; // Equal for plans that require the same of the same numbers.
+    int64_t temporary_bytes;
+    size_t visits; // To expressions, while it was made.
+    bool reads_position;
+    // As in the decomposition.
+    bool *pinned, *written;
+    wick_layout *results;
+} plan;
+
+wick_status plan_create(const signature *call, plan **out_plan);
+void plan_destroy(plan *made);
+
+// The results' layouts alone.
+wick_status plan_infer(const signature *call, wick_layout *out_layouts);
+
+// Runs the first `count` steps of the scalar code. `out_values` gets a value for each.
+void plan_evaluate(const plan *made, size_t count, const argument *arguments, int64_t position,
+                   host_value *out_values);
+// Holds the values of all the steps to the requirements.
+wick_status plan_check(const plan *made, const host_value *values);

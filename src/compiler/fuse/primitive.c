@@ -1,0 +1,168 @@
+#include "compiler/fuse/primitive.h"
+
+#include <math.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    int arity;
+} primitives[PRIM_COUNT] = {
+#define PRIMITIVE(name, arity, ...) {#name, arity},
+#define LIBM(name, arity) {#name, arity},
+#include "compiler/fuse/primitives.def"
+#undef PRIMITIVE
+#undef LIBM
+};
+
+const char *type_name(compute_type type) {
+    static const char *const names[TYPE_COUNT] = {"i32", "i64", "f32", "f64"};
+    return names[type];
+}
+
+compute_type type_of_dtype(dtype storage) {
+    const dtype real = dtype_real_part(storage);
+    if (dtypes[real].kind == WICK_FLOAT) return real == DTYPE_F64 ? TYPE_F64 : TYPE_F32;
+    return real == DTYPE_I64 ? TYPE_I64 : TYPE_I32;
+}
+
+dtype dtype_of_type(compute_type type) {
+    static const dtype storage[TYPE_COUNT] = {DTYPE_I32, DTYPE_I64, DTYPE_F32, DTYPE_F64};
+    return storage[type];
+}
+
+const char *primitive_name(primitive op) {
+    return primitives[op].name;
+}
+
+int primitive_arity(primitive op) {
+    return primitives[op].arity;
+}
+
+primitive primitive_find(const char *name, size_t length) {
+    primitive op = 0;
+    for (; op < PRIM_COUNT; op++) {
+        const char *known = primitives[op].name;
+        if (known[0] == name[0] && strncmp(known, name, length) == 0 && !known[length]) break;
+    }
+    return op;
+}
+
+compute_type primitive_result_type(primitive op, compute_type type) {
+    switch (op) {
+    case PRIM_eq:
+    case PRIM_ne:
+    case PRIM_lt:
+    case PRIM_le:
+    case PRIM_fetch_u8:
+    case PRIM_fetch_i8:
+    case PRIM_fetch_i16:
+    case PRIM_fetch_i32:
+    case PRIM_bits_f16:
+    case PRIM_bits_bf16:
+    case PRIM_to_i32: return TYPE_I32;
+    case PRIM_to_i64: return TYPE_I64;
+    case PRIM_fetch_f16:
+    case PRIM_fetch_bf16:
+    case PRIM_fetch_f32:
+    case PRIM_to_f32: return TYPE_F32;
+    case PRIM_fetch_f64:
+    case PRIM_to_f64: return TYPE_F64;
+    default: return type;
+    }
+}
+
+static int64_t wrapping_add(int64_t a, int64_t b) {
+    return (int64_t)((uint64_t)a + (uint64_t)b);
+}
+
+static int64_t wrapping_sub(int64_t a, int64_t b) {
+    return (int64_t)((uint64_t)a - (uint64_t)b);
+}
+
+static int64_t wrapping_mul(int64_t a, int64_t b) {
+    return (int64_t)((uint64_t)a * (uint64_t)b);
+}
+
+static int64_t integer_power(int64_t base, int64_t exponent) {
+    if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
+    int64_t result = 1;
+    for (; exponent; exponent >>= 1, base = wrapping_mul(base, base))
+        if (exponent & 1) result = wrapping_mul(result, base);
+    return result;
+}
+
+static uint16_t bits_of_half(dtype half, double value) {
+    uint16_t bits;
+    dtype_write(half, &bits, (float)value);
+    return bits;
+}
+
+static double round_to_half(dtype half, double value) {
+    const uint16_t bits = bits_of_half(half, value);
+    return dtype_read(half, &bits);
+}
+
+// The C library's lgamma writes a global.
+static double reentrant_lgamma(double value) {
+    int sign;
+    return lgamma_r(value, &sign);
+}
+#define lgamma(value) reentrant_lgamma(value)
+
+// NOLINTBEGIN(bugprone-branch-clone): the table gives several primitives the same expression.
+static double evaluate_floats(primitive op, double a, double b, double c) {
+    switch (op) {
+#define PRIMITIVE(name, arity, types, on_floats, on_integers)                                      \
+    case PRIM_##name:                                                                              \
+        return on_floats;
+#define CALL_1(name) name(a)
+#define CALL_2(name) name(a, b)
+#define LIBM(name, arity)                                                                          \
+    case PRIM_##name:                                                                              \
+        return CALL_##arity(name);
+#include "compiler/fuse/primitives.def"
+#undef PRIMITIVE
+#undef LIBM
+    default: return 0;
+    }
+}
+
+static int64_t evaluate_integers(primitive op, int64_t a, int64_t b, int64_t c) {
+    switch (op) {
+#define PRIMITIVE(name, arity, types, on_floats, on_integers)                                      \
+    case PRIM_##name:                                                                              \
+        return on_integers;
+#define LIBM(name, arity)
+#include "compiler/fuse/primitives.def"
+#undef PRIMITIVE
+#undef LIBM
+    default: return 0;
+    }
+}
+// NOLINTEND(bugprone-branch-clone)
+
+host_value primitive_evaluate(primitive op, compute_type type, const host_value *operands) {
+    if (op == PRIM_select) return operands[operands[0].integer ? 1 : 2];
+    const int arity = primitive_arity(op);
+    const host_value a = operands[0], b = operands[arity > 1], c = operands[arity - 1];
+    const compute_type result_type = primitive_result_type(op, type);
+    int64_t integer;
+    if (type_is_float(type)) {
+        const double real = evaluate_floats(op, a.real, b.real, c.real);
+        if (type_is_float(result_type)) return (host_value){.real = real};
+        integer = fabs(real) < 0x1p63 ? (int64_t)real : INT64_MIN;
+    } else {
+        integer = evaluate_integers(op, a.integer, b.integer, c.integer);
+        if (type_is_float(result_type)) return (host_value){.real = (double)integer};
+    }
+    return (host_value){.integer = result_type == TYPE_I32 ? (int32_t)integer : integer};
+}
+
+uint64_t host_value_bits(host_value value, compute_type type) {
+    if (type != TYPE_F32)
+        return type == TYPE_I32 ? (uint32_t)value.integer : (uint64_t)value.integer;
+    const float narrow = (float)value.real;
+    uint32_t bits;
+    memcpy(&bits, &narrow, sizeof bits);
+    return bits;
+}

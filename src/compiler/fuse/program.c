@@ -1,0 +1,99 @@
+#include "compiler/fuse/program.h"
+
+#include <assert.h>
+#include <string.h>
+
+static_assert(sizeof(instruction) == 32 && sizeof(program) == 48, "programs have no padding");
+
+size_t program_size(const program *code) {
+    return sizeof *code + code->instruction_count * sizeof(instruction) +
+           code->pattern_count * sizeof(pattern);
+}
+
+record_layout program_record(const program *code) {
+    record_layout at = {.sizes = RECORD_HEADER_WORDS};
+    at.dividers = at.sizes + code->rank;
+    at.strides = at.dividers + code->rank;
+    at.pointers = at.strides + code->pattern_count * code->rank;
+    at.totals = at.pointers + code->pointer_count;
+    at.parameters = at.totals + code->total_count * TOTAL_WORDS;
+    at.words = at.parameters + code->parameter_count;
+    return at;
+}
+
+bool pattern_moves_on(const program *code, int pattern, side which) {
+    for (int axis = side_start(code, which); axis < side_end(code, which); axis++)
+        if (program_patterns(code)[pattern].steps[axis] != STEP_NONE) return true;
+    return false;
+}
+
+int64_t access_bytes(const program *code, const instruction *step, const int64_t *sizes) {
+    int64_t bytes = dtypes[step->storage].size;
+    for (int axis = 0; axis < code->rank; axis++)
+        if (program_patterns(code)[step->pattern].steps[axis] != STEP_NONE) bytes *= sizes[axis];
+    return bytes;
+}
+
+static level level_of_pattern(const program *code, int pattern) {
+    const bool per_element =
+        code->schedule == SCHEDULE_POINTWISE
+            ? program_patterns(code)[pattern].steps[code->rank - 1] != STEP_NONE
+            : pattern_moves_on(code, pattern, SIDE_INNER);
+    if (per_element) return LEVEL_ELEMENT;
+    return pattern_moves_on(code, pattern, SIDE_OUTER) ? LEVEL_ROW : LEVEL_TASK;
+}
+
+static void analyse_step(const program *code, instruction *step) {
+    for (int i = 0; i < step->operand_count; i++) {
+        const instruction *source = &code->instructions[step->operands[i]];
+        const int ready = source->phase + is_reduction(source);
+        if (ready > step->phase) step->phase = ready;
+        if (source->level > step->level) step->level = source->level;
+    }
+    if (is_addressed(step)) step->level = level_of_pattern(code, step->pattern);
+    if (is_reduction(step)) step->level = LEVEL_ROW;
+    if (step->code == DO_STORE && step->level != LEVEL_ELEMENT)
+        step->level = code->schedule == SCHEDULE_POINTWISE ? LEVEL_ELEMENT : LEVEL_ROW;
+}
+
+void program_analyse(program *code) {
+    instruction *const end = code->instructions + code->instruction_count;
+    code->loop_count = 1;
+    for (instruction *step = code->instructions; step < end; step++) {
+        analyse_step(code, step);
+        const bool in_loop = is_reduction(step) || step->level == LEVEL_ELEMENT;
+        if (in_loop && step->phase >= code->loop_count) code->loop_count = step->phase + 1;
+    }
+    // A piece of a `cat` may have its group's rows and nothing to reduce.
+    code->splittable = code->reduction_count + code->total_count > 0 && code->loop_count == 1;
+    // An update waits until nothing will read the old value again.
+    for (instruction *step = code->instructions; step < end; step++) {
+        if (step->code != DO_STORE) continue;
+        if (step->level == LEVEL_ROW)
+            step->phase = code->loop_count;
+        else if (step->updates)
+            step->phase = code->loop_count - 1;
+    }
+}
+
+void program_place(const program *code, keeping keep, placement *out) {
+    memset(out, 0, code->instruction_count * sizeof *out);
+    for (int i = code->instruction_count - 1; i >= 0; i--) {
+        const instruction *step = &code->instructions[i];
+        const uint32_t readers = out[i].read_in;
+        if (is_reduction(step) || (step->code == DO_STORE && step->level == LEVEL_ELEMENT))
+            out[i].runs_in = 1U << step->phase;
+        else if (step->level != LEVEL_ELEMENT)
+            continue;
+        else if (keep == KEEP_ALL || (keep == KEEP_COMPUTED && step->code == DO_PRIMITIVE))
+            out[i].runs_in = readers & -readers;
+        else
+            out[i].runs_in = readers;
+        for (int j = 0; j < step->operand_count; j++)
+            out[step->operands[j]].read_in |= out[i].runs_in;
+    }
+}
+
+bool runs_in_row_code(const instruction *step, int phase) {
+    return step->level == LEVEL_ROW && !is_reduction(step) && step->phase == phase;
+}

@@ -1,0 +1,140 @@
+// A program: straight-line code inside a loop nest, with no size, stride, pointer or scalar value
+// in it. It is all that a device compiles, so equal programs share a kernel.
+#pragma once
+
+#include "compiler/fuse/domain.h"
+#include "compiler/fuse/record.h"
+
+enum {
+    PROGRAM_MAX_AXES = DOMAIN_MAX_AXES + 2,
+    PROGRAM_MAX_LOOPS = 7,
+    PROGRAM_MAX_COMMON = 64,
+    PROGRAM_MAX_STRANDS = 8,
+};
+
+typedef enum schedule {
+    SCHEDULE_POINTWISE,
+    SCHEDULE_ROWS,    // Reduces along the axis that is contiguous in memory.
+    SCHEDULE_COLUMNS, // Reduces across it.
+} schedule;
+
+typedef enum instruction_code {
+    DO_LITERAL,   // `bits`
+    DO_COMMON,    // Scalar `slot` of those that all the tasks of a section share.
+    DO_PARAMETER, // Scalar `slot` of the task's own.
+    DO_INDEX,     // Pointer `slot`, taken as a number, plus the offset of `pattern`.
+    DO_LOAD,  // The `storage` at pointer `slot` plus the offset of `pattern`. At task level, it may
+              // convert.
+    DO_STORE, // Likewise.
+    DO_PRIMITIVE, // `op` is a primitive.
+    DO_REDUCE,    // `op` is a wick_reduction. This is accumulator `slot`.
+    DO_TOTAL,     // Likewise, but the result goes to the task's total `slot`.
+} instruction_code;
+
+// How often a value changes. Without a reduction, a row is a run of the last axis.
+typedef enum level { LEVEL_TASK, LEVEL_ROW, LEVEL_ELEMENT } level;
+
+// A reducing program runs row code 0, element loop 0, row code 1, and so on to the last row code.
+// `phase` is the first of these numbers at which the operands are ready; for a store, it is the one
+// where it happens. A reduction accumulates in loop `phase`, and is ready in the next row code.
+typedef struct instruction {
+    uint64_t bits;
+    uint16_t operands[3], pattern, slot, phase;
+    uint8_t code, type, op, storage, level, operand_count;
+    uint8_t updates; // A store to memory that the call also reads.
+    // A weave is a set of loads, or of stores, that together cover contiguous memory: each has the
+    // stride `strands`, and starts `strand` elements after instruction `first_strand`.
+    uint8_t strands, strand, unused;
+    uint16_t first_strand;
+} instruction;
+
+typedef enum step_kind { STEP_NONE, STEP_UNIT, STEP_GIVEN } step_kind;
+
+// The axes are the kept ones, then the reduced ones, each side with its fastest last.
+typedef enum side { SIDE_OUTER, SIDE_INNER } side;
+
+// How accesses with equal strides move through memory.
+typedef struct pattern {
+    uint8_t steps[PROGRAM_MAX_AXES]; // A step_kind for each axis.
+    uint8_t dense[2];                // By side: the offset is the side's flat index.
+} pattern;
+
+// Where the rest of a record's words lie. A divider is the multiplier and shift that divide by an
+// axis's size.
+typedef struct record_layout {
+    int sizes, dividers, strides, pointers, totals, parameters, words;
+} record_layout;
+
+// Has no padding and no pointers, so that it can be hashed, compared and copied as bytes. The
+// patterns follow the instructions.
+typedef struct program {
+    int32_t schedule, rank, outer_rank;
+    int32_t loop_count;
+    int32_t splittable; // One loop, so a row can be shared out in parts.
+    int32_t instruction_count, pattern_count, pointer_count;
+    int32_t common_count, parameter_count, reduction_count, total_count;
+    instruction instructions[];
+} program;
+
+size_t program_size(const program *code);
+record_layout program_record(const program *code);
+
+static inline const pattern *program_patterns(const program *code) {
+    return (const pattern *)(code->instructions + code->instruction_count);
+}
+
+static inline int side_start(const program *code, side which) {
+    return which == SIDE_OUTER ? 0 : code->outer_rank;
+}
+
+static inline int side_end(const program *code, side which) {
+    return which == SIDE_OUTER ? code->outer_rank : code->rank;
+}
+
+// The side, and the axis of it, that vectors run along.
+static inline side vector_side(const program *code) {
+    return code->schedule == SCHEDULE_ROWS ? SIDE_INNER : SIDE_OUTER;
+}
+
+static inline int vector_axis(const program *code) {
+    return side_end(code, vector_side(code)) - 1;
+}
+
+static inline bool is_access(const instruction *step) {
+    return step->code == DO_LOAD || step->code == DO_STORE;
+}
+
+// It has a pointer slot and a pattern.
+static inline bool is_addressed(const instruction *step) {
+    return is_access(step) || step->code == DO_INDEX;
+}
+
+static inline bool is_reduction(const instruction *step) {
+    return step->code == DO_REDUCE || step->code == DO_TOTAL;
+}
+
+// The type that a primitive works on: that of its last operand.
+static inline compute_type operand_type(const program *code, const instruction *step) {
+    return code->instructions[step->operands[step->operand_count - 1]].type;
+}
+
+bool pattern_moves_on(const program *code, int pattern, side which);
+
+// The distinct bytes that a load or store touches in a loop nest of these sizes.
+int64_t access_bytes(const program *code, const instruction *step, const int64_t *sizes);
+
+// Sets the levels, the phases and the loop count.
+void program_analyse(program *code);
+
+// What a value that several loops need does between them.
+typedef enum keeping { KEEP_NOTHING, KEEP_COMPUTED, KEEP_ALL } keeping;
+
+// Bit sets of element loops, for one instruction.
+typedef struct placement {
+    uint32_t runs_in, read_in;
+} placement;
+
+// Fills one placement for each instruction. A reduction runs in its loop, as an accumulation.
+void program_place(const program *code, keeping keep, placement *out);
+// Whether the instruction belongs to row code `phase`. Task-level code comes before them all.
+bool runs_in_row_code(const instruction *step, int phase);

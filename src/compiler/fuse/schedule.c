@@ -1,0 +1,170 @@
+// Parts a body into a program, which is compiled, and a task, which has the numbers.
+#include "compiler/fuse/fusion.h"
+#include "support/base/numbers.h"
+
+typedef struct scheduler {
+    axis_order order;
+    program *code;
+    pattern *patterns;
+    int64_t *strides;
+    address *pointers;
+    int *totals;
+    task out;
+} scheduler;
+
+static pattern classify(const axis_order *order, const int64_t *strides) {
+    pattern kinds = {.dense = {true, true}};
+    int64_t flat_step[] = {1, 1};
+    for (int axis = order->rank - 1; axis >= 0; axis--) {
+        const side which = axis < order->outer_rank ? SIDE_OUTER : SIDE_INNER;
+        const bool is_fastest = axis == order->rank - 1 || axis == order->outer_rank - 1;
+        kinds.steps[axis] = strides[axis] == 0                 ? STEP_NONE
+                            : strides[axis] == 1 && is_fastest ? STEP_UNIT
+                                                               : STEP_GIVEN;
+        kinds.dense[which] &= strides[axis] == flat_step[which];
+        flat_step[which] *= order->size[axis];
+    }
+    return kinds;
+}
+
+static int find_pattern(scheduler *s, const index_map *map) {
+    const int rank = s->order.rank;
+    int64_t *fresh = s->strides + s->code->pattern_count * rank;
+    for (int axis = 0; axis < rank; axis++) fresh[axis] = ordered_step(&s->order, map, axis);
+    int found = 0;
+    while (memcmp(s->strides + found * rank, fresh, rank * sizeof *fresh) != 0) found++;
+    if (found == s->code->pattern_count)
+        s->patterns[s->code->pattern_count++] = classify(&s->order, fresh);
+    return found;
+}
+
+static int find_pointer(scheduler *s, address wanted) {
+    s->pointers[s->code->pointer_count] = wanted;
+    int found = 0;
+    while (s->pointers[found].space != wanted.space || s->pointers[found].index != wanted.index ||
+           s->pointers[found].offset != wanted.offset ||
+           s->pointers[found].is_number != wanted.is_number)
+        found++;
+    s->code->pointer_count += found == s->code->pointer_count;
+    return found;
+}
+
+static instruction assign_slots(scheduler *s, const struct body_step *from) {
+    program *code = s->code;
+    instruction step = from->instruction;
+    if (from->map) {
+        step.pattern = find_pattern(s, from->map);
+        step.slot = find_pointer(s, from->address);
+    }
+    if (is_access(&step))
+        s->out.bytes =
+            min_i64(s->out.bytes + access_bytes(code, &step, s->order.size), INT64_MAX / 4);
+    if (step.code == DO_COMMON && code->common_count == PROGRAM_MAX_COMMON)
+        step.code = DO_PARAMETER;
+    if (step.code == DO_COMMON) {
+        s->out.common[step.slot = code->common_count++] = from->origin->id;
+        s->out.common_identity =
+            digest_after(s->out.common_identity, &from->origin->identity, sizeof(digest));
+    }
+    if (step.code == DO_PARAMETER)
+        s->out.parameters[step.slot = code->parameter_count++] = from->origin->id;
+    if (step.code == DO_REDUCE) step.slot = code->reduction_count++;
+    if (step.code == DO_TOTAL) s->totals[step.slot = code->total_count++] = from->origin->index;
+    return step;
+}
+
+// A row stays with one thread or block through all its loops. That is right for many short rows,
+// but a few long ones must be shared out, and a list's tensors come in every length.
+static bool must_be_splittable(const fusion *f, const scheduler *s, const body *source) {
+    const int64_t rows = source->loops.rows, length = source->loops.row_length;
+    for (size_t i = 0; i < source->count && f->call->listed; i++)
+        if (source->steps[i].origin->whole_tensor && is_reduction(&source->steps[i].instruction))
+            return true;
+    const bool on_gpu = f->call->device != kDLCPU; // Which takes hundreds of blocks to fill.
+    if (s->code->schedule == SCHEDULE_COLUMNS)
+        return (length > 8192 && (rows < 8192 || length > 65536)) ||
+               (on_gpu && length > 2048 && rows < 1024);
+    return (length > 1 << 18 && (rows < 64 || length > 1 << 22)) ||
+           (on_gpu && length > 1 << 16 && rows < 256);
+}
+
+// Stores the first loop's reductions, or what the row code makes of them, such as a norm's scale.
+// Later stages then load that, and do not work it out for every element. A hasty attempt does the
+// same for the later loops, whose turn would come.
+static void store_first_reductions(fusion *f, const program *code, const body *source) {
+    bool *is_finishing = ARENA_NEW(&f->scratch, bool, code->instruction_count);
+    const int last_ready = f->is_hasty ? code->loop_count - 1 : 1;
+    for (int i = 0; i < code->instruction_count; i++) {
+        const instruction *step = &code->instructions[i];
+        const bool is_row_arithmetic = step->code == DO_PRIMITIVE && step->level == LEVEL_ROW &&
+                                       source->steps[i].origin->length <= source->loops.rows;
+        const int ready = step->phase + is_reduction(step);
+        is_finishing[i] =
+            (step->code == DO_REDUCE || is_row_arithmetic) && ready >= 1 && ready <= last_ready;
+        for (int j = 0; j < step->operand_count && !is_finishing[i]; j++)
+            if (is_finishing[step->operands[j]] &&
+                (step->code != DO_STORE || step->level == LEVEL_ELEMENT))
+                make_temporary(f, source->steps[step->operands[j]].origin);
+    }
+}
+
+// Cuts a long chain of reductions into stages, by storing the values that cross each cut.
+static void cut_chain(fusion *f, const program *code, const body *source) {
+    enum { PHASES = PROGRAM_MAX_LOOPS - 1 };
+    for (const instruction *step = code->instructions;
+         step < code->instructions + code->instruction_count; step++) {
+        for (int i = 0; i < step->operand_count && step->code != DO_STORE; i++) {
+            const instruction *from = &code->instructions[step->operands[i]];
+            const int ready = from->phase + is_reduction(from);
+            if (ready > 0 && (ready - 1) / PHASES < (step->phase + is_reduction(step) - 1) / PHASES)
+                make_temporary(f, source->steps[step->operands[i]].origin);
+        }
+    }
+}
+
+static bool is_vacuous(const fusion *f, const group *roots) {
+    for (const root *r = roots->first; r; r = r->next)
+        if (r->output || r->value->kind != EXPR_TOTAL ||
+            !f->source->totals[r->value->index].vacuous)
+            return false;
+    return true;
+}
+
+task schedule_body(fusion *f, const group *roots, body *source) {
+    arena *memory = &f->memory;
+    scheduler s = {.order = order_axes(f, source)};
+    const size_t count = source->count;
+    s.code =
+        arena_alloc(memory, 1, sizeof(program) + count * (sizeof(instruction) + sizeof(pattern)));
+    *s.code = (program){.schedule = s.order.schedule,
+                        .rank = s.order.rank,
+                        .outer_rank = s.order.outer_rank,
+                        .instruction_count = (int)count};
+    s.patterns = (pattern *)(s.code->instructions + count);
+    s.out = (task){.code = s.code,
+                   .stage = roots->stage,
+                   .once = roots->once,
+                   .vacuous = is_vacuous(f, roots),
+                   .outer_count = 1,
+                   .inner_count = 1,
+                   .sizes = arena_copy(memory, s.order.size, s.order.rank, sizeof(int64_t)),
+                   .strides = s.strides = ARENA_NEW(memory, int64_t, count * s.order.rank),
+                   .pointers = s.pointers = ARENA_NEW(memory, address, count),
+                   .common = ARENA_NEW(memory, int, count),
+                   .parameters = ARENA_NEW(memory, int, count),
+                   .totals = s.totals = ARENA_NEW(memory, int, count)};
+    for (int axis = 0; axis < s.order.rank; axis++)
+        *(axis < s.order.outer_rank ? &s.out.outer_count : &s.out.inner_count) *=
+            s.order.size[axis];
+    for (size_t i = 0; i < count; i++)
+        s.code->instructions[i] = assign_slots(&s, &source->steps[i]);
+    program_analyse(s.code);
+    if (f->call->device == kDLCPU) find_weaves(s.code, &s.out);
+
+    if (s.code->loop_count > 1 && must_be_splittable(f, &s, source))
+        store_first_reductions(f, s.code, source);
+    else if (s.code->loop_count > PROGRAM_MAX_LOOPS)
+        cut_chain(f, s.code, source);
+    s.out.code_hash = hash_bytes(0, s.code, program_size(s.code));
+    return s.out;
+}

@@ -1,0 +1,102 @@
+// An operand whose fastest axis is short, such as pixels of three channels, has gaps between the
+// lanes of a vector. With that axis written out, a few accesses fill each other's gaps, and a CPU
+// can move whole vectors and shuffle them.
+#include "compiler/fuse/fusion.h"
+#include "support/base/numbers.h"
+
+enum { SHORTEST_VECTOR_AXIS = 16, MOST_STEPS = 512 };
+
+static void remove_kept_axis(axis_order *order, int axis) {
+    order->size[axis] = 1;
+    if (order->outer_rank == 1) return;
+    order->rank--, order->outer_rank--;
+    for (; axis < order->rank; axis++) {
+        order->size[axis] = order->size[axis + 1];
+        order->source[axis] = order->source[axis + 1];
+        order->scale[axis] = order->scale[axis + 1];
+    }
+}
+
+// Each step that depends on the axis becomes one for each of its points, side by side.
+static void unroll(arena *memory, body *code, axis_order *order, int axis) {
+    struct body_step *steps = NULL;
+    size_t count = 0;
+    int *first = ARENA_NEW(memory, int, code->count);
+    bool *varies = ARENA_NEW(memory, bool, code->count);
+    for (size_t i = 0; i < code->count; i++) {
+        const struct body_step *old = &code->steps[i];
+        const instruction *step = &old->instruction;
+        const int64_t stride = old->map ? ordered_step(order, old->map, axis) : 0;
+        varies[i] = stride != 0;
+        for (int j = 0; j < step->operand_count; j++) varies[i] |= varies[step->operands[j]];
+        first[i] = (int)count;
+        for (int point = 0; point < (varies[i] ? order->size[axis] : 1); point++) {
+            struct body_step copy = *old;
+            copy.address.offset +=
+                point * stride * (is_access(step) ? dtypes[step->storage].size : 1);
+            for (int j = 0; j < step->operand_count; j++)
+                copy.instruction.operands[j] =
+                    first[step->operands[j]] + point * varies[step->operands[j]];
+            *ARENA_PUSH(memory, steps, count) = copy;
+        }
+    }
+    code->steps = steps;
+    code->count = count;
+    remove_kept_axis(order, axis);
+}
+
+static int kept_axis_of_stride(const axis_order *order, const index_map *map, int64_t stride) {
+    for (int axis = 0; axis < order->outer_rank; axis++)
+        if (order->size[axis] > 1 && ordered_step(order, map, axis) == stride) return axis;
+    return -1;
+}
+
+void unroll_strands(arena *memory, body *code, axis_order *order, const struct body_step *access) {
+    const index_map *map = access->map;
+    const int vector = (order->schedule == SCHEDULE_ROWS ? order->rank : order->outer_rank) - 1;
+    const int64_t strands = map ? ordered_step(order, map, vector) : 0;
+    if (strands < 2 || strands > PROGRAM_MAX_STRANDS ||
+        order->size[vector] < SHORTEST_VECTOR_AXIS || code->count * strands > MOST_STEPS)
+        return;
+    int64_t filled = 1;
+    for (int axis; filled < strands && (axis = kept_axis_of_stride(order, map, filled)) >= 0;)
+        filled *= order->size[axis];
+    for (int64_t stride = 1; filled == strands && stride < strands;) {
+        const int axis = kept_axis_of_stride(order, map, stride);
+        stride *= order->size[axis];
+        unroll(memory, code, order, axis);
+    }
+}
+
+// The access that is just like `first`, but `strand` elements on. -1 if there is none.
+static int find_strand(const program *code, const task *numbers, const instruction *first,
+                       int strand) {
+    const address *start = &numbers->pointers[first->slot];
+    for (int i = 0; i < code->instruction_count; i++) {
+        const instruction *step = &code->instructions[i];
+        if (step->code != first->code || step->strands || step->storage != first->storage ||
+            step->pattern != first->pattern || step->phase != first->phase)
+            continue;
+        const address *own = &numbers->pointers[step->slot];
+        if (own->space == start->space && own->index == start->index &&
+            own->offset == start->offset + strand * dtypes[step->storage].size)
+            return i;
+    }
+    return -1;
+}
+
+void find_weaves(program *code, const task *numbers) {
+    for (int i = 0; i < code->instruction_count; i++) {
+        const instruction *first = &code->instructions[i];
+        if (!is_access(first) || first->level != LEVEL_ELEMENT || first->strands) continue;
+        const int64_t strands = numbers->strides[first->pattern * code->rank + vector_axis(code)];
+        if (strands < 2 || strands > PROGRAM_MAX_STRANDS) continue;
+        int members[PROGRAM_MAX_STRANDS] = {i}, found = 1;
+        while (found < strands && (members[found] = find_strand(code, numbers, first, found)) >= 0)
+            found++;
+        for (int strand = 0; found == strands && strand < strands; strand++) {
+            instruction *member = &code->instructions[members[strand]];
+            member->strands = strands, member->strand = strand, member->first_strand = i;
+        }
+    }
+}

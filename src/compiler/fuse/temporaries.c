@@ -1,0 +1,129 @@
+// Gives each temporary its place. Once the last stage that reads it is over, others take that.
+#include "compiler/fuse/fusion.h"
+#include "support/base/numbers.h"
+
+#include <stdlib.h>
+
+// With more holes than this, the search for one would cost more than the memory is worth.
+enum { ALIGNMENT = 256, MOST_HOLES = 64 };
+
+static void extend(int64_t *until, int64_t stage) {
+    *until = max_i64(*until, stage);
+}
+
+// By expression: the last stage that needs it. A fetch is in the stages that compute its address.
+static int64_t *find_last_stages(fusion *f) {
+    const expr_pool *pool = &f->source->pool;
+    int64_t *last = ARENA_NEW(&f->memory, int64_t, pool->count);
+    for (const group *each = f->groups; each < f->groups + f->group_count; each++)
+        for (const root *r = each->first; r; r = r->next) extend(&last[r->value->id], r->stage);
+    for (size_t id = pool->count; id-- > 0;) {
+        const expr *value = pool->all[id];
+        const int64_t last_computed = is_stored(f, value) ? f->stages[id] : last[id];
+        for (int i = 0; i < value->operand_count; i++)
+            extend(&last[value->operands[i]->id], last_computed);
+    }
+    return last;
+}
+
+typedef struct range {
+    int64_t start, end;
+} range;
+
+typedef struct space {
+    range holes[MOST_HOLES]; // No two touch.
+    int hole_count;
+    int64_t end;
+} space;
+
+static int64_t bytes_of(range some) {
+    return some.end - some.start;
+}
+
+static void remove_hole(space *all, int index) {
+    all->holes[index] = all->holes[--all->hole_count];
+}
+
+// The smallest hole that is large enough, or else the end, with any hole just before that.
+static int64_t take(space *all, int64_t bytes) {
+    int best = -1, last = -1;
+    for (int i = 0; i < all->hole_count; i++) {
+        const int64_t room = bytes_of(all->holes[i]);
+        if (room >= bytes && (best < 0 || room < bytes_of(all->holes[best]))) best = i;
+        if (all->holes[i].end == all->end) last = i;
+    }
+    if (best < 0) best = last;
+    const int64_t start = best < 0 ? all->end : all->holes[best].start;
+    extend(&all->end, start + bytes);
+    if (best < 0) return start;
+    all->holes[best].start += bytes;
+    if (bytes_of(all->holes[best]) <= 0) remove_hole(all, best);
+    return start;
+}
+
+static void give_back(space *all, range freed) {
+    for (int i = all->hole_count; i-- > 0;) {
+        const range hole = all->holes[i];
+        if (hole.end != freed.start && hole.start != freed.end) continue;
+        freed = (range){min_i64(hole.start, freed.start), max_i64(hole.end, freed.end)};
+        remove_hole(all, i);
+    }
+    if (all->hole_count < MOST_HOLES) {
+        all->holes[all->hole_count++] = freed;
+        return;
+    }
+    range *smallest = all->holes;
+    for (range *hole = all->holes; hole < all->holes + MOST_HOLES; hole++)
+        if (bytes_of(*hole) < bytes_of(*smallest)) smallest = hole;
+    if (bytes_of(*smallest) < bytes_of(freed)) *smallest = freed;
+}
+
+typedef struct temporary {
+    const expr *value;
+    int64_t first_stage, last_stage, bytes;
+} temporary;
+
+static int compare_ends(const void *left, const void *right) {
+    const temporary *a = left, *b = right;
+    if (a->last_stage != b->last_stage) return a->last_stage < b->last_stage ? -1 : 1;
+    return a->value->id - b->value->id;
+}
+
+// In order of stage.
+static temporary *list_temporaries(fusion *f, size_t *out_count) {
+    temporary *all = NULL;
+    const int64_t *last_stages = NULL;
+    *out_count = 0;
+    for (const group *each = f->groups; each < f->groups + f->group_count; each++) {
+        for (const root *r = each->first; r; r = r->next) {
+            const expr *value = r->value;
+            if (r->output || value->kind == EXPR_TOTAL) continue;
+            if (!last_stages) last_stages = find_last_stages(f);
+            *ARENA_PUSH(&f->memory, all, *out_count) =
+                (temporary){.value = value,
+                            .first_stage = r->stage,
+                            .last_stage = last_stages[value->id],
+                            .bytes = round_up(value->length * type_size(value->type), ALIGNMENT)};
+        }
+    }
+    return all;
+}
+
+void place_temporaries(fusion *f) {
+    size_t count;
+    const temporary *starting = list_temporaries(f, &count);
+    if (count == 0) return;
+    temporary *ending = arena_copy(&f->memory, starting, count, sizeof *starting);
+    qsort(ending, count, sizeof *ending, compare_ends);
+    space all = {0};
+    for (const temporary *next = starting; next < starting + count; next++) {
+        for (; ending->last_stage < next->first_stage; ending++) {
+            const int64_t start = f->temporary_offsets[ending->value->id];
+            give_back(&all, (range){start, start + ending->bytes});
+        }
+        f->temporary_offsets[next->value->id] = take(&all, next->bytes);
+        if (all.end > INT64_MAX / 2)
+            arena_raise(&f->memory, WICK_LIMIT, "the temporaries would not fit in any memory");
+    }
+    f->temporary_bytes = all.end;
+}

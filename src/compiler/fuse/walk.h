@@ -1,0 +1,85 @@
+// A walk from a group's roots down through its expressions, for one piece of its loops.
+//
+// walk.c finds each index at which each expression is needed: a use. Views only change the index,
+// so they vanish. bounds.c stops it before it grows out of proportion to the graph, and
+// linearise.c goes back up, where every other use becomes one instruction.
+#pragma once
+
+#include "compiler/fuse/fusion.h"
+
+// What lies between a use and the roots. Each is the most of any way there.
+typedef struct descent {
+    int width;     // The uses of the nearest arithmetic.
+    int moves;     // The views and cats since then.
+    int junctions; // Values that are computed at more indices than their readers, as in a stencil.
+    const expr *junction; // The nearest.
+} descent;
+
+typedef struct use {
+    const expr *value;
+    const index_map *index;
+    struct use *operands[3];
+    struct use *sibling; // Another use of the same expression.
+    descent above;
+    int step; // Its instruction, or -1 until it has one.
+} use;
+
+// What the walks of all a group's pieces have come to.
+typedef struct census {
+    int number; // It differs for each group of an attempt.
+    size_t pieces;
+    size_t arithmetic, distinct_arithmetic;
+    bool is_tight;
+    // By majority vote, the cat that has made most of the cuts, and by how many.
+    const expr *main_cat;
+    size_t main_cats_lead;
+} census;
+
+typedef struct walk {
+    fusion *f;
+    const group *roots;
+    census *so_far;
+    body out;
+    const index_map **places; // By root: where it goes in its memory.
+
+    use **all;      // In the order they were made.
+    use **expanded; // Readers first.
+    int *waiting;   // A heap of the ids of expressions whose uses are yet to be expanded.
+    size_t count, expanded_count, waiting_count;
+    int moves, arithmetic;
+
+    obstacle obstacle;       // A change to the loops that would let it go on.
+    const expr *cutting_cat; // If that is a cut.
+    bool is_blocked;         // It met something that needs a mark, so it makes no instructions.
+} walk;
+
+// A leaf that is not read from memory, but computed from a pointer slot.
+static inline bool is_number(const expr *value) {
+    return value->kind == EXPR_INDEX || value->kind == EXPR_ADDRESS;
+}
+
+static inline bool is_move(const expr *value) {
+    return value->kind == EXPR_VIEW || value->kind == EXPR_CAT;
+}
+
+static inline const index_map *root_index(const walk *z, const root *r) {
+    return r->per_row ? &z->out.loops.row : &z->out.loops.element;
+}
+
+// walk.c
+void walk_down(walk *z);
+// Leaves the fusion's `uses` as it found them.
+void walk_end(walk *z);
+use *use_of_root(walk *z, const root *r);
+bool is_computed_here(const walk *z, const expr *value);
+const root *root_of(const group *roots, const expr *value);
+void store_and_block(walk *z, const expr *value);
+
+// bounds.c. These may set marks.
+// Whether to expand the uses of one expression, which are `first` and its siblings.
+bool admit_uses(walk *z, use *first);
+bool admit_cut(walk *z, const use *cat);
+// After each walk: whether the pieces repeat so much work that the group must be made another way.
+bool relieve_crowding(const walk *z);
+// After the last, for the temporaries that are fresh from that number on.
+void pass_on_tightness(fusion *f, const census *of, size_t first_fresh);

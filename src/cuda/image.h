@@ -1,7 +1,0 @@
-// A kernel's machine code, from the cache or from NVRTC. This needs no GPU.
-#pragma once
-
-#include "device/device.h"
-
-// The image is malloc'd. `refresh` passes over a cached one, which the driver has refused.
-wick_status cuda_image(const kernel *of, int sm_arch, bool refresh, void **out_image);

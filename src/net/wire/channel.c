@@ -1,0 +1,109 @@
+// A channel's life, and how it breaks.
+#include "net/wire/line.h"
+#include "net/wire/stripes.h"
+#include "support/base/numbers.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+wick_status channel_create(transport *link, const char *name, int64_t patience, channel **out) {
+    channel *line = *out = calloc(1, sizeof *line);
+    if (!line) return transport_destroy(link), FAIL_NO_MEMORY();
+    line->link = link;
+    line->patience = patience;
+    snprintf(line->name, sizeof line->name, "%s", name);
+    pthread_mutex_init(&line->queueing, NULL);
+    pthread_mutex_init(&line->sending, NULL);
+    pthread_mutex_init(&line->receiving, NULL);
+    pthread_cond_init(&line->frame_taken, NULL);
+    return WICK_OK;
+}
+
+void channel_destroy(channel *line) {
+    if (!line || is_inherited(line)) return;
+    channel_close(line, "");
+    pulse_stop(line);
+    stripes_destroy(line);
+    transport_destroy(line->link);
+    pthread_mutex_destroy(&line->queueing);
+    pthread_mutex_destroy(&line->sending);
+    pthread_mutex_destroy(&line->receiving);
+    pthread_cond_destroy(&line->frame_taken);
+    text_release(&line->queue), text_release(&line->taken);
+    free(line->inbox);
+    free(line);
+}
+
+const char *channel_name(const channel *line) {
+    return line->name;
+}
+
+bool channel_is_sound(const channel *line) {
+    return atomic_load_explicit(&line->state, memory_order_relaxed) == SOUND;
+}
+
+wick_status channel_status(const channel *line) {
+    if (channel_is_sound(line)) return WICK_OK;
+    while (line->state == BREAKING) sched_yield();
+    return FAIL(WICK_CONNECTION, "%s%s%s", line->name, *line->name ? ": " : "",
+                is_inherited(line)
+                    ? "the connection is the parent process's; open another after a fork"
+                    : line->failure);
+}
+
+bool channel_was_left(const channel *line) {
+    return line->was_left;
+}
+
+// Only this end's sending is shut. Closing with unread data would reset the connection, which can
+// take a farewell with it.
+void mark_broken(channel *line, const char *reason) {
+    if (!atomic_compare_exchange_strong(&line->state, &(int){SOUND}, BREAKING)) return;
+    snprintf(line->failure, sizeof line->failure, "%s", reason);
+    line->state = BROKEN;
+    shutdown(transport_socket(line->link), SHUT_WR);
+}
+
+wick_status channel_break(channel *line, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    status_set_message_v(format, arguments);
+    va_end(arguments);
+    return break_on(line, WICK_CONNECTION);
+}
+
+wick_status break_on(channel *line, wick_status status) {
+    return status == WICK_OK ? WICK_OK
+                             : (mark_broken(line, wick_error_message()), channel_status(line));
+}
+
+wick_status vigil_check(channel *line, vigil *watch) {
+    const int64_t now = now_nanoseconds();
+    if (watch->since)
+        watch->waited +=
+            min_i64(now - watch->since, 2 * MILLISECOND * TRANSPORT_SLICE_MILLISECONDS);
+    watch->since = now;
+    if (watch->waited <= line->patience) return channel_status(line);
+    return channel_break(line, "no whole message came for %g s", (double)line->patience / SECOND);
+}
+
+static bool (*_Atomic interrupter)(void);
+
+void channel_set_interrupter(bool (*hook)(void)) {
+    interrupter = hook;
+}
+
+bool vigil_is_interrupted(vigil *watch) {
+    if (!watch->asked) watch->asked = watch->since;
+    if (!interrupter ||
+        watch->since - watch->asked < TRANSPORT_SLICE_MILLISECONDS * MILLISECOND / 2)
+        return false;
+    watch->asked = watch->since;
+    return interrupter();
+}
+
+wick_status channel_check_interrupt(channel *line) {
+    return line->was_cut_short && interrupter() ? FAIL(WICK_IO, "it was interrupted") : WICK_OK;
+}

@@ -1,0 +1,100 @@
+// Messages over a transport: one ordered queue each way, shared by any threads.
+//
+// A frame is a header, a body, and bulk data that goes straight to where it is wanted. A client
+// numbers its requests, and a reply has its request's number. Frames gather in the queue until one
+// is waited for, until they fill a record, or for a fifth of a millisecond.
+//
+// Each end sends a beat when it has nothing to say, so a peer that is busy is told from one that is
+// gone. Any failure breaks the channel, and all later calls give that same error.
+#pragma once
+
+#include "net/wire/codec.h"
+#include "net/wire/transport.h"
+
+enum { FRAME_MAX_BODY = 64 << 20, FRAME_MAX_BULK = 1 << 20, CHANNEL_MAX_NAME = 288 };
+
+// The part of this many bytes that fits in a frame.
+static inline size_t bulk_of(size_t bytes) {
+    return bytes < FRAME_MAX_BULK ? bytes : FRAME_MAX_BULK;
+}
+
+// The channel's own kinds. Any others are its user's.
+enum { FRAME_BEAT, FRAME_FAREWELL, FRAME_FIRST_KIND };
+
+// The last is the channel's own, and its user never sees it.
+enum { FRAME_WANTS_REPLY = 1, FRAME_UNASKED = 2, FRAME_STRIPED = 4 };
+
+// This never changes, so that any two versions can tell each other which they are.
+typedef struct frame_header {
+    uint32_t body_size, bulk_size, sequence;
+    uint32_t call; // For the profile: see profile_current_call.
+    uint16_t kind, flags;
+} frame_header;
+
+typedef struct frame {
+    frame_header header;
+    decoder body;
+} frame;
+
+typedef struct channel channel;
+
+// Takes the transport, even if it fails. `name` begins its errors, unless it is "". A wait fails
+// after `patience` nanoseconds in which no whole frame came.
+wick_status channel_create(transport *link, const char *name, int64_t patience, channel **out);
+// Starts the thread that sends the beats, and whatever is left in the queue.
+wick_status channel_start(channel *line, int64_t peers_patience);
+// Gives the peer the reason, or "" for none, and breaks the channel. It does not wait.
+void channel_close(channel *line, const char *reason);
+void channel_destroy(channel *line);
+
+const char *channel_name(const channel *line);
+bool channel_is_sound(const channel *line);
+wick_status channel_status(const channel *line);
+// Whether it was the peer that closed it, with no complaint.
+bool channel_was_left(const channel *line);
+
+// For a host program with Ctrl-C of its own. `hook` is asked now and then during a long wait, on
+// the waiting thread. If it gives true, a wait for a reply fails with WICK_IO, and the reply is
+// dropped when it comes. A wait to send leaves the rest to the channel's thread. Neither breaks the
+// channel.
+void channel_set_interrupter(bool (*hook)(void));
+// Fails with WICK_IO if the latest wait to send was cut short and the hook still gives true.
+wick_status channel_check_interrupt(channel *line);
+
+// ---- Sending ----
+
+// Gives the queue, for the body, and holds it until channel_end. There is no failure to check.
+text *channel_begin(channel *line, uint16_t kind, uint16_t flags);
+text *channel_begin_reply(channel *line, uint16_t kind, uint32_t sequence);
+// For the peer's listener.
+text *channel_begin_unasked(channel *line, uint16_t kind);
+// `bulk` is free again on return. A body that is too large is dropped, and nothing breaks.
+wick_status channel_end(channel *line, const void *bulk, size_t size, uint32_t *out_sequence);
+wick_status channel_flush(channel *line);
+
+// ---- Receiving ----
+
+// These give a frame, which is the caller's alone until channel_finish.
+wick_status channel_receive(channel *line, frame *out);
+// The next reply to that request. Every request that wants one must be waited for.
+wick_status channel_await(channel *line, uint32_t sequence, frame *out);
+// All of the frame's bulk. The body is no longer valid afterwards.
+wick_status channel_read_bulk(channel *line, void *to);
+// Skips any bulk that is unread.
+wick_status channel_finish(channel *line);
+
+// ---- Frames that answer no request ----
+
+typedef struct listener {
+    // Called in order, by whichever thread is reading. It must not use the channel. False means
+    // that the frame is malformed.
+    bool (*hear)(frame *arrived, const void *bulk);
+    // While this is true, the channel's thread reads for it even if nobody waits.
+    bool (*is_eager)(void);
+} listener;
+
+// Before any such frame can come.
+void channel_listen(channel *line, const listener *who);
+// Sends the queue, and gives the listener what has come. It waits for nothing, but a caller that
+// goes on polling a silent peer runs out of patience as a waiting one would.
+wick_status channel_poll(channel *line);

@@ -1,0 +1,199 @@
+// A channel's receiving half. Each thread reads its own replies from the socket, so none waits for
+// another to wake it, unless several are waiting at once.
+#include "net/wire/line.h"
+#include "net/wire/stripes.h"
+#include "support/base/escape.h"
+#include "support/base/numbers.h"
+
+#include <stdlib.h>
+
+enum { LEAST_ROOM = 32 << 10 };
+
+static size_t buffered(const channel *line) {
+    return line->inbox_end - line->inbox_start;
+}
+
+static wick_status make_room(channel *line) {
+    if (buffered(line) == 0) line->inbox_start = line->inbox_end = 0;
+    if (line->inbox_capacity - line->inbox_end >= LEAST_ROOM) return WICK_OK;
+    if (line->inbox_start) memmove(line->inbox, line->inbox + line->inbox_start, buffered(line));
+    line->inbox_end = buffered(line), line->inbox_start = 0;
+    if (line->inbox_capacity - line->inbox_end >= LEAST_ROOM) return WICK_OK;
+    const size_t capacity = 2 * (line->inbox_end + LEAST_ROOM);
+    char *grown = realloc(line->inbox, capacity);
+    if (!grown) return FAIL_NO_MEMORY();
+    line->inbox = grown, line->inbox_capacity = capacity;
+    return WICK_OK;
+}
+
+static wick_status fill(channel *line, bool may_wait, size_t *out_size) {
+    TRY(break_on(line, make_room(line)));
+    TRY(break_on(line, transport_receive(line->link, line->inbox + line->inbox_end, LEAST_ROOM,
+                                         may_wait, out_size)));
+    line->inbox_end += *out_size;
+    return WICK_OK;
+}
+
+static wick_status take_farewell(channel *line, decoder body) {
+    text reason = {0};
+    add_shown(&reason, get_string(&body));
+    line->was_left = reason.length == 0;
+    channel_break(line, "%s", reason.length ? reason.data : "the other end left");
+    text_release(&reason);
+    return channel_status(line);
+}
+
+static bool is_abandoned(const channel *line, uint32_t sequence) {
+    for (size_t i = 0; i < line->abandoned_count && i < MOST_ABANDONED; i++)
+        if (line->abandoned[i] == sequence) return true;
+    return false;
+}
+
+// Drops the frames at the front that nobody will take, and says whether another is then whole.
+static wick_status look(channel *line, frame *out, bool *out_is_whole) {
+    frame_header *header = &out->header;
+    for (*out_is_whole = false; buffered(line) >= sizeof *header;) {
+        const char *start = line->inbox + line->inbox_start;
+        memcpy(header, start, sizeof *header);
+        const bool is_own = header->kind < FRAME_FIRST_KIND;
+        if (header->body_size > FRAME_MAX_BODY ||
+            header->bulk_size > (is_own ? 0 : FRAME_MAX_BULK)) {
+            status_set_message("a frame of %llu bytes is too large",
+                               (unsigned long long)header->body_size + header->bulk_size);
+            channel_close(line, wick_error_message());
+            return channel_status(line);
+        }
+        const listener *hearer = !is_own && header->flags & FRAME_UNASKED ? line->listener : NULL;
+        const bool is_dropped = is_own || hearer || is_abandoned(line, header->sequence);
+        const bool is_striped = !hearer && header->flags & FRAME_STRIPED;
+        const size_t size = sizeof *header + header->body_size +
+                            (is_dropped && !is_striped ? header->bulk_size : 0);
+        if (buffered(line) < size) break;
+        out->body = (decoder){start + sizeof *header, header->body_size, false};
+        if (header->kind == FRAME_FAREWELL) return take_farewell(line, out->body);
+        if ((*out_is_whole = !is_dropped)) break;
+        if (hearer && !hearer->hear(out, out->body.at + header->body_size))
+            return channel_break(line, "a message from the worker is malformed");
+        if (is_striped) TRY(stripes_discard(line, header->bulk_size));
+        line->inbox_start += size;
+        line->heard++;
+    }
+    return WICK_OK;
+}
+
+static wick_status wait_for_frame(channel *line, frame *out) {
+    vigil watch = {0};
+    for (uint64_t heard = line->heard;; heard = line->heard) {
+        bool is_whole;
+        TRY(channel_status(line));
+        TRY(look(line, out, &is_whole));
+        if (is_whole) return WICK_OK;
+        if (heard != line->heard) watch.waited = 0;
+        TRY(vigil_check(line, &watch));
+        if (vigil_is_interrupted(&watch)) return FAIL(WICK_IO, "it was interrupted");
+        TRY(fill(line, true, &(size_t){0}));
+    }
+}
+
+static void read_what_has_come(channel *line) {
+    bool is_whole;
+    frame next;
+    for (size_t size = 1; size > 0 && line->state == SOUND;)
+        if (look(line, &next, &is_whole) != WICK_OK || is_whole ||
+            fill(line, false, &size) != WICK_OK)
+            break;
+}
+
+void inbox_tend(channel *line) {
+    if (pthread_mutex_trylock(&line->receiving) != 0) return;
+    read_what_has_come(line);
+    pthread_mutex_unlock(&line->receiving);
+}
+
+void channel_listen(channel *line, const listener *who) {
+    line->listener = who;
+}
+
+wick_status channel_poll(channel *line) {
+    TRY(channel_flush(line));
+    if (pthread_mutex_trylock(&line->receiving) != 0) return WICK_OK;
+    read_what_has_come(line);
+    if (line->heard_by_poll != line->heard) line->polling = (vigil){0};
+    line->heard_by_poll = line->heard;
+    const wick_status status = vigil_check(line, &line->polling);
+    pthread_mutex_unlock(&line->receiving);
+    return status;
+}
+
+static void let_go(channel *line) {
+    pthread_cond_broadcast(&line->frame_taken);
+    pthread_mutex_unlock(&line->receiving);
+}
+
+// The frame at the front is another thread's, which is on its way here unless the peer made it up.
+static wick_status wait_for_taker(channel *line, vigil *watch) {
+    const uint64_t heard = line->heard;
+    wait_briefly(&line->frame_taken, &line->receiving, TRANSPORT_SLICE_MILLISECONDS * MILLISECOND);
+    if (heard != line->heard) watch->waited = 0;
+    return vigil_check(line, watch);
+}
+
+static wick_status take(channel *line, const uint32_t *sequence, frame *out) {
+    TRY(channel_status(line));
+    pthread_mutex_lock(&line->receiving);
+    vigil watch = {0};
+    wick_status status = wait_for_frame(line, out);
+    while (status == WICK_OK && sequence && out->header.sequence != *sequence)
+        if ((status = wait_for_taker(line, &watch)) == WICK_OK) status = wait_for_frame(line, out);
+    if (status == WICK_IO && sequence)
+        line->abandoned[line->abandoned_count++ % MOST_ABANDONED] = *sequence;
+    if (status != WICK_OK) return let_go(line), status;
+    line->inbox_start += sizeof out->header + out->header.body_size;
+    line->bulk_left = out->header.bulk_size;
+    line->is_bulk_striped = out->header.flags & FRAME_STRIPED;
+    out->header.flags &= ~FRAME_STRIPED;
+    stripes_note(line, line->bulk_left);
+    line->heard++;
+    return WICK_OK;
+}
+
+wick_status channel_receive(channel *line, frame *out) {
+    return take(line, NULL, out);
+}
+
+wick_status channel_await(channel *line, uint32_t sequence, frame *out) {
+    return take(line, &sequence, out);
+}
+
+static wick_status read_striped_bulk(channel *line, void *to) {
+    const size_t size = line->bulk_left;
+    line->bulk_left = 0, line->is_bulk_striped = false;
+    return to ? stripes_receive(line, to, size) : stripes_discard(line, size);
+}
+
+// With `to` NULL, it passes through the inbox and is dropped.
+wick_status channel_read_bulk(channel *line, void *to) {
+    if (line->is_bulk_striped) return read_striped_bulk(line, to);
+    vigil watch = {0};
+    for (char *next = to; line->bulk_left > 0;) {
+        size_t size = min_i64((int64_t)buffered(line), (int64_t)line->bulk_left);
+        if (size > 0) {
+            if (to) memcpy(next, line->inbox + line->inbox_start, size);
+            line->inbox_start += size;
+        } else {
+            TRY(vigil_check(line, &watch));
+            TRY(to ? break_on(line,
+                              transport_receive(line->link, next, line->bulk_left, true, &size))
+                   : fill(line, true, &(size_t){0}));
+        }
+        line->bulk_left -= size;
+        if (to) next += size;
+    }
+    return WICK_OK;
+}
+
+wick_status channel_finish(channel *line) {
+    const wick_status status = channel_read_bulk(line, NULL);
+    let_go(line);
+    return status;
+}

@@ -1,0 +1,126 @@
+#include "net/wire/sockets.h"
+
+#include "support/base/clock.h"
+#include "support/base/numbers.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static wick_status resolve(const char *address, struct addrinfo **out) {
+    const bool is_bracketed = *address == '[';
+    const char *start = address + is_bracketed;
+    const size_t length = strcspn(start, is_bracketed ? "]" : ":");
+    const char *rest = start + length + (is_bracketed && start[length]);
+    const char *port = *rest == ':' ? rest + 1 : *rest ? "" : DEFAULT_PORT;
+    const size_t digits = strspn(port, "0123456789");
+    char host[NI_MAXHOST];
+    if (length == 0 || length >= sizeof host || (is_bracketed && !start[length]) || digits == 0 ||
+        digits > 5 || port[digits] || strtol(port, NULL, 10) > UINT16_MAX)
+        return FAIL(WICK_INVALID,
+                    "'%.100s' is not an address: expected HOST, HOST:PORT or [IPV6]:PORT", address);
+    snprintf(host, sizeof host, "%.*s", (int)length, start);
+    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    const int result = getaddrinfo(host, port, &hints, out);
+    return result == 0
+               ? WICK_OK
+               : FAIL(WICK_CONNECTION, "cannot find the host '%s': %s", host, gai_strerror(result));
+}
+
+static void describe(const struct sockaddr_storage *address, socklen_t size, endpoint *out) {
+    char host[64] = "?", port[8] = "?";
+    getnameinfo((const struct sockaddr *)address, size, host, sizeof host, port, sizeof port,
+                NI_NUMERICHOST | NI_NUMERICSERV);
+    snprintf(out->text, sizeof out->text, strchr(host, ':') ? "[%s]:%s" : "%s:%s", host, port);
+    out->is_loopback = strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0;
+}
+
+bool socket_wait(int socket, short events, int64_t deadline) {
+    for (int64_t left; (left = deadline - now_nanoseconds()) > 0;) {
+        const int ready = poll(&(struct pollfd){socket, events, 0}, 1,
+                               (int)min_i64(divide_up(left, MILLISECOND), INT32_MAX));
+        if (ready > 0 || (ready < 0 && errno != EINTR)) return true;
+    }
+    return false;
+}
+
+static int open_socket(const struct addrinfo *kind) {
+    return socket(kind->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+}
+
+// Gives an errno.
+static int reach(int own, const struct addrinfo *to, int64_t deadline) {
+    if (own < 0 || (connect(own, to->ai_addr, to->ai_addrlen) != 0 && errno != EINPROGRESS))
+        return errno;
+    int cause = ETIMEDOUT;
+    if (socket_wait(own, POLLOUT, deadline))
+        getsockopt(own, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
+    fcntl(own, F_SETFL, 0);
+    return cause;
+}
+
+wick_status socket_connect(const char *address, int64_t deadline, int *out_socket) {
+    struct addrinfo *found;
+    TRY(resolve(address, &found));
+    int cause = ENOENT;
+    for (const struct addrinfo *each = found; each && cause; each = each->ai_next) {
+        // An address that swallows packets must leave time for the next.
+        const int64_t share = each->ai_next ? (deadline + now_nanoseconds()) / 2 : deadline;
+        cause = reach(*out_socket = open_socket(each), each, share);
+        if (cause && *out_socket >= 0) close(*out_socket);
+    }
+    freeaddrinfo(found);
+    return cause ? FAIL(WICK_CONNECTION, "cannot connect: %s. Is `wick serve` listening there?",
+                        strerror(cause))
+                 : WICK_OK;
+}
+
+wick_status socket_connect_beside(int other, int64_t deadline, int *out_socket) {
+    struct sockaddr_storage peer = {0};
+    struct addrinfo to = {.ai_addr = (struct sockaddr *)&peer, .ai_addrlen = sizeof peer};
+    getpeername(other, to.ai_addr, &to.ai_addrlen);
+    to.ai_family = peer.ss_family;
+    const int cause = reach(*out_socket = open_socket(&to), &to, deadline);
+    if (cause && *out_socket >= 0) close(*out_socket);
+    return cause ? FAIL(WICK_CONNECTION, "cannot connect: %s", strerror(cause)) : WICK_OK;
+}
+
+void socket_keep_alive(int socket) {
+    const int idle_seconds = 20;
+    setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &idle_seconds, sizeof idle_seconds);
+}
+
+wick_status socket_listen(const char *address, int *out_socket, endpoint *out_bound) {
+    struct addrinfo *found;
+    TRY(resolve(address, &found));
+    struct sockaddr_storage bound = {0};
+    socklen_t size = sizeof bound;
+    int cause = ENOENT;
+    for (const struct addrinfo *each = found; each && cause; each = each->ai_next) {
+        const int own = *out_socket = open_socket(each);
+        const bool listens =
+            own >= 0 && setsockopt(own, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+            bind(own, each->ai_addr, each->ai_addrlen) == 0 && listen(own, SOMAXCONN) == 0 &&
+            getsockname(own, (struct sockaddr *)&bound, &size) == 0;
+        cause = listens ? 0 : errno;
+        if (!listens && own >= 0) close(own);
+    }
+    freeaddrinfo(found);
+    if (cause) return FAIL(WICK_IO, "cannot listen on %s: %s", address, strerror(cause));
+    describe(&bound, size, out_bound);
+    return WICK_OK;
+}
+
+int socket_accept(int listener, endpoint *out_peer) {
+    struct sockaddr_storage peer = {0};
+    socklen_t size = sizeof peer;
+    const int accepted = accept4(listener, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC);
+    if (accepted >= 0) describe(&peer, size, out_peer);
+    return accepted;
+}

@@ -1,0 +1,51 @@
+// A function from the inside.
+#pragma once
+
+#include "runtime/device/binding.h"
+#include "support/profile/span.h"
+
+enum { FUNCTION_IDLE_BINDINGS = 64 };
+
+struct wick_function {
+    callee callee;
+    atomic_int references;
+    pthread_mutex_t lock; // Guards the rest.
+
+    // The bindings of recent calls that no thread is running, the latest first.
+    struct idle_binding {
+        binding *bound;
+        wick_stream stream;
+    } idle[FUNCTION_IDLE_BINDINGS];
+    size_t idle_count;
+
+    uint64_t *kernels; // The hashes of those that it has used, which may since have been dropped.
+    size_t kernel_count;
+};
+
+struct wick_binding {
+    wick_function *function;
+    binding *bound;
+    bool is_whole; // False after a refused call, which may have left some of its arguments behind.
+};
+
+// wick_call, for a caller that has a span of its own.
+wick_status function_call(wick_function *function, const wick_arg *args, size_t count,
+                          wick_stream stream);
+
+// Its steps. A binding is taken from the idle ones, or if none fits is made. It is
+// then the caller's alone until it is given back to keep. A run may replace it.
+binding *function_take(wick_function *function, binding_kind kind, const wick_arg *args,
+                       size_t count, wick_stream stream);
+wick_status function_bind(wick_function *function, binding_kind kind, const wick_arg *args,
+                          size_t count, binding **out);
+wick_status function_run(wick_function *function, binding **bound, wick_stream stream);
+void function_keep(wick_function *function, binding *bound, wick_stream stream);
+// Frees the workspaces of the idle ones.
+void function_shrink(wick_function *function);
+
+// How to allocate a result at one position. A target is wanted at every position or at none, so a
+// result that is a view at only some of them, as a reshape can be, is a copy at all.
+size_t outline_length(const binding *outline, size_t result); // 1 unless it is a list.
+bool outline_is_view(const binding *outline, size_t result);
+bool outline_is_list(const binding *outline, size_t result);
+wick_layout outline_copy(const binding *outline, size_t result, size_t position);

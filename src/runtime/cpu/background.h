@@ -1,0 +1,25 @@
+// Compiling on a thread of its own, one kernel at a time, while the callers go on interpreting.
+//
+// The thread exists only while it has work. When the process exits it waits a little for that, so
+// that a short program fills the cache too, and then stops the compiler.
+#pragma once
+
+#include "runtime/cpu/compiler.h"
+
+typedef struct order order;
+
+typedef enum order_state {
+    ORDER_PENDING,
+    ORDER_READY,
+    ORDER_FAILED,
+    ORDER_LOST, // To a fork or an exit. Another may be placed.
+} order_state;
+
+// It copies what it needs. The result goes to the cache, even if the order is released before then.
+wick_status order_place(const compiler *cc, const char *flags, const char *source, order **out);
+order_state order_state_of(const order *placed);
+const text *order_image(const order *ready);
+void order_release(order *placed); // Which may be NULL.
+
+// What `exit` does, for a process that ends by `_exit`. No order is taken afterwards.
+void orders_finish(void);

@@ -1,0 +1,10 @@
+// The CPU device. A kernel is interpreted at once, and compiled if it proves hot and there is a
+// compiler. Both tiers run the same program in the same order, so they give the same bits.
+#pragma once
+
+#include "runtime/device/device.h"
+
+wick_status cpu_open(wick_device **out_device);
+
+// For benchmarks of the steady state: kernels are compiled at their first launch, if they can be.
+void cpu_treat_all_as_hot(wick_device *device);

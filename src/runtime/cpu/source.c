@@ -1,0 +1,58 @@
+#include "runtime/cpu/source.h"
+
+#include "runtime/cpu/source/author.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void write_pointers(author *a) {
+    for (int slot = 0; slot < a->w.code->pointer_count; slot++) {
+        const instruction *user = a->w.code->instructions;
+        while (!is_addressed(user) || user->slot != slot) user++;
+        const phrase type = user->code == DO_INDEX
+                                ? phrase_of("i64")
+                                : phrase_of("u%d *", 8 * dtypes[user->storage].size);
+        write_line(&a->w, "%s const p%d = (%s)record[%d];", type.text, slot, type.text,
+                   a->w.at.pointers + slot);
+    }
+}
+
+static void write_section(author *a) {
+    writer *w = &a->w;
+    write_line(w, "void section(const u64 *record, const u64 *common, i64 chunk, char *scratch, "
+                  "int streams) {");
+    write_line(w,
+               "const span outer = outer_span(record, chunk), inner = inner_span(record, chunk);");
+    write_line(
+        w, "const i64 part = part_of_chunk(record, chunk), parts = record[RECORD_PARTS], j = 0;");
+    write_line(w, "const int count = 1;");
+    // A copy, which no store can alias.
+    write_line(w, "u64 sizes[%d];", w->code->rank);
+    for (int axis = 0; axis < w->code->rank; axis++)
+        write_line(w, "sizes[%d] = record[%d];", axis, w->at.sizes + axis);
+    write_strides(w, "i64");
+    write_pointers(a);
+    EACH_STEP(a, i) if (step_at(a, i)->level == LEVEL_TASK) cpu_write_step(a, i);
+    cpu_write_loops(a);
+    write_line(w, "if (streams) stream_fence();");
+    write_line(w, "}");
+}
+
+wick_status cpu_write_source(text *out, const section *part, const isa *set) {
+    const program *code = part->code;
+    author a = {.w = {.out = out, .code = code, .at = program_record(code), .name = cpu_value},
+                .lanes = isa_ops_for(set, code)->lanes,
+                .places = calloc(code->instruction_count, sizeof(placement)),
+                .homes = calloc(code->instruction_count, sizeof(home)),
+                .loop = -1};
+    const wick_status status =
+        a.places && a.homes ? cpu_lay_out(&a, part->variant) : FAIL_NO_MEMORY();
+    if (status == WICK_OK) {
+        text_print(out, "#define LANES %d\n", a.lanes);
+        text_append(out, cpu_prelude, strlen(cpu_prelude));
+        write_section(&a);
+    }
+    free(a.places);
+    free(a.homes);
+    return status == WICK_OK ? text_status(out) : status;
+}

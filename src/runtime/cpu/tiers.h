@@ -1,0 +1,35 @@
+// The code of a CPU kernel, and the decision to compile it.
+#pragma once
+
+#include "runtime/cpu/background.h"
+#include "runtime/cpu/interpreter.h"
+#include "runtime/cpu/source.h"
+
+// WICK_CPU_TIER: "auto", "interpret" or "compile".
+typedef enum tier_policy { TIER_AUTO, TIER_INTERPRET, TIER_COMPILE } tier_policy;
+
+typedef struct toolchain {
+    const isa *set;
+    compiler cc;
+    tier_policy policy;
+    bool is_impatient; // Every kernel counts as hot, and its caller waits for the compiler.
+} toolchain;
+
+typedef struct cpu_kernel {
+    arena memory;
+    const interpreter *interpreters[KERNEL_MAX_SECTIONS];
+    section_function *functions[KERNEL_MAX_SECTIONS];
+    void *libraries[KERNEL_MAX_SECTIONS];
+    order *orders[KERNEL_MAX_SECTIONS];
+    atomic_bool is_compiled;    // `functions` is ready.
+    atomic_int progress;        // See tiers.c.
+    atomic_uint_least64_t cost; // Of interpreting it so far.
+} cpu_kernel;
+
+wick_status toolchain_find(toolchain *out);
+wick_status cpu_kernel_load(const toolchain *tools, kernel *fresh);
+void cpu_kernel_unload(kernel *loaded);
+
+// Whether this launch runs compiled code. If the kernel has proved hot, this has it compiled in
+// the background, and a later launch finds it ready.
+bool cpu_kernel_warm(const toolchain *tools, const launch *ready);

@@ -1,0 +1,69 @@
+// Loads and stores. For each storage type S:
+//
+//     load_S(from, count)           store_S(to, vector, count)
+//     gather_S(from, stride, count) scatter_S(to, stride, vector, count)
+//     broadcast_S(from)             stream_S(to, vector)
+//     unweave_S(from, strands, strand)  weave_S(to, strands, streams, vectors)
+//
+// They touch `count` elements, from 1 to LANES, and not a byte more. Other lanes read as zero.
+// Strides are in elements. stream_S bypasses the cache, needs `to` aligned to LANES elements, and
+// must be followed by stream_fence before another thread reads. The last two move whole vectors
+// whose elements take turns in memory. They touch all the strands, and need a constant number of
+// them.
+#pragma once
+
+#include "runtime/cpu/vector/strands.h"
+
+#if HAS_64_BIT_LANES
+#define DEFINE_FETCH(S, BITS, T, unpack)                                                           \
+    INLINE v##T fetch_##S##_i64(vi64 addresses) {                                                  \
+        u##BITS elements[LANES];                                                                   \
+        for (int lane = 0; lane < LANES; lane++)                                                   \
+            elements[lane] = *(const any_u##BITS *)addresses[lane];                                \
+        return unpack(read_##BITS(elements, LANES));                                               \
+    }
+#else
+#define DEFINE_FETCH(...)
+#endif
+
+// S has BITS bits and computes as T. `unpack` and `pack` are functions or casts.
+#define DEFINE_STORAGE(S, BITS, T, unpack, pack)                                                   \
+    DEFINE_FETCH(S, BITS, T, unpack)                                                               \
+    INLINE v##T load_##S(const void *from, int count) {                                            \
+        return unpack(read_##BITS(from, count));                                                   \
+    }                                                                                              \
+    INLINE v##T gather_##S(const void *from, i64 stride, int count) {                              \
+        return unpack(gather_##BITS(from, stride, count));                                         \
+    }                                                                                              \
+    INLINE v##T broadcast_##S(const void *from) {                                                  \
+        return unpack(*(const any_u##BITS *)from + (packed##BITS){0});                             \
+    }                                                                                              \
+    INLINE void store_##S(void *to, v##T a, int count) {                                           \
+        write_##BITS(to, pack(a), count);                                                          \
+    }                                                                                              \
+    INLINE void scatter_##S(void *to, i64 stride, v##T a, int count) {                             \
+        scatter_##BITS(to, stride, pack(a), count);                                                \
+    }                                                                                              \
+    INLINE void stream_##S(void *to, v##T a) {                                                     \
+        write_past_cache_##BITS(to, pack(a));                                                      \
+    }                                                                                              \
+    INLINE v##T unweave_##S(const void *from, int strands, int strand) {                           \
+        return unpack(read_strand_##BITS(from, strands, strand));                                  \
+    }                                                                                              \
+    INLINE void weave_##S(void *to, int strands, int streams, const v##T *vectors) {               \
+        packed##BITS elements[MOST_STRANDS];                                                       \
+        EACH_STRAND(strand, strands) elements[strand] = pack(vectors[strand]);                     \
+        write_strands_##BITS(to, strands, streams, elements);                                      \
+    }
+
+DEFINE_STORAGE(u8, 8, i32, unpack_u8, pack_8)
+DEFINE_STORAGE(i8, 8, i32, unpack_i8, pack_8)
+DEFINE_STORAGE(i16, 16, i32, unpack_i16, pack_16)
+DEFINE_STORAGE(i32, 32, i32, (vi32), (packed32))
+DEFINE_STORAGE(f16, 16, f32, unpack_f16, pack_f16)
+DEFINE_STORAGE(bf16, 16, f32, unpack_bf16, pack_bf16)
+DEFINE_STORAGE(f32, 32, f32, (vf32), (packed32))
+#if HAS_64_BIT_LANES
+DEFINE_STORAGE(i64, 64, i64, (vi64), (packed64))
+DEFINE_STORAGE(f64, 64, f64, (vf64), (packed64))
+#endif

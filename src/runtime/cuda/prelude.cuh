@@ -1,0 +1,284 @@
+// What generated CUDA kernels are written in. Their source begins with this text, and includes no
+// header, so that none need be found on the user's machine.
+#pragma once
+
+#include "compiler/fuse/record.h"
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+
+#define MEMBER __device__ __forceinline__
+#define DEVICE static MEMBER
+#define CALLED static __device__ __noinline__
+#define UNROLL _Pragma("unroll")
+#define THREADS 256
+
+DEVICE i32 from_bits_i32(u64 bits) { return (i32)bits; }
+DEVICE i64 from_bits_i64(u64 bits) { return (i64)bits; }
+DEVICE f32 from_bits_f32(u64 bits) { return __uint_as_float((u32)bits); }
+DEVICE f64 from_bits_f64(u64 bits) { return __longlong_as_double(bits); }
+DEVICE u32 wrap(i32 a) { return a; }
+DEVICE u64 wrap(i64 a) { return a; }
+
+// Telling the compiler that an address is global gets it the cheaper instructions. In a kernel that
+// does so, a loop that steps a pointer, even a range-based `for`, can make NVRTC 13.0 hang.
+template <class T> DEVICE T *global(u64 address) { return (T *)__cvta_global_to_generic(address); }
+
+// From Hopper on, blocks may start before the stream's previous kernel ends, which hides most of the
+// gap between kernels. No tensor may be touched before this.
+DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// NaN wins.
+template <class T> DEVICE T larger(T a, T b) { return a > b || a != a ? a : b; }
+template <class T> DEVICE T smaller(T a, T b) { return a < b || a != a ? a : b; }
+#if __CUDA_ARCH__ >= 800
+DEVICE f32 larger(f32 a, f32 b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+DEVICE f32 smaller(f32 a, f32 b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#endif
+
+template <class T> DEVICE T integer_power(T base, T exponent) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    u64 power = 1;
+    for (u64 bits = exponent, square = base; bits != 0; bits >>= 1, square *= square)
+        if (bits & 1) power *= square;
+    return (T)power;
+}
+
+template <class T> CALLED T other_power(T a, T b) {
+    return b == 0.5F ? sqrt(a) : b == -0.5F ? rsqrt(a) : b == -1 ? 1 / a : b == -2 ? 1 / (a * a) : pow(a, b);
+}
+
+// ---- Storage types ----
+
+template <class Bits, class Value> struct plain {
+    typedef Bits bits;
+    typedef Value value;
+    enum { HAS_PAIRS = 0 };
+    DEVICE Value widen(Bits a) { return a; }
+    DEVICE Bits narrow(Value a) { return (Bits)a; }
+};
+typedef plain<u8, i32> as_u8;
+typedef plain<i8, i32> as_i8;
+// A kernel may reach one tensor both as halves and as these, so they have the same `bits`.
+struct as_i16 : plain<u16, i32> {
+    DEVICE i32 widen(u16 a) { return (i16)a; }
+};
+typedef plain<i32, i32> as_i32;
+typedef plain<i64, i64> as_i64;
+typedef plain<f32, f32> as_f32;
+typedef plain<f64, f64> as_f64;
+
+struct as_f16 {
+    typedef u16 bits;
+    typedef f32 value;
+    enum { HAS_PAIRS = __CUDA_ARCH__ >= 800 };
+    DEVICE f32 widen(u16 a) {
+        f32 wide;
+        asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(a));
+        return wide;
+    }
+    DEVICE u16 narrow(f32 a) {
+        u16 half;
+        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(a));
+        return half;
+    }
+    DEVICE u32 narrow_pair(f32 low, f32 high) {
+        u32 pair;
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+        return pair;
+    }
+};
+
+struct as_bf16 {
+    typedef u16 bits;
+    typedef f32 value;
+    enum { HAS_PAIRS = __CUDA_ARCH__ >= 800 };
+    DEVICE f32 widen(u16 a) { return __uint_as_float((u32)a << 16); }
+    DEVICE u16 narrow(f32 a) {
+#if __CUDA_ARCH__ >= 800
+        return (u16)narrow_pair(a, 0);
+#else
+        const u32 word = __float_as_uint(a);
+        return a != a ? 0x7fff : (word + 0x7fff + (word >> 16 & 1)) >> 16;
+#endif
+    }
+    DEVICE u32 narrow_pair(f32 low, f32 high) {
+        u32 pair;
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+        return pair;
+    }
+};
+
+template <bool Condition, class Yes, class No> struct either { typedef Yes type; };
+template <class Yes, class No> struct either<false, Yes, No> { typedef No type; };
+
+// V elements as they are in memory. Small ones stay packed in words until they are used, which
+// halves the registers that loads in flight take.
+template <class Bits, int V> struct alignas(V * sizeof(Bits) < 16 ? V * sizeof(Bits) : 16) packed {
+    enum { SIZE = sizeof(Bits), PER_WORD = SIZE < 4 && V * SIZE >= 4 ? 4 / SIZE : 1 };
+    typename either<(PER_WORD > 1), u32, Bits>::type words[V / PER_WORD];
+};
+
+// Memory is reached through the base, so the compiler knows that packs of equal bits may alias.
+template <class S, int V> struct pack : packed<typename S::bits, V> {
+    typedef typename S::bits bits;
+    typedef packed<bits, V> base;
+    enum { SIZE = base::SIZE, PER_WORD = base::PER_WORD };
+    using base::words;
+
+    MEMBER bits raw(int k) const {
+        if constexpr (PER_WORD == 1) return words[k];
+        else return (bits)(words[k / PER_WORD] >> 8 * SIZE * (k % PER_WORD));
+    }
+    MEMBER typename S::value get(int k) const { return S::widen(raw(k)); }
+    // The lanes must be set in order.
+    MEMBER void set(int k, bits lane) {
+        if constexpr (PER_WORD == 1) words[k] = lane;
+        else words[k / PER_WORD] = (k % PER_WORD ? words[k / PER_WORD] : 0) |
+                                   ((u32)lane & (1 << 8 * SIZE) - 1) << 8 * SIZE * (k % PER_WORD);
+    }
+    MEMBER void fill(const typename S::value (&values)[V]) {
+        if constexpr (S::HAS_PAIRS && PER_WORD == 2) {
+            UNROLL for (int k = 0; k < V; k += 2) words[k / 2] = S::narrow_pair(values[k], values[k + 1]);
+        } else {
+            UNROLL for (int k = 0; k < V; k++) set(k, S::narrow(values[k]));
+        }
+    }
+    MEMBER void load(const bits *from) { *(base *)this = *(const base *)from; }
+    MEMBER void store(bits *to) const { *(base *)to = *this; }
+    // Lanes from `span` on repeat the first, so that no load needs a branch.
+    template <class Index> MEMBER void gather(const bits *from, Index stride, int span) {
+        UNROLL for (int k = 0; k < V; k++) set(k, from[k < span ? k * stride : 0]);
+    }
+    template <class Index> MEMBER void scatter(bits *to, Index stride, int span) const {
+        UNROLL for (int k = 0; k < V; k++) if (k < span) to[k * stride] = raw(k);
+    }
+};
+
+// ---- Indices ----
+
+// This block's record. The search counts tasks, since no loop may step a pointer (see `global`).
+DEVICE const u64 *find_record(const u64 *launch, const u64 *inline_table, u32 record_words) {
+    const u64 *table = launch[LAUNCH_TABLE] ? (const u64 *)launch[LAUNCH_TABLE] : inline_table;
+    u32 task = ((const u32 *)(table + launch[LAUNCH_DIRECTORY]))[blockIdx.x >> launch[LAUNCH_SHIFT]];
+    _Pragma("unroll 1") while (blockIdx.x >= (u32)table[(u64)task * record_words + RECORD_END_CHUNK]) task++;
+    asm("" : "+r"(task));
+    return table + (u64)task * record_words;
+}
+
+// `sizes` and `dividers` are in the record. A 32-bit index divides by multiplying.
+template <int Rank, class Index>
+DEVICE void locate(Index (&coordinates)[Rank], const u64 *sizes, const u64 *dividers, Index flat) {
+    UNROLL for (int axis = Rank - 1; axis > 0; axis--) {
+        Index above;
+        if constexpr (sizeof(Index) == 4)
+            above = (__umulhi(flat, (u32)dividers[axis]) + flat) >> (u32)(dividers[axis] >> 32);
+        else
+            above = (u64)flat / sizes[axis];
+        coordinates[axis] = flat - above * (Index)sizes[axis];
+        flat = above;
+    }
+    coordinates[0] = flat;
+}
+
+// ---- Reductions ----
+
+enum { REDUCE_sum, REDUCE_prod, REDUCE_max, REDUCE_min };
+
+DEVICE f32 highest(f32) { return from_bits_f32(0x7f800000); }
+DEVICE f64 highest(f64) { return from_bits_f64(0x7ff0000000000000); }
+DEVICE i32 highest(i32) { return 0x7fffffff; }
+DEVICE i64 highest(i64) { return 0x7fffffffffffffff; }
+DEVICE f32 wrap(f32 a) { return a; }
+DEVICE f64 wrap(f64 a) { return a; }
+
+// Subtracting 1 takes an integer to its least value, and leaves an infinity as it is.
+template <int R, class T> DEVICE T identity() {
+    return R == REDUCE_sum ? 0 : R == REDUCE_prod ? 1 : R == REDUCE_max ? -highest(T()) - 1 : highest(T());
+}
+
+template <int R, class T> DEVICE T combine(T a, T b) {
+    if constexpr (R == REDUCE_sum) return wrap(a) + wrap(b);
+    else if constexpr (R == REDUCE_prod) return wrap(a) * wrap(b);
+    else if constexpr (R == REDUCE_max) return larger(a, b);
+    else return smaller(a, b);
+}
+
+template <int R, class T> DEVICE void accumulate(T &sum, bool counts, T value) {
+    sum = combine<R>(sum, counts ? value : identity<R, T>());
+}
+
+// Shared memory for passing values between warps. Its halves take turns, so one barrier is enough.
+struct exchange {
+    u64 (*halves)[THREADS];
+    int turn;
+};
+
+// Combines the threads whose numbers differ only in the bits from First up to Last, for them all.
+template <int R, int First, int Last, class T> DEVICE T across(T value, exchange &shared) {
+    UNROLL for (int distance = First; distance < Last && distance < 32; distance *= 2)
+        value = combine<R>(value, __shfl_xor_sync(~0U, value, distance));
+    if constexpr (Last > 32 && First < Last) {
+        T *values = (T *)shared.halves[shared.turn ^= 1];
+        values[threadIdx.x] = value;
+        __syncthreads();
+        const u32 first = threadIdx.x & ~(Last - 32);
+        value = values[first];
+        UNROLL for (int other = 32; other < Last; other += 32) value = combine<R>(value, values[first + other]);
+    }
+    return value;
+}
+
+// Partial results are doubles or 64-bit integers.
+template <class T> using widened = typename either<(T(0.5) != 0), f64, i64>::type;
+
+// True in the last of `parts` blocks to call it, which then sees what the others wrote before.
+DEVICE bool is_last(u64 ticket, u32 parts) {
+    bool last = false;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        __threadfence();
+        last = atomicInc(global<u32>(ticket), parts - 1) == parts - 1;
+        if (last) __threadfence();
+    }
+    return __syncthreads_or(last);
+}
+
+// Part p of lane k is partials[p * stride + k]. Threads First apart share the parts out.
+template <int R, int First, int V, class T, class W>
+DEVICE void combine_parts(T (&results)[V], const W *partials, i64 stride, u32 parts, exchange &shared) {
+    W sums[V];
+    UNROLL for (int k = 0; k < V; k++) sums[k] = identity<R, W>();
+    _Pragma("unroll 4") for (u32 part = threadIdx.x / First; part < parts; part += THREADS / First)
+        UNROLL for (int k = 0; k < V; k++) sums[k] = combine<R>(sums[k], __ldcg(partials + part * stride + k));
+    UNROLL for (int k = 0; k < V; k++) results[k] = (T)across<R, First, THREADS>(sums[k], shared);
+}
+
+template <int R, class T> DEVICE void add_to_total(const u64 *total, u32 part, T value, exchange &shared) {
+    widened<T> *partials = global<widened<T>>(total[TOTAL_PARTIALS]), result[1];
+    if (threadIdx.x == 0) partials[total[TOTAL_FIRST_PART] + part] = value;
+    if (!is_last(total[TOTAL_TICKET], total[TOTAL_PARTS])) return;
+    combine_parts<R, 1>(result, partials, 1, total[TOTAL_PARTS], shared);
+    if (threadIdx.x != 0) return;
+    *global<widened<T>>(total[TOTAL_RESULT]) = result[0];
+    if (total[TOTAL_ALARM] && result[0] > 0) *global<widened<T>>(total[TOTAL_ALARM]) = result[0];
+}

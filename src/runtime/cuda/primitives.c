@@ -1,0 +1,95 @@
+#include "runtime/cuda/primitives.h"
+
+// A primitive with no row here is CUDA's function of the same name. `on_integers` may be left out
+// where it is the same.
+static const struct {
+    const char *on_floats, *on_integers;
+    bool is_long; // Called, not inlined: unrolled copies would take most of the compile time.
+} bodies[PRIM_COUNT] = {
+    [PRIM_add] = {"a + b", "wrap(a) + wrap(b)", false},
+    [PRIM_sub] = {"a - b", "wrap(a) - wrap(b)", false},
+    [PRIM_mul] = {"a * b", "wrap(a) * wrap(b)", false},
+    [PRIM_neg] = {"-a", "0 - wrap(a)", false},
+    [PRIM_div] = {"a / b", "b == 0 ? 0 : b == -1 ? 0 - wrap(a) : a / b", false},
+    [PRIM_fmod] = {"fmod(a, b)", "b == 0 || b == -1 ? 0 : a % b", true},
+    [PRIM_pow] = {"pow(a, b)", "integer_power(a, b)", true},
+    [PRIM_pow_uniform] = {"b == 2 ? a * a : b == 3 ? a * a * a : b == 1 ? a : other_power(a, b)",
+                          NULL, false},
+    [PRIM_abs] = {"fabs(a)", NULL, false},
+    [PRIM_binade] = {"sizeof a == 4 ? __int_as_float(__float_as_int(a) & 0x7f800000) : "
+                     "__longlong_as_double(__double_as_longlong(a) & 0x7ffLL << 52)",
+                     NULL, false},
+    [PRIM_max] = {"larger(a, b)", NULL, false},
+    [PRIM_min] = {"smaller(a, b)", NULL, false},
+    [PRIM_eq] = {"a == b", NULL, false},
+    [PRIM_ne] = {"a != b", NULL, false},
+    [PRIM_lt] = {"a < b", NULL, false},
+    [PRIM_le] = {"a <= b", NULL, false},
+    [PRIM_select] = {"a ? b : c", NULL, false},
+    [PRIM_bit_and] = {"a & b", NULL, false},
+    [PRIM_bit_or] = {"a | b", NULL, false},
+    [PRIM_bit_xor] = {"a ^ b", NULL, false},
+    [PRIM_shift_left] = {"wrap(b) < 8 * sizeof a ? wrap(a) << b : 0", NULL, false},
+    [PRIM_shift_right] = {"a >> (wrap(b) < 8 * sizeof a ? b : 8 * sizeof a - 1)", NULL, false},
+    [PRIM_to_i32] = {"a", NULL, false},
+    [PRIM_to_i64] = {"a", NULL, false},
+    [PRIM_to_f32] = {"a", NULL, false},
+    [PRIM_to_f64] = {"a", NULL, false},
+    [PRIM_round_f32] = {"(f32)a", NULL, false},
+    [PRIM_round_f16] = {"as_f16::widen(as_f16::narrow(a))", NULL, false},
+    [PRIM_round_bf16] = {"as_bf16::widen(as_bf16::narrow(a))", NULL, false},
+    [PRIM_bits_f16] = {"as_f16::narrow(a)", NULL, false},
+    [PRIM_bits_bf16] = {"as_bf16::narrow(a)", NULL, false},
+#define FETCH(S) [PRIM_fetch_##S] = {"as_" #S "::widen(*global<as_" #S "::bits>(a))", NULL, false}
+    FETCH(u8),
+    FETCH(i8),
+    FETCH(i16),
+    FETCH(i32),
+    FETCH(i64),
+    FETCH(f16),
+    FETCH(bf16),
+    FETCH(f32),
+    FETCH(f64),
+    // CUDA's can round the largest double up to infinity.
+    [PRIM_hypot] = {"fmin(fabs(a), fabs(b)) < 5e-9F * fmax(fabs(a), fabs(b)) ? fmax(fabs(a), "
+                    "fabs(b)) : hypot(a, b)",
+                    NULL, true},
+    [PRIM_sin] = {.is_long = true},
+    [PRIM_cos] = {.is_long = true},
+    [PRIM_tan] = {.is_long = true},
+    [PRIM_atan2] = {.is_long = true},
+    [PRIM_asinh] = {.is_long = true},
+    [PRIM_acosh] = {.is_long = true},
+    [PRIM_atanh] = {.is_long = true},
+    [PRIM_erfc] = {.is_long = true},
+    [PRIM_lgamma] = {.is_long = true},
+};
+
+static void write_primitive(text *out, primitive op, compute_type type) {
+    const char *name = primitive_name(op), *own = type_name(type);
+    const int arity = primitive_arity(op);
+    text_print(out, "%s %s %s_%s(%s a", bodies[op].is_long ? "CALLED" : "DEVICE",
+               type_name(primitive_result_type(op, type)), name, own,
+               op == PRIM_select ? "i32" : own);
+    for (int i = 1; i < arity; i++) text_print(out, ", %s %c", own, 'a' + i);
+    const char *body = !type_is_float(type) && bodies[op].on_integers ? bodies[op].on_integers
+                                                                      : bodies[op].on_floats;
+    if (body)
+        text_print(out, ") { return %s; }\n", body);
+    else
+        text_print(out, ") { return %s%s(%.*s); }\n", name, type == TYPE_F32 ? "f" : "",
+                   3 * arity - 2, "a, b, c");
+}
+
+void cuda_write_primitives(text *out, const kernel *of) {
+    bool written[PRIM_COUNT][TYPE_COUNT] = {0};
+    for (int i = 0; i < of->section_count; i++) {
+        const program *code = of->sections[i].code;
+        for (const instruction *step = code->instructions;
+             step < code->instructions + code->instruction_count; step++) {
+            if (step->code != DO_PRIMITIVE || written[step->op][operand_type(code, step)]) continue;
+            written[step->op][operand_type(code, step)] = true;
+            write_primitive(out, step->op, operand_type(code, step));
+        }
+    }
+}

@@ -1,0 +1,371 @@
+#include "runtime/device/arguments.h"
+
+#include "compiler/fuse/shape.h"
+#include "support/base/numbers.h"
+
+#include <stdio.h>
+
+#define MAX_SPAN_BYTES ((int64_t)1 << 56)
+
+// Thousands of these are compared at every step, so they are small and side by side, and a run of
+// tensors with one layout shares it.
+typedef struct watched {
+    const argument *layout;
+    char *data;
+} watched;
+
+argument_label arguments_label(const argument_table *table, size_t row, size_t index) {
+    argument_label label;
+    const char *name = argument_name(table->graph, index);
+    if (table->arguments[index].per_position)
+        snprintf(label.text, sizeof label.text, "'%.64s' at position %zu", name, row);
+    else
+        snprintf(label.text, sizeof label.text, "'%.64s'", name);
+    return label;
+}
+
+static bool is_on_device(const DLTensor *tensor, DLDevice device) {
+    const DLDeviceType type = tensor->device.device_type;
+    if (device.device_type == kDLCPU) return type == kDLCPU || type == kDLCUDAHost;
+    return type == device.device_type && tensor->device.device_id == device.device_id;
+}
+
+static char *first_element(const DLTensor *tensor) {
+    return (char *)((uintptr_t)tensor->data + tensor->byte_offset);
+}
+
+// As in PyTorch, a CPU tensor with no dimensions goes with tensors on any device.
+static bool is_host_number(const argument_table *table, const DLTensor *tensor) {
+    return tensor->ndim == 0 && tensor->device.device_type == kDLCPU &&
+           table->device.device_type != kDLCPU && tensor->data &&
+           dtype_from_dlpack(tensor->dtype) != DTYPE_UNKNOWN;
+}
+
+static wick_scalar read_host_number(const DLTensor *tensor) {
+    const dtype type = dtype_from_dlpack(tensor->dtype), part = dtype_real_part(type);
+    const char *element = first_element(tensor);
+    wick_scalar number = {.kind = dtypes[type].kind, .real = dtype_read(part, element)};
+    if (type == DTYPE_I64)
+        memcpy(&number.integer, element, sizeof number.integer);
+    else if (number.kind <= WICK_INT)
+        number.integer = (int64_t)number.real;
+    else if (number.kind == WICK_COMPLEX)
+        number.imaginary = dtype_read(part, element + dtypes[part].size);
+    return number;
+}
+
+static wick_status check_tensor(const argument_table *table, const DLTensor *tensor,
+                                shape *out_shape) {
+    if (!is_on_device(tensor, table->device))
+        return FAIL(WICK_INVALID, "it is on DLPack device %d:%d, but the function runs on %d:%d",
+                    tensor->device.device_type, tensor->device.device_id, table->device.device_type,
+                    table->device.device_id);
+    if (dtype_from_dlpack(tensor->dtype) == DTYPE_UNKNOWN)
+        return FAIL(WICK_UNSUPPORTED,
+                    "its dtype (DLPack code %d, %d bits, %d lanes) is not supported",
+                    tensor->dtype.code, tensor->dtype.bits, tensor->dtype.lanes);
+    if (tensor->ndim > WICK_MAX_RANK)
+        return FAIL(WICK_LIMIT, "it has %d dimensions, and the most is %d", tensor->ndim,
+                    WICK_MAX_RANK);
+    if (tensor->ndim < 0 || (tensor->ndim > 0 && !tensor->shape))
+        return FAIL(WICK_INVALID, "it has no shape");
+    *out_shape = (shape){.rank = tensor->ndim};
+    for (int d = 0; d < tensor->ndim; d++) out_shape->size[d] = tensor->shape[d];
+    if (!shape_is_valid(out_shape))
+        return FAIL(WICK_LIMIT, "its shape %s is negative, or has over 2^48 elements",
+                    shape_print(out_shape).text);
+    return WICK_OK;
+}
+
+static wick_status argument_measure(const argument *tensor, extent *out) {
+    const int size = dtypes[tensor->dtype].size;
+    out->low = 0;
+    out->high = size;
+    bool is_empty = false;
+    for (int d = 0; d < tensor->rank; d++) {
+        int64_t span;
+        if (__builtin_mul_overflow(tensor->strides[d], max_i64(tensor->shape[d], 1) * size,
+                                   &span) ||
+            span > MAX_SPAN_BYTES || span < -MAX_SPAN_BYTES)
+            return FAIL(WICK_LIMIT, "its strides span over 2^56 bytes");
+        *(span < 0 ? &out->low : &out->high) += span - tensor->strides[d] * size;
+        is_empty |= tensor->shape[d] == 0;
+    }
+    if (is_empty) out->low = out->high = 0;
+    return WICK_OK;
+}
+
+wick_status tensor_measure(const DLTensor *tensor, extent *out) {
+    const argument laid = {.dtype = dtype_from_dlpack(tensor->dtype),
+                           .rank = tensor->ndim,
+                           .shape = tensor->shape,
+                           .strides = tensor->strides};
+    out->data = (char *)((uintptr_t)tensor->data + tensor->byte_offset);
+    return argument_measure(&laid, out);
+}
+
+static wick_status read_tensor(const argument_table *table, arena *memory, const DLTensor *tensor,
+                               argument *out, extent *out_extent) {
+    if (is_host_number(table, tensor)) {
+        out->kind = ARGUMENT_HOST_TENSOR;
+        out->dtype = dtype_from_dlpack(tensor->dtype);
+        out->scalar = read_host_number(tensor);
+        return WICK_OK;
+    }
+    shape size;
+    TRY(check_tensor(table, tensor, &size));
+    int64_t *numbers = ARENA_NEW(memory, int64_t, 2 * size.rank), *strides = numbers + size.rank;
+    memcpy(numbers, size.size, size.rank * sizeof *numbers);
+    if (tensor->strides)
+        memcpy(strides, tensor->strides, size.rank * sizeof *strides);
+    else
+        strides_contiguous(&size, strides);
+    out->kind = ARGUMENT_TENSOR;
+    out->dtype = dtype_from_dlpack(tensor->dtype);
+    out->rank = size.rank;
+    out->shape = numbers;
+    out->strides = strides;
+    out_extent->data = first_element(tensor);
+    return argument_measure(out, out_extent);
+}
+
+static wick_status read_scalar(const wick_scalar *scalar, argument *out) {
+    if ((unsigned)scalar->kind > WICK_COMPLEX) return FAIL(WICK_INVALID, "its kind is unknown");
+    out->kind = ARGUMENT_SCALAR;
+    out->scalar = *scalar;
+    return WICK_OK;
+}
+
+static bool is_list(wick_arg_kind kind) {
+    return kind == WICK_ARG_TENSORS || kind == WICK_ARG_SCALARS;
+}
+
+static wick_status read_one(const argument_table *table, arena *memory, const wick_arg *arg,
+                            size_t position, argument *out, extent *out_extent) {
+    static const int64_t no_elements[] = {0}, unit[] = {1};
+    const bool is_absent = is_list(arg->kind) && arg->count == 0;
+    switch (arg->kind) {
+    case WICK_ARG_NONE: return WICK_OK;
+    case WICK_ARG_SCALAR: return read_scalar(&arg->scalar, out);
+    case WICK_ARG_SCALARS:
+        if (is_absent) return read_scalar(&(wick_scalar){.kind = WICK_FLOAT}, out);
+        if (!arg->scalars) break;
+        return read_scalar(&arg->scalars[position], out);
+    case WICK_ARG_TENSOR:
+    case WICK_ARG_TENSORS:
+        if (is_absent) {
+            out->kind = ARGUMENT_TENSOR, out->dtype = DTYPE_F32, out->rank = 1;
+            out->shape = no_elements, out->strides = unit;
+            return WICK_OK;
+        }
+        if (!arg->tensors) break;
+        return read_tensor(table, memory, &arg->tensors[position], out, out_extent);
+    default: return FAIL(WICK_INVALID, "its kind is unknown");
+    }
+    return FAIL(WICK_INVALID, "it is NULL");
+}
+
+static void find_length(argument_table *table, arena *memory, const wick_arg *args, size_t count) {
+    const wick_graph *graph = table->graph;
+    if (count < graph->input_count || count > table->width || (count > 0 && !args))
+        arena_raise(memory, WICK_INVALID,
+                    "the graph has %zu inputs and %zu results, but the call has %zu arguments",
+                    graph->input_count, graph->result_count, args ? count : 0);
+    table->positions = 1;
+    for (size_t first = 0, i = 0; i < count; i++) {
+        if (!is_list(args[i].kind)) continue;
+        if (!table->listed) first = i, table->positions = args[i].count;
+        table->listed = true;
+        if (args[i].count != table->positions)
+            arena_raise(memory, WICK_INVALID, "'%s' is a list of %zu, but '%s' is a list of %zu",
+                        argument_name(graph, i), args[i].count, argument_name(graph, first),
+                        table->positions);
+    }
+    if (table->positions > ARGUMENTS_MAX_POSITIONS)
+        arena_raise(memory, WICK_LIMIT, "a list holds at most %d items", ARGUMENTS_MAX_POSITIONS);
+}
+
+static void find_widest(argument_table *table, const wick_arg *args) {
+    const wick_graph *graph = table->graph;
+    bool has_total = false;
+    for (const graph_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        has_total |= node->kind == GRAPH_OP && op_is_list_wide(node->op);
+    for (size_t i = 0; i < graph->input_count && has_total; i++) {
+        const DLTensor *list = args[i].kind == WICK_ARG_TENSORS ? args[i].tensors : NULL;
+        for (size_t position = 1; list && position < table->positions; position++) {
+            if (memcmp(&list[position].dtype, &list[position - 1].dtype, sizeof list->dtype) == 0)
+                continue;
+            for (size_t either = position - 1; either <= position; either++) {
+                const dtype type = dtype_from_dlpack(list[either].dtype);
+                if (type == DTYPE_UNKNOWN) continue;
+                dtype *widest = &table->widest[dtypes[type].kind];
+                *widest = dtype_promote(*widest, type);
+            }
+        }
+    }
+}
+
+static void watch_columns(argument_table *table, arena *memory) {
+    table->moved = ARENA_NEW(memory, size_t, table->rows);
+    table->moved_count = SIZE_MAX;
+    table->watched = ARENA_NEW(memory, watched *, table->width);
+    table->numbers = ARENA_NEW(memory, wick_scalar *, table->width);
+    for (size_t i = 0; i < table->width; i++) {
+        for (size_t row = 0; table->arguments[i].per_position && row < table->rows; row++) {
+            const argument *own = &table->arguments[row * table->width + i];
+            if (own->kind == ARGUMENT_TENSOR || own->kind == ARGUMENT_NONE) continue;
+            if (!table->numbers[i]) table->numbers[i] = ARENA_NEW(memory, wick_scalar, table->rows);
+            table->numbers[i][row] = own->scalar;
+        }
+        if (table->kinds[i] != WICK_ARG_TENSOR && table->kinds[i] != WICK_ARG_TENSORS) continue;
+        const size_t rows = table->arguments[i].per_position ? table->rows : 1;
+        watched *column = table->watched[i] = ARENA_NEW(memory, watched, rows);
+        for (size_t row = 0, at = i; row < rows; row++, at += table->width) {
+            const argument *own = &table->arguments[at];
+            const bool repeats = row > 0 && same_layout(own, column[row - 1].layout);
+            column[row] =
+                (watched){repeats ? column[row - 1].layout : own, table->extents[at].data};
+        }
+    }
+}
+
+void arguments_read(argument_table *table, arena *memory, const wick_arg *args, size_t count,
+                    const size_t *only) {
+    const size_t width = table->width = argument_count(table->graph);
+    find_length(table, memory, args, count);
+    find_widest(table, args);
+    if (only && *only > 0 && *only >= table->positions)
+        arena_raise(memory, WICK_INVALID, "there is no position %zu", *only);
+    table->rows = only || table->positions == 0 ? 1 : table->positions;
+    table->arguments = ARENA_NEW(memory, argument, table->rows * width);
+    table->extents = ARENA_NEW(memory, extent, table->rows * width);
+    table->kinds = ARENA_NEW(memory, wick_arg_kind, width);
+    table->pinned = ARENA_NEW(memory, bool, width);
+    table->pointers_changed = table->scalars_changed = true;
+
+    const wick_arg none = wick_none();
+    for (size_t i = 0; i < width; i++) {
+        const wick_arg *arg = i < count ? &args[i] : &none;
+        table->kinds[i] = arg->kind;
+        if (i >= table->graph->input_count && is_list(arg->kind) && table->positions == 0)
+            arg = &none;
+        for (size_t row = 0; row < (is_list(arg->kind) ? table->rows : 1); row++) {
+            const size_t at = row * width + i, position = only && is_list(arg->kind) ? *only : row;
+            table->arguments[at] =
+                (argument){.per_position = is_list(arg->kind), .same_as = (int)i};
+            const wick_status status =
+                read_one(table, memory, arg, position, &table->arguments[at], &table->extents[at]);
+            if (status != WICK_OK)
+                status_add_context("%s", arguments_label(table, position, i).text);
+            arena_check(memory, status);
+        }
+    }
+    watch_columns(table, memory);
+}
+
+static bool has_layout(const DLTensor *tensor, const argument *known) {
+    const dtype_traits *type = &dtypes[known->dtype];
+    if (tensor->ndim != known->rank || tensor->dtype.code != type->dlpack_code ||
+        tensor->dtype.bits != 8 * type->size || tensor->dtype.lanes != 1 ||
+        (known->rank > 0 && !tensor->shape))
+        return false;
+    int64_t packed = 1;
+    for (int d = known->rank - 1; d >= 0; d--) {
+        if (tensor->shape[d] != known->shape[d]) return false;
+        if ((tensor->strides ? tensor->strides[d] : packed) != known->strides[d]) return false;
+        packed *= max_i64(known->shape[d], 1);
+    }
+    return true;
+}
+
+static bool update_scalar(argument_table *table, size_t index, size_t row,
+                          const wick_scalar *given) {
+    wick_scalar *known =
+        table->numbers[index] ? &table->numbers[index][row] : &table->arguments[index].scalar;
+    if (known->kind != given->kind) return false;
+    if (same_scalar(known, given)) return true;
+    if (table->pinned[index]) return false;
+    *known = *given;
+    return table->scalars_changed = true;
+}
+
+static bool update_tensors(argument_table *table, size_t index, const DLTensor *tensors,
+                           size_t count) {
+    for (size_t row = 0, at = index; row < count; row++, at += table->width) {
+        watched *known = &table->watched[index][row];
+        if (!has_layout(&tensors[row], known->layout)) return false;
+        if (known->layout->kind == ARGUMENT_HOST_TENSOR) {
+            if (!is_host_number(table, &tensors[row])) return false;
+            const wick_scalar number = read_host_number(&tensors[row]);
+            if (!update_scalar(table, index, row, &number)) return false;
+            continue;
+        }
+        if (!is_on_device(&tensors[row], table->device)) return false;
+        char *data = first_element(&tensors[row]);
+        const size_t first = table->has_aliases ? (size_t)table->arguments[at].same_as : index;
+        if (first != index && data != table->extents[at - index + first].data) return false;
+        if (known->data == data) continue;
+        table->extents[at].data = known->data = data;
+        table->pointers_changed = true;
+        if (table->moved_count < table->rows)
+            table->moved[table->moved_count++] = at;
+        else
+            table->moved_count = SIZE_MAX;
+    }
+    return true;
+}
+
+static bool update_scalars(argument_table *table, size_t index, const wick_scalar *scalars,
+                           size_t count) {
+    for (size_t row = 0; row < count; row++)
+        if (!update_scalar(table, index, row, &scalars[row])) return false;
+    return true;
+}
+
+bool arguments_update(argument_table *table, const wick_arg *args, size_t count) {
+    if (count < table->graph->input_count || count > table->width || (count > 0 && !args))
+        return false;
+    for (size_t i = 0; i < table->width; i++) {
+        const wick_arg_kind kind = i < count ? args[i].kind : WICK_ARG_NONE;
+        if (kind != table->kinds[i]) return false;
+        if (kind == WICK_ARG_NONE) continue;
+        const wick_arg *arg = &args[i];
+        if (is_list(kind) && arg->count != table->positions) return false;
+        const size_t length = is_list(kind) ? table->positions : 1;
+        if (length == 0) continue;
+        if (kind == WICK_ARG_TENSOR || kind == WICK_ARG_TENSORS) {
+            if (!arg->tensors || !update_tensors(table, i, arg->tensors, length)) return false;
+        } else {
+            const wick_scalar *scalars = kind == WICK_ARG_SCALAR ? &arg->scalar : arg->scalars;
+            if (!scalars || !update_scalars(table, i, scalars, length)) return false;
+        }
+    }
+    return true;
+}
+
+void arguments_copy(argument_table *to, arena *memory, const argument_table *from) {
+    const size_t cells = from->rows * from->width;
+    for (size_t row = 0; row < from->rows; row++) arguments_row(from, row);
+    *to = *from;
+    to->arguments = arena_copy(memory, from->arguments, cells, sizeof(argument));
+    to->extents = arena_copy(memory, from->extents, cells, sizeof(extent));
+    to->kinds = arena_copy(memory, from->kinds, from->width, sizeof(wick_arg_kind));
+    to->pinned = ARENA_NEW(memory, bool, from->width);
+    to->pointers_changed = to->scalars_changed = true;
+    for (argument *cell = to->arguments; cell < to->arguments + cells; cell++) {
+        cell->shape = arena_copy(memory, cell->shape, cell->rank, sizeof(int64_t));
+        cell->strides = arena_copy(memory, cell->strides, cell->rank, sizeof(int64_t));
+    }
+    watch_columns(to, memory);
+}
+
+const argument *arguments_row(const argument_table *table, size_t row) {
+    argument *cells = table->arguments + row * table->width;
+    for (size_t i = 0; i < table->width; i++) {
+        if (table->numbers[i])
+            cells[i].scalar = table->numbers[i][row];
+        else if (row > 0 && !table->arguments[i].per_position)
+            cells[i] = table->arguments[i];
+    }
+    return cells;
+}

@@ -1,0 +1,74 @@
+// A checked copy of a call's arguments, which a later call is compared with.
+#pragma once
+
+#include "compiler/fuse/primitive.h"
+#include "compiler/fuse/signature.h"
+
+enum { ARGUMENTS_MAX_POSITIONS = 1 << 24 };
+
+// The bytes that a tensor touches, as offsets from its first element. They are equal if it is
+// empty.
+typedef struct extent {
+    char *data;
+    int64_t low, high;
+} extent;
+
+// For a tensor whose dtype and shape are valid, and which has strides.
+wick_status tensor_measure(const DLTensor *tensor, extent *out);
+
+// There is a row of `width` arguments for each position, and at least one row: an empty list is
+// stood in for by an empty tensor. An argument that all positions share is current in row 0 alone.
+typedef struct argument_table {
+    const wick_graph *graph;
+    DLDevice device;
+    bool listed;
+    size_t width, positions, rows;
+    argument *arguments;
+    extent *extents;
+    wick_arg_kind *kinds;
+    struct watched **watched; // By argument, then row: all that comparing a tensor reads.
+    // By argument, then row: the numbers of a list. arguments_row copies them to their cells.
+    wick_scalar **numbers;
+    bool has_aliases;               // Some `same_as` names another argument.
+    bool *pinned;                   // Scalars that must keep their value for the table to match.
+    dtype widest[WICK_COMPLEX + 1]; // As in a signature.
+    bool checks_differ;             // Likewise.
+    bool pointers_changed, scalars_changed;
+    // The cells whose pointers have changed since the last check. A count of SIZE_MAX means any.
+    size_t *moved, moved_count;
+} argument_table;
+
+// Checks everything but the pointers. With `only` not NULL, it reads just that position, as row 0.
+void arguments_read(argument_table *table, arena *memory, const wick_arg *args, size_t count,
+                    const size_t *only);
+// If `args` differ only in pointers and scalars, takes those and returns true.
+bool arguments_update(argument_table *table, const wick_arg *args, size_t count);
+// A copy in other memory.
+void arguments_copy(argument_table *to, arena *memory, const argument_table *from);
+
+static inline size_t arguments_index(const argument_table *table, size_t row, size_t index) {
+    return table->arguments[index].per_position ? row * table->width + index : index;
+}
+
+// To the bit, so that NaN equals itself and -0.0 does not equal 0.0.
+static inline bool same_scalar(const wick_scalar *a, const wick_scalar *b) {
+    return a->kind == b->kind && scalar_part(a, 0).integer == scalar_part(b, 0).integer &&
+           (a->kind != WICK_COMPLEX || scalar_part(a, 1).integer == scalar_part(b, 1).integer);
+}
+
+static inline bool same_layout(const argument *a, const argument *b) {
+    if (a->kind != b->kind || a->dtype != b->dtype || a->rank != b->rank) return false;
+    for (int d = 0; d < a->rank; d++)
+        if (a->shape[d] != b->shape[d] || a->strides[d] != b->strides[d]) return false;
+    return true;
+}
+
+// A whole row, with the numbers and the shared arguments brought up to date.
+const argument *arguments_row(const argument_table *table, size_t row);
+
+typedef struct argument_label {
+    char text[112];
+} argument_label;
+
+// "'x'", or "'x' at position 3".
+argument_label arguments_label(const argument_table *table, size_t row, size_t index);

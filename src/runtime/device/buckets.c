@@ -1,0 +1,333 @@
+// Gathers the tasks of every position into launches, and lays out their tables and the workspace.
+//
+// Positions that run the same programs in a stage form a bucket, and a bucket is one launch.
+#include "runtime/device/binding.h"
+#include "support/base/numbers.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { WORKSPACE_ALIGNMENT = 256, DIRECTORY_ENTRIES_PER_TASK = 8, LEAST_BORROWED = 1 << 20 };
+
+static size_t reserve(binding *bound, size_t bytes) {
+    const size_t offset = bound->workspace_bytes;
+    if (bytes > SIZE_MAX / 4 - offset) arena_check(&bound->memory, FAIL_NO_MEMORY());
+    bound->workspace_bytes +=
+        round_up((int64_t)bytes, bytes < WORKSPACE_ALIGNMENT ? 8 : WORKSPACE_ALIGNMENT);
+    return offset;
+}
+
+static size_t reserve_aligned(binding *bound, size_t bytes) {
+    bound->workspace_bytes = round_up((int64_t)bound->workspace_bytes, WORKSPACE_ALIGNMENT);
+    return reserve(bound, bytes);
+}
+
+static size_t tally_count(const binding *bound, const bound_total *of) {
+    return of->total.per_position ? bound->table.rows : 1;
+}
+
+void match_totals(binding *bound) {
+    const plan *first = bound->plans[0];
+    bound->total_count = first->total_count;
+    bound->totals = ARENA_NEW(&bound->memory, bound_total, bound->total_count);
+    for (size_t i = 0; i < bound->total_count; i++) {
+        bound_total *made = &bound->totals[i];
+        made->total = first->totals[i];
+        made->tallies = ARENA_NEW(&bound->memory, struct tally, tally_count(bound, made));
+    }
+    for (size_t row = 0; row < bound->table.rows; row++) {
+        const plan *own = bound->plans[row];
+        bool agrees = own->total_count == first->total_count;
+        for (size_t i = 0; agrees && i < own->total_count; i++) {
+            agrees = own->totals[i].key == first->totals[i].key &&
+                     own->totals[i].type == first->totals[i].type;
+            bound->totals[i].has_elements |= !own->totals[i].vacuous;
+        }
+        if (!agrees)
+            arena_raise(&bound->memory, WICK_INVALID,
+                        "positions 0 and %zu cannot share a total: it must be of integers at every "
+                        "position, or of floats, or of complex numbers. With a combiner, a "
+                        "reduction must also take in the whole tensor at every position or at none",
+                        row);
+    }
+}
+
+// A task that adds nothing to its totals is needed only if no other would finish them.
+static bool runs_at(const binding *bound, const task *work, size_t row) {
+    if (work->once) return row == 0;
+    for (int i = 0; work->vacuous && i < work->code->total_count; i++) {
+        const bound_total *of = &bound->totals[work->totals[i]];
+        if (of->total.per_position || !of->has_elements) return true;
+    }
+    return !work->vacuous;
+}
+
+static uint64_t section_hash(const placed_task *placed) {
+    return hash_word(hash_word(placed->task->code_hash, placed->tiling.variant),
+                     placed->task->common_identity.low);
+}
+
+static bool join(bucket *home, placed_task *placed) {
+    kernel *wanted = &home->wanted;
+    const task *work = placed->task;
+    int found = 0;
+    for (; found < wanted->section_count; found++) {
+        const section *known = &wanted->sections[found];
+        if (known->variant == placed->tiling.variant &&
+            same_digest(home->common_identities[found], work->common_identity) &&
+            same_program(known->code, work->code))
+            break;
+    }
+    if (found == wanted->section_count) {
+        if (found == KERNEL_MAX_SECTIONS ||
+            wanted->common_words + work->code->common_count > KERNEL_MAX_COMMON)
+            return false;
+        wanted->sections[wanted->section_count++] =
+            (section){work->code, placed->tiling.variant, wanted->common_words};
+        wanted->common_words += work->code->common_count;
+        wanted->record_words = (int)max_i64(wanted->record_words, placed->at.words);
+        wanted->hash = hash_word(hash_word(wanted->hash, work->code_hash), placed->tiling.variant);
+        home->common_identities[found] = work->common_identity;
+        placed->sets_common = true;
+    }
+    placed->section = found;
+    home->task_count++;
+    return true;
+}
+
+// Buckets by the hash of their stage and key. A link is a bucket's number plus 1, or 0 at the end.
+typedef struct bucket_index {
+    size_t *chains, mask;
+} bucket_index;
+
+static void assign_bucket(binding *bound, bucket_index index, uint64_t key, placed_task *placed) {
+    const int64_t stage = placed->task->stage;
+    size_t *link = &index.chains[hash_word(key, stage) & index.mask];
+    for (; *link; link = &bound->buckets[*link - 1].next) {
+        bucket *home = &bound->buckets[placed->bucket = *link - 1];
+        if (home->stage == stage && home->key == key && join(home, placed)) return;
+    }
+    placed->bucket = bound->bucket_count;
+    *link = placed->bucket + 1;
+    bucket *home = ARENA_PUSH(&bound->memory, bound->buckets, bound->bucket_count);
+    *home = (bucket){.stage = stage, .key = key};
+    join(home, placed);
+}
+
+// `placed` is the tasks of one position in one stage.
+static void assign_buckets(binding *bound, bucket_index index, placed_task *placed,
+                           const placed_task *end) {
+    uint64_t key = 0;
+    for (const placed_task *each = placed; each < end; each++)
+        if (!each->task->once) key = hash_word(key, section_hash(each));
+    for (; placed < end; placed++) assign_bucket(bound, index, key, placed);
+}
+
+static void place_tasks(binding *bound) {
+    const wick_device *device = bound->callee->device;
+    size_t most = 0;
+    for (size_t row = 0; row < bound->table.rows; row++) most += bound->plans[row]->task_count;
+    const size_t chains = power_of_two_above((int64_t)most);
+    const bucket_index index = {ARENA_NEW(&bound->memory, size_t, chains), chains - 1};
+    placed_task *next = bound->tasks = ARENA_NEW(&bound->memory, placed_task, most);
+    for (size_t row = 0; row < bound->table.rows; row++) {
+        const plan *own = bound->plans[row];
+        placed_task *stage_start = next;
+        for (const task *work = own->tasks; work < own->tasks + own->task_count; work++) {
+            if (!runs_at(bound, work, row)) continue;
+            if (next > stage_start && work->stage != stage_start->task->stage) {
+                assign_buckets(bound, index, stage_start, next);
+                stage_start = next;
+            }
+            *next++ = (placed_task){.task = work,
+                                    .row = row,
+                                    .tiling = device->operations->tile(device, work),
+                                    .at = program_record(work->code)};
+        }
+        assign_buckets(bound, index, stage_start, next);
+    }
+    bound->task_count = next - bound->tasks;
+}
+
+static bool is_split(const placed_task *placed) {
+    return placed->tiling.parts > 1 && placed->task->code->reduction_count > 0;
+}
+
+static void lay_out_tickets(binding *bound) {
+    for (bound_total *of = bound->totals; of < bound->totals + bound->total_count; of++)
+        of->tickets = reserve(bound, tally_count(bound, of) * sizeof(uint32_t));
+    for (placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count; placed++)
+        if (is_split(placed))
+            placed->tickets = reserve(bound, placed->task->outer_count * sizeof(uint32_t));
+    bound->zeroed_bytes = bound->workspace_bytes;
+}
+
+static void lay_out_totals(binding *bound) {
+    for (placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count; placed++) {
+        const task *work = placed->task;
+        placed->first_parts = ARENA_NEW(&bound->memory, int64_t, work->code->total_count);
+        for (int i = 0; i < work->code->total_count; i++) {
+            const bound_total *of = &bound->totals[work->totals[i]];
+            struct tally *tally = &of->tallies[tally_index(of, placed->row)];
+            placed->first_parts[i] = tally->parts;
+            tally->parts += placed->tiling.parts;
+        }
+    }
+    for (bound_total *of = bound->totals; of < bound->totals + bound->total_count; of++) {
+        of->results = reserve(bound, tally_count(bound, of) * sizeof(uint64_t));
+        for (size_t i = 0; i < tally_count(bound, of); i++)
+            of->tallies[i].partials = reserve(bound, of->tallies[i].parts * sizeof(uint64_t));
+    }
+}
+
+static void lay_out_partials(binding *bound) {
+    for (placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count; placed++) {
+        const task *work = placed->task;
+        if (is_split(placed))
+            placed->partials =
+                reserve_aligned(bound, work->code->reduction_count * placed->tiling.parts *
+                                           work->outer_count * sizeof(uint64_t));
+    }
+}
+
+static void lay_out_temporaries(binding *bound) {
+    bound->temporaries = ARENA_NEW(&bound->memory, size_t, bound->table.rows);
+    for (size_t row = 0; row < bound->table.rows; row++) {
+        const plan *own = bound->plans[row];
+        if (own->temporary_bytes)
+            bound->temporaries[row] = reserve_aligned(bound, own->temporary_bytes);
+    }
+}
+
+// What no run reads after another. If there is much of it, each run borrows it.
+static void lay_out_scratch(binding *bound) {
+    const bool lends_partials = lender_can_make_room(bound->callee);
+    if (!lends_partials) lay_out_partials(bound);
+    const size_t before = bound->workspace_bytes;
+    if (lends_partials) lay_out_partials(bound);
+    lay_out_temporaries(bound);
+    if (!bound->callee->lender || bound->workspace_bytes - before < LEAST_BORROWED) return;
+
+    const size_t first = round_up((int64_t)before, WORKSPACE_ALIGNMENT);
+    for (size_t row = 0; row < bound->table.rows; row++) bound->temporaries[row] -= first;
+    for (size_t i = 0; i < bound->task_count && lends_partials; i++) {
+        if (!is_split(&bound->tasks[i])) continue;
+        bound->tasks[i].partials -= first;
+        bound->borrows_partials = true;
+    }
+    bound->borrowed_bytes = bound->workspace_bytes - first;
+    bound->workspace_bytes = before;
+}
+
+static int64_t chunk_count(const placed_task *placed) {
+    return divide_up(placed->task->outer_count, placed->tiling.outer_step) * placed->tiling.parts;
+}
+
+static void count_work(binding *bound) {
+    for (const placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count;
+         placed++) {
+        const task *work = placed->task;
+        launch *sum = &bound->buckets[placed->bucket].launch;
+        sum->chunks += chunk_count(placed);
+        sum->bytes += (double)work->bytes;
+        sum->work +=
+            (double)(work->outer_count * work->inner_count) * work->code->instruction_count;
+        if (sum->chunks > INT32_MAX)
+            arena_raise(&bound->memory, WICK_LIMIT,
+                        "the call has too many elements for one launch");
+    }
+}
+
+static void make_launch(binding *bound, bucket *home) {
+    wick_device *device = bound->callee->device;
+    kernel *wanted = &home->wanted;
+    launch *made = &home->launch;
+    const size_t prefix = LAUNCH_HEADER_WORDS + wanted->common_words;
+    const size_t records = home->task_count * wanted->record_words;
+    wanted->direct = !bound->table.listed && home->task_count == (size_t)wanted->section_count &&
+                     prefix + records <= device->direct_words;
+    arena_check(&bound->memory,
+                MAKING_ROOM(bound->callee, device_kernel(device, wanted, &made->kernel)));
+
+    int shift = 0;
+    while ((size_t)made->chunks >> shift > DIRECTORY_ENTRIES_PER_TASK * home->task_count) shift++;
+    made->table_words = records + divide_up(((made->chunks - 1) >> shift) + 1, 2);
+    const bool travels = wanted->direct || made->table_words <= device->inline_words;
+    home->in_workspace = !travels;
+    if (!travels) home->table_offset = reserve_aligned(bound, made->table_words * sizeof(uint64_t));
+    // A kernel's arguments are of one size, however little of that the table fills.
+    const size_t padding = device->direct_words ? device->inline_words : 0;
+    made->words = ARENA_NEW(&bound->memory, uint64_t, prefix + made->table_words + padding);
+    made->words[LAUNCH_DIRECTORY] = records;
+    made->words[LAUNCH_SHIFT] = shift;
+    home->task_count = 0; // write_record counts them again.
+}
+
+// For n below 2^31, n / size is (n + the high word of n * multiplier) >> shift.
+static uint64_t divider_for(int64_t size) {
+    if (size > INT32_MAX) return 0;
+    const uint64_t above = power_of_two_above(size);
+    const uint64_t multiplier = ((above - size) << 32) / size + 1;
+    return multiplier | (uint64_t)__builtin_ctzll(above) << 32;
+}
+
+// Everything that no run changes.
+static void write_record(binding *bound, placed_task *placed) {
+    bucket *home = &bound->buckets[placed->bucket];
+    const task *work = placed->task;
+    const int rank = work->code->rank, words = home->wanted.record_words;
+    const size_t number = home->task_count++;
+    uint64_t *table = launch_table(&home->launch),
+             *record = placed->record = table + number * words;
+    record[RECORD_FIRST_CHUNK] = number ? (record - words)[RECORD_END_CHUNK] : 0;
+    record[RECORD_END_CHUNK] = record[RECORD_FIRST_CHUNK] + chunk_count(placed);
+    record[RECORD_SECTION] = placed->section;
+    record[RECORD_FLAGS] = placed->tiling.flags;
+    record[RECORD_OUTER_COUNT] = work->outer_count;
+    record[RECORD_INNER_COUNT] = work->inner_count;
+    record[RECORD_OUTER_STEP] = placed->tiling.outer_step;
+    record[RECORD_PART_LENGTH] = placed->tiling.part_length;
+    record[RECORD_PARTS] = placed->tiling.parts;
+    memcpy(record + placed->at.sizes, work->sizes, rank * sizeof *record);
+    for (int axis = 0; axis < rank; axis++)
+        record[placed->at.dividers + axis] = divider_for(work->sizes[axis]);
+    memcpy(record + placed->at.strides, work->strides,
+           work->code->pattern_count * rank * sizeof *record);
+
+    char *directory = (char *)(table + home->launch.words[LAUNCH_DIRECTORY]);
+    const int64_t span = (int64_t)1 << home->launch.words[LAUNCH_SHIFT];
+    for (int64_t entry = divide_up((int64_t)record[RECORD_FIRST_CHUNK], span);
+         entry * span < (int64_t)record[RECORD_END_CHUNK]; entry++)
+        memcpy(directory + entry * sizeof(uint32_t), &(uint32_t){number}, sizeof(uint32_t));
+}
+
+static int compare_stages(const void *left, const void *right) {
+    const bucket *a = *(bucket *const *)left, *b = *(bucket *const *)right;
+    if (a->stage != b->stage) return a->stage < b->stage ? -1 : 1;
+    return a < b ? -1 : 1;
+}
+
+static void name_launches(binding *bound) {
+    for (size_t i = 0; i < bound->bucket_count; i++) {
+        char name[sizeof bound->callee->label + 48];
+        snprintf(name, sizeof name, "%s [%zu/%zu]", bound->callee->label, i + 1,
+                 bound->bucket_count);
+        bound->schedule[i]->launch.name = bound->bucket_count == 1
+                                              ? bound->callee->label
+                                              : arena_string(&bound->memory, name, strlen(name));
+    }
+}
+
+void build_buckets(binding *bound) {
+    place_tasks(bound);
+    lay_out_tickets(bound);
+    lay_out_totals(bound);
+    lay_out_scratch(bound);
+    count_work(bound);
+    bound->schedule = ARENA_NEW(&bound->memory, bucket *, bound->bucket_count);
+    for (size_t i = 0; i < bound->bucket_count; i++)
+        make_launch(bound, bound->schedule[i] = &bound->buckets[i]);
+    for (size_t i = 0; i < bound->task_count; i++) write_record(bound, &bound->tasks[i]);
+    qsort(bound->schedule, bound->bucket_count, sizeof *bound->schedule, compare_stages);
+    name_launches(bound);
+}

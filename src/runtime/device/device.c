@@ -1,0 +1,134 @@
+#include "runtime/device/device.h"
+
+#include "support/base/numbers.h"
+#include "support/profile/span.h"
+
+#include <stdlib.h>
+
+enum { LOADS_BETWEEN_SWEEPS = 1024 };
+
+struct process_counts process_counts;
+
+void device_initialise(wick_device *device, const device_operations *operations) {
+    device->operations = operations;
+    device->references = 1;
+    pthread_mutex_init(&device->lock, NULL);
+    pthread_cond_init(&device->loaded, NULL);
+}
+
+wick_device *device_retain(wick_device *device) {
+    device->references++;
+    return device;
+}
+
+static void drop_kernel(wick_device *device, kernel **link) {
+    kernel *gone = *link;
+    *link = gone->next;
+    if (!gone->failure) device->operations->unload(device, gone);
+    free(gone->failure);
+    free(gone);
+}
+
+void wick_device_close(wick_device *device) {
+    if (!device || --device->references > 0) return;
+    for (kernel **link = device->kernels; link < device->kernels + DEVICE_KERNEL_BUCKETS; link++)
+        while (*link) drop_kernel(device, link);
+    pthread_mutex_destroy(&device->lock);
+    pthread_cond_destroy(&device->loaded);
+    device->operations->destroy(device);
+}
+
+static bool same_kernel(const kernel *a, const kernel *b) {
+    if (a->direct != b->direct || a->section_count != b->section_count) return false;
+    for (int i = 0; i < a->section_count; i++)
+        if (a->sections[i].variant != b->sections[i].variant ||
+            !same_program(a->sections[i].code, b->sections[i].code))
+            return false;
+    return true;
+}
+
+// One allocation holds the kernel and its programs.
+static kernel *copy_kernel(const kernel *original) {
+    size_t bytes = sizeof *original;
+    for (int i = 0; i < original->section_count; i++)
+        bytes += program_size(original->sections[i].code);
+    kernel *copy = malloc(bytes);
+    if (!copy) return NULL;
+    *copy = *original;
+    char *next = (char *)(copy + 1);
+    for (section *part = copy->sections; part < copy->sections + copy->section_count; part++) {
+        const size_t size = program_size(part->code);
+        part->code = memcpy(next, part->code, size);
+        next += size;
+    }
+    return copy;
+}
+
+// The link that leads to the kernel, or the NULL at the end of its chain.
+static kernel **find(wick_device *device, const kernel *wanted) {
+    kernel **link = &device->kernels[wanted->hash % DEVICE_KERNEL_BUCKETS];
+    while (*link && ((*link)->hash != wanted->hash || !same_kernel(*link, wanted)))
+        link = &(*link)->next;
+    return link;
+}
+
+// A server may meet new formulas for ever. A GPU keeps its kernels, since a stream or a CUDA graph
+// may still refer to them.
+static void drop_forgotten_kernels(wick_device *device) {
+    if (device->kind != kDLCPU || ++device->loads % LOADS_BETWEEN_SWEEPS != 0) return;
+    for (size_t bucket = 0; bucket < DEVICE_KERNEL_BUCKETS; bucket++) {
+        for (kernel **link = &device->kernels[bucket], *each; (each = *link);) {
+            if (each->holders || each->is_loading || each->is_recent)
+                each->is_recent = each->holders || each->is_loading, link = &each->next;
+            else
+                drop_kernel(device, link);
+        }
+    }
+}
+
+// Called with the lock, which it lets go of meanwhile, so that threads compile side by side.
+static wick_status load_new(wick_device *device, const kernel *wanted) {
+    drop_forgotten_kernels(device);
+    kernel *fresh = *find(device, wanted) = copy_kernel(wanted);
+    if (!fresh) return FAIL_NO_MEMORY();
+    fresh->is_loading = true;
+    pthread_mutex_unlock(&device->lock);
+    const span loading = span_begin(EVENT_COMPILE, "load a kernel", 0);
+    const wick_status status = span_end(loading, device->operations->load(device, fresh));
+    pthread_mutex_lock(&device->lock);
+    fresh->is_loading = false;
+    if (status == WICK_DEVICE_FAULT) fresh->failure = strdup(wick_error_message());
+    if (status != WICK_OK && !fresh->failure) {
+        *find(device, wanted) = fresh->next;
+        free(fresh);
+    }
+    pthread_cond_broadcast(&device->loaded);
+    return status;
+}
+
+wick_status device_kernel(wick_device *device, const kernel *wanted, const kernel **out_kernel) {
+    pthread_mutex_lock(&device->lock);
+    const kernel *known;
+    while ((known = *find(device, wanted)) && known->is_loading)
+        pthread_cond_wait(&device->loaded, &device->lock);
+    const wick_status status = !known           ? load_new(device, wanted)
+                               : known->failure ? FAIL(WICK_DEVICE_FAULT, "%s", known->failure)
+                                                : WICK_OK;
+    kernel *held = status == WICK_OK ? *find(device, wanted) : NULL;
+    if (held) held->is_recent = true, held->holders++;
+    pthread_mutex_unlock(&device->lock);
+    *out_kernel = held;
+    return status;
+}
+
+void kernel_release(const kernel *held) {
+    if (held) ((kernel *)held)->holders--;
+}
+
+wick_status device_take_alarm(wick_device *device) {
+    if (!device->alarm || !atomic_load_explicit(device->alarm, memory_order_relaxed))
+        return WICK_OK;
+    TRY_IN(element_fault_status(atomic_exchange(device->alarm, 0)), "in an earlier call on %s",
+           device->name);
+    return WICK_OK;
+}

@@ -1,0 +1,148 @@
+#include "runtime/device/overlap.h"
+
+#include "support/base/numbers.h"
+
+#include <stdlib.h>
+
+typedef struct written_range {
+    uintptr_t start, end;
+    uintptr_t furthest; // The largest end up to here.
+    size_t cell;
+} written_range;
+
+static bool is_empty(const extent *of) {
+    return of->low == of->high;
+}
+
+void overlap_prepare(overlap_checker *checker, arena *memory, const argument_table *table,
+                     const bool *written) {
+    *checker = (overlap_checker){.written = written};
+    for (size_t cell = 0; cell < table->rows * table->width; cell++)
+        if (written[cell] && !is_empty(&table->extents[cell]))
+            ARENA_PUSH(memory, checker->ranges, checker->count)->cell = cell;
+}
+
+static written_range range_of(const argument_table *table, size_t cell) {
+    const extent *at = &table->extents[cell];
+    return (written_range){(uintptr_t)at->data + at->low, (uintptr_t)at->data + at->high, 0, cell};
+}
+
+static int compare_ranges(const void *a, const void *b) {
+    const uintptr_t left = ((const written_range *)a)->start,
+                    right = ((const written_range *)b)->start;
+    return (left > right) - (left < right);
+}
+
+static void sort_ranges(overlap_checker *checker, const argument_table *table) {
+    bool in_order = true;
+    for (size_t i = 0; i < checker->count; i++) {
+        checker->ranges[i] = range_of(table, checker->ranges[i].cell);
+        in_order &= i == 0 || checker->ranges[i - 1].start <= checker->ranges[i].start;
+    }
+    if (!in_order) qsort(checker->ranges, checker->count, sizeof *checker->ranges, compare_ranges);
+    uintptr_t furthest = 0;
+    for (written_range *range = checker->ranges; range < checker->ranges + checker->count; range++)
+        range->furthest = furthest = range->end > furthest ? range->end : furthest;
+}
+
+static bool are_one_tensor(const argument_table *table, size_t first, size_t second) {
+    const argument *a = &table->arguments[first], *b = &table->arguments[second];
+    if (a->kind != ARGUMENT_TENSOR || b->kind != ARGUMENT_TENSOR || a->dtype != b->dtype ||
+        a->rank != b->rank || table->extents[first].data != table->extents[second].data ||
+        a->per_position != b->per_position)
+        return false;
+    for (int d = 0; d < a->rank; d++)
+        if (a->shape[d] != b->shape[d] || (a->shape[d] > 1 && a->strides[d] != b->strides[d]))
+            return false;
+    return true;
+}
+
+// The bytes that a tensor covers in each `period` bytes, if it repeats with that period.
+static int64_t width_in_period(const argument *tensor, int64_t period) {
+    const int size = dtypes[tensor->dtype].size;
+    int64_t width = size;
+    for (int d = 0; d < tensor->rank; d++) {
+        const int64_t step = abs_i64(tensor->strides[d]) * size;
+        if (step % period != 0) width += step * (tensor->shape[d] - 1);
+    }
+    return width;
+}
+
+// Views such as x[:, :4] and x[:, 4:] interleave without touching.
+static bool interleave(const argument_table *table, const written_range *a,
+                       const written_range *b) {
+    if (a->start > b->start) return interleave(table, b, a);
+    const argument *first = &table->arguments[a->cell], *second = &table->arguments[b->cell];
+    for (int d = 0; d < first->rank; d++) {
+        const int64_t period = abs_i64(first->strides[d]) * dtypes[first->dtype].size;
+        if (period == 0) continue;
+        const int64_t gap = (int64_t)((b->start - a->start) % period);
+        if (width_in_period(first, period) <= gap &&
+            gap + width_in_period(second, period) <= period)
+            return true;
+    }
+    return false;
+}
+
+static void record_aliases(argument_table *table, size_t cell, bool *out_must_replan) {
+    const size_t row_start = cell - cell % table->width;
+    int first = -1;
+    for (size_t i = 0; i < table->width; i++) {
+        if (!are_one_tensor(table, row_start + i, cell)) continue;
+        if (first < 0) first = (int)i;
+        *out_must_replan |= table->arguments[row_start + i].same_as != first;
+        table->arguments[row_start + i].same_as = first;
+        table->has_aliases = true;
+    }
+}
+
+static wick_status check_against_writes(const overlap_checker *checker, argument_table *table,
+                                        size_t cell, bool *out_must_replan) {
+    const size_t width = table->width;
+    const written_range own = range_of(table, cell), *ranges = checker->ranges;
+    size_t low = 0;
+    for (size_t high = checker->count; low < high;) {
+        const size_t middle = (low + high) / 2;
+        if (ranges[middle].furthest > own.start)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    for (const written_range *other = ranges + low;
+         other < ranges + checker->count && other->start < own.end; other++) {
+        if (other->cell == cell || other->end <= own.start) continue;
+        if (other->cell / width == cell / width && are_one_tensor(table, other->cell, cell))
+            record_aliases(table, cell, out_must_replan);
+        else if (!interleave(table, other, &own))
+            return FAIL(WICK_INVALID, "%s is written, but overlaps %s in memory",
+                        arguments_label(table, other->cell / width, other->cell % width).text,
+                        arguments_label(table, cell / width, cell % width).text);
+    }
+    return WICK_OK;
+}
+
+static wick_status check_cell(const overlap_checker *checker, argument_table *table, size_t cell,
+                              bool *out_must_replan) {
+    const extent *at = &table->extents[cell];
+    if (is_empty(at)) return WICK_OK;
+    const int alignment = dtypes[dtype_real_part(table->arguments[cell].dtype)].size;
+    if (!at->data || ((uintptr_t)at->data & (alignment - 1)) != 0)
+        return FAIL(WICK_INVALID, "%s: its data is NULL, or not aligned to %d bytes",
+                    arguments_label(table, cell / table->width, cell % table->width).text,
+                    alignment);
+    return check_against_writes(checker, table, cell, out_must_replan);
+}
+
+// In training the gradients move, and what is written does not. Then only those need a look.
+wick_status overlap_check(overlap_checker *checker, argument_table *table, bool *out_must_replan) {
+    *out_must_replan = false;
+    for (size_t i = 0; table->moved_count != SIZE_MAX && i < table->moved_count; i++)
+        if (checker->written[table->moved[i]]) table->moved_count = SIZE_MAX;
+    const bool checks_all = table->moved_count == SIZE_MAX;
+    if (checks_all) sort_ranges(checker, table);
+    const size_t count = checks_all ? table->rows * table->width : table->moved_count;
+    for (size_t i = 0; i < count; i++)
+        TRY(check_cell(checker, table, checks_all ? i : table->moved[i], out_must_replan));
+    if (!*out_must_replan) table->moved_count = 0;
+    return WICK_OK;
+}

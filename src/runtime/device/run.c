@@ -1,0 +1,231 @@
+// Running a binding: patching what changed, and launching.
+#include "runtime/device/binding.h"
+
+static uint64_t in_workspace(const binding *bound, size_t offset) {
+    return (uintptr_t)bound->workspace->base + offset;
+}
+
+static uint64_t total_result(const binding *bound, const bound_total *of, size_t row) {
+    return in_workspace(bound, of->results + tally_index(of, row) * sizeof(uint64_t));
+}
+
+static uint64_t resolve(const binding *bound, size_t row, const address *at) {
+    const argument_table *table = &bound->table;
+    switch (at->space) {
+    case IN_ARGUMENT:
+        return (uintptr_t)table->extents[arguments_index(table, row, at->index)].data + at->offset;
+    case IN_TEMPORARY:
+        return (uintptr_t)(bound->borrowed_bytes ? bound->borrowed : bound->workspace->base) +
+               bound->temporaries[row] + at->offset;
+    case IN_TOTAL: return total_result(bound, &bound->totals[at->index], row);
+    default: return at->offset;
+    }
+}
+
+static void patch_pointers(binding *bound) {
+    for (const placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count;
+         placed++)
+        for (int i = 0; i < placed->task->code->pointer_count; i++)
+            bucket_patch(&bound->buckets[placed->bucket], &placed->record[placed->at.pointers + i],
+                         resolve(bound, placed->row, &placed->task->pointers[i]));
+}
+
+static void patch_partials(binding *bound) {
+    for (const placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count;
+         placed++)
+        bucket_patch(&bound->buckets[placed->bucket], &placed->record[RECORD_PARTIALS],
+                     (uintptr_t)bound->borrowed + placed->partials);
+}
+
+static void point_at_workspace(const binding *bound, const placed_task *placed) {
+    placed->record[RECORD_TICKETS] = in_workspace(bound, placed->tickets);
+    placed->record[RECORD_PARTIALS] = in_workspace(bound, placed->partials);
+    for (int i = 0; i < placed->task->code->total_count; i++) {
+        const bound_total *of = &bound->totals[placed->task->totals[i]];
+        const size_t tally = tally_index(of, placed->row);
+        uint64_t *words = placed->record + placed->at.totals + i * TOTAL_WORDS;
+        words[TOTAL_RESULT] = total_result(bound, of, placed->row);
+        words[TOTAL_TICKET] = in_workspace(bound, of->tickets + tally * sizeof(uint32_t));
+        words[TOTAL_PARTIALS] = in_workspace(bound, of->tallies[tally].partials);
+        words[TOTAL_FIRST_PART] = placed->first_parts[i];
+        words[TOTAL_PARTS] = of->tallies[tally].parts;
+        words[TOTAL_ALARM] = of->total.is_check ? (uintptr_t)bound->callee->device->alarm : 0;
+    }
+}
+
+static void move_into_workspace(binding *bound) {
+    bound->callee->device->workspace_bytes += bound->workspace_bytes;
+    for (size_t i = 0; i < bound->task_count; i++) point_at_workspace(bound, &bound->tasks[i]);
+    for (bucket *home = bound->buckets; home < bound->buckets + bound->bucket_count; home++) {
+        if (home->in_workspace)
+            home->launch.words[LAUNCH_TABLE] = in_workspace(bound, home->table_offset);
+        home->table_changed = true;
+    }
+    bound->table.pointers_changed = true;
+}
+
+static bool is_capturing(const binding *bound, wick_stream stream) {
+    wick_device *device = bound->callee->device;
+    return device->operations->is_capturing && device->operations->is_capturing(device, stream);
+}
+
+// A workspace outlasts the run, so it is the driver's. The lender's allocator may just then be
+// filling a pool that is not for keeping things in, such as a CUDA graph's.
+static wick_status open_workspace(binding *bound, wick_stream stream) {
+    wick_device *device = bound->callee->device;
+    const wick_status status = MAKING_ROOM(
+        bound->callee,
+        device->operations->open_workspace(device, bound->workspace_bytes, bound->zeroed_bytes,
+                                           stream, &bound->workspace));
+    if (status == WICK_OK) move_into_workspace(bound);
+    // A cache cannot give back the free parts of its blocks, but it can lend them.
+    bound->borrows_workspace = status == WICK_NO_MEMORY && lender_can_make_room(bound->callee) &&
+                               !is_capturing(bound, stream);
+    return bound->borrows_workspace ? WICK_OK : status;
+}
+
+void binding_close_workspace(binding *bound) {
+    if (!bound->workspace) return;
+    wick_device *device = bound->callee->device;
+    device->operations->close_workspace(device, bound->workspace);
+    device->workspace_bytes -= bound->workspace_bytes;
+    bound->workspace = NULL;
+}
+
+static wick_status combine_totals(const binding *bound, int64_t epoch, wick_stream stream) {
+    const callee *called = bound->callee;
+    for (const bound_total *of = bound->totals; of < bound->totals + bound->total_count; of++) {
+        if (of->total.epoch != epoch || of->total.is_check) continue;
+        int64_t length = (int64_t)bound->table.positions, stride = 1;
+        const DLTensor values = {.data = (void *)in_workspace(bound, of->results),
+                                 .device = called->device->dlpack,
+                                 .ndim = of->total.per_position,
+                                 .dtype = dtype_to_dlpack(dtype_of_type(of->total.type)),
+                                 .shape = &length,
+                                 .strides = &stride};
+        status_set_message("it failed");
+        TRY_IN(called->options.combiner(called->options.combiner_context, of->total.reduction,
+                                        &values, stream),
+               "the combiner");
+    }
+    return WICK_OK;
+}
+
+static wick_status launch_all(binding *bound, wick_stream stream) {
+    wick_device *device = bound->callee->device;
+    for (size_t i = 0; i < bound->bucket_count; i++) {
+        bucket *home = bound->schedule[i];
+        if (home->in_workspace && home->table_changed)
+            TRY(device->operations->write_workspace(
+                device, bound->workspace, home->table_offset, launch_table(&home->launch),
+                home->launch.table_words * sizeof(uint64_t), stream));
+        home->table_changed = false;
+        // The driver grows the GPU's stacks when a kernel first needs more.
+        TRY(MAKING_ROOM(bound->callee, device->operations->launch(device, &home->launch, stream)));
+        atomic_fetch_add_explicit(&process_counts.launches, 1, memory_order_relaxed);
+
+        const int64_t epoch = home->stage / STAGES_PER_EPOCH;
+        const bool ends_epoch = i + 1 == bound->bucket_count ||
+                                bound->schedule[i + 1]->stage / STAGES_PER_EPOCH != epoch;
+        if (ends_epoch && bound->workspace && bound->callee->options.combiner)
+            TRY(combine_totals(bound, epoch, stream));
+    }
+    return WICK_OK;
+}
+
+static wick_status read_checks(const binding *bound) {
+    for (const bound_total *of = bound->totals; of < bound->totals + bound->total_count; of++)
+        if (of->total.is_check) TRY(element_fault_status(*(int64_t *)total_result(bound, of, 0)));
+    return WICK_OK;
+}
+
+static wick_status run_checked(binding *bound, wick_stream stream) {
+    wick_device *device = bound->callee->device;
+    const device_operations *operations = device->operations;
+    if (bound->table.pointers_changed) patch_pointers(bound);
+    if (bound->table.pointers_changed && bound->borrows_partials) patch_partials(bound);
+    bound->table.pointers_changed = false;
+    if (!bound->workspace) return launch_all(bound, stream);
+
+    if (operations->enter_workspace)
+        TRY(operations->enter_workspace(device, bound->workspace, stream));
+    wick_status status = launch_all(bound, stream);
+    if (operations->leave_workspace) {
+        const wick_status left = operations->leave_workspace(device, bound->workspace, stream);
+        if (status == WICK_OK) status = left;
+    }
+    // A run that stopped midway may have left a ticket half counted.
+    if (status != WICK_OK) binding_close_workspace(bound);
+    return status == WICK_OK && !device->alarm ? read_checks(bound) : status;
+}
+
+static wick_status run_in_borrowed_workspace(binding *bound, wick_stream stream) {
+    const lender *from = bound->callee->lender;
+    wick_device *device = bound->callee->device;
+    void *memory, *loan;
+    TRY(from->lend(device->dlpack, bound->workspace_bytes, &memory, &loan));
+    wick_status status = device->operations->wrap_workspace(device, memory, bound->zeroed_bytes,
+                                                            stream, &bound->workspace);
+    if (status == WICK_OK) {
+        move_into_workspace(bound);
+        status = run_checked(bound, stream);
+        binding_close_workspace(bound);
+    }
+    from->take_back(loan);
+    return status;
+}
+
+static wick_status run_in_workspace(binding *bound, wick_stream stream) {
+    return bound->borrows_workspace ? run_in_borrowed_workspace(bound, stream)
+                                    : run_checked(bound, stream);
+}
+
+// All the memory is found before the first launch, so a call that lacks some has changed nothing.
+static wick_status run_borrowing(binding *bound, wick_stream stream) {
+    if (bound->workspace_bytes && !bound->workspace && !bound->borrows_workspace)
+        TRY(open_workspace(bound, stream));
+    if (!bound->borrowed_bytes) return run_in_workspace(bound, stream);
+    const lender *from = bound->callee->lender;
+    void *memory, *loan;
+    TRY(from->lend(bound->callee->device->dlpack, bound->borrowed_bytes, &memory, &loan));
+    bound->table.pointers_changed |= memory != bound->borrowed;
+    bound->borrowed = memory;
+    const wick_status status = run_in_workspace(bound, stream);
+    from->take_back(loan);
+    return status;
+}
+
+// A replay must find its tables and scratch as they were, so the capture gets a binding of its own.
+static wick_status run_captured(const binding *bound, wick_stream stream) {
+    binding *own;
+    TRY(binding_recreate(bound, &own));
+    wick_status status = binding_take_scalars(own);
+    if (status == WICK_OK) status = run_borrowing(own, stream);
+    binding_destroy(own);
+    return status;
+}
+
+wick_status binding_check_pointers(binding *bound) {
+    bool must_replan = false;
+    const wick_status status = overlap_check(&bound->overlap, &bound->table, &must_replan);
+    bound->is_stale |= must_replan;
+    return status;
+}
+
+wick_status binding_run(binding **bound, wick_stream stream) {
+    binding *current = *bound;
+    TRY(device_take_alarm(current->callee->device));
+    TRY(binding_check_pointers(current));
+    if (current->is_stale) {
+        TRY(binding_recreate(current, bound));
+        binding_destroy(current);
+        current = *bound;
+    }
+    TRY(binding_take_scalars(current));
+    wick_device *device = current->callee->device;
+    if (device->operations->forward)
+        return device->operations->forward(current->callee, &current->table);
+    if (current->workspace_bytes && is_capturing(current, stream))
+        return run_captured(current, stream);
+    return run_borrowing(current, stream);
+}

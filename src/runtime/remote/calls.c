@@ -1,0 +1,87 @@
+// Functions on the worker. A call has been planned and checked by the time that it comes here, so
+// its errors are the local devices', and its results' layouts are known without asking.
+#include "runtime/remote/device.h"
+
+wick_status remote_adopt(callee *called) {
+    remote_device *own = (remote_device *)called->device;
+    uint32_t number;
+    TRY(take_number(own, &own->functions, MAX_FUNCTIONS, &number));
+    text *out = channel_begin(own->line, MESSAGE_DEFINE, 0);
+    put_u32(out, number), put_u8(out, called->options.combiner != NULL);
+    put_graph(out, called->graph);
+    const wick_status status = channel_end(own->line, NULL, 0, NULL);
+    if (status != WICK_OK) return give_number(own, &own->functions, number), status;
+    called->number = number;
+    return WICK_OK;
+}
+
+void remote_disown(const callee *called) {
+    remote_device *own = (remote_device *)called->device;
+    if (!channel_is_sound(own->line)) return;
+    put_u32(channel_begin(own->line, MESSAGE_FORGET, 0), called->number);
+    if (channel_end(own->line, NULL, 0, NULL) == WICK_OK)
+        give_number(own, &own->functions, called->number);
+}
+
+static void put_call(const callee *called, const argument_table *table, uint32_t loan) {
+    text *out = channel_begin(((remote_device *)called->device)->line, MESSAGE_CALL,
+                              loan ? FRAME_WANTS_REPLY : 0);
+    put_u32(out, called->number), put_u32(out, loan);
+    put_arguments(out, table);
+}
+
+// The worker has made the values a block, and serves requests until it is told to resume.
+static wick_status combine(const callee *called, uint32_t loan, frame *request) {
+    remote_device *own = (remote_device *)called->device;
+    decoder *in = &request->body;
+    get_counts(in);
+    const wick_reduction reduction = get_below(in, WICK_MIN + 1);
+    const dtype type = get_below(in, DTYPE_COUNT);
+    const int rank = get_below(in, 2);
+    int64_t length = get_u32(in), stride = 1;
+    TRY(finish_reply(own->line, request, MESSAGE_COMBINE));
+
+    const DLTensor values = {(void *)(uintptr_t)address_of_block(loan),
+                             own->base.dlpack,
+                             rank,
+                             dtype_to_dlpack(type),
+                             &length,
+                             &stride,
+                             0};
+    set_block_size(own, loan, length * dtypes[type].size);
+    status_set_message("it failed");
+    const wick_status status =
+        called->options.combiner(called->options.combiner_context, reduction, &values, NULL);
+    set_block_size(own, loan, 0);
+    put_status(channel_begin(own->line, MESSAGE_RESUME, 0), status, wick_error_message());
+    return channel_end(own->line, NULL, 0, NULL);
+}
+
+static wick_status call_and_combine(const callee *called, const argument_table *table,
+                                    uint32_t loan) {
+    channel *line = ((remote_device *)called->device)->line;
+    uint32_t sequence;
+    frame reply;
+    put_call(called, table, loan);
+    TRY(ask(line, &sequence, &reply));
+    while (reply.header.kind == MESSAGE_COMBINE) {
+        TRY(combine(called, loan, &reply));
+        TRY(next_reply(line, sequence, &reply));
+    }
+    return finish_reply(line, &reply, MESSAGE_DONE);
+}
+
+wick_status remote_forward(const callee *called, const argument_table *table) {
+    remote_device *own = (remote_device *)called->device;
+    TRY(remote_enter(own));
+    TRY(check_extents(own, table));
+    if (!called->options.combiner)
+        return put_call(called, table, 0), channel_end(own->line, NULL, 0, NULL);
+    uint32_t loan;
+    TRY(take_number(own, &own->blocks, MAX_BLOCKS, &loan));
+    pthread_mutex_lock(&own->combining);
+    const wick_status status = call_and_combine(called, table, loan);
+    pthread_mutex_unlock(&own->combining);
+    give_number(own, &own->blocks, loan);
+    return status;
+}

@@ -1,0 +1,126 @@
+#include "forward/calls.h"
+#include "forward/settings.h"
+#include "support/base/io.h"
+#include "support/base/numbers.h"
+#include "tools/cli/profiling.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static const char usage[] =
+    "Usage: wick exec --worker HOST:PORT [OPTIONS] -- PROGRAM [ARGUMENTS]\n"
+    "\n"
+    "Runs an unmodified program for CUDA 13, such as one that uses PyTorch, on a worker's GPUs. "
+    "This\n"
+    "machine needs no GPU and no driver. The program takes this command's place, so its terminal,\n"
+    "signals and exit status are its own.\n";
+
+#define AUDITOR "libwick-audit.so"
+
+// With an auditor, glibc sizes its static thread-local storage before it has seen any library.
+#define ROOM_FOR_LIBRARIES "glibc.rtld.optional_static_tls=65536"
+
+enum { CANNOT_RUN = 126, NO_SUCH_PROGRAM = 127 }; // As shells have them.
+
+static void list_functions(void) {
+    static const char *const costs[] = {
+        [LOCAL] = "local", [ONCE] = "once",  [ONCE_EARLY] = "once", [SENT] = "sent",
+        [RUNS] = "sent",   [TRIES] = "once", [WAITS] = "waits",     [SYNCS] = "waits"};
+    for (library_id library = 0; library < LIBRARY_COUNT; library++)
+        for (const call_traits *row = call_table; row < call_table + CALL_COUNT; row++)
+            if (row->library == library && !row->is_inner)
+                printf("%-18s %-6s %s\n", libraries[library].file, costs[row->manner], row->name);
+}
+
+// So that a program never starts, finds no GPU, and quietly goes on with its CPU.
+static wick_status try_worker(const char *address) {
+    channel *line;
+    TRY(reach_host(address, &line, &(int){0}));
+    channel_destroy(line);
+    return WICK_OK;
+}
+
+static wick_status find_auditor(char out_path[PATH_MAX]) {
+    static const char *const places[] = {"guest/" AUDITOR, "../lib/wick/" AUDITOR};
+    char path[PATH_MAX];
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        if (!path_beside_program(places[i], path) || !realpath(path, out_path)) continue;
+        return strchr(out_path, ':')
+                   ? FAIL(WICK_UNSUPPORTED, "the loader cannot use %s, whose path has a colon",
+                          out_path)
+                   : WICK_OK;
+    }
+    return FAIL(WICK_UNAVAILABLE, "the guest's libraries are missing: there is no %s", path);
+}
+
+PRINTF_LIKE(2) static wick_status set(const char *variable, const char *format, ...) {
+    text value = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    text_print_v(&value, format, arguments);
+    va_end(arguments);
+    const bool is_set = !value.failed && setenv(variable, value.data, true) == 0;
+    text_release(&value);
+    return is_set ? WICK_OK : FAIL_NO_MEMORY();
+}
+
+static wick_status prepend(const char *variable, const char *item) {
+    const char *before = getenv(variable);
+    if (before && strstr(before, item)) return WICK_OK;
+    return before && *before ? set(variable, "%s:%s", item, before) : set(variable, "%s", item);
+}
+
+static wick_status set_profile(const profiling *wanted) {
+    char folder[PATH_MAX] = "";
+    if (*wanted->path != '/' && !getcwd(folder, sizeof folder))
+        return FAIL(WICK_IO, "cannot find the working folder: %m");
+    TRY(set(SETTING_PROFILE, "%s%s%s", folder, *folder ? "/" : "", wanted->path));
+    TRY(set(SETTING_ACTIVITIES, "%u", wanted->kernels));
+    return set(SETTING_PROCESS, "%d", getpid());
+}
+
+static wick_status prepare(const char *address, bool wants_stats, const profiling *profile) {
+    char path[PATH_MAX];
+    TRY(find_auditor(path));
+    TRY(try_worker(address));
+    TRY(prepend("LD_AUDIT", path));
+    TRY(prepend("GLIBC_TUNABLES", ROOM_FOR_LIBRARIES));
+    *strrchr(path, '/') = '\0';
+    TRY(set("TRITON_LIBCUDA_PATH", "%s", path));
+    TRY(set(SETTING_WORKER, "%s", address));
+    if (wants_stats) TRY(set(SETTING_STATS, "1"));
+    return profile->path ? set_profile(profile) : WICK_OK;
+}
+
+int command_exec(int argc, char **argv) {
+    const char *address = NULL;
+    bool wants_stats = false, wants_list = false;
+    profiling profile = {0};
+    const option options[] = {
+        {"worker", 0, "HOST:PORT", "Where 'wick serve' runs (default: $" SETTING_WORKER ")",
+         .word = &address},
+        {"stats", 0, NULL, "Print calls, bytes and waits by function, at the end",
+         .flag = &wants_stats},
+        PROFILING_OPTIONS(profile),
+        {"list", 0, NULL, "Print the functions that are forwarded, and what each costs",
+         .flag = &wants_list},
+    };
+    command_line line = {.usage = usage,
+                         .options = options,
+                         .option_count = COUNT_OF(options),
+                         .ends_at_operand = true};
+    if (!options_parse(&line, argc, argv)) return line.exit_status;
+    if (wants_list) return list_functions(), EXIT_SUCCESS;
+    if (!address) address = getenv(SETTING_WORKER);
+    if (!address || !*address) return report_usage("exec", "--worker must name a worker");
+    if (!line.operand_count) return report_usage("exec", "there is no program to run");
+    int status = profiling_check(&profile, "exec");
+    if (status == EXIT_SUCCESS) status = report_status(prepare(address, wants_stats, &profile));
+    if (status != EXIT_SUCCESS) return status;
+    line.operands[line.operand_count] = NULL;
+    execvp(line.operands[0], line.operands);
+    const int cause = errno;
+    report("cannot run %s: %s", line.operands[0], strerror(cause));
+    return cause == ENOENT ? NO_SUCH_PROGRAM : CANNOT_RUN;
+}

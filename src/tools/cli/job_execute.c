@@ -1,0 +1,214 @@
+// Runs the function over the files, a slab at a time, in as many passes as totals.h needs.
+#include "support/base/numbers.h"
+#include "tools/cli/job.h"
+#include "tools/cli/overflow.h"
+#include "tools/cli/salt.h"
+#include "tools/cli/slabs.h"
+
+typedef struct executor {
+    job *work;
+    size_t arg_count;
+    wick_arg *args;
+    slabs *plans;        // By position.
+    int64_t *infinities; // By result, in the current slab.
+} executor;
+
+static void copy_through(job *work, const outcome *out) {
+    char buffer[1 << 16];
+    const int64_t size = stored_bytes(&out->tensor);
+    for (int64_t done = 0; done < size; done += sizeof buffer) {
+        const int64_t count = min_i64(size - done, sizeof buffer);
+        JOB_CHECK(work, file_read(out->copied_from->file, out->copied_from->offset + done, buffer,
+                                  count));
+        JOB_CHECK(work, file_write(out->tensor.file, out->tensor.offset + done, buffer, count));
+        progress_advance(&work->progress, count);
+    }
+}
+
+static slabs plan_position(const executor *run, const position *at) {
+    job *work = run->work;
+    const stored_tensor **tensors = ARENA_NEW(&work->memory, const stored_tensor *, run->arg_count);
+    for (size_t i = 0; i < work->input_count; i++) {
+        tensors[i] = at->inputs[i];
+        run->args[i] = at->inputs[i] ? wick_tensor(NULL) : work->inputs[i].constant;
+    }
+    for (size_t i = 0; i < work->result_count; i++) {
+        const outcome *out = &at->outcomes[i];
+        // Every call must meet the same totals, so all of them compute the same results.
+        const bool needed = out->tensor.file || (work->results[i].to && work->has_totals);
+        if (needed && !out->copied_from) tensors[work->graph->input_count + i] = &out->tensor;
+    }
+    return slabs_plan(&work->memory, work->graph, tensors, run->args);
+}
+
+// Returns whether the slab holds a part of some result that is yet to be written.
+static bool aim_windows(const executor *run, const slabs *plan, int64_t slab) {
+    job *work = run->work;
+    bool adds = false;
+    for (size_t i = 0; i < run->arg_count; i++) {
+        window *view = &work->staging.windows[i];
+        if (!(view->stored = plan->tensors[i])) continue;
+        const bool fresh = slabs_region(plan, slab, i, &view->part);
+        const bool is_result = i >= work->graph->input_count;
+        view->use = is_result ? WINDOW_WRITE : work->has_updates ? WINDOW_UPDATE : WINDOW_READ;
+        adds |= is_result && fresh && view->stored->file;
+    }
+    return adds;
+}
+
+static wick_status call(const executor *run, const job_functions *functions, const position *at,
+                        int64_t slab) {
+    job *work = run->work;
+    const size_t first_result = work->graph->input_count;
+    window *windows = work->staging.windows;
+    TRY(staging_load(&work->staging));
+    for (size_t i = 0; i < run->arg_count; i++) {
+        const bool is_input = i < work->input_count;
+        const bool listed = is_input
+                                ? work->inputs[i].list != NULL
+                                : i >= first_result && work->results[i - first_result].per_position;
+        const DLTensor *tensor = &windows[i].tensor;
+        run->args[i] = listed ? wick_tensors(tensor, 1) : wick_tensor(tensor);
+        if (!windows[i].stored) run->args[i] = is_input ? work->inputs[i].constant : wick_none();
+    }
+    if (work->salted) run->args[work->input_count] = wick_int(salt_for(at->name, slab));
+
+    const bool staged = work->totals.list.active || work->totals.tensor.active;
+    return totals_call(&work->totals, staged ? functions->staged : functions->plain, run->args,
+                       run->arg_count);
+}
+
+static int64_t infinities_in(const window *view) {
+    return overflow_count_infinities(view->stored->dtype, view->host,
+                                     region_bytes(view->stored, &view->part));
+}
+
+static wick_status call_tamed(const executor *run, const position *at, int64_t slab) {
+    job *work = run->work;
+    const rewriting changes = {.rule = overflow_tame, .widened = work->half_results};
+    if (!work->tamed.plain) TRY(job_compile(work, changes, &work->tamed));
+    return call(run, &work->tamed, at, slab);
+}
+
+static wick_status refuse_overflow(const job *work, size_t result, dtype stored) {
+    const bool is_wide = !dtype_is_half(stored) && (work->has_casts || work->has_updates);
+    return FAIL(WICK_INVALID,
+                "finite values of %s would overflow to infinity %s%s: use a dtype of more range, "
+                "clamp them%s",
+                work->graph->results[result].name, is_wide ? "in a cast" : "as ",
+                is_wide ? "" : dtypes[stored].name,
+                work->first_list ? ", or leave the tensor out with --except" : "");
+}
+
+// See overflow.h.
+static wick_status check_infinities(const executor *run, const position *at, int64_t slab,
+                                    size_t result) {
+    job *work = run->work;
+    window *view = &work->staging.windows[work->graph->input_count + result];
+    const stored_tensor *narrow = view->stored;
+    stored_tensor wide = *narrow;
+    wide.dtype = dtype_promote(narrow->dtype, DTYPE_F64);
+    wide.file = NULL;
+    view->stored = &wide;
+    wick_status status = call_tamed(run, at, slab);
+    // Only tensors can be tamed. A cast or an update of a number leaves the result's own rounding.
+    if (status == WICK_INVALID || status == WICK_UNSUPPORTED) {
+        staging_unload(&work->staging);
+        status = call(run, &work->functions, at, slab);
+    }
+    if (status == WICK_OK) status = staging_fetch(&work->staging, view);
+    if (status == WICK_OK && infinities_in(view) < run->infinities[result])
+        status = refuse_overflow(work, result, narrow->dtype);
+    staging_unload(&work->staging);
+    view->stored = narrow;
+    return status;
+}
+
+static wick_status run_slab(const executor *run, const position *at, int64_t slab) {
+    job *work = run->work;
+    TRY(call(run, &work->functions, at, slab));
+    for (size_t i = 0; i < work->result_count; i++) {
+        const window *view = &work->staging.windows[work->graph->input_count + i];
+        run->infinities[i] = 0;
+        if (work->totals.waits_for || !view->stored || !view->stored->file) continue;
+        TRY(staging_fetch(&work->staging, view));
+        if (at->outcomes[i].may_overflow) run->infinities[i] = infinities_in(view);
+        TRY(staging_store(view));
+    }
+    staging_unload(&work->staging);
+    for (size_t i = 0; i < work->result_count; i++)
+        if (run->infinities[i] > 0) TRY(check_infinities(run, at, slab, i));
+    return WICK_OK;
+}
+
+static int64_t input_bytes(const job *work, const position *at) {
+    int64_t bytes = 0;
+    for (size_t i = 0; at->computed && i < work->input_count; i++)
+        if (at->inputs[i]) bytes += stored_bytes(at->inputs[i]);
+    return bytes;
+}
+
+// A slab that adds nothing to the results is run only for its share of a reduction.
+static void sweep(const executor *run, const position *at) {
+    job *work = run->work;
+    const slabs *plan = &run->plans[at - work->positions];
+    const int64_t bytes = input_bytes(work, at);
+    for (int64_t slab = 0; slab < plan->count; slab++) {
+        const bool gathering = work->totals.list.gathering || work->totals.tensor.gathering;
+        const int64_t share = bytes / plan->count + (slab < bytes % plan->count);
+        if (!aim_windows(run, plan, slab) && !gathering) {
+            progress_expect(&work->progress, -share);
+            continue;
+        }
+        job_check_at(work, at, run_slab(run, at, slab));
+        progress_advance(&work->progress, share);
+    }
+}
+
+static void run_position(const executor *run, const position *at) {
+    job *work = run->work;
+    const slabs *plan = &run->plans[at - work->positions];
+    total_scope *scope = &work->totals.tensor;
+    scope->active = plan->count > 1 && plan->axes.has_tensor_wide_reduction;
+    scope->known = 0;
+    for (sweep(run, at); totals_end_pass(scope); sweep(run, at))
+        progress_expect(&work->progress, input_bytes(work, at));
+}
+
+// The carrier goes first, as it always has a result to write, and so finds any total that is due.
+static void run_pass(const executor *run) {
+    job *work = run->work;
+    for (size_t n = 0; n < work->position_count; n++)
+        progress_expect(&work->progress, input_bytes(work, &work->positions[n]));
+    if (work->has_totals) run_position(run, work->carrier);
+    for (position *at = work->positions; at < work->positions + work->position_count; at++)
+        if (at->computed && !(work->has_totals && at == work->carrier)) run_position(run, at);
+}
+
+void job_execute(job *work) {
+    executor run = {.work = work, .arg_count = work->graph->input_count + work->result_count};
+    run.args = ARENA_NEW(&work->memory, wick_arg, run.arg_count);
+    run.infinities = ARENA_NEW(&work->memory, int64_t, work->result_count);
+    run.plans = ARENA_NEW(&work->memory, slabs, work->position_count);
+    work->staging.windows = ARENA_NEW(&work->memory, window, run.arg_count);
+    work->staging.window_count = run.arg_count;
+    work->staging.device = work->totals.device = work->device;
+
+    int64_t calls = 0;
+    for (size_t n = 0; n < work->position_count; n++) {
+        if (work->positions[n].computed) run.plans[n] = plan_position(&run, &work->positions[n]);
+        calls += run.plans[n].count;
+    }
+    work->totals.list.active = work->has_totals && calls > 1;
+    do run_pass(&run);
+    while (totals_end_pass(&work->totals.list));
+
+    for (size_t n = 0; n < work->position_count; n++) {
+        for (size_t i = 0; i < work->result_count; i++) {
+            const outcome *out = &work->positions[n].outcomes[i];
+            if (!out->copied_from) continue;
+            progress_expect(&work->progress, stored_bytes(&out->tensor));
+            copy_through(work, out);
+        }
+    }
+}

@@ -1,0 +1,237 @@
+// Settles the dtype and shape of every result at every position, and which are only copied.
+//
+// Checkpoints hold integer buffers, such as step counts and position ids, among their weights. A
+// formula that would turn one into floats, or that takes no integers, was not meant for it.
+#include "support/base/numbers.h"
+#include "tools/cli/job.h"
+
+typedef struct planner {
+    job *work;
+    window *windows;
+    wick_arg *args;
+    wick_layout *layouts;
+    bool has_floats; // At some position.
+} planner;
+
+void job_check_at(job *work, const position *at, wick_status status) {
+    if (status == WICK_OK || !at->name) {
+        JOB_CHECK(work, status);
+        return;
+    }
+    // Each call has lists of one, so the engine's position would only mislead.
+    const char *message = wick_error_message(), *prefix = "position 0: ";
+    if (strncmp(message, prefix, strlen(prefix)) == 0) message += strlen(prefix);
+    JOB_FAIL(work, status, "tensor '%.200s': %s", at->name, message);
+}
+
+static bool is_integral(dtype type) {
+    return dtypes[type].kind <= WICK_INT;
+}
+
+static bool holds_floats(const stored_tensor *tensor) {
+    return tensor->opaque ? tensor->opaque->is_float : !is_integral(tensor->dtype);
+}
+
+const stored_tensor *job_opaque_input(const job *work, const position *at) {
+    for (size_t i = 0; i < work->input_count; i++)
+        if (at->inputs[i] && at->inputs[i]->opaque) return at->inputs[i];
+    return NULL;
+}
+
+void job_refuse_opaque(job *work, const position *at) {
+    const stored_tensor *tensor = job_opaque_input(work, at);
+    JOB_FAIL(work, WICK_UNSUPPORTED,
+             "%s: tensor '%.200s' is %s, and wick can only copy fp8, fp4 and wide unsigned dtypes: "
+             "convert it first, or leave it out with --except",
+             tensor->file->path, at->name, tensor->opaque->name);
+}
+
+static bool holds_only_integers(const job *work, const position *at) {
+    for (size_t i = 0; i < work->input_count; i++)
+        if (work->inputs[i].list && holds_floats(at->inputs[i])) return false;
+    return work->first_list != NULL;
+}
+
+static wick_status infer(const planner *plan, const position *at, bool as_floats) {
+    const job *work = plan->work;
+    for (size_t i = 0; i < work->input_count; i++) {
+        plan->args[i] = work->inputs[i].constant;
+        if (!at->inputs[i]) continue;
+        window *view = &plan->windows[i];
+        *view = (window){.stored = at->inputs[i], .part = region_whole(at->inputs[i])};
+        window_describe(view, work->device);
+        const bool listed = work->inputs[i].list != NULL;
+        if (listed && as_floats) view->tensor.dtype = dtype_to_dlpack(DTYPE_F32);
+        plan->args[i] = listed ? wick_tensors(&view->tensor, 1) : wick_tensor(&view->tensor);
+    }
+    if (work->salted) plan->args[work->input_count] = wick_int(0);
+    return wick_infer(work->functions.plain, plan->args, work->graph->input_count, 0,
+                      plan->layouts);
+}
+
+// The list that the result is, as in `w = b`, or NULL.
+static const job_input *list_returned(const job *work, size_t result) {
+    const graph_node *node = &work->graph->nodes[work->graph->results[result].value];
+    const bool is_list = node->kind == GRAPH_INPUT && work->inputs[node->input].list;
+    return is_list ? &work->inputs[node->input] : NULL;
+}
+
+// That list, or the one of the result's own name, as for `m` in `return p, m`, or else the first.
+static const job_input *source_of(const job *work, size_t result) {
+    if (list_returned(work, result)) return list_returned(work, result);
+    for (size_t i = 0; i < work->input_count; i++)
+        if (work->inputs[i].list &&
+            strcmp(work->graph->inputs[i].name, work->graph->results[result].name) == 0)
+            return &work->inputs[i];
+    return work->first_list;
+}
+
+static void plan_copy(const job *work, position *at, size_t result) {
+    outcome *out = &at->outcomes[result];
+    // In place, what is not chosen stays as it was.
+    const job_input *replaced = at->chosen ? NULL : work->results[result].to->replaces;
+    out->copied_from = at->inputs[(replaced ? replaced : source_of(work, result)) - work->inputs];
+    out->absent = !out->copied_from;
+    if (out->absent) return;
+    out->tensor = *out->copied_from;
+    out->tensor.file = NULL;
+}
+
+static bool is_reduced(const job *work, const position *at, const stored_tensor *result) {
+    for (size_t i = 0; i < work->input_count; i++)
+        if (at->inputs[i] && stored_elements(result) < stored_elements(at->inputs[i])) return true;
+    return result->rank == 0;
+}
+
+// A sum of halves is a float32 until it is stored, and printing it is no reason to round it.
+static dtype stored_dtype(const job *work, const position *at, size_t result) {
+    const stored_tensor *made = &at->outcomes[result].tensor;
+    if (dtypes[made->dtype].kind != WICK_FLOAT) return made->dtype;
+    if (work->float_dtype != DTYPE_UNKNOWN) return work->float_dtype;
+    const bool is_printed = work->results[result].to->kind == TO_STDOUT;
+    const bool widens = is_printed && dtype_is_half(made->dtype) && is_reduced(work, at, made);
+    return widens ? DTYPE_F32 : made->dtype;
+}
+
+static bool may_overflow(const job *work, const position *at, dtype made, dtype stored) {
+    if (is_integral(stored) || (work->only_copies && made == stored)) return false;
+    for (size_t i = 0; work->has_updates && i < work->input_count; i++)
+        if (at->inputs[i] && at->inputs[i]->dtype != stored) return true;
+    return work->has_casts || dtype_is_half(stored) || dtypes[stored].size < dtypes[made].size;
+}
+
+static void plan_outcome(const planner *plan, position *at, size_t result) {
+    job *work = plan->work;
+    const wick_layout *layout = &plan->layouts[result];
+    const dtype made = dtype_from_dlpack(layout->dtype);
+    if (made == DTYPE_UNKNOWN)
+        JOB_FAIL(work, WICK_UNSUPPORTED, "the result %s is not a tensor or a number",
+                 work->graph->results[result].name);
+    outcome *out = &at->outcomes[result];
+    out->tensor = (stored_tensor){.dtype = made, .rank = layout->ndim};
+    memcpy(out->tensor.shape, layout->shape, layout->ndim * sizeof *layout->shape);
+    out->tensor.dtype = stored_dtype(work, at, result);
+    work->unrounded_results[result] |= dtype_is_half(made) && out->tensor.dtype != made;
+    out->may_overflow = may_overflow(work, at, made, out->tensor.dtype);
+}
+
+static void plan_position(const planner *plan, position *at) {
+    job *work = plan->work;
+    const bool integers = holds_only_integers(work, at);
+    wick_status status = infer(plan, at, false);
+    // A total is over floats or over integers, and never a mixture.
+    bool set_aside = integers && plan->has_floats && work->has_totals;
+    if (integers && (status == WICK_UNSUPPORTED || status == WICK_INVALID)) {
+        set_aside = infer(plan, at, true) == WICK_OK && (plan->has_floats || !work->has_totals);
+        status = set_aside ? WICK_OK : infer(plan, at, false); // For its message.
+    }
+    job_check_at(work, at, status);
+
+    for (size_t i = 0; i < work->result_count; i++) {
+        const wick_layout *layout = &plan->layouts[i];
+        work->results[i].per_position = layout->per_position;
+        const dtype type = dtype_from_dlpack(layout->dtype);
+        work->half_results[i] |= dtype_is_half(type);
+        // Other results keep their rounding even if unwanted, since a Kahan sum reads it.
+        const bool is_unwanted_total = !work->results[i].to && layout->ndim == 0;
+        work->unrounded_results[i] |= dtype_is_half(type) && is_unwanted_total;
+        if (!work->results[i].to) continue;
+        const bool turns_float =
+            integers && plan->has_floats && type != DTYPE_UNKNOWN && !is_integral(type);
+        if (layout->per_position && (set_aside || turns_float))
+            plan_copy(work, at, i);
+        else
+            plan_outcome(plan, at, i);
+        at->computed |= !set_aside && !at->outcomes[i].copied_from;
+    }
+}
+
+// Copying is no answer where another checkpoint has weights that were meant to be merged.
+static void check_opaque(job *work, const position *at) {
+    for (size_t i = 0; i < work->input_count && !work->only_copies; i++)
+        if (work->inputs[i].list && !at->inputs[i]->opaque && holds_floats(at->inputs[i]))
+            job_refuse_opaque(work, at);
+}
+
+// For a position that the formula never sees.
+static void plan_bystander(job *work, position *at) {
+    if (at->chosen) check_opaque(work, at);
+    for (size_t i = 0; i < work->result_count; i++) {
+        const job_result *result = &work->results[i];
+        if (!result->to || !result->per_position) continue;
+        if (at->chosen || result->to->keeps_rest)
+            plan_copy(work, at, i);
+        else
+            at->outcomes[i].absent = true;
+    }
+}
+
+static bool is_empty(const job *work, const position *at) {
+    for (size_t i = 0; i < work->input_count; i++)
+        if (work->inputs[i].list && stored_bytes(at->inputs[i]) == 0) return true;
+    return false;
+}
+
+// A total of bfloat16 and float32 tensors is float32, so the widest position gives it.
+static void choose_carrier(job *work) {
+    int best = -1;
+    dtype all = DTYPE_BOOL;
+    for (position *at = work->positions; at < work->positions + work->position_count; at++) {
+        if (!at->computed) continue;
+        dtype widest = DTYPE_BOOL;
+        for (size_t i = 0; i < work->input_count; i++)
+            if (work->inputs[i].list) widest = dtype_promote(widest, at->inputs[i]->dtype);
+        if (work->has_totals && work->carrier &&
+            (dtypes[widest].kind == WICK_COMPLEX) != (dtypes[all].kind == WICK_COMPLEX))
+            JOB_FAIL(work, WICK_UNSUPPORTED, "a total cannot mix real and complex tensors");
+        all = dtype_promote(all, widest);
+        const int rank = (int)widest + (is_empty(work, at) ? 0 : DTYPE_COUNT);
+        if (rank > best) best = rank, work->carrier = at;
+    }
+}
+
+static bool is_bystander(const job *work, const position *at) {
+    return !at->chosen || job_opaque_input(work, at);
+}
+
+void job_plan_outcomes(job *work) {
+    planner plan = {.work = work,
+                    .windows = ARENA_NEW(&work->memory, window, work->input_count),
+                    .args = ARENA_NEW(&work->memory, wick_arg, work->graph->input_count),
+                    .layouts = ARENA_NEW(&work->memory, wick_layout, work->result_count)};
+    position *const end = work->positions + work->position_count;
+    work->half_results = ARENA_NEW(&work->memory, bool, work->result_count);
+    work->unrounded_results = ARENA_NEW(&work->memory, bool, work->result_count);
+    work->only_copies = !work->has_updates;
+    for (size_t i = 0; i < work->result_count; i++) {
+        work->results[i].per_position = list_returned(work, i) != NULL;
+        work->only_copies &= work->results[i].per_position;
+    }
+    for (position *at = work->positions; at < end; at++)
+        plan.has_floats |= at->chosen && !holds_only_integers(work, at);
+    for (position *at = work->positions; at < end; at++)
+        if (!is_bystander(work, at)) plan_position(&plan, at);
+    for (position *at = work->positions; at < end; at++)
+        if (is_bystander(work, at)) plan_bystander(work, at);
+    choose_carrier(work);
+}

@@ -1,0 +1,77 @@
+// Prints small results as `name = value`, with values that Python reads back exactly.
+#include "support/base/decimal.h"
+#include "tools/cli/job.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { FEWEST_DIGITS = 6, MOST_DIGITS = 17 };
+
+static void print_real(double value, bool is_double, bool with_sign) {
+    char digits[32];
+    for (int precision = FEWEST_DIGITS; precision <= MOST_DIGITS; precision++) {
+        snprintf(digits, sizeof digits, "%.*g", precision, isnan(value) ? NAN : value);
+        const double parsed = decimal_parse(digits, NULL);
+        if (is_double ? parsed == value : (float)parsed == (float)value) break;
+    }
+    printf("%s%s%s", with_sign && digits[0] != '-' ? "+" : "", digits,
+           strpbrk(digits, ".en") ? "" : ".0");
+}
+
+static void print_element(dtype type, const char *element) {
+    const dtype part = dtype_real_part(type);
+    const double value = dtype_read(type, element);
+    if (type == DTYPE_BOOL) {
+        fputs(value != 0 ? "True" : "False", stdout);
+    } else if (dtypes[type].kind == WICK_INT) {
+        printf("%" PRId64, type == DTYPE_I64 ? *(const int64_t *)element : (int64_t)value);
+    } else {
+        print_real(value, part == DTYPE_F64, false);
+        if (part == type) return;
+        print_real(dtype_read(part, element + dtypes[part].size), part == DTYPE_F64, true);
+        putchar('j');
+    }
+}
+
+static void print_unsigned(const char *element, int size) {
+    uint64_t value = 0;
+    memcpy(&value, element, size);
+    printf("%" PRIu64, value);
+}
+
+// Returns the element after the last one printed.
+static const char *print_from_axis(const stored_tensor *tensor, int axis, const char *element) {
+    if (axis == tensor->rank) {
+        const int size = stored_element_bits(tensor) / 8;
+        if (tensor->opaque)
+            print_unsigned(element, size);
+        else
+            print_element(tensor->dtype, element);
+        return element + size;
+    }
+    putchar('[');
+    for (int64_t i = 0; i < tensor->shape[axis]; i++) {
+        if (i > 0) fputs(", ", stdout);
+        element = print_from_axis(tensor, axis + 1, element);
+    }
+    putchar(']');
+    return element;
+}
+
+void job_print_results(job *work) {
+    const destination *to = &work->destinations[0];
+    for (size_t i = 0; to->kind == TO_STDOUT && i < to->tensor_count; i++) {
+        const stored_tensor *tensor = &to->tensors[i];
+        if (tensor->opaque && tensor->opaque->is_float) {
+            report("%s is %s, which wick cannot print", tensor->name, tensor->opaque->name);
+            continue;
+        }
+        char *data = arena_alloc(&work->memory, stored_bytes(tensor), 1);
+        JOB_CHECK(work, file_read(tensor->file, tensor->offset, data, stored_bytes(tensor)));
+        printf("%s = ", tensor->name);
+        print_from_axis(tensor, 0, data);
+        putchar('\n');
+    }
+}

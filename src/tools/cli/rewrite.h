@@ -1,0 +1,15 @@
+// Copying a graph, with other operators in place of some.
+#pragma once
+
+#include "compiler/graph/graph.h"
+
+// Adds to `to` what stands for the operator `node`. `operands` are its own, as values of `to`.
+typedef wick_value rewrite_rule(wick_graph *to, const graph_node *node, wick_value *operands);
+
+typedef struct rewriting {
+    rewrite_rule *rule;      // NULL keeps the operators.
+    const char *extra_input; // If not NULL, the name of one more input, after the others.
+    const bool *widened;     // If not NULL, the results that are to be `widen` of what they were.
+} rewriting;
+
+wick_status rewrite_graph(const wick_graph *graph, rewriting changes, wick_graph **out_graph);

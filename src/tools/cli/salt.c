@@ -1,0 +1,27 @@
+#include "tools/cli/salt.h"
+
+#include "support/base/numbers.h"
+#include "tools/cli/rewrite.h"
+
+static wick_value add_salt(wick_graph *to, const graph_node *node, wick_value *operands) {
+    if (op_is_random(node->op)) {
+        const int seed = op_find_parameter(node->op, "seed", strlen("seed"));
+        wick_value terms[] = {operands[seed], to->inputs[to->input_count - 1].value};
+        // A dropout with a seed ignores its place, so each that has none gets its own.
+        if (terms[0] != WICK_NO_VALUE && to->nodes[terms[0]].kind == GRAPH_NONE)
+            terms[0] = wick_graph_scalar(to, wick_int((int64_t)to->node_count).scalar);
+        operands[seed] = wick_graph_op(to, "add", terms, NULL, 2);
+    }
+    return graph_add_like(to, node, operands);
+}
+
+wick_status salt_graph(const wick_graph *graph, wick_graph **out_salted) {
+    return rewrite_graph(graph, (rewriting){.rule = add_salt, .extra_input = "salt"}, out_salted);
+}
+
+int64_t salt_for(const char *tensor_name, int64_t slab) {
+    if (!tensor_name && slab == 0) return 0;
+    const uint64_t name_hash = tensor_name ? hash_bytes(0, tensor_name, strlen(tensor_name)) : 0;
+    // 52 bits, so that the sum is exact even as a double.
+    return (int64_t)(hash_word(hash_word(name_hash, slab), 0) >> 12);
+}

@@ -1,0 +1,24 @@
+// Wall time per call in a back-to-back loop, so that the host's cost counts.
+#pragma once
+
+#include "support/base/status.h"
+
+double now_microseconds(void);
+
+typedef struct timed {
+    // Queues one call on the default stream. `turn` counts up, for rotating inputs.
+    wick_status (*call)(void *context, size_t turn);
+    void *context;
+    size_t turns;        // The calls that it takes to warm up, if more than one.
+    double microseconds; // The result: a median of batches that each take some milliseconds.
+} timed;
+
+enum { TIMED_AT_ONCE = 16 };
+
+// The batches take turns, so that a machine whose speed drifts treats them all alike.
+wick_status time_calls(wick_device *device, timed *all, size_t count);
+
+double median_of(double *values, size_t count); // Sorts them.
+
+// How many sets of `bytes` it takes to pass four times the last-level cache, up to a limit.
+size_t rotation_for(const wick_device *device, double bytes);

@@ -1,0 +1,188 @@
+#include "tools/measure/unfused.h"
+
+#include "tools/measure/traffic.h"
+
+#include <stdlib.h>
+
+enum { MAX_COPY_DEPTH = 500 };
+
+typedef struct step {
+    wick_graph *graph;
+    wick_function *function;
+    wick_results *results;
+    wick_binding *binding;
+    wick_arg *args;
+    size_t count;
+} step;
+
+// Numbers, lists and constants launch nothing, so each step gets its own copy of those that it
+// uses.
+struct unfused {
+    arena memory;
+    const wick_graph *graph;
+    wick_device *device;
+    bool *has_tensor;   // By node: it is a tensor, or a list with one.
+    wick_arg *computed; // By node: what is in memory, or none.
+    wick_value *copies; // By node: its value in the step being built,
+    size_t *copied_for; // if this is that step's number plus 1.
+    step *steps;
+    size_t step_count;
+    int random_ops;
+};
+
+static bool gives_tensor(const unfused *u, const graph_node *node) {
+    const op_code op = node->kind == GRAPH_OP ? node->op : OP_UNKNOWN;
+    if (op == OP_check_length || op == OP_size || op == OP_numel || op == OP_dim || op == OP_dtype)
+        return false;
+    if (op == OP_full || op == OP_zeros || op == OP_ones || op == OP_scalar_tensor ||
+        op == OP_arange || op_is_random(op))
+        return true;
+    for (int i = 0; i < node->operand_count; i++)
+        if (u->has_tensor[node->operands[i]]) return true;
+    return false;
+}
+
+static bool gives_list(const unfused *u, const graph_node *node) {
+    if (node->kind != GRAPH_OP) return node->kind == GRAPH_LIST;
+    if (node->op == OP_max || node->op == OP_min)
+        return u->graph->nodes[node->operands[1]].kind != GRAPH_NONE &&
+               !u->has_tensor[node->operands[1]];
+    if (node->op == OP_subscript) return gives_list(u, &u->graph->nodes[node->operands[0]]);
+    return node->op == OP_chunk || node->op == OP_unbind || node->op == OP_split ||
+           node->op == OP_var_mean || node->op == OP_native_layer_norm ||
+           node->op == OP_native_batch_norm || node->op == OP__native_batch_norm_legit_functional ||
+           node->op == OP_native_layer_norm_backward || node->op == OP_native_batch_norm_backward ||
+           node->op == OP_native_dropout || node->op == OP_nll_loss_forward;
+}
+
+static wick_value copy_node(unfused *u, step *into, wick_value id, int depth) {
+    if (u->copied_for[id] == u->step_count) return u->copies[id];
+    if (depth == MAX_COPY_DEPTH)
+        arena_raise(&u->memory, WICK_LIMIT, "its scalar arithmetic is too deep");
+    const graph_node *node = &u->graph->nodes[id];
+    wick_value copy;
+    if (u->computed[id].kind != WICK_ARG_NONE) {
+        *ARENA_PUSH(&u->memory, into->args, into->count) = u->computed[id];
+        copy = wick_graph_input(into->graph, "operand");
+    } else {
+        wick_value *operands = ARENA_NEW(&u->memory, wick_value, node->operand_count);
+        for (int i = 0; i < node->operand_count; i++)
+            operands[i] = copy_node(u, into, node->operands[i], depth + 1);
+        copy = graph_add_like(into->graph, node, operands);
+    }
+    u->copied_for[id] = u->step_count;
+    return u->copies[id] = copy;
+}
+
+// One kernel, whose results are the nodes in `wanted`.
+static void add_step(unfused *u, const wick_value *wanted, size_t count) {
+    arena *memory = &u->memory;
+    step *made = ARENA_PUSH(memory, u->steps, u->step_count);
+    arena_check(memory, wick_graph_create(&made->graph));
+    made->graph->earlier_random_ops = u->random_ops;
+    for (size_t i = 0; i < count; i++)
+        wick_graph_result(made->graph, "result", copy_node(u, made, wanted[i], 0));
+    arena_check(memory, wick_compile(made->graph, u->device, NULL, &made->function));
+    arena_check(memory,
+                wick_evaluate(made->function, made->args, made->count, NULL, &made->results));
+    for (size_t i = 0; i < count; i++) {
+        u->computed[wanted[i]] = wick_results_get(made->results, i);
+        *ARENA_PUSH(memory, made->args, made->count) = wick_results_target(made->results, i);
+    }
+    arena_check(memory, wick_bind(made->function, made->args, made->count, &made->binding));
+}
+
+static bool is_used(const wick_graph *graph, wick_value id) {
+    for (size_t i = 0; i < graph->result_count; i++)
+        if (graph->results[i].value == id) return true;
+    for (const graph_node *node = graph->nodes + id; node < graph->nodes + graph->node_count;
+         node++)
+        for (int i = 0; i < node->operand_count; i++)
+            if (node->operands[i] == id) return true;
+    return false;
+}
+
+// An operator with several results is run once, for all the items that are used.
+static void add_items_of(unfused *u, wick_value list) {
+    wick_value *items = NULL;
+    size_t count = 0;
+    for (wick_value id = list + 1; id < (wick_value)u->graph->node_count; id++) {
+        const graph_node *node = &u->graph->nodes[id];
+        if (node->kind == GRAPH_OP && node->op == OP_getitem && node->operands[0] == list &&
+            is_used(u->graph, id))
+            *ARENA_PUSH(&u->memory, items, count) = id;
+    }
+    if (count > 0) add_step(u, items, count);
+}
+
+typedef struct request {
+    unfused *u;
+    const wick_arg *inputs;
+} request;
+
+static void build(void *context) {
+    unfused *u = ((request *)context)->u;
+    const wick_graph *graph = u->graph;
+    u->has_tensor = ARENA_NEW(&u->memory, bool, graph->node_count);
+    u->computed = ARENA_NEW(&u->memory, wick_arg, graph->node_count);
+    u->copies = ARENA_NEW(&u->memory, wick_value, graph->node_count);
+    u->copied_for = ARENA_NEW(&u->memory, size_t, graph->node_count);
+    for (wick_value id = 0; id < (wick_value)graph->node_count; id++) {
+        const graph_node *node = &graph->nodes[id];
+        if (node->kind == GRAPH_INPUT) u->computed[id] = ((request *)context)->inputs[node->input];
+        u->has_tensor[id] = u->computed[id].kind == WICK_ARG_TENSOR || gives_tensor(u, node);
+        if (node->kind != GRAPH_OP || !u->has_tensor[id] || u->computed[id].kind != WICK_ARG_NONE)
+            continue;
+        if (node->op == OP_skip_if || node->op == OP_check)
+            arena_raise(&u->memory, WICK_UNSUPPORTED, "%s has no unfused form", ops[node->op].name);
+        if (gives_list(u, node))
+            add_items_of(u, id);
+        else if (node->op != OP_getitem || is_used(graph, id))
+            add_step(u, &id, 1);
+        u->random_ops += op_is_random(node->op);
+    }
+    for (size_t i = 0; i < graph->result_count; i++)
+        if (u->computed[graph->results[i].value].kind != WICK_ARG_TENSOR)
+            add_step(u, &graph->results[i].value, 1);
+}
+
+wick_status unfused_create(const wick_graph *graph, wick_device *device, const wick_arg *inputs,
+                           unfused **out) {
+    unfused *u = calloc(1, sizeof *u);
+    if (!u) return FAIL_NO_MEMORY();
+    u->graph = graph;
+    u->device = device;
+    const wick_status status = arena_try(&u->memory, build, &(request){u, inputs});
+    if (status != WICK_OK) unfused_destroy(u);
+    *out = status == WICK_OK ? u : NULL;
+    return status;
+}
+
+void unfused_destroy(unfused *steps) {
+    if (!steps) return;
+    for (step *each = steps->steps; each < steps->steps + steps->step_count; each++) {
+        wick_binding_destroy(each->binding);
+        wick_results_destroy(each->results);
+        wick_function_destroy(each->function);
+        wick_graph_destroy(each->graph);
+    }
+    arena_release(&steps->memory);
+    free(steps);
+}
+
+wick_status unfused_run(const unfused *steps) {
+    for (size_t i = 0; i < steps->step_count; i++)
+        TRY(wick_run(steps->steps[i].binding, NULL, 0, NULL));
+    return WICK_OK;
+}
+
+const DLTensor *unfused_result(const unfused *steps, size_t index) {
+    return steps->computed[steps->graph->results[index].value].tensors;
+}
+
+double unfused_bytes(const unfused *steps) {
+    double bytes = 0;
+    for (size_t i = 0; i < steps->step_count; i++)
+        bytes += traffic_bytes(traffic_of(steps->steps[i].binding));
+    return bytes;
+}

@@ -1,0 +1,46 @@
+#include "tools/worker/hatch.h"
+
+#include <string.h>
+#include <sys/socket.h>
+
+typedef struct parcel {
+    struct msghdr message;
+    struct iovec contents;
+    uint32_t number;
+    _Alignas(struct cmsghdr) char rights[CMSG_SPACE(sizeof(int))];
+} parcel;
+
+static void prepare(parcel *own, uint32_t number) {
+    *own = (parcel){.message = {.msg_iov = &own->contents,
+                                .msg_iovlen = 1,
+                                .msg_control = own->rights,
+                                .msg_controllen = sizeof own->rights},
+                    .contents = {&own->number, sizeof own->number},
+                    .number = number};
+}
+
+void hatch_open(int *out_listeners_end, int *out_clients_end) {
+    int ends[2] = {-1, -1};
+    socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends);
+    *out_listeners_end = ends[0], *out_clients_end = ends[1];
+}
+
+void hatch_pass(int hatch, uint32_t number, int socket) {
+    parcel sent;
+    prepare(&sent, number);
+    struct cmsghdr *rights = (struct cmsghdr *)sent.rights;
+    *rights = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof socket), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(rights), &socket, sizeof socket);
+    sendmsg(hatch, &sent.message, MSG_NOSIGNAL);
+}
+
+bool hatch_take(int hatch, uint32_t *out_number, int *out_socket) {
+    parcel got;
+    prepare(&got, 0);
+    const struct cmsghdr *rights =
+        recvmsg(hatch, &got.message, MSG_CMSG_CLOEXEC) > 0 ? CMSG_FIRSTHDR(&got.message) : NULL;
+    if (rights) memcpy(out_socket, CMSG_DATA(rights), sizeof *out_socket);
+    *out_number = got.number;
+    return rights != NULL;
+}

@@ -1,3 +1,0 @@
-# A guest that breaks the rules, for test_exec_table.py.
-add_executable(exec_rogue exec/rogue.c)
-target_link_libraries(exec_rogue wick_forward)

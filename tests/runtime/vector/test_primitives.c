@@ -1,0 +1,223 @@
+// Every row of primitives.def, in every probe: the row's meaning, and the same bits everywhere.
+#include "probes.h"
+
+#include <float.h>
+#include <string.h>
+#include <tgmath.h>
+
+enum { SPECIALS = 48, PAIRS = SPECIALS * SPECIALS, COUNT = PAIRS + 8192 };
+
+typedef union lanes {
+    int32_t i32[COUNT];
+    float f32[COUNT];
+    int64_t i64[COUNT];
+    double f64[COUNT];
+} lanes;
+
+// ---- The meanings ----
+
+#define wrapping_add(a, b) ((int64_t)((uint64_t)(a) + (uint64_t)(b)))
+#define wrapping_sub(a, b) ((int64_t)((uint64_t)(a) - (uint64_t)(b)))
+#define wrapping_mul(a, b) ((int64_t)((uint64_t)(a) * (uint64_t)(b)))
+#define round_to_half(type, a) nearest_half(type, (float)(a))
+enum { DTYPE_F16, DTYPE_BF16 };
+
+static int bits_of_half(int type, double value) {
+    const double nearest = round_to_half(type, value);
+    const int fraction = type == DTYPE_BF16 ? 7 : 10, bias = type == DTYPE_BF16 ? 127 : 15;
+    const int sign = signbit(nearest) ? 0x8000 : 0;
+    if (isinf(nearest)) return sign | (2 * bias + 1) << fraction;
+    const int exponent = fabs(nearest) < ldexp(1.0, 1 - bias) ? 1 - bias : ilogb(nearest);
+    return sign |
+           (((exponent + bias - 1) << fraction) + (int)ldexp(fabs(nearest), fraction - exponent));
+}
+
+static int64_t integer_power(int64_t base, int64_t exponent) {
+    if (exponent < 0) return base == 1 ? 1 : base != -1 ? 0 : exponent % 2 ? -1 : 1;
+    if (exponent == 0) return 1;
+    const int64_t root = integer_power(base, exponent / 2);
+    return wrapping_mul(wrapping_mul(root, root), exponent % 2 ? base : 1);
+}
+
+typedef number meaning(number a, number b, number c);
+
+// Through tgmath.h, an expression computes in the type of its operands.
+#define DEFINE_MEANING(name, type, expression)                                                     \
+    static number name(number first, number second, number third) {                                \
+        const type a = (type)first, b = (type)second, c = (type)third;                             \
+        (void)a, (void)b, (void)c;                                                                 \
+        return expression;                                                                         \
+    }
+#define PRIMITIVE(name, operands, types, on_floats, on_integers)                                   \
+    DEFINE_MEANING(float_##name, float, on_floats)                                                 \
+    DEFINE_MEANING(double_##name, double, on_floats)                                               \
+    DEFINE_MEANING(integer_##name, int64_t, on_integers)
+#define OPERANDS_1 (a)
+#define OPERANDS_2 (a, b)
+#define CALL(function, operands) function operands
+#define LIBM(name, operands)                                                                       \
+    DEFINE_MEANING(float_##name, float, CALL(name##f, OPERANDS_##operands))                        \
+    DEFINE_MEANING(double_##name, double, CALL(name, OPERANDS_##operands))                         \
+    DEFINE_MEANING(exact_##name, number, CALL(name##l, OPERANDS_##operands))
+#include "compiler/fuse/primitives.def"
+#undef PRIMITIVE
+#undef LIBM
+
+typedef enum type_class { ADDRESSES, FLOATS = 1, INTEGERS = 2, ANY = FLOATS | INTEGERS } type_class;
+
+static const struct row {
+    const char *name;
+    type_class types;
+    meaning *on_float, *on_double, *on_integers, *exact;
+} rows[] = {
+#define PRIMITIVE(name, operands, types, ...)                                                      \
+    {#name, types, float_##name, double_##name, integer_##name, NULL},
+#define LIBM(name, operands) {#name, FLOATS, float_##name, double_##name, NULL, exact_##name},
+#include "compiler/fuse/primitives.def"
+};
+
+// ---- The operands ----
+
+static const double special_floats[SPECIALS / 2] = {
+    0,     0.5,    1,       1.5,     2,        2.5,      3,        20,
+    88.72, 103.9,  709.7,   745,     65519.99, 65520,    0x1p31,   0x1p63,
+    1e-40, 1e-310, 0x1p-25, FLT_MAX, DBL_MAX,  0x1.01p0, INFINITY, NAN,
+};
+
+static const int64_t special_integers[SPECIALS / 2] = {
+    0,
+    1,
+    2,
+    3,
+    5,
+    7,
+    8,
+    30,
+    31,
+    32,
+    33,
+    62,
+    63,
+    64,
+    65,
+    127,
+    256,
+    32768,
+    0x1000001,
+    INT32_MAX,
+    (int64_t)1 << 32,
+    ((int64_t)1 << 53) + 1,
+    0x4000004000000001,
+    INT64_MAX,
+};
+
+static void set_special(lanes *out, lane_type type, int at, int which) {
+    const bool negative = which % 2;
+    if (is_float(type))
+        set_lane(out, type, at, negative ? -special_floats[which / 2] : special_floats[which / 2]);
+    else
+        set_lane(out, type, at,
+                 negative ? ~special_integers[which / 2] : special_integers[which / 2]);
+}
+
+// Any bits at all, or a value of an everyday size.
+static void set_random(lanes *out, lane_type type, int at, uint64_t *seed) {
+    const uint64_t bits = next_random(seed);
+    if (at % 3 == 0)
+        memcpy((char *)out + at * size_of_type(type), &bits, size_of_type(type));
+    else
+        set_lane(out, type, at, ldexpl((int64_t)bits, (int)(next_random(seed) % 16) - 68));
+}
+
+static void make_operands(lanes *operands, const char *name, lane_type type) {
+    uint64_t seed = 1;
+    for (int at = 0; at < PAIRS; at++) {
+        set_special(&operands[0], type, at, at % SPECIALS);
+        set_special(&operands[1], type, at, at / SPECIALS);
+        set_special(&operands[2], type, at, (int)(next_random(&seed) % SPECIALS));
+    }
+    for (int at = PAIRS; at < COUNT; at++)
+        for (int operand = 0; operand < 3; operand++)
+            set_random(&operands[operand], type, at, &seed);
+
+    if (strcmp(name, "pow_uniform") == 0)
+        for (int at = PAIRS; at < COUNT; at++)
+            set_special(&operands[1], type, at, at / MAX_LANES % SPECIALS);
+    // Which NaN a conversion gives is up to the processor.
+    for (int at = 0; at < COUNT && strncmp(name, "bits_", strlen("bits_")) == 0; at++)
+        if (isnan(get_lane(&operands[0], type, at))) set_lane(&operands[0], type, at, 1);
+    if (strcmp(name, "select") == 0)
+        for (int at = 0; at < COUNT; at++)
+            operands[0].i32[at] = (int32_t)((next_random(&seed) & 1) << at % 32);
+}
+
+// ---- The comparison ----
+
+static number as_result(number value, lane_type operand_type, lane_type result_type) {
+    const number limit = result_type == TYPE_i32 ? 0x1p31 : 0x1p63;
+    if (is_float(operand_type) && !is_float(result_type) && !(fabs(value) < limit)) return -limit;
+    static lanes result;
+    set_lane(&result, result_type, 0, value);
+    return get_lane(&result, result_type, 0);
+}
+
+static void check_meaning(const struct row *row, const probe_primitive *primitive,
+                          const lanes *operands, const lanes *results) {
+    const lane_type type = primitive->type;
+    const lane_type first_type = strcmp(row->name, "select") == 0 ? TYPE_i32 : type;
+    meaning *const evaluate = type == TYPE_f32   ? row->on_float
+                              : type == TYPE_f64 ? row->on_double
+                                                 : row->on_integers;
+    for (int at = 0; at < COUNT; at++) {
+        const number a = get_lane(&operands[0], first_type, at),
+                     b = get_lane(&operands[1], type, at), c = get_lane(&operands[2], type, at);
+        const number got = get_lane(results, primitive->result_type, at);
+        const number wanted = as_result(evaluate(a, b, c), type, primitive->result_type);
+        if (same_number(got, wanted)) continue;
+        if (row->exact && ulp_error(got, row->exact(a, b, c), type) <= 2) continue;
+        fail_msg("%s, type %d, of %La %La %La is %La, not %La", row->name, type, a, b, c, got,
+                 wanted);
+    }
+}
+
+static void check_primitive(const struct row *row, lane_type type) {
+    static lanes operands[3], first_results, results;
+    make_operands(operands, row->name, type);
+    const probe *first = NULL;
+    for (const probe *const *each = usable_probes(); *each; each++) {
+        const probe_primitive *primitive = find_primitive(*each, row->name, type);
+        if (!primitive) continue;
+        primitive->apply(&results, &operands[0], &operands[1], &operands[2], COUNT);
+        if (!first) {
+            check_meaning(row, primitive, operands, &results);
+            first = *each;
+            first_results = results;
+        }
+        for (int at = 0; at < COUNT; at++) {
+            const number got = get_lane(&results, primitive->result_type, at);
+            const number wanted = get_lane(&first_results, primitive->result_type, at);
+            if (!same_number(got, wanted))
+                fail_msg("%s, type %d, of %La %La is %La in %s and %La in %s", row->name, type,
+                         get_lane(&operands[0], type, at), get_lane(&operands[1], type, at), got,
+                         (*each)->name, wanted, first->name);
+        }
+    }
+    assert_non_null(first);
+}
+
+static void primitive_has_its_meaning_everywhere(void **state) {
+    const struct row *row = *state;
+    for (lane_type type = TYPE_i32; type <= TYPE_f64; type++)
+        if (row->types & (is_float(type) ? FLOATS : INTEGERS)) check_primitive(row, type);
+}
+
+int main(void) {
+    struct CMUnitTest tests[sizeof rows / sizeof *rows];
+    size_t count = 0;
+    for (size_t index = 0; index < sizeof rows / sizeof *rows; index++)
+        if (rows[index].types != ADDRESSES) // The tests of gather cover these.
+            tests[count++] = (struct CMUnitTest){.name = rows[index].name,
+                                                 .test_func = primitive_has_its_meaning_everywhere,
+                                                 .initial_state = (void *)&rows[index]};
+    return _cmocka_run_group_tests("primitives", tests, count, NULL, NULL);
+}
