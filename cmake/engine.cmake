@@ -45,20 +45,3 @@ add_library(wick_shared SHARED ${CMAKE_BINARY_DIR}/generated/empty.c)
 target_link_libraries(wick_shared PRIVATE
   -Wl,-z,nodelete -Wl,--whole-archive ${library_modules} -Wl,--no-whole-archive)
 set_target_properties(wick_shared PROPERTIES OUTPUT_NAME wick SOVERSION 0)
-
-file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/tools/cli/*.c)
-add_executable(wick ${cli_sources})
-target_link_libraries(wick wick_worker wick_files wick_fatbin ${IBERTY_LIBRARY})
-wick_embed(wick tools/cli tools/cli/runners.py runners_script)
-
-add_executable(wick_example examples/formula.c)
-target_link_libraries(wick_example wick_shared)
-
-file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c)
-add_executable(wick_targets ${bench_sources})
-target_link_libraries(wick_targets wick_measure)
-set_target_properties(wick_targets PROPERTIES OUTPUT_NAME wick-targets)
-
-add_executable(wick_remote_targets bench/remote/main.c bench/remote/floors.c)
-target_link_libraries(wick_remote_targets wick_worker)
-set_target_properties(wick_remote_targets PROPERTIES OUTPUT_NAME wick-remote-targets)
