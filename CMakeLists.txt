@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
 file(STRINGS pyproject.toml version REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version}")
-project(wick VERSION ${version} LANGUAGES C)
+project(wick VERSION ${version} LANGUAGES NONE)
 
 option(WICK_TESTS "Build the tests, which need cmocka" OFF)
 option(WICK_PYTHON "Build the Python extension" OFF)
@@ -18,18 +18,6 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-find_package(Threads REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto SSL)
-# Any system that can run Python has the others, so a wheel needs a copy only of Jansson.
-if(SKBUILD)
-  find_library(JANSSON_LIBRARY libjansson.a)
-endif()
-find_library(JANSSON_LIBRARY jansson REQUIRED)
-find_library(LZ4_LIBRARY lz4 REQUIRED)
-find_library(ZSTD_LIBRARY zstd REQUIRED)
-find_library(IBERTY_LIBRARY iberty REQUIRED)
-find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
-
 add_compile_definitions(_GNU_SOURCE WICK_VERSION="${PROJECT_VERSION}")
 # Contraction would let the two CPU tiers round differently.
 add_compile_options(-ffp-contract=off -fno-math-errno
@@ -45,6 +33,7 @@ endif()
 include_directories(include src ${CMAKE_BINARY_DIR}/generated)
 include_directories(SYSTEM third_party/dlpack)
 
+include(cmake/dependencies.cmake)
 include(cmake/folders.cmake)
 include(cmake/modules.cmake)
 include(cmake/engine.cmake)

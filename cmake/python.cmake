@@ -1,5 +1,4 @@
 # The extension module, for any CPython from 3.11 on. Its threads outlive calls, so it stays loaded.
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 file(GLOB python_sources CONFIGURE_DEPENDS src/python/*.c)
 add_library(wick_python MODULE ${python_sources})
 target_compile_definitions(wick_python PRIVATE Py_LIMITED_API=0x030B0000)
