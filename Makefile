@@ -2,23 +2,41 @@
 
 BUILD ?= build
 VENV := .venv
+CHECKED := $(BUILD)/checked
 NEWEST := $(BUILD)/newest
 JOBS := $(shell nproc)
 # Models that `make bench` compiles at once. Each takes up to 17 GB of the GPU.
 COMPILE_JOBS ?= 1
+# How long `make fuzz` runs each fuzzer.
+SECONDS ?= 60
 
-.PHONY: all package demo bench soak fuzz test lint test-c test-sanitized test-threads test-python \
-	test-newest clean
+QUIETLY := tools/quietly.sh
+# NVRTC comes with PyTorch's wheel, and wick finds it through VIRTUAL_ENV.
+IN_VENV := VIRTUAL_ENV=$(abspath $(VENV)) PATH="$(abspath $(VENV))/bin:$$PATH"
+
+.PHONY: all demo package bench soak fuzz clean checked lint tidy test test-c test-python test-all \
+	test-slow test-sanitized test-threads test-newest
+# Each step already uses every core, and several share a build folder.
+.NOTPARALLEL:
 
 all:
 	@tools/setup.sh build
-	@cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING
-	@cmake --build $(BUILD) --target wick wick_shared wick_targets wick_remote_targets wick_example
+	@$(QUIETLY) cmake -S . -B $(BUILD) -G Ninja
+	@$(QUIETLY) cmake --build $(BUILD) --target wick wick_shared wick_targets wick_remote_targets wick_example
 
 demo: all
 	$(BUILD)/wick bench samples/llama.log
 	@echo
 	$(BUILD)/wick-targets adamw gpt2
+
+$(VENV)/ready: requirements-dev.txt
+	@tools/setup.sh build python test
+	python3 -m venv $(VENV)
+	$(QUIETLY) $(VENV)/bin/pip install -r requirements-dev.txt
+	@touch $@
+
+package: $(VENV)/ready
+	$(QUIETLY) $(VENV)/bin/pip install --no-build-isolation --config-settings=build-dir=$(BUILD)/package .
 
 bench: all package
 	@tools/setup.sh bench
@@ -33,56 +51,63 @@ bench: all package
 soak: all package
 	$(VENV)/bin/python bench/soak.py --build $(BUILD)
 
-# SECONDS=600 for longer.
-fuzz: $(VENV)/ready
-	@tools/setup.sh fuzz
-	PATH=$(CURDIR)/$(VENV)/bin:$$(echo $(CURDIR)/$(VENV)/lib/*/site-packages/nvidia/cu13/bin):$$PATH \
-		tools/fuzz.sh $(BUILD)/fuzz $(or $(SECONDS),60)
+clean:
+	rm -rf $(BUILD)
 
-test: lint test-c test-sanitized test-threads test-python test-newest
+# The everyday suite.
 
-$(VENV)/ready: requirements-dev.txt
-	@tools/setup.sh build python test
-	python3 -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet -r requirements-dev.txt
-	@touch $@
+test: lint test-c test-python
 
-$(BUILD)/checked/build.ninja: $(VENV)/ready
-	VIRTUAL_ENV=$(CURDIR)/$(VENV) cmake -S . -B $(@D) -G Ninja -DWICK_TESTS=ON -DWICK_WERROR=ON -DWICK_PYTHON=ON
+lint: $(VENV)/ready
+	$(IN_VENV) tools/lint.sh
+
+$(CHECKED)/build.ninja: $(VENV)/ready
+	$(IN_VENV) $(QUIETLY) cmake -S . -B $(@D) -G Ninja -DWICK_TESTS=ON -DWICK_WERROR=ON -DWICK_PYTHON=ON
+
+checked: $(CHECKED)/build.ninja
+	$(QUIETLY) cmake --build $(CHECKED)
+
+CTEST := VIRTUAL_ENV=$(abspath $(VENV)) ctest --parallel $(JOBS) --progress --output-on-failure
+test-c: checked
+	$(CTEST) --test-dir $(CHECKED)
+
+# The argument is the environment to run in.
+PYTEST = WICK_BINARY=$(CHECKED)/wick WICK_LIBRARY=$(CHECKED)/libwick.so \
+	WICK_CACHE_DIR=$(abspath $(CHECKED))/kernel-cache $(1)/bin/pytest --numprocesses $(JOBS) --maxprocesses 8
+
+# tests/slow.txt says which tests are slow.
+test-python: checked package
+	$(call PYTEST,$(VENV)) --dist worksteal -m "not slow"
+
+# All the rest. `make --assume-old=test test-all` leaves out the everyday suite.
+
+test-all: SECONDS = 15
+test-all: test test-slow tidy test-sanitized test-threads test-newest fuzz
+
+test-slow: checked package
+	$(call PYTEST,$(VENV)) --dist worksteal -m slow
+
+# FILES="src/net bench/main.c" checks only those.
+tidy: checked
+	$(IN_VENV) tools/tidy.sh $(CHECKED) $(FILES)
 
 $(BUILD)/sanitized/build.ninja: $(VENV)/ready
-	VIRTUAL_ENV=$(CURDIR)/$(VENV) cmake -S . -B $(@D) -G Ninja -DWICK_TESTS=ON -DWICK_SANITIZE=address,undefined
+	$(IN_VENV) $(QUIETLY) cmake -S . -B $(@D) -G Ninja -DWICK_TESTS=ON -DWICK_SANITIZE=address,undefined
+
+test-sanitized: $(BUILD)/sanitized/build.ninja
+	$(QUIETLY) cmake --build $(<D)
+	$(CTEST) --test-dir $(<D)
 
 $(BUILD)/threads/build.ninja: $(VENV)/ready
-	cmake -S . -B $(@D) -G Ninja -DWICK_TESTS=ON -DWICK_SANITIZE=thread
-
-lint: $(BUILD)/checked/build.ninja
-	PATH=$(CURDIR)/$(VENV)/bin:$$PATH tools/lint.sh $(BUILD)/checked
-
-# NVRTC comes with PyTorch's wheel, and wick finds it through VIRTUAL_ENV.
-test-c: $(BUILD)/checked/build.ninja
-test-sanitized: $(BUILD)/sanitized/build.ninja
-test-c test-sanitized:
-	cmake --build $(<D)
-	VIRTUAL_ENV=$(CURDIR)/$(VENV) ctest --test-dir $(<D) --parallel $(JOBS) --output-on-failure
+	$(QUIETLY) cmake -S . -B $(@D) -G Ninja -DWICK_TESTS=ON -DWICK_SANITIZE=thread
 
 # ThreadSanitizer cannot start where addresses are very random, as they are on Ubuntu 24.04.
 THREADED := api_threads api_tiers base_pool base_status nvidia_binding worker_connections \
 	worker_requests worker_stripes
 test-threads: $(BUILD)/threads/build.ninja
-	cmake --build $(<D) --target $(THREADED)
+	$(QUIETLY) cmake --build $(<D) --target $(THREADED)
 	$$(setarch -R true 2>/dev/null && echo setarch -R) \
 		ctest --test-dir $(<D) --output-on-failure -R "^($$(echo $(THREADED) | tr ' ' '|'))"
-
-package: $(VENV)/ready
-	$(VENV)/bin/pip install --quiet --no-build-isolation --config-settings=build-dir=$(BUILD)/package .
-
-PYTEST = WICK_BINARY=$(<D)/wick WICK_LIBRARY=$(<D)/libwick.so WICK_CACHE_DIR=$(CURDIR)/$(<D)/kernel-cache \
-	$(1)/bin/pytest --numprocesses $(JOBS) --maxprocesses 8
-
-test-python: $(BUILD)/checked/build.ninja package
-	cmake --build $(<D) --target wick wick_shared exec_rogue
-	$(call PYTEST,$(VENV))
 
 # A short suite on the newest PyTorch. The wheel is made in the other environment, whose build it
 # reuses, and it serves any Python.
@@ -91,15 +116,17 @@ NEWEST_TESTS := tests/tools/cli/test_bench.py::test_pytorchs_runners \
 	$(patsubst %,tests/python/test_%.py,compile compile_backward fallback foreach fuse modes sharing \
 		optimizers optimizer_checkpoints optimizer_ecosystem optimizer_namesakes)
 NEWEST_LEFT_OUT := pytorchs_samples or random_programs or a_step_waits or wrong_row or rogue
-test-newest: $(BUILD)/checked/build.ninja
-	cmake --build $(<D) --target wick wick_shared
+test-newest: checked
 	python3 -m venv $(NEWEST)
-	$(NEWEST)/bin/pip install --quiet --no-compile --upgrade -r requirements-newest.txt
-	$(VENV)/bin/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir $(NEWEST)/wheel \
+	$(QUIETLY) $(NEWEST)/bin/pip install --no-compile --upgrade -r requirements-newest.txt
+	$(QUIETLY) $(VENV)/bin/pip wheel --no-build-isolation --no-deps --wheel-dir $(NEWEST)/wheel \
 		--config-settings=build-dir=$(BUILD)/package .
-	$(NEWEST)/bin/pip install --quiet --force-reinstall --no-deps $(NEWEST)/wheel/*.whl
+	$(QUIETLY) $(NEWEST)/bin/pip install --force-reinstall --no-deps $(NEWEST)/wheel/*.whl
 	$(call PYTEST,$(NEWEST)) --dist loadfile -p no:logging $(NEWEST_TESTS) \
 		-m "not wide" -k "not ($(NEWEST_LEFT_OUT))"
 
-clean:
-	rm -rf $(BUILD)
+# The fuzzers' first inputs are made with nvcc, which lies among PyTorch's wheels.
+fuzz: $(VENV)/ready
+	@tools/setup.sh fuzz
+	PATH="$(abspath $(VENV))/bin:$$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/cu13/bin):$$PATH" \
+		tools/fuzz.sh $(BUILD)/fuzz $(SECONDS)

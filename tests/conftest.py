@@ -1,11 +1,16 @@
 """What the suites share: tests that take `device` run on the CPU, and on a GPU if there is one."""
 
 import contextlib
+import os
 import signal
 
 import pytest
+import slow_list
 import torch
 from workers import TOKEN, Worker
+
+# The compiler checks every plan that a test makes, here and in the programs that tests start.
+os.environ.setdefault("WICK_VERIFY", "1")
 
 
 def pytest_addoption(parser):
@@ -14,10 +19,20 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "wide: repeats other tests' ground, with many more kernels")
+    config.addinivalue_line("markers", "slow: listed in slow.txt, so left to `make test-all`")
     for harmless in ("ComplexHalf support", "Casting complex values to real"):
         config.addinivalue_line("filterwarnings", f"ignore:{harmless}")
     # A shell's background job ignores SIGINT, and the programs that tests interrupt would too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m and -k drop any test.
+def pytest_collection_modifyitems(config, items):
+    config.stash[slow_list.COLLECTED] = [item.nodeid for item in items]
+    entries = slow_list.read(slow_list.LIST.read_text())
+    for item in items:
+        if slow_list.is_slow(entries, item.nodeid):
+            item.add_marker("slow")
 
 
 @pytest.fixture(params=["cpu", "cuda"])

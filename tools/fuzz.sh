@@ -11,7 +11,11 @@ seconds=$2
 shift 2
 [ $# -gt 0 ] || set -- formats files fatbin worker
 
-cmake -S "$root" -B . -G Ninja --log-level=WARNING -DWICK_FUZZ=ON -DCMAKE_BUILD_TYPE=Debug \
+# A plan that breaks the compiler's own rules is a finding too.
+export WICK_VERIFY=1
+
+quietly=$root/tools/quietly.sh
+"$quietly" cmake -S "$root" -B . -G Ninja -DWICK_FUZZ=ON -DCMAKE_BUILD_TYPE=Debug \
     -DCMAKE_C_COMPILER="$(command -v clang-14 || command -v clang)" -DCMAKE_C_FLAGS=-O1 \
     -DWICK_SANITIZE=fuzzer-no-link,address,undefined
 
@@ -52,10 +56,11 @@ seed_fatbin() {
 }
 
 for target in "$@"; do
-    cmake --build . --target "fuzz_$target"
+    "$quietly" cmake --build . --target "fuzz_$target"
     mkdir -p "corpus/$target"
-    echo '"\x00"' >"$target.words"
+    printf '%s\n' '"\x00"' >"$target.words"
     "seed_$target"
-    "./fuzz_$target" "corpus/$target" -dict="$target.words" -max_total_time="$seconds" -timeout=10 \
-        -malloc_limit_mb=300
+    echo "Fuzzing $target for $seconds seconds"
+    "$quietly" "./fuzz_$target" "corpus/$target" -dict="$target.words" -max_total_time="$seconds" \
+        -timeout=10 -malloc_limit_mb=300
 done

@@ -1,31 +1,10 @@
 #!/bin/sh
-# Runs every linter. The argument is a build folder that was configured with the tests.
+# Runs the linters that take seconds. tools/tidy.sh runs clang-tidy, which takes minutes.
 set -eu
 
 format=$(command -v clang-format-14 || command -v clang-format)
-tidy=$(command -v clang-tidy-14 || command -v clang-tidy)
 
 find include src tests bench examples -regex '.*\.\([ch]\|cpp\)' -print0 | xargs -0 "$format" --dry-run --Werror
 ruff format --check .
 ruff check .
 mypy
-
-# The interpreter's instructions and the stand-ins are built many times, and one build is enough.
-mkdir -p "$1/lint"
-python - "$1" <<'PYTHON'
-import glob, json, os, sys, sysconfig
-entries = json.load(open(f"{sys.argv[1]}/compile_commands.json"))
-once = {entry["file"]: entry for entry in entries}
-for entry in once.values():
-    entry["command"] = entry["command"].replace("-Wshadow=local", "-Wshadow")
-    entry["command"] = entry["command"].replace("-fno-fat-lto-objects", "")
-# The tests build their double of NVIDIA's libraries themselves, against the wheels' headers.
-wheels = sysconfig.get_path("purelib") + "/nvidia"
-headers = ["-isystem" + wheels + "/cu13/include", "-isystem" + wheels + "/cudnn/include",
-           "-isystem" + os.path.abspath("third_party/dlpack"), "-I" + os.path.abspath("include")]
-for file in glob.glob(os.path.abspath("tests/forward/double/*.c")):
-    once[file] = {"directory": entries[0]["directory"], "file": file, "arguments": ["cc", *headers, file]}
-json.dump(list(once.values()), open(f"{sys.argv[1]}/lint/compile_commands.json", "w"))
-PYTHON
-find src tests bench examples -name '*.c' -print0 |
-    xargs -0 -n 4 -P "$(nproc)" "$tidy" --quiet -p "$1/lint" --extra-arg=-fno-caret-diagnostics
