@@ -40,9 +40,9 @@ static void run_job(fusion *f, const group *roots) {
 // Finds what a temporary that has no group yet will need in turn, as if it had one to itself. So
 // one attempt follows a chain to its start.
 static void scout(fusion *f, const expr *value) {
-    root alone = scouts_root(f, value);
+    root alone = lookahead_root(f, value);
     run_job(f, &(group){.loops = loops_of_root(&alone),
-                        .is_scout = true,
+                        .is_lookahead = true,
                         .first = &alone,
                         .last = &alone,
                         .root_count = 1});
@@ -53,10 +53,10 @@ static void attempt(void *context) {
     count_visits(f, f->source->pool.count);
     if (!find_groups(f)) return;
     for (size_t i = 0; i < f->group_count && !must_stop(f); i++) run_job(f, &f->groups[i]);
-    if (!f->is_hasty) return;
+    if (!f->collects_marks) return;
     for (size_t i = 0; i < f->fresh_count; i++) scout(f, f->fresh[i]);
     // Any other mark may have moved the reads that were in danger.
-    if (!f->must_retry) defuse_hazards(f);
+    if (!f->must_retry) resolve_hazards(f);
 }
 
 void fuse(fusion *f, arena *lasting) {
@@ -69,8 +69,8 @@ void fuse(fusion *f, arena *lasting) {
     size_t attempts = 0, hasty_attempts = 0;
     do {
         attempts++;
-        next.is_hasty = attempts > CAREFUL_ATTEMPTS || f->visits + count > CAREFUL_VISITS;
-        hasty_attempts += next.is_hasty;
+        next.collects_marks = attempts > CAREFUL_ATTEMPTS || f->visits + count > CAREFUL_VISITS;
+        hasty_attempts += next.collects_marks;
         next.limits_repeats = hasty_attempts <= ATTEMPTS_THAT_LIMIT_REPEATS;
         next.visits = f->visits;
         arena_release(&f->memory);

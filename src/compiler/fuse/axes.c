@@ -9,23 +9,23 @@ enum {
 };
 
 typedef struct votes {
-    double fastest[DOMAIN_MAX_AXES];     // Bytes whose smallest stride is on this axis.
-    int64_t least_step[DOMAIN_MAX_AXES]; // Among the large accesses.
-    double large;                        // The bytes from which an access counts as large.
+    double fastest[DOMAIN_MAX_AXES];       // Bytes whose smallest stride is on this axis.
+    int64_t least_stride[DOMAIN_MAX_AXES]; // Among the large accesses.
+    double large;                          // The bytes from which an access counts as large.
 } votes;
 
 static double footprint(const domain *loops, const struct body_step *step) {
     if (!is_access(&step->instruction)) return 0;
     double bytes = dtypes[step->instruction.storage].size;
     for (int axis = 0; axis < loops->rank; axis++)
-        if (step->map->step[axis]) bytes *= (double)loops->size[axis];
+        if (step->map->stride[axis]) bytes *= (double)loops->size[axis];
     return bytes;
 }
 
 static votes count_votes(const body *code, bool on_cpu) {
     const domain *loops = &code->loops;
     votes tally = {0};
-    for (int axis = 0; axis < loops->rank; axis++) tally.least_step[axis] = INT64_MAX;
+    for (int axis = 0; axis < loops->rank; axis++) tally.least_stride[axis] = INT64_MAX;
     for (size_t i = 0; i < code->count; i++) {
         const double bytes = footprint(loops, &code->steps[i]);
         if (bytes > 8 * tally.large) tally.large = bytes / 8;
@@ -34,11 +34,11 @@ static votes count_votes(const body *code, bool on_cpu) {
         const double bytes = footprint(loops, step);
         int fastest = -1;
         for (int axis = 0; axis < loops->rank && bytes > 0; axis++) {
-            const int64_t stride = abs_i64(step->map->step[axis]);
+            const int64_t stride = abs_i64(step->map->stride[axis]);
             if (stride == 0 || loops->size[axis] == 1) continue;
-            if (fastest < 0 || stride < abs_i64(step->map->step[fastest])) fastest = axis;
+            if (fastest < 0 || stride < abs_i64(step->map->stride[fastest])) fastest = axis;
             if (bytes >= tally.large)
-                tally.least_step[axis] = min_i64(tally.least_step[axis], stride);
+                tally.least_stride[axis] = min_i64(tally.least_stride[axis], stride);
         }
         if (fastest < 0) continue;
         // Scattered writes cost more than scattered reads. A GPU's vectors can span short rows.
@@ -55,7 +55,7 @@ static int choose_vector_axis(const domain *loops, const votes *tally) {
         if (loops->size[axis] == 1) continue;
         if (loops->size[best] == 1 || tally->fastest[axis] > tally->fastest[best] ||
             (tally->fastest[axis] == tally->fastest[best] &&
-             loops->element.step[axis] < loops->element.step[best]))
+             loops->element.stride[axis] < loops->element.stride[best]))
             best = axis;
     }
     return best;
@@ -63,15 +63,15 @@ static int choose_vector_axis(const domain *loops, const votes *tally) {
 
 static bool goes_outside(const domain *loops, const votes *tally, int vector, int a, int b) {
     if (a == vector || b == vector) return b == vector;
-    if (tally->least_step[a] != tally->least_step[b])
-        return tally->least_step[a] > tally->least_step[b];
-    return loops->element.step[a] > loops->element.step[b];
+    if (tally->least_stride[a] != tally->least_stride[b])
+        return tally->least_stride[a] > tally->least_stride[b];
+    return loops->element.stride[a] > loops->element.stride[b];
 }
 
 static bool continues(const body *code, const axis_order *order, int inner) {
     for (const struct body_step *step = code->steps; step < code->steps + code->count; step++)
-        if (step->map && ordered_step(order, step->map, order->rank - 1) !=
-                             step->map->step[inner] * code->loops.size[inner])
+        if (step->map && ordered_stride(order, step->map, order->rank - 1) !=
+                             step->map->stride[inner] * code->loops.size[inner])
             return false;
     return true;
 }
@@ -115,8 +115,8 @@ static bool has_transposed_access(const body *code, const votes *tally, const ax
     for (const struct body_step *step = code->steps; step < code->steps + code->count; step++) {
         if (!is_access(&step->instruction) || footprint(&code->loops, step) < tally->large)
             continue;
-        const int64_t across = abs_i64(ordered_step(order, step->map, order->rank - 2));
-        if (across && across < abs_i64(ordered_step(order, step->map, order->rank - 1)))
+        const int64_t across = abs_i64(ordered_stride(order, step->map, order->rank - 2));
+        if (across && across < abs_i64(ordered_stride(order, step->map, order->rank - 1)))
             return true;
     }
     return false;
@@ -145,7 +145,7 @@ axis_order order_axes(fusion *f, body *code) {
     }
     for (size_t i = 0; i < code->count && on_cpu; i++)
         if (footprint(loops, &code->steps[i]) >= tally.large)
-            unroll_strands(&f->scratch, code, &order, &code->steps[i]);
+            unroll_short_axes(&f->scratch, code, &order, &code->steps[i]);
     // Tiles let a transposed operand use all of each cache line while it is still there.
     if (loops->row_length == 0 && order.rank >= 2 && has_transposed_access(code, &tally, &order)) {
         hoist(&order, 2, TILE_SIDE);

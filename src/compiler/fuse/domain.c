@@ -12,8 +12,8 @@ static void add_axes(domain *loops, const dims *axes, bool reduced) {
         const int axis = loops->rank++;
         loops->size[axis] = axes->size[d];
         loops->reduced[axis] = reduced;
-        loops->element.step[axis] = axes->stride[d];
-        counter->step[axis] = step /= axes->size[d];
+        loops->element.stride[axis] = axes->stride[d];
+        counter->stride[axis] = step /= axes->size[d];
     }
 }
 
@@ -43,15 +43,15 @@ void domain_split(domain *loops, int axis, int64_t at) {
     loops->size[axis] = at;
     loops->reduced[outer] = loops->reduced[axis];
     index_map *const maps[] = {&loops->element, &loops->row, &loops->within_row};
-    for (size_t i = 0; i < COUNT_OF(maps); i++) maps[i]->step[outer] = maps[i]->step[axis] * at;
+    for (size_t i = 0; i < COUNT_OF(maps); i++) maps[i]->stride[outer] = maps[i]->stride[axis] * at;
 }
 
 domain domain_cut(domain *loops, int axis, int64_t at) {
     domain rest = *loops;
     loops->size[axis] = at;
     rest.size[axis] -= at;
-    rest.element.offset += at * rest.element.step[axis];
-    rest.row.offset += at * rest.row.step[axis];
+    rest.element.offset += at * rest.element.stride[axis];
+    rest.row.offset += at * rest.row.stride[axis];
     return rest;
 }
 
@@ -65,7 +65,7 @@ obstacle map_through(const domain *loops, const index_map *index, const dims *la
         out->offset += reach[d] * layout->stride[d];
     }
     for (int axis = 0; axis < loops->rank; axis++) {
-        const int64_t step = index->step[axis], size = loops->size[axis];
+        const int64_t step = index->stride[axis], size = loops->size[axis];
         if (step == 0 || (size == 1 && (step != 1 || layout->rank > 1))) continue;
         int d = 0;
         while (d < layout->rank - 1 && step < unit[d]) d++;
@@ -77,7 +77,7 @@ obstacle map_through(const domain *loops, const index_map *index, const dims *la
                 return stuck;
             return (obstacle){OBSTACLE_SPLIT, axis, at};
         }
-        out->step[axis] += step / unit[d] * layout->stride[d];
+        out->stride[axis] += step / unit[d] * layout->stride[d];
         reach[d] += step / unit[d] * (size - 1);
     }
     // A carry from one dimension to the next is not affine.
@@ -104,13 +104,13 @@ obstacle map_through_cat(const domain *loops, const index_map *index, const expr
     int widest = 0;
     int64_t last = along.offset;
     for (int axis = 0; axis < loops->rank; axis++) {
-        last += along.step[axis] * (loops->size[axis] - 1);
-        if (along.step[axis] > along.step[widest]) widest = axis;
+        last += along.stride[axis] * (loops->size[axis] - 1);
+        if (along.stride[axis] > along.stride[widest]) widest = axis;
     }
     if (last >= end) {
         if (loops->reduced[widest]) return stuck;
-        const int64_t first_end = last - along.step[widest] * (loops->size[widest] - 1);
-        const int64_t at = first_end < end ? (end - 1 - first_end) / along.step[widest] + 1 : 1;
+        const int64_t first_end = last - along.stride[widest] * (loops->size[widest] - 1);
+        const int64_t at = first_end < end ? (end - 1 - first_end) / along.stride[widest] + 1 : 1;
         return (obstacle){OBSTACLE_CUT, widest, at};
     }
     layout.stride[0] = (end - start) * layout.size[2];

@@ -11,7 +11,7 @@ enum { DOMAIN_MAX_AXES = 20 };
 // offset + the sum of step times coordinate over the axes. Unused steps are 0.
 typedef struct index_map {
     int64_t offset;
-    int64_t step[DOMAIN_MAX_AXES];
+    int64_t stride[DOMAIN_MAX_AXES];
 } index_map;
 
 typedef struct domain {

@@ -1,31 +1,39 @@
 // What the passes between decomposition and the plan share.
 //
 // Fusion is optimistic. It starts with nothing in memory but the outputs, and tries to make tasks
-// of that: group.c, then linearise.c, then schedule.c. Whatever a pass cannot fuse, it marks as a
-// temporary, and the attempt starts again. Marks are only ever added, so this ends.
+// of that: group.c, then linearise.c, then schedule.c. Where a pass cannot fuse, it sets a mark,
+// most often that some value is a temporary, and the attempt starts again. Marks are only ever
+// added, so this ends.
 //
-// A careful attempt stops at the first mark, since that can change every group. A hasty one
-// collects all the marks that it can, some of which may prove needless.
+// The first few attempts stop at their first mark, since that can change every group. A long chain
+// would need one of those for each link, so later attempts collect all the marks that they can,
+// though some may prove needless. They also look ahead: each new temporary is walked as a group of
+// its own, to find the marks that it will need in turn.
 #pragma once
 
 #include "compiler/fuse/plan.h"
 
 enum { FUSION_MAX_VISITS = 1 << 24, MOST_KEPT_SCRATCH = 4 << 20 };
 
-// What has been learnt about an expression or an output.
+// What earlier attempts have decided about an expression or an output.
 typedef struct marks {
-    bool temporary; // Stored, and read by later stages.
-    bool alone;     // Shares no task with other roots.
-    bool delayed;   // An update that follows everything else.
-    bool tight;     // Its task has many pieces, so each of them must be short.
+    temporary_reason temporary; // Unless NOT_STORED: it is stored, and read by later stages.
+    bool alone;                 // It shares no task with other roots.
+    bool delayed;               // It is an update that follows everything else.
+    bool small_pieces;          // Its loops are cut into many pieces, so each may do little.
 } marks;
 
-// What the current attempt has done with an expression.
-typedef struct trace {
-    int depth;          // The most arithmetic on any way from an input to it.
-    int groups, census; // How many groups have computed it, and the number of the last one's.
-    bool is_fresh;      // It has been marked as a temporary since the groups were found.
-} trace;
+// What the current attempt knows of an expression.
+typedef struct expr_state {
+    int64_t stage;            // The first in which it can be computed.
+    int64_t temporary_offset; // In bytes, if it is a temporary.
+    const expr *anchor;       // The latest reduction that computing it involves.
+    int depth;                // The most arithmetic on any path from an input to it.
+    int repeats;              // The earlier stages whose arithmetic computing it goes over again.
+    int groups, last_group;   // How many groups have computed it, and the number of the last.
+    bool is_live;             // An output or a total depends on it.
+    bool is_fresh;            // It has been marked as a temporary since the groups were found.
+} expr_state;
 
 // Of an argument.
 typedef struct hazards {
@@ -42,7 +50,7 @@ typedef struct root {
     int64_t length, stage;
     const expr *anchor; // The reduction whose loops it is computed in, or NULL.
     bool once, per_row;
-    bool lost_anchor;  // For a scout: that has been stored, and the next is not known.
+    bool lost_anchor;  // In a look-ahead: its anchor has just been stored, and no other is known.
     struct root *next; // In its group.
 } root;
 
@@ -51,7 +59,7 @@ typedef struct group {
     domain loops;
     int64_t stage;
     bool once, closed, of_totals;
-    bool is_scout; // It is only searched for marks.
+    bool is_lookahead; // It is only searched for marks.
     root *first, *last;
     int root_count;
 } group;
@@ -66,19 +74,20 @@ typedef struct fusion {
     // The current attempt.
     arena memory;
     arena scratch, walking; // For one group, and for one walk.
-    bool is_hasty, limits_repeats, must_retry;
-    int64_t *stages, *temporary_offsets; // By expression, like the next two.
-    const expr **anchors;                // The latest reduction that computing it involves.
-    trace *traces;
-    int *waiting; // Room for every expression's id.
-    int censuses;
-    const expr **fresh;
+    bool collects_marks;    // It goes on after its first mark.
+    bool limits_repeats;    // It stores what too many stages would compute: see group.c.
+    bool must_retry;        // It has set a mark.
+    expr_state *states;     // By expression.
+    int *waiting;           // For a walk: room for every expression's id.
+    int groups_walked;
+    const expr **fresh; // The temporaries that it has marked.
     hazards *hazards;
-    int *gathered; // The arguments that are both written and fetched from.
+    int *gathered;          // The arguments that are both written and fetched from.
+    temporary *temporaries; // In order of stage.
     int64_t temporary_bytes;
     group *groups; // In order of stage.
     task *tasks;   // Until they are in the plan, their scalars are expression ids.
-    size_t fresh_count, gathered_count, group_count, task_count;
+    size_t fresh_count, gathered_count, temporary_count, group_count, task_count;
 } fusion;
 
 // Leaves the tasks in `f`, whose `memory` the caller releases. Faults are raised on `lasting`.
@@ -86,7 +95,7 @@ void fuse(fusion *f, arena *lasting);
 void count_visits(fusion *f, size_t count);
 
 static inline bool must_stop(const fusion *f) {
-    return f->must_retry && !f->is_hasty;
+    return f->must_retry && !f->collects_marks;
 }
 
 static inline void set_mark(fusion *f, bool *mark) {
@@ -94,10 +103,11 @@ static inline void set_mark(fusion *f, bool *mark) {
     *mark = true;
 }
 
-static inline void make_temporary(fusion *f, const expr *value) {
+static inline void make_temporary(fusion *f, const expr *value, temporary_reason reason) {
     if (f->expr_marks[value->id].temporary) return;
-    set_mark(f, &f->expr_marks[value->id].temporary);
-    f->traces[value->id].is_fresh = true;
+    f->expr_marks[value->id].temporary = reason;
+    f->must_retry = true;
+    f->states[value->id].is_fresh = true;
     *ARENA_PUSH(&f->memory, f->fresh, f->fresh_count) = value;
 }
 
@@ -130,7 +140,7 @@ typedef struct body {
 
 // Gives false if the attempt must stop.
 bool find_groups(fusion *f);
-root scouts_root(fusion *f, const expr *temporary);
+root lookahead_root(fusion *f, const expr *value);
 domain loops_of_root(const root *r);
 void place_temporaries(fusion *f);
 // Gives one body for each piece that a `cat` cuts the group into. One that needs a mark is empty.
@@ -149,14 +159,15 @@ typedef struct axis_order {
 // On a CPU, this may write short axes out, and so change the steps.
 axis_order order_axes(fusion *f, body *code);
 // Writes out the short axes that lie between the lanes of a load or store, if there are any.
-void unroll_strands(arena *memory, body *code, axis_order *order, const struct body_step *access);
-void find_weaves(program *code, const task *numbers);
+void unroll_short_axes(arena *memory, body *code, axis_order *order,
+                       const struct body_step *access);
+void find_interleaved(program *code, const task *numbers);
 
-static inline int64_t ordered_step(const axis_order *order, const index_map *map, int axis) {
-    return order->source[axis] < 0 ? 0 : map->step[order->source[axis]] * order->scale[axis];
+static inline int64_t ordered_stride(const axis_order *order, const index_map *map, int axis) {
+    return order->source[axis] < 0 ? 0 : map->stride[order->source[axis]] * order->scale[axis];
 }
 
-// Finds the updates that `code`, a body of `roots`, could see half done. A hasty attempt only notes
-// them, and sets their marks together at its end.
+// Finds the updates that `code`, a body of `roots`, could see half done. An attempt that collects
+// marks only notes them, and sets their marks together at its end.
 void find_hazards(fusion *f, const group *roots, const body *code);
-void defuse_hazards(fusion *f);
+void resolve_hazards(fusion *f);

@@ -11,9 +11,6 @@ enum { GROUP_MAX_ROOTS = 64, MOST_STAGES_REPEATED = 4, MOST_GROUPS_TRIED = 256 }
 
 typedef struct grouping {
     fusion *f;
-    bool *live;
-    // By expression: the earlier stages whose arithmetic computing it goes over again.
-    int *repeats;
     root *roots;
     size_t root_count;
 } grouping;
@@ -25,16 +22,16 @@ static int64_t epoch_start(const fusion *f, const expr *total) {
 // The first stage that can use the value.
 static int64_t ready_stage(const fusion *f, const expr *value) {
     if (value->kind == EXPR_TOTAL) return epoch_start(f, value) + STAGES_PER_EPOCH;
-    return f->stages[value->id] + is_stored(f, value);
+    return f->states[value->id].stage + is_stored(f, value);
 }
 
-static const expr *anchor_for_reader(const grouping *g, const expr *value) {
-    return is_stored(g->f, value) ? NULL : g->f->anchors[value->id];
+static const expr *anchor_for_reader(const fusion *f, const expr *value) {
+    return is_stored(f, value) ? NULL : f->states[value->id].anchor;
 }
 
 static void note_address(fusion *f, const expr *of) {
     if (of->kind != EXPR_MEMORY) {
-        f->expr_marks[of->id].temporary = true;
+        f->expr_marks[of->id].temporary = STORED_GATHERED;
     } else if (f->source->written[of->index] && !f->hazards[of->index].is_gathered) {
         f->hazards[of->index].is_gathered = true;
         *ARENA_PUSH(&f->memory, f->gathered, f->gathered_count) = of->index;
@@ -42,53 +39,55 @@ static void note_address(fusion *f, const expr *of) {
 }
 
 // Every total is live: a position that does not read it must still add to it.
-static void find_live(grouping *g) {
-    const decomposition *source = g->f->source;
-    for (size_t i = 0; i < source->output_count; i++) g->live[source->outputs[i].value->id] = true;
+static void find_live(fusion *f) {
+    const decomposition *source = f->source;
+    for (size_t i = 0; i < source->output_count; i++)
+        f->states[source->outputs[i].value->id].is_live = true;
     for (size_t id = source->pool.count; id-- > 0;) {
         const expr *value = source->pool.all[id];
-        g->live[id] |= value->kind == EXPR_TOTAL;
-        for (int i = 0; i < value->operand_count && g->live[id]; i++)
-            g->live[value->operands[i]->id] = true;
-        if (g->live[id] && value->kind == EXPR_ADDRESS) note_address(g->f, value->operands[0]);
+        f->states[id].is_live |= value->kind == EXPR_TOTAL;
+        if (!f->states[id].is_live) continue;
+        for (int i = 0; i < value->operand_count; i++)
+            f->states[value->operands[i]->id].is_live = true;
+        if (value->kind == EXPR_ADDRESS) note_address(f, value->operands[0]);
     }
 }
 
-static void find_stage_and_anchor(grouping *g, const expr *value) {
-    int64_t stage = value->kind == EXPR_TOTAL ? epoch_start(g->f, value) : 0;
+static void find_stage_and_anchor(fusion *f, const expr *value) {
+    int64_t stage = value->kind == EXPR_TOTAL ? epoch_start(f, value) : 0;
     const expr *anchor = NULL;
     for (int i = 0; i < value->operand_count; i++) {
-        stage = max_i64(stage, ready_stage(g->f, value->operands[i]));
-        const expr *inherited = anchor_for_reader(g, value->operands[i]);
+        stage = max_i64(stage, ready_stage(f, value->operands[i]));
+        const expr *inherited = anchor_for_reader(f, value->operands[i]);
         if (inherited && (!anchor || inherited->id > anchor->id)) anchor = inherited;
     }
-    g->f->stages[value->id] = stage;
-    g->f->anchors[value->id] =
+    f->states[value->id].stage = stage;
+    f->states[value->id].anchor =
         value->kind == EXPR_REDUCE || value->kind == EXPR_TOTAL ? value : anchor;
 }
 
 static void find_depth(fusion *f, const expr *value) {
     int deepest = 0;
     for (int i = 0; i < value->operand_count; i++)
-        deepest = (int)max_i64(deepest, f->traces[value->operands[i]->id].depth);
+        deepest = (int)max_i64(deepest, f->states[value->operands[i]->id].depth);
     const bool counts = value->kind == EXPR_PRIMITIVE && !value->on_host && !is_address(value);
-    f->traces[value->id].depth = deepest + counts;
+    f->states[value->id].depth = deepest + counts;
 }
 
 // Computing a value again is cheaper than storing it, but a chain of stages that each start from
 // the inputs would take quadratic time.
-static void limit_repeats(grouping *g, const expr *value) {
-    fusion *f = g->f;
+static void limit_repeats(fusion *f, const expr *value) {
+    expr_state *own = &f->states[value->id];
     for (int i = 0; i < value->operand_count; i++) {
         const expr *source = value->operands[i];
         if (is_stored(f, source) || source->on_host) continue;
         const bool is_earlier =
-            source->kind == EXPR_PRIMITIVE && f->stages[source->id] < f->stages[value->id];
-        const int repeats = g->repeats[source->id] + is_earlier;
+            source->kind == EXPR_PRIMITIVE && f->states[source->id].stage < own->stage;
+        const int repeats = f->states[source->id].repeats + is_earlier;
         if (repeats > MOST_STAGES_REPEATED)
-            make_temporary(f, source);
-        else if (repeats > g->repeats[value->id])
-            g->repeats[value->id] = repeats;
+            make_temporary(f, source, STORED_MANY_STAGES);
+        else if (repeats > own->repeats)
+            own->repeats = repeats;
     }
 }
 
@@ -98,7 +97,7 @@ static root anchored(fusion *f, root made) {
     if (!anchor || anchor->kind != EXPR_REDUCE) return made;
     made.per_row = made.length == anchor->length;
     if (made.per_row || made.length == anchor->length * dims_length(anchor->reduced)) return made;
-    make_temporary(f, anchor);
+    make_temporary(f, anchor, STORED_OTHER_ROWS);
     made.anchor = NULL;
     return made;
 }
@@ -112,13 +111,13 @@ static root stored_root(const fusion *f, const expr *value) {
     return (root){.value = value,
                   .marks = &f->expr_marks[value->id],
                   .length = value->length,
-                  .stage = f->stages[value->id],
-                  .anchor = f->anchors[value->id]};
+                  .stage = f->states[value->id].stage,
+                  .anchor = f->states[value->id].anchor};
 }
 
-root scouts_root(fusion *f, const expr *temporary) {
-    root made = stored_root(f, temporary);
-    made.lost_anchor = made.anchor && made.anchor != temporary && is_stored(f, made.anchor);
+root lookahead_root(fusion *f, const expr *value) {
+    root made = stored_root(f, value);
+    made.lost_anchor = made.anchor && made.anchor != value && is_stored(f, made.anchor);
     if (made.lost_anchor) made.anchor = NULL;
     return anchored(f, made);
 }
@@ -127,7 +126,7 @@ static void add_stored_roots(grouping *g) {
     fusion *f = g->f;
     for (size_t id = 0; id < f->source->pool.count; id++) {
         const expr *value = f->source->pool.all[id];
-        if (g->live[id] && is_stored(f, value)) add_root(g, stored_root(f, value));
+        if (f->states[id].is_live && is_stored(f, value)) add_root(g, stored_root(f, value));
     }
 }
 
@@ -140,7 +139,7 @@ static void add_output_roots(grouping *g) {
                            .marks = &f->output_marks[i],
                            .length = dims_length(&out->layout),
                            .stage = ready_stage(f, out->value),
-                           .anchor = anchor_for_reader(g, out->value),
+                           .anchor = anchor_for_reader(f, out->value),
                            .once = out->once});
     }
 }
@@ -153,7 +152,7 @@ static void delay_updates(grouping *g) {
     for (root *r = g->roots; r < g->roots + g->root_count; r++) {
         if (!r->output || !is_update(f, r->output)) continue;
         // A running mean is carried to that stage, which would otherwise reduce all over again.
-        if (r->per_row && r->stage < last) make_temporary(f, r->value);
+        if (r->per_row && r->stage < last) make_temporary(f, r->value, STORED_UPDATE_WAITS);
         r->stage = (r->once ? AFTER_EVERY_PLAN : last) + r->marks->delayed;
         f->hazards[r->output->argument].writers[r->output->offset] = r;
     }
@@ -203,25 +202,20 @@ static void place_root(fusion *f, root *r) {
 
 bool find_groups(fusion *f) {
     const expr_pool *pool = &f->source->pool;
-    grouping g = {.f = f,
-                  .live = ARENA_NEW(&f->memory, bool, pool->count),
-                  .repeats = ARENA_NEW(&f->memory, int, pool->count)};
-    f->stages = ARENA_NEW(&f->memory, int64_t, pool->count);
-    f->temporary_offsets = ARENA_NEW(&f->memory, int64_t, pool->count);
-    f->anchors = ARENA_NEW(&f->memory, const expr *, pool->count);
-    f->traces = ARENA_NEW(&f->memory, trace, pool->count);
+    f->states = ARENA_NEW(&f->memory, expr_state, pool->count);
     f->waiting = ARENA_NEW(&f->memory, int, pool->count);
     f->hazards = ARENA_NEW(&f->memory, hazards, argument_count(f->call->graph));
-    find_live(&g);
+    find_live(f);
     for (size_t id = 0; id < pool->count; id++) {
-        if (!g.live[id]) continue;
+        if (!f->states[id].is_live) continue;
         find_depth(f, pool->all[id]);
-        find_stage_and_anchor(&g, pool->all[id]);
+        find_stage_and_anchor(f, pool->all[id]);
         if (!f->limits_repeats) continue;
         const size_t known = f->fresh_count;
-        limit_repeats(&g, pool->all[id]);
-        if (f->is_hasty && f->fresh_count > known) find_stage_and_anchor(&g, pool->all[id]);
+        limit_repeats(f, pool->all[id]);
+        if (f->collects_marks && f->fresh_count > known) find_stage_and_anchor(f, pool->all[id]);
     }
+    grouping g = {.f = f};
     add_stored_roots(&g);
     add_output_roots(&g);
     delay_updates(&g);

@@ -14,7 +14,8 @@ static bool stores_to_same_place(const body *code, const struct body_step *load)
         if (!is_argument_access(step, DO_STORE, load->address.index)) continue;
         bool same = step->map->offset == load->map->offset;
         for (int axis = 0; axis < code->loops.rank; axis++)
-            same &= code->loops.size[axis] == 1 || step->map->step[axis] == load->map->step[axis];
+            same &=
+                code->loops.size[axis] == 1 || step->map->stride[axis] == load->map->stride[axis];
         if (same) return true;
     }
     return false;
@@ -34,23 +35,23 @@ static void store_what_is_broadcast(fusion *f) {
             if (value->length == 1)
                 depends[id] = true;
             else if (source->length == 1)
-                make_temporary(f, source);
+                make_temporary(f, source, STORED_UPDATE_BROADCAST);
         }
     }
 }
 
 // First the new value goes to a temporary, which takes the reads that made it to an earlier stage.
 // If others remain, the copy from there gets a stage of its own.
-static void defuse(fusion *f, const root *update) {
+static void resolve(fusion *f, const root *update) {
     const expr *value = update->value;
     const bool reads_nothing = value->on_host || value->kind == EXPR_INDEX;
-    if (reads_nothing || (f->expr_marks[value->id].temporary && !f->traces[value->id].is_fresh))
+    if (reads_nothing || (f->expr_marks[value->id].temporary && !f->states[value->id].is_fresh))
         set_mark(f, &update->marks->delayed);
     else
-        make_temporary(f, value);
+        make_temporary(f, value, STORED_UPDATE_HAZARD);
 }
 
-void defuse_hazards(fusion *f) {
+void resolve_hazards(fusion *f) {
     hazards *const end = f->hazards + f->call->graph->input_count;
     bool is_any_loaded = false;
     for (const hazards *each = f->hazards; each < end; each++) is_any_loaded |= each->is_loaded;
@@ -58,7 +59,7 @@ void defuse_hazards(fusion *f) {
     if (f->must_retry) return;
     for (hazards *each = f->hazards; each < end; each++) {
         for (int part = 0; part < 2 && (each->is_loaded || each->is_fetched); part++)
-            if (each->writers[part]) defuse(f, each->writers[part]);
+            if (each->writers[part]) resolve(f, each->writers[part]);
         each->is_loaded = each->is_fetched = false;
     }
 }
@@ -96,6 +97,6 @@ void find_hazards(fusion *f, const group *roots, const body *code) {
         const bool is_hazard = fetches ? !has_fetched && note_fetch(f, roots->stage)
                                        : note_load(f, roots->stage, code, step);
         has_fetched |= fetches;
-        if (is_hazard && !f->is_hasty) defuse_hazards(f);
+        if (is_hazard && !f->collects_marks) resolve_hazards(f);
     }
 }

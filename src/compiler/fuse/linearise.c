@@ -14,8 +14,9 @@ static address address_of(const fusion *f, const expr *value, int64_t element) {
         return (address){IN_ARGUMENT, value->index,
                          .offset = element * dtypes[value->storage].size};
     if (value->kind == EXPR_TOTAL) return (address){IN_TOTAL, .index = value->index};
-    return (address){IN_TEMPORARY,
-                     .offset = f->temporary_offsets[value->id] + element * type_size(value->type)};
+    return (address){IN_TEMPORARY, value->id,
+                     .offset =
+                         f->states[value->id].temporary_offset + element * type_size(value->type)};
 }
 
 static int emit_leaf(walk *z, const use *at) {
@@ -56,7 +57,7 @@ static bool emit_narrowing_load(walk *z, use *cast) {
     static const index_map everywhere = {0};
     if (type_size(value->type) != 8 || value->on_host || is_number(value) ||
         is_computed_here(z, value) ||
-        memcmp(source->index->step, everywhere.step, sizeof everywhere.step) != 0)
+        memcmp(source->index->stride, everywhere.stride, sizeof everywhere.stride) != 0)
         return false;
     cast->step = emit_leaf(z, source);
     z->out.steps[cast->step].instruction.type = TYPE_F32;
@@ -118,16 +119,16 @@ static void emit_body(walk *z) {
 static void walk_piece(void *context) {
     walk *z = context;
     walk_down(z);
-    if (!z->obstacle.kind && !z->is_blocked && !z->roots->is_scout) emit_body(z);
+    if (!z->obstacle.kind && !z->is_blocked && !z->roots->is_lookahead) emit_body(z);
     walk_end(z);
 }
 
 // Gives NULL if the pieces proved too crowded, and a mark has been set to help that.
-static body *cut_into_pieces(fusion *f, const group *roots, census *so_far) {
+static body *cut_into_pieces(fusion *f, const group *roots, group_cost *cost) {
     body *pieces = NULL;
-    ARENA_PUSH(&f->scratch, pieces, so_far->pieces)->loops = roots->loops;
-    for (size_t done = 0; done < so_far->pieces && !must_stop(f);) {
-        walk z = {.f = f, .roots = roots, .so_far = so_far, .out = pieces[done]};
+    ARENA_PUSH(&f->scratch, pieces, cost->pieces)->loops = roots->loops;
+    for (size_t done = 0; done < cost->pieces && !must_stop(f);) {
+        walk z = {.f = f, .roots = roots, .cost = cost, .out = pieces[done]};
         arena_check(&f->scratch, arena_try(&f->walking, walk_piece, &z));
         arena_recycle(&f->walking, MOST_KEPT_SCRATCH);
         const obstacle found = z.obstacle;
@@ -138,28 +139,29 @@ static body *cut_into_pieces(fusion *f, const group *roots, census *so_far) {
             domain_split(&pieces[done].loops, found.axis, found.at);
         } else if (found.kind == OBSTACLE_CUT) {
             const domain rest = domain_cut(&pieces[done].loops, found.axis, found.at);
-            ARENA_PUSH(&f->scratch, pieces, so_far->pieces)->loops = rest;
+            ARENA_PUSH(&f->scratch, pieces, cost->pieces)->loops = rest;
         }
     }
     return pieces;
 }
 
-static bool is_tight(const group *roots) {
+static bool wants_small_pieces(const group *roots) {
     for (const root *r = roots->first; r; r = r->next)
-        if (r->marks->tight) return true;
+        if (r->marks->small_pieces) return true;
     return false;
 }
 
 body *linearise(fusion *f, const group *roots, size_t *out_count) {
     const size_t first_fresh = f->fresh_count;
-    census so_far;
+    group_cost cost;
     body *pieces;
     // A hasty attempt tries a lone root again at once, so that its scouts can go on from there.
     do {
-        so_far = (census){.number = ++f->censuses, .is_tight = is_tight(roots)};
-        pieces = cut_into_pieces(f, roots, &so_far);
-    } while (!pieces && f->is_hasty && roots->root_count == 1);
-    pass_on_tightness(f, &so_far, first_fresh);
-    *out_count = pieces ? so_far.pieces : 0;
+        cost =
+            (group_cost){.number = ++f->groups_walked, .small_pieces = wants_small_pieces(roots)};
+        pieces = cut_into_pieces(f, roots, &cost);
+    } while (!pieces && f->collects_marks && roots->root_count == 1);
+    pass_on_small_pieces(f, &cost, first_fresh);
+    *out_count = pieces ? cost.pieces : 0;
     return pieces;
 }

@@ -89,6 +89,8 @@ static void keep_plan(void *context) {
     out->total_count = f->source->total_count;
     out->totals = arena_copy(memory, f->source->totals, out->total_count, sizeof(total));
     out->visits = f->visits;
+    out->temporary_count = f->temporary_count;
+    out->temporaries = arena_copy(memory, f->temporaries, f->temporary_count, sizeof(temporary));
     out->temporary_bytes = f->temporary_bytes;
     out->task_count = f->task_count;
     out->tasks = arena_copy(memory, f->tasks, f->task_count, sizeof(task));

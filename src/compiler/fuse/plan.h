@@ -6,13 +6,14 @@
 
 #include "compiler/fuse/decompose.h"
 #include "compiler/fuse/program.h"
+#include "compiler/fuse/temporary.h"
 
 // A stage's number is its epoch (see `total`) times this, plus its place in the epoch.
 #define STAGES_PER_EPOCH ((int64_t)1 << 32)
 
 typedef struct address {
     enum { IN_NOTHING, IN_ARGUMENT, IN_TEMPORARY, IN_TOTAL } space;
-    int index;      // Of the argument or total. A temporary is known by its offset.
+    int index;      // Of the argument or total, or the temporary's expression id.
     int64_t offset; // In bytes.
     bool is_number; // The kernel computes with it, so it shares no slot with an access.
 } address;
@@ -49,7 +50,8 @@ typedef struct plan {
     scalar_step *scalars;
     total *totals;
     requirement *requirements;
-    size_t task_count, scalar_count, total_count, requirement_count;
+    temporary *temporaries; // In order of stage.
+    size_t task_count, scalar_count, total_count, requirement_count, temporary_count;
     size_t task_scalar_count;  // The later steps serve the requirements alone.
     uint64_t requirement_hash; // Equal for plans that require the same of the same numbers.
     int64_t temporary_bytes;

@@ -23,21 +23,22 @@ record_layout program_record(const program *code) {
 
 bool pattern_moves_on(const program *code, int pattern, side which) {
     for (int axis = side_start(code, which); axis < side_end(code, which); axis++)
-        if (program_patterns(code)[pattern].steps[axis] != STEP_NONE) return true;
+        if (program_patterns(code)[pattern].strides[axis] != STRIDE_ZERO) return true;
     return false;
 }
 
 int64_t access_bytes(const program *code, const instruction *step, const int64_t *sizes) {
     int64_t bytes = dtypes[step->storage].size;
     for (int axis = 0; axis < code->rank; axis++)
-        if (program_patterns(code)[step->pattern].steps[axis] != STEP_NONE) bytes *= sizes[axis];
+        if (program_patterns(code)[step->pattern].strides[axis] != STRIDE_ZERO)
+            bytes *= sizes[axis];
     return bytes;
 }
 
 static level level_of_pattern(const program *code, int pattern) {
     const bool per_element =
         code->schedule == SCHEDULE_POINTWISE
-            ? program_patterns(code)[pattern].steps[code->rank - 1] != STEP_NONE
+            ? program_patterns(code)[pattern].strides[code->rank - 1] != STRIDE_ZERO
             : pattern_moves_on(code, pattern, SIDE_INNER);
     if (per_element) return LEVEL_ELEMENT;
     return pattern_moves_on(code, pattern, SIDE_OUTER) ? LEVEL_ROW : LEVEL_TASK;

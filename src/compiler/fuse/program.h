@@ -9,7 +9,7 @@ enum {
     PROGRAM_MAX_AXES = DOMAIN_MAX_AXES + 2,
     PROGRAM_MAX_LOOPS = 7,
     PROGRAM_MAX_COMMON = 64,
-    PROGRAM_MAX_STRANDS = 8,
+    PROGRAM_MAX_MEMBERS = 8,
 };
 
 typedef enum schedule {
@@ -42,21 +42,22 @@ typedef struct instruction {
     uint16_t operands[3], pattern, slot, phase;
     uint8_t code, type, op, storage, level, operand_count;
     uint8_t updates; // A store to memory that the call also reads.
-    // A weave is a set of loads, or of stores, that together cover contiguous memory: each has the
-    // stride `strands`, and starts `strand` elements after instruction `first_strand`.
-    uint8_t strands, strand, unused;
-    uint16_t first_strand;
+    // Interleaved loads, or stores, are a set that together cover contiguous memory, as those of a
+    // pixel's channels do. Each has the stride `members`, which is 0 for an access in no such set,
+    // and starts `member` elements after instruction `first_member`.
+    uint8_t members, member, unused;
+    uint16_t first_member;
 } instruction;
 
-typedef enum step_kind { STEP_NONE, STEP_UNIT, STEP_GIVEN } step_kind;
+typedef enum stride_kind { STRIDE_ZERO, STRIDE_ONE, STRIDE_GIVEN } stride_kind;
 
 // The axes are the kept ones, then the reduced ones, each side with its fastest last.
 typedef enum side { SIDE_OUTER, SIDE_INNER } side;
 
 // How accesses with equal strides move through memory.
 typedef struct pattern {
-    uint8_t steps[PROGRAM_MAX_AXES]; // A step_kind for each axis.
-    uint8_t dense[2];                // By side: the offset is the side's flat index.
+    uint8_t strides[PROGRAM_MAX_AXES]; // A stride_kind for each axis.
+    uint8_t dense[2];                  // By side: the offset is the side's flat index.
 } pattern;
 
 // Where the rest of a record's words lie. A divider is the multiplier and shift that divide by an

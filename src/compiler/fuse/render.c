@@ -60,16 +60,16 @@ void write_computation(writer *w, const char *target, int index) {
 }
 
 phrase stride_phrase(const writer *w, int pattern, int axis) {
-    const step_kind kind = program_patterns(w->code)[pattern].steps[axis];
-    return kind == STEP_GIVEN ? phrase_of("s%d_%d", pattern, axis)
-                              : phrase_of("%d", kind == STEP_UNIT);
+    const stride_kind kind = program_patterns(w->code)[pattern].strides[axis];
+    return kind == STRIDE_GIVEN ? phrase_of("s%d_%d", pattern, axis)
+                                : phrase_of("%d", kind == STRIDE_ONE);
 }
 
 void write_strides(writer *w, const char *type) {
     const program *code = w->code;
     for (int pattern = 0; pattern < code->pattern_count; pattern++)
         for (int axis = 0; axis < code->rank; axis++)
-            if (program_patterns(code)[pattern].steps[axis] == STEP_GIVEN)
+            if (program_patterns(code)[pattern].strides[axis] == STRIDE_GIVEN)
                 write_line(w, "const %s %s = record[%d];", type,
                            stride_phrase(w, pattern, axis).text,
                            w->at.strides + pattern * code->rank + axis);
@@ -80,7 +80,7 @@ void write_offset(writer *w, const char *target, int pattern, side which, const 
     indent(w);
     text_print(w->out, "%s = 0", target);
     for (int axis = start; axis < side_end(w->code, which); axis++)
-        if (program_patterns(w->code)[pattern].steps[axis] != STEP_NONE)
+        if (program_patterns(w->code)[pattern].strides[axis] != STRIDE_ZERO)
             text_print(w->out, " + %s[%d] * %s", coordinates, axis - start,
                        stride_phrase(w, pattern, axis).text);
     text_print(w->out, ";\n");

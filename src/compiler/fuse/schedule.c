@@ -14,15 +14,15 @@ typedef struct scheduler {
 
 static pattern classify(const axis_order *order, const int64_t *strides) {
     pattern kinds = {.dense = {true, true}};
-    int64_t flat_step[] = {1, 1};
+    int64_t flat_stride[] = {1, 1};
     for (int axis = order->rank - 1; axis >= 0; axis--) {
         const side which = axis < order->outer_rank ? SIDE_OUTER : SIDE_INNER;
         const bool is_fastest = axis == order->rank - 1 || axis == order->outer_rank - 1;
-        kinds.steps[axis] = strides[axis] == 0                 ? STEP_NONE
-                            : strides[axis] == 1 && is_fastest ? STEP_UNIT
-                                                               : STEP_GIVEN;
-        kinds.dense[which] &= strides[axis] == flat_step[which];
-        flat_step[which] *= order->size[axis];
+        kinds.strides[axis] = strides[axis] == 0                 ? STRIDE_ZERO
+                              : strides[axis] == 1 && is_fastest ? STRIDE_ONE
+                                                                 : STRIDE_GIVEN;
+        kinds.dense[which] &= strides[axis] == flat_stride[which];
+        flat_stride[which] *= order->size[axis];
     }
     return kinds;
 }
@@ -30,7 +30,7 @@ static pattern classify(const axis_order *order, const int64_t *strides) {
 static int find_pattern(scheduler *s, const index_map *map) {
     const int rank = s->order.rank;
     int64_t *fresh = s->strides + s->code->pattern_count * rank;
-    for (int axis = 0; axis < rank; axis++) fresh[axis] = ordered_step(&s->order, map, axis);
+    for (int axis = 0; axis < rank; axis++) fresh[axis] = ordered_stride(&s->order, map, axis);
     int found = 0;
     while (memcmp(s->strides + found * rank, fresh, rank * sizeof *fresh) != 0) found++;
     if (found == s->code->pattern_count)
@@ -93,7 +93,7 @@ static bool must_be_splittable(const fusion *f, const scheduler *s, const body *
 // same for the later loops, whose turn would come.
 static void store_first_reductions(fusion *f, const program *code, const body *source) {
     bool *is_finishing = ARENA_NEW(&f->scratch, bool, code->instruction_count);
-    const int last_ready = f->is_hasty ? code->loop_count - 1 : 1;
+    const int last_ready = f->collects_marks ? code->loop_count - 1 : 1;
     for (int i = 0; i < code->instruction_count; i++) {
         const instruction *step = &code->instructions[i];
         const bool is_row_arithmetic = step->code == DO_PRIMITIVE && step->level == LEVEL_ROW &&
@@ -104,7 +104,7 @@ static void store_first_reductions(fusion *f, const program *code, const body *s
         for (int j = 0; j < step->operand_count && !is_finishing[i]; j++)
             if (is_finishing[step->operands[j]] &&
                 (step->code != DO_STORE || step->level == LEVEL_ELEMENT))
-                make_temporary(f, source->steps[step->operands[j]].origin);
+                make_temporary(f, source->steps[step->operands[j]].origin, STORED_SPLIT_ROWS);
     }
 }
 
@@ -117,7 +117,7 @@ static void cut_chain(fusion *f, const program *code, const body *source) {
             const instruction *from = &code->instructions[step->operands[i]];
             const int ready = from->phase + is_reduction(from);
             if (ready > 0 && (ready - 1) / PHASES < (step->phase + is_reduction(step) - 1) / PHASES)
-                make_temporary(f, source->steps[step->operands[i]].origin);
+                make_temporary(f, source->steps[step->operands[i]].origin, STORED_MANY_LOOPS);
         }
     }
 }
@@ -159,7 +159,7 @@ task schedule_body(fusion *f, const group *roots, body *source) {
     for (size_t i = 0; i < count; i++)
         s.code->instructions[i] = assign_slots(&s, &source->steps[i]);
     program_analyse(s.code);
-    if (f->call->device == kDLCPU) find_weaves(s.code, &s.out);
+    if (f->call->device == kDLCPU) find_interleaved(s.code, &s.out);
 
     if (s.code->loop_count > 1 && must_be_splittable(f, &s, source))
         store_first_reductions(f, s.code, source);

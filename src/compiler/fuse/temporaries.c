@@ -7,6 +7,22 @@
 // With more holes than this, the search for one would cost more than the memory is worth.
 enum { ALIGNMENT = 256, MOST_HOLES = 64 };
 
+static const struct {
+    const char *name, *text;
+} reasons[] = {[NOT_STORED] = {"none", "it is computed where it is read"},
+#define X(identifier, name, text) [STORED_##identifier] = {name, text},
+               TEMPORARY_REASONS(X)
+#undef X
+};
+
+const char *temporary_reason_name(temporary_reason reason) {
+    return reasons[reason].name;
+}
+
+const char *temporary_reason_text(temporary_reason reason) {
+    return reasons[reason].text;
+}
+
 static void extend(int64_t *until, int64_t stage) {
     *until = max_i64(*until, stage);
 }
@@ -19,7 +35,7 @@ static int64_t *find_last_stages(fusion *f) {
         for (const root *r = each->first; r; r = r->next) extend(&last[r->value->id], r->stage);
     for (size_t id = pool->count; id-- > 0;) {
         const expr *value = pool->all[id];
-        const int64_t last_computed = is_stored(f, value) ? f->stages[id] : last[id];
+        const int64_t last_computed = is_stored(f, value) ? f->states[id].stage : last[id];
         for (int i = 0; i < value->operand_count; i++)
             extend(&last[value->operands[i]->id], last_computed);
     }
@@ -78,50 +94,45 @@ static void give_back(space *all, range freed) {
     if (bytes_of(*smallest) < bytes_of(freed)) *smallest = freed;
 }
 
-typedef struct temporary {
-    const expr *value;
-    int64_t first_stage, last_stage, bytes;
-} temporary;
-
 static int compare_ends(const void *left, const void *right) {
     const temporary *a = left, *b = right;
     if (a->last_stage != b->last_stage) return a->last_stage < b->last_stage ? -1 : 1;
-    return a->value->id - b->value->id;
+    return a->expr_id - b->expr_id;
 }
 
-// In order of stage.
-static temporary *list_temporaries(fusion *f, size_t *out_count) {
-    temporary *all = NULL;
+static void list_temporaries(fusion *f) {
     const int64_t *last_stages = NULL;
-    *out_count = 0;
     for (const group *each = f->groups; each < f->groups + f->group_count; each++) {
         for (const root *r = each->first; r; r = r->next) {
             const expr *value = r->value;
             if (r->output || value->kind == EXPR_TOTAL) continue;
             if (!last_stages) last_stages = find_last_stages(f);
-            *ARENA_PUSH(&f->memory, all, *out_count) =
-                (temporary){.value = value,
+            *ARENA_PUSH(&f->memory, f->temporaries, f->temporary_count) =
+                (temporary){.expr_id = value->id,
+                            .reason = f->expr_marks[value->id].temporary,
+                            .type = value->type,
+                            .length = value->length,
                             .first_stage = r->stage,
                             .last_stage = last_stages[value->id],
                             .bytes = round_up(value->length * type_size(value->type), ALIGNMENT)};
         }
     }
-    return all;
 }
 
 void place_temporaries(fusion *f) {
-    size_t count;
-    const temporary *starting = list_temporaries(f, &count);
+    list_temporaries(f);
+    const size_t count = f->temporary_count;
     if (count == 0) return;
-    temporary *ending = arena_copy(&f->memory, starting, count, sizeof *starting);
+    temporary *ending = arena_copy(&f->memory, f->temporaries, count, sizeof *ending);
     qsort(ending, count, sizeof *ending, compare_ends);
     space all = {0};
-    for (const temporary *next = starting; next < starting + count; next++) {
+    for (temporary *next = f->temporaries; next < f->temporaries + count; next++) {
         for (; ending->last_stage < next->first_stage; ending++) {
-            const int64_t start = f->temporary_offsets[ending->value->id];
+            const int64_t start = f->states[ending->expr_id].temporary_offset;
             give_back(&all, (range){start, start + ending->bytes});
         }
-        f->temporary_offsets[next->value->id] = take(&all, next->bytes);
+        next->offset = take(&all, next->bytes);
+        f->states[next->expr_id].temporary_offset = next->offset;
         if (all.end > INT64_MAX / 2)
             arena_raise(&f->memory, WICK_LIMIT, "the temporaries would not fit in any memory");
     }

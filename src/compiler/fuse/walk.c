@@ -13,8 +13,8 @@ const root *root_of(const group *roots, const expr *value) {
 bool is_computed_here(const walk *z, const expr *value) {
     if (value->on_host || value->kind == EXPR_MEMORY || is_number(value)) return false;
     if (!is_stored(z->f, value)) return true;
-    if (z->roots->is_scout) return value == z->roots->first->value;
-    return z->f->stages[value->id] == z->roots->stage && !z->f->traces[value->id].is_fresh;
+    if (z->roots->is_lookahead) return value == z->roots->first->value;
+    return z->f->states[value->id].stage == z->roots->stage && !z->f->states[value->id].is_fresh;
 }
 
 static void add_waiting(walk *z, int id) {
@@ -77,8 +77,8 @@ static index_map *new_map(walk *z, int64_t offset) {
     return map;
 }
 
-void store_and_block(walk *z, const expr *value) {
-    make_temporary(z->f, value);
+void store_and_block(walk *z, const expr *value, temporary_reason reason) {
+    make_temporary(z->f, value, reason);
     z->is_blocked = true;
 }
 
@@ -88,7 +88,7 @@ static void release_root(walk *z, const root *r) {
     if (z->roots->root_count > 1)
         set_mark(z->f, &r->marks->alone);
     else if (r->anchor)
-        make_temporary(z->f, r->anchor);
+        make_temporary(z->f, r->anchor, STORED_OTHER_ROWS);
 }
 
 static void give_up_on(walk *z, const expr *value) {
@@ -96,7 +96,10 @@ static void give_up_on(walk *z, const expr *value) {
     if (r && z->f->expr_marks[value->id].temporary)
         release_root(z, r);
     else
-        store_and_block(z, value);
+        store_and_block(z, value,
+                        value->kind == EXPR_VIEW  ? STORED_VIEW_MISFITS
+                        : value->kind == EXPR_CAT ? STORED_CAT_MISFITS
+                                                  : STORED_OTHER_ROWS);
 }
 
 // A reduction fits if it is wanted once for each row, and reduces as many elements as a row has.
@@ -109,8 +112,8 @@ static obstacle map_into_reduction(walk *z, const use *at, index_map *out) {
         return stuck;
     index_map row = *at->index;
     for (int axis = 0; axis < loops->rank; axis++) {
-        if (loops->reduced[axis] && loops->size[axis] > 1 && row.step[axis]) return stuck;
-        if (loops->reduced[axis]) row.step[axis] = 0;
+        if (loops->reduced[axis] && loops->size[axis] > 1 && row.stride[axis]) return stuck;
+        if (loops->reduced[axis]) row.stride[axis] = 0;
     }
     const obstacle found = map_through(loops, &row, reduction->layout, out);
     return found.kind ? found : map_through(loops, &loops->within_row, reduction->reduced, out);
@@ -157,7 +160,7 @@ static void need_roots(walk *z) {
         *place = in_output;
         if (z->obstacle.kind != OBSTACLE_STUCK) continue;
         release_root(z, r);
-        if (z->f->is_hasty) z->obstacle.kind = OBSTACLE_NONE;
+        if (z->f->collects_marks) z->obstacle.kind = OBSTACLE_NONE;
     }
 }
 

@@ -25,20 +25,20 @@ typedef struct use {
 } use;
 
 // What the walks of all a group's pieces have come to.
-typedef struct census {
+typedef struct group_cost {
     int number; // It differs for each group of an attempt.
     size_t pieces;
     size_t arithmetic, distinct_arithmetic;
-    bool is_tight;
+    bool small_pieces;
     // By majority vote, the cat that has made most of the cuts, and by how many.
     const expr *main_cat;
     size_t main_cats_lead;
-} census;
+} group_cost;
 
 typedef struct walk {
     fusion *f;
     const group *roots;
-    census *so_far;
+    group_cost *cost;
     body out;
     const index_map **places; // By root: where it goes in its memory.
 
@@ -73,7 +73,7 @@ void walk_end(walk *z);
 use *use_of_root(walk *z, const root *r);
 bool is_computed_here(const walk *z, const expr *value);
 const root *root_of(const group *roots, const expr *value);
-void store_and_block(walk *z, const expr *value);
+void store_and_block(walk *z, const expr *value, temporary_reason reason);
 
 // bounds.c. These may set marks.
 // Whether to expand the uses of one expression, which are `first` and its siblings.
@@ -82,4 +82,4 @@ bool admit_cut(walk *z, const use *cat);
 // After each walk: whether the pieces repeat so much work that the group must be made another way.
 bool relieve_crowding(const walk *z);
 // After the last, for the temporaries that are fresh from that number on.
-void pass_on_tightness(fusion *f, const census *of, size_t first_fresh);
+void pass_on_small_pieces(fusion *f, const group_cost *of, size_t first_fresh);

@@ -4,8 +4,8 @@
 #include "compiler/fuse/program.h"
 #include "runtime/cpu/vector/vector.h"
 
-_Static_assert((int)MOST_STRANDS == (int)PROGRAM_MAX_STRANDS,
-               "vectors must weave what programs do");
+_Static_assert((int)MOST_MEMBERS == (int)PROGRAM_MAX_MEMBERS,
+               "vectors must interleave as many members as programs do");
 
 #if HAS_64_BIT_LANES
 #define IF_WIDE(...) __VA_ARGS__

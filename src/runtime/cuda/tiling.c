@@ -35,7 +35,7 @@ enum {
 // An access that moves on every axis, so that no cache can serve it. A padding axis does not count.
 static bool is_streamed(const task *work, const instruction *step) {
     for (int axis = 0; axis < work->code->rank; axis++)
-        if (program_patterns(work->code)[step->pattern].steps[axis] == STEP_NONE &&
+        if (program_patterns(work->code)[step->pattern].strides[axis] == STRIDE_ZERO &&
             (work->sizes[axis] > 1 || axis == vector_axis(work->code)))
             return false;
     return true;
@@ -108,16 +108,16 @@ static tiling tile_pointwise(const task *work, cuda_variant *variant) {
 }
 
 // Enough rows that a transposed operand is read 16 bytes at a time.
-static int weave_for(const task *work) {
+static int interleaved_rows(const task *work) {
     const program *code = work->code;
-    int64_t weave = 1;
+    int64_t interleave = 1;
     EACH_ACCESS(code, step) {
         const int64_t *strides = work->strides + step->pattern * code->rank;
         if (is_streamed(work, step) && strides[code->outer_rank - 1] == 1 &&
             abs_i64(strides[code->rank - 1]) > 1)
-            weave = max_i64(weave, WIDEST_ACCESS / dtypes[step->storage].size);
+            interleave = max_i64(interleave, WIDEST_ACCESS / dtypes[step->storage].size);
     }
-    return (int)weave;
+    return (int)interleave;
 }
 
 static tiling tile_rows(const task *work, cuda_variant *variant) {
@@ -133,8 +133,8 @@ static tiling tile_rows(const task *work, cuda_variant *variant) {
         variant->has_tail ? full_lanes(work) : lanes_dividing(work, full_lanes(work));
     const int64_t vectors = divide_up(work->inner_count, lanes);
     const int64_t most_held = min_i64(MOST_HELD_POINTS / lanes, 16);
-    variant->weave = weave_for(work);
-    const int widest = CUDA_THREADS / variant->weave;
+    variant->interleave = interleaved_rows(work);
+    const int widest = CUDA_THREADS / variant->interleave;
     variant->loops = is_whole_tensor || vectors > widest * most_held;
     if (!variant->loops) {
         const int64_t wanted = min_i64(divide_up(HELD_POINTS, lanes), 8);
@@ -153,7 +153,8 @@ static tiling tile_rows(const task *work, cuda_variant *variant) {
         round *
         min_i64(max_i64(work->inner_count / round / ENOUGH_BLOCKS, LEAST_ROUNDS), MOST_ROW_ROUNDS);
     const bool splits = code->splittable && work->inner_count > 2 * part;
-    return (tiling){.outer_step = variant->weave, .part_length = splits ? part : work->inner_count};
+    return (tiling){.outer_step = variant->interleave,
+                    .part_length = splits ? part : work->inner_count};
 }
 
 static bool stores_elements(const program *code) {

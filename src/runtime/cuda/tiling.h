@@ -12,11 +12,11 @@ enum {
 
 typedef union cuda_variant {
     struct {
-        uint8_t lanes;  // Elements to a vector.
-        uint8_t unroll; // Vectors that a thread loads before it uses any.
-        uint16_t width; // Threads side by side along the vectors' axis.
-        uint8_t
-            weave; // Rows whose threads alternate, since an operand has those rows side by side.
+        uint8_t lanes;      // Elements to a vector.
+        uint8_t unroll;     // Vectors that a thread loads before it uses any.
+        uint16_t width;     // Threads side by side along the vectors' axis.
+        uint8_t interleave; // Rows whose threads alternate, since an operand has those rows side by
+                            // side.
         bool loops : 1;     // Or else the unrolled vectors are a thread's whole share, and stay in
                             // registers.
         bool has_tail : 1;  // The last vector may be partial.
@@ -32,5 +32,5 @@ tiling cuda_tile(const wick_device *device, const task *work);
 static inline bool cuda_is_contiguous(const program *code, cuda_variant variant, int pattern) {
     const struct pattern *kinds = &program_patterns(code)[pattern];
     return variant.is_ragged ? kinds->dense[SIDE_OUTER]
-                             : kinds->steps[vector_axis(code)] == STEP_UNIT;
+                             : kinds->strides[vector_axis(code)] == STRIDE_ONE;
 }

@@ -63,12 +63,12 @@ phrase cpu_accumulator(const author *a, int index) {
 
 // ---- Memory ----
 
-static step_kind lane_step(const author *a, const instruction *step) {
-    return program_patterns(a->w.code)[step->pattern].steps[vector_axis(a->w.code)];
+static stride_kind lane_stride_kind(const author *a, const instruction *step) {
+    return program_patterns(a->w.code)[step->pattern].strides[vector_axis(a->w.code)];
 }
 
 static phrase lane_stride(const author *a, const instruction *step) {
-    return step->strands ? phrase_of("%d", step->strands)
+    return step->members ? phrase_of("%d", step->members)
                          : stride_phrase(&a->w, step->pattern, vector_axis(a->w.code));
 }
 
@@ -79,9 +79,10 @@ static phrase element_of(const author *a, const instruction *step) {
     const bool outer = pattern_moves_on(code, pattern, SIDE_OUTER),
                inner = pattern_moves_on(code, pattern, SIDE_INNER);
     const phrase along = phrase_of(" + %s * %s", point_of(a).text, lane_stride(a, step).text);
-    return phrase_of(
-        "p%d%s%s%s", step->slot, outer ? phrase_of(" + %s", of_row(a, 'o', pattern).text).text : "",
-        inner ? phrase_of(" + i%d", pattern).text : "", lane_step(a, step) ? along.text : "");
+    return phrase_of("p%d%s%s%s", step->slot,
+                     outer ? phrase_of(" + %s", of_row(a, 'o', pattern).text).text : "",
+                     inner ? phrase_of(" + i%d", pattern).text : "",
+                     lane_stride_kind(a, step) ? along.text : "");
 }
 
 static void write_load(author *a, const char *target, const instruction *step) {
@@ -92,13 +93,13 @@ static void write_load(author *a, const char *target, const instruction *step) {
         write_line(w, "%s = splat_i64(%s) + iota_i64() * %s;", target, place.text, stride.text);
     else if (step->type != type_of_dtype(step->storage))
         write_line(w, "%s = splat_f32((f32)*(const %s *)p%d);", target, storage, step->slot);
-    else if (lane_step(a, step) == STEP_NONE)
+    else if (lane_stride_kind(a, step) == STRIDE_ZERO)
         write_line(w, "%s = broadcast_%s(%s);", target, storage, place.text);
-    else if (lane_step(a, step) == STEP_UNIT)
+    else if (lane_stride_kind(a, step) == STRIDE_ONE)
         write_line(w, "%s = load_%s(%s, count);", target, storage, place.text);
-    else if (step->strands && a->vectors > 0)
-        write_line(w, "%s = unweave_%s(%s, %d, %d);", target, storage,
-                   element_of(a, step_at(a, step->first_strand)).text, step->strands, step->strand);
+    else if (step->members && a->vectors > 0)
+        write_line(w, "%s = load_interleaved_%s(%s, %d, %d);", target, storage,
+                   element_of(a, step_at(a, step->first_member)).text, step->members, step->member);
     else
         write_line(w, "%s = gather_%s(%s, %s, count);", target, storage, place.text, stride.text);
 }
@@ -106,7 +107,7 @@ static void write_load(author *a, const char *target, const instruction *step) {
 // An update has its lines in the cache already, so it gains nothing from going past it.
 bool cpu_can_stream(const author *a, const instruction *step) {
     return step->code == DO_STORE && !step->updates && step->level == LEVEL_ELEMENT &&
-           (lane_step(a, step) == STEP_UNIT || step->strands);
+           (lane_stride_kind(a, step) == STRIDE_ONE || step->members);
 }
 
 static bool sums_in_runs(const author *a, const instruction *step) {
@@ -117,25 +118,25 @@ static bool sums_in_runs(const author *a, const instruction *step) {
 void cpu_start_strip(author *a, int index) {
     const instruction *step = step_at(a, index);
     if (sums_in_runs(a, step)) write_line(&a->w, "vf32 run%d = start_run();", index);
-    if (cpu_can_stream(a, step) && step->strand == 0)
+    if (cpu_can_stream(a, step) && step->member == 0)
         write_line(&a->w, "const int streams%d = streams && (u64)(%s) %% %d == 0;", index,
                    element_of(a, step).text, a->lanes * dtypes[step->storage].size);
 }
 
-// The last of a weave's stores writes for them all.
-static void write_woven_store(author *a, int index) {
+// The last of a set of interleaved stores writes for them all.
+static void write_interleaved_store(author *a, int index) {
     const instruction *step = step_at(a, index);
-    int members[PROGRAM_MAX_STRANDS] = {0}, last = 0;
+    int steps[PROGRAM_MAX_MEMBERS] = {0}, last = 0;
     EACH_STEP(a, i)
-    if (step_at(a, i)->strands && step_at(a, i)->first_strand == step->first_strand)
-        last = members[step_at(a, i)->strand] = i;
+    if (step_at(a, i)->members && step_at(a, i)->first_member == step->first_member)
+        last = steps[step_at(a, i)->member] = i;
     if (index != last) return;
-    write_line(&a->w, "weave_%s(%s, %d, %s, (const v%s[]){", storage_name(step->storage),
-               element_of(a, step_at(a, members[0])).text, step->strands,
-               cpu_can_stream(a, step) ? phrase_of("streams%d", members[0]).text : "0",
+    write_line(&a->w, "store_interleaved_%s(%s, %d, %s, (const v%s[]){",
+               storage_name(step->storage), element_of(a, step_at(a, steps[0])).text, step->members,
+               cpu_can_stream(a, step) ? phrase_of("streams%d", steps[0]).text : "0",
                type_name(step->type));
-    for (int strand = 0; strand < step->strands; strand++)
-        write_line(&a->w, "%s,", cpu_value(&a->w, step_at(a, members[strand])->operands[0]).text);
+    for (int member = 0; member < step->members; member++)
+        write_line(&a->w, "%s,", cpu_value(&a->w, step_at(a, steps[member])->operands[0]).text);
     write_line(&a->w, "});");
 }
 
@@ -144,12 +145,12 @@ static void write_store(author *a, int index) {
     const instruction *step = step_at(a, index);
     const phrase place = element_of(a, step), value = cpu_value(w, step->operands[0]);
     const char *storage = storage_name(step->storage);
-    if (a->vectors > 0 && step->strands) {
-        write_woven_store(a, index);
+    if (a->vectors > 0 && step->members) {
+        write_interleaved_store(a, index);
     } else if (a->vectors > 0 && cpu_can_stream(a, step)) {
         write_line(w, "if (streams%d) stream_%s(%s, %s);", index, storage, place.text, value.text);
         write_line(w, "else store_%s(%s, %s, count);", storage, place.text, value.text);
-    } else if (lane_step(a, step) == STEP_GIVEN) {
+    } else if (lane_stride_kind(a, step) == STRIDE_GIVEN) {
         write_line(w, "scatter_%s(%s, %s, %s, count);", storage, place.text,
                    lane_stride(a, step).text, value.text);
     } else {
@@ -163,20 +164,20 @@ void cpu_write_prefetch(author *a, int index) {
     const program *code = a->w.code;
     const instruction *step = step_at(a, index);
     const bool has_read = a->pipelines && a->places[index].runs_in % (1U << a->loop) != 0;
-    if (!is_access(step) || step->level != LEVEL_ELEMENT || has_read || step->strand > 0 ||
+    if (!is_access(step) || step->level != LEVEL_ELEMENT || has_read || step->member > 0 ||
         cpu_can_stream(a, step))
         return;
     const int size = dtypes[step->storage].size, last = code->rank - 1;
     const phrase place = element_of(a, step);
-    if (lane_step(a, step) == STEP_GIVEN)
+    if (lane_stride_kind(a, step) == STRIDE_GIVEN)
         return write_line(&a->w, "prefetch_strided(%s, %s * %d, %d);", place.text,
                           lane_stride(a, step).text, size, PREFETCH_BYTES);
-    if (step->code != DO_LOAD || lane_step(a, step) == STEP_NONE ||
+    if (step->code != DO_LOAD || lane_stride_kind(a, step) == STRIDE_ZERO ||
         a->vector * a->lanes * size % CACHE_LINE != 0)
         return;
     if (code->schedule != SCHEDULE_COLUMNS)
         write_line(&a->w, "PREFETCH(%s, %d);", place.text, PREFETCH_BYTES);
-    else if (program_patterns(code)[step->pattern].steps[last] != STEP_NONE)
+    else if (program_patterns(code)[step->pattern].strides[last] != STRIDE_ZERO)
         write_line(&a->w, "PREFETCH(%s, %s * %d);", place.text,
                    stride_phrase(&a->w, step->pattern, last).text, size);
 }

@@ -3,16 +3,16 @@
 //     load_S(from, count)           store_S(to, vector, count)
 //     gather_S(from, stride, count) scatter_S(to, stride, vector, count)
 //     broadcast_S(from)             stream_S(to, vector)
-//     unweave_S(from, strands, strand)  weave_S(to, strands, streams, vectors)
+//     load_interleaved_S(from, members, member)  store_interleaved_S(to, members, streams, vectors)
 //
 // They touch `count` elements, from 1 to LANES, and not a byte more. Other lanes read as zero.
 // Strides are in elements. stream_S bypasses the cache, needs `to` aligned to LANES elements, and
 // must be followed by stream_fence before another thread reads. The last two move whole vectors
-// whose elements take turns in memory. They touch all the strands, and need a constant number of
+// whose elements take turns in memory. They touch all the members, and need a constant number of
 // them.
 #pragma once
 
-#include "runtime/cpu/vector/strands.h"
+#include "runtime/cpu/vector/interleave.h"
 
 #if HAS_64_BIT_LANES
 #define DEFINE_FETCH(S, BITS, T, unpack)                                                           \
@@ -47,13 +47,13 @@
     INLINE void stream_##S(void *to, v##T a) {                                                     \
         write_past_cache_##BITS(to, pack(a));                                                      \
     }                                                                                              \
-    INLINE v##T unweave_##S(const void *from, int strands, int strand) {                           \
-        return unpack(read_strand_##BITS(from, strands, strand));                                  \
+    INLINE v##T load_interleaved_##S(const void *from, int members, int member) {                  \
+        return unpack(read_member_##BITS(from, members, member));                                  \
     }                                                                                              \
-    INLINE void weave_##S(void *to, int strands, int streams, const v##T *vectors) {               \
-        packed##BITS elements[MOST_STRANDS];                                                       \
-        EACH_STRAND(strand, strands) elements[strand] = pack(vectors[strand]);                     \
-        write_strands_##BITS(to, strands, streams, elements);                                      \
+    INLINE void store_interleaved_##S(void *to, int members, int streams, const v##T *vectors) {   \
+        packed##BITS elements[MOST_MEMBERS];                                                       \
+        EACH_MEMBER(member, members) elements[member] = pack(vectors[member]);                     \
+        write_members_##BITS(to, members, streams, elements);                                      \
     }
 
 DEFINE_STORAGE(u8, 8, i32, unpack_u8, pack_8)

@@ -37,7 +37,8 @@ static lane_layout layout_of(const author *a, const instruction *step) {
     if (level_of(a, step) == LEVEL_ELEMENT && is_apart(a, step->pattern)) return LANES_APART;
     if (lanes_of(a, step) == 1) return LANES_SAME;
     if (cuda_is_contiguous(code, a->variant, step->pattern)) return LANES_CONTIGUOUS;
-    const bool moves = program_patterns(code)[step->pattern].steps[vector_axis(code)] != STEP_NONE;
+    const bool moves =
+        program_patterns(code)[step->pattern].strides[vector_axis(code)] != STRIDE_ZERO;
     return moves || step->code == DO_STORE ? LANES_STRIDED : LANES_SAME;
 }
 

@@ -71,7 +71,7 @@ static void write_place_in_block(author *a) {
     write_line(w, "const u32 parts = %s;", splits ? "record[RECORD_PARTS]" : "1");
     if (schedule_of(a) == SCHEDULE_ROWS) {
         write_line(w, "constexpr int STEP = WIDTH * V, FIRST = %d, LAST = FIRST * WIDTH;",
-                   a->variant.weave);
+                   a->variant.interleave);
         write_line(w, "const u32 part = chunk %% parts, rank = threadIdx.x / FIRST %% WIDTH, start "
                       "= rank * V;");
         write_line(w, "const index first_row = (index)(chunk / parts) * (THREADS / WIDTH);");

@@ -9,7 +9,8 @@ enum { SHORTEST_VECTOR_AXIS = 16, MOST_STEPS = 512 };
 static void remove_kept_axis(axis_order *order, int axis) {
     order->size[axis] = 1;
     if (order->outer_rank == 1) return;
-    order->rank--, order->outer_rank--;
+    order->rank--;
+    order->outer_rank--;
     for (; axis < order->rank; axis++) {
         order->size[axis] = order->size[axis + 1];
         order->source[axis] = order->source[axis + 1];
@@ -26,7 +27,7 @@ static void unroll(arena *memory, body *code, axis_order *order, int axis) {
     for (size_t i = 0; i < code->count; i++) {
         const struct body_step *old = &code->steps[i];
         const instruction *step = &old->instruction;
-        const int64_t stride = old->map ? ordered_step(order, old->map, axis) : 0;
+        const int64_t stride = old->map ? ordered_stride(order, old->map, axis) : 0;
         varies[i] = stride != 0;
         for (int j = 0; j < step->operand_count; j++) varies[i] |= varies[step->operands[j]];
         first[i] = (int)count;
@@ -47,56 +48,59 @@ static void unroll(arena *memory, body *code, axis_order *order, int axis) {
 
 static int kept_axis_of_stride(const axis_order *order, const index_map *map, int64_t stride) {
     for (int axis = 0; axis < order->outer_rank; axis++)
-        if (order->size[axis] > 1 && ordered_step(order, map, axis) == stride) return axis;
+        if (order->size[axis] > 1 && ordered_stride(order, map, axis) == stride) return axis;
     return -1;
 }
 
-void unroll_strands(arena *memory, body *code, axis_order *order, const struct body_step *access) {
+void unroll_short_axes(arena *memory, body *code, axis_order *order,
+                       const struct body_step *access) {
     const index_map *map = access->map;
     const int vector = (order->schedule == SCHEDULE_ROWS ? order->rank : order->outer_rank) - 1;
-    const int64_t strands = map ? ordered_step(order, map, vector) : 0;
-    if (strands < 2 || strands > PROGRAM_MAX_STRANDS ||
-        order->size[vector] < SHORTEST_VECTOR_AXIS || code->count * strands > MOST_STEPS)
+    const int64_t members = map ? ordered_stride(order, map, vector) : 0;
+    if (members < 2 || members > PROGRAM_MAX_MEMBERS ||
+        order->size[vector] < SHORTEST_VECTOR_AXIS || code->count * members > MOST_STEPS)
         return;
     int64_t filled = 1;
-    for (int axis; filled < strands && (axis = kept_axis_of_stride(order, map, filled)) >= 0;)
+    for (int axis; filled < members && (axis = kept_axis_of_stride(order, map, filled)) >= 0;)
         filled *= order->size[axis];
-    for (int64_t stride = 1; filled == strands && stride < strands;) {
+    for (int64_t stride = 1; filled == members && stride < members;) {
         const int axis = kept_axis_of_stride(order, map, stride);
         stride *= order->size[axis];
         unroll(memory, code, order, axis);
     }
 }
 
-// The access that is just like `first`, but `strand` elements on. -1 if there is none.
-static int find_strand(const program *code, const task *numbers, const instruction *first,
-                       int strand) {
+// The access that is just like `first`, but `member` elements on. -1 if there is none.
+static int find_member(const program *code, const task *numbers, const instruction *first,
+                       int member) {
     const address *start = &numbers->pointers[first->slot];
     for (int i = 0; i < code->instruction_count; i++) {
         const instruction *step = &code->instructions[i];
-        if (step->code != first->code || step->strands || step->storage != first->storage ||
+        if (step->code != first->code || step->members || step->storage != first->storage ||
             step->pattern != first->pattern || step->phase != first->phase)
             continue;
         const address *own = &numbers->pointers[step->slot];
         if (own->space == start->space && own->index == start->index &&
-            own->offset == start->offset + strand * dtypes[step->storage].size)
+            own->offset == start->offset + member * dtypes[step->storage].size)
             return i;
     }
     return -1;
 }
 
-void find_weaves(program *code, const task *numbers) {
+void find_interleaved(program *code, const task *numbers) {
     for (int i = 0; i < code->instruction_count; i++) {
         const instruction *first = &code->instructions[i];
-        if (!is_access(first) || first->level != LEVEL_ELEMENT || first->strands) continue;
-        const int64_t strands = numbers->strides[first->pattern * code->rank + vector_axis(code)];
-        if (strands < 2 || strands > PROGRAM_MAX_STRANDS) continue;
-        int members[PROGRAM_MAX_STRANDS] = {i}, found = 1;
-        while (found < strands && (members[found] = find_strand(code, numbers, first, found)) >= 0)
+        if (!is_access(first) || first->level != LEVEL_ELEMENT || first->members) continue;
+        const int64_t members = numbers->strides[first->pattern * code->rank + vector_axis(code)];
+        if (members < 2 || members > PROGRAM_MAX_MEMBERS) continue;
+        int steps[PROGRAM_MAX_MEMBERS] = {i}, found = 1;
+        while (found < members && (steps[found] = find_member(code, numbers, first, found)) >= 0)
             found++;
-        for (int strand = 0; found == strands && strand < strands; strand++) {
-            instruction *member = &code->instructions[members[strand]];
-            member->strands = strands, member->strand = strand, member->first_strand = i;
+        for (int member = 0; found == members && member < members; member++) {
+            instruction *step = &code->instructions[steps[member]];
+            step->members = members;
+            step->member = member;
+            step->first_member = i;
         }
     }
 }
