@@ -18,7 +18,7 @@ void operands_add(emitter *out, operand_list *list, const char *keyword, wick_va
     *ARENA_PUSH(out->in->memory, list->values, list->count) = value;
 }
 
-static wick_value checked(emitter *out, wick_value value) {
+wick_value emitted(emitter *out, wick_value value) {
     const wick_status status = wick_graph_status(out->graph);
     if (status == WICK_OK) return value;
     // The builder's message starts with the line, and the place here has the column too.
@@ -27,15 +27,15 @@ static wick_value checked(emitter *out, wick_value value) {
 }
 
 wick_value emit_input(emitter *out, const char *name) {
-    return checked(out, wick_graph_input(out->graph, name));
+    return emitted(out, wick_graph_input(out->graph, name));
 }
 
 wick_value emit_none(emitter *out) {
-    return checked(out, wick_graph_none(out->graph));
+    return emitted(out, wick_graph_none(out->graph));
 }
 
 wick_value emit_scalar(emitter *out, wick_scalar scalar) {
-    return checked(out, wick_graph_scalar(out->graph, scalar));
+    return emitted(out, wick_graph_scalar(out->graph, scalar));
 }
 
 wick_value emit_int(emitter *out, int64_t value) {
@@ -43,24 +43,24 @@ wick_value emit_int(emitter *out, int64_t value) {
 }
 
 wick_value emit_dtype(emitter *out, dtype type) {
-    return checked(out, wick_graph_dtype(out->graph, dtype_to_dlpack(type)));
+    return emitted(out, wick_graph_dtype(out->graph, dtype_to_dlpack(type)));
 }
 
 wick_value emit_string(emitter *out, const char *string) {
-    return checked(out, wick_graph_string(out->graph, string));
+    return emitted(out, wick_graph_string(out->graph, string));
 }
 
 wick_value emit_list(emitter *out, const wick_value *items, size_t count) {
-    return checked(out, wick_graph_list(out->graph, items, count));
+    return emitted(out, wick_graph_list(out->graph, items, count));
 }
 
 wick_value emit_call(emitter *out, const char *op, const operand_list *operands) {
-    return checked(
+    return emitted(
         out, wick_graph_op(out->graph, op, operands->values, operands->keywords, operands->count));
 }
 
 wick_value emit_op(emitter *out, const char *op, const wick_value *operands, size_t count) {
-    return checked(out, wick_graph_op(out->graph, op, operands, NULL, count));
+    return emitted(out, wick_graph_op(out->graph, op, operands, NULL, count));
 }
 
 wick_value emit_unpack(emitter *out, wick_value list, size_t index, size_t count) {
@@ -86,5 +86,5 @@ void emit_result(emitter *out, const char *name, wick_value value) {
     }
     names_set(memory, &out->result_names, name, 0);
     wick_graph_result(out->graph, name, value);
-    checked(out, value);
+    emitted(out, value);
 }

@@ -29,6 +29,8 @@ static inline const graph_node *node_of(const emitter *out, wick_value value) {
     return &out->graph->nodes[value];
 }
 
+// Takes what a call of the builder gave, and raises if that failed.
+wick_value emitted(emitter *out, wick_value value);
 wick_value emit_input(emitter *out, const char *name);
 wick_value emit_none(emitter *out);
 wick_value emit_scalar(emitter *out, wick_scalar scalar);

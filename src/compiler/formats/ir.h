@@ -60,6 +60,5 @@ void ir_lift_tensor_constants(arena *memory, ir_graph *tree);
 void ir_print(const ir_graph *tree, text *out);
 void ir_build(const scanner *in, const ir_graph *tree, wick_graph *graph);
 
-// The parts of ir_build.
+// The part of ir_build that reads a prim::Constant.
 wick_value ir_build_constant(emitter *out, const ir_node *node);
-wick_value ir_build_operator(emitter *out, const ir_node *node);

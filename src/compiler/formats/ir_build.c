@@ -7,10 +7,20 @@ static wick_value operand(const ir_node *node, size_t index) {
     return node->operands.items[index]->built;
 }
 
-static wick_value build_list(emitter *out, const ir_node *node) {
-    operand_list items = {0};
+static operand_list all_operands(emitter *out, const ir_node *node) {
+    operand_list all = {0};
     for (size_t i = 0; i < node->operands.count; i++)
-        operands_add(out, &items, NULL, operand(node, i));
+        operands_add(out, &all, NULL, operand(node, i));
+    return all;
+}
+
+static wick_value build_operator(emitter *out, const ir_node *node) {
+    const operand_list all = all_operands(out, node);
+    return emitted(out, graph_add_aten(out->graph, node->kind, all.values, all.count));
+}
+
+static wick_value build_list(emitter *out, const ir_node *node) {
+    const operand_list items = all_operands(out, node);
     return emit_list(out, items.values, items.count);
 }
 
@@ -121,7 +131,7 @@ static const struct special_node *find_special(emitter *out, const ir_node *node
 static void build_node(emitter *out, const ir_node *node) {
     emitter_move(out, node->where);
     const struct special_node *special = find_special(out, node);
-    const wick_value value = special ? special->build(out, node) : ir_build_operator(out, node);
+    const wick_value value = special ? special->build(out, node) : build_operator(out, node);
     const size_t count = node->outputs.count;
     const bool unpacks = count > 1 || (special && special->unpacks);
     for (size_t i = 0; i < count; i++)

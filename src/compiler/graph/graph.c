@@ -61,15 +61,20 @@ typedef struct request {
 
 #define REFUSE(graph, ...) arena_raise(&(graph)->memory, __VA_ARGS__)
 
-static wick_value build(void (*step)(void *), request call) {
-    wick_graph *graph = call.graph;
-    if (wick_graph_status(graph) != WICK_OK) return WICK_NO_VALUE;
-    graph->status = graph->frozen ? FAIL(WICK_INVALID, "a compiled graph cannot be extended")
-                                  : arena_try(&graph->memory, step, &call);
-    if (graph->status == WICK_OK) return call.value;
+wick_value graph_fail(wick_graph *graph, wick_status status) {
+    graph->status = status;
     if (graph->line) status_add_context("line %d", graph->line);
     graph->message = strdup(wick_error_message());
     return WICK_NO_VALUE;
+}
+
+static wick_value build(void (*step)(void *), request call) {
+    wick_graph *graph = call.graph;
+    if (wick_graph_status(graph) != WICK_OK) return WICK_NO_VALUE;
+    if (graph->frozen)
+        return graph_fail(graph, FAIL(WICK_INVALID, "a compiled graph cannot be extended"));
+    const wick_status status = arena_try(&graph->memory, step, &call);
+    return status == WICK_OK ? call.value : graph_fail(graph, status);
 }
 
 static wick_value add_node(wick_graph *graph, graph_node node) {
@@ -263,6 +268,16 @@ static void step_like(void *context) {
 
 wick_value graph_add_like(wick_graph *graph, const graph_node *node, const wick_value *operands) {
     return build(step_like, (request){.graph = graph, .node = *node, .operands = operands});
+}
+
+static void step_check(void *context) {
+    const request *call = context;
+    check_values(call->graph, call->operands, call->count);
+}
+
+bool graph_has_values(wick_graph *graph, const wick_value *values, size_t count) {
+    const request call = {.graph = graph, .operands = values, .count = count};
+    return build(step_check, call) != WICK_NO_VALUE;
 }
 
 bool graph_updates_inputs(const wick_graph *graph) {

@@ -90,3 +90,12 @@ bool node_is_named_operator(const graph_node *node);
 
 // Adds a constant, list or operator of another graph, on operands of this one.
 wick_value graph_add_like(wick_graph *graph, const graph_node *node, const wick_value *operands);
+// As wick_graph_op, for a call of ATen's. `name` is such as "aten::add", and the operands are all
+// the arguments of one of its overloads, in the order of its schema.
+wick_value graph_add_aten(wick_graph *graph, const char *name, const wick_value *operands,
+                          size_t count);
+
+// Makes the failure that was just raised the graph's own, and gives WICK_NO_VALUE.
+wick_value graph_fail(wick_graph *graph, wick_status status);
+// False if the graph has failed, or fails now since these are not all values of it.
+bool graph_has_values(wick_graph *graph, const wick_value *values, size_t count);

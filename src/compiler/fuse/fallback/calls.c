@@ -1,35 +1,9 @@
-// Operators as calls of ATen's, by the table in aten.def.
+// Operators as calls of ATen's, by the table in spellings.def.
 #include "compiler/fuse/fallback/printer.h"
+#include "compiler/graph/spellings.h"
 #include "support/base/words.h"
 
 #include <stdlib.h>
-
-static const struct call_row {
-    const char *operators, *when, *call;
-} call_rows[] = {
-#define CALL(...) {__VA_ARGS__},
-#define TYPE(...)
-#include "compiler/fuse/fallback/aten.def"
-#undef CALL
-#undef TYPE
-};
-
-static const struct {
-    char letter;
-    const char *parameters;
-} parameter_types[] = {
-#define CALL(...)
-#define TYPE(...) {__VA_ARGS__},
-#include "compiler/fuse/fallback/aten.def"
-};
-
-// The calls that ATen also has with a trailing underscore. Any other is followed by a copy_.
-static const char in_place_calls[] =
-    "add sub mul div floor_divide fmod remainder pow neg abs sign sgn square reciprocal sqrt rsqrt "
-    "addcmul addcdiv lerp clamp clamp_min clamp_max masked_fill nan_to_num bitwise_and bitwise_or "
-    "bitwise_xor bitwise_not floor ceil trunc round frac exp expm1 log log2 log10 log1p erf erfc "
-    "lgamma sin cos tan asin acos atan sinh cosh tanh relu leaky_relu hardtanh hardswish sigmoid "
-    "silu elu copy fill zero";
 
 // A row's call, being read.
 typedef struct caller {
@@ -87,8 +61,8 @@ static const char *print_as(const caller *c, value *given, char type) {
 }
 
 static char type_of_parameter(const lowering *l, const char *name) {
-    for (size_t i = 0; i < COUNT_OF(parameter_types); i++)
-        if (is_one_of(name, parameter_types[i].parameters)) return parameter_types[i].letter;
+    for (const spelling_row *row = spellings; row->ours; row++)
+        if (row->kind == SPELLING_TYPE && is_one_of(name, row->ours)) return row->theirs[0];
     return ops[l->op].rule == RULE_CUSTOM && !is_one_of(name, "other") ? 'i' : 'X';
 }
 
@@ -157,9 +131,11 @@ static bool fits(lowering *l, const char *when, const value *result) {
 
 static const char *call_for(printer *p, const value *result) {
     lowering *l = p->l;
-    for (const struct call_row *row = call_rows; row < call_rows + COUNT_OF(call_rows); row++)
-        if (is_one_of(ops[l->op].name, row->operators) && fits(l, row->when, result))
-            return row->call;
+    for (const spelling_row *row = spellings; row->ours; row++) {
+        const bool is_written = row->kind == SPELLING_ATEN || row->kind == SPELLING_WRITE;
+        if (is_written && is_one_of(ops[l->op].name, row->ours) && fits(l, row->detail, result))
+            return row->theirs;
+    }
     const op_signature *parameters = op_signature_of(l->op);
     const char *names = "";
     for (int i = 0; i < parameters->count; i++)
@@ -192,13 +168,19 @@ static void print_unpacking(printer *p, value *list, const char *kind, const cha
     if (list->item_count > 0) text_print(&p->body, "  %s = %s(%s)\n", outputs, kind, operands);
 }
 
+static bool has_in_place_form(const char *call) {
+    for (const spelling_row *row = spellings; row->ours; row++)
+        if (row->kind == SPELLING_IN_PLACE && is_one_of(call, row->theirs)) return true;
+    return false;
+}
+
 static void print_call(printer *p, value *result) {
     const lowering *l = p->l;
     caller c = {p, result->item_count > 0 ? result->items[0] : result, NULL};
     c.at = call_for(p, c.result);
     const char *name = read_word(&c), *operands = read_operands(&c);
     const bool is_update = l->node->in_place && l->operands[0] == result;
-    const bool updates_itself = is_update && is_one_of(name, in_place_calls);
+    const bool updates_itself = is_update && has_in_place_form(name);
     const char *kind = formatted(p, "aten::%s%s", name, updates_itself ? "_" : "");
     if (is_one_of(name, "chunk split unbind"))
         return print_unpacking(p, result, "prim::ListUnpack",
