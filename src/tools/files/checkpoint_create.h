@@ -13,7 +13,7 @@ typedef struct new_checkpoint {
     bool is_model; // The tensors have the names of those of `like`, so its config fits them.
     bool converts; // Their dtype was asked for, so the config says it even if it is the old one.
     bool force;    // It may replace tensors that it lacks, and other files.
-    void (*note)(void *context, const char *message);
+    void (*note)(const char *format, ...) PRINTF_LIKE(1); // A warning for the user.
 } new_checkpoint;
 
 // These write headers, and set where each tensor's data goes.

@@ -192,6 +192,6 @@ void companions_copy(const new_checkpoint *out, const checkpoint_part *part, con
             copy_templates(&copy, item);
     }
     if (*copy.kept)
-        out->note(NULL, arena_print(out->memory, "%s keeps its own %s; --force takes those of %s",
-                                    old->path, copy.kept, from->path));
+        out->note("%s keeps its own %s; --force takes those of %s", old->path, copy.kept,
+                  from->path);
 }

@@ -114,10 +114,9 @@ void replacement_check_file(const new_checkpoint *out) {
     for (size_t i = 0; i < plan.path_count; i++) check_file(&plan, plan.paths[i]);
     if (target.form == WEIGHTS_SHARD) check_shard_keeps_its_names(out);
     if (has_shards)
-        out->note(NULL,
-                  arena_print(memory, "loaders will read %s, and not %s; -o %s/ leaves only one",
-                              is_hidden ? entry->path : out->path,
-                              is_hidden ? out->path : entry->path, old.path));
+        out->note("loaders will read %s, and not %s; -o %s/ leaves only one",
+                  is_hidden ? entry->path : out->path, is_hidden ? out->path : entry->path,
+                  old.path);
 }
 
 // A variant lives beside the folder's checkpoint. Anything else takes its place.

@@ -1,13 +1,13 @@
-#include "tools/cli/salt.h"
+#include "tools/stream/seeds.h"
 
 #include "support/base/numbers.h"
-#include "tools/cli/rewrite.h"
 
-static wick_value add_salt(wick_graph *to, const graph_node *node, wick_value *operands) {
+wick_value seed_add_offset(wick_graph *to, const graph_node *node, wick_value *operands) {
     if (op_is_random(node->op)) {
         const int seed = op_find_parameter(node->op, "seed", strlen("seed"));
         wick_value terms[] = {operands[seed], to->inputs[to->input_count - 1].value};
-        // A dropout with a seed ignores its place, so each that has none gets its own.
+        // Dropouts with no seed differ by their place in the graph, which one with a seed ignores.
+        // So the place becomes the seed.
         if (terms[0] != WICK_NO_VALUE && to->nodes[terms[0]].kind == GRAPH_NONE)
             terms[0] = wick_graph_scalar(to, wick_int((int64_t)to->node_count).scalar);
         operands[seed] = wick_graph_op(to, "add", terms, NULL, 2);
@@ -15,11 +15,7 @@ static wick_value add_salt(wick_graph *to, const graph_node *node, wick_value *o
     return graph_add_like(to, node, operands);
 }
 
-wick_status salt_graph(const wick_graph *graph, wick_graph **out_salted) {
-    return rewrite_graph(graph, (rewriting){.rule = add_salt, .extra_input = "salt"}, out_salted);
-}
-
-int64_t salt_for(const char *tensor_name, int64_t slab) {
+int64_t seed_offset(const char *tensor_name, int64_t slab) {
     if (!tensor_name && slab == 0) return 0;
     const uint64_t name_hash = tensor_name ? hash_bytes(0, tensor_name, strlen(tensor_name)) : 0;
     // 52 bits, so that the sum is exact even as a double.

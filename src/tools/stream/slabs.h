@@ -1,7 +1,7 @@
-// Cuts the work at one position into slabs that fit a memory budget.
+// Cuts the work at one position into slabs: boxes of its tensors that together fit a memory budget.
 #pragma once
 
-#include "tools/cli/axes.h"
+#include "tools/stream/axes.h"
 
 typedef struct slabs {
     size_t tensor_count;

@@ -1,4 +1,4 @@
-#include "tools/cli/staging.h"
+#include "tools/stream/staging.h"
 
 #include "support/base/numbers.h"
 #include "tools/files/output.h"
@@ -34,7 +34,7 @@ void window_describe(window *view, const wick_device *device) {
 }
 
 static wick_status map_range(window *view, const file *from, int64_t offset, bool writable) {
-    // A write to a mapping that finds the disk full is a signal, so claim the blocks first.
+    // A write to a mapping raises SIGBUS if the disk is full, so the blocks are claimed first.
     if (writable && (errno = posix_fallocate(from->descriptor, offset, bytes_of(view))) != 0)
         return FAIL_ERRNO(from->path, "write");
     const int64_t lead = offset % sysconf(_SC_PAGESIZE);

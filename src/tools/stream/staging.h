@@ -1,13 +1,14 @@
 // Brings the regions of one call from their files to the device, and the results back.
 //
 // Regions share one buffer that every call reuses. Those too large for it are mapped from their
-// files, or from a scratch file, so that the kernel can reclaim their pages.
+// files, or from a scratch file, so that Linux can reclaim their pages.
 #pragma once
 
 #include "tools/files/stored.h"
 
 typedef enum window_use { WINDOW_READ, WINDOW_UPDATE, WINDOW_WRITE } window_use;
 
+// The part of one argument that a call sees.
 typedef struct window {
     const stored_tensor *stored; // NULL if the window is not in use.
     region part;

@@ -1,11 +1,10 @@
 // Prints small results as `name = value`, with values that Python reads back exactly.
 #include "support/base/decimal.h"
-#include "tools/cli/job.h"
+#include "tools/cli/run/run.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
 enum { FEWEST_DIGITS = 6, MOST_DIGITS = 17 };
 
@@ -60,18 +59,12 @@ static const char *print_from_axis(const stored_tensor *tensor, int axis, const 
     return element;
 }
 
-void job_print_results(job *work) {
-    const destination *to = &work->destinations[0];
-    for (size_t i = 0; to->kind == TO_STDOUT && i < to->tensor_count; i++) {
-        const stored_tensor *tensor = &to->tensors[i];
-        if (tensor->opaque && tensor->opaque->is_float) {
-            report("%s is %s, which wick cannot print", tensor->name, tensor->opaque->name);
-            continue;
-        }
-        char *data = arena_alloc(&work->memory, stored_bytes(tensor), 1);
-        JOB_CHECK(work, file_read(tensor->file, tensor->offset, data, stored_bytes(tensor)));
-        printf("%s = ", tensor->name);
-        print_from_axis(tensor, 0, data);
-        putchar('\n');
+void print_tensor(const stored_tensor *tensor, const void *data) {
+    if (tensor->opaque && tensor->opaque->is_float) {
+        report("%s is %s, which wick cannot print", tensor->name, tensor->opaque->name);
+        return;
     }
+    printf("%s = ", tensor->name);
+    print_from_axis(tensor, 0, data);
+    putchar('\n');
 }

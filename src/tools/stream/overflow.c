@@ -1,4 +1,4 @@
-#include "tools/cli/overflow.h"
+#include "tools/stream/overflow.h"
 
 #include "support/base/numbers.h"
 #include "support/base/pool.h"
@@ -7,10 +7,10 @@
 
 enum {
     BLOCK_LENGTH = 4096, // A constant length lets the compiler use vectors.
-    SHARE_BYTES = 1 << 20,
+    CHUNK_BYTES = 1 << 20,
 };
 
-// The shifts drop the sign.
+// Counts the words that have the bits of an infinity. The shifts drop the sign.
 #define DEFINE_COUNT(bits)                                                                         \
     static inline int64_t count_block_##bits(const uint##bits##_t *words, int64_t length,          \
                                              uint##bits##_t infinity) {                            \
@@ -38,10 +38,10 @@ typedef struct counter {
     _Atomic int64_t count;
 } counter;
 
-static void count_share(void *context, size_t share) {
+static void count_chunk(void *context, size_t chunk) {
     counter *all = context;
-    const int64_t start = (int64_t)share * SHARE_BYTES;
-    const int64_t length = min_i64(all->bytes - start, SHARE_BYTES) / all->size;
+    const int64_t start = (int64_t)chunk * CHUNK_BYTES;
+    const int64_t length = min_i64(all->bytes - start, CHUNK_BYTES) / all->size;
     const void *words = all->data + start;
     all->count += all->size == 2   ? count_16(words, length, all->infinity)
                   : all->size == 4 ? count_32(words, length, all->infinity)
@@ -54,7 +54,7 @@ int64_t overflow_count_infinities(dtype type, const void *data, int64_t bytes) {
     dtype_write(part, element, INFINITY);
     counter all = {.data = data, .bytes = bytes, .size = dtypes[part].size};
     memcpy(&all.infinity, element, sizeof element);
-    pool_run(count_share, &all, divide_up(bytes, SHARE_BYTES));
+    pool_run(count_chunk, &all, divide_up(bytes, CHUNK_BYTES));
     return all.count;
 }
 
@@ -67,20 +67,22 @@ bool overflow_is_cast(const graph_node *node) {
     wick_graph_op(graph, op, (wick_value[]){__VA_ARGS__}, NULL,                                    \
                   sizeof((wick_value[]){__VA_ARGS__}) / sizeof(wick_value))
 
-static wick_value tamed(wick_graph *to, wick_value before, wick_value after) {
+// `after`, with 1 wherever it is infinite although `before` was finite.
+static wick_value replace_overflows(wick_graph *to, wick_value before, wick_value after) {
     const wick_value was_finite = APPLY(to, "isfinite", APPLY(to, "widen", before));
     const wick_value overflows = APPLY(to, "logical_and", was_finite, APPLY(to, "isinf", after));
     const wick_value one = wick_graph_scalar(to, wick_bool(true).scalar);
     return APPLY(to, "masked_fill", after, overflows, one);
 }
 
-wick_value overflow_tame(wick_graph *to, const graph_node *node, wick_value *operands) {
+wick_value overflow_avoid(wick_graph *to, const graph_node *node, wick_value *operands) {
     if (!node->in_place && !overflow_is_cast(node)) return graph_add_like(to, node, operands);
     graph_node pure = *node;
     pure.in_place = false;
     const wick_value made = graph_add_like(to, &pure, operands);
-    const wick_value safe = overflow_is_cast(node)
-                                ? tamed(to, operands[node->op == OP_copy], made)
-                                : tamed(to, made, APPLY(to, "type_as", made, operands[0]));
+    const wick_value safe =
+        overflow_is_cast(node)
+            ? replace_overflows(to, operands[node->op == OP_copy], made)
+            : replace_overflows(to, made, APPLY(to, "type_as", made, operands[0]));
     return node->in_place ? APPLY(to, "copy_", operands[0], safe) : safe;
 }

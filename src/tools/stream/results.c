@@ -3,7 +3,7 @@
 // Checkpoints hold integer buffers, such as step counts and position ids, among their weights. A
 // formula that would turn one into floats, or that takes no integers, was not meant for it.
 #include "support/base/numbers.h"
-#include "tools/cli/job.h"
+#include "tools/stream/job.h"
 
 typedef struct planner {
     job *work;
@@ -64,7 +64,7 @@ static wick_status infer(const planner *plan, const position *at, bool as_floats
         if (listed && as_floats) view->tensor.dtype = dtype_to_dlpack(DTYPE_F32);
         plan->args[i] = listed ? wick_tensors(&view->tensor, 1) : wick_tensor(&view->tensor);
     }
-    if (work->salted) plan->args[work->input_count] = wick_int(0);
+    if (work->is_random) plan->args[work->input_count] = wick_int(0);
     return wick_infer(work->functions.plain, plan->args, work->graph->input_count, 0,
                       plan->layouts);
 }
@@ -76,7 +76,8 @@ static const job_input *list_returned(const job *work, size_t result) {
     return is_list ? &work->inputs[node->input] : NULL;
 }
 
-// That list, or the one of the result's own name, as for `m` in `return p, m`, or else the first.
+// The checkpoint that a result is copied from: the one that it is, or the one of its own name, as
+// for `m` in `return p, m`, or else the first.
 static const job_input *source_of(const job *work, size_t result) {
     if (list_returned(work, result)) return list_returned(work, result);
     for (size_t i = 0; i < work->input_count; i++)
@@ -87,8 +88,8 @@ static const job_input *source_of(const job *work, size_t result) {
 }
 
 static void plan_copy(const job *work, position *at, size_t result) {
-    outcome *out = &at->outcomes[result];
-    // In place, what is not chosen stays as it was.
+    result_plan *out = &at->results[result];
+    // Where the output replaces an input, the tensors that are not chosen stay as they were.
     const job_input *replaced = at->chosen ? NULL : work->results[result].to->replaces;
     out->copied_from = at->inputs[(replaced ? replaced : source_of(work, result)) - work->inputs];
     out->absent = !out->copied_from;
@@ -105,10 +106,10 @@ static bool is_reduced(const job *work, const position *at, const stored_tensor 
 
 // A sum of halves is a float32 until it is stored, and printing it is no reason to round it.
 static dtype stored_dtype(const job *work, const position *at, size_t result) {
-    const stored_tensor *made = &at->outcomes[result].tensor;
+    const stored_tensor *made = &at->results[result].tensor;
     if (dtypes[made->dtype].kind != WICK_FLOAT) return made->dtype;
-    if (work->float_dtype != DTYPE_UNKNOWN) return work->float_dtype;
-    const bool is_printed = work->results[result].to->kind == TO_STDOUT;
+    if (work->request->float_dtype != DTYPE_UNKNOWN) return work->request->float_dtype;
+    const bool is_printed = work->results[result].to->kind == TO_CALLER;
     const bool widens = is_printed && dtype_is_half(made->dtype) && is_reduced(work, at, made);
     return widens ? DTYPE_F32 : made->dtype;
 }
@@ -120,14 +121,14 @@ static bool may_overflow(const job *work, const position *at, dtype made, dtype 
     return work->has_casts || dtype_is_half(stored) || dtypes[stored].size < dtypes[made].size;
 }
 
-static void plan_outcome(const planner *plan, position *at, size_t result) {
+static void plan_computed(const planner *plan, position *at, size_t result) {
     job *work = plan->work;
     const wick_layout *layout = &plan->layouts[result];
     const dtype made = dtype_from_dlpack(layout->dtype);
     if (made == DTYPE_UNKNOWN)
         JOB_FAIL(work, WICK_UNSUPPORTED, "the result %s is not a tensor or a number",
                  work->graph->results[result].name);
-    outcome *out = &at->outcomes[result];
+    result_plan *out = &at->results[result];
     out->tensor = (stored_tensor){.dtype = made, .rank = layout->ndim};
     memcpy(out->tensor.shape, layout->shape, layout->ndim * sizeof *layout->shape);
     out->tensor.dtype = stored_dtype(work, at, result);
@@ -140,10 +141,10 @@ static void plan_position(const planner *plan, position *at) {
     const bool integers = holds_only_integers(work, at);
     wick_status status = infer(plan, at, false);
     // A total is over floats or over integers, and never a mixture.
-    bool set_aside = integers && plan->has_floats && work->has_totals;
+    bool only_copied = integers && plan->has_floats && work->has_totals;
     if (integers && (status == WICK_UNSUPPORTED || status == WICK_INVALID)) {
-        set_aside = infer(plan, at, true) == WICK_OK && (plan->has_floats || !work->has_totals);
-        status = set_aside ? WICK_OK : infer(plan, at, false); // For its message.
+        only_copied = infer(plan, at, true) == WICK_OK && (plan->has_floats || !work->has_totals);
+        status = only_copied ? WICK_OK : infer(plan, at, false); // Again, for the first message.
     }
     job_check_at(work, at, status);
 
@@ -152,17 +153,18 @@ static void plan_position(const planner *plan, position *at) {
         work->results[i].per_position = layout->per_position;
         const dtype type = dtype_from_dlpack(layout->dtype);
         work->half_results[i] |= dtype_is_half(type);
-        // Other results keep their rounding even if unwanted, since a Kahan sum reads it.
+        // A total that is not stored need not be rounded. Other results are rounded even then,
+        // since a formula such as a Kahan sum reads the rounding error.
         const bool is_unwanted_total = !work->results[i].to && layout->ndim == 0;
         work->unrounded_results[i] |= dtype_is_half(type) && is_unwanted_total;
         if (!work->results[i].to) continue;
         const bool turns_float =
             integers && plan->has_floats && type != DTYPE_UNKNOWN && !is_integral(type);
-        if (layout->per_position && (set_aside || turns_float))
+        if (layout->per_position && (only_copied || turns_float))
             plan_copy(work, at, i);
         else
-            plan_outcome(plan, at, i);
-        at->computed |= !set_aside && !at->outcomes[i].copied_from;
+            plan_computed(plan, at, i);
+        at->computed |= !only_copied && !at->results[i].copied_from;
     }
 }
 
@@ -173,8 +175,8 @@ static void check_opaque(job *work, const position *at) {
             job_refuse_opaque(work, at);
 }
 
-// For a position that the formula never sees.
-static void plan_bystander(job *work, position *at) {
+// For a position that the formula never sees: one that is not chosen, or whose dtype is opaque.
+static void plan_skipped(job *work, position *at) {
     if (at->chosen) check_opaque(work, at);
     for (size_t i = 0; i < work->result_count; i++) {
         const job_result *result = &work->results[i];
@@ -182,7 +184,7 @@ static void plan_bystander(job *work, position *at) {
         if (at->chosen || result->to->keeps_rest)
             plan_copy(work, at, i);
         else
-            at->outcomes[i].absent = true;
+            at->results[i].absent = true;
     }
 }
 
@@ -192,8 +194,9 @@ static bool is_empty(const job *work, const position *at) {
     return false;
 }
 
-// A total of bfloat16 and float32 tensors is float32, so the widest position gives it.
-static void choose_carrier(job *work) {
+// A total has the dtype of the call that writes it, and one of bfloat16 and float32 tensors must be
+// float32. So the representative has the widest dtype, and is not empty if that is possible.
+static void choose_representative(job *work) {
     int best = -1;
     dtype all = DTYPE_BOOL;
     for (position *at = work->positions; at < work->positions + work->position_count; at++) {
@@ -201,20 +204,22 @@ static void choose_carrier(job *work) {
         dtype widest = DTYPE_BOOL;
         for (size_t i = 0; i < work->input_count; i++)
             if (work->inputs[i].list) widest = dtype_promote(widest, at->inputs[i]->dtype);
-        if (work->has_totals && work->carrier &&
+        if (work->has_totals && work->representative &&
             (dtypes[widest].kind == WICK_COMPLEX) != (dtypes[all].kind == WICK_COMPLEX))
             JOB_FAIL(work, WICK_UNSUPPORTED, "a total cannot mix real and complex tensors");
         all = dtype_promote(all, widest);
-        const int rank = (int)widest + (is_empty(work, at) ? 0 : DTYPE_COUNT);
-        if (rank > best) best = rank, work->carrier = at;
+        const int merit = (int)widest + (is_empty(work, at) ? 0 : DTYPE_COUNT);
+        if (merit <= best) continue;
+        best = merit;
+        work->representative = at;
     }
 }
 
-static bool is_bystander(const job *work, const position *at) {
+static bool is_skipped(const job *work, const position *at) {
     return !at->chosen || job_opaque_input(work, at);
 }
 
-void job_plan_outcomes(job *work) {
+void job_plan_results(job *work) {
     planner plan = {.work = work,
                     .windows = ARENA_NEW(&work->memory, window, work->input_count),
                     .args = ARENA_NEW(&work->memory, wick_arg, work->graph->input_count),
@@ -230,8 +235,8 @@ void job_plan_outcomes(job *work) {
     for (position *at = work->positions; at < end; at++)
         plan.has_floats |= at->chosen && !holds_only_integers(work, at);
     for (position *at = work->positions; at < end; at++)
-        if (!is_bystander(work, at)) plan_position(&plan, at);
+        if (!is_skipped(work, at)) plan_position(&plan, at);
     for (position *at = work->positions; at < end; at++)
-        if (is_bystander(work, at)) plan_bystander(work, at);
-    choose_carrier(work);
+        if (is_skipped(work, at)) plan_skipped(work, at);
+    choose_representative(work);
 }

@@ -1,15 +1,13 @@
 // The tensors that the formula does not run on: whether that is sound, and telling the user.
 #include "support/base/numbers.h"
 #include "support/base/words.h"
-#include "tools/cli/job.h"
-
-#include <stdio.h>
+#include "tools/stream/job.h"
 
 enum { NAMES_SHOWN = 5 };
 
 static bool is_copied(const job *work, const position *at) {
     for (size_t i = 0; i < work->result_count; i++)
-        if (at->outcomes[i].copied_from) return true;
+        if (at->results[i].copied_from) return true;
     return false;
 }
 
@@ -17,7 +15,7 @@ static bool is_opaque(const job *work, const position *at) {
     return at->chosen && job_opaque_input(work, at);
 }
 
-static bool is_set_aside(const job *work, const position *at) {
+static bool is_uncomputed_integer(const job *work, const position *at) {
     return at->chosen && !is_opaque(work, at) && (is_copied(work, at) || !at->computed);
 }
 
@@ -28,7 +26,8 @@ static bool is_unchosen(const job *work, const position *at) {
 
 // ---- Quantized weights ----
 
-// By the names of fp8, GPTQ, AWQ, MLX, MXFP4 and bitsandbytes checkpoints. NULL if there is none.
+// The scale that goes with a quantized weight, or NULL. These are its names in fp8, GPTQ, AWQ, MLX,
+// MXFP4 and bitsandbytes checkpoints.
 static const stored_tensor *scale_of(job *work, const char *name) {
     static const char *const scales[] = {
         "weight_scale", "weight_scale_inv", "scale_weight", "scales",
@@ -54,7 +53,8 @@ static bool only_casts(const wick_graph *graph) {
     return true;
 }
 
-// One checkpoint's codes with a blend of scales would load, and be nonsense.
+// A quantized weight would be copied from one checkpoint, while its scale, a float, went through
+// the formula. Such a model would load, and be nonsense.
 static void check_quantized(job *work, const position *at) {
     const stored_tensor *scale = scale_of(work, at->name);
     if (scale)
@@ -68,54 +68,51 @@ static void check_quantized(job *work, const position *at) {
 
 typedef bool position_test(const job *work, const position *at);
 
-typedef struct census {
+typedef struct position_group {
     size_t count;
-    bool copies;
-} census;
+    bool copies; // Some result is copied at one of them.
+    const char *first_names[NAMES_SHOWN];
+} position_group;
 
-static census count_positions(const job *work, position_test *test) {
-    census found = {0};
-    for (size_t n = 0; n < work->position_count; n++) {
-        if (!test(work, &work->positions[n])) continue;
+static position_group find_positions(const job *work, position_test *test) {
+    position_group found = {0};
+    for (const position *at = work->positions; at < work->positions + work->position_count; at++) {
+        if (!test(work, at)) continue;
+        if (found.count < NAMES_SHOWN) found.first_names[found.count] = at->name;
         found.count++;
-        found.copies |= is_copied(work, &work->positions[n]);
+        found.copies |= is_copied(work, at);
     }
     return found;
 }
 
-static void list_names(const job *work, position_test *test, size_t count) {
-    for (size_t n = 0, shown = 0; n < work->position_count && shown < NAMES_SHOWN; n++) {
-        if (!test(work, &work->positions[n])) continue;
-        fprintf(stderr, "  %s\n", work->positions[n].name);
-        shown++;
-    }
-    if (count > NAMES_SHOWN) fprintf(stderr, "  and %zu more\n", count - NAMES_SHOWN);
-}
-
-static void report_uncomputed(const job *work, position_test *test, const char *kind,
-                              const char *reason) {
-    const census found = count_positions(work, test);
+static void note_uncomputed(job *work, position_test *test, const char *kind, const char *reason) {
+    const position_group found = find_positions(work, test);
     if (found.count == 0) return;
-    report("%zu %s tensor%s %s%s%s%s:", found.count, kind, plural(found.count),
-           found.copies ? "copied through unchanged, as " : "", found.copies ? reason : "",
-           found.copies && work->has_totals ? ", and " : "",
-           work->has_totals ? "left out of the totals"
-           : found.copies   ? ""
-                            : "left out");
-    list_names(work, test, found.count);
+    const char *fate = work->has_totals ? "left out of the totals" : "left out";
+    if (found.copies)
+        fate = arena_print(&work->memory, "copied through unchanged, as %s%s", reason,
+                           work->has_totals ? ", and left out of the totals" : "");
+    work->request->note("%zu %s tensor%s %s:", found.count, kind, found.count == 1 ? "" : "s",
+                        fate);
+    for (size_t i = 0; i < found.count && i < NAMES_SHOWN; i++)
+        work->request->note_item(found.first_names[i]);
+    if (found.count > NAMES_SHOWN)
+        work->request->note_item(
+            arena_print(&work->memory, "and %zu more", found.count - NAMES_SHOWN));
 }
 
-static void report_unchosen(const job *work) {
-    const census found = count_positions(work, is_unchosen);
+static void note_unchosen(const job *work) {
+    const position_group found = find_positions(work, is_unchosen);
     bool could_keep = false;
     for (size_t i = 0; i < work->result_count; i++) {
         const job_result *result = &work->results[i];
         could_keep |= result->per_position && result->to && result->to->path;
     }
-    if (found.count == 0 || !could_keep || work->options->rest) return;
-    report("%zu tensor%s not chosen, and %s", found.count, plural(found.count),
-           found.copies ? "copied through unchanged; '--rest drop' would leave out such tensors"
-                        : "left out; '--rest keep' would copy such tensors through");
+    if (found.count == 0 || !could_keep || work->request->rest != REST_BY_DESTINATION) return;
+    work->request->note("%zu tensor%s not chosen, and %s", found.count, found.count == 1 ? "" : "s",
+                        found.copies
+                            ? "copied through unchanged; '--rest drop' would leave out such tensors"
+                            : "left out; '--rest keep' would copy such tensors through");
 }
 
 void job_check_copies(job *work) {
@@ -127,13 +124,13 @@ void job_check_copies(job *work) {
             check_quantized(work, at);
         if (!opaque && is_opaque(work, at)) opaque = at;
     }
-    if (opaque && !work->carrier) job_refuse_opaque(work, opaque);
-    for (size_t i = 0; i < work->result_count && !work->carrier; i++)
+    if (opaque && !work->representative) job_refuse_opaque(work, opaque);
+    for (size_t i = 0; i < work->result_count && !work->representative; i++)
         if (work->results[i].to && !work->results[i].per_position)
             JOB_FAIL(work, WICK_UNSUPPORTED,
                      "the formula needs floats, and the checkpoint has none");
-    report_uncomputed(work, is_set_aside, "integer or bool", "the formula needs floats");
-    if (!work->only_copies || work->float_dtype != DTYPE_UNKNOWN)
-        report_uncomputed(work, is_opaque, "fp8, fp4 or unsigned", "wick cannot compute with them");
-    report_unchosen(work);
+    note_uncomputed(work, is_uncomputed_integer, "integer or bool", "the formula needs floats");
+    if (!work->only_copies || work->request->float_dtype != DTYPE_UNKNOWN)
+        note_uncomputed(work, is_opaque, "fp8, fp4 or unsigned", "wick cannot compute with them");
+    note_unchosen(work);
 }

@@ -1,9 +1,9 @@
 // Runs the function over the files, a slab at a time, in as many passes as totals.h needs.
 #include "support/base/numbers.h"
-#include "tools/cli/job.h"
-#include "tools/cli/overflow.h"
-#include "tools/cli/salt.h"
-#include "tools/cli/slabs.h"
+#include "tools/stream/job.h"
+#include "tools/stream/overflow.h"
+#include "tools/stream/seeds.h"
+#include "tools/stream/slabs.h"
 
 typedef struct executor {
     job *work;
@@ -13,7 +13,12 @@ typedef struct executor {
     int64_t *infinities; // By result, in the current slab.
 } executor;
 
-static void copy_through(job *work, const outcome *out) {
+static void add_progress(job *work, int64_t bytes_read) {
+    work->bytes_read += bytes_read;
+    work->request->on_progress(work->request->context, work->bytes_read, work->total_bytes);
+}
+
+static void copy_through(job *work, const result_plan *out) {
     char buffer[1 << 16];
     const int64_t size = stored_bytes(&out->tensor);
     for (int64_t done = 0; done < size; done += sizeof buffer) {
@@ -21,7 +26,7 @@ static void copy_through(job *work, const outcome *out) {
         JOB_CHECK(work, file_read(out->copied_from->file, out->copied_from->offset + done, buffer,
                                   count));
         JOB_CHECK(work, file_write(out->tensor.file, out->tensor.offset + done, buffer, count));
-        progress_advance(&work->progress, count);
+        add_progress(work, count);
     }
 }
 
@@ -33,7 +38,7 @@ static slabs plan_position(const executor *run, const position *at) {
         run->args[i] = at->inputs[i] ? wick_tensor(NULL) : work->inputs[i].constant;
     }
     for (size_t i = 0; i < work->result_count; i++) {
-        const outcome *out = &at->outcomes[i];
+        const result_plan *out = &at->results[i];
         // Every call must meet the same totals, so all of them compute the same results.
         const bool needed = out->tensor.file || (work->results[i].to && work->has_totals);
         if (needed && !out->copied_from) tensors[work->graph->input_count + i] = &out->tensor;
@@ -42,16 +47,16 @@ static slabs plan_position(const executor *run, const position *at) {
 }
 
 // Returns whether the slab holds a part of some result that is yet to be written.
-static bool aim_windows(const executor *run, const slabs *plan, int64_t slab) {
+static bool set_windows(const executor *run, const slabs *plan, int64_t slab) {
     job *work = run->work;
     bool adds = false;
     for (size_t i = 0; i < run->arg_count; i++) {
         window *view = &work->staging.windows[i];
         if (!(view->stored = plan->tensors[i])) continue;
-        const bool fresh = slabs_region(plan, slab, i, &view->part);
+        const bool is_new = slabs_region(plan, slab, i, &view->part);
         const bool is_result = i >= work->graph->input_count;
         view->use = is_result ? WINDOW_WRITE : work->has_updates ? WINDOW_UPDATE : WINDOW_READ;
-        adds |= is_result && fresh && view->stored->file;
+        adds |= is_result && is_new && view->stored->file;
     }
     return adds;
 }
@@ -71,10 +76,10 @@ static wick_status call(const executor *run, const job_functions *functions, con
         run->args[i] = listed ? wick_tensors(tensor, 1) : wick_tensor(tensor);
         if (!windows[i].stored) run->args[i] = is_input ? work->inputs[i].constant : wick_none();
     }
-    if (work->salted) run->args[work->input_count] = wick_int(salt_for(at->name, slab));
+    if (work->is_random) run->args[work->input_count] = wick_int(seed_offset(at->name, slab));
 
-    const bool staged = work->totals.list.active || work->totals.tensor.active;
-    return totals_call(&work->totals, staged ? functions->staged : functions->plain, run->args,
+    const bool combines = work->totals.list.active || work->totals.tensor.active;
+    return totals_call(&work->totals, combines ? functions->combining : functions->plain, run->args,
                        run->arg_count);
 }
 
@@ -83,11 +88,11 @@ static int64_t infinities_in(const window *view) {
                                      region_bytes(view->stored, &view->part));
 }
 
-static wick_status call_tamed(const executor *run, const position *at, int64_t slab) {
+static wick_status call_without_overflow(const executor *run, const position *at, int64_t slab) {
     job *work = run->work;
-    const rewriting changes = {.rule = overflow_tame, .widened = work->half_results};
-    if (!work->tamed.plain) TRY(job_compile(work, changes, &work->tamed));
-    return call(run, &work->tamed, at, slab);
+    const rewriting changes = {.rule = overflow_avoid, .widened = work->half_results};
+    if (!work->without_overflow.plain) TRY(job_compile(work, changes, &work->without_overflow));
+    return call(run, &work->without_overflow, at, slab);
 }
 
 static wick_status refuse_overflow(const job *work, size_t result, dtype stored) {
@@ -100,7 +105,7 @@ static wick_status refuse_overflow(const job *work, size_t result, dtype stored)
                 work->first_list ? ", or leave the tensor out with --except" : "");
 }
 
-// See overflow.h.
+// Fails if some of a result's infinities were finite values. overflow.h says how it tells.
 static wick_status check_infinities(const executor *run, const position *at, int64_t slab,
                                     size_t result) {
     job *work = run->work;
@@ -110,8 +115,9 @@ static wick_status check_infinities(const executor *run, const position *at, int
     wide.dtype = dtype_promote(narrow->dtype, DTYPE_F64);
     wide.file = NULL;
     view->stored = &wide;
-    wick_status status = call_tamed(run, at, slab);
-    // Only tensors can be tamed. A cast or an update of a number leaves the result's own rounding.
+    wick_status status = call_without_overflow(run, at, slab);
+    // The rewritten graph is refused if a cast or an update is of a number, and not of a tensor.
+    // The ordinary graph then still shows an overflow in the result's own rounding.
     if (status == WICK_INVALID || status == WICK_UNSUPPORTED) {
         staging_unload(&work->staging);
         status = call(run, &work->functions, at, slab);
@@ -132,7 +138,7 @@ static wick_status run_slab(const executor *run, const position *at, int64_t sla
         run->infinities[i] = 0;
         if (work->totals.waits_for || !view->stored || !view->stored->file) continue;
         TRY(staging_fetch(&work->staging, view));
-        if (at->outcomes[i].may_overflow) run->infinities[i] = infinities_in(view);
+        if (at->results[i].may_overflow) run->infinities[i] = infinities_in(view);
         TRY(staging_store(view));
     }
     staging_unload(&work->staging);
@@ -149,19 +155,19 @@ static int64_t input_bytes(const job *work, const position *at) {
 }
 
 // A slab that adds nothing to the results is run only for its share of a reduction.
-static void sweep(const executor *run, const position *at) {
+static void run_slabs(const executor *run, const position *at) {
     job *work = run->work;
     const slabs *plan = &run->plans[at - work->positions];
     const int64_t bytes = input_bytes(work, at);
     for (int64_t slab = 0; slab < plan->count; slab++) {
         const bool gathering = work->totals.list.gathering || work->totals.tensor.gathering;
         const int64_t share = bytes / plan->count + (slab < bytes % plan->count);
-        if (!aim_windows(run, plan, slab) && !gathering) {
-            progress_expect(&work->progress, -share);
+        if (!set_windows(run, plan, slab) && !gathering) {
+            work->total_bytes -= share;
             continue;
         }
         job_check_at(work, at, run_slab(run, at, slab));
-        progress_advance(&work->progress, share);
+        add_progress(work, share);
     }
 }
 
@@ -171,18 +177,23 @@ static void run_position(const executor *run, const position *at) {
     total_scope *scope = &work->totals.tensor;
     scope->active = plan->count > 1 && plan->axes.has_tensor_wide_reduction;
     scope->known = 0;
-    for (sweep(run, at); totals_end_pass(scope); sweep(run, at))
-        progress_expect(&work->progress, input_bytes(work, at));
+    run_slabs(run, at);
+    while (totals_end_pass(scope)) {
+        work->total_bytes += input_bytes(work, at);
+        run_slabs(run, at);
+    }
 }
 
-// The carrier goes first, as it always has a result to write, and so finds any total that is due.
+// The representative goes first. It always has a result to write, so it is always called, and so
+// finds out whether this pass gathers a total, for which the other positions must be called too.
 static void run_pass(const executor *run) {
     job *work = run->work;
     for (size_t n = 0; n < work->position_count; n++)
-        progress_expect(&work->progress, input_bytes(work, &work->positions[n]));
-    if (work->has_totals) run_position(run, work->carrier);
+        work->total_bytes += input_bytes(work, &work->positions[n]);
+    if (work->has_totals) run_position(run, work->representative);
     for (position *at = work->positions; at < work->positions + work->position_count; at++)
-        if (at->computed && !(work->has_totals && at == work->carrier)) run_position(run, at);
+        if (at->computed && !(work->has_totals && at == work->representative))
+            run_position(run, at);
 }
 
 void job_execute(job *work) {
@@ -200,14 +211,15 @@ void job_execute(job *work) {
         calls += run.plans[n].count;
     }
     work->totals.list.active = work->has_totals && calls > 1;
+    add_progress(work, 0);
     do run_pass(&run);
     while (totals_end_pass(&work->totals.list));
 
     for (size_t n = 0; n < work->position_count; n++) {
         for (size_t i = 0; i < work->result_count; i++) {
-            const outcome *out = &work->positions[n].outcomes[i];
+            const result_plan *out = &work->positions[n].results[i];
             if (!out->copied_from) continue;
-            progress_expect(&work->progress, stored_bytes(&out->tensor));
+            work->total_bytes += stored_bytes(&out->tensor);
             copy_through(work, out);
         }
     }

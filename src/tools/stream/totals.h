@@ -17,10 +17,10 @@ typedef union total_value {
 
 // The reductions over one tensor, or those over the whole list, in the order of the graph.
 typedef struct total_scope {
-    bool active; // Otherwise every call sees all the data, and keeps its own values.
-    size_t known;
+    bool active;         // Otherwise every call sees all the data, and keeps its own values.
+    size_t known;        // How many of `values` are complete.
     size_t gathering;    // How many more this pass is adding up.
-    size_t seen, shares; // In the current call.
+    size_t seen, shares; // How many the current call has met, and added its share to.
     total_value values[TOTALS_MAX];
 } total_scope;
 

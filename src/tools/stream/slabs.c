@@ -1,10 +1,11 @@
-#include "tools/cli/slabs.h"
+#include "tools/stream/slabs.h"
 
 #include "support/base/numbers.h"
 
 enum {
     SLAB_BYTES = 32 << 20,
-    // With less than this for each system call, mapping the whole tensors is faster.
+    // A run is a stretch of a file, and costs a system call. If they are shorter than this many
+    // bytes on average, mapping the whole tensors is faster.
     SHORTEST_MEAN_RUN = 256,
 };
 
@@ -22,7 +23,7 @@ static int64_t pieces_of(const slabs *plan, int label) {
 
 bool slabs_region(const slabs *plan, int64_t slab, size_t tensor, region *out_part) {
     *out_part = region_whole(plan->tensors[tensor]);
-    bool fresh = true;
+    bool is_new = true;
     // Later labels are inner axes. They vary fastest, so that files are read in order.
     for (int label = plan->axes.label_count - 1; plan->extents && label > LABEL_PINNED; label--) {
         if (!is_cut(plan, label)) continue;
@@ -32,13 +33,13 @@ bool slabs_region(const slabs *plan, int64_t slab, size_t tensor, region *out_pa
         int axis = 0;
         while (axis < shape->rank && shape->labels[axis] != label) axis++;
         if (axis == shape->rank) {
-            fresh &= start == 0;
+            is_new &= start == 0;
         } else {
             out_part->start[axis] = start;
             out_part->shape[axis] = min_i64(plan->extents[label], plan->axes.sizes[label] - start);
         }
     }
-    return fresh;
+    return is_new;
 }
 
 static slab_cost cost_of(const slabs *plan) {

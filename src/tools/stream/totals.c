@@ -1,4 +1,4 @@
-#include "tools/cli/totals.h"
+#include "tools/stream/totals.h"
 
 #include "support/base/numbers.h"
 

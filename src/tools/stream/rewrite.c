@@ -1,4 +1,4 @@
-#include "tools/cli/rewrite.h"
+#include "tools/stream/rewrite.h"
 
 #include <stdlib.h>
 

@@ -1,17 +1,49 @@
-// Chooses tensors by name, and lines up the checkpoints.
-#include "tools/cli/job.h"
+// Opens the inputs, chooses tensors by name, and lines up the checkpoints.
+#include "tools/files/npy.h"
+#include "tools/stream/job.h"
 
 #include <fnmatch.h>
-#include <stdio.h>
 
-static bool matches_any(const word_list *globs, const char *name) {
+static wick_status open_file(job_input *input) {
+    if (path_is_folder(input->path)) return checkpoint_open(input->path, &input->list);
+    TRY(file_open(&input->npy, input->path));
+    if (path_ends_with(input->path, ".npy") || npy_has_magic(&input->npy))
+        return npy_read_header(&input->npy, &input->npy_tensor);
+    file_close(&input->npy);
+    return checkpoint_open(input->path, &input->list);
+}
+
+static void open_input(job *work, job_input *input, const char *name) {
+    const wick_status status = open_file(input);
+    if (status != WICK_OK) JOB_FAIL(work, status, "%s: %s", name, wick_error_message());
+    const checkpoint *list = input->list;
+    if (!list) return;
+    if (list->count == 0)
+        JOB_FAIL(work, WICK_INVALID, "%s: %s holds no tensors", name, input->path);
+    if (list->unread_count > 0)
+        work->request->note("%s is read as from_pretrained reads it, without %s%s", list->path,
+                            list->unread[0], list->unread_count > 1 ? " and other files" : "");
+    if (!work->first_list) work->first_list = input;
+}
+
+void job_open_inputs(job *work) {
+    work->inputs = ARENA_NEW(&work->memory, job_input, work->input_count);
+    for (size_t i = 0; i < work->input_count; i++) {
+        const stream_input *given = &work->request->inputs[i];
+        job_input *input = &work->inputs[given->index];
+        *input = (job_input){.path = given->path, .constant = given->constant};
+        if (input->path) open_input(work, input, work->graph->inputs[given->index].name);
+    }
+}
+
+static bool matches_any(const stream_globs *globs, const char *name) {
     for (size_t i = 0; i < globs->count; i++)
-        if (fnmatch(globs->words[i], name, 0) == 0) return true;
+        if (fnmatch(globs->patterns[i], name, 0) == 0) return true;
     return false;
 }
 
 static bool is_chosen(const job *work, const char *name) {
-    const job_options *asked = work->options;
+    const stream_request *asked = work->request;
     return (asked->only.count == 0 || matches_any(&asked->only, name)) &&
            !matches_any(&asked->except, name);
 }
@@ -27,28 +59,29 @@ static bool matches_a_tensor(const job *work, const char *glob) {
 
 #define NO_MATCH "--%s '%s' matches no tensor; a glob is of the whole name, such as '%.200s'"
 
-// A script may well except a buffer that only some models have.
+// An --except that matches nothing is only a warning, since a script that is run on many models
+// may well leave out a buffer that only some of them have.
 static void check_globs(job *work) {
-    const word_list *only = &work->options->only, *except = &work->options->except;
+    const stream_globs *only = &work->request->only, *except = &work->request->except;
     if (only->count + except->count == 0) return;
     if (!work->first_list)
         JOB_MISUSED(work, "--only and --except choose tensors of checkpoints, and no input is one");
     const char *example = work->first_list->list->tensors[0]->name;
     for (size_t i = 0; i < only->count; i++)
-        if (!matches_a_tensor(work, only->words[i]))
-            JOB_FAIL(work, WICK_INVALID, NO_MATCH, "only", only->words[i], example);
+        if (!matches_a_tensor(work, only->patterns[i]))
+            JOB_FAIL(work, WICK_INVALID, NO_MATCH, "only", only->patterns[i], example);
     for (size_t i = 0; i < except->count; i++)
-        if (!matches_a_tensor(work, except->words[i]))
-            report(NO_MATCH, "except", except->words[i], example);
+        if (!matches_a_tensor(work, except->patterns[i]))
+            work->request->note(NO_MATCH, "except", except->patterns[i], example);
 }
 
-static size_t report_lacking(const job *work, const job_input *holder, const job_input *other) {
+static size_t note_lacking(const job *work, const job_input *holder, const job_input *other) {
     size_t count = 0;
     for (size_t i = 0; i < holder->list->count; i++) {
         const char *name = holder->list->by_name[i]->name;
         if (checkpoint_find(other->list, name) || !is_chosen(work, name)) continue;
-        if (count++ == 0) report("in %s but not in %s:", holder->text, other->text);
-        fprintf(stderr, "  %s\n", name);
+        if (count++ == 0) work->request->note("in %s but not in %s:", holder->path, other->path);
+        work->request->note_item(name);
     }
     return count;
 }
@@ -58,8 +91,8 @@ static void check_names(job *work) {
     size_t unmatched = 0;
     for (size_t i = 0; first && i < work->input_count; i++) {
         if (!work->inputs[i].list) continue;
-        unmatched += report_lacking(work, first, &work->inputs[i]);
-        unmatched += report_lacking(work, &work->inputs[i], first);
+        unmatched += note_lacking(work, first, &work->inputs[i]);
+        unmatched += note_lacking(work, &work->inputs[i], first);
     }
     if (unmatched)
         JOB_FAIL(work, WICK_INVALID,
@@ -82,11 +115,11 @@ void job_match_positions(job *work) {
         at->chosen = !first || is_chosen(work, at->name);
         any_chosen |= at->chosen;
         at->inputs = ARENA_NEW(&work->memory, const stored_tensor *, work->input_count);
-        at->outcomes = ARENA_NEW(&work->memory, outcome, work->result_count);
+        at->results = ARENA_NEW(&work->memory, result_plan, work->result_count);
         for (size_t i = 0; i < work->input_count; i++) {
             const job_input *input = &work->inputs[i];
             if (input->list) at->inputs[i] = checkpoint_find(input->list, at->name);
-            if (input->shared.file) at->inputs[i] = &input->shared;
+            if (input->npy_tensor.file) at->inputs[i] = &input->npy_tensor;
         }
     }
     if (!any_chosen) JOB_FAIL(work, WICK_INVALID, "--only and --except leave no tensor");
@@ -103,17 +136,20 @@ static const job_input *other_shape(const job *work, const position *at) {
     return NULL;
 }
 
-size_t job_report_shapes(const job *work) {
+size_t job_note_unequal_shapes(job *work) {
     size_t count = 0;
-    for (size_t n = 0; n < work->position_count && !work->options->broadcast; n++) {
+    for (size_t n = 0; n < work->position_count && !work->request->broadcast; n++) {
         const position *at = &work->positions[n];
         const job_input *first = work->first_list, *other = other_shape(work, at);
         if (!other) continue;
         if (count++ == 0)
-            report("of different shapes; leave them out with --except GLOB, or give --broadcast:");
-        fprintf(stderr, "  %s: %s in %s, and %s in %s\n", at->name,
-                stored_shape_text(at->inputs[first - work->inputs]).text, first->text,
-                stored_shape_text(at->inputs[other - work->inputs]).text, other->text);
+            work->request->note(
+                "of different shapes; leave them out with --except GLOB, or give --broadcast:");
+        const char *item =
+            arena_print(&work->memory, "%s: %s in %s, and %s in %s", at->name,
+                        stored_shape_text(at->inputs[first - work->inputs]).text, first->path,
+                        stored_shape_text(at->inputs[other - work->inputs]).text, other->path);
+        work->request->note_item(item);
     }
     return count;
 }

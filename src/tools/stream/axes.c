@@ -1,4 +1,4 @@
-#include "tools/cli/axes.h"
+#include "tools/stream/axes.h"
 
 #include "support/base/numbers.h"
 
