@@ -13,6 +13,8 @@ void progress_show(void *progress_state, int64_t bytes_read, int64_t total_bytes
     if (meter->start_time == 0) meter->start_time = time;
     const double elapsed = time - meter->start_time;
     if (total_bytes == 0 || (total_bytes < LARGE_BYTES && elapsed < SLOW_SECONDS)) return;
+    // A small run can be slow only because it waits for a compiler, and then has nothing to show.
+    if (bytes_read == total_bytes && meter->shown_bytes == 0) return;
     const bool terminal = isatty(STDERR_FILENO);
     if (terminal ? time - meter->shown_time < REDRAW_SECONDS
                  : bytes_read - meter->shown_bytes < total_bytes / LINES_IN_A_LOG)
