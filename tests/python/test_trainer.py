@@ -1,10 +1,11 @@
-"""Trainers, which must make of wick's optimizers what they make of PyTorch's."""
+"""Trainers, which must give with wick's optimizers and back end what they give with PyTorch's."""
 
 import accelerate
 import lightning
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import wick
@@ -16,16 +17,21 @@ STEPS = 60
 # ---- Hugging Face's Trainer, on a small GPT-2 with random weights ----
 
 
-def train(kind, device, folder, resume=None, steps=STEPS, **options):
-    """Gives the loss at each step. The text counts upwards, which is soon learnt."""
+def gpt2(**changes):
     transformers.set_seed(0)
     sizes = {"vocab_size": 32, "n_positions": 16, "n_embd": 32, "n_layer": 2, "n_head": 2}
-    config = transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)
+    config = transformers.GPT2Config(**sizes | changes, bos_token_id=0, eos_token_id=0)
+    return transformers.GPT2LMHeadModel(config)
+
+
+def train(kind, device, folder, resume=None, steps=STEPS, model=None, **options):
+    """Gives the loss at each step. The text counts upwards, which is soon learnt."""
+    model = gpt2() if model is None else model
     rows = [(torch.arange(16) + start) % 32 for start in range(64)]
     arguments = transformers.TrainingArguments(
         folder,
         max_steps=steps,
-        save_steps=STEPS // 2,
+        save_steps=steps // 2,
         logging_steps=1,
         learning_rate=1e-2,
         weight_decay=0.1,
@@ -37,7 +43,7 @@ def train(kind, device, folder, resume=None, steps=STEPS, **options):
         **options,
     )
     trainer = transformers.Trainer(
-        transformers.GPT2LMHeadModel(config),
+        model,
         arguments,
         train_dataset=[{"input_ids": row, "labels": row} for row in rows],
         optimizer_cls_and_kwargs=(kind, {"lr": 1e-2}),
@@ -56,6 +62,33 @@ def test_it_reaches_pytorchs_loss_and_resumes(device, tmp_path, counted):
         checkpoint = tmp_path / source / f"checkpoint-{STEPS // 2}"
         resumed = train(wick.optim.AdamW, device, tmp_path / "resumed", str(checkpoint))
         assert resumed == pytest.approx(ours, rel=1e-2)
+
+
+def test_a_model_compiled_in_place_trains_saves_and_resumes(device, tmp_path, fresh_compiler):
+    """As docs/compile.md advises. The optimizer is PyTorch's, so the launches are the model's."""
+
+    def run(folder, backend, resume=None):
+        # Without dropout, since wick's masks are not eager's.
+        model = gpt2(n_layer=1, resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0)
+        if backend:
+            model.compile(backend=backend)
+        before = wick.stats()["launches"]
+        losses = train(torch.optim.AdamW, device, tmp_path / folder, resume, steps=6, model=model)
+        return model, losses, wick.stats()["launches"] - before
+
+    _, plain, plain_launches = run("plain", None)
+    model, ours, launches = run("ours", "wick")
+    assert plain_launches == 0 and launches >= 6 * 2  # Both passes of every step.
+    assert ours == pytest.approx(plain, rel=1e-4)
+
+    saved = {name: tmp_path / name / "checkpoint-6" for name in ("ours", "plain")}
+    keys = {name: load_file(path / "model.safetensors").keys() for name, path in saved.items()}
+    assert keys["ours"] == keys["plain"]
+    loaded = transformers.GPT2LMHeadModel.from_pretrained(saved["ours"])
+    assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0, check_device=False)
+
+    _, resumed, resumed_launches = run("resumed", "wick", str(tmp_path / "ours" / "checkpoint-3"))
+    assert resumed == pytest.approx(ours, rel=1e-4) and resumed_launches == launches // 2
 
 
 @pytest.fixture(autouse=True)
