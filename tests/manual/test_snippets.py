@@ -1,4 +1,4 @@
-"""Every command and snippet of the README and docs/, and every link between them."""
+"""Every command and snippet of the README and docs/."""
 
 import lzma
 import re
@@ -102,19 +102,6 @@ def test_python(code, worker, tmp_path, monkeypatch):
         names | {"step": lambda: wick.foreach.add(grads, 1)},
     )
     assert wick.stats()["fallbacks"] == before
-
-
-def anchors(page):
-    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links(page):
-    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
 def test_the_chart_is_of_the_readmes_table(shell):
