@@ -35,8 +35,9 @@ def test_links(page):
 
 @each_page
 def test_paths_in_code(page):
-    """Such as `tests/python`. A module may be named from `src`, as `tools/cli` is."""
-    paths = re.findall(rf"(?<=[` ])(?:{'|'.join(FOLDERS)})/[\w./*-]*[\w*]", page.read_text())
+    """A module may be named from `src`, as `tools/cli` is. Capitals stand for any name."""
+    paths = re.findall(rf"(?<![\w/.-])(?:{'|'.join(FOLDERS)})/[a-z\d_./*-]+", page.read_text())
+    paths = [path.rstrip("./") for path in paths]
     assert [x for x in paths if not [*ROOT.glob(x), *ROOT.glob(f"src/{x}")]] == []
 
 
