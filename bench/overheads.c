@@ -1,8 +1,8 @@
 // What a new graph costs before its first result, and what a small call costs after.
+#include "runtime/bandwidth/probe.h"
 #include "support/base/numbers.h"
 #include "support/nvidia/driver.h"
 #include "targets.h"
-#include "tools/measure/streams.h"
 #include "tools/measure/timing.h"
 
 #include <math.h>

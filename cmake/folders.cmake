@@ -7,7 +7,7 @@ set(fatbin_uses support)
 set(net_uses support)
 set(compiler_uses support)
 set(runtime_uses support net compiler)
-set(forward_uses support fatbin net runtime)
+set(forward_uses support fatbin net)
 set(tools_uses support fatbin net compiler runtime forward)
 set(python_uses support net compiler runtime)
 

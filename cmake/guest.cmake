@@ -15,7 +15,7 @@ endif()
 
 file(GLOB guest_sources CONFIGURE_DEPENDS src/forward/guest/*.c)
 add_library(wick_guest SHARED ${guest_sources})
-target_link_libraries(wick_guest PRIVATE wick_forward wick_api wick_fatbin
+target_link_libraries(wick_guest PRIVATE wick_forward wick_fatbin
   -Wl,-z,nodelete -Wl,--exclude-libs,ALL -Wl,--no-undefined)
 wick_guest_file(wick_guest libwick-guest.so)
 

@@ -1,11 +1,11 @@
 # The program, the example and the benchmarks.
 wick_module(tools/files wick_graph ${JANSSON_LIBRARY})
 wick_module(tools/stream wick_files wick_api)
-wick_module(tools/measure wick_api)
+wick_module(tools/measure wick_api wick_bandwidth)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/tools/cli/*.c)
 add_executable(wick ${cli_sources})
-target_link_libraries(wick wick_worker wick_stream wick_fatbin ${IBERTY_LIBRARY})
+target_link_libraries(wick wick_worker wick_measure wick_stream wick_fatbin ${IBERTY_LIBRARY})
 wick_embed(wick tools/cli tools/cli/runners.py runners_script)
 
 add_executable(wick_example examples/formula.c)
@@ -17,5 +17,5 @@ target_link_libraries(wick_targets wick_measure)
 set_target_properties(wick_targets PROPERTIES OUTPUT_NAME wick-targets)
 
 add_executable(wick_remote_targets bench/remote/main.c bench/remote/floors.c)
-target_link_libraries(wick_remote_targets wick_worker)
+target_link_libraries(wick_remote_targets wick_worker wick_measure)
 set_target_properties(wick_remote_targets PROPERTIES OUTPUT_NAME wick-remote-targets)

@@ -1,17 +1,22 @@
-// What a guest and its host say to each other, after MESSAGE_FORWARD. A change here, or to the
-// table of calls, needs a new WIRE_VERSION.
+// What a guest and its host say to each other. A change here, or to the table of calls, needs
+// a new WIRE_VERSION.
 //
 // A request begins with its device. Any may want an answer, which is FORWARD_ANSWER.
 #pragma once
 
 #include "forward/codes.h"
-#include "runtime/remote/protocol.h"
+#include "net/session/protocol.h"
+
+#include <stdatomic.h>
+
+// Its MESSAGE_OPEN has no fields, and the reply has the driver's version.
+#define GUEST_SERVICE "wick exec"
 
 enum {
     // Their other fields, and after the arrow those of an answer of 0.
-    FORWARD_START = MESSAGE_FIRST_FORWARDED, // has a list, CUDA_VISIBLE_DEVICES -> forces JIT,
-                                             // count, attributes
-    FORWARD_COUNT,                           // -> the GPUs that NVML shows, or -1
+    FORWARD_START = MESSAGE_FIRST_OF_SERVICE, // has a list, CUDA_VISIBLE_DEVICES -> forces JIT,
+                                              // count, attributes
+    FORWARD_COUNT,                            // -> the GPUs that NVML shows, or -1
     FORWARD_ENVIRONMENT, // which of shared_variables, whether it is set, its value
     FORWARD_CALL,     // call, a word for each argument, the bytes that go in -> those that come out
     FORWARD_TEXT,     // kind, code -> text
@@ -31,7 +36,7 @@ enum {
     FORWARD_REQUESTS_END,
 
     FORWARD_ANSWER, // status, an earlier call's status, that call's name, the driver's log
-    // Unasked. What a ticket follows in stream order has always come before it.
+    // Pushed. What a ticket follows in stream order has always come before it.
     FORWARD_DATA,   // ticket, offset, whether it is the last, and bulk unless it failed
     FORWARD_PASSED, // ticket, event, status, whether an earlier call's failure is unreported
     FORWARD_OUTPUT, // descriptor, and bulk: what kernels have printed

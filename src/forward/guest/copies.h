@@ -29,6 +29,6 @@ int memory_set(void *to, unsigned value, int width, size_t count, void *stream);
 // Waits for any download into those bytes.
 int await_downloads(const void *start, size_t bytes);
 
-// For the link's listener.
+// For the channel's push_handler.
 bool has_pending_downloads(void);
 bool hear_data(frame *arrived, const void *bulk);

@@ -178,12 +178,12 @@ static bool hear(frame *arrived, const void *bulk) {
 }
 
 static int open_line(void) {
-    static const listener ears = {hear, has_pending_downloads};
+    static const push_handler handler = {hear, has_pending_downloads};
     const wick_status status =
         address ? reach_host(address, &line, &version_there)
                 : FAIL(WICK_INVALID, "this library is for programs that 'wick exec' has started");
     if (status != WICK_OK) return say("%s", wick_error_message()), DEVICE_UNAVAILABLE;
-    channel_listen(line, &ears);
+    channel_handle_pushes(line, &handler);
     return 0;
 }
 

@@ -33,5 +33,5 @@ int event_query(void *event);
 int event_synchronize(void *event);
 int event_elapsed(float *out, void *start, void *end);
 
-// For the link's listener.
+// For the channel's push_handler.
 bool hear_passed(decoder *in);

@@ -2,7 +2,7 @@
 
 #include "forward/guest/link.h"
 #include "forward/settings.h"
-#include "runtime/remote/events.h"
+#include "net/session/client_profile.h"
 #include "support/base/io.h"
 
 #include <stdlib.h>
@@ -23,14 +23,14 @@ __attribute__((constructor)) static void read_settings(void) {
 
 static void collect(void *line, wick_profile *stopping) {
     (void)stopping;
-    events_gather(line, channel_name(line), &workers_events);
+    worker_profile_gather(line, channel_name(line), &workers_events);
 }
 
 void tracing_start(channel *line) {
     if (!trace_path.length) return;
     if (wick_profile_start(activities, &profile) != WICK_OK) return say("%s", wick_error_message());
     if ((workers_events.profile = profile_enlist(collect, line)))
-        events_start(line, &workers_events);
+        worker_profile_start(line, &workers_events);
 }
 
 static wick_status write_profile(void) {

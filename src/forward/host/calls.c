@@ -1,5 +1,5 @@
 // The calls of the table, from their words to the real functions.
-#include "forward/host/hosting.h"
+#include "forward/host/internal.h"
 #include "forward/host/watcher.h"
 
 #include <stdlib.h>
@@ -24,7 +24,7 @@ static int (*const invokers[CALL_COUNT])(void *real, const word *arguments) = {
 
 typedef struct invocation {
     host *self;
-    forwarded *asked;
+    request *asked;
     const call_traits *row;
     word sent[MOST_ARGUMENTS], real[MOST_ARGUMENTS];
     size_t bytes[MOST_ARGUMENTS];
@@ -112,9 +112,9 @@ static void finish(invocation *job) {
         if (own.passage < AS_OUT || job->sent[i] != BYTES_FOLLOW) continue;
         void *const *result = pointer_of_word(job->real[i]);
         if (own.kind == NVML_DEVICE)
-            put_u64(&self->answer, number_of_gpu(self, *result));
+            put_u64(&job->asked->answer, number_of_gpu(self, *result));
         else
-            put_bytes(&self->answer, result, job->bytes[i]);
+            put_bytes(&job->asked->answer, result, job->bytes[i]);
     }
 }
 
@@ -132,40 +132,40 @@ static int invoke(invocation *job, call_id id, void *real) {
     return id == CALL_backend_error ? 0 : status; // The one function that returns nothing.
 }
 
-int host_call(host *self, forwarded *asked) {
+int host_call(host *self, request *asked) {
     static void *bound[CALL_COUNT];
     const uint32_t id = get_u32(&asked->in);
     if ((asked->in.failed |= id >= CALL_COUNT || !invokers[id])) return INVALID_VALUE;
     invocation job = {.self = self, .asked = asked, .row = &call_table[id]};
     const library_id library = job.row->library;
     const bool needs_context = library != LIBRARY_NVML && job.row->manner != ONCE_EARLY;
-    asked->name = job.row->name;
-    asked->is_of_cuda = library <= LIBRARY_CUDART;
-    asked->reports_earlier = job.row->manner == SYNCS;
+    self->served.name = job.row->name;
+    self->served.is_of_cuda = library <= LIBRARY_CUDART;
+    self->served.reports_earlier = job.row->manner == SYNCS;
     asked->in.failed |= needs_context && !self->gpu_count;
     arena_recycle(&self->buffers, MOST_KEPT_BYTES);
     asked->in.failed |= arena_try(&self->buffers, read_arguments, &job) != WICK_OK;
     if (!is_well_formed(asked)) return INVALID_VALUE;
-    let_go(self, asked);
+    request_release(asked);
 
     const uint64_t charge = id == CALL_cuMemCreate ? job.sent[1] : 0;
     if (!has_room_for(self, charge)) return OUT_OF_MEMORY;
-    const int entered = needs_context ? enter_device(self, asked->device) : 0;
+    const int entered = needs_context ? enter_device(self, self->served.device) : 0;
     if (!bound[id]) bound[id] = find_function(library, job.row->name);
     const int status = job.status  ? job.status
-                       : entered   ? (asked->is_of_cuda ? entered : libraries[library].failed)
+                       : entered   ? (self->served.is_of_cuda ? entered : libraries[library].failed)
                        : bound[id] ? invoke(&job, id, bound[id])
                                    : libraries[library].unsupported;
     finish(&job);
     // The program will use this result with no synchronisation, so it must hear of a failure now.
-    if (job.row->manner == RUNS && self->answer.length && watcher_has_failure(self->watcher))
-        return asked->reports_earlier = true, libraries[library].failed;
+    if (job.row->manner == RUNS && asked->answer.length && watcher_has_failure(self->watcher))
+        return self->served.reports_earlier = true, libraries[library].failed;
     if (charge && !status)
         set_allocated(self, self->allocated + (self->handles[job.sent[0]].bytes = charge));
     return status;
 }
 
-int host_cells(host *self, forwarded *asked) {
+int host_cells(host *self, request *asked) {
     const hosted *pack = find_handle(self, asked, get_u32(&asked->in), DNN_BACKEND);
     while (asked->in.left > 0 && !asked->in.failed) {
         const uint32_t index = get_u32(&asked->in);

@@ -1,5 +1,5 @@
 // Finding the worker's GPUs, and starting CUDA.
-#include "forward/host/hosting.h"
+#include "forward/host/internal.h"
 #include "forward/host/logs.h"
 #include "forward/host/watcher.h"
 #include "support/base/numbers.h"
@@ -41,11 +41,11 @@ uint64_t number_of_gpu(const host *self, const void *handle) {
 }
 
 // Through NVML, since starting CUDA takes long, and fixes which GPUs it sees.
-int host_count(host *self, forwarded *asked) {
+int host_count(host *self, request *asked) {
     if (!is_well_formed(asked)) return INVALID_VALUE;
     int count = 0;
     while (nvml_handle(self, count, &(void *){NULL}) == 0) count++;
-    put_u32(&self->answer, count ? count : -1);
+    put_u32(&asked->answer, count ? count : -1);
     return 0;
 }
 
@@ -99,12 +99,12 @@ static bool is_on(const char *variable) {
     return value && strcmp(value, "0") != 0;
 }
 
-int host_start(host *self, forwarded *asked) {
+int host_start(host *self, request *asked) {
     const bool has_list = get_u8(&asked->in);
     const char *wanted = get_string(&asked->in);
     asked->in.failed |= self->gpus != NULL;
     if (!is_well_formed(asked)) return INVALID_VALUE;
-    if (self->terms.admit(self->terms.context) != WICK_OK)
+    if (clients_take_seat(self->session->clients, self->session->record) != WICK_OK)
         return fprintf(stderr, "wick: %s\n", wick_error_message()), DEVICE_UNAVAILABLE;
     if (has_list) choose_gpus(self, wanted);
     logs_start();
@@ -114,13 +114,13 @@ int host_start(host *self, forwarded *asked) {
     if (status != CUDA_SUCCESS || count <= 0) return status ? (int)status : NO_DEVICE;
     if (!(self->gpus = calloc(MOST_GPUS, sizeof *self->gpus))) return OUT_OF_MEMORY;
     self->gpu_count = (int)min_i64(count, MOST_GPUS);
-    put_u8(&self->answer, is_on("CUDA_FORCE_PTX_JIT") || is_on("CUDA_FORCE_JIT"));
-    put_u32(&self->answer, self->gpu_count);
+    put_u8(&asked->answer, is_on("CUDA_FORCE_PTX_JIT") || is_on("CUDA_FORCE_JIT"));
+    put_u32(&asked->answer, self->gpu_count);
     for (int device = 0; device < self->gpu_count; device++) {
         for (int which = 0, value; which < DEVICE_ATTRIBUTES; which++)
-            put_u32(&self->answer, cuda_DeviceGetAttribute(&value, which, device) == CUDA_SUCCESS
-                                       ? value
-                                       : NO_ATTRIBUTE);
+            put_u32(&asked->answer, cuda_DeviceGetAttribute(&value, which, device) == CUDA_SUCCESS
+                                        ? value
+                                        : NO_ATTRIBUTE);
     }
     // Another stream's capture must not make this thread's own calls illegal.
     cuda_ThreadExchangeStreamCaptureMode(&(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_RELAXED});
@@ -129,12 +129,12 @@ int host_start(host *self, forwarded *asked) {
 
 int enter_device(host *self, int device) {
     if (device == self->current) return 0;
-    cuda_device *gpu = &self->gpus[device];
+    gpu_timer *gpu = &self->gpus[device];
     if (!gpu->context) {
-        const CUresult status = cuda_DevicePrimaryCtxRetain(&gpu->context, device);
-        if (status != CUDA_SUCCESS) return gpu->context = NULL, status;
-        snprintf(gpu->base.name, sizeof gpu->base.name, "cuda:%d", device);
-        pthread_mutex_init(&gpu->timer.lock, NULL);
+        CUcontext context;
+        const CUresult status = cuda_DevicePrimaryCtxRetain(&context, device);
+        if (status != CUDA_SUCCESS) return status;
+        gpu_timer_initialise(gpu, context, device);
         watcher_add_device(self->watcher, device, gpu->context);
     }
     const CUresult status = cuda_CtxSetCurrent(gpu->context);

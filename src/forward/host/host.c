@@ -1,35 +1,33 @@
-#include "forward/host/hosting.h"
+#include "forward/host/host.h"
+
+#include "forward/host/internal.h"
 #include "forward/host/logs.h"
 #include "forward/host/watcher.h"
 #include "support/base/numbers.h"
 #include "support/base/table.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
-bool is_well_formed(forwarded *asked) {
+bool is_well_formed(request *asked) {
     return !(asked->in.failed |= !is_fully_read(&asked->in));
-}
-
-void let_go(host *self, forwarded *asked) {
-    if (asked->is_held) channel_finish(self->line);
-    asked->is_held = false;
 }
 
 // ---- Handles ----
 
-static hosted *spare_for(forwarded *asked) {
+static hosted *spare_for(request *asked) {
     static hosted spare;
     asked->in.failed = true;
     return spare = (hosted){0}, &spare;
 }
 
-hosted *find_handle(host *self, forwarded *asked, uint64_t number, handle_kind kind) {
+hosted *find_handle(host *self, request *asked, uint64_t number, handle_kind kind) {
     return number < self->handle_count && self->handles[number].kind == kind
                ? &self->handles[number]
                : spare_for(asked);
 }
 
-hosted *renew_handle(host *self, forwarded *asked, uint64_t number, handle_kind kind) {
+hosted *renew_handle(host *self, request *asked, uint64_t number, handle_kind kind) {
     if (number == 0 || number >= MOST_HANDLES ||
         !table_reach(&self->handles, &self->handle_count, sizeof *self->handles, number))
         return spare_for(asked);
@@ -41,48 +39,48 @@ hosted *renew_handle(host *self, forwarded *asked, uint64_t number, handle_kind 
     return own;
 }
 
-CUstream find_stream(host *self, forwarded *asked, uint64_t number) {
+CUstream find_stream(host *self, request *asked, uint64_t number) {
     return number ? find_handle(self, asked, number, STREAM_HANDLE)->real : NULL;
 }
 
 bool timing_begins(host *self, CUstream stream, const char *name, double bytes) {
     return profile_is_on() && profile_wants_cuda() &&
-           cuda_timer_begin(&self->gpus[self->current], stream, name, bytes);
+           gpu_timer_begin(&self->gpus[self->current], stream, name, bytes);
 }
 
 void timing_ends(host *self, bool began, CUstream stream, int status) {
-    if (began) cuda_timer_end(&self->gpus[self->current], stream, status == 0);
+    if (began) gpu_timer_end(&self->gpus[self->current], stream, status == 0);
 }
 
 // ---- Events ----
 
 // The watcher's own event comes first. So whatever waits for the guest's is behind both.
-int host_record(host *self, forwarded *asked) {
+int host_record(host *self, request *asked) {
     CUstream stream = find_stream(self, asked, get_u32(&asked->in));
     const uint32_t number = get_u32(&asked->in), flags = get_u32(&asked->in);
     const uint64_t ticket = get_u64(&asked->in);
     CUevent event = find_handle(self, asked, number, EVENT)->real;
     if (!is_well_formed(asked)) return INVALID_VALUE;
     if (ticket)
-        watch(self->watcher, asked->device, stream,
+        watch(self->watcher, self->served.device, stream,
               (errand){.kind = ERRAND_PASS, .ticket = ticket, .number = number});
     return cuda_EventRecordWithFlags(event, stream, flags);
 }
 
-int host_await(host *self, forwarded *asked) {
+int host_await(host *self, request *asked) {
     const int what = get_below(&asked->in, AWAIT_KINDS);
     const uint64_t which = get_u64(&asked->in);
     CUstream stream = what == AWAIT_STREAM ? find_stream(self, asked, which) : NULL;
-    asked->in.failed |= !(asked->header.flags & FRAME_WANTS_REPLY);
+    asked->in.failed |= !wants_reply(asked);
     if (!is_well_formed(asked)) return INVALID_VALUE;
-    let_go(self, asked);
+    request_release(asked);
     errand answer = {.kind = ERRAND_ANSWER, .number = asked->header.sequence};
     if (what == AWAIT_DEVICE) answer.status = cuda_CtxSynchronize();
     if (what == AWAIT_STREAM)
-        watch(self->watcher, asked->device, stream, answer);
+        watch(self->watcher, self->served.device, stream, answer);
     else
         watch_after(self->watcher, what == AWAIT_TICKET ? which : 0, answer);
-    asked->is_answered = true;
+    asked->is_answered = true; // The watcher will.
     return 0;
 }
 
@@ -116,57 +114,61 @@ static const struct {
 #undef ROW
 };
 
-static int dispatch(host *self, forwarded *asked) {
+static int dispatch(host *self, request *asked) {
     const size_t index = asked->header.kind - FORWARD_START;
     asked->in.failed |= index >= COUNT_OF(handlers);
-    asked->device = get_below(&asked->in, self->gpu_count ? self->gpu_count : 1);
+    self->served.device = get_below(&asked->in, self->gpu_count ? self->gpu_count : 1);
     if (asked->in.failed) return INVALID_VALUE;
     const int traits = handlers[index].traits;
-    asked->name = handlers[index].name;
+    self->served.name = handlers[index].name;
     if ((asked->in.failed = (asked->header.bulk_size && !(traits & HAS_BULK)) ||
                             (!self->gpu_count && !(traits & BEFORE_START))))
         return INVALID_VALUE;
-    const int entered = traits & BEFORE_START ? 0 : enter_device(self, asked->device);
+    const int entered = traits & BEFORE_START ? 0 : enter_device(self, self->served.device);
     return entered ? entered : handlers[index].serve(self, asked);
 }
 
-static const char *name_ahead(const frame *arrived) {
-    decoder in = arrived->body;
-    const size_t index = arrived->header.kind - FORWARD_START, call = (get_u8(&in), get_u32(&in));
-    if (arrived->header.kind == FORWARD_CALL && call < CALL_COUNT) return call_table[call].name;
+// For the profile, which needs the name before the request has been read.
+static const char *peek_name(const request *asked) {
+    decoder in = asked->in;
+    get_u8(&in); // The device.
+    const size_t index = asked->header.kind - FORWARD_START, call = get_u32(&in);
+    if (asked->header.kind == FORWARD_CALL && call < CALL_COUNT) return call_table[call].name;
     return index < COUNT_OF(handlers) ? handlers[index].name : "unknown";
 }
 
-wick_status host_serve(host *self, const frame *arrived) {
-    forwarded asked = {arrived->header, arrived->body, .is_held = true, .is_of_cuda = true};
+// A guest's answer is FORWARD_ANSWER, with a status of CUDA's, so the session sends none.
+static wick_status serve(void *state, request *asked) {
+    host *self = state;
     const span serving = profile_is_on()
-                             ? span_open(EVENT_CALL, name_ahead(arrived), arrived->header.bulk_size)
+                             ? span_open(EVENT_CALL, peek_name(asked), asked->header.bulk_size)
                              : (span){0};
-    self->answer.length = 0;
+    self->served = (struct served){.name = "it", .is_of_cuda = true};
     logs_forget();
-    const int status = dispatch(self, &asked);
-    let_go(self, &asked);
+    const int status = dispatch(self, asked);
+    request_release(asked);
     span_end(serving,
              status && serving.generation ? FAIL(WICK_DEVICE_FAULT, "status %d", status) : WICK_OK);
-    if (asked.in.failed)
-        return FAIL(WICK_MALFORMED, "%s is malformed, or has a stale handle",
-                    asked.name ? asked.name : "it");
-    if (!(asked.header.flags & FRAME_WANTS_REPLY)) {
-        if (status)
-            watcher_note_failure(self->watcher, asked.is_of_cuda ? status : UNKNOWN_ERROR,
-                                 asked.name, status);
-    } else if (!asked.is_answered) {
-        watcher_answer(self->watcher, asked.header.sequence, status, asked.reports_earlier,
-                       &self->answer);
-    }
-    return text_status(&self->answer);
+    if (asked->in.failed)
+        return expel(self->session, "%s is malformed, or has a stale handle", self->served.name);
+    if (wants_reply(asked) && !asked->is_answered)
+        watcher_answer(self->watcher, asked->header.sequence, status, self->served.reports_earlier,
+                       &asked->answer);
+    if (!wants_reply(asked) && status)
+        watcher_note_failure(self->watcher, self->served.is_of_cuda ? status : UNKNOWN_ERROR,
+                             self->served.name, status);
+    asked->is_answered = true;
+    return asked->answer.failed ? expel(self->session, "out of memory") : WICK_OK;
 }
 
-wick_status host_create(channel *line, const host_terms *terms, text *answer, host **out) {
+static wick_status open_service(request *asked, void **out_state) {
     static host self;
-    self = (host){.line = line, .terms = *terms, .current = -1};
-    TRY(survey_gpus(&self, answer));
-    TRY(watcher_create(line, &self.watcher));
-    *out = &self;
-    return WICK_OK;
+    TRY(end_of_fields(asked));
+    self = (host){.session = asked->from, .current = -1};
+    *out_state = &self;
+    snprintf(self.session->record->device, sizeof self.session->record->device, "exec");
+    TRY(survey_gpus(&self, &asked->answer));
+    return watcher_create(self.session->line, &self.watcher);
 }
+
+const service guest_service = {.name = GUEST_SERVICE, .open = open_service, .serve = serve};

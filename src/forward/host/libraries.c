@@ -1,5 +1,5 @@
 // Finding NVIDIA's libraries and their functions, what they read, and their words for an error.
-#include "forward/host/hosting.h"
+#include "forward/host/internal.h"
 #include "support/nvidia/nvrtc.h"
 #include "support/nvidia/toolkit.h"
 
@@ -61,7 +61,7 @@ static int change_variable(const char *name, const char *value) {
     return (value ? setenv(name, value, true) : unsetenv(name)) == 0 ? 0 : OUT_OF_MEMORY;
 }
 
-int host_environment(host *self, forwarded *asked) {
+int host_environment(host *self, request *asked) {
     static struct {
         bool is_saved;
         const char *value; // The C library never frees one.
@@ -77,7 +77,8 @@ int host_environment(host *self, forwarded *asked) {
     return change_variable(name, is_set ? value : own[which].value);
 }
 
-int host_text(host *self, forwarded *asked) {
+int host_text(host *self, request *asked) {
+    (void)self;
     static const struct {
         library_id library;
         const char *name;
@@ -98,6 +99,6 @@ int host_text(host *self, forwarded *asked) {
     if (spell) words = spell(code);
     if (!sources[kind].name)
         (kind == TEXT_DRIVER ? cuda_GetErrorString : cuda_GetErrorName)(code, &words);
-    if (words) put_string(&self->answer, words);
+    if (words) put_string(&asked->answer, words);
     return words ? 0 : INVALID_VALUE;
 }

@@ -1,17 +1,17 @@
 // A guest's memory on the GPU, and its copies. The driver checks their addresses.
-#include "forward/host/hosting.h"
+#include "forward/host/internal.h"
 #include "forward/host/watcher.h"
 #include "support/base/numbers.h"
 
 #include <stdlib.h>
 
 bool has_room_for(const host *self, uint64_t bytes) {
-    return bytes <= self->terms.memory_limit - self->allocated;
+    return bytes <= self->session->options->memory_limit - self->allocated;
 }
 
 void set_allocated(host *self, uint64_t bytes) {
-    *self->terms.memory = self->allocated = bytes;
-    if (bytes > *self->terms.peak_memory) *self->terms.peak_memory = bytes;
+    self->allocated = bytes;
+    record_memory(self->session->record, bytes);
 }
 
 static CUresult allocate(CUdeviceptr *out, size_t bytes, bool is_pinned) {
@@ -23,7 +23,7 @@ static CUresult allocate(CUdeviceptr *out, size_t bytes, bool is_pinned) {
     return status;
 }
 
-int host_allocate(host *self, forwarded *asked) {
+int host_allocate(host *self, request *asked) {
     const uint64_t bytes = get_u64(&asked->in);
     const bool is_pinned = get_u8(&asked->in);
     if (!is_well_formed(asked)) return INVALID_VALUE;
@@ -37,11 +37,11 @@ int host_allocate(host *self, forwarded *asked) {
     if (status != CUDA_SUCCESS) return status;
     grown[self->allocation_count++] = (allocation){address, bytes, is_pinned};
     set_allocated(self, self->allocated + bytes);
-    put_u64(&self->answer, address);
+    put_u64(&asked->answer, address);
     return 0;
 }
 
-int host_free(host *self, forwarded *asked) {
+int host_free(host *self, request *asked) {
     const uint64_t address = get_u64(&asked->in);
     size_t after = self->allocation_count;
     while (after > 0 && self->allocations[after - 1].address != address) after--;
@@ -53,28 +53,29 @@ int host_free(host *self, forwarded *asked) {
     return freed.is_pinned ? cuda_MemFreeHost(pointer_of_word(address)) : cuda_MemFree(address);
 }
 
-int host_upload(host *self, forwarded *asked) {
+int host_upload(host *self, request *asked) {
     CUstream stream = find_stream(self, asked, get_u32(&asked->in));
     const uint64_t address = get_u64(&asked->in), bytes = asked->header.bulk_size;
     const bool settles = get_u8(&asked->in);
     if (!is_well_formed(asked)) return INVALID_VALUE;
     chunk *staged = chunk_take(bytes);
     if (!staged) return OUT_OF_MEMORY;
-    int status = channel_read_bulk(self->line, staged->memory) == WICK_OK ? 0 : DEVICE_UNAVAILABLE;
+    int status =
+        channel_read_bulk(self->session->line, staged->memory) == WICK_OK ? 0 : DEVICE_UNAVAILABLE;
     const bool is_timed = timing_begins(self, stream, "copy to the GPU", (double)bytes);
     if (!status) status = cuda_MemcpyHtoDAsync(address, staged->memory, bytes, stream);
     timing_ends(self, is_timed, stream, status);
-    watch(self->watcher, asked->device, stream,
+    watch(self->watcher, self->served.device, stream,
           (errand){.kind = ERRAND_RECYCLE, .status = status, .staged = staged});
     return settles && !status ? (int)cuda_StreamSynchronize(stream) : status;
 }
 
-int host_download(host *self, forwarded *asked) {
+int host_download(host *self, request *asked) {
     CUstream stream = find_stream(self, asked, get_u32(&asked->in));
     const uint64_t address = get_u64(&asked->in), bytes = get_u64(&asked->in),
                    ticket = get_u64(&asked->in);
     if (!is_well_formed(asked)) return INVALID_VALUE;
-    let_go(self, asked);
+    request_release(asked);
     errand piece = {.kind = ERRAND_DELIVER, .ticket = ticket};
     for (; !piece.is_last; piece.offset += piece.bytes) {
         piece.bytes = bulk_of(bytes - piece.offset);
@@ -86,7 +87,7 @@ int host_download(host *self, forwarded *asked) {
                            : OUT_OF_MEMORY;
         timing_ends(self, is_timed, stream, piece.status);
         piece.is_last = piece.status || piece.offset + piece.bytes == bytes;
-        watch(self->watcher, asked->device, stream, piece);
+        watch(self->watcher, self->served.device, stream, piece);
     }
     return piece.status;
 }

@@ -1,15 +1,15 @@
 // A guest's modules, and launches of their kernels.
-#include "forward/host/hosting.h"
+#include "forward/host/internal.h"
 #include "support/base/numbers.h"
 #include "support/cache/cache.h"
 #include "support/nvidia/launch.h"
 
 #include <stdlib.h>
 
-int host_image(host *self, forwarded *asked) {
+int host_image(host *self, request *asked) {
     static char piece[FRAME_MAX_BULK];
     asked->in.failed |= self->image.length > MOST_IMAGE_BYTES;
-    if (!is_well_formed(asked) || channel_read_bulk(self->line, piece) != WICK_OK)
+    if (!is_well_formed(asked) || channel_read_bulk(self->session->line, piece) != WICK_OK)
         return INVALID_VALUE;
     text_append(&self->image, piece, asked->header.bulk_size);
     return 0;
@@ -25,7 +25,7 @@ static bool find_image(host *self, const cache_key *claimed) {
     return cache_get(claimed, (void **)&self->image.data, &self->image.length);
 }
 
-int host_load(host *self, forwarded *asked) {
+int host_load(host *self, request *asked) {
     hosted *module = renew_handle(self, asked, get_u32(&asked->in), MODULE);
     cache_key key;
     get_bytes(&asked->in, &key, sizeof key);
@@ -37,25 +37,25 @@ int host_load(host *self, forwarded *asked) {
     return status;
 }
 
-static int read_layout(host *self, CUfunction real, hosted_function *out) {
+static int read_layout(request *asked, CUfunction real, hosted_function *out) {
     size_t offset, size;
     uint32_t count = 0;
     CUresult status;
     while ((status = cuda_FuncGetParamInfo(real, count, &offset, &size)) == CUDA_SUCCESS) count++;
     if (status != CUDA_ERROR_INVALID_VALUE) return status;
     if (!(out->offsets = calloc(count + 1, sizeof *out->offsets))) return OUT_OF_MEMORY;
-    put_u32(&self->answer, out->parameter_count = count);
+    put_u32(&asked->answer, out->parameter_count = count);
     for (uint32_t i = 0; i < count; i++) {
         cuda_FuncGetParamInfo(real, i, &offset, &size);
         if (offset + size > MOST_PARAMETER_BYTES) return NOT_SUPPORTED;
         out->offsets[i] = offset,
         out->parameter_bytes = max_i64(out->parameter_bytes, (int64_t)(offset + size));
-        put_u32(&self->answer, offset), put_u32(&self->answer, size);
+        put_u32(&asked->answer, offset), put_u32(&asked->answer, size);
     }
     return 0;
 }
 
-int host_function(host *self, forwarded *asked) {
+int host_function(host *self, request *asked) {
     hosted *own = renew_handle(self, asked, get_u32(&asked->in), NO_HANDLE);
     CUmodule module = find_handle(self, asked, get_u32(&asked->in), MODULE)->real;
     const char *name = get_string(&asked->in);
@@ -66,21 +66,21 @@ int host_function(host *self, forwarded *asked) {
         !(own->function->name = strdup(name)))
         return OUT_OF_MEMORY;
     for (int which = 0, value; which < FUNCTION_ATTRIBUTES; which++)
-        put_u32(&self->answer, cuda_FuncGetAttribute(&value, which, own->real) == CUDA_SUCCESS
-                                   ? value
-                                   : NO_ATTRIBUTE);
-    if ((status = read_layout(self, own->real, own->function)) == 0) own->kind = FUNCTION;
+        put_u32(&asked->answer, cuda_FuncGetAttribute(&value, which, own->real) == CUDA_SUCCESS
+                                    ? value
+                                    : NO_ATTRIBUTE);
+    if ((status = read_layout(asked, own->real, own->function)) == 0) own->kind = FUNCTION;
     return status;
 }
 
-int host_variable(host *self, forwarded *asked) {
+int host_variable(host *self, request *asked) {
     CUmodule module = find_handle(self, asked, get_u32(&asked->in), MODULE)->real;
     const char *name = get_string(&asked->in);
     if (!is_well_formed(asked)) return INVALID_VALUE;
     CUdeviceptr address = 0;
     size_t bytes = 0;
     const int status = cuda_ModuleGetGlobal(&address, &bytes, module, name);
-    put_u64(&self->answer, address), put_u64(&self->answer, bytes);
+    put_u64(&asked->answer, address), put_u64(&asked->answer, bytes);
     return status;
 }
 
@@ -91,7 +91,7 @@ static int launch_now(CUfunction function, const launch_config *c, void **parame
                              c->block[2], c->shared_bytes, c->stream, parameters, NULL);
 }
 
-int host_launch(host *self, forwarded *asked) {
+int host_launch(host *self, request *asked) {
     static alignas(128) char bytes[MOST_PARAMETER_BYTES];
     static void *parameters[MOST_PARAMETER_BYTES + 1];
     decoder *in = &asked->in;
@@ -112,7 +112,7 @@ int host_launch(host *self, forwarded *asked) {
     if (!is_well_formed(asked)) return INVALID_VALUE;
     for (uint32_t i = 0; i < function->parameter_count; i++)
         parameters[i] = bytes + function->offsets[i];
-    asked->name = function->name;
+    self->served.name = function->name;
     const bool is_timed = timing_begins(self, config.stream, function->name, 0);
     const int status = launch_now(own->real, &config, parameters);
     timing_ends(self, is_timed, config.stream, status);

@@ -27,7 +27,7 @@ void output_pass_on(channel *line) {
     for (int i = 0; i < 2; i++) {
         for (ssize_t size; (size = pread(STDOUT_FILENO + i, piece, sizeof piece, printed[i])) > 0;
              printed[i] += size) {
-            put_u8(channel_begin_unasked(line, FORWARD_OUTPUT), STDOUT_FILENO + i);
+            put_u8(channel_begin_push(line, FORWARD_OUTPUT), STDOUT_FILENO + i);
             channel_end(line, piece, size, NULL);
             fallocate(STDOUT_FILENO + i, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
                       printed[i] + size);

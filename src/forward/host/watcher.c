@@ -140,7 +140,7 @@ static void carry_out(watcher *self, const pending *item) {
         return watcher_answer(self, job->number, job->status, true, NULL);
     }
     text *out =
-        channel_begin_unasked(self->line, job->kind == ERRAND_PASS ? FORWARD_PASSED : FORWARD_DATA);
+        channel_begin_push(self->line, job->kind == ERRAND_PASS ? FORWARD_PASSED : FORWARD_DATA);
     put_u64(out, job->ticket);
     if (job->kind == ERRAND_PASS)
         put_u32(out, job->number), put_u32(out, job->status), put_u8(out, self->failure != 0);

@@ -22,7 +22,7 @@ static inline size_t bulk_of(size_t bytes) {
 enum { FRAME_BEAT, FRAME_FAREWELL, FRAME_FIRST_KIND };
 
 // The last is the channel's own, and its user never sees it.
-enum { FRAME_WANTS_REPLY = 1, FRAME_UNASKED = 2, FRAME_STRIPED = 4 };
+enum { FRAME_WANTS_REPLY = 1, FRAME_PUSHED = 2, FRAME_STRIPED = 4 };
 
 // This never changes, so that any two versions can tell each other which they are.
 typedef struct frame_header {
@@ -66,8 +66,8 @@ wick_status channel_check_interrupt(channel *line);
 // Gives the queue, for the body, and holds it until channel_end. There is no failure to check.
 text *channel_begin(channel *line, uint16_t kind, uint16_t flags);
 text *channel_begin_reply(channel *line, uint16_t kind, uint32_t sequence);
-// For the peer's listener.
-text *channel_begin_unasked(channel *line, uint16_t kind);
+// For the peer's push_handler.
+text *channel_begin_push(channel *line, uint16_t kind);
 // `bulk` is free again on return. A body that is too large is dropped, and nothing breaks.
 wick_status channel_end(channel *line, const void *bulk, size_t size, uint32_t *out_sequence);
 wick_status channel_flush(channel *line);
@@ -83,18 +83,18 @@ wick_status channel_read_bulk(channel *line, void *to);
 // Skips any bulk that is unread.
 wick_status channel_finish(channel *line);
 
-// ---- Frames that answer no request ----
+// ---- Pushed frames, which answer no request ----
 
-typedef struct listener {
+typedef struct push_handler {
     // Called in order, by whichever thread is reading. It must not use the channel. False means
     // that the frame is malformed.
-    bool (*hear)(frame *arrived, const void *bulk);
-    // While this is true, the channel's thread reads for it even if nobody waits.
-    bool (*is_eager)(void);
-} listener;
+    bool (*receive)(frame *arrived, const void *bulk);
+    // While this gives true, the channel's thread reads even if nobody waits. It may be NULL.
+    bool (*expects_more)(void);
+} push_handler;
 
 // Before any such frame can come.
-void channel_listen(channel *line, const listener *who);
-// Sends the queue, and gives the listener what has come. It waits for nothing, but a caller that
+void channel_handle_pushes(channel *line, const push_handler *handler);
+// Sends the queue, and gives the handler what has come. It waits for nothing, but a caller that
 // goes on polling a silent peer runs out of patience as a waiting one would.
 wick_status channel_poll(channel *line);

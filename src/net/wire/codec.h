@@ -51,6 +51,9 @@ DEFINE_FIELD(i64, int64_t)
 DEFINE_FIELD(f64, double)
 #undef DEFINE_FIELD
 
+// Several fields of one type, in order.
+#define PUT_EACH(type, out, ...) put_bytes(out, (type[]){__VA_ARGS__}, sizeof(type[]){__VA_ARGS__})
+
 // A choice among `count`, or else 0 and a failure.
 static inline uint8_t get_below(decoder *in, unsigned count) {
     const uint8_t value = get_u8(in);

@@ -15,7 +15,7 @@
 #define USUAL_PATIENCE (30 * SECOND)
 #define LONGEST_CONNECT (10 * SECOND)
 
-int64_t parse_patience(const char *seconds) {
+int64_t parse_timeout(const char *seconds) {
     const char *end;
     const double value = decimal_parse(seconds, &end);
     return !*end && value >= 0.1 && value <= 1e9 ? (int64_t)(value * SECOND) : 0;
@@ -97,7 +97,7 @@ static wick_status reach(const char *address, const secret *shared, int64_t dead
 
 wick_status greet_worker(const char *address, const char *name, channel **out) {
     const char *setting = getenv("WICK_TIMEOUT");
-    const int64_t patience = setting && *setting ? parse_patience(setting) : USUAL_PATIENCE;
+    const int64_t patience = setting && *setting ? parse_timeout(setting) : USUAL_PATIENCE;
     if (!patience)
         return FAIL(WICK_INVALID, "WICK_TIMEOUT is '%.32s', which is not seconds from 0.1 up",
                     setting);

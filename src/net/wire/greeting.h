@@ -4,7 +4,7 @@
 #include "net/wire/channel.h"
 
 // Any change to any message needs a new one.
-enum { WIRE_VERSION = 4 };
+enum { WIRE_VERSION = 5 };
 
 enum { FRAME_GREETING = FRAME_FIRST_KIND, FRAME_FIRST_MESSAGE };
 
@@ -15,4 +15,4 @@ wick_status greet_worker(const char *address, const char *name, channel **out);
 wick_status greet_client(transport *link, int64_t patience, bool encrypts, channel **out);
 
 // Seconds as people write them, from 0.1 up, in nanoseconds. 0 if they are anything else.
-int64_t parse_patience(const char *seconds);
+int64_t parse_timeout(const char *seconds);

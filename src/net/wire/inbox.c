@@ -63,16 +63,17 @@ static wick_status look(channel *line, frame *out, bool *out_is_whole) {
             channel_close(line, wick_error_message());
             return channel_status(line);
         }
-        const listener *hearer = !is_own && header->flags & FRAME_UNASKED ? line->listener : NULL;
-        const bool is_dropped = is_own || hearer || is_abandoned(line, header->sequence);
-        const bool is_striped = !hearer && header->flags & FRAME_STRIPED;
+        const push_handler *handler =
+            !is_own && header->flags & FRAME_PUSHED ? line->on_push : NULL;
+        const bool is_dropped = is_own || handler || is_abandoned(line, header->sequence);
+        const bool is_striped = !handler && header->flags & FRAME_STRIPED;
         const size_t size = sizeof *header + header->body_size +
                             (is_dropped && !is_striped ? header->bulk_size : 0);
         if (buffered(line) < size) break;
         out->body = (decoder){start + sizeof *header, header->body_size, false};
         if (header->kind == FRAME_FAREWELL) return take_farewell(line, out->body);
         if ((*out_is_whole = !is_dropped)) break;
-        if (hearer && !hearer->hear(out, out->body.at + header->body_size))
+        if (handler && !handler->receive(out, out->body.at + header->body_size))
             return channel_break(line, "a message from the worker is malformed");
         if (is_striped) TRY(stripes_discard(line, header->bulk_size));
         line->inbox_start += size;
@@ -110,8 +111,8 @@ void inbox_tend(channel *line) {
     pthread_mutex_unlock(&line->receiving);
 }
 
-void channel_listen(channel *line, const listener *who) {
-    line->listener = who;
+void channel_handle_pushes(channel *line, const push_handler *handler) {
+    line->on_push = handler;
 }
 
 wick_status channel_poll(channel *line) {

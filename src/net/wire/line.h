@@ -53,7 +53,7 @@ struct channel {
     uint32_t abandoned[MOST_ABANDONED]; // The latest requests whose replies nobody will take.
     size_t abandoned_count;
     atomic_uint_least64_t heard; // Whole frames.
-    const listener *_Atomic listener;
+    const push_handler *_Atomic on_push;
     vigil polling;
     uint64_t heard_by_poll;
 

@@ -89,8 +89,8 @@ text *channel_begin_reply(channel *line, uint16_t kind, uint32_t sequence) {
     return queue;
 }
 
-text *channel_begin_unasked(channel *line, uint16_t kind) {
-    text *queue = begin(line, (frame_header){.kind = kind, .flags = FRAME_UNASKED});
+text *channel_begin_push(channel *line, uint16_t kind) {
+    text *queue = begin(line, (frame_header){.kind = kind, .flags = FRAME_PUSHED});
     line->is_request = false;
     return queue;
 }
@@ -109,9 +109,9 @@ static wick_status complete_frame(channel *line, size_t bulk_size) {
     return WICK_OK;
 }
 
-// A listener's frames are read by threads that may not wait, so they are never striped.
+// Pushed frames are read by threads that may not wait, so they are never striped.
 static wick_status send_with_bulk(channel *line, const void *bulk, size_t size) {
-    if (line->header.flags & FRAME_UNASKED) return flush(line, bulk, size);
+    if (line->header.flags & FRAME_PUSHED) return flush(line, bulk, size);
     if (!stripes_offer(line, bulk, size)) return stripes_note(line, size), flush(line, bulk, size);
     line->header.flags |= FRAME_STRIPED;
     memcpy(line->queue.data + line->frame_start, &line->header, sizeof line->header);

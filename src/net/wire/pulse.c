@@ -28,8 +28,9 @@ static void *keep_pulse(void *context) {
         }
         const int64_t now = now_nanoseconds();
         const bool beats = now >= next_beat;
-        const listener *hearer = line->listener;
-        const bool is_eager = hearer && line->state == SOUND && hearer->is_eager();
+        const push_handler *handler = line->on_push;
+        const bool is_eager =
+            handler && handler->expects_more && line->state == SOUND && handler->expects_more();
         if (beats) next_beat = now + line->beat_interval;
         if (beats || is_eager) inbox_tend(line);
         const bool may_doze = idle_ticks == IDLE_TICKS && !is_eager;

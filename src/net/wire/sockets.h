@@ -3,6 +3,7 @@
 
 #include "support/base/status.h"
 
+#define REMOTE_SCHEME "wick://"
 #define DEFAULT_PORT "7466"
 
 typedef struct endpoint {

@@ -1,9 +1,9 @@
 // The CUDA device from the inside.
 #pragma once
 
-#include "runtime/cuda/timer.h"
 #include "runtime/device/device.h"
-#include "support/nvidia/driver.h"
+#include "support/nvidia/context.h"
+#include "support/profile/gpu_timer.h"
 
 enum { CUDA_STAGING_BUFFERS = 64 };
 
@@ -25,28 +25,20 @@ typedef struct cuda_device {
     size_t staging_count, next_to_wait_for;
 
     _Atomic(struct cuda_workspace *) orphans; // Of captured graphs that have been destroyed.
-    cuda_timer timer;
+    gpu_timer timer;
 } cuda_device;
 
-// A stretch of calls into the driver, with the device's context current.
-typedef struct visit {
-    bool pushed, relaxed;
-    CUstreamCaptureMode mode;
-} visit;
+static inline wick_status device_enter(const cuda_device *device, bool relaxed,
+                                       context_scope *out) {
+    return context_enter(device->context, device->base.dlpack.device_id, relaxed, out);
+}
 
-// `relaxed` permits calls that are no part of a capture which may be under way.
-wick_status visit_begin(const cuda_device *device, bool relaxed, visit *out);
-// Returns `status`, for the caller to return.
-wick_status visit_end(visit *ended, wick_status status);
-
-#define TRY_CUDA(function, ...) TRY(cuda_check(cuda_##function(__VA_ARGS__), "cu" #function))
-
-// The body of a function that returns what `call` does, within a visit.
-#define RETURN_VISITING(device, relaxed, call)                                                     \
+// The body of a function that returns what `call` does, with the device's context current.
+#define RETURN_IN_CONTEXT(device, relaxed, call)                                                   \
     do {                                                                                           \
-        visit visit_;                                                                              \
-        TRY(visit_begin((const cuda_device *)(device), relaxed, &visit_));                         \
-        return visit_end(&visit_, call);                                                           \
+        context_scope scope_;                                                                      \
+        TRY(device_enter((const cuda_device *)(device), relaxed, &scope_));                        \
+        return context_leave(&scope_, call);                                                       \
     } while (0)
 
 // Launches CUDA_THREADS threads a block. Where the GPU can, the blocks are placed while the

@@ -21,26 +21,26 @@ static wick_status allocate_here(size_t bytes, void **out_memory) {
 }
 
 static wick_status allocate(wick_device *device, size_t bytes, void **out_memory) {
-    RETURN_VISITING(device, true, allocate_here(bytes, out_memory));
+    RETURN_IN_CONTEXT(device, true, allocate_here(bytes, out_memory));
 }
 
 static void release(wick_device *device, void *memory) {
-    visit call;
-    if (visit_begin((cuda_device *)device, true, &call) != WICK_OK) return;
+    context_scope call;
+    if (device_enter((cuda_device *)device, true, &call) != WICK_OK) return;
     cuda_MemFree((uintptr_t)memory);
-    visit_end(&call, WICK_OK);
+    context_leave(&call, WICK_OK);
 }
 
 static wick_status allocate_pinned(wick_device *device, size_t bytes, void **out_memory) {
-    RETURN_VISITING(device, true,
-                    cuda_check(cuda_MemHostAlloc(out_memory, bytes, 0), "pinning memory"));
+    RETURN_IN_CONTEXT(device, true,
+                      cuda_check(cuda_MemHostAlloc(out_memory, bytes, 0), "pinning memory"));
 }
 
 static void release_pinned(wick_device *device, void *memory) {
-    visit call;
-    if (visit_begin((cuda_device *)device, true, &call) != WICK_OK) return;
+    context_scope call;
+    if (device_enter((cuda_device *)device, true, &call) != WICK_OK) return;
     cuda_MemFreeHost(memory);
-    visit_end(&call, WICK_OK);
+    context_leave(&call, WICK_OK);
 }
 
 static wick_status wait_after(CUresult queued, CUstream stream) {
@@ -51,18 +51,18 @@ static wick_status wait_after(CUresult queued, CUstream stream) {
 
 static wick_status upload(wick_device *device, void *to, const void *from, size_t bytes,
                           wick_stream stream) {
-    RETURN_VISITING(device, false,
-                    wait_after(cuda_MemcpyHtoDAsync((uintptr_t)to, from, bytes, stream), stream));
+    RETURN_IN_CONTEXT(device, false,
+                      wait_after(cuda_MemcpyHtoDAsync((uintptr_t)to, from, bytes, stream), stream));
 }
 
 static wick_status download(wick_device *device, void *to, const void *from, size_t bytes,
                             wick_stream stream) {
-    RETURN_VISITING(device, false,
-                    wait_after(cuda_MemcpyDtoHAsync(to, (uintptr_t)from, bytes, stream), stream));
+    RETURN_IN_CONTEXT(device, false,
+                      wait_after(cuda_MemcpyDtoHAsync(to, (uintptr_t)from, bytes, stream), stream));
 }
 
 static wick_status synchronize(wick_device *device, wick_stream stream) {
-    RETURN_VISITING(device, false, wait_after(CUDA_SUCCESS, stream));
+    RETURN_IN_CONTEXT(device, false, wait_after(CUDA_SUCCESS, stream));
 }
 
 // ---- Kernels ----
@@ -91,7 +91,7 @@ static wick_status load_here(const cuda_device *device, kernel *fresh) {
 }
 
 static wick_status load(wick_device *device, kernel *fresh) {
-    RETURN_VISITING(device, true, load_here((cuda_device *)device, fresh));
+    RETURN_IN_CONTEXT(device, true, load_here((cuda_device *)device, fresh));
 }
 
 static wick_status launch_untimed(cuda_device *device, const launch *ready, wick_stream stream) {
@@ -100,16 +100,16 @@ static wick_status launch_untimed(cuda_device *device, const launch *ready, wick
 }
 
 static wick_status launch_timed(cuda_device *device, const launch *ready, wick_stream stream) {
-    const bool is_timed = cuda_timer_begin(device, stream, ready->name, ready->bytes);
+    const bool is_timed = gpu_timer_begin(&device->timer, stream, ready->name, ready->bytes);
     const wick_status status = launch_untimed(device, ready, stream);
-    if (is_timed) cuda_timer_end(device, stream, status == WICK_OK);
+    if (is_timed) gpu_timer_end(&device->timer, stream, status == WICK_OK);
     return status;
 }
 
 static wick_status launch_kernel(wick_device *device, const launch *ready, wick_stream stream) {
     if (!profile_is_on() || !profile_wants_cuda())
         return launch_untimed((cuda_device *)device, ready, stream);
-    RETURN_VISITING(device, true, launch_timed((cuda_device *)device, ready, stream));
+    RETURN_IN_CONTEXT(device, true, launch_timed((cuda_device *)device, ready, stream));
 }
 
 // The device is never destroyed, so it never unloads a kernel either.
@@ -175,7 +175,7 @@ static wick_status equip_here(cuda_device *device) {
 }
 
 static wick_status equip(cuda_device *device) {
-    RETURN_VISITING(device, true, equip_here(device));
+    RETURN_IN_CONTEXT(device, true, equip_here(device));
 }
 
 static wick_status create(int ordinal, cuda_device *device) {
@@ -189,16 +189,14 @@ static wick_status create(int ordinal, cuda_device *device) {
     TRY(describe(device, gpu, ordinal));
     TRY_CUDA(DevicePrimaryCtxRetain, &device->context, gpu);
     const wick_status status = equip(device);
-    if (status != WICK_OK) return cuda_DevicePrimaryCtxRelease(gpu), status;
+    if (status != WICK_OK) {
+        cuda_DevicePrimaryCtxRelease(gpu);
+        return status;
+    }
     pthread_mutex_init(&device->lock, NULL);
-    pthread_mutex_init(&device->timer.lock, NULL);
+    gpu_timer_initialise(&device->timer, device->context, ordinal);
     device_initialise(&device->base, &operations);
     return WICK_OK;
-}
-
-int cuda_gpu_count(void) {
-    int count;
-    return cuda_Init(0) == CUDA_SUCCESS && cuda_DeviceGetCount(&count) == CUDA_SUCCESS ? count : 0;
 }
 
 wick_status cuda_open(int ordinal, wick_device **out_device) {

@@ -2,9 +2,8 @@
 #pragma once
 
 #include "runtime/device/device.h"
+#include "support/nvidia/driver.h"
 
 // A GPU's device lasts as long as the process, since a captured graph may run its kernels at any
 // time.
 wick_status cuda_open(int ordinal, wick_device **out_device);
-// 0 if there is no driver, too.
-int cuda_gpu_count(void);

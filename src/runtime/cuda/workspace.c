@@ -145,17 +145,20 @@ wick_status cuda_open_workspace(wick_device *device, size_t bytes, size_t zeroed
     space->device = (cuda_device *)device;
     space->bytes = bytes;
     space->owners = 1;
-    visit call;
-    wick_status status = visit_begin(space->device, true, &call);
-    if (status == WICK_OK) status = visit_end(&call, prepare(space, zeroed, stream));
+    context_scope call;
+    wick_status status = device_enter(space->device, true, &call);
+    if (status == WICK_OK) status = context_leave(&call, prepare(space, zeroed, stream));
     // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): closing it puts it among the orphans, atomically.
-    if (status != WICK_OK) return cuda_close_workspace(device, &space->base), status;
+    if (status != WICK_OK) {
+        cuda_close_workspace(device, &space->base);
+        return status;
+    }
     *out_workspace = &space->base;
     return WICK_OK;
 }
 
 static wick_status zero(wick_device *device, void *memory, size_t bytes, CUstream stream) {
-    RETURN_VISITING(
+    RETURN_IN_CONTEXT(
         device, false,
         cuda_check(cuda_MemsetD8Async((uintptr_t)memory, 0, bytes, stream), "cuMemsetD8Async"));
 }
@@ -173,18 +176,18 @@ wick_status cuda_wrap_workspace(wick_device *device, void *memory, size_t zeroed
 void cuda_close_workspace(wick_device *device, workspace *space) {
     if (((cuda_workspace *)space)->is_lent) return free(space);
     disown(space);
-    visit call;
-    if (visit_begin((cuda_device *)device, true, &call) != WICK_OK) return;
+    context_scope call;
+    if (device_enter((cuda_device *)device, true, &call) != WICK_OK) return;
     free_orphans((cuda_device *)device);
-    visit_end(&call, WICK_OK);
+    context_leave(&call, WICK_OK);
 }
 
 bool cuda_is_capturing(wick_device *device, wick_stream stream) {
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    visit call;
-    if (!stream || visit_begin((cuda_device *)device, false, &call) != WICK_OK) return false;
+    context_scope call;
+    if (!stream || device_enter((cuda_device *)device, false, &call) != WICK_OK) return false;
     cuda_StreamIsCapturing(stream, &capture);
-    visit_end(&call, WICK_OK);
+    context_leave(&call, WICK_OK);
     return capture != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
@@ -232,7 +235,7 @@ static wick_status upload(cuda_workspace *space, size_t offset, const void *from
 
 wick_status cuda_write_workspace(wick_device *device, workspace *space, size_t offset,
                                  const void *from, size_t bytes, wick_stream stream) {
-    RETURN_VISITING(device, true, upload((cuda_workspace *)space, offset, from, bytes, stream));
+    RETURN_IN_CONTEXT(device, true, upload((cuda_workspace *)space, offset, from, bytes, stream));
 }
 
 wick_status cuda_enter_workspace(wick_device *device, workspace *space, wick_stream stream) {
@@ -241,8 +244,8 @@ wick_status cuda_enter_workspace(wick_device *device, workspace *space, wick_str
     // The per-thread stream's one handle stands for many streams.
     if (stream == own->stream && stream != CU_STREAM_PER_THREAD) return WICK_OK;
     own->stream = stream;
-    RETURN_VISITING(device, false,
-                    cuda_check(cuda_StreamWaitEvent(stream, own->done, 0), "cuStreamWaitEvent"));
+    RETURN_IN_CONTEXT(device, false,
+                      cuda_check(cuda_StreamWaitEvent(stream, own->done, 0), "cuStreamWaitEvent"));
 }
 
 wick_status cuda_leave_workspace(wick_device *device, workspace *space, wick_stream stream) {
@@ -251,8 +254,8 @@ wick_status cuda_leave_workspace(wick_device *device, workspace *space, wick_str
     // The graph may be replayed on any stream, so its tables must be in place before the capture
     // ends.
     if (own->is_captured)
-        RETURN_VISITING(device, true,
-                        cuda_check(cuda_StreamSynchronize(own->stream), "cuStreamSynchronize"));
-    RETURN_VISITING(device, false,
-                    cuda_check(cuda_EventRecord(own->done, stream), "cuEventRecord"));
+        RETURN_IN_CONTEXT(device, true,
+                          cuda_check(cuda_StreamSynchronize(own->stream), "cuStreamSynchronize"));
+    RETURN_IN_CONTEXT(device, false,
+                      cuda_check(cuda_EventRecord(own->done, stream), "cuEventRecord"));
 }

@@ -1,9 +1,10 @@
 // The remote device from the inside.
 #pragma once
 
+#include "net/session/client.h"
 #include "runtime/device/binding.h"
+#include "runtime/remote/protocol.h"
 #include "runtime/remote/remote.h"
-#include "runtime/remote/replies.h"
 #include "support/profile/merge.h"
 
 // Numbers from 1 up, which are used again once they are given back.

@@ -87,7 +87,7 @@ wick_status remote_allocate(wick_device *device, size_t bytes, void **out_memory
     TRY(take_number(own, &own->blocks, MAX_BLOCKS, &block));
     const wick_status status = charge(own, block, bytes);
     if (status != WICK_OK) return give_number(own, &own->blocks, block), status;
-    text *out = channel_begin(own->line, MESSAGE_ALLOCATE, 0);
+    text *out = channel_begin(own->line, REMOTE_ALLOCATE, 0);
     put_u32(out, block), put_u64(out, bytes);
     TRY(channel_end(own->line, NULL, 0, NULL));
     *out_memory = (void *)(uintptr_t)address_of_block(block);
@@ -103,7 +103,7 @@ void remote_free(wick_device *device, void *memory) {
     if (size) own->memory_used -= block_charge(size), own->blocks.slots[block].size = 0;
     pthread_mutex_unlock(&own->lock);
     if (!size) return;
-    put_u32(channel_begin(own->line, MESSAGE_FREE, 0), block);
+    put_u32(channel_begin(own->line, REMOTE_FREE, 0), block);
     if (channel_end(own->line, NULL, 0, NULL) == WICK_OK) give_number(own, &own->blocks, block);
 }
 
@@ -114,7 +114,7 @@ wick_status remote_upload(wick_device *device, void *to, const void *from, size_
     TRY(remote_enter(own));
     TRY(check_range(own, to, bytes));
     for (size_t done = 0; done < bytes; done += FRAME_MAX_BULK) {
-        put_u64(channel_begin(own->line, MESSAGE_UPLOAD, 0), (uintptr_t)to + done);
+        put_u64(channel_begin(own->line, REMOTE_UPLOAD, 0), (uintptr_t)to + done);
         TRY(channel_end(own->line, (const char *)from + done, bulk_of(bytes - done), NULL));
         TRY(channel_check_interrupt(own->line));
     }
@@ -128,16 +128,15 @@ wick_status remote_download(wick_device *device, void *to, const void *from, siz
     channel *line = own->line;
     TRY(remote_enter(own));
     TRY(check_range(own, from, bytes));
-    text *out = channel_begin(line, MESSAGE_DOWNLOAD, FRAME_WANTS_REPLY);
+    text *out = channel_begin(line, REMOTE_DOWNLOAD, FRAME_WANTS_REPLY);
     put_u64(out, (uintptr_t)from), put_u64(out, bytes);
-    uint32_t sequence;
     frame reply;
-    TRY(ask(line, &sequence, &reply));
+    TRY(ask(line, &reply));
     for (size_t done = 0; done < bytes; done += FRAME_MAX_BULK) {
         reply.body.failed |= reply.header.bulk_size != bulk_of(bytes - done);
         if (!reply.body.failed) channel_read_bulk(line, (char *)to + done);
-        TRY(finish_reply(line, &reply, MESSAGE_DATA));
-        TRY(next_reply(line, sequence, &reply));
+        TRY(finish_reply(line, &reply, REMOTE_DATA));
+        TRY(next_reply(line, &reply));
     }
     return finish_reply(line, &reply, MESSAGE_DONE);
 }

@@ -1,10 +1,10 @@
 // A remote device joins a profile at the first call that goes to it, so any other is left alone.
+#include "net/session/client_profile.h"
 #include "runtime/remote/device.h"
-#include "runtime/remote/events.h"
 
 void leave_profile(remote_device *device) {
     pthread_mutex_lock(&device->profiling);
-    events_gather(device->line, device->base.name, &device->events);
+    worker_profile_gather(device->line, device->base.name, &device->events);
     pthread_mutex_unlock(&device->profiling);
 }
 
@@ -20,7 +20,7 @@ void join_profile(remote_device *device) {
     if (!job->profile && (job->profile = profile_enlist(collect, device))) {
         device_retain(&device->base);
         const uint32_t generation = job->profile->generation;
-        events_start(device->line, job);
+        worker_profile_start(device->line, job);
         device->profiled = generation;
     }
     pthread_mutex_unlock(&device->profiling);

@@ -1,40 +1,32 @@
-// What a remote device and a worker say to each other. A change here needs a new WIRE_VERSION.
+// What a remote device and a worker's graph service say to each other.
 //
 // The client picks the numbers of its blocks of memory and of its functions, so that making one
 // needs no reply. A request that fails, and that nobody waits for, is reported by the next wait.
 #pragma once
 
-#include "net/wire/greeting.h"
+#include "net/session/protocol.h"
 #include "runtime/device/arguments.h"
-#include "support/profile/recording.h"
 
-enum message_kind {
-    // Requests, with their fields, and after the arrow those of their reply.
-    MESSAGE_DESCRIBE = FRAME_FIRST_MESSAGE, // -> text
-    MESSAGE_OPEN,     // device -> name, description, DLDeviceType, cache bytes, memory limit
-    MESSAGE_ALLOCATE, // block, bytes
-    MESSAGE_FREE,     // block
-    MESSAGE_UPLOAD,   // address, and bulk
-    MESSAGE_DOWNLOAD, // address, bytes -> MESSAGE_DATA...
-    MESSAGE_SYNCHRONIZE,
-    MESSAGE_DEFINE,     // function, has a combiner, graph
-    MESSAGE_FORGET,     // function
-    MESSAGE_CALL,       // function, block for a combiner's values, arguments -> MESSAGE_COMBINE...
-    MESSAGE_RESUME,     // a combiner's status, message
-    MESSAGE_STREAM,     // reads, updates, writes, tuning, address, bytes, pitch: see streams.h
-    MESSAGE_READ_CLOCK, // -> nanoseconds
-    MESSAGE_START_PROFILE, // activities
-    MESSAGE_STOP_PROFILE,  // -> MESSAGE_EVENTS..., then warnings
-    MESSAGE_FORWARD,       // -> the driver's version. In place of MESSAGE_OPEN.
-    MESSAGE_REQUESTS_END,
+// Its MESSAGE_OPEN has: device -> name, description, DLDeviceType, cache bytes, memory limit
+#define GRAPH_SERVICE "graphs"
 
-    // The worker's. A reply ends with MESSAGE_DONE, and some have other frames before that.
-    MESSAGE_DONE,    // counts, status, message, then the fields above
-    MESSAGE_DATA,    // bulk
-    MESSAGE_COMBINE, // counts, reduction, dtype, rank, length
-    MESSAGE_EVENTS,  // events
+enum {
+    // Requests, with their fields, and after the arrow the frames before their MESSAGE_DONE.
+    REMOTE_ALLOCATE = MESSAGE_FIRST_OF_SERVICE, // block, bytes
+    REMOTE_FREE,                                // block
+    REMOTE_UPLOAD,                              // address, and bulk
+    REMOTE_DOWNLOAD,                            // address, bytes -> REMOTE_DATA...
+    REMOTE_SYNCHRONIZE,
+    REMOTE_DEFINE,   // function, has a combiner, graph
+    REMOTE_FORGET,   // function
+    REMOTE_CALL,     // function, block for a combiner's values, arguments -> REMOTE_COMBINE...
+    REMOTE_COMBINED, // the combiner's status, message
+    REMOTE_PROBE,    // reads, updates, writes, tuning, address, bytes, pitch: see probe.h
 
-    MESSAGE_FIRST_FORWARDED // See forward/messages.h.
+    // The worker's.
+    REMOTE_DATA,    // bulk
+    REMOTE_COMBINE, // reduction, dtype, rank, length
+    REMOTE_COUNTS,  // compiles and launches since the last of these. It is pushed before a reply.
 };
 
 // ---- Addresses ----
@@ -72,21 +64,8 @@ static inline wick_status refuse_past_limit(uint64_t limit, uint64_t used) {
 
 // ---- Fields ----
 
-static inline void put_status(text *out, wick_status status, const char *message) {
-    put_u8(out, status);
-    if (status != WICK_OK) put_string(out, message);
-}
-
-// A failure becomes this thread's error.
-static inline wick_status get_status(decoder *in) {
-    const wick_status status = get_below(in, WICK_CONNECTION + 1);
-    return status == WICK_OK ? WICK_OK : FAIL(status, "%s", get_string(in));
-}
-
 void put_scalar(text *out, const wick_scalar *scalar);
 wick_scalar get_scalar(decoder *in);
-
-void put_event(text *out, const event *each, const char *track_name);
 
 void put_graph(text *out, const wick_graph *graph);
 // It is built as a user's would be, with every check. Anything amiss is an error.

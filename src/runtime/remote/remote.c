@@ -8,8 +8,10 @@ static wick_status synchronize(wick_device *device, wick_stream stream) {
     (void)stream;
     remote_device *own = (remote_device *)device;
     TRY(remote_enter(own));
-    channel_begin(own->line, MESSAGE_SYNCHRONIZE, FRAME_WANTS_REPLY);
-    return ask_and_finish(own->line);
+    frame reply;
+    channel_begin(own->line, REMOTE_SYNCHRONIZE, FRAME_WANTS_REPLY);
+    TRY(ask(own->line, &reply));
+    return finish_reply(own->line, &reply, MESSAGE_DONE);
 }
 
 static void destroy(wick_device *device) {
@@ -46,16 +48,26 @@ void remote_disconnect(wick_device *device) {
     channel_close(own->line, "");
 }
 
+// What the worker has compiled and launched for this process counts in this process's wick_stats.
+static bool receive_counts(frame *arrived, const void *bulk) {
+    (void)bulk;
+    process_counts.compiles += get_u64(&arrived->body);
+    process_counts.launches += get_u64(&arrived->body);
+    return arrived->header.kind == REMOTE_COUNTS && is_fully_read(&arrived->body);
+}
+
 static wick_status open_there(remote_device *own, const char *wanted) {
+    static const push_handler handler = {.receive = receive_counts};
     static atomic_int opened;
     wick_device *base = &own->base;
     frame reply;
-    put_string(channel_begin(own->line, MESSAGE_OPEN, FRAME_WANTS_REPLY), wanted);
-    TRY(ask(own->line, &(uint32_t){0}, &reply));
+    channel_handle_pushes(own->line, &handler);
+    put_string(session_begin_open(own->line, GRAPH_SERVICE), wanted);
+    TRY(ask(own->line, &reply));
     decoder *in = &reply.body;
     snprintf(base->name, sizeof base->name, "%s/%.16s", channel_name(own->line), get_string(in));
     snprintf(base->description, sizeof base->description, "%s", get_string(in));
-    base->kind = get_u8(in) == kDLCUDA ? kDLCUDA : kDLCPU;
+    base->kind = get_u64(in) == kDLCUDA ? kDLCUDA : kDLCPU;
     base->cache_bytes = get_u64(in), own->memory_limit = get_u64(in);
     // One connection's addresses mean nothing on another, so each is a device of its own.
     base->dlpack = (DLDevice){kDLExtDev, opened++};
@@ -70,26 +82,9 @@ wick_status remote_open(const char *name, wick_device **out_device) {
     pthread_mutex_init(&own->profiling, NULL);
     own->combining = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     const char *wanted;
-    wick_status status = connect_to(name, &own->line, &wanted);
+    wick_status status = session_connect(name, &own->line, &wanted);
     if (status == WICK_OK) status = open_there(own, wanted);
     if (status != WICK_OK) return wick_device_close(&own->base), status;
     *out_device = &own->base;
     return WICK_OK;
-}
-
-static wick_status ask_for_description(channel *line, text *out) {
-    frame reply;
-    channel_begin(line, MESSAGE_DESCRIBE, FRAME_WANTS_REPLY);
-    TRY(ask(line, &(uint32_t){0}, &reply));
-    text_print(out, "%s", get_string(&reply.body));
-    TRY(finish_reply(line, &reply, MESSAGE_DONE));
-    return text_status(out);
-}
-
-wick_status remote_describe(const char *name, text *out) {
-    channel *line;
-    TRY(connect_to(name, &line, &name));
-    const wick_status status = ask_for_description(line, out);
-    channel_destroy(line);
-    return status;
 }

@@ -2,9 +2,7 @@
 #pragma once
 
 #include "net/wire/channel.h"
-#include "support/base/text.h"
-
-#define REMOTE_SCHEME "wick://"
+#include "net/wire/sockets.h"
 
 // `name` is wick://HOST:PORT[/DEVICE].
 wick_status remote_open(const char *name, wick_device **out_device);
@@ -12,6 +10,3 @@ wick_status remote_open(const char *name, wick_device **out_device);
 void remote_disconnect(wick_device *device);
 // For messages that belong to a layer above this one. NULL if the device is not remote.
 channel *remote_channel(const wick_device *device);
-
-// The worker's devices and clients, in words. `name` may leave the scheme out.
-wick_status remote_describe(const char *name, text *out);

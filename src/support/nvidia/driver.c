@@ -33,6 +33,11 @@ wick_status cuda_load(const char **out_path) {
     return library_load(&driver, out_path);
 }
 
+int cuda_gpu_count(void) {
+    int count;
+    return cuda_Init(0) == CUDA_SUCCESS && cuda_DeviceGetCount(&count) == CUDA_SUCCESS ? count : 0;
+}
+
 void *cuda_symbol(const char *name) {
     void *_Atomic slot;
     return library_bind(&driver, name, &slot);

@@ -16,8 +16,12 @@
 // stale.
 wick_status cuda_load(const char **out_path);
 
+// 0 if there is no driver, too.
+int cuda_gpu_count(void);
+
 // Any function of the driver's, by its symbol. NULL if there is none.
 void *cuda_symbol(const char *name);
 
 // A status for `result`, with a message that begins with `what`.
 wick_status cuda_check(CUresult result, const char *what);
+#define TRY_CUDA(function, ...) TRY(cuda_check(cuda_##function(__VA_ARGS__), "cu" #function))

@@ -1,5 +1,5 @@
+#include "net/session/client.h"
 #include "runtime/api/devices.h"
-#include "runtime/remote/remote.h"
 #include "support/base/numbers.h"
 #include "support/cache/cache.h"
 #include "support/nvidia/driver.h"
@@ -58,7 +58,7 @@ int command_info(int argc, char **argv) {
 
     text words = {0};
     const wick_status status =
-        worker ? remote_describe(worker, &words) : describe_this_machine(&words);
+        worker ? session_describe(worker, &words) : describe_this_machine(&words);
     if (status == WICK_OK) fputs(words.data, stdout);
     text_release(&words);
     return report_status(status);

@@ -1,9 +1,8 @@
-#include "net/wire/greeting.h"
 #include "support/base/clock.h"
 #include "support/base/decimal.h"
 #include "support/base/numbers.h"
 #include "tools/cli/options.h"
-#include "tools/worker/worker.h"
+#include "tools/worker/services.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -38,29 +37,30 @@ static size_t parse_clients(const char *words) {
 }
 
 // `bound` is NULL if it could not listen.
-static void introduce(const secret *shared, const endpoint *bound, const worker_terms *terms) {
+static void introduce(const secret *shared, const endpoint *bound, const worker_options *chosen) {
     if (shared->is_new)
         report("made a secret in %s, which only you can read. A client on another machine needs "
                "that file as its ~/.config/wick/secret, or its last line in WICK_TOKEN",
                shared->source);
     if (!bound) return;
-    if (!terms->encrypts && !bound->is_loopback)
+    if (!chosen->encrypts && !bound->is_loopback)
         report("warning: with --no-tls, anyone on the path can read a connection, or take it over");
     printf("listening on %s\n", bound->text);
     fflush(stdout);
 }
 
-static wick_status serve(const char *address, const char *secret_path, const worker_terms *terms) {
+static wick_status serve(const char *address, const char *secret_path,
+                         const worker_options *chosen) {
     secret shared;
-    worker *self;
+    listener *self;
     endpoint bound;
     TRY(secret_load(secret_path, true, &shared));
-    wick_status status = worker_create(address, &shared, terms, &self, &bound);
+    wick_status status = listener_create(address, &shared, chosen, &self, &bound);
     secret_forget(&shared);
     unsetenv("WICK_TOKEN"); // Compilers have no need of it.
-    introduce(&shared, status == WICK_OK ? &bound : NULL, terms);
-    if (status == WICK_OK) status = worker_run(self);
-    worker_destroy(self);
+    introduce(&shared, status == WICK_OK ? &bound : NULL, chosen);
+    if (status == WICK_OK) status = listener_run(self);
+    listener_destroy(self);
     return status;
 }
 
@@ -86,18 +86,18 @@ int command_serve(int argc, char **argv) {
     command_line line = {.usage = usage, .options = options, .option_count = COUNT_OF(options)};
     if (!options_parse(&line, argc, argv)) return line.exit_status;
     if (line.operand_count) return report_usage("serve", "unexpected '%s'", line.operands[0]);
-    const worker_terms terms = {.most_clients = clients ? parse_clients(clients) : USUAL_CLIENTS,
-                                .memory_limit = memory ? parse_bytes(memory) : UINT64_MAX,
-                                .patience = timeout ? parse_patience(timeout) : 60 * SECOND,
-                                .encrypts = tls != CHOICE_NO,
-                                .refuses_guests = guests == CHOICE_NO,
-                                .log = report};
-    if (!terms.most_clients)
+    const worker_options chosen = {.most_clients = clients ? parse_clients(clients) : USUAL_CLIENTS,
+                                   .memory_limit = memory ? parse_bytes(memory) : UINT64_MAX,
+                                   .timeout = timeout ? parse_timeout(timeout) : 60 * SECOND,
+                                   .encrypts = tls != CHOICE_NO,
+                                   .services = worker_services(guests != CHOICE_NO),
+                                   .log = report};
+    if (!chosen.most_clients)
         return report_usage("serve", "--max-clients takes 1 to %d, not '%s'", MOST_CLIENTS,
                             clients);
-    if (!terms.memory_limit)
+    if (!chosen.memory_limit)
         return report_usage("serve", "'%s' is not a size, such as 512M or 20G", memory);
-    if (!terms.patience)
+    if (!chosen.timeout)
         return report_usage("serve", "--timeout takes seconds from 0.1 up, not '%s'", timeout);
-    return report_status(serve(address ? address : "127.0.0.1", secret_path, &terms));
+    return report_status(serve(address ? address : "127.0.0.1", secret_path, &chosen));
 }

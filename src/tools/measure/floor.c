@@ -1,8 +1,8 @@
 #include "tools/measure/floor.h"
 
+#include "runtime/bandwidth/probe.h"
 #include "runtime/device/device.h"
 #include "tools/measure/samples.h"
-#include "tools/measure/streams.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -13,18 +13,17 @@ enum {
     LEAST_MEMORY = 256 << 20,
     MOST_MEMORY = 1 << 30,
     STAGGER =
-        5 * 1024, // Keeps the streams out of each other's cache sets, and leaves room to prefetch.
+        5 * 1024, // Keeps the arrays out of each other's cache sets, and leaves room to prefetch.
 };
 
-_Static_assert((int)CPU_STREAM_TUNINGS <= TIMED_AT_ONCE &&
-                   (int)CUDA_STREAM_TUNINGS <= TIMED_AT_ONCE,
+_Static_assert((int)CPU_PROBE_TUNINGS <= TIMED_AT_ONCE && (int)CUDA_PROBE_TUNINGS <= TIMED_AT_ONCE,
                "a device's tunings are timed together");
 
-// What streams run over. It is made when it is first needed.
+// What probes run over. It is made when it is first needed.
 typedef struct ground {
     sample memory;
-    streams best[STREAMS_MAX + 1][STREAMS_MAX + 1]
-                [STREAMS_MAX + 1]; // By reads, updates and writes.
+    bandwidth_probe best[PROBE_MAX_ARRAYS + 1][PROBE_MAX_ARRAYS + 1]
+                        [PROBE_MAX_ARRAYS + 1]; // By reads, updates and writes.
 } ground;
 
 struct floor_meter {
@@ -44,7 +43,7 @@ void floor_meter_destroy(floor_meter *meter) {
     free(meter);
 }
 
-// Work that never leaves a CPU's caches is set against streams that need not either.
+// Work that never leaves a CPU's caches is set against probes that need not either.
 static wick_status ground_for(floor_meter *meter, double bytes, ground **out) {
     const wick_device *device = meter->device;
     const bool is_small =
@@ -59,12 +58,12 @@ static wick_status ground_for(floor_meter *meter, double bytes, ground **out) {
     return sample_fill(memory, (value_range){-1, 1}, 0);
 }
 
-// The fewest streams whose shares of the bytes are nearly those of `moved`.
-static streams nearest_mix(traffic moved) {
-    const double all = traffic_bytes(moved), worth_a_stream = 0.02;
-    streams best = {0};
+// The fewest arrays whose shares of the bytes are nearly those of `moved`.
+static bandwidth_probe nearest_mix(traffic moved) {
+    const double all = traffic_bytes(moved), worth_an_array = 0.02;
+    bandwidth_probe best = {0};
     double least = INFINITY;
-    for (int count = 1; count <= STREAMS_MAX; count++) {
+    for (int count = 1; count <= PROBE_MAX_ARRAYS; count++) {
         for (int reads = 0; reads <= count; reads++) {
             for (int updates = 0; reads + updates <= count; updates++) {
                 const int writes = count - reads - updates;
@@ -72,34 +71,34 @@ static streams nearest_mix(traffic moved) {
                 const double distance = fabs(reads / moves - moved.read / all) +
                                         fabs(writes / moves - moved.written / all) +
                                         2 * fabs(updates / moves - moved.updated / all) +
-                                        count * worth_a_stream;
+                                        count * worth_an_array;
                 if (distance < least)
                     least = distance,
-                    best = (streams){.reads = reads, .updates = updates, .writes = writes};
+                    best = (bandwidth_probe){.reads = reads, .updates = updates, .writes = writes};
             }
         }
     }
     return best;
 }
 
-static wick_status run_streams(void *context, size_t turn) {
+static wick_status run_probe(void *context, size_t turn) {
     (void)turn;
-    return stream_run(context);
+    return probe_run(context);
 }
 
-static wick_status tune(const floor_meter *meter, const sample *memory, streams mix,
-                        streams *out_best) {
+static wick_status tune(const floor_meter *meter, const sample *memory, bandwidth_probe mix,
+                        bandwidth_probe *out_best) {
     const size_t share = memory->span * sizeof(float) / (mix.reads + mix.updates + mix.writes);
     mix.device = meter->device;
     mix.memory = memory->tensor.data;
-    mix.bytes = (share - STAGGER) / STREAMS_GRAIN * STREAMS_GRAIN;
+    mix.bytes = (share - STAGGER) / PROBE_GRAIN * PROBE_GRAIN;
     mix.pitch = mix.bytes + STAGGER;
-    const int count = stream_tunings(meter->device);
-    streams candidates[TIMED_AT_ONCE];
+    const int count = probe_tunings(meter->device);
+    bandwidth_probe candidates[TIMED_AT_ONCE];
     timed times[TIMED_AT_ONCE];
     for (mix.tuning = 0; mix.tuning < count; mix.tuning++) {
         candidates[mix.tuning] = mix;
-        times[mix.tuning] = (timed){.call = run_streams, .context = &candidates[mix.tuning]};
+        times[mix.tuning] = (timed){.call = run_probe, .context = &candidates[mix.tuning]};
     }
     TRY(time_calls(meter->device, times, count));
     int best = 0;
@@ -113,12 +112,12 @@ wick_status floor_measure(floor_meter *meter, timed *work, traffic moved,
                           double *out_microseconds) {
     *out_microseconds = 0;
     if (traffic_bytes(moved) == 0) return time_calls(meter->device, work, 1);
-    const streams mix = nearest_mix(moved);
+    const bandwidth_probe mix = nearest_mix(moved);
     ground *over;
     TRY(ground_for(meter, traffic_bytes(moved), &over));
-    streams *best = &over->best[mix.reads][mix.updates][mix.writes];
+    bandwidth_probe *best = &over->best[mix.reads][mix.updates][mix.writes];
     if (!best->memory) TRY(tune(meter, &over->memory, mix, best));
-    timed both[] = {*work, {.call = run_streams, .context = best}};
+    timed both[] = {*work, {.call = run_probe, .context = best}};
     TRY(time_calls(meter->device, both, 2));
     *work = both[0];
     *out_microseconds = both[1].microseconds * traffic_bytes(moved) /

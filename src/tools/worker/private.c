@@ -1,6 +1,5 @@
 #include "tools/worker/private.h"
 
-#include "runtime/remote/remote.h"
 #include "support/base/clock.h"
 #include "support/base/io.h"
 
@@ -16,20 +15,22 @@ static void stay_quiet(const char *format, ...) {
     (void)format;
 }
 
-static _Noreturn void serve(const secret *shared, const worker_terms *terms, int report) {
-    static const worker_terms usual = {64, UINT64_MAX, 60 * SECOND, .encrypts = true,
-                                       .log = stay_quiet};
-    worker *self;
+static _Noreturn void serve(const secret *shared, const worker_options *options, int report) {
+    static const worker_options usual = {64, UINT64_MAX, 60 * SECOND, .encrypts = true,
+                                         .log = stay_quiet};
+    worker_options chosen = options ? *options : usual;
+    chosen.services = worker_services(true);
+    listener *self;
     endpoint bound;
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     const bool listens =
-        worker_create("127.0.0.1:0", shared, terms ? terms : &usual, &self, &bound) == WICK_OK &&
+        listener_create("127.0.0.1:0", shared, &chosen, &self, &bound) == WICK_OK &&
         write_all(report, &bound, sizeof bound);
     close(report);
-    _exit(listens && worker_run(self) == WICK_OK ? EXIT_SUCCESS : EXIT_FAILURE);
+    _exit(listens && listener_run(self) == WICK_OK ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
-wick_status private_worker_start(const worker_terms *terms, private_worker *out) {
+wick_status private_worker_start(const worker_options *options, private_worker *out) {
     secret shared;
     char digits[SECRET_DIGITS + 1];
     TRY(secret_invent(digits));
@@ -37,7 +38,7 @@ wick_status private_worker_start(const worker_terms *terms, private_worker *out)
     TRY(secret_load(NULL, false, &shared));
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0) return FAIL(WICK_IO, "cannot make a pipe");
-    if ((out->id = fork()) == 0) close(ends[0]), serve(&shared, terms, ends[1]);
+    if ((out->id = fork()) == 0) close(ends[0]), serve(&shared, options, ends[1]);
     endpoint bound;
     close(ends[1]);
     const bool listens = read(ends[0], &bound, sizeof bound) == sizeof bound;

@@ -1,7 +1,7 @@
 // A worker on loopback that ends with this process, for tests and benchmarks.
 #pragma once
 
-#include "tools/worker/worker.h"
+#include "tools/worker/services.h"
 
 #include <sys/types.h>
 
@@ -11,6 +11,7 @@ typedef struct private_worker {
 } private_worker;
 
 // It forks, so the process must have no other thread yet, and no CUDA. If WICK_TOKEN is unset, this
-// sets it to a new secret. With `terms` NULL, there are no limits and no log.
-wick_status private_worker_start(const worker_terms *terms, private_worker *out);
+// sets it to a new secret. It has all the services. With `options` NULL, there are no limits and no
+// log.
+wick_status private_worker_start(const worker_options *options, private_worker *out);
 void private_worker_stop(const private_worker *own);

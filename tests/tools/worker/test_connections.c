@@ -1,9 +1,9 @@
 // A real worker, with peers that know the secret but misbehave, and a client with a false worker.
 #include "runtime/remote/remote.h"
+#include "runtime/service/script.h"
 #include "support/base/clock.h"
 #include "testing.h"
 #include "tools/worker/private.h"
-#include "tools/worker/script.h"
 
 #include <openssl/ssl.h>
 #include <poll.h>
@@ -87,7 +87,7 @@ static void a_stale_handle_is_explained(void **state) {
     (void)state;
     wick_device *device;
     assert_ok(wick_device_open(far.name, &device));
-    put_u32(channel_begin(remote_channel(device), MESSAGE_FREE, 0), 7);
+    put_u32(channel_begin(remote_channel(device), REMOTE_FREE, 0), 7);
     assert_ok(channel_end(remote_channel(device), NULL, 0, NULL));
     for (int i = 0; i < 2; i++)
         assert_fails(wick_synchronize(device, NULL), WICK_CONNECTION,
@@ -135,24 +135,24 @@ static void a_worker_is_no_way_to_other_machines(void **state) {
     assert_fails(wick_device_open(name, &device), WICK_INVALID, "only its own devices");
 }
 
-static void *pose_as_a_later_worker(void *listener) {
+static void *pose_as_a_later_worker(void *listening) {
     endpoint peer;
-    socket_wait(*(int *)listener, POLLIN, now_nanoseconds() + 10 * SECOND);
-    transport *link = shake_hands(socket_accept(*(int *)listener, &peer), TLS_WORKER);
+    socket_wait(*(int *)listening, POLLIN, now_nanoseconds() + 10 * SECOND);
+    transport *link = shake_hands(socket_accept(*(int *)listening, &peer), TLS_WORKER);
     greet_as(link, WIRE_VERSION + 1);
     return link;
 }
 
 static void a_mismatch_shows_both_versions(void **state) {
     (void)state;
-    int listener;
+    int listening;
     endpoint place;
     pthread_t thread;
     char name[128], both[128];
     wick_device *device;
     void *link;
-    assert_ok(socket_listen("127.0.0.1:0", &listener, &place));
-    assert_int_equal(pthread_create(&thread, NULL, pose_as_a_later_worker, &listener), 0);
+    assert_ok(socket_listen("127.0.0.1:0", &listening, &place));
+    assert_int_equal(pthread_create(&thread, NULL, pose_as_a_later_worker, &listening), 0);
     snprintf(name, sizeof name, REMOTE_SCHEME "%s", place.text);
     snprintf(both, sizeof both,
              "the worker is wick 9.9\\x1b (wire version %d), and this is wick %s (wire version %d)",
@@ -160,17 +160,17 @@ static void a_mismatch_shows_both_versions(void **state) {
     assert_fails(wick_device_open(name, &device), WICK_CONNECTION, both);
     pthread_join(thread, &link);
     transport_destroy(link);
-    close(listener);
+    close(listening);
 }
 
 static void a_long_connection_changes_its_keys(void **state) {
     (void)state;
-    int listener, socket;
+    int listening, socket;
     endpoint place;
     pthread_t thread;
     void *other;
-    assert_ok(socket_listen("127.0.0.1:0", &listener, &place));
-    assert_int_equal(pthread_create(&thread, NULL, pose_as_a_later_worker, &listener), 0);
+    assert_ok(socket_listen("127.0.0.1:0", &listening, &place));
+    assert_int_equal(pthread_create(&thread, NULL, pose_as_a_later_worker, &listening), 0);
     assert_ok(socket_connect(place.text, now_nanoseconds() + 10 * SECOND, &socket));
     transport *link = shake_hands(socket, TLS_CLIENT);
     pthread_join(thread, &other);
@@ -181,7 +181,7 @@ static void a_long_connection_changes_its_keys(void **state) {
         assert_int_equal(got, sent);
     }
     transport_destroy(link), transport_destroy(other);
-    close(listener);
+    close(listening);
 }
 
 static void log_nothing(const char *format, ...) {
@@ -196,8 +196,8 @@ int main(void) {
                                        cmocka_unit_test(a_mismatch_shows_both_versions),
                                        cmocka_unit_test(a_long_connection_changes_its_keys)};
     if (private_worker_start(
-            &(worker_terms){8, UINT64_MAX, PATIENCE, .encrypts = true, .log = log_nothing}, &far) !=
-            WICK_OK ||
+            &(worker_options){8, UINT64_MAX, PATIENCE, .encrypts = true, .log = log_nothing},
+            &far) != WICK_OK ||
         wick_device_open(far.name, &bystander) != WICK_OK)
         return puts(wick_error_message()), 1;
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -235,7 +235,7 @@ static void the_secret_alone_does_not_join_anothers_connection(void **state) {
 static void a_striped_frame_needs_stripes(void **state) {
     copier own = connect_to(*state);
     channel *line = remote_channel(own.device);
-    put_u64(channel_begin(line, MESSAGE_UPLOAD, FRAME_STRIPED), (uintptr_t)own.there);
+    put_u64(channel_begin(line, REMOTE_UPLOAD, FRAME_STRIPED), (uintptr_t)own.there);
     assert_ok(channel_end(line, "bulk", 4, NULL));
     assert_int_equal(wick_synchronize(own.device, NULL), WICK_CONNECTION);
     hang_up(&own);
@@ -266,7 +266,7 @@ int main(void) {
         WITH(encrypting, a_striped_frame_needs_stripes)};
     wish_for_three(NULL);
     if (private_worker_start(NULL, &encrypting) != WICK_OK ||
-        private_worker_start(&(worker_terms){8, UINT64_MAX, 60 * SECOND, .log = log_nothing},
+        private_worker_start(&(worker_options){8, UINT64_MAX, 60 * SECOND, .log = log_nothing},
                              &plain) != WICK_OK)
         return puts(wick_error_message()), 1;
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,100 @@
+// The host from the inside.
+#pragma once
+
+#include "forward/calls.h"
+#include "forward/messages.h"
+#include "net/session/session.h"
+#include "support/base/arena.h"
+#include "support/profile/gpu_timer.h"
+
+// A function, as a launch needs it.
+typedef struct hosted_function {
+    char *name;
+    uint32_t parameter_count, parameter_bytes, *offsets;
+} hosted_function;
+
+typedef struct hosted {
+    void *real;
+    handle_kind kind;
+    CUstream stream; // That a library's handle has been set to.
+    char *cells;     // Of a variant pack: the host's numbers that it points at.
+    uint32_t cell_count;
+    hosted_function *function;
+    uint64_t bytes; // Of physical memory, which count against the guest's limit.
+} hosted;
+
+typedef struct allocation {
+    uint64_t address, bytes;
+    bool is_pinned;
+} allocation;
+
+typedef struct watcher watcher;
+
+typedef struct host {
+    session *session;
+    char *own_gpus;  // The worker's CUDA_VISIBLE_DEVICES, or NULL.
+    int gpu_count;   // 0 until CUDA has started.
+    gpu_timer *gpus; // Each has its GPU's context, or NULL until that GPU is first used.
+    int current;
+    watcher *watcher;
+
+    hosted *handles;
+    size_t handle_count;
+    allocation *allocations;
+    size_t allocation_count;
+    uint64_t allocated;
+    text image;
+    arena buffers;
+
+    // Of the request that is being served.
+    struct served {
+        int device;
+        const char *name;     // For its failure.
+        bool is_of_cuda;      // Its status is CUDA's, and not another library's.
+        bool reports_earlier; // Its answer also gives the failure of a call that nobody waited for.
+    } served;
+} host;
+
+// A handler gives a status of CUDA's, or of its library's. With `in.failed` set, it has done
+// nothing.
+typedef int handler(host *self, request *asked);
+handler host_text, host_environment;                                      // libraries.c
+handler host_start, host_count;                                           // devices.c
+handler host_call, host_cells;                                            // calls.c
+handler host_allocate, host_free, host_upload, host_download;             // memory.c
+handler host_record, host_await;                                          // host.c
+handler host_image, host_load, host_function, host_variable, host_launch; // modules.c
+
+// ---- host.c ----
+
+// Whether the request is sound so far, and has been read to its end.
+bool is_well_formed(request *asked);
+// These mark the request as malformed if there is no such object, and then give a spare one.
+hosted *find_handle(host *self, request *asked, uint64_t number, handle_kind kind);
+hosted *renew_handle(host *self, request *asked, uint64_t number, handle_kind kind);
+CUstream find_stream(host *self, request *asked, uint64_t number);
+
+// Brackets work that has been queued, for the profile.
+bool timing_begins(host *self, CUstream stream, const char *name, double bytes);
+void timing_ends(host *self, bool began, CUstream stream, int status);
+
+// ---- memory.c ----
+
+bool has_room_for(const host *self, uint64_t bytes);
+void set_allocated(host *self, uint64_t bytes);
+
+// ---- libraries.c ----
+
+// NULL, after a line to the guest, if the library or the function is missing.
+void *find_function(library_id id, const char *name);
+void *symbol_of(library_id id, const char *name); // Likewise, but silent about a function.
+bool start_nvml(void);
+
+// ---- devices.c ----
+
+// Makes the request's device current.
+int enter_device(host *self, int device);
+wick_status survey_gpus(host *self, text *answer);
+int nvml_handle(const host *self, uint64_t index, void **out);
+// The index plus 1, or 0 for a GPU that the worker does not lend.
+uint64_t number_of_gpu(const host *self, const void *handle);

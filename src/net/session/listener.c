@@ -1,0 +1,342 @@
+// The listener never waits for any one peer, and reads nothing from one but TLS's handshake.
+#include "net/session/listener.h"
+
+#include "net/session/handoff.h"
+#include "net/session/process.h"
+#include "net/wire/stripes.h"
+#include "support/base/clock.h"
+#include "support/base/escape.h"
+#include "support/base/io.h"
+#include "support/base/numbers.h"
+
+#include <errno.h>
+#include <ftw.h>
+#include <malloc.h>
+#include <openssl/ssl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { MOST_HANDSHAKES = 256, SPARE_PROCESSES = 16, OWN_DESCRIPTORS = 2 };
+
+#define LONGEST_HANDSHAKE (10 * SECOND)
+#define LONGEST_SHUTDOWN (5 * SECOND)
+
+// Anyone can be refused, so those lines are rationed: a burst of so many, then one an interval.
+#define REFUSAL_BURST 500
+#define REFUSAL_INTERVAL SECOND
+
+// A connection whose peer has yet to prove the secret.
+typedef struct handshake {
+    transport *link;
+    endpoint peer;
+    int64_t deadline;
+} handshake;
+
+typedef struct process {
+    pid_t id; // 0 if there is none.
+    int handoff;
+    endpoint peer;
+    char *folder; // For its temporary files, which it cannot remove if it is killed.
+} process;
+
+struct listener {
+    worker_options options;
+    SSL_CTX *tls;
+    client_table clients;
+    int socket, signals;
+    bool is_stopping;
+    int64_t accepts_from; // After running out of descriptors, it pauses until then.
+
+    handshake handshakes[MOST_HANDSHAKES]; // The oldest first.
+    size_t handshake_count;
+    int64_t ration_whole_at; // When the whole burst of refusals may be logged again.
+    size_t unlogged_refusals;
+
+    process *processes; // By record.
+    size_t process_count, most_processes;
+};
+
+static void log_peer(const listener *self, const endpoint *peer, const char *words) {
+    text shown = {0};
+    add_shown(&shown, words);
+    self->options.log("%s: %s", peer->text, shown.failed ? "out of memory" : shown.data);
+    text_release(&shown);
+}
+
+// ---- Clients' processes ----
+
+static char *make_temporary_folder(void) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/wick-client-XXXXXX", temporary_folder());
+    return mkdtemp(path) ? strdup(path) : NULL;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status, (void)kind, (void)place;
+    return remove(path), 0;
+}
+
+static void forget_process(process *ended) {
+    if (ended->folder) nftw(ended->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    free(ended->folder);
+    close(ended->handoff);
+    *ended = (process){0};
+}
+
+static _Noreturn void become_client(listener *self, size_t index, transport *link, int handoff,
+                                    pid_t parent) {
+    // Its own group holds any compiler that it starts, and keeps a terminal's signals from it.
+    setpgid(0, 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent) _exit(EXIT_FAILURE);
+    close(self->socket), close(self->signals);
+    for (size_t i = 0; i < self->handshake_count; i++)
+        if (self->handshakes[i].link != link) transport_destroy(self->handshakes[i].link);
+    for (size_t i = 0; i < self->most_processes; i++)
+        if (self->processes[i].id || i == index) close(self->processes[i].handoff);
+    if (self->processes[index].folder) setenv("TMPDIR", self->processes[index].folder, true);
+    const session own = {.options = &self->options,
+                         .clients = &self->clients,
+                         .record = &self->clients.records[index]};
+    process_serve(own, link, handoff);
+}
+
+static wick_status start_process(listener *self, const handshake *proven) {
+    size_t index = 0;
+    while (self->processes[index].id) index++;
+    process *fresh = &self->processes[index];
+    *fresh = (process){.peer = proven->peer, .folder = make_temporary_folder()};
+    self->clients.records[index] =
+        (client_record){.peer = proven->peer, .started = now_nanoseconds()};
+    const pid_t parent = getpid();
+    int handoff;
+    handoff_open(&fresh->handoff, &handoff);
+    if ((fresh->id = fork()) == 0) become_client(self, index, proven->link, handoff, parent);
+    const wick_status status =
+        fresh->id > 0 ? WICK_OK : FAIL(WICK_IO, "cannot start a process: %s", strerror(errno));
+    close(handoff);
+    if (status != WICK_OK) return forget_process(fresh), status;
+    self->process_count++;
+    return WICK_OK;
+}
+
+// Its record's index, or most_processes if that is no client's process.
+static size_t find_process(const listener *self, pid_t id) {
+    size_t index = 0;
+    while (index < self->most_processes && (!id || self->processes[index].id != id)) index++;
+    return index;
+}
+
+// A stripe that comes after its client has gone is dropped.
+static wick_status admit(listener *self, const handshake *proven) {
+    pid_t owner;
+    uint32_t number;
+    if (!is_joining(proven->link, &owner, &number)) return start_process(self, proven);
+    const size_t index = find_process(self, owner);
+    if (index < self->most_processes)
+        handoff_send(self->processes[index].handoff, number, transport_socket(proven->link));
+    return WICK_OK;
+}
+
+static void process_ended(listener *self, size_t index, int status) {
+    process *ended = &self->processes[index];
+    const client_record *record = &self->clients.records[index];
+    text line = {0};
+    record_describe(record, true, &line);
+    if (WIFSIGNALED(status))
+        text_print(&line, ": its process died: %s", strsignal(WTERMSIG(status)));
+    else if (WEXITSTATUS(status) != EXIT_SUCCESS)
+        text_print(&line, ": its process failed with status %d", WEXITSTATUS(status));
+    else
+        text_print(&line, ": %.*s", (int)sizeof record->ending, record->ending);
+    const endpoint peer = ended->peer;
+    clients_vacate_seat(&self->clients, record);
+    forget_process(ended);
+    self->process_count--;
+    log_peer(self, &peer, line.failed ? "ended" : line.data);
+    text_release(&line);
+}
+
+// Until a process is reaped, its number still names its group. Orphans come here too.
+static void reap(listener *self) {
+    for (siginfo_t ended = {0};
+         waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 && ended.si_pid;
+         ended.si_pid = 0) {
+        const size_t index = find_process(self, ended.si_pid);
+        if (index < self->most_processes) kill(-ended.si_pid, SIGKILL);
+        int status = 0;
+        waitpid(ended.si_pid, &status, 0);
+        if (index < self->most_processes) process_ended(self, index, status);
+    }
+}
+
+static void take_signals(listener *self) {
+    for (struct signalfd_siginfo arrived; read(self->signals, &arrived, sizeof arrived) > 0;)
+        self->is_stopping |= arrived.ssi_signo != SIGCHLD;
+    reap(self);
+}
+
+static void end_all_processes(listener *self, int signal) {
+    for (size_t i = 0; i < self->most_processes; i++)
+        if (self->processes[i].id) kill(self->processes[i].id, signal);
+    const int64_t deadline = now_nanoseconds() + LONGEST_SHUTDOWN;
+    while (self->process_count && socket_wait(self->signals, POLLIN, deadline)) take_signals(self);
+}
+
+// ---- Peers that have yet to prove the secret ----
+
+static bool take_ration(listener *self) {
+    const int64_t now = now_nanoseconds();
+    const int64_t whole_at = max_i64(self->ration_whole_at, now) + REFUSAL_INTERVAL;
+    if (whole_at > now + REFUSAL_BURST * REFUSAL_INTERVAL) return false;
+    self->ration_whole_at = whole_at;
+    return true;
+}
+
+static void log_refusal(listener *self, const endpoint *peer, const char *reason) {
+    if (self->unlogged_refusals || !take_ration(self)) {
+        self->unlogged_refusals++;
+        return;
+    }
+    status_set_message("refused: %s", reason);
+    log_peer(self, peer, wick_error_message());
+}
+
+static void sum_up_refusals(listener *self) {
+    self->options.log("refused %zu more: too many to log each", self->unlogged_refusals);
+    self->unlogged_refusals = 0;
+}
+
+// `reason` is NULL if a process has taken it over.
+static void drop_handshake(listener *self, size_t index, const char *reason) {
+    handshake *gone = &self->handshakes[index];
+    if (reason) log_refusal(self, &gone->peer, reason);
+    transport_destroy(gone->link);
+    memmove(gone, gone + 1, (--self->handshake_count - index) * sizeof *gone);
+    // A handshake takes some 100 kB, and glibc would keep the largest crowd's for good.
+    if (self->handshake_count == 0) malloc_trim(0);
+}
+
+static bool is_full(const listener *self) {
+    return self->process_count == self->most_processes;
+}
+
+static void advance_handshake(listener *self, size_t index, bool is_readable) {
+    const handshake *own = &self->handshakes[index];
+    bool is_proven = false;
+    wick_status status =
+        is_readable && !is_full(self) ? transport_shake(own->link, &is_proven) : WICK_OK;
+    if (status == WICK_OK && is_proven) status = admit(self, own);
+    if (status != WICK_OK || is_proven)
+        drop_handshake(self, index, status == WICK_OK ? NULL : wick_error_message());
+    else if (now_nanoseconds() > own->deadline)
+        drop_handshake(self, index, "no secret was proved in time");
+}
+
+// When there is no room, the oldest handshake is dropped. A real client's takes one round trip, so
+// that is a peer which dawdles.
+static void accept_peer(listener *self) {
+    handshake fresh = {.deadline =
+                           now_nanoseconds() + min_i64(LONGEST_HANDSHAKE, self->options.timeout)};
+    const int socket = socket_accept(self->socket, &fresh.peer);
+    const bool lacks_room =
+        socket < 0 ? errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM
+                   : self->handshake_count == MOST_HANDSHAKES;
+    if (lacks_room && self->handshake_count > 0)
+        drop_handshake(self, 0, "too many peers have yet to prove the secret");
+    else if (lacks_room)
+        self->accepts_from = now_nanoseconds() + 100 * MILLISECOND;
+    if (socket >= 0 && transport_create(socket, self->tls, &fresh.link) == WICK_OK)
+        self->handshakes[self->handshake_count++] = fresh;
+}
+
+static wick_status poll_once(listener *self) {
+    const bool accepts = now_nanoseconds() >= self->accepts_from;
+    struct pollfd watched[OWN_DESCRIPTORS + MOST_HANDSHAKES] = {
+        {self->signals, POLLIN, 0}, {accepts && !is_full(self) ? self->socket : -1, POLLIN, 0}};
+    for (size_t i = 0; i < self->handshake_count; i++)
+        watched[OWN_DESCRIPTORS + i] = (struct pollfd){
+            is_full(self) ? -1 : transport_socket(self->handshakes[i].link), POLLIN, 0};
+    const bool has_deadline = self->handshake_count || self->unlogged_refusals || !accepts;
+    if (poll(watched, OWN_DESCRIPTORS + self->handshake_count,
+             has_deadline ? TRANSPORT_SLICE_MILLISECONDS : -1) < 0 &&
+        errno != EINTR)
+        return FAIL(WICK_IO, "cannot wait for connections: %s", strerror(errno));
+    if (watched[0].revents) take_signals(self);
+    for (size_t i = self->handshake_count; i-- > 0;)
+        advance_handshake(self, i, watched[OWN_DESCRIPTORS + i].revents);
+    if (watched[1].revents) accept_peer(self);
+    if (self->unlogged_refusals && take_ration(self)) sum_up_refusals(self);
+    return WICK_OK;
+}
+
+// ---- The listener ----
+
+wick_status listener_run(listener *self) {
+    wick_status status = WICK_OK;
+    while (status == WICK_OK && !self->is_stopping) status = poll_once(self);
+    close(self->socket), self->socket = -1;
+    while (self->handshake_count) drop_handshake(self, 0, "the worker is shutting down");
+    if (self->unlogged_refusals) sum_up_refusals(self);
+    end_all_processes(self, SIGTERM);
+    end_all_processes(self, SIGKILL);
+    return status;
+}
+
+static wick_status take_over_signals(listener *self) {
+    sigset_t wanted;
+    sigemptyset(&wanted);
+    sigaddset(&wanted, SIGTERM), sigaddset(&wanted, SIGINT), sigaddset(&wanted, SIGCHLD);
+    struct sigaction hang_up; // Under nohup it is ignored, and must stay so.
+    if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN)
+        sigaddset(&wanted, SIGHUP);
+    sigprocmask(SIG_BLOCK, &wanted, NULL);
+    signal(SIGCHLD, SIG_DFL), signal(SIGPIPE, SIG_IGN), signal(SIGTTOU, SIG_IGN);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    self->signals = signalfd(-1, &wanted, SFD_NONBLOCK | SFD_CLOEXEC);
+    return self->signals >= 0 ? WICK_OK
+                              : FAIL(WICK_IO, "cannot watch signals: %s", strerror(errno));
+}
+
+static wick_status set_up(listener *self, const char *address, const secret *shared,
+                          endpoint *out_bound) {
+    self->most_processes = self->options.most_clients + SPARE_PROCESSES;
+    if (!(self->processes = calloc(self->most_processes, sizeof *self->processes)))
+        return FAIL_NO_MEMORY();
+    TRY(stripes_wanted(&(uint32_t){0})); // A bad setting is reported now, and not to each client.
+    allow_many_open_files();             // Each client's handoff is one.
+    TRY(clients_create(self->options.most_clients, self->most_processes, &self->clients));
+    TRY(tls_create(shared, TLS_WORKER, &self->tls));
+    TRY(take_over_signals(self));
+    int socket;
+    TRY(socket_listen(address, &socket, out_bound));
+    self->socket = socket;
+    return WICK_OK;
+}
+
+wick_status listener_create(const char *address, const secret *shared,
+                            const worker_options *options, listener **out, endpoint *out_bound) {
+    listener *self = *out = calloc(1, sizeof *self);
+    if (!self) return FAIL_NO_MEMORY();
+    self->options = *options;
+    self->socket = self->signals = -1;
+    const wick_status status = set_up(self, address, shared, out_bound);
+    if (status != WICK_OK) listener_destroy(self), *out = NULL;
+    return status;
+}
+
+void listener_destroy(listener *self) {
+    if (!self) return;
+    if (self->socket >= 0) close(self->socket);
+    if (self->signals >= 0) close(self->signals);
+    SSL_CTX_free(self->tls);
+    clients_release(&self->clients);
+    free(self->processes);
+    free(self);
+}
