@@ -1,5 +1,3 @@
-find_library(CMOCKA_LIBRARY cmocka REQUIRED)
-
 # tests/FOLDER/MODULE/test_NAME.c is the program MODULE_NAME. It links that module, and the other C
 # files beside it.
 file(GLOB_RECURSE programs CONFIGURE_DEPENDS test_*.c)

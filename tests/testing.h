@@ -5,9 +5,16 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 #include <cmocka.h>
 #include <wick/wick.h>
+
+// Every plan is verified, in this program and in those that it starts. This is in the header since
+// a program links testing.c only if it calls something there.
+__attribute__((constructor)) static void verify_every_plan(void) {
+    setenv("WICK_VERIFY", "1", 0);
+}
 
 // A program that exits with this is reported as skipped.
 enum { EXIT_SKIPPED = 77 };

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 from torch.utils.jit import log_extract
 
-BENCH = str(Path(__file__).resolve().parents[2] / "bench")
+ROOT = Path(__file__).resolve().parents[2]
+BENCH = str(ROOT / "bench")
 TRAINING = """
 import sys, torch, wick
 sys.path.insert(0, sys.argv[1])
@@ -122,6 +123,33 @@ torch.compile(lambda x: (x.exp() @ x).sin(), backend="wick")(torch.ones(3, 3))
     assert re.search(r"\[wick breaks\] .* before sin: mm .* runs in ATen: unknown operator", log)
     assert re.search(r"\[wick source\] .*exp_f32", log) and "GRAPH_EXPORT" not in log
     assert log.count("WICK_LOG has no topic 'nonsense'") == 1
+
+
+def plan_log_of(program):
+    lines = stderr_of(program, "plan").splitlines(keepends=True)
+    return "".join(line.removeprefix("[wick plan] ") for line in lines)
+
+
+def test_the_manual_shows_real_plans():
+    """Every block that starts as a level does is part of the log of the manual's command."""
+    logs, architecture = ((ROOT / f"docs/{p}.md").read_text() for p in ("logs", "architecture"))
+    log = plan_log_of(re.search(r"WICK_LOG=plan python -c '([^']*)'", logs)[1])
+    level = r"^```\w*\n((?:graph:|expressions:|tasks:|program \d).*?)^```"
+    assert "".join(re.findall(level, logs, re.M | re.S)) == log
+    for block in re.findall(level, architecture, re.M | re.S):
+        assert block in log
+
+
+def test_a_refused_call_logs_its_graph():
+    log = plan_log_of(
+        """
+import contextlib, numpy, wick
+with contextlib.suppress(ValueError):
+    wick.foreach.add_([numpy.ones(2)], [numpy.ones(3)])
+"""
+    )
+    assert re.match(r"graph:\n  input \S+: list of float64\[2\]\n", log)
+    assert "expressions:" not in log
 
 
 def test_a_kernel_that_does_not_compile_is_tried_once_and_warned_of_once(tmp_path):

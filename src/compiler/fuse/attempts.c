@@ -1,8 +1,9 @@
 // Makes attempts at fusion until one sets no mark.
 #include "compiler/fuse/fusion.h"
 
-// Real graphs need few careful attempts, but a chain would take one for each link.
-enum { CAREFUL_ATTEMPTS = 16, CAREFUL_VISITS = 1 << 14 };
+// The first attempts stop at their first mark, which is enough for real graphs. A long chain would
+// take one for each link, so past either bound an attempt collects all the marks that it can.
+enum { ONE_MARK_ATTEMPTS = 16, ONE_MARK_VISITS = 1 << 14 };
 
 // Each value that is stored to limit repeats moves later stages, which may call for another.
 enum { ATTEMPTS_THAT_LIMIT_REPEATS = 6 };
@@ -32,29 +33,29 @@ static void make_tasks(void *context) {
     }
 }
 
-static void run_job(fusion *f, const group *roots) {
+static void fuse_group(fusion *f, const group *roots) {
     arena_check(&f->memory, arena_try(&f->scratch, make_tasks, &(job){f, roots}));
     arena_recycle(&f->scratch, MOST_KEPT_SCRATCH);
 }
 
 // Finds what a temporary that has no group yet will need in turn, as if it had one to itself. So
 // one attempt follows a chain to its start.
-static void scout(fusion *f, const expr *value) {
+static void look_ahead(fusion *f, const expr *value) {
     root alone = lookahead_root(f, value);
-    run_job(f, &(group){.loops = loops_of_root(&alone),
-                        .is_lookahead = true,
-                        .first = &alone,
-                        .last = &alone,
-                        .root_count = 1});
+    fuse_group(f, &(group){.loops = loops_of_root(&alone),
+                           .is_lookahead = true,
+                           .first = &alone,
+                           .last = &alone,
+                           .root_count = 1});
 }
 
 static void attempt(void *context) {
     fusion *f = context;
     count_visits(f, f->source->pool.count);
     if (!find_groups(f)) return;
-    for (size_t i = 0; i < f->group_count && !must_stop(f); i++) run_job(f, &f->groups[i]);
+    for (size_t i = 0; i < f->group_count && !must_stop(f); i++) fuse_group(f, &f->groups[i]);
     if (!f->collects_marks) return;
-    for (size_t i = 0; i < f->fresh_count; i++) scout(f, f->fresh[i]);
+    for (size_t i = 0; i < f->fresh_count; i++) look_ahead(f, f->fresh[i]);
     // Any other mark may have moved the reads that were in danger.
     if (!f->must_retry) resolve_hazards(f);
 }
@@ -66,12 +67,12 @@ void fuse(fusion *f, arena *lasting) {
                    .expr_marks = ARENA_NEW(lasting, marks, count),
                    .output_marks = ARENA_NEW(lasting, marks, f->source->output_count),
                    .uses = ARENA_NEW(lasting, struct use *, count)};
-    size_t attempts = 0, hasty_attempts = 0;
+    size_t attempts = 0, collecting_attempts = 0;
     do {
         attempts++;
-        next.collects_marks = attempts > CAREFUL_ATTEMPTS || f->visits + count > CAREFUL_VISITS;
-        hasty_attempts += next.collects_marks;
-        next.limits_repeats = hasty_attempts <= ATTEMPTS_THAT_LIMIT_REPEATS;
+        next.collects_marks = attempts > ONE_MARK_ATTEMPTS || f->visits + count > ONE_MARK_VISITS;
+        collecting_attempts += next.collects_marks;
+        next.limits_repeats = collecting_attempts <= ATTEMPTS_THAT_LIMIT_REPEATS;
         next.visits = f->visits;
         arena_release(&f->memory);
         *f = next;

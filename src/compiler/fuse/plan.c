@@ -1,6 +1,7 @@
 #include "compiler/fuse/plan.h"
 
 #include "compiler/fuse/fusion.h"
+#include "compiler/fuse/show/inspect.h"
 #include "support/base/numbers.h"
 
 #include <stdlib.h>
@@ -9,9 +10,11 @@
 typedef struct planner {
     arena memory;
     fusion fusion;
+    inspector inspector;
     plan *out;
 } planner;
 
+// In a table of the scalar code's steps by expression id, these mark an expression that has none.
 enum { UNWANTED = -1, WANTED = -2 };
 
 // Gives a step of the plan to each expression that is wanted, and to those that it is made from.
@@ -113,15 +116,20 @@ static void run_decompose(void *context) {
 
 static void run_passes(void *context) {
     planner *p = context;
+    inspect_graph(&p->inspector);
     run_decompose(p);
+    inspect_expressions(&p->inspector, p->fusion.source);
     fuse(&p->fusion, &p->memory);
     arena_check(&p->memory, arena_try(&p->out->memory, keep_plan, p));
+    inspect_plan(&p->inspector, p->out);
 }
 
 wick_status plan_create(const signature *call, plan **out_plan) {
     planner p = {.fusion.call = call, .out = calloc(1, sizeof(plan))};
     if (!p.out) return FAIL_NO_MEMORY();
+    p.inspector = inspector_start(&p.memory, call);
     const wick_status status = arena_try(&p.memory, run_passes, &p);
+    inspector_finish(&p.inspector);
     arena_release(&p.fusion.memory);
     arena_release(&p.memory);
     if (status != WICK_OK) plan_destroy(p.out);

@@ -14,7 +14,7 @@
 
 enum { REMEMBERED = 1 << 14 };
 
-const char *const log_topic_names[LOG_TOPICS] = {"fallbacks", "groups", "breaks", "source"};
+const char *const log_topic_names[LOG_TOPICS] = {"fallbacks", "groups", "breaks", "plan", "source"};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static digest written[REMEMBERED]; // One that is pushed out costs only a repeat.

@@ -3,7 +3,14 @@
 
 #include <stdbool.h>
 
-typedef enum log_topic { LOG_FALLBACKS, LOG_GROUPS, LOG_BREAKS, LOG_SOURCE, LOG_TOPICS } log_topic;
+typedef enum log_topic {
+    LOG_FALLBACKS,
+    LOG_GROUPS,
+    LOG_BREAKS,
+    LOG_PLAN,
+    LOG_SOURCE,
+    LOG_TOPICS
+} log_topic;
 
 extern const char *const log_topic_names[LOG_TOPICS];
 

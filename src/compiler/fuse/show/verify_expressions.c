@@ -1,0 +1,196 @@
+// Expressions are in order, their types and lengths agree, every index stays within its operand,
+// and each result and update has its output.
+#include "compiler/fuse/show/rules.h"
+#include "compiler/fuse/show/verify.h"
+
+#include <inttypes.h>
+
+typedef struct verifier {
+    const signature *call;
+    const decomposition *source;
+} verifier;
+
+static bool is_in_pool(const verifier *v, const expr *value) {
+    return (size_t)value->id < v->source->pool.count && v->source->pool.all[value->id] == value;
+}
+
+static wick_status verify_dims(const dims *layout) {
+    EXPECT(layout && layout->rank >= 1 && layout->rank <= WICK_MAX_RANK, "it has no valid layout");
+    for (int d = 0; d < layout->rank; d++)
+        EXPECT(layout->size[d] >= 1, "dimension %d of its layout is empty", d);
+    return WICK_OK;
+}
+
+static wick_status verify_length(const expr *value, int64_t wanted) {
+    EXPECT(value->length == wanted, "its length is %" PRId64 ", not %" PRId64, value->length,
+           wanted);
+    return WICK_OK;
+}
+
+static wick_status verify_host_leaf(const verifier *v, const expr *value) {
+    EXPECT(value->on_host, "a scalar is not the host's");
+    if (value->kind != EXPR_SCALAR) return WICK_OK;
+    EXPECT((size_t)value->index < v->call->graph->input_count, "there is no input %d",
+           value->index);
+    const argument_kind kind = v->call->arguments[value->index].kind;
+    EXPECT(kind == ARGUMENT_SCALAR || kind == ARGUMENT_HOST_TENSOR, "'%s' is not a number",
+           argument_name(v->call->graph, value->index));
+    return WICK_OK;
+}
+
+static wick_status verify_memory(const verifier *v, const expr *value) {
+    reach extent;
+    TRY(check_tensor(v->call, value->index, value->storage, &extent));
+    EXPECT((size_t)value->index < v->call->graph->input_count, "it reads a result");
+    EXPECT(value->type == type_of_dtype(value->storage), "%s is not computed in %s",
+           dtypes[value->storage].name, type_name(value->type));
+    return WICK_OK;
+}
+
+static wick_status verify_primitive(const expr *value) {
+    compute_type types[3];
+    bool are_all_on_host = true;
+    for (int i = 0; i < value->operand_count && i < 3; i++) {
+        const expr *operand = value->operands[i];
+        types[i] = operand->type;
+        are_all_on_host &= operand->on_host;
+        if (!operand->on_host) TRY(verify_length(value, operand->length));
+        EXPECT(!value->on_host || value->per_task || !operand->per_task,
+               "e%d differs between positions, but it is said not to", operand->id);
+    }
+    EXPECT(value->on_host == are_all_on_host, "it must be the host's just if its operands all are");
+    return check_primitive(value->op, types, value->operand_count, value->type);
+}
+
+// A view or a reduction.
+static wick_status verify_indexed(const verifier *v, const expr *value) {
+    const expr *operand = value->operands[0];
+    TRY(verify_dims(value->layout));
+    TRY(verify_length(value, dims_length(value->layout)));
+    EXPECT(value->type == operand->type, "its type is not its operand's");
+    reach used = reach_along((reach){value->offset, value->offset}, value->layout->rank,
+                             value->layout->size, value->layout->stride);
+    if (value->kind == EXPR_REDUCE) {
+        TRY(verify_dims(value->reduced));
+        EXPECT((unsigned)value->reduction <= WICK_MIN, "there is no such reduction");
+        used =
+            reach_along(used, value->reduced->rank, value->reduced->size, value->reduced->stride);
+    }
+    if (operand->on_host) return WICK_OK; // It is the same at every index.
+    reach extent = {0, operand->length - 1};
+    if (operand->kind == EXPR_MEMORY)
+        TRY(check_tensor(v->call, operand->index, operand->storage, &extent));
+    return check_reach(used, extent);
+}
+
+static wick_status verify_cat(const expr *value) {
+    TRY(verify_dims(value->layout));
+    EXPECT(value->layout->rank == 3, "a cat's layout has three dimensions");
+    TRY(verify_length(value, dims_length(value->layout)));
+    const int64_t slice = value->layout->size[0] * value->layout->size[2];
+    int64_t joined = 0;
+    for (int i = 0; i < value->operand_count; i++) {
+        const expr *operand = value->operands[i];
+        EXPECT(operand->type == value->type, "its type is not that of e%d", operand->id);
+        EXPECT(operand->length > 0 && operand->length % slice == 0,
+               "e%d is not a whole number of slices", operand->id);
+        joined += operand->length;
+    }
+    return verify_length(value, joined);
+}
+
+static wick_status verify_total(const verifier *v, const expr *value) {
+    EXPECT((size_t)value->index < v->source->total_count, "there is no total%d", value->index);
+    const total *entry = &v->source->totals[value->index];
+    EXPECT(value->type == entry->type && value->reduction == entry->reduction,
+           "its type or reduction is not that of total%d", value->index);
+    EXPECT(value->type == type_widened(value->operands[0]->type), "it is not 64 bits wide");
+    EXPECT(!value->operands[0]->on_host, "its operand has no length");
+    return verify_length(value, 1);
+}
+
+static bool has_right_operand_count(const expr *value) {
+    switch (value->kind) {
+    case EXPR_PRIMITIVE: return true; // check_primitive has the table.
+    case EXPR_CAT: return value->operand_count >= 2;
+    case EXPR_ADDRESS:
+    case EXPR_VIEW:
+    case EXPR_REDUCE:
+    case EXPR_TOTAL: return value->operand_count == 1;
+    default: return value->operand_count == 0;
+    }
+}
+
+static wick_status verify_expression(const verifier *v, size_t id) {
+    const expr *value = v->source->pool.all[id];
+    EXPECT((size_t)value->id == id, "it calls itself e%d", value->id);
+    EXPECT((unsigned)value->type < TYPE_COUNT, "there is no type %d", value->type);
+    EXPECT(has_right_operand_count(value), "it cannot have %d operands", value->operand_count);
+    for (int i = 0; i < value->operand_count; i++)
+        EXPECT(is_in_pool(v, value->operands[i]) && value->operands[i]->id < value->id,
+               "operand %d is not defined before it", i);
+    const bool has_length = !value->on_host && value->kind != EXPR_MEMORY;
+    EXPECT(has_length ? value->length > 0 : value->length == 0,
+           "it cannot have the length %" PRId64, value->length);
+    switch (value->kind) {
+    case EXPR_LITERAL:
+    case EXPR_KNOWN:
+    case EXPR_SCALAR:
+    case EXPR_POSITION: return verify_host_leaf(v, value);
+    case EXPR_PRIMITIVE: return verify_primitive(value);
+    case EXPR_INDEX:
+    case EXPR_ADDRESS: EXPECT(value->type == TYPE_I64, "an index is not i64"); return WICK_OK;
+    case EXPR_MEMORY: return verify_memory(v, value);
+    case EXPR_VIEW:
+    case EXPR_REDUCE: return verify_indexed(v, value);
+    case EXPR_CAT: return verify_cat(value);
+    case EXPR_TOTAL: return verify_total(v, value);
+    }
+    return FAIL(WICK_DEVICE_FAULT, "there is no kind of expression %d", value->kind);
+}
+
+static wick_status verify_output(const verifier *v, const output *stored) {
+    reach extent;
+    TRY(check_tensor(v->call, stored->argument, stored->storage, &extent));
+    EXPECT(is_in_pool(v, stored->value), "its value is not an expression of this graph");
+    EXPECT(stored->value->type == type_of_dtype(stored->storage), "%s is not stored from %s",
+           dtypes[stored->storage].name, type_name(stored->value->type));
+    const dims *layout = &stored->layout;
+    TRY(verify_dims(layout));
+    if (!stored->value->on_host) TRY(verify_length(stored->value, dims_length(layout)));
+    const reach start = {stored->offset, stored->offset};
+    return check_reach(reach_along(start, layout->rank, layout->size, layout->stride), extent);
+}
+
+static wick_status verify_written(const verifier *v, size_t index) {
+    const argument *given = &v->call->arguments[index];
+    const bool is_wanted = index >= v->call->graph->input_count && given->kind != ARGUMENT_NONE;
+    EXPECT(v->source->written[index] || !is_wanted, "the result is not written");
+    if (!v->source->written[index]) return WICK_OK;
+    EXPECT(given->kind == ARGUMENT_TENSOR, "it is written, but is not a tensor");
+    int64_t bytes = 0;
+    for (size_t i = 0; i < v->source->output_count; i++) {
+        const output *stored = &v->source->outputs[i];
+        if (stored->argument == given->same_as)
+            bytes += dims_length(&stored->layout) * dtypes[stored->storage].size;
+    }
+    EXPECT(bytes == argument_bytes(given), "its outputs have %" PRId64 " of its %" PRId64 " bytes",
+           bytes, argument_bytes(given));
+    return WICK_OK;
+}
+
+wick_status verify_expressions(const signature *call, const decomposition *source) {
+    const verifier v = {.call = call, .source = source};
+    for (size_t id = 0; id < source->pool.count; id++)
+        TRY_IN(verify_expression(&v, id), "e%zu", id);
+    for (size_t i = 0; i < source->output_count; i++)
+        TRY_IN(verify_output(&v, &source->outputs[i]), "output %zu", i);
+    for (size_t i = 0; i < argument_count(call->graph); i++)
+        TRY_IN(verify_written(&v, i), "'%s'", argument_name(call->graph, i));
+    for (size_t i = 0; i < source->requirement_count; i++) {
+        const size_t id = source->requirements[i].step;
+        EXPECT(id < source->pool.count && source->pool.all[id]->on_host,
+               "requirement %zu is not of a number that the host has", i);
+    }
+    return WICK_OK;
+}
