@@ -43,8 +43,34 @@ typedef enum wick_status {
 
 WICK_API const char *wick_status_name(wick_status status);
 
+// Why a call was refused, where a program may want to act on it. Later releases add to the end.
+#define WICK_REASONS(X)                                                                            \
+    X(OTHER)            /* The status and the message say all. */                                  \
+    X(SHAPES)           /* Shapes do not broadcast. */                                             \
+    X(CANNOT_STORE)     /* A value's shape or dtype does not fit where it goes. */                 \
+    X(READ_ONLY)        /* An array that would be written cannot be. */                            \
+    X(OVERLAP)          /* A tensor that is written shares memory with another. */                 \
+    X(SELF_OVERLAP)     /* The elements of a tensor that is written share memory. */               \
+    X(WRONG_DEVICE)     /* A tensor is on another device. */                                       \
+    X(WRITES_HOST)      /* A tensor on the host may be read as a number, but not written. */       \
+    X(INDEX)            /* An index or a dimension is out of range. */                             \
+    X(INTEGER_OVERFLOW) /* An integer needs more than 64 bits. */                                  \
+    X(FLOAT_OVERFLOW)   /* Python's arithmetic on floats would raise. */                           \
+    X(ZERO_DIVISION)    /* Python's division of numbers would raise. */                            \
+    X(CHECK)            /* The condition of the operator `check` is false. */
+
+typedef enum wick_reason {
+#define WICK_REASON_ENUMERATOR(name) WICK_REASON_##name,
+    WICK_REASONS(WICK_REASON_ENUMERATOR)
+#undef WICK_REASON_ENUMERATOR
+} wick_reason;
+
 // What went wrong in this thread's latest failed call. Valid until its next call into wick.
 WICK_API const char *wick_error_message(void);
+WICK_API wick_reason wick_error_reason(void);
+// The index in `args` of the argument at fault, and its position in the lists. -1 if not known.
+WICK_API ptrdiff_t wick_error_argument(void);
+WICK_API ptrdiff_t wick_error_position(void);
 
 // ---- Arguments ----
 
@@ -260,6 +286,24 @@ typedef struct wick_statistics {
 } wick_statistics;
 
 WICK_API wick_statistics wick_stats(void);
+
+// ---- Structs that grow ----
+
+// Later releases may add fields at the end of wick_options and wick_layout, so a call passes the
+// size that its program was compiled with. Options beyond that size are zero, and fields of a
+// layout beyond it are not written. An option that this library is too old to know is refused.
+// Called without these macros, as from another language, wick_compile takes the options up to
+// `combiner_context`, and wick_infer fills layouts up to `offset`.
+//
+// The other structs never change: a new kind of argument is a new wick_arg_kind.
+#define wick_compile(...) wick_compile_sized(sizeof(wick_options), __VA_ARGS__)
+#define wick_infer(...) wick_infer_sized(sizeof(wick_layout), __VA_ARGS__)
+
+WICK_API wick_status wick_compile_sized(size_t options_size, wick_graph *graph, wick_device *device,
+                                        const wick_options *options, wick_function **out_function);
+WICK_API wick_status wick_infer_sized(size_t layout_size, wick_function *function,
+                                      const wick_arg *inputs, size_t count, size_t position,
+                                      wick_layout *out_layouts);
 
 #ifdef __cplusplus
 }

@@ -2,12 +2,55 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 Error = TypeVar("Error", bound=BaseException)
 
 _thread = threading.local()
+
+
+class Message(str):
+    """An error's text, with the facts that code acts on, so that nothing reads its words.
+
+    `pieces` are the text up to its `notes`, with a number for each position in a list that it
+    names. `reason` is one of WICK_REASONS in wick.h, and `operator` the one that refused, if any.
+    """
+
+    pieces: tuple[str | int, ...]
+    reason: str
+    operator: str
+    notes: str
+
+    def __new__(
+        cls, pieces: Iterable[str | int], reason: str = "OTHER", operator: str = "", notes: str = ""
+    ) -> "Message":
+        pieces = tuple(pieces)
+        text = "".join(x if isinstance(x, str) else f"position {x}" for x in pieces)
+        made = super().__new__(cls, text + notes)
+        made.pieces, made.reason, made.operator, made.notes = pieces, reason, operator, notes
+        return made
+
+    def __reduce__(self) -> Any:
+        return Message, (self.pieces, self.reason, self.operator, self.notes)
+
+    @property
+    def position(self) -> int | None:
+        return next((x for x in self.pieces if isinstance(x, int)), None)
+
+    @property
+    def gist(self) -> str:
+        """What failures of one kind share, at any position and for any shapes."""
+        return "".join(x for x in self.pieces if isinstance(x, str))
+
+    def with_positions(self, rename: Callable[[int], str | int]) -> "Message":
+        pieces = (x if isinstance(x, str) else rename(x) for x in self.pieces)
+        return Message(pieces, self.reason, self.operator, self.notes)
+
+
+def message_of(error: BaseException) -> Message:
+    first = error.args[0] if error.args else None
+    return first if isinstance(first, Message) else Message([str(error)])
 
 
 class _Noticed(Exception):

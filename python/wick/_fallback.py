@@ -1,11 +1,10 @@
 """Counting and reporting the calls that could not be fused."""
 
-import re
 import threading
 import warnings
 
 from . import _core
-from ._errors import CannotFuse, FallbackWarning, callers_level, cannot_fuse_and
+from ._errors import CannotFuse, FallbackWarning, Message, callers_level, cannot_fuse_and
 from ._values import is_remote, leaves_of
 
 _lock = threading.Lock()
@@ -37,7 +36,7 @@ class Fallbacks:
         global _fallbacks
         if self._strict:
             raise cannot_fuse_and(kinds)(f"{self._name} cannot be fused: {reason}") from None
-        kind = re.sub(r"( at )?position \d+(: )?|, where .*", "", reason)
+        kind = reason.gist if isinstance(reason, Message) else reason
         if kind not in self._reasons:
             message = f"wick runs {self._name} eagerly: {reason}"
             warnings.warn(message, FallbackWarning, stacklevel=callers_level())

@@ -2,14 +2,13 @@
 
 import functools
 import itertools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from . import _core
 from ._aliases import MAY_BE_SAME, bases_of_results, root_of
-from ._errors import CannotFuse, InvalidArgument, MixedDevices, OutOfRange
+from ._errors import CannotFuse, InvalidArgument, MixedDevices, OutOfRange, message_of
 from ._refusals import is_overlap
 from ._values import Graph, Node, check_lengths, devices_of
 
@@ -90,14 +89,13 @@ def _renumbering(positions: Sequence[int]) -> Iterator[None]:
     try:
         yield
     except (InvalidArgument, CannotFuse, TypeError) as error:
-        message = re.sub(r"(?<=position )\d+", lambda n: str(positions[int(n[0])]), str(error))
-        raise type(error)(message) from None
+        raise type(error)(message_of(error).with_positions(positions.__getitem__)) from None
 
 
 def _devices_at(part: Part, index: int) -> tuple[str, ...]:
     row = (x[index] if _is_list(x) else x for x in part.inputs)
-    where = f" at position {index}" if any(map(_is_list, part.inputs)) else ""
-    return devices_of(zip(part.kernel.names, row, strict=True), where)
+    position = index if any(map(_is_list, part.inputs)) else None
+    return devices_of(zip(part.kernel.names, row, strict=True), position)
 
 
 def _by_devices(part: Part) -> list[Part]:

@@ -5,11 +5,11 @@ from typing import Any
 
 from ._dynamo import is_followed, unfollowed
 from ._eager import run_eagerly
-from ._errors import CannotFuse, InvalidArgument
+from ._errors import CannotFuse, InvalidArgument, message_of
 from ._fallback import Fallbacks
 from ._interpret import check_default_dtype, interpret
 from ._kernel import Kernel
-from ._refusals import can_repeat, is_overlap, is_too_large
+from ._refusals import can_repeat, is_overlap, is_too_large, reason_of
 from ._values import is_numpy_number
 
 
@@ -37,7 +37,7 @@ class Parsed:
             if isinstance(error, InvalidArgument):
                 _raise_unless_eager_may_pass(error, args)
             self._fallbacks.check_possible(str(error), args)
-            self._fallbacks.note(str(error))
+            self._fallbacks.note(message_of(error))
             eager = functools.partial(interpret, self._kernel.graph)
             args = tuple(x.item() if is_numpy_number(x) else x for x in args)
             results = run_eagerly(eager, args, {}, self._kernel.names)
@@ -56,9 +56,9 @@ def _raise_unless_eager_may_pass(error: InvalidArgument, args: tuple[Any, ...]) 
     """Python has integers of any size, and exceptions of its own for arithmetic."""
     if (is_overlap(error) or is_too_large(error)) and can_repeat(error, args):
         return
-    for words, kind in (("division by zero", _DivisionByZero), ("for a float", _NoSuchFloat)):
-        if words in str(error):
-            raise kind(str(error)) from None
+    kinds = {"ZERO_DIVISION": _DivisionByZero, "FLOAT_OVERFLOW": _NoSuchFloat}
+    if kind := kinds.get(reason_of(error)):
+        raise kind(message_of(error)) from None
     raise error
 
 

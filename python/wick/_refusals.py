@@ -4,52 +4,59 @@ A call that the plain function would fail too is the user's error. Any other run
 gives the answer, the branch or the exception that is eager's own.
 """
 
-import re
 from collections.abc import Collection
 
-from . import _core
-from ._errors import CannotFuse, InvalidArgument, OutOfRange, TraceFailed
+from ._errors import CannotFuse, InvalidArgument, OutOfRange, TraceFailed, message_of
 from ._values import is_remote, is_torch, leaves_of
 
 REFUSALS = InvalidArgument, CannotFuse, OutOfRange
 
-_CLASHES = "broadcast|be stored|is read-only"
+# Eager refuses these too.
+_CLASHES = "SHAPES", "CANNOT_STORE", "READ_ONLY"
+# What eager raises for the same fault, besides ValueError.
+_EAGERS_ERRORS: dict[str, tuple[type[Exception], ...]] = {
+    "INDEX": (IndexError,),
+    "ZERO_DIVISION": (ZeroDivisionError,),
+    "INTEGER_OVERFLOW": (OverflowError, FloatingPointError),
+    "FLOAT_OVERFLOW": (OverflowError, FloatingPointError),
+    "CHECK": (OverflowError, FloatingPointError),
+}
+
+
+def reason_of(error: Exception) -> str:
+    return message_of(error).reason
 
 
 def is_overlap(error: Exception) -> bool:
-    return "is written, but overlaps" in str(error)
+    return reason_of(error) == "OVERLAP"
 
 
 def is_too_large(error: Exception) -> bool:
-    return "fit in 64 bits" in str(error)
+    return reason_of(error) == "INTEGER_OVERFLOW"
 
 
 def may_be_a_gap(error: Exception) -> bool:
-    """Whether an operator refused what eager's might take. Shapes that clash are bad there too."""
-    found = re.match(r"(?:position \d+: )?(\w+?)_?: ", str(error))
-    return bool(found and found[1] in _core.OPERATORS) and not re.search(_CLASHES, str(error))
+    """Whether an operator refused what eager's might take."""
+    return bool(message_of(error).operator) and reason_of(error) not in _CLASHES
 
 
 def as_trace_failure(error: Exception) -> TraceFailed:
-    kinds: tuple[type[Exception], ...] = (ValueError,)
-    if isinstance(error, OutOfRange) or re.search("range|indices|dimensions", str(error)):
+    kinds = ValueError, *_EAGERS_ERRORS.get(reason_of(error), ())
+    if isinstance(error, OutOfRange) and IndexError not in kinds:
         kinds += (IndexError,)
-    if re.search("check|too large|64 bits", str(error)):
-        kinds += (OverflowError, FloatingPointError)
-    if "division by zero" in str(error):
-        kinds += (ZeroDivisionError,)
-    return TraceFailed(str(error), kinds)
+    return TraceFailed(message_of(error), kinds)
 
 
 def may_pass_eagerly(error: InvalidArgument, operators: Collection[str], has_lists: bool) -> bool:
     """Of what no operator refused. Eager would have updated some positions before it failed."""
+    reason = reason_of(error)
     if not has_lists:
-        return not re.search(_CLASHES, str(error))
-    if " is on " in str(error):
+        return reason not in _CLASHES
+    if reason == "WRONG_DEVICE":
         return any(name in operators for name in ("copy_", "to", "type_as"))
-    if "elements overlap" in str(error):
+    if reason == "SELF_OVERLAP":
         return all(name in ("fill_", "zero_") for name in operators if name.endswith("_"))
-    return is_overlap(error) or "the function's device" in str(error)
+    return reason in ("OVERLAP", "WRITES_HOST")
 
 
 def can_repeat(error: Exception, values: object) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from . import _core
-from ._errors import InvalidArgument
+from ._errors import InvalidArgument, Message
 
 # ("input", name, ()), ("constant", value, ()), ("list", None, items) or ("op", name, operands).
 # Items and operands are the indices of earlier nodes, and there is an operand for each parameter.
@@ -89,15 +89,20 @@ def check_lengths(lists: dict[str, Any]) -> None:
             )
 
 
+def _blaming(name: str, position: int | None, cause: str, reason: str = "OTHER") -> Message:
+    place: tuple[str | int, ...] = () if position is None else (" at ", position)
+    return Message([f"'{name}'", *place, f" {cause}"], reason)
+
+
 def _check_items(name: str, items: Any) -> None:
     of_tensors = any(map(is_tensor, items))
     for position, item in enumerate(items):
         if item is None or (of_tensors and not is_tensor(item)):
             found = "None" if item is None else type(item).__name__
             needed = "a tensor" if of_tensors else "a tensor or a number"
-            raise TypeError(f"'{name}' at position {position} is {found}, not {needed}")
+            raise TypeError(_blaming(name, position, f"is {found}, not {needed}"))
         if fault := fault_of(item):
-            raise InvalidArgument(f"'{name}' at position {position} {fault}")
+            raise InvalidArgument(_blaming(name, position, fault))
 
 
 def fault_of(value: Any) -> str | None:
@@ -115,15 +120,14 @@ def _device_of(tensor: Any) -> str:
     return str(tensor.device) if is_torch(tensor) else "cpu"
 
 
-def devices_of(named: Iterable[tuple[str, Any]], where: str = "") -> tuple[str, ...]:
+def devices_of(named: Iterable[tuple[str, Any]], position: int | None = None) -> tuple[str, ...]:
     """Of the tensors at one position. All but a CPU's with no dimensions must be on one."""
     found = [(name, _device_of(x), x.ndim) for name, x in named if is_tensor(x)]
     deciding = [(name, device) for name, device, rank in found if rank or device != "cpu"]
     for name, device in deciding:
         if device != deciding[0][1]:
-            raise InvalidArgument(
-                f"'{name}'{where} is on {device}, but '{deciding[0][0]}' is on {deciding[0][1]}"
-            )
+            cause = f"is on {device}, but '{deciding[0][0]}' is on {deciding[0][1]}"
+            raise InvalidArgument(_blaming(name, position, cause, "WRONG_DEVICE"))
     return tuple(device for _, device, _ in found)
 
 

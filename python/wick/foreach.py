@@ -5,7 +5,6 @@ A name with a trailing underscore updates the first list, and returns it.
 """
 
 import functools
-import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,11 +12,11 @@ from typing import Any
 from . import _core
 from ._dynamo import is_followed, unfollowed
 from ._eager import run_eagerly
-from ._errors import CannotFuse, InvalidArgument
+from ._errors import CannotFuse, InvalidArgument, Message, message_of
 from ._fallback import Fallbacks
 from ._interpret import check_default_dtype, interpret
 from ._kernel import Kernel
-from ._refusals import can_repeat, is_overlap
+from ._refusals import can_repeat, is_overlap, reason_of
 from ._values import (
     MEMORY_FORMATS,
     dtype_name,
@@ -86,7 +85,7 @@ class _Operator:
         return self._kernel.in_order(inputs, named, self.__name__)
 
     def _after_refusal(self, error: Exception, inputs: tuple[Any, ...]) -> Any:
-        fills_expansion = self.__name__ == "zero_" and "elements overlap" in str(error)
+        fills_expansion = self.__name__ == "zero_" and reason_of(error) == "SELF_OVERLAP"
         may_pass = (is_overlap(error) or fills_expansion) and can_repeat(error, inputs)
         if isinstance(error, InvalidArgument) and not may_pass:
             raise error
@@ -94,13 +93,13 @@ class _Operator:
         inputs = tuple(list(x) if isinstance(x, tuple) else x for x in inputs)
         find_lists(dict(zip(self._kernel.names, inputs, strict=True)))
         if isinstance(error, CannotFuse):
-            self._fallbacks.note(str(error))
+            self._fallbacks.note(message_of(error))
         results = self._run_in_pytorch(inputs)
         if results is None:
             eager = functools.partial(interpret, self._kernel.graph)
             results = run_eagerly(eager, inputs, {}, self._kernel.names)
         if not isinstance(error, CannotFuse):  # PyTorch may have refused it too.
-            self._fallbacks.note(str(error))
+            self._fallbacks.note(message_of(error))
         return results
 
     def _run_in_pytorch(self, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
@@ -162,11 +161,12 @@ class _Lerp(_Operator):
         self._unchecked = _Operator(name, operands)
 
     def _after_refusal(self, error: Exception, inputs: tuple[Any, ...]) -> Any:
-        if not re.search(r"\b(check|dtype): ", str(error)):
+        message = message_of(error)
+        if message.operator not in ("check", "dtype"):
             return super()._after_refusal(error, inputs)
         if all(isinstance(x, _LISTS) and is_torch(x[0]) for x in inputs[:2]):
-            where = "".join(re.findall(r"^position \d+: ", str(error)))
-            raise InvalidArgument(f"{where}lerp takes two tensors of one floating dtype") from None
+            cause, at = "lerp takes two tensors of one floating dtype", message.position
+            raise InvalidArgument(cause if at is None else Message([at, ": ", cause])) from None
         return (self._unchecked(*inputs),)
 
 
@@ -268,7 +268,7 @@ def copy_(inputs: Tensors, src: Tensors, non_blocking: bool = False) -> list[Any
     try:
         return _copy(inputs, src)
     except InvalidArgument as error:
-        if " is on " not in str(error) or any(map(is_remote, [*inputs, *src])):
+        if reason_of(error) != "WRONG_DEVICE" or any(map(is_remote, [*inputs, *src])):
             raise
     pairs = list(zip(inputs, src, strict=True))
     apart = [(to, source) for to, source in pairs if to.device != source.device]

@@ -38,14 +38,21 @@ PyObject *call_own(call *c, PyObject *object) {
     return *call_hold(c, 1) = object;
 }
 
+void call_refuse_because(call *c, PyObject *type, wick_reason reason, size_t index, size_t position,
+                         const char *cause) {
+    const argument_label label = {c->graph ? argument_name(c->graph, index) : "an argument", index,
+                                  is_list(&c->args[index]), position};
+    const wick_status status = FAIL_IN_ARGUMENT(label, reason, " %s", cause);
+    PyErr_Clear();
+    raise_failure_as(type);
+    arena_unwind(&c->memory, status);
+}
+
 void call_refuse(call *c, PyObject *type, size_t index, size_t position, const char *format, ...) {
-    char cause[512], place[48] = "";
+    char cause[512];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    if (is_list(&c->args[index])) snprintf(place, sizeof place, " at position %zu", position);
-    PyErr_Format(type, "'%s'%s %s", c->graph ? argument_name(c->graph, index) : "an argument",
-                 place, cause);
-    arena_raise(&c->memory, WICK_INVALID, "%s", cause);
+    call_refuse_because(c, type, WICK_REASON_OTHER, index, position, cause);
 }

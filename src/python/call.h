@@ -57,6 +57,8 @@ int call_check(call *c, int status);
 // Stops with an exception that names the argument.
 _Noreturn void call_refuse(call *c, PyObject *type, size_t index, size_t position,
                            const char *format, ...) PRINTF_LIKE(5);
+_Noreturn void call_refuse_because(call *c, PyObject *type, wick_reason reason, size_t index,
+                                   size_t position, const char *cause);
 
 // operands.c
 // The items of a list or a tuple, which another thread may change while a kernel runs.

@@ -21,10 +21,12 @@ static inline wick_status with_lock_again(PyThreadState *thread, wick_status sta
 
 // ---- module.c ----
 
-extern PyObject *InvalidArgument, *CannotFuse, *MixedDevices;
+extern PyObject *InvalidArgument, *OutOfRange, *CannotFuse, *MixedDevices;
 
 // Sets the exception for a status, unless one is set already. Gives NULL.
 PyObject *raise_status(wick_status status);
+// Raises this thread's latest failure, as a wick._errors.Message.
+PyObject *raise_failure_as(PyObject *type);
 PyObject *none_or_raise(wick_status status);
 PyObject *string_of(const char *bytes); // What is not UTF-8 is replaced.
 // The end of a destructor.

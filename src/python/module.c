@@ -5,24 +5,7 @@
 #include "python/remote.h"
 #include "support/base/log.h"
 
-PyObject *InvalidArgument, *CannotFuse, *MixedDevices;
-static PyObject *OutOfRange;
-
-PyObject *raise_status(wick_status status) {
-    if (PyErr_Occurred()) return NULL;
-    PyObject *const types[] = {
-        [WICK_INVALID] = InvalidArgument,        [WICK_MALFORMED] = InvalidArgument,
-        [WICK_UNSUPPORTED] = CannotFuse,         [WICK_LIMIT] = CannotFuse,
-        [WICK_NO_MEMORY] = PyExc_MemoryError,    [WICK_IO] = PyExc_OSError,
-        [WICK_UNAVAILABLE] = PyExc_RuntimeError, [WICK_DEVICE_FAULT] = PyExc_RuntimeError,
-        [WICK_OUT_OF_RANGE] = OutOfRange,        [WICK_CONNECTION] = PyExc_ConnectionError};
-    // This form replaces what is not UTF-8, such as a name that was cut short.
-    return PyErr_Format(types[status], "%s", wick_error_message());
-}
-
-PyObject *none_or_raise(wick_status status) {
-    return status == WICK_OK ? Py_NewRef(Py_None) : raise_status(status);
-}
+PyObject *InvalidArgument, *OutOfRange, *CannotFuse, *MixedDevices;
 
 PyObject *string_of(const char *bytes) {
     return PyUnicode_FromFormat("%s", bytes);

@@ -15,7 +15,8 @@ static void read_scalar(call *c, size_t index, size_t position, wick_scalar *out
     PyObject *object = c->objects[index][position];
     if (read_number(object, out)) return;
     if (PyLong_Check(object))
-        call_refuse(c, CannotFuse, index, position, "does not fit in 64 bits");
+        call_refuse_because(c, CannotFuse, WICK_REASON_INTEGER_OVERFLOW, index, position,
+                            "does not fit in 64 bits");
     call_refuse(c, PyExc_TypeError, index, position, "is %s, in a list of numbers",
                 object == Py_None ? "None" : type_name_of(c, object));
 }

@@ -168,8 +168,8 @@ static bool is_written(const binding *bound, size_t index, size_t position) {
 void refuse_read_only(call *c, const binding *bound) {
     for (const held_array *array = c->arrays; array; array = array->next)
         if (array->view.readonly && is_written(bound, array->index, array->position))
-            call_refuse(c, InvalidArgument, array->index, array->position,
-                        "is written, but is read-only");
+            call_refuse_because(c, InvalidArgument, WICK_REASON_READ_ONLY, array->index,
+                                array->position, "is written, but is read-only");
 }
 
 // PyTorch too raises only once it has made the update.

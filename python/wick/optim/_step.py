@@ -1,7 +1,6 @@
 """One step of an optimizer: running its batches in as few calls as they allow."""
 
 import itertools
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -10,7 +9,7 @@ import torch
 from torch._subclasses import FakeTensor
 
 from .. import _core
-from .._errors import CannotFuse, InvalidArgument
+from .._errors import CannotFuse, InvalidArgument, message_of
 from .._fallback import Fallbacks
 from .._fuse import Fused
 from .._values import find_lists
@@ -238,9 +237,7 @@ def name_of(optimizer: "Optimizer", param: Any) -> str:
 def _named(error: InvalidArgument, optimizer: "Optimizer", batch: Batch) -> Refused:
     """Positions count only the parameters that have gradients. This says which one that is."""
     params = (batch.wholes or batch).params
-    return Refused(
-        re.sub(r"position (\d+)", lambda n: name_of(optimizer, params[int(n[1])]), str(error))
-    )
+    return Refused(message_of(error).with_positions(lambda at: name_of(optimizer, params[at])))
 
 
 def _with_norm(given: Given, batches: list[Batch]) -> Given:

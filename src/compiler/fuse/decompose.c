@@ -188,9 +188,8 @@ static void name_sources(const lowering *l) {
     for (size_t i = 0; i < graph->input_count && named < MOST_NAMED; i++) {
         const value *input = l->values[graph->inputs[i].value];
         if (feeds[graph->inputs[i].value] && input->kind == VALUE_TENSOR)
-            status_set_message("%s%s '%.64s' is %s %s", wick_error_message(),
-                               named++ ? "," : ", where", graph->inputs[i].name,
-                               dtypes[input->dtype].name, shape_print(&input->shape).text);
+            status_add_note("%s '%.64s' is %s %s", named++ ? "," : ", where", graph->inputs[i].name,
+                            dtypes[input->dtype].name, shape_print(&input->shape).text);
     }
 }
 
@@ -201,8 +200,8 @@ static void explain(const lowering *l) {
     for (int i = 0; i < node->operand_count; i++) {
         const graph_node *source = &l->call->graph->nodes[node->operands[i]];
         if (source->kind == GRAPH_INPUT && l->values[node->operands[i]]->kind == VALUE_NONE)
-            status_set_message("%s (the input '%s' is None)", wick_error_message(),
-                               l->call->graph->inputs[source->input].name);
+            status_add_note(" (the input '%s' is None)",
+                            l->call->graph->inputs[source->input].name);
     }
     blame_node(node);
 }

@@ -5,19 +5,30 @@
 #include "compiler/fuse/primitive.h"
 #include "compiler/graph/graph.h"
 
+#include <math.h>
+
 // The range that a number must be in, and what to say if it is not.
 typedef struct demand {
     double least, most;
     bool or_not_finite;
     const char *subject; // A parameter's name, if the message should begin "'name' is 300, ".
     const char *fault;
+    wick_reason reason;
 } demand;
+
+static inline demand is_true(const char *fault, wick_reason reason) {
+    return (demand){.least = 1, .most = INFINITY, .fault = fault, .reason = reason};
+}
 
 typedef struct requirement {
     int step; // An expression's id, and in a plan, a step of the scalar code.
     const graph_node *node;
     demand demand;
 } requirement;
+
+// Refuses the call that is being lowered, for a reason that callers act on.
+#define REFUSE_BECAUSE(l, reason, ...)                                                             \
+    arena_unwind((l)->memory, FAIL_BECAUSE(WICK_INVALID, WICK_REASON_##reason, __VA_ARGS__))
 
 wick_status demand_check(const demand *wanted, compute_type type, host_value number);
 // Puts the operator and its line before the message.

@@ -13,20 +13,40 @@ wick_statistics wick_stats(void) {
                              .launches = process_counts.launches};
 }
 
-wick_status wick_compile(wick_graph *graph, wick_device *device, const wick_options *options,
-                         wick_function **out_function) {
+static wick_status read_options(const wick_options *given, size_t size, wick_options *out) {
+    *out = (wick_options){0};
+    if (!given) return WICK_OK;
+    for (size_t at = sizeof *out; at < size; at++)
+        if (((const char *)given)[at] != 0)
+            return FAIL(WICK_UNSUPPORTED, "an option is set that wick " WICK_VERSION " lacks");
+    memcpy(out, given, size < sizeof *out ? size : sizeof *out);
+    return WICK_OK;
+}
+
+wick_status(wick_compile)(wick_graph *graph, wick_device *device, const wick_options *options,
+                          wick_function **out_function) {
+    const size_t size = offsetof(wick_options, combiner_context) + sizeof options->combiner_context;
+    return wick_compile_sized(size, graph, device, options, out_function);
+}
+
+wick_status wick_compile_sized(size_t options_size, wick_graph *graph, wick_device *device,
+                               const wick_options *options, wick_function **out_function) {
     TRY(wick_graph_status(graph));
+    wick_options known;
+    TRY(read_options(options, options_size, &known));
     if (!device || !out_function) return FAIL(WICK_INVALID, "the device or out_function is NULL");
     wick_function *function = *out_function = calloc(1, sizeof *function);
     if (!function) return FAIL_NO_MEMORY();
     function->callee = (callee){.graph = graph_retain(graph), .device = device_retain(device)};
-    if (options) function->callee.options = *options;
+    function->callee.options = known;
     function->references = 1;
     pthread_mutex_init(&function->lock, NULL);
     label_callee(&function->callee);
     const wick_status status =
         device->operations->adopt ? device->operations->adopt(&function->callee) : WICK_OK;
-    if (status != WICK_OK) wick_function_destroy(function), *out_function = NULL;
+    if (status == WICK_OK) return WICK_OK;
+    wick_function_destroy(function);
+    *out_function = NULL;
     return status;
 }
 

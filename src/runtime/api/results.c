@@ -12,7 +12,8 @@ typedef struct inference {
     const callee *callee;
     const wick_arg *inputs;
     size_t count, position;
-    wick_layout *layouts;
+    char *out_layouts;
+    size_t layout_size;
 } inference;
 
 static void infer(void *context) {
@@ -21,23 +22,35 @@ static void infer(void *context) {
     argument_table table = {.graph = graph, .device = call->callee->device->dlpack};
     arguments_read(&table, &call->memory, call->inputs, call->count, &call->position);
     const signature given = callee_signature(call->callee, &table, 0);
-    const wick_status status = plan_infer(&given, call->layouts);
-    if (status != WICK_OK && table.positions == 0) {
-        // What stands in for an empty list need not suit the graph.
-        for (size_t i = 0; i < graph->result_count; i++)
-            call->layouts[i] = (wick_layout){
-                .dtype = dtype_to_dlpack(DTYPE_F32), .per_position = true, .view_of = -1};
-        return;
+    wick_layout *layouts = ARENA_NEW(&call->memory, wick_layout, graph->result_count);
+    const wick_status status = plan_infer(&given, layouts);
+    // What stands in for an empty list need not suit the graph.
+    if (status != WICK_OK && table.positions > 0) {
+        if (table.listed) status_add_position(call->position);
+        arena_unwind(&call->memory, status);
     }
-    if (status != WICK_OK && table.listed) status_add_context("position %zu", call->position);
-    arena_check(&call->memory, status);
+    const wick_layout unknown = {
+        .dtype = dtype_to_dlpack(DTYPE_F32), .per_position = true, .view_of = -1};
+    const size_t size = call->layout_size;
+    for (size_t i = 0; i < graph->result_count; i++) {
+        char *out = memset(call->out_layouts + i * size, 0, size);
+        memcpy(out, status == WICK_OK ? &layouts[i] : &unknown,
+               size < sizeof unknown ? size : sizeof unknown);
+    }
 }
 
-wick_status wick_infer(wick_function *function, const wick_arg *inputs, size_t count,
-                       size_t position, wick_layout *out_layouts) {
+wick_status(wick_infer)(wick_function *function, const wick_arg *inputs, size_t count,
+                        size_t position, wick_layout *out_layouts) {
+    const size_t size = offsetof(wick_layout, offset) + sizeof out_layouts->offset;
+    return wick_infer_sized(size, function, inputs, count, position, out_layouts);
+}
+
+wick_status wick_infer_sized(size_t layout_size, wick_function *function, const wick_arg *inputs,
+                             size_t count, size_t position, wick_layout *out_layouts) {
     if (!function || (!out_layouts && function->callee.graph->result_count))
         return FAIL(WICK_INVALID, "the function or out_layouts is NULL");
-    inference call = {{0}, &function->callee, inputs, count, position, out_layouts};
+    inference call = {{0},      &function->callee,   inputs,     count,
+                      position, (char *)out_layouts, layout_size};
     const wick_status status = arena_try(&call.memory, infer, &call);
     arena_release(&call.memory);
     return status;

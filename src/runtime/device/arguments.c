@@ -15,13 +15,8 @@ typedef struct watched {
 } watched;
 
 argument_label arguments_label(const argument_table *table, size_t row, size_t index) {
-    argument_label label;
-    const char *name = argument_name(table->graph, index);
-    if (table->arguments[index].per_position)
-        snprintf(label.text, sizeof label.text, "'%.64s' at position %zu", name, row);
-    else
-        snprintf(label.text, sizeof label.text, "'%.64s'", name);
-    return label;
+    return (argument_label){argument_name(table->graph, index), index,
+                            table->arguments[index].per_position, row};
 }
 
 static bool is_on_device(const DLTensor *tensor, DLDevice device) {
@@ -57,9 +52,10 @@ static wick_scalar read_host_number(const DLTensor *tensor) {
 static wick_status check_tensor(const argument_table *table, const DLTensor *tensor,
                                 shape *out_shape) {
     if (!is_on_device(tensor, table->device))
-        return FAIL(WICK_INVALID, "it is on DLPack device %d:%d, but the function runs on %d:%d",
-                    tensor->device.device_type, tensor->device.device_id, table->device.device_type,
-                    table->device.device_id);
+        return FAIL_BECAUSE(WICK_INVALID, WICK_REASON_WRONG_DEVICE,
+                            "it is on DLPack device %d:%d, but the function runs on %d:%d",
+                            tensor->device.device_type, tensor->device.device_id,
+                            table->device.device_type, table->device.device_id);
     if (dtype_from_dlpack(tensor->dtype) == DTYPE_UNKNOWN)
         return FAIL(WICK_UNSUPPORTED,
                     "its dtype (DLPack code %d, %d bits, %d lanes) is not supported",
@@ -255,8 +251,7 @@ void arguments_read(argument_table *table, arena *memory, const wick_arg *args, 
                 (argument){.per_position = is_list(arg->kind), .same_as = (int)i};
             const wick_status status =
                 read_one(table, memory, arg, position, &table->arguments[at], &table->extents[at]);
-            if (status != WICK_OK)
-                status_add_context("%s", arguments_label(table, position, i).text);
+            if (status != WICK_OK) status_add_argument(arguments_label(table, position, i));
             arena_check(memory, status);
         }
     }

@@ -66,9 +66,8 @@ static inline bool same_layout(const argument *a, const argument *b) {
 // A whole row, with the numbers and the shared arguments brought up to date.
 const argument *arguments_row(const argument_table *table, size_t row);
 
-typedef struct argument_label {
-    char text[112];
-} argument_label;
-
-// "'x'", or "'x' at position 3".
 argument_label arguments_label(const argument_table *table, size_t row, size_t index);
+
+static inline argument_label label_of_cell(const argument_table *table, size_t cell) {
+    return arguments_label(table, cell / table->width, cell % table->width);
+}

@@ -59,9 +59,9 @@ static const plan *plan_row(binding *bound, size_t row) {
         !call.across_ranks)
         return NULL;
     if (status != WICK_OK && table->positions == 0)
-        status_add_context("the lists are empty, so a float32 tensor of shape [0] stands in");
-    if (status != WICK_OK && table->listed && table->positions > 0)
-        status_add_context("position %zu", row);
+        status_set_message("the lists are empty, so a float32 tensor of shape [0] stands in: %s",
+                           wick_error_message());
+    if (status != WICK_OK && table->listed && table->positions > 0) status_add_position(row);
     arena_check(&bound->memory, status);
     return *made;
 }

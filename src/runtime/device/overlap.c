@@ -96,6 +96,13 @@ static void record_aliases(argument_table *table, size_t cell, bool *out_must_re
     }
 }
 
+static wick_status refuse_overlap(const argument_table *table, size_t written, size_t other) {
+    const wick_status status = FAIL_IN_ARGUMENT(label_of_cell(table, written), WICK_REASON_OVERLAP,
+                                                " is written, but overlaps ");
+    status_append_argument(label_of_cell(table, other), " in memory");
+    return status;
+}
+
 static wick_status check_against_writes(const overlap_checker *checker, argument_table *table,
                                         size_t cell, bool *out_must_replan) {
     const size_t width = table->width;
@@ -114,9 +121,7 @@ static wick_status check_against_writes(const overlap_checker *checker, argument
         if (other->cell / width == cell / width && are_one_tensor(table, other->cell, cell))
             record_aliases(table, cell, out_must_replan);
         else if (!interleave(table, other, &own))
-            return FAIL(WICK_INVALID, "%s is written, but overlaps %s in memory",
-                        arguments_label(table, other->cell / width, other->cell % width).text,
-                        arguments_label(table, cell / width, cell % width).text);
+            return refuse_overlap(table, other->cell, cell);
     }
     return WICK_OK;
 }
@@ -127,9 +132,8 @@ static wick_status check_cell(const overlap_checker *checker, argument_table *ta
     if (is_empty(at)) return WICK_OK;
     const int alignment = dtypes[dtype_real_part(table->arguments[cell].dtype)].size;
     if (!at->data || ((uintptr_t)at->data & (alignment - 1)) != 0)
-        return FAIL(WICK_INVALID, "%s: its data is NULL, or not aligned to %d bytes",
-                    arguments_label(table, cell / table->width, cell % table->width).text,
-                    alignment);
+        return FAIL_IN_ARGUMENT(label_of_cell(table, cell), WICK_REASON_OTHER,
+                                ": its data is NULL, or not aligned to %d bytes", alignment);
     return check_against_writes(checker, table, cell, out_must_replan);
 }
 

@@ -48,7 +48,7 @@ static wick_status check_row(evaluation *e, size_t row) {
     evaluate(e, row, own->scalar_count);
     e->checked_row = row;
     const wick_status status = plan_check(own, bound->scalars);
-    if (status != WICK_OK && bound->table.listed) status_add_context("position %zu", row);
+    if (status != WICK_OK && bound->table.listed) status_add_position(row);
     return status;
 }
 

@@ -64,11 +64,9 @@ wick_status check_extents(remote_device *device, const argument_table *table) {
                                                 (uintptr_t)at->data, at->low, at->high))
             break;
     pthread_mutex_unlock(&device->lock);
-    return cell == cells
-               ? WICK_OK
-               : FAIL(WICK_INVALID, "%s is not within memory from %s",
-                      arguments_label(table, cell / table->width, cell % table->width).text,
-                      device->base.name);
+    return cell == cells ? WICK_OK
+                         : FAIL_IN_ARGUMENT(label_of_cell(table, cell), WICK_REASON_OTHER,
+                                            " is not within memory from %s", device->base.name);
 }
 
 static wick_status charge(remote_device *device, uint32_t block, size_t bytes) {

@@ -45,7 +45,7 @@ wick_status arena_try(arena *memory, void (*work)(void *context), void *context)
     return memory->raised;
 }
 
-static _Noreturn void unwind(arena *memory, wick_status status) {
+void arena_unwind(arena *memory, wick_status status) {
     memory->raised = status;
     longjmp(*memory->landing, 1);
 }
@@ -55,11 +55,11 @@ void arena_raise(arena *memory, wick_status status, const char *format, ...) {
     va_start(arguments, format);
     status_set_message_v(format, arguments);
     va_end(arguments);
-    unwind(memory, status);
+    arena_unwind(memory, status);
 }
 
 void arena_check(arena *memory, wick_status status) {
-    if (status != WICK_OK) unwind(memory, status);
+    if (status != WICK_OK) arena_unwind(memory, status);
 }
 
 static struct arena_block *add_block(arena *memory, size_t at_least) {
@@ -67,7 +67,7 @@ static struct arena_block *add_block(arena *memory, size_t at_least) {
     if (capacity > LARGEST_BLOCK_BYTES) capacity = LARGEST_BLOCK_BYTES;
     if (capacity < at_least) capacity = at_least;
     struct arena_block *block = malloc(sizeof *block + capacity);
-    if (!block) unwind(memory, FAIL_NO_MEMORY());
+    if (!block) arena_unwind(memory, FAIL_NO_MEMORY());
     *block = (struct arena_block){.older = memory->blocks, .capacity = capacity};
     return memory->blocks = block;
 }
@@ -75,7 +75,7 @@ static struct arena_block *add_block(arena *memory, size_t at_least) {
 void *arena_alloc(arena *memory, size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4)
-        unwind(memory, FAIL_NO_MEMORY());
+        arena_unwind(memory, FAIL_NO_MEMORY());
     bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
     struct arena_block *block = memory->blocks;
     if (!block || block->capacity - block->used < bytes) block = add_block(memory, bytes);

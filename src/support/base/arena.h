@@ -24,7 +24,8 @@ void arena_recycle(arena *memory, size_t most_bytes);
 wick_status arena_try(arena *memory, void (*work)(void *context), void *context);
 _Noreturn void arena_raise(arena *memory, wick_status status, const char *format, ...)
     PRINTF_LIKE(3);
-// Raises `status` with the current message, unless it is WICK_OK.
+// These raise `status` with the current message. The second does nothing for WICK_OK.
+_Noreturn void arena_unwind(arena *memory, wick_status status);
 void arena_check(arena *memory, wick_status status);
 
 // These are only for use under arena_try: they raise WICK_NO_MEMORY. New memory is zeroed.

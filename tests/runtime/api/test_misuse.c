@@ -84,6 +84,72 @@ static void unpacking_counts_its_values(void **state) {
                  "2 names for 3 values");
 }
 
+static void assert_blames(wick_reason reason, ptrdiff_t argument, ptrdiff_t position) {
+    assert_int_equal(wick_error_reason(), reason);
+    assert_int_equal(wick_error_argument(), argument);
+    assert_int_equal(wick_error_position(), position);
+}
+
+static void a_refusal_has_a_reason_an_argument_and_a_position(void **state) {
+    (void)state;
+    const DLTensor *two = VECTOR(DTYPE_F32, 1, 2), *three = VECTOR(DTYPE_F32, 1, 2, 3);
+    DLTensor list[] = {*VECTOR(DTYPE_F32, 1, 2), *three};
+    assert_int_equal(CALL("x += y", wick_tensors(list, 2), T(two)), WICK_INVALID);
+    assert_blames(WICK_REASON_SHAPES, -1, 1);
+    list[1] = *two;
+    assert_int_equal(CALL("x += y", wick_tensors(list, 2), T(two)), WICK_INVALID);
+    assert_blames(WICK_REASON_OVERLAP, 0, 1);
+    list[1].device = (DLDevice){kDLCUDA, 3};
+    assert_int_equal(CALL("return x + y", T(three), wick_tensors(list, 2)), WICK_INVALID);
+    assert_blames(WICK_REASON_WRONG_DEVICE, 1, 1);
+    assert_int_equal(CALL("x += a / b", T(two), wick_int(1), wick_int(0)), WICK_INVALID);
+    assert_blames(WICK_REASON_ZERO_DIVISION, -1, -1);
+    assert_int_equal(CALL("x += x.sum(4)", T(two)), WICK_INVALID);
+    assert_blames(WICK_REASON_INDEX, -1, -1);
+}
+
+// As a program does that was compiled with another release's header.
+static void structs_may_be_smaller_or_larger(void **state) {
+    (void)state;
+    const char text[] = "a = x + 1; b = x.sum(); return a, b";
+    wick_graph *graph;
+    wick_function *function;
+    assert_ok(wick_graph_parse(text, strlen(text), &graph));
+    struct {
+        wick_options known;
+        int64_t later;
+    } options = {.later = 1};
+    assert_fails(wick_compile_sized(sizeof options, graph, device, &options.known, &function),
+                 WICK_UNSUPPORTED, "an option is set");
+    options.later = 0;
+    assert_ok(wick_compile_sized(sizeof options, graph, device, &options.known, &function));
+
+    const wick_arg x = T(VECTOR(DTYPE_F32, 1, 2, 3));
+    struct {
+        wick_layout known;
+        int64_t later;
+    } larger[2] = {{.later = 7}, {.later = 7}};
+    assert_ok(wick_infer_sized(sizeof *larger, function, &x, 1, 0, &larger->known));
+    assert_int_equal(larger[0].known.shape[0], 3);
+    assert_int_equal(larger[1].known.view_of, -1);
+    assert_int_equal(larger[1].later, 0);
+
+    _Alignas(wick_layout) struct {
+        DLDataType dtype;
+        int32_t ndim;
+    } smaller[3] = {{.ndim = 7}, {.ndim = 7}, {.ndim = 7}};
+    assert_ok(wick_infer_sized(sizeof *smaller, function, &x, 1, 0, (wick_layout *)smaller));
+    assert_int_equal(smaller[0].ndim, 1);
+    assert_int_equal(smaller[1].ndim, 0);
+    assert_int_equal(smaller[2].ndim, 7);
+    wick_function_destroy(function);
+    wick_graph_destroy(graph);
+}
+
+// Compiled programs have these built in.
+_Static_assert(sizeof(wick_scalar) == 32 && sizeof(wick_arg) == 64 && sizeof(wick_statistics) == 16,
+               "a struct that cannot grow has changed");
+
 static void unknown_devices(void **state) {
     (void)state;
     wick_device *other;
@@ -93,9 +159,13 @@ static void unknown_devices(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(a_graph_can_be_built_by_calls), TEST(the_first_mistake_in_building_sticks),
-        TEST(bad_tensors_are_named),         TEST(sizes_that_overflow_are_refused),
-        TEST(unpacking_counts_its_values),   TEST(unknown_devices)};
+    const struct CMUnitTest tests[] = {TEST(a_graph_can_be_built_by_calls),
+                                       TEST(the_first_mistake_in_building_sticks),
+                                       TEST(bad_tensors_are_named),
+                                       TEST(sizes_that_overflow_are_refused),
+                                       TEST(unpacking_counts_its_values),
+                                       TEST(unknown_devices),
+                                       TEST(a_refusal_has_a_reason_an_argument_and_a_position),
+                                       TEST(structs_may_be_smaller_or_larger)};
     return RUN_ON_DEVICE("cpu", tests);
 }

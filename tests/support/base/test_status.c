@@ -31,6 +31,48 @@ static void a_long_message_loses_its_end(void **state) {
     assert_memory_equal(wick_error_message(), "context: start ", 15);
 }
 
+static void facts_survive_context_and_notes(void **state) {
+    (void)state;
+    const argument_label x = {"position 9", 2, true, 3}, y = {"y", 0, true, 41};
+    assert_int_equal(FAIL_IN_ARGUMENT(x, WICK_REASON_OVERLAP, " meets "), WICK_INVALID);
+    status_append_argument(y, " here");
+    status_add_note(", where %d", 1);
+    status_add_operator("add", true);
+    const failure_record *failed = status_failure();
+    assert_string_equal(failed->message,
+                        "add_: 'position 9' at position 3 meets 'y' at position 41 here, where 1");
+    assert_string_equal(failed->message + failed->notes_start, ", where 1");
+    assert_memory_equal(failed->message + failed->cause_start, "'position 9'", 12);
+    assert_string_equal(failed->operator_name, "add");
+    assert_int_equal(failed->position_count, 2);
+    assert_memory_equal(failed->message + failed->positions[0].start, "position 3", 10);
+    assert_string_equal(failed->message + failed->positions[1].end, " here, where 1");
+    assert_int_equal(wick_error_reason(), WICK_REASON_OVERLAP);
+    assert_int_equal(wick_error_argument(), 2);
+    assert_int_equal(wick_error_position(), 3);
+    assert_ptr_equal(status_message_after_position(), failed->message);
+
+    status_set_message("another");
+    assert_int_equal(wick_error_reason(), WICK_REASON_OTHER);
+    assert_int_equal(wick_error_argument(), -1);
+    assert_int_equal(wick_error_position(), -1);
+    status_add_position(7);
+    assert_string_equal(wick_error_message(), "position 7: another");
+    assert_string_equal(status_message_after_position(), "another");
+}
+
+static void offsets_stay_within_a_message_that_is_cut(void **state) {
+    (void)state;
+    status_set_message("%*s", STATUS_MESSAGE_SIZE - 10, "");
+    status_append_argument((argument_label){"y", 0, true, 41}, " here");
+    status_add_position(1);
+    status_add_note("more");
+    const failure_record *failed = status_failure();
+    assert_int_equal(failed->notes_start, strlen(failed->message));
+    assert_int_equal(failed->positions[1].start, failed->notes_start);
+    assert_int_equal(failed->positions[1].end, failed->notes_start);
+}
+
 static void *fail_elsewhere(void *unused) {
     status_set_message("elsewhere");
     return unused;
@@ -55,6 +97,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(callers_pass_failures_on_with_context),
         cmocka_unit_test(a_long_message_loses_its_end),
+        cmocka_unit_test(facts_survive_context_and_notes),
+        cmocka_unit_test(offsets_stay_within_a_message_that_is_cut),
         cmocka_unit_test(each_thread_has_its_own_message),
         cmocka_unit_test(any_number_has_a_name),
     };

@@ -1,8 +1,6 @@
 // Faults that only a call's values can show, since a plan serves calls with any values.
 #include "compiler/fuse/lower/lower.h"
 
-#include <math.h>
-
 void require(lowering *l, expr *number, demand wanted) {
     if (number->kind == EXPR_LITERAL) {
         arena_check(l->memory, demand_check(&wanted, number->type, number->value));
@@ -13,7 +11,7 @@ void require(lowering *l, expr *number, demand wanted) {
 }
 
 void require_that(lowering *l, expr *holds, const char *fault) {
-    require(l, holds, (demand){.least = 1, .most = INFINITY, .fault = fault});
+    require(l, holds, is_true(fault, WICK_REASON_OTHER));
 }
 
 void check_elements(lowering *l, expr *holds, int64_t length, element_fault fault) {
@@ -31,7 +29,7 @@ value *lower_check(lowering *l) {
     const value *condition = numeric_operand(l, "condition");
     expr *holds = converted(l, condition, DTYPE_BOOL).real;
     if (condition->kind == VALUE_NUMBER)
-        require_that(l, holds, "the condition is false");
+        require(l, holds, is_true("the condition is false", WICK_REASON_CHECK));
     else
         check_elements(l, holds, shape_length(&condition->shape), FAULT_CHECK);
     return new_value(l, VALUE_NONE);

@@ -7,6 +7,7 @@
 #include <math.h>
 
 #define TOO_LARGE "an integer does not fit in 64 bits"
+static const demand no_excess = {.fault = TOO_LARGE, .reason = WICK_REASON_INTEGER_OVERFLOW};
 
 // What may leave 64 bits, as recipes on doubles.
 static const char *const growing[OP_COUNT] = {
@@ -36,13 +37,13 @@ static expr *as_double(lowering *l, const value *number) {
 }
 
 void require_64_bits(lowering *l, const value *number) {
-    if (number->excess) require(l, number->excess, (demand){.fault = TOO_LARGE});
+    if (number->excess) require(l, number->excess, no_excess);
 }
 
 value *large_as_float(lowering *l, value *number) {
     if (!number->excess) return number;
-    require_that(l, RECIPE(l, "abs(x) < inf", number->excess),
-                 "an integer is too large for a float");
+    require(l, RECIPE(l, "abs(x) < inf", number->excess),
+            is_true("an integer is too large for a float", WICK_REASON_FLOAT_OVERFLOW));
     return new_number(l, DTYPE_F64, real_parts(as_double(l, number)));
 }
 
@@ -60,9 +61,10 @@ static void require_high_bits_suffice(lowering *l, op_code op, value *const *ope
     for (int i = 0; i < count; i++) {
         expr *large = operands[i]->is_huge_power ? operands[i]->data.real : operands[i]->excess;
         if (large && adds(op))
-            require_that(l, RECIPE(l, "abs(x) <= abs(y) * 1024", large, rounded), TOO_LARGE);
+            require(l, RECIPE(l, "abs(x) <= abs(y) * 1024", large, rounded),
+                    is_true(TOO_LARGE, WICK_REASON_INTEGER_OVERFLOW));
         else if (large && (!rounded || (op == OP_pow && i == 1)))
-            require(l, large, (demand){.fault = TOO_LARGE});
+            require(l, large, no_excess);
     }
 }
 
@@ -86,8 +88,9 @@ static void finish_integers(lowering *l, op_code op, value *const *operands, int
 static void require_in_domain(lowering *l, value *const *operands, int count, expr *result) {
     expr *largest = apply1(l, PRIM_abs, as_double(l, operands[0]));
     if (count > 1) largest = RECIPE(l, "max(x, abs(y))", largest, as_double(l, operands[1]));
-    require_that(l, RECIPE(l, "abs(x) < inf | y != y | y == inf & x == x", result, largest),
-                 "the result is undefined, or too large for a float");
+    require(
+        l, RECIPE(l, "abs(x) < inf | y != y | y == inf & x == x", result, largest),
+        is_true("the result is undefined, or too large for a float", WICK_REASON_FLOAT_OVERFLOW));
 }
 
 static bool gives_integer(op_code op, value *const *operands) {
@@ -108,7 +111,8 @@ void finish_number(lowering *l, op_code op, value *const *operands, value *resul
     const bool divides = op == OP_true_divide || op == OP_reciprocal || rounds_quotient(op);
     if (divides && (op != OP_fmod || result->dtype != DTYPE_F64)) {
         const value *divisor = large_as_float(l, operands[count - 1]);
-        require_that(l, converted(l, divisor, DTYPE_BOOL).real, "division by zero");
+        require(l, converted(l, divisor, DTYPE_BOOL).real,
+                is_true("division by zero", WICK_REASON_ZERO_DIVISION));
     }
     if (is_complex(result->dtype)) return;
 

@@ -114,8 +114,8 @@ bool flag_operand(lowering *l, const char *name) {
 int checked_axis(lowering *l, int64_t axis, int rank) {
     const int range = rank ? rank : 1;
     if (axis < -range || axis >= range)
-        REFUSE(l, WICK_INVALID, "dimension %" PRId64 " is out of range: expected %d to %d", axis,
-               -range, range - 1);
+        REFUSE_BECAUSE(l, INDEX, "dimension %" PRId64 " is out of range: expected %d to %d", axis,
+                       -range, range - 1);
     return (int)(axis < 0 ? axis + range : axis);
 }
 

@@ -5,12 +5,13 @@ static void add_output(lowering *l, const value *source, int index) {
     const argument *target = &l->call->arguments[index];
     const char *name = argument_name(l->call->graph, index);
     if (target->kind == ARGUMENT_HOST_TENSOR)
-        REFUSE(l, WICK_INVALID, "'%s' is written, so it must be on the function's device", name);
+        REFUSE_BECAUSE(l, WRITES_HOST, "'%s' is written, so it must be on the function's device",
+                       name);
     if (source->per_position && !target->per_position)
         REFUSE(l, WICK_INVALID, "'%s' differs by position, so it must be a list", name);
     if (!strides_are_distinct(&source->shape, target->strides))
-        REFUSE(l, WICK_INVALID,
-               "'%s' cannot be written: its elements overlap, as with a stride of 0", name);
+        REFUSE_BECAUSE(l, SELF_OVERLAP,
+                       "'%s' cannot be written: its elements overlap, as with a stride of 0", name);
     decomposition *out = l->out;
     out->written[index] = true;
     if (shape_length(&source->shape) == 0) return;
@@ -97,8 +98,8 @@ static void add_result(lowering *l, const value *result, int index) {
         REFUSE(l, WICK_INVALID, "the result '%s' has the shape %s, but its tensor has %s", name,
                shape_print(&result->shape).text, shape_print(&given).text);
     if (dtypes[result->dtype].kind > dtypes[target->dtype].kind)
-        REFUSE(l, WICK_INVALID, "the result '%s' is %s, which cannot be stored as %s", name,
-               dtypes[result->dtype].name, dtypes[target->dtype].name);
+        REFUSE_BECAUSE(l, CANNOT_STORE, "the result '%s' is %s, which cannot be stored as %s", name,
+                       dtypes[result->dtype].name, dtypes[target->dtype].name);
     add_guarded_output(l, result, index);
 }
 

@@ -77,11 +77,12 @@ void update_in_place(lowering *l, value *target, const value *source) {
     if (target->base != target || target->is_view_in_eager)
         REFUSE(l, WICK_UNSUPPORTED, "a view cannot be updated in place; pass it as an input");
     if (dtypes[source->dtype].kind > dtypes[target->dtype].kind)
-        REFUSE(l, WICK_INVALID, "a %s result cannot be stored in a tensor of %s",
-               dtypes[source->dtype].name, dtypes[target->dtype].name);
+        REFUSE_BECAUSE(l, CANNOT_STORE, "a %s result cannot be stored in a tensor of %s",
+                       dtypes[source->dtype].name, dtypes[target->dtype].name);
     if (!shape_equal(&source->shape, &target->shape))
-        REFUSE(l, WICK_INVALID, "a result of shape %s cannot be stored in a tensor of shape %s",
-               shape_print(&source->shape).text, shape_print(&target->shape).text);
+        REFUSE_BECAUSE(l, CANNOT_STORE,
+                       "a result of shape %s cannot be stored in a tensor of shape %s",
+                       shape_print(&source->shape).text, shape_print(&target->shape).text);
     target->data = converted(l, source, target->dtype);
     target->updated = true;
     target->per_position |= source->per_position;
@@ -119,8 +120,8 @@ value *pointwise_result(lowering *l, dtype type, value *const *operands, int cou
     for (int i = 0; i < count; i++) {
         any_tensor |= operands[i]->kind == VALUE_TENSOR;
         if (!shape_broadcast(&common, &operands[i]->shape))
-            REFUSE(l, WICK_INVALID, "the shapes %s and %s do not broadcast",
-                   shape_print(&common).text, shape_print(&operands[i]->shape).text);
+            REFUSE_BECAUSE(l, SHAPES, "the shapes %s and %s do not broadcast",
+                           shape_print(&common).text, shape_print(&operands[i]->shape).text);
     }
     if (!any_tensor) return new_number(l, type, real_parts(NULL));
 
@@ -180,8 +181,8 @@ expr *stretched(lowering *l, expr *source, const shape *from, const shape *to) {
 parts broadcast(lowering *l, const value *source, dtype type, const shape *target) {
     shape both = *target;
     if (!shape_broadcast(&both, &source->shape) || !shape_equal(&both, target))
-        REFUSE(l, WICK_INVALID, "the shape %s does not broadcast to %s",
-               shape_print(&source->shape).text, shape_print(target).text);
+        REFUSE_BECAUSE(l, SHAPES, "the shape %s does not broadcast to %s",
+                       shape_print(&source->shape).text, shape_print(target).text);
     const parts data = converted(l, source, type);
     return (parts){stretched(l, data.real, &source->shape, target),
                    stretched(l, data.imaginary, &source->shape, target)};

@@ -55,7 +55,7 @@ static void restrict_axis(draft *view, int axis, int64_t start, int64_t count, i
 }
 
 static int existing_axis(lowering *l, const value *input) {
-    if (input->shape.rank == 0) REFUSE(l, WICK_INVALID, "'input' has no dimensions");
+    if (input->shape.rank == 0) REFUSE_BECAUSE(l, INDEX, "'input' has no dimensions");
     return axis_operand(l, "dim", input->shape.rank);
 }
 
@@ -199,8 +199,8 @@ static void slice_axis(lowering *l, draft *view, int axis, value *const *bounds)
 
 static int64_t checked_index(lowering *l, int64_t index, int64_t size) {
     if (index < -size || index >= size)
-        REFUSE(l, WICK_INVALID, "index %" PRId64 " is out of range for a size of %" PRId64, index,
-               size);
+        REFUSE_BECAUSE(l, INDEX, "index %" PRId64 " is out of range for a size of %" PRId64, index,
+                       size);
     return index < 0 ? index + size : index;
 }
 
@@ -239,8 +239,8 @@ static value *subscripted(lowering *l, value *input, value *const *indices, int 
     for (int i = 0; i < count; i++)
         spare_axes -= indices[i]->kind != VALUE_NONE && indices[i]->kind != VALUE_STRING;
     if (spare_axes < 0)
-        REFUSE(l, WICK_INVALID, "too many indices for the shape %s",
-               shape_print(&input->shape).text);
+        REFUSE_BECAUSE(l, INDEX, "too many indices for the shape %s",
+                       shape_print(&input->shape).text);
 
     draft view = draft_of(input);
     for (int i = 0, axis = 0; i < count; i++) {
