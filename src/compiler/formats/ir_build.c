@@ -54,9 +54,8 @@ static wick_value build_chunk(emitter *out, const ir_node *node) {
 }
 
 static wick_value build_number_as_tensor(emitter *out, const ir_node *node) {
-    static const dtype widest[] = {DTYPE_BOOL, DTYPE_I64, DTYPE_F64, DTYPE_C128};
     const wick_value type =
-        emit_dtype(out, widest[node->operands.items[0]->type->declared.scalar_kind]);
+        emit_dtype(out, dtype_widest(node->operands.items[0]->type->declared.scalar_kind));
     return EMIT_OP(out, "scalar_tensor", operand(node, 0), type);
 }
 

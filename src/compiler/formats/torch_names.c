@@ -39,7 +39,7 @@ static dtype dtype_named(const char *module, const char *name) {
     const dtype type = dtype_from_name(name);
     if (*module || type == DTYPE_UNKNOWN || same(name, dtypes[type].name)) return type;
     // As dtypes, Python's own types are the widest of their kind.
-    return same(name, "float") ? DTYPE_F64 : same(name, "int") ? DTYPE_I64 : DTYPE_UNKNOWN;
+    return is_one_of(name, "float int") ? dtype_widest(dtypes[type].kind) : DTYPE_UNKNOWN;
 }
 
 wick_value torch_constant(emitter *out, const char *module, const char *name) {
@@ -168,9 +168,9 @@ static void reorder_where(operand_list *operands) {
 wick_value torch_method(emitter *out, const char *name, operand_list *operands) {
     if (same(name, "where")) reorder_where(operands);
     if (is_one_of(name, "type astype")) name = "to";
-    const dtype cast = same(name, "byte")   ? DTYPE_U8
-                       : same(name, "char") ? DTYPE_I8
-                                            : dtype_from_name(name);
+    dtype cast = dtype_from_name(name);
+    for (dtype type = 0; type < DTYPE_COUNT; type++)
+        if (same(dtypes[type].method, name)) cast = type;
     if (cast == DTYPE_UNKNOWN) return call(out, name, operands);
     operands_add(out, operands, "dtype", emit_dtype(out, cast));
     return call(out, "to", operands);

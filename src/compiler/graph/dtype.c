@@ -6,18 +6,13 @@
 #include <math.h>
 
 #define TRAITS(id, ...) {__VA_ARGS__},
-const dtype_traits dtypes[DTYPE_COUNT] = {DTYPES(TRAITS)};
+const dtype_traits dtypes[] = {DTYPES(TRAITS){.real_part = DTYPE_UNKNOWN}};
 #undef TRAITS
 
 dtype dtype_from_name(const char *name) {
-    static const char *const short_names[DTYPE_COUNT] = {
-        [DTYPE_I16] = "short",  [DTYPE_I32] = "int",      [DTYPE_I64] = "long",
-        [DTYPE_F16] = "half",   [DTYPE_F32] = "float",    [DTYPE_F64] = "double",
-        [DTYPE_C64] = "cfloat", [DTYPE_C128] = "cdouble",
-    };
     for (dtype type = 0; type < DTYPE_COUNT; type++) {
         if (strcmp(name, dtypes[type].name) == 0) return type;
-        if (short_names[type] && strcmp(name, short_names[type]) == 0) return type;
+        if (dtypes[type].short_name && strcmp(name, dtypes[type].short_name) == 0) return type;
     }
     return DTYPE_UNKNOWN;
 }
@@ -39,17 +34,15 @@ DLDataType dtype_to_dlpack(dtype type) {
     return (DLDataType){dtypes[type].dlpack_code, 8 * dtypes[type].size, 1};
 }
 
-// The table is in order of promotion, but for three pairs where neither type holds the other.
+// The later row wins, unless it cannot hold the earlier. Two types of one kind and size, such as
+// uint8 and int8, need twice that size. So does a float that becomes one part of a complex number.
 dtype dtype_promote(dtype a, dtype b) {
-    const dtype low = a < b ? a : b, high = a < b ? b : a;
-    if (low == DTYPE_U8 && high == DTYPE_I8) return DTYPE_I16;
-    if (low == DTYPE_F16 && high == DTYPE_BF16) return DTYPE_F32;
-    if (low == DTYPE_F64 && high == DTYPE_C64) return DTYPE_C128;
+    const dtype_traits *low = &dtypes[a < b ? a : b];
+    dtype high = a < b ? b : a;
+    const bool is_same_kind = a != b && low->kind == dtypes[high].kind;
+    const bool becomes_part = low->kind == WICK_FLOAT && dtypes[high].kind == WICK_COMPLEX;
+    while ((is_same_kind || becomes_part) && dtypes[high].size < 2 * low->size) high++;
     return high;
-}
-
-dtype dtype_real_part(dtype type) {
-    return type == DTYPE_C64 ? DTYPE_F32 : type == DTYPE_C128 ? DTYPE_F64 : type;
 }
 
 dtype dtype_complex_of(dtype type) {
@@ -61,67 +54,72 @@ dtype dtype_default(wick_scalar_kind kind) {
     return defaults[kind];
 }
 
-double dtype_largest(dtype type) {
-    static const double largest[DTYPE_COUNT] = {
-        [DTYPE_BOOL] = 1,        [DTYPE_U8] = UINT8_MAX,    [DTYPE_I8] = INT8_MAX,
-        [DTYPE_I16] = INT16_MAX, [DTYPE_I32] = INT32_MAX,   [DTYPE_I64] = 0x1p63,
-        [DTYPE_F16] = 65504,     [DTYPE_BF16] = 0x1.fep127, [DTYPE_F32] = FLT_MAX,
-        [DTYPE_F64] = DBL_MAX};
-    return largest[dtype_real_part(type)];
+dtype dtype_widest(wick_scalar_kind kind) {
+    static const dtype widest[] = {DTYPE_BOOL, DTYPE_I64, DTYPE_F64, DTYPE_C128};
+    return widest[kind];
 }
 
-// Both half types are a sign, an exponent and this many bits of fraction.
-static int fraction_bits(dtype type) {
-    return type == DTYPE_F16 ? 10 : 7;
+// ---- Floats that C has no type for. The codes past the largest are infinity, if the fraction is
+// zero, and otherwise NaN. ----
+
+static int sign_bit(const dtype_traits *type) {
+    return 1 << (8 * type->size - 1);
 }
 
-static double half_value(dtype type, uint16_t bits) {
-    const int width = fraction_bits(type), top = 0x7fff >> width, bias = top / 2;
-    const int exponent = (bits & 0x7fff) >> width, fraction = bits & ((1 << width) - 1);
-    double magnitude = fraction ? NAN : INFINITY;
-    if (exponent == 0) magnitude = ldexp(fraction, 1 - bias - width);
-    if (exponent > 0 && exponent < top)
-        magnitude = ldexp(fraction + (1 << width), exponent - bias - width);
-    return bits & 0x8000 ? -magnitude : magnitude;
+static int exponent_bias(const dtype_traits *type) {
+    return (sign_bit(type) >> type->fraction_bits) / 2 - 1;
 }
 
-static uint16_t half_bits(dtype type, double value) {
-    const int width = fraction_bits(type), top = 0x7fff >> width, bias = top / 2;
-    const int sign = signbit(value) ? 0x8000 : 0, infinity = top << width;
-    if (isnan(value)) return infinity | 1 << (width - 1);
-    if (isinf(value)) return sign | infinity;
-    const int64_t exponent = value == 0 ? 1 - bias : max_i64(ilogb(value), 1 - bias);
+static double decode_float(const dtype_traits *type, int code) {
+    const int width = type->fraction_bits, leading_bit = 1 << width;
+    const int exponent = (code & ~sign_bit(type)) >> width, fraction = code & (leading_bit - 1);
+    const int scale = -exponent_bias(type) - width;
+    double magnitude =
+        exponent ? ldexp(leading_bit + fraction, exponent + scale) : ldexp(fraction, 1 + scale);
+    if (magnitude > type->largest) magnitude = fraction ? NAN : INFINITY;
+    return code & sign_bit(type) ? -magnitude : magnitude;
+}
+
+static int64_t encode_magnitude(const dtype_traits *type, double magnitude) {
+    const int width = type->fraction_bits, bias = exponent_bias(type);
+    const int64_t exponent = magnitude == 0 ? 1 - bias : max_i64(ilogb(magnitude), 1 - bias);
     // The leading bit, and any carry from rounding, add themselves to the exponent.
-    const int64_t significand = llrint(ldexp(fabs(value), width - (int)exponent));
-    return sign | min_i64(((exponent + bias - 1) << width) + significand, infinity);
+    return ((exponent + bias - 1) << width) + llrint(ldexp(magnitude, width - (int)exponent));
 }
 
-#define PLAIN_DTYPES(X)                                                                            \
-    X(U8, uint8_t) X(I8, int8_t) X(I16, int16_t) X(I32, int32_t) X(I64, int64_t) X(F32, float)
+static int64_t encode_float(const dtype_traits *type, double value) {
+    const int64_t overflow = encode_magnitude(type, type->largest) + 1;
+    if (isnan(value)) return overflow | 1 << (type->fraction_bits - 1);
+    const int64_t code = isinf(value) ? overflow : encode_magnitude(type, fabs(value));
+    return (signbit(value) ? sign_bit(type) : 0) | min_i64(code, overflow);
+}
+
+// ---- Elements. An integer's low bytes come first, on every machine that wick runs on. ----
 
 double dtype_read(dtype type, const void *element) {
-#define READ(id, c_type)                                                                           \
-    case DTYPE_##id: return (double)*(const c_type *)element;
-    switch (dtype_real_part(type)) {
-        PLAIN_DTYPES(READ)
-    case DTYPE_BOOL: return *(const uint8_t *)element != 0;
-    case DTYPE_F16:
-    case DTYPE_BF16: return half_value(type, *(const uint16_t *)element);
-    default: return *(const double *)element;
-    }
-#undef READ
+    const dtype part = dtype_real_part(type);
+    if (part == DTYPE_F32) return *(const float *)element;
+    if (part == DTYPE_F64) return *(const double *)element;
+    const dtype_traits *traits = &dtypes[type];
+    const bool is_negative =
+        traits->dlpack_code == kDLInt && ((const int8_t *)element)[traits->size - 1] < 0;
+    int64_t bits = is_negative ? -1 : 0;
+    memcpy(&bits, element, traits->size);
+    if (traits->kind == WICK_FLOAT) return decode_float(traits, (int)bits);
+    return traits->kind == WICK_BOOL ? bits != 0 : (double)bits;
 }
 
 void dtype_write(dtype type, void *element, double value) {
-    memset(element, 0, dtypes[type].size);
-#define WRITE(id, c_type)                                                                          \
-    case DTYPE_##id: *(c_type *)element = (c_type)value; break;
-    switch (dtype_real_part(type)) {
-        PLAIN_DTYPES(WRITE)
-    case DTYPE_BOOL: *(uint8_t *)element = value != 0; break;
-    case DTYPE_F16:
-    case DTYPE_BF16: *(uint16_t *)element = half_bits(type, value); break;
-    default: *(double *)element = value;
+    const dtype_traits *traits = &dtypes[type];
+    memset(element, 0, traits->size);
+    if (traits->real_part == DTYPE_F32) {
+        *(float *)element = (float)value;
+    } else if (traits->real_part == DTYPE_F64) {
+        *(double *)element = value;
+    } else {
+        const int64_t bits = traits->kind == WICK_FLOAT ? encode_float(traits, value)
+                             : traits->kind == WICK_INT ? (int64_t)value
+                                                        : value != 0;
+        memcpy(element, &bits, traits->size);
     }
-#undef WRITE
 }

@@ -3,20 +3,23 @@
 
 #include <wick/wick.h>
 
-// id, name, bytes, kind, DLPack code, PyTorch's ScalarType, TorchScript name, safetensors, npy
-#define DTYPES(X)                                                                                  \
-    X(BOOL, "bool", 1, WICK_BOOL, kDLBool, 11, "Bool", "BOOL", "b1")                               \
-    X(U8, "uint8", 1, WICK_INT, kDLUInt, 0, "Byte", "U8", "u1")                                    \
-    X(I8, "int8", 1, WICK_INT, kDLInt, 1, "Char", "I8", "i1")                                      \
-    X(I16, "int16", 2, WICK_INT, kDLInt, 2, "Short", "I16", "i2")                                  \
-    X(I32, "int32", 4, WICK_INT, kDLInt, 3, "Int", "I32", "i4")                                    \
-    X(I64, "int64", 8, WICK_INT, kDLInt, 4, "Long", "I64", "i8")                                   \
-    X(F16, "float16", 2, WICK_FLOAT, kDLFloat, 5, "Half", "F16", "f2")                             \
-    X(BF16, "bfloat16", 2, WICK_FLOAT, kDLBfloat, 15, "BFloat16", "BF16", NULL)                    \
-    X(F32, "float32", 4, WICK_FLOAT, kDLFloat, 6, "Float", "F32", "f4")                            \
-    X(F64, "float64", 8, WICK_FLOAT, kDLFloat, 7, "Double", "F64", "f8")                           \
-    X(C64, "complex64", 8, WICK_COMPLEX, kDLComplex, 9, "ComplexFloat", "C64", "c8")               \
-    X(C128, "complex128", 16, WICK_COMPLEX, kDLComplex, 10, "ComplexDouble", NULL, "c16")
+// Each row is an id, then the fields of dtype_traits. They are in order of kind, then of size,
+// which promotion relies on.
+// clang-format off
+#define DTYPES(X) \
+    X(BOOL, "bool",       NULL,      "bool",     1,  WICK_BOOL,    DTYPE_BOOL, 0,  1,          kDLBool,    11, "Bool",          "BOOL", "b1") \
+    X(U8,   "uint8",      NULL,      "byte",     1,  WICK_INT,     DTYPE_U8,   0,  UINT8_MAX,  kDLUInt,    0,  "Byte",          "U8",   "u1") \
+    X(I8,   "int8",       NULL,      "char",     1,  WICK_INT,     DTYPE_I8,   0,  INT8_MAX,   kDLInt,     1,  "Char",          "I8",   "i1") \
+    X(I16,  "int16",      "short",   "short",    2,  WICK_INT,     DTYPE_I16,  0,  INT16_MAX,  kDLInt,     2,  "Short",         "I16",  "i2") \
+    X(I32,  "int32",      "int",     "int",      4,  WICK_INT,     DTYPE_I32,  0,  INT32_MAX,  kDLInt,     3,  "Int",           "I32",  "i4") \
+    X(I64,  "int64",      "long",    "long",     8,  WICK_INT,     DTYPE_I64,  0,  0x1p63,     kDLInt,     4,  "Long",          "I64",  "i8") \
+    X(F16,  "float16",    "half",    "half",     2,  WICK_FLOAT,   DTYPE_F16,  10, 65504,      kDLFloat,   5,  "Half",          "F16",  "f2") \
+    X(BF16, "bfloat16",   NULL,      "bfloat16", 2,  WICK_FLOAT,   DTYPE_BF16, 7,  0x1.fep127, kDLBfloat,  15, "BFloat16",      "BF16", NULL) \
+    X(F32,  "float32",    "float",   "float",    4,  WICK_FLOAT,   DTYPE_F32,  23, FLT_MAX,    kDLFloat,   6,  "Float",         "F32",  "f4") \
+    X(F64,  "float64",    "double",  "double",   8,  WICK_FLOAT,   DTYPE_F64,  52, DBL_MAX,    kDLFloat,   7,  "Double",        "F64",  "f8") \
+    X(C64,  "complex64",  "cfloat",  "cfloat",   8,  WICK_COMPLEX, DTYPE_F32,  23, FLT_MAX,    kDLComplex, 9,  "ComplexFloat",  "C64",  "c8") \
+    X(C128, "complex128", "cdouble", "cdouble",  16, WICK_COMPLEX, DTYPE_F64,  52, DBL_MAX,    kDLComplex, 10, "ComplexDouble", NULL,   "c16")
+// clang-format on
 
 typedef enum dtype {
 #define ENUMERATOR(id, ...) DTYPE_##id,
@@ -28,16 +31,20 @@ typedef enum dtype {
 
 typedef struct dtype_traits {
     const char *name;
-    int size;
+    const char *short_name; // As in torch.half, or NULL.
+    const char *method;     // That casts a tensor to it, as in x.half(), or NULL.
+    int size;               // In bytes.
     wick_scalar_kind kind;
+    dtype real_part;   // The type itself, unless it is complex. The next two are of this part.
+    int fraction_bits; // A float's other bits are its sign and its exponent.
+    double largest;    // Of its finite values.
     DLDataTypeCode dlpack_code;
-    int scalar_type;
+    int scalar_type; // Its number in PyTorch's ScalarType.
     const char *torchscript;
-    const char *safetensors; // NULL if that format lacks the type.
-    const char *npy;         // Likewise.
+    const char *safetensors, *npy; // NULL if that format lacks the type.
 } dtype_traits;
 
-extern const dtype_traits dtypes[DTYPE_COUNT];
+extern const dtype_traits dtypes[DTYPE_COUNT + 1]; // DTYPE_UNKNOWN has an empty row.
 
 // The lookups give DTYPE_UNKNOWN if there is no such type.
 dtype dtype_from_name(const char *name); // Also PyTorch's short names, such as "half" and "long".
@@ -46,13 +53,20 @@ dtype dtype_from_scalar_type(int64_t scalar_type);
 DLDataType dtype_to_dlpack(dtype type);
 
 dtype dtype_promote(dtype a, dtype b); // torch.promote_types
-dtype dtype_real_part(dtype type);     // The type itself, unless it is complex.
 dtype dtype_complex_of(dtype type);
 dtype dtype_default(wick_scalar_kind kind); // What a Python number becomes as a tensor.
-double dtype_largest(dtype type); // The largest finite value, or that of a complex one's parts.
+dtype dtype_widest(wick_scalar_kind kind);  // What Python computes such a number in.
+
+static inline dtype dtype_real_part(dtype type) {
+    return dtypes[type].real_part;
+}
+
+static inline double dtype_largest(dtype type) {
+    return dtypes[type].largest;
+}
 
 static inline bool dtype_is_half(dtype type) {
-    return type == DTYPE_F16 || type == DTYPE_BF16;
+    return dtypes[type].kind == WICK_FLOAT && dtypes[type].size == 2;
 }
 
 // One element, for the host. Writing rounds to nearest, and a complex element gives its real part.
