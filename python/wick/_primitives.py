@@ -3,6 +3,7 @@
 from typing import Any
 
 from ._trace.symbols import Tensor as Symbol
+from ._trace.updates import update
 
 
 def widen(x: Any) -> Any:
@@ -15,7 +16,7 @@ def widen(x: Any) -> Any:
 def round_stochastically_(x: Any, seed: Any) -> None:
     """Chooses how an updated half is rounded when it is stored. Eagerly, it already has been."""
     if isinstance(x, Symbol):
-        x.apply("stochastic_round_", seed)
+        update("stochastic_round_", x, seed)
 
 
 def skips_if(flag: Any) -> bool:

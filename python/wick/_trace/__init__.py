@@ -1,16 +1,23 @@
 """Turns a Python function into a graph, by running it on symbols.
 
+Each of these groups of modules imports only those below it.
+
 variant     Runs the function for each class of position, and assembles the result
-guards      The code that fetches a call's inputs, and checks what the trace assumed
-graph       The graph being recorded
 returns     What the function returned, and how a call builds that again
+captures    What stands for all else that the function can reach: functions, a proxy or library
 
+protocols   The symbols' special methods, which lead to the modules below
+operators   Python's operators, with assignment, and scalars for math and max
+arrays      NumPy's functions as operators, with errstate
+spellings   The same for PyTorch, with composites, modes, signatures and dtypes
+
+symbols     What stands for tensors, with updates for the operators that work in place
+numbers     What stands for numbers, with arithmetic for Python's part
 recording   What all symbols share, and how an operator joins the graph
-symbols     What stands for tensors, with assignment and views for their updates
-numbers     What stands for numbers, with arithmetic for Python's part, and scalars for math and max
-spellings   PyTorch's functions as operators, with composites, modes, signatures and dtypes
-arrays      The same for NumPy, with errstate
-
-captures    What stands for all else that the function can reach: functions, a proxy or library,
-            as origins tells them apart
+graph       The graph being recorded, with origins to tell a library's code from the user's
+guards      The code that fetches a call's inputs, and checks what the trace assumed
 """
+
+from .protocols import add_special_methods
+
+add_special_methods()

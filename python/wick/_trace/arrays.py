@@ -16,6 +16,7 @@ from .graph import Detail, Trace
 from .numbers import Number, computed, is_number, on_numbers
 from .recording import require
 from .symbols import Tensor, apply, constant_tensor
+from .updates import update
 
 # The ufuncs that ops.def does not know by NumPy's name.
 _UFUNCS = {
@@ -132,7 +133,7 @@ def _store(result: Tensor, out: Any) -> Tensor:
         raise TraceFailed(reason, (TypeError,))
     if _dtype_of(result) != _dtype_of(out):
         result = to_store(result.trace, result, _dtype_of(out))
-    return apply(result.trace, "copy_", out, result)
+    return update("copy_", out, result)
 
 
 def python_operator(trace: Trace, op: str, operands: tuple[Any, ...], out: Any) -> Any:

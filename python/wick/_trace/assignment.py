@@ -7,6 +7,7 @@ from .._aliases import root_of
 from .._errors import as_in_eager
 from .numbers import is_number
 from .symbols import Tensor
+from .updates import update
 
 
 def assign(x: Tensor, index: Any, value: Any) -> None:
@@ -27,11 +28,11 @@ def assign(x: Tensor, index: Any, value: Any) -> None:
     if index is not ...:
         x = x.view_at(index)
     if is_number(value):
-        x.apply("fill_" if x.trace.is_plain and not x.is_array else "copy_", value)
+        update("fill_" if x.trace.is_plain and not x.is_array else "copy_", x, value)
     elif not isinstance(value, Tensor):
-        x.apply("copy_", value)
+        update("copy_", x, value)
     elif not _is_itself(x, value):
-        x.apply("copy_", _without_leading_ones(value, x))
+        update("copy_", x, _without_leading_ones(value, x))
 
 
 def _is_same_index(first: Any, second: Any) -> bool:
@@ -54,7 +55,7 @@ def _fill_where(x: Tensor, mask: Tensor, value: Any) -> None:
     sizes = list(x.shape[: mask.ndim])
     mask.apply("expand", sizes)
     mask = mask.apply("reshape", sizes)
-    x.apply("masked_fill_", mask[(..., *[None] * (x.ndim - mask.ndim))], value)
+    update("masked_fill_", x, mask[(..., *[None] * (x.ndim - mask.ndim))], value)
 
 
 def _without_leading_ones(value: Tensor, x: Tensor) -> Tensor:

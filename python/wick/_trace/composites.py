@@ -13,6 +13,7 @@ from .modes import as_autocast, check_device
 from .numbers import Number, is_number
 from .recording import bind, record, symbols_in
 from .symbols import Tensor, apply, constant_tensor
+from .updates import update
 
 _CASTS = {
     "float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16",
@@ -151,7 +152,9 @@ def _softmax(trace: Trace, name: str, x: Tensor, dim: Any = None, dtype: Any = N
 @_handles("addcdiv", "addcdiv_")
 def _addcdiv(trace: Trace, name: str, x: Any, *args: Any, **kwargs: Any) -> Tensor:
     has_value_first = len(args) == 3 and is_number(args[0])
-    return apply(trace, name, x, *((*args[1:], args[0]) if has_value_first else args), **kwargs)
+    args = (x, *args[1:], args[0]) if has_value_first else (x, *args)
+    in_place = name.endswith("_")
+    return update(name, *args, **kwargs) if in_place else apply(trace, name, *args, **kwargs)
 
 
 @_handles("dropout")

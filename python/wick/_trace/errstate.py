@@ -5,32 +5,19 @@ Where an error would raise, the graph checks its results, and a call that fails 
 
 import functools
 import operator
-import sys
 import warnings
 from typing import Any
 
 import numpy as np
 
-from .graph import Trace
 from .recording import require
 from .symbols import Tensor, apply
 
-# What it holds is replaced whenever the settings are, and is far quicker to ask than np.geterr.
-_SETTINGS = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
 _NEVER_UNDERFLOW = {
     "add", "sub", "neg", "positive", "abs", "maximum", "minimum", "fmax", "fmin", "sign", "floor",
     "ceil", "trunc", "round", "floor_divide", "remainder", "fmod", "log", "log2", "log10", "acos",
     "acosh", "copysign", "conj",
 }  # fmt: skip
-
-
-def guard(trace: Trace) -> None:
-    if trace.errstate is not None:
-        return
-    trace.errstate = dict(np.geterr())
-    quick = (_SETTINGS.get, _SETTINGS.get()) if _SETTINGS else (object, None)
-    trace.guards.require("{}() is {} or {}() == {}", *quick, np.geterr, trace.errstate)
-    trace.guards.require("{}.filters == {}", warnings, list(warnings.filters))
 
 
 def _warnings_raise() -> bool:

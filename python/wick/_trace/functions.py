@@ -7,16 +7,13 @@ import itertools
 import sys
 import types
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from .._errors import CannotFuse, TraceFailed, is_eagers
 from .._values import NUMBERS
 from .guards import Register
-from .proxy import Proxy
+from .proxy import Capturing, Proxy
 from .recording import StandIn
-
-if TYPE_CHECKING:
-    from .captures import Captures
 
 # These ask an object for its real type, which a symbol cannot feign.
 _PATTERNS = ("MATCH_CLASS", "MATCH_MAPPING", "MATCH_SEQUENCE")
@@ -56,7 +53,7 @@ def _is_filled(cell: types.CellType) -> bool:
 class Copy:
     """It is guarded by its code, so a closure that is made afresh for each call is no new case."""
 
-    def __init__(self, captures: "Captures", register: Register) -> None:
+    def __init__(self, captures: Capturing, register: Register) -> None:
         self._captures, self._register = captures, register
         guards = captures.guards
         self._original = original = guards.value(register)
@@ -130,7 +127,7 @@ class Copy:
 class _Globals(dict[str, Any]):
     """Stays empty but for the builtins, so that Python asks `__missing__` for every name."""
 
-    def __init__(self, captures: "Captures", real: dict[str, Any]) -> None:
+    def __init__(self, captures: Capturing, real: dict[str, Any]) -> None:
         super().__init__(
             __builtins__={"__import__": self._import, "__build_class__": builtins.__build_class__}
         )
@@ -170,7 +167,7 @@ class _Globals(dict[str, Any]):
 
 
 class _Super:
-    def __init__(self, captures: "Captures", kind: type, own: Proxy) -> None:
+    def __init__(self, captures: Capturing, kind: type, own: Proxy) -> None:
         self._captures, self._kind, self._own = captures, kind, own
 
     def __getattr__(self, name: str) -> Any:

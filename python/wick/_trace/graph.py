@@ -2,6 +2,7 @@
 
 import enum
 import sys
+import warnings
 from typing import Any, NamedTuple
 
 from .. import _core
@@ -89,10 +90,16 @@ class Trace:
         return self.example(register)
 
     def guard_errstate(self) -> None:
-        from . import errstate
-
-        if self.is_plain:
-            errstate.guard(self)
+        """Holds later calls to NumPy's present handling of errors, and to the warning filters."""
+        if not self.is_plain or self.errstate is not None:
+            return
+        geterr = sys.modules["numpy"].geterr
+        self.errstate = dict(geterr())
+        # What this holds is replaced whenever the settings are, and is far quicker to ask.
+        settings = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
+        quick = (settings.get, settings.get()) if settings else (object, None)
+        self.guards.require("{}() is {} or {}() == {}", *quick, geterr, self.errstate)
+        self.guards.require("{}.filters == {}", warnings, list(warnings.filters))
 
     def own_errstate(self) -> dict[str, Any] | None:
         """NumPy's handling of errors, if the function itself has changed it."""

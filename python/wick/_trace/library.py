@@ -8,18 +8,16 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._errors import CannotFuse, as_in_eager
 from . import scalars, spellings
 from .modes import check_module_class, guard_settings
 from .numbers import Number
 from .origins import is_library, is_replacement, module_of
+from .proxy import Capturing
 from .recording import StandIn, Symbol, symbols_in
 from .symbols import Tensor
-
-if TYPE_CHECKING:
-    from .captures import Captures
 
 _WITH_STATE = ("numpy.random", "torch.random", "torch.distributions", "torch.backends")
 # PyTorch's functions that take no tensors, and whose answers the guards cover.
@@ -73,7 +71,7 @@ class _Ufunc:
 
 
 class Library:
-    def __init__(self, captures: "Captures") -> None:
+    def __init__(self, captures: Capturing) -> None:
         self._captures, self._trace = captures, captures.trace
         self._shown: dict[int, Any] = {}
         self._originals: dict[int, Any] = {}

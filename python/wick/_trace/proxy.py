@@ -3,30 +3,43 @@
 import sys
 import types
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from .._errors import CannotFuse
 from .._values import UNLIKE, Columns
-from .guards import Register
+from .graph import Trace
+from .guards import Guards, Register
 from .modes import check_module_class
 from .numbers import Number
 from .recording import StandIn
 from .symbols import Tensor
 
-if TYPE_CHECKING:
-    from .captures import Captures
-
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+class Capturing(Protocol):
+    """What a stand-in needs of the `Captures` that made it, to show what is read through it."""
+
+    trace: Trace
+    guards: Guards
+    library: Any
+
+    def show(self, register: Register, label: str) -> Any: ...
+    def show_function(self, function: Any) -> Any: ...
+    def attribute(self, register: Register, label: str, name: str) -> Any: ...
+    def item(self, register: Register, label: str, key: Any) -> Any: ...
+    def items_of(self, register: Register, label: str) -> list[Any]: ...
+    def compare_identities(self) -> None: ...
 
 
 class Proxy(StandIn):
     """Its own attributes have names that the object's will not."""
 
-    wick_captures: "Captures"
+    wick_captures: Capturing
     wick_register: Register
     wick_label: str
 
-    def __init__(self, captures: "Captures", register: Register, label: str) -> None:
+    def __init__(self, captures: Capturing, register: Register, label: str) -> None:
         vars(self).update(wick_captures=captures, wick_register=register, wick_label=label)
 
     def _wick_value(self) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from .. import _core
 from .._errors import CannotFuse
-from .._values import MEMORY_FORMATS, NUMBERS, dtype_name, is_numpy_number, is_tensor
+from .._values import MEMORY_FORMATS, NUMBERS, dtype_name, is_numpy_number, is_tensor, is_torch
 from .graph import Trace
 from .guards import Register
 
@@ -23,6 +23,8 @@ _WITHOUT_GRADIENTS = {
 
 
 class Symbol:
+    """Stands for a tensor, an array or a number. protocols.py gives it Python's operators."""
+
     trace: Trace
     may_be: Register | None = None  # The input that it is, if some casts had nothing to do.
 
@@ -34,26 +36,6 @@ class Symbol:
     @property
     def node(self) -> int:
         raise NotImplementedError
-
-    # Only the modules that these import know the libraries, and they need these classes.
-    @classmethod
-    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        from . import spellings
-
-        return spellings.call(trace_of((args, kwargs)), function, args, kwargs or {})
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        """This is one of NumPy's own operators, with a symbol on its right."""
-        from . import arrays, symbols
-
-        if method == "__call__" and not kwargs and is_numpy_number(args[0]) and len(args) == 2:
-            return symbols.operate(arrays.operator_of(ufunc) or ufunc.__name__, *args)
-        return arrays.call_ufunc(self.trace, ufunc, method, args, kwargs)
-
-    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        from . import arrays
-
-        return arrays.call_function(self.trace, function.__name__, args, kwargs)
 
 
 class StandIn:
@@ -108,6 +90,20 @@ def bind(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, 
     return bound
 
 
+def constant_input(trace: Trace, value: Any, is_of_literals: bool = False) -> Register:
+    """Keeps a real tensor or array that the function made, to be an input of every later call."""
+    if is_torch(value) and not is_of_literals:
+        raise CannotFuse("it uses a tensor that a part of PyTorch made out of wick's sight")
+    if not is_torch(value):
+        if value.dtype == object:
+            raise CannotFuse("it makes an array of numbers that are arguments")
+        value = value.copy()
+        trace.guard_errstate()
+    register = trace.guards.constant(value)
+    trace.tensors[register] = "a constant"
+    return register
+
+
 def node_of(trace: Trace, value: Operand, parameter: str = "") -> int:
     if isinstance(value, StandIn):
         value = value.wick_contents()
@@ -124,9 +120,7 @@ def node_of(trace: Trace, value: Operand, parameter: str = "") -> int:
     if value is None or type(value) in (bool, str, *NUMBERS):
         return trace.literal(value)
     if is_tensor(value):
-        from .symbols import constant_tensor
-
-        return constant_tensor(trace, value).node
+        return trace.input(constant_input(trace, value), "a constant")
     if parameter == "dtype" and (name := dtype_name(value)):
         return trace.add("constant", _core.DTYPES[name])
     raise CannotFuse(f"{value!r} cannot be the '{parameter}' of a fused operator")

@@ -1,15 +1,14 @@
 """Python's own functions of numbers, `math`, `max` and `min`, on symbols."""
 
 import functools
-import sys
 from typing import Any
 
-from .._errors import CannotFuse
 from .._values import NUMBERS
-from .arithmetic import NEVER_FAIL, ON_NUMBERS
+from .arithmetic import ON_NUMBERS
 from .numbers import Number, computed, is_number, on_numbers
-from .recording import Symbol, require, symbols_in, trace_of
-from .symbols import Tensor, apply, operate
+from .operators import check_one_element, on_read_numbers, operate
+from .recording import Symbol, symbols_in, trace_of
+from .symbols import Tensor, apply
 
 _OF_TWO = ("pow", "atan2", "hypot", "copysign", "fmod")
 
@@ -23,7 +22,7 @@ def call_math(function: Any, *args: Any, **kwargs: Any) -> Any:
     if any(isinstance(x, Tensor) for x in symbols):
         if not is_operator:
             return function(*args)
-        return _on_tensors(name, args) if trace.is_plain else apply(trace, name, *args)
+        return on_read_numbers(name, args) if trace.is_plain else apply(trace, name, *args)
     varies = any(isinstance(x, Number) and x.varies for x in symbols)
     if varies and is_operator and not trace.is_careful:
         return on_numbers(trace, name, *(x * 1.0 for x in args), function=function)
@@ -39,60 +38,6 @@ def power(base: Any, exp: Any, mod: Any = None) -> Any:
     if all(map(is_number, operands)) and list(symbols_in(operands)):
         return computed(trace_of(operands), pow, *operands)
     return pow(*operands)
-
-
-# ---- Numbers that are read from tensors ----
-
-
-def _check_one_element(x: Tensor) -> None:
-    if x.ndim and (x.is_array or operate("ne", Number(x.trace, "numel", x), 1)):
-        x.needs_values()
-
-
-def _read(x: Any) -> Any:
-    """As the double that Python would hold."""
-    if not isinstance(x, Tensor) or x.is_number:
-        return x
-    _check_one_element(x)
-    if "complex" in str(x.dtype):
-        x.needs_values()
-    library = sys.modules["numpy"].dtype if x.is_array else vars(sys.modules["torch"]).get
-    return x.apply("detach").apply("reshape", []).apply("to", library("float64"))
-
-
-def _on_tensors(op: str, operands: tuple[Any, ...]) -> Tensor:
-    """Python raises only where the result would not be finite, so such a call runs eagerly."""
-    trace = trace_of(operands)
-    if op not in NEVER_FAIL and "torch" in sys.modules and trace.device().type != "cpu":
-        raise CannotFuse("it reads a tensor's data, as a number that Python must check")
-    result = apply(trace, op, *map(_read, operands))
-    if op not in NEVER_FAIL:
-        require(result.apply("isfinite"))
-    result.is_number = True
-    return result
-
-
-def operate_on_read(op: str, operands: tuple[Any, ...], in_place: bool) -> Any:
-    """An operator of Python's, one of whose operands was read from a tensor."""
-    tensors = [x for x in operands if isinstance(x, Tensor) and not x.is_number]
-    if not tensors:
-        return _on_tensors(op, operands)
-    (tensor,) = tensors
-
-    def as_tensor(x: Tensor) -> Tensor:
-        """A number has a say in the kind of the result, and none in its precision."""
-        if tensor.is_array:
-            dtype = sys.modules["numpy"].result_type(tensor.dtype, 1.0)
-        elif tensor.dtype.is_floating_point or tensor.dtype.is_complex:
-            dtype = x.dtype if tensor.ndim else tensor.dtype
-        else:
-            dtype = sys.modules["torch"].get_default_dtype()
-        made = x.apply("to", dtype, True)
-        made.is_array = tensor.is_array
-        return made
-
-    mixed = (x if x is tensor else as_tensor(x) for x in operands)
-    return operate(op, *mixed, in_place=in_place and operands[0] is tensor)
 
 
 # ---- max and min ----
@@ -118,7 +63,7 @@ def choose(builtin: Any, better: str, *args: Any, **kwargs: Any) -> Any:
             return on_numbers(wins.trace, "where", wins, other, best)
         chosen = apply(wins.trace, "where", wins, other, best)
         for tensor in tensors if wins.trace.is_plain else ():
-            _check_one_element(tensor)
+            check_one_element(tensor)
             if tensor.dtype != chosen.dtype:  # The winner would keep its own.
                 tensor.needs_values()
         chosen.is_number = all(x.is_number for x in tensors)

@@ -17,7 +17,8 @@ from .numbers import Number, is_number
 from .origins import is_replacement, module_of
 from .recording import StandIn, require
 from .signatures import check_signature
-from .symbols import Tensor, apply, check_reads_no_view_of, constant_tensor
+from .symbols import Tensor, apply, constant_tensor
+from .updates import check_reads_no_view_of, update
 
 # Rows that PyTorch lacks, or that would not draw from its generator.
 _NOT_PYTORCHS = {"rand", "randn", "rand_like", "randn_like", "copy", "dtype", "slice"}
@@ -122,7 +123,7 @@ def call_by_name(trace: Trace, name: str, args: tuple[Any, ...], kwargs: dict[st
         if result.dtype != out.dtype and not casts:
             raise CannotFuse(f"{name} gives {result.dtype}, and its 'out' is {out.dtype}")
         check_reads_no_view_of(out, (args, kwargs))
-        return apply(trace, "copy_", out, result)
+        return update("copy_", out, result)
     if name in HANDLERS:
         return HANDLERS[name](trace, name, *args, **kwargs)
     plain = name if name.endswith("__") else name.removesuffix("_")
@@ -134,7 +135,7 @@ def call_by_name(trace: Trace, name: str, args: tuple[Any, ...], kwargs: dict[st
         args, kwargs = as_autocast(trace, op, args), as_autocast(trace, op, kwargs)
     for condition in conditions_of(trace, op, args, kwargs):
         require(condition)
-    return apply(trace, op + "_" * in_place, *args, **kwargs)
+    return update(f"{op}_", *args, **kwargs) if in_place else apply(trace, op, *args, **kwargs)
 
 
 # ---- Attributes ----
@@ -188,6 +189,8 @@ _ATTRIBUTES: dict[str, Callable[[Tensor], Any]] = {
 
 
 def attribute(x: Tensor, name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(name)
     if x.is_array:
         from . import arrays
 

@@ -4,24 +4,21 @@ import functools
 import math
 import sys
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from .._aliases import MAY_BE_SAME, MAY_SHARE, RESHAPES, VIEWS, WHOLE_VIEWS, moves_elements, root_of
-from .._errors import CannotFuse, TraceFailed
-from .._values import is_tensor, is_torch
+from .._aliases import MAY_BE_SAME, MAY_SHARE, RESHAPES, VIEWS, WHOLE_VIEWS
+from .._errors import CannotFuse
 from .graph import Detail, Trace
 from .guards import Register
-from .numbers import Number, is_number, on_numbers
-from .recording import Operand, Symbol, bind, record, symbols_in, trace_of
+from .numbers import Number, is_number
+from .recording import Operand, Symbol, bind, constant_input, record, symbols_in
 
-_INVERTIBLE = WHOLE_VIEWS | {"narrow", "select", "subscript"}  # By views.py.
+_INVERTIBLE = WHOLE_VIEWS | {"narrow", "select", "subscript"}  # The views that can be updated.
 
 
 def apply(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> "Tensor":
-    """An operator that gives a tensor: an array, if that is what it works on."""
+    """An operator that is not in place. On arrays it gives an array, and otherwise a tensor."""
     first = args[0] if args and isinstance(args[0], Tensor) else None
-    if name.endswith("_"):
-        return _update(trace, name, first, args, kwargs)
     if first is not None and first.whole is not None and name in VIEWS | RESHAPES:
         return first.as_part(apply(trace, name, first.whole, *args[1:], **kwargs))
     node = record(trace, name, *args, **kwargs)
@@ -45,43 +42,9 @@ def apply(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> "Tensor
     return result
 
 
-def _update(
-    trace: Trace, name: str, target: "Tensor | None", args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> "Tensor":
-    if target is None or not target.is_writable:
-        raise CannotFuse(f"{name} updates a tensor that the function made from constants")
-    check_reads_no_view_of(target, (args[1:], kwargs))
-    if trace.is_plain and (target.origin or target.whole is not None):
-        from . import views
-
-        views.update(target, name, args[1:], kwargs)
-        return target
-    node = record(trace, name, *args, **kwargs)
-    (trace.updated_as_data if target.is_data else trace.updated).add(root_of(trace.nodes, node))
-    return target
-
-
-def check_reads_no_view_of(target: "Tensor", operands: Any) -> None:
-    """PyTorch refuses to write what it reads at other indices, or reads what it has written."""
-    trace, written = target.trace, target if target.whole is None else target.whole
-    own = root_of(trace.nodes, written.node, VIEWS)
-    for operand in symbols_in(operands):
-        if not isinstance(operand, Tensor) or operand is target:
-            continue
-        read = operand if operand.whole is None else operand.whole
-        is_moved = any(moves_elements(trace.nodes, x.node) for x in (written, read))
-        if is_moved and trace.are_one(own, root_of(trace.nodes, read.node, VIEWS)):
-            raise TraceFailed("it updates a tensor from another view of the same memory")
-
-
 def constant_tensor(trace: Trace, value: Any, is_of_literals: bool = False) -> "Tensor":
     """A real tensor that the function made. Later calls share it, so it must never change."""
-    if is_torch(value) and not is_of_literals:
-        raise CannotFuse("it uses a tensor that a part of PyTorch made out of wick's sight")
-    if not is_torch(value) and value.dtype == object:
-        raise CannotFuse("it makes an array of numbers that are arguments")
-    own = value if is_of_literals else value.copy()
-    made = Tensor.of_input(trace, trace.guards.constant(own), "a constant")
+    made = Tensor.of_input(trace, constant_input(trace, value, is_of_literals), "a constant")
     made.is_writable = False
     return made
 
@@ -95,7 +58,7 @@ class Shape(tuple[Number, ...]):
 
 
 class Tensor(Symbol):
-    """A tensor of PyTorch's, or a NumPy array. Its methods are in spellings.py and arrays.py."""
+    """A tensor of PyTorch's, or a NumPy array. protocols.py gives it its other methods."""
 
     _node: int | None
     is_array: bool
@@ -183,12 +146,9 @@ class Tensor(Symbol):
     def shape(self) -> Shape:
         return Shape(Number(self.trace, "size", self, axis) for axis in range(self.ndim))
 
-    def __getattr__(self, name: str) -> Any:
-        from . import spellings
+    if TYPE_CHECKING:
 
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return spellings.attribute(self, name)
+        def __getattr__(self, name: str) -> Any: ...
 
     def __setattr__(self, name: str, value: Any) -> None:
         # `p.data -= step` ends by assigning what it has updated.
@@ -219,11 +179,6 @@ class Tensor(Symbol):
         part.item_of = self, index
         part.stays_array = any(item is ... for item in items)
         return part
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        from . import assignment
-
-        assignment.assign(self, index, value)
 
     def __len__(self) -> int:
         return int(self.shape[0])
@@ -261,63 +216,3 @@ def _subscript(item: Any) -> Operand:
     if item is None or item is ... or (is_number(item) and not isinstance(item, bool)):
         return "..." if item is ... else item
     raise CannotFuse("it indexes a tensor with a tensor, a list or a bool")
-
-
-# ---- Python's operators ----
-
-_BINARY = {
-    "add": "add", "sub": "sub", "mul": "mul", "truediv": "true_divide", "pow": "pow",
-    "floordiv": "floor_divide", "mod": "remainder", "and": "bitwise_and", "or": "bitwise_or",
-    "xor": "bitwise_xor", "lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift",
-}  # fmt: skip
-_UNARY = {"neg": "neg", "pos": "positive", "abs": "abs", "invert": "bitwise_not"}
-
-
-def operate(op: str, *operands: Operand, in_place: bool = False) -> Any:
-    """An operator on whatever its operands are: numbers, arrays or tensors."""
-    if any(isinstance(x, list | tuple) for x in operands) and any(
-        isinstance(x, Tensor) and x.is_array for x in operands
-    ):
-        operands = tuple(
-            sys.modules["numpy"].asarray(x) if isinstance(x, list | tuple) else x for x in operands
-        )
-    if not all(is_number(x) or is_tensor(x) or isinstance(x, Tensor) for x in operands):
-        return NotImplemented
-    trace = trace_of(operands)
-    if all(map(is_number, operands)):
-        return on_numbers(trace, op, *operands)
-    if any(isinstance(x, Tensor) and x.is_number for x in operands):
-        from . import scalars
-
-        return scalars.operate_on_read(op, operands, in_place)
-    if all(x.is_array if isinstance(x, Tensor) else not is_torch(x) for x in operands):
-        from . import arrays
-
-        updates = in_place and not operands[0].is_numpy_scalar
-        return arrays.python_operator(trace, op, operands, operands[0] if updates else None)
-    from . import spellings
-
-    return spellings.python_operator(trace, op, operands, in_place)
-
-
-def _add_operators() -> None:
-    def add(kind: type, name: str, op: str, is_reflected: bool = False) -> None:
-        def method(self: Symbol, *others: Operand) -> Any:
-            if others[1:]:
-                return NotImplemented
-            if isinstance(self, Tensor) and not self.is_array:
-                self.trace.hold_method(name)
-            operands = (*others, self) if is_reflected else (self, *others)
-            return operate(op, *operands, in_place=kind is Tensor)
-
-        setattr(kind, name, method)
-
-    comparisons = {name: name for name in ("eq", "ne", "lt", "le", "gt", "ge")}
-    for name, op in (_BINARY | _UNARY | comparisons).items():
-        add(Symbol, f"__{name}__", op)
-    for name, op in _BINARY.items():
-        add(Symbol, f"__r{name}__", op, is_reflected=True)
-        add(Tensor, f"__i{name}__", op)
-
-
-_add_operators()

@@ -1,15 +1,45 @@
-"""Updates of views. The engine updates only whole tensors, so each is rewritten as one of those."""
+"""Operators that work in place.
+
+The engine updates only whole tensors, so an update of a view is rewritten as one of its base.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
-from .._aliases import root_of
-from .._errors import CannotFuse
-from .symbols import Tensor, apply
+from .._aliases import VIEWS, moves_elements, root_of
+from .._errors import CannotFuse, TraceFailed
+from .recording import Operand, record, symbols_in
+from .symbols import Tensor
 
 
-def update(view: Tensor, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    updated = view.apply("clone").apply(name, *args, **kwargs)
+def update(name: str, target: Operand = None, /, *args: Operand, **kwargs: Operand) -> Tensor:
+    """`name` has its trailing underscore, as in "add_"."""
+    if not isinstance(target, Tensor) or not target.is_writable:
+        raise CannotFuse(f"{name} updates a tensor that the function made from constants")
+    trace = target.trace
+    check_reads_no_view_of(target, (args, kwargs))
+    if trace.is_plain and (target.origin or target.whole is not None):
+        _store_in_view(target, update(name, target.apply("clone"), *args, **kwargs))
+        return target
+    node = record(trace, name, target, *args, **kwargs)
+    (trace.updated_as_data if target.is_data else trace.updated).add(root_of(trace.nodes, node))
+    return target
+
+
+def check_reads_no_view_of(target: Tensor, operands: Any) -> None:
+    """PyTorch refuses to write what it reads at other indices, or reads what it has written."""
+    trace, written = target.trace, target if target.whole is None else target.whole
+    own = root_of(trace.nodes, written.node, VIEWS)
+    for operand in symbols_in(operands):
+        if not isinstance(operand, Tensor) or operand is target:
+            continue
+        read = operand if operand.whole is None else operand.whole
+        is_moved = any(moves_elements(trace.nodes, x.node) for x in (written, read))
+        if is_moved and trace.are_one(own, root_of(trace.nodes, read.node, VIEWS)):
+            raise TraceFailed("it updates a tensor from another view of the same memory")
+
+
+def _store_in_view(view: Tensor, updated: Tensor) -> None:
     if view.whole is None:
         _write(view, updated)
         return
@@ -31,7 +61,7 @@ def _with_part(source: Tensor, part: str, value: Tensor) -> Tensor:
 
 def _write(view: Tensor, value: Tensor) -> None:
     if view.origin is None:
-        view.apply("copy_", value.apply("clone"))
+        update("copy_", view, value.apply("clone"))
         return
     parent, name, operands = view.origin
     _write(parent, _INVERSES[name](parent, value, **operands))
@@ -54,7 +84,7 @@ def _scattered(parent: Tensor, name: str, value: Tensor, *place: Any) -> Tensor:
     if nodes[root_of(nodes, parent.node)][0] == "input":
         # All of it would be written, which for a row of a large cache is far slower than eager.
         raise CannotFuse("it updates a view of only a part of an input")
-    return apply(parent.trace, name, parent, value, *place)
+    return parent.apply(name, value, *place)
 
 
 def _narrowed(parent: Tensor, value: Tensor, dim: Any, start: Any, length: Any) -> Tensor:
