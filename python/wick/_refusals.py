@@ -36,7 +36,7 @@ def is_too_large(error: Exception) -> bool:
 
 
 def may_be_a_gap(error: Exception) -> bool:
-    """Whether an operator refused what eager's might take."""
+    """Whether an operator refused arguments that eager's version of it might take."""
     return bool(message_of(error).operator) and reason_of(error) not in _CLASHES
 
 
@@ -48,7 +48,11 @@ def as_trace_failure(error: Exception) -> TraceFailed:
 
 
 def may_pass_eagerly(error: InvalidArgument, operators: Collection[str], has_lists: bool) -> bool:
-    """Of what no operator refused. Eager would have updated some positions before it failed."""
+    """Whether to try eagerly a call that was refused as a whole, and not by one operator.
+
+    On lists that is done only where eager is known to pass, since an eager failure would leave
+    earlier positions updated.
+    """
     reason = reason_of(error)
     if not has_lists:
         return reason not in _CLASHES
@@ -60,7 +64,7 @@ def may_pass_eagerly(error: InvalidArgument, operators: Collection[str], has_lis
 
 
 def can_repeat(error: Exception, values: object) -> bool:
-    """A worker runs only graphs. What a GPU finds in the data, it tells a later call."""
+    """False for a worker's tensors, and for a bad index that a GPU found in an earlier call."""
     is_late = isinstance(error, OutOfRange)
     return not any(
         is_remote(x) or (is_late and is_torch(x) and not x.is_cpu) for x in leaves_of(values)

@@ -106,7 +106,7 @@ def _check_items(name: str, items: Any) -> None:
 
 
 def fault_of(value: Any) -> str | None:
-    """What makes a tensor no argument of a call on lists, fused or not."""
+    """Why no call on lists, fused or eager, can take this tensor. None if one can."""
     if not is_torch(value):
         return None
     if value.layout != sys.modules["torch"].strided and not value.is_nested:
@@ -121,7 +121,7 @@ def _device_of(tensor: Any) -> str:
 
 
 def devices_of(named: Iterable[tuple[str, Any]], position: int | None = None) -> tuple[str, ...]:
-    """Of the tensors at one position. All but a CPU's with no dimensions must be on one."""
+    """The devices of one position's tensors. They must agree, but for CPU scalars."""
     found = [(name, _device_of(x), x.ndim) for name, x in named if is_tensor(x)]
     deciding = [(name, device) for name, device, rank in found if rank or device != "cpu"]
     for name, device in deciding:
@@ -156,7 +156,7 @@ def sequence_like(model: Any, items: Iterable[Any]) -> Any:
 
 
 def dtype_name(dtype: object) -> str | None:
-    """Of a dtype of PyTorch's or NumPy's that wick has."""
+    """wick's name for a dtype of PyTorch's or NumPy's, or None if wick lacks it."""
     name = str(dtype).removeprefix("torch.")
     is_dtype = _is_instance(dtype, "torch", "dtype") or _is_instance(dtype, "numpy", "dtype")
     return name if is_dtype and name in _core.DTYPES else None

@@ -13,7 +13,7 @@ typedef struct numbers {
 // Whether the tensor is a float32 or a float64 with no dimensions, on the device.
 static bool read_at(const numbers *job, size_t at, DLTensor *out) {
     if (torch_kind(job->tensors[at]) != TORCH_PLAIN) return false;
-    if (!torch_read(job->tensors[at], out)) return PyErr_Clear(), false;
+    if (!or_clear_error(torch_read(job->tensors[at], out))) return false;
     out->data = out->data ? (char *)out->data + out->byte_offset : NULL;
     return out->ndim == 0 && out->data && out->dtype.code == kDLFloat && out->dtype.bits >= 32 &&
            memcmp(&out->device, &job->device, sizeof job->device) == 0;

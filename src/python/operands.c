@@ -61,7 +61,9 @@ static void read_array(call *c, size_t index, size_t position, DLTensor *out) {
         call_refuse(c, CannotFuse, index, position, "is a %s that wick cannot read",
                     type_name_of(c, object));
     }
-    held->index = index, held->position = position, held->next = c->arrays;
+    held->index = index;
+    held->position = position;
+    held->next = c->arrays;
     c->arrays = held;
     *out = (DLTensor){.data = view->buf,
                       .device = {kDLCPU, 0},
@@ -111,9 +113,9 @@ static void read_torch(call *c, size_t index, size_t position, int kind, DLTenso
 }
 
 // As on this machine, one tensor of PyTorch's among arrays makes the results PyTorch's.
-static void read_remote(call *c, remote_object *far, DLTensor *out) {
-    if (!c->remote || (c->remote->is_array && !far->is_array)) c->remote = far;
-    *out = far->tensor;
+static void read_remote(call *c, remote_object *remote, DLTensor *out) {
+    if (!c->remote || (c->remote->is_array && !remote->is_array)) c->remote = remote;
+    *out = remote->tensor;
 }
 
 void read_tensor(call *c, size_t index, size_t position, DLTensor *out) {
@@ -129,8 +131,8 @@ void read_tensor(call *c, size_t index, size_t position, DLTensor *out) {
 bool find_gradient(call *c, size_t index, size_t *out_position) {
     for (size_t at = 0; has_tensors(&c->args[index]) && at < c->args[index].count; at++) {
         PyObject *object = c->objects[index][at];
-        if (torch_kind(object) && call_check(c, torch_requires_grad(object)))
-            return *out_position = at, true;
+        *out_position = at;
+        if (torch_kind(object) && call_check(c, torch_requires_grad(object))) return true;
     }
     return false;
 }
@@ -141,30 +143,34 @@ static bool same_device(DLDevice a, DLDevice b) {
     return a.device_type == b.device_type && a.device_id == b.device_id;
 }
 
-// The engine will compare every shape, by when thousands of tensors have left the cache again. So
-// they are copied while they are in it, and a run of equal ones shares a copy.
+// By the time that the engine compares shapes, thousands of tensors have left the processor's
+// cache. So shapes are copied side by side now, and a run of equal ones shares a copy.
 static void copy_layout(call *c, DLTensor *tensor, const DLTensor *previous) {
     bool repeats = previous && previous->ndim == tensor->ndim;
     for (int d = 0; repeats && d < tensor->ndim; d++)
         repeats =
             previous->shape[d] == tensor->shape[d] && previous->strides[d] == tensor->strides[d];
     int64_t *copy = repeats ? previous->shape : ARENA_NEW(&c->memory, int64_t, 2 * tensor->ndim);
-    for (int d = 0; !repeats && d < tensor->ndim; d++)
-        copy[d] = tensor->shape[d], copy[tensor->ndim + d] = tensor->strides[d];
-    tensor->shape = copy, tensor->strides = copy + tensor->ndim;
+    for (int d = 0; !repeats && d < tensor->ndim; d++) {
+        copy[d] = tensor->shape[d];
+        copy[tensor->ndim + d] = tensor->strides[d];
+    }
+    tensor->shape = copy;
+    tensor->strides = copy + tensor->ndim;
 }
 
-// CPU tensors with no dimensions go with any device, so an argument of only those has no say.
+// CPU tensors with no dimensions go with any device, so they do not decide the call's.
 static void read_tensors(call *c, size_t index, DLTensor *tensors, size_t count) {
-    bool has_say = false;
+    bool decides_device = false;
     for (size_t position = 0; position < count; position++) {
         torch_look_ahead(c->objects[index], count, position, 1, PART_STORAGE);
         read_tensor(c, index, position, &tensors[position]);
         copy_layout(c, &tensors[position], position ? &tensors[position - 1] : NULL);
-        has_say |= tensors[position].ndim > 0 || tensors[position].device.device_type != kDLCPU;
+        decides_device |=
+            tensors[position].ndim > 0 || tensors[position].device.device_type != kDLCPU;
         c->is_mixed |= !same_device(tensors[position].device, tensors[0].device);
     }
-    if (!has_say) return;
+    if (!decides_device) return;
     c->is_mixed |= c->has_device && !same_device(c->device, tensors[0].device);
     c->device = tensors[0].device;
     c->has_device = true;

@@ -10,16 +10,17 @@
 typedef struct gathering {
     call call;
     PyObject *given, *state, *names, *result;
-    // Those that have gradients, with those, and each one's dict of state or NULL.
+    // The parameters that have gradients, their gradients, and each one's dict of state or NULL.
     PyObject **parameters, **grads, **states;
     size_t count;
     bool is_plain;
 } gathering;
 
-static bool is_like(PyObject *parameter, DLDevice *device) {
+// Whether it is a real, plain tensor on the same device as the earlier parameters.
+static bool is_plain_on(PyObject *parameter, DLDevice *device) {
     DLTensor read;
     if (torch_kind(parameter) != TORCH_PLAIN) return false;
-    if (!torch_read_kind(parameter, &read)) return PyErr_Clear(), false;
+    if (!or_clear_error(torch_read_kind(parameter, &read))) return false;
     if (!device->device_type) *device = read.device;
     return read.dtype.code != kDLComplex && memcmp(device, &read.device, sizeof *device) == 0;
 }
@@ -41,7 +42,7 @@ static void find_gradients(gathering *job) {
             continue;
         }
         job->parameters[job->count++] = all[i];
-        job->is_plain = job->is_plain && is_like(all[i], &device);
+        job->is_plain = job->is_plain && is_plain_on(all[i], &device);
     }
 }
 
@@ -97,7 +98,8 @@ static void gather(void *context) {
     for (size_t j = 0; j < width; j++)
         columns[j] = call_own(c, PyTuple_New((Py_ssize_t)job->count));
     for (size_t i = 0; i < job->count; i++) {
-        row[0] = job->parameters[i], row[1] = job->grads[i];
+        row[0] = job->parameters[i];
+        row[1] = job->grads[i];
         if (name_count > 0 && !take_state(job->states[i], names, name_count, row + 2)) {
             job->result = Py_NewRef(Py_None);
             return;
@@ -133,10 +135,10 @@ PyObject *are_same(PyObject *module, PyObject *arguments) {
 
 // ---- Tensors that share memory ----
 
-typedef struct stretch {
+typedef struct address_range {
     uintptr_t start, end;
     Py_ssize_t index;
-} stretch;
+} address_range;
 
 typedef struct overlap_search {
     call call;
@@ -145,11 +147,11 @@ typedef struct overlap_search {
 } overlap_search;
 
 // False for what has no memory that wick can read.
-static bool measure(PyObject *object, stretch *out) {
+static bool measure(PyObject *object, address_range *out) {
     DLTensor read;
     extent found;
     if (!torch_kind(object)) return false;
-    if (!torch_read(object, &read)) return PyErr_Clear(), false;
+    if (!or_clear_error(torch_read(object, &read))) return false;
     if (!read.data || (read.ndim > 0 && !read.strides)) return false;
     if (dtype_from_dlpack(read.dtype) == DTYPE_UNKNOWN) return false;
     if (tensor_measure(&read, &found) != WICK_OK) return false;
@@ -159,7 +161,8 @@ static bool measure(PyObject *object, stretch *out) {
 }
 
 static int compare_starts(const void *a, const void *b) {
-    const uintptr_t left = ((const stretch *)a)->start, right = ((const stretch *)b)->start;
+    const uintptr_t left = ((const address_range *)a)->start,
+                    right = ((const address_range *)b)->start;
     return (left > right) - (left < right);
 }
 
@@ -169,15 +172,15 @@ static void list_overlaps(void *context) {
     call_check(c, torch_connect());
     size_t given_count, count = 0;
     PyObject **tensors = hold_items(c, job->given, &given_count);
-    stretch *all = ARENA_NEW(&c->memory, stretch, given_count + 1);
+    address_range *all = ARENA_NEW(&c->memory, address_range, given_count + 1);
     for (size_t i = 0; i < given_count; i++) {
         torch_look_ahead(tensors, given_count, i, 1, PART_STORAGE);
         if (measure(tensors[i], &all[count])) all[count++].index = (Py_ssize_t)i;
     }
     qsort(all, count, sizeof *all, compare_starts);
     PyObject *pairs = call_own(c, PyList_New(0));
-    for (const stretch *a = all; a < all + count; a++)
-        for (const stretch *b = a + 1; b < all + count && b->start < a->end; b++) {
+    for (const address_range *a = all; a < all + count; a++)
+        for (const address_range *b = a + 1; b < all + count && b->start < a->end; b++) {
             if (a->index >= job->written_count && b->index >= job->written_count) continue;
             PyObject *pair = call_own(c, Py_BuildValue("nn", a->index, b->index));
             call_check(c, PyList_Append(pairs, pair));

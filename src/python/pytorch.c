@@ -30,10 +30,10 @@ static bool find_hooks(PyObject *module) {
     const DLPackExchangeAPI *exchange =
         PyCapsule_GetPointer(torch.exchange_api, "dlpack_exchange_api");
     if (!library || !exchange) return false;
-    if (exchange->header.version.major != DLPACK_MAJOR_VERSION)
-        return PyErr_SetString(PyExc_ImportError,
-                               "this PyTorch has another major version of DLPack"),
-               false;
+    if (exchange->header.version.major != DLPACK_MAJOR_VERSION) {
+        PyErr_SetString(PyExc_ImportError, "this PyTorch has another major version of DLPack");
+        return false;
+    }
     torch.uses_shortcuts = torch.has_shortcuts =
         libtorch_open(library, torch.sample, PyLong_AsVoidPtr(torch.sample_address));
     libtorch_share_threads(library);
@@ -71,7 +71,8 @@ void torch_look_ahead(PyObject *const *objects, size_t count, size_t at, ptrdiff
                       tensor_part part) {
     const size_t near = at + 6 * step, middle = at + 12 * step, far = at + 18 * step;
     if (far >= count || !torch.uses_shortcuts) return;
-    __builtin_prefetch(objects[far]), __builtin_prefetch(objects[far] + 1);
+    __builtin_prefetch(objects[far]);
+    __builtin_prefetch(objects[far] + 1);
     if (torch_kind(objects[middle]) == TORCH_PLAIN)
         libtorch_prefetch_implementation(objects[middle]);
     if (torch_kind(objects[near]) == TORCH_PLAIN) libtorch_prefetch_part(objects[near], part);
@@ -127,7 +128,8 @@ bool torch_is_unwatched(void) {
 }
 
 PyObject *torch_refuse_if_watched(PyObject *module, PyObject *nothing) {
-    (void)module, (void)nothing;
+    (void)module;
+    (void)nothing;
     return torch_connect() >= 0 && torch_is_unwatched() ? Py_NewRef(Py_None) : NULL;
 }
 

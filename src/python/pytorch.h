@@ -4,6 +4,12 @@
 
 #include "python/libtorch.h"
 
+// For a caller that takes a failure here as a plain "no".
+static inline bool or_clear_error(bool succeeded) {
+    if (!succeeded) PyErr_Clear();
+    return succeeded;
+}
+
 // Finds PyTorch's entry points, if the program has imported it. Gives whether it has.
 int torch_connect(void);
 // Exactly a Tensor or a Parameter: 1. Another subclass: 2. Anything else: 0.

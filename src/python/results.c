@@ -46,8 +46,8 @@ static bool is_viewed(const call *c, const binding *outline, size_t base) {
     return false;
 }
 
-// Updates, and casts with nothing to do, give their own operand back, where a view is a new object.
-// This is the input that a result may so be, or -1.
+// In PyTorch an update, or a cast with nothing to do, returns its operand itself, while a view is a
+// new object. Gives the input that this result may be in that way, or -1.
 static int input_behind(const call *c, size_t result) {
     const graph_node *origin =
         c->sharing->origins ? &c->graph->nodes[c->sharing->origins[result]] : NULL;

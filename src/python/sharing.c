@@ -45,7 +45,10 @@ static void declare(void *context) {
 
 bool sharing_declare(sharing *out, wick_graph *graph, PyObject *arguments) {
     declaration job = {.graph = graph, .out = out};
-    if (out->origins) return PyErr_SetString(PyExc_RuntimeError, "it is declared already"), false;
+    if (out->origins) {
+        PyErr_SetString(PyExc_RuntimeError, "it is declared already");
+        return false;
+    }
     if (!PyArg_ParseTuple(arguments, "O!O!O!", &PyTuple_Type, &job.bases, &PyTuple_Type,
                           &job.origins, &PyTuple_Type, &job.unversioned))
         return false;

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import torch
 
+from ._drop_in import DropIn, init_like
 from ._formula import State, with_decay
-from ._namesakes import DropIn, init_like
 from ._optimizer import Initial, Optimizer
 from ._options import BETAS, NOT_NEGATIVE, Group, Params, Range, Rate
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from ._drop_in import DropIn, init_like
 from ._formula import State, with_decay
-from ._namesakes import DropIn, init_like
 from ._optimizer import Initial, Subset
 from ._options import Group, Params, read_options
 from ._sharding import laid_out_like
@@ -28,7 +28,7 @@ class Adagrad(DropIn, torch.optim.Adagrad):
         return {"sum": self.defaults["initial_accumulator_value"]}  # PyTorch ignores a group's.
 
     def _moves_without_gradient(self, options: Group) -> bool:
-        return not self._has_own_update
+        return not self._has_builtin_update
 
     def update(self, p: Any, g: Any, state: State, group: Group) -> None:
         g = with_decay(g, p, group)

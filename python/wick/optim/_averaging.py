@@ -12,9 +12,9 @@ from .._fuse import Fused
 from .._primitives import widen
 from ._options import FRACTION, SHARED_RANGES, Rate, check_ranges, plain
 from ._precision import is_narrower, store
+from ._rounds import in_rounds
 from ._sharding import local
 from ._stored import FORMAT_KEY, check_format
-from ._turns import in_turns
 
 # Format 2 adds the count of updates, which only an average that rounds at random needs.
 _FORMAT, _FORMAT_WITH_COUNT = 1, 2
@@ -58,18 +58,18 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 def _copy(targets: Tensors, sources: Tensors) -> None:
     with torch.no_grad():
-        in_turns(foreach.copy_, _locals(targets), _locals(sources))
+        in_rounds(foreach.copy_, _locals(targets), _locals(sources))
 
 
 def get_ema_multi_avg_fn(decay: float = 0.999) -> Averager:
     """For the `multi_avg_fn` of torch.optim.swa_utils.AveragedModel."""
     check_ranges({"decay": decay}, {"decay": FRACTION})
-    return lambda averages, current, _: in_turns(_decay, averages, current, decay)
+    return lambda averages, current, _: in_rounds(_decay, averages, current, decay)
 
 
 def get_swa_multi_avg_fn() -> Averager:
     """The same, for an average in which all steps count equally."""
-    return lambda averages, current, count: in_turns(_blend, averages, current, 1 / (count + 1))
+    return lambda averages, current, count: in_rounds(_blend, averages, current, 1 / (count + 1))
 
 
 class EMA:

@@ -11,8 +11,8 @@ from ._sharding import WHOLE, Shards, is_dtensor, laid_out_like, local, shards_o
 from ._step import Batch
 
 
-def by_place(batch: Batch) -> Iterator[Batch]:
-    """Splits it by device and by how it is sharded, into real and local tensors."""
+def by_placement(batch: Batch) -> Iterator[Batch]:
+    """Splits a batch by device and by how it is sharded, into real and local tensors."""
     places: dict[tuple[torch.device, Shards], list[tuple[Any, ...]]] = {}
     for row in zip(batch.params, batch.grads, *batch.state.values(), strict=True):
         places.setdefault((row[0].device, shards_of(row[0])), []).append(row)
@@ -22,8 +22,8 @@ def by_place(batch: Batch) -> Iterator[Batch]:
         rows = [(*row[:2], *(_aligned(x, row[0], afterwards) for x in row[2:])) for row in given]
         placed = replace(batch, device=device, afterwards=tuple(afterwards))
         parts = [[_real(local(x, row[0]), x is row[1]) for x in row] for row in rows]
-        wholes = None if shards == WHOLE else _with_rows(placed, rows)
-        yield replace(_with_rows(placed, parts), shards=shards, wholes=wholes)
+        dtensors = None if shards == WHOLE else _with_rows(placed, rows)
+        yield replace(_with_rows(placed, parts), shards=shards, dtensors=dtensors)
 
 
 def _aligned(state: Any, p: Any, afterwards: list[Callable[[], object]]) -> Any:

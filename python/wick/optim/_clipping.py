@@ -15,8 +15,8 @@ from .._errors import InvalidArgument
 from .._fuse import Fused
 from .._primitives import widen
 from ._options import Rate
+from ._rounds import in_rounds
 from ._sharding import REDUCTIONS, Shards, is_dtensor, local, shards_of
-from ._turns import in_turns
 
 Places = dict[tuple[torch.device, Shards], list[torch.Tensor]]
 
@@ -73,7 +73,7 @@ def _summed(tensor: Any) -> Any:
     )
 
 
-def _by_place(tensors: Iterable[Any]) -> Places:
+def _by_placement(tensors: Iterable[Any]) -> Places:
     places: Places = {}
     for tensor in tensors:
         places.setdefault((tensor.device, shards_of(tensor)), []).append(local(tensor, tensor))
@@ -116,7 +116,7 @@ def get_total_norm(
     members = [_dense(_summed(each), order) for each in listed]
     if dtype == torch.float64:
         members = [each.detach().to(torch.promote_types(each.dtype, dtype)) for each in members]
-    norm = norm_of_places(_by_place(members), order)
+    norm = norm_of_places(_by_placement(members), order)
     norm = norm if dtype is None else norm.to(dtype.to_real())
     if error_if_nonfinite and not norm.isfinite():
         raise RuntimeError(
@@ -163,5 +163,5 @@ def scale_(grads: Iterable[Any], factor: torch.Tensor) -> None:
         g if g.layout == torch.strided else g._values() if g.is_sparse else g.values()
         for g in grads
     )
-    for (device, _), members in _by_place(values).items():
-        in_turns(_scale, members, factor.to(device))
+    for (device, _), members in _by_placement(values).items():
+        in_rounds(_scale, members, factor.to(device))

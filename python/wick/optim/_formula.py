@@ -35,7 +35,7 @@ def formula(
         # wick's own updates round a half once, at the end. A user's sees each rounding, as Kahan
         # summation must, unless it runs eagerly and would leave nothing to round at random.
         is_random = group["stochastic_rounding"]
-        is_wide = optimizer._has_own_update or (is_random and not is_traced(param))
+        is_wide = optimizer._has_builtin_update or (is_random and not is_traced(param))
         g, own_norm = grad if grad_scale is None else grad.div_(grad_scale), None
         g = widen(g) if is_wide else g
         if group["max_grad_norm"] is not None:

@@ -11,7 +11,7 @@ from .. import _core
 from .._dynamo import unfollowed
 from .._errors import InvalidArgument, callers_level
 from .._values import fault_of
-from ._batching import by_place, without_sparse
+from ._batching import by_placement, without_sparse
 from ._clipping import get_total_norm, scale_
 from ._formula import State
 from ._options import (
@@ -26,9 +26,10 @@ from ._options import (
     read_options,
 )
 from ._precision import HALVES, find_underflow, is_narrower, refuse_underflow
+from ._rounds import find_rounds
 from ._scalars import new_scalar, refuse_capture
 from ._sharding import local
-from ._step import Batch, Given, Refused, Stepper, name_of
+from ._step import Batch, Refused, StepInputs, Stepper, name_of
 from ._stored import (
     FORMAT,
     FORMAT_KEY,
@@ -39,7 +40,6 @@ from ._stored import (
     loaded_group,
     saved_group,
 )
-from ._turns import find_turns
 
 Initial: TypeAlias = dict[str, Any]  # By name in the state: the number that it starts at.
 States: TypeAlias = dict[torch.Tensor, State]
@@ -72,15 +72,15 @@ class Optimizer(torch.optim.Optimizer):
         self._set_up(params, defaults)
 
     def _set_up(self, params: Params, defaults: Group) -> None:
-        self._start(defaults)
-        torch.optim.Optimizer.__init__(self, params, defaults)  # Past a namesake's.
+        self._set_transient_state(defaults)
+        torch.optim.Optimizer.__init__(self, params, defaults)  # Skips PyTorch's own subclass.
 
-    def _start(self, defaults: Group) -> None:
-        """Sets what is not pickled. On the class, it would hide behind Lightning's wrappers."""
+    def _set_transient_state(self, defaults: Group) -> None:
+        """Sets what is not pickled. Class defaults would hide these from Lightning's wrapper."""
         self.grad_norm: torch.Tensor | None = None  # Of the latest step, if that clipped.
         self._stepper = Stepper(type(self).__name__)
-        self._has_own_update = _is_wicks(type(self).update)
-        self._needs_care = bool(defaults.get("differentiable"))
+        self._has_builtin_update = _is_builtin(type(self).update)
+        self._needs_slow_path = bool(defaults.get("differentiable"))
         # Trainers leave unscaling and skipping to an optimizer that has this, and refuse to clip.
         self._step_supports_amp_scaling = bool(defaults.get("fused"))
 
@@ -109,8 +109,8 @@ class Optimizer(torch.optim.Optimizer):
         fill = complex(value, value) if p.is_complex() else value
         return torch.full_like(p, fill, dtype=dtype)
 
-    def _is_unbegun(self, state: State) -> bool:
-        """Whether what this state lacks may start afresh."""
+    def _may_start_afresh(self, state: State) -> bool:
+        """Whether missing entries may be made anew, or mean a damaged checkpoint."""
         return not state
 
     def _first_options(self, options: Group) -> Group:
@@ -146,39 +146,41 @@ class Optimizer(torch.optim.Optimizer):
                 loss = closure()
         own = vars(self)
         found_inf, grad_scale = own.get("found_inf"), own.get("grad_scale")
-        self.grad_norm = None  # So that the next takes its memory, and no table changes.
-        if not self._needs_care:
+        self.grad_norm = None  # The next norm then reuses its memory, so no launch table changes.
+        if not self._needs_slow_path:
             try:
                 self.grad_norm = self._run(self.param_groups, (found_inf, grad_scale, None))
                 return loss
             except Refused:
                 pass
         if not self._step_in_pytorch():
-            self.grad_norm = self._run_with_care(found_inf, grad_scale)
+            self.grad_norm = self._run_slow_path(found_inf, grad_scale)
         return loss
 
-    def _run(self, groups: list[Group], given: Given, has_sparse: bool = False) -> Any:
+    def _run(self, groups: list[Group], given: StepInputs, has_sparse: bool = False) -> Any:
         """Gives the norm of the gradients that it clipped, or None."""
         found_inf, grad_scale, norm = given
         batches = self._batches(groups, found_inf is not None, has_sparse)
-        # State that the host keeps must not advance in a skipped step, so then it waits to know.
+        # State on the host must not advance in a skipped step, so this waits for found_inf.
         if found_inf is not None and any(b.is_first or b.device.type == "cpu" for b in batches):
             if found_inf:
                 return None
             given = None, grad_scale, norm
         return self._stepper.step(self, batches, given) if batches else None
 
-    def _run_with_care(self, found_inf: Any, grad_scale: Any) -> Any:
+    def _run_slow_path(self, found_inf: Any, grad_scale: Any) -> Any:
         """For sparse gradients and tensors that share memory, which one call cannot take."""
         active = [(g, p) for g in self.param_groups for p in g["params"] if p.grad is not None]
         has_sparse = self._check_sparse()
-        turns = find_turns(
+        rounds = find_rounds(
             [[local(x, x) for x in (p, *self.state.get(p, {}).values())] for _, p in active],
             [[local(p.grad, p.grad)] for _, p in active],
         )
-        self._needs_care = has_sparse or len(turns) > 1 or bool(self.defaults.get("differentiable"))
-        groups_by_turn = [_regrouped([active[at] for at in turn]) for turn in turns]
-        for groups in groups_by_turn[1:]:
+        self._needs_slow_path = (
+            has_sparse or len(rounds) > 1 or bool(self.defaults.get("differentiable"))
+        )
+        groups_by_round = [_regrouped([active[at] for at in members]) for members in rounds]
+        for groups in groups_by_round[1:]:
             batches = self._batches(groups, found_inf is not None, has_sparse)
             self._stepper.check(self, batches, (found_inf, None, None))
 
@@ -186,7 +188,7 @@ class Optimizer(torch.optim.Optimizer):
             scale_([p.grad for _, p in active], grad_scale.double().reciprocal().float())
         clipped = [p.grad for group, p in active if group.get("max_grad_norm") is not None]
         norm = get_total_norm(clipped) if clipped else None
-        for groups in groups_by_turn:
+        for groups in groups_by_round:
             self._run(groups, (found_inf, None, norm), has_sparse)
         return norm
 
@@ -226,13 +228,13 @@ class Optimizer(torch.optim.Optimizer):
         return {"step": 0.0, **scalars} if options["stochastic_rounding"] else scalars
 
     def _gather(self, subset: Subset, states: States, has_sparse: bool) -> list[Batch]:
-        """The parameters with gradients, those, and their state."""
+        """The parameters that have gradients, with their gradients and state."""
         params, options, buffers = subset
         scalars = tuple(self._scalars(options))
         names = (*scalars, *buffers)
         found = _core.gather_state(params, states, names)
         if found is None:
-            return self._begin(subset, has_sparse)
+            return self._gather_with_new_state(subset, has_sparse)
         (active, grads, *columns), is_plain = found
         if not active:
             return []
@@ -240,9 +242,9 @@ class Optimizer(torch.optim.Optimizer):
         batch = Batch(options, active, grads, state, scalars, None, grads[0].device)
         if has_sparse:
             batch = without_sparse(batch, self._moves_without_gradient(options))
-        return [batch] if is_plain else list(by_place(batch))
+        return [batch] if is_plain else list(by_placement(batch))
 
-    def _begin(self, subset: Subset, has_sparse: bool) -> list[Batch]:
+    def _gather_with_new_state(self, subset: Subset, has_sparse: bool) -> list[Batch]:
         """As _gather, where some state has yet to be made."""
         params, options, buffers = subset
         active = [p for p in params if p.grad is not None]
@@ -267,7 +269,7 @@ class Optimizer(torch.optim.Optimizer):
         for p in params:
             state = self.state.get(p, {})
             lacking = [name for name in needed if state.get(name) is None]
-            if lacking and not self._is_unbegun(state):
+            if lacking and not self._may_start_afresh(state):
                 raise MissingState(
                     f"the state of {name_of(self, p)} lacks {lacking}, and has "
                     f"{list(state)}. To start it afresh, delete it from optimizer.state"
@@ -303,8 +305,8 @@ class Optimizer(torch.optim.Optimizer):
                 param_group[name] = plain(param_group[name])
             self._check_group(param_group)
         super().add_param_group(param_group)
-        # A user's class may not be ready to try yet. It is, when its state is made.
-        if _is_wicks(type(self)):
+        # The check runs `update`, which a user's class may not allow until its first step.
+        if _is_builtin(type(self)):
             try:
                 refuse_underflow(self, param_group)
             except ValueError:
@@ -314,19 +316,19 @@ class Optimizer(torch.optim.Optimizer):
     # ---- Storing ----
 
     def state_dict(self) -> dict[str, Any]:
-        # As the first of the hooks, it lets the user's see what will be stored.
+        # This hook runs first, so that the user's hooks see what will be stored.
         with self.register_state_dict_post_hook(_prepare_to_save, prepend=True):
             return super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        # As the last of the hooks, it lets the user's see real tensors.
+        # This hook runs last, so that the user's hooks see real tensors and not Uncast.
         with self.register_load_state_dict_pre_hook(_prepare_to_load):
             super().load_state_dict(state_dict)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        torch.optim.Optimizer.__setstate__(self, state)  # Past a namesake's.
+        torch.optim.Optimizer.__setstate__(self, state)  # Skips PyTorch's own subclass.
         if "defaults" in state:
-            self._start(self.defaults)
+            self._set_transient_state(self.defaults)
         for group in self.param_groups:
             options, _ = read_options(group)
             scalars = {"step", *self.scalars(options)}
@@ -342,7 +344,7 @@ class Optimizer(torch.optim.Optimizer):
                 self._stepper.scalars.pack(states, name)
 
 
-def _is_wicks(definition: Any) -> bool:
+def _is_builtin(definition: Any) -> bool:
     return str(definition.__module__).startswith(f"{__package__}.")
 
 

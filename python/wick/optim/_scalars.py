@@ -19,7 +19,7 @@ class _Pack(NamedTuple):
     views: tuple[torch.Tensor, ...]
     array: torch.Tensor
     storage: Any
-    users: int  # Fewer, once a view's `.data` has been assigned.
+    users: int  # Of its storage. The count drops if a view's `.data` is assigned.
 
 
 class HostScalars:

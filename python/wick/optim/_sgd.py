@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 import torch
 
+from ._drop_in import DropIn, init_like
 from ._formula import State, with_decay
-from ._namesakes import DropIn, init_like
 from ._optimizer import Initial, Optimizer
 from ._options import BETAS, Group, Params, Range, Rate
 from ._stored import MissingState
@@ -25,12 +25,12 @@ class SGD(DropIn, torch.optim.SGD):
         """The first gradient is not dampened."""
         return {"dampening": 0.0} if options["momentum"] != 0 and options["dampening"] != 0 else {}
 
-    def _is_unbegun(self, state: State) -> bool:
+    def _may_start_afresh(self, state: State) -> bool:
         """A momentum may be taken up at any step."""
         return state.get("momentum_buffer") is None
 
     def _moves_without_gradient(self, options: Group) -> bool:
-        return bool(options["momentum"] != 0) or not self._has_own_update
+        return bool(options["momentum"] != 0) or not self._has_builtin_update
 
     def _migrated(self, state: State, options: Group) -> State:
         others = state.keys() - {"step", "momentum_buffer"}

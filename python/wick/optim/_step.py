@@ -29,7 +29,7 @@ class Refused(InvalidArgument):
 
 # What all of a step's calls share: a scaler's found_inf and grad_scale, and the gradients' norm.
 # Each may be None.
-Given: TypeAlias = tuple[Any, Any, Any]
+StepInputs: TypeAlias = tuple[Any, Any, Any]
 
 
 @dataclass
@@ -45,9 +45,9 @@ class Batch:
     device: torch.device
     shards: Shards = WHOLE
     members: Sequence["Batch"] = ()  # What it was merged from.
-    wholes: "Batch | None" = None  # The DTensors that these are parts of.
+    dtensors: "Batch | None" = None  # The same batch as DTensors, where this holds their shards.
     afterwards: tuple[Callable[[], object], ...] = ()  # What is left to do once it has run.
-    is_first: bool = False  # Its state is kept only if it runs, so the host must know that.
+    is_first: bool = False  # Its state is new, and is kept only if the step is not skipped.
 
     @property
     def kind(self) -> tuple[Any, ...]:
@@ -74,7 +74,7 @@ def _merge(batches: list[Batch]) -> Batch:
     return replace(
         first,
         members=batches,
-        wholes=None,
+        dtensors=None,
         options=merge_options([each.options for each in batches], counts),
         params=joined(each.params for each in batches),
         grads=joined(each.grads for each in batches),
@@ -87,7 +87,7 @@ def _merge(batches: list[Batch]) -> Batch:
 
 
 class Stepper:
-    """Runs batches."""
+    """Runs an optimizer's batches, and keeps the functions that it traced for them."""
 
     def __init__(self, name: str) -> None:
         self._name, self.scalars = name, HostScalars()
@@ -101,7 +101,7 @@ class Stepper:
         return self._formulas[shards]
 
     def place_scalars(self, batch: Batch, needs_device: bool) -> None:
-        """They stay on the host, which is exact and cheap, until a step needs them on the GPU."""
+        """Step counts stay on the host, which is exact and cheap, until the GPU needs them."""
         if not batch.scalars:
             batch.numbers = {}
             return
@@ -136,7 +136,7 @@ class Stepper:
                 action()
         return norm
 
-    def step(self, optimizer: "Optimizer", batches: list[Batch], given: Given) -> Any:
+    def step(self, optimizer: "Optimizer", batches: list[Batch], given: StepInputs) -> Any:
         """Gives the norm of the gradients that it clipped, if it had to take that."""
         first, *others = _by_kind(batches)
         calls: list[Batch] = []
@@ -144,12 +144,12 @@ class Stepper:
             _refuse_ties(batches)
             given = _with_norm(given, batches)
             calls = self._plan(optimizer, others, given)
-        # Usually all is this one call, which takes the norm too.
+        # Usually the whole step is this one call, which computes the norm for clipping too.
         batch = _merge(first) if first[1:] else first[0]
         try:
             returned = self._fused(batch.shards).attempt(*_arguments(optimizer, batch, given))
         except InvalidArgument as error:
-            raise _named(error, optimizer, batch) from None
+            raise _naming_parameters(error, optimizer, batch) from None
         except CannotFuse:
             _refuse_ties(first)
             given = _with_norm(given, batches)
@@ -163,11 +163,11 @@ class Stepper:
             self._run(optimizer, batch, given)
         return given[-1]
 
-    def check(self, optimizer: "Optimizer", batches: list[Batch], given: Given) -> None:
+    def check(self, optimizer: "Optimizer", batches: list[Batch], given: StepInputs) -> None:
         """Raises what `step` would, and writes nothing."""
         self._plan(optimizer, _by_kind(batches), _with_norm(given, batches))
 
-    def _run(self, optimizer: "Optimizer", batch: Batch, given: Given) -> None:
+    def _run(self, optimizer: "Optimizer", batch: Batch, given: StepInputs) -> None:
         """Fused if it can be, and else eagerly."""
         args, kwargs = _arguments(optimizer, batch, given)
         if batch.shards == WHOLE:
@@ -178,13 +178,15 @@ class Stepper:
         except CannotFuse:
             # Eagerly, a formula would take its own shard for the whole tensor, so it gets DTensors.
             for member in batch.members or [batch]:
-                assert member.wholes
-                wholes = replace(member.wholes, numbers=member.numbers)
-                args, kwargs = _arguments(optimizer, wholes, given)
+                assert member.dtensors
+                dtensors = replace(member.dtensors, numbers=member.numbers)
+                args, kwargs = _arguments(optimizer, dtensors, given)
                 with among_dtensors():
                     self._finish(member, self._fused(WHOLE)(*args, **kwargs))
 
-    def _plan(self, optimizer: "Optimizer", kinds: list[list[Batch]], given: Given) -> list[Batch]:
+    def _plan(
+        self, optimizer: "Optimizer", kinds: list[list[Batch]], given: StepInputs
+    ) -> list[Batch]:
         """The batch of each call. Bad arguments are found here, before any is run."""
 
         def can_fuse(batch: Batch) -> bool:
@@ -195,7 +197,7 @@ class Stepper:
                     find_lists({"param": batch.params, "grad": batch.grads})
                     return False
             except InvalidArgument as error:
-                raise _named(error, optimizer, batch) from None
+                raise _naming_parameters(error, optimizer, batch) from None
             return True
 
         calls = []
@@ -217,7 +219,7 @@ def _by_kind(batches: list[Batch]) -> list[list[Batch]]:
 
 
 def _arguments(
-    optimizer: "Optimizer", batch: Batch, given: Given
+    optimizer: "Optimizer", batch: Batch, given: StepInputs
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     shared = [x if x is None or x.device == batch.device else x.to(batch.device) for x in given]
     args = optimizer, batch.options, batch.scalars, batch.numbers is not None, *shared
@@ -234,14 +236,14 @@ def name_of(optimizer: "Optimizer", param: Any) -> str:
     return next(places, "a parameter")
 
 
-def _named(error: InvalidArgument, optimizer: "Optimizer", batch: Batch) -> Refused:
+def _naming_parameters(error: InvalidArgument, optimizer: "Optimizer", batch: Batch) -> Refused:
     """Positions count only the parameters that have gradients. This says which one that is."""
-    params = (batch.wholes or batch).params
+    params = (batch.dtensors or batch).params
     return Refused(message_of(error).with_positions(lambda at: name_of(optimizer, params[at])))
 
 
-def _with_norm(given: Given, batches: list[Batch]) -> Given:
-    """Several calls need the norm beforehand."""
+def _with_norm(given: StepInputs, batches: list[Batch]) -> StepInputs:
+    """A step of several calls must compute the norm for clipping before any of them."""
     (found_inf, grad_scale, norm), places = given, Places()
     for batch in batches if norm is None else ():
         if batch.options["max_grad_norm"] is not None:
@@ -256,7 +258,7 @@ def _with_norm(given: Given, batches: list[Batch]) -> Given:
 
 
 def _refuse_ties(batches: list[Batch]) -> None:
-    """One call finds its own. Several would step tied parameters out of their order."""
+    """Several calls would step tied parameters out of order. One call checks that itself."""
     params = [*itertools.chain.from_iterable([batch.params for batch in batches])]
     if _core.find_overlaps(params, len(params)):
         raise Refused("some parameters share memory")

@@ -67,7 +67,9 @@ static bool note_kernel(wick_function *function, const kernel *used) {
     for (size_t i = 0; i < function->kernel_count; i++)
         if (function->kernels[i] == hash) return false;
     uint64_t *grown = realloc(function->kernels, (function->kernel_count + 1) * sizeof *grown);
-    if (grown) (function->kernels = grown)[function->kernel_count++] = hash;
+    if (!grown) return true;
+    function->kernels = grown;
+    grown[function->kernel_count++] = hash;
     return true;
 }
 
@@ -158,7 +160,10 @@ wick_status wick_bind(wick_function *function, const wick_arg *args, size_t coun
     binding *bound;
     TRY(function_bind(function, BINDING_WHOLE, args, count, &bound));
     *out_binding = malloc(sizeof **out_binding);
-    if (!*out_binding) return binding_destroy(bound), FAIL_NO_MEMORY();
+    if (!*out_binding) {
+        binding_destroy(bound);
+        return FAIL_NO_MEMORY();
+    }
     function->references++;
     **out_binding = (wick_binding){function, bound, true};
     return WICK_OK;
@@ -166,16 +171,16 @@ wick_status wick_bind(wick_function *function, const wick_arg *args, size_t coun
 
 static wick_status run_held(wick_binding *held, const wick_arg *args, size_t count,
                             wick_stream stream) {
-    if (!args && !held->is_whole)
+    if (!args && !held->can_repeat)
         return FAIL(WICK_INVALID, "the latest call was refused, so it cannot be repeated");
     if (args && !arguments_update(&held->bound->table, args, count)) {
-        held->is_whole = false;
+        held->can_repeat = false;
         binding *fresh;
         TRY(function_bind(held->function, BINDING_WHOLE, args, count, &fresh));
         binding_destroy(held->bound);
         held->bound = fresh;
     }
-    held->is_whole = true;
+    held->can_repeat = true;
     return function_run(held->function, &held->bound, stream);
 }
 

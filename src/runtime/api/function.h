@@ -1,4 +1,4 @@
-// A function from the inside.
+// The inside of a wick_function, for the Python extension and a worker.
 #pragma once
 
 #include "runtime/device/binding.h"
@@ -25,15 +25,16 @@ struct wick_function {
 struct wick_binding {
     wick_function *function;
     binding *bound;
-    bool is_whole; // False after a refused call, which may have left some of its arguments behind.
+    bool
+        can_repeat; // False after a refused call, which may have left some of its arguments behind.
 };
 
 // wick_call, for a caller that has a span of its own.
 wick_status function_call(wick_function *function, const wick_arg *args, size_t count,
                           wick_stream stream);
 
-// Its steps. A binding is taken from the idle ones, or if none fits is made. It is
-// then the caller's alone until it is given back to keep. A run may replace it.
+// The steps of wick_call. Take an idle binding that fits the arguments, or else bind a new one. It
+// is the caller's alone until function_keep makes it idle again. A run may replace it.
 binding *function_take(wick_function *function, binding_kind kind, const wick_arg *args,
                        size_t count, wick_stream stream);
 wick_status function_bind(wick_function *function, binding_kind kind, const wick_arg *args,
@@ -43,8 +44,8 @@ void function_keep(wick_function *function, binding *bound, wick_stream stream);
 // Frees the workspaces of the idle ones.
 void function_shrink(wick_function *function);
 
-// How to allocate a result at one position. A target is wanted at every position or at none, so a
-// result that is a view at only some of them, as a reshape can be, is a copy at all.
+// How to allocate a result. A call gives a result's tensor at every position or at none, so one
+// that is a view at only some positions, as a reshape can be, is copied at all of them.
 size_t outline_length(const binding *outline, size_t result); // 1 unless it is a list.
 bool outline_is_view(const binding *outline, size_t result);
 bool outline_is_list(const binding *outline, size_t result);

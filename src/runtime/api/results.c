@@ -175,7 +175,10 @@ static wick_status evaluate(wick_function *function, const wick_arg *inputs, siz
     binding *outline = function_take(function, BINDING_OUTLINE, inputs, count, NULL);
     if (!outline) TRY(function_bind(function, BINDING_OUTLINE, inputs, count, &outline));
     wick_results *results = calloc(1, sizeof *results);
-    if (!results) return binding_destroy(outline), FAIL_NO_MEMORY();
+    if (!results) {
+        binding_destroy(outline);
+        return FAIL_NO_MEMORY();
+    }
     results->device = device_retain(function->callee.device);
     results->count = graph->result_count;
     evaluation e = {results, outline, inputs, .input_count = count};

@@ -3,8 +3,6 @@
 #include "compiler/fuse/shape.h"
 #include "support/base/numbers.h"
 
-#include <stdio.h>
-
 #define MAX_SPAN_BYTES ((int64_t)1 << 56)
 
 // Thousands of these are compared at every step, so they are small and side by side, and a run of
@@ -150,8 +148,11 @@ static wick_status read_one(const argument_table *table, arena *memory, const wi
     case WICK_ARG_TENSOR:
     case WICK_ARG_TENSORS:
         if (is_absent) {
-            out->kind = ARGUMENT_TENSOR, out->dtype = DTYPE_F32, out->rank = 1;
-            out->shape = no_elements, out->strides = unit;
+            out->kind = ARGUMENT_TENSOR;
+            out->dtype = DTYPE_F32;
+            out->rank = 1;
+            out->shape = no_elements;
+            out->strides = unit;
             return WICK_OK;
         }
         if (!arg->tensors) break;
@@ -170,8 +171,9 @@ static void find_length(argument_table *table, arena *memory, const wick_arg *ar
     table->positions = 1;
     for (size_t first = 0, i = 0; i < count; i++) {
         if (!is_list(args[i].kind)) continue;
-        if (!table->listed) first = i, table->positions = args[i].count;
+        if (!table->listed) first = i;
         table->listed = true;
+        table->positions = args[first].count;
         if (args[i].count != table->positions)
             arena_raise(memory, WICK_INVALID, "'%s' is a list of %zu, but '%s' is a list of %zu",
                         argument_name(graph, i), args[i].count, argument_name(graph, first),
@@ -281,7 +283,8 @@ static bool update_scalar(argument_table *table, size_t index, size_t row,
     if (same_scalar(known, given)) return true;
     if (table->pinned[index]) return false;
     *known = *given;
-    return table->scalars_changed = true;
+    table->scalars_changed = true;
+    return true;
 }
 
 static bool update_tensors(argument_table *table, size_t index, const DLTensor *tensors,

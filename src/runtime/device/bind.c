@@ -155,9 +155,11 @@ static wick_status create(const callee *called, request call, binding **out) {
     bound->table.graph = called->graph;
     bound->table.device = called->device->dlpack;
     const wick_status status = arena_try(&bound->memory, bind, &call);
-    if (status != WICK_OK) return binding_destroy(bound), status;
-    *out = bound;
-    return WICK_OK;
+    if (status == WICK_OK)
+        *out = bound;
+    else
+        binding_destroy(bound);
+    return status;
 }
 
 wick_status binding_create(const callee *called, binding_kind kind, const wick_arg *args,

@@ -41,7 +41,10 @@ const char *temporary_folder(void) {
 bool path_beside_program(const char *name, char out_path[PATH_MAX]) {
     const ssize_t length = readlink("/proc/self/exe", out_path, PATH_MAX);
     char *slash = length > 0 && length < PATH_MAX ? memrchr(out_path, '/', length) : NULL;
-    if (!slash || slash + 1 + strlen(name) >= out_path + PATH_MAX) return *out_path = '\0', false;
+    if (!slash || slash + 1 + strlen(name) >= out_path + PATH_MAX) {
+        *out_path = '\0';
+        return false;
+    }
     memcpy(slash + 1, name, strlen(name) + 1);
     return true;
 }

@@ -1,4 +1,4 @@
-"""The base of the optimizers that PyTorch has too. Each is a subclass of its namesake.
+"""The base of the optimizers that PyTorch has too. Each is a subclass of PyTorch's class.
 
 Its signature, defaults and checks are those of the PyTorch that is installed.
 """
@@ -18,9 +18,9 @@ from ._stored import FORMAT_KEY
 _KERNEL_CHOICES = ("foreach", "fused")
 
 
-def init_like(namesake: type[torch.optim.Optimizer]) -> Callable[..., None]:
-    """An `__init__` with the namesake's parameters, and after them wick's own."""
-    theirs = inspect.signature(namesake.__init__)
+def init_like(torch_class: type[torch.optim.Optimizer]) -> Callable[..., None]:
+    """An `__init__` with the parameters of PyTorch's class, and after them wick's own."""
+    theirs = inspect.signature(torch_class.__init__)
     added = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
         for name, default in SHARED.items()
@@ -36,24 +36,24 @@ def init_like(namesake: type[torch.optim.Optimizer]) -> Callable[..., None]:
         if "betas" in options:  # A config's 0 is an int, which PyTorch would refuse.
             options["betas"] = tuple(float(x) if type(x) is int else x for x in options["betas"])
         own = {name: options.pop(name) for name in list(options) if name in withheld}
-        defaults = namesake([torch.empty(0, device="cpu")], **options).defaults
+        defaults = torch_class([torch.empty(0, device="cpu")], **options).defaults
         check_ranges(own, SHARED_RANGES)
         self._set_up(params, defaults | own)
 
-    init.__name__, init.__qualname__ = "__init__", f"{namesake.__name__}.__init__"
+    init.__name__, init.__qualname__ = "__init__", f"{torch_class.__name__}.__init__"
     vars(init).update(__signature__=signature)
     return init
 
 
 class DropIn(Optimizer):
-    """Its groups have one of wick's options only if it was given, so they can be PyTorch's."""
+    """A group holds one of wick's options only if that was given, so PyTorch can load it."""
 
-    _namesake: ClassVar[type[torch.optim.Optimizer]]
+    _torch_class: ClassVar[type[torch.optim.Optimizer]]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls._namesake = next(x for x in cls.__mro__ if x.__module__.startswith("torch.optim"))
-        theirs = inspect.signature(cls._namesake).parameters
+        cls._torch_class = next(x for x in cls.__mro__ if x.__module__.startswith("torch.optim"))
+        theirs = inspect.signature(cls._torch_class).parameters
         cls._optional = frozenset({*SHARED, FORMAT_KEY} - theirs.keys())
 
     def _check_group(self, group: Group) -> None:
@@ -61,18 +61,18 @@ class DropIn(Optimizer):
         check_ranges(group, SHARED_RANGES)
 
     def _step_in_pytorch(self) -> bool:
-        """Leaves the step to the namesake if only it can take it, and says whether it did."""
+        """Leaves the step to PyTorch if only PyTorch can take it, and says whether it did."""
         reason = next(filter(None, map(_need_of_pytorch, self.param_groups)), None)
         has_options = any(
             group.get(name, SHARED.get(name)) not in (None, False)
             for group in self.param_groups
             for name in ("max_grad_norm", "state_dtype", "stochastic_rounding")
         )
-        if not reason or has_options or not self._has_own_update:
+        if not reason or has_options or not self._has_builtin_update:
             return False
         self._stepper.fallbacks.note(reason)
         with torch.set_grad_enabled(bool(self.defaults.get("differentiable"))):
-            inspect.unwrap(self._namesake.step)(self)  # Without its hooks, which have run.
+            inspect.unwrap(self._torch_class.step)(self)  # Without its hooks, which have run.
         return True
 
 
