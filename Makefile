@@ -102,8 +102,8 @@ $(BUILD)/threads/build.ninja: $(VENV)/ready
 	$(QUIETLY) cmake -S . -B $(@D) -G Ninja -DWICK_TESTS=ON -DWICK_SANITIZE=thread
 
 # ThreadSanitizer cannot start where addresses are very random, as they are on Ubuntu 24.04.
-THREADED := api_threads api_tiers base_pool base_status nvidia_binding worker_connections \
-	worker_requests worker_stripes
+THREADED := api_threads api_tiers base_pool base_status nvidia_binding service_requests \
+	session_services worker_connections worker_stripes
 test-threads: $(BUILD)/threads/build.ninja
 	$(QUIETLY) cmake --build $(<D) --target $(THREADED)
 	$$(setarch -R true 2>/dev/null && echo setarch -R) \

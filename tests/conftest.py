@@ -19,7 +19,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "wide: repeats other tests' ground, with many more kernels")
-    config.addinivalue_line("markers", "slow: listed in slow.txt, so left to `make test-all`")
+    config.addinivalue_line("markers", "slow: left to `make test-all`, like all in slow.txt")
     for harmless in ("ComplexHalf support", "Casting complex values to real"):
         config.addinivalue_line("filterwarnings", f"ignore:{harmless}")
     # A shell's background job ignores SIGINT, and the programs that tests interrupt would too.

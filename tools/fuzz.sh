@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs libFuzzer under ASan and UBSan: `fuzz.sh FOLDER SECONDS [TARGET...]`. The targets are `formats`
-# (formulas, IR and logs), `files` (npy, safetensors and an index), `fatbin` and `worker` (a client's
+# (formulas, IR and logs), `files` (npy, safetensors and an index), `fatbin` and `service` (a client's
 # frames and requests). Their first inputs need nvcc, NumPy and safetensors.
 set -eu
 
@@ -9,7 +9,7 @@ mkdir -p "$1"
 cd "$1"
 seconds=$2
 shift 2
-[ $# -gt 0 ] || set -- formats files fatbin worker
+[ $# -gt 0 ] || set -- formats files fatbin service
 
 # A plan that breaks the compiler's own rules is a finding too.
 export WICK_VERIFY=1
@@ -44,7 +44,7 @@ np.save("corpus/files/a.npy", np.ones((2, 3), ">c8").T)
 PYTHON
 }
 
-seed_worker() { :; }
+seed_service() { :; }
 
 seed_fatbin() {
     seed a.cubin -cubin -arch=sm_90a
