@@ -1,12 +1,12 @@
 # The program, the example and the benchmarks.
 wick_module(tools/files wick_graph ${JANSSON_LIBRARY})
 wick_module(tools/stream wick_files wick_api)
-wick_module(tools/measure wick_api wick_bandwidth)
+wick_module(tools/measure wick_api wick_bandwidth ${JANSSON_LIBRARY})
+wick_embed(wick_measure tools/measure tools/measure/runners.py runners_script)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/tools/cli/*.c)
 add_executable(wick ${cli_sources})
 target_link_libraries(wick wick_worker wick_measure wick_stream wick_fatbin ${IBERTY_LIBRARY})
-wick_embed(wick tools/cli tools/cli/runners.py runners_script)
 
 add_executable(wick_example examples/formula.c)
 target_link_libraries(wick_example wick_shared)

@@ -1,11 +1,8 @@
-#include "compiler/formats/graph_source.h"
-#include "runtime/cpu/cpu.h"
 #include "runtime/remote/remote.h"
 #include "support/base/numbers.h"
 #include "support/base/text.h"
+#include "tools/cli/bench_table.h"
 #include "tools/cli/profiling.h"
-#include "tools/cli/scores.h"
-#include "tools/measure/timing.h"
 
 static const char usage[] =
     "Usage: wick bench FILE... [--graphs N...] [--device NAME] [--torch] [--json]\n"
@@ -16,99 +13,59 @@ static const char usage[] =
     "both beside the floor, which is what a tuned streaming kernel takes to move the same bytes.\n"
     "PyTorch's runners are compared and timed too, if they are asked for.\n";
 
-typedef struct benchmark {
+typedef struct bench_command {
     index_list selection;
-    trial_options options;
-    wick_device *device;
-    floor_meter *meter;
-    peers peers;
-    bool has_peers, prints_graphs;
-    scores scores;
+    benchmark bench;
+    bench_table table;
+    bool prints_graphs;
     text graphs;
-    const char *path;
+    const char *path; // Of the file being read.
     size_t found;
-} benchmark;
+} bench_command;
 
-static void explain(const comparison *check) {
-    if (check->wrong == 0)
-        status_set_message("no inputs were found that keep its results finite");
-    else
-        status_set_message("%lld of %lld values differ; the first is %.9g fused and %.9g unfused",
-                           (long long)check->wrong, (long long)check->elements, check->got,
-                           check->expected);
-}
-
-static wick_status run_peers(benchmark *s, const source_graph *graph, graph_outcome *out) {
-    exhibit *ours;
-    TRY(exhibit_create(graph->graph, s->device, &s->options, out->trial, &ours));
-    const wick_status status =
-        peers_run(&s->peers, ours, graph->is_formula ? NULL : graph->clean_text,
-                  rotation_for(s->device, out->trial->bytes), out->peers);
-    exhibit_destroy(ours);
-    TRY(status);
-    // The others are held to eager too, so only here is a difference wick's fault.
-    const peer_report *eager = &out->peers[PEER_EAGER];
-    return eager->outcome == PEER_DIFFERS ? FAIL(WICK_INVALID, "against eager, %s", eager->note)
-                                          : WICK_OK;
-}
-
-static wick_status measure(benchmark *s, const source_graph *graph, trial_report *trial,
-                           graph_outcome *out) {
-    if (!graph->graph) return FAIL(graph->status, "%s", graph->error);
-    TRY_IN(trial_run(graph->graph, s->device, s->meter, &s->options, trial),
-           "%s: the graph at line %lld", s->path, (long long)graph->line);
-    out->trial = trial;
-    if (!trial_passed(trial)) return explain(&trial->check), WICK_INVALID;
-    return s->has_peers ? run_peers(s, graph, out) : WICK_OK;
-}
-
-// As PyTorch's script prints them: a Python list of strings.
-static void keep_text(benchmark *s, const char *source) {
-    text_print(&s->graphs, "%s\"\"\"", s->graphs.length ? ", " : "");
+// For --output: a Python list of strings, as PyTorch's scripts/jit/log_extract.py prints it.
+static void keep_text(bench_command *state, const char *source) {
+    text_print(&state->graphs, "%s\"\"\"", state->graphs.length ? ", " : "");
     for (; *source; source++)
-        text_print(&s->graphs, "%s%c", strchr("\"\\", *source) ? "\\" : "", *source);
-    text_print(&s->graphs, "\"\"\"");
+        text_print(&state->graphs, "%s%c", strchr("\"\\", *source) ? "\\" : "", *source);
+    text_print(&state->graphs, "\"\"\"");
 }
 
 static wick_status take_graph(void *context, const source_graph *graph) {
-    benchmark *s = context;
-    graph_outcome found = {.path = s->path, .index = s->found++, .graph = graph->graph};
-    if (!selection_has(&s->selection, found.index)) return WICK_OK;
-    if (!s->meter) TRY(floor_meter_create(s->device, &s->meter));
-    if (s->prints_graphs && graph->clean_text) keep_text(s, graph->clean_text);
-    trial_report trial;
-    if (measure(s, graph, &trial, &found) != WICK_OK) found.error = wick_error_message();
-    scores_add(&s->scores, &found);
-    if (found.error) report("graph %zu: %s", found.index, found.error);
+    bench_command *state = context;
+    bench_row row = {.path = state->path, .index = state->found++, .graph = graph->graph};
+    if (!selection_has(&state->selection, row.index)) return WICK_OK;
+    if (state->prints_graphs && graph->clean_text) keep_text(state, graph->clean_text);
+    if (benchmark_graph(&state->bench, graph, state->path, &row.measured) != WICK_OK)
+        row.error = wick_error_message();
+    bench_table_add(&state->table, &row);
+    if (row.error) report("graph %zu: %s", row.index, row.error);
     return WICK_OK;
 }
 
-static wick_status bench(benchmark *s, const char *device, char *const *paths, size_t count) {
-    TRY(wick_device_open(device, &s->device));
-    s->scores.device = s->device;
-    if (wick_device_dlpack(s->device).device_type == kDLCPU) cpu_treat_all_as_hot(s->device);
-    const source_visitor visitor = {take_graph, report_warning, s};
+static wick_status bench_files(bench_command *state, const char *device, char *const *paths,
+                               size_t count) {
+    TRY(benchmark_open(&state->bench, device));
+    const source_visitor visitor = {take_graph, report_warning, state};
     size_t unread = 0;
     for (size_t i = 0; i < count; i++) {
-        s->path = paths[i];
+        state->path = paths[i];
         unread += report_status(graph_source_read(paths[i], &visitor)) != EXIT_SUCCESS;
     }
-    scores_print_summary(&s->scores);
-    TRY(text_status(&s->graphs));
-    if (s->graphs.length) printf("[%s]\n", s->graphs.data);
+    bench_table_print_summary(&state->table);
+    TRY(text_status(&state->graphs));
+    if (state->graphs.length) printf("[%s]\n", state->graphs.data);
     if (unread) return FAIL(WICK_IO, "%zu file%s could not be read", unread, plural(unread));
-    TRY(selection_check(&s->selection, s->found));
-    const size_t failed = s->scores.failed;
+    TRY(selection_check(&state->selection, state->found));
+    const size_t failed = state->table.failed;
     return failed ? FAIL(WICK_INVALID, "%zu graph%s failed", failed, plural(failed)) : WICK_OK;
 }
 
 // `chosen` is what each runner's own flag says.
-static void choose_runners(benchmark *s, choice with_torch, const choice *chosen) {
-    for (peer which = 0; which < PEER_COUNT; which++) {
-        s->peers.wanted[which] = (chosen[which] ? chosen[which] : with_torch) == CHOICE_YES;
-        s->has_peers |= s->peers.wanted[which];
-    }
-    s->scores.has_baseline = s->options.times_baseline = chosen[PEER_EAGER] != CHOICE_NO;
+static void choose_runners(benchmark *bench, choice with_torch, const choice *chosen) {
+    for (runner which = 0; which < RUNNER_COUNT; which++)
+        bench->runners.wanted[which] = (chosen[which] ? chosen[which] : with_torch) == CHOICE_YES;
+    bench->times_baseline = chosen[RUNNER_EAGER] != CHOICE_NO;
 }
 
 static bool read_shape(const char *words, shape *out) {
@@ -122,22 +79,24 @@ static bool read_shape(const char *words, shape *out) {
 }
 
 int command_bench(int argc, char **argv) {
-    benchmark s = {
-        .options.defaults = {.dtype = DTYPE_F32, .shape = {2, {4096, 1024}}, .symbolic_size = 32}};
+    bench_command state = {
+        .table.bench = &state.bench,
+        .bench.defaults = {.dtype = DTYPE_F32, .shape = {2, {4096, 1024}}, .symbolic_size = 32}};
     const char *device = NULL, *size = NULL, *type = NULL;
     profiling profile = {0};
-    choice with_torch = CHOICE_UNSAID, output = CHOICE_UNSAID, chosen[PEER_COUNT] = {CHOICE_UNSAID};
+    choice with_torch = CHOICE_UNSAID, output = CHOICE_UNSAID,
+           chosen[RUNNER_COUNT] = {CHOICE_UNSAID};
     const option options[] = {
-        {"graphs", 0, "N...", "Only the graphs with these numbers", .indices = &s.selection},
+        {"graphs", 0, "N...", "Only the graphs with these numbers", .indices = &state.selection},
         {"device", 0, "NAME", DEVICE_HELP, .word = &device},
         {"torch", 0, NULL, "Add all of PyTorch's runners", .choice = &with_torch},
         {"baseline", 0, NULL, "Add eager PyTorch. Its opposite drops wick's baseline too",
-         .choice = &chosen[PEER_EAGER]},
-        {"nnc-static", 0, NULL, "Add NNC, for these sizes", .choice = &chosen[PEER_NNC_STATIC]},
-        {"nnc-dynamic", 0, NULL, "Add NNC, for any sizes", .choice = &chosen[PEER_NNC_DYNAMIC]},
-        {"inductor", 0, NULL, "Add Inductor", .choice = &chosen[PEER_INDUCTOR]},
+         .choice = &chosen[RUNNER_EAGER]},
+        {"nnc-static", 0, NULL, "Add NNC, for these sizes", .choice = &chosen[RUNNER_NNC_STATIC]},
+        {"nnc-dynamic", 0, NULL, "Add NNC, for any sizes", .choice = &chosen[RUNNER_NNC_DYNAMIC]},
+        {"inductor", 0, NULL, "Add Inductor", .choice = &chosen[RUNNER_INDUCTOR]},
         {"output", 0, NULL, "End with the graphs, as a Python list", .choice = &output},
-        {"json", 0, NULL, "Print one JSON object a line", .flag = &s.scores.as_json},
+        {"json", 0, NULL, "Print one JSON object a line", .flag = &state.table.as_json},
         {"shape", 0, "AxB", "For inputs with no declared shape (default: 4096x1024)",
          .word = &size},
         {"dtype", 0, "TYPE", "For inputs with no declared dtype (default: float32)", .word = &type},
@@ -146,24 +105,24 @@ int command_bench(int argc, char **argv) {
     command_line line = {.usage = usage, .options = options, .option_count = COUNT_OF(options)};
     if (!options_parse(&line, argc, argv)) return line.exit_status;
     if (line.operand_count == 0) return report_usage("bench", "give at least one file");
-    if (size && !read_shape(size, &s.options.defaults.shape))
+    if (size && !read_shape(size, &state.bench.defaults.shape))
         return report_usage("bench", "'%s' is not a shape, such as 4096x1024", size);
-    if (type) s.options.defaults.dtype = dtype_from_name(type);
-    if (s.options.defaults.dtype == DTYPE_UNKNOWN)
+    if (type) state.bench.defaults.dtype = dtype_from_name(type);
+    if (state.bench.defaults.dtype == DTYPE_UNKNOWN)
         return report_usage("bench", "'%s' is not a dtype", type);
-    s.prints_graphs = output == CHOICE_YES;
-    if (s.prints_graphs && s.scores.as_json)
+    state.prints_graphs = output == CHOICE_YES;
+    if (state.prints_graphs && state.table.as_json)
         return report_usage("bench", "--output is not JSON; 'wick extract' prints the graphs");
-    choose_runners(&s, with_torch, chosen);
-    if (s.has_peers && device && strncmp(device, REMOTE_SCHEME, strlen(REMOTE_SCHEME)) == 0)
+    choose_runners(&state.bench, with_torch, chosen);
+    if (runners_are_wanted(&state.bench.runners) && device &&
+        strncmp(device, REMOTE_SCHEME, strlen(REMOTE_SCHEME)) == 0)
         return report_usage("bench", "PyTorch's runners need a device of this machine's");
     const int started = profiling_start(&profile, "bench");
     if (started != EXIT_SUCCESS) return started;
 
-    const int exit_status = report_status(bench(&s, device, line.operands, line.operand_count));
-    peers_release(&s.peers);
-    text_release(&s.graphs);
-    floor_meter_destroy(s.meter);
-    wick_device_close(s.device);
+    const int exit_status =
+        report_status(bench_files(&state, device, line.operands, line.operand_count));
+    benchmark_close(&state.bench);
+    text_release(&state.graphs);
     return profiling_finish(&profile, exit_status);
 }

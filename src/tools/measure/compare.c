@@ -33,7 +33,7 @@ static const void *current(const reader *in, int part) {
 }
 
 // After the last element, it is back at the first.
-static void step_on(reader *in) {
+static void advance(reader *in) {
     for (int d = in->tensor->ndim - 1; d >= 0; d--) {
         in->offset += in->tensor->strides[d];
         if (++in->coordinates[d] < in->tensor->shape[d]) return;
@@ -63,11 +63,13 @@ static bool is_close(const reader *got, const reader *expected, int part) {
 
 static double worst_error(reader *expected, reader *exact) {
     double worst = 0;
-    for (int64_t i = 0; i < exact->length; i++, step_on(expected), step_on(exact)) {
+    for (int64_t i = 0; i < exact->length; i++) {
         for (int part = 0; part < exact->parts; part++) {
             const double error = fabs(value_of(expected, part) - value_of(exact, part));
             if (isfinite(error) && error > worst) worst = error;
         }
+        advance(expected);
+        advance(exact);
     }
     return worst;
 }
@@ -82,11 +84,13 @@ static void compare_all(reader *got, reader *expected, reader *exact, comparison
             if (is_close(got, expected, part) ||
                 (exact && fabs(value_of(got, part) - value_of(exact, part)) <= allowed))
                 continue;
-            if (sum->wrong++ == 0)
-                sum->got = value_of(got, part), sum->expected = value_of(expected, part);
+            if (sum->wrong++ > 0) continue;
+            sum->got = value_of(got, part);
+            sum->expected = value_of(expected, part);
         }
-        step_on(got), step_on(expected);
-        if (exact) step_on(exact);
+        advance(got);
+        advance(expected);
+        if (exact) advance(exact);
     }
 }
 

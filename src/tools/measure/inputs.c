@@ -30,7 +30,7 @@ static bool is_used_as(const wick_graph *graph, wick_value value, const char *pa
 }
 
 // An int is mostly an `alpha` or an axis, and a bool a `training` flag.
-static wick_arg sane_scalar(const wick_graph *graph, const graph_input *input) {
+static wick_arg plausible_scalar(const wick_graph *graph, const graph_input *input) {
     const bool is_exponent = is_used_as(graph, input->value, "exponent");
     switch (input->declared.scalar_kind) {
     case WICK_BOOL: return wick_bool(false);
@@ -58,7 +58,7 @@ wick_status inputs_create(input_set *out, const wick_graph *graph, wick_device *
     for (size_t i = 0; i < graph->input_count; i++) {
         const graph_input *input = &graph->inputs[i];
         if (input->declared.kind == DECLARED_SCALAR) {
-            out->args[i] = sane_scalar(graph, input);
+            out->args[i] = plausible_scalar(graph, input);
             continue;
         }
         TRY_IN(create_tensor(&out->samples[i], device, &input->declared, defaults), "input '%.64s'",
@@ -68,7 +68,8 @@ wick_status inputs_create(input_set *out, const wick_graph *graph, wick_device *
     return WICK_OK;
 }
 
-// The later choices give each input a narrow range of its own, so that differences keep their sign.
+// The first choices give all inputs one range. The later ones give each a narrow range of its own,
+// so that a difference of two inputs keeps one sign, and can have a root or a logarithm.
 static value_range range_for(const wick_graph *graph, size_t input, int choice) {
     static const value_range shared[] = {{-2, 2}, {0.5, 1.5}, {0.1, 0.9}, {1.1, 2}};
     if (is_used_as(graph, graph->inputs[input].value, "running_var")) return shared[1];

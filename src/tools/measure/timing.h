@@ -20,5 +20,6 @@ wick_status time_calls(wick_device *device, timed *all, size_t count);
 
 double median_of(double *values, size_t count); // Sorts them.
 
-// How many sets of `bytes` it takes to pass four times the last-level cache, up to a limit.
+// How many copies of a call's data must take turns, for none to be found in the cache: enough to
+// fill the last level four times, up to a limit.
 size_t rotation_for(const wick_device *device, double bytes);

@@ -1,4 +1,4 @@
-#include "tools/cli/python.h"
+#include "tools/measure/python.h"
 
 #include "support/base/io.h"
 #include "support/base/numbers.h"
@@ -14,7 +14,8 @@
 
 enum { CHANNEL = 3, MEMORY = 4, NO_MODULE = 77 };
 
-// Python puts the working folder on its path, where a file could stand in for any module.
+// Exits with NO_MODULE unless the module can be found, and then runs the script. It first takes the
+// working folder off Python's path, since a file there could stand in for any module.
 #define LAUNCHER                                                                                   \
     "import sys; sys.path = [x for x in sys.path if x]; import importlib.util\n"                   \
     "importlib.util.find_spec(sys.argv[1]) or sys.exit(77); exec(sys.argv.pop(), {'__name__': "    \
@@ -37,7 +38,7 @@ wick_status python_send(const python_process *process, const json_t *request) {
     if (!line) return FAIL_NO_MEMORY();
     const size_t length = strlen(line);
     line[length] = '\n';
-    // If the process has died, receiving says so.
+    // A failure to send means that the process has died, which python_receive will report.
     for (ssize_t done = 0, sent = 0; (size_t)done <= length && (sent >= 0 || errno == EINTR);
          done += max_i64(sent, 0))
         sent = send(fileno(process->channel), line + done, length + 1 - done, MSG_NOSIGNAL);
@@ -60,7 +61,7 @@ wick_status python_receive(python_process *process, json_t **out_reply) {
 
 // What the script prints goes to stderr, so that it cannot get among the results.
 static bool spawn(pid_t *out_id, char *const *words, int channel, int memory) {
-    // Out of the way first, in case either already has the other's number.
+    // Both are first copied above their new numbers, in case either has the other's already.
     const int high[] = {fcntl(channel, F_DUPFD_CLOEXEC, MEMORY + 1),
                         fcntl(memory, F_DUPFD_CLOEXEC, MEMORY + 1)};
     posix_spawn_file_actions_t files;
@@ -88,7 +89,9 @@ static wick_status start_one(python_process *out, char *const *words, int memory
     pid_t id;
     const bool started = channel && spawn(&id, words, ends[1], memory);
     close(ends[1]);
-    if (!started) return channel ? fclose(channel) : close(ends[0]), WICK_UNAVAILABLE;
+    if (!channel) close(ends[0]);
+    if (channel && !started) fclose(channel);
+    if (!started) return WICK_UNAVAILABLE;
     *out = (python_process){id, channel};
     json_t *greeting;
     TRY_IN(python_receive(out, &greeting), "%s", words[0]);

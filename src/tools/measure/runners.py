@@ -1,7 +1,7 @@
 """PyTorch's runners, for `wick bench --torch`. The program starts Python on this text.
 
 A request is a line of JSON on one descriptor, and its tensors are in the memory of another. Each
-runner gets a line in reply. See peers.c.
+runner gets a line in reply. See runners.c.
 """
 
 import contextlib
