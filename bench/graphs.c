@@ -18,7 +18,7 @@ static const struct {
     {"column-sum", "y = (x * r).sum(0)"},
 };
 
-// One set is several times any cache, so there is nothing to rotate.
+// Its tensors are several times the size of any cache, so every call can use the same ones.
 typedef struct call {
     wick_graph *graph;
     wick_function *function;

@@ -32,11 +32,13 @@ static void add_matrix(shapes *list, int64_t rows, int64_t columns) {
 }
 
 static void add_norm(shapes *list, int64_t width) {
-    add_vector(list, width), add_vector(list, width);
+    add_vector(list, width);
+    add_vector(list, width);
 }
 
 static void add_linear(shapes *list, int64_t in, int64_t out) {
-    add_matrix(list, in, out), add_vector(list, out);
+    add_matrix(list, in, out);
+    add_vector(list, out);
 }
 
 static void add_convolution(shapes *list, int64_t in, int64_t out, int64_t side) {
@@ -45,10 +47,15 @@ static void add_convolution(shapes *list, int64_t in, int64_t out, int64_t side)
 }
 
 static void gpt2(shapes *list) {
-    add_matrix(list, 50257, 768), add_matrix(list, 1024, 768);
+    add_matrix(list, 50257, 768);
+    add_matrix(list, 1024, 768);
     for (int layer = 0; layer < 12; layer++) {
-        add_norm(list, 768), add_linear(list, 768, 2304), add_linear(list, 768, 768);
-        add_norm(list, 768), add_linear(list, 768, 3072), add_linear(list, 3072, 768);
+        add_norm(list, 768);
+        add_linear(list, 768, 2304);
+        add_linear(list, 768, 768);
+        add_norm(list, 768);
+        add_linear(list, 768, 3072);
+        add_linear(list, 3072, 768);
     }
     add_norm(list, 768);
 }
@@ -56,11 +63,15 @@ static void gpt2(shapes *list) {
 static void resnet50(shapes *list) {
     static const int blocks[] = {3, 4, 6, 3};
     add_convolution(list, 3, 64, 7);
-    for (int64_t stage = 0, in = 64, width = 64; stage < 4; stage++, width *= 2) {
-        for (int block = 0; block < blocks[stage]; block++, in = 4 * width) {
-            add_convolution(list, in, width, 1), add_convolution(list, width, width, 3),
-                add_convolution(list, width, 4 * width, 1);
+    int64_t in = 64;
+    for (int stage = 0; stage < 4; stage++) {
+        const int64_t width = 64 << stage;
+        for (int block = 0; block < blocks[stage]; block++) {
+            add_convolution(list, in, width, 1);
+            add_convolution(list, width, width, 3);
+            add_convolution(list, width, 4 * width, 1);
             if (block == 0) add_convolution(list, in, 4 * width, 1);
+            in = 4 * width;
         }
     }
     add_linear(list, 2048, 1000);
@@ -130,14 +141,16 @@ static wick_status memory_in_use(const bench *b, double *out_bytes) {
     if (b->on_gpu) {
         size_t free_bytes, all;
         TRY(cuda_check(cuda_MemGetInfo(&free_bytes, &all), "cuMemGetInfo"));
-        return *out_bytes = (double)(all - free_bytes), WICK_OK;
+        *out_bytes = (double)(all - free_bytes);
+        return WICK_OK;
     }
     char line[128] = "";
     FILE *file = fopen("/proc/self/statm", "re");
     const char *resident = file && fgets(line, sizeof line, file) ? strchr(line, ' ') : NULL;
     if (file) fclose(file);
     if (!resident) return FAIL(WICK_IO, "cannot read /proc/self/statm");
-    return *out_bytes = strtod(resident, NULL) * (double)sysconf(_SC_PAGESIZE), WICK_OK;
+    *out_bytes = strtod(resident, NULL) * (double)sysconf(_SC_PAGESIZE);
+    return WICK_OK;
 }
 
 static wick_status measure(const bench *b, optimizer *state, const char *name, double limit) {
@@ -170,8 +183,8 @@ static wick_status measure(const bench *b, optimizer *state, const char *name, d
 
 wick_status bench_lists(const bench *b) {
     static const dtype types[] = {DTYPE_F32, DTYPE_BF16};
-    static const double limits[2][2] = {{1.1, 1.7},
-                                        {1.05, 1.1}}; // By whether on a GPU, then dtype.
+    // By whether it is on a GPU, then by dtype.
+    static const double limits[2][2] = {{1.1, 1.7}, {1.05, 1.1}};
     wick_status status = WICK_OK;
     for (size_t i = 0; i < COUNT_OF(models) * COUNT_OF(types) && status == WICK_OK; i++) {
         const size_t model = i / COUNT_OF(types), type = i % COUNT_OF(types);

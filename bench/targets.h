@@ -19,7 +19,7 @@ typedef struct finding {
     double value, limit;
     const char *unit;
     int launches;
-    const shape *shapes; // Of a list's tensors, for a peer to use.
+    const shape *shapes; // Of a list's tensors, so that another library can be timed on them.
     size_t shape_count;
 } finding;
 

@@ -45,12 +45,12 @@ wick_fatbin *add_fatbin(const origin *where, bytes whole) {
 stored_entry *add_entry(const origin *where, wick_fatbin *fatbin, const uint8_t *at) {
     arena *memory = &where->binary->memory;
     stored_entry *made = ARENA_NEW(memory, stored_entry, 1);
-    made->shown = (wick_entry){.fatbin = fatbin,
+    made->entry = (wick_entry){.fatbin = fatbin,
                                .index = fatbin->entry_count,
                                .offset = at - where->file_start,
                                .source = ""};
     const wick_entry **entries = (const wick_entry **)fatbin->entries;
-    *ARENA_PUSH(memory, entries, fatbin->entry_count) = &made->shown;
+    *ARENA_PUSH(memory, entries, fatbin->entry_count) = &made->entry;
     fatbin->entries = entries;
     return made;
 }
@@ -60,11 +60,11 @@ static void add_bare(const origin *where, bytes whole, int kind, wick_target tar
         return add_fault(where, whole.data, "a cubin or PTX may have at most 1 GiB");
     wick_fatbin *fatbin = add_fatbin(where, whole);
     fatbin->is_bare = true;
-    stored_entry *entry = add_entry(where, fatbin, whole.data);
-    entry->shown.kind = kind;
-    entry->shown.target = target;
-    entry->shown.payload = whole.data;
-    entry->shown.size = entry->shown.stored_size = entry->packed_size = whole.size;
+    stored_entry *made = add_entry(where, fatbin, whole.data);
+    made->entry.kind = kind;
+    made->entry.target = target;
+    made->entry.payload = whole.data;
+    made->entry.size = made->entry.stored_size = made->packed_size = whole.size;
 }
 
 bool read_plain_file(const origin *where, bytes whole) {
@@ -95,8 +95,9 @@ static bool spool(int *descriptor, struct stat *facts) {
     ssize_t got = 0;
     for (int64_t total = 0; copy >= 0 && (got = read(*descriptor, block, sizeof block)) != 0;) {
         if (got < 0 && errno == EINTR) continue;
-        if (got > 0 && (total += got) > MOST_PIPED_BYTES) errno = EFBIG, got = -1;
-        if (got < 0 || !write_all(copy, block, got)) break;
+        total += got;
+        if (total > MOST_PIPED_BYTES) errno = EFBIG;
+        if (got < 0 || total > MOST_PIPED_BYTES || !write_all(copy, block, got)) break;
     }
     const int cause = errno;
     close(*descriptor);
@@ -139,7 +140,7 @@ static void find_fatbins(void *context) {
     arena *memory = &job->binary->memory;
     if (job->path) arena_check(memory, map_file(job->binary, job->path, true, &job->whole));
     const origin where = {job->binary, job->whole.data, "", ""};
-    // What a zip file stores uncompressed would be found, and all the rest missed in silence.
+    // A search of a zip file would find what it stores uncompressed, and silently miss the rest.
     if (bytes_start_with(job->whole, "PK\3\4"))
         arena_raise(memory, WICK_UNSUPPORTED, "is a zip file, such as a wheel: unpack it first");
     if (is_archive(job->whole))
@@ -156,9 +157,9 @@ static wick_status open_binary(opening job, wick_binary **out_binary) {
     if (!(job.binary = calloc(1, sizeof *job.binary))) return FAIL_NO_MEMORY();
     const wick_status status = arena_try(&job.binary->memory, find_fatbins, &job);
     if (status != WICK_OK && job.path) status_add_context("%s", job.path);
-    if (status != WICK_OK) return wick_binary_close(job.binary), status;
-    *out_binary = job.binary;
-    return WICK_OK;
+    if (status != WICK_OK) wick_binary_close(job.binary);
+    *out_binary = status == WICK_OK ? job.binary : NULL;
+    return status;
 }
 
 wick_status wick_binary_open(const char *path, wick_binary **out_binary) {

@@ -18,12 +18,12 @@ struct wick_binary {
 };
 
 typedef struct stored_entry {
-    wick_entry shown;
+    wick_entry entry;     // First, so that the pointer that callers are given leads back to this.
     bytes whole;          // With its header, unless it is bare.
     uint64_t packed_size; // Without its padding.
 } stored_entry;
 
-// Where some bytes are.
+// Where some bytes are, for messages and for the fatbins that are found in them.
 typedef struct origin {
     wick_binary *binary;
     const uint8_t *file_start; // Offsets count from here.
@@ -46,8 +46,8 @@ void read_archive(const origin *where, bytes whole, const char *path);
 
 // search.c
 void search_elf(const origin *where, bytes whole);
-// In a `packed` stretch, anything but fatbins and zeros is a fault.
-void search_bytes(const origin *where, bytes stretch, bool packed);
+// With `only_fatbins`, anything but fatbins and zeros is a fault.
+void search_bytes(const origin *where, bytes stretch, bool only_fatbins);
 
 // container.c
 #define CONTAINER_MAGIC "\x50\xed\x55\xba\x01\x00\x10\x00"

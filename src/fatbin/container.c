@@ -8,11 +8,11 @@
 #include <stdlib.h>
 
 typedef struct container_header {
-    char magic[CONTAINER_MAGIC_SIZE]; // With the version and the size of this.
+    char magic[CONTAINER_MAGIC_SIZE]; // Its last four bytes are the version and this header's size.
     uint64_t entries_size;
 } container_header;
 
-// The payload follows at `header_size`. Offsets count from here.
+// The payload follows at `header_size`. Offsets count from the start of this header.
 typedef struct entry_header {
     uint16_t kind, version;
     uint32_t header_size;
@@ -78,7 +78,7 @@ static void read_entry(const origin *where, wick_fatbin *fatbin, bytes whole) {
     stored_entry *made = add_entry(where, fatbin, whole.data);
     made->whole = whole;
     made->packed_size = is_packed ? header.packed_size : size;
-    wick_entry *entry = &made->shown;
+    wick_entry *entry = &made->entry;
     entry->kind = header.kind;
     entry->target.sm = (int)min_i64(header.sm, INT32_MAX);
     entry->target.suffix = header.flags & FLAG_SUFFIX_A   ? 'a'
@@ -96,8 +96,10 @@ static void read_entry(const origin *where, wick_fatbin *fatbin, bytes whole) {
 }
 
 uint64_t read_container(const origin *where, bytes rest) {
-    if (rest.size < sizeof(container_header))
-        return add_fault(where, rest.data, "a fatbin's header is cut off"), rest.size;
+    if (rest.size < sizeof(container_header)) {
+        add_fault(where, rest.data, "a fatbin's header is cut off");
+        return rest.size;
+    }
     const uint64_t claimed = bytes_number(rest, CONTAINER_MAGIC_SIZE, sizeof claimed);
     bytes entries = bytes_part(rest, sizeof(container_header), claimed);
     const bool is_cut_off = entries.size < claimed;
@@ -123,10 +125,6 @@ uint64_t read_container(const origin *where, bytes rest) {
 
 // ---- Writing ----
 
-static const stored_entry *stored(const wick_entry *entry) {
-    return (const stored_entry *)entry;
-}
-
 // PTX must have a record of its compiler's options: their offset and length, then the text.
 static uint32_t made_header_size(const wick_entry *entry) {
     return sizeof(entry_header) + (entry->kind == WICK_ENTRY_PTX ? 2 * OPTIONS_RECORD_SIZE : 0);
@@ -141,7 +139,7 @@ static uint64_t written_size(const wick_entry *entry) {
 
 static void write_entry(uint8_t *to, const wick_entry *entry) {
     if (!entry->fatbin->is_bare) {
-        memcpy(to, stored(entry)->whole.data, entry->stored_size);
+        memcpy(to, ((const stored_entry *)entry)->whole.data, entry->stored_size);
         return;
     }
     const char suffix = entry->target.suffix;
@@ -156,7 +154,8 @@ static void write_entry(uint8_t *to, const wick_entry *entry) {
     const bytes payload = {entry->payload, entry->size};
     const code_version version =
         entry->kind == WICK_ENTRY_PTX ? ptx_version(payload) : cubin_version(payload);
-    header.code_major = version.major, header.code_minor = version.minor;
+    header.code_major = version.major;
+    header.code_minor = version.minor;
     if (entry->kind == WICK_ENTRY_PTX) {
         header.options_offset = sizeof header;
         memcpy(to + sizeof header, &(uint32_t){sizeof header + OPTIONS_RECORD_SIZE},
@@ -179,6 +178,9 @@ wick_status wick_fatbin_write(const wick_entry *const *entries, size_t count, vo
     uint8_t *next = *out_data = calloc(1, *out_size = sizeof header + header.entries_size);
     if (!next) return FAIL_NO_MEMORY();
     next = mempcpy(next, &header, sizeof header);
-    for (size_t i = 0; i < count; next += written_size(entries[i++])) write_entry(next, entries[i]);
+    for (size_t i = 0; i < count; i++) {
+        write_entry(next, entries[i]);
+        next += written_size(entries[i]);
+    }
     return WICK_OK;
 }

@@ -82,42 +82,45 @@ typedef struct reader {
     struct code_section {
         uint32_t info, shared; // Sections, or 0.
     } * by_code;
-    // Symbols could all share one long name or list, and so take far more memory than the file.
+    // A budget for what is copied. In a hostile file, all the symbols could share one long name or
+    // list of parameters, and so take far more memory than the file.
     uint64_t bytes_left;
 } reader;
 
-static bytes contents_of(const reader *r, size_t index) {
-    const Elf64_Shdr section = elf_section(&r->file, index);
-    const bytes contents = elf_contents(&r->file, &section);
+static bytes contents_of(const reader *in, size_t index) {
+    const Elf64_Shdr section = elf_section(&in->file, index);
+    const bytes contents = elf_contents(&in->file, &section);
     if (contents.size < section.sh_size)
-        arena_raise(r->memory, WICK_MALFORMED,
+        arena_raise(in->memory, WICK_MALFORMED,
                     "its section %zu, at 0x%" PRIx64 " in it, is out of range", index,
                     section.sh_offset);
     return contents;
 }
 
-static void spend(reader *r, uint64_t size) {
-    if (size > r->bytes_left)
-        arena_raise(r->memory, WICK_MALFORMED, "its kernels overlap each other");
-    r->bytes_left -= size;
+static void charge(reader *in, uint64_t size) {
+    if (size > in->bytes_left)
+        arena_raise(in->memory, WICK_MALFORMED, "its kernels overlap each other");
+    in->bytes_left -= size;
 }
 
-static void index_sections(reader *r) {
-    r->symbols = r->names = r->large_indices = r->general_info = bytes_part(r->file.whole, 0, 0);
-    r->by_code = ARENA_NEW(r->memory, struct code_section, r->file.section_count);
-    for (size_t i = 1; i < r->file.section_count; i++) {
-        const Elf64_Shdr section = elf_section(&r->file, i);
-        const bool names_code = section.sh_info > 0 && section.sh_info < r->file.section_count;
-        if (section.sh_type == SHT_SYMTAB && r->symbols.size == 0)
-            r->symbols = contents_of(r, i), r->names = contents_of(r, section.sh_link);
-        else if (section.sh_type == SHT_SYMTAB_SHNDX && r->large_indices.size == 0)
-            r->large_indices = contents_of(r, i);
+static void index_sections(reader *in) {
+    in->symbols = in->names = in->large_indices = in->general_info =
+        bytes_part(in->file.whole, 0, 0);
+    in->by_code = ARENA_NEW(in->memory, struct code_section, in->file.section_count);
+    for (size_t i = 1; i < in->file.section_count; i++) {
+        const Elf64_Shdr section = elf_section(&in->file, i);
+        const bool names_code = section.sh_info > 0 && section.sh_info < in->file.section_count;
+        if (section.sh_type == SHT_SYMTAB && in->symbols.size == 0) {
+            in->symbols = contents_of(in, i);
+            in->names = contents_of(in, section.sh_link);
+        } else if (section.sh_type == SHT_SYMTAB_SHNDX && in->large_indices.size == 0)
+            in->large_indices = contents_of(in, i);
         else if (section.sh_type == SECTION_INFO && names_code)
-            r->by_code[section.sh_info].info = i;
+            in->by_code[section.sh_info].info = i;
         else if (section.sh_type == SECTION_INFO)
-            r->general_info = contents_of(r, i);
-        else if (names_code && elf_name_starts_with(&r->file, &section, ".nv.shared."))
-            r->by_code[section.sh_info].shared = i;
+            in->general_info = contents_of(in, i);
+        else if (names_code && elf_name_starts_with(&in->file, &section, ".nv.shared."))
+            in->by_code[section.sh_info].shared = i;
     }
 }
 
@@ -126,13 +129,13 @@ static bool is_parameter(const attribute *record) {
 }
 
 // The records come in any order, each with its ordinal.
-static void read_parameters(reader *r, bytes info, wick_kernel *kernel) {
-    spend(r, info.size);
+static void read_parameters(reader *in, bytes info, wick_kernel *kernel) {
+    charge(in, info.size);
     attribute record;
     bytes rest = info;
     while (next_attribute(&rest, &record)) kernel->parameter_count += is_parameter(&record);
     bool is_sound = rest.size == 0;
-    wick_parameter *parameters = ARENA_NEW(r->memory, wick_parameter, kernel->parameter_count);
+    wick_parameter *parameters = ARENA_NEW(in->memory, wick_parameter, kernel->parameter_count);
     for (size_t i = 0; i < kernel->parameter_count; i++) parameters[i].offset = UINT32_MAX;
     for (rest = info; is_sound && next_attribute(&rest, &record);) {
         if (!is_parameter(&record)) continue;
@@ -146,50 +149,50 @@ static void read_parameters(reader *r, bytes info, wick_kernel *kernel) {
                                  record.code == ATTRIBUTE_PARAMETER ? word >> 18 : word & 0xffff};
     }
     if (!is_sound)
-        arena_raise(r->memory, WICK_MALFORMED, "the attributes at 0x%tx in it are damaged",
-                    info.data - r->file.whole.data);
+        arena_raise(in->memory, WICK_MALFORMED, "the attributes at 0x%tx in it are damaged",
+                    info.data - in->file.whole.data);
     kernel->parameters = parameters;
 }
 
-static wick_kernel read_kernel(reader *r, const Elf64_Sym *symbol, size_t number) {
+static wick_kernel read_kernel(reader *in, const Elf64_Sym *symbol, size_t number) {
     // With very many sections, an index in the reserved range may be stored as it is.
     const size_t index = symbol->st_shndx == SHN_XINDEX
-                             ? bytes_number(r->large_indices, 4 * number, 4)
+                             ? bytes_number(in->large_indices, 4 * number, 4)
                              : symbol->st_shndx;
-    const char *name = elf_string(r->names, symbol->st_name);
-    if (!name || index >= r->file.section_count)
-        arena_raise(r->memory, WICK_MALFORMED, "the %s of its symbol %zu is out of range",
+    const char *name = elf_string(in->names, symbol->st_name);
+    if (!name || index >= in->file.section_count)
+        arena_raise(in->memory, WICK_MALFORMED, "the %s of its symbol %zu is out of range",
                     name ? "section" : "name", number);
-    spend(r, strlen(name));
-    const Elf64_Shdr code = elf_section(&r->file, index);
-    const struct code_section others = r->by_code[index];
-    const uint64_t shared = others.shared ? elf_section(&r->file, others.shared).sh_size : 0;
-    wick_kernel kernel = {.name = arena_string(r->memory, name, strlen(name)),
-                          .code_size = contents_of(r, index).size,
+    charge(in, strlen(name));
+    const Elf64_Shdr code = elf_section(&in->file, index);
+    const struct code_section others = in->by_code[index];
+    const uint64_t shared = others.shared ? elf_section(&in->file, others.shared).sh_size : 0;
+    wick_kernel kernel = {.name = arena_string(in->memory, name, strlen(name)),
+                          .code_size = contents_of(in, index).size,
                           .registers = code.sh_info >> 24, // Unless an attribute says.
                           .shared_size = (int64_t)(shared & INT64_MAX)};
-    if (others.info) read_parameters(r, contents_of(r, others.info), &kernel);
+    if (others.info) read_parameters(in, contents_of(in, others.info), &kernel);
     return kernel;
 }
 
 void read_cubin(wick_kernels *out, bytes whole) {
-    reader r = {.memory = &out->memory, .bytes_left = 2 * whole.size};
-    if (!is_cubin(whole)) arena_raise(r.memory, WICK_MALFORMED, "it is no 64-bit cubin");
-    arena_check(r.memory, elf_open(&r.file, whole));
-    index_sections(&r);
-    const size_t symbol_count = r.symbols.size / sizeof(Elf64_Sym);
-    uint32_t *kernel_of = ARENA_NEW(r.memory, uint32_t, symbol_count); // Its place, plus 1.
+    reader in = {.memory = &out->memory, .bytes_left = 2 * whole.size};
+    if (!is_cubin(whole)) arena_raise(in.memory, WICK_MALFORMED, "it is no 64-bit cubin");
+    arena_check(in.memory, elf_open(&in.file, whole));
+    index_sections(&in);
+    const size_t symbol_count = in.symbols.size / sizeof(Elf64_Sym);
+    uint32_t *kernel_of = ARENA_NEW(in.memory, uint32_t, symbol_count); // Its place, plus 1.
     for (size_t number = 0; number < symbol_count; number++) {
         Elf64_Sym symbol;
-        memcpy(&symbol, r.symbols.data + number * sizeof symbol, sizeof symbol);
+        memcpy(&symbol, in.symbols.data + number * sizeof symbol, sizeof symbol);
         if (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC || !(symbol.st_other & SYMBOL_IS_KERNEL) ||
             symbol.st_shndx == SHN_UNDEF)
             continue;
-        const wick_kernel kernel = read_kernel(&r, &symbol, number);
-        *ARENA_PUSH(r.memory, out->items, out->count) = kernel;
+        const wick_kernel kernel = read_kernel(&in, &symbol, number);
+        *ARENA_PUSH(in.memory, out->items, out->count) = kernel;
         kernel_of[number] = out->count;
     }
-    for (attribute record; next_attribute(&r.general_info, &record);) {
+    for (attribute record; next_attribute(&in.general_info, &record);) {
         const uint64_t number = bytes_number(record.payload, 0, 4);
         if (record.code == ATTRIBUTE_REGISTERS && number < symbol_count && kernel_of[number])
             out->items[kernel_of[number] - 1].registers =

@@ -1,4 +1,4 @@
-// What is inside an entry.
+// Unpacking an entry, and reading its kernels.
 #include "fatbin/binary.h"
 #include "fatbin/kernels.h"
 
@@ -58,13 +58,11 @@ static void read_kernels(void *context) {
         read_ptx(job->kernels, whole, job->gpu ? job->gpu : job->entry->target.sm);
 }
 
-static wick_status fill(reading job) {
+static wick_status unpack_and_read(reading job) {
     const wick_entry *entry = job.entry;
     if (!wick_entry_is_readable(entry)) return WICK_OK;
-    if (job.unpacked || entry->packing == WICK_PACKING_NONE) {
-        if (!job.unpacked) job.unpacked = entry->payload;
-        return arena_try(&job.kernels->memory, read_kernels, &job);
-    }
+    if (!job.unpacked && entry->packing == WICK_PACKING_NONE) job.unpacked = entry->payload;
+    if (job.unpacked) return arena_try(&job.kernels->memory, read_kernels, &job);
     void *own = malloc(entry->size + 1);
     wick_status status = own ? unpack(entry, own) : FAIL_NO_MEMORY();
     job.unpacked = own;
@@ -84,7 +82,7 @@ wick_status wick_entry_kernels(const wick_entry *entry, const void *unpacked, in
     if (!entry || !out_kernels) return FAIL(WICK_INVALID, "an argument is NULL");
     wick_kernels *kernels = calloc(1, sizeof *kernels);
     const wick_status status =
-        kernels ? fill((reading){kernels, entry, unpacked, gpu}) : FAIL_NO_MEMORY();
+        kernels ? unpack_and_read((reading){kernels, entry, unpacked, gpu}) : FAIL_NO_MEMORY();
     if (status != WICK_OK) wick_kernels_destroy(kernels);
     *out_kernels = status == WICK_OK ? kernels : NULL;
     return with_place(status, entry);

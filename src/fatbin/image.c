@@ -9,7 +9,7 @@
 
 enum { MAGIC_SIZE = 4, WRAPPED_AT = 8 };
 
-// Text may end before the magic would.
+// Not by memcmp, since the image may be text that is shorter than the magic number.
 static bool starts_with(const void *image, const char *magic) {
     return strncmp(image, magic, MAGIC_SIZE) == 0;
 }

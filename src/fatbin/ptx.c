@@ -30,7 +30,7 @@ static const char *past(const scanner *in, const char *from, const char *closing
 }
 
 // Gives what follows the comment or string that starts at `at`, or else `at`.
-static const char *past_aside(const scanner *in, const char *at) {
+static const char *past_comment_or_string(const scanner *in, const char *at) {
     if (*at == '/' && at + 1 < in->end && (at[1] == '/' || at[1] == '*'))
         return past(in, at + 2, at[1] == '/' ? "\n" : "*/");
     if (*at != '"') return at;
@@ -47,13 +47,13 @@ static bool is_in_word(char c) {
 // A dot starts a word, since `.ptr.global.align` needs no blanks. A zero byte ends the text.
 static bool advance(scanner *in) {
     while (in->at < in->end && *in->at) {
-        const char *after = *in->at == '/' ? past_aside(in, in->at) : in->at;
+        const char *after = *in->at == '/' ? past_comment_or_string(in, in->at) : in->at;
         if (after == in->at && (unsigned char)*in->at > ' ') break;
         in->at = after == in->at ? after + 1 : after;
     }
     const char *first = in->at;
     if (first < in->end && *first) {
-        in->at = *first == '"' ? past_aside(in, first) : first + 1;
+        in->at = *first == '"' ? past_comment_or_string(in, first) : first + 1;
         if (is_in_word(*first) || *first == '.')
             while (in->at < in->end && is_in_word(*in->at)) in->at++;
     }
@@ -81,7 +81,7 @@ static bool skip_block(scanner *in) {
     for (int64_t depth = 1; depth > 0;) {
         while (in->at < in->end && !matters[(uint8_t)*in->at]) in->at++;
         if (in->at == in->end) return false;
-        const char *after = past_aside(in, in->at);
+        const char *after = past_comment_or_string(in, in->at);
         depth += (*in->at == '{') - (*in->at == '}');
         in->at = after == in->at ? after + 1 : after;
     }
@@ -130,8 +130,7 @@ static uint32_t size_of_type(const scanner *in) {
     return next == 'x' ? 2 * size : size;
 }
 
-// Reads up to the comma or bracket that follows. Until they are laid out, an offset is an
-// alignment.
+// Reads up to the next comma or bracket. `offset` holds the alignment, until lay_out replaces it.
 static wick_parameter read_parameter(arena *memory, scanner *in) {
     uint64_t element = 0, count = 1, alignment = 1;
     bool is_pointer = false, is_opaque = false;
@@ -157,13 +156,13 @@ static wick_parameter read_parameter(arena *memory, scanner *in) {
 }
 
 // Gives where they end. They are aligned in the constant bank, in which they start at `base`.
-static int64_t lay_out(wick_parameter *parameters, size_t count, int64_t base, bool keeps) {
+static int64_t lay_out(wick_parameter *parameters, size_t count, int64_t base, bool sets_offsets) {
     int64_t end = 0;
     for (wick_parameter *each = parameters; count > 0 && each < parameters + count; each++) {
         const int64_t offset =
             each->offset ? round_up(base + end, each->offset) - base : OPAQUE_OFFSET;
         if (each->offset) end = offset + each->size;
-        if (keeps) each->offset = offset;
+        if (sets_offsets) each->offset = offset;
     }
     return end;
 }
@@ -176,6 +175,7 @@ static void read_parameters(arena *memory, scanner *in, int gpu, wick_kernel *ke
         const wick_parameter read = read_parameter(memory, in);
         *ARENA_PUSH(memory, parameters, count) = read;
     }
+    // Where the parameters start in the constant bank, by generation of GPU.
     int64_t base = gpu >= 100 ? 0 : gpu >= 90 ? 0x210 : gpu >= 70 ? 0x160 : 0x140;
     if (gpu < 90 && lay_out(parameters, count, base, false) > SMALL_PARAMETER_BYTES) base = 0x1a80;
     if (lay_out(parameters, count, base, true) >= LARGEST_NUMBER)

@@ -11,21 +11,21 @@
 enum { CHUNK_BYTES = 2 << 20 };
 
 typedef uint8_t vector __attribute__((vector_size(16), aligned(1), may_alias));
-typedef uint64_t halves __attribute__((vector_size(16)));
+typedef uint64_t word_pair __attribute__((vector_size(16)));
 
 static bool has_magic(bytes stretch, uint64_t at) {
     return bytes_hold(stretch, at, CONTAINER_MAGIC_SIZE) &&
            memcmp(stretch.data + at, CONTAINER_MAGIC, CONTAINER_MAGIC_SIZE) == 0;
 }
 
-// The first one that starts from `at` up to `end`, or else `end`. Its rarest two bytes are looked
-// for a vector at a time, which is several times as fast as memmem.
+// Where the first magic number from `at` up to `end` starts, or else `end`. Its rarest two bytes
+// are looked for a vector at a time, which is several times as fast as memmem.
 static uint64_t find_magic(bytes stretch, uint64_t at, uint64_t end) {
     while (at < end) {
         for (; at + sizeof(vector) + 3 <= end; at += sizeof(vector)) {
             const uint8_t *here = stretch.data + at;
-            const halves found = (halves)((*(const vector *)(here + 1) == 0xed) &
-                                          (*(const vector *)(here + 3) == 0xba));
+            const word_pair found = (word_pair)((*(const vector *)(here + 1) == 0xed) &
+                                                (*(const vector *)(here + 3) == 0xba));
             if (found[0] | found[1]) break;
         }
         for (size_t i = 0; i < sizeof(vector) && at < end; i++, at++)
@@ -34,25 +34,25 @@ static uint64_t find_magic(bytes stretch, uint64_t at, uint64_t end) {
     return end;
 }
 
-typedef struct sweep {
+typedef struct magic_search {
     bytes stretch;
     uint64_t *firsts; // By chunk: its first magic number, or its end.
-} sweep;
+} magic_search;
 
-static uint64_t chunk_end(const sweep *all, uint64_t chunk) {
+static uint64_t chunk_end(const magic_search *all, uint64_t chunk) {
     return min_i64((int64_t)(chunk + 1) * CHUNK_BYTES, (int64_t)all->stretch.size);
 }
 
-static void sweep_chunk(void *context, size_t chunk) {
-    const sweep *all = context;
+static void search_chunk(void *context, size_t chunk) {
+    const magic_search *all = context;
     all->firsts[chunk] = find_magic(all->stretch, chunk * CHUNK_BYTES, chunk_end(all, chunk));
 }
 
-// Most chunks have none, and all the threads find that out together.
+// Most chunks have no magic number, so all threads first look for each chunk's first one.
 static void search_among_data(const origin *where, bytes stretch) {
     const size_t chunks = divide_up((int64_t)stretch.size, CHUNK_BYTES);
-    sweep all = {stretch, ARENA_NEW(&where->binary->memory, uint64_t, chunks)};
-    pool_run(sweep_chunk, &all, chunks);
+    magic_search all = {stretch, ARENA_NEW(&where->binary->memory, uint64_t, chunks)};
+    pool_run(search_chunk, &all, chunks);
     for (uint64_t at = 0; at < stretch.size;) {
         const uint64_t chunk = at / CHUNK_BYTES, end = chunk_end(&all, chunk);
         at = at <= all.firsts[chunk] ? all.firsts[chunk] : find_magic(stretch, at, end);
@@ -62,9 +62,9 @@ static void search_among_data(const origin *where, bytes stretch) {
     }
 }
 
-void search_bytes(const origin *where, bytes stretch, bool packed) {
+void search_bytes(const origin *where, bytes stretch, bool only_fatbins) {
     const size_t faults = where->binary->fault_count;
-    while (packed && stretch.size > 0 && where->binary->fault_count == faults) {
+    while (only_fatbins && stretch.size > 0 && where->binary->fault_count == faults) {
         if (has_magic(stretch, 0))
             stretch = bytes_from(stretch, read_container(where, stretch));
         else if (stretch.data[0] == 0)
@@ -114,8 +114,8 @@ void search_elf(const origin *where, bytes whole) {
     }
     if (count > 1) qsort(sections, count, sizeof *sections, compare_offsets);
     const size_t first = where->binary->fatbin_count;
-    const uint8_t *searched =
-        whole.data; // No byte is searched twice, however the sections overlap.
+    // No byte is searched twice, however the sections overlap.
+    const uint8_t *searched = whole.data;
     for (const Elf64_Shdr *section = sections; count > 0 && section < sections + count; section++) {
         const char *name = elf_string(file.names, section->sh_name);
         const bytes contents = elf_contents(&file, section);
@@ -124,12 +124,12 @@ void search_elf(const origin *where, bytes whole) {
         if (contents.size < section->sh_size)
             add_fault(where, contents.data, "the section '%.64s' runs past the end of the file",
                       inside.section);
-        const bytes fresh =
+        const bytes unsearched =
             bytes_from(contents, searched > contents.data ? searched - contents.data : 0);
-        search_bytes(&inside, fresh,
+        search_bytes(&inside, unsearched,
                      is_one_of(inside.section, ".nv_fatbin __nv_relfatbin") &&
-                         fresh.size == contents.size);
-        if (fresh.size > 0) searched = fresh.data + fresh.size;
+                         unsearched.size == contents.size);
+        if (unsearched.size > 0) searched = unsearched.data + unsearched.size;
     }
     mark_superseded(where->binary, first);
 }

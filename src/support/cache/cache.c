@@ -21,9 +21,7 @@
 _Static_assert(CACHE_KEY_BYTES == SHA256_DIGEST_LENGTH && ENTRY_DIGITS == 2 * CACHE_KEY_BYTES,
                "a key is a SHA-256 digest");
 
-typedef struct checksum {
-    uint8_t bytes[SHA256_DIGEST_LENGTH];
-} checksum;
+typedef cache_key checksum;
 
 typedef struct entry_name {
     char letters[ENTRY_DIGITS + sizeof ENTRY_SUFFIX];
@@ -39,35 +37,31 @@ cache_key cache_key_of(const char *const *parts, size_t count) {
     return key;
 }
 
-// Parts end with a NUL, and this does not.
-cache_key cache_key_of_bytes(const void *bytes, size_t size) {
+static cache_key hash_of_pair(const void *first, size_t first_size, const void *second,
+                              size_t second_size) {
     SHA256_CTX hash;
     SHA256_Init(&hash);
-    SHA256_Update(&hash, bytes, size);
-    SHA256_Update(&hash, "!", 1);
+    SHA256_Update(&hash, first, first_size);
+    SHA256_Update(&hash, second, second_size);
     cache_key key;
     SHA256_Final(key.bytes, &hash);
     return key;
 }
 
+// What cache_key_of hashes ends with a NUL. This ends otherwise, so the two share no key.
+cache_key cache_key_of_bytes(const void *bytes, size_t size) {
+    return hash_of_pair(bytes, size, "!", 1);
+}
+
 // It covers the key, so that an entry under the wrong name fails too.
 static checksum checksum_of(const cache_key *key, const void *bytes, size_t size) {
-    SHA256_CTX hash;
-    SHA256_Init(&hash);
-    SHA256_Update(&hash, key->bytes, sizeof key->bytes);
-    SHA256_Update(&hash, bytes, size);
-    checksum sum;
-    SHA256_Final(sum.bytes, &hash);
-    return sum;
+    return hash_of_pair(key->bytes, sizeof key->bytes, bytes, size);
 }
 
 static entry_name name_of(const cache_key *key) {
-    static const char digits[] = "0123456789abcdef";
     entry_name name;
-    for (int index = 0; index < CACHE_KEY_BYTES; index++) {
-        name.letters[2 * index] = digits[key->bytes[index] >> 4];
-        name.letters[2 * index + 1] = digits[key->bytes[index] & 15];
-    }
+    for (int index = 0; index < CACHE_KEY_BYTES; index++)
+        sprintf(name.letters + 2 * index, "%02x", key->bytes[index]);
     memcpy(name.letters + ENTRY_DIGITS, ENTRY_SUFFIX, sizeof ENTRY_SUFFIX);
     return name;
 }

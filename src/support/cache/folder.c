@@ -2,6 +2,7 @@
 
 #include "support/base/io.h"
 #include "support/base/numbers.h"
+#include "support/base/table.h"
 #include "support/cache/cache.h"
 
 #include <dirent.h>
@@ -89,7 +90,7 @@ typedef struct listed_file {
 
 typedef struct listing {
     listed_file *files;
-    size_t count;
+    size_t count, capacity;
     uint64_t blocks;
 } listing;
 
@@ -108,11 +109,8 @@ static bool list_file(listing *found, int folder, const char *name) {
     if (!rest || strlen(name) >= sizeof found->files->name ||
         fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(status.st_mode))
         return true;
-    if ((found->count & (found->count - 1)) == 0) {
-        listed_file *grown = realloc(found->files, (2 * found->count + 1) * sizeof *grown);
-        if (!grown) return false;
-        found->files = grown;
-    }
+    if (!table_reach(&found->files, &found->capacity, sizeof *found->files, found->count))
+        return false;
     listed_file *file = &found->files[found->count++];
     *file = (listed_file){.used = status.st_mtim,
                           .blocks = divide_up(status.st_size, BLOCK_BYTES),
@@ -169,7 +167,7 @@ static uint64_t add_to_tally(int tally, uint64_t blocks) {
     if (blocks > sizeof marks || write(tally, marks, blocks) != (ssize_t)blocks ||
         fstat(tally, &status) != 0)
         return 0;
-    // One that was empty is new, and the folder may not be.
+    // A tally that was empty has only just been made, and knows nothing of older entries.
     return (uint64_t)status.st_size > blocks ? (uint64_t)status.st_size : 0;
 }
 

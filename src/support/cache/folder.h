@@ -17,7 +17,7 @@ typedef struct cache_folder {
     const char *refusal; // Why it could not be opened, unless errno says.
 } cache_folder;
 
-// The caller closes the descriptor of one that opened.
+// If it succeeds, the caller closes the descriptor.
 bool cache_folder_open(cache_folder *out_folder, bool create);
 
 // Counts a new file, and evicts the least recently used if the folder is now too full.

@@ -26,11 +26,7 @@ typedef struct extraction {
 static wick_status write_graph(const extraction *state, size_t index, const char *source) {
     char name[32];
     snprintf(name, sizeof name, "%zu.ir", index);
-    char *path = path_join(state->folder, name);
-    const wick_status status =
-        path ? output_add_text(state->files, path, source) : FAIL_NO_MEMORY();
-    free(path);
-    return status;
+    return output_add_inside(state->files, state->folder, name, source, strlen(source));
 }
 
 static wick_status take_graph(void *context, const source_graph *graph) {

@@ -20,7 +20,7 @@ static bool parse_activities(const char *list, unsigned *out) {
     return *out != WICK_PROFILE_ANY;
 }
 
-// So that a mistyped path shows before the work, not after it.
+// The trace is written at the end, and a mistyped path should show before the work.
 static wick_status check_writable(const char *path) {
     struct stat existing;
     char *copy = strdup(path);

@@ -23,5 +23,5 @@ typedef struct profiling {
 // These give an exit status. The first only checks the options, which the second does too.
 int profiling_check(profiling *own, const char *command);
 int profiling_start(profiling *own, const char *command);
-// It takes the command's own, and writes the trace even so.
+// Takes the command's exit status, and writes the trace even if that is a failure.
 int profiling_finish(profiling *own, int exit_status);

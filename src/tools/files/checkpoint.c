@@ -79,7 +79,7 @@ static bool has_plain_form(const folder *around, const folder_file *item) {
     return false;
 }
 
-// A folder with none of the names that loaders look for is all its files.
+// A folder with none of the names that loaders look for is read as all its .safetensors files.
 static void open_loose_files(checkpoint *in, const folder *around) {
     for (size_t i = 0; i < around->count; i++)
         if (around->files[i].form == WEIGHTS_INDEX)
@@ -130,7 +130,7 @@ static void open_component(checkpoint *in, const folder *top, const char *name) 
     checkpoint_part *part = add_part(in, arena_print(&in->memory, "%s/", name), around);
     open_part(in, part);
     if (part->shard_count > 0) return;
-    // In a pipeline, only a network has a file of this very name.
+    // Of a pipeline's components, only those that should have weights have a config.json.
     if (folder_is_pipeline(top) && folder_find(&around, "config.json")) refuse_empty(in, &around);
     const folder_file *pickle = find_pickle(&around);
     if (pickle) *ARENA_PUSH(&in->memory, in->unread, in->unread_count) = pickle->path;
@@ -150,12 +150,12 @@ static void open_folder(checkpoint *in) {
 static void open_file(checkpoint *in) {
     folder_file named = folder_file_at(&in->memory, in->path);
     if (path_ends_with(in->path, ".json")) named.form = WEIGHTS_INDEX;
-    const bool is_models = named.form == WEIGHTS_INDEX ||
-                           (named.form == WEIGHTS_WHOLE && family_is_standard(named.family));
-    const char *parent = path_around(&in->memory, in->path);
+    const bool belongs_to_model = named.form == WEIGHTS_INDEX ||
+                                  (named.form == WEIGHTS_WHOLE && family_is_standard(named.family));
+    const char *parent = path_parent(&in->memory, in->path);
     checkpoint_part *part =
-        add_part(in, "", is_models ? folder_list(&in->memory, parent) : (folder){0});
-    if (is_models)
+        add_part(in, "", belongs_to_model ? folder_list(&in->memory, parent) : (folder){0});
+    if (belongs_to_model)
         open_entry(in, part, &named);
     else
         add_shard(in, NULL, in->path);

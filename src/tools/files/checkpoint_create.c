@@ -23,7 +23,7 @@ void checkpoint_create_file(const new_checkpoint *out) {
     arena_check(out->memory, status);
 }
 
-// One part of a folder.
+// Writes the folder itself, or one of its components.
 typedef struct part_writer {
     new_checkpoint out; // With the part's own path and tensors.
     const checkpoint_part *like;
@@ -74,7 +74,7 @@ static void name_files(part_writer *part) {
                               : arena_print(memory, "%s-%05zu-of-%05zu" SHARD_SUFFIX, part->family,
                                             i + 1, part->shard_count);
     part->has_index = entry->form != WEIGHTS_WHOLE;
-    // PEFT reads no shards.
+    // PEFT cannot load a sharded adapter, so a lone shard becomes its whole file.
     if (!*entry->family && part->shard_count == 1 && strcmp(part->family, ADAPTER_FAMILY) == 0) {
         part->names[0] = ADAPTER_FAMILY SHARD_SUFFIX;
         part->has_index = false;

@@ -57,7 +57,7 @@ static companion_kind kind_of(const char *name) {
     return UNRELATED;
 }
 
-// A config names the classes that are in the folder's own Python files.
+// Whether a config has an "auto_map", which names classes in the folder's own Python files.
 static bool needs_code(arena *memory, const folder *from) {
     for (const folder_file *item = from->files; item < from->files + from->count; item++)
         if (fnmatch("*config.json", item->name, 0) == 0 &&
@@ -66,7 +66,8 @@ static bool needs_code(arena *memory, const folder *from) {
     return false;
 }
 
-// transformers loads a folder with an adapter's config as that adapter.
+// A folder gets a model's config or an adapter's, and never both, since transformers loads any
+// folder that has an adapter's config as that adapter.
 static bool belongs(const copier *copy, const folder_file *item) {
     const companion_kind kind = kind_of(item->name);
     if (kind == ADAPTER) return copy->is_adapter;
@@ -79,9 +80,8 @@ static bool same_bytes(const file_contents *a, const file_contents *b) {
 }
 
 static void write_file(const copier *copy, const char *name, const file_contents *contents) {
-    arena *memory = copy->out->memory;
-    const char *path = path_inside(memory, copy->old->path, name);
-    arena_check(memory, output_add_bytes(copy->out->files, path, contents->data, contents->size));
+    arena_check(copy->out->memory, output_add_inside(copy->out->files, copy->old->path, name,
+                                                     contents->data, contents->size));
 }
 
 static void note_kept(copier *copy, const char *name) {
@@ -162,7 +162,7 @@ static void copy_templates(const copier *copy, const folder_file *item) {
         if (path_ends_with(from.files[i].name, ".jinja")) copy_file(&inner, &from.files[i]);
 }
 
-// Files of two tokenizers would make a third.
+// A tokenizer is kept or replaced as a whole, since a mixture of two tokenizers' files is neither.
 static bool keeps_own_tokenizer(const copier *copy) {
     const folder *from = &copy->part->around;
     for (size_t i = 0; i < from->count && !copy->out->force; i++)

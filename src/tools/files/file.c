@@ -10,10 +10,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-void file_explain_errno(const char *path, const char *verb) {
-    status_set_message("%s: cannot %s: %s", path, verb, strerror(errno));
-}
-
 static wick_status adopt(file *in, const char *path, int descriptor) {
     struct stat facts;
     if (fstat(descriptor, &facts) != 0) return FAIL_ERRNO(path, "open");
@@ -92,18 +88,11 @@ char *path_join(const char *folder, const char *name) {
     return asprintf(&path, "%s%s%s", folder, slash, name) < 0 ? NULL : path;
 }
 
-char *path_parent(const char *path) {
-    char *copy = strdup(path);
-    char *parent = copy ? strdup(dirname(copy)) : NULL;
-    free(copy);
-    return parent;
-}
-
 const char *path_inside(arena *memory, const char *folder, const char *name) {
     return arena_print(memory, "%s%s%s", folder, path_ends_with(folder, "/") ? "" : "/", name);
 }
 
-const char *path_around(arena *memory, const char *path) {
+const char *path_parent(arena *memory, const char *path) {
     return dirname(arena_print(memory, "%s", path));
 }
 

@@ -18,8 +18,7 @@ wick_status file_read(const file *in, int64_t offset, void *to, size_t size);
 wick_status file_write(const file *out, int64_t offset, const void *from, size_t size);
 
 // Fails with "PATH: cannot VERB: " and the text of errno.
-#define FAIL_ERRNO(path, verb) (file_explain_errno(path, verb), WICK_IO)
-void file_explain_errno(const char *path, const char *verb);
+#define FAIL_ERRNO(path, verb) FAIL(WICK_IO, "%s: cannot %s: %m", path, verb)
 
 bool path_is_folder(const char *path);
 bool path_exists(const char *path); // Even as a link that leads nowhere.
@@ -28,12 +27,11 @@ bool path_ends_with(const char *path, const char *suffix);
 const char *path_last_part(const char *path);
 // The caller frees the result, which is NULL if memory ran out.
 char *path_join(const char *folder, const char *name);
-char *path_parent(const char *path);
 
 // ---- Under arena_try ----
 
 const char *path_inside(arena *memory, const char *folder, const char *name);
-const char *path_around(arena *memory, const char *path); // Its folder.
+const char *path_parent(arena *memory, const char *path);
 
 typedef struct file_contents {
     const char *data; // A NUL follows it.

@@ -17,7 +17,8 @@
 static size_t plain_length(const char *family) {
     const char *first = strchr(family, '.'), *last = strrchr(family, '.');
     if (!first) return strlen(family);
-    // A loader takes any word, but in other names a dot is as likely to start something else.
+    // After a standard name, any word but a number is a variant. In other names a dot often starts
+    // something else, so only the well-known variants count.
     if (family_is_standard(family) && first[1 + strspn(first + 1, DIGITS)]) return first - family;
     const bool known = is_one_of(last + 1, "fp32 fp16 bf16 fp8 ema non_ema");
     return known ? (size_t)(last - family) : strlen(family);
@@ -164,7 +165,7 @@ const folder_file *folder_entry(arena *memory, const folder *in, const char *fam
     return whole ? whole : index ? index : folder_find_form(in, family, WEIGHTS_SHARD);
 }
 
-// Not by the JSON parser, since configs hold Python's `Infinity`.
+// The text is searched, and not parsed, since a config may hold `Infinity`, which is not JSON.
 static const folder_file *entry_in_config(arena *memory, const folder *in) {
     static const char key[] = "\"transformers_weights\"";
     const folder_file *config = folder_find(in, "config.json");

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -114,13 +115,13 @@ void output_destroy(output *files) {
     free(files);
 }
 
-// One spelling for all the ways to name a place. The last part is not resolved: a symbolic link is
-// replaced, as writing through it would corrupt a content-addressed cache like Hugging Face's.
+// The canonical path, so that two names of one place compare equal. Its last part is not resolved:
+// a symbolic link is replaced, as writing through it would corrupt a cache like Hugging Face's.
 static wick_status find_target(const output *files, entry *item) {
     const char *path = item->file.path;
-    char *parent = path_parent(path);
-    if (!parent) return FAIL_NO_MEMORY();
-    const char *folder = parent;
+    char *copy = strdup(path);
+    if (!copy) return FAIL_NO_MEMORY();
+    const char *parent = dirname(copy), *folder = parent;
     for (const entry *other = files->first; other; other = other->next)
         if (other->kind == ENTRY_FOLDER && other->temporary &&
             strcmp(other->file.path, parent) == 0)
@@ -131,7 +132,7 @@ static wick_status find_target(const output *files, entry *item) {
     if (resolved && !(item->target = path_join(resolved, path_last_part(path))))
         status = FAIL_NO_MEMORY();
     free(resolved);
-    free(parent);
+    free(copy);
     return status;
 }
 
@@ -197,8 +198,7 @@ static wick_status reserve(file *out, int64_t size) {
     out->size = size;
     if (size == 0 || fallocate(out->descriptor, 0, 0, size) == 0) return WICK_OK;
     if (errno == EOPNOTSUPP && ftruncate(out->descriptor, size) == 0) return WICK_OK;
-    return FAIL(WICK_IO, "%s: cannot write %lld bytes: %s", out->path, (long long)size,
-                strerror(errno));
+    return FAIL(WICK_IO, "%s: cannot write %lld bytes: %m", out->path, (long long)size);
 }
 
 // `out_old->st_mode` is 0 if there is no file to replace.
@@ -217,7 +217,8 @@ wick_status output_add_file(output *files, const char *path, int64_t size, const
     TRY(add_entry(files, ENTRY_FILE, path, &item));
     TRY(check_replaceable(item, &old));
     TRY(create_temporary(item));
-    // A private file stays private. Some file systems have no modes, so this may fail.
+    // The new file gets the old one's mode, so a private one stays private. A failure is ignored,
+    // since some file systems have no modes.
     if (old.st_mode) fchmod(item->file.descriptor, old.st_mode & 0777);
     *out_file = &item->file;
     return reserve(&item->file, size);
@@ -238,11 +239,19 @@ wick_status output_add_bytes(output *files, const char *path, const void *data, 
     const file *out;
     TRY(output_add_file(files, path, (int64_t)size, &out));
     TRY(file_write(out, 0, data, size));
-    return finish_file(files, files->last); // There may be more of these than descriptors.
+    return finish_file(files, files->last); // Closed now, as there may be thousands of these.
 }
 
 wick_status output_add_text(output *files, const char *path, const char *text) {
     return output_add_bytes(files, path, text, strlen(text));
+}
+
+wick_status output_add_inside(output *files, const char *folder, const char *name, const void *data,
+                              size_t size) {
+    char *path = path_join(folder, name);
+    const wick_status status = path ? output_add_bytes(files, path, data, size) : FAIL_NO_MEMORY();
+    free(path);
+    return status;
 }
 
 wick_status output_add_removal(output *files, const char *path) {

@@ -17,6 +17,8 @@ wick_status output_add_folder(output *files, const char *path);
 wick_status output_add_file(output *files, const char *path, int64_t size, const file **out_file);
 wick_status output_add_bytes(output *files, const char *path, const void *data, size_t size);
 wick_status output_add_text(output *files, const char *path, const char *text);
+wick_status output_add_inside(output *files, const char *folder, const char *name, const void *data,
+                              size_t size);
 // Deletes the file after the renames.
 wick_status output_add_removal(output *files, const char *path);
 

@@ -103,7 +103,7 @@ void replacement_check_file(const new_checkpoint *out) {
     const folder_file target = folder_file_at(memory, out->path);
     const bool loaders_see_it = target.form == WEIGHTS_WHOLE && family_is_standard(target.family);
     const folder old =
-        loaders_see_it ? folder_list(memory, path_around(memory, out->path)) : (folder){0};
+        loaders_see_it ? folder_list(memory, path_parent(memory, out->path)) : (folder){0};
     replacement plan = start(out, &old);
     add_file(&plan, out->path);
     const folder_file *entry = folder_entry(memory, &old, target.family);
@@ -136,7 +136,7 @@ void replacement_clear_folder(const new_checkpoint *out, const folder *old, cons
     const size_t overwritten = plan.path_count;
 
     const folder_file *entry = displaced_entry(memory, old, family);
-    // Stale shards behind a file that is only overwritten are in nobody's way.
+    // Where one whole file replaces another, any shards beside it were hidden already, and stay.
     const bool swaps_one_file = entry && name_count == 1 && strcmp(entry->name, names[0]) == 0 &&
                                 !family_prefers_index(family);
     if (entry && !swaps_one_file) {

@@ -156,7 +156,7 @@ static void fill_destination(job *work, destination *to) {
 static const char *scratch_folder(job *work) {
     const char *path = work->destinations[0].path, *temporary = getenv("TMPDIR");
     if (!path) return temporary && *temporary ? temporary : "/var/tmp";
-    return path_is_folder(path) ? path : path_around(&work->memory, path);
+    return path_is_folder(path) ? path : path_parent(&work->memory, path);
 }
 
 void job_create_outputs(job *work) {

@@ -49,9 +49,21 @@ static wick_status choose_entries(inspection *job) {
         }
     }
     if (job->chosen_count == 0 && !wick_binary_fault(job->binary, 0))
-        report_shown(job, most == 1 ? "it holds no CUDA code"
-                                    : "none of its entries is of that target or kind");
+        report_escaped(job, most == 1 ? "it holds no CUDA code"
+                                      : "none of its entries is of that target or kind");
     return WICK_OK;
+}
+
+void report_unreadable(void *inspection_state, const char *fault) {
+    inspection *job = inspection_state;
+    report_escaped(job, fault);
+    job->unreadable++;
+}
+
+wick_status visit_chosen(inspection *job, visit_entry *visit, void *context) {
+    const entry_scan scan = {job->chosen, job->chosen_count, job->gpu, visit,
+                             context,     report_unreadable, job};
+    return scan_entries(&scan);
 }
 
 static int inspect(inspection *job, const struct action *action) {
@@ -62,7 +74,7 @@ static int inspect(inspection *job, const struct action *action) {
     fflush(stdout);
     size_t faults = 0;
     for (const char *fault; (fault = wick_binary_fault(job->binary, faults)); faults++)
-        report_shown(job, fault);
+        report_escaped(job, fault);
     free(job->chosen);
     wick_binary_close(job->binary);
     return faults + job->unreadable && status == WICK_OK ? EXIT_FAILURE : report_status(status);
@@ -70,10 +82,10 @@ static int inspect(inspection *job, const struct action *action) {
 
 // ---- The command line ----
 
-typedef struct words {
+typedef struct option_values {
     word_list targets;
     const char *gpu, *kind, *pattern, *top;
-} words;
+} option_values;
 
 static wick_status read_targets(inspection *job, const word_list *given) {
     for (size_t i = 0; i < given->count; i++) {
@@ -93,13 +105,14 @@ static wick_status read_targets(inspection *job, const word_list *given) {
 static wick_status read_kind(inspection *job, const char *word) {
     static const int kinds[] = {WICK_ENTRY_ELF, WICK_ENTRY_PTX, WICK_ENTRY_LTO_IR,
                                 WICK_ENTRY_RELOCATABLE_PTX};
+    const char *label_text = strcmp(word, "cubin") == 0 ? "elf" : word;
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (strcmp(strcmp(word, "cubin") == 0 ? "elf" : word, kind_label(kinds[i]).text) == 0)
-            return job->kind = kinds[i], WICK_OK;
+        if (strcmp(label_text, kind_label(kinds[i]).text) == 0) job->kind = kinds[i];
+    if (job->kind) return WICK_OK;
     return FAIL(WICK_INVALID, "--kind takes elf, ptx, lto-ir or relocatable-ptx, not '%s'", word);
 }
 
-static wick_status read_words(inspection *job, const words *given, regex_t *pattern) {
+static wick_status read_values(inspection *job, const option_values *given, regex_t *pattern) {
     TRY(read_targets(job, &given->targets));
     wick_target gpu = {0};
     if (given->gpu && !read_target(given->gpu, &gpu))
@@ -120,14 +133,12 @@ static wick_status read_words(inspection *job, const words *given, regex_t *patt
             return FAIL(WICK_INVALID, "--top takes a count, not '%s'", given->top);
         job->rows_shown = strtoull(given->top, NULL, 10);
     }
-    const int fault =
-        given->pattern ? regcomp(pattern, given->pattern, REG_EXTENDED | REG_NOSUB) : 0;
+    if (!given->pattern) return WICK_OK;
+    const int fault = regcomp(pattern, given->pattern, REG_EXTENDED | REG_NOSUB);
     char cause[128];
-    if (fault)
-        return regerror(fault, pattern, cause, sizeof cause),
-               FAIL(WICK_INVALID, "--match: %s", cause);
-    if (given->pattern) job->pattern = pattern;
-    return WICK_OK;
+    regerror(fault, pattern, cause, sizeof cause);
+    job->pattern = fault ? NULL : pattern;
+    return fault ? FAIL(WICK_INVALID, "--match: %s", cause) : WICK_OK;
 }
 
 static const struct action *find_action(const char *name) {
@@ -139,7 +150,7 @@ static const struct action *find_action(const char *name) {
 int command_fatbin(int argc, char **argv) {
     enum { SHARED_OPTIONS = 4 };
     inspection job = {0};
-    words given = {0};
+    option_values given = {0};
     const option options[] = {
         {"arch", 0, "TARGET", "Only entries for these, such as sm_90a or sm_80,sm_90",
          .words = &given.targets},
@@ -172,7 +183,7 @@ int command_fatbin(int argc, char **argv) {
     job.path = line.operands[1];
     job.rows_shown = job.as_json ? SIZE_MAX : 15;
     regex_t pattern;
-    if (read_words(&job, &given, &pattern) != WICK_OK)
+    if (read_values(&job, &given, &pattern) != WICK_OK)
         return report_usage("fatbin", "%s", wick_error_message());
     output_guard_against_signals();
     const int exit_status = inspect(&job, action);

@@ -1,4 +1,4 @@
-// `wick fatbin dump`. The names of its files are made of numbers and of wick's own words alone.
+// `wick fatbin dump`. No string of the binary's goes into a file's name, so none can be a path.
 #include "tools/cli/fatbin/fatbin.h"
 #include "tools/files/output.h"
 
@@ -13,7 +13,7 @@ typedef struct dump {
     text index;
     size_t file_count, skipped;
 
-    // Of the fatbin in hand: its sound entries so far, and what the index says of each.
+    // Of the current fatbin: its sound entries so far, and what the index says of each.
     const wick_fatbin *fatbin;
     const wick_entry **entries;
     text *descriptions;
@@ -22,10 +22,6 @@ typedef struct dump {
 
 static wick_status write_file(dump *all, const char *name, const void *data, size_t size,
                               size_t first, size_t count) {
-    char *path = path_join(all->job->folder, name);
-    const wick_status status =
-        path ? output_add_bytes(all->files, path, data, size) : FAIL_NO_MEMORY();
-    free(path);
     text_print(&all->index, "%s\n{\"file\": \"%s\", \"entries\": [", all->file_count++ ? "," : "",
                name);
     for (size_t i = first; i < first + count; i++) {
@@ -33,7 +29,7 @@ static wick_status write_file(dump *all, const char *name, const void *data, siz
         text_append(&all->index, all->descriptions[i].data, all->descriptions[i].length);
     }
     text_print(&all->index, "]}");
-    return status;
+    return output_add_inside(all->files, all->job->folder, name, data, size);
 }
 
 static wick_status write_fatbin(dump *all) {
@@ -63,15 +59,16 @@ static wick_status write_entry(dump *all, size_t place) {
                             place, 1);
     free(data);
     if (status != WICK_MALFORMED) return status;
-    report_shown(all->job, wick_error_message());
-    all->job->unreadable++;
+    report_unreadable(all->job, wick_error_message());
     return WICK_OK;
 }
 
 static void forget_fatbin(dump *all) {
     for (size_t i = 0; i < all->count; i++) text_release(&all->descriptions[i]);
-    free(all->entries), free(all->descriptions);
-    all->entries = NULL, all->descriptions = NULL;
+    free(all->entries);
+    free(all->descriptions);
+    all->entries = NULL;
+    all->descriptions = NULL;
     all->count = all->kernel_count = 0;
 }
 
@@ -84,14 +81,13 @@ static wick_status finish_fatbin(dump *all) {
     return WICK_OK;
 }
 
-// Finishes every fatbin before `next`, or all of them. One with no entries is never surveyed.
+// Finishes every fatbin before `next`, or all of them. One with no entries is never visited.
 static wick_status move_to(dump *all, const wick_fatbin *next) {
     const inspection *job = all->job;
-    const bool is_filtered = job->target_count || job->gpu || job->kind;
     size_t index = all->fatbin ? all->fatbin->index + 1 : 0;
     if (all->fatbin) TRY(finish_fatbin(all));
     for (; (all->fatbin = wick_binary_fatbin(job->binary, index)) != next; index++)
-        if (!is_filtered) TRY(finish_fatbin(all));
+        if (!is_filtered(job)) TRY(finish_fatbin(all));
     if (!next) return WICK_OK;
     all->entries = calloc(next->entry_count, sizeof(wick_entry *));
     all->descriptions = calloc(next->entry_count, sizeof(text));
@@ -104,12 +100,13 @@ static wick_status take_entry(void *context, const wick_entry *entry, const wick
     if (!kernels) return WICK_OK;
     text *out = &all->descriptions[all->count];
     all->entries[all->count++] = entry;
-    text_print(out, "{"), add_entry_fields(out, entry), text_print(out, ", \"kernels\": [");
+    open_entry_object(out, entry);
+    text_print(out, ", \"kernels\": [");
     const wick_kernel *kernel;
     for (size_t i = 0; (kernel = wick_kernels_get(kernels, i)); i++) {
         all->kernel_count += is_matched(all->job, kernel->name);
-        text_print(out, "%s\n  {", i ? "," : ""), add_kernel_fields(out, all->job, kernel),
-            text_print(out, "}");
+        text_print(out, "%s\n  {", i ? "," : "");
+        close_with_kernel(out, all->job, kernel);
     }
     text_print(out, "]}");
     return text_status(out);
@@ -123,15 +120,12 @@ static wick_status write_all_files(dump *all) {
                "{\"format\": \"wick-fatbin-index\", \"version\": %d, \"source\": ", INDEX_VERSION);
     add_quoted(&all->index, path_last_part(job->path));
     text_print(&all->index, ", \"files\": [");
-    TRY(survey(job, take_entry, all));
+    TRY(visit_chosen(job, take_entry, all));
     TRY(move_to(all, NULL));
     text_print(&all->index, "],\n\"skipped\": %zu}\n", all->skipped);
     TRY(text_status(&all->index));
-    char *path = path_join(job->folder, "index.json");
-    const wick_status status =
-        path ? output_add_text(all->files, path, all->index.data) : FAIL_NO_MEMORY();
-    free(path);
-    TRY(status);
+    TRY(output_add_inside(all->files, job->folder, "index.json", all->index.data,
+                          all->index.length));
     return output_commit(all->files);
 }
 

@@ -1,6 +1,7 @@
 // What the parts of `wick fatbin` share.
 #pragma once
 
+#include "fatbin/scan.h"
 #include "support/base/escape.h"
 #include "tools/cli/cli.h"
 
@@ -35,13 +36,14 @@ wick_status list_kernels(inspection *job);
 wick_status measure_sizes(inspection *job);
 wick_status dump_entries(inspection *job);
 
-// ---- survey.c ----
+static inline bool is_filtered(const inspection *job) {
+    return job->target_count || job->gpu || job->kind;
+}
 
-// Reads the kernels of the chosen entries on all threads, and hands them over in order. An entry
-// with a fault is reported, and `kernels` is then NULL.
-typedef wick_status visit_entry(void *context, const wick_entry *entry,
-                                const wick_kernels *kernels);
-wick_status survey(inspection *job, visit_entry *visit, void *context);
+// Hands over the kernels of each chosen entry, in order. They are NULL if the entry has a fault,
+// which is reported.
+wick_status visit_chosen(inspection *job, visit_entry *visit, void *context);
+void report_unreadable(void *inspection_state, const char *fault);
 
 // ---- names.c ----
 
@@ -61,12 +63,13 @@ void family_of(text *out, const char *name);
 // Whether the pattern, if there is one, is found in the name as it is or demangled.
 bool is_matched(const inspection *job, const char *name);
 
-// A message that may hold a binary's own strings.
-void report_shown(const inspection *job, const char *message);
+// For a message that may hold a binary's own strings, which could control a terminal.
+void report_escaped(const inspection *job, const char *message);
 
-// ---- listing.c: these append the members of a JSON object ----
+// ---- listing.c ----
 
-void add_entry_fields(text *out, const wick_entry *entry);
-void add_kernel_fields(text *out, const inspection *job, const wick_kernel *kernel);
+// The first opens a JSON object. The second goes on with one, and closes it.
+void open_entry_object(text *out, const wick_entry *entry);
+void close_with_kernel(text *out, const inspection *job, const wick_kernel *kernel);
 // Writes the text to stdout, and empties it.
 wick_status flush_text(text *out);

@@ -12,39 +12,39 @@ wick_status flush_text(text *out) {
     return WICK_OK;
 }
 
-void add_entry_fields(text *out, const wick_entry *entry) {
-    text_print(out, "\"fatbin\": %zu, \"entry\": %zu, \"kind\": \"%s\", \"arch\": \"%s\"",
+void open_entry_object(text *out, const wick_entry *entry) {
+    text_print(out, "{\"fatbin\": %zu, \"entry\": %zu, \"kind\": \"%s\", \"arch\": \"%s\"",
                entry->fatbin->index, entry->index, kind_label(entry->kind).text,
                target_label(entry->target).text);
 }
 
-static void add_field_if_any(text *out, const char *key, const char *string) {
+typedef void add_escaped(text *out, const char *string);
+
+static void add_if_any(text *out, const char *before, const char *string, add_escaped *add) {
     if (!*string) return;
-    text_print(out, ", \"%s\": ", key);
-    add_quoted(out, string);
+    text_print(out, "%s", before);
+    add(out, string);
 }
 
 // ---- Entries ----
 
 static void add_entry_object(text *out, const wick_entry *entry) {
-    text_print(out, "{");
-    add_entry_fields(out, entry);
+    open_entry_object(out, entry);
     text_print(out,
                ", \"size\": %" PRIu64 ", \"stored_size\": %" PRIu64 ", \"offset\": %" PRIu64
                ", \"compression\": \"%s\"",
                entry->size, entry->stored_size, entry->offset, packings[entry->packing]);
-    add_field_if_any(out, "section", entry->fatbin->section);
-    add_field_if_any(out, "member", entry->fatbin->member);
-    add_field_if_any(out, "source", entry->source);
+    add_if_any(out, ", \"section\": ", entry->fatbin->section, add_quoted);
+    add_if_any(out, ", \"member\": ", entry->fatbin->member, add_quoted);
+    add_if_any(out, ", \"source\": ", entry->source, add_quoted);
     text_print(out, "%s}\n", entry->fatbin->is_superseded ? ", \"superseded\": true" : "");
 }
 
 static void add_fatbin_heading(text *out, const wick_fatbin *fatbin) {
     text_print(out, "fatbin %zu: %s at 0x%" PRIx64, fatbin->index, bytes_label(fatbin->size).text,
                fatbin->offset);
-    const char *const places[] = {fatbin->section, fatbin->member};
-    for (int i = 0; i < 2; i++)
-        if (*places[i]) text_print(out, " in "), add_shown(out, places[i]);
+    add_if_any(out, " in ", fatbin->section, add_shown);
+    add_if_any(out, " in ", fatbin->member, add_shown);
     text_print(out, "%s%s\n", fatbin->is_superseded ? ", superseded by linking" : "",
                fatbin->entry_count ? "" : ", with no entries");
 }
@@ -55,19 +55,18 @@ static void add_entry_row(text *out, const wick_entry *entry) {
     if (entry->packing != WICK_PACKING_NONE)
         text_print(out, "  %9s as %s", bytes_label(entry->stored_size).text,
                    packings[entry->packing]);
-    if (*entry->source) text_print(out, "  "), add_shown(out, entry->source);
+    add_if_any(out, "  ", entry->source, add_shown);
     text_print(out, "\n");
 }
 
 wick_status list_entries(inspection *job) {
-    const bool shows_all = !job->target_count && !job->gpu && !job->kind;
     const wick_entry *const *next = job->chosen; // It ends with NULL.
     const wick_fatbin *fatbin;
     text out = {0};
     size_t shown = 0;
     for (size_t i = 0; (fatbin = wick_binary_fatbin(job->binary, i)) && flush_text(&out) == WICK_OK;
          i++) {
-        if (!shows_all && !(*next && (*next)->fatbin == fatbin)) continue;
+        if (is_filtered(job) && !(*next && (*next)->fatbin == fatbin)) continue;
         shown++;
         if (!job->as_json) add_fatbin_heading(&out, fatbin);
         for (; *next && (*next)->fatbin == fatbin; next++)
@@ -83,7 +82,7 @@ wick_status list_entries(inspection *job) {
 
 // ---- Kernels ----
 
-static void add_demangled(text *out, const char *name, void (*add)(text *out, const char *string)) {
+static void add_demangled(text *out, const char *name, add_escaped *add) {
     text spelt = {0};
     demangle(&spelt, name);
     out->failed |= spelt.failed;
@@ -91,11 +90,13 @@ static void add_demangled(text *out, const char *name, void (*add)(text *out, co
     text_release(&spelt);
 }
 
-void add_kernel_fields(text *out, const inspection *job, const wick_kernel *kernel) {
+void close_with_kernel(text *out, const inspection *job, const wick_kernel *kernel) {
     text_print(out, "\"name\": ");
     add_quoted(out, kernel->name);
-    if (job->demangles)
-        text_print(out, ", \"demangled\": "), add_demangled(out, kernel->name, add_quoted);
+    if (job->demangles) {
+        text_print(out, ", \"demangled\": ");
+        add_demangled(out, kernel->name, add_quoted);
+    }
     text_print(out, ", \"params\": [");
     for (size_t i = 0; i < kernel->parameter_count; i++)
         text_print(out, "%s{\"offset\": %" PRIu32 ", \"size\": %" PRIu32 "}", i ? ", " : "",
@@ -105,7 +106,7 @@ void add_kernel_fields(text *out, const inspection *job, const wick_kernel *kern
     else
         text_print(out, "], \"registers\": %" PRId64 ", \"shared\": %" PRId64, kernel->registers,
                    kernel->shared_size);
-    text_print(out, ", \"code_size\": %" PRIu64, kernel->code_size);
+    text_print(out, ", \"code_size\": %" PRIu64 "}", kernel->code_size);
 }
 
 static void add_kernel_rows(text *out, const inspection *job, const wick_kernel *kernel) {
@@ -144,9 +145,10 @@ static wick_status add_kernels(void *context, const wick_entry *entry,
             text_print(out, "fatbin %zu, entry %zu: %s %s\n", entry->fatbin->index, entry->index,
                        kind_label(entry->kind).text, target_label(entry->target).text);
         if (all->job->as_json) {
-            text_print(out, "{"), add_entry_fields(out, entry);
-            text_print(out, ", "), add_kernel_fields(out, all->job, kernel);
-            text_print(out, "}\n");
+            open_entry_object(out, entry);
+            text_print(out, ", ");
+            close_with_kernel(out, all->job, kernel);
+            text_print(out, "\n");
         } else {
             add_kernel_rows(out, all->job, kernel);
         }
@@ -157,7 +159,7 @@ static wick_status add_kernels(void *context, const wick_entry *entry,
 
 wick_status list_kernels(inspection *job) {
     listing all = {.job = job};
-    const wick_status status = survey(job, add_kernels, &all);
+    const wick_status status = visit_chosen(job, add_kernels, &all);
     text_release(&all.out);
     if (status == WICK_OK && !job->as_json) printf("%zu kernel%s\n", all.count, plural(all.count));
     return status;

@@ -1,10 +1,16 @@
-// Words for what a binary holds, and its own words made safe to show.
+// Labels for what a binary holds, and its kernels' names: demangled, matched and grouped.
 #include "support/base/numbers.h"
 #include "tools/cli/fatbin/fatbin.h"
 
 #include <ctype.h>
-#include <libiberty/demangle.h>
 #include <setjmp.h>
+
+// Debian keeps libiberty's headers in a folder of their own, and Fedora does not.
+#if __has_include(<libiberty/demangle.h>)
+#include <libiberty/demangle.h>
+#else
+#include <demangle.h>
+#endif
 
 // The demangler recurses through a name, and back-references can make what it gives enormous.
 enum { LONGEST_MANGLED = 8 << 10, LONGEST_DEMANGLED = 256 << 10 };
@@ -64,7 +70,7 @@ static void take_piece(const char *piece, size_t length, void *context) {
     if (job->out->length > LONGEST_DEMANGLED || job->out->failed) longjmp(job->too_long, 1);
 }
 
-// This form of it allocates only on the stack, so it can be abandoned.
+// The demangler's form with a callback allocates only on the stack, so a longjmp can abandon it.
 static bool try_demangling(text *out, const char *name, int options) {
     demangling job = {.out = out};
     if (strlen(name) > LONGEST_MANGLED) return false;
@@ -91,7 +97,9 @@ void demangle(text *out, const char *name) {
 // The qualified name that a mangled one starts with. It needs no demangler, which is far slower.
 static void add_qualified_name(text *out, const char *at) {
     const bool is_nested = *at == 'N';
-    for (at += is_nested; (at += *at == 'L', *at >= '1' && *at <= '9');) {
+    for (at += is_nested;;) {
+        if (*at == 'L') at++; // Marks a name with internal linkage.
+        if (*at < '1' || *at > '9') return;
         char *word;
         const size_t length = strtoul(at, &word, 10);
         if (strnlen(word, length) < length) return;
@@ -129,7 +137,7 @@ bool is_matched(const inspection *job, const char *name) {
     return is_found;
 }
 
-void report_shown(const inspection *job, const char *message) {
+void report_escaped(const inspection *job, const char *message) {
     text shown = {0};
     add_shown(&shown, message);
     report("%s: %s", job->path, shown.failed ? "out of memory" : shown.data);

@@ -25,12 +25,14 @@ typedef struct tally {
     uint64_t bytes, unpacked; // A family's bytes are its code, unpacked.
     size_t entries, kernels;
     const wick_entry *first;
-    const char *largest_family;
-    uint64_t largest_kernel;
+    struct largest_kernel {
+        uint64_t size;
+        const char *family;
+    } largest;
 } tally;
 
 typedef struct ranking {
-    void *tree; // Of tsearch, whose time no choice of names can spoil.
+    void *tree; // For tsearch: unlike a hash table, it stays fast whatever names a binary has.
     tally **rows;
     size_t count;
 } ranking;
@@ -40,7 +42,7 @@ typedef struct sizes {
     arena memory;
     ranking targets, fatbins, families;
     text name, out;
-    const wick_entry *entry; // In hand.
+    const wick_entry *entry; // The one that is being counted, and its kernels.
     const wick_kernels *kernels;
 } sizes;
 
@@ -48,7 +50,7 @@ static int compare_names(const void *a, const void *b) {
     return strcmp(((const tally *)a)->name, ((const tally *)b)->name);
 }
 
-// The row of the name in hand.
+// The row that is called `all->name`. It is added if it is new.
 static tally *row_of(sizes *all, ranking *among) {
     arena_check(&all->memory, text_status(&all->name));
     tally *const *known = tfind(&(tally){.name = all->name.data}, &among->tree, compare_names);
@@ -56,44 +58,47 @@ static tally *row_of(sizes *all, ranking *among) {
     tally *made = ARENA_NEW(&all->memory, tally, 1);
     *made = (tally){.name = arena_string(&all->memory, all->name.data, all->name.length),
                     .first = all->entry,
-                    .largest_family = ""};
+                    .largest.family = ""};
     if (!tsearch(made, &among->tree, compare_names)) arena_check(&all->memory, FAIL_NO_MEMORY());
     return *ARENA_PUSH(&all->memory, among->rows, among->count) = made;
+}
+
+static void add_to_row(tally *row, const wick_entry *entry, const tally *own) {
+    row->bytes += entry->stored_size;
+    row->unpacked += entry->size;
+    row->entries++;
+    row->kernels += own->kernels;
+    if (own->largest.size > row->largest.size) row->largest = own->largest;
 }
 
 static void count_entry(void *context) {
     sizes *all = context;
     const wick_entry *entry = all->entry;
-    tally own = {.largest_family = ""};
+    tally own = {.largest.family = ""};
     const wick_kernel *kernel;
     for (size_t i = 0; (kernel = wick_kernels_get(all->kernels, i)); i++) {
         if (!is_matched(all->job, kernel->name)) continue;
         family_of(&all->name, kernel->name);
         tally *family = row_of(all, &all->families);
         family->bytes += kernel->code_size;
-        family->kernels++, own.kernels++;
-        if (kernel->code_size >= own.largest_kernel)
-            own.largest_kernel = kernel->code_size, own.largest_family = family->name;
+        family->kernels++;
+        own.kernels++;
+        if (kernel->code_size >= own.largest.size)
+            own.largest = (struct largest_kernel){kernel->code_size, family->name};
     }
     if (all->job->pattern && own.kernels == 0) return;
-    for (int by_target = 0; by_target < 2; by_target++) {
-        all->name.length = 0;
-        if (by_target)
-            text_print(&all->name, "%s %s", kind_label(entry->kind).text,
-                       target_label(entry->target).text);
-        else
-            text_print(&all->name, "%zu", entry->fatbin->index);
-        tally *row = row_of(all, by_target ? &all->targets : &all->fatbins);
-        row->bytes += entry->stored_size, row->unpacked += entry->size;
-        row->entries++, row->kernels += own.kernels;
-        if (own.largest_kernel > row->largest_kernel)
-            row->largest_kernel = own.largest_kernel, row->largest_family = own.largest_family;
-    }
+    all->name.length = 0;
+    text_print(&all->name, "%zu", entry->fatbin->index);
+    add_to_row(row_of(all, &all->fatbins), entry, &own);
+    all->name.length = 0;
+    text_print(&all->name, "%s %s", kind_label(entry->kind).text, target_label(entry->target).text);
+    add_to_row(row_of(all, &all->targets), entry, &own);
 }
 
 static wick_status take_entry(void *context, const wick_entry *entry, const wick_kernels *kernels) {
     sizes *all = context;
-    all->entry = entry, all->kernels = kernels;
+    all->entry = entry;
+    all->kernels = kernels;
     return arena_try(&all->memory, count_entry, all);
 }
 
@@ -130,7 +135,7 @@ static void add_row(sizes *all, const ranking *of, const tally *row, uint64_t to
         text_print(out, "  ");
         add_shown(out, *member               ? member
                        : *row->first->source ? row->first->source
-                                             : row->largest_family);
+                                             : row->largest.family);
     }
     text_print(out, "\n");
 }
@@ -143,8 +148,10 @@ static void add_object(sizes *all, const ranking *of, const tally *row) {
     else if (of == &all->fatbins)
         text_print(out, "{\"by\": \"fatbin\", \"fatbin\": %s", row->name);
     else
-        text_print(out, "{\"by\": \"family\", \"family\": "), add_quoted(out, row->name);
-    if (of != &all->families)
+        text_print(out, "{\"by\": \"family\", \"family\": ");
+    if (of == &all->families)
+        add_quoted(out, row->name);
+    else
         text_print(out, ", \"stored_size\": %" PRIu64 ", \"entries\": %zu", row->bytes,
                    row->entries);
     text_print(out, ", \"size\": %" PRIu64 ", \"kernels\": %zu}\n",
@@ -155,8 +162,8 @@ static void add_ranking(sizes *all, const ranking *of, const char *title, size_t
     if (of->count == 0) return;
     qsort(of->rows, of->count, sizeof(tally *), compare_bytes);
     uint64_t total = 0, rest = 0;
-    for (size_t i = 0; i < of->count; i++)
-        total += of->rows[i]->bytes, rest += i < most ? 0 : of->rows[i]->bytes;
+    for (size_t i = 0; i < of->count; i++) total += of->rows[i]->bytes;
+    for (size_t i = most; i < of->count; i++) rest += of->rows[i]->bytes;
     if (!all->job->as_json)
         text_print(&all->out, "%-33s %9s kernels\n", title, bytes_label(total).text);
     for (size_t i = 0; i < of->count && i < most; i++) {
@@ -173,11 +180,6 @@ static void add_ranking(sizes *all, const ranking *of, const char *title, size_t
 
 // ---- GPUs ----
 
-// The entry that the GPU would use, if only the chosen ones were there.
-static const wick_entry *choice_among(const wick_entry *const *entries, size_t count, int gpu) {
-    return wick_fatbin_choose(&(wick_fatbin){.entries = entries, .entry_count = count}, gpu);
-}
-
 // Only the fatbins with kernels count. `all->fatbins` is still in the binary's order.
 static void add_gpu(sizes *all, int sm, const char *examples) {
     enum { BY_CUBIN, BY_PTX, BY_NOTHING };
@@ -189,7 +191,9 @@ static void add_gpu(sizes *all, int sm, const char *examples) {
         size_t count = 0;
         while (next[count] && next[count]->fatbin == fatbin) count++;
         if (all->fatbins.rows[i]->kernels == 0 || fatbin->is_superseded) continue;
-        const wick_entry *used = choice_among(next, count, sm);
+        // The entry that the GPU would use, if only the chosen ones were there.
+        const wick_entry *used =
+            wick_fatbin_choose(&(wick_fatbin){.entries = next, .entry_count = count}, sm);
         served[!used ? BY_NOTHING : used->kind == WICK_ENTRY_ELF ? BY_CUBIN : BY_PTX]++;
     }
     const char *verdict = served[BY_CUBIN] + served[BY_PTX] == 0 ? "no"
@@ -212,7 +216,7 @@ static void keep_row(void *row) {
 
 wick_status measure_sizes(inspection *job) {
     sizes all = {.job = job};
-    wick_status status = survey(job, take_entry, &all);
+    wick_status status = visit_chosen(job, take_entry, &all);
     if (status == WICK_OK && all.fatbins.count > 0) {
         // Ranking sorts the fatbins, so the GPUs are worked out first, and shown last.
         if (!job->as_json)
@@ -234,9 +238,11 @@ wick_status measure_sizes(inspection *job) {
         if (status == WICK_OK) status = flush_text(&last);
         text_release(&last);
     }
-    tdestroy(all.targets.tree, keep_row), tdestroy(all.fatbins.tree, keep_row),
-        tdestroy(all.families.tree, keep_row);
-    text_release(&all.name), text_release(&all.out);
+    tdestroy(all.targets.tree, keep_row);
+    tdestroy(all.fatbins.tree, keep_row);
+    tdestroy(all.families.tree, keep_row);
+    text_release(&all.name);
+    text_release(&all.out);
     arena_release(&all.memory);
     return status;
 }

@@ -1,12 +1,15 @@
+#include "fatbin/scan.h"
+
 #include "support/base/numbers.h"
 #include "support/base/pool.h"
-#include "tools/cli/fatbin/fatbin.h"
+#include "support/base/status.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 
-// The entries read between handing results over, and the most that they may unpack to.
-enum { WINDOW_ENTRIES = 2048, MOST_BUFFERS = 256 };
-#define WINDOW_BYTES ((uint64_t)512 << 20)
+// A batch is read in parallel, and then handed over. These bound its entries and their bytes.
+enum { BATCH_ENTRIES = 2048, MOST_BUFFERS = 256 };
+#define BATCH_BYTES ((uint64_t)512 << 20)
 // For all the threads' buffers together. An entry that is larger has the memory to itself.
 #define BUFFER_BYTES ((uint64_t)160 << 20)
 
@@ -45,10 +48,12 @@ static struct buffer take(buffers *all, uint64_t size) {
         else
             pthread_cond_wait(&all->returned, &all->lock);
     }
-    if (idle)
-        taken = *idle, *idle = all->idle[--all->idle_count];
-    else if ((taken.data = malloc(taken.size)))
+    if (idle) {
+        taken = *idle;
+        *idle = all->idle[--all->idle_count];
+    } else if ((taken.data = malloc(taken.size))) {
         all->allocated += taken.size;
+    }
     pthread_mutex_unlock(&all->lock);
     return taken;
 }
@@ -61,18 +66,18 @@ static void give_back(buffers *all, struct buffer used) {
     pthread_mutex_unlock(&all->lock);
 }
 
-typedef struct window {
+typedef struct batch {
     buffers buffers;
     const wick_entry *const *entries;
     int gpu;
     struct finding {
         wick_kernels *kernels;
         char *fault;
-    } findings[WINDOW_ENTRIES];
-} window;
+    } findings[BATCH_ENTRIES];
+} batch;
 
 static void read_one(void *context, size_t index) {
-    window *all = context;
+    batch *all = context;
     const wick_entry *entry = all->entries[index];
     struct finding *found = &all->findings[index];
     *found = (struct finding){0};
@@ -88,23 +93,23 @@ static void read_one(void *context, size_t index) {
     give_back(&all->buffers, unpacked);
 }
 
-wick_status survey(inspection *job, visit_entry *visit, void *context) {
-    window all = {.buffers = {PTHREAD_MUTEX_INITIALIZER, .returned = PTHREAD_COND_INITIALIZER},
-                  .gpu = job->gpu};
+wick_status scan_entries(const entry_scan *scan) {
+    batch all = {.buffers = {PTHREAD_MUTEX_INITIALIZER, .returned = PTHREAD_COND_INITIALIZER},
+                 .gpu = scan->gpu};
     wick_status status = WICK_OK;
-    for (size_t first = 0, count; first < job->chosen_count && status == WICK_OK; first += count) {
-        all.entries = job->chosen + first;
+    for (size_t first = 0, count; first < scan->count && status == WICK_OK; first += count) {
+        all.entries = scan->entries + first;
         uint64_t bytes = 0;
-        for (count = 0;
-             first + count < job->chosen_count && count < WINDOW_ENTRIES && bytes < WINDOW_BYTES;
+        for (count = 0; first + count < scan->count && count < BATCH_ENTRIES && bytes < BATCH_BYTES;
              count++)
             bytes += all.entries[count]->size;
         pool_run(read_one, &all, count);
         for (size_t i = 0; i < count; i++) {
             const struct finding found = all.findings[i];
             if (!found.kernels)
-                report_shown(job, found.fault ? found.fault : "out of memory"), job->unreadable++;
-            if (status == WICK_OK) status = visit(context, all.entries[i], found.kernels);
+                scan->on_fault(scan->fault_context, found.fault ? found.fault : "out of memory");
+            if (status == WICK_OK)
+                status = scan->visit(scan->visit_context, all.entries[i], found.kernels);
             wick_kernels_destroy(found.kernels);
             free(found.fault);
         }
