@@ -42,13 +42,13 @@ static wick_status run(bench *b, const char *device) {
     // These come first, while the CPU device still chooses its tiers as it does for users.
     TRY(bench_overheads(b));
     if (!b->on_gpu) cpu_treat_all_as_hot(b->device);
-    TRY(floor_meter_create(b->device, &b->meter));
+    b->meter->device = b->device;
     TRY(bench_lists(b));
     return bench_graphs(b);
 }
 
 int main(int argc, char **argv) {
-    bench b = {0};
+    bench b = {.meter = &(floor_meter){0}};
     const char *device = NULL;
     int next = 1;
     for (; next < argc && argv[next][0] == '-'; next++) {
@@ -67,7 +67,7 @@ int main(int argc, char **argv) {
     b.filter_count = argc - next;
     const wick_status status = run(&b, device);
     if (status != WICK_OK) fprintf(stderr, "wick-targets: %s\n", wick_error_message());
-    floor_meter_destroy(b.meter);
+    floor_meter_release(b.meter);
     wick_device_close(b.device);
     return status != WICK_OK;
 }

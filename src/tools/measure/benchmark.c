@@ -153,7 +153,7 @@ static wick_status time_both(workload work) {
     for (size_t i = 0; i < work.instance_count; i++) TRY(run_fused(&work, &work.instances[i]));
     timed fused = {call_fused, &work, work.instance_count, 0};
     const traffic moved = traffic_of(work.instances[0].binding);
-    TRY(floor_measure(work.bench->meter, &fused, moved, &work.found->floor));
+    TRY(floor_measure(&work.bench->meter, &fused, moved, &work.found->floor));
     work.found->fused = fused.microseconds;
     if (!work.bench->times_baseline) return WICK_OK;
 
@@ -249,11 +249,12 @@ wick_status benchmark_open(benchmark *bench, const char *device) {
     TRY(wick_device_open(device, &bench->device));
     if (wick_device_dlpack(bench->device).device_type == kDLCPU)
         cpu_treat_all_as_hot(bench->device);
-    return floor_meter_create(bench->device, &bench->meter);
+    bench->meter.device = bench->device;
+    return WICK_OK;
 }
 
 void benchmark_close(benchmark *bench) {
     runners_release(&bench->runners);
-    floor_meter_destroy(bench->meter);
+    floor_meter_release(&bench->meter);
     wick_device_close(bench->device);
 }

@@ -13,7 +13,7 @@ typedef struct benchmark {
 
     // Set by benchmark_open.
     wick_device *device;
-    floor_meter *meter;
+    floor_meter meter;
 } benchmark;
 
 typedef struct measurement {

@@ -1,50 +1,28 @@
 #include "tools/measure/floor.h"
 
-#include "runtime/bandwidth/probe.h"
 #include "runtime/device/device.h"
-#include "tools/measure/samples.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum {
-    CACHES_OF_MEMORY = 16,
+    CACHES_OF_MEMORY = 16, // The large probes' memory, in multiples of the last-level cache.
     SMALL_MEMORY = 16 << 20,
     LEAST_MEMORY = 256 << 20,
     MOST_MEMORY = 1 << 30,
-    STAGGER =
-        5 * 1024, // Keeps the arrays out of each other's cache sets, and leaves room to prefetch.
+    // A gap that keeps the arrays out of each other's cache sets, and leaves room to prefetch.
+    STAGGER = 5 * 1024,
 };
 
 _Static_assert((int)CPU_PROBE_TUNINGS <= TIMED_AT_ONCE && (int)CUDA_PROBE_TUNINGS <= TIMED_AT_ONCE,
                "a device's tunings are timed together");
 
-// What probes run over. It is made when it is first needed.
-typedef struct ground {
-    sample memory;
-    bandwidth_probe best[PROBE_MAX_ARRAYS + 1][PROBE_MAX_ARRAYS + 1]
-                        [PROBE_MAX_ARRAYS + 1]; // By reads, updates and writes.
-} ground;
-
-struct floor_meter {
-    wick_device *device;
-    ground large, small;
-};
-
-wick_status floor_meter_create(wick_device *device, floor_meter **out_meter) {
-    *out_meter = calloc(1, sizeof **out_meter);
-    if (!*out_meter) return FAIL_NO_MEMORY();
-    (*out_meter)->device = device;
-    return WICK_OK;
+void floor_meter_release(floor_meter *meter) {
+    sample_release(&meter->large.memory);
+    sample_release(&meter->small.memory);
 }
 
-void floor_meter_destroy(floor_meter *meter) {
-    if (meter) sample_release(&meter->large.memory), sample_release(&meter->small.memory);
-    free(meter);
-}
-
-// Work that never leaves a CPU's caches is set against probes that need not either.
-static wick_status ground_for(floor_meter *meter, double bytes, ground **out) {
+// Work that stays in a CPU's caches is compared with probes that are small enough to do so too.
+static wick_status probe_set_for(floor_meter *meter, double bytes, probe_set **out) {
     const wick_device *device = meter->device;
     const bool is_small =
         device->kind == kDLCPU && bytes * (double)rotation_for(device, bytes) <= SMALL_MEMORY;
@@ -72,9 +50,9 @@ static bandwidth_probe nearest_mix(traffic moved) {
                                         fabs(writes / moves - moved.written / all) +
                                         2 * fabs(updates / moves - moved.updated / all) +
                                         count * worth_an_array;
-                if (distance < least)
-                    least = distance,
-                    best = (bandwidth_probe){.reads = reads, .updates = updates, .writes = writes};
+                if (distance >= least) continue;
+                least = distance;
+                best = (bandwidth_probe){.reads = reads, .updates = updates, .writes = writes};
             }
         }
     }
@@ -113,10 +91,10 @@ wick_status floor_measure(floor_meter *meter, timed *work, traffic moved,
     *out_microseconds = 0;
     if (traffic_bytes(moved) == 0) return time_calls(meter->device, work, 1);
     const bandwidth_probe mix = nearest_mix(moved);
-    ground *over;
-    TRY(ground_for(meter, traffic_bytes(moved), &over));
-    bandwidth_probe *best = &over->best[mix.reads][mix.updates][mix.writes];
-    if (!best->memory) TRY(tune(meter, &over->memory, mix, best));
+    probe_set *probes;
+    TRY(probe_set_for(meter, traffic_bytes(moved), &probes));
+    bandwidth_probe *best = &probes->best[mix.reads][mix.updates][mix.writes];
+    if (!best->memory) TRY(tune(meter, &probes->memory, mix, best));
     timed both[] = {*work, {.call = run_probe, .context = best}};
     TRY(time_calls(meter->device, both, 2));
     *work = both[0];

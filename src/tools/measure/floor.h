@@ -2,13 +2,25 @@
 // of reads, writes and updates. Those kernels are written by hand, and share no code with wick's.
 #pragma once
 
+#include "runtime/bandwidth/probe.h"
+#include "tools/measure/samples.h"
 #include "tools/measure/timing.h"
 #include "tools/measure/traffic.h"
 
-typedef struct floor_meter floor_meter;
+// Memory for probes, and the fastest probe over it by the numbers of arrays that it reads, updates
+// and writes. Each is made when it is first needed.
+typedef struct probe_set {
+    sample memory;
+    bandwidth_probe best[PROBE_MAX_ARRAYS + 1][PROBE_MAX_ARRAYS + 1][PROBE_MAX_ARRAYS + 1];
+} probe_set;
 
-wick_status floor_meter_create(wick_device *device, floor_meter **out_meter);
-void floor_meter_destroy(floor_meter *meter);
+// A zeroed one, with `device` set, is ready.
+typedef struct floor_meter {
+    wick_device *device;
+    probe_set large, small;
+} floor_meter;
+
+void floor_meter_release(floor_meter *meter);
 
 // Times `work`, and in turn with it the floor for what it moves.
 wick_status floor_measure(floor_meter *meter, timed *work, traffic moved, double *out_microseconds);
