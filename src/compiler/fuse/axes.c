@@ -2,12 +2,6 @@
 #include "compiler/fuse/fusion.h"
 #include "support/base/numbers.h"
 
-enum {
-    SHORT_AXIS = 16, // Below this, an axis cannot fill vectors.
-    TILE_SIDE = 32,
-    TILE_RUN = 256, // The longer side, when the other is short.
-};
-
 typedef struct votes {
     double fastest[DOMAIN_MAX_AXES];       // Bytes whose smallest stride is on this axis.
     int64_t least_stride[DOMAIN_MAX_AXES]; // Among the large accesses.
@@ -22,7 +16,7 @@ static double footprint(const domain *loops, const struct body_step *step) {
     return bytes;
 }
 
-static votes count_votes(const body *code, bool on_cpu) {
+static votes count_votes(const body *code, const target_description *on) {
     const domain *loops = &code->loops;
     votes tally = {0};
     for (int axis = 0; axis < loops->rank; axis++) tally.least_stride[axis] = INT64_MAX;
@@ -41,10 +35,12 @@ static votes count_votes(const body *code, bool on_cpu) {
                 tally.least_stride[axis] = min_i64(tally.least_stride[axis], stride);
         }
         if (fastest < 0) continue;
-        // Scattered writes cost more than scattered reads. A GPU's vectors can span short rows.
-        const double filled = (double)min_i64(loops->size[fastest], SHORT_AXIS) / SHORT_AXIS;
-        tally.fastest[fastest] += bytes * (step->instruction.code == DO_STORE ? 2 : 1) *
-                                  (on_cpu && filled < 0.5 ? filled * filled : filled);
+        // Scattered writes cost more than scattered reads. An axis that fills only part of a vector
+        // counts for that part, or for still less if the other lanes must stay empty.
+        const double filled = (double)min_i64(loops->size[fastest], on->lanes) / on->lanes;
+        tally.fastest[fastest] +=
+            bytes * (step->instruction.code == DO_STORE ? 2 : 1) *
+            (!on->vectors_span_rows && filled < 0.5 ? filled * filled : filled);
     }
     return tally;
 }
@@ -133,8 +129,8 @@ static void hoist(axis_order *order, int from_end, int64_t keep) {
 
 axis_order order_axes(fusion *f, body *code) {
     const domain *loops = &code->loops;
-    const bool on_cpu = f->call->device == kDLCPU;
-    const votes tally = count_votes(code, on_cpu);
+    const target_description *on = f->call->target;
+    const votes tally = count_votes(code, on);
     const int vector = choose_vector_axis(loops, &tally);
     axis_order order = {.schedule = SCHEDULE_POINTWISE};
     add_side(code, &tally, vector, false, &order);
@@ -143,13 +139,14 @@ axis_order order_axes(fusion *f, body *code) {
         order.schedule = loops->reduced[vector] ? SCHEDULE_ROWS : SCHEDULE_COLUMNS;
         add_side(code, &tally, vector, true, &order);
     }
-    for (size_t i = 0; i < code->count && on_cpu; i++)
+    for (size_t i = 0; i < code->count && on->has_cheap_shuffles; i++)
         if (footprint(loops, &code->steps[i]) >= tally.large)
-            unroll_short_axes(&f->scratch, code, &order, &code->steps[i]);
+            unroll_short_axes(f, code, &order, &code->steps[i]);
     // Tiles let a transposed operand use all of each cache line while it is still there.
     if (loops->row_length == 0 && order.rank >= 2 && has_transposed_access(code, &tally, &order)) {
-        hoist(&order, 2, TILE_SIDE);
-        hoist(&order, 1, order.size[order.rank - 2] >= SHORT_AXIS ? TILE_SIDE : TILE_RUN);
+        hoist(&order, 2, on->tile_side);
+        hoist(&order, 1,
+              order.size[order.rank - 2] >= on->lanes ? on->tile_side : on->thin_tile_length);
         order.outer_rank = order.rank;
     }
     return order;

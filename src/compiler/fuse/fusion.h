@@ -156,11 +156,10 @@ typedef struct axis_order {
     int64_t scale[PROGRAM_MAX_AXES]; // What to multiply that step by.
 } axis_order;
 
-// On a CPU, this may write short axes out, and so change the steps.
+// This may unroll short axes, and so change the steps.
 axis_order order_axes(fusion *f, body *code);
-// Writes out the short axes that lie between the lanes of a load or store, if there are any.
-void unroll_short_axes(arena *memory, body *code, axis_order *order,
-                       const struct body_step *access);
+// Unrolls the short axes that lie between the lanes of a load or store, if there are any.
+void unroll_short_axes(fusion *f, body *code, axis_order *order, const struct body_step *access);
 void find_interleaved(program *code, const task *numbers);
 
 static inline int64_t ordered_stride(const axis_order *order, const index_map *map, int axis) {

@@ -1,10 +1,10 @@
 // An operand whose fastest axis is short, such as pixels of three channels, has gaps between the
-// lanes of a vector. With that axis written out, a few accesses fill each other's gaps, and a CPU
-// can move whole vectors and shuffle them.
+// lanes of a vector. With that axis unrolled, a few accesses interleave to fill each other's gaps,
+// and a target with cheap shuffles can move whole vectors and take them apart in registers.
 #include "compiler/fuse/fusion.h"
 #include "support/base/numbers.h"
 
-enum { SHORTEST_VECTOR_AXIS = 16, MOST_STEPS = 512 };
+enum { MOST_STEPS = 512 };
 
 static void remove_kept_axis(axis_order *order, int axis) {
     order->size[axis] = 1;
@@ -52,13 +52,12 @@ static int kept_axis_of_stride(const axis_order *order, const index_map *map, in
     return -1;
 }
 
-void unroll_short_axes(arena *memory, body *code, axis_order *order,
-                       const struct body_step *access) {
+void unroll_short_axes(fusion *f, body *code, axis_order *order, const struct body_step *access) {
     const index_map *map = access->map;
     const int vector = (order->schedule == SCHEDULE_ROWS ? order->rank : order->outer_rank) - 1;
     const int64_t members = map ? ordered_stride(order, map, vector) : 0;
     if (members < 2 || members > PROGRAM_MAX_MEMBERS ||
-        order->size[vector] < SHORTEST_VECTOR_AXIS || code->count * members > MOST_STEPS)
+        order->size[vector] < f->call->target->lanes || code->count * members > MOST_STEPS)
         return;
     int64_t filled = 1;
     for (int axis; filled < members && (axis = kept_axis_of_stride(order, map, filled)) >= 0;)
@@ -66,7 +65,7 @@ void unroll_short_axes(arena *memory, body *code, axis_order *order,
     for (int64_t stride = 1; filled == members && stride < members;) {
         const int axis = kept_axis_of_stride(order, map, stride);
         stride *= order->size[axis];
-        unroll(memory, code, order, axis);
+        unroll(&f->scratch, code, order, axis);
     }
 }
 

@@ -80,12 +80,12 @@ static bool must_be_splittable(const fusion *f, const scheduler *s, const body *
     for (size_t i = 0; i < source->count && f->call->listed; i++)
         if (source->steps[i].origin->whole_tensor && is_reduction(&source->steps[i].instruction))
             return true;
-    const bool on_gpu = f->call->device != kDLCPU; // Which takes hundreds of blocks to fill.
-    if (s->code->schedule == SCHEDULE_COLUMNS)
-        return (length > 8192 && (rows < 8192 || length > 65536)) ||
-               (on_gpu && length > 2048 && rows < 1024);
-    return (length > 1 << 18 && (rows < 64 || length > 1 << 22)) ||
-           (on_gpu && length > 1 << 16 && rows < 256);
+    const target_description *on = f->call->target;
+    const long_rows *limits =
+        s->code->schedule == SCHEDULE_COLUMNS ? on->split_columns : on->split_rows;
+    for (int i = 0; i < TARGET_LONG_ROWS; i++)
+        if (length > limits[i].length && rows < limits[i].count) return true;
+    return false;
 }
 
 // Stores the first loop's reductions, or what the row code makes of them, such as a norm's scale.
@@ -159,7 +159,7 @@ task schedule_body(fusion *f, const group *roots, body *source) {
     for (size_t i = 0; i < count; i++)
         s.code->instructions[i] = assign_slots(&s, &source->steps[i]);
     program_analyse(s.code);
-    if (f->call->device == kDLCPU) find_interleaved(s.code, &s.out);
+    if (f->call->target->has_cheap_shuffles) find_interleaved(s.code, &s.out);
 
     if (s.code->loop_count > 1 && must_be_splittable(f, &s, source))
         store_first_reductions(f, s.code, source);

@@ -1,6 +1,7 @@
 // What the fuser knows of a call: its arguments at one position of the lists, without their data.
 #pragma once
 
+#include "compiler/fuse/target.h"
 #include "compiler/graph/graph.h"
 
 typedef enum argument_kind {
@@ -23,10 +24,10 @@ typedef struct argument {
 
 typedef struct signature {
     const wick_graph *graph;
+    const target_description *target;
     const argument *arguments; // The inputs, then a target or none for every result.
     bool listed;               // The call has lists.
     bool across_ranks;         // Tensor-wide reductions go to a combiner.
-    DLDeviceType device;       // Eager PyTorch's answer is not always the same on each.
     bool has_no_positions;     // The lists are empty, and the arguments stand in for them.
     bool checks_differ; // Only some positions need a check of elements, but all must wait for it.
     // By kind: what the lists that mix dtypes promote to, or bool. A total is at least that wide.

@@ -209,7 +209,9 @@ wick_status cpu_open(wick_device **out_device) {
 
     wick_device *base = *out_device = &device->base;
     device_initialise(base, &operations);
-    base->dlpack = (DLDevice){base->kind = kDLCPU, 0};
+    base->kind = kDLCPU;
+    base->target = target_of(kDLCPU);
+    base->dlpack = (DLDevice){kDLCPU, 0};
     base->inline_words = SIZE_MAX;
     base->cache_bytes = last_level_cache_bytes();
     const toolchain *tools = &device->tools;

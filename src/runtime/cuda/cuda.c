@@ -154,7 +154,9 @@ static wick_status describe(cuda_device *device, CUdevice gpu, int ordinal) {
     // Drivers can capture such launches from 12.3 on.
     device->overlaps_launches = major >= 9 && version >= 12030;
     wick_device *base = &device->base;
-    base->dlpack = (DLDevice){base->kind = kDLCUDA, ordinal};
+    base->kind = kDLCUDA;
+    base->target = target_of(kDLCUDA);
+    base->dlpack = (DLDevice){kDLCUDA, ordinal};
     base->cache_bytes = cache;
     base->direct_words = CUDA_DIRECT_WORDS;
     base->inline_words = CUDA_INLINE_WORDS;

@@ -11,7 +11,8 @@ signature callee_signature(const callee *called, const argument_table *table, si
                        .checks_differ = table->checks_differ,
                        .widest = table->widest,
                        .across_ranks = called->options.combiner != NULL,
-                       .device = called->device ? called->device->kind : table->device.device_type};
+                       .target = called->device ? called->device->target
+                                                : target_of(table->device.device_type)};
 }
 
 // Shared arguments are the same in every row, so these two leave them out.

@@ -107,6 +107,7 @@ struct wick_device {
     const device_operations *operations;
     DLDevice dlpack;
     DLDeviceType kind; // Of the hardware, wherever that is.
+    const target_description *target;
     char name[320], description[256];
     size_t cache_bytes;  // Of the last level.
     size_t direct_words; // The most that a direct launch can have, or 0 for none.
@@ -124,6 +125,8 @@ struct wick_device {
 
 // What wick_stats gives.
 extern struct process_counts { atomic_uint_least64_t compiles, launches; } process_counts;
+
+const target_description *target_of(DLDeviceType kind);
 
 void device_initialise(wick_device *device, const device_operations *operations);
 wick_device *device_retain(wick_device *device);

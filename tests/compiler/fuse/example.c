@@ -1,6 +1,7 @@
 #include "example.h"
 
 #include "compiler/fuse/shape.h"
+#include "runtime/device/device.h"
 #include "support/base/text.h"
 #include "testing.h"
 
@@ -123,7 +124,7 @@ static void compile(void *context) {
 example *example_create(const char *description, example_target target) {
     example *e = calloc(1, sizeof *e);
     assert_non_null(e);
-    e->call.device = target == FOR_CPU ? kDLCPU : kDLCUDA;
+    e->call.target = target_of(target == FOR_CPU ? kDLCPU : kDLCUDA);
     read_formula(e, description);
     assert_ok(arena_try(&e->memory, compile, &(request){e, description}));
     return e;

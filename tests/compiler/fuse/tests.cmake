@@ -1,2 +1,2 @@
-# The fuser knows no formats, but its tests write their graphs as formulas.
-target_link_libraries(support_fuse PUBLIC wick_formats)
+# The fuser knows no formats and no devices, but its tests write formulas and plan for real targets.
+target_link_libraries(support_fuse PUBLIC wick_formats wick_device)

@@ -49,7 +49,7 @@ static value *affine(lowering *l, const value *input, expr *x, const shape *trai
 
 // The dtype of the statistics that the native operators return beside their result.
 static dtype statistics_dtype(lowering *l, const value *input) {
-    bool widened = l->call->device != kDLCPU;
+    bool widened = l->call->target->eager.widens_statistics;
     for (int i = 1; i < l->node->operand_count; i++)
         widened |= l->operands[i]->kind == VALUE_TENSOR && l->operands[i]->dtype == DTYPE_F32;
     return dtype_is_half(input->dtype) && widened ? DTYPE_F32 : input->dtype;
@@ -95,7 +95,7 @@ value *lower_rms_norm(lowering *l) {
                     : coefficient(l, "eps", input->dtype, &rows);
     expr *scale = RECIPE(l, "rsqrt(x + y)", reduce_mean(l, apply2(l, PRIM_mul, x, x), &over), eps);
     value *result = affine(l, input, apply2(l, PRIM_mul, x, spread(l, scale, &over)), &trailing);
-    if (l->call->device == kDLCPU)
+    if (l->call->target->eager.rms_norm_keeps_format)
         strides_of_format(&input->shape, strides_suggested_format(&input->shape, input->strides),
                           result->strides);
     return result;
@@ -200,7 +200,7 @@ value *lower_batch_norm(lowering *l) {
     if (l->op == OP_batch_norm) return result;
 
     expr *nothing = expr_number(l->pool, inverse->type, 0);
-    value *three = training || l->call->device != kDLCPU
+    value *three = training || l->call->target->eager.inference_statistics
                        ? with_statistics(l, result, &channels, of.mean, inverse)
                        : with_statistics(l, result, &(shape){1, {0}}, nothing, nothing);
     if (l->op == OP_native_batch_norm) return three;

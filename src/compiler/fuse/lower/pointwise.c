@@ -37,7 +37,7 @@ static dtype power_dtype(lowering *l, dtype type, value *const *operands) {
 // Eager checks on the CPU alone. On a GPU the quotient is undefined, so a program may compute it
 // and choose another value.
 static void check_divisor(lowering *l, const value *divisor, dtype type, const value *result) {
-    if (l->call->device != kDLCPU) return;
+    if (!l->call->target->eager.checks_integer_division) return;
     const bool may_fail = dtypes[type].kind <= WICK_INT && shape_length(&result->shape) > 0;
     expr *holds = may_fail ? RECIPE(l, "x != 0", converted(l, divisor, type).real) : NULL;
     if (holds && holds->on_host) require_that(l, holds, DIVISION_FAULT);

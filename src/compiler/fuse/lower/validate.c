@@ -4,46 +4,47 @@
 #include <math.h>
 
 // What eager converts a number to, with an error if it does not fit. That may be the tensor's
-// dtype, or the type that its kernel computes in, which for a half is float32.
-typedef enum holder { DTYPE, COMPUTE } holder;
+// dtype, or the type that its kernel computes in, which for a half is float32. For a
+// coefficient and for a threshold, the target's eager_rules say which.
+typedef enum holder { DTYPE, COMPUTE, COEFFICIENT, THRESHOLD } holder;
 
 static const struct conversion {
     op_code op;
     const char *parameter;
-    holder on_cpu, on_gpu;
+    holder holder;
 } conversions[] = {
-    {OP_add, "alpha", DTYPE, COMPUTE},
-    {OP_sub, "alpha", DTYPE, COMPUTE},
-    {OP_rsub, "alpha", DTYPE, COMPUTE},
-    {OP_pow, "exponent", DTYPE, DTYPE},
-    {OP_addcmul, "value", COMPUTE, COMPUTE},
-    {OP_addcdiv, "value", COMPUTE, COMPUTE},
-    {OP_lerp, "weight", COMPUTE, COMPUTE},
-    {OP_clamp, "min", DTYPE, COMPUTE},
-    {OP_clamp, "max", DTYPE, COMPUTE},
-    {OP_clamp_min, "min", DTYPE, COMPUTE},
-    {OP_clamp_max, "max", DTYPE, COMPUTE},
-    {OP_where, "input", DTYPE, DTYPE},
-    {OP_where, "other", DTYPE, DTYPE},
-    {OP_masked_fill, "value", DTYPE, DTYPE},
-    {OP_logit, "eps", DTYPE, COMPUTE},
-    {OP_leaky_relu, "negative_slope", COMPUTE, COMPUTE},
-    {OP_threshold, "threshold", COMPUTE, DTYPE},
-    {OP_threshold, "value", DTYPE, DTYPE},
-    {OP_hardtanh, "min_val", DTYPE, COMPUTE},
-    {OP_hardtanh, "max_val", DTYPE, COMPUTE},
-    {OP_hardshrink, "lambd", DTYPE, DTYPE},
-    {OP_softshrink, "lambd", DTYPE, DTYPE},
-    {OP_softplus, "beta", COMPUTE, COMPUTE},
-    {OP_softplus, "threshold", COMPUTE, COMPUTE},
-    {OP_elu, "alpha", COMPUTE, COMPUTE},
-    {OP_celu, "alpha", COMPUTE, COMPUTE},
-    {OP_threshold_backward, "threshold", COMPUTE, DTYPE},
-    {OP_fill, "value", DTYPE, DTYPE},
-    {OP_full, "fill_value", DTYPE, DTYPE},
-    {OP_full_like, "fill_value", DTYPE, DTYPE},
-    {OP_scalar_tensor, "fill_value", DTYPE, DTYPE},
-    {OP_constant_pad_nd, "value", DTYPE, DTYPE},
+    {OP_add, "alpha", COEFFICIENT},
+    {OP_sub, "alpha", COEFFICIENT},
+    {OP_rsub, "alpha", COEFFICIENT},
+    {OP_pow, "exponent", DTYPE},
+    {OP_addcmul, "value", COMPUTE},
+    {OP_addcdiv, "value", COMPUTE},
+    {OP_lerp, "weight", COMPUTE},
+    {OP_clamp, "min", COEFFICIENT},
+    {OP_clamp, "max", COEFFICIENT},
+    {OP_clamp_min, "min", COEFFICIENT},
+    {OP_clamp_max, "max", COEFFICIENT},
+    {OP_where, "input", DTYPE},
+    {OP_where, "other", DTYPE},
+    {OP_masked_fill, "value", DTYPE},
+    {OP_logit, "eps", COEFFICIENT},
+    {OP_leaky_relu, "negative_slope", COMPUTE},
+    {OP_threshold, "threshold", THRESHOLD},
+    {OP_threshold, "value", DTYPE},
+    {OP_hardtanh, "min_val", COEFFICIENT},
+    {OP_hardtanh, "max_val", COEFFICIENT},
+    {OP_hardshrink, "lambd", DTYPE},
+    {OP_softshrink, "lambd", DTYPE},
+    {OP_softplus, "beta", COMPUTE},
+    {OP_softplus, "threshold", COMPUTE},
+    {OP_elu, "alpha", COMPUTE},
+    {OP_celu, "alpha", COMPUTE},
+    {OP_threshold_backward, "threshold", THRESHOLD},
+    {OP_fill, "value", DTYPE},
+    {OP_full, "fill_value", DTYPE},
+    {OP_full_like, "fill_value", DTYPE},
+    {OP_scalar_tensor, "fill_value", DTYPE},
+    {OP_constant_pad_nd, "value", DTYPE},
 };
 
 // A recipe on the named numbers, as doubles, that must hold.
@@ -72,15 +73,18 @@ static bool bounds(op_code op) {
 
 static dtype holding_dtype(const lowering *l, const struct conversion *row, const value *result) {
     const dtype type = dtype_real_part(result->dtype);
-    const bool on_cpu = l->call->device == kDLCPU;
-    if (!on_cpu && l->op == OP_addcmul && dtypes[type].kind == WICK_INT) return DTYPE_I64;
+    const eager_rules *eager = &l->call->target->eager;
+    if (eager->widens_addcmul_integers && l->op == OP_addcmul && dtypes[type].kind == WICK_INT)
+        return DTYPE_I64;
     if (!dtype_is_half(type))
-        return on_cpu && l->op == OP_pow && type == DTYPE_F32 ? DTYPE_F64 : type;
-    // On the CPU a lone element is filled by a short cut with no check, and so is a number of
-    // `where`.
-    if (on_cpu && fills(l->op) && shape_length(&result->shape) == 1) return DTYPE_F64;
-    if (on_cpu && l->op == OP_where) return DTYPE_F64;
-    return (on_cpu ? row->on_cpu : row->on_gpu) == DTYPE ? type : DTYPE_F32;
+        return eager->widens_exponent && l->op == OP_pow && type == DTYPE_F32 ? DTYPE_F64 : type;
+    const bool fills_one = fills(l->op) && shape_length(&result->shape) == 1;
+    if (eager->unchecked_half_fills && (fills_one || l->op == OP_where)) return DTYPE_F64;
+    const bool widens[] = {[DTYPE] = false,
+                           [COMPUTE] = true,
+                           [COEFFICIENT] = eager->widens_coefficients,
+                           [THRESHOLD] = eager->widens_threshold};
+    return widens[row->holder] ? DTYPE_F32 : type;
 }
 
 static demand range_of(dtype type, const value *given, const char *name) {

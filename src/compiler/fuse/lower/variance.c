@@ -6,13 +6,14 @@ static expr *number_like(lowering *l, const expr *model, double number) {
     return expr_number(l->pool, model->type, number);
 }
 
-// On the CPU, eager accumulates float32 in double precision, so nothing overflows or underflows
+// Where eager accumulates float32 in double precision, nothing overflows or underflows
 // before the result does. Scaling by a power of two gives that range, and changes no other bit.
 // Every position of a list must make the same totals, so there the dtype has no say.
 static bool is_scaled(const lowering *l, const value *input) {
     const dtype type = dtype_real_part(input->dtype);
-    return l->call->device == kDLCPU && (type == DTYPE_F32 || type == DTYPE_BF16 ||
-                                         op_is_list_wide(l->op) || l->call->across_ranks);
+    return l->call->target->eager.variance_in_double &&
+           (type == DTYPE_F32 || type == DTYPE_BF16 || op_is_list_wide(l->op) ||
+            l->call->across_ranks);
 }
 
 // Brings the sum of the magnitudes to about 1.

@@ -1,0 +1,47 @@
+// All that the compiler knows of a device: the properties that change a plan.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+// A row that stays with one thread or block through all its loops needs no trip through memory.
+// But if rows are longer than `length` and fewer than `count`, that would leave the device idle, so
+// each is shared out in parts.
+typedef struct long_rows {
+    int64_t length, count;
+} long_rows;
+
+enum { TARGET_LONG_ROWS = 3 };
+
+// wick gives eager PyTorch's answer on each device, and PyTorch's kernels differ in these ways.
+typedef struct eager_rules {
+    bool checks_integer_division; // Dividing by 0 raises, where otherwise the result is undefined.
+    bool variance_in_double;      // So one of float32 neither overflows nor underflows on the way.
+    bool widens_statistics;       // A norm of halves always returns its statistics as float32.
+    bool inference_statistics;    // A batch norm returns them outside training too.
+    bool rms_norm_keeps_format;   // The result of a channels-last input is channels-last.
+
+    // A number among an operator's arguments is refused if the type that holds it is too narrow.
+    bool widens_coefficients;     // Beside halves, `alpha`, `min` and the like are float32.
+    bool widens_threshold;        // Likewise the threshold of `threshold`.
+    bool widens_exponent;         // Beside float32, the exponent of `pow` is a double.
+    bool widens_addcmul_integers; // Beside any integers, its `value` is an int64.
+    bool unchecked_half_fills;    // Any number may fill a lone half, or be chosen by `where`.
+} eager_rules;
+
+typedef struct target_description {
+    // An axis with fewer points than this cannot fill a vector, so it is a poor one to run along.
+    int lanes;
+    // A vector can run on from one short row into the next, so short rows waste less.
+    bool vectors_span_rows;
+    // Shuffles are cheaper than strided accesses, so interleaved operands, such as the channels of
+    // pixels, are best moved as whole vectors and taken apart in registers.
+    bool has_cheap_shuffles;
+    // A transposed operand goes by tiles that stay in on-chip memory, so that all of each cache
+    // line is used. They are squares of `tile_side`, or `thin_tile_length` long if a side is short.
+    int tile_side, thin_tile_length;
+    // For rows that are contiguous in memory, and for those that lie across it. Any entry is
+    // enough, and unused ones are zero.
+    long_rows split_rows[TARGET_LONG_ROWS], split_columns[TARGET_LONG_ROWS];
+    eager_rules eager;
+} target_description;
