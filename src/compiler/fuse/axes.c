@@ -9,7 +9,7 @@ typedef struct votes {
 } votes;
 
 static double footprint(const domain *loops, const struct body_step *step) {
-    if (!is_access(&step->instruction)) return 0;
+    if (!is_affine_access(&step->instruction)) return 0;
     double bytes = dtypes[step->instruction.storage].size;
     for (int axis = 0; axis < loops->rank; axis++)
         if (step->map->stride[axis]) bytes *= (double)loops->size[axis];

@@ -14,10 +14,6 @@ enum { MAX_INDICES = 8, MAX_STENCIL_PIECES = 32 };
 // A value is worn once so many groups have computed it.
 enum { MOST_GROUPS_REPEATED = 8, MOST_LOOKAHEADS_REPEATED = 3, CHECKPOINT_SPACING = 32 };
 
-static bool may_store(const walk *z, const expr *value) {
-    return !is_stored(z->f, value) && !is_address(value);
-}
-
 // A move makes no instruction, but takes time to plan.
 static int work_of(const walk *z) {
     return z->arithmetic + z->moves / MOVES_AS_ARITHMETIC;
@@ -42,7 +38,7 @@ static int count_group(walk *z, const expr *value) {
     if (state->last_group != z->cost->number) {
         state->last_group = z->cost->number;
         state->groups++;
-        z->cost->distinct_arithmetic += value->kind == EXPR_PRIMITIVE;
+        z->cost->distinct_arithmetic += is_pointwise(value);
     }
     return state->groups - 1;
 }
@@ -55,7 +51,7 @@ static bool admit_move(walk *z, const use *first) {
         return true;
     const int most = z->cost->small_pieces ? SMALL_PIECE_MOVES : MAX_MOVES;
     for (const use *at = first; at; at = at->sibling)
-        if (at->above.moves > most && may_store(z, value))
+        if (at->above.moves > most && !is_stored(z->f, value))
             return stop_at(z, value, STORED_MANY_VIEWS);
     return true;
 }
@@ -82,15 +78,15 @@ static bool admit_arithmetic(walk *z, use *first, int other_groups) {
         width = (int)max_i64(width, at->above.width);
         junctions = (int)max_i64(junctions, at->above.junctions);
     }
-    const bool joins = may_store(z, value) && is_junction(z, value, count, width);
+    const bool joins = !is_stored(z->f, value) && is_junction(z, value, count, width);
     if (joins && junctions > 0 && count > MAX_INDICES) return stop_at(z, value, STORED_STENCIL);
-    if (is_checkpoint(z, value, other_groups) && may_store(z, value))
+    if (is_checkpoint(z, value, other_groups) && !is_stored(z->f, value))
         return stop_at(z, value, STORED_MANY_GROUPS);
     z->arithmetic += count;
     const bool is_full = z->cost->small_pieces ? work_of(z) > SMALL_PIECE_ARITHMETIC
                                                : z->arithmetic > MAX_ARITHMETIC;
     if (is_full && z->roots->root_count > 1 && root_of(z->roots, value)) return evict(z, value);
-    if (is_full && may_store(z, value)) return stop_at(z, value, STORED_KERNEL_FULL);
+    if (is_full && !is_stored(z->f, value)) return stop_at(z, value, STORED_KERNEL_FULL);
 
     for (use *at = first; at; at = at->sibling) {
         at->above.width = count;
@@ -113,7 +109,7 @@ bool admit_uses(walk *z, use *first) {
     const int other_groups = count_group(z, value);
     if (is_left_by_lookahead(z, value, other_groups)) return false;
     if (is_move(value)) return admit_move(z, first);
-    return value->kind != EXPR_PRIMITIVE || admit_arithmetic(z, first, other_groups);
+    return !is_pointwise(value) || admit_arithmetic(z, first, other_groups);
 }
 
 // Each step of a stencil that wraps round cuts the pieces of the later steps again.
@@ -153,7 +149,8 @@ bool relieve_crowding(const walk *z) {
     fusion *f = z->f;
     const group_cost *cost = z->cost;
     const expr *cat = cost->main_cat;
-    if (2 * cost->main_cats_lead > cost->pieces && may_store(z, cat) && !root_of(z->roots, cat)) {
+    if (2 * cost->main_cats_lead > cost->pieces && !is_stored(z->f, cat) &&
+        !root_of(z->roots, cat)) {
         make_temporary(f, cat, STORED_MANY_PIECES);
         return true;
     }

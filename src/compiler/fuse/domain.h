@@ -14,6 +14,9 @@ typedef struct index_map {
     int64_t stride[DOMAIN_MAX_AXES];
 } index_map;
 
+// Element 0, at every point of the loops.
+static const index_map everywhere = {0};
+
 typedef struct domain {
     int rank;
     int64_t size[DOMAIN_MAX_AXES];

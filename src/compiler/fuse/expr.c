@@ -132,6 +132,14 @@ expr *expr_view(expr_pool *pool, expr *source, const dims *layout, int64_t offse
     return source->on_host || changes_nothing ? source : view_of(pool, source, layout, offset);
 }
 
+expr *expr_gather(expr_pool *pool, expr *source, expr *index, int64_t length) {
+    return expr_intern(pool, (expr){.kind = EXPR_GATHER,
+                                    .type = source->type,
+                                    .operands = (expr *[]){index, source},
+                                    .operand_count = 2,
+                                    .length = length});
+}
+
 expr *expr_with_length(expr_pool *pool, expr *source, int64_t length) {
     return source->on_host ? view_of(pool, source, &(dims){.rank = 1, .size = {length}}, 0)
                            : source;

@@ -30,11 +30,11 @@ typedef enum expr_kind {
     EXPR_PRIMITIVE, // The host's too, if all its operands are.
     EXPR_INDEX,     // The index itself.
     EXPR_MEMORY,    // Argument `index`, as a flat array of `storage`.
-    EXPR_ADDRESS,   // Where the operand is stored, whatever the index.
-    EXPR_VIEW,      // The operand, at offset + the coordinates in `layout` times its strides.
-    EXPR_CAT,       // The operands, joined along the middle of layout's three dimensions.
-    EXPR_REDUCE,    // The operand combined over `reduced`, at each place in `layout`.
-    EXPR_TOTAL,     // All of the operand, combined with others outside this plan: total `index`.
+    EXPR_GATHER, // Operand 1, which is memory or will be stored, at the index that operand 0 gives.
+    EXPR_VIEW,   // The operand, at offset + the coordinates in `layout` times its strides.
+    EXPR_CAT,    // The operands, joined along the middle of layout's three dimensions.
+    EXPR_REDUCE, // The operand combined over `reduced`, at each place in `layout`.
+    EXPR_TOTAL,  // All of the operand, combined with others outside this plan: total `index`.
 } expr_kind;
 
 typedef struct expr {
@@ -60,6 +60,15 @@ typedef struct expr {
     bool whole_tensor; // A reduction over every axis.
 } expr;
 
+// It is computed from its operands at its own index, which for a gather is true of the first.
+static inline bool is_pointwise(const expr *value) {
+    return value->kind == EXPR_PRIMITIVE || value->kind == EXPR_GATHER;
+}
+
+static inline int pointwise_operands(const expr *value) {
+    return value->kind == EXPR_GATHER ? 1 : value->operand_count;
+}
+
 typedef struct expr_pool {
     arena *memory;
     expr **all; // By id.
@@ -76,6 +85,8 @@ expr *expr_integer(expr_pool *pool, compute_type type, int64_t value);
 expr *expr_known(expr_pool *pool, int64_t value);
 expr *expr_index(expr_pool *pool, int64_t length);
 expr *expr_view(expr_pool *pool, expr *source, const dims *layout, int64_t offset);
+// Every element of `index` must lie within `source`.
+expr *expr_gather(expr_pool *pool, expr *source, expr *index, int64_t length);
 // The same values, with a length even if `source` is the host's.
 expr *expr_with_length(expr_pool *pool, expr *source, int64_t length);
 bool expr_is_literal(const expr *candidate, double value);

@@ -38,8 +38,7 @@ typedef struct expr_state {
 // Of an argument.
 typedef struct hazards {
     const struct root *writers[2]; // Its real and imaginary parts.
-    bool is_gathered;
-    bool is_loaded, is_fetched; // From while it may be half written.
+    bool is_loaded, is_gathered;   // By an affine load, or an indexed one, while half written.
 } hazards;
 
 // Something that must be computed and kept: an output, a temporary or a total.
@@ -82,12 +81,11 @@ typedef struct fusion {
     int groups_walked;
     const expr **fresh; // The temporaries that it has marked.
     hazards *hazards;
-    int *gathered;          // The arguments that are both written and fetched from.
     temporary *temporaries; // In order of stage.
     int64_t temporary_bytes;
     group *groups; // In order of stage.
     task *tasks;   // Until they are in the plan, their scalars are expression ids.
-    size_t fresh_count, gathered_count, temporary_count, group_count, task_count;
+    size_t fresh_count, temporary_count, group_count, task_count;
 } fusion;
 
 // Leaves the tasks in `f`, whose `memory` the caller releases. Faults are raised on `lasting`.
@@ -113,13 +111,6 @@ static inline void make_temporary(fusion *f, const expr *value, temporary_reason
 
 static inline bool is_stored(const fusion *f, const expr *value) {
     return value->kind == EXPR_TOTAL || f->expr_marks[value->id].temporary;
-}
-
-// What a fetch reads from. It is never stored: the lanes past a vector's end would load it as 0.
-static inline bool is_address(const expr *value) {
-    const expr *start = value->kind == EXPR_PRIMITIVE ? value->operands[0] : value;
-    return (start->kind == EXPR_VIEW ? start->operands[0] : start)->kind == EXPR_ADDRESS &&
-           !(value->kind == EXPR_PRIMITIVE && primitive_fetches(value->op));
 }
 
 static inline bool is_update(const fusion *f, const output *out) {

@@ -29,15 +29,6 @@ static const expr *anchor_for_reader(const fusion *f, const expr *value) {
     return is_stored(f, value) ? NULL : f->states[value->id].anchor;
 }
 
-static void note_address(fusion *f, const expr *of) {
-    if (of->kind != EXPR_MEMORY) {
-        f->expr_marks[of->id].temporary = STORED_GATHERED;
-    } else if (f->source->written[of->index] && !f->hazards[of->index].is_gathered) {
-        f->hazards[of->index].is_gathered = true;
-        *ARENA_PUSH(&f->memory, f->gathered, f->gathered_count) = of->index;
-    }
-}
-
 // Every total is live: a position that does not read it must still add to it.
 static void find_live(fusion *f) {
     const decomposition *source = f->source;
@@ -49,7 +40,8 @@ static void find_live(fusion *f) {
         if (!f->states[id].is_live) continue;
         for (int i = 0; i < value->operand_count; i++)
             f->states[value->operands[i]->id].is_live = true;
-        if (value->kind == EXPR_ADDRESS) note_address(f, value->operands[0]);
+        if (value->kind == EXPR_GATHER && value->operands[1]->kind != EXPR_MEMORY)
+            f->expr_marks[value->operands[1]->id].temporary = STORED_GATHERED;
     }
 }
 
@@ -70,8 +62,7 @@ static void find_depth(fusion *f, const expr *value) {
     int deepest = 0;
     for (int i = 0; i < value->operand_count; i++)
         deepest = (int)max_i64(deepest, f->states[value->operands[i]->id].depth);
-    const bool counts = value->kind == EXPR_PRIMITIVE && !value->on_host && !is_address(value);
-    f->states[value->id].depth = deepest + counts;
+    f->states[value->id].depth = deepest + (is_pointwise(value) && !value->on_host);
 }
 
 // Computing a value again is cheaper than storing it, but a chain of stages that each start from
@@ -81,8 +72,7 @@ static void limit_repeats(fusion *f, const expr *value) {
     for (int i = 0; i < value->operand_count; i++) {
         const expr *source = value->operands[i];
         if (is_stored(f, source) || source->on_host) continue;
-        const bool is_earlier =
-            source->kind == EXPR_PRIMITIVE && f->states[source->id].stage < own->stage;
+        const bool is_earlier = is_pointwise(source) && f->states[source->id].stage < own->stage;
         const int repeats = f->states[source->id].repeats + is_earlier;
         if (repeats > MOST_STAGES_REPEATED)
             make_temporary(f, source, STORED_MANY_STAGES);

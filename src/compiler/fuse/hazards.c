@@ -58,9 +58,9 @@ void resolve_hazards(fusion *f) {
     if (is_any_loaded) store_what_is_broadcast(f);
     if (f->must_retry) return;
     for (hazards *each = f->hazards; each < end; each++) {
-        for (int part = 0; part < 2 && (each->is_loaded || each->is_fetched); part++)
+        for (int part = 0; part < 2 && (each->is_loaded || each->is_gathered); part++)
             if (each->writers[part]) resolve(f, each->writers[part]);
-        each->is_loaded = each->is_fetched = false;
+        each->is_loaded = each->is_gathered = false;
     }
 }
 
@@ -69,34 +69,19 @@ static bool is_written_in_stage(const fusion *f, int argument, int64_t stage) {
     return (writers[0] && writers[0]->stage == stage) || (writers[1] && writers[1]->stage == stage);
 }
 
-// Any fetch is taken to be from any gathered argument.
-static bool note_fetch(fusion *f, int64_t stage) {
-    bool is_hazard = false;
-    for (size_t i = 0; i < f->gathered_count; i++) {
-        if (!is_written_in_stage(f, f->gathered[i], stage)) continue;
-        f->hazards[f->gathered[i]].is_fetched = is_hazard = true;
-    }
-    return is_hazard;
-}
-
-static bool note_load(fusion *f, int64_t stage, const body *code, const struct body_step *load) {
-    const int argument = load->address.index;
-    const bool is_hazard = is_argument_access(load, DO_LOAD, argument) &&
-                           is_written_in_stage(f, argument, stage) &&
-                           !stores_to_same_place(code, load);
-    if (is_hazard) f->hazards[argument].is_loaded = true;
-    return is_hazard;
-}
-
 void find_hazards(fusion *f, const group *roots, const body *code) {
-    bool has_fetched = false;
     for (const struct body_step *step = code->steps;
          step < code->steps + code->count && !must_stop(f); step++) {
-        const bool fetches =
-            step->instruction.code == DO_PRIMITIVE && primitive_fetches(step->instruction.op);
-        const bool is_hazard = fetches ? !has_fetched && note_fetch(f, roots->stage)
-                                       : note_load(f, roots->stage, code, step);
-        has_fetched |= fetches;
-        if (is_hazard && !f->collects_marks) resolve_hazards(f);
+        const int argument = step->address.index;
+        if (!is_argument_access(step, DO_LOAD, argument) ||
+            !is_written_in_stage(f, argument, roots->stage))
+            continue;
+        if (is_indexed(&step->instruction))
+            f->hazards[argument].is_gathered = true;
+        else if (!stores_to_same_place(code, step))
+            f->hazards[argument].is_loaded = true;
+        else
+            continue;
+        if (!f->collects_marks) resolve_hazards(f);
     }
 }

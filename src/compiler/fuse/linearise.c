@@ -19,6 +19,16 @@ static address address_of(const fusion *f, const expr *value, int64_t element) {
                          f->states[value->id].temporary_offset + element * type_size(value->type)};
 }
 
+// Makes the step a load of `source`, which is an argument's memory or has been stored.
+static void set_load(const fusion *f, struct body_step *step, const expr *source,
+                     const index_map *map) {
+    step->instruction.code = DO_LOAD;
+    step->instruction.storage =
+        source->kind == EXPR_MEMORY ? source->storage : dtype_of_type(source->type);
+    step->address = address_of(f, source, map->offset);
+    step->map = map;
+}
+
 static int emit_leaf(walk *z, const use *at) {
     const expr *value = at->value;
     struct body_step step = {.instruction.type = value->type, .origin = value};
@@ -27,18 +37,12 @@ static int emit_leaf(walk *z, const use *at) {
         step.instruction.bits = host_value_bits(value->value, value->type);
     } else if (value->on_host) {
         step.instruction.code = value->per_task ? DO_PARAMETER : DO_COMMON;
-    } else if (is_number(value)) {
+    } else if (value->kind == EXPR_INDEX) {
         step.instruction.code = DO_INDEX;
-        if (value->kind == EXPR_ADDRESS) step.address = address_of(z->f, value->operands[0], 0);
-        step.address.offset += at->index->offset;
-        step.address.is_number = true;
+        step.address = (address){.offset = at->index->offset, .is_number = true};
         step.map = at->index;
     } else {
-        step.instruction.code = DO_LOAD;
-        step.instruction.storage =
-            value->kind == EXPR_MEMORY ? value->storage : dtype_of_type(value->type);
-        step.address = address_of(z->f, value, at->index->offset);
-        step.map = at->index;
+        set_load(z->f, &step, value, at->index);
     }
     return emit(z, step);
 }
@@ -54,8 +58,7 @@ static bool emit_narrowing_load(walk *z, use *cast) {
     if (cast->value->kind != EXPR_PRIMITIVE || cast->value->op != PRIM_to_f32) return false;
     const use *source = behind_views(cast->operands[0]);
     const expr *value = source->value;
-    static const index_map everywhere = {0};
-    if (type_size(value->type) != 8 || value->on_host || is_number(value) ||
+    if (type_size(value->type) != 8 || value->on_host || value->kind == EXPR_INDEX ||
         is_computed_here(z, value) ||
         memcmp(source->index->stride, everywhere.stride, sizeof everywhere.stride) != 0)
         return false;
@@ -77,13 +80,16 @@ static void emit_operation(walk *z, use *at) {
     struct body_step step = {
         .instruction = {.code = DO_PRIMITIVE, .type = value->type, .op = value->op},
         .origin = value};
-    if (value->kind != EXPR_PRIMITIVE) {
+    if (value->kind == EXPR_GATHER) {
+        set_load(z->f, &step, value->operands[1], &everywhere);
+        step.address.is_number = true;
+    } else if (value->kind != EXPR_PRIMITIVE) {
         step.instruction.code = value->kind == EXPR_TOTAL ? DO_TOTAL : DO_REDUCE;
         step.instruction.type = value->operands[0]->type;
         step.instruction.op = value->reduction;
     }
-    step.instruction.operand_count = value->operand_count;
-    for (int i = 0; i < value->operand_count; i++)
+    step.instruction.operand_count = pointwise_operands(value);
+    for (int i = 0; i < step.instruction.operand_count; i++)
         step.instruction.operands[i] = step_of(z, at->operands[i]);
     at->step = emit(z, step);
 }

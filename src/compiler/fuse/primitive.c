@@ -53,19 +53,11 @@ compute_type primitive_result_type(primitive op, compute_type type) {
     case PRIM_ne:
     case PRIM_lt:
     case PRIM_le:
-    case PRIM_fetch_u8:
-    case PRIM_fetch_i8:
-    case PRIM_fetch_i16:
-    case PRIM_fetch_i32:
     case PRIM_bits_f16:
     case PRIM_bits_bf16:
     case PRIM_to_i32: return TYPE_I32;
     case PRIM_to_i64: return TYPE_I64;
-    case PRIM_fetch_f16:
-    case PRIM_fetch_bf16:
-    case PRIM_fetch_f32:
     case PRIM_to_f32: return TYPE_F32;
-    case PRIM_fetch_f64:
     case PRIM_to_f64: return TYPE_F64;
     default: return type;
     }

@@ -37,10 +37,6 @@ const char *type_name(compute_type type);
 compute_type type_of_dtype(dtype storage);
 dtype dtype_of_type(compute_type type);
 
-static inline bool primitive_fetches(primitive op) {
-    return op >= PRIM_fetch_u8 && op <= PRIM_fetch_f64;
-}
-
 const char *primitive_name(primitive op);
 int primitive_arity(primitive op);
 primitive primitive_find(const char *name, size_t length); // PRIM_COUNT if there is none.

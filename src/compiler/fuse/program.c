@@ -28,6 +28,7 @@ bool pattern_moves_on(const program *code, int pattern, side which) {
 }
 
 int64_t access_bytes(const program *code, const instruction *step, const int64_t *sizes) {
+    if (is_indexed(step)) return 0;
     int64_t bytes = dtypes[step->storage].size;
     for (int axis = 0; axis < code->rank; axis++)
         if (program_patterns(code)[step->pattern].strides[axis] != STRIDE_ZERO)
@@ -51,7 +52,8 @@ static void analyse_step(const program *code, instruction *step) {
         if (ready > step->phase) step->phase = ready;
         if (source->level > step->level) step->level = source->level;
     }
-    if (is_addressed(step)) step->level = level_of_pattern(code, step->pattern);
+    if (is_addressed(step) && !is_indexed(step))
+        step->level = level_of_pattern(code, step->pattern);
     if (is_reduction(step)) step->level = LEVEL_ROW;
     if (step->code == DO_STORE && step->level != LEVEL_ELEMENT)
         step->level = code->schedule == SCHEDULE_POINTWISE ? LEVEL_ELEMENT : LEVEL_ROW;
@@ -86,7 +88,7 @@ void program_place(const program *code, keeping keep, placement *out) {
             out[i].runs_in = 1U << step->phase;
         else if (step->level != LEVEL_ELEMENT)
             continue;
-        else if (keep == KEEP_ALL || (keep == KEEP_COMPUTED && step->code == DO_PRIMITIVE))
+        else if (keep == KEEP_ALL || (keep == KEEP_COMPUTED && is_computed(step)))
             out[i].runs_in = readers & -readers;
         else
             out[i].runs_in = readers;

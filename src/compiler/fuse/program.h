@@ -23,9 +23,8 @@ typedef enum instruction_code {
     DO_COMMON,    // Scalar `slot` of those that all the tasks of a section share.
     DO_PARAMETER, // Scalar `slot` of the task's own.
     DO_INDEX,     // Pointer `slot`, taken as a number, plus the offset of `pattern`.
-    DO_LOAD,  // The `storage` at pointer `slot` plus the offset of `pattern`. At task level, it may
-              // convert.
-    DO_STORE, // Likewise.
+    DO_LOAD,      // An element of `storage`: see below. At task level, it may convert.
+    DO_STORE,     // Likewise. Its first operand is the value, which replaces the element.
     DO_PRIMITIVE, // `op` is a primitive.
     DO_REDUCE,    // `op` is a wick_reduction. This is accumulator `slot`.
     DO_TOTAL,     // Likewise, but the result goes to the task's total `slot`.
@@ -101,8 +100,27 @@ static inline int vector_axis(const program *code) {
     return side_end(code, vector_side(code)) - 1;
 }
 
+// Loads and stores are the only way to memory. Each counts elements from pointer `slot` by an
+// index. An affine index is the offset of `pattern`. One that is computed from data is an extra,
+// last operand of type i64, and the pattern then stands still. Only loads have been given those.
+//
+// The loop nest is the mask: a lane that lies past its end is never stored, and its load is either
+// left out or reads some other element of the tensor.
 static inline bool is_access(const instruction *step) {
     return step->code == DO_LOAD || step->code == DO_STORE;
+}
+
+static inline bool is_indexed(const instruction *step) {
+    return is_access(step) && step->operand_count > (step->code == DO_STORE);
+}
+
+static inline bool is_affine_access(const instruction *step) {
+    return is_access(step) && !is_indexed(step);
+}
+
+// Its value follows from its operands, lane by lane.
+static inline bool is_computed(const instruction *step) {
+    return step->code == DO_PRIMITIVE || (step->code == DO_LOAD && is_indexed(step));
 }
 
 // It has a pointer slot and a pattern.
@@ -121,7 +139,8 @@ static inline compute_type operand_type(const program *code, const instruction *
 
 bool pattern_moves_on(const program *code, int pattern, side which);
 
-// The distinct bytes that a load or store touches in a loop nest of these sizes.
+// The distinct bytes that a load or store touches in a loop nest of these sizes. Those of an
+// indexed one depend on data, and count as 0.
 int64_t access_bytes(const program *code, const instruction *step, const int64_t *sizes);
 
 // Sets the levels, the phases and the loop count.

@@ -96,7 +96,7 @@ static void store_first_reductions(fusion *f, const program *code, const body *s
     const int last_ready = f->collects_marks ? code->loop_count - 1 : 1;
     for (int i = 0; i < code->instruction_count; i++) {
         const instruction *step = &code->instructions[i];
-        const bool is_row_arithmetic = step->code == DO_PRIMITIVE && step->level == LEVEL_ROW &&
+        const bool is_row_arithmetic = is_computed(step) && step->level == LEVEL_ROW &&
                                        source->steps[i].origin->length <= source->loops.rows;
         const int ready = step->phase + is_reduction(step);
         is_finishing[i] =

@@ -2,8 +2,6 @@
 
 #include "support/base/numbers.h"
 
-static const index_map everywhere = {0};
-
 const root *root_of(const group *roots, const expr *value) {
     const root *r = roots->first;
     while (r && r->value != value) r = r->next;
@@ -11,7 +9,7 @@ const root *root_of(const group *roots, const expr *value) {
 }
 
 bool is_computed_here(const walk *z, const expr *value) {
-    if (value->on_host || value->kind == EXPR_MEMORY || is_number(value)) return false;
+    if (value->on_host || value->kind == EXPR_MEMORY || value->kind == EXPR_INDEX) return false;
     if (!is_stored(z->f, value)) return true;
     if (z->roots->is_lookahead) return value == z->roots->first->value;
     return z->f->states[value->id].stage == z->roots->stage && !z->f->states[value->id].is_fresh;
@@ -42,8 +40,7 @@ static bool same_index(const index_map *a, const index_map *b) {
 }
 
 static use *find_use(walk *z, const expr *value, const index_map *index) {
-    if (value->on_host || value->kind == EXPR_TOTAL || value->kind == EXPR_ADDRESS)
-        index = &everywhere;
+    if (value->on_host || value->kind == EXPR_TOTAL) index = &everywhere;
     use **first = &z->f->uses[value->id];
     for (use *known = *first; known; known = known->sibling)
         if (same_index(known->index, index)) return known;
@@ -126,8 +123,8 @@ static void expand(walk *z, use *at) {
         at->operands[0] = need(z, at, value->operands[0], &loops->element);
         return;
     }
-    if (value->kind == EXPR_PRIMITIVE) {
-        for (int i = 0; i < value->operand_count; i++)
+    if (is_pointwise(value)) {
+        for (int i = 0; i < pointwise_operands(value); i++)
             at->operands[i] = need(z, at, value->operands[i], at->index);
         return;
     }

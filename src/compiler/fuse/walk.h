@@ -53,11 +53,6 @@ typedef struct walk {
     bool is_blocked;         // It met something that needs a mark, so it makes no instructions.
 } walk;
 
-// A leaf that is not read from memory, but computed from a pointer slot.
-static inline bool is_number(const expr *value) {
-    return value->kind == EXPR_INDEX || value->kind == EXPR_ADDRESS;
-}
-
 static inline bool is_move(const expr *value) {
     return value->kind == EXPR_VIEW || value->kind == EXPR_CAT;
 }

@@ -175,6 +175,11 @@ static const void *load(const frame *f, int index, char *from, int64_t stride, i
     const instruction *step = &f->code->instructions[index];
     const int size = dtypes[step->storage].size;
     void *out = f->scratch + f->of->registers[index];
+    if (is_indexed(step)) {
+        f->of->ops->memory[step->storage].load_indexed(out, from, f->values[step->operands[0]],
+                                                       count);
+        return out;
+    }
     if (step->type != type_of_dtype(step->storage)) {
         const float narrow =
             step->storage == DTYPE_F64 ? (float)*(double *)from : (float)*(int64_t *)from;
@@ -201,9 +206,7 @@ static void access(frame *f, int index, int count) {
         f->offsets[SIDE_OUTER][step->pattern] + f->offsets[SIDE_INNER][step->pattern];
     if (step->code == DO_INDEX) {
         int64_t *out = (int64_t *)(f->scratch + f->of->registers[index]);
-        // Whole vectors, since a fetch reads at the address in every lane.
-        const int64_t filled = round_up(count, f->of->ops->lanes);
-        for (int i = 0; i < filled; i++) out[i] = (int64_t)base + offset + i * stride;
+        for (int i = 0; i < count; i++) out[i] = (int64_t)base + offset + i * stride;
         f->values[index] = out;
         return;
     }

@@ -18,7 +18,6 @@ _Static_assert((int)MOST_MEMBERS == (int)PROGRAM_MAX_MEMBERS,
     X(name, extra, f32, TYPE_F32) IF_WIDE(X(name, extra, f64, TYPE_F64))
 #define FOR_INTEGERS(X, name, extra)                                                               \
     X(name, extra, i32, TYPE_I32) IF_WIDE(X(name, extra, i64, TYPE_I64))
-#define FOR_ADDRESSES(X, name, extra) IF_WIDE(X(name, extra, i64, TYPE_I64))
 #define FOR_ANY(X, name, extra) FOR_FLOATS(X, name, extra) FOR_INTEGERS(X, name, extra)
 
 #define EACH_VECTOR for (int at = 0; at < count; at += LANES)
@@ -85,6 +84,13 @@ _Static_assert((int)MOST_MEMBERS == (int)PROGRAM_MAX_MEMBERS,
                        : stride == 1 ? load_##S((const C *)from + at, REST)                        \
                                      : gather_##S((const C *)from + at * stride, stride, REST));   \
     }                                                                                              \
+    IF_WIDE(static void tile_indexed_##S(void *out, const void *from, const void *indices,         \
+                                         int count) {                                              \
+        int at = 0;                                                                                \
+        for (; at + LANES <= count; at += LANES)                                                   \
+            WRITE(out, load_indexed_##S(from, READ(i64, indices), LANES));                         \
+        if (at < count) WRITE(out, load_indexed_##S(from, READ(i64, indices), REST));              \
+    })                                                                                             \
     static void tile_store_##S(void *to, int64_t stride, const void *values, int count) {          \
         int at = 0;                                                                                \
         for (; stride == 1 && at + LANES <= count; at += LANES)                                    \
@@ -146,7 +152,10 @@ REDUCTIONS(DEFINE_TILE_REDUCTION)
 // ---- The table ----
 
 #define PRIMITIVE_ENTRY(name, arity, T, TYPE) [PRIM_##name][TYPE] = tile_##name##_##T,
-#define MEMORY_ENTRY(S, DTYPE, C, T) [DTYPE] = {tile_load_##S, tile_store_##S},
+#define MEMORY_ENTRY(S, DTYPE, C, T)                                                               \
+    [DTYPE] = {.load = tile_load_##S,                                                              \
+               .store = tile_store_##S,                                                            \
+               IF_WIDE(.load_indexed = tile_indexed_##S)},
 #define REDUCTION_ENTRY(R, REDUCTION, T, TYPE)                                                     \
     [REDUCTION][TYPE] = {tile_start_##R##_##T,  tile_along_##R##_##T,  tile_down_##R##_##T,        \
                          tile_across_##R##_##T, tile_finish_##R##_##T, tile_save_##R##_##T,        \

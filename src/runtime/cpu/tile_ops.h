@@ -10,6 +10,7 @@ typedef void tile_function(void *out, const void *a, const void *b, const void *
 typedef struct tile_memory {
     // A stride of 1 or 0 has its own path.
     void (*load)(void *out, const void *from, int64_t stride, int count);
+    void (*load_indexed)(void *out, const void *from, const void *indices, int count);
     void (*store)(void *to, int64_t stride, const void *values, int count);
 } tile_memory;
 

@@ -40,16 +40,6 @@ static const struct {
     [PRIM_round_bf16] = {"as_bf16::widen(as_bf16::narrow(a))", NULL, false},
     [PRIM_bits_f16] = {"as_f16::narrow(a)", NULL, false},
     [PRIM_bits_bf16] = {"as_bf16::narrow(a)", NULL, false},
-#define FETCH(S) [PRIM_fetch_##S] = {"as_" #S "::widen(*global<as_" #S "::bits>(a))", NULL, false}
-    FETCH(u8),
-    FETCH(i8),
-    FETCH(i16),
-    FETCH(i32),
-    FETCH(i64),
-    FETCH(f16),
-    FETCH(bf16),
-    FETCH(f32),
-    FETCH(f64),
     // CUDA's can round the largest double up to infinity.
     [PRIM_hypot] = {"fmin(fabs(a), fabs(b)) < 5e-9F * fmax(fabs(a), fabs(b)) ? fmax(fabs(a), "
                     "fabs(b)) : hypot(a, b)",

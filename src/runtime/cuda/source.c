@@ -20,7 +20,7 @@ static void write_pointers(author *a) {
             has_vectors |= cuda_moves_vectors(a, step);
         }
         const int word = w->at.pointers + slot;
-        if (!user || user->code == DO_INDEX)
+        if (!user || user->code == DO_INDEX || is_indexed(user))
             write_line(w, "const i64 p%d = record[%d];", slot, word);
         else
             write_line(w, "auto *const p%d = global<as_%s::bits>(record[%d]);", slot,

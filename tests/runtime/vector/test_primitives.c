@@ -63,7 +63,7 @@ typedef number meaning(number a, number b, number c);
 #undef PRIMITIVE
 #undef LIBM
 
-typedef enum type_class { ADDRESSES, FLOATS = 1, INTEGERS = 2, ANY = FLOATS | INTEGERS } type_class;
+typedef enum type_class { FLOATS = 1, INTEGERS = 2, ANY = FLOATS | INTEGERS } type_class;
 
 static const struct row {
     const char *name;
@@ -213,11 +213,10 @@ static void primitive_has_its_meaning_everywhere(void **state) {
 
 int main(void) {
     struct CMUnitTest tests[sizeof rows / sizeof *rows];
-    size_t count = 0;
-    for (size_t index = 0; index < sizeof rows / sizeof *rows; index++)
-        if (rows[index].types != ADDRESSES) // The tests of gather cover these.
-            tests[count++] = (struct CMUnitTest){.name = rows[index].name,
-                                                 .test_func = primitive_has_its_meaning_everywhere,
-                                                 .initial_state = (void *)&rows[index]};
+    const size_t count = sizeof rows / sizeof *rows;
+    for (size_t index = 0; index < count; index++)
+        tests[index] = (struct CMUnitTest){.name = rows[index].name,
+                                           .test_func = primitive_has_its_meaning_everywhere,
+                                           .initial_state = (void *)&rows[index]};
     return _cmocka_run_group_tests("primitives", tests, count, NULL, NULL);
 }

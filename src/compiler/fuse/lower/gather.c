@@ -5,28 +5,11 @@
 
 // A gather copies the steps of its source, to do them where they are wanted. Past these, the source
 // is stored and read back. Copying a gather doubles it, so a source that has one is allowed fewer.
-enum { MOST_STEPS_FOLLOWED = 256, STEPS_OF_A_FETCH = 96, SPARE_STEPS_OF_A_GRAPH = 1024 };
+enum { MOST_STEPS_FOLLOWED = 256, STEPS_OF_A_GATHER = 98, SPARE_STEPS_OF_A_GRAPH = 1024 };
 
 static expr *times(lowering *l, expr *index, int64_t factor) {
     if (factor == 0 || factor == 1) return factor ? index : expr_number(l->pool, TYPE_I64, 0);
     return apply2(l, PRIM_mul, index, expr_known(l->pool, factor));
-}
-
-static expr *fetched(lowering *l, expr *source, expr *place, int64_t length) {
-    static const primitive fetches[DTYPE_COUNT] = {
-        [DTYPE_BOOL] = PRIM_fetch_u8, [DTYPE_U8] = PRIM_fetch_u8,     [DTYPE_I8] = PRIM_fetch_i8,
-        [DTYPE_I16] = PRIM_fetch_i16, [DTYPE_I32] = PRIM_fetch_i32,   [DTYPE_I64] = PRIM_fetch_i64,
-        [DTYPE_F16] = PRIM_fetch_f16, [DTYPE_BF16] = PRIM_fetch_bf16, [DTYPE_F32] = PRIM_fetch_f32,
-        [DTYPE_F64] = PRIM_fetch_f64};
-    const dtype storage =
-        source->kind == EXPR_MEMORY ? source->storage : dtype_of_type(source->type);
-    expr *start = expr_intern(l->pool, (expr){.kind = EXPR_ADDRESS,
-                                              .type = TYPE_I64,
-                                              .operands = &source,
-                                              .operand_count = 1,
-                                              .length = length});
-    expr *size = expr_number(l->pool, TYPE_I64, dtypes[storage].size);
-    return apply1(l, fetches[storage], RECIPE(l, "x + y * z", start, place, size));
 }
 
 static expr *through_view(lowering *l, const expr *view, expr *place) {
@@ -42,7 +25,7 @@ static expr *through_view(lowering *l, const expr *view, expr *place) {
 }
 
 static bool is_followed(const expr *source) {
-    return !source->on_host && (source->kind == EXPR_VIEW || source->kind == EXPR_PRIMITIVE);
+    return !source->on_host && (source->kind == EXPR_VIEW || is_pointwise(source));
 }
 
 static bool is_on_memory(const expr *source) {
@@ -52,9 +35,8 @@ static bool is_on_memory(const expr *source) {
 // What is left of `steps` after following all of `source`. It gives up once that is below 0.
 static int steps_left_after(const expr *source, int steps) {
     if (!is_followed(source) || is_on_memory(source)) return steps;
-    const bool fetches = source->kind == EXPR_PRIMITIVE && primitive_fetches(source->op);
-    steps -= fetches ? STEPS_OF_A_FETCH : 1;
-    for (int i = 0; i < source->operand_count && steps >= 0; i++)
+    steps -= source->kind == EXPR_GATHER ? STEPS_OF_A_GATHER : 1;
+    for (int i = 0; i < pointwise_operands(source) && steps >= 0; i++)
         steps = steps_left_after(source->operands[i], steps);
     return steps;
 }
@@ -64,16 +46,18 @@ static int steps_left_after(const expr *source, int steps) {
 static expr *picked(lowering *l, expr *source, expr *place, int64_t length) {
     if (source->on_host) return source;
     if (source->kind == EXPR_INDEX) return place;
-    if (source->kind == EXPR_TOTAL || source->kind == EXPR_ADDRESS) {
+    if (source->kind == EXPR_TOTAL) {
         const dims anywhere = {.rank = 1, .size = {length}};
         return expr_view(l->pool, source, &anywhere, 0);
     }
-    if (!is_followed(source)) return fetched(l, source, place, length);
+    if (!is_followed(source)) return expr_gather(l->pool, source, place, length);
     if (source->kind == EXPR_VIEW)
         return picked(l, source->operands[0], through_view(l, source, place), length);
     expr *operands[3] = {0};
-    for (int i = 0; i < source->operand_count; i++)
+    for (int i = 0; i < pointwise_operands(source); i++)
         operands[i] = picked(l, source->operands[i], place, length);
+    if (source->kind == EXPR_GATHER)
+        return expr_gather(l->pool, source->operands[1], operands[0], length);
     return apply3(l, source->op, operands[0], operands[1], operands[2]);
 }
 
@@ -111,7 +95,7 @@ expr *gathered(lowering *l, expr *source, const shape *from, int axis, expr *ind
         RECIPE(l, "min(max(x + y, 0), z)", start, along, expr_known(l->pool, available - 1));
     return may_follow(l, source, length <= available ? MOST_STEPS_FOLLOWED : 0)
                ? picked(l, source, place, length)
-               : fetched(l, source, place, length);
+               : expr_gather(l->pool, source, place, length);
 }
 
 expr *or_nothing(lowering *l, expr *is_valid, expr *value) {

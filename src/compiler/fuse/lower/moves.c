@@ -4,7 +4,7 @@
 struct mover {
     lowering *l;
     dtype half;
-    primitive round, fetch, to_bits;
+    primitive round, to_bits;
     size_t count; // Of the expressions that were there at the start. The rest is by their ids.
     bool *is_read, *is_computed_on;
     bool *is_moved; // Some of its elements come straight from memory.
@@ -18,16 +18,7 @@ static bool is_primitive(const expr *candidate, primitive op) {
 // The first of the operands whose elements it passes on. All the later ones are such too.
 static int first_passed(const mover *m, const expr *of) {
     if (of->kind == EXPR_VIEW || of->kind == EXPR_CAT || is_primitive(of, m->round)) return 0;
-    return is_primitive(of, PRIM_select) ? 1 : of->operand_count;
-}
-
-// A gather from something computed reads a temporary. Gives that, or else NULL.
-static expr *gathered_temporary(const expr *of) {
-    if (!is_primitive(of, PRIM_fetch_f32)) return NULL;
-    const expr *address = of->operands[0];
-    while (address->kind == EXPR_VIEW || is_primitive(address, PRIM_add))
-        address = address->operands[0];
-    return address->kind == EXPR_ADDRESS ? address->operands[0] : NULL;
+    return is_primitive(of, PRIM_select) || of->kind == EXPR_GATHER ? 1 : of->operand_count;
 }
 
 // Beside arithmetic on the same elements, a choice would have to load them twice.
@@ -38,12 +29,10 @@ static bool is_moved_choice(const mover *m, const expr *a, const expr *b) {
 
 static bool is_moved(const mover *m, const expr *of) {
     if (of->kind == EXPR_MEMORY) return of->storage == m->half;
-    if (is_primitive(of, m->fetch)) return true;
     if (is_primitive(of, PRIM_select))
         return is_moved_choice(m, of->operands[1], of->operands[2]) ||
                is_moved_choice(m, of->operands[2], of->operands[1]);
-    const expr *temporary = gathered_temporary(of);
-    bool found = temporary && m->is_moved[temporary->id];
+    bool found = false;
     for (int i = first_passed(m, of); i < of->operand_count; i++)
         found |= m->is_moved[of->operands[i]->id];
     return found;
@@ -56,7 +45,6 @@ mover *mover_create(lowering *l, dtype half) {
     *m = (mover){.l = l,
                  .half = half,
                  .round = is_f16 ? PRIM_round_f16 : PRIM_round_bf16,
-                 .fetch = is_f16 ? PRIM_fetch_f16 : PRIM_fetch_bf16,
                  .to_bits = is_f16 ? PRIM_bits_f16 : PRIM_bits_bf16,
                  .count = count,
                  .is_read = ARENA_NEW(l->memory, bool, count),
@@ -67,19 +55,12 @@ mover *mover_create(lowering *l, dtype half) {
         const expr *reader = l->pool->all[id];
         for (int i = 0; i < reader->operand_count; i++) {
             m->is_read[reader->operands[i]->id] = true;
-            m->is_computed_on[reader->operands[i]->id] |= i < first_passed(m, reader);
+            m->is_computed_on[reader->operands[i]->id] |=
+                i < first_passed(m, reader) || reader->kind == EXPR_GATHER;
         }
     }
     for (size_t id = 0; id < count; id++) m->is_moved[id] = is_moved(m, l->pool->all[id]);
     return m;
-}
-
-static expr *with_operands(lowering *l, const expr *model, compute_type type, expr **operands) {
-    expr made = *model;
-    made.type = type;
-    if (dtype_is_half(made.storage)) made.storage = DTYPE_I16;
-    made.operands = operands;
-    return expr_intern(l->pool, made);
 }
 
 static expr *bits_of(const mover *m, expr *source) {
@@ -88,25 +69,15 @@ static expr *bits_of(const mover *m, expr *source) {
     return apply1(m->l, m->to_bits, source);
 }
 
-// The same place in another temporary, whose elements are as wide.
-static expr *place_in(lowering *l, expr *temporary, const expr *place) {
-    expr *operands[] = {temporary, place->operands[place->operand_count - 1]};
-    if (place->kind != EXPR_ADDRESS) operands[0] = place_in(l, temporary, place->operands[0]);
-    return with_operands(l, place, TYPE_I64, operands);
-}
-
 static expr *as_bits(const mover *m, const expr *moved) {
     if (is_primitive(moved, m->round)) return bits_of(m, moved->operands[0]);
-    if (is_primitive(moved, m->fetch)) return apply1(m->l, PRIM_fetch_i16, moved->operands[0]);
-    const expr *temporary = gathered_temporary(moved);
-    if (temporary)
-        return apply1(m->l, PRIM_fetch_i32,
-                      place_in(m->l, m->bits[temporary->id], moved->operands[0]));
-    expr **operands =
-        arena_copy(m->l->memory, moved->operands, moved->operand_count, sizeof(expr *));
+    expr made = *moved;
+    made.type = TYPE_I32;
+    if (dtype_is_half(made.storage)) made.storage = DTYPE_I16;
+    made.operands = arena_copy(m->l->memory, moved->operands, moved->operand_count, sizeof(expr *));
     for (int i = first_passed(m, moved); i < moved->operand_count; i++)
-        operands[i] = bits_of(m, operands[i]);
-    return with_operands(m->l, moved, TYPE_I32, operands);
+        made.operands[i] = bits_of(m, made.operands[i]);
+    return expr_intern(m->l->pool, made);
 }
 
 // With a stack of its own, since a chain of views can be thousands long.
@@ -114,8 +85,7 @@ static expr *find_bits(const mover *m, const expr *top) {
     const expr **stack = NULL;
     size_t depth = 0, capacity = 0;
     for (const expr *next = top; next;) {
-        const expr *temporary = gathered_temporary(next);
-        const expr *missing = temporary && !m->bits[temporary->id] ? temporary : NULL;
+        const expr *missing = NULL;
         for (int i = first_passed(m, next); i < next->operand_count && !missing; i++)
             if (m->is_moved[next->operands[i]->id] && !m->bits[next->operands[i]->id])
                 missing = next->operands[i];

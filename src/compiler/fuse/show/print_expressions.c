@@ -57,7 +57,12 @@ static void print_definition(text *out, const signature *call, const expr *value
     switch (value->kind) {
     case EXPR_PRIMITIVE: print_call(out, call, primitive_name(value->op), value); break;
     case EXPR_INDEX: print_call(out, call, "index", value); break;
-    case EXPR_ADDRESS: print_call(out, call, "address", value); break;
+    case EXPR_GATHER:
+        print_name(out, call, value->operands[1]);
+        text_print(out, "[");
+        print_name(out, call, value->operands[0]);
+        text_print(out, "]");
+        break;
     case EXPR_VIEW: print_indexed_operand(out, call, value); break;
     case EXPR_CAT:
         print_call(out, call, "cat", value);

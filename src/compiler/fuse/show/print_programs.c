@@ -38,6 +38,8 @@ static void print_place(text *out, const program *code, const instruction *step)
             print_axis(out, loops, axis);
         }
     }
+    if (is_indexed(step))
+        text_print(out, "%sv%d", terms++ ? " + " : "", step->operands[step->operand_count - 1]);
     text_print(out, terms ? "]" : "0]");
 }
 

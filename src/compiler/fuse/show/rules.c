@@ -7,7 +7,6 @@ enum {
     FLOATS = 1 << TYPE_F32 | 1 << TYPE_F64,
     INTEGERS = 1 << TYPE_I32 | 1 << TYPE_I64,
     ANY = FLOATS | INTEGERS,
-    ADDRESSES = 1 << TYPE_I64,
 };
 
 static const int accepted_types[PRIM_COUNT] = {

@@ -83,6 +83,13 @@ static wick_status verify_indexed(const verifier *v, const expr *value) {
     return check_reach(used, extent);
 }
 
+static wick_status verify_gather(const expr *value) {
+    const expr *index = value->operands[0], *source = value->operands[1];
+    EXPECT(index->type == TYPE_I64, "an index is not i64");
+    EXPECT(value->type == source->type, "its type is not its operand's");
+    return index->on_host ? WICK_OK : verify_length(value, index->length);
+}
+
 static wick_status verify_cat(const expr *value) {
     TRY(verify_dims(value->layout));
     EXPECT(value->layout->rank == 3, "a cat's layout has three dimensions");
@@ -113,7 +120,7 @@ static bool has_right_operand_count(const expr *value) {
     switch (value->kind) {
     case EXPR_PRIMITIVE: return true; // check_primitive has the table.
     case EXPR_CAT: return value->operand_count >= 2;
-    case EXPR_ADDRESS:
+    case EXPR_GATHER: return value->operand_count == 2;
     case EXPR_VIEW:
     case EXPR_REDUCE:
     case EXPR_TOTAL: return value->operand_count == 1;
@@ -138,8 +145,8 @@ static wick_status verify_expression(const verifier *v, size_t id) {
     case EXPR_SCALAR:
     case EXPR_POSITION: return verify_host_leaf(v, value);
     case EXPR_PRIMITIVE: return verify_primitive(value);
-    case EXPR_INDEX:
-    case EXPR_ADDRESS: EXPECT(value->type == TYPE_I64, "an index is not i64"); return WICK_OK;
+    case EXPR_GATHER: return verify_gather(value);
+    case EXPR_INDEX: EXPECT(value->type == TYPE_I64, "an index is not i64"); return WICK_OK;
     case EXPR_MEMORY: return verify_memory(v, value);
     case EXPR_VIEW:
     case EXPR_REDUCE: return verify_indexed(v, value);

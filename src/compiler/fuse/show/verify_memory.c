@@ -110,6 +110,7 @@ static wick_status verify_and_note(verifier *v, const task *work, const instruct
 
 // Whether each point of the task stores to the very element that it loads.
 static bool stores_where_it_loads(const task *work, const instruction *load) {
+    if (is_indexed(load)) return false;
     const program *code = work->code;
     for (int i = code->instruction_count - 1; i >= 0; i--) {
         const instruction *store = &code->instructions[i];

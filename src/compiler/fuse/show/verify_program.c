@@ -37,7 +37,7 @@ static int slot_count(const program *code, const instruction *step) {
 
 static wick_status verify_operands(const program *code, int index) {
     const instruction *step = &code->instructions[index];
-    const int wanted = step->code == DO_STORE || is_reduction(step);
+    const int wanted = step->code == DO_STORE || is_reduction(step) || is_indexed(step);
     EXPECT(step->code == DO_PRIMITIVE ? step->operand_count <= 3 : step->operand_count == wanted,
            "it cannot have %d operands", step->operand_count);
     for (int i = 0; i < step->operand_count; i++) {
@@ -67,6 +67,7 @@ static wick_status verify_types(const program *code, const instruction *step) {
     EXPECT(!is_reduction(step) || step->op <= WICK_MIN, "there is no reduction %d", step->op);
     if (!is_access(step)) return WICK_OK;
     EXPECT(step->storage < DTYPE_COUNT, "there is no dtype %d", step->storage);
+    EXPECT(!is_indexed(step) || operand_type(code, step) == TYPE_I64, "an index is not i64");
     const bool may_convert = step->code == DO_LOAD && step->level == LEVEL_TASK;
     EXPECT(may_convert || type_of_dtype(step->storage) == step->type, "%s is not computed in %s",
            dtypes[step->storage].name, type_name(step->type));

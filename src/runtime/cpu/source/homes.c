@@ -39,10 +39,10 @@ static int64_t assign_homes(author *a, int64_t points) {
 static void place_flattened(author *a) {
     EACH_STEP(a, i) {
         const instruction *step = step_at(a, i);
-        const bool has_pattern = step->code == DO_LOAD || step->code == DO_INDEX;
+        const bool follows_pattern = is_addressed(step) && step->operand_count == 0;
         if (step->level == LEVEL_ROW) a->places[i].runs_in = a->places[i].read_in;
         if (step->level == LEVEL_ELEMENT &&
-            (!has_pattern || program_patterns(a->w.code)[step->pattern].dense[SIDE_OUTER]))
+            (!follows_pattern || program_patterns(a->w.code)[step->pattern].dense[SIDE_OUTER]))
             a->places[i].runs_in = 2;
     }
 }

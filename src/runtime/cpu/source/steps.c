@@ -85,12 +85,21 @@ static phrase element_of(const author *a, const instruction *step) {
                      lane_stride_kind(a, step) ? along.text : "");
 }
 
+// Every lane must hold its value, though the code around it has a `count` of 1.
+static bool is_uniform(const author *a, const instruction *step) {
+    return step->level == LEVEL_TASK ||
+           (step->level == LEVEL_ROW && a->w.code->schedule != SCHEDULE_COLUMNS);
+}
+
 static void write_load(author *a, const char *target, const instruction *step) {
     writer *w = &a->w;
     const phrase place = element_of(a, step), stride = lane_stride(a, step);
     const char *storage = storage_name(step->storage);
     if (step->code == DO_INDEX)
         write_line(w, "%s = splat_i64(%s) + iota_i64() * %s;", target, place.text, stride.text);
+    else if (is_indexed(step))
+        write_line(w, "%s = load_indexed_%s(%s, %s, %s);", target, storage, place.text,
+                   cpu_value(w, step->operands[0]).text, is_uniform(a, step) ? "LANES" : "count");
     else if (step->type != type_of_dtype(step->storage))
         write_line(w, "%s = splat_f32((f32)*(const %s *)p%d);", target, storage, step->slot);
     else if (lane_stride_kind(a, step) == STRIDE_ZERO)

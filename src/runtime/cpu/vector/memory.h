@@ -1,34 +1,36 @@
 // Loads and stores. For each storage type S:
 //
-//     load_S(from, count)           store_S(to, vector, count)
-//     gather_S(from, stride, count) scatter_S(to, stride, vector, count)
-//     broadcast_S(from)             stream_S(to, vector)
-//     load_interleaved_S(from, members, member)  store_interleaved_S(to, members, streams, vectors)
+//     load_S(from, count)                         store_S(to, vector, count)
+//     gather_S(from, stride, count)               scatter_S(to, stride, vector, count)
+//     load_indexed_S(from, indices, count)
+//     broadcast_S(from)                           stream_S(to, vector)
+//     load_interleaved_S(from, members, member)   store_interleaved_S(to, members, streams,
+//     vectors)
 //
 // They touch `count` elements, from 1 to LANES, and not a byte more. Other lanes read as zero.
-// Strides are in elements. stream_S bypasses the cache, needs `to` aligned to LANES elements, and
-// must be followed by stream_fence before another thread reads. The last two move whole vectors
-// whose elements take turns in memory. They touch all the members, and need a constant number of
-// them.
+// Strides and indices are in elements. stream_S bypasses the cache, needs `to` aligned to LANES
+// elements, and must be followed by stream_fence before another thread reads. The last two move
+// whole vectors whose elements take turns in memory. They touch all the members, and need a
+// constant number of them.
 #pragma once
 
 #include "runtime/cpu/vector/interleave.h"
 
 #if HAS_64_BIT_LANES
-#define DEFINE_FETCH(S, BITS, T, unpack)                                                           \
-    INLINE v##T fetch_##S##_i64(vi64 addresses) {                                                  \
-        u##BITS elements[LANES];                                                                   \
-        for (int lane = 0; lane < LANES; lane++)                                                   \
-            elements[lane] = *(const any_u##BITS *)addresses[lane];                                \
+#define DEFINE_INDEXED(S, BITS, T, unpack)                                                         \
+    INLINE v##T load_indexed_##S(const void *from, vi64 indices, int count) {                      \
+        u##BITS elements[LANES] = {0};                                                             \
+        for (int lane = 0; lane < count; lane++)                                                   \
+            elements[lane] = ((const any_u##BITS *)from)[indices[lane]];                           \
         return unpack(read_##BITS(elements, LANES));                                               \
     }
 #else
-#define DEFINE_FETCH(...)
+#define DEFINE_INDEXED(...)
 #endif
 
 // S has BITS bits and computes as T. `unpack` and `pack` are functions or casts.
 #define DEFINE_STORAGE(S, BITS, T, unpack, pack)                                                   \
-    DEFINE_FETCH(S, BITS, T, unpack)                                                               \
+    DEFINE_INDEXED(S, BITS, T, unpack)                                                             \
     INLINE v##T load_##S(const void *from, int count) {                                            \
         return unpack(read_##BITS(from, count));                                                   \
     }                                                                                              \

@@ -30,6 +30,11 @@ static bool is_kept(const author *a, int index) {
 
 // ---- Addresses ----
 
+// A block starts with its affine loads. An indexed one must wait for its index, lane by lane.
+static bool is_loaded_first(const instruction *step) {
+    return step->code == DO_LOAD && !is_indexed(step);
+}
+
 typedef enum lane_layout { LANES_SAME, LANES_CONTIGUOUS, LANES_STRIDED, LANES_APART } lane_layout;
 
 static lane_layout layout_of(const author *a, const instruction *step) {
@@ -43,7 +48,7 @@ static lane_layout layout_of(const author *a, const instruction *step) {
 }
 
 bool cuda_moves_vectors(const author *a, const instruction *step) {
-    return is_access(step) && layout_of(a, step) == LANES_CONTIGUOUS;
+    return is_affine_access(step) && layout_of(a, step) == LANES_CONTIGUOUS;
 }
 
 // Where lane 0 is, or lane k if they are apart.
@@ -74,7 +79,7 @@ phrase cuda_value(const writer *w, int index) {
     if (step->code == DO_INDEX)
         return phrase_of("(%s + %s * %s)", element_of(a, step).text,
                          layout_of(a, step) == LANES_APART ? "0" : lane, lane_stride(a, step).text);
-    if (step->code == DO_LOAD)
+    if (is_loaded_first(step))
         return phrase_of("(%s)r%d[%s].get(%s)", type_name(step->type), index,
                          own == LEVEL_ELEMENT ? "u" : "0",
                          layout_of(a, step) == LANES_SAME ? "0" : lane);
@@ -125,7 +130,7 @@ static void write_load(author *a, int index, bool is_aligned) {
 static void write_some_loads(author *a, bool contiguous, bool is_aligned) {
     open_batch(a);
     EACH_IN_BLOCK(a, i)
-    if (step_at(a, i)->code == DO_LOAD &&
+    if (is_loaded_first(step_at(a, i)) &&
         (layout_of(a, step_at(a, i)) == LANES_CONTIGUOUS) == contiguous)
         write_load(a, i, is_aligned);
     write_line(&a->w, "}");
@@ -136,7 +141,7 @@ static void write_loads(author *a) {
     bool has[2] = {false, false}; // By whether they are contiguous.
     EACH_IN_BLOCK(a, i) {
         const instruction *step = step_at(a, i);
-        if (step->code != DO_LOAD) continue;
+        if (!is_loaded_first(step)) continue;
         const lane_layout layout = layout_of(a, step);
         has[layout == LANES_CONTIGUOUS] = true;
         write_line(&a->w, "pack<as_%s, %s> r%d[%d];", storage_name(step->storage),
@@ -191,7 +196,7 @@ void cuda_write_identity(author *a, const char *name, int index) {
 static void write_lane(author *a, int index) {
     writer *w = &a->w;
     const instruction *step = step_at(a, index);
-    if (step->code == DO_LOAD || step->code == DO_INDEX) return;
+    if (is_loaded_first(step) || step->code == DO_INDEX) return;
     if (step->code == DO_STORE) {
         write_line(w, "v%d[k] = %s;", index, cuda_value(w, step->operands[0]).text);
     } else if (is_reduction(step)) {
@@ -201,10 +206,13 @@ static void write_lane(author *a, int index) {
         else
             write_accumulation(a, step, phrase_of("lanes%d", index).text,
                                a->variant.has_tail ? "k < span[u]" : "true", value.text);
-    } else if (level_of(a, step) == LEVEL_ELEMENT && !is_kept(a, index)) {
-        write_computation(w, phrase_of("const %s v%d", type_name(step->type), index).text, index);
     } else {
-        write_computation(w, cuda_value(w, index).text, index);
+        const bool is_local = level_of(a, step) == LEVEL_ELEMENT && !is_kept(a, index);
+        const phrase left = is_local ? phrase_of("const %s v%d", type_name(step->type), index)
+                                     : cuda_value(w, index);
+        if (!is_indexed(step)) return write_computation(w, left.text, index);
+        write_line(w, "%s = load_indexed<as_%s>(p%d, %s);", left.text, storage_name(step->storage),
+                   step->slot, cuda_value(w, step->operands[0]).text);
     }
 }
 
@@ -218,7 +226,7 @@ void cuda_write_block(author *a, block which) {
     EACH_IN_BLOCK(a, i) {
         const instruction *step = step_at(a, i);
         is_empty = false;
-        if (is_addressed(step) || is_reduction(step)) continue;
+        if ((is_addressed(step) && !is_computed(step)) || is_reduction(step)) continue;
         if (which.kind != BLOCK_LOOP) write_line(w, "%s v%d[%d];", type_name(step->type), i, lanes);
         if (is_kept(a, i)) write_line(w, "%s v%d[U][V];", type_name(step->type), i);
     }

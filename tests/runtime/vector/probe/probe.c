@@ -18,7 +18,6 @@
 #define to_f64_i32 to_f32_i32
 #define to_f64_f32 to_f32_f32
 #endif
-#define ADDRESSES(X, ...)
 #define ANY(X, ...) FLOATS(X, __VA_ARGS__) INTEGERS(X, __VA_ARGS__)
 
 #define COPY(to, from, bytes) __builtin_memcpy(to, from, bytes)
