@@ -7,13 +7,15 @@ from ._values import Graph
 VERSION: str
 OPERATORS: dict[str, tuple[str, str]]  # By spelling: the name and the signature.
 DTYPES: dict[str, int]  # By name: the number that stands for it in a graph.
-SCRIPT_DTYPES: dict[str, str]  # By name: how TorchScript spells a tensor of it.
 
 @final
 class Function:
     """A graph, or its text. `combine` all-reduces a tensor in place: see wick_combiner.
 
-    A group of torch.compile's lays its results out as its text declares, and no mode sees it run.
+    A group of torch.compile's has `examples`, of its inputs and then its results. Each is a number,
+    or a tensor's place, dtype, sizes and strides. It lays its results out as those are, and none of
+    PyTorch's modes sees it run.
+
     `tracked` is the indices of the inputs that a gradient would flow from.
     """
 
@@ -21,7 +23,7 @@ class Function:
         cls,
         source: bytes | Graph,
         combine: Callable[[Any, int], object] | None = None,
-        is_group: bool = False,
+        examples: tuple[Any, ...] = ...,
         /,
     ) -> Function: ...
     def run(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> tuple[Any, ...]: ...
@@ -36,8 +38,7 @@ class Function:
     ) -> tuple[list[tuple[str, tuple[int, ...]]], bool]:
         """Each result's dtype and shape, and whether anything is reduced.
 
-        A place is a GPU's number, or -1 for the CPU. An input is a number, or else the place of a
-        tensor that is as the text declares it.
+        A place is a GPU's number, or -1 for the CPU. `inputs` are the examples of the inputs.
         """
     def prepare(self, inputs: tuple[Any, ...], place: tuple[int], /) -> None:
         """Compiles the kernels for such a call, while other threads run.

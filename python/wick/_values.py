@@ -9,6 +9,7 @@ from ._errors import InvalidArgument, Message
 
 # ("input", name, ()), ("constant", value, ()), ("list", None, items) or ("op", name, operands).
 # Items and operands are the indices of earlier nodes, and there is an operand for each parameter.
+# ("aten", "aten::add", operands) is a call as ATen spells it, with all its schema's arguments.
 Node: TypeAlias = tuple[str, Any, tuple[int, ...]]
 Graph: TypeAlias = tuple[tuple[Node, ...], tuple[int, ...]]  # The nodes, and which are results.
 

@@ -39,7 +39,8 @@ PyObject *call_helper(const char *module, const char *name, PyObject *arguments)
 // ---- graphs.c ----
 
 PyObject *operator_signatures(void);
-wick_status graph_from_nodes(PyObject *nodes, PyObject *results, wick_graph **out_graph);
+// `source` and `examples` are as for _core.Function. `examples` may be NULL.
+wick_status graph_from_python(PyObject *source, PyObject *examples, wick_graph **out_graph);
 PyObject *nodes_of_graph(const wick_graph *graph);
 
 // ---- function.c, layouts.c, optimizer.c, numbers.c, profile.c ----

@@ -221,7 +221,7 @@ static void infer(void *context) {
 static void probe(void *context) {
     invocation *job = context;
     call *c = &job->call;
-    pretend_inputs(c, job->inputs, job->second);
+    fake_inputs(c, job->inputs, job->second);
     argument_table table = {.graph = c->graph, .device = c->device};
     arguments_read(&table, &c->memory, c->args, c->graph->input_count, NULL);
     const signature given = callee_signature(&(callee){.graph = job->self->graph}, &table, 0);
@@ -236,11 +236,11 @@ static void prepare(void *context) {
     invocation *job = context;
     call *c = &job->call;
     c->has_torch = call_check(c, torch_connect());
-    const uintptr_t next_address = pretend_inputs(c, job->inputs, job->second);
+    const uintptr_t next_address = fake_inputs(c, job->inputs, job->second);
     job->self->home = c->device;
     find_function(job);
     find_binding(job, BINDING_OUTLINE, &job->outline);
-    pretend_results(c, job->outline, next_address);
+    fake_results(c, job->outline, next_address);
     find_binding(job, BINDING_WHOLE, &job->bound);
     job->result = Py_NewRef(Py_None);
 }
@@ -286,26 +286,17 @@ static PyObject *declare_sharing_method(PyObject *object, PyObject *arguments) {
     return sharing_declare(&self->sharing, self->graph, arguments) ? Py_NewRef(Py_None) : NULL;
 }
 
-static wick_status read_graph(PyObject *source, wick_graph **out_graph) {
-    PyObject *nodes, *results;
-    if (PyBytes_Check(source))
-        return wick_graph_parse(PyBytes_AsString(source), PyBytes_Size(source), out_graph);
-    if (!PyArg_Parse(source, "(O!O!)", &PyTuple_Type, &nodes, &PyTuple_Type, &results))
-        return WICK_INVALID;
-    return graph_from_nodes(nodes, results, out_graph);
-}
-
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     (void)keywords;
-    PyObject *source, *combine = Py_None;
-    int is_group = false;
-    if (!PyArg_ParseTuple(arguments, "O|Op", &source, &combine, &is_group)) return NULL;
+    PyObject *source, *combine = Py_None, *examples = NULL;
+    if (!PyArg_ParseTuple(arguments, "O|OO!", &source, &combine, &PyTuple_Type, &examples))
+        return NULL;
     function_object *self = (function_object *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->combine = Py_NewRef(combine);
-    const wick_status status = read_graph(source, &self->graph);
-    self->is_group = is_group;
-    if (status == WICK_OK) self->graph->lays_out_as_declared = is_group;
+    const wick_status status = graph_from_python(source, examples, &self->graph);
+    self->is_group = examples != NULL;
+    if (status == WICK_OK) self->graph->lays_out_as_declared = self->is_group;
     if (status == WICK_OK) return &self->base;
     Py_DECREF(&self->base);
     return raise_status(status);

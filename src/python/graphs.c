@@ -26,6 +26,9 @@ typedef struct builder {
     arena memory;
     wick_graph *graph;
     PyObject *nodes, *results;
+    PyObject *examples; // Of the inputs, then the results. NULL if their types are not declared.
+    wick_value *values; // By node. An ATen call may add several values, such as its defaults.
+    Py_ssize_t built;   // The nodes so far.
 } builder;
 
 static void require(builder *b, bool condition) {
@@ -40,8 +43,36 @@ static const char *text_of(builder *b, PyObject *string) {
 
 static wick_value value_of(builder *b, PyObject *number) {
     const Py_ssize_t index = PyLong_AsSsize_t(number);
-    require(b, index >= 0 && index < GRAPH_MAX_NODES);
-    return (wick_value)index;
+    require(b, index >= 0 && index < b->built);
+    return b->values[index];
+}
+
+static void read_integers(builder *b, PyObject *tuple, int count, int64_t *out) {
+    require(b, PyTuple_Size(tuple) == count);
+    for (int i = 0; i < count; i++) out[i] = PyLong_AsLongLong(PyTuple_GetItem(tuple, i));
+    require(b, !PyErr_Occurred());
+}
+
+// Gives an input or a result the type of its example: see Function in _core.pyi.
+static void declare(builder *b, size_t argument, declared_type *out) {
+    PyObject *example = PyTuple_GetItem(b->examples, (Py_ssize_t)argument), *sizes, *strides;
+    require(b, example);
+    wick_scalar number;
+    if (!PyTuple_Check(example)) {
+        out->kind = DECLARED_SCALAR;
+        out->scalar_kind = read_number(example, &number) ? number.kind : WICK_INT;
+        return;
+    }
+    int gpu, scalar_type;
+    require(b, PyArg_ParseTuple(example, "iiOO", &gpu, &scalar_type, &sizes, &strides));
+    if (PyTuple_Size(sizes) > WICK_MAX_RANK)
+        arena_raise(&b->memory, WICK_LIMIT, "a tensor has at most %d dimensions", WICK_MAX_RANK);
+    *out = (declared_type){.kind = DECLARED_TENSOR,
+                           .dtype = dtype_from_scalar_type(scalar_type),
+                           .rank = (int)PyTuple_Size(sizes),
+                           .has_strides = true};
+    read_integers(b, sizes, out->rank, out->sizes);
+    read_integers(b, strides, out->rank, out->strides);
 }
 
 static wick_value add_constant(builder *b, PyObject *constant) {
@@ -49,7 +80,8 @@ static wick_value add_constant(builder *b, PyObject *constant) {
     if (constant == Py_None) return wick_graph_none(b->graph);
     if (PyUnicode_Check(constant)) return wick_graph_string(b->graph, text_of(b, constant));
     if (!read_number(constant, &number))
-        arena_raise(&b->memory, WICK_UNSUPPORTED, "an integer does not fit in 64 bits");
+        arena_unwind(&b->memory, FAIL_BECAUSE(WICK_UNSUPPORTED, WICK_REASON_INTEGER_OVERFLOW,
+                                              "an integer does not fit in 64 bits"));
     return wick_graph_scalar(b->graph, number);
 }
 
@@ -64,6 +96,8 @@ static wick_value add_node(builder *b, PyObject *node) {
     wick_value *values = ARENA_NEW(&b->memory, wick_value, count);
     for (Py_ssize_t i = 0; i < count; i++) values[i] = value_of(b, PyTuple_GetItem(operands, i));
     if (strcmp(kind, "list") == 0) return wick_graph_list(b->graph, values, count);
+    if (strcmp(kind, "aten") == 0)
+        return graph_add_aten(b->graph, text_of(b, detail), values, count);
     graph_node made = {.kind = GRAPH_OP, .operand_count = (int)count};
     made.op = op_spelled(text_of(b, detail), &made.in_place);
     require(b, made.op != OP_UNKNOWN && op_signature_of(made.op)->count == count);
@@ -72,17 +106,31 @@ static wick_value add_node(builder *b, PyObject *node) {
 
 static void build(void *context) {
     builder *b = context;
-    for (Py_ssize_t i = 0; i < PyTuple_Size(b->nodes); i++)
-        if (add_node(b, PyTuple_GetItem(b->nodes, i)) == WICK_NO_VALUE) break;
-    arena_check(&b->memory, wick_graph_status(b->graph));
-    for (Py_ssize_t i = 0; i < PyTuple_Size(b->results); i++)
-        wick_graph_result(b->graph, "result", value_of(b, PyTuple_GetItem(b->results, i)));
-    arena_check(&b->memory, wick_graph_status(b->graph));
+    wick_graph *graph = b->graph;
+    b->values = ARENA_NEW(&b->memory, wick_value, PyTuple_Size(b->nodes));
+    for (; b->built < PyTuple_Size(b->nodes); b->built++) {
+        const size_t input = graph->input_count;
+        b->values[b->built] = add_node(b, PyTuple_GetItem(b->nodes, b->built));
+        arena_check(&b->memory, wick_graph_status(graph));
+        // This cannot wait for the end: a number's kind may pick the overload of a later call.
+        if (b->examples && graph->input_count > input)
+            declare(b, input, &graph->inputs[input].declared);
+    }
+    for (Py_ssize_t i = 0; i < PyTuple_Size(b->results); i++) {
+        wick_graph_result(graph, "result", value_of(b, PyTuple_GetItem(b->results, i)));
+        arena_check(&b->memory, wick_graph_status(graph));
+        if (b->examples) declare(b, graph->input_count + i, &graph->results[i].declared);
+    }
 }
 
-wick_status graph_from_nodes(PyObject *nodes, PyObject *results, wick_graph **out_graph) {
+wick_status graph_from_python(PyObject *source, PyObject *examples, wick_graph **out_graph) {
+    if (PyBytes_Check(source))
+        return wick_graph_parse(PyBytes_AsString(source), PyBytes_Size(source), out_graph);
+    builder b = {.examples = examples};
+    if (!PyArg_Parse(source, "(O!O!)", &PyTuple_Type, &b.nodes, &PyTuple_Type, &b.results))
+        return WICK_INVALID;
     TRY(wick_graph_create(out_graph));
-    builder b = {.graph = *out_graph, .nodes = nodes, .results = results};
+    b.graph = *out_graph;
     const wick_status status = arena_try(&b.memory, build, &b);
     arena_release(&b.memory);
     return status;

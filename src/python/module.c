@@ -70,11 +70,10 @@ static PyObject *log_function(PyObject *module, PyObject *arguments) {
     Py_RETURN_TRUE;
 }
 
-static PyObject *dtype_table(bool as_torchscript) {
+static PyObject *dtype_table(void) {
     PyObject *table = PyDict_New();
     for (int i = 0; table && i < DTYPE_COUNT; i++) {
-        PyObject *entry = as_torchscript ? PyUnicode_FromString(dtypes[i].torchscript)
-                                         : PyLong_FromLong(dtypes[i].scalar_type);
+        PyObject *entry = PyLong_FromLong(dtypes[i].scalar_type);
         if (!entry || PyDict_SetItemString(table, dtypes[i].name, entry) < 0) Py_CLEAR(table);
         Py_XDECREF(entry);
     }
@@ -125,9 +124,7 @@ PyMODINIT_FUNC PyInit__core(void) { // NOLINT(readability-identifier-naming): Py
             (PyObject *)(remote_type = (PyTypeObject *)PyType_FromSpec(&remote_spec))) &&
         add(module, "Profile", PyType_FromSpec(&profile_spec)) &&
         add(module, "VERSION", PyUnicode_FromString(wick_version())) &&
-        add(module, "OPERATORS", operator_signatures()) &&
-        add(module, "DTYPES", dtype_table(false)) &&
-        add(module, "SCRIPT_DTYPES", dtype_table(true)))
+        add(module, "OPERATORS", operator_signatures()) && add(module, "DTYPES", dtype_table()))
         return module;
     Py_XDECREF(module);
     return NULL;

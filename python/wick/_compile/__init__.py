@@ -17,7 +17,7 @@ snapshots        gives it tensors as they were before their updates
 halves           marks the halves that must be rounded
 checks           keeps a call that fails from updating anything
 sizes            computes sizes from the inputs', so that no tensor is kept for its size
-support          asks the engine which nodes it can run, by way of `script`, and if eager would
+support          asks the engine which nodes it can run, by way of `subgraph`, and if eager would
 schedule         gathers those in groups, between the nodes that stay with ATen
 group, program   make a function that calls each in turn
 """

@@ -22,7 +22,7 @@ def seeded_dropout(x: Tensor, p: float, train: bool, seed: Tensor) -> tuple[Tens
     return aten.native_dropout_backward(x, mask, 0.0 if p == 1 else 1 / (1 - p)), mask
 
 
-seeded_dropout.spelling = "aten::native_dropout"  # type: ignore[attr-defined]
+seeded_dropout.aten_name = "aten::native_dropout"  # type: ignore[attr-defined]
 
 
 def _can_be_seeded(node: Node) -> bool:

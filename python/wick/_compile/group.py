@@ -10,19 +10,19 @@ import torch
 from torch.fx import Node, map_arg
 
 from .. import _core
-from .._errors import CannotFuse, InvalidArgument, MixedDevices
+from .._errors import CannotFuse, InvalidArgument, MixedDevices, message_of
 from .._fallback import Fallbacks
 from .nodes import Layout, device_of, example, is_item, is_view, laid_out
 from .schedule import Members
-from .script import Script, place_of
+from .subgraph import Subgraph
 
 _REFUSALS = (CannotFuse, InvalidArgument, MixedDevices)
 MOST_THREADS = 16
 
 
 class Group:
-    def __init__(self, members: Members, script: Script) -> None:
-        self._members, self._script = members, script
+    def __init__(self, members: Members, subgraph: Subgraph) -> None:
+        self._members, self._subgraph = members, subgraph
         self._function: _core.Function | None = None
         self._failure = "it has not been compiled"
         self._refused: dict[str, str] = {}  # By the layouts of the inputs.
@@ -30,14 +30,12 @@ class Group:
         self._fallbacks = Fallbacks(f"a group of {', '.join(dict.fromkeys(names))}")
 
     def compile(self) -> None:
-        device = device_of(self._members.nodes[-1])
-        assert device is not None
         try:
-            function = _core.Function(self._script.text.encode(), None, True)
-            function.prepare(self._script.stand_ins, place_of(device))
+            function = self._subgraph.function()
+            function.prepare(self._subgraph.inputs, self._subgraph.place)
             self._function = function
         except _REFUSALS as error:
-            self._failure = str(error)
+            self._failure = message_of(error)
 
     def run(self, *inputs: Any) -> tuple[Any, ...]:
         if self._function is None:
@@ -47,7 +45,7 @@ class Group:
         try:
             return self._function.run(inputs, ())
         except _REFUSALS as error:
-            reason = str(error) or "its tensors are on several devices"
+            reason = message_of(error) or "its tensors are on several devices"
         results = self._fall_back(reason, inputs)
         self._refused[_layouts_of(inputs)] = reason
         return results
@@ -87,14 +85,17 @@ _known: weakref.WeakValueDictionary[str, Group] = weakref.WeakValueDictionary()
 
 
 def compile_groups(wanted: Iterable[Members]) -> dict[Members, Group]:
-    """Compiles the new ones side by side."""
+    """Compiles the new ones side by side. The longest start first, so that all end soonest."""
     groups: dict[Members, Group] = {}
     new: dict[str, Group] = {}
     for members in wanted:
-        script = Script(members.inputs, members.nodes, members.results)
-        known = _known.get(script.text) or new.get(script.text)
-        groups[members] = known or new.setdefault(script.text, Group(members, script))
+        device = device_of(members.nodes[-1])
+        assert device is not None
+        subgraph = Subgraph(members.inputs, members.nodes, members.results, device)
+        key = subgraph.key()
+        known = _known.get(key) or new.get(key)
+        groups[members] = known or new.setdefault(key, Group(members, subgraph))
     with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MOST_THREADS)) as pool:
-        list(pool.map(Group.compile, sorted(new.values(), key=lambda x: -len(x._script.text))))
+        list(pool.map(Group.compile, [new[key] for key in sorted(new, key=len, reverse=True)]))
     _known.update(new)
     return groups

@@ -12,7 +12,7 @@ _numbers = itertools.count()
 
 
 def _label(node: Node) -> str:
-    return f"{node.name} ({getattr(node.target, 'spelling', node.target)})"
+    return f"{node.name} ({getattr(node.target, 'aten_name', node.target)})"
 
 
 def _reason_between(earlier: Step, step: Step, aten_steps: list[Step]) -> str:

@@ -1,7 +1,5 @@
 """Which nodes the engine can run. It is asked, so there is no second table of operators."""
 
-import functools
-import re
 from typing import Any, NamedTuple
 
 import torch
@@ -9,8 +7,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.fx import Node, map_arg
 
-from .. import _core
-from .._errors import CannotFuse, InvalidArgument
+from .._errors import CannotFuse, InvalidArgument, message_of
 from .nodes import (
     Layout,
     aten,
@@ -24,7 +21,7 @@ from .nodes import (
     viewed,
 )
 from .rehearsal import error_of
-from .script import Script, place_of
+from .subgraph import Subgraph
 
 _CLAMPS = (aten.clamp, aten.clamp_min, aten.clamp_max)
 
@@ -34,16 +31,28 @@ class Verdict(NamedTuple):
     reduces: bool = False
 
 
+# By the call and its operands' layouts, since a model's layers repeat the same few calls.
+_verdicts: dict[Any, Verdict] = {}
+MOST_VERDICTS = 4096
+
+
 def verdict_on(node: Node) -> Verdict:
     try:
-        return Verdict(reduces=_probe(node))
+        _check_operator(node)
+        subgraph = Subgraph(node.all_input_nodes, [node], [node], _only_device(node))
+        key = node.target, subgraph.key(), subgraph.inputs, torch.get_default_dtype()
+        verdict = _verdicts.get(key) or _probe(node, subgraph)
     except (CannotFuse, InvalidArgument) as error:
-        return Verdict(re.sub(r"line \d+(, column \d+)?: |, where .*", "", str(error)))
+        return Verdict(message_of(error).gist)
+    if len(_verdicts) >= MOST_VERDICTS:
+        _verdicts.clear()
+    _verdicts[key] = verdict
+    return verdict
 
 
 def _check_operator(node: Node) -> None:
     op = node.target
-    if hasattr(op, "spelling") or op is laid_out:
+    if hasattr(op, "aten_name") or op is laid_out:
         return
     if not isinstance(op, OpOverload) or op.namespace != "aten":
         raise CannotFuse("it is not one of ATen's operators")
@@ -62,14 +71,20 @@ def _check_operator(node: Node) -> None:
         raise CannotFuse("it pins memory")
 
 
-def _probe(node: Node) -> bool:
-    _check_operator(node)
-    wanted, device = example(node), device_of(node)
+def _only_device(node: Node) -> torch.device:
+    """A CPU tensor with no dimensions may take part on any device, as it may in eager."""
+    device = device_of(node)
     if device is None:
         raise CannotFuse("it gives no tensor")
     for tensor in (x for source in node.all_input_nodes for x in tensors_in(example(source))):
         if tensor.device != device and (tensor.ndim > 0 or tensor.device.type != "cpu"):
             raise CannotFuse("it moves data between devices")
+    return device
+
+
+def _probe(node: Node, subgraph: Subgraph) -> Verdict:
+    """Raises unless the engine would give what was traced, and eager would take the call."""
+    wanted = example(node)
     results = wanted if isinstance(wanted, list | tuple) else [wanted]
     kept = [i for i, x in enumerate(results) if isinstance(x, Tensor)]
     # The engine's default is float32. Only a comparison's result would not show another.
@@ -79,8 +94,7 @@ def _probe(node: Node) -> bool:
         has_float = any(isinstance(x, float | torch.SymFloat) for x in operands)
         if has_float and not any(x.is_floating_point() for x in tensors_in(operands)):
             raise CannotFuse(f"it compares in {torch.get_default_dtype()}, the default dtype")
-    script = Script(node.all_input_nodes, [node], [node])
-    found, reduces = _ask(script.text, script.stand_ins, place_of(device))
+    found, reduces = subgraph.function().probe(subgraph.inputs, subgraph.place)
     for index, (dtype, sizes) in zip(kept, found, strict=True):
         tensor, layout = results[index], Layout.of(results[index])
         # On a CPU, PyTorch traces a norm's statistics as halves, but computes floats as wick does.
@@ -93,11 +107,4 @@ def _probe(node: Node) -> bool:
         args, kwargs = map_arg((node.args, node.kwargs), example)
         if error := error_of(node.target, args, kwargs):
             raise CannotFuse(f"eager refuses it: {error}")
-    return reduces
-
-
-@functools.lru_cache(4096)
-def _ask(
-    text: str, stand_ins: tuple[Any, ...], place: tuple[int]
-) -> tuple[list[tuple[str, tuple[int, ...]]], bool]:
-    return _core.Function(text.encode(), None, True).probe(stand_ins, place)
+    return Verdict(reduces=reduces)
