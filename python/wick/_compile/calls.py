@@ -1,6 +1,7 @@
 """The checks of eager's that AOTAutograd drops as it traces. So these read Dynamo's graph."""
 
-import re
+import operator
+import sys
 from types import BuiltinFunctionType
 from typing import Any
 
@@ -30,28 +31,45 @@ def check_classes(module: GraphModule) -> None:
                 graph.recompile()
 
 
-def _may_not_cast(node: Node, args: Any, kwargs: Any) -> bool:
-    if "out" in kwargs:
-        return len({x.dtype for x in tensors_in(tree_leaves((args, kwargs)))}) > 1
-    if not is_in_place(node.target):
-        return False
+def _may_not_cast(args: Any, kwargs: Any) -> bool:
     operands = tree_leaves((args, kwargs))
+    if "out" in kwargs:
+        return len({x.dtype for x in tensors_in(operands)}) > 1
     has_integers = any(not x.is_floating_point() for x in tensors_in(tree_leaves(args[:1])))
     has_complex = any(x.is_complex() for x in tensors_in(operands))
     return has_integers or has_complex or any(isinstance(x, complex) for x in operands)
 
 
+def _out_of_place(function: Any, owner: Any) -> Any:
+    """Such as `add` for `add_`, `iadd` or `__iadd__`. None if there is no such function."""
+    name = function.__name__
+    if name.endswith("_") and not name.startswith("__"):
+        return getattr(owner, name[:-1], None)
+    return getattr(operator, f"__{name.strip('_').removeprefix('i')}__", None)
+
+
 def _is_refused(node: Node) -> bool:
+    """Whether eager refuses the call for the sake of the tensor that it writes to.
+
+    An error that the call also gives when it makes a new tensor is left alone. Either the compiled
+    graph, which makes that call, gives it too, or it comes only of the miniatures' sizes.
+    """
     function: Any = node.target
     if node.op == "call_method":
-        function = getattr(Tensor, str(node.target), None)
-    elif not isinstance(function, BuiltinFunctionType):
+        owner, function = Tensor, getattr(Tensor, function, None)
+    elif isinstance(function, BuiltinFunctionType):
+        owner = sys.modules.get(function.__module__)
+    else:
+        return False
+    if not callable(function) or not ("out" in node.kwargs or is_in_place(node.target)):
         return False
     args, kwargs = map_arg((node.args, node.kwargs), seen_by_dynamo)
-    if not callable(function) or not _may_not_cast(node, args, kwargs):
+    error = _may_not_cast(args, kwargs) and error_of_call(function, args, kwargs)
+    if not error:
         return False
-    # Any other error may be of the miniatures' sizes.
-    return bool(re.search("cast|dtype|scalar type", error_of_call(function, args, kwargs)))
+    twin = function if "out" in kwargs else _out_of_place(function, owner)
+    others = {name: value for name, value in kwargs.items() if name != "out"}
+    return callable(twin) and error != error_of_call(twin, args, others)
 
 
 def writes_what_does_not_fit(module: GraphModule) -> bool:
