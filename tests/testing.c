@@ -30,7 +30,9 @@ int make_temporary_folder(void **state) {
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status, (void)kind, (void)place;
+    (void)status;
+    (void)kind;
+    (void)place;
     return remove(path);
 }
 

@@ -23,18 +23,20 @@ static void report_positions(binding *bound, size_t first, size_t count) {
 
 void report_fallback(binding *bound) {
     if (!log_wants(LOG_FALLBACKS)) return;
-    const size_t positions = bound->table.positions,
-                 most = fallback_most_positions(bound->table.graph);
+    const size_t positions = bound->table.positions;
+    const size_t most = fallback_most_positions(bound->table.graph);
     for (size_t first = 0; first < positions; first += most)
         report_positions(bound, first, min_i64((int64_t)most, (int64_t)(positions - first)));
 }
 
-// Each after a space. Gives how many.
+// Appends the names of the graph's operators, each after a space, and gives how many there are.
 static size_t add_operators(text *out, const wick_graph *graph) {
     size_t count = 0;
-    for (const graph_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        if (node_is_named_operator(node))
-            text_print(out, " %s%s", ops[node->op].name, node->in_place ? "_" : ""), count++;
+    for (const graph_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (!node_is_named_operator(node)) continue;
+        text_print(out, " %s%s", ops[node->op].name, node->in_place ? "_" : "");
+        count++;
+    }
     return count;
 }
 

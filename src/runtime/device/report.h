@@ -8,4 +8,5 @@ void report_fallback(binding *bound);
 // Its operators, and what they have become, once it has buckets.
 void report_group(const binding *bound);
 
+// Names a function for the profiler by its operators, or by as many of them as fit.
 void label_callee(callee *called);

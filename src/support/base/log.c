@@ -17,7 +17,8 @@ enum { REMEMBERED = 1 << 14 };
 const char *const log_topic_names[LOG_TOPICS] = {"fallbacks", "groups", "breaks", "plan", "source"};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static digest written[REMEMBERED]; // One that is pushed out costs only a repeat.
+// The digests of earlier messages. If two share a slot, the first may be written again.
+static digest written[REMEMBERED];
 
 // A pipe keeps only 4 KB together, so ranks that share stderr take turns by a lock on it.
 static void lock_stderr(short kind) {
