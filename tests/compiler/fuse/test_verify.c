@@ -17,6 +17,9 @@ static const char list_total[] = "input x: list of float32[100]\n"
                                  "y = x / total(x)";
 static const char pixels[] = "input x: float32[64, 3]\n"
                              "y = x.T.contiguous()";
+static const char picks[] = "input x: float32[5, 7]\n"
+                            "input at: int64[7, 2]\n"
+                            "y = gather(x.T, 1, at)";
 // Stage 0 stores two temporaries, and stage 1 loads both.
 static const char staged[] = "input x: float32[1000000]\n"
                              "y = (x - x.amax()) / x.sum()";
@@ -130,6 +133,32 @@ static void indices_outside_their_operands_are_rejected(void **state) {
                     "outside 0 to 799");
     assert_rejected(expressions_of, norm, e->source->outputs[0].offset = -1,
                     "output 0: it reaches elements -1 to 798");
+}
+
+// The clamp that keeps a gather's index within its source.
+static expr *clamp(example *e, primitive op) {
+    expr **found = e->source->pool.all + expression(e, EXPR_GATHER)->id;
+    while ((*found)->kind != EXPR_PRIMITIVE || (*found)->op != op) found--;
+    return *found;
+}
+
+static instruction *indexed_load(example *e) {
+    instruction *found = code(e)->instructions;
+    while (!is_indexed(found)) found++;
+    return found;
+}
+
+static void gathers_that_could_leave_their_source_are_rejected(void **state) {
+    (void)state;
+    assert_rejected(expressions_of, picks, clamp(e, PRIM_max)->op = PRIM_add, "outside 0 to 34");
+    assert_rejected(expressions_of, picks, clamp(e, PRIM_min)->op = PRIM_add, "outside 0 to 34");
+    assert_rejected(expressions_of, picks, clamp(e, PRIM_min)->operands[1]->value.integer++,
+                    "it reaches elements 0 to 35, outside 0 to 34");
+    assert_rejected(first_program_of, picks, indexed_load(e)->pattern = step(e, DO_LOAD)->pattern,
+                    "both a computed index and strides");
+    assert_rejected(first_program_of, picks,
+                    indexed_load(e)->operands[0] = step(e, DO_PRIMITIVE) - code(e)->instructions,
+                    "an index is not i64");
 }
 
 static void missing_outputs_are_rejected(void **state) {
@@ -250,6 +279,7 @@ int main(void) {
         cmocka_unit_test(broken_graphs_are_rejected),
         cmocka_unit_test(broken_expressions_are_rejected),
         cmocka_unit_test(indices_outside_their_operands_are_rejected),
+        cmocka_unit_test(gathers_that_could_leave_their_source_are_rejected),
         cmocka_unit_test(missing_outputs_are_rejected),
         cmocka_unit_test(broken_programs_are_rejected),
         cmocka_unit_test(work_in_the_wrong_loop_is_rejected),

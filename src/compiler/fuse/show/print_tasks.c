@@ -85,7 +85,11 @@ static void print_pointer(const printer *p, const task *work, const instruction 
     text_print(p->out, "      %s p%d = ", use, step->slot);
     int64_t offset = print_buffer(p, &work->pointers[step->slot]);
     if (is_access(step)) offset /= dtypes[step->storage].size;
-    print_index(p->out, nest_of(work), work->strides + step->pattern * work->code->rank, offset);
+    if (is_indexed(step))
+        text_print(p->out, "[v%d]", step->operands[step->operand_count - 1]);
+    else
+        print_index(p->out, nest_of(work), work->strides + step->pattern * work->code->rank,
+                    offset);
     text_print(p->out, "\n");
 }
 

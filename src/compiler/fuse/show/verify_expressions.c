@@ -1,13 +1,15 @@
 // Expressions are in order, their types and lengths agree, every index stays within its operand,
 // and each result and update has its output.
-#include "compiler/fuse/show/rules.h"
+#include "compiler/fuse/show/intervals.h"
 #include "compiler/fuse/show/verify.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 typedef struct verifier {
     const signature *call;
     const decomposition *source;
+    reach *intervals; // By id, for the expressions that have been verified.
 } verifier;
 
 static bool is_in_pool(const verifier *v, const expr *value) {
@@ -62,8 +64,15 @@ static wick_status verify_primitive(const expr *value) {
     return check_primitive(value->op, types, value->operand_count, value->type);
 }
 
+static wick_status verify_within(const verifier *v, reach used, const expr *source) {
+    reach extent = {0, source->length - 1};
+    if (source->kind == EXPR_MEMORY)
+        TRY(check_tensor(v->call, source->index, source->storage, &extent));
+    return check_reach(used, extent);
+}
+
 // A view or a reduction.
-static wick_status verify_indexed(const verifier *v, const expr *value) {
+static wick_status verify_affine(const verifier *v, const expr *value) {
     const expr *operand = value->operands[0];
     TRY(verify_dims(value->layout));
     TRY(verify_length(value, dims_length(value->layout)));
@@ -77,17 +86,16 @@ static wick_status verify_indexed(const verifier *v, const expr *value) {
             reach_along(used, value->reduced->rank, value->reduced->size, value->reduced->stride);
     }
     if (operand->on_host) return WICK_OK; // It is the same at every index.
-    reach extent = {0, operand->length - 1};
-    if (operand->kind == EXPR_MEMORY)
-        TRY(check_tensor(v->call, operand->index, operand->storage, &extent));
-    return check_reach(used, extent);
+    return verify_within(v, used, operand);
 }
 
-static wick_status verify_gather(const expr *value) {
+// Even a bad index must not lead outside the source, since the load does not wait for its check.
+static wick_status verify_gather(const verifier *v, const expr *value) {
     const expr *index = value->operands[0], *source = value->operands[1];
     EXPECT(index->type == TYPE_I64, "an index is not i64");
     EXPECT(value->type == source->type, "its type is not its operand's");
-    return index->on_host ? WICK_OK : verify_length(value, index->length);
+    if (!index->on_host) TRY(verify_length(value, index->length));
+    return verify_within(v, v->intervals[index->id], source);
 }
 
 static wick_status verify_cat(const expr *value) {
@@ -145,11 +153,11 @@ static wick_status verify_expression(const verifier *v, size_t id) {
     case EXPR_SCALAR:
     case EXPR_POSITION: return verify_host_leaf(v, value);
     case EXPR_PRIMITIVE: return verify_primitive(value);
-    case EXPR_GATHER: return verify_gather(value);
+    case EXPR_GATHER: return verify_gather(v, value);
     case EXPR_INDEX: EXPECT(value->type == TYPE_I64, "an index is not i64"); return WICK_OK;
     case EXPR_MEMORY: return verify_memory(v, value);
     case EXPR_VIEW:
-    case EXPR_REDUCE: return verify_indexed(v, value);
+    case EXPR_REDUCE: return verify_affine(v, value);
     case EXPR_CAT: return verify_cat(value);
     case EXPR_TOTAL: return verify_total(v, value);
     }
@@ -186,10 +194,20 @@ static wick_status verify_written(const verifier *v, size_t index) {
     return WICK_OK;
 }
 
+static wick_status verify_pool(const verifier *v) {
+    for (size_t id = 0; id < v->source->pool.count; id++) {
+        TRY_IN(verify_expression(v, id), "e%zu", id);
+        v->intervals[id] = interval_of(v->source->pool.all[id], v->intervals);
+    }
+    return WICK_OK;
+}
+
 wick_status verify_expressions(const signature *call, const decomposition *source) {
-    const verifier v = {.call = call, .source = source};
-    for (size_t id = 0; id < source->pool.count; id++)
-        TRY_IN(verify_expression(&v, id), "e%zu", id);
+    const verifier v = {
+        .call = call, .source = source, .intervals = calloc(source->pool.count + 1, sizeof(reach))};
+    const wick_status status = v.intervals ? verify_pool(&v) : FAIL_NO_MEMORY();
+    free(v.intervals);
+    TRY(status);
     for (size_t i = 0; i < source->output_count; i++)
         TRY_IN(verify_output(&v, &source->outputs[i]), "output %zu", i);
     for (size_t i = 0; i < argument_count(call->graph); i++)

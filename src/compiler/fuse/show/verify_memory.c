@@ -50,6 +50,7 @@ static wick_status verify_temporary(const plan *made, size_t index) {
     return WICK_OK;
 }
 
+// Where a computed index can lead is for verify_expressions.
 static wick_status verify_bounds(const verifier *v, const task *work, const instruction *step) {
     const address *at = &work->pointers[step->slot];
     int64_t offset = at->offset;

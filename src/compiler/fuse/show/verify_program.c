@@ -78,6 +78,9 @@ static wick_status verify_types(const program *code, const instruction *step) {
 static wick_status verify_pattern(const program *code, const instruction *step) {
     EXPECT(step->pattern < code->pattern_count, "there is no pattern %d", step->pattern);
     const pattern *moves = &program_patterns(code)[step->pattern];
+    EXPECT(!is_indexed(step) || (!pattern_moves_on(code, step->pattern, SIDE_OUTER) &&
+                                 !pattern_moves_on(code, step->pattern, SIDE_INNER)),
+           "it has both a computed index and strides");
     const int first_in_row =
         code->schedule == SCHEDULE_POINTWISE ? code->rank - 1 : code->outer_rank;
     for (int axis = 0; axis < code->rank; axis++)
@@ -102,7 +105,7 @@ static wick_status verify_phase(const program *code, const instruction *step) {
 }
 
 static wick_status verify_interleaving(const program *code, const instruction *step) {
-    EXPECT(is_access(step) && step->level == LEVEL_ELEMENT, "only an element can be interleaved");
+    EXPECT(is_affine_access(step) && step->level == LEVEL_ELEMENT, "it cannot be interleaved");
     EXPECT(step->member < step->members && step->members <= PROGRAM_MAX_MEMBERS,
            "it is %d of %d interleaved", step->member + 1, step->members);
     EXPECT(step->first_member < code->instruction_count, "there is no v%d", step->first_member);
