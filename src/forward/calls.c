@@ -25,11 +25,11 @@ _Static_assert(COUNT_OF(shared_variables) == SHARED_VARIABLE_COUNT, "the count i
 
 // A negative count is as large as any, so no product of these can wrap.
 #define N(i) (a[i] < UINT32_MAX ? a[i] : UINT32_MAX)
-#define AS_BYTES(i, name, type, passage, kind, bytes) (size_t)(bytes)
-#define AS_TRAITS(i, name, type, passage, kind, bytes)                                             \
-    { passage, kind }
+#define AS_BYTES(i, name, type, passing, kind, bytes) (size_t)(bytes)
+#define AS_TRAITS(i, name, type, passing, kind, bytes)                                             \
+    { passing, kind }
 
-#define INNER(library, id, name, manner, ...)                                                      \
+#define INNER(library, id, name, mode, ...)                                                        \
     static const parameter parameters_of_##id[] = {EACH(AS_TRAITS, __VA_ARGS__)};                  \
     static void measure_##id(const word *a, size_t *out_bytes) {                                   \
         const size_t bytes[] = {EACH(AS_BYTES, __VA_ARGS__)};                                      \
@@ -39,17 +39,17 @@ _Static_assert(COUNT_OF(shared_variables) == SHARED_VARIABLE_COUNT, "the count i
 #define OWN_AS(...)
 #include "forward/calls.def"
 
-#define ROW(library, id, name, manner, is_inner)                                                   \
+#define ROW(library, id, name, mode, is_inner)                                                     \
     {#name,                                                                                        \
      LIBRARY_##library,                                                                            \
-     manner,                                                                                       \
+     mode,                                                                                         \
      is_inner,                                                                                     \
      COUNT_OF(parameters_of_##id),                                                                 \
      parameters_of_##id,                                                                           \
      measure_##id},
 const call_traits call_table[CALL_COUNT] = {
-#define CALL(library, name, manner, ...) ROW(library, name, name, manner, false)
-#define INNER(library, id, name, manner, ...) ROW(library, id, name, manner, true)
-#define OWN_AS(library, name, manner, ...) {#name, LIBRARY_##library, manner, false, 0, NULL, NULL},
+#define CALL(library, name, mode, ...) ROW(library, name, name, mode, false)
+#define INNER(library, id, name, mode, ...) ROW(library, id, name, mode, true)
+#define OWN_AS(library, name, mode, ...) {#name, LIBRARY_##library, mode, false, 0, NULL, NULL},
 #include "forward/calls.def"
 };

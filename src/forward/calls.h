@@ -1,13 +1,17 @@
 // The table of NVIDIA's functions that `wick exec` provides, from which both ends derive.
 //
-// calls.def has three kinds of row.
+// calls.def has a row for each function, of one of these kinds. `mode` is a call_mode.
 //
-//     CALL(library, name, manner, arguments...)
-//         Travels as it is. Each argument says how: see below.
-//     INNER(library, id, name, manner, arguments...)
+//     CALL(library, name, mode, arguments...)
+//         The guest sends the call as it is, and the worker makes it. Each argument is one of the
+//         macros below, such as I32 or OUT(8), which says how to send it.
+//     INNER(library, id, name, mode, arguments...)
 //         The same, but only the guest's own code calls it, as inner_ID.
-//     OWN(library, name, manner, (parameters), expression)
-//         The guest computes it, and gives a status. OWN_AS has another type before the parameters.
+//     OWN(library, name, mode, (parameters), expression)
+//         The guest evaluates the expression, which gives a status. `mode` only says what that
+//         costs. OWN_AS has another result type before the parameters.
+//     BOTH(driver's name, runtime's name, mode, (parameters), expression)
+//         Two OWN rows, for a function that is the same in the driver and the runtime.
 #pragma once
 
 #include <stdbool.h>
@@ -41,17 +45,18 @@ typedef struct library_traits {
     int invalid, unsupported, failed;
 } library_traits;
 
-typedef enum manner {
-    LOCAL, // The guest answers.
-    ONCE,  // The worker is asked once for the same arguments. If it changes an object, it is still
-           // sent.
-    ONCE_EARLY, // Likewise, and it needs no context there.
-    SENT,       // Nothing waits, unless there is a result for the host.
+// Whether a call waits for the worker.
+typedef enum call_mode {
+    LOCAL,      // The guest answers by itself.
+    ONCE,       // The guest remembers the answer to these arguments. A call that changes an object
+                // is still sent each time, with no wait.
+    ONCE_EARLY, // Likewise, and it needs no context on the worker.
+    SENT,       // It does not wait, unless it has a result in the program's memory.
     RUNS,       // Likewise, and it queues work on a stream, which a profile times.
-    TRIES,      // It runs, and waits for its status until one with such arguments has succeeded.
-    WAITS,      // For the worker's answer.
-    SYNCS,      // For the GPU. It also reports an earlier call's failure.
-} manner;
+    TRIES,      // As RUNS, but it waits for its status until such arguments have once succeeded.
+    WAITS,      // It waits for the worker's answer.
+    SYNCS,      // It waits for the GPU, and also reports an earlier call's failure.
+} call_mode;
 
 // The guest picks the number of each object, so that making one needs no answer.
 typedef enum handle_kind {
@@ -92,28 +97,30 @@ typedef enum handle_kind {
     DENSE_VECTOR,
 } handle_kind;
 
-typedef enum passage {
+// How an argument gets to the worker.
+typedef enum passing {
     AS_VALUE,
-    AS_DEVICE, // An address there. Only its alignment can change an answer.
-    AS_KEPT,   // One that is still used after the call, by work that no later call tells of.
+    AS_DEVICE, // An address on the GPU. Only its alignment can change an answer.
+    AS_KEPT,   // One that the library keeps, for later work whose arguments do not show it.
     AS_STREAM,
     AS_GPU, // NVML's handle, which is an index plus 1.
     AS_HANDLE,
     AS_CHANGED, // A handle, whose object the call changes.
-    AS_NEW,     // Where to put a new one.
-    AS_BOUND,   // A handle that the guest has already, for a function that makes one.
-    AS_GONE,
+    AS_NEW,     // Where to put a new handle.
+    AS_BOUND, // Likewise on the worker, but the guest has made its object already and passes that.
+    AS_GONE,  // A handle, whose object the call destroys.
     // From here on, a pointer to some bytes, or NULL.
     AS_IN,
     AS_HANDLES,
-    AS_ADDRESSES, // Device addresses, and indices plus 1 of the first argument's cells.
+    AS_ADDRESSES, // Of a cuDNN variant pack: each is on the GPU, or is the index plus 1 of a
+                  // scalar.
     AS_SCALAR,    // In, unless the GPU reads it.
     AS_SCRATCH,   // Neither in nor out.
     AS_OUT,       // It goes in too, so that what the function leaves alone stays as it was.
     AS_RESULT,    // Out, unless the GPU writes it.
-} passage;
+} passing;
 
-// An argument: its type, its passage, its kind of handle, and its bytes. Those may depend on N(i),
+// An argument: its type, its passing, its kind of handle, and its bytes. Those may depend on N(i),
 // the argument at that index.
 #define BYTE (byte, AS_VALUE, NO_HANDLE, 0)
 #define I32 (i32, AS_VALUE, NO_HANDLE, 0)
@@ -139,12 +146,17 @@ typedef enum passage {
 #define OUT(bytes) (pointer, AS_OUT, NO_HANDLE, bytes)
 #define RESULT(bytes) (pointer, AS_RESULT, NO_HANDLE, bytes)
 
-enum { MOST_ARGUMENTS = 32, SCALAR_BYTES = 16, MOST_BUFFER_BYTES = 16 << 20, MOST_CELLS = 4095 };
+enum {
+    MOST_ARGUMENTS = 32,
+    SCALAR_BYTES = 16,
+    MOST_BUFFER_BYTES = 16 << 20,
+    MOST_PACK_SCALARS = 4095
+};
 
-// What a library's handle has been set to.
+// What a library's handle has been set to. The guest keeps these, so that reading one is local.
 enum { STREAM_SLOT, POINTER_MODE_SLOT, MATH_MODE_SLOT, SM_TARGET_SLOT, SLOTS };
 
-static inline size_t most_bytes(passage way) {
+static inline size_t most_bytes(passing way) {
     return way == AS_SCRATCH ? 1 << 30 : MOST_BUFFER_BYTES;
 }
 
@@ -172,7 +184,8 @@ DEFINE_WORD(pointer, void *)
 
 // ---- Expanding a row's arguments ----
 
-// M(index, name, type, passage, kind, bytes) for each, with commas between.
+// M(index, name, type, passing, kind, bytes) for each, with commas between. A macro cannot call
+// itself, so each step leaves a call that is not yet expanded, and RESCAN expands enough of them.
 #define EACH(M, ...) RESCAN(EACH_FROM(M, 0, p, __VA_ARGS__))
 #define EACH_FROM(M, i, name, first, ...)                                                          \
     APPLY(M, i, name, UNPACK first)                                                                \
@@ -185,7 +198,7 @@ DEFINE_WORD(pointer, void *)
 #define RESCAN_6(...) UNPACK_(UNPACK_(UNPACK_(UNPACK_(UNPACK_(__VA_ARGS__)))))
 #define UNPACK_(...) __VA_ARGS__
 
-#define AS_PARAMETER(i, name, type, passage, kind, bytes) type##_type name
+#define AS_PARAMETER(i, name, type, passing, kind, bytes) type##_type name
 
 typedef enum call_id {
 #define CALL(library, name, ...) CALL_##name,
@@ -196,17 +209,17 @@ typedef enum call_id {
 } call_id;
 
 typedef struct parameter {
-    uint8_t passage, kind;
+    uint8_t passing, kind;
 } parameter;
 
 typedef struct call_traits {
     const char *name;
     library_id library;
-    enum manner manner;
+    call_mode mode;
     bool is_inner;
     int count; // 0 for one of the guest's own.
     const parameter *parameters;
-    void (*measure)(const word *arguments, size_t *out_bytes);
+    void (*measure)(const word *arguments, size_t *out_bytes); // What each points at.
 } call_traits;
 
 extern const library_traits libraries[LIBRARY_COUNT];

@@ -25,7 +25,7 @@ static inline bool is_sticky(int status) {
     }
 }
 
-// Only attributes that are plain numbers can travel.
+// Only attributes that are plain numbers can be sent.
 static inline bool is_plain_launch_attribute(unsigned id) {
     return id <= LAST_PLAIN_ATTRIBUTE && id != PROGRAMMATIC_EVENT && id != COMPLETION_EVENT &&
            id != UPDATABLE_NODE;

@@ -1,6 +1,10 @@
 // What a guest and its host say to each other. A change here, or to the table of calls, needs
 // a new WIRE_VERSION.
 //
+// The guest is the program under `wick exec`, and its host is the worker's process that serves it.
+// A ticket is a number that the guest picks for a download or an event's record, and by which the
+// host says that the GPU has done it.
+//
 // A request begins with its device. Any may want an answer, which is FORWARD_ANSWER.
 #pragma once
 
@@ -20,7 +24,7 @@ enum {
     FORWARD_ENVIRONMENT, // which of shared_variables, whether it is set, its value
     FORWARD_CALL,     // call, a word for each argument, the bytes that go in -> those that come out
     FORWARD_TEXT,     // kind, code -> text
-    FORWARD_CELLS,    // handle, then an index and SCALAR_BYTES for each
+    FORWARD_SCALARS,  // handle, then an index and SCALAR_BYTES for each
     FORWARD_ALLOCATE, // bytes, whether it is the worker's pinned memory -> address
     FORWARD_FREE,     // address
     FORWARD_UPLOAD,   // stream, address, whether later requests must find it done, and bulk

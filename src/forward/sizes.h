@@ -12,7 +12,7 @@ static inline size_t size_of_data_type(uint64_t type) {
 }
 
 // Of a cudnnBackendAttributeType_t. Each release adds some, and all but these are enumerations.
-// Handles and descriptors are too large, since they never travel as bytes.
+// Handles and descriptors are too large, since they are never sent as bytes.
 static inline size_t size_of_attribute_type(uint64_t type) {
     switch (type) {
     case 0:

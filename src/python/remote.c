@@ -31,7 +31,7 @@ static bool should_try_again(wick_status status) {
 }
 
 // As Python's own calls do, it starts again if the handler of Ctrl-C raises nothing.
-#define PATIENTLY(call)                                                                            \
+#define RETRYING(call)                                                                             \
     ({                                                                                             \
         wick_status status_;                                                                       \
         do status_ = WITHOUT_LOCK(call);                                                           \
@@ -134,8 +134,8 @@ static void upload(void *context) {
     remote_object *far = (remote_object *)call_own(
         c, with_memory(create_remote(job->type, job->connection, !c->has_torch, &layout)));
     const extent span = extent_of(host);
-    arena_check(&c->memory, PATIENTLY(wick_upload(job->connection->device, far->tensor.data,
-                                                  span.data, span.high, NULL)));
+    arena_check(&c->memory, RETRYING(wick_upload(job->connection->device, far->tensor.data,
+                                                 span.data, span.high, NULL)));
     job->result = Py_NewRef(&far->base);
 }
 
@@ -145,8 +145,8 @@ static void download(void *context) {
     const extent to = extent_of(read_host(job)), from = extent_of(&job->far->tensor);
     if (to.high != from.high || from.low < 0 || (c->arrays && c->arrays->view.readonly))
         call_refuse(c, InvalidArgument, 0, 0, "cannot hold the tensor");
-    arena_check(&c->memory, PATIENTLY(wick_download(job->far->connection->device, to.data,
-                                                    from.data, from.high, NULL)));
+    arena_check(&c->memory, RETRYING(wick_download(job->far->connection->device, to.data, from.data,
+                                                   from.high, NULL)));
     job->result = Py_NewRef(job->host);
 }
 
@@ -198,7 +198,7 @@ static PyObject *close_method(PyObject *self, PyObject *nothing) {
 
 static PyObject *synchronize_method(PyObject *self, PyObject *nothing) {
     (void)nothing;
-    return none_or_raise(PATIENTLY(wick_synchronize(device_of(self), NULL)));
+    return none_or_raise(RETRYING(wick_synchronize(device_of(self), NULL)));
 }
 
 static PyObject *names_method(PyObject *self, PyObject *nothing) {

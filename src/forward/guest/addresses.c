@@ -1,14 +1,14 @@
 #include "forward/guest/addresses.h"
 
-#include "support/base/numbers.h"
+#include "support/base/table.h"
 
-#include <stdlib.h>
 #include <sys/mman.h>
 
 enum { REGION_BITS = 30, REGIONS = 1 << (48 - REGION_BITS) };
 
-// A fenced region is reserved, and so holds nothing of the host's.
-enum { FENCED = 1, HAS_DEVICE = 2, HAS_PINNED = 4 };
+// A table says what each gigabyte of the address space may hold, so most look-ups take no lock. One
+// that is reserved has been mapped here with no access, and so holds none of the program's memory.
+enum { IS_RESERVED = 1, HAS_DEVICE = 2, HAS_PINNED = 4 };
 
 static atomic_uchar regions[REGIONS];
 static range *ranges; // By address.
@@ -19,7 +19,7 @@ static int traits_at(const void *address) {
     return region < REGIONS ? regions[region] : HAS_DEVICE | HAS_PINNED;
 }
 
-static bool fence(uintptr_t region) {
+static bool reserve_region(uintptr_t region) {
     void *wanted = (void *)(region << REGION_BITS);
     const size_t bytes = (size_t)1 << REGION_BITS;
     void *got = mmap(wanted, bytes, PROT_NONE,
@@ -35,7 +35,7 @@ static void mark_regions(const range *fresh) {
         if (is_pinned(fresh->kind))
             regions[region] |= HAS_PINNED;
         else if (!(regions[region] & HAS_DEVICE))
-            regions[region] |= HAS_DEVICE | (fence(region) ? FENCED : 0);
+            regions[region] |= HAS_DEVICE | (reserve_region(region) ? IS_RESERVED : 0);
     }
 }
 
@@ -56,11 +56,7 @@ static int insert(const range *fresh) {
     const size_t index = index_of(fresh->start);
     if (index < count && (uintptr_t)ranges[index].start < (uintptr_t)fresh->start + fresh->bytes)
         return ALREADY_REGISTERED;
-    if (count == capacity) {
-        range *grown = realloc(ranges, (2 * count + 64) * sizeof *grown);
-        if (!grown) return OUT_OF_MEMORY;
-        ranges = grown, capacity = 2 * count + 64;
-    }
+    if (!table_reach(&ranges, &capacity, sizeof *ranges, count)) return OUT_OF_MEMORY;
     memmove(ranges + index + 1, ranges + index, (count++ - index) * sizeof *ranges);
     ranges[index] = *fresh;
     mark_regions(fresh);
@@ -98,7 +94,7 @@ range range_around(const void *address) {
     return found;
 }
 
-static uint64_t survey(int device, void **out_any) {
+static uint64_t sum_allocations(int device, void **out_any) {
     uint64_t bytes = 0;
     pthread_mutex_lock(&guest_lock);
     for (size_t i = 0; i < count; i++)
@@ -110,16 +106,16 @@ static uint64_t survey(int device, void **out_any) {
 
 void *any_allocation(int device) {
     void *found = NULL;
-    return survey(device, &found), found;
+    return sum_allocations(device, &found), found;
 }
 
 uint64_t allocated_bytes(int device) {
-    return survey(device, &(void *){NULL});
+    return sum_allocations(device, &(void *){NULL});
 }
 
 bool is_on_device(const void *address) {
     const int traits = traits_at(address);
-    return traits & FENCED || (traits & HAS_DEVICE && range_around(address).kind >= ALLOCATED);
+    return traits & IS_RESERVED || (traits & HAS_DEVICE && range_around(address).kind >= ALLOCATED);
 }
 
 bool is_in_pinned_memory(const void *address) {

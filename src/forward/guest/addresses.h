@@ -1,7 +1,7 @@
 // What lies at an address: the memory of a GPU, pinned memory, or neither.
 #pragma once
 
-#include "forward/guest/link.h"
+#include "forward/guest/connection.h"
 
 typedef enum range_kind { PAGEABLE, PINNED, REGISTERED, ALLOCATED, RESERVED, VARIABLE } range_kind;
 

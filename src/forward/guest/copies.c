@@ -1,12 +1,12 @@
 #include "forward/guest/copies.h"
 
 #include "forward/guest/addresses.h"
+#include "forward/guest/calls.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/graphs.h"
 #include "forward/guest/refusals.h"
+#include "forward/guest/stats.h"
 #include "forward/guest/streams.h"
-#include "forward/guest/tally.h"
-#include "forward/guest/travel.h"
 
 #include <stdlib.h>
 
@@ -41,7 +41,7 @@ static void drop_download(uint64_t ticket) {
     free(done);
 }
 
-bool hear_data(frame *arrived, const void *bulk) {
+bool receive_data(frame *arrived, const void *bulk) {
     decoder *in = &arrived->body;
     const uint64_t ticket = get_u64(in), offset = get_u64(in), size = arrived->header.bulk_size;
     const bool is_last = get_u8(in);
@@ -81,33 +81,36 @@ static int start_download(void *to, const void *from, size_t bytes, const object
     pthread_mutex_lock(&guest_lock);
     *last_link = fresh, last_link = &fresh->next, pending_count++;
     pthread_mutex_unlock(&guest_lock);
-    tally_bytes(bytes);
+    stats_add_bytes(bytes);
     text *out = begin_message(FORWARD_DOWNLOAD, device_of(stream));
     put_u32(out, number_of(stream)), put_u64(out, (uintptr_t)from), put_u64(out, bytes),
         put_u64(out, ticket);
     return send_message(NULL, 0);
 }
 
-static int upload(char *to, const char *from, size_t bytes, const object *stream, bool settles) {
+static int upload(char *to, const char *from, size_t bytes, const object *stream,
+                  bool must_finish) {
     PASS(await_downloads(from, bytes));
     for (size_t done = 0, piece; done < bytes; done += piece) {
         piece = bulk_of(bytes - done);
         text *out = begin_message(FORWARD_UPLOAD, device_of(stream));
         put_u32(out, number_of(stream)), put_u64(out, (uintptr_t)to + done),
-            put_u8(out, settles && done + piece == bytes);
+            put_u8(out, must_finish && done + piece == bytes);
         PASS(send_message(from + done, piece));
     }
     return 0;
 }
 
-static int copy_run(void *to, const void *from, size_t bytes, int way, object *stream,
-                    bool settles) {
-    if (way == COPY_THERE) return inner_copy_there(to, (void *)from, (int64_t)bytes, stream);
-    if (way == COPY_HERE) return memmove(to, from, bytes), 0;
+static int copy_run(void *to, const void *from, size_t bytes, int direction, object *stream,
+                    bool must_finish) {
+    if (direction == COPY_ON_DEVICE)
+        return inner_copy_there(to, (void *)from, (int64_t)bytes, stream);
+    if (direction == COPY_ON_HOST) return memmove(to, from, bytes), 0;
     if (capture_of(stream))
-        return replay_add_copy(replay_of(stream), to, from, bytes, way == COPY_UP, stream);
-    return way == COPY_UP ? upload(to, from, bytes, stream, settles)
-                          : start_download(to, from, bytes, stream);
+        return replay_add_copy(replay_of(stream), to, from, bytes, direction == COPY_TO_DEVICE,
+                               stream);
+    return direction == COPY_TO_DEVICE ? upload(to, from, bytes, stream, must_finish)
+                                       : start_download(to, from, bytes, stream);
 }
 
 // ---- Whole copies ----
@@ -129,16 +132,17 @@ static int classify(const char *start, size_t bytes, bool is_said_to_be_there, s
                : 0;
 }
 
-static int copy_each_row(const row_copy *job, int way, object *stream, bool settles) {
+static int copy_each_row(const row_copy *job, int direction, object *stream, bool must_finish) {
     if (job->height == 1 || (job->to_pitch == job->width && job->from_pitch == job->width))
-        return copy_run(job->to, job->from, job->width * job->height, way, stream, settles);
-    if (way == COPY_THERE)
+        return copy_run(job->to, job->from, job->width * job->height, direction, stream,
+                        must_finish);
+    if (direction == COPY_ON_DEVICE)
         return inner_copy_rows_there(job->to, (int64_t)job->to_pitch, (void *)job->from,
                                      (int64_t)job->from_pitch, (int64_t)job->width,
-                                     (int64_t)job->height, way, stream);
+                                     (int64_t)job->height, direction, stream);
     for (size_t row = 0; row < job->height; row++)
         PASS(copy_run(job->to + row * job->to_pitch, job->from + row * job->from_pitch, job->width,
-                      way, stream, settles && row + 1 == job->height));
+                      direction, stream, must_finish && row + 1 == job->height));
     return 0;
 }
 
@@ -159,37 +163,43 @@ static int await_turn(object *stream) {
                               : stream_synchronize(stream);
 }
 
-int copy_rows(const row_copy *job, int way, void *stream, bool is_synchronous) {
+int copy_rows(const row_copy *job, int direction, void *stream, bool is_synchronous) {
     object *own;
     side to, from;
     PASS(enter_stream(stream, &own));
-    if (way < COPY_HERE || way > COPY_ANY) return INVALID_DIRECTION;
+    if (direction < COPY_ON_HOST || direction > COPY_ANY) return INVALID_DIRECTION;
     if (!job->width || !job->height) return 0;
     if (job->width > job->to_pitch || job->width > job->from_pitch) return INVALID_PITCH;
     const size_t steps = job->height - 1;
-    PASS(classify(job->to, steps * job->to_pitch + job->width, way == COPY_UP || way == COPY_THERE,
-                  &to));
+    PASS(classify(job->to, steps * job->to_pitch + job->width,
+                  direction == COPY_TO_DEVICE || direction == COPY_ON_DEVICE, &to));
     PASS(classify(job->from, steps * job->from_pitch + job->width,
-                  way == COPY_DOWN || way == COPY_THERE, &from));
-    way = to.is_there     ? (from.is_there ? COPY_THERE : COPY_UP)
-          : from.is_there ? COPY_DOWN
-                          : COPY_HERE;
-    if (way == COPY_HERE) PASS(await_turn(own));
+                  direction == COPY_TO_HOST || direction == COPY_ON_DEVICE, &from));
+    direction = to.is_there     ? (from.is_there ? COPY_ON_DEVICE : COPY_TO_DEVICE)
+                : from.is_there ? COPY_TO_HOST
+                                : COPY_ON_HOST;
+    if (direction == COPY_ON_HOST) PASS(await_turn(own));
     if (is_synchronous && to.device >= 0 && from.device >= 0 && to.device != from.device)
         return copy_rows_across(job, to.device, from.device);
-    PASS(copy_each_row(job, way, own, is_synchronous));
-    if (way == COPY_UP && is_synchronous) return catch_up();
+    PASS(copy_each_row(job, direction, own, is_synchronous));
+    if (direction == COPY_TO_DEVICE && is_synchronous) return catch_up();
     const bool must_land =
-        way == COPY_DOWN && (is_synchronous || to.is_pageable) && !capture_of(own);
+        direction == COPY_TO_HOST && (is_synchronous || to.is_pageable) && !capture_of(own);
     return must_land ? stream_synchronize(own) : 0;
 }
 
-int copy_now(void *to, const void *from, size_t bytes, int way) {
-    return copy_rows(&(row_copy){to, bytes, from, bytes, bytes, 1}, way, NULL, true);
+int copy_bytes(void *to, const void *from, size_t bytes, int direction, void *stream,
+               bool is_synchronous) {
+    return copy_rows(&(row_copy){to, bytes, from, bytes, bytes, 1}, direction, stream,
+                     is_synchronous);
 }
 
-int copy_in(void *to, const void *from, size_t bytes, int way, void *stream) {
-    return copy_rows(&(row_copy){to, bytes, from, bytes, bytes, 1}, way, stream, false);
+int copy_now(void *to, const void *from, size_t bytes, int direction) {
+    return copy_bytes(to, from, bytes, direction, NULL, true);
+}
+
+int copy_in(void *to, const void *from, size_t bytes, int direction, void *stream) {
+    return copy_bytes(to, from, bytes, direction, stream, false);
 }
 
 int copy_peer(const peer_copy *job, void *stream, bool is_synchronous) {
@@ -202,8 +212,7 @@ int copy_peer(const peer_copy *job, void *stream, bool is_synchronous) {
     PASS(classify(job->to, job->bytes, true, &to));
     PASS(classify(job->from, job->bytes, true, &from));
     if (!to.is_there || !from.is_there)
-        return copy_rows(&(row_copy){job->to, job->bytes, job->from, job->bytes, job->bytes, 1},
-                         COPY_ANY, own, is_synchronous);
+        return copy_bytes(job->to, job->from, job->bytes, COPY_ANY, own, is_synchronous);
     if (is_synchronous)
         return inner_copy_peer_now(job->to, job->to_device, (void *)job->from, job->from_device,
                                    (int64_t)job->bytes);

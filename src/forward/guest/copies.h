@@ -19,9 +19,11 @@ typedef struct peer_copy {
     size_t bytes;
 } peer_copy;
 
-int copy_now(void *to, const void *from, size_t bytes, int way);
-int copy_in(void *to, const void *from, size_t bytes, int way, void *stream);
-int copy_rows(const row_copy *job, int way, void *stream, bool is_synchronous);
+int copy_bytes(void *to, const void *from, size_t bytes, int direction, void *stream,
+               bool is_synchronous);
+int copy_now(void *to, const void *from, size_t bytes, int direction);
+int copy_in(void *to, const void *from, size_t bytes, int direction, void *stream);
+int copy_rows(const row_copy *job, int direction, void *stream, bool is_synchronous);
 int copy_peer(const peer_copy *job, void *stream, bool is_synchronous);
 // `width` is 1 or 4.
 int memory_set(void *to, unsigned value, int width, size_t count, void *stream);
@@ -31,4 +33,4 @@ int await_downloads(const void *start, size_t bytes);
 
 // For the channel's push_handler.
 bool has_pending_downloads(void);
-bool hear_data(frame *arrived, const void *bulk);
+bool receive_data(frame *arrived, const void *bulk);

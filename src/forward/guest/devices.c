@@ -1,7 +1,7 @@
 #include "forward/guest/devices.h"
 
 #include "forward/guest/answers.h"
-#include "forward/guest/travel.h"
+#include "forward/guest/calls.h"
 #include "support/base/numbers.h"
 
 #include <stdlib.h>
@@ -77,8 +77,8 @@ int give_int(int *out, int value, int status) {
 // ---- Devices ----
 
 int driver_version(int *out) {
-    const bool is_linked = guest_link() == 0;
-    return give_int(out, is_linked ? worker_driver_version() : 0, 0);
+    const bool is_connected = guest_connect() == 0;
+    return give_int(out, is_connected ? worker_driver_version() : 0, 0);
 }
 
 int device_check(int device) {

@@ -1,7 +1,7 @@
 #include "forward/guest/environment.h"
 
 #include "forward/calls.h"
-#include "forward/guest/link.h"
+#include "forward/guest/connection.h"
 
 #include <stdlib.h>
 

@@ -1,3 +1,4 @@
+// The variables of the environment that the worker's libraries must see as the program does.
 #pragma once
 
 #include "support/base/digest.h"

@@ -1,6 +1,6 @@
 #include "forward/guest/errors.h"
 
-#include "forward/guest/link.h"
+#include "forward/guest/connection.h"
 #include "support/base/escape.h"
 #include "support/base/numbers.h"
 
@@ -32,7 +32,7 @@ static const char *ask_for_text(text_kind kind, int code) {
         if (each->kind == kind && each->code == code) return each->words.data;
     // The runtime's own functions start CUDA, after which CUDA_VISIBLE_DEVICES would come too late.
     if (kind == TEXT_RUNTIME || kind == TEXT_RUNTIME_NAME) guest_start();
-    known_text *fresh = guest_link() ? NULL : calloc(1, sizeof *fresh);
+    known_text *fresh = guest_connect() ? NULL : calloc(1, sizeof *fresh);
     if (!fresh) return NULL;
     text answer = {0}, *out = begin_question(FORWARD_TEXT, 0);
     put_u8(out, fresh->kind = kind), put_u32(out, fresh->code = code);

@@ -1,6 +1,8 @@
 // The table's functions, as the stand-ins find them.
-#include "forward/guest/backend.h"
+#include "forward/guest/calls.h"
 #include "forward/guest/copies.h"
+#include "forward/guest/cublaslt.h"
+#include "forward/guest/cudnn.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/errors.h"
 #include "forward/guest/graphs.h"
@@ -10,21 +12,19 @@
 #include "forward/guest/memory.h"
 #include "forward/guest/modules.h"
 #include "forward/guest/nvml.h"
-#include "forward/guest/products.h"
 #include "forward/guest/refusals.h"
 #include "forward/guest/registry.h"
+#include "forward/guest/stats.h"
 #include "forward/guest/streams.h"
-#include "forward/guest/tally.h"
-#include "forward/guest/travel.h"
 #include "forward/stand_ins/stand_in.h"
 
 // The rows have NVIDIA's parameters, whether or not they matter here.
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-#define AS_WORD(i, name, type, passage, kind, bytes) word_of_##type(name)
-#define INNER(library, id, name, manner, ...)                                                      \
+#define AS_WORD(i, name, type, passing, kind, bytes) word_of_##type(name)
+#define INNER(library, id, name, mode, ...)                                                        \
     int inner_##id(EACH(AS_PARAMETER, __VA_ARGS__)) {                                              \
-        return travel(CALL_##id, (word[]){EACH(AS_WORD, __VA_ARGS__)});                            \
+        return forward_call(CALL_##id, (word[]){EACH(AS_WORD, __VA_ARGS__)});                      \
     }
 #define CALL(library, name, ...) static inline INNER(library, name, name, __VA_ARGS__)
 #define OWN_AS(...)
@@ -51,21 +51,21 @@ static size_t version_from(int (*get_property)(int32_t which, void *out)) {
 
 // ---- The functions ----
 
-static inline void end_call(tally begun, library_id library, int status) {
+static inline void end_call(stats_scope begun, library_id library, int status) {
     if (status && library == LIBRARY_CUDART) note_error(status);
-    tally_end(begun, status);
+    stats_end(begun, status);
 }
 
-#define OWN_AS(library, name, manner, type, parameters, ...)                                       \
+#define OWN_AS(library, name, mode, type, parameters, ...)                                         \
     EXPORTED type wick_guest_##name parameters {                                                   \
-        const tally begun = tally_begin(CALL_##name);                                              \
+        const stats_scope begun = stats_begin(CALL_##name);                                        \
         type result = (__VA_ARGS__);                                                               \
         end_call(begun, LIBRARY_##library, _Generic(result, int : result, default : 0));           \
         return result;                                                                             \
     }
-#define AS_NAME(i, name, type, passage, kind, bytes) name
-#define CALL(library, name, manner, ...)                                                           \
-    OWN_AS(library, name, manner, int, (EACH(AS_PARAMETER, __VA_ARGS__)),                          \
+#define AS_NAME(i, name, type, passing, kind, bytes) name
+#define CALL(library, name, mode, ...)                                                             \
+    OWN_AS(library, name, mode, int, (EACH(AS_PARAMETER, __VA_ARGS__)),                            \
            inner_##name(EACH(AS_NAME, __VA_ARGS__)))
 #define INNER(...)
 #include "forward/calls.def"

@@ -1,9 +1,9 @@
 #include "forward/guest/graphs.h"
 
+#include "forward/guest/calls.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/refusals.h"
 #include "forward/guest/streams.h"
-#include "forward/guest/travel.h"
 
 #include <stdlib.h>
 
@@ -13,20 +13,20 @@ typedef struct user_object {
     atomic_uint references;
 } user_object;
 
-typedef struct holding {
+typedef struct held_object {
     object *held;
     unsigned count;
-    struct holding *next;
-} holding;
+    struct held_object *next;
+} held_object;
 
 // A graph shares this with its executables.
 typedef struct graph_state {
     atomic_int users;
     object *origin;
-    bool is_spoiled;
+    bool is_invalidated;
     replay *replay;
-    holding *holdings;
-    void *last_launch; // An event, if it has copies, or holds anything that must outlast that.
+    held_object *held_objects;
+    void *last_launch; // An event after its latest launch, if it has copies or held objects.
 } graph_state;
 
 // ---- Lifetimes ----
@@ -52,12 +52,12 @@ int user_object_release(void *handle, unsigned count) {
 int graph_retain_object(void *graph, void *handle, unsigned count, unsigned flags) {
     object *own = object_at(graph, GRAPH), *held = object_at(handle, USER_OBJECT);
     if (!own || !held || !count) return INVALID_VALUE;
-    holding *fresh = malloc(sizeof *fresh);
+    held_object *fresh = malloc(sizeof *fresh);
     if (!fresh) return OUT_OF_MEMORY;
     if (!(flags & MOVE_REFERENCES)) held->user->references += count;
     pthread_mutex_lock(&guest_lock);
-    *fresh = (holding){held, count, own->graph->holdings};
-    own->graph->holdings = fresh;
+    *fresh = (held_object){held, count, own->graph->held_objects};
+    own->graph->held_objects = fresh;
     pthread_mutex_unlock(&guest_lock);
     return 0;
 }
@@ -67,8 +67,8 @@ static void release_state(graph_state *state) {
     if (state->last_launch)
         event_synchronize(state->last_launch), event_destroy(state->last_launch);
     replay_destroy(state->replay);
-    for (holding *first; (first = state->holdings); free(first))
-        state->holdings = first->next, user_object_release(first->held, first->count);
+    for (held_object *first; (first = state->held_objects); free(first))
+        state->held_objects = first->next, user_object_release(first->held, first->count);
     free(state);
 }
 
@@ -84,13 +84,13 @@ int graph_destroy(void *graph, handle_kind kind) {
 
 // ---- Capturing ----
 
-// It is always relaxed, since the worker has one thread for all of the program's.
-
 static void abandon(object *graph) {
     if (graph && graph->graph) release_state(graph->graph);
     object_release(graph);
 }
 
+// The mode is always relaxed. The others forbid some calls by thread, and the worker makes the
+// calls of all the program's threads on one.
 int capture_begin(void *stream) {
     object *own;
     PASS(enter_stream(stream, &own));
@@ -129,7 +129,7 @@ int capture_info(void *stream, int *out_status, uint64_t *out_id, void **out_gra
     if (wants_nodes) return REFUSE("asking for the nodes of a capture");
     if (out_id) *out_id = graph->capture_id;
     if (out_graph) *out_graph = graph;
-    return give_int(out_status, graph->graph->is_spoiled ? CAPTURE_SPOILED : CAPTURING, 0);
+    return give_int(out_status, graph->graph->is_invalidated ? CAPTURE_INVALIDATED : CAPTURING, 0);
 }
 
 int capture_exchange_mode(int *mode) {
@@ -140,8 +140,8 @@ int capture_exchange_mode(int *mode) {
     return 0;
 }
 
-int capture_spoil(object *stream, int status) {
-    if (status) capture_of(stream)->graph->is_spoiled = true;
+int capture_invalidate(object *stream, int status) {
+    if (status) capture_of(stream)->graph->is_invalidated = true;
     return status;
 }
 
@@ -181,7 +181,7 @@ int graph_launch(void *executable, void *stream) {
     const bool has_copies = replay_has_copies(state->replay);
     if (has_copies && state->last_launch) PASS(stream_wait(where, state->last_launch, 0));
     PASS(replay_launch(state->replay, own, where));
-    if (!(state->holdings || has_copies) || own->device != device_of(where)) return 0;
+    if (!(state->held_objects || has_copies) || own->device != device_of(where)) return 0;
     if (!state->last_launch)
         PASS(ON_DEVICE(own->device, event_create(&state->last_launch, EVENT_UNTIMED)));
     return event_record(state->last_launch, where, 0);

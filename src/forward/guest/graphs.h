@@ -1,4 +1,4 @@
-// CUDA graphs. The worker captures them, and the guest mirrors which streams are being captured.
+// CUDA graphs. The worker captures them, and the guest tracks which streams are being captured.
 #pragma once
 
 #include "forward/guest/replays.h"
@@ -15,8 +15,8 @@ int capture_end(void *stream, void **out_graph);
 int capture_info(void *stream, int *out_status, uint64_t *out_id, void **out_graph,
                  bool wants_nodes);
 int capture_exchange_mode(int *mode);
-// Gives the status of a call that no capture allows.
-int capture_spoil(object *stream, int status);
+// Returns `status`, which is that of a call that no capture allows. A failure ruins the capture.
+int capture_invalidate(object *stream, int status);
 // Of a stream that is being captured.
 replay *replay_of(const object *stream);
 

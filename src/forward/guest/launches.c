@@ -14,7 +14,7 @@ enum { EXTRA_END, EXTRA_BUFFER, EXTRA_SIZE };
 
 const launch_attribute cooperative = {(CUlaunchAttributeID)COOPERATIVE, {1}};
 
-// A launch's arguments may themselves launch.
+// A stack, since evaluating the arguments of one <<<...>>> may run another.
 static _Thread_local struct {
     runtime_config pushed[DEEPEST_CONFIGURATION];
     int depth;

@@ -1,5 +1,5 @@
-// The program's callbacks for the driver's log. They hear what the worker's driver has said of a
-// failure, on the thread that learns of that failure.
+// The program's callbacks for the driver's log. They hear what the worker's driver has said
+// of a failure, on the thread that learns of that failure.
 #pragma once
 
 #include "forward/guest/objects.h"

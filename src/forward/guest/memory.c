@@ -1,13 +1,13 @@
 #include "forward/guest/memory.h"
 
 #include "forward/guest/addresses.h"
+#include "forward/guest/calls.h"
 #include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/graphs.h"
 #include "forward/guest/refusals.h"
 #include "forward/guest/registry.h"
 #include "forward/guest/streams.h"
-#include "forward/guest/travel.h"
 #include "support/base/numbers.h"
 
 #include <stdlib.h>

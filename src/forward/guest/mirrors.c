@@ -9,20 +9,20 @@
 
 enum { KEPT_ALIGNMENT = 256 };
 
-int refuse_pinned(const char *taker, const char *how) {
+int refuse_pinned(const char *function, const char *how) {
     say("%.200s was given pinned memory %s, which a worker's GPU cannot reach. Copy it there",
-        taker, how);
+        function, how);
     return NOT_SUPPORTED;
 }
 
 // ---- Addresses ----
 
-static int check_room(const mirrors *all, const char *taker) {
-    return all->count < MOST_MIRRORS ? 0 : refuse_pinned(taker, "in over 16 blocks");
+static int check_room(const mirrors *all, const char *function) {
+    return all->count < MOST_MIRRORS ? 0 : refuse_pinned(function, "in over 16 blocks");
 }
 
-static int add_mirror(mirrors *all, int device, struct mirror fresh, const char *taker) {
-    PASS(check_room(all, taker));
+static int add_mirror(mirrors *all, int device, struct mirror fresh, const char *function) {
+    PASS(check_room(all, function));
     PASS(
         worker_allocate(device, fresh.is_on_host, &fresh.allocation, fresh.bytes + KEPT_ALIGNMENT));
     fresh.there = (char *)fresh.allocation + (uintptr_t)fresh.here % KEPT_ALIGNMENT;
@@ -45,22 +45,23 @@ static bool use_known_block(const mirrors *all, range block, word *address) {
 }
 
 static int place_block(mirrors *all, int device, bool is_on_host, word *address,
-                       const char *taker) {
+                       const char *function) {
     const range block = range_around(pointer_of_word(*address));
     if (use_known_block(all, block, address)) return 0;
-    if (block.bytes > MOST_MIRRORED_BYTES) return refuse_pinned(taker, "in a block of over 16 MiB");
+    if (block.bytes > MOST_MIRRORED_BYTES)
+        return refuse_pinned(function, "in a block of over 16 MiB");
     const struct mirror fresh = {WHOLE_BLOCK, block.start, .bytes = block.bytes,
                                  .is_on_host = is_on_host};
-    PASS(add_mirror(all, device, fresh, taker));
+    PASS(add_mirror(all, device, fresh, function));
     move_address(&all->each[all->count - 1], address);
     return 0;
 }
 
-int mirror_block(mirrors *all, int device, word *address, const char *taker) {
-    return place_block(all, device, false, address, taker);
+int mirror_block(mirrors *all, int device, word *address, const char *function) {
+    return place_block(all, device, false, address, function);
 }
 
-int mirror_number(mirrors *all, int device, word *address, size_t bytes, mirror_kind kind) {
+int mirror_scalar(mirrors *all, int device, word *address, size_t bytes, mirror_kind kind) {
     char *here = pointer_of_word(*address);
     const range block = range_around(here);
     if (use_known_block(all, block, address)) return 0;
@@ -93,10 +94,11 @@ static void drop_stale(mirrors *all) {
 
 // Only cuDNN knows whether the GPU or the host reads a tensor of a pack, so both can reach its
 // copy.
-int mirror_held(object *holder, word *address, const char *taker) {
+int mirror_held(object *holder, word *address, const char *function) {
     if (!holder->held && !(holder->held = calloc(1, sizeof *holder->held))) return OUT_OF_MEMORY;
     drop_stale(holder->held);
-    return place_block(holder->held, holder->device, holder->kind == DNN_BACKEND, address, taker);
+    return place_block(holder->held, holder->device, holder->kind == DNN_BACKEND, address,
+                       function);
 }
 
 void unmirror_held(const object *holder, word *address) {
@@ -107,11 +109,11 @@ void unmirror_held(const object *holder, word *address) {
     }
 }
 
-int mirrors_borrow(mirrors *all, const object *holder, const char *taker) {
+int mirrors_borrow(mirrors *all, const object *holder, const char *function) {
     for (int i = 0; holder->held && i < holder->held->count; i++) {
         struct mirror borrowed = holder->held->each[i];
         if (!is_live(&borrowed)) continue;
-        PASS(check_room(all, taker));
+        PASS(check_room(all, function));
         borrowed.allocation = NULL;
         all->each[all->count++] = borrowed;
     }
@@ -131,30 +133,28 @@ static int send_block(struct mirror *own, object *stream) {
     if (!(own->before = malloc(2 * own->bytes))) return OUT_OF_MEMORY;
     PASS(await_downloads(own->here, own->bytes));
     memcpy(own->before, own->here, own->bytes);
-    return copy_rows(&(row_copy){own->there, own->bytes, own->before, own->bytes, own->bytes, 1},
-                     COPY_UP, stream, true);
+    return copy_bytes(own->there, own->before, own->bytes, COPY_TO_DEVICE, stream, true);
 }
 
-// A number that is to be written goes too, in case the work leaves it alone.
-int mirrors_fill(mirrors *all, object *stream, const char *taker) {
+// A scalar that is to be written goes too, in case the work leaves it alone.
+int mirrors_fill(mirrors *all, object *stream, const char *function) {
     for (struct mirror *own = all->each; own < all->each + all->count; own++) {
         if (own->kind != WHOLE_BLOCK)
-            PASS(copy_in(own->there, own->here, own->bytes, COPY_UP, stream));
+            PASS(copy_in(own->there, own->here, own->bytes, COPY_TO_DEVICE, stream));
         else
-            PASS(capture_of(stream) ? refuse_pinned(taker, "within a graph")
+            PASS(capture_of(stream) ? refuse_pinned(function, "within a graph")
                                     : send_block(own, stream));
     }
     return 0;
 }
 
-// Another thread may be writing other parts of the block.
+// Only the bytes that the work changed are written, since another thread may be writing the others.
 static int fetch_changes(const struct mirror *own, object *stream) {
-    if (own->kind == NUMBER_READ) return 0;
-    if (own->kind == NUMBER_WRITTEN)
-        return copy_in(own->here, own->there, own->bytes, COPY_DOWN, stream);
+    if (own->kind == SCALAR_READ) return 0;
+    if (own->kind == SCALAR_WRITTEN)
+        return copy_in(own->here, own->there, own->bytes, COPY_TO_HOST, stream);
     char *after = own->before + own->bytes;
-    PASS(copy_rows(&(row_copy){after, own->bytes, own->there, own->bytes, own->bytes, 1}, COPY_DOWN,
-                   stream, true));
+    PASS(copy_bytes(after, own->there, own->bytes, COPY_TO_HOST, stream, true));
     for (size_t i = 0; i < own->bytes; i++)
         if (after[i] != own->before[i]) own->here[i] = after[i];
     return 0;

@@ -1,10 +1,10 @@
 #include "forward/guest/modules.h"
 
 #include "forward/guest/addresses.h"
+#include "forward/guest/calls.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/images.h"
 #include "forward/guest/refusals.h"
-#include "forward/guest/travel.h"
 #include "support/base/numbers.h"
 
 #include <stdio.h>

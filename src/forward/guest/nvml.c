@@ -1,8 +1,8 @@
 #include "forward/guest/nvml.h"
 
 #include "forward/guest/addresses.h"
+#include "forward/guest/calls.h"
 #include "forward/guest/devices.h"
-#include "forward/guest/travel.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -13,7 +13,7 @@ int nvml_count(unsigned *out) {
     static atomic_int known = NVML_UNASKED;
     int count = known;
     if (!out) return libraries[LIBRARY_NVML].invalid;
-    if (count == NVML_UNASKED && guest_link() == 0) {
+    if (count == NVML_UNASKED && guest_connect() == 0) {
         begin_question(FORWARD_COUNT, 0);
         known = count = ask_for(&count, sizeof count) ? -1 : count;
     }

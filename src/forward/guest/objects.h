@@ -2,19 +2,19 @@
 #pragma once
 
 #include "forward/calls.h"
-#include "forward/guest/link.h"
+#include "forward/guest/connection.h"
 #include "support/base/digest.h"
 
-// One that is of nothing else.
+// A digest that equals no other.
 digest unique_digest(void);
 
 typedef struct object object;
 
-// A capture, for as long as its graph has that id.
+// A stream's or an event's place in a capture. It is stale once the graph's capture_id differs.
 typedef struct capture_link {
     object *graph;
     uint64_t id;
-    struct step *latest; // Of the downloads that come before this place in it.
+    struct step *latest; // The last download or join before this place: see replays.c.
 } capture_link;
 
 struct object {
@@ -23,7 +23,7 @@ struct object {
     uint32_t next_free;
     // Of all that makes it what it is. Objects with the same digests get the same answers.
     digest digest;
-    // These two may be read of an object that has gone, so nothing else shares their place.
+    // These two may still be read after the object has been released, so they are not in the union.
     atomic_uint_least64_t awaited; // The ticket of an event's record, until the GPU passes it.
     uint64_t capture_id;           // Of a graph that is being captured.
     capture_link capture;          // That a stream or an event is part of.
@@ -32,9 +32,10 @@ struct object {
         word slots[SLOTS]; // A library's handle.
         struct {
             uint64_t serial; // Tells it from later ones of its number, once a graph has it.
-            // If its latest record is a graph's, `landing` follows that and the graph's downloads.
+            // The worker does not report a record that a graph makes. If the latest is such a one,
+            // `proxy` is an event that the guest records after it and the downloads before it.
             bool is_replayed;
-            void *landing;
+            void *proxy;
         } event;
         struct {
             struct lt_settings *settings;
@@ -48,8 +49,8 @@ struct object {
         struct function_state *function;
         struct {
             bool is_pack, is_cache, has_run;
-            uint32_t cell_count;
-            const void **cells; // For each of its addresses, the host's number there, or NULL.
+            uint32_t scalar_count;
+            const void **scalars; // For each of a pack's addresses: NULL, or the program's scalar.
         } backend;
     };
 };

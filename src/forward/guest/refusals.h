@@ -1,7 +1,7 @@
 // Saying what is not forwarded, and finding the driver's functions by name.
 #pragma once
 
-#include "forward/guest/link.h"
+#include "forward/guest/connection.h"
 
 // Says so, unless `was_said` is set already, and gives NOT_SUPPORTED.
 int refuse(const char *what, atomic_bool *was_said);

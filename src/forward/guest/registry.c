@@ -74,7 +74,7 @@ int unregister_fatbin(void *fatbin) {
     return 0;
 }
 
-// Gives a module that it has made the registry forget, or NULL if none is left.
+// Removes one of the device's modules from the registry and gives it, or NULL if none is left.
 static void *take_module(int device) {
     void *module = NULL;
     pthread_mutex_lock(&guest_lock);
@@ -191,17 +191,12 @@ int variable_of(void **out, size_t *out_bytes, const void *shadow) {
     return status == NOT_FOUND ? INVALID_SYMBOL : status;
 }
 
-int copy_variable(const variable_copy *job, int way, void *stream, bool is_synchronous) {
+int copy_variable(const variable_copy *job, int direction, void *stream, bool is_synchronous) {
     void *start;
     size_t bytes;
     PASS(variable_of(&start, &bytes, job->shadow));
     if (job->offset > bytes || job->bytes > bytes - job->offset) return INVALID_VALUE;
     char *there = (char *)start + job->offset;
-    const row_copy whole = {job->is_write ? there : job->other,
-                            job->bytes,
-                            job->is_write ? job->other : there,
-                            job->bytes,
-                            job->bytes,
-                            1};
-    return copy_rows(&whole, way, stream, is_synchronous);
+    return copy_bytes(job->is_write ? there : job->other, job->is_write ? job->other : there,
+                      job->bytes, direction, stream, is_synchronous);
 }

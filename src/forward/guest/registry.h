@@ -29,4 +29,4 @@ typedef struct variable_copy {
     bool is_write;
 } variable_copy;
 
-int copy_variable(const variable_copy *job, int way, void *stream, bool is_synchronous);
+int copy_variable(const variable_copy *job, int direction, void *stream, bool is_synchronous);

@@ -1,15 +1,16 @@
 #include "forward/guest/replays.h"
 
+#include "forward/guest/calls.h"
 #include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/memory.h"
 #include "forward/guest/streams.h"
-#include "forward/guest/travel.h"
 
 #include <stdlib.h>
 
-// An upload or a download goes through a shadow on the GPU, which each launch fills first or
-// fetches afterwards. A join is where one stream has waited for another.
+// An upload or a download goes through a buffer on the GPU, which each launch fills first or
+// fetches afterwards. A join is where one stream has waited for another. Downloads and joins form a
+// graph of their own, which tells what must have been fetched by the time that an event passes.
 typedef enum step_kind { UPLOAD, DOWNLOAD, JOIN, RECORD, WAIT, MEMORY } step_kind;
 
 typedef struct step {
@@ -106,6 +107,7 @@ static step *add_event(replay *own, step_kind kind, object *event) {
     return add_step(own, (step){.kind = kind, .event = event, .serial = event->event.serial});
 }
 
+// A download is fetched with the first record that comes after it.
 static void claim(step *before, const step *record) {
     if (before && !before->record) before->record = record;
 }
@@ -142,11 +144,11 @@ static object *event_of(const step *own) {
                                                                                    : NULL;
 }
 
-// Those that come before `record`, or for NULL before none.
+// Those that `record` has claimed, or for NULL those that no record has.
 static int fetch_downloads(const replay *own, const step *record, object *stream) {
     for (const step *each = own->first; each != record; each = each->next)
         if (each->kind == DOWNLOAD && each->record == record)
-            PASS(copy_in(each->here, each->there, each->bytes, COPY_DOWN, stream));
+            PASS(copy_in(each->here, each->there, each->bytes, COPY_TO_HOST, stream));
     return 0;
 }
 
@@ -170,7 +172,7 @@ static int follow_records(replay *own, object *executable, object *stream) {
         } else if (event) {
             PASS(inner_wait_for_event(own->side, event, 0));
             PASS(fetch_downloads(own, each, own->side));
-            PASS(event_land(last = event, own->side));
+            PASS(event_record_proxy(last = event, own->side));
         } else {
             PASS(fetch_downloads(own, each, stream));
         }
@@ -181,7 +183,7 @@ static int follow_records(replay *own, object *executable, object *stream) {
 int replay_launch(replay *own, object *executable, object *stream) {
     for (const step *each = own->first; each; each = each->next)
         if (each->kind == UPLOAD)
-            PASS(copy_in(each->there, each->here, each->bytes, COPY_UP, stream));
+            PASS(copy_in(each->there, each->here, each->bytes, COPY_TO_DEVICE, stream));
     PASS(inner_launch_graph(executable, stream));
     PASS(follow_records(own, executable, stream));
     return fetch_downloads(own, NULL, stream);

@@ -1,10 +1,10 @@
 #include "forward/guest/streams.h"
 
+#include "forward/guest/calls.h"
 #include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/graphs.h"
 #include "forward/guest/refusals.h"
-#include "forward/guest/travel.h"
 
 enum { LEGACY_STREAM = 1, THREADS_OWN_STREAM = 2 };
 
@@ -69,8 +69,8 @@ int await_ticket(uint64_t ticket) {
     return await(device_of(NULL), AWAIT_TICKET, ticket);
 }
 
-// Events with older tickets may have passed, as far as the program can tell, without the guest's
-// having heard. 0 if there are none.
+// The program has waited for the GPU since the tickets below this were taken. It may count on their
+// events having passed, though the worker's word of that has yet to arrive. 0 if there are none.
 static atomic_uint_least64_t unheard_below;
 
 static int hear_all_that_has_passed(void) {
@@ -80,7 +80,8 @@ static int hear_all_that_has_passed(void) {
     return 0;
 }
 
-// A program reads a download without asking, but it must ask about an event.
+// A program reads downloaded memory with no further call, so that must arrive now. It learns of an
+// event only by a call, which can do the waiting then.
 int catch_up(void) {
     unheard_below = take_ticket();
     return has_pending_downloads() ? hear_all_that_has_passed() : 0;
@@ -96,7 +97,7 @@ int device_synchronize(const void *context) {
 int stream_synchronize(void *stream) {
     object *own;
     PASS(enter_stream(stream, &own));
-    if (capture_of(own)) return capture_spoil(own, inner_block_on_stream(own));
+    if (capture_of(own)) return capture_invalidate(own, inner_block_on_stream(own));
     if (is_idle(own)) return 0;
     PASS(await(device_of(own), AWAIT_STREAM, number_of(own)));
     settled.stream = own, settled.device = device_of(own), settled.request = latest_own_request();
@@ -107,7 +108,7 @@ int stream_synchronize(void *stream) {
 int stream_query(void *stream) {
     object *own;
     PASS(enter_stream(stream, &own));
-    if (capture_of(own)) return capture_spoil(own, inner_query_stream(own));
+    if (capture_of(own)) return capture_invalidate(own, inner_query_stream(own));
     if (!is_idle(own)) PASS(inner_query_stream(own));
     return stream_synchronize(own);
 }
@@ -151,13 +152,13 @@ int event_create(void **out, unsigned flags) {
 int event_destroy(void *event) {
     object *own;
     PASS(enter_event(event, &own));
-    if (own->event.landing) PASS(inner_destroy_event(own->event.landing));
+    if (own->event.proxy) PASS(inner_destroy_event(own->event.proxy));
     return inner_destroy_event(own);
 }
 
-// The event whose passing the guest hears of.
-static object *reporter_of(object *event) {
-    return event->event.is_replayed ? event->event.landing : event;
+// The event itself, or its proxy: the one whose passing the worker reports.
+static object *reported_event(object *event) {
+    return event->event.is_replayed ? event->event.proxy : event;
 }
 
 int event_record(void *event, void *stream, unsigned flags) {
@@ -181,15 +182,15 @@ int event_record(void *event, void *stream, unsigned flags) {
     return send_message(NULL, 0);
 }
 
-int event_land(object *event, object *stream) {
-    void **landing = &event->event.landing;
-    if (*landing && device_of(*landing) != stream->device) {
+int event_record_proxy(object *event, object *stream) {
+    void **proxy = &event->event.proxy;
+    if (*proxy && device_of(*proxy) != stream->device) {
         event->event.is_replayed = false;
-        PASS(inner_destroy_event(*landing));
-        *landing = NULL;
+        PASS(inner_destroy_event(*proxy));
+        *proxy = NULL;
     }
-    if (!*landing) PASS(ON_DEVICE(stream->device, event_create(landing, EVENT_UNTIMED)));
-    PASS(event_record(*landing, stream, 0));
+    if (!*proxy) PASS(ON_DEVICE(stream->device, event_create(proxy, EVENT_UNTIMED)));
+    PASS(event_record(*proxy, stream, 0));
     event->event.is_replayed = true;
     event->capture = (capture_link){0};
     return 0;
@@ -203,7 +204,7 @@ static int status_after_event(void) {
                                                                      : guest_enter();
 }
 
-bool hear_passed(decoder *in) {
+bool receive_passed(decoder *in) {
     uint64_t ticket = get_u64(in);
     object *own = object_numbered(get_u32(in));
     note_fault((int)get_u32(in));
@@ -218,7 +219,7 @@ int stream_wait(void *stream, void *event, unsigned flags) {
     PASS(stream_at(stream, &where));
     if (!capture_of(where)) {
         if (where && capture_of(own) && !(flags & WAIT_EXTERNAL)) where->capture = own->capture;
-        return inner_wait_for_event(where, reporter_of(own), (int)flags);
+        return inner_wait_for_event(where, reported_event(own), (int)flags);
     }
     if (flags & WAIT_EXTERNAL)
         PASS(replay_add_wait(replay_of(where), own));
@@ -231,7 +232,7 @@ int event_query(void *event) {
     object *own;
     PASS(enter_event(event, &own));
     if (own->capture.graph) return inner_query_event(own);
-    own = reporter_of(own);
+    own = reported_event(own);
     if (own->awaited) PASS(poll_worker());
     if (own->awaited && own->awaited < unheard_below) PASS(hear_all_that_has_passed());
     return own->awaited ? NOT_READY : status_after_event();
@@ -241,12 +242,13 @@ int event_synchronize(void *event) {
     object *own;
     PASS(enter_event(event, &own));
     if (own->capture.graph) return inner_query_event(own);
-    const uint64_t ticket = reporter_of(own)->awaited;
+    const uint64_t ticket = reported_event(own)->awaited;
     if (ticket) PASS(await_ticket(ticket));
     return status_after_event();
 }
 
-// The worker reports an event a moment before the GPU gets to it.
+// The worker reports an event of its own that comes just before the program's, so the GPU may not
+// quite have got to these. Hence the two waits.
 int event_elapsed(float *out, void *start, void *end) {
     if (!out) return INVALID_VALUE;
     PASS(event_query(start));

@@ -15,6 +15,7 @@ int stream_wait(void *stream, void *event, unsigned flags);
 int stream_query(void *stream);
 int stream_synchronize(void *stream);
 int device_synchronize(const void *context); // NULL is the current one.
+// Waits for that download or record. With 0, only for all that the worker has already pushed.
 int await_ticket(uint64_t ticket);
 // After a call that has made the worker wait for the GPU, as it would have made the program. The
 // program may then count on the downloads and events that came before.
@@ -27,11 +28,12 @@ int stream_call_back(void *stream, void (*function)(void *, int, void *), void *
 int event_create(void **out, unsigned flags);
 int event_destroy(void *event);
 int event_record(void *event, void *stream, unsigned flags);
-// A graph has recorded the event, but it has not passed until `stream` has got as far as it is now.
-int event_land(object *event, object *stream);
+// For an event that a graph has recorded: the program sees it as passed only once `stream` has got
+// as far as it is now.
+int event_record_proxy(object *event, object *stream);
 int event_query(void *event);
 int event_synchronize(void *event);
 int event_elapsed(float *out, void *start, void *end);
 
 // For the channel's push_handler.
-bool hear_passed(decoder *in);
+bool receive_passed(decoder *in);

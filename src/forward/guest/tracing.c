@@ -1,6 +1,6 @@
 #include "forward/guest/tracing.h"
 
-#include "forward/guest/link.h"
+#include "forward/guest/connection.h"
 #include "forward/settings.h"
 #include "net/session/client_profile.h"
 #include "support/base/io.h"

@@ -6,8 +6,8 @@
 
 enum { BUFFER_ALIGNMENT = 128, MOST_KEPT_BYTES = 1 << 20 };
 
-#define AS_ARGUMENT(i, name, type, passage, kind, bytes) type##_of_word(a[i])
-#define INNER(library, id, name, manner, ...)                                                      \
+#define AS_ARGUMENT(i, name, type, passing, kind, bytes) type##_of_word(a[i])
+#define INNER(library, id, name, mode, ...)                                                        \
     static int invoke_##id(void *real, const word *a) {                                            \
         return ((int (*)(EACH(AS_PARAMETER, __VA_ARGS__)))real)(EACH(AS_ARGUMENT, __VA_ARGS__));   \
     }
@@ -25,7 +25,7 @@ static int (*const invokers[CALL_COUNT])(void *real, const word *arguments) = {
 typedef struct invocation {
     host *self;
     request *asked;
-    const call_traits *row;
+    const call_traits *traits;
     word sent[MOST_ARGUMENTS], real[MOST_ARGUMENTS];
     size_t bytes[MOST_ARGUMENTS];
     void *made; // By the one argument that makes a handle.
@@ -34,8 +34,8 @@ typedef struct invocation {
     int status;
 } invocation;
 
-static hosted *subject_of(const invocation *job) {
-    return find_handle(job->self, job->asked, job->sent[0], job->row->parameters[0].kind);
+static host_object *first_handle(const invocation *job) {
+    return find_handle(job->self, job->asked, job->sent[0], job->traits->parameters[0].kind);
 }
 
 static void translate_handles(invocation *job, word *items, size_t count, handle_kind kind) {
@@ -44,39 +44,40 @@ static void translate_handles(invocation *job, word *items, size_t count, handle
             items[i] = word_of_pointer(find_handle(job->self, job->asked, items[i], kind)->real);
 }
 
-// A pack keeps the addresses until it is executed, so its cells are made once, and never move.
+// A pack keeps the addresses until it is executed, so its scalars are made once, and never move.
 static void translate_addresses(invocation *job, word *items, size_t count) {
-    hosted *pack = subject_of(job);
+    host_object *pack = first_handle(job);
     for (size_t i = 0; i < count && !job->asked->in.failed; i++) {
-        if (items[i] == 0 || items[i] > MOST_CELLS) continue;
-        if (!pack->cells && count <= MOST_CELLS && (pack->cells = calloc(count, SCALAR_BYTES)))
-            pack->cell_count = count;
-        job->asked->in.failed |= items[i] > pack->cell_count;
-        items[i] = (uintptr_t)pack->cells + (items[i] - 1) * SCALAR_BYTES;
+        if (items[i] == 0 || items[i] > MOST_PACK_SCALARS) continue;
+        if (!pack->scalars && count <= MOST_PACK_SCALARS &&
+            (pack->scalars = calloc(count, SCALAR_BYTES)))
+            pack->scalar_count = count;
+        job->asked->in.failed |= items[i] > pack->scalar_count;
+        items[i] = (uintptr_t)pack->scalars + (items[i] - 1) * SCALAR_BYTES;
     }
 }
 
 static word make_buffer(invocation *job, int i) {
-    const parameter own = job->row->parameters[i];
+    const parameter own = job->traits->parameters[i];
     const size_t bytes = job->bytes[i];
-    const bool may_be_there = own.passage == AS_SCALAR || own.passage == AS_RESULT;
+    const bool may_be_there = own.passing == AS_SCALAR || own.passing == AS_RESULT;
     if (job->sent[i] != BYTES_FOLLOW)
         return job->asked->in.failed |= job->sent[i] && !may_be_there, job->sent[i];
-    if ((job->asked->in.failed |= bytes > most_bytes(own.passage))) return 0;
+    if ((job->asked->in.failed |= bytes > most_bytes(own.passing))) return 0;
     const uintptr_t start =
         (uintptr_t)arena_alloc(&job->self->buffers, bytes + BUFFER_ALIGNMENT, 1);
     void *buffer = (void *)((start + BUFFER_ALIGNMENT - 1) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT);
-    if (own.passage != AS_SCRATCH) get_bytes(&job->asked->in, buffer, bytes);
-    if (own.passage == AS_HANDLES) translate_handles(job, buffer, bytes / sizeof(word), own.kind);
-    if (own.passage == AS_ADDRESSES) translate_addresses(job, buffer, bytes / sizeof(word));
+    if (own.passing != AS_SCRATCH) get_bytes(&job->asked->in, buffer, bytes);
+    if (own.passing == AS_HANDLES) translate_handles(job, buffer, bytes / sizeof(word), own.kind);
+    if (own.passing == AS_ADDRESSES) translate_addresses(job, buffer, bytes / sizeof(word));
     return word_of_pointer(buffer);
 }
 
 static word translate(invocation *job, int i) {
-    const parameter own = job->row->parameters[i];
+    const parameter own = job->traits->parameters[i];
     word value = job->sent[i];
     void *gpu = NULL;
-    switch (own.passage) {
+    switch (own.passing) {
     case AS_VALUE:
     case AS_DEVICE:
     case AS_KEPT: return value;
@@ -96,20 +97,20 @@ static word translate(invocation *job, int i) {
 
 static void read_arguments(void *context) {
     invocation *job = context;
-    get_bytes(&job->asked->in, job->sent, job->row->count * sizeof(word));
-    job->row->measure(job->sent, job->bytes);
-    for (int i = 0; i < job->row->count; i++) job->real[i] = translate(job, i);
+    get_bytes(&job->asked->in, job->sent, job->traits->count * sizeof(word));
+    job->traits->measure(job->sent, job->bytes);
+    for (int i = 0; i < job->traits->count; i++) job->real[i] = translate(job, i);
 }
 
 static void finish(invocation *job) {
     host *self = job->self;
-    for (int i = 0; i < job->row->count; i++) {
-        const parameter own = job->row->parameters[i];
-        if (own.passage == AS_NEW || own.passage == AS_BOUND)
+    for (int i = 0; i < job->traits->count; i++) {
+        const parameter own = job->traits->parameters[i];
+        if (own.passing == AS_NEW || own.passing == AS_BOUND)
             self->handles[job->sent[i]].real = job->made;
-        if (own.passage == AS_GONE && job->sent[i])
+        if (own.passing == AS_GONE && job->sent[i])
             renew_handle(self, job->asked, job->sent[i], NO_HANDLE);
-        if (own.passage < AS_OUT || job->sent[i] != BYTES_FOLLOW) continue;
+        if (own.passing < AS_OUT || job->sent[i] != BYTES_FOLLOW) continue;
         void *const *result = pointer_of_word(job->real[i]);
         if (own.kind == NVML_DEVICE)
             put_u64(&job->asked->answer, number_of_gpu(self, *result));
@@ -120,13 +121,13 @@ static void finish(invocation *job) {
 
 // A library's work goes to the stream that its handle was last given.
 static int invoke(invocation *job, call_id id, void *real) {
-    const call_traits *row = job->row;
-    hosted *subject =
-        row->parameters[0].passage == AS_HANDLE && job->sent[0] ? subject_of(job) : NULL;
-    if (subject && job->has_stream && row->manner == SENT) subject->stream = job->stream;
-    CUstream stream = subject && !job->has_stream ? subject->stream : job->stream;
-    const bool runs = row->manner == RUNS || row->manner == TRIES;
-    const bool is_timed = runs && timing_begins(job->self, stream, row->name, 0);
+    const call_traits *traits = job->traits;
+    host_object *handle =
+        traits->parameters[0].passing == AS_HANDLE && job->sent[0] ? first_handle(job) : NULL;
+    if (handle && job->has_stream && traits->mode == SENT) handle->stream = job->stream;
+    CUstream stream = handle && !job->has_stream ? handle->stream : job->stream;
+    const bool runs = traits->mode == RUNS || traits->mode == TRIES;
+    const bool is_timed = runs && timing_begins(job->self, stream, traits->name, 0);
     const int status = invokers[id](real, job->real);
     timing_ends(job->self, is_timed, stream, status);
     return id == CALL_backend_error ? 0 : status; // The one function that returns nothing.
@@ -136,12 +137,12 @@ int host_call(host *self, request *asked) {
     static void *bound[CALL_COUNT];
     const uint32_t id = get_u32(&asked->in);
     if ((asked->in.failed |= id >= CALL_COUNT || !invokers[id])) return INVALID_VALUE;
-    invocation job = {.self = self, .asked = asked, .row = &call_table[id]};
-    const library_id library = job.row->library;
-    const bool needs_context = library != LIBRARY_NVML && job.row->manner != ONCE_EARLY;
-    self->served.name = job.row->name;
+    invocation job = {.self = self, .asked = asked, .traits = &call_table[id]};
+    const library_id library = job.traits->library;
+    const bool needs_context = library != LIBRARY_NVML && job.traits->mode != ONCE_EARLY;
+    self->served.name = job.traits->name;
     self->served.is_of_cuda = library <= LIBRARY_CUDART;
-    self->served.reports_earlier = job.row->manner == SYNCS;
+    self->served.reports_earlier = job.traits->mode == SYNCS;
     asked->in.failed |= needs_context && !self->gpu_count;
     arena_recycle(&self->buffers, MOST_KEPT_BYTES);
     asked->in.failed |= arena_try(&self->buffers, read_arguments, &job) != WICK_OK;
@@ -151,26 +152,26 @@ int host_call(host *self, request *asked) {
     const uint64_t charge = id == CALL_cuMemCreate ? job.sent[1] : 0;
     if (!has_room_for(self, charge)) return OUT_OF_MEMORY;
     const int entered = needs_context ? enter_device(self, self->served.device) : 0;
-    if (!bound[id]) bound[id] = find_function(library, job.row->name);
+    if (!bound[id]) bound[id] = find_function(library, job.traits->name);
     const int status = job.status  ? job.status
                        : entered   ? (self->served.is_of_cuda ? entered : libraries[library].failed)
                        : bound[id] ? invoke(&job, id, bound[id])
                                    : libraries[library].unsupported;
     finish(&job);
     // The program will use this result with no synchronisation, so it must hear of a failure now.
-    if (job.row->manner == RUNS && asked->answer.length && watcher_has_failure(self->watcher))
+    if (job.traits->mode == RUNS && asked->answer.length && watcher_has_failure(self->watcher))
         return self->served.reports_earlier = true, libraries[library].failed;
     if (charge && !status)
         set_allocated(self, self->allocated + (self->handles[job.sent[0]].bytes = charge));
     return status;
 }
 
-int host_cells(host *self, request *asked) {
-    const hosted *pack = find_handle(self, asked, get_u32(&asked->in), DNN_BACKEND);
+int host_scalars(host *self, request *asked) {
+    const host_object *pack = find_handle(self, asked, get_u32(&asked->in), DNN_BACKEND);
     while (asked->in.left > 0 && !asked->in.failed) {
         const uint32_t index = get_u32(&asked->in);
-        if (!(asked->in.failed |= index >= pack->cell_count))
-            get_bytes(&asked->in, pack->cells + index * SCALAR_BYTES, SCALAR_BYTES);
+        if (!(asked->in.failed |= index >= pack->scalar_count))
+            get_bytes(&asked->in, pack->scalars + index * SCALAR_BYTES, SCALAR_BYTES);
     }
     return 0;
 }

@@ -49,15 +49,16 @@ int host_count(host *self, request *asked) {
     return 0;
 }
 
-// A guest tells the GPU's addresses from its own, which come from the top of the address space.
-// This keeps the driver's far below those.
-static void draw_curtain(void) {
+// A guest uses the worker's GPU addresses as they are, so they must not collide with its own
+// memory. Both are mapped from the top of the address space down. Reserving 16 TiB here first keeps
+// the driver's far below the guest's.
+static void reserve_high_addresses(void) {
     (void)!mmap(NULL, (size_t)16 << 40, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
                 0);
 }
 
-wick_status survey_gpus(host *self, text *answer) {
-    draw_curtain();
+wick_status check_driver(host *self, text *answer) {
+    reserve_high_addresses();
     const char *own = getenv("CUDA_VISIBLE_DEVICES");
     if (own && !(self->own_gpus = strdup(own))) return FAIL_NO_MEMORY();
     int version;

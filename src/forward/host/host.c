@@ -15,27 +15,27 @@ bool is_well_formed(request *asked) {
 
 // ---- Handles ----
 
-static hosted *spare_for(request *asked) {
-    static hosted spare;
+static host_object *reject_handle(request *asked) {
+    static host_object spare;
     asked->in.failed = true;
-    return spare = (hosted){0}, &spare;
+    return spare = (host_object){0}, &spare;
 }
 
-hosted *find_handle(host *self, request *asked, uint64_t number, handle_kind kind) {
+host_object *find_handle(host *self, request *asked, uint64_t number, handle_kind kind) {
     return number < self->handle_count && self->handles[number].kind == kind
                ? &self->handles[number]
-               : spare_for(asked);
+               : reject_handle(asked);
 }
 
-hosted *renew_handle(host *self, request *asked, uint64_t number, handle_kind kind) {
+host_object *renew_handle(host *self, request *asked, uint64_t number, handle_kind kind) {
     if (number == 0 || number >= MOST_HANDLES ||
         !table_reach(&self->handles, &self->handle_count, sizeof *self->handles, number))
-        return spare_for(asked);
-    hosted *own = &self->handles[number];
+        return reject_handle(asked);
+    host_object *own = &self->handles[number];
     if (own->function) free(own->function->name), free(own->function->offsets);
-    free(own->function), free(own->cells);
+    free(own->function), free(own->scalars);
     if (own->bytes) set_allocated(self, self->allocated - own->bytes);
-    *own = (hosted){.kind = kind};
+    *own = (host_object){.kind = kind};
     return own;
 }
 
@@ -54,7 +54,8 @@ void timing_ends(host *self, bool began, CUstream stream, int status) {
 
 // ---- Events ----
 
-// The watcher's own event comes first. So whatever waits for the guest's is behind both.
+// The watcher's own event is recorded before the guest's. So work that waits for the guest's is
+// behind both, and the guest never hears of that work before it hears of the event.
 int host_record(host *self, request *asked) {
     CUstream stream = find_stream(self, asked, get_u32(&asked->in));
     const uint32_t number = get_u32(&asked->in), flags = get_u32(&asked->in);
@@ -63,7 +64,7 @@ int host_record(host *self, request *asked) {
     if (!is_well_formed(asked)) return INVALID_VALUE;
     if (ticket)
         watch(self->watcher, self->served.device, stream,
-              (errand){.kind = ERRAND_PASS, .ticket = ticket, .number = number});
+              (action){.kind = ACTION_PASS, .ticket = ticket, .number = number});
     return cuda_EventRecordWithFlags(event, stream, flags);
 }
 
@@ -74,7 +75,7 @@ int host_await(host *self, request *asked) {
     asked->in.failed |= !wants_reply(asked);
     if (!is_well_formed(asked)) return INVALID_VALUE;
     request_release(asked);
-    errand answer = {.kind = ERRAND_ANSWER, .number = asked->header.sequence};
+    action answer = {.kind = ACTION_ANSWER, .number = asked->header.sequence};
     if (what == AWAIT_DEVICE) answer.status = cuda_CtxSynchronize();
     if (what == AWAIT_STREAM)
         watch(self->watcher, self->served.device, stream, answer);
@@ -99,7 +100,7 @@ static const struct {
     ROW(ENVIRONMENT, host_environment, "setting a variable", BEFORE_START),
     ROW(CALL, host_call, "a call", BEFORE_START),
     ROW(TEXT, host_text, "an error's name", BEFORE_START),
-    ROW(CELLS, host_cells, "cudnnBackendExecute", 0),
+    ROW(SCALARS, host_scalars, "cudnnBackendExecute", 0),
     ROW(ALLOCATE, host_allocate, "cudaMalloc", 0),
     ROW(FREE, host_free, "cudaFree", 0),
     ROW(UPLOAD, host_upload, "a copy to the GPU", HAS_BULK),
@@ -167,7 +168,7 @@ static wick_status open_service(request *asked, void **out_state) {
     self = (host){.session = asked->from, .current = -1};
     *out_state = &self;
     snprintf(self.session->record->device, sizeof self.session->record->device, "exec");
-    TRY(survey_gpus(&self, &asked->answer));
+    TRY(check_driver(&self, &asked->answer));
     return watcher_create(self.session->line, &self.watcher);
 }
 

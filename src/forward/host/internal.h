@@ -8,20 +8,21 @@
 #include "support/profile/gpu_timer.h"
 
 // A function, as a launch needs it.
-typedef struct hosted_function {
+typedef struct function_layout {
     char *name;
     uint32_t parameter_count, parameter_bytes, *offsets;
-} hosted_function;
+} function_layout;
 
-typedef struct hosted {
-    void *real;
+// What one of the guest's numbers stands for.
+typedef struct host_object {
+    void *real; // NVIDIA's handle.
     handle_kind kind;
     CUstream stream; // That a library's handle has been set to.
-    char *cells;     // Of a variant pack: the host's numbers that it points at.
-    uint32_t cell_count;
-    hosted_function *function;
+    char *scalars;   // Of a cuDNN variant pack: copies of the scalars that it points at.
+    uint32_t scalar_count;
+    function_layout *function;
     uint64_t bytes; // Of physical memory, which count against the guest's limit.
-} hosted;
+} host_object;
 
 typedef struct allocation {
     uint64_t address, bytes;
@@ -35,16 +36,16 @@ typedef struct host {
     char *own_gpus;  // The worker's CUDA_VISIBLE_DEVICES, or NULL.
     int gpu_count;   // 0 until CUDA has started.
     gpu_timer *gpus; // Each has its GPU's context, or NULL until that GPU is first used.
-    int current;
+    int current;     // The GPU whose context is current, or -1.
     watcher *watcher;
 
-    hosted *handles;
+    host_object *handles;
     size_t handle_count;
     allocation *allocations;
-    size_t allocation_count;
+    size_t allocation_count, allocation_capacity;
     uint64_t allocated;
-    text image;
-    arena buffers;
+    text image;    // The pieces so far of the module that is to be loaded.
+    arena buffers; // For what the current call's arguments point at.
 
     // Of the request that is being served.
     struct served {
@@ -60,7 +61,7 @@ typedef struct host {
 typedef int handler(host *self, request *asked);
 handler host_text, host_environment;                                      // libraries.c
 handler host_start, host_count;                                           // devices.c
-handler host_call, host_cells;                                            // calls.c
+handler host_call, host_scalars;                                          // calls.c
 handler host_allocate, host_free, host_upload, host_download;             // memory.c
 handler host_record, host_await;                                          // host.c
 handler host_image, host_load, host_function, host_variable, host_launch; // modules.c
@@ -69,9 +70,10 @@ handler host_image, host_load, host_function, host_variable, host_launch; // mod
 
 // Whether the request is sound so far, and has been read to its end.
 bool is_well_formed(request *asked);
-// These mark the request as malformed if there is no such object, and then give a spare one.
-hosted *find_handle(host *self, request *asked, uint64_t number, handle_kind kind);
-hosted *renew_handle(host *self, request *asked, uint64_t number, handle_kind kind);
+// If there is no such object, these mark the request as malformed and give a blank one, so that the
+// caller can check once, at the end. The second clears an object, for its number to be used anew.
+host_object *find_handle(host *self, request *asked, uint64_t number, handle_kind kind);
+host_object *renew_handle(host *self, request *asked, uint64_t number, handle_kind kind);
 CUstream find_stream(host *self, request *asked, uint64_t number);
 
 // Brackets work that has been queued, for the profile.
@@ -94,7 +96,7 @@ bool start_nvml(void);
 
 // Makes the request's device current.
 int enter_device(host *self, int device);
-wick_status survey_gpus(host *self, text *answer);
+wick_status check_driver(host *self, text *answer);
 int nvml_handle(const host *self, uint64_t index, void **out);
 // The index plus 1, or 0 for a GPU that the worker does not lend.
 uint64_t number_of_gpu(const host *self, const void *handle);

@@ -7,7 +7,7 @@ enum { MOST_LOG_BYTES = 16 << 10 };
 
 static _Thread_local text logged; // A level and a string for each entry.
 
-static void hear(void *data, int level, char *message, size_t length) {
+static void receive_entry(void *data, int level, char *message, size_t length) {
     (void)data;
     if (logged.length + length > MOST_LOG_BYTES) return;
     put_u8(&logged, level);
@@ -16,8 +16,9 @@ static void hear(void *data, int level, char *message, size_t length) {
 }
 
 void logs_start(void) {
-    int (*const start)(__typeof__(hear) *, void *, void **) = cuda_symbol("cuLogsRegisterCallback");
-    if (start) start(hear, NULL, &(void *){NULL});
+    int (*const start)(__typeof__(receive_entry) *, void *, void **) =
+        cuda_symbol("cuLogsRegisterCallback");
+    if (start) start(receive_entry, NULL, &(void *){NULL});
 }
 
 void logs_forget(void) {

@@ -1,9 +1,7 @@
 // A guest's memory on the GPU, and its copies. The driver checks their addresses.
 #include "forward/host/internal.h"
 #include "forward/host/watcher.h"
-#include "support/base/numbers.h"
-
-#include <stdlib.h>
+#include "support/base/table.h"
 
 bool has_room_for(const host *self, uint64_t bytes) {
     return bytes <= self->session->options->memory_limit - self->allocated;
@@ -28,14 +26,13 @@ int host_allocate(host *self, request *asked) {
     const bool is_pinned = get_u8(&asked->in);
     if (!is_well_formed(asked)) return INVALID_VALUE;
     if (!has_room_for(self, bytes)) return OUT_OF_MEMORY;
-    allocation *grown = realloc(
-        self->allocations, power_of_two_above((int64_t)self->allocation_count + 1) * sizeof *grown);
-    if (!grown) return OUT_OF_MEMORY;
-    self->allocations = grown;
+    if (!table_reach(&self->allocations, &self->allocation_capacity, sizeof(allocation),
+                     self->allocation_count))
+        return OUT_OF_MEMORY;
     CUdeviceptr address;
     const CUresult status = allocate(&address, bytes, is_pinned);
     if (status != CUDA_SUCCESS) return status;
-    grown[self->allocation_count++] = (allocation){address, bytes, is_pinned};
+    self->allocations[self->allocation_count++] = (allocation){address, bytes, is_pinned};
     set_allocated(self, self->allocated + bytes);
     put_u64(&asked->answer, address);
     return 0;
@@ -56,7 +53,7 @@ int host_free(host *self, request *asked) {
 int host_upload(host *self, request *asked) {
     CUstream stream = find_stream(self, asked, get_u32(&asked->in));
     const uint64_t address = get_u64(&asked->in), bytes = asked->header.bulk_size;
-    const bool settles = get_u8(&asked->in);
+    const bool must_finish = get_u8(&asked->in);
     if (!is_well_formed(asked)) return INVALID_VALUE;
     chunk *staged = chunk_take(bytes);
     if (!staged) return OUT_OF_MEMORY;
@@ -66,8 +63,8 @@ int host_upload(host *self, request *asked) {
     if (!status) status = cuda_MemcpyHtoDAsync(address, staged->memory, bytes, stream);
     timing_ends(self, is_timed, stream, status);
     watch(self->watcher, self->served.device, stream,
-          (errand){.kind = ERRAND_RECYCLE, .status = status, .staged = staged});
-    return settles && !status ? (int)cuda_StreamSynchronize(stream) : status;
+          (action){.kind = ACTION_RECYCLE, .status = status, .staged = staged});
+    return must_finish && !status ? (int)cuda_StreamSynchronize(stream) : status;
 }
 
 int host_download(host *self, request *asked) {
@@ -76,7 +73,7 @@ int host_download(host *self, request *asked) {
                    ticket = get_u64(&asked->in);
     if (!is_well_formed(asked)) return INVALID_VALUE;
     request_release(asked);
-    errand piece = {.kind = ERRAND_DELIVER, .ticket = ticket};
+    action piece = {.kind = ACTION_DELIVER, .ticket = ticket};
     for (; !piece.is_last; piece.offset += piece.bytes) {
         piece.bytes = bulk_of(bytes - piece.offset);
         piece.staged = chunk_take(piece.bytes);

@@ -26,7 +26,7 @@ static bool find_image(host *self, const cache_key *claimed) {
 }
 
 int host_load(host *self, request *asked) {
-    hosted *module = renew_handle(self, asked, get_u32(&asked->in), MODULE);
+    host_object *module = renew_handle(self, asked, get_u32(&asked->in), MODULE);
     cache_key key;
     get_bytes(&asked->in, &key, sizeof key);
     if (!is_well_formed(asked)) return INVALID_VALUE;
@@ -37,7 +37,7 @@ int host_load(host *self, request *asked) {
     return status;
 }
 
-static int read_layout(request *asked, CUfunction real, hosted_function *out) {
+static int read_layout(request *asked, CUfunction real, function_layout *out) {
     size_t offset, size;
     uint32_t count = 0;
     CUresult status;
@@ -56,7 +56,7 @@ static int read_layout(request *asked, CUfunction real, hosted_function *out) {
 }
 
 int host_function(host *self, request *asked) {
-    hosted *own = renew_handle(self, asked, get_u32(&asked->in), NO_HANDLE);
+    host_object *own = renew_handle(self, asked, get_u32(&asked->in), NO_HANDLE);
     CUmodule module = find_handle(self, asked, get_u32(&asked->in), MODULE)->real;
     const char *name = get_string(&asked->in);
     if (!is_well_formed(asked)) return INVALID_VALUE;
@@ -95,7 +95,7 @@ int host_launch(host *self, request *asked) {
     static alignas(128) char bytes[MOST_PARAMETER_BYTES];
     static void *parameters[MOST_PARAMETER_BYTES + 1];
     decoder *in = &asked->in;
-    const hosted *own = find_handle(self, asked, get_u32(in), FUNCTION);
+    const host_object *own = find_handle(self, asked, get_u32(in), FUNCTION);
     static launch_attribute attributes[MOST_LAUNCH_ATTRIBUTES];
     launch_config config = {.stream = find_stream(self, asked, get_u32(in)),
                             .attributes = attributes};
@@ -107,7 +107,7 @@ int host_launch(host *self, request *asked) {
     for (unsigned i = 0; i < config.attribute_count; i++)
         in->failed |= !is_plain_launch_attribute(attributes[i].id);
     if (in->failed) return INVALID_VALUE;
-    const hosted_function *function = own->function;
+    const function_layout *function = own->function;
     get_bytes(in, bytes, function->parameter_bytes);
     if (!is_well_formed(asked)) return INVALID_VALUE;
     for (uint32_t i = 0; i < function->parameter_count; i++)

@@ -13,7 +13,7 @@
 enum { NAP_NANOSECONDS = 100000 };
 
 typedef struct pending {
-    errand errand;
+    action action;
     uint64_t order;
     int device;
     CUevent event; // NULL if it waits only for what is ahead of it.
@@ -34,7 +34,7 @@ struct watcher {
 
     pthread_mutex_t lock; // Guards the rest. Nothing is sent under it.
     pthread_cond_t has_work;
-    queue *queues, ready;
+    queue *queues, ready; // The second has what waits for no stream.
     uint64_t last_order;
     size_t answers_due;
     pending *spares[MOST_GPUS]; // With their events.
@@ -93,13 +93,15 @@ static void set_context(const watcher *self, int device) {
 }
 
 static bool has_passed(const watcher *self, pending *item) {
-    if (!item->event || item->errand.status) return true;
+    if (!item->event || item->action.status) return true;
     set_context(self, item->device);
     const CUresult status = cuda_EventQuery(item->event);
-    if (status != CUDA_ERROR_NOT_READY) item->errand.status = status;
+    if (status != CUDA_ERROR_NOT_READY) item->action.status = status;
     return status != CUDA_ERROR_NOT_READY;
 }
 
+// Moves what has passed from the front of a queue to `done`, which is kept in the order of
+// requests.
 static bool advance(const watcher *self, queue *own, pending **done) {
     const pending *first = own->first;
     for (pending **link = done, *item; (item = own->first) && has_passed(self, item);) {
@@ -132,17 +134,17 @@ static pending *gather(watcher *self) {
 }
 
 static void carry_out(watcher *self, const pending *item) {
-    const errand *job = &item->errand;
-    if (job->kind == ERRAND_RECYCLE) return;
-    if (job->kind == ERRAND_ANSWER) {
+    const action *job = &item->action;
+    if (job->kind == ACTION_RECYCLE) return;
+    if (job->kind == ACTION_ANSWER) {
         // It is over, but only a synchronisation makes the driver print what kernels have said.
         if (item->event) set_context(self, item->device), cuda_EventSynchronize(item->event);
         return watcher_answer(self, job->number, job->status, true, NULL);
     }
     text *out =
-        channel_begin_push(self->line, job->kind == ERRAND_PASS ? FORWARD_PASSED : FORWARD_DATA);
+        channel_begin_push(self->line, job->kind == ACTION_PASS ? FORWARD_PASSED : FORWARD_DATA);
     put_u64(out, job->ticket);
-    if (job->kind == ERRAND_PASS)
+    if (job->kind == ACTION_PASS)
         put_u32(out, job->number), put_u32(out, job->status), put_u8(out, self->failure != 0);
     else
         put_u64(out, job->offset), put_u8(out, job->is_last);
@@ -151,9 +153,9 @@ static void carry_out(watcher *self, const pending *item) {
 }
 
 static void recycle(watcher *self, pending *item) {
-    if (item->errand.staged) chunk_give_back(item->errand.staged);
+    if (item->action.staged) chunk_give_back(item->action.staged);
     pthread_mutex_lock(&self->lock);
-    self->answers_due -= item->errand.kind == ERRAND_ANSWER;
+    self->answers_due -= item->action.kind == ACTION_ANSWER;
     if (item->event)
         item->next = self->spares[item->device], self->spares[item->device] = item;
     else
@@ -207,20 +209,20 @@ static void insert(watcher *self, queue *own, pending *before, pending *item) {
     item->order = ++self->last_order;
     item->next = *link, *link = item;
     if (!item->next) own->last = item;
-    const bool is_urgent = item->errand.kind == ERRAND_ANSWER;
+    const bool is_urgent = item->action.kind == ACTION_ANSWER;
     self->answers_due += is_urgent;
     if (is_urgent || own == &self->ready || (own == self->queues && !own->next && !before))
         pthread_cond_signal(&self->has_work);
 }
 
-void watch(watcher *self, int device, CUstream stream, errand wanted) {
+void watch(watcher *self, int device, CUstream stream, action wanted) {
     pthread_mutex_lock(&self->lock);
     pending *item = self->spares[device];
     if (item) self->spares[device] = item->next;
     pthread_mutex_unlock(&self->lock);
     if (!item) item = allocate_or_end(sizeof *item);
-    item->errand = wanted, item->device = device;
-    int *status = &item->errand.status;
+    item->action = wanted, item->device = device;
+    int *status = &item->action.status;
     if (!*status && !item->event &&
         (*status = cuda_EventCreate(&item->event, CU_EVENT_DISABLE_TIMING)))
         item->event = NULL;
@@ -238,15 +240,15 @@ void watch(watcher *self, int device, CUstream stream, errand wanted) {
     pthread_mutex_unlock(&self->lock);
 }
 
-void watch_after(watcher *self, uint64_t ticket, errand wanted) {
+void watch_after(watcher *self, uint64_t ticket, action wanted) {
     pending *item = allocate_or_end(sizeof *item);
-    item->errand = wanted;
+    item->action = wanted;
     pthread_mutex_lock(&self->lock);
     queue *home = &self->ready;
     pending *before = home->last;
     for (queue *own = self->queues; ticket && own; own = own->next)
         for (pending *each = own->first; each; each = each->next)
-            if (each->errand.ticket == ticket) home = own, before = each;
+            if (each->action.ticket == ticket) home = own, before = each;
     insert(self, home, before, item);
     pthread_mutex_unlock(&self->lock);
 }

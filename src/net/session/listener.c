@@ -231,7 +231,7 @@ static void advance_handshake(listener *self, size_t index, bool is_readable) {
     const handshake *own = &self->handshakes[index];
     bool is_proven = false;
     wick_status status =
-        is_readable && !is_full(self) ? transport_shake(own->link, &is_proven) : WICK_OK;
+        is_readable && !is_full(self) ? transport_handshake(own->link, &is_proven) : WICK_OK;
     if (status == WICK_OK && is_proven) status = admit(self, own);
     if (status != WICK_OK || is_proven)
         drop_handshake(self, index, status == WICK_OK ? NULL : wick_error_message());

@@ -1,5 +1,5 @@
 // A channel's life, and how it breaks.
-#include "net/wire/line.h"
+#include "net/wire/internal.h"
 #include "net/wire/stripes.h"
 #include "support/base/numbers.h"
 
@@ -8,11 +8,11 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-wick_status channel_create(transport *link, const char *name, int64_t patience, channel **out) {
+wick_status channel_create(transport *link, const char *name, int64_t timeout, channel **out) {
     channel *line = *out = calloc(1, sizeof *line);
     if (!line) return transport_destroy(link), FAIL_NO_MEMORY();
     line->link = link;
-    line->patience = patience;
+    line->timeout = timeout;
     snprintf(line->name, sizeof line->name, "%s", name);
     pthread_mutex_init(&line->queueing, NULL);
     pthread_mutex_init(&line->sending, NULL);
@@ -24,7 +24,7 @@ wick_status channel_create(transport *link, const char *name, int64_t patience, 
 void channel_destroy(channel *line) {
     if (!line || is_inherited(line)) return;
     channel_close(line, "");
-    pulse_stop(line);
+    flusher_stop(line);
     stripes_destroy(line);
     transport_destroy(line->link);
     pthread_mutex_destroy(&line->queueing);
@@ -79,14 +79,14 @@ wick_status break_on(channel *line, wick_status status) {
                              : (mark_broken(line, wick_error_message()), channel_status(line));
 }
 
-wick_status vigil_check(channel *line, vigil *watch) {
+wick_status check_timeout(channel *line, wait_timer *timer) {
     const int64_t now = now_nanoseconds();
-    if (watch->since)
-        watch->waited +=
-            min_i64(now - watch->since, 2 * MILLISECOND * TRANSPORT_SLICE_MILLISECONDS);
-    watch->since = now;
-    if (watch->waited <= line->patience) return channel_status(line);
-    return channel_break(line, "no whole message came for %g s", (double)line->patience / SECOND);
+    if (timer->last_check)
+        timer->waited +=
+            min_i64(now - timer->last_check, 2 * MILLISECOND * TRANSPORT_SLICE_MILLISECONDS);
+    timer->last_check = now;
+    if (timer->waited <= line->timeout) return channel_status(line);
+    return channel_break(line, "no whole message came for %g s", (double)line->timeout / SECOND);
 }
 
 static bool (*_Atomic interrupter)(void);
@@ -95,12 +95,12 @@ void channel_set_interrupter(bool (*hook)(void)) {
     interrupter = hook;
 }
 
-bool vigil_is_interrupted(vigil *watch) {
-    if (!watch->asked) watch->asked = watch->since;
-    if (!interrupter ||
-        watch->since - watch->asked < TRANSPORT_SLICE_MILLISECONDS * MILLISECOND / 2)
+bool is_interrupted(wait_timer *timer) {
+    if (!timer->last_interrupt_check) timer->last_interrupt_check = timer->last_check;
+    if (!interrupter || timer->last_check - timer->last_interrupt_check <
+                            TRANSPORT_SLICE_MILLISECONDS * MILLISECOND / 2)
         return false;
-    watch->asked = watch->since;
+    timer->last_interrupt_check = timer->last_check;
     return interrupter();
 }
 

@@ -4,8 +4,8 @@
 // numbers its requests, and a reply has its request's number. Frames gather in the queue until one
 // is waited for, until they fill a record, or for a fifth of a millisecond.
 //
-// Each end sends a beat when it has nothing to say, so a peer that is busy is told from one that is
-// gone. Any failure breaks the channel, and all later calls give that same error.
+// Each end sends a heartbeat when it has nothing to say, so a peer that is busy is told from one
+// that is gone. Any failure breaks the channel, and all later calls give that same error.
 #pragma once
 
 #include "net/wire/codec.h"
@@ -19,7 +19,7 @@ static inline size_t bulk_of(size_t bytes) {
 }
 
 // The channel's own kinds. Any others are its user's.
-enum { FRAME_BEAT, FRAME_FAREWELL, FRAME_FIRST_KIND };
+enum { FRAME_HEARTBEAT, FRAME_FAREWELL, FRAME_FIRST_KIND };
 
 // The last is the channel's own, and its user never sees it.
 enum { FRAME_WANTS_REPLY = 1, FRAME_PUSHED = 2, FRAME_STRIPED = 4 };
@@ -39,10 +39,10 @@ typedef struct frame {
 typedef struct channel channel;
 
 // Takes the transport, even if it fails. `name` begins its errors, unless it is "". A wait fails
-// after `patience` nanoseconds in which no whole frame came.
-wick_status channel_create(transport *link, const char *name, int64_t patience, channel **out);
-// Starts the thread that sends the beats, and whatever is left in the queue.
-wick_status channel_start(channel *line, int64_t peers_patience);
+// after `timeout` nanoseconds in which no whole frame came.
+wick_status channel_create(transport *link, const char *name, int64_t timeout, channel **out);
+// Starts the thread that sends the heartbeats, and whatever is left in the queue.
+wick_status channel_start(channel *line, int64_t peers_timeout);
 // Gives the peer the reason, or "" for none, and breaks the channel. It does not wait.
 void channel_close(channel *line, const char *reason);
 void channel_destroy(channel *line);
@@ -96,5 +96,5 @@ typedef struct push_handler {
 // Before any such frame can come.
 void channel_handle_pushes(channel *line, const push_handler *handler);
 // Sends the queue, and gives the handler what has come. It waits for nothing, but a caller that
-// goes on polling a silent peer runs out of patience as a waiting one would.
+// goes on polling a silent peer times out as a waiting one would.
 wick_status channel_poll(channel *line);

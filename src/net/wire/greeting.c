@@ -1,6 +1,6 @@
 #include "net/wire/greeting.h"
 
-#include "net/wire/line.h"
+#include "net/wire/internal.h"
 #include "net/wire/sockets.h"
 #include "net/wire/stripes.h"
 #include "support/base/decimal.h"
@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define USUAL_PATIENCE (30 * SECOND)
+#define USUAL_TIMEOUT (30 * SECOND)
 #define LONGEST_CONNECT (10 * SECOND)
 
 int64_t parse_timeout(const char *seconds) {
@@ -25,7 +25,7 @@ int64_t parse_timeout(const char *seconds) {
 static wick_status send_greeting(channel *line, const stripe_terms *own) {
     text *out = channel_begin_reply(line, FRAME_GREETING, 0);
     put_u32(out, WIRE_VERSION), put_string(out, WICK_VERSION);
-    put_i64(out, line->patience), put_u8(out, own->encrypts);
+    put_i64(out, line->timeout), put_u8(out, own->encrypts);
     put_u8(out, own->count), put_u32(out, own->process), put_bytes(out, own->key, sizeof own->key);
     TRY(channel_end(line, NULL, 0, NULL));
     return channel_flush(line);
@@ -54,7 +54,7 @@ static wick_status exchange(channel *line, tls_role role, stripe_terms own) {
     const bool is_greeting = theirs.header.kind == FRAME_GREETING && !in->failed;
     if (is_greeting && wire != WIRE_VERSION)
         refuse_version(line, role == TLS_CLIENT ? "worker" : "client", wire, release);
-    const int64_t patience = get_i64(in);
+    const int64_t timeout = get_i64(in);
     stripe_terms offered = {.proof = own.proof};
     offered.encrypts = get_u8(in), offered.count = get_u8(in), offered.process = (pid_t)get_u32(in);
     get_bytes(in, offered.key, sizeof offered.key);
@@ -65,22 +65,22 @@ static wick_status exchange(channel *line, tls_role role, stripe_terms own) {
     agreed.count = min_i64(own.count, offered.count);
     if (!agreed.encrypts) transport_stop_encrypting(line->link);
     TRY(stripes_create(line, &agreed));
-    return channel_start(line, patience);
+    return channel_start(line, timeout);
 }
 
-static wick_status greet(transport *link, const char *name, int64_t patience, tls_role role,
+static wick_status greet(transport *link, const char *name, int64_t timeout, tls_role role,
                          stripe_terms own, channel **out) {
-    TRY(channel_create(link, name, patience, out));
+    TRY(channel_create(link, name, timeout, out));
     const wick_status status = exchange(*out, role, own);
     if (status != WICK_OK) channel_destroy(*out), *out = NULL;
     return status;
 }
 
-wick_status greet_client(transport *link, int64_t patience, bool encrypts, channel **out) {
+wick_status greet_client(transport *link, int64_t timeout, bool encrypts, channel **out) {
     stripe_terms own = {.process = getpid(), .encrypts = encrypts};
     if (RAND_priv_bytes(own.key, sizeof own.key) != 1 || stripes_wanted(&own.count) != WICK_OK)
         own.count = 0;
-    return greet(link, "", patience, TLS_WORKER, own, out);
+    return greet(link, "", timeout, TLS_WORKER, own, out);
 }
 
 static wick_status reach(const char *address, const secret *shared, int64_t deadline,
@@ -89,7 +89,7 @@ static wick_status reach(const char *address, const secret *shared, int64_t dead
     TRY(tls_create(shared, TLS_CLIENT, out_tls));
     TRY(socket_connect(address, deadline, &socket));
     TRY(transport_create(socket, *out_tls, out));
-    const wick_status status = transport_shake_by(*out, deadline);
+    const wick_status status = transport_handshake_by(*out, deadline);
     if (status == WICK_OK) return WICK_OK;
     transport_destroy(*out);
     return FAIL(status, "%s. This end's secret is from %s", wick_error_message(), shared->source);
@@ -97,8 +97,8 @@ static wick_status reach(const char *address, const secret *shared, int64_t dead
 
 wick_status greet_worker(const char *address, const char *name, channel **out) {
     const char *setting = getenv("WICK_TIMEOUT");
-    const int64_t patience = setting && *setting ? parse_timeout(setting) : USUAL_PATIENCE;
-    if (!patience)
+    const int64_t timeout = setting && *setting ? parse_timeout(setting) : USUAL_TIMEOUT;
+    if (!timeout)
         return FAIL(WICK_INVALID, "WICK_TIMEOUT is '%.32s', which is not seconds from 0.1 up",
                     setting);
     secret shared;
@@ -106,12 +106,11 @@ wick_status greet_worker(const char *address, const char *name, channel **out) {
     stripe_terms own = {.encrypts = true};
     TRY(stripes_wanted(&own.count));
     TRY_IN(secret_load(NULL, false, &shared), "%s", name);
-    wick_status status =
-        reach(address, &shared, now_nanoseconds() + min_i64(patience, LONGEST_CONNECT), &own.proof,
-              &link);
+    wick_status status = reach(
+        address, &shared, now_nanoseconds() + min_i64(timeout, LONGEST_CONNECT), &own.proof, &link);
     secret_forget(&shared);
     if (status == WICK_OK)
-        status = greet(link, name, patience, TLS_CLIENT, own, out);
+        status = greet(link, name, timeout, TLS_CLIENT, own, out);
     else
         status_add_context("%s", name);
     SSL_CTX_free(own.proof);

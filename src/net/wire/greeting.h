@@ -1,4 +1,4 @@
-// The first frame each way, in which the two ends agree on a version and on their terms.
+// The first frame each way, in which the two ends agree on a version, timeouts and stripes.
 #pragma once
 
 #include "net/wire/channel.h"
@@ -12,7 +12,7 @@ enum { FRAME_GREETING = FRAME_FIRST_KIND, FRAME_FIRST_MESSAGE };
 wick_status greet_worker(const char *address, const char *name, channel **out);
 
 // The worker's side, on a transport whose handshake is done. It takes that, even if it fails.
-wick_status greet_client(transport *link, int64_t patience, bool encrypts, channel **out);
+wick_status greet_client(transport *link, int64_t timeout, bool encrypts, channel **out);
 
 // Seconds as people write them, from 0.1 up, in nanoseconds. 0 if they are anything else.
 int64_t parse_timeout(const char *seconds);

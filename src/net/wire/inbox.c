@@ -1,6 +1,6 @@
 // A channel's receiving half. Each thread reads its own replies from the socket, so none waits for
 // another to wake it, unless several are waiting at once.
-#include "net/wire/line.h"
+#include "net/wire/internal.h"
 #include "net/wire/stripes.h"
 #include "support/base/escape.h"
 #include "support/base/numbers.h"
@@ -50,7 +50,7 @@ static bool is_abandoned(const channel *line, uint32_t sequence) {
 }
 
 // Drops the frames at the front that nobody will take, and says whether another is then whole.
-static wick_status look(channel *line, frame *out, bool *out_is_whole) {
+static wick_status peek_frame(channel *line, frame *out, bool *out_is_whole) {
     frame_header *header = &out->header;
     for (*out_is_whole = false; buffered(line) >= sizeof *header;) {
         const char *start = line->inbox + line->inbox_start;
@@ -77,21 +77,21 @@ static wick_status look(channel *line, frame *out, bool *out_is_whole) {
             return channel_break(line, "a message from the worker is malformed");
         if (is_striped) TRY(stripes_discard(line, header->bulk_size));
         line->inbox_start += size;
-        line->heard++;
+        line->frames_received++;
     }
     return WICK_OK;
 }
 
 static wick_status wait_for_frame(channel *line, frame *out) {
-    vigil watch = {0};
-    for (uint64_t heard = line->heard;; heard = line->heard) {
+    wait_timer timer = {0};
+    for (uint64_t before = line->frames_received;; before = line->frames_received) {
         bool is_whole;
         TRY(channel_status(line));
-        TRY(look(line, out, &is_whole));
+        TRY(peek_frame(line, out, &is_whole));
         if (is_whole) return WICK_OK;
-        if (heard != line->heard) watch.waited = 0;
-        TRY(vigil_check(line, &watch));
-        if (vigil_is_interrupted(&watch)) return FAIL(WICK_IO, "it was interrupted");
+        if (before != line->frames_received) timer.waited = 0;
+        TRY(check_timeout(line, &timer));
+        if (is_interrupted(&timer)) return FAIL(WICK_IO, "it was interrupted");
         TRY(fill(line, true, &(size_t){0}));
     }
 }
@@ -100,12 +100,12 @@ static void read_what_has_come(channel *line) {
     bool is_whole;
     frame next;
     for (size_t size = 1; size > 0 && line->state == SOUND;)
-        if (look(line, &next, &is_whole) != WICK_OK || is_whole ||
+        if (peek_frame(line, &next, &is_whole) != WICK_OK || is_whole ||
             fill(line, false, &size) != WICK_OK)
             break;
 }
 
-void inbox_tend(channel *line) {
+void inbox_try_receive(channel *line) {
     if (pthread_mutex_trylock(&line->receiving) != 0) return;
     read_what_has_come(line);
     pthread_mutex_unlock(&line->receiving);
@@ -119,42 +119,42 @@ wick_status channel_poll(channel *line) {
     TRY(channel_flush(line));
     if (pthread_mutex_trylock(&line->receiving) != 0) return WICK_OK;
     read_what_has_come(line);
-    if (line->heard_by_poll != line->heard) line->polling = (vigil){0};
-    line->heard_by_poll = line->heard;
-    const wick_status status = vigil_check(line, &line->polling);
+    if (line->frames_at_last_poll != line->frames_received) line->polling = (wait_timer){0};
+    line->frames_at_last_poll = line->frames_received;
+    const wick_status status = check_timeout(line, &line->polling);
     pthread_mutex_unlock(&line->receiving);
     return status;
 }
 
-static void let_go(channel *line) {
+static void unlock_inbox(channel *line) {
     pthread_cond_broadcast(&line->frame_taken);
     pthread_mutex_unlock(&line->receiving);
 }
 
 // The frame at the front is another thread's, which is on its way here unless the peer made it up.
-static wick_status wait_for_taker(channel *line, vigil *watch) {
-    const uint64_t heard = line->heard;
+static wick_status wait_for_taker(channel *line, wait_timer *timer) {
+    const uint64_t before = line->frames_received;
     wait_briefly(&line->frame_taken, &line->receiving, TRANSPORT_SLICE_MILLISECONDS * MILLISECOND);
-    if (heard != line->heard) watch->waited = 0;
-    return vigil_check(line, watch);
+    if (before != line->frames_received) timer->waited = 0;
+    return check_timeout(line, timer);
 }
 
 static wick_status take(channel *line, const uint32_t *sequence, frame *out) {
     TRY(channel_status(line));
     pthread_mutex_lock(&line->receiving);
-    vigil watch = {0};
+    wait_timer timer = {0};
     wick_status status = wait_for_frame(line, out);
     while (status == WICK_OK && sequence && out->header.sequence != *sequence)
-        if ((status = wait_for_taker(line, &watch)) == WICK_OK) status = wait_for_frame(line, out);
+        if ((status = wait_for_taker(line, &timer)) == WICK_OK) status = wait_for_frame(line, out);
     if (status == WICK_IO && sequence)
         line->abandoned[line->abandoned_count++ % MOST_ABANDONED] = *sequence;
-    if (status != WICK_OK) return let_go(line), status;
+    if (status != WICK_OK) return unlock_inbox(line), status;
     line->inbox_start += sizeof out->header + out->header.body_size;
     line->bulk_left = out->header.bulk_size;
     line->is_bulk_striped = out->header.flags & FRAME_STRIPED;
     out->header.flags &= ~FRAME_STRIPED;
     stripes_note(line, line->bulk_left);
-    line->heard++;
+    line->frames_received++;
     return WICK_OK;
 }
 
@@ -175,14 +175,14 @@ static wick_status read_striped_bulk(channel *line, void *to) {
 // With `to` NULL, it passes through the inbox and is dropped.
 wick_status channel_read_bulk(channel *line, void *to) {
     if (line->is_bulk_striped) return read_striped_bulk(line, to);
-    vigil watch = {0};
+    wait_timer timer = {0};
     for (char *next = to; line->bulk_left > 0;) {
         size_t size = min_i64((int64_t)buffered(line), (int64_t)line->bulk_left);
         if (size > 0) {
             if (to) memcpy(next, line->inbox + line->inbox_start, size);
             line->inbox_start += size;
         } else {
-            TRY(vigil_check(line, &watch));
+            TRY(check_timeout(line, &timer));
             TRY(to ? break_on(line,
                               transport_receive(line->link, next, line->bulk_left, true, &size))
                    : fill(line, true, &(size_t){0}));
@@ -195,6 +195,6 @@ wick_status channel_read_bulk(channel *line, void *to) {
 
 wick_status channel_finish(channel *line) {
     const wick_status status = channel_read_bulk(line, NULL);
-    let_go(line);
+    unlock_inbox(line);
     return status;
 }

@@ -1,6 +1,6 @@
 #include "net/wire/joining.h"
 
-#include "net/wire/line.h"
+#include "net/wire/internal.h"
 #include "net/wire/sockets.h"
 
 #include <fcntl.h>
@@ -42,7 +42,7 @@ static wick_status prove_own_key(const stripe_terms *terms, uint32_t number, int
     status = transport_create(socket, tls, out);
     SSL_CTX_free(tls);
     TRY(status);
-    status = transport_shake_by(*out, deadline);
+    status = transport_handshake_by(*out, deadline);
     if (status == WICK_OK) status = confirm(*out, is_client, deadline);
     if (status != WICK_OK) return transport_destroy(*out), status;
     if (!terms->encrypts) transport_stop_encrypting(*out);
@@ -55,15 +55,15 @@ static wick_status pass_listener(const stripe_terms *terms, uint32_t number, int
     transport *link;
     snprintf(name, sizeof name, NAME_PREFIX "%" PRIu32 ".%d", number, (int)terms->process);
     TRY(transport_create(fcntl(socket, F_DUPFD_CLOEXEC, 0), terms->proof, &link));
-    wick_status status = transport_ask_for(link, name);
-    if (status == WICK_OK) status = transport_shake_by(link, deadline);
+    wick_status status = transport_set_server_name(link, name);
+    if (status == WICK_OK) status = transport_handshake_by(link, deadline);
     transport_destroy(link);
     return status;
 }
 
 wick_status join_as_client(const channel *line, const stripe_terms *terms, uint32_t number,
                            transport **out) {
-    const int64_t deadline = now_nanoseconds() + line->beat_interval;
+    const int64_t deadline = now_nanoseconds() + line->heartbeat_interval;
     int socket;
     TRY(socket_connect_beside(transport_socket(line->link), deadline, &socket));
     const wick_status status = pass_listener(terms, number, socket, deadline);
@@ -77,7 +77,7 @@ wick_status join_as_worker(const stripe_terms *terms, uint32_t number, int socke
 }
 
 bool is_joining(const transport *link, pid_t *out_process, uint32_t *out_number) {
-    const char *name = transport_asked_for(link);
+    const char *name = transport_server_name(link);
     if (strncmp(name, NAME_PREFIX, strlen(NAME_PREFIX)) != 0) return false;
     char *rest;
     *out_number = (uint32_t)strtoul(name + strlen(NAME_PREFIX), &rest, 10);

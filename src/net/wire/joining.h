@@ -16,7 +16,7 @@ typedef struct stripe_terms {
     pid_t process; // The worker's.
     unsigned char key[SECRET_BYTES];
     bool encrypts;
-    SSL_CTX *proof; // Of the secret, at the client's end. NULL at the worker's.
+    SSL_CTX *proof; // Holds the worker's secret, for the first handshake. NULL at the worker's end.
 } stripe_terms;
 
 // It takes no longer than the channel may be silent for, which is a second at most.

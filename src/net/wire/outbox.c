@@ -1,6 +1,6 @@
-// A channel's sending half. The pulse takes the queue away before it sends it, so that writers go
+// A channel's sending half. The flusher takes the queue away before it sends it, so that writers go
 // on meanwhile: one that met a held lock would sleep for as long as a hundred messages take.
-#include "net/wire/line.h"
+#include "net/wire/internal.h"
 #include "net/wire/stripes.h"
 #include "support/profile/span.h"
 
@@ -17,24 +17,24 @@ static wick_status seal(channel *line, text *frames) {
 
 static wick_status send_some(channel *line, bool may_wait) {
     if (transport_send(line->link, may_wait) == WICK_OK) return WICK_OK;
-    inbox_tend(line); // The peer may have said why.
+    inbox_try_receive(line); // The peer may have said why.
     return break_on(line, WICK_CONNECTION);
 }
 
-// A peer that is busy reads nothing for a while, but its beats go on.
+// A peer that is busy reads nothing for a while, but its heartbeats go on.
 static wick_status send_all(channel *line) {
-    vigil watch = {0};
+    wait_timer timer = {0};
     atomic_store_explicit(&line->was_cut_short, false, memory_order_relaxed);
-    for (uint64_t heard = line->heard;; heard = line->heard) {
+    for (uint64_t before = line->frames_received;; before = line->frames_received) {
         TRY(send_some(line, true));
         if (!transport_has_unsent(line->link)) return WICK_OK;
-        inbox_tend(line);
-        if (heard != line->heard) watch.waited = 0;
-        TRY(vigil_check(line, &watch));
-        if (vigil_is_interrupted(&watch)) break;
+        inbox_try_receive(line);
+        if (before != line->frames_received) timer.waited = 0;
+        TRY(check_timeout(line, &timer));
+        if (is_interrupted(&timer)) break;
     }
     line->was_cut_short = true;
-    pulse_wake(line);
+    flusher_wake(line);
     return WICK_OK;
 }
 
@@ -129,7 +129,7 @@ static wick_status end(channel *line, const void *bulk, size_t size) {
     TRY(break_on(line, text_status(&line->queue)));
     if (line->queue.length >= FULL_QUEUE || (line->header.flags & FRAME_WANTS_REPLY))
         return flush(line, "", 0);
-    if (line->is_request) pulse_wake(line);
+    if (line->is_request) flusher_wake(line);
     return WICK_OK;
 }
 
@@ -166,12 +166,12 @@ static void send_taken(channel *line) {
     pthread_mutex_unlock(&line->sending);
 }
 
-bool outbox_tend(channel *line, bool beats, bool may_doze) {
+bool outbox_try_send(channel *line, bool needs_heartbeat, bool may_sleep) {
     if (!try_both_locks(line)) return true;
     const bool is_sound = line->state == SOUND, is_behind = transport_has_unsent(line->link),
                has_work = is_sound && (line->queue.length || is_behind);
-    if (!has_work && beats && is_sound) put_own_frame(line, FRAME_BEAT, NULL, 0);
-    if (!has_work && may_doze) pulse_doze(line);
+    if (!has_work && needs_heartbeat && is_sound) put_own_frame(line, FRAME_HEARTBEAT, NULL, 0);
+    if (!has_work && may_sleep) flusher_sleep(line);
     // Behind a peer that reads nothing, the queue must fill, so that its writers wait.
     if (!is_behind) take_queue(line);
     send_taken(line);

@@ -117,10 +117,10 @@ wick_status socket_listen(const char *address, int *out_socket, endpoint *out_bo
     return WICK_OK;
 }
 
-int socket_accept(int listener, endpoint *out_peer) {
+int socket_accept(int listening, endpoint *out_peer) {
     struct sockaddr_storage peer = {0};
     socklen_t size = sizeof peer;
-    const int accepted = accept4(listener, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC);
+    const int accepted = accept4(listening, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC);
     if (accepted >= 0) describe(&peer, size, out_peer);
     return accepted;
 }

@@ -1,7 +1,7 @@
 // Each stripe has a thread for each way, so that neither way can hold the other up.
 #include "net/wire/stripes.h"
 
-#include "net/wire/line.h"
+#include "net/wire/internal.h"
 #include "support/base/numbers.h"
 #include "support/base/processors.h"
 #include "support/base/threads.h"
@@ -19,18 +19,18 @@ enum {
     MOST_BY_DEFAULT = 8,
 };
 
-// A thread, and its share of one frame.
-typedef struct porter {
-    _Alignas(CACHE_LINE) _Atomic uint32_t calls; // It sleeps on this, and its caller on the next.
-    _Atomic uint32_t is_loaded;
+// A thread that moves one stripe's bytes in one direction, and its share of the current frame.
+typedef struct io_thread {
+    _Alignas(CACHE_LINE) _Atomic uint32_t calls; // It sleeps until this changes.
+    _Atomic uint32_t has_share; // Whoever gave it the share sleeps until this is false.
     char *share;
     size_t size;
     pthread_t thread;
     atomic_bool is_running;
-} porter;
+} io_thread;
 
 typedef struct stripe {
-    porter receiver, sender;
+    io_thread receiver, sender;
     channel *line;
     uint32_t number;
     int socket;                 // At the worker's end, until it has joined.
@@ -44,7 +44,7 @@ struct stripes {
     stripe all[MOST_STRIPES];
     stripe_terms terms;
     atomic_uint joined;
-    atomic_size_t noted;
+    atomic_size_t noted; // Bytes of large frames so far, either way.
     atomic_bool is_stopping;
 };
 
@@ -59,20 +59,20 @@ static void wait_while_equal(_Atomic uint32_t *word, uint32_t value) {
         now_nanoseconds() < until ? (void)sched_yield() : sleep_while_equal(word, value);
 }
 
-static void call(porter *who) {
+static void wake(io_thread *who) {
     who->calls++;
     wake_sleepers(&who->calls, 1);
 }
 
-static void unload(porter *self) {
-    self->is_loaded = false;
-    wake_sleepers(&self->is_loaded, 1);
+static void finish_share(io_thread *self) {
+    self->has_share = false;
+    wake_sleepers(&self->has_share, 1);
 }
 
-// ---- The porters. A failure breaks the channel, and that ends every wait of theirs. ----
+// ---- The threads. A failure breaks the channel, and that ends every wait of theirs. ----
 
 // It counts as running from the start, as the peer may use a stripe the moment that it has joined.
-static bool start_porter(porter *who, void *(*work)(void *), stripe *own) {
+static bool start_thread(io_thread *who, void *(*work)(void *), stripe *own) {
     who->is_running = true;
     if (!thread_start(&who->thread, work, own)) who->is_running = false;
     return who->is_running;
@@ -80,9 +80,10 @@ static bool start_porter(porter *who, void *(*work)(void *), stripe *own) {
 
 static void send_for_a_slice(stripe *own) {
     if (transport_send(own->link, true) != WICK_OK) {
-        // The peer may have said why, and another porter may be reading that.
+        // The peer may have said why, and another thread may be reading that.
         for (int tries = 0; tries < 20 && channel_is_sound(own->line); tries++)
-            inbox_tend(own->line), nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+            inbox_try_receive(own->line),
+                nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
         break_on(own->line, WICK_CONNECTION);
     }
     own->is_behind = transport_has_unsent(own->link);
@@ -91,10 +92,11 @@ static void send_for_a_slice(stripe *own) {
 // A share is done once it is sealed, so the next is waiting by the time that this has been sent.
 static void *keep_sending(void *context) {
     stripe *own = context;
-    porter *self = &own->sender;
+    io_thread *self = &own->sender;
     for (uint32_t calls = self->calls; !own->line->stripes->is_stopping; calls = self->calls) {
-        if (self->is_loaded)
-            break_on(own->line, transport_seal(own->link, self->share, self->size)), unload(self);
+        if (self->has_share)
+            break_on(own->line, transport_seal(own->link, self->share, self->size)),
+                finish_share(self);
         if (transport_has_unsent(own->link) && channel_is_sound(own->line))
             send_for_a_slice(own);
         else
@@ -106,13 +108,13 @@ static void *keep_sending(void *context) {
 // With `to` NULL, the bytes are dropped.
 static wick_status receive_bytes(stripe *own, char *to, size_t left) {
     char sink[16 << 10];
-    vigil watch = {0};
+    wait_timer timer = {0};
     if (left > 0 && !own->link) return FAIL(WICK_CONNECTION, "a stripe that never joined was used");
     for (size_t size; left > 0; left -= size, to = to ? to + size : NULL) {
         TRY(transport_receive(own->link, to ? to : sink,
                               to || left < sizeof sink ? left : sizeof sink, true, &size));
-        if (!to && size > 0) watch.waited = 0; // These may be of many frames.
-        if (vigil_check(own->line, &watch) != WICK_OK) break;
+        if (!to && size > 0) timer.waited = 0; // These may be of many frames.
+        if (check_timeout(own->line, &timer) != WICK_OK) break;
     }
     return WICK_OK;
 }
@@ -125,20 +127,20 @@ static void join(stripe *own) {
              : join_as_worker(&set->terms, own->number, own->socket, &link)) != WICK_OK)
         return;
     own->link = link;
-    if (start_porter(&own->sender, keep_sending, own)) set->joined++;
+    if (start_thread(&own->sender, keep_sending, own)) set->joined++;
 }
 
 static void *keep_receiving(void *context) {
     stripe *own = context;
-    porter *self = &own->receiver;
+    io_thread *self = &own->receiver;
     join(own);
     own->has_tried = true;
     wake_sleepers(&own->has_tried, 1);
     for (uint32_t calls = self->calls; !own->line->stripes->is_stopping; calls = self->calls) {
-        const bool is_loaded = self->is_loaded;
+        const bool has_share = self->has_share;
         break_on(own->line, receive_bytes(own, NULL, atomic_exchange(&own->unwanted, 0)));
-        if (is_loaded)
-            break_on(own->line, receive_bytes(own, self->share, self->size)), unload(self);
+        if (has_share)
+            break_on(own->line, receive_bytes(own, self->share, self->size)), finish_share(self);
         wait_while_equal(&self->calls, calls);
     }
     return NULL;
@@ -155,11 +157,12 @@ static size_t share_size(const stripes *set, uint32_t number, size_t size) {
     return share_start(set, number + 1, size) - share_start(set, number, size);
 }
 
-static void load(porter *who, const stripes *set, uint32_t number, char *bulk, size_t size) {
+static void give_share(io_thread *who, const stripes *set, uint32_t number, char *bulk,
+                       size_t size) {
     who->share = bulk + share_start(set, number, size);
     who->size = share_size(set, number, size);
-    who->is_loaded = true;
-    call(who);
+    who->has_share = true;
+    wake(who);
 }
 
 // Behind a busy peer they may stay full for long, and it is the channel that knows how to wait. A
@@ -177,12 +180,12 @@ bool stripes_offer(channel *line, const void *bulk, size_t size) {
     stripes *set = line->stripes;
     if (size < LEAST_STRIPED || !set || set->joined < set->terms.count || !have_room(set))
         return false;
-    EACH_STRIPE(set, each) load(&each->sender, set, each->number, (char *)bulk, size);
+    EACH_STRIPE(set, each) give_share(&each->sender, set, each->number, (char *)bulk, size);
     return true;
 }
 
 void stripes_await_sealing(channel *line) {
-    EACH_STRIPE(line->stripes, each) wait_while_equal(&each->sender.is_loaded, true);
+    EACH_STRIPE(line->stripes, each) wait_while_equal(&each->sender.has_share, true);
 }
 
 static wick_status check_receivers(channel *line) {
@@ -193,8 +196,9 @@ static wick_status check_receivers(channel *line) {
 
 wick_status stripes_receive(channel *line, void *to, size_t size) {
     TRY(check_receivers(line));
-    EACH_STRIPE(line->stripes, each) load(&each->receiver, line->stripes, each->number, to, size);
-    EACH_STRIPE(line->stripes, each) wait_while_equal(&each->receiver.is_loaded, true);
+    EACH_STRIPE(line->stripes, each)
+    give_share(&each->receiver, line->stripes, each->number, to, size);
+    EACH_STRIPE(line->stripes, each) wait_while_equal(&each->receiver.has_share, true);
     return channel_status(line);
 }
 
@@ -202,14 +206,14 @@ wick_status stripes_discard(channel *line, size_t size) {
     TRY(check_receivers(line));
     EACH_STRIPE(line->stripes, each) {
         each->unwanted += share_size(line->stripes, each->number, size);
-        call(&each->receiver);
+        wake(&each->receiver);
     }
     return WICK_OK;
 }
 
 // ---- Their life ----
 
-// On loopback both ends share the processors, and each has a caller beside its porters.
+// On loopback both ends share the processors, and each has a caller beside these threads.
 wick_status stripes_wanted(uint32_t *out_count) {
     const char *setting = getenv("WICK_STRIPES");
     if (!setting || !*setting) {
@@ -239,7 +243,7 @@ void stripes_note(channel *line, size_t size) {
     if (size < LEAST_STRIPED || !set || !set->terms.proof) return;
     const size_t before = atomic_fetch_add(&set->noted, size);
     if (before >= BYTES_BEFORE_JOINING || before + size < BYTES_BEFORE_JOINING) return;
-    EACH_STRIPE(set, each) start_porter(&each->receiver, keep_receiving, each);
+    EACH_STRIPE(set, each) start_thread(&each->receiver, keep_receiving, each);
     // The caller may fork or exit next, which a thread in OpenSSL's handshake would not survive.
     EACH_STRIPE(set, each) if (each->receiver.is_running) wait_while_equal(&each->has_tried, false);
 }
@@ -249,11 +253,11 @@ void stripes_adopt(channel *line, uint32_t number, int socket) {
     stripe *own = set && number < set->terms.count ? &set->all[number] : NULL;
     if (!own || own->receiver.is_running) return (void)close(socket);
     own->socket = socket;
-    if (!start_porter(&own->receiver, keep_receiving, own)) close(socket);
+    if (!start_thread(&own->receiver, keep_receiving, own)) close(socket);
 }
 
-static void stop(porter *who) {
-    if (who->is_running) call(who), pthread_join(who->thread, NULL);
+static void stop(io_thread *who) {
+    if (who->is_running) wake(who), pthread_join(who->thread, NULL);
 }
 
 void stripes_destroy(channel *line) {

@@ -33,7 +33,7 @@ struct transport {
     text sealed;
     size_t sent, records, records_a_key;
 
-    int waits_asleep, penalty;
+    int waits_asleep, penalty; // Waits left that skip the spin, and how many the next miss costs.
     size_t taken, arrived_size;
     char arrived[ARRIVED_BYTES];
 };
@@ -164,17 +164,17 @@ bool transport_has_unsent(const transport *link) {
     return link->sent < link->sealed.length;
 }
 
-wick_status transport_ask_for(transport *link, const char *name) {
+wick_status transport_set_server_name(transport *link, const char *name) {
     return SSL_set_tlsext_host_name(link->tls, name) ? WICK_OK : FAIL_NO_MEMORY();
 }
 
-const char *transport_asked_for(const transport *link) {
+const char *transport_server_name(const transport *link) {
     const char *name = SSL_get_servername(link->tls, TLSEXT_NAMETYPE_host_name);
     return name ? name : "";
 }
 
 // A handshake's messages are far smaller than a socket's buffer, so each is sent at once.
-wick_status transport_shake(transport *link, bool *out_is_done) {
+wick_status transport_handshake(transport *link, bool *out_is_done) {
     TRY(refill(link, false));
     ERR_clear_error();
     link->is_sealing = true;
@@ -187,9 +187,9 @@ wick_status transport_shake(transport *link, bool *out_is_done) {
     return sent;
 }
 
-wick_status transport_shake_by(transport *link, int64_t deadline) {
+wick_status transport_handshake_by(transport *link, int64_t deadline) {
     for (bool is_done = false;;) {
-        TRY(transport_shake(link, &is_done));
+        TRY(transport_handshake(link, &is_done));
         if (is_done) return WICK_OK;
         if (!socket_wait(link->socket, POLLIN, deadline))
             return FAIL(WICK_CONNECTION, "it took the connection, but did not answer in time");

@@ -20,21 +20,22 @@ void transport_destroy(transport *link);
 int transport_socket(const transport *link);
 
 // A name that a client gives before the handshake, and a worker reads after it: "" for none.
-wick_status transport_ask_for(transport *link, const char *name);
-const char *transport_asked_for(const transport *link);
+wick_status transport_set_server_name(transport *link, const char *name);
+const char *transport_server_name(const transport *link);
 
 // Takes the handshake as far as it goes without waiting. It is done once the peer has proved the
 // secret, and until then it needs the socket to be readable.
-wick_status transport_shake(transport *link, bool *out_is_done);
+wick_status transport_handshake(transport *link, bool *out_is_done);
 // The whole of it. `deadline` is by now_nanoseconds.
-wick_status transport_shake_by(transport *link, int64_t deadline);
+wick_status transport_handshake_by(transport *link, int64_t deadline);
 // Both ends must do this at the same place in each stream.
 void transport_stop_encrypting(transport *link);
 
 // For a test, which cannot wait for the usual millions.
 void transport_set_records_a_key(transport *link, size_t records);
 
-// Sending is in two steps. What is sealed waits here until it has been sent.
+// Sending is in two steps. Sealing encrypts the bytes into a buffer here, where they wait until the
+// socket has taken them.
 wick_status transport_seal(transport *link, const void *from, size_t size);
 wick_status transport_send(transport *link, bool may_wait);
 bool transport_has_unsent(const transport *link);

@@ -13,7 +13,8 @@ typedef struct number_pool {
         uint64_t size; // A block's. 0 if it is not in use.
         uint32_t next_free;
     } * slots;
-    uint32_t count, capacity, first_free;
+    size_t capacity;
+    uint32_t count, first_free;
 } number_pool;
 
 typedef struct remote_device {

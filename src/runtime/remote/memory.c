@@ -1,19 +1,14 @@
 // The worker's memory, as this end knows it. The worker ends a connection over a bad address, so
 // each is checked here first, where it can be an ordinary error.
 #include "runtime/remote/device.h"
-
-#include <stdlib.h>
+#include "support/base/table.h"
 
 static wick_status grow(number_pool *pool, uint32_t most) {
     if (pool->count + 1 == most)
         return FAIL(WICK_LIMIT, "a connection holds at most %u of these at once", most - 1);
-    if (pool->count + 1 < pool->capacity) return WICK_OK;
-    const uint32_t capacity = pool->capacity ? 2 * pool->capacity : 64;
-    struct number_slot *grown = realloc(pool->slots, capacity * sizeof *grown);
-    if (!grown) return FAIL_NO_MEMORY();
-    memset(grown + pool->capacity, 0, (capacity - pool->capacity) * sizeof *grown);
-    pool->slots = grown, pool->capacity = capacity;
-    return WICK_OK;
+    return table_reach(&pool->slots, &pool->capacity, sizeof *pool->slots, pool->count + 1)
+               ? WICK_OK
+               : FAIL_NO_MEMORY();
 }
 
 wick_status take_number(remote_device *device, number_pool *pool, uint32_t most, uint32_t *out) {

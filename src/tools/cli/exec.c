@@ -30,7 +30,7 @@ static void list_functions(void) {
     for (library_id library = 0; library < LIBRARY_COUNT; library++)
         for (const call_traits *row = call_table; row < call_table + CALL_COUNT; row++)
             if (row->library == library && !row->is_inner)
-                printf("%-18s %-6s %s\n", libraries[library].file, costs[row->manner], row->name);
+                printf("%-18s %-6s %s\n", libraries[library].file, costs[row->mode], row->name);
 }
 
 // So that a program never starts, finds no GPU, and quietly goes on with its CPU.

@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#define PATIENCE (2 * SECOND)
+#define TIMEOUT (2 * SECOND)
 
 static private_worker far;
 static wick_device *bystander;
@@ -26,7 +26,7 @@ static transport *shake_hands(int socket, tls_role role) {
     SSL_CTX_free(tls);
     for (bool is_done = false;;
          assert_true(socket_wait(socket, POLLIN, now_nanoseconds() + 10 * SECOND))) {
-        assert_ok(transport_shake(link, &is_done));
+        assert_ok(transport_handshake(link, &is_done));
         if (is_done) return link;
     }
 }
@@ -196,7 +196,7 @@ int main(void) {
                                        cmocka_unit_test(a_mismatch_shows_both_versions),
                                        cmocka_unit_test(a_long_connection_changes_its_keys)};
     if (private_worker_start(
-            &(worker_options){8, UINT64_MAX, PATIENCE, .encrypts = true, .log = log_nothing},
+            &(worker_options){8, UINT64_MAX, TIMEOUT, .encrypts = true, .log = log_nothing},
             &far) != WICK_OK ||
         wick_device_open(far.name, &bystander) != WICK_OK)
         return puts(wick_error_message()), 1;

@@ -1,5 +1,5 @@
 // Large copies, over more connections than a channel's own.
-#include "net/wire/line.h"
+#include "net/wire/internal.h"
 #include "net/wire/stripes.h"
 #include "runtime/remote/protocol.h"
 #include "runtime/remote/remote.h"

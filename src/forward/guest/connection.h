@@ -13,18 +13,22 @@ extern pthread_mutex_t guest_lock;
 // One line on stderr.
 void say(const char *format, ...) PRINTF_LIKE(1);
 
-// Each of these does the one before it. Only the first leaves a forked child free to use CUDA.
-int guest_link(void);
+// Opens the connection, once. A child that is forked after only this may still use CUDA.
+int guest_connect(void);
+// That, and starts CUDA on the worker, once.
 int guest_start(void);
-int guest_enter(void); // It also fails after a kernel's fault, or the loss of the worker.
+// That, and fails after a kernel's fault, or the loss of the worker. Most calls begin with it.
+int guest_enter(void);
 
 int worker_driver_version(void);
+// Keeps `status` for guest_enter if it is one that makes CUDA unusable.
 void note_fault(int status);
 // CUDA_LAUNCH_BLOCKING=1: every request waits for its answer, and every launch for its kernel.
 bool is_blocking(void);
 
 // ---- Requests. Nothing that could fail comes between beginning one and ending it. ----
 
+// A message is not answered, and a question is.
 text *begin_message(int kind, int device);
 int send_message(const void *bulk, size_t size);
 
@@ -38,7 +42,7 @@ static inline decoder fields_of(const text *answer) {
     return (decoder){answer->data, answer->length, false};
 }
 
-// Sends what is queued, and hears what has come, with no wait.
+// Sends what is queued, and takes the pushed frames that have come, with no wait.
 int poll_worker(void);
 // The numbers of this thread's latest request, and of the process's.
 uint64_t latest_own_request(void);

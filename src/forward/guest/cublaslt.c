@@ -1,7 +1,7 @@
-#include "forward/guest/products.h"
+#include "forward/guest/cublaslt.h"
 
+#include "forward/guest/calls.h"
 #include "forward/guest/mirrors.h"
-#include "forward/guest/travel.h"
 #include "support/base/numbers.h"
 
 #include <stdlib.h>
@@ -52,27 +52,27 @@ int lt_set(call_id set, handle_kind kind, void *descriptor, int which, const voi
     object *own = object_at(descriptor, kind);
     if (!own || !value) return libraries[LIBRARY_CUBLASLT].invalid;
     word address, alignment;
-    const void *telling = value;
+    const void *digested = value;
     if (is_address(own, which, size)) {
         memcpy(&address, value, size);
         if (is_in_pinned_memory(pointer_of_word(address)))
             PASS(status_in(LIBRARY_CUBLASLT, mirror_held(own, &address, call_table[set].name)));
         alignment = alignment_of(address);
-        value = &address, telling = &alignment;
+        value = &address, digested = &alignment;
     }
-    PASS(travel(set, (word[]){word_of_pointer(own), word_of_i32(which),
-                              word_of_pointer((void *)value), size}));
+    PASS(forward_call(set, (word[]){word_of_pointer(own), word_of_i32(which),
+                                    word_of_pointer((void *)value), size}));
     if (kind == LT_MATMUL && which == LT_POINTER_MODE && size == sizeof own->lt.pointer_mode)
         memcpy(&own->lt.pointer_mode, value, size);
-    return note_setting(own, word_of_i32(which), digest_of(telling, size))
+    return note_setting(own, word_of_i32(which), digest_of(digested, size))
                ? 0
                : status_in(LIBRARY_CUBLASLT, OUT_OF_MEMORY);
 }
 
 int lt_get(call_id get, handle_kind kind, void *descriptor, int which, void *out, size_t size,
            size_t *out_size) {
-    PASS(travel(get, (word[]){word_of_pointer(descriptor), word_of_i32(which), word_of_pointer(out),
-                              size, word_of_pointer(out_size)}));
+    PASS(forward_call(get, (word[]){word_of_pointer(descriptor), word_of_i32(which),
+                                    word_of_pointer(out), size, word_of_pointer(out_size)}));
     const object *own = object_at(descriptor, kind);
     if (!own || !out || !is_address(own, which, size)) return 0;
     word address;
@@ -88,7 +88,7 @@ int lt_destroy(call_id destroy, handle_kind kind, void *descriptor) {
         free(own->lt.settings);
         own->lt.settings = NULL, own->lt.setting_count = 0;
     }
-    return travel(destroy, (word[]){word_of_pointer(descriptor)});
+    return forward_call(destroy, (word[]){word_of_pointer(descriptor)});
 }
 
 bool lt_takes_device_scalar(const object *operation, bool is_beta) {

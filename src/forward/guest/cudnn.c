@@ -1,9 +1,9 @@
-#include "forward/guest/backend.h"
+#include "forward/guest/cudnn.h"
 
 #include "forward/guest/addresses.h"
+#include "forward/guest/calls.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/mirrors.h"
-#include "forward/guest/travel.h"
 #include "forward/sizes.h"
 #include "support/base/numbers.h"
 
@@ -12,12 +12,13 @@
 #define BAD_PARAMETER (libraries[LIBRARY_CUDNN].invalid)
 #define FAILED (libraries[LIBRARY_CUDNN].failed)
 
-// cuDNN changes these in ways that the guest cannot follow, so no two share an answer.
+// cuDNN changes descriptors in ways that the guest cannot follow. So each change gives a new
+// digest, under which no answer has been remembered.
 static void renew(object *own) {
     if (own) own->digest = unique_digest();
 }
 
-int backend_create(int type, void **out) {
+int cudnn_create(int type, void **out) {
     PASS(inner_create_descriptor(type, out));
     object *own = *out;
     own->backend.is_pack = type == VARIANT_PACK;
@@ -26,21 +27,22 @@ int backend_create(int type, void **out) {
     return 0;
 }
 
-int backend_destroy(void *descriptor) {
+int cudnn_destroy(void *descriptor) {
     object *own = object_at(descriptor, DNN_BACKEND);
-    if (own) free(own->backend.cells), own->backend.cells = NULL, own->backend.cell_count = 0;
+    if (own) free(own->backend.scalars), own->backend.scalars = NULL, own->backend.scalar_count = 0;
     return inner_destroy_descriptor(descriptor);
 }
 
-// A tensor that is passed by value has a host's address in the pack. The worker gives cuDNN that of
-// a cell of its own, which is filled before each execution.
+// A variant pack lists the addresses of a plan's tensors. For one that is passed by value, that is
+// the address of a scalar in the program. The worker gives cuDNN a scalar of its own instead, which
+// is filled before each execution.
 static int set_addresses(object *pack, int64_t count, void *const *addresses) {
-    word sent[MOST_CELLS];
-    if (count < 0 || count > MOST_CELLS || !addresses) return BAD_PARAMETER;
-    if (pack->backend.cells && count > pack->backend.cell_count)
+    word sent[MOST_PACK_SCALARS];
+    if (count < 0 || count > MOST_PACK_SCALARS || !addresses) return BAD_PARAMETER;
+    if (pack->backend.scalars && count > pack->backend.scalar_count)
         return libraries[LIBRARY_CUDNN].unsupported;
-    if (pack->backend.cells)
-        memset(pack->backend.cells, 0, pack->backend.cell_count * sizeof(void *));
+    if (pack->backend.scalars)
+        memset(pack->backend.scalars, 0, pack->backend.scalar_count * sizeof(void *));
     for (int64_t i = 0; i < count; i++) {
         sent[i] = word_of_pointer(addresses[i]);
         if (!addresses[i] || is_on_device(addresses[i])) continue;
@@ -48,16 +50,17 @@ static int set_addresses(object *pack, int64_t count, void *const *addresses) {
             PASS(status_in(LIBRARY_CUDNN, mirror_held(pack, &sent[i], "a variant pack")));
             continue;
         }
-        if (!pack->backend.cells) {
-            if (!(pack->backend.cells = calloc(count, sizeof *pack->backend.cells))) return FAILED;
-            pack->backend.cell_count = count;
+        if (!pack->backend.scalars) {
+            if (!(pack->backend.scalars = calloc(count, sizeof *pack->backend.scalars)))
+                return FAILED;
+            pack->backend.scalar_count = count;
         }
-        pack->backend.cells[i] = addresses[i], sent[i] = i + 1;
+        pack->backend.scalars[i] = addresses[i], sent[i] = i + 1;
     }
     return inner_pack_addresses(pack, DATA_POINTERS, TYPE_POINTER, count, sent);
 }
 
-int backend_set(void *descriptor, int name, int type, int64_t count, void *values) {
+int cudnn_set(void *descriptor, int name, int type, int64_t count, void *values) {
     object *own = object_at(descriptor, DNN_BACKEND);
     if (!own) return BAD_PARAMETER;
     renew(own);
@@ -89,7 +92,7 @@ static int get_values(void *descriptor, int name, int type, int64_t most, int64_
 }
 
 // Descriptors are made by the caller, for cuDNN to fill.
-int backend_get(void *descriptor, int name, int type, int64_t most, int64_t *out_count, void *out) {
+int cudnn_get(void *descriptor, int name, int type, int64_t most, int64_t *out_count, void *out) {
     object *own = object_at(descriptor, DNN_BACKEND);
     if (own && own->backend.is_cache) renew(own); // Building a plan may have added to it.
     if (type != TYPE_DESCRIPTOR) return get_values(descriptor, name, type, most, out_count, out);
@@ -98,39 +101,40 @@ int backend_get(void *descriptor, int name, int type, int64_t most, int64_t *out
     return 0;
 }
 
-int backend_finalize(void *descriptor) {
+int cudnn_finalize(void *descriptor) {
     object *own = object_at(descriptor, DNN_BACKEND);
     if (!own) return BAD_PARAMETER;
     renew(own);
     return (own->backend.is_pack ? inner_finalize_pack : inner_finalize)(own);
 }
 
-static int send_cells(const object *pack) {
+static int send_scalars(const object *pack) {
     PASS(guest_start());
-    text *out = begin_message(FORWARD_CELLS, device_of(NULL));
+    text *out = begin_message(FORWARD_SCALARS, device_of(NULL));
     put_u32(out, number_of(pack));
-    for (uint32_t i = 0; i < pack->backend.cell_count; i++) {
+    for (uint32_t i = 0; i < pack->backend.scalar_count; i++) {
         char scalar[SCALAR_BYTES];
-        if (!pack->backend.cells[i]) continue;
-        read_scalar(pack->backend.cells[i], scalar);
+        if (!pack->backend.scalars[i]) continue;
+        read_scalar(pack->backend.scalars[i], scalar);
         put_u32(out, i), put_bytes(out, scalar, sizeof scalar);
     }
     return send_message(NULL, 0);
 }
 
-int backend_execute(void *handle, void *plan, void *pack) {
+int cudnn_execute(void *handle, void *plan, void *pack) {
     const object *own = object_at(pack, DNN_BACKEND);
-    if (own && own->backend.cells && send_cells(own)) return FAILED;
+    if (own && own->backend.scalars && send_scalars(own)) return FAILED;
     object *chosen = object_at(plan, DNN_BACKEND);
     if (!chosen || chosen->backend.has_run) return inner_execute(handle, plan, pack);
     // PyTorch goes on to another plan if this one fails, so the first status must be the true one.
-    PASS(travel_and_wait(CALL_execute, (word[]){word_of_pointer(handle), word_of_pointer(plan),
-                                                word_of_pointer(pack)}));
+    PASS(
+        forward_call_and_wait(CALL_execute, (word[]){word_of_pointer(handle), word_of_pointer(plan),
+                                                     word_of_pointer(pack)}));
     chosen->backend.has_run = true;
     return 0;
 }
 
-int backend_last_error(char *out, size_t size) {
+int cudnn_last_error(char *out, size_t size) {
     if (!out || !size) return 0;
     *out = '\0';
     return inner_backend_error(out, (int64_t)size);

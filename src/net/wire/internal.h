@@ -7,16 +7,17 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-// An inherited one is a forked child's copy. Its locks may be held for ever.
+// A channel's states. It is BREAKING while one thread writes down why. An INHERITED one is a forked
+// child's copy, whose locks may be held for ever.
 enum { SOUND, BREAKING, BROKEN, INHERITED };
 
 enum { MOST_ABANDONED = 64 };
 
-// Time spent waiting. A slice that took far too long means that this process was stopped, which is
-// not the peer's fault.
-typedef struct vigil {
-    int64_t waited, since, asked;
-} vigil;
+// How long a thread has waited for the peer. It is added up a slice at a time, because a slice that
+// took far too long means that this process was stopped, which is not the peer's fault.
+typedef struct wait_timer {
+    int64_t waited, last_check, last_interrupt_check;
+} wait_timer;
 
 typedef struct stripes stripes;
 
@@ -24,7 +25,7 @@ struct channel {
     transport *link;
     stripes *stripes; // NULL if either end wants none.
     char name[CHANNEL_MAX_NAME];
-    int64_t patience;
+    int64_t timeout;
 
     atomic_int state;
     char failure[512];
@@ -38,10 +39,10 @@ struct channel {
     frame_header header;
     bool is_request;
     uint32_t last_sequence;
-    atomic_bool was_cut_short;
+    atomic_bool was_cut_short; // The latest wait to send was interrupted.
     // It guards `taken` and what the transport has sealed, and is locked after `queueing`.
     pthread_mutex_t sending;
-    text taken;
+    text taken; // Frames that have left the queue, and are being sent.
 
     // inbox.c
     pthread_mutex_t receiving;
@@ -52,23 +53,23 @@ struct channel {
     bool is_bulk_striped;
     uint32_t abandoned[MOST_ABANDONED]; // The latest requests whose replies nobody will take.
     size_t abandoned_count;
-    atomic_uint_least64_t heard; // Whole frames.
+    atomic_uint_least64_t frames_received; // Any frame shows that the peer is alive.
     const push_handler *_Atomic on_push;
-    vigil polling;
-    uint64_t heard_by_poll;
+    wait_timer polling;
+    uint64_t frames_at_last_poll;
 
-    // pulse.c
-    pthread_t pulse;
-    bool has_pulse;
-    int64_t beat_interval;
-    _Atomic uint32_t pulse_state;
+    // flusher.c
+    pthread_t flusher;
+    bool has_flusher;
+    int64_t heartbeat_interval;
+    _Atomic uint32_t flusher_state;
     struct channel *next_open;
 };
 
-// Adds the time since the last call, and breaks the channel once that is past its patience.
-wick_status vigil_check(channel *line, vigil *watch);
+// Adds the time since the last call, and breaks the channel once that is past its timeout.
+wick_status check_timeout(channel *line, wait_timer *timer);
 // Whether the host program wants the wait to end. It is asked once a slice, at most.
-bool vigil_is_interrupted(vigil *watch);
+bool is_interrupted(wait_timer *timer);
 // This leaves the thread's error as it is.
 void mark_broken(channel *line, const char *reason);
 wick_status channel_break(channel *line, const char *format, ...) PRINTF_LIKE(2);
@@ -79,14 +80,15 @@ static inline bool is_inherited(const channel *line) {
     return atomic_load_explicit(&line->state, memory_order_relaxed) == INHERITED;
 }
 
-// These never wait, and do nothing if another thread is at it.
-// The first sends the queue, or with `beats` at least something, and gives whether it had work. If
-// it had none, `may_doze` lets the pulse sleep until there is.
-bool outbox_tend(channel *line, bool beats, bool may_doze);
-void inbox_tend(channel *line);
+// These two never wait, and do nothing if another thread is at it.
+// Sends the queue, and gives whether there was anything to send. If not, `needs_heartbeat` sends a
+// heartbeat, and `may_sleep` lets the flusher sleep until there is.
+bool outbox_try_send(channel *line, bool needs_heartbeat, bool may_sleep);
+// Reads what has come, up to the first frame that some thread will want to take.
+void inbox_try_receive(channel *line);
 
 // With `queueing` held.
-void pulse_wake(channel *line);
-void pulse_doze(channel *line);
+void flusher_wake(channel *line);
+void flusher_sleep(channel *line);
 
-void pulse_stop(channel *line);
+void flusher_stop(channel *line);

@@ -1,6 +1,6 @@
-#include "forward/guest/tally.h"
+#include "forward/guest/stats.h"
 
-#include "forward/guest/link.h"
+#include "forward/guest/connection.h"
 #include "forward/settings.h"
 #include "support/base/clock.h"
 #include "support/base/io.h"
@@ -10,7 +10,7 @@
 
 enum { CALLS, BYTES, WAITS_MADE, NANOSECONDS, COLUMNS };
 
-bool is_tallying;
+bool stats_are_on;
 
 static atomic_uint_least64_t counts[CALL_COUNT + 1][COLUMNS]; // The last is for no function.
 static _Thread_local call_id current = CALL_COUNT;
@@ -18,7 +18,7 @@ static bool wants_stats;
 
 __attribute__((constructor)) static void read_settings(void) {
     wants_stats = setting_number(SETTING_STATS);
-    is_tallying = wants_stats || getenv(SETTING_PROFILE);
+    stats_are_on = wants_stats || getenv(SETTING_PROFILE);
 }
 
 static void count(int column, uint64_t amount) {
@@ -26,9 +26,9 @@ static void count(int column, uint64_t amount) {
         atomic_fetch_add_explicit(&counts[current][column], amount, memory_order_relaxed);
 }
 
-tally tally_open(call_id id) {
-    const manner way = call_table[id].manner;
-    tally open = {.outer = current};
+stats_scope stats_open(call_id id) {
+    const call_mode way = call_table[id].mode;
+    stats_scope open = {.outer = current};
     current = id;
     count(CALLS, 1);
     if (way != LOCAL)
@@ -36,21 +36,21 @@ tally tally_open(call_id id) {
     return open;
 }
 
-void tally_close(tally open, int status) {
+void stats_close(stats_scope open, int status) {
     current = open.outer;
     const bool failed = open.timed.generation && status && status != NOT_READY;
     span_end(open.timed, failed ? FAIL(WICK_DEVICE_FAULT, "status %d", status) : WICK_OK);
 }
 
-void tally_bytes(size_t bytes) {
+void stats_add_bytes(size_t bytes) {
     count(BYTES, bytes);
 }
 
-void tally_wait(int64_t nanoseconds) {
+void stats_add_wait(int64_t nanoseconds) {
     count(WAITS_MADE, 1), count(NANOSECONDS, nanoseconds);
 }
 
-void tally_forget(void) {
+void stats_forget(void) {
     if (wants_stats) memset(counts, 0, sizeof counts);
 }
 
@@ -72,7 +72,7 @@ static void add_row(text *out, int width, const char *name, atomic_uint_least64_
                (unsigned long long)row[WAITS_MADE], (double)row[NANOSECONDS] / MILLISECOND);
 }
 
-void tally_report(void) {
+void stats_report(void) {
     if (!wants_stats) return;
     int order[CALL_COUNT], used = 0, width = sizeof "Function";
     atomic_uint_least64_t total[COLUMNS] = {0};

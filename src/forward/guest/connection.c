@@ -1,11 +1,11 @@
-#include "forward/guest/link.h"
+#include "forward/guest/connection.h"
 
 #include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/environment.h"
 #include "forward/guest/logs.h"
+#include "forward/guest/stats.h"
 #include "forward/guest/streams.h"
-#include "forward/guest/tally.h"
 #include "forward/guest/tracing.h"
 #include "forward/settings.h"
 #include "support/base/clock.h"
@@ -20,13 +20,14 @@ enum { UNTRIED = -1 };
 pthread_mutex_t guest_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
-static atomic_int linked = UNTRIED, started = UNTRIED, fault;
+static atomic_int connected = UNTRIED, started = UNTRIED, fault; // Statuses of CUDA's.
 static char *address;
 static channel *line;
-static int version_there;
-static bool blocks;
+static int driver_version_there;
+static bool every_call_waits;
 static atomic_uint_least64_t requests; // Written only by the holder of the channel's queue.
 
+// This thread's latest request, and where it starts in the queue.
 static _Thread_local struct {
     const text *queue;
     size_t start;
@@ -89,7 +90,7 @@ static text *begin(int kind, int device, bool waits) {
 }
 
 static wick_status end(const void *bulk, size_t size, uint32_t *out_sequence) {
-    tally_bytes(latest.queue->length - latest.start + size);
+    stats_add_bytes(latest.queue->length - latest.start + size);
     return channel_end(line, bulk, size, out_sequence);
 }
 
@@ -105,7 +106,7 @@ static int end_and_wait(const void *bulk, size_t size, text *out_fields) {
     if (in->failed || reply.header.kind != FORWARD_ANSWER)
         channel_close(line, "an answer is malformed");
     if (out_fields && in->left) text_append(out_fields, in->at, in->left);
-    tally_bytes(in->left), tally_wait(now_nanoseconds() - since);
+    stats_add_bytes(in->left), stats_add_wait(now_nanoseconds() - since);
     channel_finish(line);
     log_pass_on(&log);
     text_release(&log);
@@ -114,11 +115,11 @@ static int end_and_wait(const void *bulk, size_t size, text *out_fields) {
 }
 
 text *begin_message(int kind, int device) {
-    return begin(kind, device, blocks);
+    return begin(kind, device, every_call_waits);
 }
 
 int send_message(const void *bulk, size_t size) {
-    return blocks ? end_and_wait(bulk, size, NULL) : check(end(bulk, size, NULL));
+    return every_call_waits ? end_and_wait(bulk, size, NULL) : check(end(bulk, size, NULL));
 }
 
 text *begin_question(int kind, int device) {
@@ -157,30 +158,30 @@ uint64_t take_ticket(void) {
 }
 
 bool is_blocking(void) {
-    return blocks;
+    return every_call_waits;
 }
 
 // ---- Opening ----
 
-static bool hear_output(frame *arrived, const void *bulk) {
+static bool receive_output(frame *arrived, const void *bulk) {
     const int descriptor = get_u8(&arrived->body) == STDOUT_FILENO ? STDOUT_FILENO : STDERR_FILENO;
     write_all(descriptor, bulk, arrived->header.bulk_size);
     return is_fully_read(&arrived->body);
 }
 
-static bool hear(frame *arrived, const void *bulk) {
+static bool receive_push(frame *arrived, const void *bulk) {
     switch (arrived->header.kind) {
-    case FORWARD_DATA: return hear_data(arrived, bulk);
-    case FORWARD_PASSED: return hear_passed(&arrived->body);
-    case FORWARD_OUTPUT: return hear_output(arrived, bulk);
+    case FORWARD_DATA: return receive_data(arrived, bulk);
+    case FORWARD_PASSED: return receive_passed(&arrived->body);
+    case FORWARD_OUTPUT: return receive_output(arrived, bulk);
     default: return false;
     }
 }
 
-static int open_line(void) {
-    static const push_handler handler = {hear, has_pending_downloads};
+static int open_connection(void) {
+    static const push_handler handler = {receive_push, has_pending_downloads};
     const wick_status status =
-        address ? reach_host(address, &line, &version_there)
+        address ? reach_host(address, &line, &driver_version_there)
                 : FAIL(WICK_INVALID, "this library is for programs that 'wick exec' has started");
     if (status != WICK_OK) return say("%s", wick_error_message()), DEVICE_UNAVAILABLE;
     channel_handle_pushes(line, &handler);
@@ -189,7 +190,7 @@ static int open_line(void) {
 
 static int start_cuda(void) {
     const char *wanted = getenv("CUDA_LAUNCH_BLOCKING");
-    blocks = wanted && strcmp(wanted, "1") == 0;
+    every_call_waits = wanted && strcmp(wanted, "1") == 0;
     PASS(share_environment());
     PASS(start_devices());
     tracing_start(line);
@@ -203,15 +204,15 @@ static int do_once(atomic_int *outcome, int (*step)(void)) {
     return *outcome;
 }
 
-int guest_link(void) {
-    const int outcome = linked;
-    return outcome == UNTRIED ? do_once(&linked, open_line) : outcome;
+int guest_connect(void) {
+    const int outcome = connected;
+    return outcome == UNTRIED ? do_once(&connected, open_connection) : outcome;
 }
 
 int guest_start(void) {
     const int outcome = started;
     if (outcome != UNTRIED) return outcome;
-    PASS(guest_link());
+    PASS(guest_connect());
     return do_once(&started, start_cuda);
 }
 
@@ -221,7 +222,7 @@ int guest_enter(void) {
 }
 
 int worker_driver_version(void) {
-    return version_there;
+    return driver_version_there;
 }
 
 // ---- The process's life ----
@@ -238,9 +239,9 @@ static void unlock_tables(void) {
 static void begin_child(void) {
     unlock_tables();
     pthread_mutex_init(&opening, NULL);
-    linked = started = started == UNTRIED ? UNTRIED : NOT_INITIALIZED;
+    connected = started = started == UNTRIED ? UNTRIED : NOT_INITIALIZED;
     fault = 0;
-    tally_forget();
+    stats_forget();
 }
 
 // The program may change its environment before its first call.
@@ -253,9 +254,9 @@ __attribute__((constructor)) static void begin_process(void) {
 // This comes after the destructors of everything that uses CUDA. Other threads may still be
 // running.
 __attribute__((destructor)) static void end_process(void) {
-    if (linked != 0) return;
-    started = linked = UNLOADING;
-    tally_report();
+    if (connected != 0) return;
+    started = connected = UNLOADING;
+    stats_report();
     tracing_finish();
     channel_close(line, "");
 }

@@ -1,0 +1,101 @@
+// The flusher is a channel's own thread. It sends heartbeats, and whatever is left in the queue
+// with nobody waiting for it. It does not survive a fork, so this file also cuts a child off its
+// parent's channels.
+//
+// Waking a thread costs more than a message may. So once woken it looks at the queue by the clock,
+// and sleeps only after a stretch with nothing to do.
+#include "net/wire/internal.h"
+#include "net/wire/stripes.h"
+#include "support/base/numbers.h"
+#include "support/base/threads.h"
+
+#include <unistd.h>
+
+enum { AWAKE, ASLEEP, STOPPING };
+enum { TICK_NANOSECONDS = 150000, IDLE_TICKS = 50 };
+
+static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER;
+static channel *open_channels;
+
+static void *keep_flushing(void *context) {
+    channel *line = context;
+    int64_t next_heartbeat = 0;
+    for (uint32_t state, idle_ticks = 0; (state = line->flusher_state) != STOPPING;) {
+        nap_while_equal(&line->flusher_state, state,
+                        state == AWAKE ? TICK_NANOSECONDS : line->heartbeat_interval);
+        // It has just been woken, and more is probably on its way.
+        if (state == ASLEEP && line->flusher_state == AWAKE) {
+            idle_ticks = 0;
+            continue;
+        }
+        const int64_t now = now_nanoseconds();
+        const bool needs_heartbeat = now >= next_heartbeat;
+        const push_handler *handler = line->on_push;
+        const bool expects_pushes =
+            handler && handler->expects_more && line->state == SOUND && handler->expects_more();
+        if (needs_heartbeat) next_heartbeat = now + line->heartbeat_interval;
+        if (needs_heartbeat || expects_pushes) inbox_try_receive(line);
+        const bool may_sleep = idle_ticks == IDLE_TICKS && !expects_pushes;
+        idle_ticks = outbox_try_send(line, needs_heartbeat, may_sleep) || expects_pushes
+                         ? 0
+                         : idle_ticks + !may_sleep;
+    }
+    return NULL;
+}
+
+void flusher_wake(channel *line) {
+    if (atomic_load_explicit(&line->flusher_state, memory_order_relaxed) == ASLEEP &&
+        atomic_compare_exchange_strong(&line->flusher_state, &(uint32_t){ASLEEP}, AWAKE))
+        wake_sleepers(&line->flusher_state, 1);
+}
+
+void flusher_sleep(channel *line) {
+    atomic_compare_exchange_strong(&line->flusher_state, &(uint32_t){AWAKE}, ASLEEP);
+}
+
+static void lock_channels(void) {
+    pthread_mutex_lock(&open_lock);
+}
+
+static void unlock_channels(void) {
+    pthread_mutex_unlock(&open_lock);
+}
+
+// A child must neither speak on its parent's connection, nor keep it open once the parent is gone.
+static void disown_channels(void) {
+    for (channel *line = open_channels; line; line = line->next_open) {
+        if (is_inherited(line)) continue;
+        line->state = INHERITED;
+        close(transport_socket(line->link));
+        stripes_disown(line);
+    }
+    unlock_channels();
+}
+
+static void watch_forks(void) {
+    pthread_atfork(lock_channels, unlock_channels, disown_channels);
+}
+
+wick_status channel_start(channel *line, int64_t peers_timeout) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    line->heartbeat_interval = max_i64(min_i64(peers_timeout / 4, SECOND), 10 * MILLISECOND);
+    line->has_flusher = thread_start(&line->flusher, keep_flushing, line);
+    if (!line->has_flusher) return FAIL(WICK_NO_MEMORY, "cannot start a thread");
+    lock_channels();
+    line->next_open = open_channels, open_channels = line;
+    unlock_channels();
+    return WICK_OK;
+}
+
+void flusher_stop(channel *line) {
+    if (!line->has_flusher) return;
+    line->flusher_state = STOPPING;
+    wake_sleepers(&line->flusher_state, 1);
+    pthread_join(line->flusher, NULL);
+    lock_channels();
+    channel **link = &open_channels;
+    while (*link != line) link = &(*link)->next_open;
+    *link = line->next_open;
+    unlock_channels();
+}
