@@ -10,7 +10,8 @@ wick_status next_reply(channel *line, frame *reply) {
         reply->header.kind == MESSAGE_DONE ? get_status(&reply->body) : WICK_OK;
     if (status == WICK_OK) return WICK_OK;
     TRY(channel_finish(line));
-    return FAIL(status, "%s: %s", channel_name(line), wick_error_message());
+    status_add_context("%s", channel_name(line));
+    return status;
 }
 
 wick_status ask(channel *line, frame *out_reply) {

@@ -13,20 +13,28 @@ enum {
     MESSAGE_STOP_PROFILE,                   // -> MESSAGE_EVENTS..., then warnings
 
     // The worker's. A reply ends with MESSAGE_DONE, and some have other frames before that.
-    MESSAGE_DONE,   // status, message, then the fields above
+    MESSAGE_DONE,   // status, then the fields above
     MESSAGE_EVENTS, // events
 
     // A session has only one service, so every service numbers its own messages from here.
     MESSAGE_FIRST_OF_SERVICE
 };
 
-static inline void put_status(text *out, wick_status status, const char *message) {
+// A failure goes with this thread's reason and message.
+static inline void put_status(text *out, wick_status status) {
     put_u8(out, status);
-    if (status != WICK_OK) put_string(out, message);
+    if (status == WICK_OK) return;
+    put_u8(out, wick_error_reason());
+    put_string(out, wick_error_message());
 }
 
 // A failure becomes this thread's error.
 static inline wick_status get_status(decoder *in) {
+#define A_BYTE(name) 0,
+    enum { REASON_COUNT = sizeof(char[]){WICK_REASONS(A_BYTE)} };
+#undef A_BYTE
     const wick_status status = get_below(in, WICK_CONNECTION + 1);
-    return status == WICK_OK ? WICK_OK : FAIL(status, "%s", get_string(in));
+    if (status == WICK_OK) return WICK_OK;
+    const wick_reason reason = get_below(in, REASON_COUNT);
+    return FAIL_BECAUSE(status, reason, "%s", get_string(in));
 }

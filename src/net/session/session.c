@@ -88,7 +88,7 @@ static wick_status dispatch(session *self, request *asked) {
 static wick_status reply(session *self, const request *asked, wick_status status) {
     if (status == WICK_OK) status = text_status(&asked->answer);
     text *out = channel_begin_reply(self->line, MESSAGE_DONE, asked->header.sequence);
-    put_status(out, status, wick_error_message());
+    put_status(out, status);
     if (status == WICK_OK) put_bytes(out, asked->answer.data, asked->answer.length);
     if (channel_end(self->line, NULL, 0, NULL) != WICK_OK)
         return expel(self, "%s", wick_error_message());

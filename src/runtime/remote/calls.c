@@ -52,7 +52,7 @@ static wick_status combine(const callee *called, uint32_t values_block, frame *r
     const wick_status status =
         called->options.combiner(called->options.combiner_context, reduction, &values, NULL);
     set_block_size(own, values_block, 0);
-    put_status(channel_begin(own->line, REMOTE_COMBINED, 0), status, wick_error_message());
+    put_status(channel_begin(own->line, REMOTE_COMBINED, 0), status);
     return channel_end(own->line, NULL, 0, NULL);
 }
 

@@ -20,7 +20,7 @@ enum {
     REMOTE_DEFINE,   // function, has a combiner, graph
     REMOTE_FORGET,   // function
     REMOTE_CALL,     // function, block for a combiner's values, arguments -> REMOTE_COMBINE...
-    REMOTE_COMBINED, // the combiner's status, message
+    REMOTE_COMBINED, // the combiner's status
     REMOTE_PROBE,    // reads, updates, writes, tuning, address, bytes, pitch: see probe.h
 
     // The worker's.

@@ -34,7 +34,7 @@ typedef struct graph_session {
 
     // The first failure that has yet to be reported.
     wick_status fault;
-    char fault_message[STATUS_MESSAGE_SIZE];
+    failure_record fault_record;
     wick_statistics reported; // As of the latest push_counts.
 
     // A combiner's requests are served within its call, and may be calls themselves.

@@ -22,14 +22,16 @@ wick_status make_slot(graph_session *self, void *table, size_t *count, size_t si
 void keep_fault(graph_session *self, wick_status status) {
     if (status == WICK_OK || self->fault != WICK_OK) return;
     self->fault = status;
-    snprintf(self->fault_message, sizeof self->fault_message, "%s", wick_error_message());
+    self->fault_record = *status_failure();
 }
 
 wick_status take_fault(graph_session *self) {
     const wick_status fault = self->fault;
     self->fault = WICK_OK;
-    return fault == WICK_OK ? WICK_OK
-                            : FAIL(fault, "an earlier call failed: %s", self->fault_message);
+    if (fault == WICK_OK) return WICK_OK;
+    *status_failure() = self->fault_record;
+    status_add_context("an earlier call failed");
+    return fault;
 }
 
 void push_counts(graph_session *self) {

@@ -22,7 +22,8 @@ static wick_status open_toy(request *asked, void **out_state) {
     TRY(end_of_fields(asked));
     TRY(clients_take_seat(asked->from->clients, asked->from->record));
     *out_state = &total;
-    return total ? WICK_OK : FAIL(WICK_INVALID, "it cannot start from 0");
+    return total ? WICK_OK
+                 : FAIL_BECAUSE(WICK_INVALID, WICK_REASON_ZERO_DIVISION, "it cannot start from 0");
 }
 
 static wick_status answer(request *asked, uint32_t *total, uint32_t result) {
@@ -119,6 +120,7 @@ static void a_refusal_keeps_the_connection_but_no_seat(void **state) {
     channel *line = connect_to_worker();
     assert_fails(open_service(line, "graphs", 1), WICK_UNSUPPORTED, "does not serve graphs");
     for (int i = 0; i < 3; i++) assert_fails(open_service(line, "sums", 0), WICK_INVALID, "from 0");
+    assert_int_equal(wick_error_reason(), WICK_REASON_ZERO_DIVISION);
     assert_ok(open_service(line, "products", 7));
     assert_int_equal(apply(line, 6), 42);
     channel_destroy(line);
