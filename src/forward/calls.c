@@ -33,7 +33,8 @@ _Static_assert(COUNT_OF(shared_variables) == SHARED_VARIABLE_COUNT, "the count i
     static const parameter parameters_of_##id[] = {EACH(AS_TRAITS, __VA_ARGS__)};                  \
     static void measure_##id(const word *a, size_t *out_bytes) {                                   \
         const size_t bytes[] = {EACH(AS_BYTES, __VA_ARGS__)};                                      \
-        (void)a, memcpy(out_bytes, bytes, sizeof bytes);                                           \
+        (void)a;                                                                                   \
+        memcpy(out_bytes, bytes, sizeof bytes);                                                    \
     }
 #define CALL(library, name, ...) INNER(library, name, name, __VA_ARGS__)
 #define OWN_AS(...)

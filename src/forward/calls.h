@@ -168,11 +168,13 @@ typedef uint64_t word;
     typedef type name##_type;                                                                      \
     static inline word word_of_##name(name##_type value) {                                         \
         word bits = 0;                                                                             \
-        return memcpy(&bits, &value, sizeof value), bits;                                          \
+        memcpy(&bits, &value, sizeof value);                                                       \
+        return bits;                                                                               \
     }                                                                                              \
     static inline name##_type name##_of_word(word bits) {                                          \
         name##_type value;                                                                         \
-        return memcpy(&value, &bits, sizeof value), value;                                         \
+        memcpy(&value, &bits, sizeof value);                                                       \
+        return value;                                                                              \
     }
 DEFINE_WORD(byte, uint8_t)
 DEFINE_WORD(i32, int32_t)

@@ -129,8 +129,10 @@ static void upload(void *context) {
     call *c = &job->call;
     const DLTensor *host = read_host(job);
     wick_layout layout = {.dtype = host->dtype, .ndim = host->ndim};
-    for (int d = 0; d < host->ndim; d++)
-        layout.shape[d] = host->shape[d], layout.strides[d] = host->strides[d];
+    for (int d = 0; d < host->ndim; d++) {
+        layout.shape[d] = host->shape[d];
+        layout.strides[d] = host->strides[d];
+    }
     remote_object *far = (remote_object *)call_own(
         c, with_memory(create_remote(job->type, job->connection, !c->has_torch, &layout)));
     const extent span = extent_of(host);
@@ -174,7 +176,10 @@ static PyObject *create_connection(PyTypeObject *type, PyObject *arguments, PyOb
     const wick_status status = WITHOUT_LOCK(remote_open(name, &device));
     if (status != WICK_OK) return raise_status(status);
     connection_object *self = (connection_object *)PyType_GenericAlloc(type, 0);
-    if (!self) return wick_device_close(device), NULL;
+    if (!self) {
+        wick_device_close(device);
+        return NULL;
+    }
     self->device = device;
     return &self->base;
 }

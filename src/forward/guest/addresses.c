@@ -98,15 +98,18 @@ static uint64_t sum_allocations(int device, void **out_any) {
     uint64_t bytes = 0;
     pthread_mutex_lock(&guest_lock);
     for (size_t i = 0; i < count; i++)
-        if (ranges[i].kind == ALLOCATED && ranges[i].device == device)
-            bytes += ranges[i].bytes, *out_any = ranges[i].start;
+        if (ranges[i].kind == ALLOCATED && ranges[i].device == device) {
+            bytes += ranges[i].bytes;
+            *out_any = ranges[i].start;
+        }
     pthread_mutex_unlock(&guest_lock);
     return bytes;
 }
 
 void *any_allocation(int device) {
     void *found = NULL;
-    return sum_allocations(device, &found), found;
+    sum_allocations(device, &found);
+    return found;
 }
 
 uint64_t allocated_bytes(int device) {

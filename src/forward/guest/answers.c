@@ -31,12 +31,13 @@ void remember_answer(digest question, const text *answer) {
     entry *fresh = malloc(sizeof *fresh + answer->length),
           **bucket = &buckets[question.low % BUCKETS];
     if (!fresh) return;
-    fresh->question = question, fresh->size = answer->length;
+    *fresh = (entry){.question = question, .size = answer->length};
     if (answer->length) memcpy(fresh->bytes, answer->data, answer->length);
     pthread_mutex_lock(&guest_lock);
     if (remembered_bytes > MOST_REMEMBERED_BYTES) forget_all();
     remembered_bytes += sizeof *fresh + fresh->size;
-    fresh->next = *bucket, *bucket = fresh;
+    fresh->next = *bucket;
+    *bucket = fresh;
     pthread_mutex_unlock(&guest_lock);
 }
 

@@ -30,7 +30,8 @@ typedef struct outgoing_call {
 void read_scalar(const void *number, char out[SCALAR_BYTES]) {
     const size_t near = SMALLEST_PAGE - (uintptr_t)number % SMALLEST_PAGE;
     if (near >= SCALAR_BYTES) return (void)memcpy(out, number, SCALAR_BYTES);
-    memset(out, 0, SCALAR_BYTES), memcpy(out, number, near);
+    memset(out, 0, SCALAR_BYTES);
+    memcpy(out, number, near);
     const struct iovec to = {out + near, SCALAR_BYTES - near},
                        from = {(char *)number + near, to.iov_len};
     if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno != EFAULT)
@@ -71,8 +72,10 @@ static int check_buffer(outgoing_call *call, int i) {
     void *const *items = pointer_of_word(call->given[i]);
     if (!items || (is_scalar(own.passing) && is_on_device(items))) return 0;
     if (call->bytes[i] > most_bytes(own.passing)) return INVALID_VALUE;
-    if (is_scalar(own.passing) && is_for_the_gpu(call, i) && is_in_pinned_memory(items))
-        return call->has_pinned = true, 0;
+    if (is_scalar(own.passing) && is_for_the_gpu(call, i) && is_in_pinned_memory(items)) {
+        call->has_pinned = true;
+        return 0;
+    }
     call->sent[i] = BYTES_FOLLOW;
     call->has_results |= own.passing >= AS_OUT;
     for (size_t item = 0; own.passing == AS_HANDLES && item < call->bytes[i] / sizeof *items;
@@ -85,14 +88,15 @@ static int check_argument(outgoing_call *call, int i) {
     const parameter own = call->traits->parameters[i];
     void *given = pointer_of_word(call->given[i]);
     object **found = &call->objects[i];
-    call->sent[i] = call->given[i], *found = NULL;
+    call->sent[i] = call->given[i];
+    *found = NULL;
     switch (own.passing) {
     case AS_VALUE:
     case AS_GPU: return 0;
-    case AS_DEVICE: return call->has_pinned |= is_in_pinned_memory(given), 0;
+    case AS_DEVICE: call->has_pinned |= is_in_pinned_memory(given); return 0;
     case AS_KEPT:
         return is_in_pinned_memory(given) ? refuse_pinned(call->traits->name, "to keep") : 0;
-    case AS_NEW: return call->changes_objects = true, given ? 0 : INVALID_VALUE;
+    case AS_NEW: call->changes_objects = true; return given ? 0 : INVALID_VALUE;
     case AS_STREAM:
         PASS(stream_at(given, found));
         call->device = device_of(*found);
@@ -184,7 +188,8 @@ static void put_buffer(text *out, const outgoing_call *call, int i) {
     void *const *given = pointer_of_word(call->given[i]);
     char scalar[SCALAR_BYTES];
     if (own.passing == AS_SCALAR) {
-        read_scalar(given, scalar), put_bytes(out, scalar, sizeof scalar);
+        read_scalar(given, scalar);
+        put_bytes(out, scalar, sizeof scalar);
     } else if (own.passing == AS_HANDLES) {
         for (size_t item = 0; item < call->bytes[i] / sizeof *given; item++)
             put_u64(out, number_of(given[item]));
@@ -253,7 +258,8 @@ static void update_objects(const outgoing_call *call, bool succeeded) {
 // A library's work goes to the stream among its arguments, or else to its handle's.
 static int stream_of(const outgoing_call *call, object **out) {
     for (int i = 0; i < call->traits->count; i++)
-        if (call->traits->parameters[i].passing == AS_STREAM) return *out = call->objects[i], 0;
+        if (call->traits->parameters[i].passing == AS_STREAM)
+            return stream_at(call->objects[i], out);
     const object *handle = call->objects[0];
     return stream_at(handle ? pointer_of_word(handle->slots[STREAM_SLOT]) : NULL, out);
 }
@@ -329,8 +335,11 @@ static bool waits_for_the_gpu(const outgoing_call *call) {
 
 static int run_call(call_id id, const word *arguments, bool must_wait) {
     outgoing_call call; // Its arrays are filled as far as they are used.
-    call.id = id, call.traits = &call_table[id], call.given = arguments;
-    call.must_wait = must_wait, call.has_results = call.changes_objects = call.has_pinned = false;
+    call.id = id;
+    call.traits = &call_table[id];
+    call.given = arguments;
+    call.must_wait = must_wait;
+    call.has_results = call.changes_objects = call.has_pinned = false;
     const int refusal = prepare(&call);
     if (refusal) return status_in(call.traits->library, refusal);
     const int status = call.has_pinned ? perform_with_mirrors(&call) : perform(&call);

@@ -28,7 +28,7 @@ static bool every_call_waits;
 static atomic_uint_least64_t requests; // Written only by the holder of the channel's queue.
 
 // This thread's latest request, and where it starts in the queue.
-static _Thread_local struct {
+static _Thread_local struct latest {
     const text *queue;
     size_t start;
     uint64_t number;
@@ -38,7 +38,9 @@ void say(const char *format, ...) {
     text words = {0};
     va_list arguments;
     va_start(arguments, format);
-    text_print(&words, "wick: "), text_print_v(&words, format, arguments), text_print(&words, "\n");
+    text_print(&words, "wick: ");
+    text_print_v(&words, format, arguments);
+    text_print(&words, "\n");
     va_end(arguments);
     write_all(STDERR_FILENO, words.data, words.length);
     text_release(&words);
@@ -67,7 +69,8 @@ static int read_statuses(decoder *in, text *out_log) {
     const char *cause = get_string(in);
     const uint32_t log_size = get_count(in);
     if (log_size) text_append(out_log, take_bytes(in, log_size), log_size);
-    note_fault(status), note_fault(earlier);
+    note_fault(status);
+    note_fault(earlier);
     if (earlier && !fault) {
         text shown = {0};
         add_shown(&shown, cause);
@@ -82,8 +85,8 @@ static int read_statuses(decoder *in, text *out_log) {
 
 static text *begin(int kind, int device, bool waits) {
     text *queue = channel_begin(line, kind, waits ? FRAME_WANTS_REPLY : 0);
-    latest.queue = queue, latest.start = queue->length;
-    latest.number = atomic_load_explicit(&requests, memory_order_relaxed) + 1;
+    latest = (struct latest){queue, queue->length,
+                             atomic_load_explicit(&requests, memory_order_relaxed) + 1};
     atomic_store_explicit(&requests, latest.number, memory_order_relaxed);
     put_u8(queue, device);
     return queue;
@@ -106,7 +109,8 @@ static int end_and_wait(const void *bulk, size_t size, text *out_fields) {
     if (in->failed || reply.header.kind != FORWARD_ANSWER)
         channel_close(line, "an answer is malformed");
     if (out_fields && in->left) text_append(out_fields, in->at, in->left);
-    stats_add_bytes(in->left), stats_add_wait(now_nanoseconds() - since);
+    stats_add_bytes(in->left);
+    stats_add_wait(now_nanoseconds() - since);
     channel_finish(line);
     log_pass_on(&log);
     text_release(&log);
@@ -183,7 +187,10 @@ static int open_connection(void) {
     const wick_status status =
         address ? reach_host(address, &line, &driver_version_there)
                 : FAIL(WICK_INVALID, "this library is for programs that 'wick exec' has started");
-    if (status != WICK_OK) return say("%s", wick_error_message()), DEVICE_UNAVAILABLE;
+    if (status != WICK_OK) {
+        say("%s", wick_error_message());
+        return DEVICE_UNAVAILABLE;
+    }
     channel_handle_pushes(line, &handler);
     return 0;
 }

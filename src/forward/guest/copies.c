@@ -79,12 +79,14 @@ static int start_download(void *to, const void *from, size_t bytes, const object
     const uint64_t ticket = take_ticket();
     *fresh = (download){ticket, to, bytes, NULL};
     pthread_mutex_lock(&guest_lock);
-    *last_link = fresh, last_link = &fresh->next, pending_count++;
+    *last_link = fresh;
+    last_link = &fresh->next;
+    pending_count++;
     pthread_mutex_unlock(&guest_lock);
     stats_add_bytes(bytes);
     text *out = begin_message(FORWARD_DOWNLOAD, device_of(stream));
-    put_u32(out, number_of(stream)), put_u64(out, (uintptr_t)from), put_u64(out, bytes),
-        put_u64(out, ticket);
+    put_u32(out, number_of(stream));
+    PUT_EACH(uint64_t, out, (uintptr_t)from, bytes, ticket);
     return send_message(NULL, 0);
 }
 
@@ -94,8 +96,9 @@ static int upload(char *to, const char *from, size_t bytes, const object *stream
     for (size_t done = 0, piece; done < bytes; done += piece) {
         piece = bulk_of(bytes - done);
         text *out = begin_message(FORWARD_UPLOAD, device_of(stream));
-        put_u32(out, number_of(stream)), put_u64(out, (uintptr_t)to + done),
-            put_u8(out, must_finish && done + piece == bytes);
+        put_u32(out, number_of(stream));
+        put_u64(out, (uintptr_t)to + done);
+        put_u8(out, must_finish && done + piece == bytes);
         PASS(send_message(from + done, piece));
     }
     return 0;
@@ -105,7 +108,10 @@ static int copy_run(void *to, const void *from, size_t bytes, int direction, obj
                     bool must_finish) {
     if (direction == COPY_ON_DEVICE)
         return inner_copy_there(to, (void *)from, (int64_t)bytes, stream);
-    if (direction == COPY_ON_HOST) return memmove(to, from, bytes), 0;
+    if (direction == COPY_ON_HOST) {
+        memmove(to, from, bytes);
+        return 0;
+    }
     if (capture_of(stream))
         return replay_add_copy(replay_of(stream), to, from, bytes, direction == COPY_TO_DEVICE,
                                stream);

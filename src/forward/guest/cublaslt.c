@@ -58,7 +58,8 @@ int lt_set(call_id set, handle_kind kind, void *descriptor, int which, const voi
         if (is_in_pinned_memory(pointer_of_word(address)))
             PASS(status_in(LIBRARY_CUBLASLT, mirror_held(own, &address, call_table[set].name)));
         alignment = alignment_of(address);
-        value = &address, digested = &alignment;
+        value = &address;
+        digested = &alignment;
     }
     PASS(forward_call(set, (word[]){word_of_pointer(own), word_of_i32(which),
                                     word_of_pointer((void *)value), size}));
@@ -86,7 +87,8 @@ int lt_destroy(call_id destroy, handle_kind kind, void *descriptor) {
     object *own = object_at(descriptor, kind);
     if (own) {
         free(own->lt.settings);
-        own->lt.settings = NULL, own->lt.setting_count = 0;
+        own->lt.settings = NULL;
+        own->lt.setting_count = 0;
     }
     return forward_call(destroy, (word[]){word_of_pointer(descriptor)});
 }

@@ -29,7 +29,11 @@ int cudnn_create(int type, void **out) {
 
 int cudnn_destroy(void *descriptor) {
     object *own = object_at(descriptor, DNN_BACKEND);
-    if (own) free(own->backend.scalars), own->backend.scalars = NULL, own->backend.scalar_count = 0;
+    if (own) {
+        free(own->backend.scalars);
+        own->backend.scalars = NULL;
+        own->backend.scalar_count = 0;
+    }
     return inner_destroy_descriptor(descriptor);
 }
 
@@ -55,7 +59,8 @@ static int set_addresses(object *pack, int64_t count, void *const *addresses) {
                 return FAILED;
             pack->backend.scalar_count = count;
         }
-        pack->backend.scalars[i] = addresses[i], sent[i] = i + 1;
+        pack->backend.scalars[i] = addresses[i];
+        sent[i] = i + 1;
     }
     return inner_pack_addresses(pack, DATA_POINTERS, TYPE_POINTER, count, sent);
 }
@@ -116,7 +121,8 @@ static int send_scalars(const object *pack) {
         char scalar[SCALAR_BYTES];
         if (!pack->backend.scalars[i]) continue;
         read_scalar(pack->backend.scalars[i], scalar);
-        put_u32(out, i), put_bytes(out, scalar, sizeof scalar);
+        put_u32(out, i);
+        put_bytes(out, scalar, sizeof scalar);
     }
     return send_message(NULL, 0);
 }

@@ -33,7 +33,8 @@ static void read_gpus(decoder in) {
 int start_devices(void) {
     const char *wanted = getenv("CUDA_VISIBLE_DEVICES");
     text answer = {0}, *out = begin_question(FORWARD_START, 0);
-    put_u8(out, wanted != NULL), put_string(out, wanted ? wanted : "");
+    put_u8(out, wanted != NULL);
+    put_string(out, wanted ? wanted : "");
     const int status = ask_question(&answer);
     if (!status) read_gpus(fields_of(&answer));
     if (status == NO_DEVICE && !wanted) say("the worker has no GPU");

@@ -11,7 +11,8 @@ int share_environment(void) {
         const char *value = getenv(shared_variables[i]);
         if (!atomic_exchange(&was_set[i], value != NULL) && !value) continue;
         text *out = begin_message(FORWARD_ENVIRONMENT, 0);
-        put_u8(out, i), put_u8(out, value != NULL), put_string(out, value ? value : "");
+        PUT_EACH(uint8_t, out, i, value != NULL);
+        put_string(out, value ? value : "");
         PASS(send_message(NULL, 0));
     }
     return 0;

@@ -35,10 +35,15 @@ static const char *ask_for_text(text_kind kind, int code) {
     known_text *fresh = guest_connect() ? NULL : calloc(1, sizeof *fresh);
     if (!fresh) return NULL;
     text answer = {0}, *out = begin_question(FORWARD_TEXT, 0);
-    put_u8(out, fresh->kind = kind), put_u32(out, fresh->code = code);
+    *fresh = (known_text){.kind = kind, .code = code};
+    put_u8(out, kind);
+    put_u32(out, code);
     if (ask_question(&answer) == 0 && answer.data) add_shown(&fresh->words, answer.data);
     text_release(&answer);
-    if (!fresh->words.data) return free(fresh), NULL;
+    if (!fresh->words.data) {
+        free(fresh);
+        return NULL;
+    }
     while (!atomic_compare_exchange_weak(&known, &fresh->next, fresh)) continue;
     return fresh->words.data;
 }

@@ -34,7 +34,8 @@ typedef struct graph_state {
 int user_object_create(void **out, void *data, void (*destroy)(void *), unsigned references) {
     if (!out || !destroy || !references) return INVALID_VALUE;
     object *own = object_create(USER_OBJECT, 0);
-    if (!own || !(own->user = malloc(sizeof *own->user))) return object_release(own), OUT_OF_MEMORY;
+    if (own) own->user = malloc(sizeof *own->user);
+    if (!own || !own->user) return object_discard(own, NULL, OUT_OF_MEMORY);
     *own->user = (user_object){data, destroy, references};
     *out = own;
     return 0;
@@ -45,8 +46,7 @@ int user_object_release(void *handle, unsigned count) {
     if (!own || count > own->user->references) return INVALID_VALUE;
     if (atomic_fetch_sub(&own->user->references, count) > count) return 0;
     own->user->destroy(own->user->data);
-    free(own->user), object_release(own);
-    return 0;
+    return object_discard(own, own->user, 0);
 }
 
 int graph_retain_object(void *graph, void *handle, unsigned count, unsigned flags) {
@@ -64,11 +64,15 @@ int graph_retain_object(void *graph, void *handle, unsigned count, unsigned flag
 
 static void release_state(graph_state *state) {
     if (--state->users) return;
-    if (state->last_launch)
-        event_synchronize(state->last_launch), event_destroy(state->last_launch);
+    if (state->last_launch) {
+        event_synchronize(state->last_launch);
+        event_destroy(state->last_launch);
+    }
     replay_destroy(state->replay);
-    for (held_object *first; (first = state->held_objects); free(first))
-        state->held_objects = first->next, user_object_release(first->held, first->count);
+    for (held_object *first; (first = state->held_objects); free(first)) {
+        state->held_objects = first->next;
+        user_object_release(first->held, first->count);
+    }
     free(state);
 }
 
@@ -84,9 +88,11 @@ int graph_destroy(void *graph, handle_kind kind) {
 
 // ---- Capturing ----
 
-static void abandon(object *graph) {
+// Returns `status`, which is why the capture came to nothing.
+static int abandon(object *graph, int status) {
     if (graph && graph->graph) release_state(graph->graph);
     object_release(graph);
+    return status;
 }
 
 // The mode is always relaxed. The others forbid some calls by thread, and the worker makes the
@@ -97,11 +103,11 @@ int capture_begin(void *stream) {
     if (!own) return CAPTURE_UNSUPPORTED;
     object *graph = object_create(GRAPH, own->device);
     if (!graph || !(graph->graph = calloc(1, sizeof *graph->graph)))
-        return abandon(graph), OUT_OF_MEMORY;
+        return abandon(graph, OUT_OF_MEMORY);
     *graph->graph = (graph_state){.users = 1, .origin = own, .replay = replay_create()};
     const int status =
         graph->graph->replay ? inner_begin_capture(own, CAPTURE_RELAXED) : OUT_OF_MEMORY;
-    if (status) return abandon(graph), status;
+    if (status) return abandon(graph, status);
     own->capture = (capture_link){graph, graph->capture_id = take_ticket(), NULL};
     return 0;
 }
@@ -115,7 +121,7 @@ int capture_end(void *stream, void **out_graph) {
     const int status = inner_end_capture(own, graph);
     graph->capture_id = 0;
     if (out_graph) *out_graph = status ? NULL : graph;
-    if (status) return abandon(graph), status;
+    if (status) return abandon(graph, status);
     return out_graph ? 0 : graph_destroy(graph, GRAPH);
 }
 
@@ -136,7 +142,8 @@ int capture_exchange_mode(int *mode) {
     static _Thread_local int current;
     if (!mode) return INVALID_VALUE;
     const int before = current;
-    current = *mode, *mode = before;
+    current = *mode;
+    *mode = before;
     return 0;
 }
 

@@ -10,7 +10,8 @@
 
 static int ask_to_load(const object *module, const cache_key *key) {
     text *out = begin_question(FORWARD_LOAD, module->device);
-    put_u32(out, number_of(module)), put_bytes(out, key, sizeof *key);
+    put_u32(out, number_of(module));
+    put_bytes(out, key, sizeof *key);
     return ask_question(NULL);
 }
 

@@ -38,7 +38,7 @@ int kernels_load(void **out, const void *image, load_options jit, load_options o
     library_state *state = calloc(1, sizeof *state + size);
     object *made = state ? object_create(KERNEL_LIBRARY, 0) : NULL;
     if (!made || !(state->fatbin = register_fatbin(state->image)))
-        return free(state), object_release(made), OUT_OF_MEMORY;
+        return object_discard(made, state, OUT_OF_MEMORY);
     memcpy(state->image, image, size);
     made->library = state;
     *out = made;
@@ -59,16 +59,17 @@ int kernels_unload(void *library) {
     library_state *state = own->library;
     unregister_fatbin(state->fatbin);
     for (named *first; (first = state->names); free(first)) state->names = first->next;
-    free(state);
-    object_release(own);
-    return 0;
+    return object_discard(own, state, 0);
 }
 
 static named *add_name(library_state *state, const char *name) {
     named *fresh = malloc(sizeof *fresh + strlen(name) + 1);
     if (!fresh) return NULL;
     memcpy(fresh->name, name, strlen(name) + 1);
-    if (register_symbol(state->fatbin, fresh, fresh->name)) return free(fresh), NULL;
+    if (register_symbol(state->fatbin, fresh, fresh->name)) {
+        free(fresh);
+        return NULL;
+    }
     fresh->next = state->names;
     return state->names = fresh;
 }

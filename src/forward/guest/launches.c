@@ -29,7 +29,9 @@ int push_configuration(dimensions grid, dimensions block, size_t shared_bytes, v
 int pop_configuration(dimensions *grid, dimensions *block, size_t *shared_bytes, void **stream) {
     if (!thread.depth) return MISSING_CONFIGURATION;
     const runtime_config *top = &thread.pushed[--thread.depth];
-    *grid = top->grid, *block = top->block, *shared_bytes = top->shared_bytes,
+    *grid = top->grid;
+    *block = top->block;
+    *shared_bytes = top->shared_bytes;
     *stream = top->stream;
     return 0;
 }
@@ -114,10 +116,11 @@ static int pack(const function_state *function, void **parameters, void **extra,
 static int send_launch(const object *own, const object *stream, const launch_config *config,
                        const char *bytes) {
     text *out = begin_message(FORWARD_LAUNCH, own->device);
-    put_u32(out, number_of(own)), put_u32(out, number_of(stream));
+    PUT_EACH(uint32_t, out, number_of(own), number_of(stream));
     put_bytes(out, config->grid, sizeof config->grid);
     put_bytes(out, config->block, sizeof config->block);
-    put_u32(out, config->shared_bytes), put_u8(out, config->attribute_count);
+    put_u32(out, config->shared_bytes);
+    put_u8(out, config->attribute_count);
     put_bytes(out, config->attributes, config->attribute_count * sizeof *config->attributes);
     put_bytes(out, bytes, own->function->parameter_bytes);
     return send_message(NULL, 0);

@@ -25,10 +25,13 @@ int worker_allocate(int device, bool is_on_host, void **out, size_t bytes) {
     if (!bytes) return 0;
     char *memory;
     text *request = begin_question(FORWARD_ALLOCATE, device);
-    put_u64(request, bytes), put_u8(request, is_on_host);
+    put_u64(request, bytes);
+    put_u8(request, is_on_host);
     PASS(ask_for(&memory, sizeof memory));
-    if (range_add((range){memory, bytes, ALLOCATED, device}))
-        return send_free(device, memory), OUT_OF_MEMORY;
+    if (range_add((range){memory, bytes, ALLOCATED, device})) {
+        send_free(device, memory);
+        return OUT_OF_MEMORY;
+    }
     *out = memory;
     return 0;
 }
@@ -46,7 +49,10 @@ int worker_free(void *memory) {
 
 int memory_free(void *memory) {
     PASS(guest_enter());
-    if (!memory) return device_of(NULL), 0; // The idiom for making a context.
+    if (!memory) {
+        device_of(NULL); // Freeing NULL is how a program makes its context active.
+        return 0;
+    }
     PASS(worker_free(memory));
     return catch_up();
 }
@@ -102,8 +108,10 @@ int pinned_allocate(void **out, size_t bytes) {
     if (!bytes) return 0;
     void *memory;
     if (posix_memalign(&memory, PINNED_ALIGNMENT, bytes) != 0) return OUT_OF_MEMORY;
-    if (range_add((range){memory, bytes, PINNED, device_of(NULL)}))
-        return free(memory), OUT_OF_MEMORY;
+    if (range_add((range){memory, bytes, PINNED, device_of(NULL)})) {
+        free(memory);
+        return OUT_OF_MEMORY;
+    }
     *out = memory;
     return 0;
 }
@@ -160,9 +168,9 @@ int pointer_attribute(void *out, int which, void *pointer) {
     case POINTER_CONTEXT: return context_retain(out, found.device);
     case POINTER_TYPE: return give_int(out, found.type, 0);
     case POINTER_ON_DEVICE:
-        return *(const void **)out = found.on_device, found.on_device ? 0 : INVALID_VALUE;
     case POINTER_ON_HOST:
-        return *(const void **)out = found.on_host, found.on_host ? 0 : INVALID_VALUE;
+        *(const void **)out = which == POINTER_ON_HOST ? found.on_host : found.on_device;
+        return *(const void **)out ? 0 : INVALID_VALUE;
     case POINTER_IS_MANAGED: return give_int(out, false, 0);
     case POINTER_ORDINAL: return give_int(out, found.device, 0);
     case POINTER_START: return memory_range(out, NULL, pointer);

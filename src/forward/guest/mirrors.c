@@ -39,9 +39,10 @@ static bool is_copy_of(const struct mirror *own, range block) {
 }
 
 static bool use_known_block(const mirrors *all, range block, word *address) {
-    for (const struct mirror *own = all->each; own < all->each + all->count; own++)
-        if (is_copy_of(own, block)) return move_address(own, address), true;
-    return false;
+    const struct mirror *own = all->each, *end = own + all->count;
+    while (own < end && !is_copy_of(own, block)) own++;
+    if (own < end) move_address(own, address);
+    return own < end;
 }
 
 static int place_block(mirrors *all, int device, bool is_on_host, word *address,

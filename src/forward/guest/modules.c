@@ -35,11 +35,11 @@ int module_load(void **out, const void *image) {
     if (!out || !image) return INVALID_VALUE;
     object *own = object_create(MODULE, device_of(NULL));
     if (!own || !(own->module = calloc(1, sizeof *own->module)))
-        return object_release(own), OUT_OF_MEMORY;
+        return object_discard(own, NULL, OUT_OF_MEMORY);
     pthread_mutex_lock(&loading);
     const int status = load_image(own, image);
     pthread_mutex_unlock(&loading);
-    if (status) return free(own->module), object_release(own), status;
+    if (status) return object_discard(own, own->module, status);
     *out = own;
     return 0;
 }
@@ -91,7 +91,7 @@ int module_unload(void *module) {
     const int status = inner_unload_module(module);
     for (member *first; (first = state->members); free(first)) {
         state->members = first->next;
-        if (first->function) free(first->function->function), object_release(first->function);
+        if (first->function) object_discard(first->function, first->function->function, 0);
         range_remove(first->variable.address, VARIABLE);
     }
     free(state);
@@ -100,6 +100,7 @@ int module_unload(void *module) {
 
 // ---- Their members ----
 
+// `*out` is the caller's to free, even after a failure.
 static int read_function(decoder in, const char *name, function_state **out) {
     int attributes[FUNCTION_ATTRIBUTES];
     get_bytes(&in, attributes, sizeof attributes);
@@ -112,10 +113,9 @@ static int read_function(decoder in, const char *name, function_state **out) {
     int64_t bytes = 0;
     for (uint32_t i = 0; i < count; i++)
         bytes = max_i64(bytes, (int64_t)own->parameters[i].offset + own->parameters[i].size);
-    if (!is_fully_read(&in) || bytes > MOST_PARAMETER_BYTES) return free(own), UNKNOWN_ERROR;
     own->parameter_bytes = bytes;
     *out = own;
-    return 0;
+    return is_fully_read(&in) && bytes <= MOST_PARAMETER_BYTES ? 0 : UNKNOWN_ERROR;
 }
 
 // A function that goes back to its old settings has its old digest, and so its old answers.
@@ -127,11 +127,12 @@ static int ask_for_function(const object *module, member *fresh) {
     object *own = object_create(FUNCTION, module->device);
     if (!own) return OUT_OF_MEMORY;
     text answer = {0}, *out = begin_question(FORWARD_FUNCTION, module->device);
-    put_u32(out, number_of(own)), put_u32(out, number_of(module)), put_string(out, fresh->name);
+    PUT_EACH(uint32_t, out, number_of(own), number_of(module));
+    put_string(out, fresh->name);
     int status = ask_question(&answer);
     if (!status) status = read_function(fields_of(&answer), fresh->name, &own->function);
     text_release(&answer);
-    if (status) return object_release(own), status;
+    if (status) return object_discard(own, own->function, status);
     own->function->settings.serial = take_ticket();
     renew_digest(own);
     fresh->function = own;
@@ -140,7 +141,8 @@ static int ask_for_function(const object *module, member *fresh) {
 
 static int ask_for_variable(const object *module, member *fresh) {
     text *out = begin_question(FORWARD_VARIABLE, module->device);
-    put_u32(out, number_of(module)), put_string(out, fresh->name);
+    put_u32(out, number_of(module));
+    put_string(out, fresh->name);
     PASS(ask_for(&fresh->variable, sizeof fresh->variable));
     const int status = range_add(
         (range){fresh->variable.address, fresh->variable.bytes, VARIABLE, module->device});
@@ -153,7 +155,10 @@ static int add_member(const object *module, const char *name, bool is_function,
     if (!fresh) return OUT_OF_MEMORY;
     memcpy(fresh->name, name, strlen(name) + 1);
     const int status = (is_function ? ask_for_function : ask_for_variable)(module, fresh);
-    if (status) return free(fresh), status;
+    if (status) {
+        free(fresh);
+        return status;
+    }
     fresh->next = module->module->members;
     *out = module->module->members = fresh;
     return 0;

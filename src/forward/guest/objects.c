@@ -1,5 +1,6 @@
 #include "forward/guest/objects.h"
 
+#include <stdlib.h>
 #include <sys/mman.h>
 
 digest unique_digest(void) {
@@ -15,7 +16,8 @@ static uint32_t first_free;
 static object *take_place(void) {
     if (first_free) {
         object *own = &all[first_free];
-        return first_free = own->next_free, own;
+        first_free = own->next_free;
+        return own;
     }
     if (!used) {
         all = mmap(NULL, MOST_HANDLES * sizeof *all, PROT_READ | PROT_WRITE,
@@ -37,9 +39,17 @@ object *object_create(handle_kind kind, int device) {
 void object_release(object *gone) {
     if (!gone) return;
     pthread_mutex_lock(&guest_lock);
-    gone->kind = NO_HANDLE, gone->capture_id = 0;
-    gone->next_free = first_free, first_free = number_of(gone);
+    gone->kind = NO_HANDLE;
+    gone->capture_id = 0;
+    gone->next_free = first_free;
+    first_free = number_of(gone);
     pthread_mutex_unlock(&guest_lock);
+}
+
+int object_discard(object *gone, void *state, int status) {
+    free(state);
+    object_release(gone);
+    return status;
 }
 
 object *object_at(const void *handle, handle_kind kind) {

@@ -59,6 +59,8 @@ struct object {
 object *object_create(handle_kind kind, int device);
 // Only once the worker has been told, since the number will be used again.
 void object_release(object *gone);
+// That, and frees what the object was to own. Either may be NULL. It returns `status`.
+int object_discard(object *gone, void *state, int status);
 // NULL unless `handle` is a live object of that kind.
 object *object_at(const void *handle, handle_kind kind);
 // 0 for NULL.

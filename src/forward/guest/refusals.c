@@ -70,8 +70,10 @@ static void *find_form(void *driver, const char *name, int suffix, int version,
     snprintf(base, sizeof base, suffix > 1 ? "%s_v%d" : "%s", name, suffix);
     void *found = NULL;
     for (size_t i = is_per_thread ? 0 : 2;
-         i < COUNT_OF(endings) && !found && !is_too_new(base, version); i++)
-        snprintf(symbol, sizeof symbol, "%s%s", base, endings[i]), found = dlsym(driver, symbol);
+         i < COUNT_OF(endings) && !found && !is_too_new(base, version); i++) {
+        snprintf(symbol, sizeof symbol, "%s%s", base, endings[i]);
+        found = dlsym(driver, symbol);
+    }
     return found;
 }
 

@@ -10,7 +10,8 @@ int refuse(const char *what, atomic_bool *was_said);
 #define REFUSE(what)                                                                               \
     __extension__({                                                                                \
         static atomic_bool was_said_;                                                              \
-        refuse(what, &was_said_), NOT_SUPPORTED;                                                   \
+        refuse(what, &was_said_);                                                                  \
+        NOT_SUPPORTED;                                                                             \
     })
 
 // Only NVIDIA's own libraries ask for these. `caller` is an address in the one that has.

@@ -63,7 +63,8 @@ int unregister_fatbin(void *fatbin) {
     for (symbol *first; (first = own->symbols); free(first)) {
         symbol **link = bucket_of(first->key);
         while (*link != first) link = &(*link)->next_in_bucket;
-        *link = first->next_in_bucket, own->symbols = first->next_of_owner;
+        *link = first->next_in_bucket;
+        own->symbols = first->next_of_owner;
         free(first->functions);
         for (deferred *each; (each = first->settings); free(each)) first->settings = each->next;
     }
@@ -81,7 +82,10 @@ static void *take_module(int device) {
     for (size_t i = 0; i < BUCKETS; i++) {
         for (const symbol *each = buckets[i]; each; each = each->next_in_bucket) {
             if (each->functions) each->functions[device] = NULL;
-            if (!module) module = each->owner->modules[device], each->owner->modules[device] = NULL;
+            if (!module) {
+                module = each->owner->modules[device];
+                each->owner->modules[device] = NULL;
+            }
         }
     }
     pthread_mutex_unlock(&guest_lock);

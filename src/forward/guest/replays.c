@@ -84,7 +84,10 @@ int replay_add_copy(replay *own, void *to, const void *from, size_t bytes, bool 
                                        .there = there,
                                        .bytes = bytes,
                                        .parents = {stream->capture.latest}});
-    if (!fresh) return worker_free(there), OUT_OF_MEMORY;
+    if (!fresh) {
+        worker_free(there);
+        return OUT_OF_MEMORY;
+    }
     own->has_copies = true;
     if (is_upload) {
         PASS(inner_copy_there(to, there, (int64_t)bytes, stream));

@@ -47,7 +47,8 @@ void stats_add_bytes(size_t bytes) {
 }
 
 void stats_add_wait(int64_t nanoseconds) {
-    count(WAITS_MADE, 1), count(NANOSECONDS, nanoseconds);
+    count(WAITS_MADE, 1);
+    count(NANOSECONDS, nanoseconds);
 }
 
 void stats_forget(void) {

@@ -48,7 +48,7 @@ int stream_device(void *stream, int *out) {
 
 // A stream that this thread has waited for. It is idle for as long as no request follows that wait,
 // which makes PyTorch's copy to pageable memory, and its synchronise after that, one round trip.
-static _Thread_local struct {
+static _Thread_local struct settled {
     const object *stream;
     int device;
     uint64_t request;
@@ -61,7 +61,8 @@ static bool is_idle(const object *stream) {
 
 static int await(int device, int what, uint64_t which) {
     text *out = begin_question(FORWARD_AWAIT, device);
-    put_u8(out, what), put_u64(out, which);
+    put_u8(out, what);
+    put_u64(out, which);
     return ask_question(NULL);
 }
 
@@ -100,7 +101,7 @@ int stream_synchronize(void *stream) {
     if (capture_of(own)) return capture_invalidate(own, inner_block_on_stream(own));
     if (is_idle(own)) return 0;
     PASS(await(device_of(own), AWAIT_STREAM, number_of(own)));
-    settled.stream = own, settled.device = device_of(own), settled.request = latest_own_request();
+    settled = (struct settled){own, device_of(own), latest_own_request()};
     return 0;
 }
 
@@ -177,8 +178,8 @@ int event_record(void *event, void *stream, unsigned flags) {
         own->capture = is_captured ? where->capture : (capture_link){0};
     }
     text *out = begin_message(FORWARD_RECORD, own->device);
-    put_u32(out, number_of(where)), put_u32(out, number_of(own)), put_u32(out, flags),
-        put_u64(out, ticket);
+    PUT_EACH(uint32_t, out, number_of(where), number_of(own), flags);
+    put_u64(out, ticket);
     return send_message(NULL, 0);
 }
 

@@ -61,8 +61,8 @@ static word make_buffer(invocation *job, int i) {
     const parameter own = job->traits->parameters[i];
     const size_t bytes = job->bytes[i];
     const bool may_be_there = own.passing == AS_SCALAR || own.passing == AS_RESULT;
-    if (job->sent[i] != BYTES_FOLLOW)
-        return job->asked->in.failed |= job->sent[i] && !may_be_there, job->sent[i];
+    job->asked->in.failed |= job->sent[i] > BYTES_FOLLOW && !may_be_there;
+    if (job->sent[i] != BYTES_FOLLOW) return job->sent[i];
     if ((job->asked->in.failed |= bytes > most_bytes(own.passing))) return 0;
     const uintptr_t start =
         (uintptr_t)arena_alloc(&job->self->buffers, bytes + BUFFER_ALIGNMENT, 1);
@@ -82,15 +82,17 @@ static word translate(invocation *job, int i) {
     case AS_DEVICE:
     case AS_KEPT: return value;
     case AS_STREAM:
-        return job->has_stream = true,
-               word_of_pointer(job->stream = find_stream(job->self, job->asked, value));
-    case AS_GPU: return job->status = nvml_handle(job->self, value - 1, &gpu), word_of_pointer(gpu);
+        job->has_stream = true;
+        job->stream = find_stream(job->self, job->asked, value);
+        return word_of_pointer(job->stream);
+    case AS_GPU: job->status = nvml_handle(job->self, value - 1, &gpu); return word_of_pointer(gpu);
     case AS_HANDLE:
     case AS_CHANGED:
-    case AS_GONE: return translate_handles(job, &value, 1, own.kind), value;
+    case AS_GONE: translate_handles(job, &value, 1, own.kind); return value;
     case AS_NEW:
     case AS_BOUND:
-        return renew_handle(job->self, job->asked, value, own.kind), word_of_pointer(&job->made);
+        renew_handle(job->self, job->asked, value, own.kind);
+        return word_of_pointer(&job->made);
     default: return make_buffer(job, i);
     }
 }
@@ -159,8 +161,10 @@ int host_call(host *self, request *asked) {
                                    : libraries[library].unsupported;
     finish(&job);
     // The program will use this result with no synchronisation, so it must hear of a failure now.
-    if (job.traits->mode == RUNS && asked->answer.length && watcher_has_failure(self->watcher))
-        return self->served.reports_earlier = true, libraries[library].failed;
+    if (job.traits->mode == RUNS && asked->answer.length && watcher_has_failure(self->watcher)) {
+        self->served.reports_earlier = true;
+        return libraries[library].failed;
+    }
     if (charge && !status)
         set_allocated(self, self->allocated + (self->handles[job.sent[0]].bytes = charge));
     return status;

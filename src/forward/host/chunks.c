@@ -23,7 +23,8 @@ static void add_slab(int size_class) {
     void *memory;
     if (!fresh || cuda_MemHostAlloc(&memory, CHUNKS_A_SLAB * bytes, CU_MEMHOSTALLOC_PORTABLE))
         return free(fresh);
-    has_slab[size_class] = true, staged_bytes += CHUNKS_A_SLAB * bytes;
+    has_slab[size_class] = true;
+    staged_bytes += CHUNKS_A_SLAB * bytes;
     for (int i = 0; i < CHUNKS_A_SLAB; i++) {
         fresh[i] = (chunk){(char *)memory + i * bytes, size_class, NULL};
         chunk_give_back(&fresh[i]);
@@ -50,7 +51,8 @@ chunk *chunk_take(size_t bytes) {
 
 void chunk_give_back(chunk *used) {
     pthread_mutex_lock(&lock);
-    used->next = spare[used->size_class], spare[used->size_class] = used;
+    used->next = spare[used->size_class];
+    spare[used->size_class] = used;
     pthread_cond_signal(&has_spare);
     pthread_mutex_unlock(&lock);
 }

@@ -11,7 +11,7 @@
 // ---- Which GPUs. A guest's numbers count among those that the worker may use. ----
 
 static const char *item_of(const char *list, uint64_t index, int *out_length) {
-    for (; *list && index > 0; index--) list += strcspn(list, ","), list += *list == ',';
+    for (; *list && index > 0; list++) index -= *list == ',';
     *out_length = (int)strcspn(list, ",");
     return *out_length > 0 && *list != '-' ? list : NULL;
 }
@@ -105,8 +105,10 @@ int host_start(host *self, request *asked) {
     const char *wanted = get_string(&asked->in);
     asked->in.failed |= self->gpus != NULL;
     if (!is_well_formed(asked)) return INVALID_VALUE;
-    if (clients_take_seat(self->session->clients, self->session->record) != WICK_OK)
-        return fprintf(stderr, "wick: %s\n", wick_error_message()), DEVICE_UNAVAILABLE;
+    if (clients_take_seat(self->session->clients, self->session->record) != WICK_OK) {
+        fprintf(stderr, "wick: %s\n", wick_error_message());
+        return DEVICE_UNAVAILABLE;
+    }
     if (has_list) choose_gpus(self, wanted);
     logs_start();
     int count = 0;

@@ -18,7 +18,8 @@ bool is_well_formed(request *asked) {
 static host_object *reject_handle(request *asked) {
     static host_object spare;
     asked->in.failed = true;
-    return spare = (host_object){0}, &spare;
+    spare = (host_object){0};
+    return &spare;
 }
 
 host_object *find_handle(host *self, request *asked, uint64_t number, handle_kind kind) {
@@ -32,8 +33,12 @@ host_object *renew_handle(host *self, request *asked, uint64_t number, handle_ki
         !table_reach(&self->handles, &self->handle_count, sizeof *self->handles, number))
         return reject_handle(asked);
     host_object *own = &self->handles[number];
-    if (own->function) free(own->function->name), free(own->function->offsets);
-    free(own->function), free(own->scalars);
+    if (own->function) {
+        free(own->function->name);
+        free(own->function->offsets);
+    }
+    free(own->function);
+    free(own->scalars);
     if (own->bytes) set_allocated(self, self->allocated - own->bytes);
     *own = (host_object){.kind = kind};
     return own;

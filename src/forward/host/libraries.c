@@ -22,7 +22,10 @@ static void *open_library(library_id id) {
     if (was_tried[id]) return opened[id].handle;
     was_tried[id] = true;
     // cuDNN opens these by their bare names, which works only if they are loaded already.
-    if (id == LIBRARY_CUDNN) open_library(LIBRARY_CUBLASLT), nvrtc_load(NULL);
+    if (id == LIBRARY_CUDNN) {
+        open_library(LIBRARY_CUBLASLT);
+        nvrtc_load(NULL);
+    }
     if (id == LIBRARY_NVML)
         search_beside_driver(&opened[id], libraries[id].file);
     else

@@ -44,13 +44,14 @@ static int read_layout(request *asked, CUfunction real, function_layout *out) {
     while ((status = cuda_FuncGetParamInfo(real, count, &offset, &size)) == CUDA_SUCCESS) count++;
     if (status != CUDA_ERROR_INVALID_VALUE) return status;
     if (!(out->offsets = calloc(count + 1, sizeof *out->offsets))) return OUT_OF_MEMORY;
-    put_u32(&asked->answer, out->parameter_count = count);
+    out->parameter_count = count;
+    put_u32(&asked->answer, count);
     for (uint32_t i = 0; i < count; i++) {
         cuda_FuncGetParamInfo(real, i, &offset, &size);
         if (offset + size > MOST_PARAMETER_BYTES) return NOT_SUPPORTED;
-        out->offsets[i] = offset,
+        out->offsets[i] = offset;
         out->parameter_bytes = max_i64(out->parameter_bytes, (int64_t)(offset + size));
-        put_u32(&asked->answer, offset), put_u32(&asked->answer, size);
+        PUT_EACH(uint32_t, &asked->answer, offset, size);
     }
     return 0;
 }
@@ -80,7 +81,7 @@ int host_variable(host *self, request *asked) {
     CUdeviceptr address = 0;
     size_t bytes = 0;
     const int status = cuda_ModuleGetGlobal(&address, &bytes, module, name);
-    put_u64(&asked->answer, address), put_u64(&asked->answer, bytes);
+    PUT_EACH(uint64_t, &asked->answer, address, bytes);
     return status;
 }
 
@@ -99,8 +100,8 @@ int host_launch(host *self, request *asked) {
     static launch_attribute attributes[MOST_LAUNCH_ATTRIBUTES];
     launch_config config = {.stream = find_stream(self, asked, get_u32(in)),
                             .attributes = attributes};
-    get_bytes(in, config.grid, sizeof config.grid),
-        get_bytes(in, config.block, sizeof config.block);
+    get_bytes(in, config.grid, sizeof config.grid);
+    get_bytes(in, config.block, sizeof config.block);
     config.shared_bytes = get_u32(in);
     config.attribute_count = get_below(in, MOST_LAUNCH_ATTRIBUTES + 1);
     get_bytes(in, attributes, config.attribute_count * sizeof *attributes);

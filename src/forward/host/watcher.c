@@ -68,14 +68,17 @@ void watcher_answer(watcher *self, uint32_t sequence, int status, bool reports_e
     if (earlier) {
         memcpy(name, self->failed_call, sizeof name);
         log = self->failed_log;
-        self->failed_log = (text){0}, self->failure = 0;
+        self->failed_log = (text){0};
+        self->failure = 0;
     }
     pthread_mutex_unlock(&self->lock);
     if (status) logs_move_to(&log);
     if (reports_earlier || status) output_pass_on(self->line);
     text *out = channel_begin_reply(self->line, FORWARD_ANSWER, sequence);
-    put_u32(out, status), put_u32(out, earlier), put_string(out, name);
-    put_u32(out, log.length), put_bytes(out, log.data, log.length);
+    PUT_EACH(uint32_t, out, status, earlier);
+    put_string(out, name);
+    put_u32(out, log.length);
+    put_bytes(out, log.data, log.length);
     text_release(&log);
     if (fields && !status) put_bytes(out, fields->data, fields->length);
     channel_end(self->line, NULL, 0, NULL);
@@ -109,7 +112,8 @@ static bool advance(const watcher *self, queue *own, pending **done) {
             link = done; // An answer may have jumped the queue.
         if (!(own->first = item->next)) own->last = NULL;
         while (*link && (*link)->order <= item->order) link = &(*link)->next;
-        item->next = *link, *link = item;
+        item->next = *link;
+        *link = item;
     }
     return own->first != first;
 }
@@ -124,10 +128,12 @@ static pending *gather(watcher *self) {
         found = false;
         for (queue **link = &self->queues, *own; (own = *link);) {
             found |= advance(self, own, &done);
-            if (own->first)
+            if (own->first) {
                 link = &own->next;
-            else
-                *link = own->next, free(own);
+            } else {
+                *link = own->next;
+                free(own);
+            }
         }
     }
     return done;
@@ -138,16 +144,22 @@ static void carry_out(watcher *self, const pending *item) {
     if (job->kind == ACTION_RECYCLE) return;
     if (job->kind == ACTION_ANSWER) {
         // It is over, but only a synchronisation makes the driver print what kernels have said.
-        if (item->event) set_context(self, item->device), cuda_EventSynchronize(item->event);
+        if (item->event) {
+            set_context(self, item->device);
+            cuda_EventSynchronize(item->event);
+        }
         return watcher_answer(self, job->number, job->status, true, NULL);
     }
     text *out =
         channel_begin_push(self->line, job->kind == ACTION_PASS ? FORWARD_PASSED : FORWARD_DATA);
     put_u64(out, job->ticket);
-    if (job->kind == ACTION_PASS)
-        put_u32(out, job->number), put_u32(out, job->status), put_u8(out, self->failure != 0);
-    else
-        put_u64(out, job->offset), put_u8(out, job->is_last);
+    if (job->kind == ACTION_PASS) {
+        PUT_EACH(uint32_t, out, job->number, job->status);
+        put_u8(out, self->failure != 0);
+    } else {
+        put_u64(out, job->offset);
+        put_u8(out, job->is_last);
+    }
     const bool has_data = job->staged && !job->status;
     channel_end(self->line, has_data ? job->staged->memory : NULL, has_data ? job->bytes : 0, NULL);
 }
@@ -156,10 +168,12 @@ static void recycle(watcher *self, pending *item) {
     if (item->action.staged) chunk_give_back(item->action.staged);
     pthread_mutex_lock(&self->lock);
     self->answers_due -= item->action.kind == ACTION_ANSWER;
-    if (item->event)
-        item->next = self->spares[item->device], self->spares[item->device] = item;
-    else
+    if (item->event) {
+        item->next = self->spares[item->device];
+        self->spares[item->device] = item;
+    } else {
         free(item);
+    }
     pthread_mutex_unlock(&self->lock);
 }
 
@@ -187,8 +201,11 @@ static void *keep_watch(void *context) {
     watcher *self = context;
     for (;;) {
         pending *done = next_batch(self);
-        for (pending *next; done; done = next)
-            next = done->next, carry_out(self, done), recycle(self, done);
+        for (pending *next; done; done = next) {
+            next = done->next;
+            carry_out(self, done);
+            recycle(self, done);
+        }
         channel_flush(self->line);
     }
     return NULL;
@@ -207,7 +224,8 @@ static void *allocate_or_end(size_t bytes) {
 static void insert(watcher *self, queue *own, pending *before, pending *item) {
     pending **link = before ? &before->next : &own->first;
     item->order = ++self->last_order;
-    item->next = *link, *link = item;
+    item->next = *link;
+    *link = item;
     if (!item->next) own->last = item;
     const bool is_urgent = item->action.kind == ACTION_ANSWER;
     self->answers_due += is_urgent;
@@ -221,7 +239,8 @@ void watch(watcher *self, int device, CUstream stream, action wanted) {
     if (item) self->spares[device] = item->next;
     pthread_mutex_unlock(&self->lock);
     if (!item) item = allocate_or_end(sizeof *item);
-    item->action = wanted, item->device = device;
+    item->action = wanted;
+    item->device = device;
     int *status = &item->action.status;
     if (!*status && !item->event &&
         (*status = cuda_EventCreate(&item->event, CU_EVENT_DISABLE_TIMING)))
@@ -248,7 +267,10 @@ void watch_after(watcher *self, uint64_t ticket, action wanted) {
     pending *before = home->last;
     for (queue *own = self->queues; ticket && own; own = own->next)
         for (pending *each = own->first; each; each = each->next)
-            if (each->action.ticket == ticket) home = own, before = each;
+            if (each->action.ticket == ticket) {
+                home = own;
+                before = each;
+            }
     insert(self, home, before, item);
     pthread_mutex_unlock(&self->lock);
 }

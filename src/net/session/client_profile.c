@@ -17,9 +17,13 @@ static int64_t get_time(decoder *in) {
 
 static void get_event(decoder *in, const merge *into) {
     event theirs = {.kind = get_below(in, EVENT_KIND_COUNT)};
-    theirs.is_outermost = get_u8(in), theirs.call = get_u32(in);
-    theirs.start = get_time(in), theirs.end = get_time(in), theirs.bytes = get_f64(in);
-    theirs.name = get_string(in), theirs.error = get_string(in);
+    theirs.is_outermost = get_u8(in);
+    theirs.call = get_u32(in);
+    theirs.start = get_time(in);
+    theirs.end = get_time(in);
+    theirs.bytes = get_f64(in);
+    theirs.name = get_string(in);
+    theirs.error = get_string(in);
     if (!*theirs.error) theirs.error = NULL;
     const char *track_name = get_string(in);
     in->failed |= theirs.end < theirs.start || !isfinite(theirs.bytes);
@@ -34,7 +38,8 @@ static wick_status read_clock(channel *line, clock_sample *out) {
         frame reply;
         channel_begin(line, MESSAGE_READ_CLOCK, FRAME_WANTS_REPLY);
         TRY(ask(line, &reply));
-        sample.after = now_nanoseconds(), sample.theirs = get_time(&reply.body);
+        sample.after = now_nanoseconds();
+        sample.theirs = get_time(&reply.body);
         TRY(finish_reply(line, &reply, MESSAGE_DONE));
         if (i == 0) until = sample.after + SAMPLING_TIME;
         if (i == 0 || sample.after - sample.before < out->after - out->before) *out = sample;
@@ -79,5 +84,8 @@ static wick_status start(channel *line, merge *job) {
 
 void worker_profile_start(channel *line, merge *job) {
     const span aligning = span_begin(EVENT_WAIT, "align clocks", 0);
-    if (span_end(aligning, start(line, job)) != WICK_OK) warn_of_loss(job), job->profile = NULL;
+    if (span_end(aligning, start(line, job)) != WICK_OK) {
+        warn_of_loss(job);
+        job->profile = NULL;
+    }
 }

@@ -79,7 +79,8 @@ static char *make_temporary_folder(void) {
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
     (void)status, (void)kind, (void)place;
-    return remove(path), 0;
+    remove(path);
+    return 0;
 }
 
 static void forget_process(process *ended) {
@@ -95,7 +96,8 @@ static _Noreturn void become_client(listener *self, size_t index, transport *lin
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(EXIT_FAILURE);
-    close(self->socket), close(self->signals);
+    close(self->socket);
+    close(self->signals);
     for (size_t i = 0; i < self->handshake_count; i++)
         if (self->handshakes[i].link != link) transport_destroy(self->handshakes[i].link);
     for (size_t i = 0; i < self->most_processes; i++)
@@ -121,9 +123,11 @@ static wick_status start_process(listener *self, const handshake *proven) {
     const wick_status status =
         fresh->id > 0 ? WICK_OK : FAIL(WICK_IO, "cannot start a process: %s", strerror(errno));
     close(handoff);
-    if (status != WICK_OK) return forget_process(fresh), status;
-    self->process_count++;
-    return WICK_OK;
+    if (status == WICK_OK)
+        self->process_count++;
+    else
+        forget_process(fresh);
+    return status;
 }
 
 // Its record's index, or most_processes if that is no client's process.
@@ -281,7 +285,8 @@ static wick_status poll_once(listener *self) {
 wick_status listener_run(listener *self) {
     wick_status status = WICK_OK;
     while (status == WICK_OK && !self->is_stopping) status = poll_once(self);
-    close(self->socket), self->socket = -1;
+    close(self->socket);
+    self->socket = -1;
     while (self->handshake_count) drop_handshake(self, 0, "the worker is shutting down");
     if (self->unlogged_refusals) sum_up_refusals(self);
     end_all_processes(self, SIGTERM);
@@ -292,12 +297,16 @@ wick_status listener_run(listener *self) {
 static wick_status take_over_signals(listener *self) {
     sigset_t wanted;
     sigemptyset(&wanted);
-    sigaddset(&wanted, SIGTERM), sigaddset(&wanted, SIGINT), sigaddset(&wanted, SIGCHLD);
+    sigaddset(&wanted, SIGTERM);
+    sigaddset(&wanted, SIGINT);
+    sigaddset(&wanted, SIGCHLD);
     struct sigaction hang_up; // Under nohup it is ignored, and must stay so.
     if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN)
         sigaddset(&wanted, SIGHUP);
     sigprocmask(SIG_BLOCK, &wanted, NULL);
-    signal(SIGCHLD, SIG_DFL), signal(SIGPIPE, SIG_IGN), signal(SIGTTOU, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGTTOU, SIG_IGN);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     self->signals = signalfd(-1, &wanted, SFD_NONBLOCK | SFD_CLOEXEC);
     return self->signals >= 0 ? WICK_OK
@@ -327,7 +336,10 @@ wick_status listener_create(const char *address, const secret *shared,
     self->options = *options;
     self->socket = self->signals = -1;
     const wick_status status = set_up(self, address, shared, out_bound);
-    if (status != WICK_OK) listener_destroy(self), *out = NULL;
+    if (status != WICK_OK) {
+        listener_destroy(self);
+        *out = NULL;
+    }
     return status;
 }
 

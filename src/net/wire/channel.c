@@ -10,7 +10,10 @@
 
 wick_status channel_create(transport *link, const char *name, int64_t timeout, channel **out) {
     channel *line = *out = calloc(1, sizeof *line);
-    if (!line) return transport_destroy(link), FAIL_NO_MEMORY();
+    if (!line) {
+        transport_destroy(link);
+        return FAIL_NO_MEMORY();
+    }
     line->link = link;
     line->timeout = timeout;
     snprintf(line->name, sizeof line->name, "%s", name);
@@ -31,7 +34,8 @@ void channel_destroy(channel *line) {
     pthread_mutex_destroy(&line->sending);
     pthread_mutex_destroy(&line->receiving);
     pthread_cond_destroy(&line->frame_taken);
-    text_release(&line->queue), text_release(&line->taken);
+    text_release(&line->queue);
+    text_release(&line->taken);
     free(line->inbox);
     free(line);
 }
@@ -75,8 +79,9 @@ wick_status channel_break(channel *line, const char *format, ...) {
 }
 
 wick_status break_on(channel *line, wick_status status) {
-    return status == WICK_OK ? WICK_OK
-                             : (mark_broken(line, wick_error_message()), channel_status(line));
+    if (status == WICK_OK) return WICK_OK;
+    mark_broken(line, wick_error_message());
+    return channel_status(line);
 }
 
 wick_status check_timeout(channel *line, wait_timer *timer) {

@@ -26,7 +26,8 @@ typedef struct decoder {
 // The next bytes, which are not aligned, or NULL.
 static inline const char *take_bytes(decoder *in, size_t size) {
     if ((in->failed |= size > in->left)) return NULL;
-    in->at += size, in->left -= size;
+    in->at += size;
+    in->left -= size;
     return in->at - size;
 }
 
@@ -42,7 +43,8 @@ static inline void get_bytes(decoder *in, void *to, size_t size) {
     }                                                                                              \
     static inline type get_##name(decoder *in) {                                                   \
         type value;                                                                                \
-        return get_bytes(in, &value, sizeof value), value;                                         \
+        get_bytes(in, &value, sizeof value);                                                       \
+        return value;                                                                              \
     }
 DEFINE_FIELD(u8, uint8_t)
 DEFINE_FIELD(u32, uint32_t)

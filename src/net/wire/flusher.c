@@ -83,7 +83,8 @@ wick_status channel_start(channel *line, int64_t peers_timeout) {
     line->has_flusher = thread_start(&line->flusher, keep_flushing, line);
     if (!line->has_flusher) return FAIL(WICK_NO_MEMORY, "cannot start a thread");
     lock_channels();
-    line->next_open = open_channels, open_channels = line;
+    line->next_open = open_channels;
+    open_channels = line;
     unlock_channels();
     return WICK_OK;
 }

@@ -24,9 +24,13 @@ int64_t parse_timeout(const char *seconds) {
 // The first two fields are the same in every version.
 static wick_status send_greeting(channel *line, const stripe_terms *own) {
     text *out = channel_begin_reply(line, FRAME_GREETING, 0);
-    put_u32(out, WIRE_VERSION), put_string(out, WICK_VERSION);
-    put_i64(out, line->timeout), put_u8(out, own->encrypts);
-    put_u8(out, own->count), put_u32(out, own->process), put_bytes(out, own->key, sizeof own->key);
+    put_u32(out, WIRE_VERSION);
+    put_string(out, WICK_VERSION);
+    put_i64(out, line->timeout);
+    put_u8(out, own->encrypts);
+    put_u8(out, own->count);
+    put_u32(out, own->process);
+    put_bytes(out, own->key, sizeof own->key);
     TRY(channel_end(line, NULL, 0, NULL));
     return channel_flush(line);
 }
@@ -56,7 +60,9 @@ static wick_status exchange(channel *line, tls_role role, stripe_terms own) {
         refuse_version(line, role == TLS_CLIENT ? "worker" : "client", wire, release);
     const int64_t timeout = get_i64(in);
     stripe_terms offered = {.proof = own.proof};
-    offered.encrypts = get_u8(in), offered.count = get_u8(in), offered.process = (pid_t)get_u32(in);
+    offered.encrypts = get_u8(in);
+    offered.count = get_u8(in);
+    offered.process = (pid_t)get_u32(in);
     get_bytes(in, offered.key, sizeof offered.key);
     if (!is_greeting || !is_fully_read(in)) channel_close(line, "the greeting is malformed");
     channel_finish(line);
@@ -72,7 +78,10 @@ static wick_status greet(transport *link, const char *name, int64_t timeout, tls
                          stripe_terms own, channel **out) {
     TRY(channel_create(link, name, timeout, out));
     const wick_status status = exchange(*out, role, own);
-    if (status != WICK_OK) channel_destroy(*out), *out = NULL;
+    if (status != WICK_OK) {
+        channel_destroy(*out);
+        *out = NULL;
+    }
     return status;
 }
 

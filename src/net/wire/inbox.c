@@ -17,12 +17,14 @@ static wick_status make_room(channel *line) {
     if (buffered(line) == 0) line->inbox_start = line->inbox_end = 0;
     if (line->inbox_capacity - line->inbox_end >= LEAST_ROOM) return WICK_OK;
     if (line->inbox_start) memmove(line->inbox, line->inbox + line->inbox_start, buffered(line));
-    line->inbox_end = buffered(line), line->inbox_start = 0;
+    line->inbox_end = buffered(line);
+    line->inbox_start = 0;
     if (line->inbox_capacity - line->inbox_end >= LEAST_ROOM) return WICK_OK;
     const size_t capacity = 2 * (line->inbox_end + LEAST_ROOM);
     char *grown = realloc(line->inbox, capacity);
     if (!grown) return FAIL_NO_MEMORY();
-    line->inbox = grown, line->inbox_capacity = capacity;
+    line->inbox = grown;
+    line->inbox_capacity = capacity;
     return WICK_OK;
 }
 
@@ -148,7 +150,10 @@ static wick_status take(channel *line, const uint32_t *sequence, frame *out) {
         if ((status = wait_for_taker(line, &timer)) == WICK_OK) status = wait_for_frame(line, out);
     if (status == WICK_IO && sequence)
         line->abandoned[line->abandoned_count++ % MOST_ABANDONED] = *sequence;
-    if (status != WICK_OK) return unlock_inbox(line), status;
+    if (status != WICK_OK) {
+        unlock_inbox(line);
+        return status;
+    }
     line->inbox_start += sizeof out->header + out->header.body_size;
     line->bulk_left = out->header.bulk_size;
     line->is_bulk_striped = out->header.flags & FRAME_STRIPED;
@@ -168,7 +173,8 @@ wick_status channel_await(channel *line, uint32_t sequence, frame *out) {
 
 static wick_status read_striped_bulk(channel *line, void *to) {
     const size_t size = line->bulk_left;
-    line->bulk_left = 0, line->is_bulk_striped = false;
+    line->bulk_left = 0;
+    line->is_bulk_striped = false;
     return to ? stripes_receive(line, to, size) : stripes_discard(line, size);
 }
 

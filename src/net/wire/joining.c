@@ -37,16 +37,19 @@ static wick_status prove_own_key(const stripe_terms *terms, uint32_t number, int
     own.key[0] = number;
     wick_status status = tls_create(&own, is_client ? TLS_WORKER : TLS_CLIENT, &tls);
     secret_forget(&own);
-    if (status != WICK_OK) return close(socket), status;
+    if (status != WICK_OK) {
+        close(socket);
+        return status;
+    }
     socket_keep_alive(socket);
     status = transport_create(socket, tls, out);
     SSL_CTX_free(tls);
     TRY(status);
     status = transport_handshake_by(*out, deadline);
     if (status == WICK_OK) status = confirm(*out, is_client, deadline);
-    if (status != WICK_OK) return transport_destroy(*out), status;
-    if (!terms->encrypts) transport_stop_encrypting(*out);
-    return WICK_OK;
+    if (status != WICK_OK) transport_destroy(*out);
+    if (status == WICK_OK && !terms->encrypts) transport_stop_encrypting(*out);
+    return status;
 }
 
 static wick_status pass_listener(const stripe_terms *terms, uint32_t number, int socket,
@@ -67,8 +70,9 @@ wick_status join_as_client(const channel *line, const stripe_terms *terms, uint3
     int socket;
     TRY(socket_connect_beside(transport_socket(line->link), deadline, &socket));
     const wick_status status = pass_listener(terms, number, socket, deadline);
-    if (status != WICK_OK) return close(socket), status;
-    return prove_own_key(terms, number, socket, deadline, out);
+    if (status == WICK_OK) return prove_own_key(terms, number, socket, deadline, out);
+    close(socket);
+    return status;
 }
 
 wick_status join_as_worker(const stripe_terms *terms, uint32_t number, int socket,

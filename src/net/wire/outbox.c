@@ -45,7 +45,8 @@ static wick_status send_queue_and_bulk(channel *line, const char *bulk, size_t s
         const size_t piece = size < BULK_PIECE ? size : BULK_PIECE;
         TRY(break_on(line, transport_seal(line->link, bulk, piece)));
         TRY(send_all(line));
-        bulk += piece, size -= piece;
+        bulk += piece;
+        size -= piece;
     } while (size > 0);
     return WICK_OK;
 }
@@ -68,7 +69,10 @@ wick_status channel_flush(channel *line) {
 
 static text *begin(channel *line, frame_header header) {
     static _Thread_local text nowhere;
-    if (is_inherited(line)) return nowhere = (text){.failed = true}, &nowhere;
+    if (is_inherited(line)) {
+        nowhere = (text){.failed = true};
+        return &nowhere;
+    }
     pthread_mutex_lock(&line->queueing);
     line->header = header;
     line->frame_start = line->queue.length;
@@ -103,7 +107,8 @@ static wick_status complete_frame(channel *line, size_t bulk_size) {
     if (body_size > FRAME_MAX_BODY || bulk_size > FRAME_MAX_BULK)
         return FAIL(WICK_LIMIT, "a message to or from a worker holds at most %d MiB",
                     FRAME_MAX_BODY >> 20);
-    line->header.body_size = body_size, line->header.bulk_size = bulk_size;
+    line->header.body_size = body_size;
+    line->header.bulk_size = bulk_size;
     if (line->is_request) line->header.sequence = ++line->last_sequence;
     memcpy(queue->data + line->frame_start, &line->header, sizeof line->header);
     return WICK_OK;
@@ -112,7 +117,10 @@ static wick_status complete_frame(channel *line, size_t bulk_size) {
 // Pushed frames are read by threads that may not wait, so they are never striped.
 static wick_status send_with_bulk(channel *line, const void *bulk, size_t size) {
     if (line->header.flags & FRAME_PUSHED) return flush(line, bulk, size);
-    if (!stripes_offer(line, bulk, size)) return stripes_note(line, size), flush(line, bulk, size);
+    if (!stripes_offer(line, bulk, size)) {
+        stripes_note(line, size);
+        return flush(line, bulk, size);
+    }
     line->header.flags |= FRAME_STRIPED;
     memcpy(line->queue.data + line->frame_start, &line->header, sizeof line->header);
     const wick_status status = flush(line, "", 0);
@@ -122,8 +130,11 @@ static wick_status send_with_bulk(channel *line, const void *bulk, size_t size) 
 
 static wick_status end(channel *line, const void *bulk, size_t size) {
     const wick_status status = complete_frame(line, size);
-    if (status != WICK_OK)
-        return line->queue.length = line->frame_start, line->queue.failed = false, status;
+    if (status != WICK_OK) {
+        line->queue.length = line->frame_start;
+        line->queue.failed = false;
+        return status;
+    }
     if (size >= FULL_QUEUE) return send_with_bulk(line, bulk, size);
     put_bytes(&line->queue, bulk, size);
     TRY(break_on(line, text_status(&line->queue)));
@@ -156,7 +167,8 @@ static void put_own_frame(channel *line, uint16_t kind, const char *body, size_t
 
 static void take_queue(channel *line) {
     const text emptied = line->taken;
-    line->taken = line->queue, line->queue = emptied;
+    line->taken = line->queue;
+    line->queue = emptied;
 }
 
 // It lets go of both locks, and does not wait.
@@ -180,14 +192,15 @@ bool outbox_try_send(channel *line, bool needs_heartbeat, bool may_sleep) {
 
 void channel_close(channel *line, const char *reason) {
     if (line->state != SOUND) return;
-    char kept[sizeof line->failure]; // The reason may be this thread's error message.
+    char kept[sizeof line->failure] = ""; // The reason may be this thread's error message.
     const size_t size = strnlen(reason, sizeof kept - 1) + 1;
-    memcpy(kept, reason, size - 1), kept[size - 1] = '\0';
+    memcpy(kept, reason, size - 1);
     // A thread that holds the queue for long is stuck behind a peer that would not read this.
     for (int tries = 0; tries < 20; tries++) {
         if (try_both_locks(line)) {
             put_own_frame(line, FRAME_FAREWELL, kept, size);
-            take_queue(line), send_taken(line);
+            take_queue(line);
+            send_taken(line);
             break;
         }
         nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);

@@ -85,7 +85,10 @@ static wick_status create_file(secret *out) {
     out->is_new = file >= 0 && write_all(file, contents, length) && fsync(file) == 0 &&
                   link(temporary, out->source) == 0;
     const int cause = errno;
-    if (file >= 0) close(file), unlink(temporary);
+    if (file >= 0) {
+        close(file);
+        unlink(temporary);
+    }
     OPENSSL_cleanse(contents, sizeof contents);
     return out->is_new || cause == EEXIST
                ? WICK_OK
@@ -100,8 +103,11 @@ static const char *setting(const char *name) {
 static wick_status choose_path(const char *path, secret *out) {
     const char *configs = setting("XDG_CONFIG_HOME"), *home = setting("HOME"), *rest = "";
     if (!path) path = setting("WICK_TOKEN_FILE");
-    if (!path && configs && *configs == '/') path = configs, rest = "/wick/secret";
-    if (!path) path = home, rest = "/.config/wick/secret";
+    if (!path) {
+        const bool has_configs = configs && *configs == '/';
+        path = has_configs ? configs : home;
+        rest = has_configs ? "/wick/secret" : "/.config/wick/secret";
+    }
     if (!path)
         return FAIL(WICK_INVALID, "there is no home folder: set WICK_TOKEN or WICK_TOKEN_FILE");
     return snprintf(out->source, sizeof out->source, "%s%s", path, rest) < PATH_MAX

@@ -81,9 +81,10 @@ static bool start_thread(io_thread *who, void *(*work)(void *), stripe *own) {
 static void send_for_a_slice(stripe *own) {
     if (transport_send(own->link, true) != WICK_OK) {
         // The peer may have said why, and another thread may be reading that.
-        for (int tries = 0; tries < 20 && channel_is_sound(own->line); tries++)
-            inbox_try_receive(own->line),
-                nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+        for (int tries = 0; tries < 20 && channel_is_sound(own->line); tries++) {
+            inbox_try_receive(own->line);
+            nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+        }
         break_on(own->line, WICK_CONNECTION);
     }
     own->is_behind = transport_has_unsent(own->link);
@@ -94,9 +95,10 @@ static void *keep_sending(void *context) {
     stripe *own = context;
     io_thread *self = &own->sender;
     for (uint32_t calls = self->calls; !own->line->stripes->is_stopping; calls = self->calls) {
-        if (self->has_share)
-            break_on(own->line, transport_seal(own->link, self->share, self->size)),
-                finish_share(self);
+        if (self->has_share) {
+            break_on(own->line, transport_seal(own->link, self->share, self->size));
+            finish_share(self);
+        }
         if (transport_has_unsent(own->link) && channel_is_sound(own->line))
             send_for_a_slice(own);
         else
@@ -139,8 +141,10 @@ static void *keep_receiving(void *context) {
     for (uint32_t calls = self->calls; !own->line->stripes->is_stopping; calls = self->calls) {
         const bool has_share = self->has_share;
         break_on(own->line, receive_bytes(own, NULL, atomic_exchange(&own->unwanted, 0)));
-        if (has_share)
-            break_on(own->line, receive_bytes(own, self->share, self->size)), finish_share(self);
+        if (has_share) {
+            break_on(own->line, receive_bytes(own, self->share, self->size));
+            finish_share(self);
+        }
         wait_while_equal(&self->calls, calls);
     }
     return NULL;
@@ -218,14 +222,16 @@ wick_status stripes_wanted(uint32_t *out_count) {
     const char *setting = getenv("WICK_STRIPES");
     if (!setting || !*setting) {
         const int64_t spare = (int64_t)processors_available() / 2 - 2;
-        return *out_count = spare < 2 ? 0 : min_i64(spare, MOST_BY_DEFAULT), WICK_OK;
+        *out_count = spare < 2 ? 0 : min_i64(spare, MOST_BY_DEFAULT);
+        return WICK_OK;
     }
     char *end;
     const long count = strtol(setting, &end, 10);
     if (*end || count < 0 || count > MOST_STRIPES)
         return FAIL(WICK_INVALID, "WICK_STRIPES is '%.32s', which is not a number from 0 to %d",
                     setting, MOST_STRIPES);
-    return *out_count = count, WICK_OK;
+    *out_count = count;
+    return WICK_OK;
 }
 
 wick_status stripes_create(channel *line, const stripe_terms *terms) {
@@ -234,7 +240,10 @@ wick_status stripes_create(channel *line, const stripe_terms *terms) {
     if (!set) return FAIL_NO_MEMORY();
     *set = (stripes){.terms = *terms};
     if (terms->proof) SSL_CTX_up_ref(terms->proof);
-    EACH_STRIPE(set, each) each->line = line, each->number = each - set->all;
+    EACH_STRIPE(set, each) {
+        each->line = line;
+        each->number = each - set->all;
+    }
     return WICK_OK;
 }
 
@@ -257,7 +266,10 @@ void stripes_adopt(channel *line, uint32_t number, int socket) {
 }
 
 static void stop(io_thread *who) {
-    if (who->is_running) wake(who), pthread_join(who->thread, NULL);
+    if (who->is_running) {
+        wake(who);
+        pthread_join(who->thread, NULL);
+    }
 }
 
 void stripes_destroy(channel *line) {
@@ -265,7 +277,10 @@ void stripes_destroy(channel *line) {
     if (!set) return;
     set->is_stopping = true;
     EACH_STRIPE(set, each) if (each->link) shutdown(transport_socket(each->link), SHUT_RDWR);
-    EACH_STRIPE(set, each) stop(&each->receiver), stop(&each->sender);
+    EACH_STRIPE(set, each) {
+        stop(&each->receiver);
+        stop(&each->sender);
+    }
     EACH_STRIPE(set, each) transport_destroy(each->link);
     SSL_CTX_free(set->terms.proof);
     OPENSSL_cleanse(set->terms.key, sizeof set->terms.key);

@@ -34,7 +34,8 @@ static SSL_SESSION *session_of_key(SSL *link) {
 static int offer_key(SSL *link, const EVP_MD *digest, const unsigned char **out_name,
                      size_t *out_size, SSL_SESSION **out_session) {
     (void)digest;
-    *out_name = identity, *out_size = sizeof identity;
+    *out_name = identity;
+    *out_size = sizeof identity;
     return (*out_session = session_of_key(link)) != NULL;
 }
 

@@ -91,7 +91,10 @@ static bool attach_tls(transport *link, SSL_CTX *tls) {
 
 wick_status transport_create(int socket, SSL_CTX *tls, transport **out) {
     transport *link = *out = calloc(1, sizeof *link);
-    if (!link) return close(socket), FAIL_NO_MEMORY();
+    if (!link) {
+        close(socket);
+        return FAIL_NO_MEMORY();
+    }
     link->socket = socket;
     link->records_a_key = RECORDS_A_KEY;
     pthread_mutex_init(&link->lock, NULL);
@@ -132,11 +135,17 @@ static ssize_t receive(transport *link, int flags) {
 // Waking a thread takes tens of microseconds, so a wait begins awake. Where that keeps failing,
 // because the peer is slow or the processor is wanted, ever more waits go straight to sleep.
 static ssize_t await_bytes(transport *link) {
-    if (link->waits_asleep > 0) return link->waits_asleep--, receive(link, 0);
+    if (link->waits_asleep > 0) {
+        link->waits_asleep--;
+        return receive(link, 0);
+    }
     for (const int64_t until = now_nanoseconds() + TRANSPORT_SPIN_NANOSECONDS;
          now_nanoseconds() < until; sched_yield()) {
         const ssize_t size = receive(link, MSG_DONTWAIT);
-        if (size >= 0 || errno != EAGAIN) return link->penalty /= 2, size;
+        if (size >= 0 || errno != EAGAIN) {
+            link->penalty /= 2;
+            return size;
+        }
     }
     link->waits_asleep = link->penalty;
     link->penalty = (int)min_i64(2 * link->penalty + 1, MOST_WAITS_ASLEEP);
@@ -146,7 +155,8 @@ static ssize_t await_bytes(transport *link) {
 // Only once all that had arrived is taken.
 static wick_status refill(transport *link, bool may_wait) {
     const ssize_t size = may_wait ? await_bytes(link) : receive(link, MSG_DONTWAIT);
-    link->taken = 0, link->arrived_size = max_i64(size, 0);
+    link->taken = 0;
+    link->arrived_size = max_i64(size, 0);
     return socket_status(size);
 }
 
@@ -206,8 +216,10 @@ void transport_set_records_a_key(transport *link, size_t records) {
 }
 
 wick_status transport_seal(transport *link, const void *from, size_t size) {
-    if (!link->tls || size == 0)
-        return put_bytes(&link->sealed, from, size), text_status(&link->sealed);
+    if (!link->tls || size == 0) {
+        put_bytes(&link->sealed, from, size);
+        return text_status(&link->sealed);
+    }
     pthread_mutex_lock(&link->lock);
     link->records += size / RECORD_BYTES + 1;
     if (link->records > link->records_a_key &&
@@ -224,12 +236,16 @@ wick_status transport_seal(transport *link, const void *from, size_t size) {
 
 // One record at most, so that nothing past the end of encryption is taken for one.
 static wick_status open_arrived(transport *link, void *to, size_t most, size_t *out_size) {
-    if (!link->tls) return *out_size = take_arrived(link, to, most), WICK_OK;
+    if (!link->tls) {
+        *out_size = take_arrived(link, to, most);
+        return WICK_OK;
+    }
     *out_size = 0;
     pthread_mutex_lock(&link->lock);
+    const bool has_input = link->taken != link->arrived_size || SSL_pending(link->tls);
     // SSL_get_error would take an error of the host program's for this call's.
-    const bool is_sound = (link->taken == link->arrived_size && !SSL_pending(link->tls)) ||
-                          (ERR_clear_error(), SSL_read_ex(link->tls, to, most, out_size)) ||
+    if (has_input) ERR_clear_error();
+    const bool is_sound = !has_input || SSL_read_ex(link->tls, to, most, out_size) ||
                           SSL_get_error(link->tls, 0) == SSL_ERROR_WANT_READ;
     const wick_status status = is_sound ? WICK_OK : tls_failure(link->tls);
     pthread_mutex_unlock(&link->lock);

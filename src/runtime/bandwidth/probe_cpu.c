@@ -30,10 +30,13 @@ static lookahead lookahead_of(const bandwidth_probe *job) {
 
 static inline __attribute__((always_inline)) void prefetch_step(const char *at, lookahead ahead) {
     const char *first = at + ahead.bytes;
-    if (ahead.stops_at_second_level)
-        __builtin_prefetch(first, 0, 2), __builtin_prefetch(first + CACHE_LINE, 0, 2);
-    else if (ahead.bytes)
-        __builtin_prefetch(first), __builtin_prefetch(first + CACHE_LINE);
+    if (ahead.stops_at_second_level) {
+        __builtin_prefetch(first, 0, 2);
+        __builtin_prefetch(first + CACHE_LINE, 0, 2);
+    } else if (ahead.bytes) {
+        __builtin_prefetch(first);
+        __builtin_prefetch(first + CACHE_LINE);
+    }
 }
 
 // The loops over arrays are unrolled into branches that always go the same way.

@@ -25,14 +25,14 @@ static void put_cell(text *out, const argument_table *table, size_t row, size_t 
     const size_t at = row * table->width + index;
     const argument *cell = &table->arguments[at];
     if (cell->kind != ARGUMENT_TENSOR) {
-        if (cell->kind == ARGUMENT_HOST_TENSOR) put_u8(out, HOST_NUMBER), put_u8(out, cell->dtype);
+        if (cell->kind == ARGUMENT_HOST_TENSOR) PUT_EACH(uint8_t, out, HOST_NUMBER, cell->dtype);
         put_scalar(out, table->numbers[index] ? &table->numbers[index][row] : &cell->scalar);
         return;
     }
     if (row > 0 && same_layout(cell, cell - table->width)) {
         put_u8(out, SAME_LAYOUT);
     } else {
-        put_u8(out, cell->rank), put_u8(out, cell->dtype);
+        PUT_EACH(uint8_t, out, cell->rank, cell->dtype);
         put_bytes(out, cell->shape, cell->rank * sizeof(int64_t));
         put_bytes(out, cell->strides, cell->rank * sizeof(int64_t));
     }
@@ -72,11 +72,12 @@ static DLTensor get_host_number(reading *job) {
     const dtype type = get_below(job->in, DTYPE_COUNT), part = dtype_real_part(type);
     const wick_scalar number = get_scalar(job->in);
     char *element = arena_alloc(job->memory, 2, sizeof(double));
-    if (dtypes[type].kind <= WICK_INT)
+    if (dtypes[type].kind <= WICK_INT) {
         memcpy(element, &number.integer, dtypes[type].size);
-    else
-        dtype_write(part, element, number.real),
-            dtype_write(part, element + dtypes[part].size, number.imaginary);
+    } else {
+        dtype_write(part, element, number.real);
+        dtype_write(part, element + dtypes[part].size, number.imaginary);
+    }
     if (type == DTYPE_BOOL) *element = *element != 0;
     return (DLTensor){.data = element, .device = {kDLCPU, 0}, .dtype = dtype_to_dlpack(type)};
 }

@@ -7,10 +7,14 @@ wick_status remote_adopt(callee *called) {
     uint32_t number;
     TRY(take_number(own, &own->functions, MAX_FUNCTIONS, &number));
     text *out = channel_begin(own->line, REMOTE_DEFINE, 0);
-    put_u32(out, number), put_u8(out, called->options.combiner != NULL);
+    put_u32(out, number);
+    put_u8(out, called->options.combiner != NULL);
     put_graph(out, called->graph);
     const wick_status status = channel_end(own->line, NULL, 0, NULL);
-    if (status != WICK_OK) return give_number(own, &own->functions, number), status;
+    if (status != WICK_OK) {
+        give_number(own, &own->functions, number);
+        return status;
+    }
     called->number = number;
     return WICK_OK;
 }
@@ -26,7 +30,7 @@ void remote_disown(const callee *called) {
 static void put_call(const callee *called, const argument_table *table, uint32_t values_block) {
     text *out = channel_begin(((remote_device *)called->device)->line, REMOTE_CALL,
                               values_block ? FRAME_WANTS_REPLY : 0);
-    put_u32(out, called->number), put_u32(out, values_block);
+    PUT_EACH(uint32_t, out, called->number, values_block);
     put_arguments(out, table);
 }
 
@@ -73,8 +77,10 @@ wick_status remote_forward(const callee *called, const argument_table *table) {
     remote_device *own = (remote_device *)called->device;
     TRY(remote_enter(own));
     TRY(check_extents(own, table));
-    if (!called->options.combiner)
-        return put_call(called, table, 0), channel_end(own->line, NULL, 0, NULL);
+    if (!called->options.combiner) {
+        put_call(called, table, 0);
+        return channel_end(own->line, NULL, 0, NULL);
+    }
     uint32_t values_block;
     TRY(take_number(own, &own->blocks, MAX_BLOCKS, &values_block));
     pthread_mutex_lock(&own->combining);

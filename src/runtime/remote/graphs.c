@@ -4,10 +4,10 @@
 #include "support/base/numbers.h"
 
 static void put_declared(text *out, const declared_type *declared) {
-    put_u8(out, declared->kind), put_u8(out, declared->scalar_kind), put_u8(out, declared->dtype);
-    put_u8(out, declared->has_strides), put_u8(out, declared->rank + 1);
+    PUT_EACH(uint8_t, out, declared->kind, declared->scalar_kind, declared->dtype);
+    PUT_EACH(uint8_t, out, declared->has_strides, declared->rank + 1);
     for (int d = 0; d < declared->rank; d++)
-        put_i64(out, declared->sizes[d]), put_i64(out, declared->strides[d]);
+        PUT_EACH(int64_t, out, declared->sizes[d], declared->strides[d]);
 }
 
 static declared_type get_declared(decoder *in) {
@@ -16,8 +16,10 @@ static declared_type get_declared(decoder *in) {
     declared.dtype = get_below(in, DTYPE_UNKNOWN + 1);
     declared.has_strides = get_u8(in);
     declared.rank = get_below(in, WICK_MAX_RANK + 2) - 1;
-    for (int d = 0; d < declared.rank; d++)
-        declared.sizes[d] = get_i64(in), declared.strides[d] = get_i64(in);
+    for (int d = 0; d < declared.rank; d++) {
+        declared.sizes[d] = get_i64(in);
+        declared.strides[d] = get_i64(in);
+    }
     return declared;
 }
 
@@ -29,9 +31,12 @@ static void put_node(text *out, const wick_graph *graph, const graph_node *node)
     }
     if (node->kind == GRAPH_SCALAR) put_scalar(out, &node->scalar);
     if (node->kind == GRAPH_STRING) put_string(out, node->string);
-    if (node->kind == GRAPH_OP) put_string(out, ops[node->op].name), put_u8(out, node->in_place);
+    if (node->kind == GRAPH_OP) {
+        put_string(out, ops[node->op].name);
+        put_u8(out, node->in_place);
+    }
     if (node->kind != GRAPH_OP && node->kind != GRAPH_LIST) return;
-    put_u32(out, node->line), put_u32(out, node->operand_count);
+    PUT_EACH(uint32_t, out, node->line, node->operand_count);
     put_bytes(out, node->operands, node->operand_count * sizeof(wick_value));
 }
 
@@ -64,20 +69,24 @@ static void get_node(decoder *in, wick_graph *graph) {
 
 void put_graph(text *out, const wick_graph *graph) {
     put_u32(out, graph->earlier_random_ops);
-    put_u8(out, graph->lays_out_as_declared), put_u8(out, graph->skips_dropout);
+    PUT_EACH(uint8_t, out, graph->lays_out_as_declared, graph->skips_dropout);
     put_u32(out, graph->node_count);
     for (size_t i = 0; i < graph->node_count; i++) put_node(out, graph, &graph->nodes[i]);
     put_u32(out, graph->result_count);
     for (const graph_result *each = graph->results; each < graph->results + graph->result_count;
-         each++)
-        put_string(out, each->name), put_u32(out, each->value), put_declared(out, &each->declared);
+         each++) {
+        put_string(out, each->name);
+        put_u32(out, each->value);
+        put_declared(out, &each->declared);
+    }
 }
 
 wick_status get_graph(decoder *in, wick_graph **out_graph) {
     TRY(wick_graph_create(out_graph));
     wick_graph *graph = *out_graph;
     graph->earlier_random_ops = (int)min_i64(get_u32(in), GRAPH_MAX_NODES);
-    graph->lays_out_as_declared = get_u8(in), graph->skips_dropout = get_u8(in);
+    graph->lays_out_as_declared = get_u8(in);
+    graph->skips_dropout = get_u8(in);
     for (uint32_t left = get_count(in); left > 0 && !in->failed && graph->status == WICK_OK; left--)
         get_node(in, graph);
     for (uint32_t left = get_count(in); left > 0 && !in->failed && graph->status == WICK_OK;
@@ -89,6 +98,9 @@ wick_status get_graph(decoder *in, wick_graph **out_graph) {
     }
     wick_status status = wick_graph_status(graph);
     if (status == WICK_OK && in->failed) status = FAIL(WICK_MALFORMED, "a graph is malformed");
-    if (status != WICK_OK) wick_graph_destroy(graph), *out_graph = NULL;
+    if (status != WICK_OK) {
+        wick_graph_destroy(graph);
+        *out_graph = NULL;
+    }
     return status;
 }

@@ -68,7 +68,10 @@ static wick_status charge(remote_device *device, uint32_t block, size_t bytes) {
     pthread_mutex_lock(&device->lock);
     const uint64_t used = device->memory_used;
     const bool fits = block_charge(bytes) <= device->memory_limit - used;
-    if (fits) device->memory_used += block_charge(bytes), device->blocks.slots[block].size = bytes;
+    if (fits) {
+        device->memory_used += block_charge(bytes);
+        device->blocks.slots[block].size = bytes;
+    }
     pthread_mutex_unlock(&device->lock);
     return fits ? WICK_OK : refuse_past_limit(device->memory_limit, used);
 }
@@ -79,9 +82,13 @@ wick_status remote_allocate(wick_device *device, size_t bytes, void **out_memory
     if (bytes > MAX_BLOCK_BYTES) return FAIL(WICK_NO_MEMORY, "a block on a worker is under 1 TiB");
     TRY(take_number(own, &own->blocks, MAX_BLOCKS, &block));
     const wick_status status = charge(own, block, bytes);
-    if (status != WICK_OK) return give_number(own, &own->blocks, block), status;
+    if (status != WICK_OK) {
+        give_number(own, &own->blocks, block);
+        return status;
+    }
     text *out = channel_begin(own->line, REMOTE_ALLOCATE, 0);
-    put_u32(out, block), put_u64(out, bytes);
+    put_u32(out, block);
+    put_u64(out, bytes);
     TRY(channel_end(own->line, NULL, 0, NULL));
     *out_memory = (void *)(uintptr_t)address_of_block(block);
     return WICK_OK;
@@ -93,7 +100,10 @@ void remote_free(wick_device *device, void *memory) {
     if (!channel_is_sound(own->line) || (uintptr_t)memory != address_of_block(block)) return;
     pthread_mutex_lock(&own->lock);
     const uint64_t size = size_at(own, (uintptr_t)memory);
-    if (size) own->memory_used -= block_charge(size), own->blocks.slots[block].size = 0;
+    if (size) {
+        own->memory_used -= block_charge(size);
+        own->blocks.slots[block].size = 0;
+    }
     pthread_mutex_unlock(&own->lock);
     if (!size) return;
     put_u32(channel_begin(own->line, REMOTE_FREE, 0), block);
@@ -122,7 +132,7 @@ wick_status remote_download(wick_device *device, void *to, const void *from, siz
     TRY(remote_enter(own));
     TRY(check_range(own, from, bytes));
     text *out = channel_begin(line, REMOTE_DOWNLOAD, FRAME_WANTS_REPLY);
-    put_u64(out, (uintptr_t)from), put_u64(out, bytes);
+    PUT_EACH(uint64_t, out, (uintptr_t)from, bytes);
     frame reply;
     TRY(ask(line, &reply));
     for (size_t done = 0; done < bytes; done += FRAME_MAX_BULK) {

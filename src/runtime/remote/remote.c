@@ -69,7 +69,8 @@ static wick_status open_there(remote_device *own, const char *wanted) {
     snprintf(base->description, sizeof base->description, "%s", get_string(in));
     base->kind = get_u64(in) == kDLCUDA ? kDLCUDA : kDLCPU;
     base->target = target_of(base->kind);
-    base->cache_bytes = get_u64(in), own->memory_limit = get_u64(in);
+    base->cache_bytes = get_u64(in);
+    own->memory_limit = get_u64(in);
     // One connection's addresses mean nothing on another, so each is a device of its own.
     base->dlpack = (DLDevice){kDLExtDev, opened++};
     return finish_reply(own->line, &reply, MESSAGE_DONE);
@@ -85,7 +86,10 @@ wick_status remote_open(const char *name, wick_device **out_device) {
     const char *wanted;
     wick_status status = session_connect(name, &own->line, &wanted);
     if (status == WICK_OK) status = open_there(own, wanted);
-    if (status != WICK_OK) return wick_device_close(&own->base), status;
+    if (status != WICK_OK) {
+        wick_device_close(&own->base);
+        return status;
+    }
     *out_device = &own->base;
     return WICK_OK;
 }

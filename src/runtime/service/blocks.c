@@ -126,11 +126,12 @@ wick_status serve_download(graph_session *self, request *asked) {
 wick_status serve_probe(graph_session *self, request *asked) {
     decoder *in = &asked->in;
     bandwidth_probe job = {.device = self->device, .reads = get_below(in, PROBE_MAX_ARRAYS + 1)};
-    job.updates = get_below(in, PROBE_MAX_ARRAYS + 1),
+    job.updates = get_below(in, PROBE_MAX_ARRAYS + 1);
     job.writes = get_below(in, PROBE_MAX_ARRAYS + 1);
     job.tuning = get_below(in, probe_tunings(self->device));
     const uint64_t address = get_u64(in), count = job.reads + job.updates + job.writes;
-    job.bytes = get_u64(in), job.pitch = get_u64(in);
+    job.bytes = get_u64(in);
+    job.pitch = get_u64(in);
     in->failed |= count == 0 || count > PROBE_MAX_ARRAYS || job.bytes == 0 ||
                   job.bytes % PROBE_GRAIN || job.pitch < job.bytes || job.pitch > MAX_BLOCK_BYTES ||
                   (job.pitch | address) % PROBE_ALIGNMENT;

@@ -21,8 +21,11 @@ static wick_status lend(DLDevice device, size_t bytes, void **out_memory, void *
     loan *made = *out_loan = malloc(sizeof *made);
     if (!made) return FAIL_NO_MEMORY();
     const wick_status status = memory_pool_take(lending, bytes, out_memory);
-    if (status != WICK_OK)
-        return free(made), status_add_context("%zu bytes of temporaries", bytes), status;
+    if (status != WICK_OK) {
+        free(made);
+        status_add_context("%zu bytes of temporaries", bytes);
+        return status;
+    }
     *made = (loan){*out_memory, bytes};
     return WICK_OK;
 }
@@ -159,8 +162,10 @@ static void note_outcome(const reading *job, wick_status status) {
          each && each < job->touched + job->touched_count; each++) {
         block *own = &job->self->blocks[each->number];
         if ((own->state == BLOCK_FRESH || own->state == BLOCK_SPOILED) &&
-            (has_run || each->is_target))
-            own->state = has_run ? BLOCK_WRITTEN : BLOCK_SPOILED, own->failure = status;
+            (has_run || each->is_target)) {
+            own->state = has_run ? BLOCK_WRITTEN : BLOCK_SPOILED;
+            own->failure = status;
+        }
     }
 }
 
@@ -196,7 +201,8 @@ wick_status serve_call(graph_session *self, request *asked) {
     if (self->depth == MOST_NESTED_CALLS)
         return expel(self->session, "combiners are nested too deeply");
     struct running_call *call = &self->calls[self->depth];
-    call->sequence = asked->header.sequence, call->values_block = get_u32(&asked->in);
+    call->sequence = asked->header.sequence;
+    call->values_block = get_u32(&asked->in);
     asked->in.failed |= function->callee.options.combiner && !wants_reply(asked);
     const span whole = span_begin(EVENT_CALL, function->callee.label, 0);
     arena_recycle(&call->memory, MOST_KEPT_BYTES);

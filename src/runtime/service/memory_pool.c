@@ -24,16 +24,22 @@ static void *unlink_spare(memory_pool *own, spare **link) {
 static void keep_at_most(memory_pool *own, uint64_t bytes) {
     size_t count = 0;
     for (spare **link = &own->spares; *link && !own->holds;) {
-        if (count == MOST_SPARES || (*link)->bytes > bytes)
+        if (count == MOST_SPARES || (*link)->bytes > bytes) {
             wick_free(own->device, unlink_spare(own, link));
-        else
-            count++, bytes -= (*link)->bytes, link = &(*link)->older;
+        } else {
+            count++;
+            bytes -= (*link)->bytes;
+            link = &(*link)->older;
+        }
     }
 }
 
 static wick_status find_memory(memory_pool *own, uint64_t bytes, void **out_memory) {
     for (spare **link = &own->spares; *link && !own->holds; link = &(*link)->older)
-        if ((*link)->bytes == bytes) return *out_memory = unlink_spare(own, link), WICK_OK;
+        if ((*link)->bytes == bytes) {
+            *out_memory = unlink_spare(own, link);
+            return WICK_OK;
+        }
     if (own->spare_bytes > own->limit - own->used - bytes)
         keep_at_most(own, own->limit - own->used - bytes);
     if (own->spare_bytes > own->limit - own->used - bytes)
@@ -60,7 +66,8 @@ void memory_pool_give(memory_pool *own, void *memory, uint64_t bytes) {
     record_memory(own->record, own->used);
     if (!kept) return wick_free(own->device, memory);
     *kept = (spare){memory, bytes, own->spares};
-    own->spares = kept, own->spare_bytes += bytes;
+    own->spares = kept;
+    own->spare_bytes += bytes;
     keep_at_most(own, MOST_SPARE_BYTES);
 }
 

@@ -24,8 +24,11 @@ static wick_status make_anchor(gpu_timer *timer, anchor *out) {
         if (result == CUDA_SUCCESS) result = cuda_EventSynchronize(tried);
         const int64_t taken = now_nanoseconds() - before;
         CUevent loser = tried;
-        if (result == CUDA_SUCCESS && taken < quickest)
-            loser = out->event, *out = (anchor){tried, before + taken / 2}, quickest = taken;
+        if (result == CUDA_SUCCESS && taken < quickest) {
+            loser = out->event;
+            *out = (anchor){tried, before + taken / 2};
+            quickest = taken;
+        }
         if (loser) cuda_EventDestroy(loser);
     }
     return out->event ? WICK_OK : cuda_check(result, "reading the GPU's clock");
@@ -59,7 +62,8 @@ static void retire_oldest(gpu_timer *timer) {
     if (settle(done) != WICK_OK) warn_of_loss(timer);
     if (done->owns_anchor) cuda_EventDestroy(done->since.event);
     if (!(timer->oldest = done->next)) timer->newest = NULL;
-    done->next = timer->spares, timer->spares = done;
+    done->next = timer->spares;
+    timer->spares = done;
     timer->pending--;
 }
 
@@ -120,7 +124,9 @@ void gpu_timer_end(gpu_timer *timer, CUstream stream, bool was_launched) {
     timed_kernel *queued = timer->spares;
     if (was_launched && cuda_EventRecord(queued->end, stream) == CUDA_SUCCESS) {
         timer->spares = queued->next;
-        queued->since = timer->latest, queued->owns_anchor = false, queued->next = NULL;
+        queued->since = timer->latest;
+        queued->owns_anchor = false;
+        queued->next = NULL;
         *(timer->newest ? &timer->newest->next : &timer->oldest) = queued;
         timer->newest = queued;
         timer->pending++;

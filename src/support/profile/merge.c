@@ -105,12 +105,16 @@ void merge_end(const merge *job) {
     const double drift = drift_of(job);
     event *const end = profile->events + profile->event_count;
     for (event *each = profile->events + job->first_event; each < end; each++)
-        if (is_theirs(job, each))
-            each->start = on_our_clock(job, drift, each->start),
+        if (is_theirs(job, each)) {
+            each->start = on_our_clock(job, drift, each->start);
             each->end = on_our_clock(job, drift, each->end);
+        }
     const int64_t correction = least_correction(job);
     for (event *each = profile->events + job->first_event; each < end; each++)
-        if (is_theirs(job, each)) each->start += correction, each->end += correction;
+        if (is_theirs(job, each)) {
+            each->start += correction;
+            each->end += correction;
+        }
     profile->nodes[job->node].clock_offset = offset_of(job->early) - correction;
     add_flights(job);
     pthread_mutex_unlock(&profile_lock);

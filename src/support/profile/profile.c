@@ -27,9 +27,11 @@ wick_status wick_profile_start(unsigned activities, wick_profile **out_profile) 
     profile->activities = activities;
     wick_status status = arena_try(&profile->memory, name_the_caller, profile);
     if (status == WICK_OK) status = profile_begin(profile);
-    if (status != WICK_OK) return release(profile), status;
-    *out_profile = profile;
-    return WICK_OK;
+    if (status == WICK_OK)
+        *out_profile = profile;
+    else
+        release(profile);
+    return status;
 }
 
 static bool is_local(const wick_profile *profile, const event *each, event_kind kind) {

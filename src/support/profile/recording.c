@@ -24,11 +24,14 @@ const char *recording_string(wick_profile *profile, const char *string) {
         for (size_t i = 0; i < profile->string_slots; i++)
             if (profile->strings[i])
                 *slot_of(slots, count, profile->strings[i]) = profile->strings[i];
-        profile->strings = slots, profile->string_slots = count;
+        profile->strings = slots;
+        profile->string_slots = count;
     }
     const char **slot = slot_of(profile->strings, profile->string_slots, string);
-    if (!*slot)
-        *slot = arena_string(&profile->memory, string, strlen(string)), profile->string_count++;
+    if (!*slot) {
+        *slot = arena_string(&profile->memory, string, strlen(string));
+        profile->string_count++;
+    }
     return *slot;
 }
 
@@ -70,8 +73,10 @@ static bool make_room(wick_profile *profile) {
     const size_t capacity = profile->event_capacity ? 2 * profile->event_capacity : 1024;
     event *grown =
         capacity > PROFILE_MAX_EVENTS ? NULL : realloc(profile->events, capacity * sizeof *grown);
-    if (grown) profile->events = grown, profile->event_capacity = capacity;
-    return grown;
+    if (!grown) return false;
+    profile->events = grown;
+    profile->event_capacity = capacity;
+    return true;
 }
 
 event *recording_add(wick_profile *profile, const event *original, size_t node_index,

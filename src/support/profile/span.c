@@ -43,7 +43,8 @@ static span open_locked(event_kind kind, const char *name, double bytes) {
                          .is_outermost = !own->depth};
     event *added = recording_add(current, &fresh, CALLER_NODE, own->has_track ? NULL : track_name);
     if (!added) return (span){0};
-    own->track = added->track, own->has_track = true;
+    own->track = added->track;
+    own->has_track = true;
     if (own->depth++ == 0 && !own->acts_for_client) own->call = current->event_count;
     added->call = own->call;
     added->start = now_nanoseconds();
@@ -80,7 +81,10 @@ uint32_t profile_current_call(void) {
 
 void profile_act_for(uint32_t call) {
     thread_state *own = this_thread(profile_generation);
-    if (own->depth == 0) own->call = call, own->acts_for_client = true;
+    if (own->depth == 0) {
+        own->call = call;
+        own->acts_for_client = true;
+    }
 }
 
 bool profile_wants_cuda(void) {
@@ -142,7 +146,8 @@ static void unlock_profile(void) {
 // The sources are the parent's GPUs and workers.
 static void abandon_in_child(void) {
     if (current) current->source_count = 0;
-    current = NULL, profile_generation = 0;
+    current = NULL;
+    profile_generation = 0;
     unlock_profile();
 }
 
@@ -172,7 +177,10 @@ void profile_end(wick_profile *running) {
     running->end = now_nanoseconds();
     for (size_t i = 0; i < running->event_count; i++) {
         event *each = &running->events[i];
-        if (!each->end && each->kind != EVENT_CUDA) each->end = running->end, each->is_cut = true;
+        if (!each->end && each->kind != EVENT_CUDA) {
+            each->end = running->end;
+            each->is_cut = true;
+        }
     }
     unlock_profile();
     for (size_t i = 0; i < running->source_count; i++)

@@ -72,7 +72,10 @@ wick_status profile_summarise(wick_profile *profile) {
                "MB", "GB/s");
     for (size_t i = 0; i < profile->row_count; i++) {
         const wick_profile_row *row = &profile->rows[i];
-        if (i == 0 || row->node != row[-1].node) add_shown(out, row->node), text_print(out, "\n");
+        if (i == 0 || row->node != row[-1].node) {
+            add_shown(out, row->node);
+            text_print(out, "\n");
+        }
         print_row(out, row);
     }
     return text_status(out);

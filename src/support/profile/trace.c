@@ -41,7 +41,10 @@ static void add_event(text *out, const wick_profile *profile, const event *each)
     add_quoted(out, each->name);
     text_print(out, ", \"args\": {\"call\": %u", each->call);
     if (each->bytes > 0) text_print(out, ", \"bytes\": %.0f", each->bytes);
-    if (each->error) text_print(out, ", \"error\": "), add_quoted(out, each->error);
+    if (each->error) {
+        text_print(out, ", \"error\": ");
+        add_quoted(out, each->error);
+    }
     text_print(out, "%s}}", each->is_cut ? ", \"unfinished\": true" : "");
     const event *call =
         each->call && each->call <= profile->event_count ? &profile->events[each->call - 1] : NULL;
@@ -52,8 +55,10 @@ static void add_event(text *out, const wick_profile *profile, const event *each)
 static void add_heading(text *out, const wick_profile *profile) {
     text_print(out, "{\"otherData\": {\"format\": \"wick-trace\", \"version\": %d, \"warnings\": [",
                TRACE_VERSION);
-    for (size_t i = 0; i < profile->warning_count; i++)
-        text_print(out, i ? ", " : ""), add_quoted(out, profile->warnings[i]);
+    for (size_t i = 0; i < profile->warning_count; i++) {
+        text_print(out, i ? ", " : "");
+        add_quoted(out, profile->warnings[i]);
+    }
     text_print(out, "]},\n\"displayTimeUnit\": \"ns\", \"traceEvents\": [");
     for (size_t i = 0; i < profile->node_count; i++) {
         text_print(

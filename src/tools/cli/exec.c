@@ -111,7 +111,10 @@ int command_exec(int argc, char **argv) {
                          .option_count = COUNT_OF(options),
                          .ends_at_operand = true};
     if (!options_parse(&line, argc, argv)) return line.exit_status;
-    if (wants_list) return list_functions(), EXIT_SUCCESS;
+    if (wants_list) {
+        list_functions();
+        return EXIT_SUCCESS;
+    }
     if (!address) address = getenv(SETTING_WORKER);
     if (!address || !*address) return report_usage("exec", "--worker must name a worker");
     if (!line.operand_count) return report_usage("exec", "there is no program to run");

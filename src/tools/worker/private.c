@@ -38,7 +38,10 @@ wick_status private_worker_start(const worker_options *options, private_worker *
     TRY(secret_load(NULL, false, &shared));
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0) return FAIL(WICK_IO, "cannot make a pipe");
-    if ((out->id = fork()) == 0) close(ends[0]), serve(&shared, options, ends[1]);
+    if ((out->id = fork()) == 0) {
+        close(ends[0]);
+        serve(&shared, options, ends[1]);
+    }
     endpoint bound;
     close(ends[1]);
     const bool listens = read(ends[0], &bound, sizeof bound) == sizeof bound;
