@@ -2,20 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from ._tables import operators_with
 from ._values import Graph, Node
 
-# By operator, what its result is to its first operand.
-MAY_BE_SAME = {"to", "type_as", "contiguous", "positive", "conj", "real", "flatten"}
-RESHAPES = {"reshape", "reshape_as", "flatten"}  # A view if the strides allow, or else a copy.
-WHOLE_VIEWS = {"detach", "view", "squeeze", "unsqueeze", "permute", "transpose", "t"}
-_SPLITS = {"chunk", "split", "unbind"}
-# These leave elements out, or repeat them.
-_PARTIAL_VIEWS = {"expand", "expand_as", "slice", "narrow", "select", "getitem", "subscript"}
-_PARTIAL_VIEWS |= _SPLITS
-VIEWS = WHOLE_VIEWS | _PARTIAL_VIEWS
+MAY_BE_SAME, RESHAPES, VIEWS = map(operators_with, ("MAY_BE_SAME", "RESHAPES", "VIEW"))
 MAY_SHARE = MAY_BE_SAME | RESHAPES | VIEWS
-
-_MAY_GIVE_LISTS = ("size", "max", "min", "var_mean", "nll_loss_forward")
+_PARTIAL_VIEWS = operators_with("PARTIAL")
+_SPLITS = operators_with("VIEW", "GIVES_LIST")
+_MAY_GIVE_LISTS = operators_with("GIVES_LIST") | operators_with("MAY_GIVE_LIST")
 
 
 def _operator(node: Node) -> str:
@@ -27,7 +21,7 @@ def _may_be_list(nodes: Sequence[Node], index: int) -> bool:
     name = _operator(nodes[index])
     if name == "subscript":
         return _may_be_list(nodes, operands[0])
-    return kind == "list" or name in _SPLITS or name in _MAY_GIVE_LISTS or "native_" in name
+    return kind == "list" or name in _MAY_GIVE_LISTS
 
 
 def ancestry(nodes: Sequence[Node], index: int, through: set[str]) -> Iterator[int]:

@@ -5,7 +5,15 @@ from typing import Any, Self, final
 from ._values import Graph
 
 VERSION: str
-OPERATORS: dict[str, tuple[str, str]]  # By spelling: the name and the signature.
+# By name or alias: the name, the signature, the traits' bits, and the parameter that names axes.
+OPERATORS: dict[str, tuple[str, str, int, str | None]]
+TRAITS: dict[str, int]
+# Rows of spellings.def, by what PyTorch or NumPy says: wick's name, and the third column.
+KEYWORDS: dict[str, tuple[str, None]]
+ATTRIBUTES: dict[str, tuple[str, str]]
+NUMPY_NAMES: dict[str, tuple[str, None]]
+WRITTEN_CALLS: dict[str, tuple[str, str | None]]
+DTYPE_TRAITS: dict[str, tuple[int, int, str | None]]  # The kind, the size and the method to cast.
 DTYPES: dict[str, int]  # By name: the number that stands for it in a graph.
 
 @final

@@ -9,13 +9,13 @@ from typing import Any, overload
 from . import _core
 from ._dynamo import is_followed, unfollowed
 from ._eager import run_eagerly
-from ._errors import CannotFuse, InvalidArgument, TraceFailed
+from ._errors import CannotFuse, InvalidArgument, TraceFailed, message_of
 from ._fallback import Fallbacks
 from ._kernel import Combiner, Inputs, Kernel
 from ._refusals import REFUSALS, is_overlap
+from ._tables import parameters_of
 from ._trace.captures import Inlined
 from ._trace.graph import Manner
-from ._trace.recording import parameters_of
 from ._trace.variant import Tracer, Variant
 from ._values import Graph, is_tensor_list
 
@@ -63,7 +63,7 @@ class Fused(Inlined):
         try:
             return self.attempt(args, kwargs)
         except CannotFuse as error:
-            reason = str(error)
+            reason = message_of(error)
             kinds = error.kinds if isinstance(error, TraceFailed) else None
         self._fallbacks.check_possible(reason, (args, kwargs))
         # Empty lists give a trace no examples, and leave nothing to run.
@@ -173,12 +173,12 @@ class Fused(Inlined):
 def _check_suits_shards(graph: Graph) -> None:
     """Only reductions over a whole tensor cross ranks. Any one axis may be the split one."""
     for kind, name, operands in graph[0]:
-        parameters = parameters_of(name.removesuffix("_")) if kind == "op" else {}
-        has_axes = any(
-            key in ("dim", "normalized_shape", "indices") and graph[0][i][:2] != ("constant", None)
-            for key, i in zip(parameters, operands, strict=False)
-        )
-        if has_axes or (kind == "op" and name in ("size", "numel")):
+        if kind != "op":
+            continue
+        op, _, _, axes = _core.OPERATORS[name.removesuffix("_")]
+        given = dict(zip(parameters_of(op), operands, strict=True))
+        has_axes = axes and graph[0][given[axes]][:2] != ("constant", None)
+        if has_axes or op in ("size", "numel"):
             raise CannotFuse(f"{name} would see only this rank's shard of the tensor")
 
 

@@ -1,5 +1,7 @@
 """Running a graph in eager PyTorch, an operator at a time."""
 
+import ast
+import functools
 import importlib
 import math
 import sys
@@ -10,8 +12,8 @@ from . import _core
 from ._eager import total
 from ._errors import CannotFuse
 from ._primitives import widen
-from ._trace.arithmetic import GIVE_BOOLS, ON_NUMBERS
-from ._trace.recording import REQUIRED, parameters_of
+from ._tables import FACTORIES, REQUIRED, operators_with, parameters_of
+from ._trace.arithmetic import ON_NUMBERS
 from ._values import MEMORY_FORMATS, NUMBERS, Graph, is_array, is_torch, leaves_of
 
 
@@ -31,12 +33,12 @@ def check_default_dtype(graph: Graph, inputs: tuple[Any, ...]) -> None:
     has_integers = not all(x.is_floating_point() or x.is_complex() for x in tensors)
     makes_some = any(kind == "op" and name in _NOT_OF_FLOATS for kind, name, _ in graph[0][:-1])
     last = graph[0][-1]
-    if tensors and (has_integers or makes_some or (last[0] == "op" and last[1] in _MAKE_TENSORS)):
+    if tensors and (has_integers or makes_some or (last[0] == "op" and last[1] in FACTORIES)):
         raise CannotFuse("it may make floats of PyTorch's default dtype, which is not float32")
 
 
-_MAKE_TENSORS = {"full", "zeros", "ones", "scalar_tensor", "arange"}
-_NOT_OF_FLOATS = _MAKE_TENSORS | {*GIVE_BOOLS, "to", "argmax", "argmin"}
+_NOT_OF_FLOATS = FACTORIES | operators_with("INTEGRAL") | {"to"}
+_RANDOM_FACTORIES = operators_with("CREATES", "RANDOM")
 
 
 def _index(item: Any) -> Any:
@@ -68,11 +70,8 @@ def _native_batch_norm(*required: Any, **options: Any) -> Any:
     return _torch().native_batch_norm(*required, **defaults | options)
 
 
-# The operators that PyTorch lacks, or spells otherwise.
+# The operators that PyTorch lacks, or whose operands its function takes otherwise.
 _OWN: dict[str, Callable[..., Any]] = {
-    "trunc_divide": lambda x, y: _torch().div(x, y, rounding_mode="trunc"),
-    "gelu_erf": lambda x: _torch().nn.functional.gelu(x),
-    "gelu_tanh": lambda x: _torch().nn.functional.gelu(x, approximate="tanh"),
     "getitem": lambda x, index: x[_index(index)],
     "subscript": lambda x, indices: x[tuple(map(_index, indices))],
     "check_length": lambda items, count: None,
@@ -98,11 +97,20 @@ _OWN: dict[str, Callable[..., Any]] = {
 
 def _function(name: str) -> Callable[..., Any]:
     torch = _torch()
-    if name.startswith("rand"):
+    if name in _RANDOM_FACTORIES:
         raise CannotFuse(f"{name} has a sequence of wick's own, which PyTorch cannot repeat")
     owners = torch.nn.functional, torch, torch.linalg, torch.special, torch.Tensor, torch.ops.aten
-    function: Callable[..., Any] = next(filter(callable, (getattr(x, name, None) for x in owners)))
-    return function
+    for owner in owners:
+        function: Callable[..., Any] | None = getattr(owner, name, None)
+        if callable(function):
+            return function
+    # Such as gelu_tanh, which is PyTorch's gelu with a constant keyword.
+    for text, row in _core.WRITTEN_CALLS.items():
+        if row == (name, None):
+            call: Any = ast.parse(text, mode="eval").body
+            constants = {x.arg: ast.literal_eval(x.value) for x in call.keywords}
+            return functools.partial(_function(call.func.id), **constants)
+    raise CannotFuse(f"{name} is an operator of wick's own, which PyTorch cannot run")
 
 
 def _spelt(parameter: str, value: Any) -> Any:

@@ -10,6 +10,7 @@ from . import _core
 from ._aliases import MAY_BE_SAME, bases_of_results, root_of
 from ._errors import CannotFuse, InvalidArgument, MixedDevices, OutOfRange, message_of
 from ._refusals import is_overlap
+from ._tables import operators_with
 from ._values import Graph, Node, check_lengths, devices_of
 
 Inputs = tuple[Any, ...]
@@ -177,12 +178,7 @@ def _run_all_or_none(checked: list[tuple[Part, list[bool]]]) -> list[Inputs]:
     return results
 
 
-_CHECK_ELEMENTS = {
-    name + ending
-    for name in ("check", "gather", "nll_loss_forward", "nll_loss_backward", "masked_fill", "div",
-                 "floor_divide", "trunc_divide", "remainder", "fmod")
-    for ending in ("", "_")
-}  # fmt: skip
+_CHECK_ELEMENTS = {name + end for name in operators_with("CHECKS_ELEMENTS") for end in ("", "_")}
 
 
 @functools.cache

@@ -36,9 +36,12 @@ bool read_number(PyObject *object, wick_scalar *out);
 PyObject *tuple_of(const int64_t *numbers, int count);
 PyObject *call_helper(const char *module, const char *name, PyObject *arguments); // Steals those.
 
+// ---- tables.c ----
+
+bool add_tables(PyObject *module);
+
 // ---- graphs.c ----
 
-PyObject *operator_signatures(void);
 // `source` and `examples` are as for _core.Function. `examples` may be NULL.
 wick_status graph_from_python(PyObject *source, PyObject *examples, wick_graph **out_graph);
 PyObject *nodes_of_graph(const wick_graph *graph);

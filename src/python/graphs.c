@@ -1,27 +1,6 @@
 // Graphs to and from Python, as a node for each value: see `Node` in python/wick/_values.py.
 #include "python/extension.h"
 
-static const char *const spellings[] = {
-#define POINTWISE(name, ...) #name,
-#define CUSTOM(name, ...) #name,
-#define ALIAS(spelling, name) #spelling,
-#include "compiler/graph/ops.def"
-#undef POINTWISE
-#undef CUSTOM
-#undef ALIAS
-};
-
-PyObject *operator_signatures(void) {
-    PyObject *table = PyDict_New();
-    for (size_t i = 0; table && i < sizeof spellings / sizeof *spellings; i++) {
-        const op_info *op = &ops[op_find(spellings[i], strlen(spellings[i]))];
-        PyObject *row = Py_BuildValue("ss", op->name, op->signature);
-        if (!row || PyDict_SetItemString(table, spellings[i], row) < 0) Py_CLEAR(table);
-        Py_XDECREF(row);
-    }
-    return table;
-}
-
 typedef struct builder {
     arena memory;
     wick_graph *graph;

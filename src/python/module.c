@@ -70,16 +70,6 @@ static PyObject *log_function(PyObject *module, PyObject *arguments) {
     Py_RETURN_TRUE;
 }
 
-static PyObject *dtype_table(void) {
-    PyObject *table = PyDict_New();
-    for (int i = 0; table && i < DTYPE_COUNT; i++) {
-        PyObject *entry = PyLong_FromLong(dtypes[i].scalar_type);
-        if (!entry || PyDict_SetItemString(table, dtypes[i].name, entry) < 0) Py_CLEAR(table);
-        Py_XDECREF(entry);
-    }
-    return table;
-}
-
 static PyMethodDef functions[] = {
     {"counts", counts, METH_NOARGS, NULL},
     {"log", log_function, METH_VARARGS, NULL},
@@ -123,8 +113,7 @@ PyMODINIT_FUNC PyInit__core(void) { // NOLINT(readability-identifier-naming): Py
         add(module, "Remote",
             (PyObject *)(remote_type = (PyTypeObject *)PyType_FromSpec(&remote_spec))) &&
         add(module, "Profile", PyType_FromSpec(&profile_spec)) &&
-        add(module, "VERSION", PyUnicode_FromString(wick_version())) &&
-        add(module, "OPERATORS", operator_signatures()) && add(module, "DTYPES", dtype_table()))
+        add(module, "VERSION", PyUnicode_FromString(wick_version())) && add_tables(module))
         return module;
     Py_XDECREF(module);
     return NULL;

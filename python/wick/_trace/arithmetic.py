@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._tables import operators_with
 from .._values import is_numpy_number
 from .graph import Trace
 from .guards import Register
@@ -37,7 +38,7 @@ ON_NUMBERS: dict[str, Callable[..., Any]] = {
 }
 
 KEEP_INTEGERS = ("add", "sub", "mul", "floor_divide", "remainder", "neg", "abs", "where")
-GIVE_BOOLS = ("eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isfinite")
+GIVE_BOOLS = operators_with("INTEGRAL") & ON_NUMBERS.keys()
 NEVER_FAIL = ("add", "sub", "mul", "neg", "abs", "positive", "where", *GIVE_BOOLS)
 
 

@@ -19,11 +19,7 @@ from .symbols import Tensor, apply, constant_tensor
 from .updates import update
 
 # The ufuncs that ops.def does not know by NumPy's name.
-_UFUNCS = {
-    "divide": "true_divide", "power": "pow", "equal": "eq", "fabs": "abs", "rint": "round",
-    "conjugate": "conj", "invert": "bitwise_not", "left_shift": "bitwise_left_shift",
-    "right_shift": "bitwise_right_shift", "radians": "deg2rad", "degrees": "rad2deg",
-}  # fmt: skip
+_UFUNCS = {name: op for name, (op, _) in _core.NUMPY_NAMES.items()} | {"divide": "true_divide"}
 _UNLIKE_PYTORCHS = {"heaviside"}
 
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from .. import _core
 from .._aliases import VIEWS
 from .._errors import CannotFuse, TraceFailed
 from .._values import dtype_name
@@ -15,11 +16,7 @@ from .recording import bind, record, symbols_in
 from .symbols import Tensor, apply, constant_tensor
 from .updates import update
 
-_CASTS = {
-    "float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16",
-    "bool": "bool", "byte": "uint8", "char": "int8", "short": "int16", "int": "int32",
-    "long": "int64", "cfloat": "complex64", "cdouble": "complex128",
-}  # fmt: skip
+_CASTS = {method: name for name, (_, _, method) in _core.DTYPE_TRAITS.items() if method}
 
 Handler = Callable[..., Any]
 HANDLERS: dict[str, Handler] = {}

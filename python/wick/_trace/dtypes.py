@@ -10,13 +10,13 @@ from typing import Any
 
 from .. import _core
 from .._errors import TraceFailed
+from .._tables import dtypes_of
 from .graph import Trace
 from .numbers import Number
 from .recording import bind
 from .symbols import Tensor
 
-_HALVES = ("float16", "bfloat16")
-_FLOATS = (*_HALVES, "float32", "float64")
+_HALVES, _FLOATS = dtypes_of(float, size=2), dtypes_of(float)
 
 
 def _dtype(x: Tensor) -> Number:
@@ -36,7 +36,7 @@ def _is_among(x: Tensor, *names: str) -> Number:
 
 
 def _lerp(input: Tensor, end: Any, weight: Any) -> list[Number]:
-    conditions = [_is_among(input, *_FLOATS, "complex64", "complex128")]
+    conditions = [_is_among(input, *_FLOATS, *dtypes_of(complex))]
     if isinstance(end, Tensor):
         conditions.append(_same(input, end))
     if isinstance(weight, Tensor):

@@ -1,24 +1,21 @@
 """What all symbols share, and how an operator on them joins the graph."""
 
-import ast
-import functools
 import sys
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from .. import _core
 from .._errors import CannotFuse
+from .._tables import REQUIRED, operators_with, parameters_of
 from .._values import MEMORY_FORMATS, NUMBERS, dtype_name, is_numpy_number, is_tensor, is_torch
 from .graph import Trace
 from .guards import Register
 
 Operand: TypeAlias = Any  # A symbol, or a constant.
 
-REQUIRED = object()
-_OF_LAYOUT = ("size", "numel", "dim", "dtype")
+_METADATA = operators_with("METADATA")
 _WITHOUT_GRADIENTS = {
-    *_OF_LAYOUT, "detach", "eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isfinite",
-    "zeros_like", "ones_like", "full_like", "argmax", "argmin",
+    "detach", *_METADATA, *operators_with("INTEGRAL"), *operators_with("CREATES", "LIKE_INPUT"),
 }  # fmt: skip
 
 
@@ -68,13 +65,6 @@ def trace_of(value: Any) -> Trace:
 
 
 # ---- Recording ----
-
-
-@functools.cache
-def parameters_of(name: str) -> dict[str, Any]:
-    """An operator's parameters and their defaults. A name with a star gathers."""
-    pieces = (piece.partition("=") for piece in _core.OPERATORS[name][1].split(", "))
-    return {key: ast.literal_eval(value) if value else REQUIRED for key, _, value in pieces}
 
 
 def bind(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -134,7 +124,7 @@ def record(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> int:
     torch = sys.modules.get("torch")
     if torch and torch.is_grad_enabled() and name not in _WITHOUT_GRADIENTS:
         trace.tracked.update(x.may_be for x in used if x.may_be)
-    if torch and used and name not in _OF_LAYOUT:
+    if torch and used and name not in _METADATA:
         trace.inference_modes.add(torch.is_inference_mode_enabled())
     operands = tuple(node_of(trace, value, key) for key, value in bound.items())
     return trace.add("op", _core.OPERATORS[stem][0] + name[len(stem) :], operands)

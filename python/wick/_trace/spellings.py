@@ -6,7 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _core
+from .._aliases import VIEWS
 from .._errors import CannotFuse, as_in_eager, blaming_symbols
+from .._tables import FACTORIES, operators_with
 from .._values import is_torch
 from .arithmetic import ON_NUMBERS
 from .composites import HANDLERS
@@ -21,14 +23,8 @@ from .symbols import Tensor, apply, constant_tensor
 from .updates import check_reads_no_view_of, update
 
 # Rows that PyTorch lacks, or that would not draw from its generator.
-_NOT_PYTORCHS = {"rand", "randn", "rand_like", "randn_like", "copy", "dtype", "slice"}
-_NOT_PYTORCHS |= {"native_dropout"}
-_KEYWORDS = {
-    "axis": "dim",
-    "keepdims": "keepdim",
-    "self": "input",
-    "split_size": "split_size_or_sections",
-}
+_NOT_PYTORCHS = operators_with("RANDOM") | {"copy", "dtype", "slice"}
+_KEYWORDS = {keyword: parameter for keyword, (parameter, _) in _core.KEYWORDS.items()}
 _OPERATOR_MODULES = (
     "torch", "torch.functional", "torch.nn.functional", "torch._tensor", "torch._jit_internal",
 )  # fmt: skip
@@ -37,7 +33,7 @@ _CAST_TO_OUT = ON_NUMBERS.keys() - {"neg", "abs", "positive", "where"} | {
     "div", "addcmul", "addcdiv", "maximum", "minimum", "sigmoid", "rsqrt", "reciprocal", "cat",
     "stack", "logical_and", "logical_or", "logical_xor", "logical_not",
 }  # fmt: skip
-_FACTORIES = ("zeros", "ones", "full", "arange", "scalar_tensor", "tensor", "as_tensor")
+_FACTORIES = FACTORIES | {"tensor", "as_tensor"}
 _NEUTRAL = {"requires_grad": False, "pin_memory": False, "generator": None}
 
 
@@ -174,8 +170,6 @@ def _own_attribute(x: Tensor, name: str) -> Any:
 
 
 _ATTRIBUTES: dict[str, Callable[[Tensor], Any]] = {
-    "T": lambda x: x.apply("permute", list(range(x.ndim))[::-1]),
-    "mT": lambda x: x.apply("transpose", -2, -1),
     "real": lambda x: x.part("real"),
     "imag": lambda x: x.part("imag"),
     "device": lambda x: x.trace.device(),
@@ -198,6 +192,9 @@ def attribute(x: Tensor, name: str) -> Any:
             return arrays.attribute(x, name)
     if name in _ATTRIBUTES:
         return _ATTRIBUTES[name](x)
+    op, integers = _core.ATTRIBUTES.get(name, ("", ""))
+    if op in VIEWS:
+        return x.apply(op, *map(int, integers.split()))
     if name in ("item", "tolist", "numpy"):
         return x.needs_values
     if x.is_array:

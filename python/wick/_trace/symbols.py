@@ -6,14 +6,16 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from .._aliases import MAY_BE_SAME, MAY_SHARE, RESHAPES, VIEWS, WHOLE_VIEWS
+from .._aliases import MAY_BE_SAME, MAY_SHARE, RESHAPES, VIEWS
 from .._errors import CannotFuse
+from .._tables import operators_with
 from .graph import Detail, Trace
 from .guards import Register
 from .numbers import Number, is_number
 from .recording import Operand, Symbol, bind, constant_input, record, symbols_in
 
-_INVERTIBLE = WHOLE_VIEWS | {"narrow", "select", "subscript"}  # The views that can be updated.
+# The views that can be updated: see updates.py.
+_INVERTIBLE = VIEWS - operators_with("PARTIAL") | {"narrow", "select", "subscript"}
 
 
 def apply(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> "Tensor":

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._errors import CannotFuse, InvalidArgument, Repeated, TraceFailed, uncatchable
+from .._errors import CannotFuse, InvalidArgument, Repeated, TraceFailed, message_of, uncatchable
 from .._kernel import Inputs, Kernel, Part, check_parts, run_parts
 from .._refusals import (
     as_trace_failure,
@@ -92,7 +92,9 @@ class Variant:
     def verdict(self, error: Exception, values: Inputs, is_plain: bool) -> Exception:
         """What to raise for the engine's refusal: TraceFailed, if only an eager run can tell."""
         if isinstance(error, CannotFuse):
-            return TraceFailed(str(error), (OverflowError,)) if is_too_large(error) else error
+            return (
+                TraceFailed(message_of(error), (OverflowError,)) if is_too_large(error) else error
+            )
         if may_be_a_gap(error):
             return as_trace_failure(error)
         if not is_plain or not can_repeat(error, values):
@@ -291,9 +293,9 @@ def _failure_of(error: Exception) -> _Failure:
     if isinstance(error, InvalidArgument):
         error = as_trace_failure(error)
     if isinstance(error, TraceFailed):
-        return _Failure(TraceFailed, (str(error), error.kinds))
+        return _Failure(TraceFailed, (message_of(error), error.kinds))
     if isinstance(error, CannotFuse):
-        return _Failure(CannotFuse, (str(error),))
+        return _Failure(CannotFuse, (message_of(error),))
     return _Failure(TraceFailed, (f"{type(error).__name__}: {error}", (type(error),)))
 
 

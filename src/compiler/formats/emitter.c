@@ -19,11 +19,11 @@ void operands_add(emitter *out, operand_list *list, const char *keyword, wick_va
 }
 
 wick_value emitted(emitter *out, wick_value value) {
-    const wick_status status = wick_graph_status(out->graph);
+    const wick_status status = out->graph->status;
     if (status == WICK_OK) return value;
     // The builder's message starts with the line, and the place here has the column too.
-    const char *message = wick_error_message(), *cause = strstr(message, ": ");
-    EMITTER_REFUSE(out, status, "%s", cause ? cause + 2 : message);
+    const failure_record *failed = status_failure();
+    EMITTER_REFUSE(out, status, "%s", failed->message + failed->cause_start);
 }
 
 wick_value emit_input(emitter *out, const char *name) {

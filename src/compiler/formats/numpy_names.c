@@ -1,43 +1,25 @@
 #include "compiler/formats/numpy_names.h"
 
+#include "compiler/graph/spellings.h"
 #include "support/base/numbers.h"
 
-// Past `positional` operands, NumPy's parameters are not PyTorch's: most often it is `out`.
-static const struct {
-    const char *names;
-    const char *op; // NULL if it has the same name.
-    size_t positional;
-} functions[] = {
-    {"abs absolute negative positive sign square sqrt exp exp2 expm1 log log2 log10 log1p sin cos "
-     "tan arcsin arccos arctan asin acos atan sinh cosh tanh arcsinh arccosh arctanh asinh acosh "
-     "atanh sinc floor ceil trunc fix deg2rad rad2deg isnan isinf isposinf isneginf isfinite "
-     "signbit logical_not bitwise_not conj real imag nan_to_num",
-     NULL, 1},
-    {"add subtract multiply divide true_divide floor_divide remainder fmod pow maximum minimum "
-     "fmax "
-     "fmin copysign hypot arctan2 atan2 logaddexp less less_equal greater greater_equal "
-     "not_equal logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor round "
-     "zeros_like ones_like sum prod mean amax amin argmax argmin any all var std squeeze reshape "
-     "broadcast_to concatenate concat stack",
-     NULL, 2},
-    {"clip where swapaxes full_like", NULL, 3},
-    {"fabs", "abs", 1},
-    {"rint", "round", 1},
-    {"radians", "deg2rad", 1},
-    {"degrees", "rad2deg", 1},
-    {"invert", "bitwise_not", 1},
-    {"conjugate", "conj", 1},
-    {"copy", "clone", 1},
-    {"ravel", "flatten", 1},
-    {"power", "pow", 2},
-    {"mod", "remainder", 2},
-    {"equal", "eq", 2},
-    {"around", "round", 2},
-    {"left_shift", "bitwise_left_shift", 2},
-    {"right_shift", "bitwise_right_shift", 2},
-    {"max", "amax", 2},
-    {"min", "amin", 2},
-    {"expand_dims", "unsqueeze", 2},
+// The functions that wick knows, by how many of their first parameters are also PyTorch's. The next
+// is most often `out`. Those that wick calls something else are in spellings.def too.
+static const char *const functions[] = {
+    [1] =
+        "abs absolute negative positive sign square sqrt exp exp2 expm1 log log2 log10 log1p sin "
+        "cos tan arcsin arccos arctan asin acos atan sinh cosh tanh arcsinh arccosh arctanh asinh "
+        "acosh atanh sinc floor ceil trunc fix deg2rad rad2deg isnan isinf isposinf isneginf "
+        "isfinite signbit logical_not bitwise_not conj real imag nan_to_num fabs rint radians "
+        "degrees invert conjugate copy ravel",
+    [2] =
+        "add subtract multiply divide true_divide floor_divide remainder fmod pow maximum minimum "
+        "fmax fmin copysign hypot arctan2 atan2 logaddexp less less_equal greater greater_equal "
+        "not_equal logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor round "
+        "zeros_like ones_like sum prod mean amax amin argmax argmin any all var std squeeze "
+        "reshape broadcast_to concatenate concat stack power mod equal around left_shift "
+        "right_shift max min expand_dims",
+    [3] = "clip where swapaxes full_like",
 };
 
 static const struct {
@@ -59,16 +41,15 @@ static void default_correction(emitter *out, operand_list *operands) {
 }
 
 const char *numpy_function(emitter *out, const char *name, operand_list *operands) {
-    size_t row = 0;
-    while (row < COUNT_OF(functions) && !is_one_of(name, functions[row].names)) row++;
-    if (row == COUNT_OF(functions))
+    size_t most = 1;
+    while (most < COUNT_OF(functions) && !is_one_of(name, functions[most])) most++;
+    if (most == COUNT_OF(functions))
         EMITTER_REFUSE(out, WICK_UNSUPPORTED,
                        "np.%s is not a function that wick knows; try PyTorch's name for it", name);
-    const size_t most = functions[row].positional;
     if (operands->count > most && !operands->keywords[most])
         EMITTER_REFUSE(out, WICK_UNSUPPORTED, "np.%s takes keywords after its first %zu argument%s",
                        name, most, most == 1 ? "" : "s");
     rename_keywords(operands);
     if (is_one_of(name, "var std")) default_correction(out, operands);
-    return functions[row].op ? functions[row].op : name;
+    return spelling_ours(SPELLING_NUMPY, name);
 }

@@ -1,11 +1,13 @@
 #include "compiler/formats/torch_names.h"
 
 #include "compiler/formats/numpy_names.h"
+#include "compiler/graph/spellings.h"
 #include "support/base/decimal.h"
 #include "support/base/numbers.h"
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 static bool same(const char *a, const char *b) {
     return a && strcmp(a, b) == 0;
@@ -89,8 +91,7 @@ static wick_value call(emitter *out, const char *name, const operand_list *given
     for (size_t i = 0; i < given->count; i++) {
         const char *keyword = given->keywords[i];
         if (keyword && is_one_of(keyword, "inplace device non_blocking")) continue;
-        if (same(keyword, "axis")) keyword = "dim";
-        if (same(keyword, "keepdims")) keyword = "keepdim";
+        if (keyword) keyword = spelling_ours(SPELLING_KEYWORD, keyword);
         operands_add(out, &operands, keyword, given->values[i]);
     }
     char op[SOURCE_MAX_NAME + 2];
@@ -123,9 +124,7 @@ static const char *math_function(emitter *out, const char *name) {
     if (same(name, "remainder"))
         EMITTER_REFUSE(out, WICK_UNSUPPORTED,
                        "math.remainder rounds the quotient: write x - y * round(x / y)");
-    if (same(name, "fabs")) return "abs";
-    if (same(name, "radians")) return "deg2rad";
-    return same(name, "degrees") ? "rad2deg" : name;
+    return is_one_of(name, "fabs radians degrees") ? spelling_ours(SPELLING_NUMPY, name) : name;
 }
 
 // np.float32(x) is a cast.
@@ -177,17 +176,17 @@ wick_value torch_method(emitter *out, const char *name, operand_list *operands) 
 }
 
 wick_value torch_attribute(emitter *out, wick_value tensor, const char *name) {
-    if (is_one_of(name, "dtype real imag")) return EMIT_OP(out, name, tensor);
-    if (same(name, "shape")) return EMIT_OP(out, "size", tensor);
-    if (same(name, "ndim")) return EMIT_OP(out, "dim", tensor);
-    if (same(name, "T")) return EMIT_OP(out, "t", tensor);
+    const spelling_row *row = spelling_find(SPELLING_ATTRIBUTE, name);
+    if (row) {
+        operand_list operands = {0};
+        operands_add(out, &operands, NULL, tensor);
+        for (char *at = (char *)row->detail; *at;)
+            operands_add(out, &operands, NULL, emit_int(out, strtol(at, &at, 10)));
+        return emit_call(out, row->ours, &operands);
+    }
     if (same(name, "device")) return emit_none(out);
     if (is_one_of(name, "values indices"))
         return emit_unpack(out, tensor, same(name, "indices"), 2);
-    if (same(name, "mT")) {
-        const wick_value rows = emit_int(out, -2), columns = emit_int(out, -1);
-        return EMIT_OP(out, "transpose", tensor, rows, columns);
-    }
     if (op_spelled(name, NULL) != OP_UNKNOWN || dtype_from_name(name) != DTYPE_UNKNOWN)
         EMITTER_REFUSE(out, WICK_MALFORMED, "'%s' is a method: write .%s()", name, name);
     EMITTER_REFUSE(out, WICK_UNSUPPORTED, "unknown attribute '%s'", name);

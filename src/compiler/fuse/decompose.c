@@ -4,12 +4,10 @@
 
 static value *(*const lowerings[OP_COUNT])(lowering *) = {
 #define POINTWISE(...)
-#define CUSTOM(name, signature, function) [OP_##name] = lower_##function,
-#define ALIAS(...)
+#define CUSTOM(name, signature, function, ...) [OP_##name] = lower_##function,
 #include "compiler/graph/ops.def"
 #undef POINTWISE
 #undef CUSTOM
-#undef ALIAS
 };
 
 // The dtypes that Python computes its numbers in.

@@ -282,8 +282,7 @@ bool graph_has_values(wick_graph *graph, const wick_value *values, size_t count)
 
 bool graph_updates_inputs(const wick_graph *graph) {
     for (size_t i = 0; i < graph->node_count; i++)
-        if (graph->nodes[i].in_place || graph->nodes[i].op == OP_batch_norm ||
-            graph->nodes[i].op == OP_native_batch_norm)
+        if (graph->nodes[i].in_place || op_has(graph->nodes[i].op, TRAIT_UPDATES_OPERANDS))
             return true;
     return false;
 }

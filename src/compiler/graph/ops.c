@@ -1,30 +1,27 @@
 #include "compiler/graph/ops.h"
 
-#include "support/base/numbers.h"
+#include "compiler/graph/spellings.h"
 
 #include <pthread.h>
+#include <string.h>
 
-const op_info ops[OP_COUNT] = {
-#define POINTWISE(name, signature, rule, ...) {#name, signature, RULE_##rule, __VA_ARGS__},
-#define CUSTOM(name, signature, lowering) {#name, signature, RULE_CUSTOM, NULL, NULL},
-#define ALIAS(spelling, name)
-#include "compiler/graph/ops.def"
-#undef POINTWISE
-#undef CUSTOM
-#undef ALIAS
+// The rows of ops.def name their traits without the prefix.
+enum {
+#define TRAIT(name, bit) name = TRAIT_##name,
+#include "compiler/graph/traits.def"
+#undef TRAIT
 };
 
-static const struct {
-    const char *spelling;
-    op_code op;
-} spellings[] = {
-#define POINTWISE(name, ...) {#name, OP_##name},
-#define CUSTOM(name, ...) {#name, OP_##name},
-#define ALIAS(spelling, name) {#spelling, OP_##name},
+#define TRAITS_OF_RULE(rule)                                                                       \
+    (rule == RULE_PREDICATE || rule == RULE_LOGICAL ? ELEMENTWISE | INTEGRAL : ELEMENTWISE)
+
+// The `+ 0` stands alone in a pointwise row that has no traits of its own.
+const op_info ops[OP_COUNT] = {
+#define POINTWISE(name, signature, rule, floats, integers, ...)                                    \
+    {#name,  signature, RULE_##rule,                                                               \
+     floats, integers,  .traits = TRAITS_OF_RULE(RULE_##rule) | (__VA_ARGS__ + 0)},
+#define CUSTOM(name, signature, lowering, ...) {#name, signature, .traits = __VA_ARGS__},
 #include "compiler/graph/ops.def"
-#undef POINTWISE
-#undef CUSTOM
-#undef ALIAS
 };
 
 static bool spells(const char *known, const char *name, size_t length) {
@@ -33,8 +30,11 @@ static bool spells(const char *known, const char *name, size_t length) {
 }
 
 op_code op_find(const char *name, size_t length) {
-    for (size_t i = 0; i < COUNT_OF(spellings); i++)
-        if (spells(spellings[i].spelling, name, length)) return spellings[i].op;
+    for (op_code op = 0; op < OP_COUNT; op++)
+        if (spells(ops[op].name, name, length)) return op;
+    for (const spelling_row *row = spellings; row->ours; row++)
+        if (row->kind == SPELLING_ALIAS && spells(row->theirs, name, length))
+            return op_find(row->ours, strlen(row->ours));
     return OP_UNKNOWN;
 }
 
@@ -44,15 +44,6 @@ op_code op_spelled(const char *name, bool *out_in_place) {
     const bool in_place = op == OP_UNKNOWN && length > 1 && name[length - 1] == '_';
     if (out_in_place) *out_in_place = in_place;
     return in_place ? op_find(name, length - 1) : op;
-}
-
-bool op_is_list_wide(op_code op) {
-    return strncmp(ops[op].name, "total", strlen("total")) == 0;
-}
-
-bool op_is_random(op_code op) {
-    return op == OP_rand || op == OP_randn || op == OP_rand_like || op == OP_randn_like ||
-           op == OP_stochastic_round || op == OP_native_dropout;
 }
 
 static op_signature signatures[OP_COUNT];

@@ -7,11 +7,9 @@
 typedef enum op_code {
 #define POINTWISE(name, ...) OP_##name,
 #define CUSTOM(name, ...) OP_##name,
-#define ALIAS(spelling, name)
 #include "compiler/graph/ops.def"
 #undef POINTWISE
 #undef CUSTOM
-#undef ALIAS
     OP_COUNT,
     OP_UNKNOWN = OP_COUNT,
 } op_code;
@@ -26,6 +24,12 @@ typedef enum op_rule {
     RULE_LOGICAL,   // Each operand becomes bool first.
 } op_rule;
 
+enum {
+#define TRAIT(name, bit) TRAIT_##name = 1 << (bit),
+#include "compiler/graph/traits.def"
+#undef TRAIT
+};
+
 enum { OP_MAX_PARAMETERS = 10, OP_MAX_NAME = 32 };
 
 typedef struct op_parameter {
@@ -38,6 +42,8 @@ typedef struct op_info {
     const char *name, *signature;
     op_rule rule;
     const char *float_recipe, *integer_recipe;
+    int traits;
+    const char *axes; // The parameter that names the axes it works along, or NULL.
 } op_info;
 
 typedef struct op_signature {
@@ -47,8 +53,18 @@ typedef struct op_signature {
 
 extern const op_info ops[OP_COUNT];
 
-bool op_is_list_wide(op_code op);
-bool op_is_random(op_code op);
+// Whether it has any of these traits.
+static inline bool op_has(op_code op, int traits) {
+    return ops[op].traits & traits;
+}
+
+static inline bool op_is_list_wide(op_code op) {
+    return op_has(op, TRAIT_LIST_WIDE);
+}
+
+static inline bool op_is_random(op_code op) {
+    return op_has(op, TRAIT_RANDOM);
+}
 
 // Knows the aliases too. Gives OP_UNKNOWN if there is no such operator.
 op_code op_find(const char *name, size_t length);

@@ -7,6 +7,10 @@ typedef enum spelling_kind {
     SPELLING_WRITE,
     SPELLING_TYPE,
     SPELLING_IN_PLACE,
+    SPELLING_ALIAS,
+    SPELLING_KEYWORD,
+    SPELLING_ATTRIBUTE,
+    SPELLING_NUMPY,
 } spelling_kind;
 
 typedef struct spelling_row {
@@ -17,3 +21,8 @@ typedef struct spelling_row {
 } spelling_row;
 
 extern const spelling_row spellings[]; // It ends with a row of NULLs.
+
+// The row of this kind for one of PyTorch's or NumPy's names, or NULL.
+const spelling_row *spelling_find(spelling_kind kind, const char *name);
+// What wick calls it. That is the name itself, if there is no such row.
+const char *spelling_ours(spelling_kind kind, const char *name);

@@ -31,12 +31,10 @@ struct unfused {
 };
 
 static bool gives_tensor(const unfused *u, const graph_node *node) {
-    const op_code op = node->kind == GRAPH_OP ? node->op : OP_UNKNOWN;
-    if (op == OP_check_length || op == OP_size || op == OP_numel || op == OP_dim || op == OP_dtype)
-        return false;
-    if (op == OP_full || op == OP_zeros || op == OP_ones || op == OP_scalar_tensor ||
-        op == OP_arange || op_is_random(op))
-        return true;
+    if (node->kind == GRAPH_OP) {
+        if (node->op == OP_check_length || op_has(node->op, TRAIT_METADATA)) return false;
+        if (op_has(node->op, TRAIT_CREATES | TRAIT_RANDOM)) return true;
+    }
     for (int i = 0; i < node->operand_count; i++)
         if (u->has_tensor[node->operands[i]]) return true;
     return false;
@@ -48,11 +46,7 @@ static bool gives_list(const unfused *u, const graph_node *node) {
         return u->graph->nodes[node->operands[1]].kind != GRAPH_NONE &&
                !u->has_tensor[node->operands[1]];
     if (node->op == OP_subscript) return gives_list(u, &u->graph->nodes[node->operands[0]]);
-    return node->op == OP_chunk || node->op == OP_unbind || node->op == OP_split ||
-           node->op == OP_var_mean || node->op == OP_native_layer_norm ||
-           node->op == OP_native_batch_norm || node->op == OP__native_batch_norm_legit_functional ||
-           node->op == OP_native_layer_norm_backward || node->op == OP_native_batch_norm_backward ||
-           node->op == OP_native_dropout || node->op == OP_nll_loss_forward;
+    return op_has(node->op, TRAIT_GIVES_LIST);
 }
 
 static wick_value copy_node(unfused *u, step *into, wick_value id, int depth) {

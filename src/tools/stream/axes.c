@@ -103,7 +103,7 @@ static bool trace_pointwise(tracer *trace, const graph_node *node, labelled *out
 
 static bool pin_named_axes(tracer *trace, const graph_node *node, const labelled *shape,
                            unsigned *out_mask) {
-    const wick_value dim = operand(node, "dim"), *items;
+    const wick_value dim = operand(node, ops[node->op].axes), *items;
     const int count = items_of(trace, &dim, &items);
     *out_mask = 0;
     for (int i = 0, axis; i < count; i++) {
@@ -118,15 +118,15 @@ static bool pin_named_axes(tracer *trace, const graph_node *node, const labelled
 static bool trace_reduction(tracer *trace, const graph_node *node, traced *out) {
     const labelled input = out->shape;
     unsigned reduced = ~0U;
-    if (is_none(trace, operand(node, "dim"))) {
+    if (op_is_list_wide(node->op) || is_none(trace, operand(node, ops[node->op].axes))) {
         if (node->op == OP_argmax || node->op == OP_argmin) return false;
         trace->values[node->operands[0]].exclusive = true;
         trace->found->has_tensor_wide_reduction |= !op_is_list_wide(node->op);
     } else {
         if (!pin_named_axes(trace, node, &input, &reduced)) return false;
-        out->is_tuple = node->op == OP_max || node->op == OP_min;
+        out->is_tuple = op_has(node->op, TRAIT_MAY_GIVE_LIST);
     }
-    out->is_tuple |= node->op == OP_var_mean;
+    out->is_tuple |= op_has(node->op, TRAIT_GIVES_LIST);
 
     int64_t keep = false;
     const wick_value keepdim = operand(node, "keepdim");
@@ -246,29 +246,20 @@ static bool trace_op(tracer *trace, const graph_node *node, traced *out) {
     if (first->is_tuple)
         return node->op == OP_getitem &&
                read_constant(trace, node->operands[1], WICK_INT, &(int64_t){0});
-    if (ops[node->op].rule != RULE_CUSTOM) return trace_pointwise(trace, node, &out->shape);
-    if (op_is_list_wide(node->op)) return trace_reduction(trace, node, out);
+    // max(x, y) is pointwise, and max(x, dim) a reduction.
+    const bool is_of_two = (node->op == OP_max || node->op == OP_min) &&
+                           (!is_none(trace, operand(node, "other")) ||
+                            trace->values[operand(node, "dim")].shape.rank > 0);
+    if (op_has(node->op, TRAIT_ELEMENTWISE) || is_of_two || node->op == OP_expand_as)
+        return trace_pointwise(trace, node, &out->shape);
+    if (op_has(node->op, TRAIT_REDUCES)) return trace_reduction(trace, node, out);
+    if (op_has(node->op, TRAIT_LIKE_INPUT) || node->op == OP_scalar_tensor) {
+        out->exclusive = op_is_random(node->op);
+        return node->op != OP_stochastic_round; // In pieces, it would draw other numbers.
+    }
 
     // clang-format off
     switch (node->op) {
-    case OP_div: case OP_clamp: case OP_where: case OP_masked_fill: case OP_nan_to_num:
-    case OP_logit: case OP_gelu: case OP_conj: case OP_real: case OP_imag: case OP_complex:
-    case OP_copy: case OP_fill: case OP_expand_as:
-        return trace_pointwise(trace, node, &out->shape);
-    case OP_to: case OP_type_as: case OP_clone: case OP_contiguous: case OP_detach: case OP_zero:
-    case OP_full_like: case OP_zeros_like: case OP_ones_like: case OP_scalar_tensor:
-        return true;
-    case OP_rand_like: case OP_randn_like:
-        return out->exclusive = true;
-    case OP_max: case OP_min:
-        if (!is_none(trace, operand(node, "other")) ||
-            trace->values[operand(node, "dim")].shape.rank > 0)
-            return trace_pointwise(trace, node, &out->shape);
-        return trace_reduction(trace, node, out);
-    case OP_sum: case OP_prod: case OP_mean: case OP_amax: case OP_amin: case OP_argmax:
-    case OP_argmin: case OP_any: case OP_all: case OP_var: case OP_std: case OP_var_mean:
-    case OP_norm: case OP_vector_norm: case OP_logsumexp:
-        return trace_reduction(trace, node, out);
     case OP_softmax: case OP_log_softmax: case OP__softmax: case OP__log_softmax:
         return pin_named_axes(trace, node, &out->shape, &(unsigned){0});
     case OP_layer_norm: case OP_rms_norm:
@@ -277,10 +268,14 @@ static bool trace_op(tracer *trace, const graph_node *node, traced *out) {
         return trace_unsqueeze(trace, node, &out->shape);
     case OP_t: case OP_transpose:
         return trace_transpose(trace, node, &out->shape);
+    case OP_numpy_T:
+        for (int axis = 0; axis < first->shape.rank; axis++)
+            out->shape.labels[axis] = first->shape.labels[first->shape.rank - 1 - axis];
+        return true;
     case OP_getitem: case OP_subscript:
         return trace_subscript(trace, node, &out->shape);
     case OP_slice: case OP_narrow: case OP_chunk: case OP_split:
-        out->is_tuple = node->op == OP_chunk || node->op == OP_split;
+        out->is_tuple = op_has(node->op, TRAIT_GIVES_LIST);
         return pin_one_axis(trace, node, &out->shape);
     case OP_size: case OP_dtype: case OP_dim:
         out->is_sizes = node->op == OP_size && is_none(trace, operand(node, "dim"));

@@ -88,7 +88,7 @@ static void calls_take_pytorchs_spellings(void **state) {
     assert_means("x.to(y.dtype, device=y.device, memory_format=torch.channels_last)",
                  "to(x, dtype(y), memory_format=2)");
     assert_means("x.view(x.shape[0], x.ndim)", "view(x, [getitem(size(x), 0), dim(x)])");
-    assert_means("x.T.mT.real", "real(transpose(t(x), -2, -1))");
+    assert_means("x.T.mT.real", "real(transpose(numpy_T(x), -2, -1))");
     assert_means("x.max(1).indices", "getitem(max(x, 1), 1)");
     assert_means("torch.linalg.norm(x, 1, dim=-1)", "vector_norm(x, 1, -1)");
     assert_refused("torch.linalg.norm(x, 2)", WICK_UNSUPPORTED, "no matrix norms");

@@ -143,7 +143,8 @@ VIEWS = lines("""
     x.reshape(8, -1); x.view(-1); x.reshape_as(x[:, 0]); x.view_as(x[:, 0]); x.flatten(1)
     _unsafe_view(x, [24, 10]); x.expand(2, 4, 3, -1, -1); x.expand_as(y); x.squeeze()
     broadcast_to(x, [4, 2, 6, 10]); x.squeeze(1); x.unsqueeze(-1); x.permute(3, 0, 2, 1)
-    x.transpose(0, -1); x.swapaxes(0, 2); x[0, 0].t(); x[0, 0].T; x.mT; slice(x, 3, 1, 9, 3)
+    x.transpose(0, -1); x.swapaxes(0, 2); x[0, 0].t(); x[0, 0].T; x.mT; x.T; numpy_T(y)
+    x[0, 0, 0].T; slice(x, 3, 1, 9, 3)
     x.unbind(1)[-1]; [check_length(x.chunk(2, -1), 2), x][1]
     x.narrow(2, 1, 4); x.select(0, -1); x.chunk(3, -1)[2]; x.split(4, 2)[1]
     x.split_with_sizes([3, 7], -1)[1]; getitem(x, 2); subscript(x, [1, None, [0, 1, None]])

@@ -8,8 +8,8 @@ import textwrap
 import torch
 from libwick import ROOT, at_position, list_length
 
-OPS_DEF = (ROOT / "src/compiler/graph/ops.def").read_text()
-OP_NAMES = re.findall(r"^(?:POINTWISE|CUSTOM|ALIAS)\((\w+),", OPS_DEF, re.MULTILINE)
+TABLES = "".join((ROOT / f"src/compiler/graph/{x}.def").read_text() for x in ("ops", "spellings"))
+OP_NAMES = re.findall(r"^(?:POINTWISE|CUSTOM|ALIAS)\((\w+),", TABLES, re.MULTILINE)
 
 
 class SkippedError(Exception):

@@ -82,6 +82,8 @@ static const char *print_fact(const caller *c, const char *name) {
 }
 
 static const char *read_word(caller *c) {
+    const char *end = c->at + strcspn(c->at, "(),:=");
+    if (*end == '=') c->at = end + 1; // TorchScript has no keywords.
     const size_t length = strcspn(c->at, "(),:");
     const char *word = arena_string(c->p->memory, c->at, length);
     c->at += length;
@@ -182,7 +184,8 @@ static void print_call(printer *p, value *result) {
     const bool is_update = l->node->in_place && l->operands[0] == result;
     const bool updates_itself = is_update && has_in_place_form(name);
     const char *kind = formatted(p, "aten::%s%s", name, updates_itself ? "_" : "");
-    if (is_one_of(name, "chunk split unbind"))
+    // The views that give several tensors give ATen's list. Other operators have several outputs.
+    if (result->kind == VALUE_LIST && op_has(l->op, TRAIT_VIEW))
         return print_unpacking(p, result, "prim::ListUnpack",
                                print_statement(p, "Tensor[]", kind, operands));
     if (result->kind == VALUE_LIST) return print_unpacking(p, result, kind, operands);

@@ -89,12 +89,10 @@ typedef struct lowering {
 #define REFUSE(l, ...) arena_raise((l)->memory, __VA_ARGS__)
 
 #define POINTWISE(...)
-#define CUSTOM(name, signature, function) value *lower_##function(lowering *l);
-#define ALIAS(...)
+#define CUSTOM(name, signature, function, ...) value *lower_##function(lowering *l);
 #include "compiler/graph/ops.def" // NOLINT(readability-redundant-declaration): operators share lowerings.
 #undef POINTWISE
 #undef CUSTOM
-#undef ALIAS
 
 // Gives every node its value. decompose.c then gathers the outputs.
 lowering *lower_graph(arena *memory, const signature *call);

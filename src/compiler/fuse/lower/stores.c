@@ -4,44 +4,8 @@
 
 // Whether each element of the result is some element of an operand.
 static bool moves_data(const graph_node *node) {
-    static const op_code moves[] = {OP_to,
-                                    OP_type_as,
-                                    OP_clone,
-                                    OP_contiguous,
-                                    OP_detach,
-                                    OP_copy,
-                                    OP_fill,
-                                    OP_where,
-                                    OP_masked_fill,
-                                    OP_gather,
-                                    OP_reshape,
-                                    OP_view,
-                                    OP_reshape_as,
-                                    OP_view_as,
-                                    OP_flatten,
-                                    OP_expand,
-                                    OP_expand_as,
-                                    OP_squeeze,
-                                    OP_unsqueeze,
-                                    OP_permute,
-                                    OP_transpose,
-                                    OP_t,
-                                    OP_slice,
-                                    OP_narrow,
-                                    OP_select,
-                                    OP_chunk,
-                                    OP_split,
-                                    OP_unbind,
-                                    OP_cat,
-                                    OP_stack,
-                                    OP_constant_pad_nd,
-                                    OP_slice_scatter,
-                                    OP_select_scatter,
-                                    OP_getitem,
-                                    OP_subscript};
-    for (size_t i = 0; i < COUNT_OF(moves) && node->kind == GRAPH_OP; i++)
-        if (node->op == moves[i]) return true;
-    return node->kind == GRAPH_LIST;
+    if (node->kind != GRAPH_OP) return node->kind == GRAPH_LIST;
+    return op_has(node->op, TRAIT_MOVES | TRAIT_VIEW | TRAIT_RESHAPES);
 }
 
 // An update gives its own operand back, so several nodes can be one tensor. This is the first.

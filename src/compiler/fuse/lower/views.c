@@ -181,6 +181,14 @@ value *lower_transpose(lowering *l) {
     return finish(l, &view);
 }
 
+value *lower_reverse_axes(lowering *l) {
+    const draft whole = draft_of(tensor_operand(l, "input"));
+    draft view = whole;
+    for (int d = 0; d < whole.shape.rank; d++)
+        copy_axis(&view, d, &whole, whole.shape.rank - 1 - d);
+    return finish(l, &view);
+}
+
 static int64_t slice_bound(lowering *l, const value *given, int64_t size, int64_t fallback) {
     if (given->kind == VALUE_NONE) return fallback;
     const int64_t bound = static_integer(l, given, "a slice's bound");
