@@ -32,8 +32,8 @@ def in_the_product():
 
 
 def listed_in(page):
-    """The names in the first column of its tables."""
-    cells = re.findall(r"^\|([^|\n]*)\|", page.read_text(), re.MULTILINE)
+    """The names that begin the rows of its tables."""
+    cells = re.findall(r"^\| (`[^|\n]*)\|", page.read_text(), re.MULTILINE)
     return re.findall(rf"`({NAME})(?:=\w*)?`", " ".join(cells))
 
 
@@ -43,6 +43,12 @@ def test_every_variable_is_listed():
 
 def test_every_listed_variable_is_used():
     assert set(listed_in(PAGE)) - in_the_product() == set()
+
+
+def test_no_other_page_keeps_a_list():
+    others = {*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")} - {PAGE}
+    repeated = {page.name: set(listed_in(page)) & set(listed_in(PAGE)) for page in others}
+    assert {name: found for name, found in repeated.items() if found} == {}
 
 
 def test_each_way_to_name_a_variable_is_seen():
