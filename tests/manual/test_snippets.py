@@ -40,8 +40,11 @@ ONE_GRAPH = "graph(%x : Float(3)):\n  %y : Tensor = aten::neg(%x)\n  return (%y)
 
 
 def blocks(*languages):
+    """Those with `--torch` are slow, since they run Inductor."""
     return [
-        pytest.param(code, id=f"{page.stem}-{i}")
+        pytest.param(
+            code, id=f"{page.stem}-{i}", marks=pytest.mark.slow if "--torch" in code else ()
+        )
         for page in PAGES
         for i, (language, code) in enumerate(
             re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
