@@ -41,7 +41,7 @@ class Message(str):
     @property
     def gist(self) -> str:
         """What failures of one kind share, at any position and for any shapes."""
-        return "".join(x for x in self.pieces if isinstance(x, str))
+        return "".join(x for x in self.pieces if isinstance(x, str)).removeprefix(": ")
 
     def with_positions(self, rename: Callable[[int], str | int]) -> "Message":
         pieces = (x if isinstance(x, str) else rename(x) for x in self.pieces)
