@@ -17,13 +17,14 @@ static glob_t files;
 
 static text read_file(const char *path) {
     text all = {0};
+    text_append(&all, "", 0); // Even an empty file is a string.
     FILE *file = fopen(path, "re");
     assert_non_null(file);
     char block[4096];
     for (size_t count; (count = fread(block, 1, sizeof block, file)) > 0;)
         text_append(&all, block, count);
     fclose(file);
-    assert_non_null(all.data);
+    assert_ok(text_status(&all));
     return all;
 }
 
@@ -104,12 +105,15 @@ static bool some_plan_has(const char *words) {
     return is_found;
 }
 
-static void every_reason_for_a_temporary_has_a_plan(void **state) {
+static void every_reason_has_a_plan_and_is_in_the_manual(void **state) {
     (void)state;
+    text manual = read_file(SOURCE_ROOT "/docs/logs.md");
 #define X(identifier, name, why)                                                                   \
-    if (!some_plan_has(name ": " why)) fail_msg("no plan has a temporary for '%s'", name);
+    if (!some_plan_has(name ": " why)) fail_msg("no plan has a temporary for '%s'", name);         \
+    if (!strstr(manual.data, "`" name "`")) fail_msg("docs/logs.md lacks '%s'", name);
     TEMPORARY_REASONS(X)
 #undef X
+    text_release(&manual);
 }
 
 int main(int count, char **words) {
@@ -122,7 +126,7 @@ int main(int count, char **words) {
                                        .test_func = the_plan_is_as_reviewed,
                                        .initial_state = files.gl_pathv[i]};
     tests[files.gl_pathc] =
-        (struct CMUnitTest)cmocka_unit_test(every_reason_for_a_temporary_has_a_plan);
+        (struct CMUnitTest)cmocka_unit_test(every_reason_has_a_plan_and_is_in_the_manual);
     const int failures = _cmocka_run_group_tests("plans", tests, files.gl_pathc + 1, NULL, NULL);
     free(tests);
     globfree(&files);
