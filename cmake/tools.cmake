@@ -1,5 +1,5 @@
 # The program, the example and the benchmarks.
-wick_module(tools/files wick_graph ${JANSSON_LIBRARY})
+wick_module(tools/files wick_fuse ${JANSSON_LIBRARY})
 wick_module(tools/stream wick_files wick_api)
 wick_module(tools/measure wick_api wick_bandwidth ${JANSSON_LIBRARY})
 wick_embed(wick_measure tools/measure tools/measure/runners.py runners_script)

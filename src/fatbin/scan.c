@@ -93,23 +93,22 @@ static void read_one(void *context, size_t index) {
     give_back(&all->buffers, unpacked);
 }
 
-wick_status scan_entries(const entry_scan *scan) {
+wick_status scan_entries(const wick_entry *const *entries, size_t entry_count, int gpu,
+                         visit_entry *visit, void *context) {
     batch all = {.buffers = {PTHREAD_MUTEX_INITIALIZER, .returned = PTHREAD_COND_INITIALIZER},
-                 .gpu = scan->gpu};
+                 .gpu = gpu};
     wick_status status = WICK_OK;
-    for (size_t first = 0, count; first < scan->count && status == WICK_OK; first += count) {
-        all.entries = scan->entries + first;
+    for (size_t first = 0, count; first < entry_count && status == WICK_OK; first += count) {
+        all.entries = entries + first;
         uint64_t bytes = 0;
-        for (count = 0; first + count < scan->count && count < BATCH_ENTRIES && bytes < BATCH_BYTES;
+        for (count = 0; first + count < entry_count && count < BATCH_ENTRIES && bytes < BATCH_BYTES;
              count++)
             bytes += all.entries[count]->size;
         pool_run(read_one, &all, count);
         for (size_t i = 0; i < count; i++) {
             const struct finding found = all.findings[i];
-            if (!found.kernels)
-                scan->on_fault(scan->fault_context, found.fault ? found.fault : "out of memory");
-            if (status == WICK_OK)
-                status = scan->visit(scan->visit_context, all.entries[i], found.kernels);
+            const char *fault = found.kernels || found.fault ? found.fault : "out of memory";
+            if (status == WICK_OK) status = visit(context, all.entries[i], found.kernels, fault);
             wick_kernels_destroy(found.kernels);
             free(found.fault);
         }

@@ -28,7 +28,8 @@ static image fatbin_of_both(void) {
     const wick_entry *const entries[] = {wick_binary_fatbin(parts[0], 0)->entries[0],
                                          wick_binary_fatbin(parts[1], 0)->entries[0]};
     assert_ok(wick_fatbin_write(entries, 2, &made.data, &made.size));
-    wick_binary_close(parts[0]), wick_binary_close(parts[1]);
+    wick_binary_close(parts[0]);
+    wick_binary_close(parts[1]);
     free(cubin.data);
     return made;
 }
@@ -90,8 +91,10 @@ static void misuse_is_an_error(void **state) {
 }
 
 int main(void) {
-    if (nvrtc_load(NULL) != WICK_OK)
-        return printf("skipped: %s\n", wick_error_message()), EXIT_SKIPPED;
+    if (nvrtc_load(NULL) != WICK_OK) {
+        printf("skipped: %s\n", wick_error_message());
+        return EXIT_SKIPPED;
+    }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_gpu_gets_its_entry_and_the_same_layout),
         cmocka_unit_test(every_cut_and_seeded_damage_is_survived),

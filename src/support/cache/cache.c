@@ -8,13 +8,13 @@
 #define OPENSSL_API_COMPAT 10101
 #include <openssl/sha.h>
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -68,17 +68,6 @@ static entry_name name_of(const cache_key *key) {
 
 // ---- Reading ----
 
-static bool read_all(int file, void *to, size_t size) {
-    for (size_t done = 0; done < size;) {
-        const ssize_t moved = read(file, (char *)to + done, size - done);
-        if (moved > 0)
-            done += moved;
-        else if (moved == 0 || errno != EINTR)
-            return false;
-    }
-    return true;
-}
-
 typedef enum verdict { ENTRY_GOOD, ENTRY_DAMAGED, ENTRY_UNREAD } verdict;
 
 static verdict read_entry(int file, const cache_key *key, uint64_t limit, void **out_bytes,
@@ -93,8 +82,9 @@ static verdict read_entry(int file, const cache_key *key, uint64_t limit, void *
     const size_t size = status.st_size - sizeof stored;
     char *bytes = malloc(size + 1);
     if (!bytes) return ENTRY_UNREAD;
-    if (!read_all(file, &stored, sizeof stored) || !read_all(file, bytes, size) ||
-        memcmp(checksum_of(key, bytes, size).bytes, &stored, sizeof stored) != 0) {
+    const struct iovec parts[] = {{&stored, sizeof stored}, {bytes, size}};
+    const bool is_whole = readv(file, parts, 2) == status.st_size;
+    if (!is_whole || memcmp(checksum_of(key, bytes, size).bytes, &stored, sizeof stored) != 0) {
         free(bytes);
         return ENTRY_DAMAGED;
     }

@@ -103,7 +103,7 @@ static json_t *index_metadata(const part_writer *part) {
     json_int_t bytes = 0, elements = 0;
     for (size_t i = 0; i < part->out.count; i++) {
         bytes += stored_bytes(&part->out.tensors[i]);
-        elements += stored_elements(&part->out.tensors[i]);
+        elements += shape_length(&part->out.tensors[i].shape);
     }
     json_t *old = json_object_get(part->like->index, "metadata");
     json_t *metadata = json_is_object(old) ? json_copy(old) : json_object();
@@ -159,7 +159,7 @@ typedef struct dtype_tally {
 static void tally(dtype_tally *counts, const stored_tensor *tensors, size_t count) {
     for (const stored_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         if (tensor->opaque || dtypes[tensor->dtype].kind != WICK_FLOAT) continue;
-        counts->elements[tensor->dtype] += stored_elements(tensor);
+        counts->elements[tensor->dtype] += shape_length(&tensor->shape);
         if (counts->most == DTYPE_UNKNOWN ||
             counts->elements[tensor->dtype] > counts->elements[counts->most])
             counts->most = tensor->dtype;

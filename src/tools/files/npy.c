@@ -67,11 +67,11 @@ static wick_status read_shape(cursor *in, stored_tensor *tensor) {
     if (!accept(in, "(")) return expected(in, "a tuple");
     while (!accept(in, ")")) {
         if (*in->at < '0' || *in->at > '9') return expected(in, "a size from 0 up");
-        if (tensor->rank == WICK_MAX_RANK)
+        if (tensor->shape.rank == WICK_MAX_RANK)
             return FAIL(WICK_LIMIT, "a tensor has at most %d axes", WICK_MAX_RANK);
         char *end;
         // A number that is too long saturates, and the check of the size then refuses it.
-        tensor->shape[tensor->rank++] = strtoll(in->at, &end, 10);
+        tensor->shape.size[tensor->shape.rank++] = strtoll(in->at, &end, 10);
         in->at = end + (*end == 'L'); // Python 2 wrote long integers so.
         if (!accept(in, ",") && *in->at != ')') return expected(in, "',' or ')'");
     }
@@ -165,14 +165,14 @@ wick_status npy_create(output *files, const char *path, stored_tensor *tensor) {
                     type->name);
     TRY_IN(stored_check_size(tensor), "%s", path);
 
-    enum { PREFIX_SIZE = MAGIC_SIZE + 4, LONGEST_SIZE = 22 };
-    char header[128 + DATA_ALIGNMENT + WICK_MAX_RANK * LONGEST_SIZE] = MAGIC "\x01";
-    int at = PREFIX_SIZE;
-    at += sprintf(header + at, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-                  type->size == 1 ? '|' : '<', type->npy);
-    for (int axis = 0; axis < tensor->rank; axis++)
-        at += sprintf(header + at, "%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
-    at += sprintf(header + at, "%s), }", tensor->rank == 1 ? "," : "");
+    enum { PREFIX_SIZE = MAGIC_SIZE + 4 };
+    char header[128 + DATA_ALIGNMENT + sizeof(shape_text)] = MAGIC "\x01";
+    const shape_text list = shape_print(&tensor->shape); // A tuple, but for its brackets.
+    const int at =
+        PREFIX_SIZE + sprintf(header + PREFIX_SIZE,
+                              "{'descr': '%c%s', 'fortran_order': False, 'shape': (%.*s%s), }",
+                              type->size == 1 ? '|' : '<', type->npy, (int)strlen(list.text) - 2,
+                              list.text + 1, tensor->shape.rank == 1 ? "," : "");
 
     tensor->offset = round_up(at + 1, DATA_ALIGNMENT);
     memset(header + at, ' ', tensor->offset - at);

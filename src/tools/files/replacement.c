@@ -29,9 +29,9 @@ static wick_status check_tensors(const replacement *plan, const safetensors *old
     for (const stored_tensor *was = old->tensors; was < old->tensors + old->count; was++) {
         const stored_tensor *now = stored_find(plan->by_name, plan->out->count, was->name);
         if (!now && lost++ == 0) first_lost = was->name;
-        if (now && stored_elements(now) != stored_elements(was))
+        if (now && shape_length(&now->shape) != shape_length(&was->shape))
             return FAIL(WICK_INVALID, "its tensor '%.200s' is %s, and the output's is %s",
-                        was->name, stored_shape_text(was).text, stored_shape_text(now).text);
+                        was->name, shape_print(&was->shape).text, shape_print(&now->shape).text);
     }
     if (lost == 0) return WICK_OK;
     if (lost == 1) return FAIL(WICK_INVALID, "the output lacks its tensor '%.200s'", first_lost);

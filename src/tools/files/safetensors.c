@@ -42,12 +42,12 @@ static wick_status read_tensor(const json_t *entry, int64_t data_start, stored_t
     if (!json_is_object(entry)) return FAIL(WICK_MALFORMED, "expected a JSON object");
     TRY(read_dtype(json_object_get(entry, "dtype"), tensor));
 
-    const json_t *shape = json_object_get(entry, "shape");
-    if (json_array_size(shape) > WICK_MAX_RANK)
+    const json_t *sizes = json_object_get(entry, "shape");
+    if (json_array_size(sizes) > WICK_MAX_RANK)
         return FAIL(WICK_LIMIT, "a tensor has at most %d axes", WICK_MAX_RANK);
-    if (!read_sizes(shape, tensor->shape))
+    if (!read_sizes(sizes, tensor->shape.size))
         return FAIL(WICK_MALFORMED, "'shape' must be a list of integers from 0 up");
-    tensor->rank = (int)json_array_size(shape);
+    tensor->shape.rank = (int)json_array_size(sizes);
     TRY(stored_check_size(tensor));
 
     const json_t *offsets = json_object_get(entry, "data_offsets");
@@ -162,12 +162,12 @@ static wick_status add_tensor(json_t *header, stored_tensor *tensor, int64_t *da
     *data_size += stored_bytes(tensor);
     if (*data_size > INT64_MAX / 2) return FAIL(WICK_LIMIT, "the file's size overflows");
 
-    json_t *shape = json_array();
+    json_t *sizes = json_array();
     int failures = 0;
-    for (int axis = 0; axis < tensor->rank; axis++)
-        failures += json_array_append_new(shape, json_integer(tensor->shape[axis]));
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        failures += json_array_append_new(sizes, json_integer(tensor->shape.size[axis]));
     failures += json_object_set_new(header, tensor->name,
-                                    json_pack("{s:s, s:o, s:[I,I]}", "dtype", type, "shape", shape,
+                                    json_pack("{s:s, s:o, s:[I,I]}", "dtype", type, "shape", sizes,
                                               "data_offsets", (json_int_t)tensor->offset,
                                               (json_int_t)*data_size));
     return failures ? FAIL_NO_MEMORY() : WICK_OK;

@@ -2,8 +2,6 @@
 
 #include "support/base/numbers.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "little-endian data is used as it is");
@@ -13,17 +11,11 @@ static const int64_t MAX_BYTES = (int64_t)1 << 60;
 
 wick_status stored_check_size(const stored_tensor *tensor) {
     int64_t bytes = divide_up(stored_element_bits(tensor), 8);
-    for (int axis = 0; axis < tensor->rank; axis++)
-        if (__builtin_mul_overflow(bytes, max_i64(tensor->shape[axis], 1), &bytes) ||
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        if (__builtin_mul_overflow(bytes, max_i64(tensor->shape.size[axis], 1), &bytes) ||
             bytes > MAX_BYTES)
             return FAIL(WICK_LIMIT, "the shape is too large: its size overflows");
     return WICK_OK;
-}
-
-int64_t stored_elements(const stored_tensor *tensor) {
-    int64_t count = 1;
-    for (int axis = 0; axis < tensor->rank; axis++) count *= tensor->shape[axis];
-    return count;
 }
 
 int stored_element_bits(const stored_tensor *tensor) {
@@ -31,17 +23,8 @@ int stored_element_bits(const stored_tensor *tensor) {
 }
 
 int64_t stored_bytes(const stored_tensor *tensor) {
-    const int64_t count = stored_elements(tensor), bits = stored_element_bits(tensor);
+    const int64_t count = shape_length(&tensor->shape), bits = stored_element_bits(tensor);
     return bits % 8 == 0 ? count * (bits / 8) : divide_up(count * bits, 8);
-}
-
-stored_shape stored_shape_text(const stored_tensor *tensor) {
-    stored_shape shape = {"["};
-    char *at = shape.text + 1;
-    for (int axis = 0; axis < tensor->rank; axis++)
-        at += sprintf(at, "%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
-    *at = ']';
-    return shape;
 }
 
 static int compare_names(const void *left, const void *right) {
@@ -62,24 +45,24 @@ const stored_tensor *stored_find(const stored_tensor *const *sorted, size_t coun
 
 region region_whole(const stored_tensor *tensor) {
     region whole = {0};
-    memcpy(whole.shape, tensor->shape, sizeof whole.shape);
+    memcpy(whole.shape, tensor->shape.size, sizeof whole.shape);
     return whole;
 }
 
 int64_t region_bytes(const stored_tensor *tensor, const region *part) {
     int64_t bytes = dtypes[tensor->dtype].size;
-    for (int axis = 0; axis < tensor->rank; axis++) bytes *= part->shape[axis];
+    for (int axis = 0; axis < tensor->shape.rank; axis++) bytes *= part->shape[axis];
     return bytes;
 }
 
 // Depth 0 is the axis whose neighbours are adjacent in the file.
 static int axis_at(const stored_tensor *tensor, int depth) {
-    return tensor->column_major ? depth : tensor->rank - 1 - depth;
+    return tensor->column_major ? depth : tensor->shape.rank - 1 - depth;
 }
 
 void region_strides(const stored_tensor *tensor, const region *part, int64_t *out_strides) {
     int64_t stride = 1;
-    for (int depth = 0; depth < tensor->rank; depth++) {
+    for (int depth = 0; depth < tensor->shape.rank; depth++) {
         const int axis = axis_at(tensor, depth);
         out_strides[axis] = stride;
         stride *= max_i64(part->shape[axis], 1);
@@ -88,16 +71,16 @@ void region_strides(const stored_tensor *tensor, const region *part, int64_t *ou
 
 // The depth of the first axis that steps from one run to the next.
 static int run_depth(const stored_tensor *tensor, const region *part) {
-    for (int depth = 0; depth < tensor->rank; depth++) {
+    for (int depth = 0; depth < tensor->shape.rank; depth++) {
         const int axis = axis_at(tensor, depth);
-        if (part->shape[axis] != tensor->shape[axis]) return depth + 1;
+        if (part->shape[axis] != tensor->shape.size[axis]) return depth + 1;
     }
-    return tensor->rank;
+    return tensor->shape.rank;
 }
 
 int64_t region_run_count(const stored_tensor *tensor, const region *part) {
     int64_t count = region_bytes(tensor, part) > 0;
-    for (int depth = run_depth(tensor, part); depth < tensor->rank; depth++)
+    for (int depth = run_depth(tensor, part); depth < tensor->shape.rank; depth++)
         count *= part->shape[axis_at(tensor, depth)];
     return count;
 }
@@ -105,14 +88,14 @@ int64_t region_run_count(const stored_tensor *tensor, const region *part) {
 static int64_t run_offset(const stored_tensor *tensor, const region *part, int64_t run) {
     const int first_step = run_depth(tensor, part);
     int64_t offset = tensor->offset, stride = dtypes[tensor->dtype].size;
-    for (int depth = 0; depth < tensor->rank; depth++) {
+    for (int depth = 0; depth < tensor->shape.rank; depth++) {
         const int axis = axis_at(tensor, depth);
         offset += part->start[axis] * stride;
         if (depth >= first_step && run > 0) {
             offset += run % part->shape[axis] * stride;
             run /= part->shape[axis];
         }
-        stride *= tensor->shape[axis];
+        stride *= tensor->shape.size[axis];
     }
     return offset;
 }

@@ -1,7 +1,7 @@
 // A tensor that lies in a file, and moving parts of it to and from memory.
 #pragma once
 
-#include "compiler/graph/dtype.h"
+#include "compiler/fuse/shape.h"
 #include "tools/files/file.h"
 
 // A dtype that safetensors has, and that wick can only copy.
@@ -15,8 +15,7 @@ typedef struct stored_tensor {
     const char *name;
     dtype dtype;
     const opaque_dtype *opaque; // If so, `dtype` is DTYPE_UNKNOWN, and it has no regions.
-    int rank;
-    int64_t shape[WICK_MAX_RANK];
+    shape shape;
     size_t shard; // Which file of its checkpoint holds it.
     const file *file;
     int64_t offset;
@@ -32,15 +31,8 @@ typedef struct region {
 
 // Refuses a shape whose bytes or strides would overflow. The functions below rely on this.
 wick_status stored_check_size(const stored_tensor *tensor);
-int64_t stored_elements(const stored_tensor *tensor);
 int stored_element_bits(const stored_tensor *tensor);
 int64_t stored_bytes(const stored_tensor *tensor);
-
-typedef struct stored_shape {
-    char text[WICK_MAX_RANK * 22 + 3];
-} stored_shape;
-
-stored_shape stored_shape_text(const stored_tensor *tensor); // As in "[3, 8]".
 
 // By name. Finding gives NULL if there is no such tensor.
 void stored_sort(const stored_tensor **tensors, size_t count);

@@ -5,13 +5,14 @@
 #include <math.h>
 
 // What the tasks at one position load from, or store to, one argument.
-static double bytes_touched(const binding *bound, size_t row, int index, instruction_code kind) {
+static double bytes_touched(const binding *bound, size_t position, int index,
+                            instruction_code kind) {
     double bytes = 0;
-    const plan *own = bound->plans[row];
+    const plan *own = bound->plans[position];
     for (size_t i = 0; own && i < own->task_count; i++) {
         const task *work = &own->tasks[i];
         const program *code = work->code;
-        if (work->vacuous || (work->once && row > 0)) continue;
+        if (work->vacuous || (work->once && position > 0)) continue;
         for (const instruction *step = code->instructions;
              step < code->instructions + code->instruction_count; step++) {
             if (step->code != kind || work->pointers[step->slot].space != IN_ARGUMENT ||
@@ -24,15 +25,14 @@ static double bytes_touched(const binding *bound, size_t row, int index, instruc
 }
 
 // A slice of an argument counts for its own size, and an argument that is read twice counts once.
-static void add_argument(traffic *sum, const binding *bound, size_t first_row, size_t end_row,
-                         int index) {
-    const argument *tensor = &bound->table.arguments[first_row * bound->table.width + index];
+static void add_argument(traffic *sum, const binding *bound, size_t first, size_t end, int index) {
+    const argument *tensor = &bound->table.arguments[first * bound->table.width + index];
     double size = dtypes[tensor->dtype].size, read = 0, written = 0;
     for (int d = 0; d < tensor->rank; d++)
         if (tensor->strides[d] != 0) size *= (double)tensor->shape[d];
-    for (size_t row = first_row; row < end_row; row++) {
-        read = fmin(size, read + bytes_touched(bound, row, index, DO_LOAD));
-        written = fmin(size, written + bytes_touched(bound, row, index, DO_STORE));
+    for (size_t position = first; position < end; position++) {
+        read = fmin(size, read + bytes_touched(bound, position, index, DO_LOAD));
+        written = fmin(size, written + bytes_touched(bound, position, index, DO_STORE));
     }
     const double both = fmin(read, written);
     sum->read += read - both;
@@ -47,8 +47,9 @@ traffic traffic_of(const wick_binding *held) {
     for (size_t i = 0; i < table->width; i++) {
         if (table->kinds[i] == WICK_ARG_TENSOR)
             add_argument(&sum, bound, 0, table->positions, (int)i);
-        for (size_t row = 0; table->kinds[i] == WICK_ARG_TENSORS && row < table->positions; row++)
-            add_argument(&sum, bound, row, row + 1, (int)i);
+        for (size_t position = 0;
+             table->kinds[i] == WICK_ARG_TENSORS && position < table->positions; position++)
+            add_argument(&sum, bound, position, position + 1, (int)i);
     }
     return sum;
 }

@@ -15,72 +15,73 @@ typedef struct step {
     size_t count;
 } step;
 
-// Numbers, lists and constants launch nothing, so each step gets its own copy of those that it
-// uses.
+// A step is a graph of one operator. Numbers, lists and constants launch nothing, so each step has
+// its own copy of those that it uses.
 struct unfused {
     arena memory;
     const wick_graph *graph;
     wick_device *device;
+    const wick_arg *inputs;
     bool *has_tensor;   // By node: it is a tensor, or a list with one.
     wick_arg *computed; // By node: what is in memory, or none.
     wick_value *copies; // By node: its value in the step being built,
-    size_t *copied_for; // if this is that step's number plus 1.
+    size_t *copied_for; // if this equals `step_count`.
     step *steps;
     size_t step_count;
-    int random_ops;
+    int random_ops; // So far. A step must know, to draw the numbers that the fused graph draws.
 };
 
-static bool gives_tensor(const unfused *u, const graph_node *node) {
+static bool gives_tensor(const unfused *all, const graph_node *node) {
     if (node->kind == GRAPH_OP) {
         if (node->op == OP_check_length || op_has(node->op, TRAIT_METADATA)) return false;
         if (op_has(node->op, TRAIT_CREATES | TRAIT_RANDOM)) return true;
     }
     for (int i = 0; i < node->operand_count; i++)
-        if (u->has_tensor[node->operands[i]]) return true;
+        if (all->has_tensor[node->operands[i]]) return true;
     return false;
 }
 
-static bool gives_list(const unfused *u, const graph_node *node) {
+static bool gives_list(const unfused *all, const graph_node *node) {
     if (node->kind != GRAPH_OP) return node->kind == GRAPH_LIST;
     if (node->op == OP_max || node->op == OP_min)
-        return u->graph->nodes[node->operands[1]].kind != GRAPH_NONE &&
-               !u->has_tensor[node->operands[1]];
-    if (node->op == OP_subscript) return gives_list(u, &u->graph->nodes[node->operands[0]]);
+        return all->graph->nodes[node->operands[1]].kind != GRAPH_NONE &&
+               !all->has_tensor[node->operands[1]];
+    if (node->op == OP_subscript) return gives_list(all, &all->graph->nodes[node->operands[0]]);
     return op_has(node->op, TRAIT_GIVES_LIST);
 }
 
-static wick_value copy_node(unfused *u, step *into, wick_value id, int depth) {
-    if (u->copied_for[id] == u->step_count) return u->copies[id];
+static wick_value copy_node(unfused *all, step *into, wick_value id, int depth) {
+    if (all->copied_for[id] == all->step_count) return all->copies[id];
     if (depth == MAX_COPY_DEPTH)
-        arena_raise(&u->memory, WICK_LIMIT, "its scalar arithmetic is too deep");
-    const graph_node *node = &u->graph->nodes[id];
+        arena_raise(&all->memory, WICK_LIMIT, "its scalar arithmetic is too deep");
+    const graph_node *node = &all->graph->nodes[id];
     wick_value copy;
-    if (u->computed[id].kind != WICK_ARG_NONE) {
-        *ARENA_PUSH(&u->memory, into->args, into->count) = u->computed[id];
+    if (all->computed[id].kind != WICK_ARG_NONE) {
+        *ARENA_PUSH(&all->memory, into->args, into->count) = all->computed[id];
         copy = wick_graph_input(into->graph, "operand");
     } else {
-        wick_value *operands = ARENA_NEW(&u->memory, wick_value, node->operand_count);
+        wick_value *operands = ARENA_NEW(&all->memory, wick_value, node->operand_count);
         for (int i = 0; i < node->operand_count; i++)
-            operands[i] = copy_node(u, into, node->operands[i], depth + 1);
+            operands[i] = copy_node(all, into, node->operands[i], depth + 1);
         copy = graph_add_like(into->graph, node, operands);
     }
-    u->copied_for[id] = u->step_count;
-    return u->copies[id] = copy;
+    all->copied_for[id] = all->step_count;
+    return all->copies[id] = copy;
 }
 
 // One kernel, whose results are the nodes in `wanted`.
-static void add_step(unfused *u, const wick_value *wanted, size_t count) {
-    arena *memory = &u->memory;
-    step *made = ARENA_PUSH(memory, u->steps, u->step_count);
+static void add_step(unfused *all, const wick_value *wanted, size_t count) {
+    arena *memory = &all->memory;
+    step *made = ARENA_PUSH(memory, all->steps, all->step_count);
     arena_check(memory, wick_graph_create(&made->graph));
-    made->graph->earlier_random_ops = u->random_ops;
+    made->graph->earlier_random_ops = all->random_ops;
     for (size_t i = 0; i < count; i++)
-        wick_graph_result(made->graph, "result", copy_node(u, made, wanted[i], 0));
-    arena_check(memory, wick_compile(made->graph, u->device, NULL, &made->function));
+        wick_graph_result(made->graph, "result", copy_node(all, made, wanted[i], 0));
+    arena_check(memory, wick_compile(made->graph, all->device, NULL, &made->function));
     arena_check(memory,
                 wick_evaluate(made->function, made->args, made->count, NULL, &made->results));
     for (size_t i = 0; i < count; i++) {
-        u->computed[wanted[i]] = wick_results_get(made->results, i);
+        all->computed[wanted[i]] = wick_results_get(made->results, i);
         *ARENA_PUSH(memory, made->args, made->count) = wick_results_target(made->results, i);
     }
     arena_check(memory, wick_bind(made->function, made->args, made->count, &made->binding));
@@ -97,58 +98,54 @@ static bool is_used(const wick_graph *graph, wick_value id) {
 }
 
 // An operator with several results is run once, for all the items that are used.
-static void add_items_of(unfused *u, wick_value list) {
+static void add_items_of(unfused *all, wick_value list) {
     wick_value *items = NULL;
     size_t count = 0;
-    for (wick_value id = list + 1; id < (wick_value)u->graph->node_count; id++) {
-        const graph_node *node = &u->graph->nodes[id];
+    for (wick_value id = list + 1; id < (wick_value)all->graph->node_count; id++) {
+        const graph_node *node = &all->graph->nodes[id];
         if (node->kind == GRAPH_OP && node->op == OP_getitem && node->operands[0] == list &&
-            is_used(u->graph, id))
-            *ARENA_PUSH(&u->memory, items, count) = id;
+            is_used(all->graph, id))
+            *ARENA_PUSH(&all->memory, items, count) = id;
     }
-    if (count > 0) add_step(u, items, count);
+    if (count > 0) add_step(all, items, count);
 }
 
-typedef struct request {
-    unfused *u;
-    const wick_arg *inputs;
-} request;
-
 static void build(void *context) {
-    unfused *u = ((request *)context)->u;
-    const wick_graph *graph = u->graph;
-    u->has_tensor = ARENA_NEW(&u->memory, bool, graph->node_count);
-    u->computed = ARENA_NEW(&u->memory, wick_arg, graph->node_count);
-    u->copies = ARENA_NEW(&u->memory, wick_value, graph->node_count);
-    u->copied_for = ARENA_NEW(&u->memory, size_t, graph->node_count);
+    unfused *all = context;
+    const wick_graph *graph = all->graph;
+    all->has_tensor = ARENA_NEW(&all->memory, bool, graph->node_count);
+    all->computed = ARENA_NEW(&all->memory, wick_arg, graph->node_count);
+    all->copies = ARENA_NEW(&all->memory, wick_value, graph->node_count);
+    all->copied_for = ARENA_NEW(&all->memory, size_t, graph->node_count);
     for (wick_value id = 0; id < (wick_value)graph->node_count; id++) {
         const graph_node *node = &graph->nodes[id];
-        if (node->kind == GRAPH_INPUT) u->computed[id] = ((request *)context)->inputs[node->input];
-        u->has_tensor[id] = u->computed[id].kind == WICK_ARG_TENSOR || gives_tensor(u, node);
-        if (node->kind != GRAPH_OP || !u->has_tensor[id] || u->computed[id].kind != WICK_ARG_NONE)
+        if (node->kind == GRAPH_INPUT) all->computed[id] = all->inputs[node->input];
+        all->has_tensor[id] = all->computed[id].kind == WICK_ARG_TENSOR || gives_tensor(all, node);
+        if (node->kind != GRAPH_OP || !all->has_tensor[id] ||
+            all->computed[id].kind != WICK_ARG_NONE)
             continue;
         if (node->op == OP_skip_if || node->op == OP_check)
-            arena_raise(&u->memory, WICK_UNSUPPORTED, "%s has no unfused form", ops[node->op].name);
-        if (gives_list(u, node))
-            add_items_of(u, id);
+            arena_raise(&all->memory, WICK_UNSUPPORTED, "%s has no unfused form",
+                        ops[node->op].name);
+        if (gives_list(all, node))
+            add_items_of(all, id);
         else if (node->op != OP_getitem || is_used(graph, id))
-            add_step(u, &id, 1);
-        u->random_ops += op_is_random(node->op);
+            add_step(all, &id, 1);
+        all->random_ops += op_is_random(node->op);
     }
     for (size_t i = 0; i < graph->result_count; i++)
-        if (u->computed[graph->results[i].value].kind != WICK_ARG_TENSOR)
-            add_step(u, &graph->results[i].value, 1);
+        if (all->computed[graph->results[i].value].kind != WICK_ARG_TENSOR)
+            add_step(all, &graph->results[i].value, 1);
 }
 
 wick_status unfused_create(const wick_graph *graph, wick_device *device, const wick_arg *inputs,
                            unfused **out) {
-    unfused *u = calloc(1, sizeof *u);
-    if (!u) return FAIL_NO_MEMORY();
-    u->graph = graph;
-    u->device = device;
-    const wick_status status = arena_try(&u->memory, build, &(request){u, inputs});
-    if (status != WICK_OK) unfused_destroy(u);
-    *out = status == WICK_OK ? u : NULL;
+    unfused *all = calloc(1, sizeof *all);
+    if (!all) return FAIL_NO_MEMORY();
+    *all = (unfused){.graph = graph, .device = device, .inputs = inputs};
+    const wick_status status = arena_try(&all->memory, build, all);
+    if (status != WICK_OK) unfused_destroy(all);
+    *out = status == WICK_OK ? all : NULL;
     return status;
 }
 

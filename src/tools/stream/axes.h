@@ -15,17 +15,17 @@ enum {
 
 typedef struct labelled {
     int rank;
-    int labels[WICK_MAX_RANK];
+    int labels[WICK_MAX_RANK]; // By axis.
 } labelled;
 
 typedef struct axes {
     int label_count;
-    int64_t *sizes;    // By label.
-    labelled *tensors; // The graph's inputs, then its results.
-    bool has_tensor_wide_reduction;
+    int64_t *sizes;                 // By label.
+    labelled *tensors;              // The graph's inputs, then its results.
+    bool has_tensor_wide_reduction; // It spans the pieces, so totals.h must combine it.
 } axes;
 
 // `inputs` has an entry for each of the graph's, which is NULL where `args` holds a constant. The
 // shapes must be ones that the graph accepts. False if some operator is not understood here.
-bool axes_trace(arena *memory, const wick_graph *graph, const stored_tensor *const *inputs,
+bool axes_label(arena *memory, const wick_graph *graph, const stored_tensor *const *inputs,
                 const wick_arg *args, axes *out_axes);

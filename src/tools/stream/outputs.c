@@ -87,7 +87,8 @@ static void place_in_memory(job *work, destination *to) {
         JOB_CHECK(work, stored_check_size(tensor));
         // An empty axis counts as one, because its brackets are printed.
         int64_t elements = 1;
-        for (int axis = 0; axis < tensor->rank; axis++) elements *= max_i64(tensor->shape[axis], 1);
+        for (int axis = 0; axis < tensor->shape.rank; axis++)
+            elements *= max_i64(tensor->shape.size[axis], 1);
         if (elements > MOST_ELEMENTS_PRINTED)
             JOB_MISUSED(work, "%s has %" PRId64 " elements, too many to print; give -o FILE",
                         tensor->name, elements);

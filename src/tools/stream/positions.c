@@ -125,14 +125,16 @@ void job_match_positions(job *work) {
     if (!any_chosen) JOB_FAIL(work, WICK_INVALID, "--only and --except leave no tensor");
 }
 
+static const shape *shape_in(const job *work, const position *at, const job_input *input) {
+    return &at->inputs[input - work->inputs]->shape;
+}
+
 // The first checkpoint whose tensor there has another shape than the first's, or NULL.
 static const job_input *other_shape(const job *work, const position *at) {
-    for (size_t i = 0; at->chosen && i < work->input_count; i++) {
-        if (!work->inputs[i].list) continue;
-        const stored_tensor *a = at->inputs[work->first_list - work->inputs], *b = at->inputs[i];
-        if (a->rank != b->rank || memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) != 0)
+    for (size_t i = 0; at->chosen && i < work->input_count; i++)
+        if (work->inputs[i].list &&
+            !shape_equal(&at->inputs[i]->shape, shape_in(work, at, work->first_list)))
             return &work->inputs[i];
-    }
     return NULL;
 }
 
@@ -145,10 +147,9 @@ size_t job_note_unequal_shapes(job *work) {
         if (count++ == 0)
             work->request->note(
                 "of different shapes; leave them out with --except GLOB, or give --broadcast:");
-        const char *item =
-            arena_print(&work->memory, "%s: %s in %s, and %s in %s", at->name,
-                        stored_shape_text(at->inputs[first - work->inputs]).text, first->path,
-                        stored_shape_text(at->inputs[other - work->inputs]).text, other->path);
+        const char *item = arena_print(&work->memory, "%s: %s in %s, and %s in %s", at->name,
+                                       shape_print(shape_in(work, at, first)).text, first->path,
+                                       shape_print(shape_in(work, at, other)).text, other->path);
         work->request->note_item(item);
     }
     return count;

@@ -14,14 +14,10 @@ typedef struct planner {
 } planner;
 
 void job_check_at(job *work, const position *at, wick_status status) {
-    if (status == WICK_OK || !at->name) {
-        JOB_CHECK(work, status);
-        return;
-    }
-    // Each call has lists of one, so the engine's position would only mislead.
-    const char *message = wick_error_message(), *prefix = "position 0: ";
-    if (strncmp(message, prefix, strlen(prefix)) == 0) message += strlen(prefix);
-    JOB_FAIL(work, status, "tensor '%.200s': %s", at->name, message);
+    // Each call has lists of one, so the position that the engine names would only mislead.
+    if (status != WICK_OK && at->name)
+        JOB_FAIL(work, status, "tensor '%.200s': %s", at->name, status_message_after_position());
+    JOB_CHECK(work, status);
 }
 
 static bool is_integral(dtype type) {
@@ -100,8 +96,9 @@ static void plan_copy(const job *work, position *at, size_t result) {
 
 static bool is_reduced(const job *work, const position *at, const stored_tensor *result) {
     for (size_t i = 0; i < work->input_count; i++)
-        if (at->inputs[i] && stored_elements(result) < stored_elements(at->inputs[i])) return true;
-    return result->rank == 0;
+        if (at->inputs[i] && shape_length(&result->shape) < shape_length(&at->inputs[i]->shape))
+            return true;
+    return result->shape.rank == 0;
 }
 
 // A sum of halves is a float32 until it is stored, and printing it is no reason to round it.
@@ -129,8 +126,8 @@ static void plan_computed(const planner *plan, position *at, size_t result) {
         JOB_FAIL(work, WICK_UNSUPPORTED, "the result %s is not a tensor or a number",
                  work->graph->results[result].name);
     result_plan *out = &at->results[result];
-    out->tensor = (stored_tensor){.dtype = made, .rank = layout->ndim};
-    memcpy(out->tensor.shape, layout->shape, layout->ndim * sizeof *layout->shape);
+    out->tensor = (stored_tensor){.dtype = made, .shape.rank = layout->ndim};
+    memcpy(out->tensor.shape.size, layout->shape, layout->ndim * sizeof *layout->shape);
     out->tensor.dtype = stored_dtype(work, at, result);
     work->unrounded_results[result] |= dtype_is_half(made) && out->tensor.dtype != made;
     out->may_overflow = may_overflow(work, at, made, out->tensor.dtype);

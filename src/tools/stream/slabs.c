@@ -27,12 +27,12 @@ bool slabs_region(const slabs *plan, int64_t slab, size_t tensor, region *out_pa
     // Later labels are inner axes. They vary fastest, so that files are read in order.
     for (int label = plan->axes.label_count - 1; plan->extents && label > LABEL_PINNED; label--) {
         if (!is_cut(plan, label)) continue;
-        const labelled *shape = &plan->axes.tensors[tensor];
+        const labelled *dims = &plan->axes.tensors[tensor];
         const int64_t start = slab % pieces_of(plan, label) * plan->extents[label];
         slab /= pieces_of(plan, label);
         int axis = 0;
-        while (axis < shape->rank && shape->labels[axis] != label) axis++;
-        if (axis == shape->rank) {
+        while (axis < dims->rank && dims->labels[axis] != label) axis++;
+        if (axis == dims->rank) {
             is_new &= start == 0;
         } else {
             out_part->start[axis] = start;
@@ -80,7 +80,7 @@ slabs slabs_plan(arena *memory, const wick_graph *graph, const stored_tensor *co
         .tensor_count = graph->input_count + graph->result_count, .tensors = tensors, .count = 1};
     slabs plan = whole;
     slab_cost cost = cost_of(&plan);
-    if (cost.bytes <= SLAB_BYTES || !axes_trace(memory, graph, tensors, args, &plan.axes))
+    if (cost.bytes <= SLAB_BYTES || !axes_label(memory, graph, tensors, args, &plan.axes))
         return whole;
 
     plan.extents = arena_copy(memory, plan.axes.sizes, plan.axes.label_count, sizeof(int64_t));

@@ -27,7 +27,7 @@ static int64_t room_for(const window *view) {
 void window_describe(window *view, const wick_device *device) {
     region_strides(view->stored, &view->part, view->strides);
     view->tensor = (DLTensor){.device = wick_device_dlpack(device),
-                              .ndim = view->stored->rank,
+                              .ndim = view->stored->shape.rank,
                               .dtype = dtype_to_dlpack(view->stored->dtype),
                               .shape = view->part.shape,
                               .strides = view->strides};

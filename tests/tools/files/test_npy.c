@@ -26,8 +26,8 @@ static void reads_every_version(void **state) {
         int16_t data[6] = {0};
         assert_ok(load(&tensor, NULL, data));
         assert_int_equal(tensor.dtype, DTYPE_I16);
-        assert_int_equal(tensor.rank, 2);
-        assert_int_equal(tensor.shape[1], 3);
+        assert_int_equal(tensor.shape.rank, 2);
+        assert_int_equal(tensor.shape.size[1], 3);
         assert_int_equal(data[5], 0x0b0a);
     }
 }
@@ -47,7 +47,7 @@ static void reads_other_spellings_and_odd_shapes(void **state) {
         put_npy("x.npy", 1, cases[i].header, cases[i].bytes);
         stored_tensor tensor = {0};
         assert_ok(load(&tensor, NULL, &(uint64_t){0}));
-        assert_int_equal(tensor.rank, cases[i].rank);
+        assert_int_equal(tensor.shape.rank, cases[i].rank);
         assert_int_equal(stored_bytes(&tensor), cases[i].bytes);
     }
 }
@@ -130,7 +130,7 @@ static void writes_what_it_reads(void **state) {
     (void)state;
     output *files;
     assert_ok(output_create(&files));
-    stored_tensor made = {.dtype = DTYPE_BF16, .rank = 2, .shape = {2, 2}}, found = {0};
+    stored_tensor made = {.dtype = DTYPE_BF16, .shape = {2, {2, 2}}}, found = {0};
     assert_fails(npy_create(files, "x.npy", &made), WICK_UNSUPPORTED, "--dtype");
     made.dtype = DTYPE_I32;
     assert_ok(npy_create(files, "x.npy", &made));

@@ -90,7 +90,7 @@ static void refuses_other_files(void **state) {
 
 static void writes_aligned_tensors_with_any_names(void **state) {
     (void)state;
-    stored_tensor made[] = {{.name = "a \"flag\"\n", .dtype = DTYPE_BOOL, .rank = 1, .shape = {3}},
+    stored_tensor made[] = {{.name = "a \"flag\"\n", .dtype = DTYPE_BOOL, .shape = {1, {3}}},
                             {.name = "h\xc3\xa4lf", .dtype = DTYPE_F16},
                             {.name = "", .dtype = DTYPE_F64}};
     output *files;

@@ -54,16 +54,9 @@ static wick_status choose_entries(inspection *job) {
     return WICK_OK;
 }
 
-void report_unreadable(void *inspection_state, const char *fault) {
-    inspection *job = inspection_state;
+void report_unreadable(inspection *job, const char *fault) {
     report_escaped(job, fault);
     job->unreadable++;
-}
-
-wick_status visit_chosen(inspection *job, visit_entry *visit, void *context) {
-    const entry_scan scan = {job->chosen, job->chosen_count, job->gpu, visit,
-                             context,     report_unreadable, job};
-    return scan_entries(&scan);
 }
 
 static int inspect(inspection *job, const struct action *action) {

@@ -63,21 +63,12 @@ static wick_status write_entry(dump *all, size_t place) {
     return WICK_OK;
 }
 
-static void forget_fatbin(dump *all) {
-    for (size_t i = 0; i < all->count; i++) text_release(&all->descriptions[i]);
-    free(all->entries);
-    free(all->descriptions);
-    all->entries = NULL;
-    all->descriptions = NULL;
-    all->count = all->kernel_count = 0;
-}
-
 static wick_status finish_fatbin(dump *all) {
     const bool is_kept = all->kernel_count > 0 || all->job->keeps_all;
     all->skipped += !is_kept;
     if (is_kept && all->as_fatbins) TRY(write_fatbin(all));
     for (size_t i = 0; is_kept && !all->as_fatbins && i < all->count; i++) TRY(write_entry(all, i));
-    forget_fatbin(all);
+    all->count = all->kernel_count = 0;
     return WICK_OK;
 }
 
@@ -88,17 +79,17 @@ static wick_status move_to(dump *all, const wick_fatbin *next) {
     if (all->fatbin) TRY(finish_fatbin(all));
     for (; (all->fatbin = wick_binary_fatbin(job->binary, index)) != next; index++)
         if (!is_filtered(job)) TRY(finish_fatbin(all));
-    if (!next) return WICK_OK;
-    all->entries = calloc(next->entry_count, sizeof(wick_entry *));
-    all->descriptions = calloc(next->entry_count, sizeof(text));
-    return all->entries && all->descriptions ? WICK_OK : FAIL_NO_MEMORY();
+    return WICK_OK;
 }
 
-static wick_status take_entry(void *context, const wick_entry *entry, const wick_kernels *kernels) {
+static wick_status take_entry(void *context, const wick_entry *entry, const wick_kernels *kernels,
+                              const char *fault) {
     dump *all = context;
+    if (fault) report_unreadable(all->job, fault);
     if (entry->fatbin != all->fatbin) TRY(move_to(all, entry->fatbin));
     if (!kernels) return WICK_OK;
     text *out = &all->descriptions[all->count];
+    out->length = 0; // It may hold an earlier fatbin's.
     all->entries[all->count++] = entry;
     open_entry_object(out, entry);
     text_print(out, ", \"kernels\": [");
@@ -120,7 +111,7 @@ static wick_status write_all_files(dump *all) {
                "{\"format\": \"wick-fatbin-index\", \"version\": %d, \"source\": ", INDEX_VERSION);
     add_quoted(&all->index, path_last_part(job->path));
     text_print(&all->index, ", \"files\": [");
-    TRY(visit_chosen(job, take_entry, all));
+    TRY(scan_entries(job->chosen, job->chosen_count, job->gpu, take_entry, all));
     TRY(move_to(all, NULL));
     text_print(&all->index, "],\n\"skipped\": %zu}\n", all->skipped);
     TRY(text_status(&all->index));
@@ -131,8 +122,14 @@ static wick_status write_all_files(dump *all) {
 
 wick_status dump_entries(inspection *job) {
     dump all = {.job = job, .as_fatbins = !job->format || strcmp(job->format, "fatbin") == 0};
-    const wick_status status = write_all_files(&all);
-    forget_fatbin(&all);
+    all.entries = calloc(job->chosen_count + 1, sizeof(wick_entry *));
+    all.descriptions = calloc(job->chosen_count + 1, sizeof(text));
+    const wick_status status =
+        all.entries && all.descriptions ? write_all_files(&all) : FAIL_NO_MEMORY();
+    for (size_t i = 0; all.descriptions && i < job->chosen_count; i++)
+        text_release(&all.descriptions[i]);
+    free(all.descriptions);
+    free(all.entries);
     output_destroy(all.files);
     text_release(&all.index);
     TRY(status);

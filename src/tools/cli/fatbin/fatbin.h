@@ -40,10 +40,7 @@ static inline bool is_filtered(const inspection *job) {
     return job->target_count || job->gpu || job->kind;
 }
 
-// Hands over the kernels of each chosen entry, in order. They are NULL if the entry has a fault,
-// which is reported.
-wick_status visit_chosen(inspection *job, visit_entry *visit, void *context);
-void report_unreadable(void *inspection_state, const char *fault);
+void report_unreadable(inspection *job, const char *fault); // An entry's.
 
 // ---- names.c ----
 

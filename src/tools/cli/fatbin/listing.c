@@ -128,14 +128,15 @@ static void add_kernel_rows(text *out, const inspection *job, const wick_kernel 
 }
 
 typedef struct listing {
-    const inspection *job;
+    inspection *job;
     text out;
     size_t count;
 } listing;
 
-static wick_status add_kernels(void *context, const wick_entry *entry,
-                               const wick_kernels *kernels) {
+static wick_status add_kernels(void *context, const wick_entry *entry, const wick_kernels *kernels,
+                               const char *fault) {
     listing *all = context;
+    if (fault) report_unreadable(all->job, fault);
     text *out = &all->out;
     const size_t before = all->count;
     const wick_kernel *kernel;
@@ -159,7 +160,8 @@ static wick_status add_kernels(void *context, const wick_entry *entry,
 
 wick_status list_kernels(inspection *job) {
     listing all = {.job = job};
-    const wick_status status = visit_chosen(job, add_kernels, &all);
+    const wick_status status =
+        scan_entries(job->chosen, job->chosen_count, job->gpu, add_kernels, &all);
     text_release(&all.out);
     if (status == WICK_OK && !job->as_json) printf("%zu kernel%s\n", all.count, plural(all.count));
     return status;

@@ -42,7 +42,7 @@ static void print_unsigned(const char *element, int size) {
 
 // Returns the element after the last one printed.
 static const char *print_from_axis(const stored_tensor *tensor, int axis, const char *element) {
-    if (axis == tensor->rank) {
+    if (axis == tensor->shape.rank) {
         const int size = stored_element_bits(tensor) / 8;
         if (tensor->opaque)
             print_unsigned(element, size);
@@ -51,7 +51,7 @@ static const char *print_from_axis(const stored_tensor *tensor, int axis, const 
         return element + size;
     }
     putchar('[');
-    for (int64_t i = 0; i < tensor->shape[axis]; i++) {
+    for (int64_t i = 0; i < tensor->shape.size[axis]; i++) {
         if (i > 0) fputs(", ", stdout);
         element = print_from_axis(tensor, axis + 1, element);
     }
