@@ -36,7 +36,7 @@ POINTWISE = [
     *each(
         """pow copysign hypot lt le gt ge maximum minimum max min fmax fmin clamp_min clamp_max
         heaviside logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor
-        bitwise_left_shift bitwise_right_shift logaddexp xlogy atan2 complex""",
+        bitwise_left_shift bitwise_right_shift logaddexp xlogy xlog1py atan2 complex""",
         "x, y",
     ),
     *each("trunc_divide floor_divide fmod remainder", "x, d"),
