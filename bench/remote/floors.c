@@ -51,7 +51,10 @@ wick_status echo_start(int *out_socket) {
     close(listener);
     setsockopt(other, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     setsockopt(*out_socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    if (fork() != 0) return close(other), WICK_OK;
+    if (fork() != 0) {
+        close(other);
+        return WICK_OK;
+    }
     close(*out_socket);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     echo(other);

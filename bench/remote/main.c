@@ -261,8 +261,10 @@ static wick_status run(stage *s, const char *device) {
 }
 
 int main(int argc, char **argv) {
-    if (argc > 2 || (argc == 2 && argv[1][0] == '-'))
-        return fputs("Usage: wick-remote-targets [cpu|cuda]\n", stderr), 2;
+    if (argc > 2 || (argc == 2 && argv[1][0] == '-')) {
+        fputs("Usage: wick-remote-targets [cpu|cuda]\n", stderr);
+        return 2;
+    }
     static stage s;
     const wick_status status = run(&s, argc == 2 ? argv[1] : "cpu");
     if (status != WICK_OK) fprintf(stderr, "wick-remote-targets: %s\n", wick_error_message());

@@ -10,7 +10,11 @@ static int key_index; // Of a context's copy of the key.
 
 static void forget_key(void *context, void *key, CRYPTO_EX_DATA *data, int index, long number,
                        void *pointer) {
-    (void)context, (void)data, (void)index, (void)number, (void)pointer;
+    (void)context;
+    (void)data;
+    (void)index;
+    (void)number;
+    (void)pointer;
     OPENSSL_clear_free(key, SECRET_BYTES);
 }
 

@@ -62,7 +62,9 @@ static int take_from_tls(BIO *buffers, const char *from, size_t size, size_t *ou
 }
 
 static long control(BIO *buffers, int command, long number, void *pointer) {
-    (void)buffers, (void)number, (void)pointer;
+    (void)buffers;
+    (void)number;
+    (void)pointer;
     return command == BIO_CTRL_FLUSH;
 }
 
