@@ -2,11 +2,11 @@
 #include "compiler/fuse/fusion.h"
 #include "support/base/numbers.h"
 
-typedef struct votes {
+typedef struct axis_votes {
     double fastest[DOMAIN_MAX_AXES];       // Bytes whose smallest stride is on this axis.
     int64_t least_stride[DOMAIN_MAX_AXES]; // Among the large accesses.
     double large;                          // The bytes from which an access counts as large.
-} votes;
+} axis_votes;
 
 static double footprint(const domain *loops, const struct body_step *step) {
     if (!is_affine_access(&step->instruction)) return 0;
@@ -16,13 +16,13 @@ static double footprint(const domain *loops, const struct body_step *step) {
     return bytes;
 }
 
-static votes count_votes(const body *code, const target_description *on) {
+static axis_votes count_votes(const body *code, const target_description *on) {
     const domain *loops = &code->loops;
-    votes tally = {0};
-    for (int axis = 0; axis < loops->rank; axis++) tally.least_stride[axis] = INT64_MAX;
+    axis_votes votes = {0};
+    for (int axis = 0; axis < loops->rank; axis++) votes.least_stride[axis] = INT64_MAX;
     for (size_t i = 0; i < code->count; i++) {
         const double bytes = footprint(loops, &code->steps[i]);
-        if (bytes > 8 * tally.large) tally.large = bytes / 8;
+        if (bytes > 8 * votes.large) votes.large = bytes / 8;
     }
     for (const struct body_step *step = code->steps; step < code->steps + code->count; step++) {
         const double bytes = footprint(loops, step);
@@ -31,36 +31,36 @@ static votes count_votes(const body *code, const target_description *on) {
             const int64_t stride = abs_i64(step->map->stride[axis]);
             if (stride == 0 || loops->size[axis] == 1) continue;
             if (fastest < 0 || stride < abs_i64(step->map->stride[fastest])) fastest = axis;
-            if (bytes >= tally.large)
-                tally.least_stride[axis] = min_i64(tally.least_stride[axis], stride);
+            if (bytes >= votes.large)
+                votes.least_stride[axis] = min_i64(votes.least_stride[axis], stride);
         }
         if (fastest < 0) continue;
         // Scattered writes cost more than scattered reads. An axis that fills only part of a vector
         // counts for that part, or for still less if the other lanes must stay empty.
         const double filled = (double)min_i64(loops->size[fastest], on->lanes) / on->lanes;
-        tally.fastest[fastest] +=
+        votes.fastest[fastest] +=
             bytes * (step->instruction.code == DO_STORE ? 2 : 1) *
             (!on->vectors_span_rows && filled < 0.5 ? filled * filled : filled);
     }
-    return tally;
+    return votes;
 }
 
-static int choose_vector_axis(const domain *loops, const votes *tally) {
+static int choose_vector_axis(const domain *loops, const axis_votes *votes) {
     int best = 0;
     for (int axis = 1; axis < loops->rank; axis++) {
         if (loops->size[axis] == 1) continue;
-        if (loops->size[best] == 1 || tally->fastest[axis] > tally->fastest[best] ||
-            (tally->fastest[axis] == tally->fastest[best] &&
+        if (loops->size[best] == 1 || votes->fastest[axis] > votes->fastest[best] ||
+            (votes->fastest[axis] == votes->fastest[best] &&
              loops->element.stride[axis] < loops->element.stride[best]))
             best = axis;
     }
     return best;
 }
 
-static bool goes_outside(const domain *loops, const votes *tally, int vector, int a, int b) {
+static bool goes_outside(const domain *loops, const axis_votes *votes, int vector, int a, int b) {
     if (a == vector || b == vector) return b == vector;
-    if (tally->least_stride[a] != tally->least_stride[b])
-        return tally->least_stride[a] > tally->least_stride[b];
+    if (votes->least_stride[a] != votes->least_stride[b])
+        return votes->least_stride[a] > votes->least_stride[b];
     return loops->element.stride[a] > loops->element.stride[b];
 }
 
@@ -84,7 +84,7 @@ static void insert_axis(axis_order *order, int at, int64_t size, int source, int
 }
 
 // Every side has an axis, even if it is of one point.
-static void add_side(const body *code, const votes *tally, int vector, bool reduced,
+static void add_side(const body *code, const axis_votes *votes, int vector, bool reduced,
                      axis_order *order) {
     const domain *loops = &code->loops;
     int sorted[DOMAIN_MAX_AXES], count = 0, lone = -1;
@@ -95,7 +95,7 @@ static void add_side(const body *code, const votes *tally, int vector, bool redu
             continue;
         }
         int at = count++;
-        for (; at > 0 && goes_outside(loops, tally, vector, axis, sorted[at - 1]); at--)
+        for (; at > 0 && goes_outside(loops, votes, vector, axis, sorted[at - 1]); at--)
             sorted[at] = sorted[at - 1];
         sorted[at] = axis;
     }
@@ -107,9 +107,10 @@ static void add_side(const body *code, const votes *tally, int vector, bool redu
     }
 }
 
-static bool has_transposed_access(const body *code, const votes *tally, const axis_order *order) {
+static bool has_transposed_access(const body *code, const axis_votes *votes,
+                                  const axis_order *order) {
     for (const struct body_step *step = code->steps; step < code->steps + code->count; step++) {
-        if (!is_access(&step->instruction) || footprint(&code->loops, step) < tally->large)
+        if (!is_access(&step->instruction) || footprint(&code->loops, step) < votes->large)
             continue;
         const int64_t across = abs_i64(ordered_stride(order, step->map, order->rank - 2));
         if (across && across < abs_i64(ordered_stride(order, step->map, order->rank - 1)))
@@ -130,20 +131,20 @@ static void hoist(axis_order *order, int from_end, int64_t keep) {
 axis_order order_axes(fusion *f, body *code) {
     const domain *loops = &code->loops;
     const target_description *on = f->call->target;
-    const votes tally = count_votes(code, on);
-    const int vector = choose_vector_axis(loops, &tally);
+    const axis_votes votes = count_votes(code, on);
+    const int vector = choose_vector_axis(loops, &votes);
     axis_order order = {.schedule = SCHEDULE_POINTWISE};
-    add_side(code, &tally, vector, false, &order);
+    add_side(code, &votes, vector, false, &order);
     order.outer_rank = order.rank;
     if (loops->row_length > 0) {
         order.schedule = loops->reduced[vector] ? SCHEDULE_ROWS : SCHEDULE_COLUMNS;
-        add_side(code, &tally, vector, true, &order);
+        add_side(code, &votes, vector, true, &order);
     }
     for (size_t i = 0; i < code->count && on->has_cheap_shuffles; i++)
-        if (footprint(loops, &code->steps[i]) >= tally.large)
+        if (footprint(loops, &code->steps[i]) >= votes.large)
             unroll_short_axes(f, code, &order, &code->steps[i]);
     // Tiles let a transposed operand use all of each cache line while it is still there.
-    if (loops->row_length == 0 && order.rank >= 2 && has_transposed_access(code, &tally, &order)) {
+    if (loops->row_length == 0 && order.rank >= 2 && has_transposed_access(code, &votes, &order)) {
         hoist(&order, 2, on->tile_side);
         hoist(&order, 1,
               order.size[order.rank - 2] >= on->lanes ? on->tile_side : on->thin_tile_length);

@@ -21,10 +21,13 @@ static value *scalar_value(lowering *l, const wick_scalar *scalar, int input) {
         expr made = {.kind = input < 0 ? EXPR_LITERAL : EXPR_SCALAR,
                      .type = type_of_dtype(type),
                      .on_host = true};
-        if (input < 0)
+        if (input < 0) {
             made.value = scalar_part(scalar, part);
-        else
-            made.index = input, made.part = part, made.per_task = l->per_position;
+        } else {
+            made.index = input;
+            made.part = part;
+            made.per_task = l->per_position;
+        }
         both[part] = expr_intern(l->pool, made);
     }
     return new_number(l, type, (parts){both[0], both[1]});
@@ -229,6 +232,6 @@ lowering *lower_graph(arena *memory, const signature *call) {
 
 decomposition *decompose(arena *memory, const signature *call) {
     lowering *l = lower_graph(memory, call);
-    gather_outputs(l);
+    collect_outputs(l);
     return l->out;
 }

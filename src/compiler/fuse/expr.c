@@ -24,6 +24,13 @@ int64_t dims_length(const dims *of) {
     return length;
 }
 
+int64_t dims_offset(const dims *of, int64_t index) {
+    int64_t offset = 0;
+    for (int d = of->rank - 1; d >= 0; index /= of->size[d--])
+        offset += index % of->size[d] * of->stride[d];
+    return offset;
+}
+
 static bool same_dims(const dims *a, const dims *b) {
     if (!a || !b) return a == b;
     return a->rank == b->rank && memcmp(a->size, b->size, a->rank * sizeof *a->size) == 0 &&

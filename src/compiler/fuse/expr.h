@@ -19,6 +19,8 @@ typedef struct dims {
 
 dims dims_merged(int rank, const int64_t *sizes, const int64_t *strides);
 int64_t dims_length(const dims *of);
+// Where the element at `index`, in row-major order, lies by the strides.
+int64_t dims_offset(const dims *of, int64_t index);
 
 typedef enum expr_kind {
     // These ignore the index, and the host computes them.
@@ -27,7 +29,7 @@ typedef enum expr_kind {
     EXPR_SCALAR,   // Argument `index`; `part` 1 is its imaginary part.
     EXPR_POSITION, // The position in the list.
 
-    EXPR_PRIMITIVE, // The host's too, if all its operands are.
+    EXPR_PRIMITIVE, // The host computes this too, if it computes all the operands.
     EXPR_INDEX,     // The index itself.
     EXPR_MEMORY,    // Argument `index`, as a flat array of `storage`.
     EXPR_GATHER, // Operand 1, which is memory or will be stored, at the index that operand 0 gives.
@@ -43,12 +45,11 @@ typedef struct expr {
     int id; // Operands have smaller ids.
     int operand_count;
     struct expr **operands;
-    int64_t length;  // 0 for the host's.
+    int64_t length;  // 0 if `on_host`.
     uint64_t hash;   // For the pool's table.
-    digest identity; // Of one of the host's. It is of the structure alone, so it compares across
-                     // plans.
-    bool on_host;
-    bool per_task; // On the host, and may differ between positions.
+    digest identity; // If `on_host`: a digest of its structure, which compares across plans.
+    bool on_host;    // A scalar that the host computes before the launch.
+    bool per_task;   // On the host, and may differ between positions.
 
     primitive op;
     wick_reduction reduction;
@@ -87,7 +88,7 @@ expr *expr_index(expr_pool *pool, int64_t length);
 expr *expr_view(expr_pool *pool, expr *source, const dims *layout, int64_t offset);
 // Every element of `index` must lie within `source`.
 expr *expr_gather(expr_pool *pool, expr *source, expr *index, int64_t length);
-// The same values, with a length even if `source` is the host's.
+// The same values, with a length even if `source` is a scalar on the host.
 expr *expr_with_length(expr_pool *pool, expr *source, int64_t length);
 bool expr_is_literal(const expr *candidate, double value);
 

@@ -26,10 +26,6 @@ typedef struct requirement {
     demand demand;
 } requirement;
 
-// Refuses the call that is being lowered, for a reason that callers act on.
-#define REFUSE_BECAUSE(l, reason, ...)                                                             \
-    arena_unwind((l)->memory, FAIL_BECAUSE(WICK_INVALID, WICK_REASON_##reason, __VA_ARGS__))
-
 wick_status demand_check(const demand *wanted, compute_type type, host_value number);
 // Puts the operator and its line before the message.
 void blame_node(const graph_node *node);

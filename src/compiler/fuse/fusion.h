@@ -35,10 +35,10 @@ typedef struct expr_state {
     bool is_fresh;            // It has been marked as a temporary since the groups were found.
 } expr_state;
 
-// Of an argument.
+// How an argument that the call updates might be read while it is half written: see hazards.c.
 typedef struct hazards {
     const struct root *writers[2]; // Its real and imaginary parts.
-    bool is_loaded, is_gathered;   // By an affine load, or an indexed one, while half written.
+    bool is_loaded, is_gathered;   // By an affine load, or by an indexed one.
 } hazards;
 
 // Something that must be computed and kept: an output, a temporary or a total.
@@ -48,7 +48,8 @@ typedef struct root {
     marks *marks;
     int64_t length, stage;
     const expr *anchor; // The reduction whose loops it is computed in, or NULL.
-    bool once, per_row;
+    bool once;          // Only the first position of a list computes it.
+    bool per_row; // It has an element for each of the anchor's rows, not for each of their points.
     bool lost_anchor;  // In a look-ahead: its anchor has just been stored, and no other is known.
     struct root *next; // In its group.
 } root;
@@ -57,7 +58,9 @@ typedef struct root {
 typedef struct group {
     domain loops;
     int64_t stage;
-    bool once, closed, of_totals;
+    bool once;
+    bool closed;       // No more roots may join it.
+    bool of_totals;    // Its reductions leave the plan: see `total`.
     bool is_lookahead; // It is only searched for marks.
     root *first, *last;
     int root_count;

@@ -6,7 +6,8 @@
 
 enum { GROUP_MAX_ROOTS = 64, MOST_STAGES_REPEATED = 4, MOST_GROUPS_TRIED = 256 };
 
-// Other positions read a shared tensor, and their plans may have more stages than this one.
+// The stage of an update to a tensor that all positions share. They all read it first, and their
+// plans may have more stages than this one.
 #define AFTER_EVERY_PLAN (EXPR_LIMIT * STAGES_PER_EPOCH)
 
 typedef struct grouping {
@@ -81,7 +82,8 @@ static void limit_repeats(fusion *f, const expr *value) {
     }
 }
 
-// A root that fits neither its anchor's rows nor its elements needs that stored.
+// A root can share its anchor's loops if it has an element for each row, or for each point.
+// Otherwise the anchor must be stored.
 static root anchored(fusion *f, root made) {
     const expr *anchor = made.anchor;
     if (!anchor || anchor->kind != EXPR_REDUCE) return made;
@@ -141,7 +143,7 @@ static void delay_updates(grouping *g) {
     for (size_t i = 0; i < g->root_count; i++) last = max_i64(last, g->roots[i].stage);
     for (root *r = g->roots; r < g->roots + g->root_count; r++) {
         if (!r->output || !is_update(f, r->output)) continue;
-        // A running mean is carried to that stage, which would otherwise reduce all over again.
+        // An update such as a running mean waits in a temporary, or that stage would reduce again.
         if (r->per_row && r->stage < last) make_temporary(f, r->value, STORED_UPDATE_WAITS);
         r->stage = (r->once ? AFTER_EVERY_PLAN : last) + r->marks->delayed;
         f->hazards[r->output->argument].writers[r->output->offset] = r;
@@ -172,22 +174,22 @@ domain loops_of_root(const root *r) {
 
 static void place_root(fusion *f, root *r) {
     const domain own = loops_of_root(r);
-    group *home = NULL;
+    group *owner = NULL;
     const size_t first = (size_t)max_i64((int64_t)f->group_count - MOST_GROUPS_TRIED, 0);
     for (size_t i = f->group_count; i-- > first && f->groups[i].stage == r->stage;)
-        if (can_join(&f->groups[i], r, &own)) home = &f->groups[i];
-    if (home) {
-        home->last->next = r;
+        if (can_join(&f->groups[i], r, &own)) owner = &f->groups[i];
+    if (owner) {
+        owner->last->next = r;
     } else {
-        home = ARENA_PUSH(&f->memory, f->groups, f->group_count);
-        *home = (group){.loops = own,
-                        .stage = r->stage,
-                        .once = r->once,
-                        .of_totals = r->anchor && r->anchor->kind == EXPR_TOTAL,
-                        .first = r};
+        owner = ARENA_PUSH(&f->memory, f->groups, f->group_count);
+        *owner = (group){.loops = own,
+                         .stage = r->stage,
+                         .once = r->once,
+                         .of_totals = r->anchor && r->anchor->kind == EXPR_TOTAL,
+                         .first = r};
     }
-    home->last = r;
-    home->closed = ++home->root_count == GROUP_MAX_ROOTS || r->marks->alone;
+    owner->last = r;
+    owner->closed = ++owner->root_count == GROUP_MAX_ROOTS || r->marks->alone;
 }
 
 bool find_groups(fusion *f) {

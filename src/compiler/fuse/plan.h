@@ -15,7 +15,7 @@ typedef struct address {
     enum { IN_NOTHING, IN_ARGUMENT, IN_TEMPORARY, IN_TOTAL } space;
     int index;      // Of the argument or total, or the temporary's expression id.
     int64_t offset; // In bytes.
-    bool is_number; // The kernel computes with it, so it shares no slot with an access.
+    bool is_number; // The kernel adds an index to it as an integer, so it has a slot of its own.
 } address;
 
 // One program over one loop nest. The tasks of a stage do not depend on each other.
@@ -25,7 +25,7 @@ typedef struct task {
     digest common_identity; // Equal for tasks whose common scalars are computed the same way.
     int64_t stage;
     bool once;    // Only the first position runs it.
-    bool vacuous; // It only adds nothing to totals.
+    bool vacuous; // All that it does is to add no elements to totals.
     int64_t outer_count, inner_count;
     int64_t bytes; // Read and written.
     const int64_t *sizes;
@@ -57,7 +57,7 @@ typedef struct plan {
     int64_t temporary_bytes;
     size_t visits; // To expressions, while it was made.
     bool reads_position;
-    // As in the decomposition.
+    // These three are copied from the decomposition.
     bool *pinned, *written;
     wick_layout *results;
 } plan;

@@ -10,8 +10,6 @@ static const struct {
 #define PRIMITIVE(name, arity, ...) {#name, arity},
 #define LIBM(name, arity) {#name, arity},
 #include "compiler/fuse/primitives.def"
-#undef PRIMITIVE
-#undef LIBM
 };
 
 const char *type_name(compute_type type) {
@@ -107,14 +105,10 @@ static double evaluate_floats(primitive op, double a, double b, double c) {
 #define PRIMITIVE(name, arity, types, on_floats, on_integers)                                      \
     case PRIM_##name:                                                                              \
         return on_floats;
+#define LIBM(name, arity) PRIMITIVE(name, arity, FLOATS, CALL_##arity(name), 0)
 #define CALL_1(name) name(a)
 #define CALL_2(name) name(a, b)
-#define LIBM(name, arity)                                                                          \
-    case PRIM_##name:                                                                              \
-        return CALL_##arity(name);
 #include "compiler/fuse/primitives.def"
-#undef PRIMITIVE
-#undef LIBM
     default: return 0;
     }
 }
@@ -126,8 +120,6 @@ static int64_t evaluate_integers(primitive op, int64_t a, int64_t b, int64_t c) 
         return on_integers;
 #define LIBM(name, arity)
 #include "compiler/fuse/primitives.def"
-#undef PRIMITIVE
-#undef LIBM
     default: return 0;
     }
 }

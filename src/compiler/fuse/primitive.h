@@ -9,8 +9,6 @@ typedef enum primitive {
 #define PRIMITIVE(name, ...) PRIM_##name,
 #define LIBM(name, ...) PRIM_##name,
 #include "compiler/fuse/primitives.def"
-#undef PRIMITIVE
-#undef LIBM
     PRIM_COUNT,
 } primitive;
 

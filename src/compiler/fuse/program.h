@@ -20,7 +20,7 @@ typedef enum schedule {
 
 typedef enum instruction_code {
     DO_LITERAL,   // `bits`
-    DO_COMMON,    // Scalar `slot` of those that all the tasks of a section share.
+    DO_COMMON,    // Scalar `slot` of those that are equal at every position, and so are sent once.
     DO_PARAMETER, // Scalar `slot` of the task's own.
     DO_INDEX,     // Pointer `slot`, taken as a number, plus the offset of `pattern`.
     DO_LOAD,      // An element of `storage`: see below. At task level, it may convert.
@@ -75,6 +75,10 @@ typedef struct program {
     int32_t common_count, parameter_count, reduction_count, total_count;
     instruction instructions[];
 } program;
+
+#define EACH_INSTRUCTION(code, step)                                                               \
+    for (const instruction *(step) = (code)->instructions;                                         \
+         (step) < (code)->instructions + (code)->instruction_count; (step)++)
 
 size_t program_size(const program *code);
 record_layout program_record(const program *code);
@@ -146,7 +150,8 @@ int64_t access_bytes(const program *code, const instruction *step, const int64_t
 // Sets the levels, the phases and the loop count.
 void program_analyse(program *code);
 
-// What a value that several loops need does between them.
+// Which values that several element loops need are kept from the first. The others are computed,
+// or loaded, again in each.
 typedef enum keeping { KEEP_NOTHING, KEEP_COMPUTED, KEEP_ALL } keeping;
 
 // Bit sets of element loops, for one instruction.

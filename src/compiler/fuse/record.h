@@ -15,7 +15,7 @@ enum {
     RECORD_FIRST_CHUNK, // The task's chunks among those of the launch.
     RECORD_END_CHUNK,
     RECORD_SECTION,
-    RECORD_FLAGS,       // The device's own.
+    RECORD_FLAGS,       // Their meaning is up to the device.
     RECORD_OUTER_COUNT, // The points on each side.
     RECORD_INNER_COUNT,
     RECORD_OUTER_STEP,  // The outer points to a chunk.
@@ -33,6 +33,6 @@ enum {
     TOTAL_PARTIALS,
     TOTAL_FIRST_PART,
     TOTAL_PARTS,
-    TOTAL_ALARM, // If this is not 0, a GPU also puts a result above 0 there.
+    TOTAL_ALARM, // If not 0, an address on the host to which a GPU reports a failed check.
     TOTAL_WORDS,
 };

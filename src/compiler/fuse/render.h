@@ -22,10 +22,10 @@ typedef struct writer {
 } writer;
 
 // These take anything whose member `w` is a writer.
-#define step_at(a, index) (&(a)->w.code->instructions[index])
-#define EACH_STEP(a, i) for (int(i) = 0; (i) < (a)->w.code->instruction_count; (i)++)
-#define EACH_REDUCTION(a, loop, i)                                                                 \
-    EACH_STEP(a, i) if (is_reduction(step_at(a, i)) && step_at(a, i)->phase == (loop))
+#define step_at(g, index) (&(g)->w.code->instructions[index])
+#define EACH_STEP(g, i) for (int(i) = 0; (i) < (g)->w.code->instruction_count; (i)++)
+#define EACH_REDUCTION(g, loop, i)                                                                 \
+    EACH_STEP(g, i) if (is_reduction(step_at(g, i)) && step_at(g, i)->phase == (loop))
 
 phrase phrase_of(const char *format, ...) PRINTF_LIKE(1);
 const char *storage_name(dtype storage); // "bf16"

@@ -1,4 +1,4 @@
-// Parts a body into a program, which is compiled, and a task, which has the numbers.
+// Splits a body into a program, which is compiled, and a task, which has the numbers.
 #include "compiler/fuse/fusion.h"
 #include "support/base/numbers.h"
 
@@ -73,8 +73,8 @@ static instruction assign_slots(scheduler *s, const struct body_step *from) {
     return step;
 }
 
-// A row stays with one thread or block through all its loops. That is right for many short rows,
-// but a few long ones must be shared out, and a list's tensors come in every length.
+// Long rows must be shared out in parts (see `long_rows`), and so must a whole tensor in a list,
+// where tensors of every length run one program.
 static bool must_be_splittable(const fusion *f, const scheduler *s, const body *source) {
     const int64_t rows = source->loops.rows, length = source->loops.row_length;
     for (size_t i = 0; i < source->count && f->call->listed; i++)
@@ -89,8 +89,8 @@ static bool must_be_splittable(const fusion *f, const scheduler *s, const body *
 }
 
 // Stores the first loop's reductions, or what the row code makes of them, such as a norm's scale.
-// Later stages then load that, and do not work it out for every element. A hasty attempt does the
-// same for the later loops, whose turn would come.
+// Later stages then load that, and do not work it out for every element. An attempt that collects
+// marks does the same for the later loops, whose turn would come.
 static void store_first_reductions(fusion *f, const program *code, const body *source) {
     bool *is_finishing = ARENA_NEW(&f->scratch, bool, code->instruction_count);
     const int last_ready = f->collects_marks ? code->loop_count - 1 : 1;
@@ -111,8 +111,7 @@ static void store_first_reductions(fusion *f, const program *code, const body *s
 // Cuts a long chain of reductions into stages, by storing the values that cross each cut.
 static void cut_chain(fusion *f, const program *code, const body *source) {
     enum { PHASES = PROGRAM_MAX_LOOPS - 1 };
-    for (const instruction *step = code->instructions;
-         step < code->instructions + code->instruction_count; step++) {
+    EACH_INSTRUCTION(code, step) {
         for (int i = 0; i < step->operand_count && step->code != DO_STORE; i++) {
             const instruction *from = &code->instructions[step->operands[i]];
             const int ready = from->phase + is_reduction(from);

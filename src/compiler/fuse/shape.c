@@ -173,13 +173,19 @@ void strides_preserved(const shape *of, const int64_t *strides, int64_t *out) {
 }
 
 bool strides_reshaped(const shape *from, const int64_t *strides, const shape *to, int64_t *out) {
-    if (shape_length(from) == 0) return strides_contiguous(to, out), true;
+    if (shape_length(from) == 0) {
+        strides_contiguous(to, out);
+        return true;
+    }
     // Each run of evenly spaced elements must be cut into whole new dimensions.
     const dims runs = dims_merged(from->rank, from->size, strides);
     int run = runs.rank - 1;
     int64_t used = 1;
     for (int d = to->rank - 1; d >= 0; d--) {
-        if (used == runs.size[run] && to->size[d] != 1 && run > 0) run--, used = 1;
+        if (used == runs.size[run] && to->size[d] != 1 && run > 0) {
+            run--;
+            used = 1;
+        }
         out[d] = used * runs.stride[run];
         used *= to->size[d];
         if (runs.size[run] % used != 0) return false;

@@ -8,30 +8,30 @@ const root *root_of(const group *roots, const expr *value) {
     return r;
 }
 
-bool is_computed_here(const walk *z, const expr *value) {
+bool is_computed_here(const walk *w, const expr *value) {
     if (value->on_host || value->kind == EXPR_MEMORY || value->kind == EXPR_INDEX) return false;
-    if (!is_stored(z->f, value)) return true;
-    if (z->roots->is_lookahead) return value == z->roots->first->value;
-    return z->f->states[value->id].stage == z->roots->stage && !z->f->states[value->id].is_fresh;
+    if (!is_stored(w->f, value)) return true;
+    if (w->roots->is_lookahead) return value == w->roots->first->value;
+    return w->f->states[value->id].stage == w->roots->stage && !w->f->states[value->id].is_fresh;
 }
 
-static void add_waiting(walk *z, int id) {
-    size_t at = z->waiting_count++;
-    for (; at > 0 && z->waiting[(at - 1) / 2] < id; at = (at - 1) / 2)
-        z->waiting[at] = z->waiting[(at - 1) / 2];
-    z->waiting[at] = id;
+static void add_waiting(walk *w, int id) {
+    size_t at = w->waiting_count++;
+    for (; at > 0 && w->waiting[(at - 1) / 2] < id; at = (at - 1) / 2)
+        w->waiting[at] = w->waiting[(at - 1) / 2];
+    w->waiting[at] = id;
 }
 
 // The highest id, whose readers have therefore all been expanded.
-static int take_waiting(walk *z) {
-    const int highest = z->waiting[0], moved = z->waiting[--z->waiting_count];
+static int take_waiting(walk *w) {
+    const int highest = w->waiting[0], moved = w->waiting[--w->waiting_count];
     size_t at = 0;
-    for (size_t child; (child = 2 * at + 1) < z->waiting_count; at = child) {
-        child += child + 1 < z->waiting_count && z->waiting[child + 1] > z->waiting[child];
-        if (z->waiting[child] < moved) break;
-        z->waiting[at] = z->waiting[child];
+    for (size_t child; (child = 2 * at + 1) < w->waiting_count; at = child) {
+        child += child + 1 < w->waiting_count && w->waiting[child + 1] > w->waiting[child];
+        if (w->waiting[child] < moved) break;
+        w->waiting[at] = w->waiting[child];
     }
-    z->waiting[at] = moved;
+    w->waiting[at] = moved;
     return highest;
 }
 
@@ -39,19 +39,19 @@ static bool same_index(const index_map *a, const index_map *b) {
     return a == b || (a->offset == b->offset && memcmp(a, b, sizeof *a) == 0);
 }
 
-static use *find_use(walk *z, const expr *value, const index_map *index) {
+static use *find_use(walk *w, const expr *value, const index_map *index) {
     if (value->on_host || value->kind == EXPR_TOTAL) index = &everywhere;
-    use **first = &z->f->uses[value->id];
+    use **first = &w->f->uses[value->id];
     for (use *known = *first; known; known = known->sibling)
         if (same_index(known->index, index)) return known;
-    if (!*first && is_computed_here(z, value)) add_waiting(z, value->id);
-    use *made = ARENA_NEW(&z->f->walking, use, 1);
+    if (!*first && is_computed_here(w, value)) add_waiting(w, value->id);
+    use *made = ARENA_NEW(&w->f->walking, use, 1);
     *made = (use){.value = value, .index = index, .sibling = *first, .step = -1};
-    return *first = *ARENA_PUSH(&z->f->walking, z->all, z->count) = made;
+    return *first = *ARENA_PUSH(&w->f->walking, w->all, w->count) = made;
 }
 
-static use *need(walk *z, const use *reader, const expr *value, const index_map *index) {
-    use *found = find_use(z, value, index);
+static use *need(walk *w, const use *reader, const expr *value, const index_map *index) {
+    use *found = find_use(w, value, index);
     descent *own = &found->above;
     own->width = (int)max_i64(own->width, reader->above.width);
     if (is_move(reader->value)) own->moves = (int)max_i64(own->moves, reader->above.moves + 1);
@@ -62,49 +62,51 @@ static use *need(walk *z, const use *reader, const expr *value, const index_map 
     return found;
 }
 
-use *use_of_root(walk *z, const root *r) {
-    use *found = find_use(z, r->value, root_index(z, r));
+use *use_of_root(walk *w, const root *r) {
+    use *found = find_use(w, r->value, root_index(w, r));
     found->above.width = (int)max_i64(found->above.width, 1);
     return found;
 }
 
-static index_map *new_map(walk *z, int64_t offset) {
-    index_map *map = ARENA_NEW(&z->f->walking, index_map, 1);
+static index_map *new_map(walk *w, int64_t offset) {
+    index_map *map = ARENA_NEW(&w->f->walking, index_map, 1);
     map->offset = offset;
     return map;
 }
 
-void store_and_block(walk *z, const expr *value, temporary_reason reason) {
-    make_temporary(z->f, value, reason);
-    z->is_blocked = true;
+bool stop_at(walk *w, const expr *value, temporary_reason reason) {
+    make_temporary(w->f, value, reason);
+    w->is_blocked = true;
+    return false;
 }
 
 // A root that does not fit the loops leaves its group, or failing that, its anchor's loops.
-static void release_root(walk *z, const root *r) {
-    z->is_blocked = true;
-    if (z->roots->root_count > 1)
-        set_mark(z->f, &r->marks->alone);
+static void release_root(walk *w, const root *r) {
+    w->is_blocked = true;
+    if (w->roots->root_count > 1)
+        set_mark(w->f, &r->marks->alone);
     else if (r->anchor)
-        make_temporary(z->f, r->anchor, STORED_OTHER_ROWS);
+        make_temporary(w->f, r->anchor, STORED_OTHER_ROWS);
 }
 
-static void give_up_on(walk *z, const expr *value) {
-    const root *r = root_of(z->roots, value);
-    if (r && z->f->expr_marks[value->id].temporary)
-        release_root(z, r);
+// For a view, a cat or a reduction whose index the loops cannot follow.
+static void give_up_on(walk *w, const expr *value) {
+    const root *r = root_of(w->roots, value);
+    if (r && w->f->expr_marks[value->id].temporary)
+        release_root(w, r);
     else
-        store_and_block(z, value,
-                        value->kind == EXPR_VIEW  ? STORED_VIEW_MISFITS
-                        : value->kind == EXPR_CAT ? STORED_CAT_MISFITS
-                                                  : STORED_OTHER_ROWS);
+        stop_at(w, value,
+                value->kind == EXPR_VIEW  ? STORED_VIEW_MISFITS
+                : value->kind == EXPR_CAT ? STORED_CAT_MISFITS
+                                          : STORED_OTHER_ROWS);
 }
 
 // A reduction fits if it is wanted once for each row, and reduces as many elements as a row has.
-static obstacle map_into_reduction(walk *z, const use *at, index_map *out) {
-    const domain *loops = &z->out.loops;
+static obstacle map_into_reduction(walk *w, const use *at, index_map *out) {
+    const domain *loops = &w->out.loops;
     const expr *reduction = at->value;
     const obstacle stuck = {.kind = OBSTACLE_STUCK};
-    if (z->roots->of_totals || reduction->length != loops->rows ||
+    if (w->roots->of_totals || reduction->length != loops->rows ||
         dims_length(reduction->reduced) != loops->row_length)
         return stuck;
     index_map row = *at->index;
@@ -116,70 +118,70 @@ static obstacle map_into_reduction(walk *z, const use *at, index_map *out) {
     return found.kind ? found : map_through(loops, &loops->within_row, reduction->reduced, out);
 }
 
-static void expand(walk *z, use *at) {
+static void expand(walk *w, use *at) {
     const expr *value = at->value;
-    const domain *loops = &z->out.loops;
+    const domain *loops = &w->out.loops;
     if (value->kind == EXPR_TOTAL) {
-        at->operands[0] = need(z, at, value->operands[0], &loops->element);
+        at->operands[0] = need(w, at, value->operands[0], &loops->element);
         return;
     }
     if (is_pointwise(value)) {
         for (int i = 0; i < pointwise_operands(value); i++)
-            at->operands[i] = need(z, at, value->operands[i], at->index);
+            at->operands[i] = need(w, at, value->operands[i], at->index);
         return;
     }
-    index_map *inner = new_map(z, value->offset);
-    z->moves++;
+    index_map *inner = new_map(w, value->offset);
+    w->moves++;
     int chosen = 0;
     const obstacle found =
         value->kind == EXPR_VIEW  ? map_through(loops, at->index, value->layout, inner)
         : value->kind == EXPR_CAT ? map_through_cat(loops, at->index, value, &chosen, inner)
-                                  : map_into_reduction(z, at, inner);
+                                  : map_into_reduction(w, at, inner);
     if (found.kind == OBSTACLE_NONE) {
-        at->operands[0] = need(z, at, value->operands[chosen], inner);
+        at->operands[0] = need(w, at, value->operands[chosen], inner);
     } else if (found.kind == OBSTACLE_STUCK) {
-        give_up_on(z, value);
-    } else if (found.kind == OBSTACLE_SPLIT || admit_cut(z, at)) {
-        z->obstacle = found;
-        z->cutting_cat = value;
+        give_up_on(w, value);
+    } else if (found.kind == OBSTACLE_SPLIT || admit_cut(w, at)) {
+        w->obstacle = found;
+        w->cutting_cat = value;
     }
 }
 
-static void need_roots(walk *z) {
-    const index_map **place = z->places =
-        ARENA_NEW(&z->f->walking, const index_map *, z->roots->root_count);
-    for (const root *r = z->roots->first; r && !z->obstacle.kind; r = r->next, place++) {
-        *place = root_index(z, r);
-        use_of_root(z, r);
+static void need_roots(walk *w) {
+    const index_map **place = w->places =
+        ARENA_NEW(&w->f->walking, const index_map *, w->roots->root_count);
+    for (const root *r = w->roots->first; r && !w->obstacle.kind; r = r->next, place++) {
+        *place = root_index(w, r);
+        use_of_root(w, r);
         if (!r->output) continue;
-        index_map *in_output = new_map(z, r->output->offset);
-        z->obstacle = map_through(&z->out.loops, *place, &r->output->layout, in_output);
+        index_map *in_output = new_map(w, r->output->offset);
+        w->obstacle = map_through(&w->out.loops, *place, &r->output->layout, in_output);
         *place = in_output;
-        if (z->obstacle.kind != OBSTACLE_STUCK) continue;
-        release_root(z, r);
-        if (z->f->collects_marks) z->obstacle.kind = OBSTACLE_NONE;
+        if (w->obstacle.kind != OBSTACLE_STUCK) continue;
+        release_root(w, r);
+        if (w->f->collects_marks) w->obstacle.kind = OBSTACLE_NONE;
     }
 }
 
-void walk_down(walk *z) {
-    z->waiting = z->f->waiting;
-    need_roots(z);
-    while (z->waiting_count > 0 && !z->obstacle.kind) {
-        use *first = z->f->uses[take_waiting(z)];
-        if (!admit_uses(z, first)) continue;
-        for (use *at = first; at && !z->obstacle.kind && is_computed_here(z, at->value);
+void walk_down(walk *w) {
+    w->waiting = w->f->waiting;
+    need_roots(w);
+    while (w->waiting_count > 0 && !w->obstacle.kind) {
+        use *first = w->f->uses[take_waiting(w)];
+        if (!admit_uses(w, first)) continue;
+        for (use *at = first; at && !w->obstacle.kind && is_computed_here(w, at->value);
              at = at->sibling) {
-            *ARENA_PUSH(&z->f->walking, z->expanded, z->expanded_count) = at;
-            expand(z, at);
+            *ARENA_PUSH(&w->f->walking, w->expanded, w->expanded_count) = at;
+            expand(w, at);
         }
     }
 }
 
-void walk_end(walk *z) {
-    for (size_t i = 0; i < z->count; i++) z->f->uses[z->all[i]->value->id] = NULL;
-    count_visits(z->f, z->count);
+void walk_end(walk *w) {
+    for (size_t i = 0; i < w->count; i++) w->f->uses[w->all[i]->value->id] = NULL;
+    count_visits(w->f, w->count);
     // Only a lone root with no anchor can be stuck with nothing left to mark.
-    if (z->is_blocked && !z->f->must_retry)
-        arena_raise(&z->f->memory, WICK_LIMIT, "the views need over %d nested loops",
+    if (w->is_blocked && !w->f->must_retry)
+        arena_raise(&w->f->memory, WICK_LIMIT, "the views need over %d nested loops",
                     DOMAIN_MAX_AXES);
 }

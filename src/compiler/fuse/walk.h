@@ -7,11 +7,12 @@
 
 #include "compiler/fuse/fusion.h"
 
-// What lies between a use and the roots. Each is the most of any way there.
+// What lies between a use and the roots. Each count is the most of any path between them.
 typedef struct descent {
-    int width;     // The uses of the nearest arithmetic.
-    int moves;     // The views and cats since then.
-    int junctions; // Values that are computed at more indices than their readers, as in a stencil.
+    int width; // At how many indices the nearest arithmetic is computed.
+    int moves; // The views and cats since that arithmetic.
+    // A junction is a value that is computed at more indices than its readers, as in a stencil.
+    int junctions;
     const expr *junction; // The nearest.
 } descent;
 
@@ -30,7 +31,7 @@ typedef struct group_cost {
     size_t pieces;
     size_t arithmetic, distinct_arithmetic;
     bool small_pieces;
-    // By majority vote, the cat that has made most of the cuts, and by how many.
+    // If one cat has made most of the cuts, this is it: a running majority vote, with its lead.
     const expr *main_cat;
     size_t main_cats_lead;
 } group_cost;
@@ -57,24 +58,26 @@ static inline bool is_move(const expr *value) {
     return value->kind == EXPR_VIEW || value->kind == EXPR_CAT;
 }
 
-static inline const index_map *root_index(const walk *z, const root *r) {
-    return r->per_row ? &z->out.loops.row : &z->out.loops.element;
+static inline const index_map *root_index(const walk *w, const root *r) {
+    return r->per_row ? &w->out.loops.row : &w->out.loops.element;
 }
 
 // walk.c
-void walk_down(walk *z);
+void walk_down(walk *w);
 // Leaves the fusion's `uses` as it found them.
-void walk_end(walk *z);
-use *use_of_root(walk *z, const root *r);
-bool is_computed_here(const walk *z, const expr *value);
+void walk_end(walk *w);
+use *use_of_root(walk *w, const root *r);
+bool is_computed_here(const walk *w, const expr *value);
 const root *root_of(const group *roots, const expr *value);
-void store_and_block(walk *z, const expr *value, temporary_reason reason);
+// Makes the value a temporary, which blocks the walk. Gives false, for an `admit` function to
+// return.
+bool stop_at(walk *w, const expr *value, temporary_reason reason);
 
 // bounds.c. These may set marks.
 // Whether to expand the uses of one expression, which are `first` and its siblings.
-bool admit_uses(walk *z, use *first);
-bool admit_cut(walk *z, const use *cat);
+bool admit_uses(walk *w, use *first);
+bool admit_cut(walk *w, const use *cat);
 // After each walk: whether the pieces repeat so much work that the group must be made another way.
-bool relieve_crowding(const walk *z);
-// After the last, for the temporaries that are fresh from that number on.
+bool relieve_crowding(const walk *w);
+// After a group's last walk. Its new temporaries are the fusion's `fresh` from `first_fresh` on.
 void pass_on_small_pieces(fusion *f, const group_cost *of, size_t first_fresh);

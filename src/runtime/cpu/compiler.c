@@ -30,8 +30,10 @@ static bool try_path(compiler *out, const char *folder, int folder_length, const
     const int length = snprintf(out->path, sizeof out->path, "%.*s%s%s", folder_length, folder,
                                 folder_length ? "/" : "", name);
     if ((size_t)length >= sizeof out->path || stat(out->path, &file) != 0 ||
-        !S_ISREG(file.st_mode) || access(out->path, X_OK) != 0)
-        return out->path[0] = '\0', false;
+        !S_ISREG(file.st_mode) || access(out->path, X_OK) != 0) {
+        out->path[0] = '\0';
+        return false;
+    }
     snprintf(out->identity, sizeof out->identity, "%lld %lld", (long long)file.st_size,
              (long long)file.st_mtime);
     return true;
@@ -54,7 +56,8 @@ void compiler_find(compiler *out) {
     const char *chosen = getenv("WICK_CC");
     out->path[0] = out->identity[0] = '\0';
     if (chosen) return (void)search(out, chosen);
-    for (size_t i = 0; i < COUNT_OF(usual) && !search(out, usual[i]);) i++;
+    for (size_t i = 0; i < COUNT_OF(usual); i++)
+        if (search(out, usual[i])) return;
 }
 
 static void read_all(int file, text *out) {

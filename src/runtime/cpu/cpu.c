@@ -18,7 +18,7 @@ enum { HUGE_PAGE = 2 << 20, ALIGNMENT = 256, USUAL_CACHE_BYTES = 32 << 20 };
 // Instructions times points. Less than this is not worth another thread's waking up.
 #define WORK_OF_A_JOB 1e5
 
-// Each job starts its streams cold, and prefetches past its end for nothing. So one takes this many
+// A job starts with nothing prefetched, and prefetches past its end in vain. So one takes this many
 // bytes, where that leaves the threads enough jobs to balance.
 #define BYTES_OF_A_JOB 8e6
 enum { JOBS_A_THREAD = 32 };
@@ -50,13 +50,15 @@ static void release(wick_device *device, void *memory) {
 
 static wick_status copy(wick_device *device, void *to, const void *from, size_t bytes,
                         wick_stream stream) {
-    (void)device, (void)stream;
+    (void)device;
+    (void)stream;
     memmove(to, from, bytes);
     return WICK_OK;
 }
 
 static wick_status synchronize(wick_device *device, wick_stream stream) {
-    (void)device, (void)stream;
+    (void)device;
+    (void)stream;
     return WICK_OK;
 }
 
@@ -76,14 +78,14 @@ static void close_workspace(wick_device *device, workspace *space) {
 
 // ---- Launching ----
 
-typedef struct pass {
+typedef struct running_launch {
     const launch *launch;
     int64_t chunks_per_job;
     bool is_compiled, streams;
     atomic_bool lacked_scratch;
-} pass;
+} running_launch;
 
-static void run_chunks(pass *all, size_t job) {
+static void run_chunks(running_launch *all, size_t job) {
     const launch *ready = all->launch;
     const kernel *shape = ready->kernel;
     const cpu_kernel *code = shape->loaded;
@@ -138,11 +140,11 @@ static int64_t chunks_per_job(const launch *ready) {
 
 static wick_status launch_kernel(wick_device *device, const launch *ready, wick_stream stream) {
     (void)stream;
-    pass all = {.launch = ready,
-                .chunks_per_job = chunks_per_job(ready),
-                .is_compiled = cpu_kernel_warm(tools_of(device), ready),
-                // Whoever reads the outputs next would not find them in the cache anyway.
-                .streams = ready->bytes > (double)device->cache_bytes / 2};
+    running_launch all = {.launch = ready,
+                          .chunks_per_job = chunks_per_job(ready),
+                          .is_compiled = cpu_kernel_warm(tools_of(device), ready),
+                          // Whoever reads the outputs next would not find them in the cache anyway.
+                          .streams = ready->bytes > (double)device->cache_bytes / 2};
     const span running = span_begin(EVENT_CPU, ready->name, ready->bytes);
     if (all.chunks_per_job >= ready->chunks)
         run_job(&all, 0);
@@ -202,10 +204,11 @@ static size_t last_level_cache_bytes(void) {
 }
 
 wick_status cpu_open(wick_device **out_device) {
+    toolchain found = {0};
+    TRY(toolchain_find(&found));
     cpu_device *device = calloc(1, sizeof *device);
     if (!device) return FAIL_NO_MEMORY();
-    const wick_status status = toolchain_find(&device->tools);
-    if (status != WICK_OK) return free(device), status;
+    device->tools = found;
 
     wick_device *base = *out_device = &device->base;
     device_initialise(base, &operations);
@@ -227,5 +230,5 @@ wick_status cpu_open(wick_device **out_device) {
 }
 
 void cpu_treat_all_as_hot(wick_device *device) {
-    ((cpu_device *)device)->tools.is_impatient = true;
+    ((cpu_device *)device)->tools.compiles_at_once = true;
 }

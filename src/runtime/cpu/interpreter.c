@@ -7,12 +7,7 @@
 
 // Larger tiles leave the first-level cache, and smaller ones spend their time on dispatch.
 // A tile holds whole runs of a sum: see accumulate_run.
-enum {
-    LARGEST_TILE = 256,
-    SMALLEST_TILE = 64,
-
-    PREFETCH_TILES = 2
-};
+enum { LARGEST_TILE = 256, SMALLEST_TILE = 64, PREFETCH_TILES = 2 };
 
 typedef struct block {
     uint16_t *steps;
@@ -67,7 +62,10 @@ static size_t number_registers(arena *memory, interpreter *made) {
             made->registers[i] =
                 step->level == LEVEL_ELEMENT && spare_count ? spare[--spare_count] : used++;
         // An accumulator may hold doubles for a tile of floats.
-        if (is_reduction(step)) made->accumulators[i] = used, used += 2;
+        if (is_reduction(step)) {
+            made->accumulators[i] = used;
+            used += 2;
+        }
         for (int j = 0; j < step->operand_count; j++) {
             const int source = step->operands[j];
             if (last_reader[source] != i || code->instructions[source].level != LEVEL_ELEMENT)

@@ -1,4 +1,4 @@
-// Tier 0: runs a program a tile at a time, each instruction a loop of vectors over the tile.
+// Runs a program a tile at a time, each instruction a loop of vectors over the tile.
 #pragma once
 
 #include "runtime/cpu/isa.h"

@@ -1,24 +1,24 @@
 #include "runtime/cpu/source.h"
 
-#include "runtime/cpu/source/author.h"
+#include "runtime/cpu/source/codegen.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static void write_pointers(author *a) {
-    for (int slot = 0; slot < a->w.code->pointer_count; slot++) {
-        const instruction *user = a->w.code->instructions;
+static void write_pointers(codegen *g) {
+    for (int slot = 0; slot < g->w.code->pointer_count; slot++) {
+        const instruction *user = g->w.code->instructions;
         while (!is_addressed(user) || user->slot != slot) user++;
         const phrase type = user->code == DO_INDEX
                                 ? phrase_of("i64")
                                 : phrase_of("u%d *", 8 * dtypes[user->storage].size);
-        write_line(&a->w, "%s const p%d = (%s)record[%d];", type.text, slot, type.text,
-                   a->w.at.pointers + slot);
+        write_line(&g->w, "%s const p%d = (%s)record[%d];", type.text, slot, type.text,
+                   g->w.at.pointers + slot);
     }
 }
 
-static void write_section(author *a) {
-    writer *w = &a->w;
+static void write_section(codegen *g) {
+    writer *w = &g->w;
     write_line(w, "void section(const u64 *record, const u64 *common, i64 chunk, char *scratch, "
                   "int streams) {");
     write_line(w,
@@ -31,28 +31,28 @@ static void write_section(author *a) {
     for (int axis = 0; axis < w->code->rank; axis++)
         write_line(w, "sizes[%d] = record[%d];", axis, w->at.sizes + axis);
     write_strides(w, "i64");
-    write_pointers(a);
-    EACH_STEP(a, i) if (step_at(a, i)->level == LEVEL_TASK) cpu_write_step(a, i);
-    cpu_write_loops(a);
+    write_pointers(g);
+    EACH_STEP(g, i) if (step_at(g, i)->level == LEVEL_TASK) cpu_write_step(g, i);
+    cpu_write_loops(g);
     write_line(w, "if (streams) stream_fence();");
     write_line(w, "}");
 }
 
 wick_status cpu_write_source(text *out, const section *part, const isa *set) {
     const program *code = part->code;
-    author a = {.w = {.out = out, .code = code, .at = program_record(code), .name = cpu_value},
-                .lanes = isa_ops_for(set, code)->lanes,
-                .places = calloc(code->instruction_count, sizeof(placement)),
-                .homes = calloc(code->instruction_count, sizeof(home)),
-                .loop = -1};
+    codegen g = {.w = {.out = out, .code = code, .at = program_record(code), .name = cpu_value},
+                 .lanes = isa_ops_for(set, code)->lanes,
+                 .places = calloc(code->instruction_count, sizeof(placement)),
+                 .spills = calloc(code->instruction_count, sizeof(spill_slot)),
+                 .loop = -1};
     const wick_status status =
-        a.places && a.homes ? cpu_lay_out(&a, part->variant) : FAIL_NO_MEMORY();
+        g.places && g.spills ? cpu_lay_out(&g, part->variant) : FAIL_NO_MEMORY();
     if (status == WICK_OK) {
-        text_print(out, "#define LANES %d\n", a.lanes);
+        text_print(out, "#define LANES %d\n", g.lanes);
         text_append(out, cpu_prelude, strlen(cpu_prelude));
-        write_section(&a);
+        write_section(&g);
     }
-    free(a.places);
-    free(a.homes);
+    free(g.places);
+    free(g.spills);
     return status == WICK_OK ? text_status(out) : status;
 }

@@ -1,4 +1,4 @@
-// Tier 1's source: a section as C, over the vector layer.
+// The compiled tier's source: a section as C, over the vector layer.
 #pragma once
 
 #include "runtime/cpu/isa.h"

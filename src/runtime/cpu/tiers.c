@@ -13,7 +13,8 @@
 #define COST_BEFORE_LOOKUP 2e7  // Under a millisecond, which is what a look in the cache takes.
 #define COST_BEFORE_COMPILE 1e9 // Tens of milliseconds, as a compile does.
 
-// A thread takes a step by swapping in BUSY. Others go on interpreting meanwhile.
+// How far a kernel is on the way to being compiled. The thread that moves it on sets BUSY first,
+// and other threads go on interpreting meanwhile.
 enum { NOTHING_TRIED, CACHE_TRIED, ORDERED, BUSY, SETTLED };
 
 wick_status toolchain_find(toolchain *out) {
@@ -136,7 +137,7 @@ bool cpu_kernel_warm(const toolchain *tools, const launch *ready) {
     // Only earlier launches count, so a kernel that runs once is never compiled.
     const double cost =
         (double)atomic_fetch_add(&code->cost, (uint64_t)(ready->work + COST_OF_A_CALL));
-    const effort most = tools->is_impatient           ? COMPILE_IT
+    const effort most = tools->compiles_at_once       ? COMPILE_IT
                         : cost >= COST_BEFORE_COMPILE ? ORDER_IT
                                                       : LEAVE_IT;
     if (most == LEAVE_IT && (progress != NOTHING_TRIED || cost < COST_BEFORE_LOOKUP)) return false;

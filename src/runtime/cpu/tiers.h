@@ -12,7 +12,7 @@ typedef struct toolchain {
     const isa *set;
     compiler cc;
     tier_policy policy;
-    bool is_impatient; // Every kernel counts as hot, and its caller waits for the compiler.
+    bool compiles_at_once; // Every kernel counts as hot, and its caller waits for the compiler.
 } toolchain;
 
 typedef struct cpu_kernel {

@@ -7,12 +7,6 @@
 _Static_assert((int)MOST_MEMBERS == (int)PROGRAM_MAX_MEMBERS,
                "vectors must interleave as many members as programs do");
 
-#if HAS_64_BIT_LANES
-#define IF_WIDE(...) __VA_ARGS__
-#else
-#define IF_WIDE(...)
-#endif
-
 // Each applies X(name, extra, type, TYPE) to the types of a class.
 #define FOR_FLOATS(X, name, extra)                                                                 \
     X(name, extra, f32, TYPE_F32) IF_WIDE(X(name, extra, f64, TYPE_F64))
@@ -49,14 +43,13 @@ _Static_assert((int)MOST_MEMBERS == (int)PROGRAM_MAX_MEMBERS,
 #define DEFINE_TILE(name, arity, T, TYPE)                                                          \
     static void tile_##name##_##T(void *out, const void *a, const void *b, const void *c,          \
                                   int count) {                                                     \
-        (void)b, (void)c;                                                                          \
+        (void)b;                                                                                   \
+        (void)c;                                                                                   \
         EACH_VECTOR WRITE(out, CALL_##arity(name, T));                                             \
     }
 #define PRIMITIVE(name, arity, types, ...) FOR_##types(DEFINE_TILE, name, arity)
 #define LIBM(name, arity) FOR_FLOATS(DEFINE_TILE, name, arity)
 #include "compiler/fuse/primitives.def"
-#undef PRIMITIVE
-#undef LIBM
 
 // ---- Memory ----
 
@@ -80,9 +73,10 @@ _Static_assert((int)MOST_MEMBERS == (int)PROGRAM_MAX_MEMBERS,
         for (; stride == 1 && at + LANES <= count; at += LANES)                                    \
             WRITE(out, load_##S((const C *)from + at, LANES));                                     \
         for (; at < count; at += LANES)                                                            \
-            WRITE(out, stride == 0   ? broadcast_##S(from)                                         \
-                       : stride == 1 ? load_##S((const C *)from + at, REST)                        \
-                                     : gather_##S((const C *)from + at * stride, stride, REST));   \
+            WRITE(out, stride == 0 ? broadcast_##S(from)                                           \
+                       : stride == 1                                                               \
+                           ? load_##S((const C *)from + at, REST)                                  \
+                           : load_strided_##S((const C *)from + at * stride, stride, REST));       \
     }                                                                                              \
     IF_WIDE(static void tile_indexed_##S(void *out, const void *from, const void *indices,         \
                                          int count) {                                              \
@@ -97,7 +91,7 @@ _Static_assert((int)MOST_MEMBERS == (int)PROGRAM_MAX_MEMBERS,
             store_##S((C *)to + at, READ(T, values), LANES);                                       \
         if (stride == 1 && at < count) store_##S((C *)to + at, READ(T, values), REST);             \
         for (; stride != 1 && at < count; at += LANES)                                             \
-            scatter_##S((C *)to + at * stride, stride, READ(T, values), REST);                     \
+            store_strided_##S((C *)to + at * stride, stride, READ(T, values), REST);               \
     }
 STORAGES(DEFINE_MEMORY)
 

@@ -22,10 +22,8 @@ static int64_t chunk_points(const task *work) {
 static tiling tile_pointwise(const task *work) {
     const program *code = work->code;
     bool flattens = code->rank > 1 && work->sizes[code->rank - 1] % WIDEST_VECTOR != 0;
-    for (const instruction *step = code->instructions;
-         step < code->instructions + code->instruction_count; step++)
-        flattens &=
-            step->code != DO_STORE || program_patterns(code)[step->pattern].dense[SIDE_OUTER];
+    EACH_INSTRUCTION(code, step)
+    flattens &= step->code != DO_STORE || program_patterns(code)[step->pattern].dense[SIDE_OUTER];
     return (tiling){.variant = flattens ? CPU_FLATTENS : CPU_PLAIN,
                     .outer_step = chunk_points(work),
                     .part_length = 1};
@@ -54,8 +52,7 @@ static tiling tile_columns(const task *work) {
     return made;
 }
 
-tiling cpu_tile(const wick_device *device, const task *work) {
-    (void)device;
+tiling cpu_tile(const task *work) {
     tiling made = work->code->schedule == SCHEDULE_ROWS      ? tile_rows(work)
                   : work->code->schedule == SCHEDULE_COLUMNS ? tile_columns(work)
                                                              : tile_pointwise(work);

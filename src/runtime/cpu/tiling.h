@@ -16,4 +16,4 @@ enum { CPU_KEPT_POINTS = 1 << 14 };
 // The most columns in a chunk. Narrower strips are too short to stream well.
 enum { CPU_WIDEST_COLUMNS = 4096 };
 
-tiling cpu_tile(const wick_device *device, const task *work);
+tiling cpu_tile(const task *work);

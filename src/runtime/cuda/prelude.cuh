@@ -21,33 +21,19 @@ typedef double f64;
 #define UNROLL _Pragma("unroll")
 #define THREADS 256
 
-DEVICE i32 from_bits_i32(u64 bits) {
-    return (i32)bits;
-}
-DEVICE i64 from_bits_i64(u64 bits) {
-    return (i64)bits;
-}
-DEVICE f32 from_bits_f32(u64 bits) {
-    return __uint_as_float((u32)bits);
-}
-DEVICE f64 from_bits_f64(u64 bits) {
-    return __longlong_as_double(bits);
-}
-DEVICE u32 wrap(i32 a) {
-    return a;
-}
-DEVICE u64 wrap(i64 a) {
-    return a;
-}
+DEVICE i32 from_bits_i32(u64 bits) { return (i32)bits; }
+DEVICE i64 from_bits_i64(u64 bits) { return (i64)bits; }
+DEVICE f32 from_bits_f32(u64 bits) { return __uint_as_float((u32)bits); }
+DEVICE f64 from_bits_f64(u64 bits) { return __longlong_as_double(bits); }
+DEVICE u32 wrap(i32 a) { return a; }
+DEVICE u64 wrap(i64 a) { return a; }
 
 // Telling the compiler that an address is global gets it the cheaper instructions. In a kernel that
 // does so, a loop that steps a pointer, even a range-based `for`, can make NVRTC 13.0 hang.
-template <class T> DEVICE T *global(u64 address) {
-    return (T *)__cvta_global_to_generic(address);
-}
+template <class T> DEVICE T *global(u64 address) { return (T *)__cvta_global_to_generic(address); }
 
-// From Hopper on, blocks may start before the stream's previous kernel ends, which hides most of
-// the gap between kernels. No tensor may be touched before this.
+// From Hopper on, blocks may start before the stream's previous kernel ends, which hides most of the
+// gap between kernels. No tensor may be touched before this.
 DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -56,12 +42,8 @@ DEVICE void await_previous_kernel() {
 }
 
 // NaN wins.
-template <class T> DEVICE T larger(T a, T b) {
-    return a > b || a != a ? a : b;
-}
-template <class T> DEVICE T smaller(T a, T b) {
-    return a < b || a != a ? a : b;
-}
+template <class T> DEVICE T larger(T a, T b) { return a > b || a != a ? a : b; }
+template <class T> DEVICE T smaller(T a, T b) { return a < b || a != a ? a : b; }
 #if __CUDA_ARCH__ >= 800
 DEVICE f32 larger(f32 a, f32 b) {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -82,11 +64,7 @@ template <class T> DEVICE T integer_power(T base, T exponent) {
 }
 
 template <class T> CALLED T other_power(T a, T b) {
-    return b == 0.5F    ? sqrt(a)
-           : b == -0.5F ? rsqrt(a)
-           : b == -1    ? 1 / a
-           : b == -2    ? 1 / (a * a)
-                        : pow(a, b);
+    return b == 0.5F ? sqrt(a) : b == -0.5F ? rsqrt(a) : b == -1 ? 1 / a : b == -2 ? 1 / (a * a) : pow(a, b);
 }
 
 // ---- Storage types ----
@@ -95,20 +73,14 @@ template <class Bits, class Value> struct plain {
     typedef Bits bits;
     typedef Value value;
     enum { HAS_PAIRS = 0 };
-    DEVICE Value widen(Bits a) {
-        return a;
-    }
-    DEVICE Bits narrow(Value a) {
-        return (Bits)a;
-    }
+    DEVICE Value widen(Bits a) { return a; }
+    DEVICE Bits narrow(Value a) { return (Bits)a; }
 };
 typedef plain<u8, i32> as_u8;
 typedef plain<i8, i32> as_i8;
 // A kernel may reach one tensor both as halves and as these, so they have the same `bits`.
 struct as_i16 : plain<u16, i32> {
-    DEVICE i32 widen(u16 a) {
-        return (i16)a;
-    }
+    DEVICE i32 widen(u16 a) { return (i16)a; }
 };
 typedef plain<i32, i32> as_i32;
 typedef plain<i64, i64> as_i64;
@@ -140,9 +112,7 @@ struct as_bf16 {
     typedef u16 bits;
     typedef f32 value;
     enum { HAS_PAIRS = __CUDA_ARCH__ >= 800 };
-    DEVICE f32 widen(u16 a) {
-        return __uint_as_float((u32)a << 16);
-    }
+    DEVICE f32 widen(u16 a) { return __uint_as_float((u32)a << 16); }
     DEVICE u16 narrow(f32 a) {
 #if __CUDA_ARCH__ >= 800
         return (u16)narrow_pair(a, 0);
@@ -176,48 +146,36 @@ template <class S, int V> struct pack : packed<typename S::bits, V> {
     using base::words;
 
     MEMBER bits raw(int k) const {
-        if constexpr (PER_WORD == 1)
-            return words[k];
-        else
-            return (bits)(words[k / PER_WORD] >> 8 * SIZE * (k % PER_WORD));
+        if constexpr (PER_WORD == 1) return words[k];
+        else return (bits)(words[k / PER_WORD] >> 8 * SIZE * (k % PER_WORD));
     }
-    MEMBER typename S::value get(int k) const {
-        return S::widen(raw(k));
-    }
+    MEMBER typename S::value get(int k) const { return S::widen(raw(k)); }
     // The lanes must be set in order.
     MEMBER void set(int k, bits lane) {
-        if constexpr (PER_WORD == 1)
-            words[k] = lane;
-        else
-            words[k / PER_WORD] = (k % PER_WORD ? words[k / PER_WORD] : 0) |
-                                  ((u32)lane & (1 << 8 * SIZE) - 1) << 8 * SIZE * (k % PER_WORD);
+        if constexpr (PER_WORD == 1) words[k] = lane;
+        else words[k / PER_WORD] = (k % PER_WORD ? words[k / PER_WORD] : 0) |
+                                   ((u32)lane & (1 << 8 * SIZE) - 1) << 8 * SIZE * (k % PER_WORD);
     }
     MEMBER void fill(const typename S::value (&values)[V]) {
         if constexpr (S::HAS_PAIRS && PER_WORD == 2) {
-            UNROLL for (int k = 0; k < V; k += 2) words[k / 2] =
-                S::narrow_pair(values[k], values[k + 1]);
+            UNROLL for (int k = 0; k < V; k += 2) words[k / 2] = S::narrow_pair(values[k], values[k + 1]);
         } else {
             UNROLL for (int k = 0; k < V; k++) set(k, S::narrow(values[k]));
         }
     }
-    MEMBER void load(const bits *from) {
-        *(base *)this = *(const base *)from;
-    }
-    MEMBER void store(bits *to) const {
-        *(base *)to = *this;
-    }
+    MEMBER void load(const bits *from) { *(base *)this = *(const base *)from; }
+    MEMBER void store(bits *to) const { *(base *)to = *this; }
     // Lanes from `span` on repeat the first, so that no load needs a branch.
-    template <class Index> MEMBER void gather(const bits *from, Index stride, int span) {
+    template <class Index> MEMBER void load_strided(const bits *from, Index stride, int span) {
         UNROLL for (int k = 0; k < V; k++) set(k, from[k < span ? k * stride : 0]);
     }
-    template <class Index> MEMBER void scatter(bits *to, Index stride, int span) const {
+    template <class Index> MEMBER void store_strided(bits *to, Index stride, int span) const {
         UNROLL for (int k = 0; k < V; k++) if (k < span) to[k * stride] = raw(k);
     }
 };
 
 template <class S> DEVICE typename S::value load_indexed(i64 start, i64 index) {
-    return S::widen(
-        *global<typename S::bits>(wrap(start) + wrap(index) * sizeof(typename S::bits)));
+    return S::widen(*global<typename S::bits>(wrap(start) + wrap(index) * sizeof(typename S::bits)));
 }
 
 // ---- Indices ----
@@ -225,10 +183,8 @@ template <class S> DEVICE typename S::value load_indexed(i64 start, i64 index) {
 // This block's record. The search counts tasks, since no loop may step a pointer (see `global`).
 DEVICE const u64 *find_record(const u64 *launch, const u64 *inline_table, u32 record_words) {
     const u64 *table = launch[LAUNCH_TABLE] ? (const u64 *)launch[LAUNCH_TABLE] : inline_table;
-    u32 task =
-        ((const u32 *)(table + launch[LAUNCH_DIRECTORY]))[blockIdx.x >> launch[LAUNCH_SHIFT]];
-    _Pragma("unroll 1") while (blockIdx.x >=
-                               (u32)table[(u64)task * record_words + RECORD_END_CHUNK]) task++;
+    u32 task = ((const u32 *)(table + launch[LAUNCH_DIRECTORY]))[blockIdx.x >> launch[LAUNCH_SHIFT]];
+    _Pragma("unroll 1") while (blockIdx.x >= (u32)table[(u64)task * record_words + RECORD_END_CHUNK]) task++;
     asm("" : "+r"(task));
     return table + (u64)task * record_words;
 }
@@ -252,42 +208,23 @@ DEVICE void locate(Index (&coordinates)[Rank], const u64 *sizes, const u64 *divi
 
 enum { REDUCE_sum, REDUCE_prod, REDUCE_max, REDUCE_min };
 
-DEVICE f32 highest(f32) {
-    return from_bits_f32(0x7f800000);
-}
-DEVICE f64 highest(f64) {
-    return from_bits_f64(0x7ff0000000000000);
-}
-DEVICE i32 highest(i32) {
-    return 0x7fffffff;
-}
-DEVICE i64 highest(i64) {
-    return 0x7fffffffffffffff;
-}
-DEVICE f32 wrap(f32 a) {
-    return a;
-}
-DEVICE f64 wrap(f64 a) {
-    return a;
-}
+DEVICE f32 highest(f32) { return from_bits_f32(0x7f800000); }
+DEVICE f64 highest(f64) { return from_bits_f64(0x7ff0000000000000); }
+DEVICE i32 highest(i32) { return 0x7fffffff; }
+DEVICE i64 highest(i64) { return 0x7fffffffffffffff; }
+DEVICE f32 wrap(f32 a) { return a; }
+DEVICE f64 wrap(f64 a) { return a; }
 
 // Subtracting 1 takes an integer to its least value, and leaves an infinity as it is.
 template <int R, class T> DEVICE T identity() {
-    return R == REDUCE_sum    ? 0
-           : R == REDUCE_prod ? 1
-           : R == REDUCE_max  ? -highest(T()) - 1
-                              : highest(T());
+    return R == REDUCE_sum ? 0 : R == REDUCE_prod ? 1 : R == REDUCE_max ? -highest(T()) - 1 : highest(T());
 }
 
 template <int R, class T> DEVICE T combine(T a, T b) {
-    if constexpr (R == REDUCE_sum)
-        return wrap(a) + wrap(b);
-    else if constexpr (R == REDUCE_prod)
-        return wrap(a) * wrap(b);
-    else if constexpr (R == REDUCE_max)
-        return larger(a, b);
-    else
-        return smaller(a, b);
+    if constexpr (R == REDUCE_sum) return wrap(a) + wrap(b);
+    else if constexpr (R == REDUCE_prod) return wrap(a) * wrap(b);
+    else if constexpr (R == REDUCE_max) return larger(a, b);
+    else return smaller(a, b);
 }
 
 template <int R, class T> DEVICE void accumulate(T &sum, bool counts, T value) {
@@ -302,16 +239,15 @@ struct exchange {
 
 // Combines the threads whose numbers differ only in the bits from First up to Last, for them all.
 template <int R, int First, int Last, class T> DEVICE T across(T value, exchange &shared) {
-    UNROLL for (int distance = First; distance < Last && distance < 32; distance *= 2) value =
-        combine<R>(value, __shfl_xor_sync(~0U, value, distance));
+    UNROLL for (int distance = First; distance < Last && distance < 32; distance *= 2)
+        value = combine<R>(value, __shfl_xor_sync(~0U, value, distance));
     if constexpr (Last > 32 && First < Last) {
         T *values = (T *)shared.halves[shared.turn ^= 1];
         values[threadIdx.x] = value;
         __syncthreads();
         const u32 first = threadIdx.x & ~(Last - 32);
         value = values[first];
-        UNROLL for (int other = 32; other < Last; other += 32) value =
-            combine<R>(value, values[first + other]);
+        UNROLL for (int other = 32; other < Last; other += 32) value = combine<R>(value, values[first + other]);
     }
     return value;
 }
@@ -333,18 +269,15 @@ DEVICE bool is_last(u64 ticket, u32 parts) {
 
 // Part p of lane k is partials[p * stride + k]. Threads First apart share the parts out.
 template <int R, int First, int V, class T, class W>
-DEVICE void combine_parts(T (&results)[V], const W *partials, i64 stride, u32 parts,
-                          exchange &shared) {
+DEVICE void combine_parts(T (&results)[V], const W *partials, i64 stride, u32 parts, exchange &shared) {
     W sums[V];
     UNROLL for (int k = 0; k < V; k++) sums[k] = identity<R, W>();
     _Pragma("unroll 4") for (u32 part = threadIdx.x / First; part < parts; part += THREADS / First)
-        UNROLL for (int k = 0; k < V; k++) sums[k] =
-            combine<R>(sums[k], __ldcg(partials + part * stride + k));
+        UNROLL for (int k = 0; k < V; k++) sums[k] = combine<R>(sums[k], __ldcg(partials + part * stride + k));
     UNROLL for (int k = 0; k < V; k++) results[k] = (T)across<R, First, THREADS>(sums[k], shared);
 }
 
-template <int R, class T>
-DEVICE void add_to_total(const u64 *total, u32 part, T value, exchange &shared) {
+template <int R, class T> DEVICE void add_to_total(const u64 *total, u32 part, T value, exchange &shared) {
     widened<T> *partials = global<widened<T>>(total[TOTAL_PARTIALS]), result[1];
     if (threadIdx.x == 0) partials[total[TOTAL_FIRST_PART] + part] = value;
     if (!is_last(total[TOTAL_TICKET], total[TOTAL_PARTS])) return;

@@ -75,8 +75,7 @@ void cuda_write_primitives(text *out, const kernel *of) {
     bool written[PRIM_COUNT][TYPE_COUNT] = {0};
     for (int i = 0; i < of->section_count; i++) {
         const program *code = of->sections[i].code;
-        for (const instruction *step = code->instructions;
-             step < code->instructions + code->instruction_count; step++) {
+        EACH_INSTRUCTION(code, step) {
             if (step->code != DO_PRIMITIVE || written[step->op][operand_type(code, step)]) continue;
             written[step->op][operand_type(code, step)] = true;
             write_primitive(out, step->op, operand_type(code, step));

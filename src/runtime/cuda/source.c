@@ -1,23 +1,23 @@
 #include "runtime/cuda/source.h"
 
 #include "runtime/cuda/primitives.h"
-#include "runtime/cuda/source/author.h"
+#include "runtime/cuda/source/codegen.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 // Alignment is tested here, so that no address ever chooses a kernel or an order of additions.
-static void write_pointers(author *a) {
-    writer *w = &a->w;
+static void write_pointers(codegen *g) {
+    writer *w = &g->w;
     write_line(w, "u32 misaligned = record[RECORD_FLAGS] ^ %d;", CUDA_STRIDES_ALIGNED);
     for (int slot = 0; slot < w->code->pointer_count; slot++) {
         const instruction *user = NULL;
         bool has_vectors = false;
-        EACH_STEP(a, i) {
-            const instruction *step = step_at(a, i);
+        EACH_STEP(g, i) {
+            const instruction *step = step_at(g, i);
             if (!is_addressed(step) || step->slot != slot) continue;
             user = step;
-            has_vectors |= cuda_moves_vectors(a, step);
+            has_vectors |= cuda_moves_vectors(g, step);
         }
         const int word = w->at.pointers + slot;
         if (!user || user->code == DO_INDEX || is_indexed(user))
@@ -34,27 +34,27 @@ static void write_pointers(author *a) {
 
 static wick_status write_section(text *out, const section *part, int number) {
     const program *code = part->code;
-    author a = {.w = {.out = out, .code = code, .at = program_record(code), .name = cuda_value},
-                .variant.bits = part->variant,
-                .places = calloc(code->instruction_count, sizeof(placement))};
-    if (!a.places) return FAIL_NO_MEMORY();
-    program_place(code, a.variant.loops ? KEEP_NOTHING : KEEP_ALL, a.places);
-    writer *w = &a.w;
+    codegen g = {.w = {.out = out, .code = code, .at = program_record(code), .name = cuda_value},
+                 .variant.bits = part->variant,
+                 .places = calloc(code->instruction_count, sizeof(placement))};
+    if (!g.places) return FAIL_NO_MEMORY();
+    program_place(code, g.variant.loops ? KEEP_NOTHING : KEEP_ALL, g.places);
+    writer *w = &g.w;
     write_line(
         w,
         "DEVICE void section%d(const u64 *record, const u64 *common, u32 chunk, exchange shared) {",
         number);
-    write_line(w, "typedef %s index;", a.variant.is_wide ? "i64" : "i32");
-    write_line(w, "constexpr int V = %d, U = %d, WIDTH = %d;", a.variant.lanes, a.variant.unroll,
-               a.variant.width);
+    write_line(w, "typedef %s index;", g.variant.is_wide ? "i64" : "i32");
+    write_line(w, "constexpr int V = %d, U = %d, WIDTH = %d;", g.variant.lanes, g.variant.unroll,
+               g.variant.width);
     write_line(w, "const index outer_count = record[RECORD_OUTER_COUNT];");
     write_strides(w, "index");
-    write_pointers(&a);
+    write_pointers(&g);
     write_line(w, "await_previous_kernel();");
-    cuda_write_block(&a, (block){BLOCK_TASK, 0});
-    cuda_write_loops(&a);
+    cuda_write_region(&g, (region){REGION_TASK, 0});
+    cuda_write_loops(&g);
     write_line(w, "}");
-    free(a.places);
+    free(g.places);
     return WICK_OK;
 }
 

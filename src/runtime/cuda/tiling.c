@@ -2,7 +2,7 @@
 
 #include "support/base/numbers.h"
 
-// The choices were tuned on an H100, with wick-targets and the graphs of real models.
+// The choices were tuned on an H100, with the benchmarks and the graphs of real models.
 enum {
     WARP = 32,
     WIDEST_ACCESS = 16, // Bytes.
@@ -26,13 +26,14 @@ enum {
     ENOUGH_BLOCKS = 256,
     COLUMN_WIDTH = 16,
     // Work that is stored as well as summed needs more blocks to hide its arithmetic. One block
-    // then combines a tile's parts, which takes as long as there are parts.
+    // then combines all the parts of its columns, so too many of them would make a slow tail.
     ENOUGH_BUSY_BLOCKS = 1024,
     MOST_BUSY_PARTS = 44,
     LONG_ROW = 1024, // From here on, what is done once for a row or its end costs nothing.
 };
 
-// An access that moves on every axis, so that no cache can serve it. A padding axis does not count.
+// An access that moves on every axis, so that no cache can serve it. An axis of one point that only
+// fills an empty side does not count.
 static bool is_streamed(const task *work, const instruction *step) {
     for (int axis = 0; axis < work->code->rank; axis++)
         if (program_patterns(work->code)[step->pattern].strides[axis] == STRIDE_ZERO &&
@@ -41,10 +42,7 @@ static bool is_streamed(const task *work, const instruction *step) {
     return true;
 }
 
-#define EACH_ACCESS(code, step)                                                                    \
-    for (const instruction *(step) = (code)->instructions;                                         \
-         (step) < (code)->instructions + (code)->instruction_count; (step)++)                      \
-        if (is_access(step))
+#define EACH_ACCESS(code, step) EACH_INSTRUCTION(code, step) if (is_access(step))
 
 static int64_t streamed_bytes(const task *work) {
     int64_t bytes = 0;
@@ -201,8 +199,7 @@ static bool needs_wide_indices(const task *work) {
     return work->outer_count >= limit || work->inner_count >= limit;
 }
 
-tiling cuda_tile(const wick_device *device, const task *work) {
-    (void)device;
+tiling cuda_tile(const task *work) {
     cuda_variant variant = {.bits = 0};
     variant.is_wide = needs_wide_indices(work);
     tiling made = work->code->schedule == SCHEDULE_ROWS      ? tile_rows(work, &variant)

@@ -26,7 +26,7 @@ typedef union cuda_variant {
     uint64_t bits;
 } cuda_variant;
 
-tiling cuda_tile(const wick_device *device, const task *work);
+tiling cuda_tile(const task *work);
 
 // Whether a pattern's vectors are contiguous in memory.
 static inline bool cuda_is_contiguous(const program *code, cuda_variant variant, int pattern) {

@@ -13,7 +13,8 @@ typedef struct lender {
     wick_status (*lend)(DLDevice device, size_t bytes, void **out_memory, void **out_loan);
     void (*take_back)(void *loan);
     // Only for an allocator whose cache may come to hold all of the device's memory: gives what it
-    // can back to the driver. Such a one lends large partial results too, and at need a workspace.
+    // can back to the driver. Such an allocator also lends large partial results, and a workspace
+    // if the driver has no room for one.
     void (*make_room)(DLDevice device);
 } lender;
 
@@ -56,15 +57,15 @@ typedef struct bucket {
     bool table_changed;
 } bucket;
 
-static inline void bucket_patch(bucket *home, uint64_t *word, uint64_t value) {
-    home->table_changed |= *word != value;
+static inline void bucket_patch(bucket *owner, uint64_t *word, uint64_t value) {
+    owner->table_changed |= *word != value;
     *word = value;
 }
 
 // A task at one position.
 typedef struct placed_task {
     const task *task;
-    size_t row, bucket;
+    size_t row, bucket; // The row of the argument table is its position.
     int section;
     bool sets_common; // The first of its section.
     tiling tiling;
@@ -75,19 +76,19 @@ typedef struct placed_task {
     int64_t *first_parts; // By total of the task.
 } placed_task;
 
-// One total, across the positions. It has one tally, or one for each if it is per position.
+// One total, across the positions. It has one instance, or one for each if it is per position.
 typedef struct bound_total {
     total total;
     bool has_elements;
     size_t results, tickets; // Offsets in the workspace.
-    struct tally {
+    struct total_instance {
         int64_t parts;
         size_t partials;
-    } * tallies;
+    } * instances;
 } bound_total;
 
-static inline size_t tally_index(const bound_total *of, size_t row) {
-    return of->total.per_position ? row : 0;
+static inline size_t instance_index(const bound_total *of, size_t position) {
+    return of->total.per_position ? position : 0;
 }
 
 // An outline stops at the plans, which say how the results are laid out. It cannot run.
@@ -102,9 +103,9 @@ typedef struct binding {
     bool is_stale; // The table has aliases that the plans do not know of.
 
     plan **distinct_plans;
-    const plan **plans;  // By row.
-    size_t *temporaries; // By row: an offset in what is borrowed, or else in the workspace.
-    placed_task *tasks;  // In order of row.
+    const plan **plans;  // By position.
+    size_t *temporaries; // By position: an offset in what is borrowed, or else in the workspace.
+    placed_task *tasks;  // In order of position.
     bucket *buckets;
     bucket **schedule; // In order of stage.
     bound_total *totals;
@@ -119,7 +120,7 @@ typedef struct binding {
     bool borrows_workspace; // The driver had no memory for it, so each run sets one up anew.
 } binding;
 
-signature callee_signature(const callee *called, const argument_table *table, size_t row);
+signature callee_signature(const callee *called, const argument_table *table, size_t position);
 
 wick_status binding_create(const callee *called, binding_kind kind, const wick_arg *args,
                            size_t count, binding **out);

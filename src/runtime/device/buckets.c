@@ -22,7 +22,7 @@ static size_t reserve_aligned(binding *bound, size_t bytes) {
     return reserve(bound, bytes);
 }
 
-static size_t tally_count(const binding *bound, const bound_total *of) {
+static size_t instance_count(const binding *bound, const bound_total *of) {
     return of->total.per_position ? bound->table.rows : 1;
 }
 
@@ -33,10 +33,11 @@ void match_totals(binding *bound) {
     for (size_t i = 0; i < bound->total_count; i++) {
         bound_total *made = &bound->totals[i];
         made->total = first->totals[i];
-        made->tallies = ARENA_NEW(&bound->memory, struct tally, tally_count(bound, made));
+        made->instances =
+            ARENA_NEW(&bound->memory, struct total_instance, instance_count(bound, made));
     }
-    for (size_t row = 0; row < bound->table.rows; row++) {
-        const plan *own = bound->plans[row];
+    for (size_t position = 0; position < bound->table.rows; position++) {
+        const plan *own = bound->plans[position];
         bool agrees = own->total_count == first->total_count;
         for (size_t i = 0; agrees && i < own->total_count; i++) {
             agrees = own->totals[i].key == first->totals[i].key &&
@@ -48,13 +49,13 @@ void match_totals(binding *bound) {
                         "positions 0 and %zu cannot share a total: it must be of integers at every "
                         "position, or of floats, or of complex numbers. With a combiner, a "
                         "reduction must also take in the whole tensor at every position or at none",
-                        row);
+                        position);
     }
 }
 
 // A task that adds nothing to its totals is needed only if no other would finish them.
-static bool runs_at(const binding *bound, const task *work, size_t row) {
-    if (work->once) return row == 0;
+static bool runs_at(const binding *bound, const task *work, size_t position) {
+    if (work->once) return position == 0;
     for (int i = 0; work->vacuous && i < work->code->total_count; i++) {
         const bound_total *of = &bound->totals[work->totals[i]];
         if (of->total.per_position || !of->has_elements) return true;
@@ -67,14 +68,14 @@ static uint64_t section_hash(const placed_task *placed) {
                      placed->task->common_identity.low);
 }
 
-static bool join(bucket *home, placed_task *placed) {
-    kernel *wanted = &home->wanted;
+static bool join(bucket *owner, placed_task *placed) {
+    kernel *wanted = &owner->wanted;
     const task *work = placed->task;
     int found = 0;
     for (; found < wanted->section_count; found++) {
         const section *known = &wanted->sections[found];
         if (known->variant == placed->tiling.variant &&
-            same_digest(home->common_identities[found], work->common_identity) &&
+            same_digest(owner->common_identities[found], work->common_identity) &&
             same_program(known->code, work->code))
             break;
     }
@@ -87,11 +88,11 @@ static bool join(bucket *home, placed_task *placed) {
         wanted->common_words += work->code->common_count;
         wanted->record_words = (int)max_i64(wanted->record_words, placed->at.words);
         wanted->hash = hash_word(hash_word(wanted->hash, work->code_hash), placed->tiling.variant);
-        home->common_identities[found] = work->common_identity;
+        owner->common_identities[found] = work->common_identity;
         placed->sets_common = true;
     }
     placed->section = found;
-    home->task_count++;
+    owner->task_count++;
     return true;
 }
 
@@ -104,14 +105,14 @@ static void assign_bucket(binding *bound, bucket_index index, uint64_t key, plac
     const int64_t stage = placed->task->stage;
     size_t *link = &index.chains[hash_word(key, stage) & index.mask];
     for (; *link; link = &bound->buckets[*link - 1].next) {
-        bucket *home = &bound->buckets[placed->bucket = *link - 1];
-        if (home->stage == stage && home->key == key && join(home, placed)) return;
+        bucket *owner = &bound->buckets[placed->bucket = *link - 1];
+        if (owner->stage == stage && owner->key == key && join(owner, placed)) return;
     }
     placed->bucket = bound->bucket_count;
     *link = placed->bucket + 1;
-    bucket *home = ARENA_PUSH(&bound->memory, bound->buckets, bound->bucket_count);
-    *home = (bucket){.stage = stage, .key = key};
-    join(home, placed);
+    bucket *owner = ARENA_PUSH(&bound->memory, bound->buckets, bound->bucket_count);
+    *owner = (bucket){.stage = stage, .key = key};
+    join(owner, placed);
 }
 
 // `placed` is the tasks of one position in one stage.
@@ -126,22 +127,23 @@ static void assign_buckets(binding *bound, bucket_index index, placed_task *plac
 static void place_tasks(binding *bound) {
     const wick_device *device = bound->callee->device;
     size_t most = 0;
-    for (size_t row = 0; row < bound->table.rows; row++) most += bound->plans[row]->task_count;
+    for (size_t position = 0; position < bound->table.rows; position++)
+        most += bound->plans[position]->task_count;
     const size_t chains = power_of_two_above((int64_t)most);
     const bucket_index index = {ARENA_NEW(&bound->memory, size_t, chains), chains - 1};
     placed_task *next = bound->tasks = ARENA_NEW(&bound->memory, placed_task, most);
-    for (size_t row = 0; row < bound->table.rows; row++) {
-        const plan *own = bound->plans[row];
+    for (size_t position = 0; position < bound->table.rows; position++) {
+        const plan *own = bound->plans[position];
         placed_task *stage_start = next;
         for (const task *work = own->tasks; work < own->tasks + own->task_count; work++) {
-            if (!runs_at(bound, work, row)) continue;
+            if (!runs_at(bound, work, position)) continue;
             if (next > stage_start && work->stage != stage_start->task->stage) {
                 assign_buckets(bound, index, stage_start, next);
                 stage_start = next;
             }
             *next++ = (placed_task){.task = work,
-                                    .row = row,
-                                    .tiling = device->operations->tile(device, work),
+                                    .row = position,
+                                    .tiling = device->operations->tile(work),
                                     .at = program_record(work->code)};
         }
         assign_buckets(bound, index, stage_start, next);
@@ -155,7 +157,7 @@ static bool is_split(const placed_task *placed) {
 
 static void lay_out_tickets(binding *bound) {
     for (bound_total *of = bound->totals; of < bound->totals + bound->total_count; of++)
-        of->tickets = reserve(bound, tally_count(bound, of) * sizeof(uint32_t));
+        of->tickets = reserve(bound, instance_count(bound, of) * sizeof(uint32_t));
     for (placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count; placed++)
         if (is_split(placed))
             placed->tickets = reserve(bound, placed->task->outer_count * sizeof(uint32_t));
@@ -168,15 +170,15 @@ static void lay_out_totals(binding *bound) {
         placed->first_parts = ARENA_NEW(&bound->memory, int64_t, work->code->total_count);
         for (int i = 0; i < work->code->total_count; i++) {
             const bound_total *of = &bound->totals[work->totals[i]];
-            struct tally *tally = &of->tallies[tally_index(of, placed->row)];
-            placed->first_parts[i] = tally->parts;
-            tally->parts += placed->tiling.parts;
+            struct total_instance *instance = &of->instances[instance_index(of, placed->row)];
+            placed->first_parts[i] = instance->parts;
+            instance->parts += placed->tiling.parts;
         }
     }
     for (bound_total *of = bound->totals; of < bound->totals + bound->total_count; of++) {
-        of->results = reserve(bound, tally_count(bound, of) * sizeof(uint64_t));
-        for (size_t i = 0; i < tally_count(bound, of); i++)
-            of->tallies[i].partials = reserve(bound, of->tallies[i].parts * sizeof(uint64_t));
+        of->results = reserve(bound, instance_count(bound, of) * sizeof(uint64_t));
+        for (size_t i = 0; i < instance_count(bound, of); i++)
+            of->instances[i].partials = reserve(bound, of->instances[i].parts * sizeof(uint64_t));
     }
 }
 
@@ -192,14 +194,15 @@ static void lay_out_partials(binding *bound) {
 
 static void lay_out_temporaries(binding *bound) {
     bound->temporaries = ARENA_NEW(&bound->memory, size_t, bound->table.rows);
-    for (size_t row = 0; row < bound->table.rows; row++) {
-        const plan *own = bound->plans[row];
+    for (size_t position = 0; position < bound->table.rows; position++) {
+        const plan *own = bound->plans[position];
         if (own->temporary_bytes)
-            bound->temporaries[row] = reserve_aligned(bound, own->temporary_bytes);
+            bound->temporaries[position] = reserve_aligned(bound, own->temporary_bytes);
     }
 }
 
-// What no run reads after another. If there is much of it, each run borrows it.
+// Partial results and temporaries, which no run leaves for the next. If they are large, each
+// run borrows them.
 static void lay_out_scratch(binding *bound) {
     const bool lends_partials = lender_can_make_room(bound->callee);
     if (!lends_partials) lay_out_partials(bound);
@@ -209,7 +212,8 @@ static void lay_out_scratch(binding *bound) {
     if (!bound->callee->lender || bound->workspace_bytes - before < LEAST_BORROWED) return;
 
     const size_t first = round_up((int64_t)before, WORKSPACE_ALIGNMENT);
-    for (size_t row = 0; row < bound->table.rows; row++) bound->temporaries[row] -= first;
+    for (size_t position = 0; position < bound->table.rows; position++)
+        bound->temporaries[position] -= first;
     for (size_t i = 0; i < bound->task_count && lends_partials; i++) {
         if (!is_split(&bound->tasks[i])) continue;
         bound->tasks[i].partials -= first;
@@ -238,29 +242,30 @@ static void count_work(binding *bound) {
     }
 }
 
-static void make_launch(binding *bound, bucket *home) {
+static void make_launch(binding *bound, bucket *owner) {
     wick_device *device = bound->callee->device;
-    kernel *wanted = &home->wanted;
-    launch *made = &home->launch;
+    kernel *wanted = &owner->wanted;
+    launch *made = &owner->launch;
     const size_t prefix = LAUNCH_HEADER_WORDS + wanted->common_words;
-    const size_t records = home->task_count * wanted->record_words;
-    wanted->direct = !bound->table.listed && home->task_count == (size_t)wanted->section_count &&
+    const size_t records = owner->task_count * wanted->record_words;
+    wanted->direct = !bound->table.listed && owner->task_count == (size_t)wanted->section_count &&
                      prefix + records <= device->direct_words;
     arena_check(&bound->memory,
                 MAKING_ROOM(bound->callee, device_kernel(device, wanted, &made->kernel)));
 
     int shift = 0;
-    while ((size_t)made->chunks >> shift > DIRECTORY_ENTRIES_PER_TASK * home->task_count) shift++;
+    while ((size_t)made->chunks >> shift > DIRECTORY_ENTRIES_PER_TASK * owner->task_count) shift++;
     made->table_words = records + divide_up(((made->chunks - 1) >> shift) + 1, 2);
-    const bool travels = wanted->direct || made->table_words <= device->inline_words;
-    home->in_workspace = !travels;
-    if (!travels) home->table_offset = reserve_aligned(bound, made->table_words * sizeof(uint64_t));
-    // A kernel's arguments are of one size, however little of that the table fills.
+    const bool is_inline = wanted->direct || made->table_words <= device->inline_words;
+    owner->in_workspace = !is_inline;
+    if (!is_inline)
+        owner->table_offset = reserve_aligned(bound, made->table_words * sizeof(uint64_t));
+    // A GPU copies the whole of a kernel's argument, however little of it the table fills.
     const size_t padding = device->direct_words ? device->inline_words : 0;
     made->words = ARENA_NEW(&bound->memory, uint64_t, prefix + made->table_words + padding);
     made->words[LAUNCH_DIRECTORY] = records;
     made->words[LAUNCH_SHIFT] = shift;
-    home->task_count = 0; // write_record counts them again.
+    owner->task_count = 0; // write_record counts them again.
 }
 
 // For n below 2^31, n / size is (n + the high word of n * multiplier) >> shift.
@@ -273,11 +278,11 @@ static uint64_t divider_for(int64_t size) {
 
 // Everything that no run changes.
 static void write_record(binding *bound, placed_task *placed) {
-    bucket *home = &bound->buckets[placed->bucket];
+    bucket *owner = &bound->buckets[placed->bucket];
     const task *work = placed->task;
-    const int rank = work->code->rank, words = home->wanted.record_words;
-    const size_t number = home->task_count++;
-    uint64_t *table = launch_table(&home->launch),
+    const int rank = work->code->rank, words = owner->wanted.record_words;
+    const size_t number = owner->task_count++;
+    uint64_t *table = launch_table(&owner->launch),
              *record = placed->record = table + number * words;
     record[RECORD_FIRST_CHUNK] = number ? (record - words)[RECORD_END_CHUNK] : 0;
     record[RECORD_END_CHUNK] = record[RECORD_FIRST_CHUNK] + chunk_count(placed);
@@ -294,8 +299,8 @@ static void write_record(binding *bound, placed_task *placed) {
     memcpy(record + placed->at.strides, work->strides,
            work->code->pattern_count * rank * sizeof *record);
 
-    char *directory = (char *)(table + home->launch.words[LAUNCH_DIRECTORY]);
-    const int64_t span = (int64_t)1 << home->launch.words[LAUNCH_SHIFT];
+    char *directory = (char *)(table + owner->launch.words[LAUNCH_DIRECTORY]);
+    const int64_t span = (int64_t)1 << owner->launch.words[LAUNCH_SHIFT];
     for (int64_t entry = divide_up((int64_t)record[RECORD_FIRST_CHUNK], span);
          entry * span < (int64_t)record[RECORD_END_CHUNK]; entry++)
         memcpy(directory + entry * sizeof(uint32_t), &(uint32_t){number}, sizeof(uint32_t));

@@ -78,10 +78,13 @@ static void drop_forgotten_kernels(wick_device *device) {
     if (device->kind != kDLCPU || ++device->loads % LOADS_BETWEEN_SWEEPS != 0) return;
     for (size_t bucket = 0; bucket < DEVICE_KERNEL_BUCKETS; bucket++) {
         for (kernel **link = &device->kernels[bucket], *each; (each = *link);) {
-            if (each->holders || each->is_loading || each->is_recent)
-                each->is_recent = each->holders || each->is_loading, link = &each->next;
-            else
+            const bool is_in_use = each->holders || each->is_loading;
+            if (is_in_use || each->is_recent) {
+                each->is_recent = is_in_use;
+                link = &each->next;
+            } else {
                 drop_kernel(device, link);
+            }
         }
     }
 }
@@ -115,7 +118,10 @@ wick_status device_kernel(wick_device *device, const kernel *wanted, const kerne
                                : known->failure ? FAIL(WICK_DEVICE_FAULT, "%s", known->failure)
                                                 : WICK_OK;
     kernel *held = status == WICK_OK ? *find(device, wanted) : NULL;
-    if (held) held->is_recent = true, held->holders++;
+    if (held) {
+        held->is_recent = true;
+        held->holders++;
+    }
     pthread_mutex_unlock(&device->lock);
     *out_kernel = held;
     return status;

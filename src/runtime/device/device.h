@@ -11,7 +11,7 @@ enum { KERNEL_MAX_SECTIONS = 8, KERNEL_MAX_COMMON = 256 };
 // How a device shares a task out in chunks. It depends on sizes and strides, never on addresses or
 // the number of threads, since it fixes the order of reductions.
 typedef struct tiling {
-    uint64_t variant; // What it changes in the kernel.
+    uint64_t variant; // The choices that change the kernel's code, in the device's own encoding.
     uint64_t flags;
     int64_t outer_step, part_length, parts;
 } tiling;
@@ -27,11 +27,12 @@ typedef struct kernel {
     bool direct; // Section i has one task, record i, and the table is always an argument.
     int section_count, common_words, record_words;
     section sections[KERNEL_MAX_SECTIONS];
-    void *loaded; // The device's own.
+    void *loaded; // What the device made of it.
     uint64_t hash;
     atomic_size_t holders;
-    bool is_loading, is_recent; // The second: it has been held since the last sweep.
-    char *failure;              // What its compiler said. That would say the same again.
+    bool is_loading;
+    bool is_recent; // It has been held since unused kernels were last dropped.
+    char *failure;  // Its compiler's message, kept since another try would fail the same way.
     struct kernel *next;
 } kernel;
 
@@ -68,7 +69,7 @@ typedef struct device_operations {
                             wick_stream);
     wick_status (*synchronize)(wick_device *device, wick_stream stream);
 
-    tiling (*tile)(const wick_device *device, const task *work);
+    tiling (*tile)(const task *work);
     wick_status (*load)(wick_device *device, kernel *fresh);
     void (*unload)(wick_device *device, kernel *loaded);
     wick_status (*launch)(wick_device *device, const launch *ready, wick_stream stream);

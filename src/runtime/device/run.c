@@ -5,19 +5,20 @@ static uint64_t in_workspace(const binding *bound, size_t offset) {
     return (uintptr_t)bound->workspace->base + offset;
 }
 
-static uint64_t total_result(const binding *bound, const bound_total *of, size_t row) {
-    return in_workspace(bound, of->results + tally_index(of, row) * sizeof(uint64_t));
+static uint64_t total_result(const binding *bound, const bound_total *of, size_t position) {
+    return in_workspace(bound, of->results + instance_index(of, position) * sizeof(uint64_t));
 }
 
-static uint64_t resolve(const binding *bound, size_t row, const address *at) {
+static uint64_t resolve(const binding *bound, size_t position, const address *at) {
     const argument_table *table = &bound->table;
     switch (at->space) {
     case IN_ARGUMENT:
-        return (uintptr_t)table->extents[arguments_index(table, row, at->index)].data + at->offset;
+        return (uintptr_t)table->extents[arguments_index(table, position, at->index)].data +
+               at->offset;
     case IN_TEMPORARY:
         return (uintptr_t)(bound->borrowed_bytes ? bound->borrowed : bound->workspace->base) +
-               bound->temporaries[row] + at->offset;
-    case IN_TOTAL: return total_result(bound, &bound->totals[at->index], row);
+               bound->temporaries[position] + at->offset;
+    case IN_TOTAL: return total_result(bound, &bound->totals[at->index], position);
     default: return at->offset;
     }
 }
@@ -42,13 +43,13 @@ static void point_at_workspace(const binding *bound, const placed_task *placed) 
     placed->record[RECORD_PARTIALS] = in_workspace(bound, placed->partials);
     for (int i = 0; i < placed->task->code->total_count; i++) {
         const bound_total *of = &bound->totals[placed->task->totals[i]];
-        const size_t tally = tally_index(of, placed->row);
+        const size_t instance = instance_index(of, placed->row);
         uint64_t *words = placed->record + placed->at.totals + i * TOTAL_WORDS;
         words[TOTAL_RESULT] = total_result(bound, of, placed->row);
-        words[TOTAL_TICKET] = in_workspace(bound, of->tickets + tally * sizeof(uint32_t));
-        words[TOTAL_PARTIALS] = in_workspace(bound, of->tallies[tally].partials);
+        words[TOTAL_TICKET] = in_workspace(bound, of->tickets + instance * sizeof(uint32_t));
+        words[TOTAL_PARTIALS] = in_workspace(bound, of->instances[instance].partials);
         words[TOTAL_FIRST_PART] = placed->first_parts[i];
-        words[TOTAL_PARTS] = of->tallies[tally].parts;
+        words[TOTAL_PARTS] = of->instances[instance].parts;
         words[TOTAL_ALARM] = of->total.is_check ? (uintptr_t)bound->callee->device->alarm : 0;
     }
 }
@@ -56,10 +57,10 @@ static void point_at_workspace(const binding *bound, const placed_task *placed) 
 static void move_into_workspace(binding *bound) {
     bound->callee->device->workspace_bytes += bound->workspace_bytes;
     for (size_t i = 0; i < bound->task_count; i++) point_at_workspace(bound, &bound->tasks[i]);
-    for (bucket *home = bound->buckets; home < bound->buckets + bound->bucket_count; home++) {
-        if (home->in_workspace)
-            home->launch.words[LAUNCH_TABLE] = in_workspace(bound, home->table_offset);
-        home->table_changed = true;
+    for (bucket *owner = bound->buckets; owner < bound->buckets + bound->bucket_count; owner++) {
+        if (owner->in_workspace)
+            owner->launch.words[LAUNCH_TABLE] = in_workspace(bound, owner->table_offset);
+        owner->table_changed = true;
     }
     bound->table.pointers_changed = true;
 }
@@ -78,7 +79,7 @@ static wick_status open_workspace(binding *bound, wick_stream stream) {
         device->operations->open_workspace(device, bound->workspace_bytes, bound->zeroed_bytes,
                                            stream, &bound->workspace));
     if (status == WICK_OK) move_into_workspace(bound);
-    // A cache cannot give back the free parts of its blocks, but it can lend them.
+    // A caching allocator cannot return the free parts of its blocks, but it can lend them.
     bound->borrows_workspace = status == WICK_NO_MEMORY && lender_can_make_room(bound->callee) &&
                                !is_capturing(bound, stream);
     return bound->borrows_workspace ? WICK_OK : status;
@@ -114,17 +115,17 @@ static wick_status combine_totals(const binding *bound, int64_t epoch, wick_stre
 static wick_status launch_all(binding *bound, wick_stream stream) {
     wick_device *device = bound->callee->device;
     for (size_t i = 0; i < bound->bucket_count; i++) {
-        bucket *home = bound->schedule[i];
-        if (home->in_workspace && home->table_changed)
+        bucket *owner = bound->schedule[i];
+        if (owner->in_workspace && owner->table_changed)
             TRY(device->operations->write_workspace(
-                device, bound->workspace, home->table_offset, launch_table(&home->launch),
-                home->launch.table_words * sizeof(uint64_t), stream));
-        home->table_changed = false;
+                device, bound->workspace, owner->table_offset, launch_table(&owner->launch),
+                owner->launch.table_words * sizeof(uint64_t), stream));
+        owner->table_changed = false;
         // The driver grows the GPU's stacks when a kernel first needs more.
-        TRY(MAKING_ROOM(bound->callee, device->operations->launch(device, &home->launch, stream)));
+        TRY(MAKING_ROOM(bound->callee, device->operations->launch(device, &owner->launch, stream)));
         atomic_fetch_add_explicit(&process_counts.launches, 1, memory_order_relaxed);
 
-        const int64_t epoch = home->stage / STAGES_PER_EPOCH;
+        const int64_t epoch = owner->stage / STAGES_PER_EPOCH;
         const bool ends_epoch = i + 1 == bound->bucket_count ||
                                 bound->schedule[i + 1]->stage / STAGES_PER_EPOCH != epoch;
         if (ends_epoch && bound->workspace && bound->callee->options.combiner)

@@ -98,7 +98,7 @@ static void check_accesses(subject tried, guarded_page page, unsigned char *firs
         else if (way == 3 && stride == 0 && count == tried.owner->lanes)
             storage->broadcast(&lanes, first);
         else
-            storage->gather(&lanes, first, stride, count);
+            storage->load_strided(&lanes, first, stride, count);
         expect_loaded(tried, &lanes, first, stride, count);
     }
     memset(page.start, 0, page.end - page.start);
@@ -111,7 +111,7 @@ static void check_accesses(subject tried, guarded_page page, unsigned char *firs
         else if (way == 3 && whole && (uintptr_t)first % (count * storage->size) == 0)
             storage->stream(first, &lanes);
         else
-            storage->scatter(first, stride, &lanes, count);
+            storage->store_strided(first, stride, &lanes, count);
         expect_stored(tried, &lanes, first, stride, count);
         expect_blank(page);
     }
@@ -153,8 +153,8 @@ static void check_a_huge_stride(subject tried) {
     assert_int_equal(mprotect(first + reach / page * page, page, PROT_READ | PROT_WRITE), 0);
     vector lanes, again;
     fill_randomly(lanes.bytes, sizeof lanes, &(uint64_t){1});
-    tried.storage->scatter(first, stride, &lanes, 2);
-    tried.storage->gather(&again, first + reach, -stride, 2);
+    tried.storage->store_strided(first, stride, &lanes, 2);
+    tried.storage->load_strided(&again, first + reach, -stride, 2);
     expect_loaded(tried, &again, first + reach, -stride, 2);
     expect_stored(tried, &lanes, first, stride, 2);
     munmap(first, reach + page);

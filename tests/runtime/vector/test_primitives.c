@@ -60,8 +60,6 @@ typedef number meaning(number a, number b, number c);
     DEFINE_MEANING(double_##name, double, CALL(name, OPERANDS_##operands))                         \
     DEFINE_MEANING(exact_##name, number, CALL(name##l, OPERANDS_##operands))
 #include "compiler/fuse/primitives.def"
-#undef PRIMITIVE
-#undef LIBM
 
 typedef enum type_class { FLOATS = 1, INTEGERS = 2, ANY = FLOATS | INTEGERS } type_class;
 

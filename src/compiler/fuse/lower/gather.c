@@ -90,7 +90,7 @@ expr *gathered(lowering *l, expr *source, const shape *from, int axis, expr *ind
     strides[axis] = 0;
     const dims others = dims_merged(to->rank, to->size, strides);
     expr *start = expr_view(l->pool, expr_index(l->pool, available), &others, 0);
-    // This keeps a bad index inside the tensor, and so too the lanes past the end of a vector.
+    // This keeps a bad index inside the tensor, and so too a GPU's lanes past the end of a loop.
     expr *place =
         RECIPE(l, "min(max(x + y, 0), z)", start, along, expr_known(l->pool, available - 1));
     return may_follow(l, source, length <= available ? MOST_STEPS_FOLLOWED : 0)
@@ -98,7 +98,7 @@ expr *gathered(lowering *l, expr *source, const shape *from, int axis, expr *ind
                : expr_gather(l->pool, source, place, length);
 }
 
-expr *or_nothing(lowering *l, expr *is_valid, expr *value) {
+expr *nan_unless(lowering *l, expr *is_valid, expr *value) {
     return apply3(l, PRIM_select, is_valid, value,
                   expr_number(l->pool, value->type, type_is_float(value->type) ? NAN : 0));
 }
@@ -122,7 +122,7 @@ value *lower_gather(lowering *l) {
     expr *at = converted(l, index, DTYPE_I64).real;
     expr *valid = is_in_range(l, at, expr_number(l->pool, TYPE_I32, 1), from->size[axis], length);
     parts data =
-        real_parts(or_nothing(l, valid, gathered(l, input->data.real, from, axis, at, to)));
+        real_parts(nan_unless(l, valid, gathered(l, input->data.real, from, axis, at, to)));
     if (input->data.imaginary)
         data.imaginary = gathered(l, input->data.imaginary, from, axis, at, to);
     return new_tensor(l, input->dtype, &index->shape, data);

@@ -40,19 +40,13 @@ static const value *outermost_result(const lowering *l, const value *view) {
     return found;
 }
 
-static int64_t offset_at(int rank, const int64_t *sizes, const int64_t *strides, int64_t index) {
-    int64_t offset = 0;
-    for (int d = rank - 1; d >= 0; index /= sizes[d--]) offset += index % sizes[d] * strides[d];
-    return offset;
-}
-
 // Where element `index` of a view lies in the memory of `owner`, which has those strides.
 static int64_t place_in(const value *owner, const int64_t *strides, const value *view,
                         int64_t index) {
     for (; view != owner; view = view->parent)
-        index = view->window_offset +
-                offset_at(view->window.rank, view->window.size, view->window.stride, index);
-    return offset_at(owner->shape.rank, owner->shape.size, strides, index);
+        index = view->window_offset + dims_offset(&view->window, index);
+    const dims memory = dims_merged(owner->shape.rank, owner->shape.size, strides);
+    return dims_offset(&memory, index);
 }
 
 // A slice of an intermediate value is stored densely, so views of it need strides of their own.

@@ -48,7 +48,7 @@ value *lower_nll_loss(lowering *l) {
     const dtype type = of.input->dtype;
     expr *score = gathered(l, of.input->data.real, &of.scores, 1, of.target, &of.targets);
     expr *terms =
-        RECIPE(l, "z ? -x * y : 0", or_nothing(l, of.is_valid, score), of.weight, of.is_counted);
+        RECIPE(l, "z ? -x * y : 0", nan_unless(l, of.is_valid, score), of.weight, of.is_counted);
     expr *total_weight = expr_number(l->pool, terms->type, 0);
     if (of.result.rank == 0) {
         const scope all = scope_of_axes(&of.targets, 0, 2);

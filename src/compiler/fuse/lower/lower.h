@@ -87,6 +87,9 @@ typedef struct lowering {
 } lowering;
 
 #define REFUSE(l, ...) arena_raise((l)->memory, __VA_ARGS__)
+// For a reason that callers act on.
+#define REFUSE_BECAUSE(l, reason, ...)                                                             \
+    arena_unwind((l)->memory, FAIL_BECAUSE(WICK_INVALID, WICK_REASON_##reason, __VA_ARGS__))
 
 #define POINTWISE(...)
 #define CUSTOM(name, signature, function, ...) value *lower_##function(lowering *l);
@@ -94,7 +97,7 @@ typedef struct lowering {
 #undef POINTWISE
 #undef CUSTOM
 
-// Gives every node its value. decompose.c then gathers the outputs.
+// Gives every node its value. decompose.c then collects the outputs.
 lowering *lower_graph(arena *memory, const signature *call);
 
 // ---- operands.c: the operands of the operator in hand, by their names in its signature ----
@@ -123,6 +126,8 @@ int axis_operand(lowering *l, const char *name, int rank);
 int checked_axis(lowering *l, int64_t axis, int rank);
 // A list of integers or a single one. Gives the count, which is at most WICK_MAX_RANK.
 int integers_operand(lowering *l, const char *name, int64_t *out_items);
+// Sets `out_named` for each axis in `dim`, and gives how many there are.
+int axes_operand(lowering *l, int rank, bool *out_named);
 dtype dtype_operand(lowering *l, dtype fallback);
 
 // ---- values.c ----
@@ -146,6 +151,7 @@ value *pointwise_result(lowering *l, dtype type, value *const *operands, int cou
 parts converted(lowering *l, const value *source, dtype type);
 // The same, broadcast to `target`.
 parts broadcast(lowering *l, const value *source, dtype type, const shape *target);
+// `source`, which has the shape `from`, broadcast to `to`. NULL stays NULL.
 expr *stretched(lowering *l, expr *source, const shape *from, const shape *to);
 // Brings a value of the compute type into the range and precision of `type`.
 expr *narrowed(lowering *l, expr *source, dtype type);
@@ -180,10 +186,11 @@ expr *recipe(lowering *l, const char *text, expr *const *arguments);
 
 // ---- checks.c: what fails a call at run time, and cancels its updates ----
 
-// These take the host's expressions.
+// These two take scalars that the host computes.
 void require(lowering *l, expr *number, demand wanted);
 void require_that(lowering *l, expr *holds, const char *fault);
-// At most one of these for each operator. The second is for where other dtypes would need a check.
+// An operator may call one of these, once. Every position of a list must make the same totals, so
+// the second makes an empty check where a position of another dtype may have a real one.
 void check_elements(lowering *l, expr *holds, int64_t length, element_fault fault);
 void match_other_checks(lowering *l);
 
@@ -198,6 +205,7 @@ void finish_number(lowering *l, op_code op, value *const *operands, value *resul
 
 // ---- moves.c ----
 
+// Finds the halves that go from memory to memory with no arithmetic, to move them as integers.
 typedef struct mover mover;
 mover *mover_create(lowering *l, dtype half);
 // Gives an output of that dtype its most exact form, and its cheapest.
@@ -211,7 +219,7 @@ expr *is_in_range(lowering *l, expr *index, expr *is_used, int64_t count, int64_
 expr *gathered(lowering *l, expr *source, const shape *from, int axis, expr *index,
                const shape *to);
 // NaN where it is not valid, or for integers 0.
-expr *or_nothing(lowering *l, expr *is_valid, expr *value);
+expr *nan_unless(lowering *l, expr *is_valid, expr *value);
 
 // ---- The other files ----
 
@@ -251,11 +259,11 @@ expr *reduce_mean(lowering *l, expr *source, const scope *over);
 expr *scope_count(lowering *l, const scope *over, compute_type type);
 // A result of the reduction, at every element that went into it.
 expr *spread(lowering *l, expr *reduced, const scope *over);
-// The greatest `fault` is a total, which the binding looks at.
+// Makes a total of the greatest `fault`, which fails the call if it is above 0: see fault.h.
 void add_check(lowering *l, expr *fault, int64_t length);
 
 void validate_numbers(lowering *l, const value *result);
 bool *find_stored_nodes(arena *memory, const wick_graph *graph);
 
 wick_layout result_layout(const lowering *l, size_t index);
-void gather_outputs(lowering *l);
+void collect_outputs(lowering *l);

@@ -21,7 +21,8 @@ static int first_passed(const mover *m, const expr *of) {
     return is_primitive(of, PRIM_select) || of->kind == EXPR_GATHER ? 1 : of->operand_count;
 }
 
-// Beside arithmetic on the same elements, a choice would have to load them twice.
+// Whether a `select` should pass on the bits of `a`. If `b` is computed and `a` is also used in
+// arithmetic, it would have to be loaded twice, as floats and as bits.
 static bool is_moved_choice(const mover *m, const expr *a, const expr *b) {
     if (!m->is_moved[a->id]) return false;
     return b->on_host || m->is_moved[b->id] || !m->is_computed_on[a->id];

@@ -125,12 +125,26 @@ int axis_operand(lowering *l, const char *name, int rank) {
 
 int integers_operand(lowering *l, const char *name, int64_t *out_items) {
     const value *given = operand(l, name);
-    if (given->kind != VALUE_LIST) return *out_items = static_integer(l, given, name), 1;
+    if (given->kind != VALUE_LIST) {
+        *out_items = static_integer(l, given, name);
+        return 1;
+    }
     if (given->item_count > WICK_MAX_RANK)
         REFUSE(l, WICK_LIMIT, "a tensor has at most %d dimensions", WICK_MAX_RANK);
     for (int i = 0; i < given->item_count; i++)
         out_items[i] = static_integer(l, given->items[i], name);
     return given->item_count;
+}
+
+int axes_operand(lowering *l, int rank, bool *out_named) {
+    int64_t axes[WICK_MAX_RANK];
+    const int count = integers_operand(l, "dim", axes);
+    for (int i = 0; i < count; i++) {
+        const int axis = checked_axis(l, axes[i], rank);
+        if (out_named[axis]) REFUSE(l, WICK_INVALID, "'dim' names dimension %d twice", axis);
+        out_named[axis] = true;
+    }
+    return count;
 }
 
 dtype dtype_operand(lowering *l, dtype fallback) {

@@ -103,7 +103,7 @@ static void add_result(lowering *l, const value *result, int index) {
     add_guarded_output(l, result, index);
 }
 
-void gather_outputs(lowering *l) {
+void collect_outputs(lowering *l) {
     const wick_graph *graph = l->call->graph;
     add_updates(l);
     for (size_t i = 0; i < graph->result_count; i++)

@@ -34,8 +34,8 @@ static dtype power_dtype(lowering *l, dtype type, value *const *operands) {
     return exponent < 0 || fabs(pow(base, exponent)) >= 0x1p63 ? DTYPE_F64 : type;
 }
 
-// Eager checks on the CPU alone. On a GPU the quotient is undefined, so a program may compute it
-// and choose another value.
+// Where eager does not check, a quotient by 0 is undefined. A program may then compute it and
+// choose another value, so wick must not refuse it either.
 static void check_divisor(lowering *l, const value *divisor, dtype type, const value *result) {
     if (!l->call->target->eager.checks_integer_division) return;
     const bool may_fail = dtypes[type].kind <= WICK_INT && shape_length(&result->shape) > 0;
@@ -163,8 +163,10 @@ value *lower_clamp(lowering *l) {
     if (low->kind != VALUE_NONE && high->kind != VALUE_NONE && result->kind == VALUE_TENSOR) {
         value *input = result;
         const dtype type = result_dtype((value *const[]){input, low, high}, 3);
-        if (type != input->dtype)
-            result = pointwise_result(l, type, &input, 1), result->data = converted(l, input, type);
+        if (type != input->dtype) {
+            result = pointwise_result(l, type, &input, 1);
+            result->data = converted(l, input, type);
+        }
     }
     if (low->kind != VALUE_NONE) result = apply_to(l, OP_clamp_min, result, low);
     return high->kind == VALUE_NONE ? result : apply_to(l, OP_clamp_max, result, high);
@@ -214,9 +216,9 @@ value *lower_masked_fill(lowering *l) {
 
 // A coefficient in the type of `like`, or `fallback` for None.
 static expr *optional_number(lowering *l, const char *name, const value *like, double fallback) {
-    if (operand(l, name)->kind == VALUE_NONE)
-        return expr_number(l->pool, type_of_dtype(like->dtype), fallback);
-    return broadcast(l, numeric_operand(l, name), like->dtype, &like->shape).real;
+    if (operand(l, name)->kind != VALUE_NONE)
+        return coefficient(l, name, like->dtype, &like->shape);
+    return expr_number(l->pool, type_of_dtype(like->dtype), fallback);
 }
 
 value *lower_nan_to_num(lowering *l) {

@@ -34,8 +34,9 @@ static expr *fraction(lowering *l, expr *bits, int lowest, int count, compute_ty
 }
 
 // The bits of a float's significand.
-static const int precision[DTYPE_COUNT] = {
-    [DTYPE_F16] = 11, [DTYPE_BF16] = 8, [DTYPE_F32] = 24, [DTYPE_F64] = 53};
+static int precision(dtype type) {
+    return dtypes[type].fraction_bits + 1;
+}
 
 // A word for each element. Each sequence, at each position, has words of its own.
 static expr *random_words(lowering *l, int sequence, const shape *of) {
@@ -64,7 +65,7 @@ value *lower_stochastic_round(lowering *l) {
     expr *least_normal =
         expr_number(l->pool, TYPE_F32, input->dtype == DTYPE_F16 ? 0x1p-14 : 0x1p-126);
     expr *spacing = RECIPE(l, "max(binade(x), y) * z", x, least_normal,
-                           expr_number(l->pool, TYPE_F32, ldexp(2, -precision[input->dtype])));
+                           expr_number(l->pool, TYPE_F32, ldexp(2, -precision(input->dtype))));
     result->data.real = RECIPE(l, "e = x - y; abs(e) > w * z ? y + copysign(z, e) : y", x,
                                narrowed(l, x, input->dtype), spacing,
                                fraction(l, bits, number % SHARERS * BITS, BITS, TYPE_F32));
@@ -82,11 +83,11 @@ value *lower_random(lowering *l) {
     // No more bits than the dtype holds, so that rounding never gives 1.
     const compute_type type = type_of_dtype(result->dtype);
     if (l->op == OP_rand || l->op == OP_rand_like) {
-        const int count = precision[result->dtype];
+        const int count = precision(result->dtype);
         result->data.real = fraction(l, bits, 64 - count, count, type);
         return result;
     }
-    const int count = precision[dtype_of_type(type)];
+    const int count = precision(dtype_of_type(type));
     expr *more_bits = type == TYPE_F32 ? bits : random_word(l, bits, word(l, 0));
     expr *normal =
         RECIPE(l, "sqrt(-2 * log(1 - x)) * cos(6.283185307179586 * y)",

@@ -74,7 +74,8 @@ static expr *new_total(lowering *l, expr *source, int64_t length, wick_reduction
 }
 
 void add_check(lowering *l, expr *fault, int64_t length) {
-    // Only updates wait for it, so the operator's result is as it would have been without.
+    // Only updates wait for a check. So what new_total notes in the lowering is undone, and the
+    // operator's result is as it would have been with no check.
     const lowering before = *l;
     l->totals_made = TOTALS_PER_OP - 1;
     expr *found = RECIPE(l, "x > 0", new_total(l, fault, length, WICK_MAX, false));
@@ -88,10 +89,7 @@ static expr *unrolled(lowering *l, expr *source, const dims *kept, const dims *r
     static const primitive steps[] = {PRIM_add, PRIM_mul, PRIM_max, PRIM_min};
     expr *result = NULL;
     for (int64_t i = 0; i < dims_length(reduced); i++) {
-        int64_t offset = 0;
-        for (int64_t d = reduced->rank - 1, rest = i; d >= 0; rest /= reduced->size[d--])
-            offset += rest % reduced->size[d] * reduced->stride[d];
-        expr *term = expr_view(l->pool, source, kept, offset);
+        expr *term = expr_view(l->pool, source, kept, dims_offset(reduced, i));
         result = result ? apply2(l, steps[reduction], result, term) : term;
     }
     return result;

@@ -7,26 +7,16 @@ scope scope_operand(lowering *l, const value *input) {
     scope over = scope_of_axes(&input->shape, 0, WICK_MAX_RANK);
     over.whole_list = op_is_list_wide(l->op);
     if (operand(l, "dim")->kind == VALUE_NONE) return over;
-    int64_t axes[WICK_MAX_RANK];
-    const int count = integers_operand(l, "dim", axes);
-    // No axes at all means every axis, except to these two.
-    if (count > 0 || l->op == OP_any || l->op == OP_all)
-        memset(over.reduced, 0, sizeof over.reduced);
-    for (int i = 0; i < count; i++) {
-        const int axis = checked_axis(l, axes[i], input->shape.rank);
-        if (over.reduced[axis]) REFUSE(l, WICK_INVALID, "'dim' names dimension %d twice", axis);
-        over.reduced[axis] = true;
-    }
+    bool named[WICK_MAX_RANK] = {0};
+    // An empty list means every axis, except to `any` and `all`.
+    if (axes_operand(l, input->shape.rank, named) > 0 || l->op == OP_any || l->op == OP_all)
+        memcpy(over.reduced, named, sizeof named);
     return over;
 }
 
 value *reduced_tensor(lowering *l, dtype type, const scope *over, parts data) {
     const shape result = scope_result(over, flag_operand(l, "keepdim"));
     return new_tensor(l, type, &result, data);
-}
-
-static value *pair(lowering *l, value *first, value *second) {
-    return new_list(l, (value *const[]){first, second}, 2);
 }
 
 void require_floating(lowering *l, dtype type) {
@@ -110,7 +100,8 @@ value *lower_max_or_min(lowering *l) {
         return apply_pointwise(l, l->op == OP_max ? OP_maximum : OP_minimum,
                                (value *const[]){input, other});
     value *values = lower_extreme(l);
-    return dim->kind == VALUE_NONE ? values : pair(l, values, lower_arg_extreme(l));
+    if (dim->kind == VALUE_NONE) return values;
+    return new_list(l, (value *const[]){values, lower_arg_extreme(l)}, 2);
 }
 
 value *lower_any_or_all(lowering *l) {

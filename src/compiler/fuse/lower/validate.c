@@ -71,7 +71,7 @@ static bool bounds(op_code op) {
     return op == OP_clamp || op == OP_clamp_min || op == OP_clamp_max || op == OP_hardtanh;
 }
 
-static dtype holding_dtype(const lowering *l, const struct conversion *row, const value *result) {
+static dtype holding_dtype(const lowering *l, const struct conversion *entry, const value *result) {
     const dtype type = dtype_real_part(result->dtype);
     const eager_rules *eager = &l->call->target->eager;
     if (eager->widens_addcmul_integers && l->op == OP_addcmul && dtypes[type].kind == WICK_INT)
@@ -84,7 +84,7 @@ static dtype holding_dtype(const lowering *l, const struct conversion *row, cons
                            [COMPUTE] = true,
                            [COEFFICIENT] = eager->widens_coefficients,
                            [THRESHOLD] = eager->widens_threshold};
-    return widens[row->holder] ? DTYPE_F32 : type;
+    return widens[entry->holder] ? DTYPE_F32 : type;
 }
 
 static demand range_of(dtype type, const value *given, const char *name) {
@@ -113,13 +113,13 @@ static expr *is_within(lowering *l, expr *number, const demand *range) {
     return range->or_not_finite ? RECIPE(l, "y | x - x != 0", wide, inside) : inside;
 }
 
-static void check_conversion(lowering *l, const struct conversion *row, const value *result) {
-    const value *given = operand(l, row->parameter);
+static void check_conversion(lowering *l, const struct conversion *entry, const value *result) {
+    const value *given = operand(l, entry->parameter);
     // Eager reads masked_fill's tensor as a number. It converts any other as it does operands.
     const bool is_read = given->kind == VALUE_TENSOR && l->op == OP_masked_fill;
     if (given->kind != VALUE_NUMBER && !is_read) return;
-    const dtype type = holding_dtype(l, row, result);
-    demand range = range_of(type, given, row->parameter);
+    const dtype type = holding_dtype(l, entry, result);
+    demand range = range_of(type, given, entry->parameter);
     // PyTorch 2.11 wraps a negative bound of uint8 into a high one, and later versions do not.
     if (bounds(l->op) && type == DTYPE_U8) range.least = 0;
     if (l->op == OP_sub || l->op == OP_rsub) { // They add the negated number.
@@ -138,19 +138,21 @@ static void check_conversion(lowering *l, const struct conversion *row, const va
                 (demand){.fault = "a complex number cannot be made real"});
 }
 
-static void check_condition(lowering *l, const struct condition *row) {
-    const value *x = operand(l, row->x), *y = row->y ? operand(l, row->y) : x;
+static void check_condition(lowering *l, const struct condition *entry) {
+    const value *x = operand(l, entry->x), *y = entry->y ? operand(l, entry->y) : x;
     if (x->kind != VALUE_NUMBER || y->kind != VALUE_NUMBER) return;
     require_that(
-        l, RECIPE(l, row->holds, converted(l, x, DTYPE_F64).real, converted(l, y, DTYPE_F64).real),
-        row->fault);
+        l,
+        RECIPE(l, entry->holds, converted(l, x, DTYPE_F64).real, converted(l, y, DTYPE_F64).real),
+        entry->fault);
 }
 
 void validate_numbers(lowering *l, const value *result) {
     if (result->kind != VALUE_TENSOR) return;
-    for (const struct conversion *row = conversions; row < conversions + COUNT_OF(conversions);
-         row++)
-        if (row->op == l->op) check_conversion(l, row, result);
-    for (const struct condition *row = conditions; row < conditions + COUNT_OF(conditions); row++)
-        if (row->op == l->op) check_condition(l, row);
+    for (const struct conversion *entry = conversions; entry < conversions + COUNT_OF(conversions);
+         entry++)
+        if (entry->op == l->op) check_conversion(l, entry, result);
+    for (const struct condition *entry = conditions; entry < conditions + COUNT_OF(conditions);
+         entry++)
+        if (entry->op == l->op) check_condition(l, entry);
 }

@@ -91,7 +91,7 @@ value *lower_reshape(lowering *l) {
         REFUSE(l, WICK_INVALID, "the shape %s does not fit a tensor of shape %s",
                shape_print(&given).text, shape_print(&input->shape).text);
     value *result = reshaped(l, input, &to);
-    // Where the results' layouts are declared, those in between are nobody's concern.
+    // Where the results' layouts are declared, no intermediate value has to be a view.
     const bool must_view =
         (l->op == OP_view || l->op == OP_view_as) && !l->call->graph->lays_out_as_declared;
     if (must_view && !result->parent)
@@ -135,13 +135,7 @@ value *lower_squeeze(lowering *l) {
     draft view = draft_of(tensor_operand(l, "input"));
     const bool all = operand(l, "dim")->kind == VALUE_NONE;
     bool named[WICK_MAX_RANK] = {0};
-    int64_t axes[WICK_MAX_RANK];
-    const int count = all ? 0 : integers_operand(l, "dim", axes);
-    for (int i = 0; i < count; i++) {
-        const int axis = checked_axis(l, axes[i], view.shape.rank);
-        if (named[axis]) REFUSE(l, WICK_INVALID, "'dim' names dimension %d twice", axis);
-        named[axis] = true;
-    }
+    if (!all) axes_operand(l, view.shape.rank, named);
     for (int d = view.shape.rank - 1; d >= 0; d--)
         if (view.shape.size[d] == 1 && (all || named[d])) remove_axis(&view, d);
     return finish(l, &view);

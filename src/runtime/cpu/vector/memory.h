@@ -1,7 +1,7 @@
 // Loads and stores. For each storage type S:
 //
 //     load_S(from, count)                         store_S(to, vector, count)
-//     gather_S(from, stride, count)               scatter_S(to, stride, vector, count)
+//     load_strided_S(from, stride, count)         store_strided_S(to, stride, vector, count)
 //     load_indexed_S(from, indices, count)
 //     broadcast_S(from)                           stream_S(to, vector)
 //     load_interleaved_S(from, members, member)   store_interleaved_S(to, members, streams,
@@ -16,25 +16,18 @@
 
 #include "runtime/cpu/vector/interleave.h"
 
-#if HAS_64_BIT_LANES
-#define DEFINE_INDEXED(S, BITS, T, unpack)                                                         \
-    INLINE v##T load_indexed_##S(const void *from, vi64 indices, int count) {                      \
+// S has BITS bits and computes as T. `unpack` and `pack` are functions or casts.
+#define DEFINE_STORAGE(S, BITS, T, unpack, pack)                                                   \
+    IF_WIDE(INLINE v##T load_indexed_##S(const void *from, vi64 indices, int count) {              \
         u##BITS elements[LANES] = {0};                                                             \
         for (int lane = 0; lane < count; lane++)                                                   \
             elements[lane] = ((const any_u##BITS *)from)[indices[lane]];                           \
         return unpack(read_##BITS(elements, LANES));                                               \
-    }
-#else
-#define DEFINE_INDEXED(...)
-#endif
-
-// S has BITS bits and computes as T. `unpack` and `pack` are functions or casts.
-#define DEFINE_STORAGE(S, BITS, T, unpack, pack)                                                   \
-    DEFINE_INDEXED(S, BITS, T, unpack)                                                             \
+    })                                                                                             \
     INLINE v##T load_##S(const void *from, int count) {                                            \
         return unpack(read_##BITS(from, count));                                                   \
     }                                                                                              \
-    INLINE v##T gather_##S(const void *from, i64 stride, int count) {                              \
+    INLINE v##T load_strided_##S(const void *from, i64 stride, int count) {                        \
         return unpack(gather_##BITS(from, stride, count));                                         \
     }                                                                                              \
     INLINE v##T broadcast_##S(const void *from) {                                                  \
@@ -43,7 +36,7 @@
     INLINE void store_##S(void *to, v##T a, int count) {                                           \
         write_##BITS(to, pack(a), count);                                                          \
     }                                                                                              \
-    INLINE void scatter_##S(void *to, i64 stride, v##T a, int count) {                             \
+    INLINE void store_strided_##S(void *to, i64 stride, v##T a, int count) {                       \
         scatter_##BITS(to, stride, pack(a), count);                                                \
     }                                                                                              \
     INLINE void stream_##S(void *to, v##T a) {                                                     \

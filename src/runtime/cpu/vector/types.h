@@ -22,8 +22,10 @@
 
 #if LANES == VECTOR_BYTES / 8
 #define HAS_64_BIT_LANES 1
+#define IF_WIDE(...) __VA_ARGS__
 #elif LANES == VECTOR_BYTES / 4
 #define HAS_64_BIT_LANES 0
+#define IF_WIDE(...)
 #else
 #error "LANES must be VECTOR_BYTES / 4 or VECTOR_BYTES / 8"
 #endif

@@ -43,12 +43,12 @@
 #define LIBM(name, operands) PRIMITIVE(name, operands, FLOATS, , )
 #define PRIMITIVE(name, operands, types, ...) types(DEFINE_APPLY, name, operands)
 #include "compiler/fuse/primitives.def"
-#undef PRIMITIVE
 
 #undef OPERAND
 #define OPERAND(T, array) splat_##T(0)
 #define PRIMITIVE_ROW(T, name, operands)                                                           \
     {#name, TYPE_##T, TYPE_OF(CALL_##operands(name, T)), apply_##name##_##T},
+#define LIBM(name, operands) PRIMITIVE(name, operands, FLOATS, , )
 #define PRIMITIVE(name, operands, types, ...) types(PRIMITIVE_ROW, name, operands)
 static const probe_primitive primitives[] = {
 #include "compiler/fuse/primitives.def"
@@ -75,11 +75,11 @@ static const probe_primitive primitives[] = {
     static void try_store_all_##S(void *to, const void *lanes) {                                   \
         store_##S(to, load_##T(lanes, LANES), LANES);                                              \
     }                                                                                              \
-    static void try_gather_##S(void *lanes, const void *from, long stride, int count) {            \
-        store_##T(lanes, gather_##S(from, stride, count), LANES);                                  \
+    static void try_load_strided_##S(void *lanes, const void *from, long stride, int count) {      \
+        store_##T(lanes, load_strided_##S(from, stride, count), LANES);                            \
     }                                                                                              \
-    static void try_scatter_##S(void *to, long stride, const void *lanes, int count) {             \
-        scatter_##S(to, stride, load_##T(lanes, LANES), count);                                    \
+    static void try_store_strided_##S(void *to, long stride, const void *lanes, int count) {       \
+        store_strided_##S(to, stride, load_##T(lanes, LANES), count);                              \
     }                                                                                              \
     static void try_broadcast_##S(void *lanes, const void *from) {                                 \
         store_##T(lanes, broadcast_##S(from), LANES);                                              \
@@ -98,8 +98,8 @@ STORAGES(DEFINE_ACCESSES)
      try_store_##S,                                                                                \
      try_load_all_##S,                                                                             \
      try_store_all_##S,                                                                            \
-     try_gather_##S,                                                                               \
-     try_scatter_##S,                                                                              \
+     try_load_strided_##S,                                                                         \
+     try_store_strided_##S,                                                                        \
      try_broadcast_##S,                                                                            \
      try_stream_##S},
 static const probe_storage storages[] = {STORAGES(STORAGE_ROW){0}};

@@ -23,8 +23,8 @@ typedef struct probe_storage {
     void (*store)(void *to, const void *lanes, int count);
     void (*load_all)(void *lanes, const void *from); // With the count as a constant.
     void (*store_all)(void *to, const void *lanes);
-    void (*gather)(void *lanes, const void *from, long stride, int count);
-    void (*scatter)(void *to, long stride, const void *lanes, int count);
+    void (*load_strided)(void *lanes, const void *from, long stride, int count);
+    void (*store_strided)(void *to, long stride, const void *lanes, int count);
     void (*broadcast)(void *lanes, const void *from);
     void (*stream)(void *to, const void *lanes);
 } probe_storage;

@@ -7,48 +7,48 @@
 #include "compiler/fuse/render.h"
 #include "support/base/processors.h"
 
-enum { INTERLEAVED_VECTORS = 4 };
+enum { UNROLLED_VECTORS = 4 };
 enum { FLAT_POINTS = 1024, PREFETCH_BYTES = 4096 };
 
-// Where a value lies in the scratch between loops.
-typedef struct home {
+// Where a value that one loop makes waits in the thread's scratch for a later loop.
+typedef struct spill_slot {
     int64_t value, accumulator; // Offsets, or -1.
     int64_t pitch;              // A pipeline takes `depth` buffers in turn, this far apart.
     int depth;
-} home;
+} spill_slot;
 
-typedef struct author {
+typedef struct codegen {
     writer w;
     int lanes;
     placement *places;
-    home *homes;
+    spill_slot *spills;
     int64_t column_width;
     bool flattens, pipelines; // See write_flattened and write_pipeline.
     int loop;                 // The element loop being written, or -1.
     int stage;                // In a pipeline: which of the rows under way the code is for.
-    int vector, vectors;      // Which of how many that the loop interleaves. None is a partial one.
-} author;
+    int vector, vectors; // Which of the loop's unrolled vectors, and of how many. 0 of 0 is a tail.
+} codegen;
 
-static inline bool runs_here(const author *a, int index) {
-    return a->places[index].runs_in >> a->loop & 1;
+static inline bool runs_here(const codegen *g, int index) {
+    return g->places[index].runs_in >> g->loop & 1;
 }
 
 static inline phrase reduction_of(const instruction *step) {
     return phrase_of("%s_%s", reduction_name(step->op), type_name(step->type));
 }
 
-// homes.c: decides what runs in which loop, and what waits in the scratch.
-wick_status cpu_lay_out(author *a, uint64_t variant);
+// spills.c: decides what runs in which loop, and what waits in the scratch.
+wick_status cpu_lay_out(codegen *g, uint64_t variant);
 
 // steps.c: single instructions.
 phrase cpu_value(const writer *w, int index);
-phrase cpu_definition(const author *a, int index); // The left side of setting its variable.
-phrase cpu_accumulator(const author *a, int index);
-void cpu_keep_value(author *a, int index);
-bool cpu_can_stream(const author *a, const instruction *step);
-void cpu_start_strip(author *a, int index);
-void cpu_write_prefetch(author *a, int index);
-void cpu_write_step(author *a, int index);
+phrase cpu_definition(const codegen *g, int index); // The left side of setting its variable.
+phrase cpu_accumulator(const codegen *g, int index);
+void cpu_spill(codegen *g, int index);
+bool cpu_can_stream(const codegen *g, const instruction *step);
+void cpu_start_strip(codegen *g, int index);
+void cpu_write_prefetch(codegen *g, int index);
+void cpu_write_step(codegen *g, int index);
 
 // loops.c: everything after the task's own code.
-void cpu_write_loops(author *a);
+void cpu_write_loops(codegen *g);
