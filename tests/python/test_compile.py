@@ -415,6 +415,18 @@ def test_a_dropout_that_falls_back_has_the_kernels_mask(device, falls_back, monk
         torch.testing.assert_close(run(x), fused, check_stride=True)
 
 
+def test_a_dropout_may_fall_back_at_its_first_call(device, falls_back, monkeypatch):
+    x = leaf(30, 40, device=device)
+    torch.manual_seed(1)
+    fused = compiled(dropped)(x)
+    torch.compiler.reset()
+    monkeypatch.setattr(group, "_known", {})
+    monkeypatch.setattr(group.Group, "compile", lambda self: None)
+    torch.manual_seed(1)
+    with falls_back("has not been compiled"):
+        torch.testing.assert_close(compiled(dropped)(x), fused)
+
+
 def test_a_model_is_freed_with_its_groups():
     run = compiled(lambda x: x.sinh().cosh().erf())
     run(torch.ones(3))

@@ -11,14 +11,33 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from .._parse import parse
+from .. import _core
 from .nodes import aten, device_of, example, has_hints, insert, replace
 
 
+def _mask(shape: torch.Size, p: float, seed: int) -> Tensor:
+    """The one that a kernel would draw. The CPU's interpreter makes it, and needs no compiler."""
+    nodes = (
+        ("input", "x", ()),
+        ("input", "p", ()),
+        ("constant", True, ()),
+        ("input", "seed", ()),
+        ("op", "native_dropout", (0, 1, 2, 3)),
+        ("constant", 1, ()),
+        ("op", "getitem", (4, 5)),
+    )
+    # With examples it is a group, and so runs under the mode that watches a graph's first call.
+    x, mask = ((-1, _core.DTYPES[name], (), ()) for name in ("float32", "bool"))
+    function = _core.Function((nodes, (6,)), None, (x, p, seed, mask))
+    drawn: Tensor = function.run(
+        (torch.empty((), dtype=torch.float32, device="cpu").expand(shape), p, seed), ()
+    )[0]
+    return drawn
+
+
 def seeded_dropout(x: Tensor, p: float, train: bool, seed: Tensor) -> tuple[Tensor, Tensor]:
-    """The fallback. Its mask must be the kernel's, and the CPU's interpreter needs no compiler."""
-    masking = parse("return native_dropout(x, p, True, seed)[1]", strict=True)
-    mask = masking(torch.empty(()).expand(x.shape), p, int(seed)).to(x.device)
+    """Runs only when a group falls back."""
+    mask = _mask(x.shape, p, int(seed)).to(x.device)
     return aten.native_dropout_backward(x, mask, 0.0 if p == 1 else 1 / (1 - p)), mask
 
 
