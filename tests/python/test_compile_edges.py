@@ -38,6 +38,11 @@ REFUSED = {
     "a sine in place": (lambda x: (x + 1).sin_(), torch.int32),
     "a complex number in place": (lambda x: x.mul_(1j), torch.float32),
     "a narrow out": (lambda x: torch.add(x, 1, out=x.long()), torch.float32),
+    "a narrow out of a scan": (lambda x: torch.logcumsumexp(x, 0, out=x.int()), torch.float32),
+    "floats added by index": (
+        lambda x: x.index_add_(0, x[:, 0].long(), x.float()),
+        torch.int32,
+    ),
     "a dtype": (lambda x: functional.logsigmoid(x), torch.int32),
 }
 
@@ -79,6 +84,29 @@ def test_integers_in_place_and_one_hot_classes_are_fused(device):
     before = wick.stats()["launches"]
     assert_same(function, torch.randint(5, (3, 4), device=device))
     assert wick.stats()["launches"] > before
+
+
+def test_an_error_of_the_miniatures_alone_leaves_a_graph_fused(device):
+    def function(x):
+        out = x.new_empty(3), x.new_empty(3, dtype=torch.int64)
+        return torch.topk(x, 3, out=out)[0].neg()
+
+    before = wick.stats()["launches"]
+    assert_same(function, torch.arange(9.0, device=device))
+    assert wick.stats()["launches"] > before
+
+
+@pytest.mark.parametrize("pair", [(1, 1.0), (1, True), (0.0, -0.0)])
+def test_constants_that_compare_equal_are_told_apart(device, pair):
+    def function(x, y):
+        return x * pair[0], y * pair[1]
+
+    x, y = (torch.tensor([True, False], device=device) for _ in pair)
+    assert repr(compiled(function)(x, y)) == repr(function(x, y))
+
+
+def test_a_tensor_of_too_many_dimensions_stays_with_aten(device):
+    assert_same(lambda x: x.neg().flatten().neg(), torch.ones([1] * 19 + [3], device=device))
 
 
 def test_a_negative_bound_of_an_unsigned_dtype(device):
