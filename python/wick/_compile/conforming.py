@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.utils._pytree import tree_leaves
 
 from .nodes import Layout, aten, has_hints, laid_out, tensors_in
 from .rehearsal import Miniature, Outcome, rehearse
@@ -83,7 +82,7 @@ def kept_whole(op: OpOverload) -> Callable[..., Any]:
         # The call below comes here again.
         if vars(_thread).pop("tracing", None) is op:
             return NotImplemented
-        operands = list(tensors_in(tree_leaves((args, kwargs))))
+        operands = [x for value in (*args, *kwargs.values()) for x in tensors_in(value)]
         if not all(map(_is_plain, operands)) or _leave_no_choice(operands):
             return NotImplemented
         _thread.tracing = op

@@ -1,5 +1,6 @@
 """Reading and making the nodes of an FX graph. Nothing here adds a guard on a symbolic size."""
 
+import functools
 import math
 import operator
 import re
@@ -76,6 +77,8 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, tensor: Tensor) -> "Layout":
+        if not tensor._has_symbolic_sizes_strides:
+            return cls(tuple(tensor.shape), tensor.stride())
         return cls(tuple(map(hint, tensor.shape)), tuple(map(hint, tensor.stride())))
 
     @property
@@ -132,17 +135,22 @@ def is_alias(node: Node) -> bool:
     return is_view(node) or (is_item(node) and is_view(node.all_input_nodes[0]))
 
 
+@functools.cache
 def is_random(op: OpOverload) -> bool:
     takes_generator = any(x.name == "generator" for x in op._schema.arguments)
     return takes_generator or torch.Tag.nondeterministic_seeded in op.tags
 
 
+@functools.cache
+def _defaults_of(op: OpOverload) -> dict[str, Any]:
+    """Cached, since PyTorch makes a schema's arguments anew each time that they are read."""
+    return {x.name: x.default_value for x in op._schema.arguments}
+
+
 def arguments_of(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """All of them by name, in the schema's order."""
-    return {
-        x.name: args[i] if i < len(args) else kwargs.get(x.name, x.default_value)
-        for i, x in enumerate(op._schema.arguments)
-    }
+    defaults = _defaults_of(op)
+    return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
 
 
 def memory_of(node: Any) -> int | None:
@@ -152,8 +160,13 @@ def memory_of(node: Any) -> int | None:
     return value.untyped_storage()._cdata if has_storage else None
 
 
+@functools.cache
+def _is_mutable(op: OpOverload) -> bool:
+    return op._schema.is_mutable
+
+
 def is_update(node: Node) -> bool:
-    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+    return isinstance(node.target, OpOverload) and _is_mutable(node.target)
 
 
 def is_widening(node: Node) -> bool:

@@ -8,10 +8,12 @@ Views, and the few nodes that cost less to compute than to load, have no place o
 group that reads one has a copy, and ATen makes one where it is wanted, so a view stays an alias.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
@@ -54,6 +56,15 @@ class Step:
     @property
     def is_fused(self) -> bool:
         return not self.verdict.refusal
+
+    @functools.cached_property
+    def device(self) -> torch.device | None:
+        return device_of(self.node)
+
+    @functools.cached_property
+    def length(self) -> int:
+        """The number of elements of its largest operand or result."""
+        return max(map(_length, (self.node, *self.node.all_input_nodes)))
 
 
 @dataclass(eq=False)
@@ -200,7 +211,7 @@ class Schedule:
             )
 
     def _reason_to_break(self, earlier: Step, step: Step) -> str:
-        if device_of(earlier.node) != device_of(step.node):
+        if earlier.device != step.device:
             return "it is on another device"
         for update, other in ((step, earlier), (earlier, step)):
             views = (x for x in other.reads if x is not viewed(x) and not is_update(x))
@@ -254,7 +265,7 @@ class Schedule:
         return sorted([*groups, *others], key=_time_of)
 
     def _is_copied_into(self, node: Node, own: set[Step]) -> bool:
-        if node not in self._copied or device_of(node) != device_of(next(iter(own)).node):
+        if node not in self._copied or device_of(node) != next(iter(own)).device:
             return False
         # Equal layers take a different seed each, and are one group only if that is done outside.
         is_one_number = node.target is aten.select.int and example(node).ndim == 0
@@ -308,7 +319,7 @@ def _earliest_slot(step: Step) -> int:
 
 
 def _place_of(step: Step) -> tuple[int, int, object]:
-    return step.slot, step.level, device_of(step.node)
+    return step.slot, step.level, step.device
 
 
 def _is_awaited_beside(earlier: Step, step: Step) -> bool:
@@ -343,13 +354,11 @@ def _is_barrier(node: Node) -> bool:
 
 
 def _is_main_operand(value: Node, step: Step) -> bool:
-    return _length([value]) == _length([step.node, *step.node.all_input_nodes]) > 1
+    return _length(value) == step.length > 1
 
 
-def _length(nodes: Iterable[Node]) -> int:
-    return max(
-        (Layout.of(x).length for node in nodes for x in tensors_in(example(node))), default=0
-    )
+def _length(node: Node) -> int:
+    return max((Layout.of(x).length for x in tensors_in(example(node))), default=0)
 
 
 def _time_of(item: Step | Members) -> tuple[int, bool, int]:
