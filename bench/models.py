@@ -26,8 +26,8 @@ import wick
 BACKENDS = ("eager", "inductor", "wick")
 CACHES = ("WICK_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 BATCHES, STEPS = 5, 4
-WICKS_PASSES = """writes_what_does_not_fit check_classes guard_arithmetic Exposure _rewrite
-    keep_draws take_snapshots round_repeated_halves _compile"""
+WICKS_PASSES = """has_refused_write check_one_hot_classes guard_arithmetic MutableMemory _rewrite
+    repeat_random_numbers take_snapshots round_repeated_halves _compile"""
 
 
 class Stopwatch:
@@ -37,11 +37,11 @@ class Stopwatch:
         self.seconds, self._depth = 0.0, 0
         if backend == "wick":
             from wick import _compile
-            from wick._compile import rehearsal
+            from wick._compile import miniatures
 
             for name in WICKS_PASSES.split():
                 self._watch(_compile, name)
-            self._watch(rehearsal, "eagerly")
+            self._watch(miniatures, "without_modes")
         elif backend == "inductor":
             from torch._inductor import compile_fx
 

@@ -22,7 +22,7 @@ class Function:
 
     A group of torch.compile's has `examples`, of its inputs and then its results. Each is a number,
     or a tensor's place, dtype, sizes and strides. It lays its results out as those are, and none of
-    PyTorch's modes sees it run.
+    PyTorch's modes sees it run. With a text, they are ().
 
     `tracked` is the indices of the inputs that a gradient would flow from.
     """

@@ -1,8 +1,8 @@
 """Keeps torch.compile out of wick's own code.
 
 Dynamo follows a compiled function into whatever it calls. In wick it would compile the tracer a
-frame at a time, and fail on the tensors of an eager run. So each way in asks `is_followed` first:
-a decorator would cost every small call more.
+frame at a time, and fail on the tensors of an eager run. So each entry point asks `is_followed`
+first: a decorator would cost every small call more.
 """
 
 import sys

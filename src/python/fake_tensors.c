@@ -7,27 +7,25 @@
 enum { ALIGNMENT = 256 }; // Of the made-up addresses, as of a GPU's real allocations.
 
 // Each tensor gets a range of addresses of its own, or the call would be refused for an overlap.
-static uintptr_t bytes_spanned(call *c, const DLTensor *tensor) {
+static wick_arg given_address(call *c, DLTensor tensor, uintptr_t *next_address) {
+    static const double zero[2]; // A GPU's call does read a CPU tensor with no dimensions.
+    const bool is_read = tensor.device.device_type != c->device.device_type;
+    tensor.data = is_read ? (void *)zero : (void *)*next_address;
     extent span;
-    arena_check(&c->memory, tensor_measure(tensor, &span));
-    return round_up(span.high + 1, ALIGNMENT);
+    arena_check(&c->memory, tensor_measure(&tensor, &span));
+    *next_address += round_up(span.high + 1, ALIGNMENT);
+    return wick_tensor(arena_copy(&c->memory, &tensor, 1, sizeof tensor));
 }
 
-static DLTensor *fake_input(call *c, size_t index, DLDevice device, uintptr_t *next_address) {
-    static const double zero[2]; // A GPU's call does read a CPU tensor with no dimensions.
+static DLTensor declared_input(call *c, size_t index, DLDevice device) {
     const declared_type *declared = &c->graph->inputs[index].declared;
     if (declared->dtype == DTYPE_UNKNOWN || (declared->rank != 0 && !declared->has_strides))
         call_refuse(c, InvalidArgument, index, 0, "has no declared layout");
-    const bool is_read = device.device_type != c->device.device_type;
-    DLTensor *tensor = ARENA_NEW(&c->memory, DLTensor, 1);
-    *tensor = (DLTensor){.data = is_read ? (void *)zero : (void *)*next_address,
-                         .device = device,
-                         .ndim = declared->rank,
-                         .dtype = dtype_to_dlpack(declared->dtype),
-                         .shape = (int64_t *)declared->sizes,
-                         .strides = (int64_t *)declared->strides};
-    *next_address += bytes_spanned(c, tensor);
-    return tensor;
+    return (DLTensor){.device = device,
+                      .ndim = declared->rank,
+                      .dtype = dtype_to_dlpack(declared->dtype),
+                      .shape = (int64_t *)declared->sizes,
+                      .strides = (int64_t *)declared->strides};
 }
 
 // The tuple starts with a GPU's number, or with -1 for the CPU.
@@ -48,7 +46,8 @@ uintptr_t fake_inputs(call *c, PyObject *inputs, PyObject *place) {
         PyObject *input = PyTuple_GetItem(inputs, (Py_ssize_t)index);
         c->args[index] = wick_int(0);
         if (PyTuple_Check(input))
-            c->args[index] = wick_tensor(fake_input(c, index, device_of(c, input), &next_address));
+            c->args[index] =
+                given_address(c, declared_input(c, index, device_of(c, input)), &next_address);
         else if (!read_number(input, &c->args[index].scalar))
             call_refuse(c, CannotFuse, index, 0, "is no number of 64 bits");
     }
@@ -60,11 +59,8 @@ void fake_results(call *c, const binding *outline, uintptr_t next_address) {
         if (outline_is_view(outline, result)) continue;
         wick_layout *layout = ARENA_NEW(&c->memory, wick_layout, 1);
         *layout = outline_copy(outline, result, 0);
-        DLTensor *tensor = ARENA_NEW(&c->memory, DLTensor, 1);
-        *tensor =
-            (DLTensor){(void *)next_address, c->device, layout->ndim, layout->dtype, layout->shape,
-                       layout->strides,      0};
-        c->args[c->graph->input_count + result] = wick_tensor(tensor);
-        next_address += bytes_spanned(c, tensor);
+        const DLTensor tensor = {
+            NULL, c->device, layout->ndim, layout->dtype, layout->shape, layout->strides, 0};
+        c->args[c->graph->input_count + result] = given_address(c, tensor, &next_address);
     }
 }

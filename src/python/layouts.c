@@ -12,6 +12,7 @@ static void describe(void *context) {
     description *job = context;
     call *c = &job->call;
     read_inputs(c, job->tensors, job->count, job->count);
+    // A word for each argument, then for each of its tensors a word and the sizes.
     size_t most = job->count;
     for (const wick_arg *arg = c->args; arg < c->args + job->count; arg++)
         for (size_t i = 0; has_tensors(arg) && i < arg->count; i++)

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 import wick
-from wick._compile import checks
+from wick._compile import failures
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 compiled = functools.partial(torch.compile, backend="wick")
@@ -168,7 +168,7 @@ def test_updates_that_look_at_the_indices_first_are_made(monkeypatch):
     def failure(x, i):
         return functional.cross_entropy(x, i - 1, ignore_index=-1) + x.gather(0, i[None]).sum()
 
-    monkeypatch.setattr(checks, "reports_late", lambda device: True)
+    monkeypatch.setattr(failures, "reports_errors_late", lambda device: True)
     step, x, i = counted_step(failure), torch.randn(3, 3), torch.tensor([0, 2, 1])
     state, wanted = state_on("cpu"), state_on("cpu")
     compiled(step, dynamic=True)(x, i, *state)

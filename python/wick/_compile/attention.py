@@ -1,8 +1,8 @@
 """A GPU's fused attention kernels refuse a mask that is broadcast along its last axis.
 
 Models make such masks only while they are traced, when they cannot look at one and leave it out.
-PyTorch would then store every score in float32. It chooses as AOTAutograd traces, so this comes
-first, on Dynamo's graph.
+PyTorch would then pick a kernel that stores every score in float32. It picks while AOTAutograd
+traces, so this pass runs before that, on Dynamo's graph.
 """
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from . import layouts
-from .nodes import seen_by_dynamo
+from .nodes import calls_of, dynamo_example, graphs_in
 
 MASK_POSITION = 3
 
@@ -27,18 +27,15 @@ def _is_zero(stride: object) -> bool:
 
 
 def densify_masks(module: GraphModule) -> None:
-    graph, attention = module.graph, torch.nn.functional.scaled_dot_product_attention
-    for node in graph.find_nodes(op="call_function", target=attention):
-        by_position = len(node.args) > MASK_POSITION
-        mask = node.args[MASK_POSITION] if by_position else node.kwargs.get("attn_mask")
-        value = seen_by_dynamo(mask) if isinstance(mask, Node) else None
-        if not isinstance(value, Tensor) or value.ndim == 0 or not _is_zero(value.stride(-1)):
-            continue
-        if layouts.has_tensor_cores(value.device):
-            with graph.inserting_before(node):
-                dense = graph.call_function(_with_dense_rows, (mask,))
-            node.replace_input_with(mask, dense)
-    module.recompile()
-    for child in module.children():  # Such as a region that is checkpointed.
-        if isinstance(child, GraphModule):
-            densify_masks(child)
+    for child in graphs_in(module):
+        for node in calls_of(child.graph, torch.nn.functional.scaled_dot_product_attention):
+            by_position = len(node.args) > MASK_POSITION
+            mask = node.args[MASK_POSITION] if by_position else node.kwargs.get("attn_mask")
+            value = dynamo_example(mask) if isinstance(mask, Node) else None
+            if not isinstance(value, Tensor) or value.ndim == 0 or not _is_zero(value.stride(-1)):
+                continue
+            if layouts.has_tensor_cores(value.device):
+                with child.graph.inserting_before(node):
+                    dense = child.graph.call_function(_with_dense_rows, (mask,))
+                node.replace_input_with(mask, dense)
+        child.recompile()

@@ -15,10 +15,10 @@ from torch._decomp import get_decompositions, global_decomposition_table
 from torch._ops import OpOverload
 
 from .. import _core
-from .conforming import kept_whole, taken_apart
+from .eager_layouts import decomposed, kept_whole
 from .gradients import GRADIENTS
+from .miniatures import has_miniature_form
 from .nodes import Layout, aten, has_hints
-from .rehearsal import can_rehearse
 
 _DECOMPOSED = """
     _fused_rms_norm _fused_rms_norm_backward native_group_norm native_group_norm_backward
@@ -53,7 +53,7 @@ def _traced_in_python() -> list[OpOverload]:
         if isinstance(op, OpOverload)
         and op.namespace == "aten"
         and (torch.Tag.pointwise in op.tags or op.overloadpacket.__name__ in _core.OPERATORS)
-        and can_rehearse(op)
+        and has_miniature_form(op)
     ]
 
 
@@ -69,5 +69,5 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     }
     return {
         **{op: kept_whole(op) for op in _traced_in_python()},
-        **{op: taken_apart(op, function) for op, function in pieces.items()},
+        **{op: decomposed(op, function) for op, function in pieces.items()},
     }

@@ -12,35 +12,19 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from .. import _core
-from .nodes import aten, device_of, example, has_hints, insert, replace
-
-
-def _mask(shape: torch.Size, p: float, seed: int) -> Tensor:
-    """The one that a kernel would draw. The CPU's interpreter makes it, and needs no compiler."""
-    nodes = (
-        ("input", "x", ()),
-        ("input", "p", ()),
-        ("constant", True, ()),
-        ("input", "seed", ()),
-        ("op", "native_dropout", (0, 1, 2, 3)),
-        ("constant", 1, ()),
-        ("op", "getitem", (4, 5)),
-    )
-    # With examples it is a group, and so runs under the mode that watches a graph's first call.
-    x, mask = ((-1, _core.DTYPES[name], (), ()) for name in ("float32", "bool"))
-    function = _core.Function((nodes, (6,)), None, (x, p, seed, mask))
-    drawn: Tensor = function.run(
-        (torch.empty((), dtype=torch.float32, device="cpu").expand(shape), p, seed), ()
-    )[0]
-    return drawn
+from .nodes import add_call, aten, calls_of, device_of, example, has_hints, insert, replace
 
 
 def seeded_dropout(x: Tensor, p: float, train: bool, seed: Tensor) -> tuple[Tensor, Tensor]:
-    """Runs only when a group falls back."""
-    mask = _mask(x.shape, p, int(seed)).to(x.device)
+    """The fallback. Its mask must be the kernel's, and the CPU's interpreter needs no compiler."""
+    # Only a group can run under the dispatch mode that watches a graph's first call.
+    masking = _core.Function(b"return native_dropout(x, p, True, seed)[1]", None, ())
+    like = torch.empty((), device="cpu").expand(x.shape)
+    mask = masking.run((like, p, int(seed)), ())[0].to(x.device)
     return aten.native_dropout_backward(x, mask, 0.0 if p == 1 else 1 / (1 - p)), mask
 
 
+# The call that the engine is given. Its native_dropout takes a seed as a fourth argument.
 seeded_dropout.aten_name = "aten::native_dropout"  # type: ignore[attr-defined]
 
 
@@ -56,15 +40,14 @@ def _can_be_seeded(node: Node) -> bool:
 
 def seed_dropouts(graph: Graph) -> None:
     by_device: dict[torch.device | None, list[Node]] = defaultdict(list)
-    for node in graph.find_nodes(op="call_function", target=aten.native_dropout.default):
+    for node in calls_of(graph, aten.native_dropout.default):
         if _can_be_seeded(node):
             by_device[device_of(node)].append(node)
     for device, nodes in by_device.items():
         seeds = insert(nodes[0], aten.randint.default, 2**63 - 1, [len(nodes)], device=device)
-        seeds.meta = {"val": example(seeds)}  # They are saved, whatever else is computed again.
+        seeds.meta = {"val": example(seeds)}  # No tag for recomputing: the seeds must be saved.
         for index, node in enumerate(nodes):
             seed = insert(node, aten.select.int, seeds, 0, index)
-            with graph.inserting_before(node):
-                seeded = graph.call_function(seeded_dropout, (*node.args[:2], True, seed))
+            seeded = add_call(node, seeded_dropout, (*node.args[:2], True, seed), example(node))
             seeded.meta = node.meta
             replace(node, seeded)

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch._decomp.decompositions import pw_cast_for_opmath
 from torch._ops import OpOverload
 
+from .miniatures import without_modes
 from .nodes import Layout, aten, has_hints
-from .rehearsal import eagerly
 
 _MEAN = 1
 _LONG = 32  # Enough elements for a CPU's loop of vectors.
@@ -47,7 +47,7 @@ def _without_gradient(op: OpOverload, x: Tensor, where: Tensor) -> Tensor:
     if x.device.type not in ("cpu", "cuda") or not has_hints(x):
         return where
     length = _LONG if Layout.of(x).length >= _LONG else 1
-    return where | x.isnan() if eagerly(_drops_nan, op, x.device, length) else where
+    return where | x.isnan() if without_modes(_drops_nan, op, x.device, length) else where
 
 
 def _logit(gradient: Tensor, x: Tensor, eps: float | None = None) -> Tensor:

@@ -12,7 +12,7 @@ from torch.fx import Node, map_arg
 from .. import _core
 from .._errors import CannotFuse, InvalidArgument, MixedDevices, message_of
 from .._fallback import Fallbacks
-from .nodes import Layout, device_of, example, is_item, is_view, laid_out
+from .nodes import Layout, example, is_getitem, is_view, laid_out
 from .schedule import Members
 from .subgraph import Subgraph
 
@@ -26,7 +26,7 @@ class Group:
         self._function: _core.Function | None = None
         self._failure = "it has not been compiled"
         self._refused: dict[str, str] = {}  # By the layouts of the inputs.
-        names = [str(x.target) for x in members.nodes if not is_view(x) and not is_item(x)]
+        names = [str(x.target) for x in members.nodes if not is_view(x) and not is_getitem(x)]
         self._fallbacks = Fallbacks(f"a group of {', '.join(dict.fromkeys(names))}")
 
     def compile(self) -> None:
@@ -51,7 +51,7 @@ class Group:
         return results
 
     def _fall_back(self, reason: str, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-        """A call that ATen refuses too is an error of the caller's, and does not count."""
+        """If ATen refuses the call too, that is the caller's error, and counts as no fallback."""
         values = dict(zip(self._members.inputs, inputs, strict=True))
         for node in self._members.nodes:
             args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
@@ -71,11 +71,11 @@ def _layout_of(x: Any) -> Any:
 
 
 def _in_traced_order(value: Any, node: Node) -> Any:
-    """Later views rely on it, and ATen's own choice may be another."""
+    """Later views rely on the traced layout, and ATen may have chosen another."""
     if not isinstance(value, torch.Tensor) or is_view(node):
         return value
     traced = Layout.of(example(node))
-    if not traced.is_dense_in(traced.order) or Layout.of(value).is_dense_in(traced.order):
+    if not traced.is_dense or Layout.of(value).is_dense_in(traced.order):
         return value
     return laid_out(value, traced.order)
 
@@ -89,9 +89,7 @@ def compile_groups(wanted: Iterable[Members]) -> dict[Members, Group]:
     groups: dict[Members, Group] = {}
     new: dict[str, Group] = {}
     for members in wanted:
-        device = device_of(members.nodes[-1])
-        assert device is not None
-        subgraph = Subgraph(members.inputs, members.nodes, members.results, device)
+        subgraph = Subgraph(members.inputs, members.nodes, members.results)
         key = subgraph.key()
         known = _known.get(key) or new.get(key)
         groups[members] = known or new.setdefault(key, Group(members, subgraph))

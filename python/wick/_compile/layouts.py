@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from .._errors import CannotFuse
-from .nodes import HALVES, Layout, aten, evaluate, example, insert, is_item, is_view, replace
+from .nodes import HALVES, Layout, aten, evaluate, example, insert, is_getitem, is_view, replace
 from .support import verdict_on
 
 
@@ -72,7 +72,7 @@ def use_channels_last(graph: Graph) -> None:
             for source in (x for x in sources if x in changed):
                 convert(node, source, torch.contiguous_format)
             continue
-        for result in (node, *filter(is_item, node.users)):
+        for result in (node, *filter(is_getitem, node.users)):
             is_changeable = _has_order(result, 0, 1, 2, 3) and not _has_order(result, 0, 2, 3, 1)
             if is_changeable and node.target is not aten.copy_.default:
                 changed.add(result)

@@ -10,12 +10,12 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
-from .nodes import example, is_item, is_random, is_update, replace, tensors_in, viewed
+from .nodes import base_of, example, is_getitem, is_random, is_update, replace, tensors_in
 
 
 def _is_repeatable(node: Node) -> bool:
     op = node.target
-    return is_item(node) or (
+    return is_getitem(node) or (
         isinstance(op, OpOverload)
         and op.namespace == "aten"
         and not is_random(op)
@@ -24,16 +24,16 @@ def _is_repeatable(node: Node) -> bool:
     )
 
 
-def _spelling(value: Any) -> Any:
+def _key_of(value: Any) -> Any:
     """Unlike ==, this tells 1 from 1.0 and 0.0 from -0.0."""
     if isinstance(value, list | tuple):
-        return tuple(map(_spelling, value))
+        return tuple(map(_key_of, value))
     return value if isinstance(value, Node) else repr(value)
 
 
 def _owner(node: Node) -> Node:
-    memory: Node = viewed(node)
-    return memory.all_input_nodes[0] if is_item(memory) else memory
+    memory: Node = base_of(node)
+    return memory.all_input_nodes[0] if is_getitem(memory) else memory
 
 
 def merge_equal_nodes(graph: Graph) -> None:
@@ -48,7 +48,7 @@ def merge_equal_nodes(graph: Graph) -> None:
             strides = [
                 repr(x.stride()) for x in tensors_in(example(node)) if x.layout == torch.strided
             ]
-            key = node.target, _spelling((node.args, sorted(node.kwargs.items()), strides))
+            key = node.target, _key_of((node.args, sorted(node.kwargs.items()), strides))
             first = known.setdefault(key, node)
             if first is not node:
                 replace(node, first)

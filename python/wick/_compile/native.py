@@ -66,7 +66,7 @@ def _install(op: OpOverload, kernels: Kernels) -> None:
 
 
 @contextlib.contextmanager
-def native_kernels() -> Iterator[None]:
+def operators_kept_whole() -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         for op, kernels in _kernels():
             undo.callback(_install, op, op.py_kernels)

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch._ops import OpOverload
-from torch.fx import GraphModule, Node, map_arg
+from torch.fx import Graph, GraphModule, Node, map_arg
 
 from .._errors import CannotFuse
 
@@ -38,26 +38,30 @@ def example(node: Any) -> Any:
     return node.meta.get("val") if isinstance(node, Node) else node
 
 
-def seen_by_dynamo(node: Node) -> Any:
-    """The same, in Dynamo's graph."""
+def dynamo_example(node: Node) -> Any:
+    """What a node of Dynamo's graph gave when it was traced."""
     return node.meta.get("example_value")
 
 
 def graphs_in(module: GraphModule) -> list[GraphModule]:
-    """Itself, and such as a region that is checkpointed."""
+    """The module and those nested in it, such as the body of an activation checkpoint."""
     return [x for x in module.modules() if isinstance(x, GraphModule)]
+
+
+def calls_of(graph: Graph, function: Any) -> list[Node]:
+    return list(graph.find_nodes(op="call_function", target=function))
 
 
 _IN_PLACE = re.compile(r"\w*[a-z0-9]_|(__)?i(add|sub|mul|(true|floor)div|mod|pow|and|x?or)(__)?")
 
 
 def is_in_place(function: Any) -> bool:
-    """Of a function of PyTorch's, or the name of a method."""
+    """Whether a function, or a method's name, is spelt as those that update a tensor are."""
     return bool(_IN_PLACE.fullmatch(getattr(function, "__name__", str(function))))
 
 
 def hint(number: Any) -> Any:
-    """The value that a symbol had then."""
+    """The value that a symbol had when it was traced. Anything else is given back as it is."""
     if not isinstance(number, SYMBOLIC):
         return number
     if not number.node.has_hint():
@@ -90,6 +94,10 @@ class Layout(NamedTuple):
         """The dimensions, outermost first."""
         return sorted(range(len(self.sizes)), key=lambda d: -self.strides[d])
 
+    @property
+    def is_dense(self) -> bool:
+        return self.is_dense_in(self.order)
+
     def is_dense_in(self, order: Any) -> bool:
         step = 1
         for d in reversed(order):
@@ -113,12 +121,12 @@ def bytes_of(node: Node) -> int:
     return sum(Layout.of(x).length * x.dtype.itemsize for x in tensors_in(example(node)))
 
 
-def is_item(node: Node) -> bool:
-    """One of the results of an operator that has several."""
+def is_getitem(node: Node) -> bool:
+    """Whether it picks one of the results of an operator that has several."""
     return node.target is operator.getitem and isinstance(example(node.args[0]), list | tuple)
 
 
-# Their schemas do not say that they are.
+# These give views, though their schemas do not say so.
 _HIDDEN_VIEWS = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
 
 
@@ -131,8 +139,8 @@ def is_view(node: Node) -> bool:
 
 
 def is_alias(node: Node) -> bool:
-    """A view, or one of several."""
-    return is_view(node) or (is_item(node) and is_view(node.all_input_nodes[0]))
+    """Whether it is a view, or one of the views that an operator such as `split` gives."""
+    return is_view(node) or (is_getitem(node) and is_view(node.all_input_nodes[0]))
 
 
 @functools.cache
@@ -148,7 +156,7 @@ def _defaults_of(op: OpOverload) -> dict[str, Any]:
 
 
 def arguments_of(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """All of them by name, in the schema's order."""
+    """A call's arguments by name, with the defaults filled in, in the schema's order."""
     defaults = _defaults_of(op)
     return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
 
@@ -160,13 +168,8 @@ def memory_of(node: Any) -> int | None:
     return value.untyped_storage()._cdata if has_storage else None
 
 
-@functools.cache
-def _is_mutable(op: OpOverload) -> bool:
-    return op._schema.is_mutable
-
-
 def is_update(node: Node) -> bool:
-    return isinstance(node.target, OpOverload) and _is_mutable(node.target)
+    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
 
 
 def is_widening(node: Node) -> bool:
@@ -175,8 +178,8 @@ def is_widening(node: Node) -> bool:
     )
 
 
-def viewed(node: Any) -> Any:
-    """The node that owns the memory."""
+def base_of(node: Any) -> Any:
+    """The node that owns its memory, found by going back through views and updates."""
     while is_alias(node) or is_update(node):
         if not isinstance(node.args[0], Node):
             break
@@ -184,16 +187,23 @@ def viewed(node: Any) -> Any:
     return node
 
 
-def insert(before: Node, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
-    """A new node. It is on the same side of any activation checkpoint as `before`."""
+def add_call(before: Node, function: Any, args: Any, value: Any, /, **kwargs: Any) -> Node:
+    """A new node, with `value` as its example."""
     with before.graph.inserting_before(before):
-        node = before.graph.call_function(function, args, kwargs)
-    node.meta = {k: v for k, v in before.meta.items() if k in _INHERITED}
-    node.meta["val"] = evaluate(before, function, *map_arg(args, example), **kwargs)
+        node: Node = before.graph.call_function(function, args, kwargs)
+    node.meta["val"] = value
     return node
 
 
 _INHERITED = ("recompute", "ac_graph_id", "partitioner_tag", "stack_trace")
+
+
+def insert(before: Node, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
+    """A new node whose example is computed. The partitioner treats it as it does `before`."""
+    value = evaluate(before, function, *map_arg(args, example), **kwargs)
+    node = add_call(before, function, args, value, **kwargs)
+    node.meta = {k: v for k, v in before.meta.items() if k in _INHERITED} | {"val": value}
+    return node
 
 
 def evaluate(near: Node, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -1,10 +1,10 @@
 """Gathers the nodes that wick can run in groups, and puts those among ATen's nodes.
 
 ATen's nodes keep their order, which keeps the generator's sequence, the collectives and the use of
-memory as they were. Before each is a slot. Every fused node gets a slot, and the nodes of a slot
-that touch form a group. So groups can have no cycles.
+memory as they were. The gap before each of them is a slot. Every fused node gets a slot, and the
+nodes of a slot that share a value form a group. So groups can have no cycles.
 
-Views, and the few nodes that cost less to compute than to load, have no place of their own. Each
+Views, and the few nodes that cost less to compute than to load, are inlined: they get no slot. Each
 group that reads one has a copy, and ATen makes one where it is wanted, so a view stays an alias.
 """
 
@@ -17,20 +17,20 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
-from .checks import can_fail
+from .failures import can_fail
 from .nodes import (
     SYMBOLIC,
     Layout,
     aten,
+    base_of,
     bytes_of,
     device_of,
     example,
-    is_item,
+    is_getitem,
     is_update,
     is_view,
     is_widening,
     tensors_in,
-    viewed,
 )
 from .support import Verdict, verdict_on
 
@@ -43,9 +43,9 @@ class Step:
 
     node: Node
     verdict: Verdict
-    reads: list[Node]  # Inputs and the results of steps, seen through what has no place.
-    before: list["Step"]  # What must run first: those steps, and any that updates make so.
-    checks: set["Step"] = field(default_factory=set)  # Those that it waits for only lest they fail.
+    reads: list[Node]  # Inputs and the results of steps, seen through inlined nodes.
+    before: list["Step"]  # What must run first: the makers of those, and what updates add.
+    checks: set["Step"] = field(default_factory=set)  # Of those, the ones that merely might fail.
     after: list["Step"] = field(default_factory=list)
     slot: int = 0
     held: int = 0  # The bytes that stay alive longer, because it and its readers wait.
@@ -84,7 +84,7 @@ class Schedule:
         self.graph = graph
         self._position = {node: i for i, node in enumerate(graph.nodes)}
         self._verdicts = _verdicts(graph)
-        self._copied = self._find_copied()
+        self._inlined = self._find_inlined()
         self.steps: dict[Node, Step] = {}
         self._readers: dict[Node, list[Step]] = defaultdict(list)
         self._make_steps()
@@ -93,60 +93,60 @@ class Schedule:
         self.order = self._gather()
 
     def maker_of(self, value: Node) -> Step | None:
-        return self.steps.get(value.all_input_nodes[0] if is_item(value) else value)
+        return self.steps.get(value.all_input_nodes[0] if is_getitem(value) else value)
 
     # ---- Steps ----
 
-    def _find_copied(self) -> set[Node]:
-        """The nodes with no place, but for the results of operators that have several."""
-        copied: set[Node] = set()
+    def _find_inlined(self) -> set[Node]:
+        """The nodes to inline, leaving aside arithmetic on sizes, which always is."""
+        inlined: set[Node] = set()
         only_wick_reads: set[Node] = set()
         for node in reversed(self.graph.nodes):
-            source = node.all_input_nodes[0] if is_item(node) else node
+            source = node.all_input_nodes[0] if is_getitem(node) else node
             if source not in self._verdicts or self._verdicts[source].refusal:
                 continue
             is_needed_only_here = all(user in only_wick_reads for user in node.users)
             if is_view(source) or (is_needed_only_here and _is_cheaper_to_compute(node)):
-                copied.add(node)
-            if is_needed_only_here or node not in copied:
+                inlined.add(node)
+            if is_needed_only_here or node not in inlined:
                 only_wick_reads.add(node)
-        return copied
+        return inlined
 
     def _make_steps(self) -> None:
-        behind: dict[Node, list[Node]] = {}
+        sources_of: dict[Node, list[Node]] = {}  # Seen through inlined nodes.
         last_update: dict[Node, Step] = {}
         readers_of_memory: dict[Node, list[Step]] = defaultdict(list)
         since_barrier: list[Step] = []  # With that barrier first, if there has been one.
         fallible: list[Step] = []
-        last_of_atens: list[Step] = []
+        last_aten_step: list[Step] = []
         for node in self.graph.nodes:
             reads = list(
-                dict.fromkeys(x for source in node.all_input_nodes for x in behind[source])
+                dict.fromkeys(x for source in node.all_input_nodes for x in sources_of[source])
             )
-            has_no_place = node in self._copied or _is_arithmetic_on_sizes(node)
-            behind[node] = reads if has_no_place else [node]
-            if has_no_place or node not in self._verdicts:
+            is_inlined = node in self._inlined or _is_arithmetic_on_sizes(node)
+            sources_of[node] = reads if is_inlined else [node]
+            if is_inlined or node not in self._verdicts:
                 continue
-            owners = list(map(viewed, reads))
+            owners = list(map(base_of, reads))
             before = [*map(self.maker_of, reads), *map(last_update.get, owners)]
             if is_update(node):
-                before += readers_of_memory.pop(viewed(node), [])
+                before += readers_of_memory.pop(base_of(node), [])
             before += [x for x in since_barrier[:1] if _is_barrier(x.node)]
             if _is_barrier(node):
                 before, since_barrier = before + since_barrier, []
             checks = (
-                [x for x in (*last_of_atens, *fallible) if x not in before]
+                [x for x in (*last_aten_step, *fallible) if x not in before]
                 if is_update(node)
                 else []
             )
-            earliers = [x for x in dict.fromkeys((*before, *checks)) if x]
-            step = Step(node, self._verdicts[node], reads, earliers, set(checks))
+            waits_for = [x for x in dict.fromkeys((*before, *checks)) if x]
+            step = Step(node, self._verdicts[node], reads, waits_for, set(checks))
             self.steps[node] = step
             since_barrier.append(step)
             if is_update(node):
-                last_update[viewed(node)] = step
+                last_update[base_of(node)] = step
             elif not step.is_fused:
-                last_of_atens = [step]
+                last_aten_step = [step]
             elif can_fail(node):
                 fallible.append(step)
             for value, owner in zip(reads, owners, strict=True):
@@ -159,35 +159,37 @@ class Schedule:
         """A chain starts where eager has it. A node moves only to join its source or its reader."""
         count = 0
         # What needs only the inputs, such as a weight's cast, is not made long before its use.
-        floating: set[Step] = set()
+        from_inputs: set[Step] = set()
         for step in self.steps.values():
-            if step.is_fused and floating.issuperset(step.before):
-                floating.add(step)
-            sources = [x for x in step.before if x.is_fused and x not in floating]
-            can_move = step in floating or (step.is_fused and self._can_follow(step, sources))
+            if step.is_fused and from_inputs.issuperset(step.before):
+                from_inputs.add(step)
+            sources = [x for x in step.before if x.is_fused and x not in from_inputs]
+            can_move = step in from_inputs or (step.is_fused and self._can_follow(step, sources))
             step.slot = _earliest_slot(step) if can_move else count
             count += not step.is_fused
         unread: list[Step] = []
         for step in reversed([x for x in self.steps.values() if x.is_fused]):
             readers = [x for x in step.after if x.node.op != "output" and x.slot >= 0]
             first = min(readers, key=lambda x: (x.slot, not x.is_fused), default=None)
-            if first is None and step in floating:
+            if first is None and step in from_inputs:
                 step.slot = -1
                 unread.append(step)
-            elif first and (step in floating or self._can_wait(step, first)):
+            elif first and (step in from_inputs or self._can_wait(step, first)):
                 step.slot = first.slot
         for step in reversed(unread):
             step.slot = _earliest_slot(step)
 
     def _can_follow(self, step: Step, sources: list[Step]) -> bool:
-        """Its result would be held from then on. So it must be small, or take a value's place."""
+        """Whether it may move up to its sources. Its result must be small, or free as much."""
         values = [x for x in step.reads if self.maker_of(x) in sources]
         freed = sum(bytes_of(x) for x in values if self._readers[x][-1] is step)
         nearby = [*values, *(x for source in sources for x in source.node.all_input_nodes)]
         return bool(values) and bytes_of(step.node) <= max(freed, max(map(bytes_of, nearby)) // 4)
 
     def _can_wait(self, step: Step, reader: Step) -> bool:
-        """Its operands would be held meanwhile, which along a chain of sums is without bound."""
+        """Whether it may move down to its reader. Its operands stay alive until then, so that
+        a chain of sums could hold any amount of memory.
+        """
         own = bytes_of(step.node)
         if reader.slot == step.slot:
             step.held = reader.held
@@ -214,10 +216,10 @@ class Schedule:
         if earlier.device != step.device:
             return "it is on another device"
         for update, other in ((step, earlier), (earlier, step)):
-            views = (x for x in other.reads if x is not viewed(x) and not is_update(x))
-            if is_update(update.node) and viewed(update.node) in map(viewed, views):
+            views = (x for x in other.reads if x is not base_of(x) and not is_update(x))
+            if is_update(update.node) and base_of(update.node) in map(base_of, views):
                 return "an input is updated, and ATen has made a view of it"
-        # A bias's gradient would otherwise go over a norm's work again.
+        # Fused with a norm's gradient, the sum for a bias would do the norm's work again.
         if step.verdict.reduces and earlier.has_reduced:
             for value in step.reads:
                 is_stored = any(not x.is_fused or x.slot != step.slot for x in self._readers[value])
@@ -228,34 +230,35 @@ class Schedule:
     # ---- Groups ----
 
     def _gather(self) -> list[Step | Members]:
-        leader: dict[object, object] = {}
+        parent: dict[Step, Step] = {}  # A union-find forest, whose trees become the groups.
 
-        def find(key: object) -> object:
-            while (above := leader.setdefault(key, key)) is not key:
-                leader[key] = key = leader[above]
-            return key
+        def find(step: Step) -> Step:
+            while (above := parent.setdefault(step, step)) is not step:
+                parent[step] = parent[above]
+                step = parent[above]
+            return step
 
         fused = [x for x in self.steps.values() if x.is_fused]
         first_reader: dict[object, Step] = {}
         for step in fused:
-            where = _place_of(step)
+            where = _when_and_where(step)
             shared = (x for x in step.reads if _is_main_operand(x, step))
             for other in (
                 *(x for x in step.before if x not in step.checks),
                 *(first_reader.setdefault((where, x), step) for x in shared),
             ):
                 if other.is_fused and (other.slot, other.level) == where[:2]:
-                    leader[find(step)] = find(other)
+                    parent[find(step)] = find(other)
         # The checks that updates wait for are one group, which runs before the others of its level.
         awaited = {x for step in fused for x in step.before if _is_awaited_beside(x, step)}
         first_check: dict[object, Step] = {}
         for step in awaited:
-            leader[find(step)] = find(first_check.setdefault(_place_of(step), step))
+            parent[find(step)] = find(first_check.setdefault(_when_and_where(step), step))
         sets: dict[object, list[Step]] = defaultdict(list)
         for step in fused:
             sets[find(step)].append(step)
         checking = [x for x in sets.values() if not awaited.isdisjoint(x)]
-        rest = _with_chores_joined(x for x in sets.values() if awaited.isdisjoint(x))
+        rest = _with_lone_copies_joined(x for x in sets.values() if awaited.isdisjoint(x))
         groups = [
             self._members(steps[start : start + MOST_NODES])
             for steps in (*checking, *rest)
@@ -264,17 +267,17 @@ class Schedule:
         others = [x for x in self.steps.values() if not x.is_fused]
         return sorted([*groups, *others], key=_time_of)
 
-    def _is_copied_into(self, node: Node, own: set[Step]) -> bool:
-        if node not in self._copied or device_of(node) != next(iter(own)).device:
+    def _is_inlined_into(self, node: Node, own: set[Step]) -> bool:
+        if node not in self._inlined or device_of(node) != next(iter(own)).device:
             return False
         # Equal layers take a different seed each, and are one group only if that is done outside.
         is_one_number = node.target is aten.select.int and example(node).ndim == 0
-        return not is_one_number or viewed(node).target is not aten.randint.default
+        return not is_one_number or base_of(node).target is not aten.randint.default
 
     def _members(self, steps: list[Step]) -> Members:
         own = set(steps)
         inside: set[Node] = set()
-        values = [x for step in steps for x in (step.node, *filter(is_item, step.node.users))]
+        values = [x for step in steps for x in (step.node, *filter(is_getitem, step.node.users))]
         results = [
             x for x in values if not is_update(x) and not own.issuperset(self._readers.get(x, ()))
         ]
@@ -285,7 +288,7 @@ class Schedule:
                 continue
             inside.add(node)
             for source in node.all_input_nodes:
-                if self.maker_of(source) in own or self._is_copied_into(source, own):
+                if self.maker_of(source) in own or self._is_inlined_into(source, own):
                     waiting.append(source)
         nodes = sorted(inside, key=self._position.__getitem__)
         inputs = {x: None for node in nodes for x in node.all_input_nodes if x not in inside}
@@ -293,7 +296,9 @@ class Schedule:
 
 
 def _verdicts(graph: Graph) -> dict[Node, Verdict]:
-    nodes = [x for x in graph.nodes if x.op not in ("placeholder", "get_attr") and not is_item(x)]
+    nodes = [
+        x for x in graph.nodes if x.op not in ("placeholder", "get_attr") and not is_getitem(x)
+    ]
     # Such as set_ or resize_, after which a view would not be what it was.
     strange = next((x for x in nodes if is_update(x) and x.target is not aten.copy_.default), None)
     if strange:
@@ -318,42 +323,43 @@ def _earliest_slot(step: Step) -> int:
     return max((x.slot + (not x.is_fused) for x in step.before), default=0)
 
 
-def _place_of(step: Step) -> tuple[int, int, object]:
+def _when_and_where(step: Step) -> tuple[int, int, object]:
     return step.slot, step.level, step.device
 
 
 def _is_awaited_beside(earlier: Step, step: Step) -> bool:
-    is_beside = earlier.is_fused and _place_of(earlier) == _place_of(step)
+    is_beside = earlier.is_fused and _when_and_where(earlier) == _when_and_where(step)
     return is_beside and is_update(step.node) and can_fail(earlier.node)
 
 
-def _is_chore(steps: list[Step]) -> bool:
+def _is_lone_copy(steps: list[Step]) -> bool:
     """Such as the update of a counter, or a copy that is only returned."""
     is_copy = is_update(steps[-1].node) or steps[-1].node.target is aten.clone.default
     readers = (x for step in steps for x in step.after)
     return len(steps) <= 2 and is_copy and all(x in steps or x.node.op == "output" for x in readers)
 
 
-def _with_chores_joined(sets: Iterable[list[Step]]) -> list[list[Step]]:
-    """They do not touch, but each would be a launch."""
-    chores: dict[object, list[Step]] = defaultdict(list)
+def _with_lone_copies_joined(sets: Iterable[list[Step]]) -> list[list[Step]]:
+    """Such copies share no value, but each would otherwise cost a launch."""
+    copies: dict[object, list[Step]] = defaultdict(list)
     others = []
     for steps in sets:
-        if _is_chore(steps):
-            chores[_place_of(steps[0])] += steps
+        if _is_lone_copy(steps):
+            copies[_when_and_where(steps[0])] += steps
         else:
             others.append(steps)
-    return [*others, *chores.values()]
+    return [*others, *copies.values()]
 
 
 def _is_barrier(node: Node) -> bool:
-    """Such as a wait for a stream. It is there for its effect, which has no edges to show it."""
+    """Nothing may move past a node that is there for its effect, such as a wait for a stream."""
     namespace = getattr(node.target, "namespace", "")
     is_plain = namespace == "aten" and device_of(node) is not None
     return node.op == "call_function" and (namespace == "streams" or not (node.users or is_plain))
 
 
 def _is_main_operand(value: Node, step: Step) -> bool:
+    """Whether it is as large as anything that the step reads or makes, and so worth sharing."""
     return _length(value) == step.length > 1
 
 

@@ -9,13 +9,15 @@ import torch
 from torch.fx import Graph, Node
 from torch.utils._sympy.functions import FloorDiv
 
-from .nodes import SYMBOLIC, aten, example, replace
+from .nodes import SYMBOLIC, add_call, aten, example, replace
 
 _READERS = (aten.sym_size.int, aten.sym_numel.default)
 _OPERATORS = {sympy.Add: operator.add, sympy.Mul: operator.mul, FloorDiv: operator.floordiv}
 
 
 class _Sizes:
+    """Makes nodes at the top of the graph that compute sympy's expressions for sizes."""
+
     def __init__(self, graph: Graph) -> None:
         self._start = next(x for x in graph.nodes if x.op != "placeholder")
         self._known: dict[Any, Node] = {}
@@ -53,18 +55,15 @@ class _Sizes:
         made: Any = functools.reduce(step, found)
         return made if isinstance(made, Node) else None
 
-    def _add(self, meaning: Any, function: Any, a: Any, b: Any, value: Any) -> Node:
-        with self._start.graph.inserting_before(self._start):
-            node: Node = self._start.graph.call_function(function, (a, b))
-        self._known[meaning] = node
-        node.meta["val"] = value
-        return node
+    def _add(self, expression: Any, function: Any, a: Any, b: Any, value: Any) -> Node:
+        self._known[expression] = add_call(self._start, function, (a, b), value)
+        return self._known[expression]
 
 
 def compute_sizes_from_inputs(graph: Graph) -> None:
     readers = [x for x in graph.nodes if x.target in _READERS and isinstance(example(x), SYMBOLIC)]
-    sizes = _Sizes(graph) if readers else None
-    found = {x: sizes.find(example(x).node.expr) for x in readers if sizes}
+    sizes = _Sizes(graph)
+    found = {x: sizes.find(example(x).node.expr) for x in readers}
     for old, new in found.items():
         if isinstance(new, Node):
             replace(old, new)

@@ -16,17 +16,19 @@ from torch.fx import Graph, Node
 
 from .nodes import (
     Layout,
+    add_call,
     arguments_of,
     aten,
+    base_of,
+    calls_of,
     evaluate,
     example,
     has_hints,
     is_alias,
     is_update,
     memory_of,
-    viewed,
 )
-from .passes import Passes, is_checkpointed, is_of_backward
+from .partition import Partition, is_checkpointed, is_of_backward
 
 _READ_NO_VALUES = (aten.sym_size.int, aten.sym_numel.default, aten.sym_stride.int)
 
@@ -50,15 +52,15 @@ def _values_read_by(node: Node) -> list[Node]:
 
 
 def _is_plain_clone(node: Node) -> bool:
-    """Unlike one that is made for its layout, it asks for the values to be kept."""
+    """Such a clone is the user's way to keep the values, unlike one that is made for a layout."""
     if node.target is not aten.clone.default:
         return False
     layout = arguments_of(node.target, node.args, node.kwargs)["memory_format"]
     return layout in (None, torch.preserve_format)
 
 
-class Exposure:
-    """The memory of a joint graph that may change between the passes."""
+class MutableMemory:
+    """The memory of a joint graph that may change between the partition."""
 
     def __init__(self, joint: Graph, roles: Sequence[Role], result_count: int) -> None:
         self._inputs = joint.find_nodes(op="placeholder")
@@ -70,13 +72,15 @@ class Exposure:
         self._updated = {memory_of(x.args[0]) for x in updates}
         self._updated_early = {memory_of(x.args[0]) for x in updates if not is_of_backward(x)}
         # AOTAutograd makes some updates itself, after the forward pass.
-        left = [getattr(meaning, "mutated_input", None) for _, meaning in results]
+        left = [getattr(description, "mutated_input", None) for _, description in results]
         self._updated_early |= {
             memory_of(x) for x in self._inputs if x.meta.get("desc", "") in left
         }
         # Eager's backward pass reads these too, so that an update of one is an error there.
         readers = (x for x in joint.nodes if is_of_backward(x) or is_checkpointed(x))
-        self._held = {memory_of(value) for x in readers for value in _values_read_by(x)}
+        self._read_by_eager_backward = {
+            memory_of(value) for x in readers for value in _values_read_by(x)
+        }
 
     def _roles_of_results(self, results: Sequence[tuple[Any, Any]]) -> dict[Any, Role]:
         with_gradients = [getattr(x.meta.get("desc"), "output", None) for x in self._inputs]
@@ -86,10 +90,10 @@ class Exposure:
     def _roles_of_inputs(self, roles: Sequence[Role]) -> dict[Any, Role]:
         found = {}
         for node in filter(lambda x: not is_of_backward(x), self._inputs):
-            meaning = node.meta.get("desc")
-            while hasattr(meaning, "base"):  # A part of a tensor subclass.
-                meaning = meaning.base
-            index = getattr(meaning, "idx", None)
+            description = node.meta.get("desc")
+            while hasattr(description, "base"):  # A part of a tensor subclass.
+                description = description.base
+            index = getattr(description, "idx", None)
             found[memory_of(node)] = Role.ACTIVATION if index is None else roles[index]
         return found
 
@@ -98,13 +102,13 @@ class Exposure:
             return True
         # An activation is too large to copy just in case, and a budget asks for fewer copies.
         role = self._roles.get(memory, Role.ACTIVATION)
-        is_guarded = role is Role.BUFFER or (
+        is_copied = role is Role.BUFFER or (
             role is Role.PARAMETER and config.activation_memory_budget == 1
         )
-        return is_guarded and memory not in self._held
+        return is_copied and memory not in self._read_by_eager_backward
 
     def free_to_save(self, indices: Sequence[int] | None) -> list[int]:
-        """Those of the inputs with a long life that would be saved without a copy."""
+        """Of the inputs that outlive a step, such as parameters, those that need no copy."""
         return [i for i in indices or () if not self._may_change(memory_of(self._inputs[i]))]
 
     def needs_copy(self, reader: Node, value: Node) -> bool:
@@ -117,23 +121,20 @@ class Exposure:
 
 
 def _copy_of(value: Node, keeps_offset: bool) -> Node:
-    """It has the same strides, which the backward pass's views were traced with."""
-    tensor, graph = example(value), value.graph
-    is_dense = has_hints(tensor) and Layout.of(tensor).is_dense_in(Layout.of(tensor).order)
+    """The copy has the same strides, which the backward pass's views were traced with."""
+    tensor = example(value)
+    is_dense = has_hints(tensor) and Layout.of(tensor).is_dense
     function: Any = aten.clone.default if is_dense and not keeps_offset else clone_preserve_strides
     place = value.next
     while place.op == "placeholder":
         place = place.next
-    with graph.inserting_before(place):
-        copy = graph.call_function(function, (value,))
-    copy.meta["val"] = evaluate(value, function, tensor)
-    return copy
+    return add_call(place, function, (value,), evaluate(value, function, tensor))
 
 
-def take_snapshots(passes: Passes, exposure: Exposure) -> None:
-    backward = passes.backward
-    strided = backward.find_nodes(op="call_function", target=aten.as_strided.default)
-    addressed = set(map(viewed, strided))
+def take_snapshots(partition: Partition, mutable: MutableMemory) -> None:
+    backward = partition.backward
+    strided = calls_of(backward, aten.as_strided.default)
+    read_by_offset = set(map(base_of, strided))
     copies: dict[Node, Node] = {}
 
     def as_it_was(value: Node, reader: Node) -> Node:
@@ -142,9 +143,9 @@ def take_snapshots(passes: Passes, exposure: Exposure) -> None:
             views.append(views[-1].all_input_nodes[0])
         source = views.pop()
         if source not in copies:
-            saved = passes.in_forward(source)
+            saved = partition.in_forward(source)
             assert saved is not None
-            copies[source] = passes.save(_copy_of(saved, source in addressed))
+            copies[source] = partition.save(_copy_of(saved, source in read_by_offset))
         for view in reversed(views):
             with backward.inserting_before(reader):
                 copies[view] = backward.node_copy(view)
@@ -154,7 +155,7 @@ def take_snapshots(passes: Passes, exposure: Exposure) -> None:
 
     for reader in list(backward.nodes):
         for value in _values_read_by(reader):
-            is_saved = viewed(value).op == "placeholder" and passes.in_forward(viewed(value))
-            if is_saved and not is_update(value) and exposure.needs_copy(reader, value):
+            is_saved = base_of(value).op == "placeholder" and partition.in_forward(base_of(value))
+            if is_saved and not is_update(value) and mutable.needs_copy(reader, value):
                 reader.replace_input_with(value, as_it_was(value, reader))
-                passes.release(value)
+                partition.release(value)

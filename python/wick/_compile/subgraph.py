@@ -13,8 +13,8 @@ from torch.fx import Node
 
 from .. import _core, _values
 from .._errors import CannotFuse
-from .halves import is_rounded
-from .nodes import Layout, arguments_of, example, hint, is_item, laid_out
+from .nodes import Layout, arguments_of, device_of, example, hint, is_getitem, laid_out
+from .rounding import is_rounded
 
 # The integers that stand for these in a graph.
 _ENUMERATORS: dict[Any, int] = {
@@ -25,8 +25,8 @@ _ENUMERATORS: dict[Any, int] = {
 _CONSTANTS = (type(None), bool, int, float, complex, str)
 
 
-def _gpu_of(device: torch.device) -> int:
-    """Its number, or -1 for the CPU."""
+def _gpu_of(device: Any) -> int:
+    """A GPU's number, or -1 for the CPU."""
     kind = device.type
     if kind not in ("cpu", "cuda") or (kind == "cuda" and torch.version.hip):
         raise CannotFuse(f"wick does not run on {device}")
@@ -49,13 +49,7 @@ def _described(value: Any) -> Any:
 class Subgraph:
     """`inputs` and `place` are the arguments of the function's `probe` and `prepare`."""
 
-    def __init__(
-        self,
-        inputs: Sequence[Node],
-        nodes: Sequence[Node],
-        results: Sequence[Node],
-        device: torch.device,
-    ) -> None:
+    def __init__(self, inputs: Sequence[Node], nodes: Sequence[Node], results: Sequence[Node]):
         self._nodes: list[_values.Node] = [("input", f"x{i}", ()) for i in range(len(inputs))]
         self._indices = {node: i for i, node in enumerate(inputs)}
         for node in nodes:
@@ -67,7 +61,7 @@ class Subgraph:
         self._graph = tuple(self._nodes), tuple(index for index, _ in returned)
         self.inputs = tuple(_described(example(node)) for node in inputs)
         self._examples = (*self.inputs, *(_described(tensor) for _, tensor in returned))
-        self.place = (_gpu_of(device),)
+        self.place = (_gpu_of(device_of(nodes[-1])),)
 
     def key(self) -> str:
         """Equal for subgraphs that one function can serve, whatever numbers their inputs were.
@@ -92,7 +86,7 @@ class Subgraph:
             return self._call("aten::clone", node.args[0], None)
         if isinstance(op, OpOverload):
             return self._call(op._schema.name, *arguments_of(op, node.args, node.kwargs).values())
-        name = "aten::__getitem__" if is_item(node) else getattr(op, "aten_name", str(op))
+        name = "aten::__getitem__" if is_getitem(node) else getattr(op, "aten_name", str(op))
         return self._call(name, *node.args)
 
     def _round(self, index: int, half: torch.dtype) -> int:

@@ -1,4 +1,4 @@
-"""Which nodes the engine can run. It is asked, so there is no second table of operators."""
+"""Which nodes the engine can run. The engine itself is asked, so no operators are listed here."""
 
 from typing import Any, NamedTuple
 
@@ -8,9 +8,11 @@ from torch._ops import OpOverload
 from torch.fx import Node, map_arg
 
 from .._errors import CannotFuse, InvalidArgument, message_of
+from .miniatures import error_of
 from .nodes import (
     Layout,
     aten,
+    base_of,
     device_of,
     example,
     is_random,
@@ -18,9 +20,7 @@ from .nodes import (
     is_view,
     laid_out,
     tensors_in,
-    viewed,
 )
-from .rehearsal import error_of
 from .subgraph import Subgraph
 
 _CLAMPS = (aten.clamp, aten.clamp_min, aten.clamp_max)
@@ -32,21 +32,22 @@ class Verdict(NamedTuple):
 
 
 # By the call and its operands' layouts, since a model's layers repeat the same few calls.
-_verdicts: dict[Any, Verdict] = {}
+_remembered: dict[Any, Verdict] = {}
 MOST_VERDICTS = 4096
 
 
 def verdict_on(node: Node) -> Verdict:
     try:
         _check_operator(node)
-        subgraph = Subgraph(node.all_input_nodes, [node], [node], _only_device(node))
+        _check_devices(node)
+        subgraph = Subgraph(node.all_input_nodes, [node], [node])
         key = node.target, subgraph.key(), subgraph.inputs, torch.get_default_dtype()
-        verdict = _verdicts.get(key) or _probe(node, subgraph)
+        verdict = _remembered.get(key) or _probe(node, subgraph)
     except (CannotFuse, InvalidArgument) as error:
         return Verdict(message_of(error).gist)
-    if len(_verdicts) >= MOST_VERDICTS:
-        _verdicts.clear()
-    _verdicts[key] = verdict
+    if len(_remembered) >= MOST_VERDICTS:
+        _remembered.clear()
+    _remembered[key] = verdict
     return verdict
 
 
@@ -61,7 +62,7 @@ def _check_operator(node: Node) -> None:
     updates_input = op is aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
     if is_update(node) and not updates_input:
         raise CannotFuse("it updates a tensor that is not an input")
-    if updates_input and viewed(node) is viewed(node.all_input_nodes[-1]):
+    if updates_input and base_of(node) is base_of(node.all_input_nodes[-1]):
         raise CannotFuse("it copies a tensor to itself")
     if op.overloadpacket in _CLAMPS and example(node).dtype == torch.uint8:
         bounds = (*node.args, *node.kwargs.values())
@@ -71,7 +72,7 @@ def _check_operator(node: Node) -> None:
         raise CannotFuse("it pins memory")
 
 
-def _only_device(node: Node) -> torch.device:
+def _check_devices(node: Node) -> None:
     """A CPU tensor with no dimensions may take part on any device, as it may in eager."""
     device = device_of(node)
     if device is None:
@@ -79,7 +80,6 @@ def _only_device(node: Node) -> torch.device:
     for tensor in (x for source in node.all_input_nodes for x in tensors_in(example(source))):
         if tensor.device != device and (tensor.ndim > 0 or tensor.device.type != "cpu"):
             raise CannotFuse("it moves data between devices")
-    return device
 
 
 def _probe(node: Node, subgraph: Subgraph) -> Verdict:
@@ -87,7 +87,7 @@ def _probe(node: Node, subgraph: Subgraph) -> Verdict:
     wanted = example(node)
     results = wanted if isinstance(wanted, list | tuple) else [wanted]
     kept = [i for i, x in enumerate(results) if isinstance(x, Tensor)]
-    # The engine's default is float32. Only a comparison's result would not show another.
+    # The engine's default dtype is float32. Another shows in the result, unless that is of bools.
     is_predicate = isinstance(wanted, Tensor) and wanted.dtype == torch.bool
     operands = list(map(example, node.args))
     if is_predicate and torch.get_default_dtype() != torch.float32:
@@ -101,7 +101,7 @@ def _probe(node: Node, subgraph: Subgraph) -> Verdict:
         is_statistic = index > 0 and dtype == "float32" and tensor.is_floating_point()
         if sizes != layout.sizes or not (tensor.dtype == getattr(torch, dtype) or is_statistic):
             raise CannotFuse(f"wick would give {dtype} {list(sizes)}")
-        if not (layout.is_dense_in(layout.order) or is_view(node) or is_update(node)):
+        if not (layout.is_dense or is_view(node) or is_update(node)):
             raise CannotFuse("its result has gaps")
     if isinstance(node.target, OpOverload):
         args, kwargs = map_arg((node.args, node.kwargs), example)

@@ -12,12 +12,12 @@ from .._values import Node, devices_of, dtype_name, is_remote, is_torch
 from .guards import Guards, Register
 from .origins import is_replacement
 
-# These stay literals wherever they are, for the fast paths that depend on them.
+# These never become inputs, since operators such as pow have fast paths for them as constants.
 _COMMON_LITERALS = (-1, -0.5, 0, 0.5, 1, 2, 3)
 
 
 class Detail(enum.IntEnum):
-    """How much a trace has looked at its tensors, and so holds them to."""
+    """How much the function has asked about its tensors. Later calls must match in that much."""
 
     NOTHING = 0
     KINDS = 1  # Dtypes, devices and ranks.
@@ -27,9 +27,9 @@ class Detail(enum.IntEnum):
 class Manner(NamedTuple):
     """How to trace."""
 
-    # The user's function, and not an optimizer's formula, which takes tensors for numbers too.
+    # It is the user's own function, and not an optimizer's, whose numbers may be tensors too.
     is_plain: bool
-    # With none of the shortcuts that are right only for calls that the engine then accepts.
+    # Take no shortcut, such as leaving arithmetic on numbers to the engine, which may refuse it.
     is_careful: bool = False
 
 
@@ -39,7 +39,7 @@ def _start_together(first: Any, second: Any) -> bool:
 
 
 class Trace:
-    """`position` is the one of the lists whose tensors and numbers serve as examples."""
+    """`position` is the index into the call's lists whose items serve as examples."""
 
     def __init__(self, guards: Guards, position: int, manner: Manner) -> None:
         self.guards, self.position = guards, position
@@ -61,7 +61,7 @@ class Trace:
         self.updated: set[int] = set()
         self.warnings: list[tuple[int, str]] = []  # NumPy's, each with the flag that raises it.
         self.detail = Detail.NOTHING
-        # Once the function has a number's value, any literal may have come from it.
+        # Once the function has read a number's value, any literal may come from it, and so vary.
         self.distrusts_literals = False
         self._layouts: dict[int, tuple[str, tuple[int, ...]]] = {}
 
@@ -107,7 +107,7 @@ class Trace:
         return None if now == self.errstate else now
 
     def hold_method(self, name: str) -> Any:
-        """One of PyTorch's tensor, which later calls are held to. It must not be the user's own."""
+        """A method of torch.Tensor, which later calls must still find. A patched one is refused."""
         kind = getattr(sys.modules.get("torch"), "Tensor", None)
         method = getattr(kind, name, None)
         if method is not None and self.is_plain:
@@ -158,12 +158,12 @@ class Trace:
         return layouts[0]
 
     def _hold_to_refusal(self, function: _core.Function) -> None:
-        """It may be due to any size or number, and says nothing of calls with others."""
+        """A refusal may be due to any size or number, so later calls ask the engine again."""
         picks = (f"{{}}[{self.position}], " if x.per_position else "{}, " for x in self.inputs)
         self.guards.compute("{}((" + "".join(picks) + "), ())", function.infer, *self.inputs)
 
     def device(self) -> Any:
-        """That of PyTorch's tensors, apart from CPU ones with no dimensions."""
+        """The one device of PyTorch's tensors, not counting CPU ones with no dimensions."""
         self.look(Detail.KINDS)
         examples = {register: self.example(register) for register in self.tensors}
         found = {

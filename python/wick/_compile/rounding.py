@@ -1,14 +1,28 @@
-"""Marks the halves that a group must round, though it neither returns nor writes them."""
+"""Marks the halves that a group must round, though it neither returns nor writes them.
+
+A group otherwise keeps its float16 and bfloat16 values as float32, from one operator to the next.
+"""
 
 from collections.abc import Iterable
 
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from .nodes import HALVES, aten, example, is_alias, is_in_place, is_item, laid_out, viewed
-from .passes import Passes
+from .nodes import (
+    HALVES,
+    aten,
+    base_of,
+    calls_of,
+    example,
+    is_alias,
+    is_getitem,
+    is_in_place,
+    laid_out,
+)
+from .partition import Partition
 
 _ROUNDED = "wick_rounded"
+# The operators that only move elements, and compute nothing.
 _MOVES = (
     aten.copy.default,
     aten.clone.default,
@@ -39,14 +53,14 @@ def _round(node: Node) -> None:
     """A move's sources are rounded instead, so that it keeps the bits of a NaN."""
     is_exact = node.op != "call_function" or _is_move(node) or node.target is aten._to_copy.default
     # On a CPU, a norm's statistics are traced as halves, but are floats.
-    is_statistic = is_item(node) and node.args[1] != 0
+    is_statistic = is_getitem(node) and node.args[1] != 0
     if _is_half(node) and not (is_exact or is_statistic):
         node.meta[_ROUNDED] = True
 
 
-def round_repeated_halves(passes: Passes) -> None:
-    """The passes store different ones, yet must agree: a maximum's gradient seeks its equal."""
-    for first, again in passes.repeated():
+def round_repeated_halves(partition: Partition) -> None:
+    """What both graphs compute must be equal in both: a maximum's gradient tests for equality."""
+    for first, again in partition.repeated():
         _round(first)
         _round(again)
 
@@ -77,10 +91,10 @@ def _sources(values: Iterable[Node]) -> set[Node]:
 
 
 def round_stored_halves(graph: Graph) -> None:
-    """Each value that a tensor has held. Kahan's summation measures what their rounding lost."""
+    """Rounds each value that a tensor has held, since Kahan's summation measures what was lost."""
     stored = [*graph.output_node().all_input_nodes, *filter(_was_in_place, graph.nodes)]
-    for update in graph.find_nodes(op="call_function", target=aten.copy_.default):
+    for update in calls_of(graph, aten.copy_.default):
         new = update.all_input_nodes[-1]
-        stored += [new, *_earlier_values(new, viewed(update))]
+        stored += [new, *_earlier_values(new, base_of(update))]
     for node in _sources(stored):
         _round(node)

@@ -10,11 +10,22 @@ import torch
 from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
-from .nodes import HALVES, aten, example, insert, is_item, is_view, is_widening, replace, viewed
+from .nodes import (
+    HALVES,
+    aten,
+    base_of,
+    calls_of,
+    example,
+    insert,
+    is_getitem,
+    is_view,
+    is_widening,
+    replace,
+)
 
 
 def _is_of_halves_and_for_a_loss(node: Node) -> bool:
-    logits = viewed(node.args[0])
+    logits = base_of(node.args[0])
     if not example(node.args[0]).is_contiguous():  # The pieces would not have its strides.
         return False
     users = [x for user in node.users for x in (user.users if is_widening(user) else [user])]
@@ -28,7 +39,7 @@ def _split_log_softmaxes(graph: Graph) -> None:
 
     Taken apart, it is computed again from half logits and two numbers a row, and is never stored.
     """
-    found = graph.find_nodes(op="call_function", target=aten._log_softmax.default)
+    found = calls_of(graph, aten._log_softmax.default)
     for node in filter(_is_of_halves_and_for_a_loss, found):
         logits, axes = node.args[0], [node.args[1]]
         if example(logits).dtype in HALVES:
@@ -47,15 +58,13 @@ def _split_log_softmaxes(graph: Graph) -> None:
 
 def _forget_running_statistics(graph: Graph) -> None:
     """A batch norm's backward pass is given them in training too, where it does not read them."""
-    for node in graph.find_nodes(
-        op="call_function", target=aten.native_batch_norm_backward.default
-    ):
-        if node.args[7] is True:
+    for node in calls_of(graph, aten.native_batch_norm_backward.default):
+        if node.args[7] is True:  # `train`
             node.args = (*node.args[:3], None, None, *node.args[5:])
 
 
 def _users(node: Node, target: Any) -> list[Node]:
-    """Those of its aliases too, which is how autograd saves a result."""
+    """The calls of `target` on the node, or on an alias, as which autograd saves a result."""
     aliases = [x for x in node.users if x.target in (aten.detach.default, aten.alias.default)]
     own = [x for x in node.users if x.target is target]
     return own + [x for alias in aliases for x in _users(alias, target)]
@@ -68,17 +77,17 @@ def _is_made_by(node: Any, target: Any) -> bool:
 def _mask_gradients_before_pooling(graph: Graph) -> None:
     """A batch norm's ReLU is saved for its mask, though after a max pool only the maxima matter.
 
-    They are saved anyway, and are a quarter of the size. For its shape, the pool's backward pass
+    Those are saved anyway, and are a quarter of the size. For its shape, the pool's backward pass
     gets the norm's input.
     """
     backward = aten.max_pool2d_with_indices_backward.default
-    for node in graph.find_nodes(op="call_function", target=backward):
+    for node in calls_of(graph, backward):
         gradient, relu, indices = node.args[0], node.args[1], node.args[-1]
-        if not (_is_made_by(relu, aten.relu.default) and is_item(indices)):
+        if not (_is_made_by(relu, aten.relu.default) and is_getitem(indices)):
             continue
         maxima = [x for x in indices.args[0].users if x.args[1:] == (0,)]
         masks = _users(relu, aten.threshold_backward.default)
-        norm: Any = relu.args[0].args[0] if is_item(relu.args[0]) else None
+        norm: Any = relu.args[0].args[0] if is_getitem(relu.args[0]) else None
         is_after_norm = _is_made_by(norm, aten._native_batch_norm_legit_functional.default)
         if not (is_after_norm and maxima and len(masks) == 1 and list(node.users) == masks):
             continue
@@ -105,7 +114,7 @@ def _recompute_first_activation(graph: Graph) -> None:
             return
 
 
-def save_less(joint: Graph) -> None:
+def shrink_saved_tensors(joint: Graph) -> None:
     _split_log_softmaxes(joint)
     _forget_running_statistics(joint)
     _mask_gradients_before_pooling(joint)

@@ -1,7 +1,7 @@
-"""Runs eager's own kernel on miniatures of an operator's tensors.
+"""Runs eager's own kernel on miniatures: tiny tensors with the dtypes and layouts of real ones.
 
-Tracing runs none. Its stand-ins for them take arguments that eager refuses, and give some results
-another dtype or layout.
+Tracing runs no kernel, only PyTorch's rules for shapes. Those take some arguments that eager
+refuses, and give some results another dtype or layout than eager does.
 """
 
 import functools
@@ -22,6 +22,7 @@ from .nodes import SYMBOLIC, Layout, arguments_of, aten, gives_views, hint, is_r
 Result = TypeVar("Result")
 
 _CPU = torch.device("cpu")
+# Names of arguments in ATen's schemas, by how a miniature call must treat them.
 _INDICES = ("index", "target")
 _SHAPES = ("size", "normalized_shape", "N", "C")
 _NOT_SIZES = ("shifts", "diagonal", "ignore_index")
@@ -38,14 +39,14 @@ class Miniature(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """With neither, nothing is known."""
+    """With no error and no results, the call could not be tried."""
 
     error: str = ""
     results: tuple[Miniature | None, ...] = ()
 
 
 class _Number(NamedTuple):
-    """Unlike a number, it tells 1 from 1.0 and True."""
+    """A number in a cache's key, where 1, 1.0 and True would otherwise be equal."""
 
     kind: type
     value: Any
@@ -89,7 +90,8 @@ def _shrunk(name: str, value: Any, size: int, device: torch.device | None) -> An
 
 
 @functools.cache
-def can_rehearse(op: OpOverload) -> bool:
+def has_miniature_form(op: OpOverload) -> bool:
+    """It has none if it takes a size that this file does not know how to shrink."""
     sizes = set(re.findall(r"SymInt\S* (\w+)", str(op._schema)))
     return (
         sizes <= {*_SHAPES, *_NOT_SIZES, "pad", "HxW"}
@@ -99,7 +101,7 @@ def can_rehearse(op: OpOverload) -> bool:
     )
 
 
-def _made(name: str, value: Any) -> Any:
+def _materialised(name: str, value: Any) -> Any:
     if isinstance(value, Miniature):
         sizes, strides = value.layout
         span = 1 + sum(
@@ -109,12 +111,12 @@ def _made(name: str, value: Any) -> Any:
         return fill(span, dtype=value.dtype, device=value.device).as_strided(sizes, strides)
     if isinstance(value, _Number):
         return value.value
-    return [_made(name, x) for x in value] if isinstance(value, tuple) else value
+    return [_materialised(name, x) for x in value] if isinstance(value, tuple) else value
 
 
 def _perform(op: OpOverload, shrunk: Sequence[tuple[str, Any]]) -> Outcome:
     try:
-        arguments = {name: _made(name, value) for name, value in shrunk}
+        arguments = {name: _materialised(name, value) for name, value in shrunk}
     except RuntimeError:  # Such as a dtype that cannot be filled.
         return Outcome()
     if "HxW" in arguments:
@@ -132,8 +134,8 @@ def _perform(op: OpOverload, shrunk: Sequence[tuple[str, Any]]) -> Outcome:
     )
 
 
-def eagerly(function: Callable[..., Result], *args: Any) -> Result:
-    """A new thread has none of this one's modes: fake tensors, tracing, autocast and the rest."""
+def without_modes(function: Callable[..., Result], *args: Any) -> Result:
+    """Calls it on a new thread, which is free of this one's fake tensors, tracing and autocast."""
     with warnings.catch_warnings(), ThreadPoolExecutor(1) as thread:
         warnings.simplefilter("ignore")
         return thread.submit(function, *args).result()
@@ -141,14 +143,15 @@ def eagerly(function: Callable[..., Result], *args: Any) -> Result:
 
 @functools.lru_cache(4096)
 def _outcome(op: OpOverload, shrunk: Sequence[tuple[str, Any]], _: torch.dtype) -> Outcome:
-    return eagerly(_perform, op, shrunk)
+    """The last argument is the default dtype, on which results depend too."""
+    return without_modes(_perform, op, shrunk)
 
 
-def rehearse(
+def run_on_miniatures(
     op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any], on_cpu: bool = False
 ) -> Outcome:
     """`on_cpu` spares a GPU the loading of eager's kernel, which takes milliseconds."""
-    if not can_rehearse(op):
+    if not has_miniature_form(op):
         return Outcome()
     size, device = _SIZES.get(op, _SIZE), _CPU if on_cpu else None
     try:
@@ -162,25 +165,28 @@ def rehearse(
 def error_of(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     """What eager would raise, if anything."""
     floats = {x.dtype for x in tensors_in(args) if x.is_floating_point()}
-    # Such as a layer norm, which takes halves with wider weights only on a CPU.
+    # The CPU's answer stands for a GPU's, but for mixed dtypes: its layer norm takes more of those.
     devices_differ = len(floats) > 1 and torch.Tag.pointwise not in op.tags
-    is_doubtful = devices_differ or rehearse(op, args, kwargs, on_cpu=True).error
-    return rehearse(op, args, kwargs).error if is_doubtful else ""
+    is_doubtful = devices_differ or run_on_miniatures(op, args, kwargs, on_cpu=True).error
+    return run_on_miniatures(op, args, kwargs).error if is_doubtful else ""
 
 
 def _call(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> str:
     try:
         with torch.random.fork_rng(devices=[]):
-            function(*_made("", args), **{name: _made("", x) for name, x in kwargs.items()})
+            function(
+                *_materialised("", args),
+                **{name: _materialised("", x) for name, x in kwargs.items()},
+            )
     except Exception as error:
         return str(error)
     return ""
 
 
 def error_of_call(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> str:
-    """The same for a function with no schema, on a CPU. A size among its arguments stays large."""
+    """What a function with no schema would raise on a CPU. Sizes that it is given stay large."""
     try:
         shrunk = {name: _shrunk("", x, _SIZE, _CPU) for name, x in kwargs.items()}
-        return eagerly(_call, function, _shrunk("", args, _SIZE, _CPU), shrunk)
+        return without_modes(_call, function, _shrunk("", args, _SIZE, _CPU), shrunk)
     except CannotFuse:
         return ""

@@ -23,11 +23,11 @@ def can_fail(node: Node) -> bool:
         result = example(node)
         if result.device.type == "cpu" and not (result.is_floating_point() or result.is_complex()):
             return True
-    numbers = (x for x in (*node.args, *node.kwargs.values()) if isinstance(example(x), SYMBOLIC))
-    return node.target in _INDEXED or (any(True for _ in numbers) and not is_view(node))
+    has_symbol = any(isinstance(example(x), SYMBOLIC) for x in (*node.args, *node.kwargs.values()))
+    return node.target in _INDEXED or (has_symbol and not is_view(node))
 
 
-def reports_late(device: torch.device) -> bool:
+def reports_errors_late(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
@@ -55,7 +55,7 @@ def cancel_updates_on_bad_indices(graph: Graph) -> None:
     failed: dict[torch.device | None, Node] = {}
     for node in list(graph.nodes):
         device = device_of(node)
-        if node.target in _INDEXED and device and reports_late(device):
+        if node.target in _INDEXED and device and reports_errors_late(device):
             unchecked.append(node)
         elif node.target is aten.copy_.default and node.args[0].op == "placeholder":
             due = [x for x in unchecked if device_of(x) == device]

@@ -1,17 +1,20 @@
-"""The checks of eager's that AOTAutograd drops as it traces. So these read Dynamo's graph."""
+"""Keeps the errors of eager's that tracing would drop. These passes read Dynamo's graph."""
 
+import math
 import operator
 import sys
+from collections.abc import Callable
 from types import BuiltinFunctionType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node, map_arg
+from torch.fx.experimental.symbolic_shapes import guard_or_true
 from torch.utils._pytree import tree_leaves
 
-from .nodes import graphs_in, is_in_place, seen_by_dynamo, tensors_in
-from .rehearsal import error_of_call
+from .miniatures import error_of_call
+from .nodes import SYMBOLIC, calls_of, dynamo_example, graphs_in, is_in_place, tensors_in
 
 
 def _checked_one_hot(classes: Tensor, count: int) -> Tensor:
@@ -20,10 +23,10 @@ def _checked_one_hot(classes: Tensor, count: int) -> Tensor:
     return torch.nn.functional.one_hot(checked.view(classes.shape), count)
 
 
-def check_classes(module: GraphModule) -> None:
-    """It is traced as a comparison, which gives a row of zeros for a class that is out of range."""
+def check_one_hot_classes(module: GraphModule) -> None:
+    """one_hot is traced as a comparison, which gives zeros for a class that is out of range."""
     for graph in graphs_in(module):
-        for node in graph.graph.find_nodes(op="call_function", target=torch.nn.functional.one_hot):
+        for node in calls_of(graph.graph, torch.nn.functional.one_hot):
             given = dict(zip(("input", "num_classes"), node.args, strict=False)) | dict(node.kwargs)
             count = given.get("num_classes", -1)
             if "input" in given and count != -1:
@@ -32,6 +35,7 @@ def check_classes(module: GraphModule) -> None:
 
 
 def _may_not_cast(args: Any, kwargs: Any) -> bool:
+    """A quick test, which spares most calls a run on miniatures."""
     operands = tree_leaves((args, kwargs))
     if "out" in kwargs:
         return len({x.dtype for x in tensors_in(operands)}) > 1
@@ -63,7 +67,7 @@ def _is_refused(node: Node) -> bool:
         return False
     if not callable(function) or not ("out" in node.kwargs or is_in_place(node.target)):
         return False
-    args, kwargs = map_arg((node.args, node.kwargs), seen_by_dynamo)
+    args, kwargs = map_arg((node.args, node.kwargs), dynamo_example)
     error = _may_not_cast(args, kwargs) and error_of_call(function, args, kwargs)
     if not error:
         return False
@@ -72,6 +76,31 @@ def _is_refused(node: Node) -> bool:
     return callable(twin) and error != error_of_call(twin, args, others)
 
 
-def writes_what_does_not_fit(module: GraphModule) -> bool:
-    """Such as a float into a tensor of integers, which AOTAutograd would cast."""
+def has_refused_write(module: GraphModule) -> bool:
+    """Such as of a float into a tensor of integers, where AOTAutograd would add a cast."""
     return any(_is_refused(x) for graph in graphs_in(module) for x in graph.graph.nodes)
+
+
+def _has_power(base: Any, exponent: Any) -> Any:
+    is_whole = isinstance(exponent, int | torch.SymInt)
+    return (exponent >= 0) | (base != 0) if is_whole else base > 0
+
+
+_DIVISIONS = ("truediv", "floordiv", "mod", "itruediv", "ifloordiv", "imod")
+# By function of Python's numbers: whether it takes the given ones.
+_DOMAINS: dict[Any, Callable[..., Any]] = {
+    **{getattr(operator, name): lambda _, divisor: divisor != 0 for name in _DIVISIONS},
+    **dict.fromkeys((operator.pow, operator.ipow), _has_power),
+    **dict.fromkeys((math.sqrt, torch.sym_sqrt), lambda number: number >= 0),
+}
+
+
+def guard_arithmetic(module: GraphModule) -> None:
+    """Python's arithmetic raises for some numbers, but is traced as tensors', which gives a NaN.
+
+    With this guard, a call with such a number is traced anew, and so raises or takes its `except`.
+    """
+    for child in graphs_in(module):
+        for node in child.graph.nodes:
+            if node.target in _DOMAINS and isinstance(dynamo_example(node), SYMBOLIC):
+                guard_or_true(_DOMAINS[node.target](*map_arg(node.args, dynamo_example)))

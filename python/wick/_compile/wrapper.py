@@ -8,10 +8,10 @@ from typing import Any
 from torch.fx import GraphModule, Node
 
 from .group import compile_groups
-from .nodes import is_item, is_update
+from .nodes import is_getitem, is_update
 from .schedule import Members, Schedule
 
-Program = Callable[[list[Any]], Sequence[Any]]
+Wrapper = Callable[[list[Any]], Sequence[Any]]
 
 
 class _Writer:
@@ -35,23 +35,23 @@ class _Writer:
     def add_node(self, node: Node) -> None:
         if node.op == "output":
             self._make_operands(node.all_input_nodes)
-            return self._add(f"return {self._spelt(node.args[0])}")
+            return self._add(f"return {self._source_of(node.args[0])}")
         function = node.target
         if node.op == "call_method":
             function = functools.partial(_call_method, node.target)
         elif isinstance(function, str):
             function = operator.attrgetter(function)(self._module)
         expression = (
-            self._spelt(function)
+            self._source_of(function)
             if node.op == "get_attr"
             else self._call(function, node.args, node.kwargs, node.all_input_nodes)
         )
         self._add(f"{self._declare(node)} = {expression}")
         # Each result is then freed by itself.
-        for user in filter(is_item, node.users):
+        for user in filter(is_getitem, node.users):
             self.add_node(user)
 
-    def finish(self) -> Program:
+    def finish(self) -> Wrapper:
         last_use = {name: i for i, (_, touched) in enumerate(self._lines) for name in touched}
         source = ["def run(inputs):"]
         for i, (line, touched) in enumerate(self._lines):
@@ -59,9 +59,9 @@ class _Writer:
             if dead := [name for name in dict.fromkeys(touched) if last_use[name] == i]:
                 source.append(f"del {', '.join(dead)}")
         exec(compile("\n ".join(source), "<wick>", "exec"), self._constants)
-        program: Any = self._constants.pop("run")
-        program._boxed_call = True  # It takes a list, and empties it.
-        return program  # type: ignore[no-any-return]
+        wrapper: Any = self._constants.pop("run")
+        wrapper._boxed_call = True  # It takes a list, and empties it.
+        return wrapper  # type: ignore[no-any-return]
 
     def _add(self, line: str) -> None:
         self._lines.append((line, self._touched))
@@ -69,10 +69,10 @@ class _Writer:
 
     def _declare(self, node: Node) -> str:
         self._names[node] = f"v{len(self._names)}"
-        return self._spelt(node)
+        return self._source_of(node)
 
     def _make_operands(self, nodes: Sequence[Node]) -> None:
-        """Those with no place of their own are made just before their first use."""
+        """Views and other inlined nodes are no steps, and are made just before their first use."""
         waiting = list(nodes)
         while waiting:
             if waiting[-1] in self._names:
@@ -84,28 +84,27 @@ class _Writer:
 
     def _call(self, function: Any, args: Any, kwargs: Any, nodes: Any = None) -> str:
         self._make_operands(args if nodes is None else nodes)
-        spelt = [*map(self._spelt, args), *([f"**{self._spelt(kwargs)}"] if kwargs else [])]
-        return f"{self._spelt(function)}({', '.join(spelt)})"
+        operands = [
+            *map(self._source_of, args),
+            *([f"**{self._source_of(kwargs)}"] if kwargs else []),
+        ]
+        return f"{self._source_of(function)}({', '.join(operands)})"
 
-    def _spelt(self, value: Any) -> str:
+    def _source_of(self, value: Any) -> str:
         if isinstance(value, Node):
             self._touched.append(self._names[value])
             return self._names[value]
         if isinstance(value, list):
-            return f"[{', '.join(map(self._spelt, value))}]"
+            return f"[{', '.join(map(self._source_of, value))}]"
         if isinstance(value, tuple):
-            items = "".join(f"{self._spelt(x)}, " for x in value)
-            return (
-                f"{self._spelt(type(value))}({items})"
-                if hasattr(value, "_fields")
-                else f"({items})"
-            )
+            items = "".join(f"{self._source_of(x)}, " for x in value)
+            kind = self._source_of(type(value)) if hasattr(value, "_fields") else ""
+            return f"{kind}({items})"
         if isinstance(value, dict):
-            return (
-                f"{{{', '.join(f'{self._spelt(k)}: {self._spelt(v)}' for k, v in value.items())}}}"
-            )
+            pairs = (f"{self._source_of(k)}: {self._source_of(v)}" for k, v in value.items())
+            return f"{{{', '.join(pairs)}}}"
         if isinstance(value, slice):
-            return f"slice{self._spelt((value.start, value.stop, value.step))}"
+            return f"slice{self._source_of((value.start, value.stop, value.step))}"
         if value is None or type(value) in (bool, int):
             return repr(value)
         name = f"c{len(self._constants)}"
@@ -117,7 +116,7 @@ def _call_method(name: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(owner, name)(*args, **kwargs)
 
 
-def write_program(module: GraphModule, schedule: Schedule) -> Program:
+def write_wrapper(module: GraphModule, schedule: Schedule) -> Wrapper:
     """Every tensor is freed at its last use, those that were saved for a backward pass too."""
     groups = compile_groups(x for x in schedule.order if isinstance(x, Members))
     writer = _Writer(module)

@@ -1,4 +1,4 @@
-"""The forward and backward passes, once they are parted, and what one saves for the other."""
+"""The forward and backward graphs, once they are split, and what one saves for the other."""
 
 import itertools
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ def is_checkpointed(node: Node) -> bool:
     return "ac_graph_id" in node.meta
 
 
-class Passes:
+class Partition:
     """The forward pass gives its results, saved tensors and saved numbers, in that order.
 
     The backward pass takes those numbers, those tensors, and then the gradients.
@@ -39,18 +39,18 @@ class Passes:
         self._by_origin = {x.meta[_ORIGIN]: x for x in forward.nodes if _ORIGIN in x.meta}
 
     def in_forward(self, node: Node) -> Node | None:
-        """What a node of the backward pass has saved, or computes again."""
+        """The forward graph's node that one of the backward graph takes, or computes again."""
         return self._by_origin.get(node.meta.get(_ORIGIN))
 
     def repeated(self) -> Iterator[tuple[Node, Node]]:
-        """The nodes that both passes compute."""
+        """The nodes that both graphs compute."""
         for again in list(self.backward.nodes):
             first = self.in_forward(again)
             if first and again.op == "call_function" and first.target is again.target:
                 yield first, again
 
     def save(self, value: Node) -> Node:
-        """Gives the backward pass's new input."""
+        """Saves a value of the forward graph, and gives the backward graph's new input for it."""
         outputs = self._outputs()
         outputs.insert(self._result_count, value)
         self.forward.output_node().args = (tuple(outputs),)
@@ -78,7 +78,7 @@ def _is_saved_number(node: Node) -> bool:
 
 
 def _erase_unused(start: Node) -> list[Node]:
-    """Gives the inputs that are left unused."""
+    """Erases an unused node, and what only it used. Gives the inputs that that leaves unused."""
     inputs: dict[Node, None] = {}
     waiting = [start]
     while waiting:

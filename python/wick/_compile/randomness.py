@@ -13,10 +13,11 @@ from torch import Tensor
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import Node
 
-from .nodes import arguments_of, device_of, evaluate, example, is_item, is_random
-from .passes import Passes, is_checkpointed
+from .nodes import add_call, arguments_of, device_of, evaluate, example, is_getitem, is_random
+from .partition import Partition, is_checkpointed
 
 _CPU = torch.device("cpu")
+_States = Sequence[tuple[torch.device, Tensor]]  # Of the devices' generators.
 
 
 def _may_draw(node: Node) -> bool:
@@ -29,23 +30,21 @@ def _may_draw(node: Node) -> bool:
     return op.namespace not in ("aten", "prim", "prims", "wick", "_c10d_functional")
 
 
-def _save_results(passes: Passes, first: Node, again: Node) -> None:
+def _save_results(partition: Partition, first: Node, again: Node) -> None:
     if isinstance(example(again), Tensor):
-        again.replace_all_uses_with(passes.save(first))
-        passes.release(again)
+        again.replace_all_uses_with(partition.save(first))
+        partition.release(again)
         return
-    for item in list(filter(is_item, again.users)):
-        with passes.forward.inserting_after(first):
-            taken = passes.forward.call_function(operator.getitem, (first, item.args[1]))
-        taken.meta["val"] = example(item)
-        _save_results(passes, taken, item)
+    for item in list(filter(is_getitem, again.users)):
+        taken = add_call(first.next, operator.getitem, (first, item.args[1]), example(item))
+        _save_results(partition, taken, item)
 
 
 def _state_of(device: torch.device) -> Tensor:
     return torch.get_rng_state() if device == _CPU else torch.cuda.get_rng_state(device)
 
 
-def _restore(states: Sequence[tuple[torch.device, Tensor]]) -> None:
+def _restore(states: _States) -> None:
     for device, state in states:
         if device == _CPU:
             torch.set_rng_state(state)
@@ -53,13 +52,7 @@ def _restore(states: Sequence[tuple[torch.device, Tensor]]) -> None:
             torch.cuda.set_rng_state(state, device)
 
 
-def _replay(
-    states: Sequence[tuple[torch.device, Tensor]],
-    op: Callable[..., Any],
-    /,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
+def _replay(states: _States, op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     present = [(device, _state_of(device)) for device, _ in states]
     _restore(states)
     try:
@@ -68,24 +61,23 @@ def _replay(
         _restore(present)
 
 
-def _repeat_from_same_state(passes: Passes, first: Node, again: Node) -> None:
-    """As eager's checkpoint does."""
+def _repeat_from_same_state(partition: Partition, first: Node, again: Node) -> None:
+    """Saves the generators' states and draws from them again, as eager's checkpoint does."""
     devices = map(device_of, (first, *first.all_input_nodes))
     states = []
     for device in dict.fromkeys([_CPU, *(x for x in devices if x and x.type == "cuda")]):
-        with passes.forward.inserting_before(first):
-            state = passes.forward.call_function(_state_of, (device,))
-        state.meta["val"] = evaluate(first, torch.empty, 0, dtype=torch.uint8, device=_CPU)
-        states.append((device, passes.save(state)))
+        value = evaluate(first, torch.empty, 0, dtype=torch.uint8, device=_CPU)
+        state = add_call(first, _state_of, (device,), value)
+        states.append((device, partition.save(state)))
     again.args = (states, again.target, *again.args)  # type: ignore[arg-type]
     again.target = _replay
 
 
-def keep_draws(passes: Passes) -> None:
-    for first, again in reversed(list(passes.repeated())):
+def repeat_random_numbers(partition: Partition) -> None:
+    for first, again in reversed(list(partition.repeated())):
         if again._erased or not _may_draw(again):
             continue
         if is_checkpointed(again) and again.kwargs.get("generator") is None:
-            _repeat_from_same_state(passes, first, again)
+            _repeat_from_same_state(partition, first, again)
         else:
-            _save_results(passes, first, again)
+            _save_results(partition, first, again)
