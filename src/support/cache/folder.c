@@ -2,7 +2,6 @@
 
 #include "support/base/io.h"
 #include "support/base/numbers.h"
-#include "support/base/table.h"
 #include "support/cache/cache.h"
 
 #include <dirent.h>
@@ -90,7 +89,7 @@ typedef struct listed_file {
 
 typedef struct listing {
     listed_file *files;
-    size_t count, capacity;
+    size_t count;
     uint64_t blocks;
 } listing;
 
@@ -103,38 +102,32 @@ static const char *after_suffix(const char *name) {
     return *rest == '\0' || is_temporary ? rest : NULL;
 }
 
-static bool list_file(listing *found, int folder, const char *name) {
+static void list_file(listing *found, int folder, const char *name) {
     const char *rest = after_suffix(name);
     struct stat status;
     if (!rest || strlen(name) >= sizeof found->files->name ||
         fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(status.st_mode))
-        return true;
-    if (!table_reach(&found->files, &found->capacity, sizeof *found->files, found->count))
-        return false;
+        return;
     listed_file *file = &found->files[found->count++];
     *file = (listed_file){.used = status.st_mtim,
                           .blocks = divide_up(status.st_size, BLOCK_BYTES),
                           .unfinished = *rest != '\0'};
     memcpy(file->name, name, strlen(name));
     found->blocks += file->blocks;
-    return true;
 }
 
-// The caller frees the files, even after a failure.
-static bool list_folder(int folder, listing *out_listing) {
-    *out_listing = (listing){0};
-    const int descriptor = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (descriptor < 0) return false;
-    DIR *stream = fdopendir(descriptor);
-    if (!stream) {
-        close(descriptor);
-        return false;
+// The caller frees `files`, which is NULL after a failure.
+static listing list_folder(int folder) {
+    struct dirent **entries;
+    const int count = scandirat(folder, ".", &entries, NULL, NULL);
+    if (count < 0) return (listing){0};
+    listing found = {.files = calloc(count + 1, sizeof *found.files)};
+    for (int i = 0; i < count; i++) {
+        if (found.files) list_file(&found, folder, entries[i]->d_name);
+        free(entries[i]);
     }
-    bool whole = true;
-    for (const struct dirent *entry; whole && (entry = readdir(stream));)
-        whole = list_file(out_listing, folder, entry->d_name);
-    closedir(stream);
-    return whole;
+    free(entries);
+    return found;
 }
 
 // ---- Evicting ----
@@ -176,10 +169,9 @@ void cache_folder_charge(const cache_folder *folder, uint64_t bytes) {
     const int tally = openat(folder->descriptor, tally_name, flags, S_IRUSR | S_IWUSR);
     const uint64_t blocks = tally < 0 ? 0 : add_to_tally(tally, divide_up(bytes, BLOCK_BYTES));
     if (blocks == 0 || blocks > folder->limit / BLOCK_BYTES) {
-        listing found;
-        const bool whole = list_folder(folder->descriptor, &found);
+        listing found = list_folder(folder->descriptor);
         evict(folder, &found);
-        if (!whole || tally < 0 || ftruncate(tally, (off_t)found.blocks) != 0)
+        if (!found.files || tally < 0 || ftruncate(tally, (off_t)found.blocks) != 0)
             unlinkat(folder->descriptor, tally_name, 0);
         free(found.files);
     }
@@ -200,8 +192,7 @@ void cache_describe(text *out) {
             text_print(out, "none (%s)", reason);
         return;
     }
-    listing found;
-    list_folder(folder.descriptor, &found);
+    const listing found = list_folder(folder.descriptor);
     const bool writable = faccessat(folder.descriptor, ".", W_OK, AT_EACCESS) == 0;
     text_print(out, "%s (%zu %s, %lld of %lld MB%s)", folder.path, found.count,
                found.count == 1 ? "entry" : "entries",

@@ -3,19 +3,10 @@
 #include "tools/stream/job.h"
 #include "tools/stream/overflow.h"
 #include "tools/stream/seeds.h"
-#include "tools/stream/slabs.h"
-
-typedef struct executor {
-    job *work;
-    size_t arg_count;
-    wick_arg *args;
-    slabs *plans;        // By position.
-    int64_t *infinities; // By result, in the current slab.
-} executor;
 
 static void add_progress(job *work, int64_t bytes_read) {
     work->bytes_read += bytes_read;
-    work->request->on_progress(work->request->context, work->bytes_read, work->total_bytes);
+    work->request->on_progress(work->bytes_read, work->total_bytes);
 }
 
 static void copy_through(job *work, const result_plan *out) {
@@ -30,12 +21,12 @@ static void copy_through(job *work, const result_plan *out) {
     }
 }
 
-static slabs plan_position(const executor *run, const position *at) {
-    job *work = run->work;
-    const stored_tensor **tensors = ARENA_NEW(&work->memory, const stored_tensor *, run->arg_count);
+static slabs plan_slabs(job *work, const position *at) {
+    const stored_tensor **tensors =
+        ARENA_NEW(&work->memory, const stored_tensor *, work->arg_count);
     for (size_t i = 0; i < work->input_count; i++) {
         tensors[i] = at->inputs[i];
-        run->args[i] = at->inputs[i] ? wick_tensor(NULL) : work->inputs[i].constant;
+        work->args[i] = at->inputs[i] ? wick_tensor(NULL) : work->inputs[i].constant;
     }
     for (size_t i = 0; i < work->result_count; i++) {
         const result_plan *out = &at->results[i];
@@ -43,14 +34,13 @@ static slabs plan_position(const executor *run, const position *at) {
         const bool needed = out->tensor.file || (work->results[i].to && work->has_totals);
         if (needed && !out->copied_from) tensors[work->graph->input_count + i] = &out->tensor;
     }
-    return slabs_plan(&work->memory, work->graph, tensors, run->args);
+    return slabs_plan(&work->memory, work->graph, tensors, work->args);
 }
 
 // Returns whether the slab holds a part of some result that is yet to be written.
-static bool set_windows(const executor *run, const slabs *plan, int64_t slab) {
-    job *work = run->work;
+static bool set_windows(job *work, const slabs *plan, int64_t slab) {
     bool adds = false;
-    for (size_t i = 0; i < run->arg_count; i++) {
+    for (size_t i = 0; i < work->arg_count; i++) {
         window *view = &work->staging.windows[i];
         if (!(view->stored = plan->tensors[i])) continue;
         const bool is_new = slabs_region(plan, slab, i, &view->part);
@@ -61,26 +51,13 @@ static bool set_windows(const executor *run, const slabs *plan, int64_t slab) {
     return adds;
 }
 
-static wick_status call(const executor *run, const job_functions *functions, const position *at,
+static wick_status call(job *work, const job_functions *functions, const position *at,
                         int64_t slab) {
-    job *work = run->work;
-    const size_t first_result = work->graph->input_count;
-    window *windows = work->staging.windows;
     TRY(staging_load(&work->staging));
-    for (size_t i = 0; i < run->arg_count; i++) {
-        const bool is_input = i < work->input_count;
-        const bool listed = is_input
-                                ? work->inputs[i].list != NULL
-                                : i >= first_result && work->results[i - first_result].per_position;
-        const DLTensor *tensor = &windows[i].tensor;
-        run->args[i] = listed ? wick_tensors(tensor, 1) : wick_tensor(tensor);
-        if (!windows[i].stored) run->args[i] = is_input ? work->inputs[i].constant : wick_none();
-    }
-    if (work->is_random) run->args[work->input_count] = wick_int(seed_offset(at->name, slab));
-
+    job_set_args(work, seed_offset(at->name, slab));
     const bool combines = work->totals.list.active || work->totals.tensor.active;
-    return totals_call(&work->totals, combines ? functions->combining : functions->plain, run->args,
-                       run->arg_count);
+    return totals_call(&work->totals, combines ? functions->combining : functions->plain,
+                       work->args, work->arg_count);
 }
 
 static int64_t infinities_in(const window *view) {
@@ -88,11 +65,10 @@ static int64_t infinities_in(const window *view) {
                                      region_bytes(view->stored, &view->part));
 }
 
-static wick_status call_without_overflow(const executor *run, const position *at, int64_t slab) {
-    job *work = run->work;
+static wick_status call_without_overflow(job *work, const position *at, int64_t slab) {
     const rewriting changes = {.rule = overflow_avoid, .widened = work->half_results};
     if (!work->without_overflow.plain) TRY(job_compile(work, changes, &work->without_overflow));
-    return call(run, &work->without_overflow, at, slab);
+    return call(work, &work->without_overflow, at, slab);
 }
 
 static wick_status refuse_overflow(const job *work, size_t result, dtype stored) {
@@ -106,44 +82,41 @@ static wick_status refuse_overflow(const job *work, size_t result, dtype stored)
 }
 
 // Fails if some of a result's infinities were finite values. overflow.h says how it tells.
-static wick_status check_infinities(const executor *run, const position *at, int64_t slab,
-                                    size_t result) {
-    job *work = run->work;
+static wick_status check_infinities(job *work, const position *at, int64_t slab, size_t result) {
     window *view = &work->staging.windows[work->graph->input_count + result];
     const stored_tensor *narrow = view->stored;
     stored_tensor wide = *narrow;
     wide.dtype = dtype_promote(narrow->dtype, DTYPE_F64);
     wide.file = NULL;
     view->stored = &wide;
-    wick_status status = call_without_overflow(run, at, slab);
+    wick_status status = call_without_overflow(work, at, slab);
     // The rewritten graph is refused if a cast or an update is of a number, and not of a tensor.
     // The ordinary graph then still shows an overflow in the result's own rounding.
     if (status == WICK_INVALID || status == WICK_UNSUPPORTED) {
         staging_unload(&work->staging);
-        status = call(run, &work->functions, at, slab);
+        status = call(work, &work->functions, at, slab);
     }
     if (status == WICK_OK) status = staging_fetch(&work->staging, view);
-    if (status == WICK_OK && infinities_in(view) < run->infinities[result])
+    if (status == WICK_OK && infinities_in(view) < work->results[result].infinities)
         status = refuse_overflow(work, result, narrow->dtype);
     staging_unload(&work->staging);
     view->stored = narrow;
     return status;
 }
 
-static wick_status run_slab(const executor *run, const position *at, int64_t slab) {
-    job *work = run->work;
-    TRY(call(run, &work->functions, at, slab));
+static wick_status run_slab(job *work, const position *at, int64_t slab) {
+    TRY(call(work, &work->functions, at, slab));
     for (size_t i = 0; i < work->result_count; i++) {
         const window *view = &work->staging.windows[work->graph->input_count + i];
-        run->infinities[i] = 0;
+        work->results[i].infinities = 0;
         if (work->totals.waits_for || !view->stored || !view->stored->file) continue;
         TRY(staging_fetch(&work->staging, view));
-        if (at->results[i].may_overflow) run->infinities[i] = infinities_in(view);
+        if (at->results[i].may_overflow) work->results[i].infinities = infinities_in(view);
         TRY(staging_store(view));
     }
     staging_unload(&work->staging);
     for (size_t i = 0; i < work->result_count; i++)
-        if (run->infinities[i] > 0) TRY(check_infinities(run, at, slab, i));
+        if (work->results[i].infinities > 0) TRY(check_infinities(work, at, slab, i));
     return WICK_OK;
 }
 
@@ -155,64 +128,54 @@ static int64_t input_bytes(const job *work, const position *at) {
 }
 
 // A slab that adds nothing to the results is run only for its share of a reduction.
-static void run_slabs(const executor *run, const position *at) {
-    job *work = run->work;
-    const slabs *plan = &run->plans[at - work->positions];
+static void run_slabs(job *work, const position *at) {
+    const slabs *plan = &at->slabs;
     const int64_t bytes = input_bytes(work, at);
     for (int64_t slab = 0; slab < plan->count; slab++) {
         const bool gathering = work->totals.list.gathering || work->totals.tensor.gathering;
         const int64_t share = bytes / plan->count + (slab < bytes % plan->count);
-        if (!set_windows(run, plan, slab) && !gathering) {
+        if (!set_windows(work, plan, slab) && !gathering) {
             work->total_bytes -= share;
             continue;
         }
-        job_check_at(work, at, run_slab(run, at, slab));
+        job_check_at(work, at, run_slab(work, at, slab));
         add_progress(work, share);
     }
 }
 
-static void run_position(const executor *run, const position *at) {
-    job *work = run->work;
-    const slabs *plan = &run->plans[at - work->positions];
+static void run_position(job *work, const position *at) {
+    const slabs *plan = &at->slabs;
     total_scope *scope = &work->totals.tensor;
     scope->active = plan->count > 1 && plan->axes.has_tensor_wide_reduction;
     scope->known = 0;
-    run_slabs(run, at);
+    run_slabs(work, at);
     while (totals_end_pass(scope)) {
         work->total_bytes += input_bytes(work, at);
-        run_slabs(run, at);
+        run_slabs(work, at);
     }
 }
 
 // The representative goes first. It always has a result to write, so it is always called, and so
 // finds out whether this pass gathers a total, for which the other positions must be called too.
-static void run_pass(const executor *run) {
-    job *work = run->work;
+static void run_pass(job *work) {
     for (size_t n = 0; n < work->position_count; n++)
         work->total_bytes += input_bytes(work, &work->positions[n]);
-    if (work->has_totals) run_position(run, work->representative);
+    if (work->has_totals) run_position(work, work->representative);
     for (position *at = work->positions; at < work->positions + work->position_count; at++)
         if (at->computed && !(work->has_totals && at == work->representative))
-            run_position(run, at);
+            run_position(work, at);
 }
 
 void job_execute(job *work) {
-    executor run = {.work = work, .arg_count = work->graph->input_count + work->result_count};
-    run.args = ARENA_NEW(&work->memory, wick_arg, run.arg_count);
-    run.infinities = ARENA_NEW(&work->memory, int64_t, work->result_count);
-    run.plans = ARENA_NEW(&work->memory, slabs, work->position_count);
-    work->staging.windows = ARENA_NEW(&work->memory, window, run.arg_count);
-    work->staging.window_count = run.arg_count;
     work->staging.device = work->totals.device = work->device;
-
     int64_t calls = 0;
-    for (size_t n = 0; n < work->position_count; n++) {
-        if (work->positions[n].computed) run.plans[n] = plan_position(&run, &work->positions[n]);
-        calls += run.plans[n].count;
+    for (position *at = work->positions; at < work->positions + work->position_count; at++) {
+        if (at->computed) at->slabs = plan_slabs(work, at);
+        calls += at->slabs.count;
     }
     work->totals.list.active = work->has_totals && calls > 1;
     add_progress(work, 0);
-    do run_pass(&run);
+    do run_pass(work);
     while (totals_end_pass(&work->totals.list));
 
     for (size_t n = 0; n < work->position_count; n++) {

@@ -21,6 +21,10 @@ static void take_graph(job *work) {
         JOB_CHECK(work, rewrite_graph(graph, offset_seeds, &work->graph));
     else
         work->graph = graph_retain(graph);
+    work->arg_count = work->graph->input_count + work->result_count;
+    work->staging.windows = ARENA_NEW(&work->memory, window, work->arg_count);
+    work->staging.window_count = work->arg_count;
+    work->args = ARENA_NEW(&work->memory, wick_arg, work->arg_count);
 }
 
 static void destroy_functions(job_functions *functions) {
@@ -39,6 +43,20 @@ wick_status job_compile(job *work, rewriting changes, job_functions *out_functio
         status = wick_compile(graph, work->device, &combining, &out_functions->combining);
     wick_graph_destroy(graph);
     return status;
+}
+
+void job_set_args(job *work, int64_t offset) {
+    const size_t first_result = work->graph->input_count;
+    for (size_t i = 0; i < work->arg_count; i++) {
+        const window *view = &work->staging.windows[i];
+        const bool is_input = i < work->input_count;
+        const bool is_list =
+            is_input ? work->inputs[i].list != NULL
+                     : i >= first_result && work->results[i - first_result].per_position;
+        work->args[i] = is_list ? wick_tensors(&view->tensor, 1) : wick_tensor(&view->tensor);
+        if (!view->stored) work->args[i] = is_input ? work->inputs[i].constant : wick_none();
+    }
+    if (work->is_random) work->args[work->input_count] = wick_int(offset);
 }
 
 // Unequal shapes are refused only after planning. Where the formula cannot take them at all, its

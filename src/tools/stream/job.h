@@ -6,6 +6,7 @@
 
 #include "tools/files/checkpoint.h"
 #include "tools/stream/rewrite.h"
+#include "tools/stream/slabs.h"
 #include "tools/stream/staging.h"
 #include "tools/stream/stream.h"
 #include "tools/stream/totals.h"
@@ -32,8 +33,9 @@ typedef struct destination {
 } destination;
 
 typedef struct job_result {
-    destination *to;   // NULL if it is not wanted.
-    bool per_position; // Otherwise there is one for the whole list, as of a total.
+    destination *to;    // NULL if it is not wanted.
+    bool per_position;  // Otherwise there is one for the whole list, as of a total.
+    int64_t infinities; // In the slab that was last written.
 } job_result;
 
 // A result at one position.
@@ -51,6 +53,7 @@ typedef struct position {
     // An entry is NULL for a constant, or if a checkpoint lacks a name that is not chosen.
     const stored_tensor **inputs;
     result_plan *results;
+    slabs slabs;
     bool chosen;   // By the request's globs.
     bool computed; // False if it is only copied, or left out.
 } position;
@@ -69,6 +72,7 @@ typedef struct job {
     wick_graph *graph; // If it is random, it has one input more than `input_count`: see seeds.h.
     size_t input_count, result_count;
     bool is_random, has_totals, has_updates, has_casts;
+    bool has_floats;  // In the checkpoints, at some chosen position.
     bool only_copies; // Each result is an input, as it was.
     wick_device *device;
     job_functions functions;
@@ -87,6 +91,8 @@ typedef struct job {
 
     output *files;
     file in_memory; // Holds the results that go to the caller.
+    wick_arg *args; // The graph's inputs, then its results. `staging` has a window for each.
+    size_t arg_count;
     staging staging;
     totals totals;
     int64_t bytes_read, total_bytes;
@@ -100,6 +106,8 @@ typedef struct job {
 void job_check_at(job *work, const position *at, wick_status status);
 
 wick_status job_compile(job *work, rewriting changes, job_functions *out_functions);
+// Makes `args` of the windows that are in use, the constants, and the offset for the seeds.
+void job_set_args(job *work, int64_t offset);
 // An input there whose dtype wick cannot compute with, or NULL.
 const stored_tensor *job_opaque_input(const job *work, const position *at);
 _Noreturn void job_refuse_opaque(job *work, const position *at);

@@ -174,6 +174,6 @@ void job_commit_outputs(job *work) {
         const stored_tensor *tensor = &to->tensors[i];
         char *data = arena_alloc(&work->memory, stored_bytes(tensor), 1);
         JOB_CHECK(work, file_read(tensor->file, tensor->offset, data, stored_bytes(tensor)));
-        work->request->on_result(work->request->context, tensor, data);
+        work->request->on_result(tensor, data);
     }
 }

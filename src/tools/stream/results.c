@@ -5,14 +5,6 @@
 #include "support/base/numbers.h"
 #include "tools/stream/job.h"
 
-typedef struct planner {
-    job *work;
-    window *windows;
-    wick_arg *args;
-    wick_layout *layouts;
-    bool has_floats; // At some position.
-} planner;
-
 void job_check_at(job *work, const position *at, wick_status status) {
     // Each call has lists of one, so the position that the engine names would only mislead.
     if (status != WICK_OK && at->name)
@@ -48,21 +40,16 @@ static bool holds_only_integers(const job *work, const position *at) {
     return work->first_list != NULL;
 }
 
-static wick_status infer(const planner *plan, const position *at, bool as_floats) {
-    const job *work = plan->work;
+static wick_status infer(job *work, const position *at, bool as_floats, wick_layout *out_layouts) {
     for (size_t i = 0; i < work->input_count; i++) {
-        plan->args[i] = work->inputs[i].constant;
         if (!at->inputs[i]) continue;
-        window *view = &plan->windows[i];
+        window *view = &work->staging.windows[i];
         *view = (window){.stored = at->inputs[i], .part = region_whole(at->inputs[i])};
         window_describe(view, work->device);
-        const bool listed = work->inputs[i].list != NULL;
-        if (listed && as_floats) view->tensor.dtype = dtype_to_dlpack(DTYPE_F32);
-        plan->args[i] = listed ? wick_tensors(&view->tensor, 1) : wick_tensor(&view->tensor);
+        if (work->inputs[i].list && as_floats) view->tensor.dtype = dtype_to_dlpack(DTYPE_F32);
     }
-    if (work->is_random) plan->args[work->input_count] = wick_int(0);
-    return wick_infer(work->functions.plain, plan->args, work->graph->input_count, 0,
-                      plan->layouts);
+    job_set_args(work, 0);
+    return wick_infer(work->functions.plain, work->args, work->graph->input_count, 0, out_layouts);
 }
 
 // The list that the result is, as in `w = b`, or NULL.
@@ -118,9 +105,7 @@ static bool may_overflow(const job *work, const position *at, dtype made, dtype 
     return work->has_casts || dtype_is_half(stored) || dtypes[stored].size < dtypes[made].size;
 }
 
-static void plan_computed(const planner *plan, position *at, size_t result) {
-    job *work = plan->work;
-    const wick_layout *layout = &plan->layouts[result];
+static void plan_computed(job *work, position *at, size_t result, const wick_layout *layout) {
     const dtype made = dtype_from_dlpack(layout->dtype);
     if (made == DTYPE_UNKNOWN)
         JOB_FAIL(work, WICK_UNSUPPORTED, "the result %s is not a tensor or a number",
@@ -133,20 +118,21 @@ static void plan_computed(const planner *plan, position *at, size_t result) {
     out->may_overflow = may_overflow(work, at, made, out->tensor.dtype);
 }
 
-static void plan_position(const planner *plan, position *at) {
-    job *work = plan->work;
+static void plan_position(job *work, position *at, wick_layout *layouts) {
     const bool integers = holds_only_integers(work, at);
-    wick_status status = infer(plan, at, false);
+    wick_status status = infer(work, at, false, layouts);
     // A total is over floats or over integers, and never a mixture.
-    bool only_copied = integers && plan->has_floats && work->has_totals;
+    bool only_copied = integers && work->has_floats && work->has_totals;
     if (integers && (status == WICK_UNSUPPORTED || status == WICK_INVALID)) {
-        only_copied = infer(plan, at, true) == WICK_OK && (plan->has_floats || !work->has_totals);
-        status = only_copied ? WICK_OK : infer(plan, at, false); // Again, for the first message.
+        only_copied =
+            infer(work, at, true, layouts) == WICK_OK && (work->has_floats || !work->has_totals);
+        status = only_copied ? WICK_OK
+                             : infer(work, at, false, layouts); // Again, for the first message.
     }
     job_check_at(work, at, status);
 
     for (size_t i = 0; i < work->result_count; i++) {
-        const wick_layout *layout = &plan->layouts[i];
+        const wick_layout *layout = &layouts[i];
         work->results[i].per_position = layout->per_position;
         const dtype type = dtype_from_dlpack(layout->dtype);
         work->half_results[i] |= dtype_is_half(type);
@@ -156,11 +142,11 @@ static void plan_position(const planner *plan, position *at) {
         work->unrounded_results[i] |= dtype_is_half(type) && is_unwanted_total;
         if (!work->results[i].to) continue;
         const bool turns_float =
-            integers && plan->has_floats && type != DTYPE_UNKNOWN && !is_integral(type);
+            integers && work->has_floats && type != DTYPE_UNKNOWN && !is_integral(type);
         if (layout->per_position && (only_copied || turns_float))
             plan_copy(work, at, i);
         else
-            plan_computed(plan, at, i);
+            plan_computed(work, at, i, layout);
         at->computed |= !only_copied && !at->results[i].copied_from;
     }
 }
@@ -217,10 +203,7 @@ static bool is_skipped(const job *work, const position *at) {
 }
 
 void job_plan_results(job *work) {
-    planner plan = {.work = work,
-                    .windows = ARENA_NEW(&work->memory, window, work->input_count),
-                    .args = ARENA_NEW(&work->memory, wick_arg, work->graph->input_count),
-                    .layouts = ARENA_NEW(&work->memory, wick_layout, work->result_count)};
+    wick_layout *layouts = ARENA_NEW(&work->memory, wick_layout, work->result_count);
     position *const end = work->positions + work->position_count;
     work->half_results = ARENA_NEW(&work->memory, bool, work->result_count);
     work->unrounded_results = ARENA_NEW(&work->memory, bool, work->result_count);
@@ -230,9 +213,9 @@ void job_plan_results(job *work) {
         work->only_copies &= work->results[i].per_position;
     }
     for (position *at = work->positions; at < end; at++)
-        plan.has_floats |= at->chosen && !holds_only_integers(work, at);
+        work->has_floats |= at->chosen && !holds_only_integers(work, at);
     for (position *at = work->positions; at < end; at++)
-        if (!is_skipped(work, at)) plan_position(&plan, at);
+        if (!is_skipped(work, at)) plan_position(work, at, layouts);
     for (position *at = work->positions; at < end; at++)
         if (is_skipped(work, at)) plan_skipped(work, at);
     choose_representative(work);

@@ -39,9 +39,8 @@ typedef struct stream_request {
     void (*note)(const char *format, ...) PRINTF_LIKE(1); // A warning for the user.
     void (*note_item)(const char *item);                  // One of a list that the last note began.
     // The total can change on the way, since a reduction may call for another pass over the data.
-    void (*on_progress)(void *context, int64_t bytes_read, int64_t total_bytes);
-    void (*on_result)(void *context, const stored_tensor *tensor, const void *data);
-    void *context;
+    void (*on_progress)(int64_t bytes_read, int64_t total_bytes);
+    void (*on_result)(const stored_tensor *tensor, const void *data);
 } stream_request;
 
 // The outputs appear only if all of the work succeeds. `*out_misused` says whether a failure lies

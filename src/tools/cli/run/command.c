@@ -80,11 +80,6 @@ static void print_item(const char *item) {
     fprintf(stderr, "  %s\n", item);
 }
 
-static void print_result(void *meter, const stored_tensor *tensor, const void *data) {
-    progress_end(meter);
-    print_tensor(tensor, data);
-}
-
 static wick_status parse_and_stream(run_command *run, bool *out_misused) {
     *out_misused = parse_settings(run) != WICK_OK;
     if (*out_misused) return WICK_INVALID;
@@ -108,12 +103,10 @@ static const char *find_graph_path(const command_line *line) {
 }
 
 int command_run(int argc, char **argv) {
-    progress meter = {0};
     run_command run = {.request = {.note = report,
                                    .note_item = print_item,
                                    .on_progress = progress_show,
-                                   .on_result = print_result,
-                                   .context = &meter}};
+                                   .on_result = print_tensor}};
     profiling profile = {0};
     const option options[] = {
         {"expression", 'e', "FORMULA", "The formula, in place of a FILE", .word = &run.formula},
@@ -149,7 +142,7 @@ int command_run(int argc, char **argv) {
     if (started != EXIT_SUCCESS) return started;
     bool misused;
     const wick_status status = parse_and_stream(&run, &misused);
-    progress_end(&meter);
+    progress_end();
     const int exit_status =
         misused ? report_usage("run", "%s", wick_error_message()) : report_status(status);
     wick_graph_destroy(run.request.graph);

@@ -60,6 +60,7 @@ static const char *print_from_axis(const stored_tensor *tensor, int axis, const 
 }
 
 void print_tensor(const stored_tensor *tensor, const void *data) {
+    progress_end();
     if (tensor->opaque && tensor->opaque->is_float) {
         report("%s is %s, which wick cannot print", tensor->name, tensor->opaque->name);
         return;

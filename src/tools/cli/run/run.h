@@ -18,13 +18,6 @@ void parse_outputs(arena *memory, stream_request *request, const word_list *path
 // As `name = value`, on stdout.
 void print_tensor(const stored_tensor *tensor, const void *data);
 
-// Progress on stderr, for work that is large or turns out to be slow. A zeroed one is ready.
-typedef struct progress {
-    int64_t shown_bytes;
-    double start_time, shown_time;
-    bool line_open;
-} progress;
-
-void progress_show(void *progress_state, int64_t bytes_read, int64_t total_bytes);
-// Clears the terminal's line, for the next message.
-void progress_end(progress *meter);
+// Progress on stderr, for work that is large or turns out to be slow.
+void progress_show(int64_t bytes_read, int64_t total_bytes);
+void progress_end(void); // Clears the terminal's line, for whatever is printed next.
