@@ -235,7 +235,7 @@ static wick_status finish_file(const output *files, entry *item) {
     return result == 0 ? WICK_OK : FAIL_ERRNO(item->file.path, "write");
 }
 
-wick_status output_add_bytes(output *files, const char *path, const void *data, size_t size) {
+static wick_status add_bytes(output *files, const char *path, const void *data, size_t size) {
     const file *out;
     TRY(output_add_file(files, path, (int64_t)size, &out));
     TRY(file_write(out, 0, data, size));
@@ -243,13 +243,13 @@ wick_status output_add_bytes(output *files, const char *path, const void *data, 
 }
 
 wick_status output_add_text(output *files, const char *path, const char *text) {
-    return output_add_bytes(files, path, text, strlen(text));
+    return add_bytes(files, path, text, strlen(text));
 }
 
 wick_status output_add_inside(output *files, const char *folder, const char *name, const void *data,
                               size_t size) {
     char *path = path_join(folder, name);
-    const wick_status status = path ? output_add_bytes(files, path, data, size) : FAIL_NO_MEMORY();
+    const wick_status status = path ? add_bytes(files, path, data, size) : FAIL_NO_MEMORY();
     free(path);
     return status;
 }

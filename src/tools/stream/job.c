@@ -18,7 +18,7 @@ static void take_graph(job *work) {
     }
     const rewriting offset_seeds = {.rule = seed_add_offset, .extra_input = "seed_offset"};
     if (work->is_random)
-        JOB_CHECK(work, rewrite_graph(graph, offset_seeds, &work->graph));
+        JOB_CHECK(work, rewrite_graph(&work->memory, graph, offset_seeds, &work->graph));
     else
         work->graph = graph_retain(graph);
     work->arg_count = work->graph->input_count + work->result_count;
@@ -35,10 +35,10 @@ static void destroy_functions(job_functions *functions) {
 
 wick_status job_compile(job *work, rewriting changes, job_functions *out_functions) {
     const wick_options combining = {.combiner = totals_combine, .combiner_context = &work->totals};
-    wick_graph *graph;
+    wick_graph *graph = NULL;
     destroy_functions(out_functions);
-    TRY(rewrite_graph(work->graph, changes, &graph));
-    wick_status status = wick_compile(graph, work->device, NULL, &out_functions->plain);
+    wick_status status = rewrite_graph(&work->memory, work->graph, changes, &graph);
+    if (status == WICK_OK) status = wick_compile(graph, work->device, NULL, &out_functions->plain);
     if (status == WICK_OK)
         status = wick_compile(graph, work->device, &combining, &out_functions->combining);
     wick_graph_destroy(graph);

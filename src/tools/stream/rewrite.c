@@ -1,7 +1,5 @@
 #include "tools/stream/rewrite.h"
 
-#include <stdlib.h>
-
 static wick_value copy_node(wick_graph *to, const graph_node *node, const wick_value *copies,
                             rewrite_rule *rule) {
     if (node->kind == GRAPH_INPUT) return to->inputs[node->input].value;
@@ -12,8 +10,11 @@ static wick_value copy_node(wick_graph *to, const graph_node *node, const wick_v
                                           : graph_add_like(to, node, operands);
 }
 
-static wick_status copy_graph(const wick_graph *from, wick_graph *to, rewriting changes,
-                              wick_value *copies) {
+wick_status rewrite_graph(arena *memory, const wick_graph *from, rewriting changes,
+                          wick_graph **out_graph) {
+    wick_value *copies = ARENA_NEW(memory, wick_value, from->node_count);
+    TRY(wick_graph_create(out_graph));
+    wick_graph *to = *out_graph;
     for (size_t i = 0; i < from->input_count; i++) wick_graph_input(to, from->inputs[i].name);
     if (changes.extra_input) wick_graph_input(to, changes.extra_input);
     TRY(wick_graph_status(to));
@@ -28,17 +29,4 @@ static wick_status copy_graph(const wick_graph *from, wick_graph *to, rewriting 
         wick_graph_result(to, from->results[i].name, value);
     }
     return wick_graph_status(to);
-}
-
-wick_status rewrite_graph(const wick_graph *graph, rewriting changes, wick_graph **out_graph) {
-    wick_graph *copy;
-    TRY(wick_graph_create(&copy));
-    wick_value *copies = calloc(graph->node_count, sizeof *copies);
-    const wick_status status = copies ? copy_graph(graph, copy, changes, copies) : FAIL_NO_MEMORY();
-    free(copies);
-    if (status == WICK_OK)
-        *out_graph = copy;
-    else
-        wick_graph_destroy(copy);
-    return status;
 }

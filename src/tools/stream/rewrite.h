@@ -12,4 +12,6 @@ typedef struct rewriting {
     const bool *widened;     // If not NULL, the results that are to be `widen` of what they were.
 } rewriting;
 
-wick_status rewrite_graph(const wick_graph *graph, rewriting changes, wick_graph **out_graph);
+// `memory` is for scratch, under arena_try. The caller destroys the new graph even if this fails.
+wick_status rewrite_graph(arena *memory, const wick_graph *from, rewriting changes,
+                          wick_graph **out_graph);
