@@ -85,7 +85,7 @@ class _Abandoned(BaseException):
     """Another position has failed."""
 
 
-class _Follower:
+class _PositionThread:
     """A position in a thread, which runs only during `resume`."""
 
     def __init__(
@@ -132,10 +132,10 @@ class _Follower:
         self._orders.put(_Abandoned)
 
 
-class _Team:
+class _Lockstep:
     def __init__(self, call: Callable[[int], Any], length: int) -> None:
         self._call, self._length, self._modes = call, length, _thread_modes()
-        self._followers: list[_Follower] = []
+        self._followers: list[_PositionThread] = []
         self._latest_total: Any = None
 
     def _resume_followers(self, to_the_end: bool) -> list[Any]:
@@ -146,7 +146,9 @@ class _Team:
 
     def _meet(self, reduction: Reduction, share: Any) -> Any:
         for position in range(1 + len(self._followers), self._length):
-            self._followers.append(_Follower(functools.partial(self._call, position), self._modes))
+            self._followers.append(
+                _PositionThread(functools.partial(self._call, position), self._modes)
+            )
         shares = [share, *self._resume_followers(to_the_end=False)]
         self._latest_total = _combine(reduction, [each for each in shares if each is not None])
         return self._latest_total
@@ -211,4 +213,4 @@ def run_eagerly(
         row = [_at(value, position, position == length - 1, shared) for value in flat]
         return function(*row[: len(args)], **dict(zip(kwargs, row[len(args) :], strict=True)))
 
-    return map_tree(_gather, *_Team(call, length).run()) if length else []
+    return map_tree(_gather, *_Lockstep(call, length).run()) if length else []

@@ -103,11 +103,11 @@ class Fused(Inlined):
         kwargs: dict[str, Any],
         method: str,
     ) -> Any:
-        """A trace's shortcut may be all that the engine refused."""
+        """The engine may have refused only a shortcut of the trace, so this tries with none."""
         verdict = variant.verdict(error, values, self._is_plain)
         is_refusal = isinstance(verdict, TraceFailed | InvalidArgument) and not is_overlap(verdict)
-        if is_refusal and variant.traits.took_shortcut:
-            known = [x for x in self._variants if x.traits.is_careful]
+        if is_refusal and variant.facts.took_shortcut:
+            known = [x for x in self._variants if x.facts.is_careful]
             careful, values = self._find(args, kwargs, known, is_careful=True)
             try:
                 return getattr(careful, method)(values)
@@ -131,7 +131,7 @@ class Fused(Inlined):
             if values is not None:
                 break
         else:
-            _core.refuse_if_watched()  # Which is no failure to remember.
+            _core.refuse_if_watched()  # Raises for this call only, so it leaves no variant.
             manner, names = Manner(self._is_plain, is_careful), self._names(args, kwargs)
             variant = Tracer(self.__wrapped__, args, kwargs, names, manner).trace(self._kernel)
             values = variant.fetch(args, kwargs)

@@ -113,7 +113,7 @@ def _function(name: str) -> Callable[..., Any]:
     raise CannotFuse(f"{name} is an operator of wick's own, which PyTorch cannot run")
 
 
-def _spelt(parameter: str, value: Any) -> Any:
+def _as_pytorch_argument(parameter: str, value: Any) -> Any:
     if parameter == "dtype" and is_torch(value):
         return value.dtype
     if parameter == "dtype" and isinstance(value, int):
@@ -145,9 +145,9 @@ def _apply(name: str, operands: list[Any]) -> Any:
         if key.startswith("*"):
             args.append(value if isinstance(value, list) else [value])
         elif default is REQUIRED:
-            args.append(_spelt(key, value))
+            args.append(_as_pytorch_argument(key, value))
         elif type(value) is not type(default) or value != default:
-            kwargs[key] = _spelt(key, value)
+            kwargs[key] = _as_pytorch_argument(key, value)
     if name in ("max", "min") and is_torch(kwargs.get("dim")):
         args.append(kwargs.pop("dim"))
     return (_OWN.get(name) or _function(name))(*args, **kwargs)

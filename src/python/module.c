@@ -53,7 +53,8 @@ PyObject *call_helper(const char *module, const char *name, PyObject *arguments)
 }
 
 static PyObject *counts(PyObject *module, PyObject *nothing) {
-    (void)module, (void)nothing;
+    (void)module;
+    (void)nothing;
     const wick_statistics now = wick_stats();
     return Py_BuildValue("KK", (unsigned long long)now.compiles, (unsigned long long)now.launches);
 }

@@ -16,24 +16,21 @@ def _where(condition: Any, yes: Any, no: Any) -> Any:
     return yes if condition else no
 
 
-_OF_OPERATOR = "add sub mul pow neg abs eq ne lt le gt ge"
+# By the name of Python's special method, without its underscores: the operator.
+BINARY = {
+    "add": "add", "sub": "sub", "mul": "mul", "truediv": "true_divide", "pow": "pow",
+    "floordiv": "floor_divide", "mod": "remainder", "and": "bitwise_and", "or": "bitwise_or",
+    "xor": "bitwise_xor", "lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift",
+}  # fmt: skip
+_UNARY = {"neg": "neg", "pos": "positive", "abs": "abs", "invert": "bitwise_not"}
+SPECIAL_METHODS = BINARY | _UNARY | {name: name for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _OF_MATH = """sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh
     tanh asinh acosh atanh erf erfc lgamma hypot copysign fmod isnan isinf isfinite"""
 
 # By operator: how Python computes it.
 ON_NUMBERS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in _OF_OPERATOR.split()},
+    **{op: getattr(operator, f"__{name}__") for name, op in SPECIAL_METHODS.items()},
     **{name: getattr(math, name) for name in _OF_MATH.split()},
-    "true_divide": operator.truediv,
-    "floor_divide": operator.floordiv,
-    "remainder": operator.mod,
-    "positive": operator.pos,
-    "bitwise_and": operator.and_,
-    "bitwise_or": operator.or_,
-    "bitwise_xor": operator.xor,
-    "bitwise_not": operator.invert,
-    "bitwise_left_shift": operator.lshift,
-    "bitwise_right_shift": operator.rshift,
     "where": _where,
 }
 

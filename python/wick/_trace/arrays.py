@@ -20,12 +20,12 @@ from .updates import update
 
 # The ufuncs that ops.def does not know by NumPy's name.
 _UFUNCS = {name: op for name, (op, _) in _core.NUMPY_NAMES.items()} | {"divide": "true_divide"}
-_UNLIKE_PYTORCHS = {"heaviside"}
+_DIFFERENT_IN_NUMPY = {"heaviside"}
 
 
 def operator_of(ufunc: np.ufunc) -> str | None:
     name = _UFUNCS.get(ufunc.__name__, ufunc.__name__)
-    is_known = name in _core.OPERATORS and name not in _UNLIKE_PYTORCHS and ufunc.nout == 1
+    is_known = name in _core.OPERATORS and name not in _DIFFERENT_IN_NUMPY and ufunc.nout == 1
     return _core.OPERATORS[name][0] if is_known else None
 
 
@@ -247,7 +247,7 @@ def _extreme(
     return _store(source.apply(op, _axes(axis), keepdims), out)
 
 
-def _spread(
+def _variance(
     op: str,
     a: Tensor,
     axis: Any = None,
@@ -336,7 +336,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
         for op in ("amax", "amin", "argmax", "argmin", "any", "all")
     },
     **{op: functools.partial(_extreme, f"a{op}") for op in ("max", "min")},
-    **{op: functools.partial(_spread, op) for op in ("var", "std")},
+    **{op: functools.partial(_variance, op) for op in ("var", "std")},
     **{op: functools.partial(_like, op) for op in ("zeros_like", "ones_like", "full_like")},
     "norm": _norm,
     "clip": _clip,

@@ -114,7 +114,7 @@ def _extreme(trace: Trace, name: str, *args: Any, **kwargs: Any) -> Any:
 
 
 @_handles("var_mean", "std_mean")
-def _spread_and_mean(trace: Trace, name: str, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+def _variance_and_mean(trace: Trace, name: str, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
     variance, mean = _items(args[0], record(trace, "var_mean", *args, **kwargs), 2)
     return variance if name == "var_mean" else variance.apply("sqrt"), mean
 

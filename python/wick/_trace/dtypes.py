@@ -85,5 +85,5 @@ def conditions_of(trace: Trace, op: str, args: Any, kwargs: dict[str, Any]) -> l
         return []
     bound = bind(op, args, kwargs)
     tensors = [x for x in bound.values() if isinstance(x, Tensor)]
-    is_pytorchs = isinstance(bound["input"], Tensor) and not any(x.is_array for x in tensors)
-    return _CONDITIONS[op](**bound) if is_pytorchs else []
+    is_torch_tensor = isinstance(bound["input"], Tensor) and not any(x.is_array for x in tensors)
+    return _CONDITIONS[op](**bound) if is_torch_tensor else []

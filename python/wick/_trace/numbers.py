@@ -173,8 +173,8 @@ def on_numbers(
     strong = [x.dtype for x in operands if is_numpy_number(x)]
     strong += [x.numpy_dtype for x in numbers if x.numpy_dtype is not None]
     is_narrow = any(x != "float64" and x != "int64" for x in strong) or dtype == "float16"
-    must_be_pythons = trace.is_careful or is_narrow or (trace.catches and op not in NEVER_FAIL)
-    if must_be_pythons or not any(x.varies for x in numbers):
+    needs_python = trace.is_careful or is_narrow or (trace.catches and op not in NEVER_FAIL)
+    if needs_python or not any(x.varies for x in numbers):
         return computed(trace, function, *operands)
     made = Number(trace, op, *operands)
     made.function, made.is_of_sizes = function, any(x.is_of_sizes for x in numbers)

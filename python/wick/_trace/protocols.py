@@ -9,17 +9,11 @@ from typing import Any
 
 from .._values import is_numpy_number
 from . import spellings
+from .arithmetic import BINARY, SPECIAL_METHODS
 from .assignment import assign
 from .operators import operate
 from .recording import Operand, Symbol, trace_of
 from .symbols import Tensor
-
-_BINARY = {
-    "add": "add", "sub": "sub", "mul": "mul", "truediv": "true_divide", "pow": "pow",
-    "floordiv": "floor_divide", "mod": "remainder", "and": "bitwise_and", "or": "bitwise_or",
-    "xor": "bitwise_xor", "lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift",
-}  # fmt: skip
-_UNARY = {"neg": "neg", "pos": "positive", "abs": "abs", "invert": "bitwise_not"}
 
 
 def _torch_function(_: Any, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -54,10 +48,9 @@ def _add_operator(kind: type, name: str, op: str, is_reflected: bool = False) ->
 
 
 def add_special_methods() -> None:
-    comparisons = {name: name for name in ("eq", "ne", "lt", "le", "gt", "ge")}
-    for name, op in (_BINARY | _UNARY | comparisons).items():
+    for name, op in SPECIAL_METHODS.items():
         _add_operator(Symbol, f"__{name}__", op)
-    for name, op in _BINARY.items():
+    for name, op in BINARY.items():
         _add_operator(Symbol, f"__r{name}__", op, is_reflected=True)
         _add_operator(Tensor, f"__i{name}__", op)
     for kind, name, method in (

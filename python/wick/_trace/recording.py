@@ -23,10 +23,10 @@ class Symbol:
     """Stands for a tensor, an array or a number. protocols.py gives it Python's operators."""
 
     trace: Trace
-    may_be: Register | None = None  # The input that it is, if some casts had nothing to do.
+    may_be_input: Register | None = None  # The input that it is, if some casts had nothing to do.
 
     @property
-    def is_pytorchs(self) -> bool:
+    def is_torch_tensor(self) -> bool:
         """Whether it is a tensor of PyTorch's, and not an array or a number."""
         return False
 
@@ -120,10 +120,10 @@ def record(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> int:
     """Adds an operator. A trailing underscore updates the first operand."""
     stem = name.removesuffix("_")
     bound = bind(stem, args, kwargs)
-    used = [x for x in symbols_in(bound) if x.is_pytorchs]
+    used = [x for x in symbols_in(bound) if x.is_torch_tensor]
     torch = sys.modules.get("torch")
     if torch and torch.is_grad_enabled() and name not in _WITHOUT_GRADIENTS:
-        trace.tracked.update(x.may_be for x in used if x.may_be)
+        trace.tracked.update(x.may_be_input for x in used if x.may_be_input)
     if torch and used and name not in _METADATA:
         trace.inference_modes.add(torch.is_inference_mode_enabled())
     operands = tuple(node_of(trace, value, key) for key, value in bound.items())

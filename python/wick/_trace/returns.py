@@ -1,5 +1,6 @@
 """What a traced function returns, and how a call builds that again from its graph's results."""
 
+import functools
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -25,7 +26,7 @@ class _Result:
 
 @dataclass(frozen=True)
 class _Finished:
-    """A tensor, or each of a list, after some of _STEPS."""
+    """A tensor, or each of a list, to which a call applies some of _STEPS before returning it."""
 
     source: _Result | Register
     steps: tuple[str, ...]
@@ -33,7 +34,7 @@ class _Finished:
 
 @dataclass(frozen=True)
 class _Repeating:
-    """A tree that has some finished tensors twice. It finds them after the graph's results."""
+    """A tree in which a `_Finished` occurs twice. It is built once, to be one object."""
 
     tree: Any
     repeated: tuple[_Finished, ...]
@@ -126,9 +127,14 @@ def _finish(value: Any, steps: tuple[str, ...]) -> Any:
     return value
 
 
-def _warn_if(flag: Any, message: str) -> None:
-    if any(flag) if isinstance(flag, list) else flag:
-        warnings.warn(message, RuntimeWarning, stacklevel=callers_level())
+def _warn_and_build(
+    flags: tuple[tuple[_Result, str], ...], build: Builder, results: Inputs, values: Inputs
+) -> Any:
+    for result, message in flags:
+        flag = results[result.index]
+        if any(flag) if isinstance(flag, list) else flag:
+            warnings.warn(message, RuntimeWarning, stacklevel=callers_level())
+    return build(results, values)
 
 
 def builder_of(tree: Any, slots: dict[Register, int]) -> Builder:
@@ -147,7 +153,7 @@ def builder_of(tree: Any, slots: dict[Register, int]) -> Builder:
             (*results, *(x(results, values) for x in extras)), values
         )
     if isinstance(tree, _Warned):
-        return _warning_builder(builder_of(tree.tree, slots), tree.flags)
+        return functools.partial(_warn_and_build, tree.flags, builder_of(tree.tree, slots))
     if not isinstance(tree, list | tuple | dict):
         return lambda *_: tree
     items = [builder_of(x, slots) for x in (tree.values() if isinstance(tree, dict) else tree)]
@@ -155,12 +161,3 @@ def builder_of(tree: Any, slots: dict[Register, int]) -> Builder:
         return lambda *both: {key: item(*both) for key, item in zip(tree, items, strict=True)}
     make = getattr(tree, "_make", type(tree))
     return lambda results, values: make([item(results, values) for item in items])
-
-
-def _warning_builder(inner: Builder, flags: tuple[tuple[_Result, str], ...]) -> Builder:
-    def build(results: Inputs, values: Inputs) -> Any:
-        for flag, message in flags:
-            _warn_if(results[flag.index], message)
-        return inner(results, values)
-
-    return build

@@ -1,5 +1,6 @@
 """PyTorch's functions and methods, as operators. Most are the row of ops.def of the same name."""
 
+import functools
 import inspect
 import sys
 from collections.abc import Callable
@@ -22,13 +23,14 @@ from .signatures import check_signature
 from .symbols import Tensor, apply, constant_tensor
 from .updates import check_reads_no_view_of, update
 
-# Rows that PyTorch lacks, or that would not draw from its generator.
-_NOT_PYTORCHS = operators_with("RANDOM") | {"copy", "dtype", "slice"}
+# PyTorch's functions of these names are not wick's operators: they mean something else, or must
+# draw from PyTorch's own generator.
+_NOT_TRACED = operators_with("RANDOM") | {"copy", "dtype", "slice"}
 _KEYWORDS = {keyword: parameter for keyword, (parameter, _) in _core.KEYWORDS.items()}
 _OPERATOR_MODULES = (
     "torch", "torch.functional", "torch.nn.functional", "torch._tensor", "torch._jit_internal",
 )  # fmt: skip
-# The others refuse an `out` of another dtype, or compute in it.
+# These cast their result to an `out` of another dtype. The others refuse one, or compute in it.
 _CAST_TO_OUT = ON_NUMBERS.keys() - {"neg", "abs", "positive", "where"} | {
     "div", "addcmul", "addcdiv", "maximum", "minimum", "sigmoid", "rsqrt", "reciprocal", "cat",
     "stack", "logical_and", "logical_or", "logical_xor", "logical_not",
@@ -123,7 +125,7 @@ def call_by_name(trace: Trace, name: str, args: tuple[Any, ...], kwargs: dict[st
     if name in HANDLERS:
         return HANDLERS[name](trace, name, *args, **kwargs)
     plain = name if name.endswith("__") else name.removesuffix("_")
-    if plain not in _core.OPERATORS or name in _NOT_PYTORCHS:
+    if plain not in _core.OPERATORS or name in _NOT_TRACED:
         raise CannotFuse(f"{name} is not an operator that wick fuses")
     op = _core.OPERATORS[plain][0]
     in_place = in_place or plain != name
@@ -197,20 +199,16 @@ def attribute(x: Tensor, name: str) -> Any:
         return x.apply(op, *map(int, integers.split()))
     if name in ("item", "tolist", "numpy"):
         return x.needs_values
+    if x.is_array and name == "where":
+        return functools.partial(_where, x)
     if x.is_array:
-        return lambda *args, **kwargs: _call_method(x, name, args, kwargs)
+        return lambda *args, **kwargs: call_by_name(x.trace, name, (x, *args), kwargs)
     method = x.trace.hold_method(name)
     if method is None:
         return _own_attribute(x, name)
     if not callable(method):
         raise CannotFuse(f"it reads a tensor's .{name}")
     return lambda *args, **kwargs: call(x.trace, method, (x, *args), kwargs)
-
-
-def _call_method(x: Tensor, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if name == "where":
-        return _where(x, *args, **kwargs)
-    return call_by_name(x.trace, name, (x, *args), kwargs)
 
 
 def _where(x: Tensor, condition: Any, other: Any) -> Tensor:

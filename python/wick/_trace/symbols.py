@@ -38,9 +38,9 @@ def apply(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> "Tensor
     result.is_writable = first.is_writable
     result.is_read_only = first.is_read_only and name in VIEWS
     result.is_data = first.is_data
-    result.may_be = first.may_be if name in MAY_BE_SAME else None
-    if name in _INVERTIBLE and (name != "detach" or first.origin):
-        result.origin = first, name, {key: x for key, x in bound.items() if key != "input"}
+    result.may_be_input = first.may_be_input if name in MAY_BE_SAME else None
+    if name in _INVERTIBLE and (name != "detach" or first.view_of):
+        result.view_of = first, name, {key: x for key, x in bound.items() if key != "input"}
     return result
 
 
@@ -66,16 +66,17 @@ class Tensor(Symbol):
     is_array: bool
     input_register: Register | None = None  # If it is an input.
     input_label: str = ""
-    may_be: Register | None
+    may_be_input: Register | None
     is_writable: bool = True  # Unless later calls share its memory.
     is_read_only: bool = False  # By NumPy's flag.
-    is_data: bool = False  # It comes from a `.data`, so updating it changes no version.
+    is_data: bool = False  # It is from a `.data`, so an update leaves `_version` as it is.
     data_of: "Tensor | None" = None
-    origin: "tuple[Tensor, str, dict[str, Any]] | None" = None  # Of a view: how it was taken.
+    view_of: "tuple[Tensor, str, dict[str, Any]] | None" = None  # The base, and how it was taken.
     item_of: "tuple[Tensor, Any] | None" = None  # Of `x[index]`: both of those.
     stays_array: bool = False  # Even with no dimensions, it is no NumPy scalar.
-    is_number: bool = False  # The plain function has read it out, as a Python number.
-    # The engine's real, imag and conj are copies. So they are taken last, and again for each use.
+    is_number: bool = False  # Run eagerly, it would be a Python number: see operators.py.
+    # The engine's real, imag and conj are copies, where PyTorch's are views. So such a symbol keeps
+    # its complex tensor and those operators, and applies them at each use, to see any update since.
     whole: "Tensor | None" = None
     parts: tuple[str, ...] = ()
 
@@ -89,7 +90,7 @@ class Tensor(Symbol):
         made = cls(
             trace, None, is_array=bool(examples) and hasattr(examples[0], "__array_function__")
         )
-        made.input_register = made.may_be = register
+        made.input_register = made.may_be_input = register
         made.input_label, made.stays_array = label, True
         trace.tensors[register] = label
         if made.is_array:
@@ -97,7 +98,7 @@ class Tensor(Symbol):
         return made
 
     @property
-    def is_pytorchs(self) -> bool:
+    def is_torch_tensor(self) -> bool:
         return not self.is_array
 
     @property
@@ -121,7 +122,7 @@ class Tensor(Symbol):
         return made
 
     def as_part(self, whole: "Tensor") -> "Tensor":
-        """What it is of its own whole, of another."""
+        """The same real, imag or conj, taken of another complex tensor."""
         made = Tensor(self.trace, None, self.is_array)
         made.whole, made.parts, made.stays_array = whole, self.parts, whole.stays_array
         return made
@@ -176,8 +177,8 @@ class Tensor(Symbol):
         items = index if isinstance(index, tuple) else (index,)
         part = self.apply("subscript", [_subscript(item) for item in items])
         if _is_everything(index):
-            part = self.apply("detach")  # The engine can update this. The other only checks.
-            part.may_be = self.may_be
+            part = self.apply("detach")  # Unlike the subscript, the engine can update this.
+            part.may_be_input = self.may_be_input
         part.item_of = self, index
         part.stays_array = any(item is ... for item in items)
         return part

@@ -18,7 +18,7 @@ def update(name: str, target: Operand = None, /, *args: Operand, **kwargs: Opera
         raise CannotFuse(f"{name} updates a tensor that the function made from constants")
     trace = target.trace
     check_reads_no_view_of(target, (args, kwargs))
-    if trace.is_plain and (target.origin or target.whole is not None):
+    if trace.is_plain and (target.view_of or target.whole is not None):
         _store_in_view(target, update(name, target.apply("clone"), *args, **kwargs))
         return target
     node = record(trace, name, target, *args, **kwargs)
@@ -60,10 +60,10 @@ def _with_part(source: Tensor, part: str, value: Tensor) -> Tensor:
 
 
 def _write(view: Tensor, value: Tensor) -> None:
-    if view.origin is None:
+    if view.view_of is None:
         update("copy_", view, value.apply("clone"))
         return
-    parent, name, operands = view.origin
+    parent, name, operands = view.view_of
     _write(parent, _INVERSES[name](parent, value, **operands))
 
 

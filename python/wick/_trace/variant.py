@@ -49,7 +49,9 @@ class _Failure(NamedTuple):
     args: tuple[Any, ...]
 
 
-class _Traits(NamedTuple):
+class _Facts(NamedTuple):
+    """What decides whether a call that the engine refuses is traced again, or run eagerly."""
+
     has_lists: bool
     catches: bool
     is_careful: bool
@@ -62,12 +64,12 @@ class Variant:
     def __init__(
         self,
         fetch: Fetch,
-        traits: _Traits,
+        facts: _Facts,
         branches: list[_Branch],
         build: Builder,
         failure: _Failure | None = None,
     ) -> None:
-        self.fetch, self.traits, self._failure = fetch, traits, failure
+        self.fetch, self.facts, self._failure = fetch, facts, failure
         self._branches, self._build = branches, build
         self._only = branches[0].kernel if len(branches) == 1 else None
         self._count = len(branches[0].slots) if branches else 0
@@ -101,10 +103,10 @@ class Variant:
             return error
         operators = {name for branch in self._branches for name in branch.kernel.operators}
         if isinstance(error, InvalidArgument):
-            is_in_doubt = may_pass_eagerly(error, operators, self.traits.has_lists)
+            is_in_doubt = may_pass_eagerly(error, operators, self.facts.has_lists)
         else:
             is_in_doubt = "check" in operators
-        return as_trace_failure(error) if is_in_doubt or self.traits.catches else error
+        return as_trace_failure(error) if is_in_doubt or self.facts.catches else error
 
 
 class _Inferring(Variant):
@@ -151,34 +153,32 @@ class Tracer:
         try:
             return self._variant(self._record_all(), make_kernel)
         except Exception as error:
-            traits = self._traits()
+            facts = self._facts()
             is_refusal = isinstance(error, InvalidArgument) or is_too_large(error)
-            if isinstance(error, InvalidArgument) and not self._is_in_doubt(error, traits):
+            if isinstance(error, InvalidArgument) and not self._is_in_doubt(error, facts):
                 raise
             self._guard_layouts()
-            traits = traits._replace(took_shortcut=traits.took_shortcut and is_refusal)
-            return Variant(
-                self._guards.compile([]), traits, [], lambda *_: None, _failure_of(error)
-            )
+            facts = facts._replace(took_shortcut=facts.took_shortcut and is_refusal)
+            return Variant(self._guards.compile([]), facts, [], lambda *_: None, _failure_of(error))
         finally:
             self._guards.forget_examples()
             self._lists.clear()
 
-    def _traits(self) -> _Traits:
-        return _Traits(
+    def _facts(self) -> _Facts:
+        return _Facts(
             has_lists=bool(self._lists),
             catches=any(trace.catches for trace in self._traces),
             is_careful=self._manner.is_careful,
             took_shortcut=any(trace.took_shortcut for trace in self._traces),
         )
 
-    def _is_in_doubt(self, error: InvalidArgument, traits: _Traits) -> bool:
-        if may_be_a_gap(error) or traits.took_shortcut:
+    def _is_in_doubt(self, error: InvalidArgument, facts: _Facts) -> bool:
+        if may_be_a_gap(error) or facts.took_shortcut:
             return True
         examples = [self._guards.value(register) for register in self._arguments]
         if not self._manner.is_plain or not can_repeat(error, examples):
             return False
-        return traits.catches or may_pass_eagerly(error, (), traits.has_lists)
+        return facts.catches or may_pass_eagerly(error, (), facts.has_lists)
 
     # ---- Recording ----
 
@@ -286,7 +286,7 @@ class Tracer:
         ]
         build = builder_of(first.returned, slots)
         kind = _Inferring if first.infers else Variant
-        return kind(self._guards.compile(list(slots)), self._traits(), branches, build)
+        return kind(self._guards.compile(list(slots)), self._facts(), branches, build)
 
 
 def _failure_of(error: Exception) -> _Failure:

@@ -3,7 +3,6 @@
 #include "support/base/numbers.h"
 
 #include <limits.h>
-#include <stdio.h>
 
 void emitter_move(emitter *out, place where) {
     out->where = where;
@@ -79,11 +78,8 @@ wick_value emit_unpack(emitter *out, wick_value list, size_t index, size_t count
 void emit_result(emitter *out, const char *name, wick_value value) {
     arena *memory = out->in->memory;
     for (size_t number = out->graph->result_count;
-         !name || names_find(&out->result_names, name) >= 0; number++) {
-        char numbered[32];
-        name =
-            arena_string(memory, numbered, snprintf(numbered, sizeof numbered, "out%zu", number));
-    }
+         !name || names_find(&out->result_names, name) >= 0; number++)
+        name = arena_print(memory, "out%zu", number);
     names_set(memory, &out->result_names, name, 0);
     wick_graph_result(out->graph, name, value);
     emitted(out, value);

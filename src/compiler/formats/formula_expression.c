@@ -313,7 +313,7 @@ static wick_value negated(formula *f, wick_value value) {
     return emit_scalar(&f->out, (wick_scalar){WICK_COMPLEX, 0, -number.real, -number.imaginary});
 }
 
-// The one integer whose magnitude is not an integer.
+// Reads the digits of INT64_MIN after its minus sign. Without the sign, they would overflow.
 static bool least_integer(formula *f) {
     formula ahead = *f;
     if (!scan_word(&ahead.in, "9223372036854775808") || *ahead.in.at == '.') return false;

@@ -2,7 +2,6 @@
 // `1 2 [ CPUFloatType{2} ]`, and more as `<Tensor>`. Only the first is taken as the data.
 #include "compiler/formats/ir.h"
 
-#include <stdio.h>
 #include <string.h>
 
 typedef struct lifter {
@@ -21,26 +20,22 @@ static void append_node(lifter *lift, ir_node node) {
     *ARENA_PUSH(lift->memory, lift->tree->nodes, lift->tree->node_count) = node;
 }
 
-static const char *copy(lifter *lift, const char *string) {
-    return arena_string(lift->memory, string, strlen(string));
-}
-
 // Gives `user` another operand: a new constant, which is None if `spelling` is NULL.
 static void add_constant(lifter *lift, ir_node *user, const char *type, const char *spelling) {
-    char name[32];
-    do snprintf(name, sizeof name, "constant.%d", ++lift->serial);
+    const char *name;
+    do name = arena_print(lift->memory, "constant.%d", ++lift->serial);
     while (names_find(&lift->taken, name) >= 0);
 
     const source_text type_text = {.data = type, .length = strlen(type)};
     scanner in = scanner_start(lift->memory, &type_text);
     ir_value *value = ARENA_NEW(lift->memory, ir_value, 1);
-    *value = (ir_value){.name = copy(lift, name), .type = ir_parse_type(&in), .where = user->where};
+    *value = (ir_value){.name = name, .type = ir_parse_type(&in), .where = user->where};
 
     ir_node constant = {.kind = "prim::Constant", .where = user->where};
     IR_APPEND(lift->memory, constant.outputs, value);
     if (spelling)
         *ARENA_PUSH(lift->memory, constant.attributes, constant.attribute_count) =
-            (ir_attribute){"value", copy(lift, spelling)};
+            (ir_attribute){"value", spelling};
     append_node(lift, constant);
     IR_APPEND(lift->memory, user->operands, value);
 }
@@ -61,19 +56,16 @@ static void replace_with_full(lifter *lift, const ir_node *constant, const char 
     ir_node full = {.kind = rank > 0 ? "aten::full" : "aten::scalar_tensor",
                     .where = constant->where,
                     .outputs = constant->outputs};
-    char spelling[2 * SOURCE_MAX_NAME];
-    if (rank > 0) {
-        char *end = stpcpy(spelling, "[1");
-        for (int i = 1; i < rank; i++) end = stpcpy(end, ", 1");
-        stpcpy(end, "]");
-        add_constant(lift, &full, "int[]", spelling);
-    }
+    arena *memory = lift->memory;
+    const char *ones = "1";
+    for (int i = 1; i < rank; i++) ones = arena_print(memory, "%s, 1", ones);
+    if (rank > 0) add_constant(lift, &full, "int[]", arena_print(memory, "[%s]", ones));
     add_element(lift, &full, braced);
-    snprintf(spelling, sizeof spelling, "%d", dtypes[type->declared.dtype].scalar_type);
-    add_constant(lift, &full, "int", spelling);
+    const int scalar_type = dtypes[type->declared.dtype].scalar_type;
+    add_constant(lift, &full, "int", arena_print(memory, "%d", scalar_type));
     add_constant(lift, &full, "NoneType", NULL);
-    snprintf(spelling, sizeof spelling, "\"%s\"", type->device ? type->device : "cpu");
-    add_constant(lift, &full, "Device", spelling);
+    const char *device = type->device ? type->device : "cpu";
+    add_constant(lift, &full, "Device", arena_print(memory, "\"%s\"", device));
     add_constant(lift, &full, "NoneType", NULL);
     append_node(lift, full);
 }

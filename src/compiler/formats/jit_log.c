@@ -7,12 +7,12 @@
 #include <stdlib.h>
 
 // A tag that may be only prose is forgotten, if no graph follows within this many lines.
-enum { DOUBT_LINES = 100 };
+enum { PROSE_LINES = 100 };
 
 typedef struct open_block {
     log_writer writer;
     log_prefix prefix;
-    bool is_doubtful;
+    bool may_be_prose;
     int64_t line;
     text body;
     text line_numbers; // An array of int64_t.
@@ -33,11 +33,12 @@ static void remove_block(jit_log *log, open_block *block) {
 }
 
 static void abandon_block(jit_log *log, open_block *block, const char *why) {
-    if (!block->is_doubtful || (log->saw_tag && block->body.length)) warn(log, block->line, why);
+    if (!block->may_be_prose || (log->saw_tag && block->body.length)) warn(log, block->line, why);
     remove_block(log, block);
 }
 
-// The block of that very writer, or else the newest of one like it, if `loosely`.
+// The block with the writer's exact prefix. If there is none and `loosely` is set, the newest whose
+// prefix differs only by numbers that may be counters.
 static open_block *find_block(const jit_log *log, log_writer writer, bool loosely) {
     open_block *similar = NULL;
     for (size_t i = 0; i < log->open_count; i++) {
@@ -71,7 +72,8 @@ static bool is_cleaner(const open_block *block, const log_line *line, const log_
            prefix->length < block->prefix.length;
 }
 
-// The block whose prefix is most like the line's. It takes the line's, if that has less noise.
+// The block whose prefix is most like the line's. If the line's prefix has less noise in it, the
+// block is known by that from now on.
 static open_block *find_through_noise(const jit_log *log, const log_line *line) {
     log_prefix prefix;
     log_prefix_read(line, &prefix);
@@ -98,7 +100,7 @@ static wick_status start_block(jit_log *log, const log_line *tag, int64_t line) 
     if (log->open_count == LOG_MAX_OPEN_BLOCKS)
         abandon_block(log, log->open, "is still open after too many others began");
     open_block *block = &log->open[log->open_count++];
-    *block = (open_block){.writer = tag->writer, .is_doubtful = tag->is_doubtful, .line = line};
+    *block = (open_block){.writer = tag->writer, .may_be_prose = tag->may_be_prose, .line = line};
     log_prefix_read(tag, &block->prefix);
     return WICK_OK;
 }
@@ -135,8 +137,8 @@ static wick_status close_block(jit_log *log, open_block *block) {
 static void forget_prose(jit_log *log) {
     for (size_t i = log->open_count; i-- > 0;) {
         open_block *block = &log->open[i];
-        if (block->is_doubtful && !block->body.length &&
-            log->lines_ended > block->line + DOUBT_LINES)
+        if (block->may_be_prose && !block->body.length &&
+            log->lines_ended > block->line + PROSE_LINES)
             remove_block(log, block);
     }
 }
@@ -149,7 +151,7 @@ static wick_status take_line(jit_log *log) {
     log->line.length = 0;
     forget_prose(log);
     if (line.kind == LINE_NOISE) return WICK_OK;
-    log->saw_tag |= line.kind != LINE_IR && !line.is_doubtful;
+    log->saw_tag |= line.kind != LINE_IR && !line.may_be_prose;
     if (line.kind == LINE_OPENS) return start_block(log, &line, number);
 
     open_block *block = find_block(log, line.writer, true);
@@ -160,8 +162,9 @@ static wick_status take_line(jit_log *log) {
     return WICK_OK;
 }
 
-// The rest of an over-long line is dropped. In a node, that is a comment or else a syntax error.
-// Outside a block the start goes instead: a bar that backspaces never ends its line.
+// In a block, the end of an over-long line is dropped: it is a comment, or the node is bad anyway.
+// Outside one the start is dropped, since a progress bar that redraws itself with backspaces never
+// ends its line, and a tag may follow it.
 static void extend_line(jit_log *log, const char *bytes, size_t length) {
     enum { KEPT = 4096 };
     if (log->open_count == 0 && log->line.length + length > LOG_MAX_LINE) {

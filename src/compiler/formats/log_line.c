@@ -41,7 +41,8 @@ static bool ends_a_name(const char *prefix, const char *at) {
     return at > prefix && is_letter(at[-1]);
 }
 
-// Each number that does not count is one NUL, which no line has.
+// A number that does not tell writers apart, such as a time stamp, is digested as one NUL. No line
+// has a NUL of its own.
 static digest digest_prefix(const char *prefix, const char *end, bool is_loose) {
     digest all = {0};
     char kept[256];
@@ -52,7 +53,10 @@ static digest digest_prefix(const char *prefix, const char *end, bool is_loose) 
         if (*at == ' ' || *at == '\t') continue;
         const bool counts = !is_time && !(is_loose && is_digit(*at) && !ends_a_name(prefix, at));
         for (const char *each = at; each < (counts ? next : at + 1); each++) {
-            if (length == sizeof kept) all = digest_after(all, kept, length), length = 0;
+            if (length == sizeof kept) {
+                all = digest_after(all, kept, length);
+                length = 0;
+            }
             kept[length++] = counts ? *each : '\0';
         }
     }
@@ -115,7 +119,7 @@ log_line log_line_split(char *line, size_t length) {
                       .prefix = line,
                       .body = body,
                       .length = strlen(body),
-                      .is_doubtful = opening && opening[strlen(OPENING)]};
+                      .may_be_prose = opening && opening[strlen(OPENING)]};
 }
 
 // ---- Prefixes with noise in them ----

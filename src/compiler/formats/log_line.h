@@ -24,8 +24,8 @@ typedef struct log_line {
     log_writer writer;
     const char *prefix, *body; // The one ends where the other starts.
     size_t length;
-    bool
-        is_doubtful; // An opening tag with more after it: a progress bar, or a sentence about tags.
+    // An opening tag with more after it may only be a sentence about tags, and open no block.
+    bool may_be_prose;
 } log_line;
 
 // Removes colour codes and NUL bytes in place, so `line` needs room for a terminator too.
@@ -41,7 +41,7 @@ enum { LOG_PREFIX_BYTES = 512 };
 typedef struct log_prefix {
     size_t length;
     char text[LOG_PREFIX_BYTES];
-    bool has_bar;
+    bool has_bar; // A progress bar.
 } log_prefix;
 
 void log_prefix_read(const log_line *line, log_prefix *out_prefix);

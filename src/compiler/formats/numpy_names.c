@@ -22,22 +22,19 @@ static const char *const functions[] = {
     [3] = "clip where swapaxes full_like",
 };
 
-static const struct {
-    const char *numpy, *torch;
-} keywords[] = {{"a_min", "min"}, {"a_max", "max"}, {"ddof", "correction"}};
-
-static void rename_keywords(operand_list *operands) {
-    for (size_t i = 0; i < operands->count; i++)
-        for (size_t k = 0; operands->keywords[i] && k < COUNT_OF(keywords); k++)
-            if (strcmp(operands->keywords[i], keywords[k].numpy) == 0)
-                operands->keywords[i] = keywords[k].torch;
-}
-
-// NumPy divides a variance by n, and PyTorch by n - 1.
-static void default_correction(emitter *out, operand_list *operands) {
-    for (size_t i = 0; i < operands->count; i++)
-        if (operands->keywords[i] && strcmp(operands->keywords[i], "correction") == 0) return;
-    operands_add(out, operands, "correction", emit_int(out, 0));
+// Renames NumPy's keywords. Gives whether one of them is a variance's correction.
+static bool rename_keywords(operand_list *operands) {
+    bool has_correction = false;
+    for (size_t i = 0; i < operands->count; i++) {
+        const char **keyword = &operands->keywords[i];
+        if (!*keyword) continue;
+        if (is_one_of(*keyword, "a_min a_max")) *keyword += strlen("a_");
+        if (is_one_of(*keyword, "ddof correction")) {
+            *keyword = "correction";
+            has_correction = true;
+        }
+    }
+    return has_correction;
 }
 
 const char *numpy_function(emitter *out, const char *name, operand_list *operands) {
@@ -49,7 +46,8 @@ const char *numpy_function(emitter *out, const char *name, operand_list *operand
     if (operands->count > most && !operands->keywords[most])
         EMITTER_REFUSE(out, WICK_UNSUPPORTED, "np.%s takes keywords after its first %zu argument%s",
                        name, most, most == 1 ? "" : "s");
-    rename_keywords(operands);
-    if (is_one_of(name, "var std")) default_correction(out, operands);
+    // By default, NumPy divides a variance by n, and PyTorch by n - 1.
+    if (!rename_keywords(operands) && is_one_of(name, "var std"))
+        operands_add(out, operands, "correction", emit_int(out, 0));
     return spelling_ours(SPELLING_NUMPY, name);
 }

@@ -6,7 +6,6 @@
 #include "support/base/numbers.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 static bool same(const char *a, const char *b) {
@@ -76,15 +75,6 @@ static wick_value keyword_operand(const operand_list *operands, const char *keyw
     return WICK_NO_VALUE;
 }
 
-static bool wants_in_place(emitter *out, const operand_list *operands) {
-    const wick_value flag = keyword_operand(operands, "inplace");
-    if (flag == WICK_NO_VALUE) return false;
-    const graph_node *node = node_of(out, flag);
-    if (node->kind != GRAPH_SCALAR || node->scalar.kind != WICK_BOOL)
-        EMITTER_REFUSE(out, WICK_INVALID, "inplace must be True or False");
-    return node->scalar.integer;
-}
-
 // Takes NumPy's keywords, as PyTorch does. Those about devices are dropped: a call has only one.
 static wick_value call(emitter *out, const char *name, const operand_list *given) {
     operand_list operands = {0};
@@ -94,9 +84,13 @@ static wick_value call(emitter *out, const char *name, const operand_list *given
         if (keyword) keyword = spelling_ours(SPELLING_KEYWORD, keyword);
         operands_add(out, &operands, keyword, given->values[i]);
     }
-    char op[SOURCE_MAX_NAME + 2];
-    snprintf(op, sizeof op, "%s%s", name, wants_in_place(out, given) ? "_" : "");
-    return emit_call(out, op, &operands);
+    const wick_value flag = keyword_operand(given, "inplace");
+    if (flag == WICK_NO_VALUE) return emit_call(out, name, &operands);
+    const graph_node *in_place = node_of(out, flag);
+    if (in_place->kind != GRAPH_SCALAR || in_place->scalar.kind != WICK_BOOL)
+        EMITTER_REFUSE(out, WICK_INVALID, "inplace must be True or False");
+    if (in_place->scalar.integer) name = arena_print(out->in->memory, "%s_", name);
+    return emit_call(out, name, &operands);
 }
 
 static wick_value float_literal(emitter *out, const operand_list *operands) {
@@ -133,7 +127,8 @@ static wick_value numpy_call(emitter *out, const char *name, operand_list *opera
         return torch_method(out, name, operands);
     const wick_value result = call(out, numpy_function(out, name, operands), operands);
     if (!same(name, "sign")) return result;
-    // NumPy's sign of NaN is NaN, and PyTorch's is 0. This bound changes nothing else.
+    // NumPy's sign of NaN is NaN, and PyTorch's is 0. min(sign, max(x, 1)) is the sign unless x is
+    // NaN, which both of those pass on.
     const wick_value one = emit_int(out, 1);
     const wick_value bound = EMIT_OP(out, "maximum", operands->values[0], one);
     return EMIT_OP(out, "minimum", result, bound);

@@ -6,8 +6,6 @@ static value *(*const lowerings[OP_COUNT])(lowering *) = {
 #define POINTWISE(...)
 #define CUSTOM(name, signature, function, ...) [OP_##name] = lower_##function,
 #include "compiler/graph/ops.def"
-#undef POINTWISE
-#undef CUSTOM
 };
 
 // The dtypes that Python computes its numbers in.

@@ -14,7 +14,7 @@ typedef struct job {
 } job;
 
 size_t fallback_most_positions(const wick_graph *graph) {
-    enum { VALUES_FOR_A_NODE = 4 }; // Reading gives an operator its defaults too.
+    enum { VALUES_FOR_A_NODE = 4 }; // Parsing adds nodes for the defaults.
     const size_t by_arguments = GRAPH_MAX_INPUTS / (argument_count(graph) + 1);
     const size_t by_nodes = GRAPH_MAX_NODES / (VALUES_FOR_A_NODE * graph->node_count + 1);
     return max_i64(min_i64((int64_t)by_arguments, (int64_t)by_nodes), 1);
@@ -46,7 +46,7 @@ static const char *input_name(printer *p, const char *given) {
     for (; *given && *given != '.' && length + 1 < sizeof kept; given++)
         if (isascii(*given) && (isalpha(*given) || (length && (isdigit(*given) || *given == '_'))))
             kept[length++] = *given;
-    return formatted(p, "%%%s.%d", kept, p->next_number++);
+    return FORMATTED(p, "%%%s.%d", kept, p->next_number++);
 }
 
 static const char *print_inputs(job *j) {
@@ -69,7 +69,7 @@ static const char *print_inputs(job *j) {
     return declared;
 }
 
-static void take_in_hand(const job *j, size_t position, const graph_node *node) {
+static void make_current(const job *j, size_t position, const graph_node *node) {
     lowering *l = j->positions[position];
     l->node = node;
     l->op = node->op;
@@ -77,7 +77,8 @@ static void take_in_hand(const job *j, size_t position, const graph_node *node) 
     for (int i = 0; i < node->operand_count; i++) l->operands[i] = l->values[node->operands[i]];
 }
 
-// Anything else is a constant, or a tensor that some earlier node has given.
+// A node that makes none needs no statement: its value is printed as a constant where it is used,
+// or is a tensor that already has a name.
 static bool makes_tensors(const graph_node *node, const value *result) {
     const value *first = result->item_count > 0 ? result->items[0] : result;
     return first->kind == VALUE_TENSOR && (!first->name || node->in_place);
@@ -86,7 +87,7 @@ static bool makes_tensors(const graph_node *node, const value *result) {
 static void print_node(job *j, wick_value id) {
     const graph_node *node = &j->graph->nodes[id];
     if (node->kind != GRAPH_OP) return;
-    for (size_t position = 0; position < j->count; position++) take_in_hand(j, position, node);
+    for (size_t position = 0; position < j->count; position++) make_current(j, position, node);
     if (op_is_list_wide(node->op) && !node->in_place)
         print_total(&j->p, j->positions, j->count, value_at(j, 0, id));
     for (size_t position = 0; position < positions_of(j, id); position++) {
@@ -125,10 +126,10 @@ static void undo_if_skipped(job *j, value *input, const char **old_value) {
             flag->kind == VALUE_TENSOR ? flag->name : print_as_tensor(p, flag, flag->dtype);
         const char *skips = print_statement(p, "Tensor", "aten::any", given);
         const char *chosen = print_statement(
-            p, "Tensor", "aten::where", formatted(p, "%s, %s, %s", skips, *old_value, input->name));
+            p, "Tensor", "aten::where", FORMATTED(p, "%s, %s, %s", skips, *old_value, input->name));
         input->name =
             print_statement(p, tensor_type(p, input, p->device), "aten::copy_",
-                            formatted(p, "%s, %s, %s", input->name, chosen, print_flag(p, false)));
+                            FORMATTED(p, "%s, %s, %s", input->name, chosen, print_flag(p, false)));
     }
 }
 
@@ -159,8 +160,10 @@ static void write_graph(void *context) {
 
     for (size_t i = 0; i < j->graph->result_count; i++) {
         const wick_value node = j->graph->results[i].value;
-        for (size_t position = 0; position < positions_of(j, node); position++)
-            p->l = j->positions[position], add_returned(j, value_at(j, position, node), NULL);
+        for (size_t position = 0; position < positions_of(j, node); position++) {
+            p->l = j->positions[position];
+            add_returned(j, value_at(j, position, node), NULL);
+        }
     }
     each_update(j, add_returned);
     text_print(j->out, "):\n%s  return (%s)\n", p->body.data ? p->body.data : "",

@@ -48,7 +48,8 @@ wick_status wick_graph_status(const wick_graph *graph) {
     return FAIL(graph->status, "%s", graph->message ? graph->message : "out of memory");
 }
 
-// One call of the builder.
+// The arguments of one call of the builder. Its work is a `step_` function, which `build` runs
+// under arena_try, so that the step can refuse from any depth.
 typedef struct request {
     wick_graph *graph;
     graph_node node;
@@ -98,10 +99,16 @@ static void check_values(wick_graph *graph, const wick_value *values, size_t cou
             REFUSE(graph, WICK_INVALID, "operand %zu is not a value of this graph", i);
 }
 
-static wick_value add_list(wick_graph *graph, const wick_value *items, size_t count) {
-    const wick_value *copy = arena_copy(&graph->memory, items, count, sizeof *items);
-    return add_node(
-        graph, (graph_node){.kind = GRAPH_LIST, .operand_count = (int)count, .operands = copy});
+// A constant, a list or an operator, with its own copies of its string and its operands.
+static wick_value add_copy(wick_graph *graph, graph_node node, const wick_value *operands,
+                           size_t count) {
+    check_values(graph, operands, count);
+    if ((unsigned)node.scalar.kind > WICK_COMPLEX)
+        REFUSE(graph, WICK_INVALID, "not a scalar or dtype that wick knows");
+    if (node.kind == GRAPH_STRING) node.string = copy_name(graph, node.string);
+    node.operand_count = (int)count;
+    node.operands = arena_copy(&graph->memory, operands, count, sizeof *operands);
+    return add_node(graph, node);
 }
 
 static wick_value add_default(wick_graph *graph, const char *spelling) {
@@ -130,7 +137,8 @@ static size_t bind_positional(const request *call, op_code op, wick_value *bound
             REFUSE(call->graph, WICK_INVALID, "too many arguments for %s(%s)", call->name,
                    ops[op].signature);
         if (signature->parameters[i].gathers && i + 1 < count) {
-            bound[i] = add_list(call->graph, call->operands + i, count - i);
+            bound[i] = add_copy(call->graph, (graph_node){.kind = GRAPH_LIST}, call->operands + i,
+                                count - i);
             break;
         }
         bound[i] = call->operands[i];
@@ -191,18 +199,9 @@ static void step_input(void *context) {
         .name = name, .value = call->value, .declared = {.dtype = DTYPE_UNKNOWN, .rank = -1}};
 }
 
-static void step_constant(void *context) {
+static void step_copy(void *context) {
     request *call = context;
-    if ((unsigned)call->node.scalar.kind > WICK_COMPLEX)
-        REFUSE(call->graph, WICK_INVALID, "not a scalar or dtype that wick knows");
-    if (call->node.kind == GRAPH_STRING) call->node.string = copy_name(call->graph, call->name);
-    call->value = add_node(call->graph, call->node);
-}
-
-static void step_list(void *context) {
-    request *call = context;
-    check_values(call->graph, call->operands, call->count);
-    call->value = add_list(call->graph, call->operands, call->count);
+    call->value = add_copy(call->graph, call->node, call->operands, call->count);
 }
 
 static void step_result(void *context) {
@@ -220,27 +219,29 @@ wick_value wick_graph_input(wick_graph *graph, const char *name) {
 }
 
 wick_value wick_graph_none(wick_graph *graph) {
-    return build(step_constant, (request){.graph = graph, .node.kind = GRAPH_NONE});
+    return graph_add_like(graph, &(graph_node){.kind = GRAPH_NONE}, NULL);
 }
 
 wick_value wick_graph_scalar(wick_graph *graph, wick_scalar scalar) {
-    return build(step_constant,
-                 (request){.graph = graph, .node = {.kind = GRAPH_SCALAR, .scalar = scalar}});
+    return graph_add_like(graph, &(graph_node){.kind = GRAPH_SCALAR, .scalar = scalar}, NULL);
 }
 
 wick_value wick_graph_string(wick_graph *graph, const char *text) {
-    return build(step_constant, (request){.graph = graph, .node.kind = GRAPH_STRING, .name = text});
+    return graph_add_like(graph, &(graph_node){.kind = GRAPH_STRING, .string = text}, NULL);
 }
 
 wick_value wick_graph_dtype(wick_graph *graph, DLDataType dtype) {
     const enum dtype known = dtype_from_dlpack(dtype);
+    // No scalar has this kind, so an unknown dtype fails as a bad scalar does.
     const wick_scalar refused = {.kind = WICK_COMPLEX + 1};
     return wick_graph_scalar(
         graph, known == DTYPE_UNKNOWN ? refused : wick_int(dtypes[known].scalar_type).scalar);
 }
 
 wick_value wick_graph_list(wick_graph *graph, const wick_value *items, size_t count) {
-    return build(step_list, (request){.graph = graph, .operands = items, .count = count});
+    return build(
+        step_copy,
+        (request){.graph = graph, .node.kind = GRAPH_LIST, .operands = items, .count = count});
 }
 
 wick_value wick_graph_op(wick_graph *graph, const char *name, const wick_value *operands,
@@ -256,18 +257,11 @@ void wick_graph_result(wick_graph *graph, const char *name, wick_value value) {
     build(step_result, (request){.graph = graph, .name = name, .value = value});
 }
 
-static void step_like(void *context) {
-    request *call = context;
-    graph_node *node = &call->node;
-    check_values(call->graph, call->operands, node->operand_count);
-    node->operands =
-        arena_copy(&call->graph->memory, call->operands, node->operand_count, sizeof(wick_value));
-    if (node->string) node->string = copy_name(call->graph, node->string);
-    call->value = add_node(call->graph, *node);
-}
-
 wick_value graph_add_like(wick_graph *graph, const graph_node *node, const wick_value *operands) {
-    return build(step_like, (request){.graph = graph, .node = *node, .operands = operands});
+    return build(step_copy, (request){.graph = graph,
+                                      .node = *node,
+                                      .operands = operands,
+                                      .count = node->operand_count});
 }
 
 static void step_check(void *context) {

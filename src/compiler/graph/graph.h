@@ -40,7 +40,8 @@ typedef struct graph_node {
 
 typedef enum declared_kind { DECLARED_ANY, DECLARED_TENSOR, DECLARED_SCALAR } declared_kind;
 
-// What TorchScript says of an input. Calls are held to the kind; the rest is an example of use.
+// The type that TorchScript or torch.compile gives an input or a result. A call must pass an input
+// of the declared kind, but its dtype and sizes are only an example.
 typedef struct declared_type {
     declared_kind kind;
     wick_scalar_kind scalar_kind;
@@ -70,7 +71,8 @@ struct wick_graph {
     wick_status status;
     char *message; // Of the first failure.
     int line;      // A parser sets this, and new nodes and errors take it.
-    // For a graph that is a piece of another: the random operators that come before it there.
+    // Random numbers depend on how many random operators come first. A graph that is cut out of
+    // another has here the count of those before it, so that it draws the same numbers.
     int earlier_random_ops;
     // Each result is a new dense tensor, with its dimensions in the order of its declared strides.
     bool lays_out_as_declared;
@@ -85,7 +87,7 @@ struct wick_graph {
 wick_graph *graph_retain(wick_graph *graph);
 
 bool graph_updates_inputs(const wick_graph *graph);
-// Whether a report should name it. Taking a list apart is no work of the user's.
+// Whether a report should list it: the nodes that only unpack a list are left out.
 bool node_is_named_operator(const graph_node *node);
 
 // Adds a constant, list or operator of another graph, on operands of this one.

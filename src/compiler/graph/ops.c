@@ -9,31 +9,30 @@
 enum {
 #define TRAIT(name, bit) name = TRAIT_##name,
 #include "compiler/graph/traits.def"
-#undef TRAIT
 };
 
-#define TRAITS_OF_RULE(rule)                                                                       \
-    (rule == RULE_PREDICATE || rule == RULE_LOGICAL ? ELEMENTWISE | INTEGRAL : ELEMENTWISE)
+#define GIVES_BOOLS(rule) (RULE_##rule == RULE_PREDICATE || RULE_##rule == RULE_LOGICAL)
 
 // The `+ 0` stands alone in a pointwise row that has no traits of its own.
 const op_info ops[OP_COUNT] = {
 #define POINTWISE(name, signature, rule, floats, integers, ...)                                    \
-    {#name,  signature, RULE_##rule,                                                               \
-     floats, integers,  .traits = TRAITS_OF_RULE(RULE_##rule) | (__VA_ARGS__ + 0)},
+    {#name,       signature,                                                                       \
+     floats,      integers,                                                                        \
+     RULE_##rule, .traits = ELEMENTWISE | GIVES_BOOLS(rule) * INTEGRAL | (__VA_ARGS__ + 0)},
 #define CUSTOM(name, signature, lowering, ...) {#name, signature, .traits = __VA_ARGS__},
 #include "compiler/graph/ops.def"
 };
 
-static bool spells(const char *known, const char *name, size_t length) {
+static bool is_named(const char *known, const char *name, size_t length) {
     return length > 0 && known[0] == name[0] && strlen(known) == length &&
            memcmp(known, name, length) == 0;
 }
 
 op_code op_find(const char *name, size_t length) {
     for (op_code op = 0; op < OP_COUNT; op++)
-        if (spells(ops[op].name, name, length)) return op;
+        if (is_named(ops[op].name, name, length)) return op;
     for (const spelling_row *row = spellings; row->ours; row++)
-        if (row->kind == SPELLING_ALIAS && spells(row->theirs, name, length))
+        if (row->kind == SPELLING_ALIAS && is_named(row->theirs, name, length))
             return op_find(row->ours, strlen(row->ours));
     return OP_UNKNOWN;
 }
@@ -74,6 +73,6 @@ const op_signature *op_signature_of(op_code op) {
 int op_find_parameter(op_code op, const char *name, size_t length) {
     const op_signature *signature = op_signature_of(op);
     for (int i = 0; i < signature->count; i++)
-        if (spells(signature->parameters[i].name, name, length)) return i;
+        if (is_named(signature->parameters[i].name, name, length)) return i;
     return -1;
 }

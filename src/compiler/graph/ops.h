@@ -8,8 +8,6 @@ typedef enum op_code {
 #define POINTWISE(name, ...) OP_##name,
 #define CUSTOM(name, ...) OP_##name,
 #include "compiler/graph/ops.def"
-#undef POINTWISE
-#undef CUSTOM
     OP_COUNT,
     OP_UNKNOWN = OP_COUNT,
 } op_code;
@@ -27,7 +25,6 @@ typedef enum op_rule {
 enum {
 #define TRAIT(name, bit) TRAIT_##name = 1 << (bit),
 #include "compiler/graph/traits.def"
-#undef TRAIT
 };
 
 enum { OP_MAX_PARAMETERS = 10, OP_MAX_NAME = 32 };
@@ -40,8 +37,8 @@ typedef struct op_parameter {
 
 typedef struct op_info {
     const char *name, *signature;
-    op_rule rule;
     const char *float_recipe, *integer_recipe;
+    op_rule rule;
     int traits;
     const char *axes; // The parameter that names the axes it works along, or NULL.
 } op_info;

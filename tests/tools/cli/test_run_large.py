@@ -27,6 +27,7 @@ def standardise(x, axis=None, ddof=0, eps=0):
 CASES = {
     "x * v + v[:, None]": lambda x, v: x * v + v[:, None],
     "x.t() - v.unsqueeze(1)": lambda x, v: x.T - v[:, None],
+    "x.T - v.T.unsqueeze(1)": lambda x, v: x.T - v[:, None],
     "x + x.t()": lambda x, v: x + x.T,
     "v[..., None] * v.clone() + x.t().t()": lambda x, v: v[:, None] * v + x,
     "softmax(x, -1) * 1000 + v": lambda x, v: softmax(x, -1) * 1000 + v,

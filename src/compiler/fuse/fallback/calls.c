@@ -5,12 +5,12 @@
 
 #include <stdlib.h>
 
-// A row's call, being read.
-typedef struct caller {
+// A cursor in the text of a row's call, which prints each operand as it reads it.
+typedef struct call_reader {
     printer *p;
     const value *result; // The first, if there are several.
     const char *at;
-} caller;
+} call_reader;
 
 // ---- Operands ----
 
@@ -21,7 +21,7 @@ static bool has_tensor_after_first(const lowering *l) {
 }
 
 // The dtype of a tensor with no dimensions that promotes as this number did, and loses nothing.
-static dtype dtype_for_number(const caller *c, const value *number) {
+static dtype dtype_for_number(const call_reader *c, const value *number) {
     const lowering *l = c->p->l;
     value *numeric[OP_MAX_PARAMETERS];
     int count = 0;
@@ -41,7 +41,7 @@ static const char *print_scalar(printer *p, const value *given) {
     return print_value(p, given);
 }
 
-static const char *print_as(const caller *c, value *given, char type) {
+static const char *print_as(const call_reader *c, value *given, char type) {
     printer *p = c->p;
     const bool is_number = given->kind == VALUE_NUMBER, is_none = given->kind == VALUE_NONE;
     if (type == 'A') type = has_tensor_after_first(p->l) ? 'T' : 'S';
@@ -66,7 +66,7 @@ static char type_of_parameter(const lowering *l, const char *name) {
     return ops[l->op].rule == RULE_CUSTOM && !is_one_of(name, "other") ? 'i' : 'X';
 }
 
-static const char *print_fact(const caller *c, const char *name) {
+static const char *print_placeholder(const call_reader *c, const char *name) {
     printer *p = c->p;
     if (strcmp(name, "dtype") == 0) return print_integer(p, dtypes[c->result->dtype].scalar_type);
     if (strcmp(name, "device") == 0) return print_string(p, "Device", p->device);
@@ -81,7 +81,7 @@ static const char *print_fact(const caller *c, const char *name) {
     return print_statement(p, "int[]", "prim::ListConstruct", sizes);
 }
 
-static const char *read_word(caller *c) {
+static const char *read_word(call_reader *c) {
     const char *end = c->at + strcspn(c->at, "(),:=");
     if (*end == '=') c->at = end + 1; // TorchScript has no keywords.
     const size_t length = strcspn(c->at, "(),:");
@@ -90,26 +90,29 @@ static const char *read_word(caller *c) {
     return strcmp(word, "$") == 0 ? ops[c->p->l->op].name : word;
 }
 
-static const char *read_operands(caller *c);
+static const char *read_operands(call_reader *c);
 
-static const char *read_operand(caller *c) {
+static const char *read_operand(call_reader *c) {
     printer *p = c->p;
     const char *word = read_word(c);
     if (*c->at == '(')
-        return print_statement(p, "Tensor", formatted(p, "aten::%s", word), read_operands(c));
-    if (word[0] == '@') return print_fact(c, word + 1);
+        return print_statement(p, "Tensor", FORMATTED(p, "aten::%s", word), read_operands(c));
+    if (word[0] == '@') return print_placeholder(c, word + 1);
     if (word[0] == '\'')
-        return print_string(p, "str", formatted(p, "%.*s", (int)strlen(word) - 2, word + 1));
+        return print_string(p, "str", FORMATTED(p, "%.*s", (int)strlen(word) - 2, word + 1));
     if (word[0] >= '0' && word[0] <= '9') return print_integer(p, strtol(word, NULL, 10));
     if (is_one_of(word, "True False")) return print_flag(p, word[0] == 'T');
     if (is_one_of(word, "None")) return print_none(p);
     char type = type_of_parameter(p->l, word);
-    if (*c->at == ':') type = c->at[1], c->at += 2;
+    if (*c->at == ':') {
+        type = c->at[1];
+        c->at += 2;
+    }
     return print_as(c, operand(p->l, word), type);
 }
 
 // Reads "(a, b)".
-static const char *read_operands(caller *c) {
+static const char *read_operands(call_reader *c) {
     const char *names = "";
     while (*c->at != ')') {
         c->at += 1 + (c->at[1] == ' ');
@@ -121,11 +124,11 @@ static const char *read_operands(caller *c) {
 
 // ---- Calls ----
 
-static bool fits(lowering *l, const char *when, const value *result) {
+static bool is_met(lowering *l, const char *when, const value *result) {
     if (!when) return true;
     const bool is_of_integers = dtypes[result->dtype].kind < WICK_FLOAT;
     if (strcmp(when, "@integers") == 0) return is_of_integers;
-    if (strcmp(when, "@divides") == 0) return is_of_integers && fits(l, "!other", result);
+    if (strcmp(when, "@divides") == 0) return is_of_integers && is_met(l, "!other", result);
     if (strcmp(when, "@copies") == 0) return !result->parent;
     return when[0] == '!' ? operand(l, when + 1)->kind == VALUE_TENSOR
                           : operand(l, when)->kind == VALUE_NONE;
@@ -135,23 +138,26 @@ static const char *call_for(printer *p, const value *result) {
     lowering *l = p->l;
     for (const spelling_row *row = spellings; row->ours; row++) {
         const bool is_written = row->kind == SPELLING_ATEN || row->kind == SPELLING_WRITE;
-        if (is_written && is_one_of(ops[l->op].name, row->ours) && fits(l, row->detail, result))
+        if (is_written && is_one_of(ops[l->op].name, row->ours) && is_met(l, row->detail, result))
             return row->theirs;
     }
     const op_signature *parameters = op_signature_of(l->op);
     const char *names = "";
     for (int i = 0; i < parameters->count; i++)
         names = appended(p, names, parameters->parameters[i].name);
-    return formatted(p, "$(%s)", names);
+    return FORMATTED(p, "$(%s)", names);
 }
 
-// Leaves one way of saying what the operands have several ways of saying.
-static void settle_operands(lowering *l) {
+// A variance's correction and a norm's order can each be given in several ways. The rows of
+// spellings.def know one, so the operands are rewritten to it.
+static void normalise_operands(lowering *l) {
     value **given = l->operands;
     if (l->op == OP_var || l->op == OP_std || l->op == OP_var_mean) {
         enum { DIM = 1, UNBIASED, CORRECTION = 4 };
-        if (given[DIM]->kind == VALUE_NUMBER && given[DIM]->dtype == DTYPE_BOOL)
-            given[UNBIASED] = given[DIM], given[DIM] = new_value(l, VALUE_NONE);
+        if (given[DIM]->kind == VALUE_NUMBER && given[DIM]->dtype == DTYPE_BOOL) {
+            given[UNBIASED] = given[DIM];
+            given[DIM] = new_value(l, VALUE_NONE);
+        }
         if (given[CORRECTION]->kind == VALUE_NONE) given[CORRECTION] = given[UNBIASED];
     }
     const bool is_norm = l->op == OP_norm || l->op == OP_vector_norm || l->op == OP_total_norm;
@@ -163,9 +169,9 @@ static void print_unpacking(printer *p, value *list, const char *kind, const cha
     const char *outputs = "";
     for (int i = 0; i < list->item_count; i++) {
         value *item = list->items[i];
-        item->name = formatted(p, "%%%d", p->next_number++);
+        item->name = FORMATTED(p, "%%%d", p->next_number++);
         outputs = appended(p, outputs,
-                           formatted(p, "%s : %s", item->name, tensor_type(p, item, p->device)));
+                           FORMATTED(p, "%s : %s", item->name, tensor_type(p, item, p->device)));
     }
     if (list->item_count > 0) text_print(&p->body, "  %s = %s(%s)\n", outputs, kind, operands);
 }
@@ -178,12 +184,12 @@ static bool has_in_place_form(const char *call) {
 
 static void print_call(printer *p, value *result) {
     const lowering *l = p->l;
-    caller c = {p, result->item_count > 0 ? result->items[0] : result, NULL};
+    call_reader c = {p, result->item_count > 0 ? result->items[0] : result, NULL};
     c.at = call_for(p, c.result);
     const char *name = read_word(&c), *operands = read_operands(&c);
     const bool is_update = l->node->in_place && l->operands[0] == result;
     const bool updates_itself = is_update && has_in_place_form(name);
-    const char *kind = formatted(p, "aten::%s%s", name, updates_itself ? "_" : "");
+    const char *kind = FORMATTED(p, "aten::%s%s", name, updates_itself ? "_" : "");
     // The views that give several tensors give ATen's list. Other operators have several outputs.
     if (result->kind == VALUE_LIST && op_has(l->op, TRAIT_VIEW))
         return print_unpacking(p, result, "prim::ListUnpack",
@@ -192,7 +198,7 @@ static void print_call(printer *p, value *result) {
     if (is_update && !updates_itself) {
         const char *computed = print_statement(p, "Tensor", kind, operands);
         kind = "aten::copy_";
-        operands = formatted(p, "%s, %s, %s", result->name, computed, print_flag(p, false));
+        operands = FORMATTED(p, "%s, %s, %s", result->name, computed, print_flag(p, false));
     }
     result->name = print_statement(p, tensor_type(p, result, p->device), kind, operands);
 }
@@ -209,7 +215,8 @@ static void print_subscript(printer *p, value *result) {
     for (int i = 0, axis = 0, views = 0; i < count; i++) {
         const value *index = indices[i];
         if (index->kind == VALUE_STRING) {
-            axis += spare_axes, spare_axes = 0;
+            axis += spare_axes;
+            spare_axes = 0;
             continue;
         }
         if (views++) operands = print_statement(p, "Tensor", kind, operands);
@@ -230,12 +237,15 @@ static void print_subscript(printer *p, value *result) {
 }
 
 void print_operator(printer *p, value *result) {
-    settle_operands(p->l);
-    (p->l->op == OP_getitem || p->l->op == OP_subscript ? print_subscript : print_call)(p, result);
+    normalise_operands(p->l);
+    if (p->l->op == OP_getitem || p->l->op == OP_subscript)
+        print_subscript(p, result);
+    else
+        print_call(p, result);
 }
 
-// Reducing results again is right for these. A count of what is not zero is the norm that it is not
-// right for.
+// Whether reducing each tensor, and then those results, gives the total. It does not for the norm
+// of order 0, which counts the elements that are not zero.
 static bool reduces_in_two_steps(lowering *l) {
     if (l->op == OP_total_norm) return static_real(l, l->operands[1], "p") != 0;
     return l->op == OP_total || l->op == OP_total_max || l->op == OP_total_min;
@@ -245,14 +255,14 @@ void print_total(printer *p, lowering *const *positions, size_t count, value *re
     const char *pieces = "";
     for (size_t i = 0; i < count; i++) {
         lowering *l = p->l = positions[i];
-        settle_operands(l);
+        normalise_operands(l);
         value *term = l->operands[0], own = *result;
-        // No elements have no greatest, but there must be something to join.
+        // An empty tensor has no maximum, so it is left out, unless the list would then be empty.
         if (shape_length(&term->shape) == 0 && (*pieces || i + 1 < count)) continue;
         if (term->kind == VALUE_NUMBER) {
             const char *name = print_as_tensor(p, term, result->dtype);
-            (term = l->operands[0] = new_tensor(l, result->dtype, &(shape){0}, term->data))->name =
-                name;
+            term = l->operands[0] = new_tensor(l, result->dtype, &(shape){0}, term->data);
+            term->name = name;
         }
         if (reduces_in_two_steps(l)) {
             if (l->op != OP_total) own.dtype = dtype_real_part(term->dtype);
@@ -261,7 +271,7 @@ void print_total(printer *p, lowering *const *positions, size_t count, value *re
             const char *first = print_integer(p, 0);
             own.name = print_statement(
                 p, "Tensor", "aten::flatten",
-                formatted(p, "%s, %s, %s", term->name, first, print_integer(p, -1)));
+                FORMATTED(p, "%s, %s, %s", term->name, first, print_integer(p, -1)));
         }
         pieces = appended(p, pieces, own.name);
     }

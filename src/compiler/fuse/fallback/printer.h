@@ -14,12 +14,13 @@ typedef struct printer {
         const char *definition, *name;
     } * constants;
     size_t constant_count;
-    lowering *l; // Of the position in hand.
+    lowering *l; // Of the list position that is being printed.
 } printer;
 
-// ---- statements.c: each gives the name of what it defines ----
+#define FORMATTED(p, ...) arena_print((p)->memory, __VA_ARGS__)
 
-const char *formatted(printer *p, const char *format, ...) PRINTF_LIKE(2);
+// ---- statements.c: each `print_` adds a line, and gives the name that it defines ----
+
 const char *appended(printer *p, const char *names, const char *name); // With a comma between.
 const char *tensor_type(printer *p, const value *tensor, const char *device);
 // `kind` is such as "aten::add", and `operands` is their names, split by commas.
@@ -36,7 +37,7 @@ const char *print_as_tensor(printer *p, const value *number, dtype type);
 
 // ---- calls.c ----
 
-// Prints the operator in hand, and names its results.
+// Prints the current operator of `p->l`, and names its results.
 void print_operator(printer *p, value *result);
 // Likewise for one over the whole list, which has a lowering for each position.
 void print_total(printer *p, lowering *const *positions, size_t count, value *result);

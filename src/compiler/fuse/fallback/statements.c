@@ -5,39 +5,27 @@
 #include <math.h>
 #include <stdio.h>
 
-const char *formatted(printer *p, const char *format, ...) {
-    va_list arguments, again;
-    va_start(arguments, format);
-    va_copy(again, arguments);
-    const size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
-    va_end(arguments);
-    char *made = ARENA_NEW(p->memory, char, size);
-    vsnprintf(made, size, format, again);
-    va_end(again);
-    return made;
-}
-
 const char *tensor_type(printer *p, const value *tensor, const char *device) {
     const char *sizes = "", *strides = "";
     for (int d = 0; d < tensor->shape.rank; d++) {
-        sizes = formatted(p, "%s%" PRId64 ", ", sizes, tensor->shape.size[d]);
-        strides = formatted(p, "%s%s%" PRId64, strides, d ? ", " : "strides=[",
+        sizes = FORMATTED(p, "%s%" PRId64 ", ", sizes, tensor->shape.size[d]);
+        strides = FORMATTED(p, "%s%s%" PRId64, strides, d ? ", " : "strides=[",
                             abs_i64(tensor->strides[d])); // An array's may be negative.
     }
-    return formatted(p, "%s(%s%s%srequires_grad=0, device=%s)", dtypes[tensor->dtype].torchscript,
+    return FORMATTED(p, "%s(%s%s%srequires_grad=0, device=%s)", dtypes[tensor->dtype].torchscript,
                      sizes, strides, *strides ? "], " : "", device);
 }
 
 const char *print_statement(printer *p, const char *type, const char *kind, const char *operands) {
-    const char *name = formatted(p, "%%%d", p->next_number++);
+    const char *name = FORMATTED(p, "%%%d", p->next_number++);
     text_print(&p->body, "  %s : %s = %s(%s)\n", name, type, kind, operands);
     return name;
 }
 
 static const char *print_constant(printer *p, const char *type, const char *spelling) {
     const char *kind =
-        spelling ? formatted(p, "prim::Constant[value=%s]", spelling) : "prim::Constant";
-    const char *definition = formatted(p, "%s %s", type, kind);
+        spelling ? FORMATTED(p, "prim::Constant[value=%s]", spelling) : "prim::Constant";
+    const char *definition = FORMATTED(p, "%s %s", type, kind);
     for (size_t i = 0; i < p->constant_count; i++)
         if (strcmp(p->constants[i].definition, definition) == 0) return p->constants[i].name;
     const char *name = print_statement(p, type, kind, "");
@@ -47,7 +35,7 @@ static const char *print_constant(printer *p, const char *type, const char *spel
 }
 
 const char *print_integer(printer *p, int64_t number) {
-    return print_constant(p, "int", formatted(p, "%" PRId64, number));
+    return print_constant(p, "int", FORMATTED(p, "%" PRId64, number));
 }
 
 const char *print_flag(printer *p, bool flag) {
@@ -60,7 +48,7 @@ const char *print_none(printer *p) {
 
 // Lowering has refused every string but the few that name a mode, so none needs escaping.
 const char *print_string(printer *p, const char *type, const char *string) {
-    return print_constant(p, type, formatted(p, "\"%s\"", string));
+    return print_constant(p, type, FORMATTED(p, "\"%s\"", string));
 }
 
 // Without a point or an exponent, it would be read as an integer.
@@ -69,7 +57,7 @@ static const char *spelling_of_real(printer *p, double number) {
     snprintf(digits, sizeof digits, "%.17g", number);
     char *locales_point = strchr(digits, ',');
     if (locales_point) *locales_point = '.';
-    return formatted(p, "%s%s", digits, strpbrk(digits, ".ei") ? "" : ".");
+    return FORMATTED(p, "%s%s", digits, strpbrk(digits, ".ei") ? "" : ".");
 }
 
 const char *print_real(printer *p, double number) {
@@ -82,9 +70,9 @@ const char *print_real(printer *p, double number) {
     // PyTorch's parser has no literal for NaN, and not every version has one for infinity.
     const char *huge = print_real(p, number < 0 ? -0x1p1000 : 0x1p1000);
     const char *infinity = print_statement(p, "float", "aten::mul",
-                                           formatted(p, "%s, %s", huge, print_real(p, 0x1p1000)));
+                                           FORMATTED(p, "%s, %s", huge, print_real(p, 0x1p1000)));
     if (isinf(number)) return infinity;
-    return print_statement(p, "float", "aten::sub", formatted(p, "%s, %s", infinity, infinity));
+    return print_statement(p, "float", "aten::sub", FORMATTED(p, "%s, %s", infinity, infinity));
 }
 
 static const char *print_number(printer *p, const value *number) {
@@ -102,7 +90,7 @@ static const char *print_number(printer *p, const value *number) {
 }
 
 const char *appended(printer *p, const char *names, const char *name) {
-    return *names ? formatted(p, "%s, %s", names, name) : name;
+    return *names ? FORMATTED(p, "%s, %s", names, name) : name;
 }
 
 static const char *print_list(printer *p, const value *list) {
@@ -133,6 +121,6 @@ const char *print_as_tensor(printer *p, const value *number, dtype type) {
     const char *scalar_type = print_integer(p, dtypes[type].scalar_type), *none = print_none(p);
     return print_statement(p, tensor_type(p, &(value){.dtype = type}, p->device),
                            "aten::scalar_tensor",
-                           formatted(p, "%s, %s, %s, %s, %s", fill, scalar_type, none,
+                           FORMATTED(p, "%s, %s, %s, %s, %s", fill, scalar_type, none,
                                      print_string(p, "Device", p->device), none));
 }

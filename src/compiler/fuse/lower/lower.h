@@ -94,8 +94,6 @@ typedef struct lowering {
 #define POINTWISE(...)
 #define CUSTOM(name, signature, function, ...) value *lower_##function(lowering *l);
 #include "compiler/graph/ops.def" // NOLINT(readability-redundant-declaration): operators share lowerings.
-#undef POINTWISE
-#undef CUSTOM
 
 // Gives every node its value. decompose.c then collects the outputs.
 lowering *lower_graph(arena *memory, const signature *call);
