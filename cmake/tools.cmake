@@ -16,6 +16,8 @@ add_executable(wick_targets ${bench_sources})
 target_link_libraries(wick_targets wick_measure)
 set_target_properties(wick_targets PROPERTIES OUTPUT_NAME wick-targets)
 
-add_executable(wick_remote_targets bench/remote/main.c bench/remote/floors.c)
+add_executable(wick_remote_targets bench/remote/main.c bench/remote/floors.c
+  tests/tools/worker/private.c)
+target_include_directories(wick_remote_targets PRIVATE tests)
 target_link_libraries(wick_remote_targets wick_worker wick_measure)
 set_target_properties(wick_remote_targets PROPERTIES OUTPUT_NAME wick-remote-targets)

@@ -94,7 +94,7 @@ range range_around(const void *address) {
     return found;
 }
 
-static uint64_t sum_allocations(int device, void **out_any) {
+uint64_t allocated_bytes(int device, void **out_any) {
     uint64_t bytes = 0;
     pthread_mutex_lock(&guest_lock);
     for (size_t i = 0; i < count; i++)
@@ -104,16 +104,6 @@ static uint64_t sum_allocations(int device, void **out_any) {
         }
     pthread_mutex_unlock(&guest_lock);
     return bytes;
-}
-
-void *any_allocation(int device) {
-    void *found = NULL;
-    sum_allocations(device, &found);
-    return found;
-}
-
-uint64_t allocated_bytes(int device) {
-    return sum_allocations(device, &(void *){NULL});
 }
 
 bool is_on_device(const void *address) {

@@ -24,9 +24,8 @@ range range_remove(const void *start, range_kind kind);
 // Zeroed if the address is in none.
 range range_around(const void *address);
 
-// Any of that device's allocations, or NULL.
-void *any_allocation(int device);
-uint64_t allocated_bytes(int device);
+// Of all that device's allocations. If it has any, `out_any` is set to one of them.
+uint64_t allocated_bytes(int device, void **out_any);
 
 // These two are quick when the answer is no. The first is also true just past an allocation.
 bool is_on_device(const void *address);

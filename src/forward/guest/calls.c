@@ -333,7 +333,7 @@ static bool waits_for_the_gpu(const outgoing_call *call) {
            (call->traits->mode == RUNS || (call->traits->mode == WAITS && first.kind == SPARSE));
 }
 
-static int run_call(call_id id, const word *arguments, bool must_wait) {
+int forward_call(call_id id, const word *arguments, bool must_wait) {
     outgoing_call call; // Its arrays are filled as far as they are used.
     call.id = id;
     call.traits = &call_table[id];
@@ -346,14 +346,6 @@ static int run_call(call_id id, const word *arguments, bool must_wait) {
     update_objects(&call, status == 0);
     if (!status && waits_for_the_gpu(&call)) return status_in(call.traits->library, catch_up());
     return status == DEVICE_UNAVAILABLE ? libraries[call.traits->library].failed : status;
-}
-
-int forward_call(call_id id, const word *arguments) {
-    return run_call(id, arguments, false);
-}
-
-int forward_call_and_wait(call_id id, const word *arguments) {
-    return run_call(id, arguments, true);
 }
 
 // ---- The state of a library's handle ----

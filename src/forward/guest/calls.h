@@ -3,10 +3,8 @@
 
 #include "forward/guest/objects.h"
 
-// Gives a status of the function's own library.
-int forward_call(call_id id, const word *arguments);
-// It waits for the status, whatever the mode of its row.
-int forward_call_and_wait(call_id id, const word *arguments);
+// Gives a status of the function's own library. `must_wait` overrides the mode of its row.
+int forward_call(call_id id, const word *arguments, bool must_wait);
 // A status of CUDA's, as that library would give it.
 int status_in(library_id id, int status);
 

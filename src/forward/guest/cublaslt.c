@@ -61,8 +61,10 @@ int lt_set(call_id set, handle_kind kind, void *descriptor, int which, const voi
         value = &address;
         digested = &alignment;
     }
-    PASS(forward_call(set, (word[]){word_of_pointer(own), word_of_i32(which),
-                                    word_of_pointer((void *)value), size}));
+    PASS(forward_call(
+        set,
+        (word[]){word_of_pointer(own), word_of_i32(which), word_of_pointer((void *)value), size},
+        false));
     if (kind == LT_MATMUL && which == LT_POINTER_MODE && size == sizeof own->lt.pointer_mode)
         memcpy(&own->lt.pointer_mode, value, size);
     return note_setting(own, word_of_i32(which), digest_of(digested, size))
@@ -72,8 +74,10 @@ int lt_set(call_id set, handle_kind kind, void *descriptor, int which, const voi
 
 int lt_get(call_id get, handle_kind kind, void *descriptor, int which, void *out, size_t size,
            size_t *out_size) {
-    PASS(forward_call(get, (word[]){word_of_pointer(descriptor), word_of_i32(which),
-                                    word_of_pointer(out), size, word_of_pointer(out_size)}));
+    PASS(forward_call(get,
+                      (word[]){word_of_pointer(descriptor), word_of_i32(which),
+                               word_of_pointer(out), size, word_of_pointer(out_size)},
+                      false));
     const object *own = object_at(descriptor, kind);
     if (!own || !out || !is_address(own, which, size)) return 0;
     word address;
@@ -90,7 +94,7 @@ int lt_destroy(call_id destroy, handle_kind kind, void *descriptor) {
         own->lt.settings = NULL;
         own->lt.setting_count = 0;
     }
-    return forward_call(destroy, (word[]){word_of_pointer(descriptor)});
+    return forward_call(destroy, (word[]){word_of_pointer(descriptor)}, false);
 }
 
 bool lt_takes_device_scalar(const object *operation, bool is_beta) {

@@ -133,9 +133,9 @@ int cudnn_execute(void *handle, void *plan, void *pack) {
     object *chosen = object_at(plan, DNN_BACKEND);
     if (!chosen || chosen->backend.has_run) return inner_execute(handle, plan, pack);
     // PyTorch goes on to another plan if this one fails, so the first status must be the true one.
-    PASS(
-        forward_call_and_wait(CALL_execute, (word[]){word_of_pointer(handle), word_of_pointer(plan),
-                                                     word_of_pointer(pack)}));
+    PASS(forward_call(
+        CALL_execute,
+        (word[]){word_of_pointer(handle), word_of_pointer(plan), word_of_pointer(pack)}, true));
     chosen->backend.has_run = true;
     return 0;
 }

@@ -94,7 +94,7 @@ int memory_unreserve(void *start, size_t bytes) {
 
 int device_reset(void) {
     PASS(device_synchronize(NULL));
-    for (void *memory; (memory = any_allocation(device_of(NULL)));) PASS(worker_free(memory));
+    for (void *memory; allocated_bytes(device_of(NULL), &memory);) PASS(worker_free(memory));
     unload_registered(device_of(NULL));
     return 0;
 }

@@ -44,7 +44,7 @@ static uint64_t allocated_on(const void *gpu) {
         void *found = NULL;
         if (inner_name_bus(bus, sizeof bus, device) == 0 && inner_find_on_bus(bus, &found) == 0 &&
             found == gpu)
-            bytes += allocated_bytes(device);
+            bytes += allocated_bytes(device, &(void *){NULL});
     }
     return bytes;
 }

@@ -39,7 +39,7 @@ replay *replay_create(void) {
 
 void replay_destroy(replay *own) {
     if (!own) return;
-    if (own->side) stream_destroy(own->side);
+    if (own->side) inner_destroy_stream(own->side);
     for (step *first; (first = own->first); free(first)) {
         own->first = first->next;
         if (first->there) worker_free(first->there);

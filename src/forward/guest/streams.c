@@ -34,10 +34,6 @@ int stream_create(void **out, unsigned flags, int priority) {
     return flags > NON_BLOCKING ? INVALID_VALUE : inner_create_stream(out, (int)flags, priority);
 }
 
-int stream_destroy(void *stream) {
-    return inner_destroy_stream(stream);
-}
-
 int stream_device(void *stream, int *out) {
     object *own;
     PASS(enter_stream(stream, &own));

@@ -9,7 +9,6 @@ int stream_at(void *handle, object **out);
 int enter_stream(void *handle, object **out);
 
 int stream_create(void **out, unsigned flags, int priority);
-int stream_destroy(void *stream);
 int stream_device(void *stream, int *out);
 int stream_wait(void *stream, void *event, unsigned flags);
 int stream_query(void *stream);

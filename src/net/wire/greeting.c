@@ -27,8 +27,7 @@ static wick_status send_greeting(channel *line, const stripe_terms *own) {
     put_u32(out, WIRE_VERSION);
     put_string(out, WICK_VERSION);
     put_i64(out, line->timeout);
-    put_u8(out, own->encrypts);
-    put_u8(out, own->count);
+    PUT_EACH(uint8_t, out, own->encrypts, own->count);
     put_u32(out, own->process);
     put_bytes(out, own->key, sizeof own->key);
     TRY(channel_end(line, NULL, 0, NULL));

@@ -1,5 +1,6 @@
 # These tests are one suite for all devices: each program runs again for each of the others.
 target_link_libraries(support_api PUBLIC wick_worker wick_measure)
+target_sources(support_api PRIVATE tools/worker/private.c)
 foreach(name edge_cases bounds huge fusion strands lists updates random_graphs threads)
   set(cache WICK_CACHE_DIR=${CMAKE_BINARY_DIR}/kernel-cache)
   set_tests_properties(api_${name} PROPERTIES ENVIRONMENT "${cache};WICK_CPU_TIER=interpret")
