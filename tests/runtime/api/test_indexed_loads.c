@@ -9,10 +9,10 @@
 static void lanes_past_the_end_of_a_row_load_nothing(void **state) {
     (void)state;
     const DLTensor *x = VECTOR(DTYPE_F32, 1, 2, 3, 4, 5), *y = VECTOR(DTYPE_F32, 6, 7, 8, 9, 10);
-    const DLTensor *i = VECTOR(DTYPE_I64, 4, 0, 2);
+    const DLTensor *i = VECTOR(DTYPE_I64, 4, 0, 2, 1, 3);
     memset(scratch_of_thread(), 0x55, SCRATCH_BYTES);
-    assert_values(EVALUATE("gather(x, 0, i).sum() * gather(y, 0, i)", T(x), T(i), T(y)), 90, 54,
-                  72);
+    assert_values(EVALUATE("gather(x, 0, i).sum() * gather(y, 0, i)", T(x), T(i), T(y)), 150, 90,
+                  120, 105, 135);
 }
 
 static void an_element_for_each_row_reaches_every_lane(void **state) {
