@@ -86,9 +86,10 @@ typedef struct fusion {
     hazards *hazards;
     temporary *temporaries; // In order of stage.
     int64_t temporary_bytes;
+    root *roots;
     group *groups; // In order of stage.
     task *tasks;   // Until they are in the plan, their scalars are expression ids.
-    size_t fresh_count, temporary_count, group_count, task_count;
+    size_t fresh_count, temporary_count, root_count, group_count, task_count;
 } fusion;
 
 // Leaves the tasks in `f`, whose `memory` the caller releases. Faults are raised on `lasting`.

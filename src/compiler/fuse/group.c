@@ -10,12 +10,6 @@ enum { GROUP_MAX_ROOTS = 64, MOST_STAGES_REPEATED = 4, MOST_GROUPS_TRIED = 256 }
 // plans may have more stages than this one.
 #define AFTER_EVERY_PLAN (EXPR_LIMIT * STAGES_PER_EPOCH)
 
-typedef struct grouping {
-    fusion *f;
-    root *roots;
-    size_t root_count;
-} grouping;
-
 static int64_t epoch_start(const fusion *f, const expr *total) {
     return f->source->totals[total->index].epoch * STAGES_PER_EPOCH;
 }
@@ -94,9 +88,9 @@ static root anchored(fusion *f, root made) {
     return made;
 }
 
-static void add_root(grouping *g, root made) {
-    made = anchored(g->f, made);
-    *ARENA_PUSH(&g->f->memory, g->roots, g->root_count) = made;
+static void add_root(fusion *f, root made) {
+    made = anchored(f, made);
+    *ARENA_PUSH(&f->memory, f->roots, f->root_count) = made;
 }
 
 static root stored_root(const fusion *f, const expr *value) {
@@ -114,19 +108,17 @@ root lookahead_root(fusion *f, const expr *value) {
     return anchored(f, made);
 }
 
-static void add_stored_roots(grouping *g) {
-    fusion *f = g->f;
+static void add_stored_roots(fusion *f) {
     for (size_t id = 0; id < f->source->pool.count; id++) {
         const expr *value = f->source->pool.all[id];
-        if (f->states[id].is_live && is_stored(f, value)) add_root(g, stored_root(f, value));
+        if (f->states[id].is_live && is_stored(f, value)) add_root(f, stored_root(f, value));
     }
 }
 
-static void add_output_roots(grouping *g) {
-    fusion *f = g->f;
+static void add_output_roots(fusion *f) {
     for (size_t i = 0; i < f->source->output_count; i++) {
         const output *out = &f->source->outputs[i];
-        add_root(g, (root){.value = out->value,
+        add_root(f, (root){.value = out->value,
                            .output = out,
                            .marks = &f->output_marks[i],
                            .length = dims_length(&out->layout),
@@ -137,11 +129,10 @@ static void add_output_roots(grouping *g) {
 }
 
 // Inputs change last, so that every earlier stage reads them as they were.
-static void delay_updates(grouping *g) {
-    fusion *f = g->f;
+static void delay_updates(fusion *f) {
     int64_t last = 0;
-    for (size_t i = 0; i < g->root_count; i++) last = max_i64(last, g->roots[i].stage);
-    for (root *r = g->roots; r < g->roots + g->root_count; r++) {
+    for (size_t i = 0; i < f->root_count; i++) last = max_i64(last, f->roots[i].stage);
+    for (root *r = f->roots; r < f->roots + f->root_count; r++) {
         if (!r->output || !is_update(f, r->output)) continue;
         // An update such as a running mean waits in a temporary, or that stage would reduce again.
         if (r->per_row && r->stage < last) make_temporary(f, r->value, STORED_UPDATE_WAITS);
@@ -207,16 +198,15 @@ bool find_groups(fusion *f) {
         limit_repeats(f, pool->all[id]);
         if (f->collects_marks && f->fresh_count > known) find_stage_and_anchor(f, pool->all[id]);
     }
-    grouping g = {.f = f};
-    add_stored_roots(&g);
-    add_output_roots(&g);
-    delay_updates(&g);
+    add_stored_roots(f);
+    add_output_roots(f);
+    delay_updates(f);
     if (must_stop(f)) return false;
 
-    root **order = ARENA_NEW(&f->memory, root *, g.root_count);
-    for (size_t i = 0; i < g.root_count; i++) order[i] = &g.roots[i];
-    qsort(order, g.root_count, sizeof *order, compare_roots);
-    for (size_t i = 0; i < g.root_count; i++) place_root(f, order[i]);
+    root **order = ARENA_NEW(&f->memory, root *, f->root_count);
+    for (size_t i = 0; i < f->root_count; i++) order[i] = &f->roots[i];
+    qsort(order, f->root_count, sizeof *order, compare_roots);
+    for (size_t i = 0; i < f->root_count; i++) place_root(f, order[i]);
     if (!f->must_retry) place_temporaries(f);
     return true;
 }

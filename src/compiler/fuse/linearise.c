@@ -94,17 +94,13 @@ static void emit_operation(walk *w, use *at) {
     at->step = emit(w, step);
 }
 
-static int step_of_root(walk *w, const root *r) {
-    return step_of(w, use_of_root(w, r));
-}
-
 static void emit_store(walk *w, const root *r, const index_map *place) {
     const output *out = r->output;
     struct body_step step = {
         .instruction = {.code = DO_STORE, .type = r->value->type, .operand_count = 1},
         .origin = r->value,
         .map = place};
-    step.instruction.operands[0] = step_of_root(w, r);
+    step.instruction.operands[0] = step_of(w, use_of_root(w, r));
     step.instruction.storage = out ? out->storage : dtype_of_type(r->value->type);
     step.instruction.updates = out && is_update(w->f, out);
     step.address = out ? (address){IN_ARGUMENT, out->argument,
@@ -116,7 +112,7 @@ static void emit_store(walk *w, const root *r, const index_map *place) {
 static void emit_body(walk *w) {
     for (size_t i = w->expanded_count; i-- > 0;) emit_operation(w, w->expanded[i]);
     // Every load comes before every store, even where a root is a bare load.
-    for (const root *r = w->roots->first; r; r = r->next) step_of_root(w, r);
+    for (const root *r = w->roots->first; r; r = r->next) step_of(w, use_of_root(w, r));
     const index_map **place = w->places;
     for (const root *r = w->roots->first; r; r = r->next, place++)
         if (r->output || r->value->kind != EXPR_TOTAL) emit_store(w, r, *place);

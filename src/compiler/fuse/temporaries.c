@@ -7,21 +7,11 @@
 // With more holes than this, the search for one would cost more than the memory is worth.
 enum { ALIGNMENT = 256, MOST_HOLES = 64 };
 
-static const struct {
-    const char *name, *text;
-} reasons[] = {[NOT_STORED] = {"none", "it is computed where it is read"},
-#define X(identifier, name, text) [STORED_##identifier] = {name, text},
-               TEMPORARY_REASONS(X)
+const struct reason_words temporary_reasons[] = {{"none", "it is computed where it is read"},
+#define X(identifier, name, text) {name, text},
+                                                 TEMPORARY_REASONS(X)
 #undef X
 };
-
-const char *temporary_reason_name(temporary_reason reason) {
-    return reasons[reason].name;
-}
-
-const char *temporary_reason_text(temporary_reason reason) {
-    return reasons[reason].text;
-}
 
 static void extend(int64_t *until, int64_t stage) {
     *until = max_i64(*until, stage);

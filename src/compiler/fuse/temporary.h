@@ -28,8 +28,7 @@ typedef enum temporary_reason {
 #undef X
 } temporary_reason;
 
-const char *temporary_reason_name(temporary_reason reason);
-const char *temporary_reason_text(temporary_reason reason);
+extern const struct reason_words { const char *name, *text; } temporary_reasons[];
 
 typedef struct temporary {
     int expr_id;

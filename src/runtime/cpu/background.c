@@ -13,7 +13,6 @@
 enum { MOST_ABANDONMENTS = 6 };
 
 struct order {
-    arena memory;
     compilation work;
     cache_key key;
     cache_folder cache; // The thread must not read the environment, which the program may change.
@@ -45,7 +44,7 @@ const text *order_image(const order *ready) {
 void order_release(order *placed) {
     if (!placed || --placed->holders > 0) return;
     text_release(&placed->image);
-    arena_release(&placed->memory);
+    arena_release(&placed->work.memory);
     free(placed);
 }
 
@@ -168,17 +167,16 @@ static void install_handlers(void) {
 // ---- Placing ----
 
 static void copy_what_is_needed(void *context) {
-    order *fresh = context;
-    compilation *work = &fresh->work;
-    work->cc = arena_copy(&fresh->memory, work->cc, 1, sizeof *work->cc);
-    work->source = arena_string(&fresh->memory, work->source, strlen(work->source));
-    compilation_capture_environment(work, &fresh->memory);
+    compilation *work = context;
+    work->cc = arena_copy(&work->memory, work->cc, 1, sizeof *work->cc);
+    work->source = arena_string(&work->memory, work->source, strlen(work->source));
+    compilation_capture_environment(work);
 }
 
 static wick_status place(order *fresh) {
     static pthread_once_t handlers_once = PTHREAD_ONCE_INIT;
     pthread_once(&handlers_once, install_handlers);
-    TRY(arena_try(&fresh->memory, copy_what_is_needed, fresh));
+    TRY(arena_try(&fresh->work.memory, copy_what_is_needed, &fresh->work));
     fresh->abandonments = count_abandonments(fresh);
     fresh->has_cache = cache_folder_open(&fresh->cache, true);
     lock_queue();

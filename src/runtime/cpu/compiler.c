@@ -91,7 +91,9 @@ wick_status compiler_load_image(const char *image, size_t size, void **out_libra
 }
 
 // The compiler's own temporary files go into the run's folder too.
-void compilation_capture_environment(compilation *work, arena *memory) {
+void compilation_capture_environment(void *context) {
+    compilation *work = context;
+    arena *memory = &work->memory;
     size_t count = 0, kept = 0;
     while (environ && environ[count]) count++;
     work->environment = ARENA_NEW(memory, char *, count + 2);
@@ -156,24 +158,14 @@ wick_status compiler_run(const compilation *work, text *out_image) {
     return status;
 }
 
-typedef struct own_compilation {
-    compilation work;
-    arena memory;
-} own_compilation;
-
-static void capture_environment(void *context) {
-    own_compilation *own = context;
-    compilation_capture_environment(&own->work, &own->memory);
-}
-
 static wick_status compile_here(const compiler *cc, const char *flags, const char *source,
                                 text *out_image) {
-    own_compilation own = {.work = {.cc = cc, .flags = flags, .source = source}};
-    wick_status status = arena_try(&own.memory, capture_environment, &own);
-    if (status == WICK_OK) status = lifeline_open(&own.work.lifeline);
-    if (status == WICK_OK) status = compiler_run(&own.work, out_image);
-    lifeline_close(&own.work.lifeline);
-    arena_release(&own.memory);
+    compilation work = {.cc = cc, .flags = flags, .source = source};
+    wick_status status = arena_try(&work.memory, compilation_capture_environment, &work);
+    if (status == WICK_OK) status = lifeline_open(&work.lifeline);
+    if (status == WICK_OK) status = compiler_run(&work, out_image);
+    lifeline_close(&work.lifeline);
+    arena_release(&work.memory);
     return status;
 }
 

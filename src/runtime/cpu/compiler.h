@@ -25,12 +25,14 @@ wick_status compiler_load_image(const char *image, size_t size, void **out_libra
 
 // All that a run of the compiler needs, so that it can be on another thread.
 typedef struct compilation {
+    arena memory; // For the environment, and any other copies.
     const compiler *cc;
     const char *flags, *source;
     char **environment; // Its first entry sets TMPDIR to a template for mkdtemp.
     lifeline lifeline;  // Cutting it stops the run.
 } compilation;
 
-void compilation_capture_environment(compilation *work, arena *memory);
+// Takes a compilation, under arena_try on its memory.
+void compilation_capture_environment(void *context);
 // Once for each compilation, whose lifeline is open.
 wick_status compiler_run(const compilation *work, text *out_image);

@@ -12,9 +12,9 @@ typedef struct watched {
     char *data;
 } watched;
 
-argument_label arguments_label(const argument_table *table, size_t row, size_t index) {
+argument_label arguments_label(const argument_table *table, size_t tuple, size_t index) {
     return (argument_label){argument_name(table->graph, index), index,
-                            table->arguments[index].per_position, row};
+                            table->arguments[index].per_position, tuple};
 }
 
 static bool is_on_device(const DLTensor *tensor, DLDevice device) {
@@ -94,7 +94,7 @@ wick_status tensor_measure(const DLTensor *tensor, extent *out) {
                            .rank = tensor->ndim,
                            .shape = tensor->shape,
                            .strides = tensor->strides};
-    out->data = (char *)((uintptr_t)tensor->data + tensor->byte_offset);
+    out->data = first_element(tensor);
     return argument_measure(&laid, out);
 }
 
@@ -204,25 +204,26 @@ static void find_widest(argument_table *table, const wick_arg *args) {
 }
 
 static void watch_columns(argument_table *table, arena *memory) {
-    table->moved = ARENA_NEW(memory, size_t, table->rows);
+    table->moved = ARENA_NEW(memory, size_t, table->tuples);
     table->moved_count = SIZE_MAX;
     table->watched = ARENA_NEW(memory, watched *, table->width);
     table->numbers = ARENA_NEW(memory, wick_scalar *, table->width);
     for (size_t i = 0; i < table->width; i++) {
-        for (size_t row = 0; table->arguments[i].per_position && row < table->rows; row++) {
-            const argument *own = &table->arguments[row * table->width + i];
+        for (size_t tuple = 0; table->arguments[i].per_position && tuple < table->tuples; tuple++) {
+            const argument *own = &table->arguments[tuple * table->width + i];
             if (own->kind == ARGUMENT_TENSOR || own->kind == ARGUMENT_NONE) continue;
-            if (!table->numbers[i]) table->numbers[i] = ARENA_NEW(memory, wick_scalar, table->rows);
-            table->numbers[i][row] = own->scalar;
+            if (!table->numbers[i])
+                table->numbers[i] = ARENA_NEW(memory, wick_scalar, table->tuples);
+            table->numbers[i][tuple] = own->scalar;
         }
         if (table->kinds[i] != WICK_ARG_TENSOR && table->kinds[i] != WICK_ARG_TENSORS) continue;
-        const size_t rows = table->arguments[i].per_position ? table->rows : 1;
-        watched *column = table->watched[i] = ARENA_NEW(memory, watched, rows);
-        for (size_t row = 0, at = i; row < rows; row++, at += table->width) {
+        const size_t tuples = table->arguments[i].per_position ? table->tuples : 1;
+        watched *column = table->watched[i] = ARENA_NEW(memory, watched, tuples);
+        for (size_t tuple = 0, at = i; tuple < tuples; tuple++, at += table->width) {
             const argument *own = &table->arguments[at];
-            const bool repeats = row > 0 && same_layout(own, column[row - 1].layout);
-            column[row] =
-                (watched){repeats ? column[row - 1].layout : own, table->extents[at].data};
+            const bool repeats = tuple > 0 && same_layout(own, column[tuple - 1].layout);
+            column[tuple] =
+                (watched){repeats ? column[tuple - 1].layout : own, table->extents[at].data};
         }
     }
 }
@@ -234,9 +235,9 @@ void arguments_read(argument_table *table, arena *memory, const wick_arg *args, 
     find_widest(table, args);
     if (only && *only > 0 && *only >= table->positions)
         arena_raise(memory, WICK_INVALID, "there is no position %zu", *only);
-    table->rows = only || table->positions == 0 ? 1 : table->positions;
-    table->arguments = ARENA_NEW(memory, argument, table->rows * width);
-    table->extents = ARENA_NEW(memory, extent, table->rows * width);
+    table->tuples = only || table->positions == 0 ? 1 : table->positions;
+    table->arguments = ARENA_NEW(memory, argument, table->tuples * width);
+    table->extents = ARENA_NEW(memory, extent, table->tuples * width);
     table->kinds = ARENA_NEW(memory, wick_arg_kind, width);
     table->pinned = ARENA_NEW(memory, bool, width);
     table->pointers_changed = table->scalars_changed = true;
@@ -247,8 +248,9 @@ void arguments_read(argument_table *table, arena *memory, const wick_arg *args, 
         table->kinds[i] = arg->kind;
         if (i >= table->graph->input_count && is_list(arg->kind) && table->positions == 0)
             arg = &none;
-        for (size_t row = 0; row < (is_list(arg->kind) ? table->rows : 1); row++) {
-            const size_t at = row * width + i, position = only && is_list(arg->kind) ? *only : row;
+        for (size_t tuple = 0; tuple < (is_list(arg->kind) ? table->tuples : 1); tuple++) {
+            const size_t at = tuple * width + i,
+                         position = only && is_list(arg->kind) ? *only : tuple;
             table->arguments[at] =
                 (argument){.per_position = is_list(arg->kind), .same_as = (int)i};
             const wick_status status =
@@ -275,10 +277,10 @@ static bool has_layout(const DLTensor *tensor, const argument *known) {
     return true;
 }
 
-static bool update_scalar(argument_table *table, size_t index, size_t row,
+static bool update_scalar(argument_table *table, size_t index, size_t tuple,
                           const wick_scalar *given) {
     wick_scalar *known =
-        table->numbers[index] ? &table->numbers[index][row] : &table->arguments[index].scalar;
+        table->numbers[index] ? &table->numbers[index][tuple] : &table->arguments[index].scalar;
     if (known->kind != given->kind) return false;
     if (same_scalar(known, given)) return true;
     if (table->pinned[index]) return false;
@@ -289,34 +291,27 @@ static bool update_scalar(argument_table *table, size_t index, size_t row,
 
 static bool update_tensors(argument_table *table, size_t index, const DLTensor *tensors,
                            size_t count) {
-    for (size_t row = 0, at = index; row < count; row++, at += table->width) {
-        watched *known = &table->watched[index][row];
-        if (!has_layout(&tensors[row], known->layout)) return false;
+    for (size_t tuple = 0, at = index; tuple < count; tuple++, at += table->width) {
+        watched *known = &table->watched[index][tuple];
+        if (!has_layout(&tensors[tuple], known->layout)) return false;
         if (known->layout->kind == ARGUMENT_HOST_TENSOR) {
-            if (!is_host_number(table, &tensors[row])) return false;
-            const wick_scalar number = read_host_number(&tensors[row]);
-            if (!update_scalar(table, index, row, &number)) return false;
+            if (!is_host_number(table, &tensors[tuple])) return false;
+            const wick_scalar number = read_host_number(&tensors[tuple]);
+            if (!update_scalar(table, index, tuple, &number)) return false;
             continue;
         }
-        if (!is_on_device(&tensors[row], table->device)) return false;
-        char *data = first_element(&tensors[row]);
+        if (!is_on_device(&tensors[tuple], table->device)) return false;
+        char *data = first_element(&tensors[tuple]);
         const size_t first = table->has_aliases ? (size_t)table->arguments[at].same_as : index;
         if (first != index && data != table->extents[at - index + first].data) return false;
         if (known->data == data) continue;
         table->extents[at].data = known->data = data;
         table->pointers_changed = true;
-        if (table->moved_count < table->rows)
+        if (table->moved_count < table->tuples)
             table->moved[table->moved_count++] = at;
         else
             table->moved_count = SIZE_MAX;
     }
-    return true;
-}
-
-static bool update_scalars(argument_table *table, size_t index, const wick_scalar *scalars,
-                           size_t count) {
-    for (size_t row = 0; row < count; row++)
-        if (!update_scalar(table, index, row, &scalars[row])) return false;
     return true;
 }
 
@@ -335,15 +330,16 @@ bool arguments_update(argument_table *table, const wick_arg *args, size_t count)
             if (!arg->tensors || !update_tensors(table, i, arg->tensors, length)) return false;
         } else {
             const wick_scalar *scalars = kind == WICK_ARG_SCALAR ? &arg->scalar : arg->scalars;
-            if (!scalars || !update_scalars(table, i, scalars, length)) return false;
+            for (size_t tuple = 0; tuple < length; tuple++)
+                if (!scalars || !update_scalar(table, i, tuple, &scalars[tuple])) return false;
         }
     }
     return true;
 }
 
 void arguments_copy(argument_table *to, arena *memory, const argument_table *from) {
-    const size_t cells = from->rows * from->width;
-    for (size_t row = 0; row < from->rows; row++) arguments_row(from, row);
+    const size_t cells = from->tuples * from->width;
+    for (size_t tuple = 0; tuple < from->tuples; tuple++) arguments_tuple(from, tuple);
     *to = *from;
     to->arguments = arena_copy(memory, from->arguments, cells, sizeof(argument));
     to->extents = arena_copy(memory, from->extents, cells, sizeof(extent));
@@ -357,12 +353,12 @@ void arguments_copy(argument_table *to, arena *memory, const argument_table *fro
     watch_columns(to, memory);
 }
 
-const argument *arguments_row(const argument_table *table, size_t row) {
-    argument *cells = table->arguments + row * table->width;
+const argument *arguments_tuple(const argument_table *table, size_t tuple) {
+    argument *cells = table->arguments + tuple * table->width;
     for (size_t i = 0; i < table->width; i++) {
         if (table->numbers[i])
-            cells[i].scalar = table->numbers[i][row];
-        else if (row > 0 && !table->arguments[i].per_position)
+            cells[i].scalar = table->numbers[i][tuple];
+        else if (tuple > 0 && !table->arguments[i].per_position)
             cells[i] = table->arguments[i];
     }
     return cells;

@@ -16,18 +16,18 @@ typedef struct extent {
 // For a tensor whose dtype and shape are valid, and which has strides.
 wick_status tensor_measure(const DLTensor *tensor, extent *out);
 
-// There is a row of `width` arguments for each position, and at least one row: an empty list is
-// stood in for by an empty tensor. An argument that all positions share is current in row 0 alone.
+// Each position has a tuple of `width` arguments. An empty list still has one, in which an empty
+// tensor stands in for it. An argument that all positions share is current in tuple 0 alone.
 typedef struct argument_table {
     const wick_graph *graph;
     DLDevice device;
     bool listed;
-    size_t width, positions, rows;
+    size_t width, positions, tuples;
     argument *arguments;
     extent *extents;
     wick_arg_kind *kinds;
-    struct watched **watched; // By argument, then row: all that comparing a tensor reads.
-    // By argument, then row: the numbers of a list. arguments_row copies them to their cells.
+    struct watched **watched; // By argument, then tuple: all that comparing a tensor reads.
+    // By argument, then tuple: the numbers of a list. arguments_tuple copies them to their cells.
     wick_scalar **numbers;
     bool has_aliases;               // Some `same_as` names another argument.
     bool *pinned;                   // Scalars that must keep their value for the table to match.
@@ -38,7 +38,7 @@ typedef struct argument_table {
     size_t *moved, moved_count;
 } argument_table;
 
-// Checks everything but the pointers. With `only` not NULL, it reads just that position, as row 0.
+// Checks everything but the pointers. If `only` is not NULL, tuple 0 is just that position.
 void arguments_read(argument_table *table, arena *memory, const wick_arg *args, size_t count,
                     const size_t *only);
 // If `args` differ only in pointers and scalars, takes those and returns true.
@@ -46,8 +46,8 @@ bool arguments_update(argument_table *table, const wick_arg *args, size_t count)
 // A copy in other memory.
 void arguments_copy(argument_table *to, arena *memory, const argument_table *from);
 
-static inline size_t arguments_index(const argument_table *table, size_t row, size_t index) {
-    return table->arguments[index].per_position ? row * table->width + index : index;
+static inline size_t arguments_index(const argument_table *table, size_t tuple, size_t index) {
+    return table->arguments[index].per_position ? tuple * table->width + index : index;
 }
 
 // To the bit, so that NaN equals itself and -0.0 does not equal 0.0.
@@ -63,10 +63,10 @@ static inline bool same_layout(const argument *a, const argument *b) {
     return true;
 }
 
-// A whole row, with the numbers and the shared arguments brought up to date.
-const argument *arguments_row(const argument_table *table, size_t row);
+// A whole tuple, with the numbers and the shared arguments brought up to date.
+const argument *arguments_tuple(const argument_table *table, size_t tuple);
 
-argument_label arguments_label(const argument_table *table, size_t row, size_t index);
+argument_label arguments_label(const argument_table *table, size_t tuple, size_t index);
 
 static inline argument_label label_of_cell(const argument_table *table, size_t cell) {
     return arguments_label(table, cell / table->width, cell % table->width);

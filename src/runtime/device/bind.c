@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-signature callee_signature(const callee *called, const argument_table *table, size_t row) {
+signature callee_signature(const callee *called, const argument_table *table, size_t position) {
     return (signature){.graph = called->graph,
-                       .arguments = arguments_row(table, row),
+                       .arguments = arguments_tuple(table, position),
                        .listed = table->listed,
                        .has_no_positions = table->positions == 0,
                        .checks_differ = table->checks_differ,
@@ -15,11 +15,11 @@ signature callee_signature(const callee *called, const argument_table *table, si
                                                 : target_of(table->device.device_type)};
 }
 
-// Shared arguments are the same in every row, so these two leave them out.
-static uint64_t hash_row(const argument_table *table, size_t row) {
+// Shared arguments are the same at every position, so these two leave them out.
+static uint64_t hash_position(const argument_table *table, size_t position) {
     uint64_t hash = 0;
     for (size_t i = 0; i < table->width; i++) {
-        const argument *cell = &table->arguments[row * table->width + i];
+        const argument *cell = &table->arguments[position * table->width + i];
         if (!table->arguments[i].per_position) continue;
         hash = hash_word(hash, table->pinned[i] ? (uint64_t)scalar_part(&cell->scalar, 0).integer
                                                 : cell->dtype);
@@ -29,15 +29,15 @@ static uint64_t hash_row(const argument_table *table, size_t row) {
     return hash;
 }
 
-static bool plan_suits(const binding *bound, size_t planned_row, size_t row) {
+static bool plan_suits(const binding *bound, size_t planned_position, size_t position) {
     const argument_table *table = &bound->table;
     for (size_t i = 0; i < table->width; i++) {
-        const argument *a = &table->arguments[planned_row * table->width + i];
-        const argument *b = &table->arguments[row * table->width + i];
+        const argument *a = &table->arguments[planned_position * table->width + i];
+        const argument *b = &table->arguments[position * table->width + i];
         if (!table->arguments[i].per_position) continue;
         if (!same_layout(a, b) || a->same_as != b->same_as || a->scalar.kind != b->scalar.kind)
             return false;
-        if (bound->plans[planned_row]->pinned[i] && !same_scalar(&a->scalar, &b->scalar))
+        if (bound->plans[planned_position]->pinned[i] && !same_scalar(&a->scalar, &b->scalar))
             return false;
     }
     return true;
@@ -49,9 +49,9 @@ static bool wants_shared_result(const argument_table *table) {
     return false;
 }
 
-static const plan *plan_row(binding *bound, size_t row) {
+static const plan *plan_position(binding *bound, size_t position) {
     const argument_table *table = &bound->table;
-    const signature call = callee_signature(bound->callee, table, row);
+    const signature call = callee_signature(bound->callee, table, position);
     plan **made = ARENA_PUSH(&bound->memory, bound->distinct_plans, bound->distinct_count);
     *made = NULL;
     const wick_status status = plan_create(&call, made);
@@ -62,7 +62,7 @@ static const plan *plan_row(binding *bound, size_t row) {
     if (status != WICK_OK && table->positions == 0)
         status_set_message("the lists are empty, so a float32 tensor of shape [0] stands in: %s",
                            wick_error_message());
-    if (status != WICK_OK && table->listed && table->positions > 0) status_add_position(row);
+    if (status != WICK_OK && table->listed && table->positions > 0) status_add_position(position);
     arena_check(&bound->memory, status);
     return *made;
 }
@@ -73,23 +73,24 @@ static void release_plans(binding *bound) {
 }
 
 // Positions with equal layouts share a plan.
-static void plan_rows(binding *bound) {
+static void plan_positions(binding *bound) {
     argument_table *table = &bound->table;
-    const size_t slots = power_of_two_above(2 * (int64_t)table->rows);
-    size_t *planned = ARENA_NEW(&bound->memory, size_t, slots); // A row plus 1, or 0.
-    bool *written = ARENA_NEW(&bound->memory, bool, table->rows * table->width);
-    bound->plans = ARENA_NEW(&bound->memory, const plan *, table->rows);
-    for (size_t row = 0; row < table->rows; row++) {
-        size_t slot = hash_row(table, row) & (slots - 1);
-        while (planned[slot] && !plan_suits(bound, planned[slot] - 1, row))
+    const size_t slots = power_of_two_above(2 * (int64_t)table->tuples);
+    size_t *planned = ARENA_NEW(&bound->memory, size_t, slots); // A position plus 1, or 0.
+    bool *written = ARENA_NEW(&bound->memory, bool, table->tuples * table->width);
+    bound->plans = ARENA_NEW(&bound->memory, const plan *, table->tuples);
+    for (size_t position = 0; position < table->tuples; position++) {
+        size_t slot = hash_position(table, position) & (slots - 1);
+        while (planned[slot] && !plan_suits(bound, planned[slot] - 1, position))
             slot = (slot + 1) & (slots - 1);
-        const plan *chosen = planned[slot] ? bound->plans[planned[slot] - 1] : plan_row(bound, row);
+        const plan *chosen =
+            planned[slot] ? bound->plans[planned[slot] - 1] : plan_position(bound, position);
         if (!chosen) break;
-        if (!planned[slot]) planned[slot] = row + 1;
-        bound->plans[row] = chosen;
+        if (!planned[slot]) planned[slot] = position + 1;
+        bound->plans[position] = chosen;
         for (size_t i = 0; i < table->width; i++) {
             table->pinned[i] |= chosen->pinned[i];
-            written[arguments_index(table, row, i)] |= chosen->written[i];
+            written[arguments_index(table, position, i)] |= chosen->written[i];
         }
     }
     overlap_prepare(&bound->overlap, &bound->memory, table, written);
@@ -129,7 +130,7 @@ static void bind(void *context) {
     // Only a plan can tell what is written, and only what is written can alias.
     for (bool must_replan = true; must_replan;) {
         release_plans(bound);
-        plan_rows(bound);
+        plan_positions(bound);
         arena_check(&bound->memory, overlap_check(&bound->overlap, &bound->table, &must_replan));
         must_replan |= finds_that_checks_differ(bound);
     }

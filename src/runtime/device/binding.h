@@ -65,7 +65,7 @@ static inline void bucket_patch(bucket *owner, uint64_t *word, uint64_t value) {
 // A task at one position.
 typedef struct placed_task {
     const task *task;
-    size_t row, bucket; // The row of the argument table is its position.
+    size_t position, bucket;
     int section;
     bool sets_common; // The first of its section.
     tiling tiling;

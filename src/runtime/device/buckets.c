@@ -23,7 +23,7 @@ static size_t reserve_aligned(binding *bound, size_t bytes) {
 }
 
 static size_t instance_count(const binding *bound, const bound_total *of) {
-    return of->total.per_position ? bound->table.rows : 1;
+    return of->total.per_position ? bound->table.tuples : 1;
 }
 
 void match_totals(binding *bound) {
@@ -36,7 +36,7 @@ void match_totals(binding *bound) {
         made->instances =
             ARENA_NEW(&bound->memory, struct total_instance, instance_count(bound, made));
     }
-    for (size_t position = 0; position < bound->table.rows; position++) {
+    for (size_t position = 0; position < bound->table.tuples; position++) {
         const plan *own = bound->plans[position];
         bool agrees = own->total_count == first->total_count;
         for (size_t i = 0; agrees && i < own->total_count; i++) {
@@ -127,12 +127,12 @@ static void assign_buckets(binding *bound, bucket_index index, placed_task *plac
 static void place_tasks(binding *bound) {
     const wick_device *device = bound->callee->device;
     size_t most = 0;
-    for (size_t position = 0; position < bound->table.rows; position++)
+    for (size_t position = 0; position < bound->table.tuples; position++)
         most += bound->plans[position]->task_count;
     const size_t chains = power_of_two_above((int64_t)most);
     const bucket_index index = {ARENA_NEW(&bound->memory, size_t, chains), chains - 1};
     placed_task *next = bound->tasks = ARENA_NEW(&bound->memory, placed_task, most);
-    for (size_t position = 0; position < bound->table.rows; position++) {
+    for (size_t position = 0; position < bound->table.tuples; position++) {
         const plan *own = bound->plans[position];
         placed_task *stage_start = next;
         for (const task *work = own->tasks; work < own->tasks + own->task_count; work++) {
@@ -142,7 +142,7 @@ static void place_tasks(binding *bound) {
                 stage_start = next;
             }
             *next++ = (placed_task){.task = work,
-                                    .row = position,
+                                    .position = position,
                                     .tiling = device->operations->tile(work),
                                     .at = program_record(work->code)};
         }
@@ -170,7 +170,7 @@ static void lay_out_totals(binding *bound) {
         placed->first_parts = ARENA_NEW(&bound->memory, int64_t, work->code->total_count);
         for (int i = 0; i < work->code->total_count; i++) {
             const bound_total *of = &bound->totals[work->totals[i]];
-            struct total_instance *instance = &of->instances[instance_index(of, placed->row)];
+            struct total_instance *instance = &of->instances[instance_index(of, placed->position)];
             placed->first_parts[i] = instance->parts;
             instance->parts += placed->tiling.parts;
         }
@@ -193,8 +193,8 @@ static void lay_out_partials(binding *bound) {
 }
 
 static void lay_out_temporaries(binding *bound) {
-    bound->temporaries = ARENA_NEW(&bound->memory, size_t, bound->table.rows);
-    for (size_t position = 0; position < bound->table.rows; position++) {
+    bound->temporaries = ARENA_NEW(&bound->memory, size_t, bound->table.tuples);
+    for (size_t position = 0; position < bound->table.tuples; position++) {
         const plan *own = bound->plans[position];
         if (own->temporary_bytes)
             bound->temporaries[position] = reserve_aligned(bound, own->temporary_bytes);
@@ -212,7 +212,7 @@ static void lay_out_scratch(binding *bound) {
     if (!bound->callee->lender || bound->workspace_bytes - before < LEAST_BORROWED) return;
 
     const size_t first = round_up((int64_t)before, WORKSPACE_ALIGNMENT);
-    for (size_t position = 0; position < bound->table.rows; position++)
+    for (size_t position = 0; position < bound->table.tuples; position++)
         bound->temporaries[position] -= first;
     for (size_t i = 0; i < bound->task_count && lends_partials; i++) {
         if (!is_split(&bound->tasks[i])) continue;

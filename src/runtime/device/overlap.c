@@ -17,7 +17,7 @@ static bool is_empty(const extent *of) {
 void overlap_prepare(overlap_checker *checker, arena *memory, const argument_table *table,
                      const bool *written) {
     *checker = (overlap_checker){.written = written};
-    for (size_t cell = 0; cell < table->rows * table->width; cell++)
+    for (size_t cell = 0; cell < table->tuples * table->width; cell++)
         if (written[cell] && !is_empty(&table->extents[cell]))
             ARENA_PUSH(memory, checker->ranges, checker->count)->cell = cell;
 }
@@ -85,13 +85,13 @@ static bool interleave(const argument_table *table, const written_range *a,
 }
 
 static void record_aliases(argument_table *table, size_t cell, bool *out_must_replan) {
-    const size_t row_start = cell - cell % table->width;
+    const size_t tuple_start = cell - cell % table->width;
     int first = -1;
     for (size_t i = 0; i < table->width; i++) {
-        if (!are_one_tensor(table, row_start + i, cell)) continue;
+        if (!are_one_tensor(table, tuple_start + i, cell)) continue;
         if (first < 0) first = (int)i;
-        *out_must_replan |= table->arguments[row_start + i].same_as != first;
-        table->arguments[row_start + i].same_as = first;
+        *out_must_replan |= table->arguments[tuple_start + i].same_as != first;
+        table->arguments[tuple_start + i].same_as = first;
         table->has_aliases = true;
     }
 }
@@ -144,7 +144,7 @@ wick_status overlap_check(overlap_checker *checker, argument_table *table, bool 
         if (checker->written[table->moved[i]]) table->moved_count = SIZE_MAX;
     const bool checks_all = table->moved_count == SIZE_MAX;
     if (checks_all) sort_ranges(checker, table);
-    const size_t count = checks_all ? table->rows * table->width : table->moved_count;
+    const size_t count = checks_all ? table->tuples * table->width : table->moved_count;
     for (size_t i = 0; i < count; i++)
         TRY(check_cell(checker, table, checks_all ? i : table->moved[i], out_must_replan));
     if (!*out_must_replan) table->moved_count = 0;

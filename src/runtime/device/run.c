@@ -28,7 +28,7 @@ static void patch_pointers(binding *bound) {
          placed++)
         for (int i = 0; i < placed->task->code->pointer_count; i++)
             bucket_patch(&bound->buckets[placed->bucket], &placed->record[placed->at.pointers + i],
-                         resolve(bound, placed->row, &placed->task->pointers[i]));
+                         resolve(bound, placed->position, &placed->task->pointers[i]));
 }
 
 static void patch_partials(binding *bound) {
@@ -43,9 +43,9 @@ static void point_at_workspace(const binding *bound, const placed_task *placed) 
     placed->record[RECORD_PARTIALS] = in_workspace(bound, placed->partials);
     for (int i = 0; i < placed->task->code->total_count; i++) {
         const bound_total *of = &bound->totals[placed->task->totals[i]];
-        const size_t instance = instance_index(of, placed->row);
+        const size_t instance = instance_index(of, placed->position);
         uint64_t *words = placed->record + placed->at.totals + i * TOTAL_WORDS;
-        words[TOTAL_RESULT] = total_result(bound, of, placed->row);
+        words[TOTAL_RESULT] = total_result(bound, of, placed->position);
         words[TOTAL_TICKET] = in_workspace(bound, of->tickets + instance * sizeof(uint32_t));
         words[TOTAL_PARTIALS] = in_workspace(bound, of->instances[instance].partials);
         words[TOTAL_FIRST_PART] = placed->first_parts[i];

@@ -51,7 +51,7 @@ static wick_status check_range(remote_device *device, const void *start, size_t 
 }
 
 wick_status check_extents(remote_device *device, const argument_table *table) {
-    const size_t cells = table->rows * table->width;
+    const size_t cells = table->tuples * table->width;
     size_t cell = 0;
     pthread_mutex_lock(&device->lock);
     for (const extent *at = table->extents; cell < cells; cell++, at++)

@@ -203,11 +203,8 @@ void finish_number(lowering *l, op_code op, value *const *operands, value *resul
 
 // ---- moves.c ----
 
-// Finds the halves that go from memory to memory with no arithmetic, to move them as integers.
-typedef struct mover mover;
-mover *mover_create(lowering *l, dtype half);
-// Gives an output of that dtype its most exact form, and its cheapest.
-void mover_prepare(const mover *m, output *stored);
+// Gives each output of that dtype its most exact form, and its cheapest.
+void prepare_halves(lowering *l, dtype half);
 
 // ---- gather.c ----
 

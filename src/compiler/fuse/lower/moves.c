@@ -1,15 +1,15 @@
 // Halves that are only moved travel as integers. A trip through float32 would change their NaNs.
 #include "compiler/fuse/lower/lower.h"
 
-struct mover {
+typedef struct mover {
     lowering *l;
     dtype half;
     primitive round, to_bits;
-    size_t count; // Of the expressions that were there at the start. The rest is by their ids.
+    // The rest is by id, for the expressions that were there at the start.
     bool *is_read, *is_computed_on;
     bool *is_moved; // Some of its elements come straight from memory.
     expr **bits;
-};
+} mover;
 
 static bool is_primitive(const expr *candidate, primitive op) {
     return candidate->kind == EXPR_PRIMITIVE && candidate->op == op;
@@ -39,7 +39,7 @@ static bool is_moved(const mover *m, const expr *of) {
     return found;
 }
 
-mover *mover_create(lowering *l, dtype half) {
+static mover *mover_create(lowering *l, dtype half) {
     const bool is_f16 = half == DTYPE_F16;
     const size_t count = l->pool->count;
     mover *m = ARENA_NEW(l->memory, mover, 1);
@@ -47,7 +47,6 @@ mover *mover_create(lowering *l, dtype half) {
                  .half = half,
                  .round = is_f16 ? PRIM_round_f16 : PRIM_round_bf16,
                  .to_bits = is_f16 ? PRIM_bits_f16 : PRIM_bits_bf16,
-                 .count = count,
                  .is_read = ARENA_NEW(l->memory, bool, count),
                  .is_computed_on = ARENA_NEW(l->memory, bool, count),
                  .is_moved = ARENA_NEW(l->memory, bool, count),
@@ -102,13 +101,17 @@ static expr *find_bits(const mover *m, const expr *top) {
     return m->bits[top->id];
 }
 
-void mover_prepare(const mover *m, output *stored) {
-    const expr *value = stored->value;
-    if ((size_t)value->id >= m->count) return;
-    if (m->is_moved[value->id]) {
-        stored->value = find_bits(m, value);
-        stored->storage = DTYPE_I16;
-    } else if (is_primitive(value, m->round) && !m->is_read[value->id]) {
-        stored->value = value->operands[0]; // The store rounds.
+void prepare_halves(lowering *l, dtype half) {
+    const mover *m = NULL;
+    for (output *each = l->out->outputs; each < l->out->outputs + l->out->output_count; each++) {
+        if (each->storage != half) continue;
+        if (!m) m = mover_create(l, half);
+        const expr *value = each->value;
+        if (m->is_moved[value->id]) {
+            each->value = find_bits(m, value);
+            each->storage = DTYPE_I16;
+        } else if (is_primitive(value, m->round) && !m->is_read[value->id]) {
+            each->value = value->operands[0]; // The store rounds.
+        }
     }
 }

@@ -78,15 +78,6 @@ static void add_updates(lowering *l) {
     }
 }
 
-static void prepare_halves(lowering *l, dtype half) {
-    const mover *moves = NULL;
-    for (output *each = l->out->outputs; each < l->out->outputs + l->out->output_count; each++) {
-        if (each->storage != half) continue;
-        if (!moves) moves = mover_create(l, half);
-        mover_prepare(moves, each);
-    }
-}
-
 static void add_result(lowering *l, const value *result, int index) {
     const argument *target = &l->call->arguments[index];
     const char *name = argument_name(l->call->graph, index);

@@ -58,8 +58,8 @@ static void print_temporary(const printer *p, size_t index) {
     const temporary *each = &p->made->temporaries[index];
     text_print(p->out, "  temporary t%zu: %s[%" PRId64 "] = e%d, at byte %" PRId64 "\n", index,
                type_name(each->type), each->length, each->expr_id, each->offset);
-    text_print(p->out, "    %s: %s\n", temporary_reason_name(each->reason),
-               temporary_reason_text(each->reason));
+    text_print(p->out, "    %s: %s\n", temporary_reasons[each->reason].name,
+               temporary_reasons[each->reason].text);
 }
 
 // Gives the bytes from the buffer's start to the address.
