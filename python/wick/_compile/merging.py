@@ -24,13 +24,6 @@ def _is_repeatable(node: Node) -> bool:
     )
 
 
-def _key_of(value: Any) -> Any:
-    """Unlike ==, this tells 1 from 1.0 and 0.0 from -0.0."""
-    if isinstance(value, list | tuple):
-        return tuple(map(_key_of, value))
-    return value if isinstance(value, Node) else repr(value)
-
-
 def _owner(node: Node) -> Node:
     memory: Node = base_of(node)
     return memory.all_input_nodes[0] if is_getitem(memory) else memory
@@ -45,10 +38,9 @@ def merge_equal_nodes(graph: Graph) -> None:
         if is_update(node):
             known.clear()
         elif _is_repeatable(node) and node not in owned:
-            strides = [
-                repr(x.stride()) for x in tensors_in(example(node)) if x.layout == torch.strided
-            ]
-            key = node.target, _key_of((node.args, sorted(node.kwargs.items()), strides))
+            strides = [x.stride() for x in tensors_in(example(node)) if x.layout == torch.strided]
+            # Unlike ==, a repr tells 1 from 1.0 and 0.0 from -0.0. A node's is its unique name.
+            key = node.target, repr((node.args, sorted(node.kwargs.items()), strides))
             first = known.setdefault(key, node)
             if first is not node:
                 replace(node, first)
