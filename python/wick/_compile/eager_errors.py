@@ -3,7 +3,6 @@
 import math
 import operator
 import sys
-from collections.abc import Callable
 from types import BuiltinFunctionType
 from typing import Any
 
@@ -59,8 +58,9 @@ def _is_refused(node: Node) -> bool:
     graph, which makes that call, gives it too, or it comes only of the miniatures' sizes.
     """
     function: Any = node.target
+    owner: Any = Tensor
     if node.op == "call_method":
-        owner, function = Tensor, getattr(Tensor, function, None)
+        function = getattr(Tensor, function, None)
     elif isinstance(function, BuiltinFunctionType):
         owner = sys.modules.get(function.__module__)
     else:
@@ -88,7 +88,7 @@ def _has_power(base: Any, exponent: Any) -> Any:
 
 _DIVISIONS = ("truediv", "floordiv", "mod", "itruediv", "ifloordiv", "imod")
 # By function of Python's numbers: whether it takes the given ones.
-_DOMAINS: dict[Any, Callable[..., Any]] = {
+_DOMAINS: dict[Any, Any] = {
     **{getattr(operator, name): lambda _, divisor: divisor != 0 for name in _DIVISIONS},
     **dict.fromkeys((operator.pow, operator.ipow), _has_power),
     **dict.fromkeys((math.sqrt, torch.sym_sqrt), lambda number: number >= 0),

@@ -48,8 +48,8 @@ def graphs_in(module: GraphModule) -> list[GraphModule]:
     return [x for x in module.modules() if isinstance(x, GraphModule)]
 
 
-def calls_of(graph: Graph, function: Any) -> list[Node]:
-    return list(graph.find_nodes(op="call_function", target=function))
+def calls_of(graph: Graph, function: Any) -> Any:
+    return graph.find_nodes(op="call_function", target=function)
 
 
 _IN_PLACE = re.compile(r"\w*[a-z0-9]_|(__)?i(add|sub|mul|(true|floor)div|mod|pow|and|x?or)(__)?")
