@@ -17,6 +17,7 @@ Inputs = tuple[Any, ...]
 Combiner = Callable[[Any, int], object]
 
 MOST_RESULTS = 1024  # Of a graph.
+_TOTALS = operators_with("LIST_WIDE")
 
 
 class Kernel:
@@ -141,7 +142,7 @@ def check_parts(parts: list[Part]) -> list[tuple[Part, list[bool]]]:
         for name, value, is_written in zip(part.kernel.names, part.all_inputs, writes, strict=True):
             inputs[id(value)] = name, value
             written.update([id(value)] * is_written)
-    has_total = any(name.startswith("total") for part in parts for name in part.kernel.operators)
+    has_total = any(part.kernel.operators & _TOTALS for part in parts)
     if checked[1:] and (has_total or not all(_is_list(inputs[key][1]) for key in written)):
         raise CannotFuse(
             "its positions overlap, are on several devices or take different branches, "

@@ -19,7 +19,7 @@ static inline wick_status with_lock_again(PyThreadState *thread, wick_status sta
 
 #define RUN_WITHOUT_LOCK(statement) WITHOUT_LOCK((statement, WICK_OK))
 
-// ---- module.c ----
+// ---- errors.c ----
 
 extern PyObject *InvalidArgument, *OutOfRange, *CannotFuse, *MixedDevices;
 
@@ -28,6 +28,9 @@ PyObject *raise_status(wick_status status);
 // Raises this thread's latest failure, as a wick._errors.Message.
 PyObject *raise_failure_as(PyObject *type);
 PyObject *none_or_raise(wick_status status);
+
+// ---- module.c ----
+
 PyObject *string_of(const char *bytes); // What is not UTF-8 is replaced.
 // The end of a destructor.
 void free_object(PyObject *object);

@@ -33,7 +33,7 @@ static wick_status combine_in_python(void *callable, wick_reduction reduction,
     return result ? WICK_OK : WICK_DEVICE_FAULT;
 }
 
-// With no kernel to run, the call can still run eagerly.
+// A missing compiler or driver becomes CannotFuse, since the call can still run eagerly.
 static void check_compiled(call *c, wick_status status) {
     const bool lacks_kernel = status == WICK_UNAVAILABLE || status == WICK_DEVICE_FAULT;
     arena_check(&c->memory, lacks_kernel ? WICK_UNSUPPORTED : status);
@@ -43,7 +43,7 @@ static bool is_cut_off(const wick_function *function) {
     return !channel_is_sound(remote_channel(function->callee.device));
 }
 
-// Two threads may both compile it, which costs only a spare.
+// Two threads may both compile it for one worker, which only leaves an unused copy.
 static wick_function *compiled_on_worker(call *c, function_object *self) {
     wick_device *device = c->remote->connection->device;
     for (size_t i = 0; i < self->worker_count; i++)
@@ -64,7 +64,8 @@ static wick_function *compiled_on_worker(call *c, function_object *self) {
         arena_raise(&c->memory, WICK_NO_MEMORY, "out of memory");
     }
     self->on_workers = grown;
-    return grown[self->worker_count++] = fresh;
+    grown[self->worker_count++] = fresh;
+    return fresh;
 }
 
 static void open_device(call *c, int slot, wick_device **out_device) {
@@ -115,7 +116,7 @@ static void find_binding(invocation *job, binding_kind kind, binding **out) {
     check_compiled(c, WITHOUT_LOCK(function_bind(job->function, kind, c->args, count, out)));
 }
 
-// It is held, since another thread may close its worker meanwhile.
+// Takes a reference, since another thread may close the function's worker during the call.
 static void find_function(invocation *job) {
     job->function = compiled_for(&job->call, job->self);
     job->function->references++;
@@ -148,9 +149,14 @@ static void read_arguments(invocation *job) {
         arena_raise(&c->memory, WICK_INVALID, "the graph has %zu inputs, but the call has %zu",
                     c->graph->input_count, count);
     read_inputs(c, inputs, count, argument_count(c->graph));
-    if (c->is_mixed) PyErr_SetNone(MixedDevices), call_check(c, -1);
-    if (!c->has_device && job->self->home.device_type)
-        c->device = job->self->home, c->has_torch = true;
+    if (c->is_mixed) {
+        PyErr_SetNone(MixedDevices);
+        arena_unwind(&c->memory, WICK_INVALID);
+    }
+    if (!c->has_device && job->self->home.device_type) {
+        c->device = job->self->home;
+        c->has_torch = true;
+    }
     find_function(job);
     refuse_gradients(job);
 }
@@ -175,12 +181,12 @@ static void run(void *context) {
 
 static void check(void *context) {
     invocation *job = context;
+    call *c = &job->call;
     read_arguments(job);
     find_binding(job, BINDING_OUTLINE, &job->outline);
-    refuse_read_only(&job->call, job->outline);
-    arena_check(&job->call.memory, binding_check_pointers(job->outline));
-    arena_check(&job->call.memory, binding_take_scalars(job->outline));
-    call *c = &job->call;
+    refuse_read_only(c, job->outline);
+    arena_check(&c->memory, binding_check_pointers(job->outline));
+    arena_check(&c->memory, binding_take_scalars(job->outline));
     refuse_shared_stand_ins(c, job->inputs);
     PyObject *written = call_own(c, PyList_New(0));
     for (size_t i = 0; i < c->graph->input_count; i++) {
@@ -276,8 +282,7 @@ DEFINE_METHOD(prepare)
 
 // ---- The type ----
 
-static PyObject *nodes_method(PyObject *self, PyObject *nothing) {
-    (void)nothing;
+static PyObject *nodes_method(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return nodes_of_graph(((function_object *)self)->graph);
 }
 
@@ -286,8 +291,7 @@ static PyObject *declare_sharing_method(PyObject *object, PyObject *arguments) {
     return sharing_declare(&self->sharing, self->graph, arguments) ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    (void)keywords;
+static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     PyObject *source, *combine = Py_None, *examples = NULL;
     if (!PyArg_ParseTuple(arguments, "O|OO!", &source, &combine, &PyTuple_Type, &examples))
         return NULL;

@@ -31,8 +31,8 @@ static void describe(void *context) {
         PyBytes_FromStringAndSize((const char *)words, (next - words) * (Py_ssize_t)sizeof *words);
 }
 
-PyObject *describe_layouts(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
-    (void)module;
+PyObject *describe_layouts(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                           Py_ssize_t count) {
     if (count < 1) return PyErr_Format(PyExc_TypeError, "expected a flag, then tensors");
     description job = {
         .tensors = arguments + 1, .count = count - 1, .has_sizes = arguments[0] == Py_True};

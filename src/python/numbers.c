@@ -70,23 +70,20 @@ static void write_all(void *context) {
     job->result = Py_NewRef(Py_None);
 }
 
-PyObject *are_numbers_on(PyObject *module, PyObject *arguments) {
-    (void)module;
+PyObject *are_numbers_on(PyObject *Py_UNUSED(module), PyObject *arguments) {
     numbers job = {.device.device_type = kDLCUDA};
     if (PyArg_ParseTuple(arguments, "Oi", &job.list, &job.device.device_id))
         call_try(&job.call, check_all, &job);
     return job.result;
 }
 
-PyObject *read_numbers(PyObject *module, PyObject *arguments) {
-    (void)module;
+PyObject *read_numbers(PyObject *Py_UNUSED(module), PyObject *arguments) {
     numbers job = {.device.device_type = kDLCPU};
     if (PyArg_ParseTuple(arguments, "O", &job.list)) call_try(&job.call, read_all, &job);
     return job.result;
 }
 
-PyObject *write_numbers(PyObject *module, PyObject *arguments) {
-    (void)module;
+PyObject *write_numbers(PyObject *Py_UNUSED(module), PyObject *arguments) {
     numbers job = {.device.device_type = kDLCPU};
     if (PyArg_ParseTuple(arguments, "OO", &job.list, &job.values))
         call_try(&job.call, write_all, &job);

@@ -112,8 +112,7 @@ static void gather(void *context) {
     job->result = Py_BuildValue("ON", all, PyBool_FromLong(job->is_plain));
 }
 
-PyObject *gather_state(PyObject *module, PyObject *arguments) {
-    (void)module;
+PyObject *gather_state(PyObject *Py_UNUSED(module), PyObject *arguments) {
     gathering job = {.is_plain = true};
     if (PyArg_ParseTuple(arguments, "OO!O!", &job.given, &PyDict_Type, &job.state, &PyTuple_Type,
                          &job.names))
@@ -121,8 +120,7 @@ PyObject *gather_state(PyObject *module, PyObject *arguments) {
     return job.result;
 }
 
-PyObject *are_same(PyObject *module, PyObject *arguments) {
-    (void)module;
+PyObject *are_same(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *first, *second;
     if (!PyArg_ParseTuple(arguments, "O!O!", &PyTuple_Type, &first, &PyTuple_Type, &second))
         return NULL;
@@ -188,8 +186,7 @@ static void list_overlaps(void *context) {
     job->result = Py_NewRef(pairs);
 }
 
-PyObject *find_overlaps(PyObject *module, PyObject *arguments) {
-    (void)module;
+PyObject *find_overlaps(PyObject *Py_UNUSED(module), PyObject *arguments) {
     overlap_search job = {0};
     if (PyArg_ParseTuple(arguments, "On", &job.given, &job.written_count))
         call_try(&job.call, list_overlaps, &job);

@@ -10,8 +10,7 @@ static wick_profile *profile_of(PyObject *self) {
     return ((profile_object *)self)->profile;
 }
 
-static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    (void)keywords;
+static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     int wants_cpu, wants_cuda;
     if (!PyArg_ParseTuple(arguments, "pp", &wants_cpu, &wants_cuda)) return NULL;
     profile_object *self = (profile_object *)PyType_GenericAlloc(type, 0);
@@ -33,8 +32,7 @@ static void append(PyObject **list, PyObject *item) {
     Py_XDECREF(item);
 }
 
-static PyObject *stop_method(PyObject *self, PyObject *nothing) {
-    (void)nothing;
+static PyObject *stop_method(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     wick_profile *profile = profile_of(self);
     const wick_status status = WITHOUT_LOCK(wick_profile_stop(profile));
     if (status != WICK_OK) return raise_status(status);

@@ -52,8 +52,7 @@ int torch_connect(void) {
     return found ? true : -1;
 }
 
-PyObject *torch_use_shortcuts(PyObject *module, PyObject *wanted) {
-    (void)module;
+PyObject *torch_use_shortcuts(PyObject *Py_UNUSED(module), PyObject *wanted) {
     if (torch_connect() < 0) return NULL;
     torch.uses_shortcuts = torch.has_shortcuts && wanted == Py_True;
     return PyBool_FromLong(torch.uses_shortcuts);
@@ -127,9 +126,7 @@ bool torch_is_unwatched(void) {
     return !is_watched;
 }
 
-PyObject *torch_refuse_if_watched(PyObject *module, PyObject *nothing) {
-    (void)module;
-    (void)nothing;
+PyObject *torch_refuse_if_watched(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     return torch_connect() >= 0 && torch_is_unwatched() ? Py_NewRef(Py_None) : NULL;
 }
 

@@ -95,8 +95,7 @@ static void destroy_remote(PyObject *object) {
     free_object(object);
 }
 
-static PyObject *layout_method(PyObject *object, PyObject *nothing) {
-    (void)nothing;
+static PyObject *layout_method(PyObject *object, PyObject *Py_UNUSED(nothing)) {
     const remote_object *self = (remote_object *)object;
     return Py_BuildValue("sNNO", dtypes[dtype_from_dlpack(self->tensor.dtype)].name,
                          tuple_of(self->shape, self->tensor.ndim),
@@ -168,8 +167,8 @@ PyType_Spec remote_spec = {
 
 // ---- Connections ----
 
-static PyObject *create_connection(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    (void)keywords;
+static PyObject *create_connection(PyTypeObject *type, PyObject *arguments,
+                                   PyObject *Py_UNUSED(keywords)) {
     const char *name;
     wick_device *device;
     if (!PyArg_ParseTuple(arguments, "s", &name)) return NULL;
@@ -195,19 +194,16 @@ static void destroy_connection(PyObject *self) {
     free_object(self);
 }
 
-static PyObject *close_method(PyObject *self, PyObject *nothing) {
-    (void)nothing;
+static PyObject *close_method(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     RUN_WITHOUT_LOCK(remote_disconnect(device_of(self)));
     Py_RETURN_NONE;
 }
 
-static PyObject *synchronize_method(PyObject *self, PyObject *nothing) {
-    (void)nothing;
+static PyObject *synchronize_method(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return none_or_raise(RETRYING(wick_synchronize(device_of(self), NULL)));
 }
 
-static PyObject *names_method(PyObject *self, PyObject *nothing) {
-    (void)nothing;
+static PyObject *names_method(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return Py_BuildValue("NN", string_of(device_of(self)->name),
                          string_of(device_of(self)->description));
 }

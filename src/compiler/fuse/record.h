@@ -33,6 +33,6 @@ enum {
     TOTAL_PARTIALS,
     TOTAL_FIRST_PART,
     TOTAL_PARTS,
-    TOTAL_ALARM, // If not 0, an address on the host to which a GPU reports a failed check.
+    TOTAL_FAULT_WORD, // If not 0, an address on the host to which a GPU reports a failed check.
     TOTAL_WORDS,
 };

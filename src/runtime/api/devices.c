@@ -94,7 +94,7 @@ wick_status wick_upload(wick_device *device, void *to, const void *from_host, si
 static wick_status download(wick_device *device, void *to, const void *from, size_t bytes,
                             wick_stream stream) {
     TRY(device->operations->download(device, to, from, bytes, stream));
-    return device_take_alarm(device);
+    return device_take_fault(device);
 }
 
 wick_status wick_download(wick_device *device, void *to_host, const void *from, size_t bytes,
@@ -107,7 +107,7 @@ wick_status wick_download(wick_device *device, void *to_host, const void *from, 
 
 static wick_status synchronize(wick_device *device, wick_stream stream) {
     TRY(device->operations->synchronize(device, stream));
-    return device_take_alarm(device);
+    return device_take_fault(device);
 }
 
 wick_status wick_synchronize(wick_device *device, wick_stream stream) {

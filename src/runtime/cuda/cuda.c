@@ -167,12 +167,12 @@ static wick_status describe(cuda_device *device, CUdevice gpu, int ordinal) {
 }
 
 static wick_status equip_here(cuda_device *device) {
-    void *alarm;
-    TRY_CUDA(MemHostAlloc, &alarm, sizeof *device->base.alarm, 0);
-    device->base.alarm = alarm;
-    *device->base.alarm = 0;
+    void *fault_word;
+    TRY_CUDA(MemHostAlloc, &fault_word, sizeof *device->base.fault_word, 0);
+    device->base.fault_word = fault_word;
+    *device->base.fault_word = 0;
     const CUresult result = cuda_StreamCreate(&device->own_stream, CU_STREAM_NON_BLOCKING);
-    if (result != CUDA_SUCCESS) cuda_MemFreeHost(alarm);
+    if (result != CUDA_SUCCESS) cuda_MemFreeHost(fault_word);
     return cuda_check(result, "cuStreamCreate");
 }
 

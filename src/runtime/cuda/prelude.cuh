@@ -284,5 +284,5 @@ template <int R, class T> DEVICE void add_to_total(const u64 *total, u32 part, T
     combine_parts<R, 1>(result, partials, 1, total[TOTAL_PARTS], shared);
     if (threadIdx.x != 0) return;
     *global<widened<T>>(total[TOTAL_RESULT]) = result[0];
-    if (total[TOTAL_ALARM] && result[0] > 0) *global<widened<T>>(total[TOTAL_ALARM]) = result[0];
+    if (total[TOTAL_FAULT_WORD] && result[0] > 0) *global<widened<T>>(total[TOTAL_FAULT_WORD]) = result[0];
 }

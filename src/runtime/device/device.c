@@ -131,10 +131,10 @@ void kernel_release(const kernel *held) {
     if (held) ((kernel *)held)->holders--;
 }
 
-wick_status device_take_alarm(wick_device *device) {
-    if (!device->alarm || !atomic_load_explicit(device->alarm, memory_order_relaxed))
+wick_status device_take_fault(wick_device *device) {
+    if (!device->fault_word || !atomic_load_explicit(device->fault_word, memory_order_relaxed))
         return WICK_OK;
-    TRY_IN(element_fault_status(atomic_exchange(device->alarm, 0)), "in an earlier call on %s",
+    TRY_IN(element_fault_status(atomic_exchange(device->fault_word, 0)), "in an earlier call on %s",
            device->name);
     return WICK_OK;
 }

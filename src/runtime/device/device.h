@@ -114,7 +114,7 @@ struct wick_device {
     size_t direct_words; // The most that a direct launch can have, or 0 for none.
     size_t inline_words; // The largest table that travels with a launch that is not direct.
     // For a device that calls do not wait for: the host's memory, where it reports a bad element.
-    atomic_int_least64_t *alarm;
+    atomic_int_least64_t *fault_word;
 
     atomic_size_t workspace_bytes; // That bindings hold now.
     atomic_int references;
@@ -142,8 +142,8 @@ static inline const char *device_local_name(const wick_device *named) {
 wick_status device_kernel(wick_device *device, const kernel *wanted, const kernel **out_kernel);
 void kernel_release(const kernel *held); // Which may be NULL.
 
-// The error for what the alarm holds, if anything. It clears the alarm.
-wick_status device_take_alarm(wick_device *device);
+// The error for what the fault word holds, if anything. It clears the word.
+wick_status device_take_fault(wick_device *device);
 
 static inline bool same_program(const program *a, const program *b) {
     return a == b || (program_size(a) == program_size(b) && memcmp(a, b, program_size(a)) == 0);

@@ -50,7 +50,8 @@ static void point_at_workspace(const binding *bound, const placed_task *placed) 
         words[TOTAL_PARTIALS] = in_workspace(bound, of->instances[instance].partials);
         words[TOTAL_FIRST_PART] = placed->first_parts[i];
         words[TOTAL_PARTS] = of->instances[instance].parts;
-        words[TOTAL_ALARM] = of->total.is_check ? (uintptr_t)bound->callee->device->alarm : 0;
+        words[TOTAL_FAULT_WORD] =
+            of->total.is_check ? (uintptr_t)bound->callee->device->fault_word : 0;
     }
 }
 
@@ -157,7 +158,7 @@ static wick_status run_checked(binding *bound, wick_stream stream) {
     }
     // A run that stopped midway may have left a ticket half counted.
     if (status != WICK_OK) binding_close_workspace(bound);
-    return status == WICK_OK && !device->alarm ? read_checks(bound) : status;
+    return status == WICK_OK && !device->fault_word ? read_checks(bound) : status;
 }
 
 static wick_status run_in_borrowed_workspace(binding *bound, wick_stream stream) {
@@ -215,7 +216,7 @@ wick_status binding_check_pointers(binding *bound) {
 
 wick_status binding_run(binding **bound, wick_stream stream) {
     binding *current = *bound;
-    TRY(device_take_alarm(current->callee->device));
+    TRY(device_take_fault(current->callee->device));
     TRY(binding_check_pointers(current));
     if (current->is_stale) {
         TRY(binding_recreate(current, bound));

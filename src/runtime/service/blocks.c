@@ -96,7 +96,7 @@ static wick_status send_from(graph_session *self, uint32_t sequence, const block
                              uint64_t address, size_t bytes) {
     wick_device *device = self->device;
     keep_fault(self, device->operations->synchronize(device, NULL));
-    keep_fault(self, device_take_alarm(device));
+    keep_fault(self, device_take_fault(device));
     TRY(take_fault(self));
     TRY(check_block(found, true));
     TRY(prepare_staging(self));

@@ -185,7 +185,7 @@ static wick_status run(graph_session *self, wick_function *function, const readi
     while (job->status == WICK_OK &&
            (status = function_call(function, job->args, argument_count(job->graph), NULL)) ==
                WICK_OUT_OF_RANGE &&
-           self->device->alarm && !function->callee.options.combiner)
+           self->device->fault_word && !function->callee.options.combiner)
         keep_fault(self, status);
     self->depth--;
     note_outcome(job, status);

@@ -108,8 +108,8 @@ int main(void) {
     operations.unload = keep;
     operations.launch = launch_nothing;
     device->operations = &operations;
-    static atomic_int_least64_t alarm; // Or the host would read a check that never ran.
-    device->alarm = &alarm;
+    static atomic_int_least64_t fault_word; // Or the host would read a check that never ran.
+    device->fault_word = &fault_word;
     device->direct_words = CUDA_DIRECT_WORDS;
     device->inline_words = 1 << 16;
     return harness_close(cmocka_run_group_tests(tests, NULL, NULL));

@@ -1,7 +1,7 @@
 # These tests are one suite for all devices: each program runs again for each of the others.
 target_link_libraries(support_api PUBLIC wick_worker wick_measure)
 target_sources(support_api PRIVATE tools/worker/private.c)
-foreach(name edge_cases bounds huge fusion strands lists updates random_graphs threads)
+foreach(name edge_cases bounds huge fusion interleaved lists updates random_graphs threads)
   set(cache WICK_CACHE_DIR=${CMAKE_BINARY_DIR}/kernel-cache)
   set_tests_properties(api_${name} PROPERTIES ENVIRONMENT "${cache};WICK_CPU_TIER=interpret")
   add_test(NAME api_${name}_compiled COMMAND api_${name})
@@ -14,10 +14,10 @@ foreach(name edge_cases bounds huge fusion strands lists updates random_graphs t
   endforeach()
 endforeach()
 
-# Only compiled code shuffles strands, and it does so differently for each width of vector.
+# Only compiled code shuffles members, and it does so differently for each width of vector.
 foreach(isa avx2 portable)
-  add_test(NAME api_strands_${isa} COMMAND api_strands)
-  set_tests_properties(api_strands_${isa} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT
+  add_test(NAME api_interleaved_${isa} COMMAND api_interleaved)
+  set_tests_properties(api_interleaved_${isa} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT
     "WICK_CACHE_DIR=${CMAKE_BINARY_DIR}/kernel-cache;WICK_CPU_TIER=compile;WICK_CPU_ISA=${isa}")
 endforeach()
 

@@ -1,10 +1,10 @@
 // Operands whose fastest axis is short, and rows that pass through several loops.
 #include "runtime/api/harness.h"
 
-static void check_strands(dtype type, int64_t strands, int64_t length) {
-    const shape planes = SHAPE(3, strands, length);
-    const int64_t *woven = STRIDES(strands * length, 1, strands);
-    const DLTensor *x = view_of(small_integers(type, planes, 1), 0, planes, woven),
+static void check_members(dtype type, int64_t members, int64_t length) {
+    const shape planes = SHAPE(3, members, length);
+    const int64_t *interleaved = STRIDES(members * length, 1, members);
+    const DLTensor *x = view_of(small_integers(type, planes, 1), 0, planes, interleaved),
                    *y = small_integers(type, planes, 2);
     double *sums = values_of(x);
     const double *others = values_of(y);
@@ -16,17 +16,17 @@ static void check_strands(dtype type, int64_t strands, int64_t length) {
     assert_array(x, others);
 }
 
-static void any_number_of_strands_of_any_width(void **state) {
+static void any_number_of_members_of_any_width(void **state) {
     static const dtype types[] = {DTYPE_I8, DTYPE_BF16, DTYPE_F32, DTYPE_F64};
-    for (int64_t strands = 2; strands <= 9; strands++) {
-        check_strands(types[strands % 4], strands, 83);
-        if (strands < 6) check_strands(types[(strands + 1) % 4], strands, 128);
+    for (int64_t members = 2; members <= 9; members++) {
+        check_members(types[members % 4], members, 83);
+        if (members < 6) check_members(types[(members + 1) % 4], members, 128);
         harness_free(state);
     }
 }
 
 // Whole vectors would write over the strand that is left out.
-static void strands_with_a_gap_leave_it_alone(void **state) {
+static void members_with_a_gap_leave_it_alone(void **state) {
     (void)state;
     const DLTensor *pixels = FILLED(DTYPE_F32, SHAPE(70, 3), 7),
                    *two = view_of(pixels, 0, SHAPE(2, 70), STRIDES(1, 3));
@@ -64,8 +64,8 @@ static void values_outlast_the_rows_that_follow_them(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(any_number_of_strands_of_any_width),
-        TEST(strands_with_a_gap_leave_it_alone),
+        TEST(any_number_of_members_of_any_width),
+        TEST(members_with_a_gap_leave_it_alone),
         TEST(two_short_axes_make_one_weave),
         TEST(values_outlast_the_rows_that_follow_them),
     };
