@@ -17,7 +17,13 @@ Inputs = tuple[Any, ...]
 Combiner = Callable[[Any, int], object]
 
 MOST_RESULTS = 1024  # Of a graph.
-_TOTALS = operators_with("LIST_WIDE")
+
+
+def _in_both_forms(trait: str) -> set[str]:
+    return {name + ending for name in operators_with(trait) for ending in ("", "_")}
+
+
+_TOTALS, _CHECK_ELEMENTS = _in_both_forms("LIST_WIDE"), _in_both_forms("CHECKS_ELEMENTS")
 
 
 class Kernel:
@@ -177,9 +183,6 @@ def _run_all_or_none(checked: list[tuple[Part, list[bool]]]) -> list[Inputs]:
             _restorer().run(pair)
         raise
     return results
-
-
-_CHECK_ELEMENTS = {name + end for name in operators_with("CHECKS_ELEMENTS") for end in ("", "_")}
 
 
 @functools.cache
