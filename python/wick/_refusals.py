@@ -41,7 +41,7 @@ def may_be_a_gap(error: Exception) -> bool:
 
 
 def as_trace_failure(error: Exception) -> TraceFailed:
-    kinds = ValueError, *_EAGERS_ERRORS.get(reason_of(error), ())
+    kinds: tuple[type[Exception], ...] = (ValueError, *_EAGERS_ERRORS.get(reason_of(error), ()))
     if isinstance(error, OutOfRange) and IndexError not in kinds:
         kinds += (IndexError,)
     return TraceFailed(message_of(error), kinds)
