@@ -1,6 +1,7 @@
 """What the suites share: tests that take `device` run on the CPU, and on a GPU if there is one."""
 
 import contextlib
+import gc
 import os
 import signal
 
@@ -35,6 +36,12 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker("slow")
 
 
+def pytest_collection_finish():
+    # Hundreds of tests collect garbage, and each would visit every object that the imports made.
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     if request.param == "cuda":
@@ -43,6 +50,13 @@ def device(request):
         if request.node.get_closest_marker("wide") and not request.config.getoption("--wide"):
             pytest.skip("slow to compile for a GPU: pass --wide")
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def _device_first(request):
+    """So a test that is skipped for want of a GPU does not set up its other fixtures."""
+    if "device" in request.fixturenames:
+        request.getfixturevalue("device")
 
 
 @pytest.fixture(autouse=True)
