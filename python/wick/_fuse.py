@@ -15,7 +15,7 @@ from ._kernel import Combiner, Inputs, Kernel
 from ._refusals import REFUSALS, is_overlap
 from ._tables import parameters_of
 from ._trace.captures import Inlined
-from ._trace.graph import Manner
+from ._trace.graph import Options
 from ._trace.variant import Tracer, Variant
 from ._values import Graph, is_tensor_list
 
@@ -31,13 +31,13 @@ class Fused(Inlined):
         strict: bool = False,
         combine: Combiner | None = None,
         name: str = "",
-        is_plain: bool = False,
+        is_user_code: bool = False,
     ) -> None:
-        """`is_plain` is for the user's function, as against an optimizer's formula."""
+        """`is_user_code` is for the user's function, as against an optimizer's formula."""
         if not callable(function):
             raise TypeError(f"wick.fuse takes a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
-        self._strict, self._combine, self._is_plain = strict, combine, is_plain
+        self._strict, self._combine, self._is_user_code = strict, combine, is_user_code
         self._fallbacks = Fallbacks(
             name or getattr(function, "__qualname__", repr(function)), strict
         )
@@ -54,7 +54,7 @@ class Fused(Inlined):
         found: Any = inspect.getmodule(self.__wrapped__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        options = self._strict, None, "", self._is_plain
+        options = self._strict, None, "", self._is_user_code
         return name if found is self else (Fused, (self.__wrapped__, *options))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -104,7 +104,7 @@ class Fused(Inlined):
         method: str,
     ) -> Any:
         """The engine may have refused only a shortcut of the trace, so this tries with none."""
-        verdict = variant.verdict(error, values, self._is_plain)
+        verdict = variant.verdict(error, values, self._is_user_code)
         is_refusal = isinstance(verdict, TraceFailed | InvalidArgument) and not is_overlap(verdict)
         if is_refusal and variant.facts.took_shortcut:
             known = [x for x in self._variants if x.facts.is_careful]
@@ -113,7 +113,7 @@ class Fused(Inlined):
                 return getattr(careful, method)(values)
             except REFUSALS as second:
                 self._put_first(variant)
-                verdict = careful.verdict(second, values, self._is_plain)
+                verdict = careful.verdict(second, values, self._is_user_code)
         try:
             raise verdict from None
         finally:
@@ -132,8 +132,8 @@ class Fused(Inlined):
                 break
         else:
             _core.refuse_if_watched()  # Raises for this call only, so it leaves no variant.
-            manner, names = Manner(self._is_plain, is_careful), self._names(args, kwargs)
-            variant = Tracer(self.__wrapped__, args, kwargs, names, manner).trace(self._kernel)
+            options, names = Options(self._is_user_code, is_careful), self._names(args, kwargs)
+            variant = Tracer(self.__wrapped__, args, kwargs, names, options).trace(self._kernel)
             values = variant.fetch(args, kwargs)
             if values is None:
                 raise CannotFuse("something that it reads is new every time")
@@ -153,7 +153,7 @@ class Fused(Inlined):
         # Unlike ==, this tells 1 from 1.0 and 0.0 from -0.0.
         key = repr((graph, tracked, unversioned))
         kernel = self._kernels.get(key) or Kernel(
-            graph, tracked, self._combine, unversioned, takes_turns=self._is_plain
+            graph, tracked, self._combine, unversioned, takes_turns=self._is_user_code
         )
         others = [item for item in self._kernels.items() if item[0] != key]
         self._kernels = dict([(key, kernel), *others][:MOST_KERNELS])
@@ -194,4 +194,4 @@ def fuse(function: Callable[..., Any] | None = None, /, *, strict: bool = False)
     """
     if function is None:
         return functools.partial(fuse, strict=strict)
-    return Fused(function, strict, is_plain=True)
+    return Fused(function, strict, is_user_code=True)

@@ -17,7 +17,7 @@ def assign(x: Tensor, index: Any, value: Any) -> None:
     if source and source[0] is x and _is_same_index(source[1], index):
         return  # As at the end of `x[index] += 1`.
     if not x.is_array:
-        x.trace.hold_method("__setitem__")
+        x.trace.guard_method("__setitem__")
     elif value is not x:
         from . import arrays
 
@@ -28,7 +28,7 @@ def assign(x: Tensor, index: Any, value: Any) -> None:
     if index is not ...:
         x = x.view_at(index)
     if is_number(value):
-        update("fill_" if x.trace.is_plain and not x.is_array else "copy_", x, value)
+        update("fill_" if x.trace.is_user_code and not x.is_array else "copy_", x, value)
     elif not isinstance(value, Tensor):
         update("copy_", x, value)
     elif not _is_itself(x, value):
@@ -61,7 +61,7 @@ def _fill_where(x: Tensor, mask: Tensor, value: Any) -> None:
 def _without_leading_ones(value: Tensor, x: Tensor) -> Tensor:
     trace = x.trace
     if not trace.is_careful and not x.is_array:
-        trace.took_shortcut |= trace.is_plain  # Ranks would have to be guarded at every call.
+        trace.took_shortcut |= trace.is_user_code  # Ranks would have to be guarded at every call.
         return value
     extra = value.ndim - x.ndim
     return value.apply("reshape", list(value.shape[extra:])) if extra > 0 else value

@@ -125,7 +125,7 @@ class Captures:
 
     def compare_identities(self) -> None:
         """From here on one tensor is one symbol. Otherwise only the engine asks, and for less."""
-        if self.trace.compares_identities or not self.trace.is_plain:
+        if self.trace.compares_identities or not self.trace.is_user_code:
             return
         self.trace.compares_identities = True
         shown = [x for x in self._tensors if not x.per_position or self.guards.value(x)]

@@ -81,7 +81,7 @@ def conditions_of(trace: Trace, op: str, args: Any, kwargs: dict[str, Any]) -> l
         raise TraceFailed(f"arange makes no {kwargs['dtype']}")
     if op == "round" and "decimals" in kwargs and args and not args[0].is_array:
         return _some_float(input=args[0])
-    if op not in _CONDITIONS or not trace.is_plain:
+    if op not in _CONDITIONS or not trace.is_user_code:
         return []
     bound = bind(op, args, kwargs)
     tensors = [x for x in bound.values() if isinstance(x, Tensor)]

@@ -24,11 +24,11 @@ class Detail(enum.IntEnum):
     SIZES = 2
 
 
-class Manner(NamedTuple):
+class Options(NamedTuple):
     """How to trace."""
 
     # It is the user's own function, and not an optimizer's, whose numbers may be tensors too.
-    is_plain: bool
+    is_user_code: bool
     # Take no shortcut, such as leaving arithmetic on numbers to the engine, which may refuse it.
     is_careful: bool = False
 
@@ -41,9 +41,9 @@ def _start_together(first: Any, second: Any) -> bool:
 class Trace:
     """`position` is the index into the call's lists whose items serve as examples."""
 
-    def __init__(self, guards: Guards, position: int, manner: Manner) -> None:
+    def __init__(self, guards: Guards, position: int, options: Options) -> None:
         self.guards, self.position = guards, position
-        self.is_plain, self.is_careful = manner
+        self.is_user_code, self.is_careful = options
         self.took_shortcut = False
         self.catches = False  # Some of the code has an `except` or a `finally`.
         self.compares_identities = False  # Some of it has an `is`.
@@ -91,7 +91,7 @@ class Trace:
 
     def guard_errstate(self) -> None:
         """Holds later calls to NumPy's present handling of errors, and to the warning filters."""
-        if not self.is_plain or self.errstate is not None:
+        if not self.is_user_code or self.errstate is not None:
             return
         geterr = sys.modules["numpy"].geterr
         self.errstate = dict(geterr())
@@ -106,11 +106,11 @@ class Trace:
         now: dict[str, Any] | None = self.errstate and sys.modules["numpy"].geterr()
         return None if now == self.errstate else now
 
-    def hold_method(self, name: str) -> Any:
+    def guard_method(self, name: str) -> Any:
         """A method of torch.Tensor, which later calls must still find. A patched one is refused."""
         kind = getattr(sys.modules.get("torch"), "Tensor", None)
         method = getattr(kind, name, None)
-        if method is not None and self.is_plain:
+        if method is not None and self.is_user_code:
             self.guards.pin_attribute(kind, name)
             if is_replacement(method):
                 raise CannotFuse(f"Tensor.{name} has been replaced")
@@ -119,7 +119,7 @@ class Trace:
     def are_one(self, first: int, second: int) -> bool:
         """Whether two nodes are one value, or inputs that start at one address."""
         registers = [register for register, node in self.inputs.items() if node in (first, second)]
-        if len(registers) < 2 or not self.is_plain:
+        if len(registers) < 2 or not self.is_user_code:
             return first == second
         return bool(self.decide(self.guards.apply(_start_together, *registers)))
 
@@ -150,14 +150,14 @@ class Trace:
             layouts, pinned = function.infer(examples, ())
         except (InvalidArgument, CannotFuse) as error:
             if isinstance(error, InvalidArgument) or is_too_large(error):
-                self._hold_to_refusal(function)
+                self._guard_refusal(function)
             raise
         for register, is_pinned in zip(self.inputs, pinned, strict=True):
             if is_pinned:
                 self.guards.pin(register)
         return layouts[0]
 
-    def _hold_to_refusal(self, function: _core.Function) -> None:
+    def _guard_refusal(self, function: _core.Function) -> None:
         """A refusal may be due to any size or number, so later calls ask the engine again."""
         picks = (f"{{}}[{self.position}], " if x.per_position else "{}, " for x in self.inputs)
         self.guards.compute("{}((" + "".join(picks) + "), ())", function.infer, *self.inputs)

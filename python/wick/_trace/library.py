@@ -84,7 +84,7 @@ class Library:
         value = getattr(module, name)
         if is_replacement(value):
             return self._captures.show(guards.compute("getattr({}, {})", module, name), name)
-        if self._trace.is_plain:
+        if self._trace.is_user_code:
             guards.pin_attribute(module, name)
         return self.show(value) if is_library(value) else value
 

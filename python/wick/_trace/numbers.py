@@ -35,7 +35,7 @@ class Number(Symbol):
         made, example = cls(trace, "input", register, label), trace.example(register)
         if is_numpy_number(example):
             made.numpy_dtype = example.dtype
-            made.hold_to_type()
+            made.guard_type()
             trace.guard_errstate()
         return made
 
@@ -77,7 +77,7 @@ class Number(Symbol):
         if self._node is None and self._register is None:
             self._register = self._compute()
 
-    def hold_to_type(self) -> None:
+    def guard_type(self) -> None:
         guards, register = self.trace.guards, self.register
         if not register.per_position:
             guards.pin_type(register)
@@ -92,7 +92,7 @@ class Number(Symbol):
         if self._kind is None:
             self._kind = self._kind_by_rule()
         if self._kind is None:
-            self.hold_to_type()
+            self.guard_type()
             self._kind = type(plain(self.trace.example(self.register)))
         return self._kind
 
@@ -160,7 +160,7 @@ def computed(trace: Trace, function: Callable[..., Any], *operands: Operand) -> 
     made = Number.of_register(trace, evaluate(trace, function, _registers(operands)), "a number")
     made.is_of_sizes = any(isinstance(x, Number) and x.is_of_sizes for x in operands)
     if function is operator.pow:
-        made.hold_to_type()  # It alone gives an int, a float or a complex by its operands' values.
+        made.guard_type()  # It alone gives an int, a float or a complex by its operands' values.
     return made
 
 

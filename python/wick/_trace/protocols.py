@@ -40,7 +40,7 @@ def _add_operator(kind: type, name: str, op: str, is_reflected: bool = False) ->
         if others[1:]:
             return NotImplemented
         if isinstance(self, Tensor) and not self.is_array:
-            self.trace.hold_method(name)
+            self.trace.guard_method(name)
         operands = (*others, self) if is_reflected else (self, *others)
         return operate(op, *operands, in_place=kind is Tensor)
 

@@ -99,8 +99,8 @@ class Returns:
             return leaf.register
         if isinstance(leaf, Proxy):
             return leaf.wick_register
-        is_plain = leaf is None or isinstance(leaf, (str, *NUMBERS)) or is_numpy_number(leaf)
-        if not is_plain and type(leaf).__name__ not in ("dtype", "device"):
+        is_constant = leaf is None or isinstance(leaf, (str, *NUMBERS)) or is_numpy_number(leaf)
+        if not is_constant and type(leaf).__name__ not in ("dtype", "device"):
             raise CannotFuse(f"it returns a {type(leaf).__name__}")
         return leaf
 

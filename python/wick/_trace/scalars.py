@@ -22,7 +22,7 @@ def call_math(function: Any, *args: Any, **kwargs: Any) -> Any:
     if any(isinstance(x, Tensor) for x in symbols):
         if not is_operator:
             return function(*args)
-        return on_read_numbers(name, args) if trace.is_plain else apply(trace, name, *args)
+        return on_read_numbers(name, args) if trace.is_user_code else apply(trace, name, *args)
     varies = any(isinstance(x, Number) and x.varies for x in symbols)
     if varies and is_operator and not trace.is_careful:
         return on_numbers(trace, name, *(x * 1.0 for x in args), function=function)
@@ -62,7 +62,7 @@ def choose(builtin: Any, better: str, *args: Any, **kwargs: Any) -> Any:
         if not tensors:
             return on_numbers(wins.trace, "where", wins, other, best)
         chosen = apply(wins.trace, "where", wins, other, best)
-        for tensor in tensors if wins.trace.is_plain else ():
+        for tensor in tensors if wins.trace.is_user_code else ():
             check_one_element(tensor)
             if tensor.dtype != chosen.dtype:  # The winner would keep its own.
                 tensor.needs_values()

@@ -39,7 +39,7 @@ def check_signature(
     """Raises PyTorch's TypeError, as for a number where only a tensor will do."""
     has_arrays = any(isinstance(x, Tensor) and x.is_array for x in symbols_in((args, kwargs)))
     is_native = inspect.isbuiltin(function) or inspect.ismethoddescriptor(function)
-    if not trace.is_plain or has_arrays or not is_native:
+    if not trace.is_user_code or has_arrays or not is_native:
         return
     empty = functools.partial(sys.modules["torch"].ones, device="cpu")
     try:

@@ -68,7 +68,7 @@ def _check_python_function(trace: Trace, function: Any, name: str) -> None:
     if module_of(function) not in _OPERATOR_MODULES:
         raise CannotFuse(f"{module_of(function)}.{name} is not an operator that wick fuses")
     torch = sys.modules["torch"]
-    is_passed_on = trace.is_plain and name in function.__code__.co_names and name in vars(torch)
+    is_passed_on = trace.is_user_code and name in function.__code__.co_names and name in vars(torch)
     if is_passed_on and is_replacement(trace.guards.pin_attribute(torch, name)):
         raise CannotFuse(f"torch.{name} has been replaced")
 
@@ -107,7 +107,7 @@ def _check_place_of_new(trace: Trace, name: str, args: tuple[Any, ...]) -> None:
 
 def call_by_name(trace: Trace, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     args = tuple(x.wick_contents() if isinstance(x, StandIn) else x for x in args)
-    if name in _FACTORIES and kwargs.get("device") is None and trace.is_plain:
+    if name in _FACTORIES and kwargs.get("device") is None and trace.is_user_code:
         _check_place_of_new(trace, name, args)
     kwargs = _tidy(trace, name, kwargs)
     if not args and "input" in kwargs and name != "where":
@@ -203,7 +203,7 @@ def attribute(x: Tensor, name: str) -> Any:
         return functools.partial(_where, x)
     if x.is_array:
         return lambda *args, **kwargs: call_by_name(x.trace, name, (x, *args), kwargs)
-    method = x.trace.hold_method(name)
+    method = x.trace.guard_method(name)
     if method is None:
         return _own_attribute(x, name)
     if not callable(method):

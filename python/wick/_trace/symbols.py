@@ -31,7 +31,7 @@ def apply(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> "Tensor
         trace.promotions.append((node, [x.node for x in tensors]))
     if first is None or name not in MAY_SHARE or bound.get("copy") is True:
         return result
-    must_know = first.whole is not None or (trace.compares_identities and trace.is_plain)
+    must_know = first.whole is not None or (trace.compares_identities and trace.is_user_code)
     is_cast = name in ("to", "type_as") and bound.get("memory_format") is None
     if must_know and is_cast and result.dtype == first.dtype:
         return first
@@ -115,7 +115,11 @@ class Tensor(Symbol):
 
     def part(self, name: str) -> "Tensor":
         """Its real, imag or conj."""
-        if not self.trace.is_plain or self.trace.is_remote() or "complex" not in str(self.dtype):
+        if (
+            not self.trace.is_user_code
+            or self.trace.is_remote()
+            or "complex" not in str(self.dtype)
+        ):
             return self.apply(name)
         made = self.as_part(self if self.whole is None else self.whole)
         made.parts += (name,)
@@ -157,7 +161,7 @@ class Tensor(Symbol):
         # `p.data -= step` ends by assigning what it has updated.
         if name == "data" and isinstance(value, Tensor) and value.data_of is self:
             return
-        if name in ("real", "imag") and self.trace.is_plain:
+        if name in ("real", "imag") and self.trace.is_user_code:
             getattr(self, name)[...] = value
             return
         is_own_grad = isinstance(value, Tensor) and value.input_label == f"{self.input_label}.grad"
@@ -169,7 +173,7 @@ class Tensor(Symbol):
 
     def __getitem__(self, index: Any) -> "Tensor":
         if not self.is_array:
-            self.trace.hold_method("__getitem__")
+            self.trace.guard_method("__getitem__")
         part = self.view_at(index)
         return part.apply("clone") if part.is_numpy_scalar else part
 

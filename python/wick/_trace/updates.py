@@ -18,7 +18,7 @@ def update(name: str, target: Operand = None, /, *args: Operand, **kwargs: Opera
         raise CannotFuse(f"{name} updates a tensor that the function made from constants")
     trace = target.trace
     check_reads_no_view_of(target, (args, kwargs))
-    if trace.is_plain and (target.view_of or target.whole is not None):
+    if trace.is_user_code and (target.view_of or target.whole is not None):
         _store_in_view(target, update(name, target.apply("clone"), *args, **kwargs))
         return target
     node = record(trace, name, target, *args, **kwargs)

@@ -17,7 +17,7 @@ from .._refusals import (
 )
 from .._values import Graph, find_lists, map_tree
 from .captures import Captures
-from .graph import Detail, Manner, Trace
+from .graph import Detail, Options, Trace
 from .guards import ARGS, KWARGS, Fetch, Guards, Register
 from .modes import check_default_dtype
 from .returns import Builder, Returns, builder_of
@@ -91,7 +91,7 @@ class Variant:
     def check(self, values: Inputs) -> None:
         check_parts(self._parts(values))
 
-    def verdict(self, error: Exception, values: Inputs, is_plain: bool) -> Exception:
+    def verdict(self, error: Exception, values: Inputs, is_user_code: bool) -> Exception:
         """What to raise for the engine's refusal: TraceFailed, if only an eager run can tell."""
         if isinstance(error, CannotFuse):
             return (
@@ -99,7 +99,7 @@ class Variant:
             )
         if may_be_a_gap(error):
             return as_trace_failure(error)
-        if not is_plain or not can_repeat(error, values):
+        if not is_user_code or not can_repeat(error, values):
             return error
         operators = {name for branch in self._branches for name in branch.kernel.operators}
         if isinstance(error, InvalidArgument):
@@ -133,9 +133,9 @@ class Tracer:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         names: list[str],
-        manner: Manner,
+        options: Options,
     ) -> None:
-        self._manner = manner
+        self._options = options
         self._function, self._keywords, self._names = function, list(kwargs), names
         self._guards = guards = Guards(args, kwargs)
         self._lists = find_lists(dict(zip(names, (*args, *kwargs.values()), strict=True)))
@@ -168,7 +168,7 @@ class Tracer:
         return _Facts(
             has_lists=bool(self._lists),
             catches=any(trace.catches for trace in self._traces),
-            is_careful=self._manner.is_careful,
+            is_careful=self._options.is_careful,
             took_shortcut=any(trace.took_shortcut for trace in self._traces),
         )
 
@@ -176,7 +176,7 @@ class Tracer:
         if may_be_a_gap(error) or facts.took_shortcut:
             return True
         examples = [self._guards.value(register) for register in self._arguments]
-        if not self._manner.is_plain or not can_repeat(error, examples):
+        if not self._options.is_user_code or not can_repeat(error, examples):
             return False
         return facts.catches or may_pass_eagerly(error, (), facts.has_lists)
 
@@ -189,7 +189,7 @@ class Tracer:
             return self._record_once(position, compares_identities=True)
 
     def _record_once(self, position: int, compares_identities: bool) -> _Recording:
-        trace = Trace(self._guards, position, self._manner)
+        trace = Trace(self._guards, position, self._options)
         trace.compares_identities = compares_identities
         self._traces.append(trace)
         captures = Captures(trace, self._arguments)
