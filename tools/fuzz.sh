@@ -30,7 +30,7 @@ seed_formats() {
         (cd corpus/formats && csplit -sz - '/<GRAPH_EXPORT>/' '{*}')
     sed '/GRAPH_EXPORT/d; s/^[^]]*] //' corpus/formats/xx00 >corpus/formats/ir
     echo "h = layer_norm(x[1:, None] + r, [8], eps=1e-5); p -= h.to(half); return h.T" >corpus/formats/formula
-    sed -n 's/^[A-Z]*(\([a-z_0-9]*\),.*/"\1"/p' "$root/src/compiler/graph/ops.def" >formats.words
+    sed -n 's/^[A-Z]*(\([a-z_0-9]*\),.*/"\1"/p' "$root"/src/compiler/graph/*.def >formats.words
 }
 
 seed_files() {

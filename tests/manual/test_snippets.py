@@ -43,7 +43,7 @@ def blocks(*languages):
     """Those with `--torch` are slow, since they run Inductor."""
     return [
         pytest.param(
-            code, id=f"{page.stem}-{i}", marks=pytest.mark.slow if "--torch" in code else ()
+            code, id=f"{page.stem}-{i}", marks=pytest.mark.slow if "wick bench" in code else ()
         )
         for page in PAGES
         for i, (language, code) in enumerate(
