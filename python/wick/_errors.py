@@ -54,25 +54,24 @@ def message_of(error: BaseException) -> Message:
 
 
 class _Noticed(Exception):
+    """An error that `uncatchable` learns of as soon as it is made."""
+
     def __init__(self, *args: object) -> None:
         super().__init__(*args)
-        getattr(_thread, "raised", []).append((type(self), args))
+        if (raised := getattr(_thread, "raised", None)) is not None:
+            raised.append((type(self), args))
 
 
 @contextlib.contextmanager
 def uncatchable() -> Iterator[None]:
     """Raises the first of wick's errors at the end, even if a traced function has caught it."""
-    outer, raised = (
-        vars(_thread).pop("raised", None),
-        list[tuple[type[Exception], tuple[object, ...]]](),
-    )
+    outer = getattr(_thread, "raised", None)
+    raised: list[tuple[type[Exception], tuple[object, ...]]] = []
     _thread.raised = raised
     try:
         yield
     finally:
-        del _thread.raised
-        if outer is not None:
-            _thread.raised = outer
+        _thread.raised = outer
         for kind, args in raised:
             raise kind(*args) from None
 

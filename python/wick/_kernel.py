@@ -147,7 +147,8 @@ def check_parts(parts: list[Part]) -> list[tuple[Part, list[bool]]]:
     for part, writes in checked:
         for name, value, is_written in zip(part.kernel.names, part.all_inputs, writes, strict=True):
             inputs[id(value)] = name, value
-            written.update([id(value)] * is_written)
+            if is_written:
+                written.add(id(value))
     has_total = any(part.kernel.operators & _TOTALS for part in parts)
     if checked[1:] and (has_total or not all(_is_list(inputs[key][1]) for key in written)):
         raise CannotFuse(
@@ -168,6 +169,10 @@ def run_parts(parts: list[Part]) -> Inputs:
     return tuple(_merge(parts, pieces) for pieces in zip(*results, strict=True))
 
 
+_COPIER = Kernel(b"return x.clone()", tracked=())
+_RESTORER = Kernel(b"x.copy_(saved); return", tracked=(), unversioned=(0,))
+
+
 def _run_all_or_none(checked: list[tuple[Part, list[bool]]]) -> list[Inputs]:
     """A bad element cancels its own part's updates, so those of earlier parts are put back."""
     may_fail = any(part.kernel.operators & _CHECK_ELEMENTS for part, _ in checked[1:])
@@ -176,23 +181,13 @@ def _run_all_or_none(checked: list[tuple[Part, list[bool]]]) -> list[Inputs]:
         for part, writes in checked:
             if may_fail:
                 written = itertools.compress(part.inputs, writes)
-                saved += [(x, *_copier().run((x,))) for x in written]
+                saved += [(x, *_COPIER.run((x,))) for x in written]
             results.append(part.kernel.function.run(part.inputs, part.kernel.tracked))
     except OutOfRange:
         for pair in reversed(saved):
-            _restorer().run(pair)
+            _RESTORER.run(pair)
         raise
     return results
-
-
-@functools.cache
-def _copier() -> Kernel:
-    return Kernel(b"return x.clone()", tracked=())
-
-
-@functools.cache
-def _restorer() -> Kernel:
-    return Kernel(b"x.copy_(saved); return", tracked=(), unversioned=(0,))
 
 
 def _merge(parts: list[Part], pieces: tuple[Any, ...]) -> Any:

@@ -120,12 +120,9 @@ class Worker(_core.Connection):
         if isinstance(value, list | tuple):
             return [self.put(item) for item in value]
         if is_remote(value):
-            is_array_like = isinstance(value, RemoteArray)
-            return (
-                value
-                if value.worker is self
-                else self.put(value.numpy() if is_array_like else value.cpu())
-            )
+            if value.worker is self:
+                return value
+            value = value.numpy() if isinstance(value, RemoteArray) else value.cpu()
         if is_torch(value):
             return self._put(RemoteTensor, _plain_tensor(value))
         if is_array(value) or is_numpy_number(value):

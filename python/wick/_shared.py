@@ -10,7 +10,7 @@ import sys
 from typing import Any
 
 from ._errors import InvalidArgument
-from ._values import is_tensor, is_torch, map_tree
+from ._values import is_tensor, is_torch, leaves_of, map_tree
 
 _IN_PLACE = re.compile(r"__i\w+__|[a-z]\w*_")
 
@@ -37,9 +37,7 @@ def _shared_array() -> Any:
 
 
 def _inherit(result: Any, written: bool, *operands: Any) -> Any:
-    marks: list[bool] = []
-    map_tree(lambda x: marks.append(is_shared(x) or not is_tensor(x)), operands)
-    if not all(marks):
+    if any(is_tensor(x) and not is_shared(x) for x in leaves_of(operands)):
         if is_shared(result) and written:
             raise InvalidArgument(
                 "a tensor that is written differs by position, so it must be a list"
@@ -49,9 +47,8 @@ def _inherit(result: Any, written: bool, *operands: Any) -> Any:
 
 
 def is_shared(value: Any) -> bool:
-    return (
-        is_tensor(value) and type(value) is (_shared_tensor if is_torch(value) else _shared_array)()
-    )
+    kind = _shared_tensor if is_torch(value) else _shared_array
+    return is_tensor(value) and type(value) is kind()
 
 
 def mark(value: Any) -> Any:

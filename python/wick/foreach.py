@@ -52,9 +52,8 @@ class _Operator:
     ) -> None:
         self.__name__ = self.__qualname__ = name
         ending = "return" if name.endswith("_") else "return result"
-        self._formula = (
-            f"result = {formula or f'{_OPERATORS.get(name, name)}({operands})'}\n{then}\n{ending}"
-        )
+        call = formula or f"{_OPERATORS.get(name, name)}({operands})"
+        self._formula = f"result = {call}\n{then}\n{ending}"
         self._takes_pytorchs_operands = not formula
         self._fallbacks = Fallbacks(f"wick.foreach.{name}")
 
@@ -105,10 +104,9 @@ class _Operator:
     def _run_in_pytorch(self, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
         """So that a mode sees PyTorch's own operator. None if that lacks these operands."""
         function = getattr(sys.modules.get("torch"), f"_foreach_{self.__name__}", None)
-        has_extras = any(map(is_array, leaves_of(inputs))) or any(
-            is_torch(x) and x.ndim for x in inputs
-        )
-        if function is None or has_extras or not self._takes_pytorchs_operands:
+        has_arrays = any(map(is_array, leaves_of(inputs)))
+        shares_tensor = any(is_torch(x) and x.ndim for x in inputs)
+        if function is None or has_arrays or shares_tensor or not self._takes_pytorchs_operands:
             return None
         named = dict(zip(self._kernel.names, inputs, strict=True))
         keywords = {"alpha": named.pop("alpha")} if "alpha" in named else {}
@@ -252,12 +250,9 @@ def _takes_self(function: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> list[Any]:
-        first = (
-            [keywords.pop(key) for key in ("self", "tensors") if key in keywords]
-            if keywords
-            else ()
-        )
-        return function(*first, *args, **keywords)
+        if keywords:
+            args = (*[keywords.pop(key) for key in ("self", "tensors") if key in keywords], *args)
+        return function(*args, **keywords)
 
     return call
 

@@ -8,6 +8,7 @@ traces, so this pass runs before that, on Dynamo's graph.
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from . import layouts
 from .nodes import calls_of, dynamo_example, graphs_in
@@ -17,13 +18,9 @@ MASK_POSITION = 3
 
 def _with_dense_rows(mask: Tensor) -> Tensor:
     for axis in range(mask.ndim - 2):
-        if _is_zero(mask.stride(axis)):
+        if statically_known_true(mask.stride(axis) == 0):
             mask = mask.narrow(axis, 0, 1)
     return mask.contiguous()
-
-
-def _is_zero(stride: object) -> bool:
-    return isinstance(stride, int) and stride == 0
 
 
 def densify_masks(module: GraphModule) -> None:
@@ -32,9 +29,10 @@ def densify_masks(module: GraphModule) -> None:
             by_position = len(node.args) > MASK_POSITION
             mask = node.args[MASK_POSITION] if by_position else node.kwargs.get("attn_mask")
             value = dynamo_example(mask) if isinstance(mask, Node) else None
-            if not isinstance(value, Tensor) or value.ndim == 0 or not _is_zero(value.stride(-1)):
+            if not isinstance(value, Tensor) or value.ndim == 0:
                 continue
-            if layouts.has_tensor_cores(value.device):
+            is_broadcast = statically_known_true(value.stride(-1) == 0)
+            if is_broadcast and layouts.has_tensor_cores(value.device):
                 with child.graph.inserting_before(node):
                     dense = child.graph.call_function(_with_dense_rows, (mask,))
                 node.replace_input_with(mask, dense)

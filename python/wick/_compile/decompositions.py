@@ -18,7 +18,7 @@ from .. import _core
 from .eager_layouts import decomposed, kept_whole
 from .gradients import GRADIENTS
 from .miniatures import has_miniature_form
-from .nodes import Layout, aten, has_hints
+from .nodes import Layout, aten, has_known_layout
 
 _DECOMPOSED = """
     _fused_rms_norm _fused_rms_norm_backward native_group_norm native_group_norm_backward
@@ -33,15 +33,12 @@ _DECOMPOSED = """
 
 def _full_like(like: Tensor, value: Any, *, memory_format: Any = None, **options: Any) -> Any:
     """Without this, a tensor would be stored, or saved, for its shape alone."""
-    if not has_hints(like) or like.layout != torch.strided or like.is_nested:
-        return NotImplemented
-    is_plain = Layout.of(like).is_dense_in(range(like.ndim))
-    if not is_plain or memory_format not in (None, torch.preserve_format, torch.contiguous_format):
+    is_dense = has_known_layout(like) and Layout.of(like).is_dense_in(range(like.ndim))
+    if not is_dense or memory_format not in (None, torch.preserve_format, torch.contiguous_format):
         return NotImplemented
     given = {name: option for name, option in options.items() if option is not None}
-    return aten.full.default(
-        like.shape, value, **{"dtype": like.dtype, "device": like.device} | given
-    )
+    defaults = {"dtype": like.dtype, "device": like.device}
+    return aten.full.default(like.shape, value, **defaults | given)
 
 
 def _traced_in_python() -> list[OpOverload]:

@@ -13,13 +13,9 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from .miniatures import Miniature, Outcome, run_on_miniatures
-from .nodes import Layout, aten, has_hints, laid_out, tensors_in
+from .nodes import Layout, as_sequence, aten, has_known_layout, laid_out, tensors_in
 
 _thread = threading.local()
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    return tensor.layout == torch.strided and not tensor.is_nested and has_hints(tensor)
 
 
 class _Correction(NamedTuple):
@@ -33,7 +29,7 @@ class _Correction(NamedTuple):
 
 
 def _correction(traced: Any, wanted: Miniature | None, casts: bool) -> _Correction:
-    if wanted is None or not isinstance(traced, Tensor) or not _is_plain(traced):
+    if wanted is None or not isinstance(traced, Tensor) or not has_known_layout(traced):
         return _Correction()
     layout, order = Layout.of(traced), wanted.layout.order
     # An axis that is short only in the miniature could be anywhere in its order.
@@ -48,7 +44,7 @@ def _correction(traced: Any, wanted: Miniature | None, casts: bool) -> _Correcti
 
 def _corrections(traced: Any, wanted: Outcome) -> list[_Correction]:
     """Only the first result is cast. A norm's backward pass takes its statistics as they are."""
-    results = traced if isinstance(traced, list | tuple) else [traced]
+    results = as_sequence(traced)
     pairs = enumerate(itertools.zip_longest(results, wanted.results[: len(results)]))
     return [_correction(x, y, casts=i == 0) for i, (x, y) in pairs]
 
@@ -85,16 +81,15 @@ def kept_whole(op: OpOverload) -> Callable[..., Any]:
         if vars(_thread).pop("tracing", None) is op:
             return NotImplemented
         operands = [x for value in (*args, *kwargs.values()) for x in tensors_in(value)]
-        if not all(map(_is_plain, operands)) or _leave_no_choice(operands):
+        if not all(map(has_known_layout, operands)) or _leave_no_choice(operands):
             return NotImplemented
         _thread.tracing = op
         try:
             traced = op(*args, **kwargs)
         finally:
             _thread.tracing = None
-        if not any(
-            map(any, _corrections(traced, run_on_miniatures(op, args, kwargs, on_cpu=True)))
-        ):
+        on_cpu = run_on_miniatures(op, args, kwargs, on_cpu=True)
+        if all(x == _Correction() for x in _corrections(traced, on_cpu)):
             return traced
         return _corrected(traced, run_on_miniatures(op, args, kwargs))
 

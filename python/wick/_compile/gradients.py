@@ -43,7 +43,7 @@ def _drops_nan(op: OpOverload, device: torch.device, length: int) -> bool:
 
 
 def _without_gradient(op: OpOverload, x: Tensor, where: Tensor) -> Tensor:
-    """Whether a NaN is among them depends on PyTorch's version, the device, and vectorising."""
+    """`where`, and x's NaNs if eager gives them 0 too. That varies by version, device and size."""
     if x.device.type not in ("cpu", "cuda") or not has_hints(x):
         return where
     length = _LONG if Layout.of(x).length >= _LONG else 1

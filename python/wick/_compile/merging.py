@@ -10,7 +10,7 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
-from .nodes import base_of, example, is_getitem, is_random, is_update, replace, tensors_in
+from .nodes import base_of, example, is_getitem, is_random, is_update, maker_of, replace, tensors_in
 
 
 def _is_repeatable(node: Node) -> bool:
@@ -20,19 +20,14 @@ def _is_repeatable(node: Node) -> bool:
         and op.namespace == "aten"
         and not is_random(op)
         and "empty" not in op.__name__
-        and any(True for _ in tensors_in(example(node)))
+        and bool(tensors_in(example(node)))
     )
-
-
-def _owner(node: Node) -> Node:
-    memory: Node = base_of(node)
-    return memory.all_input_nodes[0] if is_getitem(memory) else memory
 
 
 def merge_equal_nodes(graph: Graph) -> None:
     # Memory that a result has, or that is updated, stays that node's own.
     updates = [x for x in graph.nodes if is_update(x)]
-    owned = set(map(_owner, [*graph.output_node().all_input_nodes, *updates]))
+    owned = {maker_of(base_of(x)) for x in (*graph.output_node().all_input_nodes, *updates)}
     known: dict[Any, Node] = {}
     for node in list(graph.nodes):
         if is_update(node):

@@ -104,9 +104,7 @@ def has_miniature_form(op: OpOverload) -> bool:
 def _materialised(name: str, value: Any) -> Any:
     if isinstance(value, Miniature):
         sizes, strides = value.layout
-        span = 1 + sum(
-            max(size - 1, 0) * stride for size, stride in zip(sizes, strides, strict=True)
-        )
+        span = 1 + sum(max(n - 1, 0) * stride for n, stride in zip(sizes, strides, strict=True))
         fill = torch.zeros if name in _INDICES else torch.ones
         return fill(span, dtype=value.dtype, device=value.device).as_strided(sizes, strides)
     if isinstance(value, _Number):
@@ -126,12 +124,11 @@ def _perform(op: OpOverload, shrunk: Sequence[tuple[str, Any]]) -> Outcome:
         given = op(*positional, **arguments)
     except Exception as error:
         return Outcome(error=str(error).partition("\n")[0] or type(error).__name__)
-    return Outcome(
-        results=tuple(
-            Miniature(x.dtype, x.device, Layout.of(x)) if isinstance(x, Tensor) else None
-            for x in (given if isinstance(given, list | tuple) else [given])
-        )
+    results = (
+        Miniature(x.dtype, x.device, Layout.of(x)) if isinstance(x, Tensor) else None
+        for x in (given if isinstance(given, list | tuple) else [given])
     )
+    return Outcome(results=tuple(results))
 
 
 def without_modes(function: Callable[..., Result], *args: Any) -> Result:
@@ -174,10 +171,7 @@ def error_of(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
 def _call(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> str:
     try:
         with torch.random.fork_rng(devices=[]):
-            function(
-                *_materialised("", args),
-                **{name: _materialised("", x) for name, x in kwargs.items()},
-            )
+            function(*_materialised("", args), **{k: _materialised("", kwargs[k]) for k in kwargs})
     except Exception as error:
         return str(error)
     return ""

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -75,6 +75,10 @@ def has_hints(tensor: Tensor) -> bool:
     return all(isinstance(size, int) or size.node.has_hint() for size in sizes)
 
 
+def has_known_layout(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested and has_hints(tensor)
+
+
 class Layout(NamedTuple):
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
@@ -107,10 +111,13 @@ class Layout(NamedTuple):
         return True
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    for item in value if isinstance(value, list | tuple) else [value]:
-        if isinstance(item, Tensor):
-            yield item
+def as_sequence(value: Any) -> Sequence[Any]:
+    """The results of an operator, whether it has one or several."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    return [x for x in as_sequence(value) if isinstance(x, Tensor)]
 
 
 def device_of(node: Node) -> torch.device | None:
@@ -124,6 +131,11 @@ def bytes_of(node: Node) -> int:
 def is_getitem(node: Node) -> bool:
     """Whether it picks one of the results of an operator that has several."""
     return node.target is operator.getitem and isinstance(example(node.args[0]), list | tuple)
+
+
+def maker_of(node: Node) -> Node:
+    """The call that gives a value, which for a getitem is the one that it picks from."""
+    return node.all_input_nodes[0] if is_getitem(node) else node
 
 
 # These give views, though their schemas do not say so.
@@ -140,7 +152,7 @@ def is_view(node: Node) -> bool:
 
 def is_alias(node: Node) -> bool:
     """Whether it is a view, or one of the views that an operator such as `split` gives."""
-    return is_view(node) or (is_getitem(node) and is_view(node.all_input_nodes[0]))
+    return is_view(maker_of(node))
 
 
 @functools.cache
@@ -180,9 +192,7 @@ def is_widening(node: Node) -> bool:
 
 def base_of(node: Any) -> Any:
     """The node that owns its memory, found by going back through views and updates."""
-    while is_alias(node) or is_update(node):
-        if not isinstance(node.args[0], Node):
-            break
+    while (is_alias(node) or is_update(node)) and isinstance(node.args[0], Node):
         node = node.args[0]
     return node
 

@@ -62,12 +62,23 @@ class Partition:
 
     def release(self, unused: Node) -> None:
         """Erases a node of the backward pass, and all that was computed or saved for it alone."""
-        for node in _erase_unused(unused):
-            value, outputs = self.in_forward(node), self._outputs()
-            if value in outputs[self._result_count :] and isinstance(example(node), Tensor):
-                del outputs[outputs.index(value, self._result_count)]
-                self.forward.output_node().args = (tuple(outputs),)
+        waiting = [unused]
+        while waiting:
+            node = waiting.pop()
+            if node.users or node._erased or is_update(node):
+                continue
+            if node.op != "placeholder" or self._stop_saving(node):
+                waiting += node.all_input_nodes
                 self.backward.erase_node(node)
+
+    def _stop_saving(self, saved: Node) -> bool:
+        """Takes an input of the backward graph out of the saved tensors, if it is among them."""
+        value, outputs = self.in_forward(saved), self._outputs()
+        if value not in outputs[self._result_count :] or not isinstance(example(saved), Tensor):
+            return False
+        del outputs[outputs.index(value, self._result_count)]
+        self.forward.output_node().args = (tuple(outputs),)
+        return True
 
     def _outputs(self) -> list[Node | None]:
         return list(self.forward.output_node().args[0])  # type: ignore[arg-type]
@@ -75,19 +86,3 @@ class Partition:
 
 def _is_saved_number(node: Node) -> bool:
     return node.op == "placeholder" and isinstance(example(node), SYMBOLIC)
-
-
-def _erase_unused(start: Node) -> list[Node]:
-    """Erases an unused node, and what only it used. Gives the inputs that that leaves unused."""
-    inputs: dict[Node, None] = {}
-    waiting = [start]
-    while waiting:
-        node = waiting.pop()
-        if node.users or node._erased or is_update(node):
-            continue
-        if node.op == "placeholder":
-            inputs[node] = None
-        else:
-            waiting += node.all_input_nodes
-            node.graph.erase_node(node)
-    return list(inputs)

@@ -44,21 +44,15 @@ def _state_of(device: torch.device) -> Tensor:
     return torch.get_rng_state() if device == _CPU else torch.cuda.get_rng_state(device)
 
 
-def _restore(states: _States) -> None:
-    for device, state in states:
-        if device == _CPU:
-            torch.set_rng_state(state)
-        else:
-            torch.cuda.set_rng_state(state, device)
-
-
 def _replay(states: _States, op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    present = [(device, _state_of(device)) for device, _ in states]
-    _restore(states)
-    try:
+    gpus = [device for device, _ in states if device != _CPU]
+    with torch.random.fork_rng(gpus, device_type="cuda"):
+        for device, state in states:
+            if device == _CPU:
+                torch.set_rng_state(state)
+            else:
+                torch.cuda.set_rng_state(state, device)
         return op(*args, **kwargs)
-    finally:
-        _restore(present)
 
 
 def _repeat_from_same_state(partition: Partition, first: Node, again: Node) -> None:

@@ -30,6 +30,7 @@ from .nodes import (
     is_update,
     is_view,
     is_widening,
+    maker_of,
     tensors_in,
 )
 from .support import Verdict, verdict_on
@@ -92,8 +93,8 @@ class Schedule:
         self._choose_levels()
         self.order = self._gather()
 
-    def maker_of(self, value: Node) -> Step | None:
-        return self.steps.get(value.all_input_nodes[0] if is_getitem(value) else value)
+    def step_of(self, value: Node) -> Step | None:
+        return self.steps.get(maker_of(value))
 
     # ---- Steps ----
 
@@ -102,7 +103,7 @@ class Schedule:
         inlined: set[Node] = set()
         only_wick_reads: set[Node] = set()
         for node in reversed(self.graph.nodes):
-            source = node.all_input_nodes[0] if is_getitem(node) else node
+            source = maker_of(node)
             if source not in self._verdicts or self._verdicts[source].refusal:
                 continue
             is_needed_only_here = all(user in only_wick_reads for user in node.users)
@@ -120,25 +121,20 @@ class Schedule:
         fallible: list[Step] = []
         last_aten_step: list[Step] = []
         for node in self.graph.nodes:
-            reads = list(
-                dict.fromkeys(x for source in node.all_input_nodes for x in sources_of[source])
-            )
+            reads = list(dict.fromkeys(y for x in node.all_input_nodes for y in sources_of[x]))
             is_inlined = node in self._inlined or _is_arithmetic_on_sizes(node)
             sources_of[node] = reads if is_inlined else [node]
             if is_inlined or node not in self._verdicts:
                 continue
             owners = list(map(base_of, reads))
-            before = [*map(self.maker_of, reads), *map(last_update.get, owners)]
+            before = [*map(self.step_of, reads), *map(last_update.get, owners)]
             if is_update(node):
                 before += readers_of_memory.pop(base_of(node), [])
             before += [x for x in since_barrier[:1] if _is_barrier(x.node)]
             if _is_barrier(node):
                 before, since_barrier = before + since_barrier, []
-            checks = (
-                [x for x in (*last_aten_step, *fallible) if x not in before]
-                if is_update(node)
-                else []
-            )
+            may_fail_first = (*last_aten_step, *fallible) if is_update(node) else ()
+            checks = [x for x in may_fail_first if x not in before]
             waits_for = [x for x in dict.fromkeys((*before, *checks)) if x]
             step = Step(node, self._verdicts[node], reads, waits_for, set(checks))
             self.steps[node] = step
@@ -181,7 +177,7 @@ class Schedule:
 
     def _can_follow(self, step: Step, sources: list[Step]) -> bool:
         """Whether it may move up to its sources. Its result must be small, or free as much."""
-        values = [x for x in step.reads if self.maker_of(x) in sources]
+        values = [x for x in step.reads if self.step_of(x) in sources]
         freed = sum(bytes_of(x) for x in values if self._readers[x][-1] is step)
         nearby = [*values, *(x for source in sources for x in source.node.all_input_nodes)]
         return bool(values) and bytes_of(step.node) <= max(freed, max(map(bytes_of, nearby)) // 4)
@@ -196,7 +192,7 @@ class Schedule:
             return True
         if not reader.is_fused or any(bytes_of(x) > 4 * own for x in step.node.all_input_nodes):
             return False
-        dying = (x for x in step.reads if self.maker_of(x) and self._readers[x][-1] is step)
+        dying = (x for x in step.reads if self.step_of(x) and self._readers[x][-1] is step)
         held = reader.held + max(sum(map(bytes_of, dying)) - own, 0)
         step.held = held if held <= own else 0
         return held <= own
@@ -223,7 +219,7 @@ class Schedule:
         if step.verdict.reduces and earlier.has_reduced:
             for value in step.reads:
                 is_stored = any(not x.is_fused or x.slot != step.slot for x in self._readers[value])
-                if is_stored and self.maker_of(value) is earlier and _is_main_operand(value, step):
+                if is_stored and self.step_of(value) is earlier and _is_main_operand(value, step):
                     return "it reduces a value that follows a reduction, and is stored anyway"
         return ""
 
@@ -288,7 +284,7 @@ class Schedule:
                 continue
             inside.add(node)
             for source in node.all_input_nodes:
-                if self.maker_of(source) in own or self._is_inlined_into(source, own):
+                if self.step_of(source) in own or self._is_inlined_into(source, own):
                     waiting.append(source)
         nodes = sorted(inside, key=self._position.__getitem__)
         inputs = {x: None for node in nodes for x in node.all_input_nodes if x not in inside}
@@ -296,9 +292,8 @@ class Schedule:
 
 
 def _verdicts(graph: Graph) -> dict[Node, Verdict]:
-    nodes = [
-        x for x in graph.nodes if x.op not in ("placeholder", "get_attr") and not is_getitem(x)
-    ]
+    nodes = [x for x in graph.nodes if x.op not in ("placeholder", "get_attr")]
+    nodes = [x for x in nodes if not is_getitem(x)]
     # Such as set_ or resize_, after which a view would not be what it was.
     strange = next((x for x in nodes if is_update(x) and x.target is not aten.copy_.default), None)
     if strange:

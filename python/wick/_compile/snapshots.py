@@ -60,7 +60,7 @@ def _is_plain_clone(node: Node) -> bool:
 
 
 class MutableMemory:
-    """The memory of a joint graph that may change between the partition."""
+    """The memory of a joint graph that may change between its forward and backward passes."""
 
     def __init__(self, joint: Graph, roles: Sequence[Role], result_count: int) -> None:
         self._inputs = joint.find_nodes(op="placeholder")
@@ -89,7 +89,7 @@ class MutableMemory:
 
     def _roles_of_inputs(self, roles: Sequence[Role]) -> dict[Any, Role]:
         found = {}
-        for node in filter(lambda x: not is_of_backward(x), self._inputs):
+        for node in (x for x in self._inputs if not is_of_backward(x)):
             description = node.meta.get("desc")
             while hasattr(description, "base"):  # A part of a tensor subclass.
                 description = description.base
@@ -133,8 +133,7 @@ def _copy_of(value: Node, keeps_offset: bool) -> Node:
 
 def take_snapshots(partition: Partition, mutable: MutableMemory) -> None:
     backward = partition.backward
-    strided = calls_of(backward, aten.as_strided.default)
-    read_by_offset = set(map(base_of, strided))
+    read_by_offset = set(map(base_of, calls_of(backward, aten.as_strided.default)))
     copies: dict[Node, Node] = {}
 
     def as_it_was(value: Node, reader: Node) -> Node:

@@ -11,6 +11,7 @@ from .._errors import CannotFuse, InvalidArgument, message_of
 from .miniatures import error_of
 from .nodes import (
     Layout,
+    as_sequence,
     aten,
     base_of,
     device_of,
@@ -85,7 +86,7 @@ def _check_devices(node: Node) -> None:
 def _probe(node: Node, subgraph: Subgraph) -> Verdict:
     """Raises unless the engine would give what was traced, and eager would take the call."""
     wanted = example(node)
-    results = wanted if isinstance(wanted, list | tuple) else [wanted]
+    results = as_sequence(wanted)
     kept = [i for i, x in enumerate(results) if isinstance(x, Tensor)]
     # The engine's default dtype is float32. Another shows in the result, unless that is of bools.
     is_predicate = isinstance(wanted, Tensor) and wanted.dtype == torch.bool

@@ -29,23 +29,24 @@ class _Writer:
 
     def add_group(self, members: Members, run: Callable[..., Any]) -> None:
         updates = [x for x in members.nodes if is_update(x)]
+        self._make_operands(members.inputs)
         self.add_line(members.results, self._call(run, members.inputs, {}))
         self._names |= {x: self._names[x.all_input_nodes[0]] for x in updates}
 
     def add_node(self, node: Node) -> None:
+        self._make_operands(node.all_input_nodes)
         if node.op == "output":
-            self._make_operands(node.all_input_nodes)
-            return self._add(f"return {self._source_of(node.args[0])}")
-        function = node.target
+            self._add(f"return {self._source_of(node.args[0])}")
+            return
+        target = node.target
         if node.op == "call_method":
-            function = functools.partial(_call_method, node.target)
-        elif isinstance(function, str):
-            function = operator.attrgetter(function)(self._module)
-        expression = (
-            self._source_of(function)
-            if node.op == "get_attr"
-            else self._call(function, node.args, node.kwargs, node.all_input_nodes)
-        )
+            target = functools.partial(_call_method, target)
+        elif isinstance(target, str):
+            target = operator.attrgetter(target)(self._module)
+        if node.op == "get_attr":
+            expression = self._source_of(target)
+        else:
+            expression = self._call(target, node.args, node.kwargs)
         self._add(f"{self._declare(node)} = {expression}")
         # Each result is then freed by itself.
         for user in filter(is_getitem, node.users):
@@ -82,12 +83,10 @@ class _Writer:
             else:
                 self.add_node(waiting.pop())
 
-    def _call(self, function: Any, args: Any, kwargs: Any, nodes: Any = None) -> str:
-        self._make_operands(args if nodes is None else nodes)
-        operands = [
-            *map(self._source_of, args),
-            *([f"**{self._source_of(kwargs)}"] if kwargs else []),
-        ]
+    def _call(self, function: Any, args: Any, kwargs: Any) -> str:
+        operands = list(map(self._source_of, args))
+        if kwargs:
+            operands.append(f"**{self._source_of(kwargs)}")
         return f"{self._source_of(function)}({', '.join(operands)})"
 
     def _source_of(self, value: Any) -> str:

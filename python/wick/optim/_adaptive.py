@@ -103,10 +103,8 @@ class Adafactor(DropIn, torch.optim.Adafactor):
             kinds[p.ndim > 1, p.dtype].append(p)
         subsets, (eps1, eps2) = [], options["eps"]
         for (is_factored, dtype), members in kinds.items():
-            if dtype.is_floating_point and eps1 is None:
-                own = options | {"eps": (torch.finfo(dtype).eps, eps2)}
-            else:
-                own = options
+            needs_eps = dtype.is_floating_point and eps1 is None
+            own = options | {"eps": (torch.finfo(dtype).eps, eps2)} if needs_eps else options
             buffers = {"row_var": 0.0, "col_var": 0.0} if is_factored else {"variance": 0.0}
             subsets.append(Subset(members, own, buffers))
         return subsets

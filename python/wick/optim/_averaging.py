@@ -50,10 +50,8 @@ def _blend_stochastically(average: Any, current: Any, weight: Any, count: int, s
 
 
 def _locals(tensors: Tensors) -> Tensors:
-    return tensors if not tensors or type(tensors[0]) in _PLAIN else [local(x, x) for x in tensors]
-
-
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+    is_whole = not tensors or type(tensors[0]) in (torch.Tensor, torch.nn.Parameter)
+    return tensors if is_whole else list(map(local, tensors))
 
 
 def _copy(targets: Tensors, sources: Tensors) -> None:
@@ -135,6 +133,5 @@ class EMA:
 
 
 def _average_dtype(p: torch.Tensor, wanted: torch.dtype | None) -> torch.dtype:
-    return (
-        wanted or torch.promote_types(p.dtype, torch.float32) if p.is_floating_point() else p.dtype
-    )
+    is_float = p.is_floating_point()
+    return (wanted or torch.promote_types(p.dtype, torch.float32)) if is_float else p.dtype

@@ -21,7 +21,7 @@ def by_placement(batch: Batch) -> Iterator[Batch]:
         afterwards = [*batch.afterwards]
         rows = [(*row[:2], *(_aligned(x, row[0], afterwards) for x in row[2:])) for row in given]
         placed = replace(batch, device=device, afterwards=tuple(afterwards))
-        parts = [[_real(local(x, row[0]), x is row[1]) for x in row] for row in rows]
+        parts = [[_local_real(x, row[0], x is row[1]) for x in row] for row in rows]
         dtensors = None if shards == WHOLE else _with_rows(placed, rows)
         yield replace(_with_rows(placed, parts), shards=shards, dtensors=dtensors)
 
@@ -41,8 +41,9 @@ def _with_rows(batch: Batch, rows: Sequence[Sequence[Any]]) -> Batch:
     return replace(batch, params=params, grads=grads, state=named)
 
 
-def _real(tensor: torch.Tensor, only_read: bool) -> torch.Tensor:
-    """PyTorch's optimizers treat a complex number as two real ones."""
+def _local_real(tensor: Any, p: Any, only_read: bool) -> Any:
+    """This rank's part, as reals: PyTorch's optimizers treat a complex number as two of those."""
+    tensor = local(laid_out_like(tensor, p))
     if not tensor.is_complex() or tensor.layout != torch.strided:
         return tensor
     return torch.view_as_real(tensor.resolve_conj() if only_read else tensor)

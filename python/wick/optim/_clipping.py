@@ -76,7 +76,7 @@ def _summed(tensor: Any) -> Any:
 def _by_placement(tensors: Iterable[Any]) -> Places:
     places: Places = {}
     for tensor in tensors:
-        places.setdefault((tensor.device, shards_of(tensor)), []).append(local(tensor, tensor))
+        places.setdefault((tensor.device, shards_of(tensor)), []).append(local(tensor))
     return places
 
 
@@ -91,7 +91,7 @@ def norm_of_places(places: Places, order: float) -> torch.Tensor:
     shares = []
     for (_, shards), members in places.items():
         shares.append(_local_powers(members, order))
-        shards(shares[-1], REDUCTIONS[_reduction(order)])
+        shards(shares[-1], REDUCTIONS.index(_reduction(order)))
     if not shares:
         return torch.tensor(0.0)
     if shares[1:]:

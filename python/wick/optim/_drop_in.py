@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import torch
 from torch._subclasses.fake_tensor import is_fake
 
+from .._values import leaves_of
 from ._optimizer import Optimizer
 from ._options import SHARED, SHARED_RANGES, Group, check_ranges, plain
 from ._stored import FORMAT_KEY
@@ -80,11 +81,7 @@ def _need_of_pytorch(group: Group) -> str | None:
     active = (p for p in group["params"] if p.grad is not None)
     if any(p.layout != torch.strided or p.is_meta or is_fake(p) for p in active):
         return "a parameter is sparse, or is a meta or fake tensor"
-    values = [x for key in group.keys() - {"params"} for x in _items(group[key])]
+    values = leaves_of([group[key] for key in group.keys() - {"params"}])
     if group.get("differentiable") and any(getattr(x, "requires_grad", False) for x in values):
         return "an option requires a gradient"
     return None
-
-
-def _items(value: Any) -> Any:
-    return value if isinstance(value, tuple | list) else (value,)

@@ -75,6 +75,5 @@ def formula(
 
 def with_decay(g: Any, p: Any, group: Group) -> Any:
     """The gradient with the L2 penalty's. This is no branch, so all groups share a kernel."""
-    return torch.where(
-        torch.as_tensor(group["weight_decay"] != 0), g + group["weight_decay"] * p, g
-    )
+    decay = group["weight_decay"]
+    return torch.where(torch.as_tensor(decay != 0), g + decay * p, g)

@@ -173,12 +173,11 @@ class Optimizer(torch.optim.Optimizer):
         active = [(g, p) for g in self.param_groups for p in g["params"] if p.grad is not None]
         has_sparse = self._check_sparse()
         rounds = find_rounds(
-            [[local(x, x) for x in (p, *self.state.get(p, {}).values())] for _, p in active],
-            [[local(p.grad, p.grad)] for _, p in active],
+            [[local(x) for x in (p, *self.state.get(p, {}).values())] for _, p in active],
+            [[local(p.grad)] for _, p in active],
         )
-        self._needs_slow_path = (
-            has_sparse or len(rounds) > 1 or bool(self.defaults.get("differentiable"))
-        )
+        is_differentiable = bool(self.defaults.get("differentiable"))
+        self._needs_slow_path = has_sparse or len(rounds) > 1 or is_differentiable
         groups_by_round = [_regrouped([active[at] for at in members]) for members in rounds]
         for groups in groups_by_round[1:]:
             batches = self._batches(groups, found_inf is not None, has_sparse)
@@ -199,7 +198,8 @@ class Optimizer(torch.optim.Optimizer):
             for at, p in enumerate(group["params"]):
                 if p.grad is None or not p.grad.is_sparse:
                     continue
-                found, where = True, f"'grad' at position {at} of group {number} is sparse"
+                found = True
+                where = f"'grad' at position {at} of group {number} is sparse"
                 if not self._takes_sparse:
                     name = type(self).__name__
                     raise InvalidArgument(f"{name} does not support sparse gradients: {where}")

@@ -26,6 +26,7 @@ SHARED: Group = {
     "seed": 0,
 }
 
+_PLAIN = {float, int, bool, str, type(None), torch.dtype}
 _STATE_DTYPES = (None, torch.float16, torch.bfloat16, torch.float32, torch.float64)
 Range = tuple[str, Callable[[Any], Any]]
 NOT_NEGATIVE: Range = "at least 0", lambda x: x >= 0
@@ -85,19 +86,15 @@ def read_options(group: Group) -> tuple[Group, bool]:
     for key, value in group.items():
         if key != "params" and key != "param_names":
             options[key] = value if type(value) in _PLAIN else _readable(value, on_device)
-    return options, any(not each.is_cpu for each in on_device) if on_device else False
-
-
-_PLAIN = {float, int, bool, str, type(None), torch.dtype}
+    return options, bool(on_device) and any(not each.is_cpu for each in on_device)
 
 
 def _merge_values(values: list[Any], counts: list[int], is_scheduled: bool = False) -> Any:
     first = values[0]
     are_numbers = all(type(x) in (int, float) for x in values)
     are_plain = all(type(x) in _PLAIN for x in values)
-    if all(x is first or (are_plain and x == first) for x in values) and not (
-        is_scheduled and are_numbers
-    ):
+    are_equal = all(x is first or (are_plain and x == first) for x in values)
+    if are_equal and not (is_scheduled and are_numbers):
         return first
     if all(type(x) is tuple and len(x) == len(first) for x in values):
         return tuple(_merge_values(list(items), counts) for items in zip(*values, strict=True))

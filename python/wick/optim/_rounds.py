@@ -38,10 +38,5 @@ def in_rounds(update: Callable[..., object], written: Sequence[Any], *operands: 
         if len(rounds) == 1:
             raise
     for members in rounds:
-        update(
-            [written[at] for at in members],
-            *(
-                [each[at] for at in members] if isinstance(each, list) else each
-                for each in operands
-            ),
-        )
+        picked = ([x[at] for at in members] if isinstance(x, list) else x for x in operands)
+        update([written[at] for at in members], *picked)

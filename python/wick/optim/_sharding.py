@@ -10,8 +10,7 @@ import torch.distributed as dist
 
 from .._primitives import is_traced
 
-_SUM, _PRODUCT, _MAX, _MIN = range(4)  # wick_reduction
-REDUCTIONS = {"sum": _SUM, "max": _MAX, "min": _MIN}
+REDUCTIONS = ("sum", "product", "max", "min")  # In the order of wick_reduction.
 
 
 def is_dtensor(tensor: torch.Tensor) -> bool:
@@ -55,6 +54,6 @@ def laid_out_like(tensor: Any, like: Any) -> Any:
     return tensor.redistribute(placements=like.placements)
 
 
-def local(tensor: Any, like: Any) -> Any:
-    """This rank's part of a tensor, which is first laid out over the ranks as `like` is."""
-    return laid_out_like(tensor, like)._local_tensor if is_dtensor(tensor) else tensor
+def local(tensor: Any) -> Any:
+    """This rank's part of a DTensor. Anything else is unchanged."""
+    return tensor._local_tensor if is_dtensor(tensor) else tensor

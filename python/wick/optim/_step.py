@@ -1,7 +1,8 @@
 """One step of an optimizer: running its batches in as few calls as they allow."""
 
-import itertools
-from collections.abc import Callable, Mapping, Sequence
+import functools
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -54,19 +55,17 @@ class Batch:
         return tuple(self.state), self.scalars, self.numbers is None, self.device, self.shards
 
 
-def _merge(batches: list[Batch]) -> Batch:
-    def joined(lists: Any) -> list[Any]:
-        whole: list[Any] = []
-        for each in lists:
-            whole += each
-        return whole
+def _joined(lists: Iterable[Sequence[Any]]) -> list[Any]:
+    return functools.reduce(operator.iadd, lists, [])
 
+
+def _merge(batches: list[Batch]) -> Batch:
     def numbers(name: str) -> Any:
         found = [(each.numbers or {})[name] for each in batches]
         # The others may follow the groups' rates: see merge_options.
         if name == "step" and all(type(x) is float and x == found[0] for x in found):
             return found[0]
-        return joined(
+        return _joined(
             x if isinstance(x, list) else [x] * n for x, n in zip(found, counts, strict=True)
         )
 
@@ -76,10 +75,10 @@ def _merge(batches: list[Batch]) -> Batch:
         members=batches,
         dtensors=None,
         options=merge_options([each.options for each in batches], counts),
-        params=joined(each.params for each in batches),
-        grads=joined(each.grads for each in batches),
+        params=_joined(each.params for each in batches),
+        grads=_joined(each.grads for each in batches),
         state={
-            name: joined(each.state[name] for each in batches if name not in (each.numbers or ()))
+            name: _joined(each.state[name] for each in batches if name not in (each.numbers or ()))
             for name in first.state
         },
         numbers=first.numbers and {name: numbers(name) for name in first.scalars},
@@ -113,25 +112,25 @@ class Stepper:
             batch.numbers = numbers
             return
         for name in batch.scalars:
-            if isinstance(batch.state[name][0], FakeTensor):
+            column, device = batch.state[name], batch.device
+            if isinstance(column[0], FakeTensor):
                 raise Refused(f"{name!r} is a fake tensor, which has no value")
-            if batch.device.type != "cuda" or not _core.are_numbers_on(
-                batch.state[name], batch.device.index
-            ):
+            if device.type != "cuda" or not _core.are_numbers_on(column, device.index):
                 refuse_capture("its step counts are on the host", "take a step first")
-                for scalar in batch.state[name]:
-                    scalar.data = new_scalar(scalar, batch.device)
+                for scalar in column:
+                    scalar.data = new_scalar(scalar, device)
         if on_cpu:
             batch.numbers = {name: self.scalars.read(batch.state[name]) for name in batch.scalars}
 
     def _finish(self, batch: Batch, returned: Any) -> Any:
-        (norm, numbers), start = returned, 0
+        norm, numbers = returned
+        start = 0
         for member in batch.members or [batch]:
-            own = slice(start, start := start + len(member.params))
+            end = start + len(member.params)
             for name, values in zip(batch.scalars, numbers, strict=False):
-                self.scalars.write(
-                    member.state[name], values[own] if isinstance(values, list) else values
-                )
+                own = values[start:end] if isinstance(values, list) else values
+                self.scalars.write(member.state[name], own)
+            start = end
             for action in member.afterwards:
                 action()
         return norm
@@ -206,8 +205,8 @@ class Stepper:
                 calls.append(merged)
                 continue
             for batch in members:
-                can_fuse(batch)
-                calls.append(batch)
+                can_fuse(batch)  # Only for what it raises.
+            calls += members
         return calls
 
 
@@ -244,7 +243,8 @@ def _naming_parameters(error: InvalidArgument, optimizer: "Optimizer", batch: Ba
 
 def _with_norm(given: StepInputs, batches: list[Batch]) -> StepInputs:
     """A step of several calls must compute the norm for clipping before any of them."""
-    (found_inf, grad_scale, norm), places = given, Places()
+    found_inf, grad_scale, norm = given
+    places = Places()
     for batch in batches if norm is None else ():
         if batch.options["max_grad_norm"] is not None:
             places.setdefault((batch.device, batch.shards), []).extend(batch.grads)
@@ -259,6 +259,6 @@ def _with_norm(given: StepInputs, batches: list[Batch]) -> StepInputs:
 
 def _refuse_ties(batches: list[Batch]) -> None:
     """Several calls would step tied parameters out of order. One call checks that itself."""
-    params = [*itertools.chain.from_iterable([batch.params for batch in batches])]
+    params = _joined(batch.params for batch in batches)
     if _core.find_overlaps(params, len(params)):
         raise Refused("some parameters share memory")
