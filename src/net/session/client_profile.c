@@ -12,7 +12,7 @@ enum { MOST_SAMPLES = 8 };
 // A time that no steady clock shows would overflow the arithmetic on it.
 static int64_t get_time(decoder *in) {
     const uint64_t time = get_u64(in);
-    return (in->failed |= time >> 60) ? 0 : (int64_t)time;
+    return fail_if(in, time >> 60) ? 0 : (int64_t)time;
 }
 
 static void get_event(decoder *in, const merge *into) {

@@ -20,13 +20,6 @@ static void prepare(envelope *own, uint32_t number) {
                       .number = number};
 }
 
-void handoff_open(int *out_listeners_end, int *out_clients_end) {
-    int ends[2] = {-1, -1};
-    socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends);
-    *out_listeners_end = ends[0];
-    *out_clients_end = ends[1];
-}
-
 void handoff_send(int handoff, uint32_t number, int socket) {
     envelope sent;
     prepare(&sent, number);

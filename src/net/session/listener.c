@@ -19,6 +19,7 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -119,12 +120,14 @@ static wick_status start_process(listener *self, const handshake *proven) {
     self->clients.records[index] =
         (client_record){.peer = proven->peer, .started = now_nanoseconds()};
     const pid_t parent = getpid();
-    int handoff;
-    handoff_open(&fresh->handoff, &handoff);
-    if ((fresh->id = fork()) == 0) become_client(self, index, proven->link, handoff, parent);
+    int handoff[2] = {-1, -1}; // Without them, the client has only its first connection.
+    socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, handoff);
+    fresh->handoff = handoff[0];
+    fresh->id = fork();
+    if (fresh->id == 0) become_client(self, index, proven->link, handoff[1], parent);
     const wick_status status =
         fresh->id > 0 ? WICK_OK : FAIL(WICK_IO, "cannot start a process: %s", strerror(errno));
-    close(handoff);
+    close(handoff[1]);
     if (status == WICK_OK)
         self->process_count++;
     else
@@ -315,8 +318,12 @@ static wick_status take_over_signals(listener *self) {
                               : FAIL(WICK_IO, "cannot watch signals: %s", strerror(errno));
 }
 
-static wick_status set_up(listener *self, const char *address, const secret *shared,
-                          endpoint *out_bound) {
+wick_status listener_create(const char *address, const secret *shared,
+                            const worker_options *options, listener **out, endpoint *out_bound) {
+    listener *self = *out = calloc(1, sizeof *self);
+    if (!self) return FAIL_NO_MEMORY();
+    self->options = *options;
+    self->socket = self->signals = -1;
     self->most_processes = self->options.most_clients + SPARE_PROCESSES;
     if (!(self->processes = calloc(self->most_processes, sizeof *self->processes)))
         return FAIL_NO_MEMORY();
@@ -325,24 +332,7 @@ static wick_status set_up(listener *self, const char *address, const secret *sha
     TRY(clients_create(self->options.most_clients, self->most_processes, &self->clients));
     TRY(tls_create(shared, TLS_WORKER, &self->tls));
     TRY(take_over_signals(self));
-    int socket;
-    TRY(socket_listen(address, &socket, out_bound));
-    self->socket = socket;
-    return WICK_OK;
-}
-
-wick_status listener_create(const char *address, const secret *shared,
-                            const worker_options *options, listener **out, endpoint *out_bound) {
-    listener *self = *out = calloc(1, sizeof *self);
-    if (!self) return FAIL_NO_MEMORY();
-    self->options = *options;
-    self->socket = self->signals = -1;
-    const wick_status status = set_up(self, address, shared, out_bound);
-    if (status != WICK_OK) {
-        listener_destroy(self);
-        *out = NULL;
-    }
-    return status;
+    return socket_listen(address, &self->socket, out_bound);
 }
 
 void listener_destroy(listener *self) {

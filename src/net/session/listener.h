@@ -8,7 +8,8 @@
 typedef struct listener listener;
 
 // From here on, SIGTERM, SIGINT and SIGHUP are the listener's. The process must have one thread,
-// and must have started nothing that does not survive a fork, such as a GPU's driver.
+// and must have started nothing that does not survive a fork, such as a GPU's driver. `*out` is the
+// caller's to destroy, even after a failure.
 wick_status listener_create(const char *address, const secret *shared,
                             const worker_options *options, listener **out, endpoint *out_bound);
 // Returns after one of those signals, once every client's process has ended.

@@ -70,14 +70,6 @@ void mark_broken(channel *line, const char *reason) {
     shutdown(transport_socket(line->link), SHUT_WR);
 }
 
-wick_status channel_break(channel *line, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    status_set_message_v(format, arguments);
-    va_end(arguments);
-    return break_on(line, WICK_CONNECTION);
-}
-
 wick_status break_on(channel *line, wick_status status) {
     if (status == WICK_OK) return WICK_OK;
     mark_broken(line, wick_error_message());
@@ -85,13 +77,15 @@ wick_status break_on(channel *line, wick_status status) {
 }
 
 wick_status check_timeout(channel *line, wait_timer *timer) {
-    const int64_t now = now_nanoseconds();
-    if (timer->last_check)
-        timer->waited +=
-            min_i64(now - timer->last_check, 2 * MILLISECOND * TRANSPORT_SLICE_MILLISECONDS);
+    const int64_t now = now_nanoseconds(), most = 2 * MILLISECOND * TRANSPORT_SLICE_MILLISECONDS;
+    const uint64_t frames = line->frames_received;
+    const bool was_silent = timer->last_check && timer->frames_seen == frames;
+    timer->waited = was_silent ? timer->waited + min_i64(now - timer->last_check, most) : 0;
     timer->last_check = now;
+    timer->frames_seen = frames;
     if (timer->waited <= line->timeout) return channel_status(line);
-    return channel_break(line, "no whole message came for %g s", (double)line->timeout / SECOND);
+    status_set_message("no whole message came for %g s", (double)line->timeout / SECOND);
+    return break_on(line, WICK_CONNECTION);
 }
 
 static bool (*_Atomic interrupter)(void);

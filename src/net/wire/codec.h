@@ -23,9 +23,15 @@ typedef struct decoder {
     bool failed;
 } decoder;
 
+// Gives whether the decoder has failed, now or before.
+static inline bool fail_if(decoder *in, bool is_malformed) {
+    in->failed |= is_malformed;
+    return in->failed;
+}
+
 // The next bytes, which are not aligned, or NULL.
 static inline const char *take_bytes(decoder *in, size_t size) {
-    if ((in->failed |= size > in->left)) return NULL;
+    if (fail_if(in, size > in->left)) return NULL;
     in->at += size;
     in->left -= size;
     return in->at - size;
@@ -59,14 +65,14 @@ DEFINE_FIELD(f64, double)
 // A choice among `count`, or else 0 and a failure.
 static inline uint8_t get_below(decoder *in, unsigned count) {
     const uint8_t value = get_u8(in);
-    return (in->failed |= value >= count) ? 0 : value;
+    return fail_if(in, value >= count) ? 0 : value;
 }
 
 // The length of a list whose items take at least a byte each, so that a false one allocates
 // nothing.
 static inline uint32_t get_count(decoder *in) {
     const uint32_t count = get_u32(in);
-    return (in->failed |= count > in->left) ? 0 : count;
+    return fail_if(in, count > in->left) ? 0 : count;
 }
 
 static inline void put_string(text *out, const char *string) {

@@ -15,7 +15,7 @@ enum { AWAKE, ASLEEP, STOPPING };
 enum { TICK_NANOSECONDS = 150000, IDLE_TICKS = 50 };
 
 static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER;
-static channel *open_channels;
+static LIST_HEAD(, channel) open_channels;
 
 static void *keep_flushing(void *context) {
     channel *line = context;
@@ -36,9 +36,8 @@ static void *keep_flushing(void *context) {
         if (needs_heartbeat) next_heartbeat = now + line->heartbeat_interval;
         if (needs_heartbeat || expects_pushes) inbox_try_receive(line);
         const bool may_sleep = idle_ticks == IDLE_TICKS && !expects_pushes;
-        idle_ticks = outbox_try_send(line, needs_heartbeat, may_sleep) || expects_pushes
-                         ? 0
-                         : idle_ticks + !may_sleep;
+        const bool is_busy = outbox_try_send(line, needs_heartbeat, may_sleep) || expects_pushes;
+        idle_ticks = is_busy ? 0 : min_i64(idle_ticks + 1, IDLE_TICKS);
     }
     return NULL;
 }
@@ -63,7 +62,7 @@ static void unlock_channels(void) {
 
 // A child must neither speak on its parent's connection, nor keep it open once the parent is gone.
 static void disown_channels(void) {
-    for (channel *line = open_channels; line; line = line->next_open) {
+    for (channel *line = LIST_FIRST(&open_channels); line; line = LIST_NEXT(line, among_open)) {
         if (is_inherited(line)) continue;
         line->state = INHERITED;
         close(transport_socket(line->link));
@@ -83,8 +82,7 @@ wick_status channel_start(channel *line, int64_t peers_timeout) {
     line->has_flusher = thread_start(&line->flusher, keep_flushing, line);
     if (!line->has_flusher) return FAIL(WICK_NO_MEMORY, "cannot start a thread");
     lock_channels();
-    line->next_open = open_channels;
-    open_channels = line;
+    LIST_INSERT_HEAD(&open_channels, line, among_open);
     unlock_channels();
     return WICK_OK;
 }
@@ -95,8 +93,6 @@ void flusher_stop(channel *line) {
     wake_sleepers(&line->flusher_state, 1);
     pthread_join(line->flusher, NULL);
     lock_channels();
-    channel **link = &open_channels;
-    while (*link != line) link = &(*link)->next_open;
-    *link = line->next_open;
+    LIST_REMOVE(line, among_open);
     unlock_channels();
 }

@@ -34,15 +34,14 @@ static wick_status send_greeting(channel *line, const stripe_terms *own) {
     return channel_flush(line);
 }
 
-static wick_status refuse_version(channel *line, const char *peer, uint32_t wire,
-                                  const char *release) {
+static void refuse_version(channel *line, const char *peer, uint32_t wire, const char *release) {
     text shown = {0};
     add_shown(&shown, release);
-    channel_break(line,
-                  "the %s is wick %.32s (wire version %u), and this is wick %s (wire version %d)",
-                  peer, shown.failed ? "?" : shown.data, wire, WICK_VERSION, WIRE_VERSION);
+    status_set_message(
+        "the %s is wick %.32s (wire version %u), and this is wick %s (wire version %d)", peer,
+        shown.failed ? "?" : shown.data, wire, WICK_VERSION, WIRE_VERSION);
     text_release(&shown);
-    return channel_status(line);
+    mark_broken(line, wick_error_message());
 }
 
 // Both ends speak first, so each can show both versions. Nothing follows until the other's has
@@ -96,10 +95,8 @@ static wick_status reach(const char *address, const secret *shared, int64_t dead
     int socket;
     TRY(tls_create(shared, TLS_CLIENT, out_tls));
     TRY(socket_connect(address, deadline, &socket));
-    TRY(transport_create(socket, *out_tls, out));
-    const wick_status status = transport_handshake_by(*out, deadline);
+    const wick_status status = transport_open(socket, *out_tls, NULL, deadline, out);
     if (status == WICK_OK) return WICK_OK;
-    transport_destroy(*out);
     return FAIL(status, "%s. This end's secret is from %s", wick_error_message(), shared->source);
 }
 

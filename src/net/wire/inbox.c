@@ -4,8 +4,7 @@
 #include "net/wire/stripes.h"
 #include "support/base/escape.h"
 #include "support/base/numbers.h"
-
-#include <stdlib.h>
+#include "support/base/table.h"
 
 enum { LEAST_ROOM = 32 << 10 };
 
@@ -19,13 +18,8 @@ static wick_status make_room(channel *line) {
     if (line->inbox_start) memmove(line->inbox, line->inbox + line->inbox_start, buffered(line));
     line->inbox_end = buffered(line);
     line->inbox_start = 0;
-    if (line->inbox_capacity - line->inbox_end >= LEAST_ROOM) return WICK_OK;
-    const size_t capacity = 2 * (line->inbox_end + LEAST_ROOM);
-    char *grown = realloc(line->inbox, capacity);
-    if (!grown) return FAIL_NO_MEMORY();
-    line->inbox = grown;
-    line->inbox_capacity = capacity;
-    return WICK_OK;
+    const size_t last = line->inbox_end + LEAST_ROOM;
+    return table_reach(&line->inbox, &line->inbox_capacity, 1, last) ? WICK_OK : FAIL_NO_MEMORY();
 }
 
 static wick_status fill(channel *line, bool may_wait, size_t *out_size) {
@@ -40,7 +34,7 @@ static wick_status take_farewell(channel *line, decoder body) {
     text reason = {0};
     add_shown(&reason, get_string(&body));
     line->was_left = reason.length == 0;
-    channel_break(line, "%s", reason.length ? reason.data : "the other end left");
+    mark_broken(line, reason.length ? reason.data : "the other end left");
     text_release(&reason);
     return channel_status(line);
 }
@@ -74,9 +68,10 @@ static wick_status peek_frame(channel *line, frame *out, bool *out_is_whole) {
         if (buffered(line) < size) break;
         out->body = (decoder){start + sizeof *header, header->body_size, false};
         if (header->kind == FRAME_FAREWELL) return take_farewell(line, out->body);
-        if ((*out_is_whole = !is_dropped)) break;
+        *out_is_whole = !is_dropped;
+        if (*out_is_whole) break;
         if (handler && !handler->receive(out, out->body.at + header->body_size))
-            return channel_break(line, "a message from the worker is malformed");
+            return break_on(line, FAIL(WICK_CONNECTION, "a message from the worker is malformed"));
         if (is_striped) TRY(stripes_discard(line, header->bulk_size));
         line->inbox_start += size;
         line->frames_received++;
@@ -84,17 +79,21 @@ static wick_status peek_frame(channel *line, frame *out, bool *out_is_whole) {
     return WICK_OK;
 }
 
-static wick_status wait_for_frame(channel *line, frame *out) {
-    wait_timer timer = {0};
-    for (uint64_t before = line->frames_received;; before = line->frames_received) {
+// For the reply to `sequence`, or with NULL for any frame. Another at the front is for another
+// thread, which is on its way to take it, unless the peer made it up.
+static wick_status wait_for_frame(channel *line, const uint32_t *sequence, frame *out) {
+    for (wait_timer timer = {0};;) {
         bool is_whole;
         TRY(channel_status(line));
         TRY(peek_frame(line, out, &is_whole));
-        if (is_whole) return WICK_OK;
-        if (before != line->frames_received) timer.waited = 0;
+        if (is_whole && (!sequence || out->header.sequence == *sequence)) return WICK_OK;
         TRY(check_timeout(line, &timer));
         if (is_interrupted(&timer)) return FAIL(WICK_IO, "it was interrupted");
-        TRY(fill(line, true, &(size_t){0}));
+        if (is_whole)
+            wait_briefly(&line->frame_taken, &line->receiving,
+                         TRANSPORT_SLICE_MILLISECONDS * MILLISECOND);
+        else
+            TRY(fill(line, true, &(size_t){0}));
     }
 }
 
@@ -121,8 +120,6 @@ wick_status channel_poll(channel *line) {
     TRY(channel_flush(line));
     if (pthread_mutex_trylock(&line->receiving) != 0) return WICK_OK;
     read_what_has_come(line);
-    if (line->frames_at_last_poll != line->frames_received) line->polling = (wait_timer){0};
-    line->frames_at_last_poll = line->frames_received;
     const wick_status status = check_timeout(line, &line->polling);
     pthread_mutex_unlock(&line->receiving);
     return status;
@@ -133,21 +130,10 @@ static void unlock_inbox(channel *line) {
     pthread_mutex_unlock(&line->receiving);
 }
 
-// The frame at the front is another thread's, which is on its way here unless the peer made it up.
-static wick_status wait_for_taker(channel *line, wait_timer *timer) {
-    const uint64_t before = line->frames_received;
-    wait_briefly(&line->frame_taken, &line->receiving, TRANSPORT_SLICE_MILLISECONDS * MILLISECOND);
-    if (before != line->frames_received) timer->waited = 0;
-    return check_timeout(line, timer);
-}
-
 static wick_status take(channel *line, const uint32_t *sequence, frame *out) {
     TRY(channel_status(line));
     pthread_mutex_lock(&line->receiving);
-    wait_timer timer = {0};
-    wick_status status = wait_for_frame(line, out);
-    while (status == WICK_OK && sequence && out->header.sequence != *sequence)
-        if ((status = wait_for_taker(line, &timer)) == WICK_OK) status = wait_for_frame(line, out);
+    const wick_status status = wait_for_frame(line, sequence, out);
     if (status == WICK_IO && sequence)
         line->abandoned[line->abandoned_count++ % MOST_ABANDONED] = *sequence;
     if (status != WICK_OK) {

@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/queue.h>
 
 // A channel's states. It is BREAKING while one thread writes down why. An INHERITED one is a forked
 // child's copy, whose locks may be held for ever.
@@ -17,6 +18,7 @@ enum { MOST_ABANDONED = 64 };
 // took far too long means that this process was stopped, which is not the peer's fault.
 typedef struct wait_timer {
     int64_t waited, last_check, last_interrupt_check;
+    uint64_t frames_seen; // The channel's count at the last check.
 } wait_timer;
 
 typedef struct stripes stripes;
@@ -56,23 +58,22 @@ struct channel {
     atomic_uint_least64_t frames_received; // Any frame shows that the peer is alive.
     const push_handler *_Atomic on_push;
     wait_timer polling;
-    uint64_t frames_at_last_poll;
 
     // flusher.c
     pthread_t flusher;
     bool has_flusher;
     int64_t heartbeat_interval;
     _Atomic uint32_t flusher_state;
-    struct channel *next_open;
+    LIST_ENTRY(channel) among_open;
 };
 
-// Adds the time since the last call, and breaks the channel once that is past its timeout.
+// Adds the time since the last call, or starts again if a frame has come since. It breaks the
+// channel once the sum is past its timeout.
 wick_status check_timeout(channel *line, wait_timer *timer);
 // Whether the host program wants the wait to end. It is asked once a slice, at most.
 bool is_interrupted(wait_timer *timer);
 // This leaves the thread's error as it is.
 void mark_broken(channel *line, const char *reason);
-wick_status channel_break(channel *line, const char *format, ...) PRINTF_LIKE(2);
 // Breaks the channel with the current error, if `status` is one.
 wick_status break_on(channel *line, wick_status status);
 

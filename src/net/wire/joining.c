@@ -42,11 +42,10 @@ static wick_status prove_own_key(const stripe_terms *terms, uint32_t number, int
         return status;
     }
     socket_keep_alive(socket);
-    status = transport_create(socket, tls, out);
+    status = transport_open(socket, tls, NULL, deadline, out);
     SSL_CTX_free(tls);
     TRY(status);
-    status = transport_handshake_by(*out, deadline);
-    if (status == WICK_OK) status = confirm(*out, is_client, deadline);
+    status = confirm(*out, is_client, deadline);
     if (status != WICK_OK) transport_destroy(*out);
     if (status == WICK_OK && !terms->encrypts) transport_stop_encrypting(*out);
     return status;
@@ -57,11 +56,9 @@ static wick_status pass_listener(const stripe_terms *terms, uint32_t number, int
     char name[64];
     transport *link;
     snprintf(name, sizeof name, NAME_PREFIX "%" PRIu32 ".%d", number, (int)terms->process);
-    TRY(transport_create(fcntl(socket, F_DUPFD_CLOEXEC, 0), terms->proof, &link));
-    wick_status status = transport_set_server_name(link, name);
-    if (status == WICK_OK) status = transport_handshake_by(link, deadline);
+    TRY(transport_open(fcntl(socket, F_DUPFD_CLOEXEC, 0), terms->proof, name, deadline, &link));
     transport_destroy(link);
-    return status;
+    return WICK_OK;
 }
 
 wick_status join_as_client(const channel *line, const stripe_terms *terms, uint32_t number,

@@ -25,14 +25,12 @@ static wick_status send_some(channel *line, bool may_wait) {
 static wick_status send_all(channel *line) {
     wait_timer timer = {0};
     atomic_store_explicit(&line->was_cut_short, false, memory_order_relaxed);
-    for (uint64_t before = line->frames_received;; before = line->frames_received) {
+    do {
         TRY(send_some(line, true));
         if (!transport_has_unsent(line->link)) return WICK_OK;
         inbox_try_receive(line);
-        if (before != line->frames_received) timer.waited = 0;
         TRY(check_timeout(line, &timer));
-        if (is_interrupted(&timer)) break;
-    }
+    } while (!is_interrupted(&timer));
     line->was_cut_short = true;
     flusher_wake(line);
     return WICK_OK;
@@ -67,7 +65,7 @@ wick_status channel_flush(channel *line) {
     return status;
 }
 
-static text *begin(channel *line, frame_header header) {
+static text *begin(channel *line, frame_header header, bool is_request) {
     static _Thread_local text nowhere;
     if (is_inherited(line)) {
         nowhere = (text){.failed = true};
@@ -75,6 +73,7 @@ static text *begin(channel *line, frame_header header) {
     }
     pthread_mutex_lock(&line->queueing);
     line->header = header;
+    line->is_request = is_request;
     line->frame_start = line->queue.length;
     put_bytes(&line->queue, &header, sizeof header);
     return &line->queue;
@@ -82,21 +81,15 @@ static text *begin(channel *line, frame_header header) {
 
 text *channel_begin(channel *line, uint16_t kind, uint16_t flags) {
     const uint32_t call = profile_is_on() ? profile_current_call() : 0;
-    text *queue = begin(line, (frame_header){.call = call, .kind = kind, .flags = flags});
-    line->is_request = true;
-    return queue;
+    return begin(line, (frame_header){.call = call, .kind = kind, .flags = flags}, true);
 }
 
 text *channel_begin_reply(channel *line, uint16_t kind, uint32_t sequence) {
-    text *queue = begin(line, (frame_header){.sequence = sequence, .kind = kind});
-    line->is_request = false;
-    return queue;
+    return begin(line, (frame_header){.sequence = sequence, .kind = kind}, false);
 }
 
 text *channel_begin_push(channel *line, uint16_t kind) {
-    text *queue = begin(line, (frame_header){.kind = kind, .flags = FRAME_PUSHED});
-    line->is_request = false;
-    return queue;
+    return begin(line, (frame_header){.kind = kind, .flags = FRAME_PUSHED}, false);
 }
 
 static wick_status complete_frame(channel *line, size_t bulk_size) {

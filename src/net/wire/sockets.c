@@ -54,13 +54,16 @@ static int open_socket(const struct addrinfo *kind) {
 }
 
 // Gives an errno.
-static int reach(int own, const struct addrinfo *to, int64_t deadline) {
-    if (own < 0 || (connect(own, to->ai_addr, to->ai_addrlen) != 0 && errno != EINPROGRESS))
-        return errno;
+static int reach(const struct addrinfo *to, int64_t deadline, int *out_socket) {
+    const int own = *out_socket = open_socket(to);
+    if (own < 0) return errno;
     int cause = ETIMEDOUT;
-    if (socket_wait(own, POLLOUT, deadline))
+    if (connect(own, to->ai_addr, to->ai_addrlen) != 0 && errno != EINPROGRESS)
+        cause = errno;
+    else if (socket_wait(own, POLLOUT, deadline))
         getsockopt(own, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
     fcntl(own, F_SETFL, 0);
+    if (cause) close(own);
     return cause;
 }
 
@@ -71,8 +74,7 @@ wick_status socket_connect(const char *address, int64_t deadline, int *out_socke
     for (const struct addrinfo *each = found; each && cause; each = each->ai_next) {
         // An address that swallows packets must leave time for the next.
         const int64_t share = each->ai_next ? (deadline + now_nanoseconds()) / 2 : deadline;
-        cause = reach(*out_socket = open_socket(each), each, share);
-        if (cause && *out_socket >= 0) close(*out_socket);
+        cause = reach(each, share, out_socket);
     }
     freeaddrinfo(found);
     return cause ? FAIL(WICK_CONNECTION, "cannot connect: %s. Is `wick serve` listening there?",
@@ -85,8 +87,7 @@ wick_status socket_connect_beside(int other, int64_t deadline, int *out_socket) 
     struct addrinfo to = {.ai_addr = (struct sockaddr *)&peer, .ai_addrlen = sizeof peer};
     getpeername(other, to.ai_addr, &to.ai_addrlen);
     to.ai_family = peer.ss_family;
-    const int cause = reach(*out_socket = open_socket(&to), &to, deadline);
-    if (cause && *out_socket >= 0) close(*out_socket);
+    const int cause = reach(&to, deadline, out_socket);
     return cause ? FAIL(WICK_CONNECTION, "cannot connect: %s", strerror(cause)) : WICK_OK;
 }
 
@@ -103,12 +104,13 @@ wick_status socket_listen(const char *address, int *out_socket, endpoint *out_bo
     socklen_t size = sizeof bound;
     int cause = ENOENT;
     for (const struct addrinfo *each = found; each && cause; each = each->ai_next) {
-        const int own = *out_socket = open_socket(each);
+        const int own = open_socket(each);
         const bool listens =
             own >= 0 && setsockopt(own, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
             bind(own, each->ai_addr, each->ai_addrlen) == 0 && listen(own, SOMAXCONN) == 0 &&
             getsockname(own, (struct sockaddr *)&bound, &size) == 0;
         cause = listens ? 0 : errno;
+        if (listens) *out_socket = own;
         if (!listens && own >= 0) close(own);
     }
     freeaddrinfo(found);

@@ -195,7 +195,8 @@ void stripes_await_sealing(channel *line) {
 static wick_status check_receivers(channel *line) {
     bool exist = line->stripes != NULL;
     if (exist) EACH_STRIPE(line->stripes, each) exist &= each->receiver.is_running;
-    return exist ? WICK_OK : channel_break(line, "a frame is striped, but there are no stripes");
+    if (exist) return WICK_OK;
+    return break_on(line, FAIL(WICK_CONNECTION, "a frame is striped, but there are no stripes"));
 }
 
 wick_status stripes_receive(channel *line, void *to, size_t size) {

@@ -40,7 +40,8 @@ static int offer_key(SSL *link, const EVP_MD *digest, const unsigned char **out_
     (void)digest;
     *out_name = identity;
     *out_size = sizeof identity;
-    return (*out_session = session_of_key(link)) != NULL;
+    *out_session = session_of_key(link);
+    return *out_session != NULL;
 }
 
 // A worker has no certificate, so without the key the handshake fails.

@@ -176,10 +176,6 @@ bool transport_has_unsent(const transport *link) {
     return link->sent < link->sealed.length;
 }
 
-wick_status transport_set_server_name(transport *link, const char *name) {
-    return SSL_set_tlsext_host_name(link->tls, name) ? WICK_OK : FAIL_NO_MEMORY();
-}
-
 const char *transport_server_name(const transport *link) {
     const char *name = SSL_get_servername(link->tls, TLSEXT_NAMETYPE_host_name);
     return name ? name : "";
@@ -199,13 +195,18 @@ wick_status transport_handshake(transport *link, bool *out_is_done) {
     return sent;
 }
 
-wick_status transport_handshake_by(transport *link, int64_t deadline) {
-    for (bool is_done = false;;) {
-        TRY(transport_handshake(link, &is_done));
-        if (is_done) return WICK_OK;
-        if (!socket_wait(link->socket, POLLIN, deadline))
-            return FAIL(WICK_CONNECTION, "it took the connection, but did not answer in time");
-    }
+wick_status transport_open(int socket, SSL_CTX *tls, const char *server_name, int64_t deadline,
+                           transport **out) {
+    TRY(transport_create(socket, tls, out));
+    const bool is_named = !server_name || SSL_set_tlsext_host_name((*out)->tls, server_name);
+    bool is_done = false;
+    wick_status status = is_named ? transport_handshake(*out, &is_done) : FAIL_NO_MEMORY();
+    while (status == WICK_OK && !is_done)
+        status = socket_wait(socket, POLLIN, deadline)
+                     ? transport_handshake(*out, &is_done)
+                     : FAIL(WICK_CONNECTION, "it took the connection, but did not answer in time");
+    if (status != WICK_OK) transport_destroy(*out);
+    return status;
 }
 
 void transport_stop_encrypting(transport *link) {

@@ -15,19 +15,19 @@ typedef struct transport transport;
 
 // Takes the socket, even if it fails. With no `tls`, bytes go as they are.
 wick_status transport_create(int socket, SSL_CTX *tls, transport **out);
+// That, and the whole handshake. `server_name` may be NULL, and `deadline` is by now_nanoseconds.
+wick_status transport_open(int socket, SSL_CTX *tls, const char *server_name, int64_t deadline,
+                           transport **out);
 // Says nothing to the peer, so after a fork either process may destroy its copy.
 void transport_destroy(transport *link);
 int transport_socket(const transport *link);
 
-// A name that a client gives before the handshake, and a worker reads after it: "" for none.
-wick_status transport_set_server_name(transport *link, const char *name);
+// After the handshake, at the accepting end: what transport_open was given, or "".
 const char *transport_server_name(const transport *link);
 
 // Takes the handshake as far as it goes without waiting. It is done once the peer has proved the
 // secret, and until then it needs the socket to be readable.
 wick_status transport_handshake(transport *link, bool *out_is_done);
-// The whole of it. `deadline` is by now_nanoseconds.
-wick_status transport_handshake_by(transport *link, int64_t deadline);
 // Both ends must do this at the same place in each stream.
 void transport_stop_encrypting(transport *link);
 
