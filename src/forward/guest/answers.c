@@ -27,12 +27,11 @@ void forget_answers(void) {
     pthread_mutex_unlock(&guest_lock);
 }
 
-void remember_answer(digest question, const text *answer) {
-    entry *fresh = malloc(sizeof *fresh + answer->length),
-          **bucket = &buckets[question.low % BUCKETS];
+void remember_answer(digest question, decoder answer) {
+    entry *fresh = malloc(sizeof *fresh + answer.left), **bucket = &buckets[question.low % BUCKETS];
     if (!fresh) return;
-    *fresh = (entry){.question = question, .size = answer->length};
-    if (answer->length) memcpy(fresh->bytes, answer->data, answer->length);
+    *fresh = (entry){.question = question, .size = answer.left};
+    get_bytes(&answer, fresh->bytes, answer.left);
     pthread_mutex_lock(&guest_lock);
     if (remembered_bytes > MOST_REMEMBERED_BYTES) forget_all();
     remembered_bytes += sizeof *fresh + fresh->size;
@@ -41,7 +40,7 @@ void remember_answer(digest question, const text *answer) {
     pthread_mutex_unlock(&guest_lock);
 }
 
-bool recall_answer(digest question, void (*use)(void *context, decoder answer), void *context) {
+bool recall_answer(digest question, answer_reader *use, void *context) {
     pthread_mutex_lock(&guest_lock);
     const entry *found = buckets[question.low % BUCKETS];
     while (found && !same_digest(found->question, question)) found = found->next;

@@ -4,8 +4,8 @@
 #include "forward/guest/objects.h"
 
 // This is only ever a short cut, so it cannot fail.
-void remember_answer(digest question, const text *answer);
+void remember_answer(digest question, decoder answer);
 // Calls `use`, under guest_lock, if the answer is known.
-bool recall_answer(digest question, void (*use)(void *context, decoder answer), void *context);
+bool recall_answer(digest question, answer_reader *use, void *context);
 // For when something that no question names has changed.
 void forget_answers(void);

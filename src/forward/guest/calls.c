@@ -23,7 +23,7 @@ typedef struct outgoing_call {
     size_t bytes[MOST_ARGUMENTS]; // Of each buffer.
     object *objects[MOST_ARGUMENTS];
     int device;
-    bool must_wait, has_results, changes_objects, has_pinned;
+    bool has_results, changes_objects, has_pinned;
     digest key; // Of all that its answer depends on.
 } outgoing_call;
 
@@ -205,26 +205,22 @@ static void put_call(text *out, const outgoing_call *call) {
         if (has_bytes(call, i)) put_buffer(out, call, i);
 }
 
-static void take_results(void *context, decoder in) {
+static int take_results(void *context, decoder in) {
     const outgoing_call *call = context;
     for (int i = 0; i < call->traits->count; i++)
         if (has_bytes(call, i) && call->traits->parameters[i].passing >= AS_OUT)
             get_bytes(&in, pointer_of_word(call->given[i]), call->bytes[i]);
+    return 0;
+}
+
+static int take_and_remember(void *context, decoder in) {
+    remember_answer(((const outgoing_call *)context)->key, in);
+    return take_results(context, in);
 }
 
 static int send_call(const outgoing_call *call) {
     put_call(begin_message(FORWARD_CALL, call->device), call);
     return send_message(NULL, 0);
-}
-
-static int ask_call(outgoing_call *call, bool remembers) {
-    text answer = {0};
-    put_call(begin_question(FORWARD_CALL, call->device), call);
-    const int status = ask_question(&answer);
-    if (!status) take_results(call, fields_of(&answer));
-    if (!status && remembers) remember_answer(call->key, &answer);
-    text_release(&answer);
-    return status;
 }
 
 // Gives a remembered answer, or else sends the call and waits if it must.
@@ -235,8 +231,9 @@ static int perform(outgoing_call *call) {
     // The worker's objects must change too, even if the answer is known.
     if (is_once && recall_answer(call->key, take_results, call))
         return call->changes_objects || mode == TRIES ? send_call(call) : 0;
-    const bool waits = (mode != SENT && mode != RUNS) || call->must_wait || call->has_results;
-    return waits ? ask_call(call, is_once) : send_call(call);
+    if ((mode == SENT || mode == RUNS) && !call->has_results) return send_call(call);
+    put_call(begin_question(FORWARD_CALL, call->device), call);
+    return ask_question(is_once ? take_and_remember : take_results, call);
 }
 
 static void update_objects(const outgoing_call *call, bool succeeded) {
@@ -333,12 +330,11 @@ static bool waits_for_the_gpu(const outgoing_call *call) {
            (call->traits->mode == RUNS || (call->traits->mode == WAITS && first.kind == SPARSE));
 }
 
-int forward_call(call_id id, const word *arguments, bool must_wait) {
+int forward_call(call_id id, const word *arguments) {
     outgoing_call call; // Its arrays are filled as far as they are used.
     call.id = id;
     call.traits = &call_table[id];
     call.given = arguments;
-    call.must_wait = must_wait;
     call.has_results = call.changes_objects = call.has_pinned = false;
     const int refusal = prepare(&call);
     if (refusal) return status_in(call.traits->library, refusal);

@@ -3,8 +3,8 @@
 
 #include "forward/guest/objects.h"
 
-// Gives a status of the function's own library. `must_wait` overrides the mode of its row.
-int forward_call(call_id id, const word *arguments, bool must_wait);
+// Gives a status of the function's own library.
+int forward_call(call_id id, const word *arguments);
 // A status of CUDA's, as that library would give it.
 int status_in(library_id id, int status);
 

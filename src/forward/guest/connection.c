@@ -13,6 +13,7 @@
 #include "support/base/io.h"
 
 #include <stdlib.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 enum { UNTRIED = -1 };
@@ -34,18 +35,6 @@ static _Thread_local struct latest {
     uint64_t number;
 } latest;
 
-void say(const char *format, ...) {
-    text words = {0};
-    va_list arguments;
-    va_start(arguments, format);
-    text_print(&words, "wick: ");
-    text_print_v(&words, format, arguments);
-    text_print(&words, "\n");
-    va_end(arguments);
-    write_all(STDERR_FILENO, words.data, words.length);
-    text_release(&words);
-}
-
 // ---- Failures ----
 
 void note_fault(int status) {
@@ -54,7 +43,7 @@ void note_fault(int status) {
 
 static int lose_worker(void) {
     const int before = atomic_exchange(&fault, DEVICE_UNAVAILABLE);
-    if (before != DEVICE_UNAVAILABLE && started != UNLOADING) say("%s", wick_error_message());
+    if (before != DEVICE_UNAVAILABLE && started != UNLOADING) SAY("%s", wick_error_message());
     return DEVICE_UNAVAILABLE;
 }
 
@@ -74,7 +63,7 @@ static int read_statuses(decoder *in, text *out_log) {
     if (earlier && !fault) {
         text shown = {0};
         add_shown(&shown, cause);
-        say("an earlier call failed on the worker: %s. CUDA_LAUNCH_BLOCKING=1 shows where",
+        SAY("an earlier call failed on the worker: %s. CUDA_LAUNCH_BLOCKING=1 shows where",
             shown.data ? shown.data : "");
         text_release(&shown);
     }
@@ -97,7 +86,7 @@ static wick_status end(const void *bulk, size_t size, uint32_t *out_sequence) {
     return channel_end(line, bulk, size, out_sequence);
 }
 
-static int end_and_wait(const void *bulk, size_t size, text *out_fields) {
+static int end_and_wait(const void *bulk, size_t size, answer_reader *reader, void *context) {
     uint32_t sequence;
     frame reply;
     const int64_t since = now_nanoseconds();
@@ -105,17 +94,18 @@ static int end_and_wait(const void *bulk, size_t size, text *out_fields) {
     PASS(check(channel_await(line, sequence, &reply)));
     decoder *in = &reply.body;
     text log = {0};
-    const int status = read_statuses(in, &log);
+    int status = read_statuses(in, &log);
     if (in->failed || reply.header.kind != FORWARD_ANSWER)
         channel_close(line, "an answer is malformed");
-    if (out_fields && in->left) text_append(out_fields, in->at, in->left);
+    else if (!status && reader)
+        status = reader(context, *in);
     stats_add_bytes(in->left);
     stats_add_wait(now_nanoseconds() - since);
     channel_finish(line);
-    log_pass_on(&log);
+    log_pass_on((decoder){log.data, log.length, false});
     text_release(&log);
     PASS(check(channel_status(line)));
-    return out_fields && out_fields->failed ? OUT_OF_MEMORY : status;
+    return status;
 }
 
 text *begin_message(int kind, int device) {
@@ -123,24 +113,25 @@ text *begin_message(int kind, int device) {
 }
 
 int send_message(const void *bulk, size_t size) {
-    return every_call_waits ? end_and_wait(bulk, size, NULL) : check(end(bulk, size, NULL));
+    return every_call_waits ? end_and_wait(bulk, size, NULL, NULL) : check(end(bulk, size, NULL));
 }
 
 text *begin_question(int kind, int device) {
     return begin(kind, device, true);
 }
 
-int ask_question(text *out_fields) {
-    return end_and_wait(NULL, 0, out_fields);
+int ask_question(answer_reader *reader, void *context) {
+    return end_and_wait(NULL, 0, reader, context);
+}
+
+static int read_bytes(void *context, decoder fields) {
+    const struct iovec *to = context;
+    get_bytes(&fields, to->iov_base, to->iov_len);
+    return 0;
 }
 
 int ask_for(void *out, size_t size) {
-    text answer = {0};
-    const int status = ask_question(&answer);
-    decoder in = fields_of(&answer);
-    get_bytes(&in, out, size);
-    text_release(&answer);
-    return status;
+    return ask_question(read_bytes, &(struct iovec){out, size});
 }
 
 int poll_worker(void) {
@@ -188,7 +179,7 @@ static int open_connection(void) {
         address ? reach_host(address, &line, &driver_version_there)
                 : FAIL(WICK_INVALID, "this library is for programs that 'wick exec' has started");
     if (status != WICK_OK) {
-        say("%s", wick_error_message());
+        SAY("%s", wick_error_message());
         return DEVICE_UNAVAILABLE;
     }
     channel_handle_pushes(line, &handler);
@@ -229,7 +220,7 @@ int guest_enter(void) {
 }
 
 int worker_driver_version(void) {
-    return driver_version_there;
+    return guest_connect() == 0 ? driver_version_there : 0;
 }
 
 // ---- The process's life ----

@@ -6,12 +6,14 @@
 #include "forward/messages.h"
 
 #include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
 
 // Guards the guest's tables. It is held briefly, and never while sending or waiting.
 extern pthread_mutex_t guest_lock;
 
-// One line on stderr.
-void say(const char *format, ...) PRINTF_LIKE(1);
+// One line on stderr, past the program's own buffer.
+#define SAY(format, ...) dprintf(STDERR_FILENO, "wick: " format "\n" __VA_OPT__(, ) __VA_ARGS__)
 
 // Opens the connection, once. A child that is forked after only this may still use CUDA.
 int guest_connect(void);
@@ -20,6 +22,7 @@ int guest_start(void);
 // That, and fails after a kernel's fault, or the loss of the worker. Most calls begin with it.
 int guest_enter(void);
 
+// 0 if the worker cannot be reached.
 int worker_driver_version(void);
 // Keeps `status` for guest_enter if it is one that makes CUDA unusable.
 void note_fault(int status);
@@ -33,14 +36,11 @@ text *begin_message(int kind, int device);
 int send_message(const void *bulk, size_t size);
 
 text *begin_question(int kind, int device);
-// `out_fields`, which may be NULL, starts empty and is the caller's to release.
-int ask_question(text *out_fields);
+// Is given an answer of 0, and gives the question's status. It must make no request itself.
+typedef int answer_reader(void *context, decoder fields);
+int ask_question(answer_reader *reader, void *context); // `reader` may be NULL.
 // For an answer of a known size.
 int ask_for(void *out, size_t size);
-
-static inline decoder fields_of(const text *answer) {
-    return (decoder){answer->data, answer->length, false};
-}
 
 // Sends what is queued, and takes the pushed frames that have come, with no wait.
 int poll_worker(void);

@@ -200,30 +200,25 @@ int copy_bytes(void *to, const void *from, size_t bytes, int direction, void *st
                      is_synchronous);
 }
 
-int copy_now(void *to, const void *from, size_t bytes, int direction) {
-    return copy_bytes(to, from, bytes, direction, NULL, true);
-}
-
-int copy_in(void *to, const void *from, size_t bytes, int direction, void *stream) {
+int copy_async(void *to, const void *from, size_t bytes, int direction, void *stream) {
     return copy_bytes(to, from, bytes, direction, stream, false);
 }
 
-int copy_peer(const peer_copy *job, void *stream, bool is_synchronous) {
+int copy_peer(void *to, int to_device, const void *from, int from_device, size_t bytes,
+              void *stream, bool is_synchronous) {
     object *own;
-    side to, from;
+    side target, source;
     PASS(enter_stream(stream, &own));
-    PASS(device_check(job->to_device));
-    PASS(device_check(job->from_device));
-    if (!job->bytes) return 0;
-    PASS(classify(job->to, job->bytes, true, &to));
-    PASS(classify(job->from, job->bytes, true, &from));
-    if (!to.is_there || !from.is_there)
-        return copy_bytes(job->to, job->from, job->bytes, COPY_ANY, own, is_synchronous);
+    PASS(device_check(to_device));
+    PASS(device_check(from_device));
+    if (!bytes) return 0;
+    PASS(classify(to, bytes, true, &target));
+    PASS(classify(from, bytes, true, &source));
+    if (!target.is_there || !source.is_there)
+        return copy_bytes(to, from, bytes, COPY_ANY, own, is_synchronous);
     if (is_synchronous)
-        return inner_copy_peer_now(job->to, job->to_device, (void *)job->from, job->from_device,
-                                   (int64_t)job->bytes);
-    return inner_copy_peer_in(job->to, job->to_device, (void *)job->from, job->from_device,
-                              (int64_t)job->bytes, own);
+        return inner_copy_peer_now(to, to_device, (void *)from, from_device, (int64_t)bytes);
+    return inner_copy_peer_async(to, to_device, (void *)from, from_device, (int64_t)bytes, own);
 }
 
 int memory_set(void *to, unsigned value, int width, size_t count, void *stream) {

@@ -11,20 +11,12 @@ typedef struct row_copy {
     size_t from_pitch, width, height;
 } row_copy;
 
-typedef struct peer_copy {
-    char *to;
-    int to_device;
-    const char *from;
-    int from_device;
-    size_t bytes;
-} peer_copy;
-
 int copy_bytes(void *to, const void *from, size_t bytes, int direction, void *stream,
                bool is_synchronous);
-int copy_now(void *to, const void *from, size_t bytes, int direction);
-int copy_in(void *to, const void *from, size_t bytes, int direction, void *stream);
+int copy_async(void *to, const void *from, size_t bytes, int direction, void *stream);
 int copy_rows(const row_copy *job, int direction, void *stream, bool is_synchronous);
-int copy_peer(const peer_copy *job, void *stream, bool is_synchronous);
+int copy_peer(void *to, int to_device, const void *from, int from_device, size_t bytes,
+              void *stream, bool is_synchronous);
 // `width` is 1 or 4.
 int memory_set(void *to, unsigned value, int width, size_t count, void *stream);
 

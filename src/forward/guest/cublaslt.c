@@ -30,7 +30,7 @@ static size_t settings_size(size_t count) {
 
 static bool note_setting(object *own, word which, digest value) {
     enum { GROWTH = 8 };
-    lt_settings *all = own->lt.settings;
+    lt_settings *all = own->settings;
     const size_t count = own->lt.setting_count;
     size_t at = 0;
     while (at < count && all->each[at].which < which) at++;
@@ -39,7 +39,7 @@ static bool note_setting(object *own, word which, digest value) {
             return false;
         if (!count) all->made = own->digest;
         memmove(all->each + at + 1, all->each + at, (count - at) * sizeof *all->each);
-        own->lt.settings = all;
+        own->settings = all;
         own->lt.setting_count++;
     }
     all->each[at] = (struct setting){which, value};
@@ -47,8 +47,8 @@ static bool note_setting(object *own, word which, digest value) {
     return true;
 }
 
-int lt_set(call_id set, handle_kind kind, void *descriptor, int which, const void *value,
-           size_t size) {
+int lt_set(int (*set)(void *, int32_t, void *, int64_t), handle_kind kind, void *descriptor,
+           int which, const void *value, size_t size) {
     object *own = object_at(descriptor, kind);
     if (!own || !value) return libraries[LIBRARY_CUBLASLT].invalid;
     word address, alignment;
@@ -56,15 +56,13 @@ int lt_set(call_id set, handle_kind kind, void *descriptor, int which, const voi
     if (is_address(own, which, size)) {
         memcpy(&address, value, size);
         if (is_in_pinned_memory(pointer_of_word(address)))
-            PASS(status_in(LIBRARY_CUBLASLT, mirror_held(own, &address, call_table[set].name)));
+            PASS(status_in(LIBRARY_CUBLASLT,
+                           mirror_held(own, &address, "cublasLtMatmulDescSetAttribute")));
         alignment = alignment_of(address);
         value = &address;
         digested = &alignment;
     }
-    PASS(forward_call(
-        set,
-        (word[]){word_of_pointer(own), word_of_i32(which), word_of_pointer((void *)value), size},
-        false));
+    PASS(set(own, which, (void *)value, (int64_t)size));
     if (kind == LT_MATMUL && which == LT_POINTER_MODE && size == sizeof own->lt.pointer_mode)
         memcpy(&own->lt.pointer_mode, value, size);
     return note_setting(own, word_of_i32(which), digest_of(digested, size))
@@ -72,29 +70,14 @@ int lt_set(call_id set, handle_kind kind, void *descriptor, int which, const voi
                : status_in(LIBRARY_CUBLASLT, OUT_OF_MEMORY);
 }
 
-int lt_get(call_id get, handle_kind kind, void *descriptor, int which, void *out, size_t size,
-           size_t *out_size) {
-    PASS(forward_call(get,
-                      (word[]){word_of_pointer(descriptor), word_of_i32(which),
-                               word_of_pointer(out), size, word_of_pointer(out_size)},
-                      false));
-    const object *own = object_at(descriptor, kind);
-    if (!own || !out || !is_address(own, which, size)) return 0;
+int lt_after_get(int status, const void *descriptor, int which, void *value, size_t size) {
+    const object *own = object_at(descriptor, LT_MATMUL);
+    if (status || !own || !value || !is_address(own, which, size)) return status;
     word address;
-    memcpy(&address, out, size);
+    memcpy(&address, value, size);
     unmirror_held(own, &address);
-    memcpy(out, &address, size);
+    memcpy(value, &address, size);
     return 0;
-}
-
-int lt_destroy(call_id destroy, handle_kind kind, void *descriptor) {
-    object *own = object_at(descriptor, kind);
-    if (own) {
-        free(own->lt.settings);
-        own->lt.settings = NULL;
-        own->lt.setting_count = 0;
-    }
-    return forward_call(destroy, (word[]){word_of_pointer(descriptor)}, false);
 }
 
 bool lt_takes_device_scalar(const object *operation, bool is_beta) {

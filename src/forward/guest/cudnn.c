@@ -27,26 +27,15 @@ int cudnn_create(int type, void **out) {
     return 0;
 }
 
-int cudnn_destroy(void *descriptor) {
-    object *own = object_at(descriptor, DNN_BACKEND);
-    if (own) {
-        free(own->backend.scalars);
-        own->backend.scalars = NULL;
-        own->backend.scalar_count = 0;
-    }
-    return inner_destroy_descriptor(descriptor);
-}
-
 // A variant pack lists the addresses of a plan's tensors. For one that is passed by value, that is
 // the address of a scalar in the program. The worker gives cuDNN a scalar of its own instead, which
 // is filled before each execution.
 static int set_addresses(object *pack, int64_t count, void *const *addresses) {
     word sent[MOST_PACK_SCALARS];
     if (count < 0 || count > MOST_PACK_SCALARS || !addresses) return BAD_PARAMETER;
-    if (pack->backend.scalars && count > pack->backend.scalar_count)
+    if (pack->scalars && count > pack->backend.scalar_count)
         return libraries[LIBRARY_CUDNN].unsupported;
-    if (pack->backend.scalars)
-        memset(pack->backend.scalars, 0, pack->backend.scalar_count * sizeof(void *));
+    if (pack->scalars) memset(pack->scalars, 0, pack->backend.scalar_count * sizeof(void *));
     for (int64_t i = 0; i < count; i++) {
         sent[i] = word_of_pointer(addresses[i]);
         if (!addresses[i] || is_on_device(addresses[i])) continue;
@@ -54,12 +43,11 @@ static int set_addresses(object *pack, int64_t count, void *const *addresses) {
             PASS(status_in(LIBRARY_CUDNN, mirror_held(pack, &sent[i], "a variant pack")));
             continue;
         }
-        if (!pack->backend.scalars) {
-            if (!(pack->backend.scalars = calloc(count, sizeof *pack->backend.scalars)))
-                return FAILED;
+        if (!pack->scalars) {
+            if (!(pack->scalars = calloc(count, sizeof *pack->scalars))) return FAILED;
             pack->backend.scalar_count = count;
         }
-        pack->backend.scalars[i] = addresses[i];
+        pack->scalars[i] = addresses[i];
         sent[i] = i + 1;
     }
     return inner_pack_addresses(pack, DATA_POINTERS, TYPE_POINTER, count, sent);
@@ -119,8 +107,8 @@ static int send_scalars(const object *pack) {
     put_u32(out, number_of(pack));
     for (uint32_t i = 0; i < pack->backend.scalar_count; i++) {
         char scalar[SCALAR_BYTES];
-        if (!pack->backend.scalars[i]) continue;
-        read_scalar(pack->backend.scalars[i], scalar);
+        if (!pack->scalars[i]) continue;
+        read_scalar(pack->scalars[i], scalar);
         put_u32(out, i);
         put_bytes(out, scalar, sizeof scalar);
     }
@@ -129,13 +117,11 @@ static int send_scalars(const object *pack) {
 
 int cudnn_execute(void *handle, void *plan, void *pack) {
     const object *own = object_at(pack, DNN_BACKEND);
-    if (own && own->backend.scalars && send_scalars(own)) return FAILED;
+    if (own && own->scalars && send_scalars(own)) return FAILED;
     object *chosen = object_at(plan, DNN_BACKEND);
     if (!chosen || chosen->backend.has_run) return inner_execute(handle, plan, pack);
     // PyTorch goes on to another plan if this one fails, so the first status must be the true one.
-    PASS(forward_call(
-        CALL_execute,
-        (word[]){word_of_pointer(handle), word_of_pointer(plan), word_of_pointer(pack)}, true));
+    PASS(inner_try_execute(handle, plan, pack));
     chosen->backend.has_run = true;
     return 0;
 }

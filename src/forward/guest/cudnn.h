@@ -5,7 +5,6 @@
 #include <stdint.h>
 
 int cudnn_create(int type, void **out);
-int cudnn_destroy(void *descriptor);
 int cudnn_set(void *descriptor, int name, int type, int64_t count, void *values);
 int cudnn_get(void *descriptor, int name, int type, int64_t most, int64_t *out_count, void *out);
 int cudnn_finalize(void *descriptor);

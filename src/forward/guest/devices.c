@@ -19,7 +19,8 @@ static bool is_jit_forced;
 
 static _Thread_local struct { int current, depth, pushed[DEEPEST_PUSH]; } thread;
 
-static void read_gpus(decoder in) {
+static int read_gpus(void *context, decoder in) {
+    (void)context;
     is_jit_forced = get_u8(&in);
     gpu_count = (int)min_i64(get_u32(&in), MOST_GPUS);
     for (struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++) {
@@ -28,17 +29,16 @@ static void read_gpus(decoder in) {
 #define PROPERTY(which, theirs, offset, field) ATTRIBUTE_ALONE(which, theirs)
 #include "forward/features.def"
     }
+    return 0;
 }
 
 int start_devices(void) {
     const char *wanted = getenv("CUDA_VISIBLE_DEVICES");
-    text answer = {0}, *out = begin_question(FORWARD_START, 0);
+    text *out = begin_question(FORWARD_START, 0);
     put_u8(out, wanted != NULL);
     put_string(out, wanted ? wanted : "");
-    const int status = ask_question(&answer);
-    if (!status) read_gpus(fields_of(&answer));
-    if (status == NO_DEVICE && !wanted) say("the worker has no GPU");
-    text_release(&answer);
+    const int status = ask_question(read_gpus, NULL);
+    if (status == NO_DEVICE && !wanted) SAY("the worker has no GPU");
     return status;
 }
 
@@ -76,11 +76,6 @@ int give_int(int *out, int value, int status) {
 }
 
 // ---- Devices ----
-
-int driver_version(int *out) {
-    const bool is_connected = guest_connect() == 0;
-    return give_int(out, is_connected ? worker_driver_version() : 0, 0);
-}
 
 int device_check(int device) {
     PASS(guest_start());

@@ -28,7 +28,6 @@ int device_swap(int device);
 // Gives `status`, and if that is 0 stores the value.
 int give_int(int *out, int value, int status);
 
-int driver_version(int *out);
 int device_check(int device);
 int device_count(int *out);
 int device_get(int *out);

@@ -21,31 +21,32 @@ unsigned last_error(bool resets) {
 typedef struct known_text {
     text_kind kind;
     int code;
-    text words;
+    const char *words;
     struct known_text *next;
 } known_text;
 
 static known_text *_Atomic known;
 
+static int read_words(void *out, decoder in) {
+    add_shown(out, get_string(&in));
+    return 0;
+}
+
 static const char *ask_for_text(text_kind kind, int code) {
     for (const known_text *each = known; each; each = each->next)
-        if (each->kind == kind && each->code == code) return each->words.data;
+        if (each->kind == kind && each->code == code) return each->words;
     // The runtime's own functions start CUDA, after which CUDA_VISIBLE_DEVICES would come too late.
     if (kind == TEXT_RUNTIME || kind == TEXT_RUNTIME_NAME) guest_start();
-    known_text *fresh = guest_connect() ? NULL : calloc(1, sizeof *fresh);
-    if (!fresh) return NULL;
-    text answer = {0}, *out = begin_question(FORWARD_TEXT, 0);
-    *fresh = (known_text){.kind = kind, .code = code};
+    if (guest_connect()) return NULL;
+    text words = {0}, *out = begin_question(FORWARD_TEXT, 0);
     put_u8(out, kind);
     put_u32(out, code);
-    if (ask_question(&answer) == 0 && answer.data) add_shown(&fresh->words, answer.data);
-    text_release(&answer);
-    if (!fresh->words.data) {
-        free(fresh);
-        return NULL;
-    }
+    ask_question(read_words, &words);
+    known_text *fresh = words.data ? malloc(sizeof *fresh) : NULL;
+    if (!fresh) return words.data;
+    *fresh = (known_text){kind, code, words.data, NULL};
     while (!atomic_compare_exchange_weak(&known, &fresh->next, fresh)) continue;
-    return fresh->words.data;
+    return words.data;
 }
 
 // What a program meets when there is no worker to ask.

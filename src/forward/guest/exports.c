@@ -24,7 +24,7 @@
 #define AS_WORD(i, name, type, passing, kind, bytes) word_of_##type(name)
 #define INNER(library, id, name, mode, ...)                                                        \
     int inner_##id(EACH(AS_PARAMETER, __VA_ARGS__)) {                                              \
-        return forward_call(CALL_##id, (word[]){EACH(AS_WORD, __VA_ARGS__)}, false);               \
+        return forward_call(CALL_##id, (word[]){EACH(AS_WORD, __VA_ARGS__)});                      \
     }
 #define CALL(library, name, ...) static inline INNER(library, name, name, __VA_ARGS__)
 #define OWN_AS(...)

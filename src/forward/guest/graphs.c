@@ -7,12 +7,6 @@
 
 #include <stdlib.h>
 
-typedef struct user_object {
-    void *data;
-    void (*destroy)(void *);
-    atomic_uint references;
-} user_object;
-
 typedef struct held_object {
     object *held;
     unsigned count;
@@ -24,7 +18,7 @@ typedef struct graph_state {
     atomic_int users;
     object *origin;
     bool is_invalidated;
-    replay *replay;
+    replay replay;
     held_object *held_objects;
     void *last_launch; // An event after its latest launch, if it has copies or held objects.
 } graph_state;
@@ -34,19 +28,19 @@ typedef struct graph_state {
 int user_object_create(void **out, void *data, void (*destroy)(void *), unsigned references) {
     if (!out || !destroy || !references) return INVALID_VALUE;
     object *own = object_create(USER_OBJECT, 0);
-    if (own) own->user = malloc(sizeof *own->user);
-    if (!own || !own->user) return object_discard(own, NULL, OUT_OF_MEMORY);
-    *own->user = (user_object){data, destroy, references};
+    if (!own) return OUT_OF_MEMORY;
+    own->user = (struct user_object){data, destroy, references};
     *out = own;
     return 0;
 }
 
 int user_object_release(void *handle, unsigned count) {
     object *own = object_at(handle, USER_OBJECT);
-    if (!own || count > own->user->references) return INVALID_VALUE;
-    if (atomic_fetch_sub(&own->user->references, count) > count) return 0;
-    own->user->destroy(own->user->data);
-    return object_discard(own, own->user, 0);
+    if (!own || count > own->user.references) return INVALID_VALUE;
+    if (atomic_fetch_sub(&own->user.references, count) > count) return 0;
+    own->user.destroy(own->user.data);
+    object_release(own);
+    return 0;
 }
 
 int graph_retain_object(void *graph, void *handle, unsigned count, unsigned flags) {
@@ -54,7 +48,7 @@ int graph_retain_object(void *graph, void *handle, unsigned count, unsigned flag
     if (!own || !held || !count) return INVALID_VALUE;
     held_object *fresh = malloc(sizeof *fresh);
     if (!fresh) return OUT_OF_MEMORY;
-    if (!(flags & MOVE_REFERENCES)) held->user->references += count;
+    if (!(flags & MOVE_REFERENCES)) held->user.references += count;
     pthread_mutex_lock(&guest_lock);
     *fresh = (held_object){held, count, own->graph->held_objects};
     own->graph->held_objects = fresh;
@@ -68,7 +62,7 @@ static void release_state(graph_state *state) {
         event_synchronize(state->last_launch);
         event_destroy(state->last_launch);
     }
-    replay_destroy(state->replay);
+    replay_release(&state->replay);
     for (held_object *first; (first = state->held_objects); free(first)) {
         state->held_objects = first->next;
         user_object_release(first->held, first->count);
@@ -90,9 +84,8 @@ int graph_destroy(void *graph, handle_kind kind) {
 
 // Returns `status`, which is why the capture came to nothing.
 static int abandon(object *graph, int status) {
-    if (graph && graph->graph) release_state(graph->graph);
-    object_release(graph);
-    return status;
+    release_state(graph->graph);
+    return object_discard(graph, status);
 }
 
 // The mode is always relaxed. The others forbid some calls by thread, and the worker makes the
@@ -103,12 +96,12 @@ int capture_begin(void *stream) {
     if (!own) return CAPTURE_UNSUPPORTED;
     object *graph = object_create(GRAPH, own->device);
     if (!graph || !(graph->graph = calloc(1, sizeof *graph->graph)))
-        return abandon(graph, OUT_OF_MEMORY);
-    *graph->graph = (graph_state){.users = 1, .origin = own, .replay = replay_create()};
-    const int status =
-        graph->graph->replay ? inner_begin_capture(own, CAPTURE_RELAXED) : OUT_OF_MEMORY;
+        return object_discard(graph, OUT_OF_MEMORY);
+    *graph->graph = (graph_state){.users = 1, .origin = own};
+    const int status = inner_begin_capture(own, CAPTURE_RELAXED);
     if (status) return abandon(graph, status);
-    own->capture = (capture_link){graph, graph->capture_id = take_ticket(), NULL};
+    graph->capture_id = take_ticket();
+    own->capture = (capture_link){graph, graph->capture_id, NULL};
     return 0;
 }
 
@@ -153,7 +146,7 @@ int capture_invalidate(object *stream, int status) {
 }
 
 replay *replay_of(const object *stream) {
-    return capture_of(stream)->graph->replay;
+    return &capture_of(stream)->graph->replay;
 }
 
 // ---- Replaying ----
@@ -185,9 +178,9 @@ int graph_launch(void *executable, void *stream) {
     PASS(stream_at(stream, &where));
     graph_state *state = own->graph;
     // Launches in two streams would otherwise share the copies' memory on the GPU.
-    const bool has_copies = replay_has_copies(state->replay);
+    const bool has_copies = state->replay.has_copies;
     if (has_copies && state->last_launch) PASS(stream_wait(where, state->last_launch, 0));
-    PASS(replay_launch(state->replay, own, where));
+    PASS(replay_launch(&state->replay, own, where));
     if (!(state->held_objects || has_copies) || own->device != device_of(where)) return 0;
     if (!state->last_launch)
         PASS(ON_DEVICE(own->device, event_create(&state->last_launch, EVENT_UNTIMED)));

@@ -12,7 +12,7 @@ static int ask_to_load(const object *module, const cache_key *key) {
     text *out = begin_question(FORWARD_LOAD, module->device);
     put_u32(out, number_of(module));
     put_bytes(out, key, sizeof *key);
-    return ask_question(NULL);
+    return ask_question(NULL, NULL);
 }
 
 static int load_bytes(const object *module, const char *bytes, size_t size) {

@@ -7,19 +7,10 @@
 
 #include <stdlib.h>
 
-// Its address is its key in the registry.
-typedef struct named {
-    struct named *next;
-    char name[];
-} named;
-
 typedef struct library_state {
     void *fatbin;
-    named *names;
     _Alignas(16) char image[];
 } library_state;
-
-static pthread_mutex_t naming = PTHREAD_MUTEX_INITIALIZER; // Guards the names.
 
 static int check_own_options(load_options own) {
     if (own.count && !own.options) return INVALID_VALUE;
@@ -35,12 +26,12 @@ int kernels_load(void **out, const void *image, load_options jit, load_options o
     PASS(check_own_options(own));
     image = image_unwrap(image);
     const size_t size = image_size(image);
-    library_state *state = calloc(1, sizeof *state + size);
-    object *made = state ? object_create(KERNEL_LIBRARY, 0) : NULL;
-    if (!made || !(state->fatbin = register_fatbin(state->image)))
-        return object_discard(made, state, OUT_OF_MEMORY);
-    memcpy(state->image, image, size);
-    made->library = state;
+    object *made = object_create(KERNEL_LIBRARY, 0);
+    if (!made || !(made->library = malloc(sizeof *made->library + size)))
+        return object_discard(made, OUT_OF_MEMORY);
+    memcpy(made->library->image, image, size);
+    made->library->fatbin = register_fatbin(made->library->image);
+    if (!made->library->fatbin) return object_discard(made, OUT_OF_MEMORY);
     *out = made;
     return 0;
 }
@@ -56,37 +47,20 @@ int kernels_load_file(void **out, const char *path, load_options jit, load_optio
 int kernels_unload(void *library) {
     object *own = object_at(library, KERNEL_LIBRARY);
     if (!own) return INVALID_VALUE;
-    library_state *state = own->library;
-    unregister_fatbin(state->fatbin);
-    for (named *first; (first = state->names); free(first)) state->names = first->next;
-    return object_discard(own, state, 0);
+    unregister_fatbin(own->library->fatbin);
+    object_release(own);
+    return 0;
 }
 
-static named *add_name(library_state *state, const char *name) {
-    named *fresh = malloc(sizeof *fresh + strlen(name) + 1);
-    if (!fresh) return NULL;
-    memcpy(fresh->name, name, strlen(name) + 1);
-    if (register_symbol(state->fatbin, fresh, fresh->name)) {
-        free(fresh);
-        return NULL;
-    }
-    fresh->next = state->names;
-    return state->names = fresh;
-}
-
-static int key_of(void *library, const char *name, named **out) {
+static int key_of(void *library, const char *name, void **out) {
     const object *own = object_at(library, KERNEL_LIBRARY);
     if (!own || !name) return own ? INVALID_VALUE : INVALID_HANDLE;
-    pthread_mutex_lock(&naming);
-    named *found = own->library->names;
-    while (found && strcmp(found->name, name) != 0) found = found->next;
-    *out = found ? found : add_name(own->library, name);
-    pthread_mutex_unlock(&naming);
+    *out = register_name(own->library->fatbin, name);
     return *out ? 0 : OUT_OF_MEMORY;
 }
 
 int kernels_find(void **out, void *library, const char *name) {
-    named *key;
+    void *key;
     if (!out) return INVALID_VALUE;
     PASS(key_of(library, name, &key));
     const int status = function_of(&(void *){NULL}, key);
@@ -95,7 +69,7 @@ int kernels_find(void **out, void *library, const char *name) {
 }
 
 int kernels_variable(void **out, size_t *out_bytes, void *library, const char *name) {
-    named *key;
+    void *key;
     PASS(key_of(library, name, &key));
     const int status = variable_of(out, out_bytes, key);
     return status == INVALID_SYMBOL ? NOT_FOUND : status;

@@ -36,13 +36,13 @@ int log_unregister(void *handle) {
     return status;
 }
 
-void log_pass_on(const text *entries) {
-    if (!entries->length) return;
+void log_pass_on(decoder entries) {
+    if (!entries.left) return;
     pthread_mutex_lock(&lock);
-    for (decoder in = fields_of(entries); in.left && !in.failed;) {
-        const int level = get_u8(&in);
-        char *message = (char *)get_string(&in);
-        for (const callback *each = callbacks; each && !in.failed; each = each->next)
+    while (entries.left && !entries.failed) {
+        const int level = get_u8(&entries);
+        char *message = (char *)get_string(&entries);
+        for (const callback *each = callbacks; each && !entries.failed; each = each->next)
             each->function(each->data, level, message, strlen(message));
     }
     pthread_mutex_unlock(&lock);

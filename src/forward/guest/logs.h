@@ -11,4 +11,4 @@ int log_register(log_function *function, void *data, void **out);
 int log_unregister(void *handle);
 
 // `entries` has a level and a string for each.
-void log_pass_on(const text *entries);
+void log_pass_on(decoder entries);

@@ -62,13 +62,13 @@ static int enter_uncaptured(void *handle, object **out_stream) {
     return capture_of(*out_stream) ? REFUSE("allocating or freeing memory within a graph") : 0;
 }
 
-int memory_allocate_in(void **out, size_t bytes, void *stream) {
+int memory_allocate_async(void **out, size_t bytes, void *stream) {
     object *own;
     PASS(enter_uncaptured(stream, &own));
     return worker_allocate(device_of(own), false, out, bytes);
 }
 
-int memory_free_in(void *memory, void *stream) {
+int memory_free_async(void *memory, void *stream) {
     PASS(enter_uncaptured(stream, &(object *){NULL}));
     return memory ? worker_free(memory) : 0;
 }

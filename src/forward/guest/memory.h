@@ -13,8 +13,8 @@ int worker_free(void *memory);
 int memory_allocate(void **out, size_t bytes);
 int memory_free(void *memory);
 // The worker frees only when the GPU is idle, which is later than any stream could ask.
-int memory_allocate_in(void **out, size_t bytes, void *stream);
-int memory_free_in(void *memory, void *stream);
+int memory_allocate_async(void **out, size_t bytes, void *stream);
+int memory_free_async(void *memory, void *stream);
 
 int memory_allocate_rows(void **out, size_t *out_pitch, size_t width, size_t height);
 int memory_reserve(void **out, size_t bytes, size_t alignment, uint64_t flags);

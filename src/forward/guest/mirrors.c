@@ -10,7 +10,7 @@
 enum { KEPT_ALIGNMENT = 256 };
 
 int refuse_pinned(const char *function, const char *how) {
-    say("%.200s was given pinned memory %s, which a worker's GPU cannot reach. Copy it there",
+    SAY("%.200s was given pinned memory %s, which a worker's GPU cannot reach. Copy it there",
         function, how);
     return NOT_SUPPORTED;
 }
@@ -21,17 +21,19 @@ static int check_room(const mirrors *all, const char *function) {
     return all->count < MOST_MIRRORS ? 0 : refuse_pinned(function, "in over 16 blocks");
 }
 
-static int add_mirror(mirrors *all, int device, struct mirror fresh, const char *function) {
+static void move_address(const struct mirror *own, word *address) {
+    *address += (uintptr_t)own->there - (uintptr_t)own->here;
+}
+
+static int add_mirror(mirrors *all, int device, struct mirror fresh, word *address,
+                      const char *function) {
     PASS(check_room(all, function));
     PASS(
         worker_allocate(device, fresh.is_on_host, &fresh.allocation, fresh.bytes + KEPT_ALIGNMENT));
     fresh.there = (char *)fresh.allocation + (uintptr_t)fresh.here % KEPT_ALIGNMENT;
     all->each[all->count++] = fresh;
+    move_address(&fresh, address);
     return 0;
-}
-
-static void move_address(const struct mirror *own, word *address) {
-    *address += (uintptr_t)own->there - (uintptr_t)own->here;
 }
 
 static bool is_copy_of(const struct mirror *own, range block) {
@@ -53,9 +55,7 @@ static int place_block(mirrors *all, int device, bool is_on_host, word *address,
         return refuse_pinned(function, "in a block of over 16 MiB");
     const struct mirror fresh = {WHOLE_BLOCK, block.start, .bytes = block.bytes,
                                  .is_on_host = is_on_host};
-    PASS(add_mirror(all, device, fresh, function));
-    move_address(&all->each[all->count - 1], address);
-    return 0;
+    return add_mirror(all, device, fresh, address, function);
 }
 
 int mirror_block(mirrors *all, int device, word *address, const char *function) {
@@ -67,9 +67,8 @@ int mirror_scalar(mirrors *all, int device, word *address, size_t bytes, mirror_
     const range block = range_around(here);
     if (use_known_block(all, block, address)) return 0;
     bytes = min_i64((int64_t)bytes, block.start + block.bytes - here);
-    PASS(add_mirror(all, device, (struct mirror){kind, here, .bytes = bytes}, "a library"));
-    move_address(&all->each[all->count - 1], address);
-    return 0;
+    return add_mirror(all, device, (struct mirror){kind, here, .bytes = bytes}, address,
+                      "a library");
 }
 
 void mirror_end(const mirrors *all, word *address) {
@@ -141,7 +140,7 @@ static int send_block(struct mirror *own, object *stream) {
 int mirrors_fill(mirrors *all, object *stream, const char *function) {
     for (struct mirror *own = all->each; own < all->each + all->count; own++) {
         if (own->kind != WHOLE_BLOCK)
-            PASS(copy_in(own->there, own->here, own->bytes, COPY_TO_DEVICE, stream));
+            PASS(copy_async(own->there, own->here, own->bytes, COPY_TO_DEVICE, stream));
         else
             PASS(capture_of(stream) ? refuse_pinned(function, "within a graph")
                                     : send_block(own, stream));
@@ -153,7 +152,7 @@ int mirrors_fill(mirrors *all, object *stream, const char *function) {
 static int fetch_changes(const struct mirror *own, object *stream) {
     if (own->kind == SCALAR_READ) return 0;
     if (own->kind == SCALAR_WRITTEN)
-        return copy_in(own->here, own->there, own->bytes, COPY_TO_HOST, stream);
+        return copy_async(own->here, own->there, own->bytes, COPY_TO_HOST, stream);
     char *after = own->before + own->bytes;
     PASS(copy_bytes(after, own->there, own->bytes, COPY_TO_HOST, stream, true));
     for (size_t i = 0; i < own->bytes; i++)

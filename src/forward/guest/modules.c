@@ -21,10 +21,6 @@ typedef struct member {
     char name[];
 } member;
 
-typedef struct module_state {
-    member *members;
-} module_state;
-
 // Guards the members, and the worker's one image. Unlike guest_lock, it is held across waits.
 static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
 
@@ -34,12 +30,11 @@ int module_load(void **out, const void *image) {
     PASS(guest_enter());
     if (!out || !image) return INVALID_VALUE;
     object *own = object_create(MODULE, device_of(NULL));
-    if (!own || !(own->module = calloc(1, sizeof *own->module)))
-        return object_discard(own, NULL, OUT_OF_MEMORY);
+    if (!own) return OUT_OF_MEMORY;
     pthread_mutex_lock(&loading);
     const int status = load_image(own, image);
     pthread_mutex_unlock(&loading);
-    if (status) return object_discard(own, own->module, status);
+    if (status) return object_discard(own, status);
     *out = own;
     return 0;
 }
@@ -87,34 +82,32 @@ int module_unload(void *module) {
     PASS(guest_enter());
     const object *own = object_at(module, MODULE);
     if (!own) return INVALID_HANDLE;
-    module_state *state = own->module;
+    member *members = own->members; // The object is about to go.
     const int status = inner_unload_module(module);
-    for (member *first; (first = state->members); free(first)) {
-        state->members = first->next;
-        if (first->function) object_discard(first->function, first->function->function, 0);
+    for (member *first; (first = members); free(first)) {
+        members = first->next;
+        if (first->function) object_release(first->function);
         range_remove(first->variable.address, VARIABLE);
     }
-    free(state);
     return status;
 }
 
 // ---- Their members ----
 
-// `*out` is the caller's to free, even after a failure.
-static int read_function(decoder in, const char *name, function_state **out) {
+static int read_function(void *function, decoder in) {
     int attributes[FUNCTION_ATTRIBUTES];
     get_bytes(&in, attributes, sizeof attributes);
     const uint32_t count = get_count(&in);
     function_state *own = malloc(sizeof *own + count * sizeof *own->parameters);
     if (!own) return OUT_OF_MEMORY;
-    *own = (function_state){.name = name, .parameter_count = count};
+    *own = (function_state){.parameter_count = count};
     memcpy(own->settings.attributes, attributes, sizeof attributes);
     get_bytes(&in, own->parameters, count * sizeof *own->parameters);
     int64_t bytes = 0;
     for (uint32_t i = 0; i < count; i++)
         bytes = max_i64(bytes, (int64_t)own->parameters[i].offset + own->parameters[i].size);
     own->parameter_bytes = bytes;
-    *out = own;
+    ((object *)function)->function = own;
     return is_fully_read(&in) && bytes <= MOST_PARAMETER_BYTES ? 0 : UNKNOWN_ERROR;
 }
 
@@ -126,13 +119,12 @@ static void renew_digest(object *own) {
 static int ask_for_function(const object *module, member *fresh) {
     object *own = object_create(FUNCTION, module->device);
     if (!own) return OUT_OF_MEMORY;
-    text answer = {0}, *out = begin_question(FORWARD_FUNCTION, module->device);
+    text *out = begin_question(FORWARD_FUNCTION, module->device);
     PUT_EACH(uint32_t, out, number_of(own), number_of(module));
     put_string(out, fresh->name);
-    int status = ask_question(&answer);
-    if (!status) status = read_function(fields_of(&answer), fresh->name, &own->function);
-    text_release(&answer);
-    if (status) return object_discard(own, own->function, status);
+    const int status = ask_question(read_function, own);
+    if (status) return object_discard(own, status);
+    own->function->name = fresh->name;
     own->function->settings.serial = take_ticket();
     renew_digest(own);
     fresh->function = own;
@@ -149,8 +141,7 @@ static int ask_for_variable(const object *module, member *fresh) {
     return status == OUT_OF_MEMORY ? status : 0;
 }
 
-static int add_member(const object *module, const char *name, bool is_function,
-                      const member **out) {
+static int add_member(object *module, const char *name, bool is_function, const member **out) {
     member *fresh = calloc(1, sizeof *fresh + strlen(name) + 1);
     if (!fresh) return OUT_OF_MEMORY;
     memcpy(fresh->name, name, strlen(name) + 1);
@@ -159,17 +150,18 @@ static int add_member(const object *module, const char *name, bool is_function,
         free(fresh);
         return status;
     }
-    fresh->next = module->module->members;
-    *out = module->module->members = fresh;
+    fresh->next = module->members;
+    module->members = fresh;
+    *out = fresh;
     return 0;
 }
 
 static int find_member(void *module, const char *name, bool is_function, const member **out) {
     PASS(guest_enter());
-    const object *own = object_at(module, MODULE);
+    object *own = object_at(module, MODULE);
     if (!own || !name) return own ? INVALID_VALUE : INVALID_HANDLE;
     pthread_mutex_lock(&loading);
-    *out = own->module->members;
+    *out = own->members;
     while (*out && (!(*out)->function == is_function || strcmp((*out)->name, name) != 0))
         *out = (*out)->next;
     const int status = *out ? 0 : add_member(own, name, is_function, out);

@@ -37,7 +37,7 @@ object *object_create(handle_kind kind, int device) {
 }
 
 void object_release(object *gone) {
-    if (!gone) return;
+    free(gone->owned);
     pthread_mutex_lock(&guest_lock);
     gone->kind = NO_HANDLE;
     gone->capture_id = 0;
@@ -46,9 +46,8 @@ void object_release(object *gone) {
     pthread_mutex_unlock(&guest_lock);
 }
 
-int object_discard(object *gone, void *state, int status) {
-    free(state);
-    object_release(gone);
+int object_discard(object *gone, int status) {
+    if (gone) object_release(gone);
     return status;
 }
 

@@ -28,6 +28,13 @@ struct object {
     uint64_t capture_id;           // Of a graph that is being captured.
     capture_link capture;          // That a stream or an event is part of.
     struct mirrors *held;          // Of the pinned memory that a descriptor points at, or NULL.
+    union {                        // At most one block of the heap, which is freed with the object.
+        void *owned;
+        struct lt_settings *settings;
+        struct library_state *library;
+        struct function_state *function;
+        const void **scalars; // For each address in a cuDNN pack: NULL, or the program's scalar.
+    };
     union {
         word slots[SLOTS]; // A library's handle.
         struct {
@@ -38,19 +45,19 @@ struct object {
             void *proxy;
         } event;
         struct {
-            struct lt_settings *settings;
             uint32_t setting_count;
             int pointer_mode;
         } lt;
-        struct library_state *library;
         struct graph_state *graph;
-        struct user_object *user;
-        struct module_state *module;
-        struct function_state *function;
+        struct user_object {
+            void *data;
+            void (*destroy)(void *);
+            atomic_uint references;
+        } user;
+        struct member *members; // Of a module.
         struct {
             bool is_pack, is_cache, has_run;
             uint32_t scalar_count;
-            const void **scalars; // For each of a pack's addresses: NULL, or the program's scalar.
         } backend;
     };
 };
@@ -59,8 +66,8 @@ struct object {
 object *object_create(handle_kind kind, int device);
 // Only once the worker has been told, since the number will be used again.
 void object_release(object *gone);
-// That, and frees what the object was to own. Either may be NULL. It returns `status`.
-int object_discard(object *gone, void *state, int status);
+// That, for one that could not be set up. It may be NULL, and `status`, the reason, is returned.
+int object_discard(object *gone, int status);
 // NULL unless `handle` is a live object of that kind.
 object *object_at(const void *handle, handle_kind kind);
 // 0 for NULL.

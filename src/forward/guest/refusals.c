@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 int refuse(const char *what, atomic_bool *was_said) {
-    if (!atomic_exchange(was_said, true)) say("wick exec does not support %s", what);
+    if (!atomic_exchange(was_said, true)) SAY("wick exec does not support %s", what);
     return NOT_SUPPORTED;
 }
 
@@ -35,10 +35,10 @@ int refuse_export_table(const void *caller) {
     // The compilers ask for the driver's cache, and do without it.
     if (starts_with(file, "libnvrtc") || starts_with(file, "libnvJitLink")) return NOT_SUPPORTED;
     if (version && starts_with(file, "libcudart"))
-        say("the program loads %s, for CUDA %d, but wick exec runs programs for CUDA %d", path,
+        SAY("the program loads %s, for CUDA %d, but wick exec runs programs for CUDA %d", path,
             (int)strtol(version + strlen(".so."), NULL, 10), FORWARDED_CUDA / 1000);
     else
-        say("%s has CUDA's runtime linked into it, so its calls cannot be forwarded. If it is "
+        SAY("%s has CUDA's runtime linked into it, so its calls cannot be forwarded. If it is "
             "yours, build it with 'nvcc -cudart shared'",
             path);
     return NOT_SUPPORTED;

@@ -22,6 +22,7 @@ typedef struct symbol {
     struct symbol *next_in_bucket, *next_of_owner;
     void *_Atomic *_Atomic functions; // By device, once one is used.
     deferred *settings;               // The oldest first.
+    char copied_name[];               // For register_name.
 } symbol;
 
 typedef struct fatbin_record {
@@ -44,16 +45,31 @@ void *register_fatbin(const void *wrapper) {
 }
 
 // A template's kernel may be in several fatbins, under one stub. The first is used.
-int register_symbol(void *fatbin, const void *key, const char *name) {
-    symbol *fresh = fatbin ? malloc(sizeof *fresh) : NULL, **link = bucket_of(key);
-    if (!fresh) return OUT_OF_MEMORY;
-    fatbin_record *owner = fatbin;
+static void add_symbol(symbol *fresh, fatbin_record *owner, const void *key, const char *name) {
+    symbol **link = bucket_of(key);
     pthread_mutex_lock(&guest_lock);
-    *fresh = (symbol){key, name, owner, NULL, owner->symbols, NULL, NULL};
+    *fresh = (symbol){.key = key, .name = name, .owner = owner, .next_of_owner = owner->symbols};
     while (*link) link = &(*link)->next_in_bucket;
     *link = owner->symbols = fresh;
     pthread_mutex_unlock(&guest_lock);
-    return 0;
+}
+
+int register_symbol(void *fatbin, const void *key, const char *name) {
+    symbol *fresh = fatbin ? malloc(sizeof *fresh) : NULL;
+    if (fresh) add_symbol(fresh, fatbin, key, name);
+    return fresh ? 0 : OUT_OF_MEMORY;
+}
+
+// Such a symbol is its own key.
+void *register_name(void *fatbin, const char *name) {
+    const size_t size = strlen(name) + 1;
+    pthread_mutex_lock(&resolving);
+    symbol *own = ((fatbin_record *)fatbin)->symbols;
+    while (own && strcmp(own->name, name) != 0) own = own->next_of_owner;
+    if (!own && (own = malloc(sizeof *own + size)))
+        add_symbol(own, fatbin, own, memcpy(own->copied_name, name, size));
+    pthread_mutex_unlock(&resolving);
+    return own;
 }
 
 int unregister_fatbin(void *fatbin) {
@@ -195,12 +211,13 @@ int variable_of(void **out, size_t *out_bytes, const void *shadow) {
     return status == NOT_FOUND ? INVALID_SYMBOL : status;
 }
 
-int copy_variable(const variable_copy *job, int direction, void *stream, bool is_synchronous) {
+int copy_variable(const void *shadow, bool is_write, void *other, size_t bytes, size_t offset,
+                  int direction, void *stream, bool is_synchronous) {
     void *start;
-    size_t bytes;
-    PASS(variable_of(&start, &bytes, job->shadow));
-    if (job->offset > bytes || job->bytes > bytes - job->offset) return INVALID_VALUE;
-    char *there = (char *)start + job->offset;
-    return copy_bytes(job->is_write ? there : job->other, job->is_write ? job->other : there,
-                      job->bytes, direction, stream, is_synchronous);
+    size_t size;
+    PASS(variable_of(&start, &size, shadow));
+    if (offset > size || bytes > size - offset) return INVALID_VALUE;
+    char *there = (char *)start + offset;
+    return copy_bytes(is_write ? there : other, is_write ? other : there, bytes, direction, stream,
+                      is_synchronous);
 }

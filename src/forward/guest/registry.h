@@ -9,6 +9,8 @@
 void *register_fatbin(const void *wrapper);
 // `key` is the host's stub of a kernel, or its shadow of a variable.
 int register_symbol(void *fatbin, const void *key, const char *name);
+// For a symbol that has no stub or shadow: its key, the same each time, or NULL with no memory.
+void *register_name(void *fatbin, const char *name);
 int unregister_fatbin(void *fatbin);
 // They load again when they are next used.
 void unload_registered(int device);
@@ -21,12 +23,6 @@ int function_of(void **out, const void *stub);
 int defer_setting(const void *stub, int device, int which, int value);
 int describe_kernel(function_attributes *out, const void *stub);
 int variable_of(void **out, size_t *out_bytes, const void *shadow);
-
-typedef struct variable_copy {
-    const void *shadow;
-    void *other;
-    size_t bytes, offset;
-    bool is_write;
-} variable_copy;
-
-int copy_variable(const variable_copy *job, int direction, void *stream, bool is_synchronous);
+// Between `other` and a part of the variable.
+int copy_variable(const void *shadow, bool is_write, void *other, size_t bytes, size_t offset,
+                  int direction, void *stream, bool is_synchronous);

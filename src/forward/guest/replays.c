@@ -27,24 +27,12 @@ typedef struct step {
     const struct step *record;
 } step;
 
-struct replay {
-    step *first, *last;
-    bool has_copies;
-    void *side; // The stream that follows the records.
-};
-
-replay *replay_create(void) {
-    return calloc(1, sizeof(replay));
-}
-
-void replay_destroy(replay *own) {
-    if (!own) return;
+void replay_release(replay *own) {
     if (own->side) inner_destroy_stream(own->side);
     for (step *first; (first = own->first); free(first)) {
         own->first = first->next;
         if (first->there) worker_free(first->there);
     }
-    free(own);
 }
 
 // ---- Capturing ----
@@ -137,10 +125,6 @@ int replay_adopt(replay *own, void *allocation) {
 
 // ---- Launching ----
 
-bool replay_has_copies(const replay *own) {
-    return own->has_copies;
-}
-
 // NULL once the program has destroyed it.
 static object *event_of(const step *own) {
     return object_at(own->event, EVENT) && own->event->event.serial == own->serial ? own->event
@@ -151,7 +135,7 @@ static object *event_of(const step *own) {
 static int fetch_downloads(const replay *own, const step *record, object *stream) {
     for (const step *each = own->first; each != record; each = each->next)
         if (each->kind == DOWNLOAD && each->record == record)
-            PASS(copy_in(each->here, each->there, each->bytes, COPY_TO_HOST, stream));
+            PASS(copy_async(each->here, each->there, each->bytes, COPY_TO_HOST, stream));
     return 0;
 }
 
@@ -175,7 +159,8 @@ static int follow_records(replay *own, object *executable, object *stream) {
         } else if (event) {
             PASS(inner_wait_for_event(own->side, event, 0));
             PASS(fetch_downloads(own, each, own->side));
-            PASS(event_record_proxy(last = event, own->side));
+            PASS(event_record_proxy(event, own->side));
+            last = event;
         } else {
             PASS(fetch_downloads(own, each, stream));
         }
@@ -186,7 +171,7 @@ static int follow_records(replay *own, object *executable, object *stream) {
 int replay_launch(replay *own, object *executable, object *stream) {
     for (const step *each = own->first; each; each = each->next)
         if (each->kind == UPLOAD)
-            PASS(copy_in(each->there, each->here, each->bytes, COPY_TO_DEVICE, stream));
+            PASS(copy_async(each->there, each->here, each->bytes, COPY_TO_DEVICE, stream));
     PASS(inner_launch_graph(executable, stream));
     PASS(follow_records(own, executable, stream));
     return fetch_downloads(own, NULL, stream);

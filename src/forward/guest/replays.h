@@ -4,10 +4,14 @@
 
 #include "forward/guest/objects.h"
 
-typedef struct replay replay;
+// A zeroed one is empty and ready.
+typedef struct replay {
+    struct step *first, *last;
+    bool has_copies;
+    void *side; // The stream that follows the records.
+} replay;
 
-replay *replay_create(void); // NULL if there is no memory.
-void replay_destroy(replay *own);
+void replay_release(replay *own);
 
 // ---- As `stream` is being captured ----
 
@@ -24,5 +28,4 @@ int replay_adopt(replay *own, void *allocation);
 
 // ---- Afterwards ----
 
-bool replay_has_copies(const replay *own);
 int replay_launch(replay *own, object *executable, object *stream);

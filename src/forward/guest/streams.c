@@ -59,7 +59,7 @@ static int await(int device, int what, uint64_t which) {
     text *out = begin_question(FORWARD_AWAIT, device);
     put_u8(out, what);
     put_u64(out, which);
-    return ask_question(NULL);
+    return ask_question(NULL, NULL);
 }
 
 int await_ticket(uint64_t ticket) {

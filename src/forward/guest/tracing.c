@@ -28,8 +28,9 @@ static void collect(void *line, wick_profile *stopping) {
 
 void tracing_start(channel *line) {
     if (!trace_path.length) return;
-    if (wick_profile_start(activities, &profile) != WICK_OK) return say("%s", wick_error_message());
-    if ((workers_events.profile = profile_enlist(collect, line)))
+    if (wick_profile_start(activities, &profile) != WICK_OK)
+        SAY("%s", wick_error_message());
+    else if ((workers_events.profile = profile_enlist(collect, line)))
         worker_profile_start(line, &workers_events);
 }
 
@@ -38,14 +39,14 @@ static wick_status write_profile(void) {
     const char *summary = wick_profile_summary(profile), *warning;
     write_all(STDERR_FILENO, summary, strlen(summary));
     for (size_t i = 0; (warning = wick_profile_warning(profile, i)); i++)
-        say("warning: %s", warning);
+        SAY("warning: %s", warning);
     if (getpid() != first_process) text_print(&trace_path, ".%d", getpid());
     TRY(text_status(&trace_path));
     TRY(wick_profile_write(profile, trace_path.data));
-    say("wrote %s", trace_path.data);
+    SAY("wrote %s", trace_path.data);
     return WICK_OK;
 }
 
 void tracing_finish(void) {
-    if (profile && write_profile() != WICK_OK) say("%s", wick_error_message());
+    if (profile && write_profile() != WICK_OK) SAY("%s", wick_error_message());
 }

@@ -63,7 +63,7 @@ static word make_buffer(invocation *job, int i) {
     const bool may_be_there = own.passing == AS_SCALAR || own.passing == AS_RESULT;
     job->asked->in.failed |= job->sent[i] > BYTES_FOLLOW && !may_be_there;
     if (job->sent[i] != BYTES_FOLLOW) return job->sent[i];
-    if ((job->asked->in.failed |= bytes > most_bytes(own.passing))) return 0;
+    if (fail_if(&job->asked->in, bytes > most_bytes(own.passing))) return 0;
     const uintptr_t start =
         (uintptr_t)arena_alloc(&job->self->buffers, bytes + BUFFER_ALIGNMENT, 1);
     void *buffer = (void *)((start + BUFFER_ALIGNMENT - 1) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT);
@@ -138,7 +138,7 @@ static int invoke(invocation *job, call_id id, void *real) {
 int host_call(host *self, request *asked) {
     static void *bound[CALL_COUNT];
     const uint32_t id = get_u32(&asked->in);
-    if ((asked->in.failed |= id >= CALL_COUNT || !invokers[id])) return INVALID_VALUE;
+    if (fail_if(&asked->in, id >= CALL_COUNT || !invokers[id])) return INVALID_VALUE;
     invocation job = {.self = self, .asked = asked, .traits = &call_table[id]};
     const library_id library = job.traits->library;
     const bool needs_context = library != LIBRARY_NVML && job.traits->mode != ONCE_EARLY;
@@ -161,12 +161,14 @@ int host_call(host *self, request *asked) {
                                    : libraries[library].unsupported;
     finish(&job);
     // The program will use this result with no synchronisation, so it must hear of a failure now.
-    if (job.traits->mode == RUNS && asked->answer.length && watcher_has_failure(self->watcher)) {
+    if (job.traits->mode == RUNS && asked->answer.length && watcher_has_failure()) {
         self->served.reports_earlier = true;
         return libraries[library].failed;
     }
-    if (charge && !status)
-        set_allocated(self, self->allocated + (self->handles[job.sent[0]].bytes = charge));
+    if (charge && !status) {
+        self->handles[job.sent[0]].bytes = charge;
+        set_allocated(self, self->allocated + charge);
+    }
     return status;
 }
 
@@ -174,7 +176,7 @@ int host_scalars(host *self, request *asked) {
     const host_object *pack = find_handle(self, asked, get_u32(&asked->in), DNN_BACKEND);
     while (asked->in.left > 0 && !asked->in.failed) {
         const uint32_t index = get_u32(&asked->in);
-        if (!(asked->in.failed |= index >= pack->scalar_count))
+        if (!fail_if(&asked->in, index >= pack->scalar_count))
             get_bytes(&asked->in, pack->scalars + index * SCALAR_BYTES, SCALAR_BYTES);
     }
     return 0;

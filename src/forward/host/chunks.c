@@ -10,8 +10,8 @@ enum { SIZE_CLASSES = 3, CHUNKS_A_SLAB = 16, MOST_STAGED_BYTES = 1 << 30 };
 
 static const size_t class_bytes[SIZE_CLASSES] = {4 << 10, 64 << 10, FRAME_MAX_BULK};
 
-static pthread_mutex_t lock =
-    PTHREAD_MUTEX_INITIALIZER; // Guards `spare`. Only one thread takes chunks.
+// It guards `spare`. Only one thread takes chunks.
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t has_spare = PTHREAD_COND_INITIALIZER;
 static chunk *spare[SIZE_CLASSES];
 static bool has_slab[SIZE_CLASSES];

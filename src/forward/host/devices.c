@@ -1,7 +1,6 @@
 // Finding the worker's GPUs, and starting CUDA.
 #include "forward/host/internal.h"
 #include "forward/host/logs.h"
-#include "forward/host/watcher.h"
 #include "support/base/numbers.h"
 
 #include <stdio.h>
@@ -138,7 +137,6 @@ int enter_device(host *self, int device) {
         const CUresult status = cuda_DevicePrimaryCtxRetain(&context, device);
         if (status != CUDA_SUCCESS) return status;
         gpu_timer_initialise(gpu, context, device);
-        watcher_add_device(self->watcher, device, gpu->context);
     }
     const CUresult status = cuda_CtxSetCurrent(gpu->context);
     if (status == CUDA_SUCCESS) self->current = device;

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 bool is_well_formed(request *asked) {
-    return !(asked->in.failed |= !is_fully_read(&asked->in));
+    return !fail_if(&asked->in, asked->in.left > 0);
 }
 
 // ---- Handles ----
@@ -33,11 +33,8 @@ host_object *renew_handle(host *self, request *asked, uint64_t number, handle_ki
         !table_reach(&self->handles, &self->handle_count, sizeof *self->handles, number))
         return reject_handle(asked);
     host_object *own = &self->handles[number];
-    if (own->function) {
-        free(own->function->name);
-        free(own->function->offsets);
-    }
-    free(own->function);
+    free(own->function.name);
+    free(own->function.offsets);
     free(own->scalars);
     if (own->bytes) set_allocated(self, self->allocated - own->bytes);
     *own = (host_object){.kind = kind};
@@ -68,8 +65,7 @@ int host_record(host *self, request *asked) {
     CUevent event = find_handle(self, asked, number, EVENT)->real;
     if (!is_well_formed(asked)) return INVALID_VALUE;
     if (ticket)
-        watch(self->watcher, self->served.device, stream,
-              (action){.kind = ACTION_PASS, .ticket = ticket, .number = number});
+        watch(self, stream, (action){.kind = ACTION_PASS, .ticket = ticket, .number = number});
     return cuda_EventRecordWithFlags(event, stream, flags);
 }
 
@@ -83,9 +79,9 @@ int host_await(host *self, request *asked) {
     action answer = {.kind = ACTION_ANSWER, .number = asked->header.sequence};
     if (what == AWAIT_DEVICE) answer.status = cuda_CtxSynchronize();
     if (what == AWAIT_STREAM)
-        watch(self->watcher, self->served.device, stream, answer);
+        watch(self, stream, answer);
     else
-        watch_after(self->watcher, what == AWAIT_TICKET ? which : 0, answer);
+        watch_after(what == AWAIT_TICKET ? which : 0, answer);
     asked->is_answered = true; // The watcher will.
     return 0;
 }
@@ -127,9 +123,8 @@ static int dispatch(host *self, request *asked) {
     if (asked->in.failed) return INVALID_VALUE;
     const int traits = handlers[index].traits;
     self->served.name = handlers[index].name;
-    if ((asked->in.failed = (asked->header.bulk_size && !(traits & HAS_BULK)) ||
-                            (!self->gpu_count && !(traits & BEFORE_START))))
-        return INVALID_VALUE;
+    asked->in.failed |= asked->header.bulk_size && !(traits & HAS_BULK);
+    if (fail_if(&asked->in, !self->gpu_count && !(traits & BEFORE_START))) return INVALID_VALUE;
     const int entered = traits & BEFORE_START ? 0 : enter_device(self, self->served.device);
     return entered ? entered : handlers[index].serve(self, asked);
 }
@@ -158,11 +153,11 @@ static wick_status serve(void *state, request *asked) {
     if (asked->in.failed)
         return expel(self->session, "%s is malformed, or has a stale handle", self->served.name);
     if (wants_reply(asked) && !asked->is_answered)
-        watcher_answer(self->watcher, asked->header.sequence, status, self->served.reports_earlier,
+        watcher_answer(asked->header.sequence, status, self->served.reports_earlier,
                        &asked->answer);
     if (!wants_reply(asked) && status)
-        watcher_note_failure(self->watcher, self->served.is_of_cuda ? status : UNKNOWN_ERROR,
-                             self->served.name, status);
+        watcher_note_failure(self->served.is_of_cuda ? status : UNKNOWN_ERROR, self->served.name,
+                             status);
     asked->is_answered = true;
     return asked->answer.failed ? expel(self->session, "out of memory") : WICK_OK;
 }
@@ -174,7 +169,7 @@ static wick_status open_service(request *asked, void **out_state) {
     *out_state = &self;
     snprintf(self.session->record->device, sizeof self.session->record->device, "exec");
     TRY(check_driver(&self, &asked->answer));
-    return watcher_create(self.session->line, &self.watcher);
+    return watcher_start(self.session->line);
 }
 
 const service guest_service = {.name = GUEST_SERVICE, .open = open_service, .serve = serve};

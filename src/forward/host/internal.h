@@ -20,7 +20,7 @@ typedef struct host_object {
     CUstream stream; // That a library's handle has been set to.
     char *scalars;   // Of a cuDNN variant pack: copies of the scalars that it points at.
     uint32_t scalar_count;
-    function_layout *function;
+    function_layout function;
     uint64_t bytes; // Of physical memory, which count against the guest's limit.
 } host_object;
 
@@ -29,15 +29,12 @@ typedef struct allocation {
     bool is_pinned;
 } allocation;
 
-typedef struct watcher watcher;
-
 typedef struct host {
     session *session;
     char *own_gpus;  // The worker's CUDA_VISIBLE_DEVICES, or NULL.
     int gpu_count;   // 0 until CUDA has started.
     gpu_timer *gpus; // Each has its GPU's context, or NULL until that GPU is first used.
     int current;     // The GPU whose context is current, or -1.
-    watcher *watcher;
 
     host_object *handles;
     size_t handle_count;

@@ -46,7 +46,8 @@ void *symbol_of(library_id id, const char *name) {
 bool start_nvml(void) {
     static bool has_started;
     int (*const start)(void) = has_started ? NULL : symbol_of(LIBRARY_NVML, "nvmlInit_v2");
-    return has_started |= start && start() == 0;
+    if (start) has_started = start() == 0;
+    return has_started;
 }
 
 void *find_function(library_id id, const char *name) {

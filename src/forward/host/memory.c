@@ -62,8 +62,7 @@ int host_upload(host *self, request *asked) {
     const bool is_timed = timing_begins(self, stream, "copy to the GPU", (double)bytes);
     if (!status) status = cuda_MemcpyHtoDAsync(address, staged->memory, bytes, stream);
     timing_ends(self, is_timed, stream, status);
-    watch(self->watcher, self->served.device, stream,
-          (action){.kind = ACTION_RECYCLE, .status = status, .staged = staged});
+    watch(self, stream, (action){.kind = ACTION_RECYCLE, .status = status, .staged = staged});
     return must_finish && !status ? (int)cuda_StreamSynchronize(stream) : status;
 }
 
@@ -84,7 +83,7 @@ int host_download(host *self, request *asked) {
                            : OUT_OF_MEMORY;
         timing_ends(self, is_timed, stream, piece.status);
         piece.is_last = piece.status || piece.offset + piece.bytes == bytes;
-        watch(self->watcher, self->served.device, stream, piece);
+        watch(self, stream, piece);
     }
     return piece.status;
 }

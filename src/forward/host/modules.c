@@ -63,14 +63,14 @@ int host_function(host *self, request *asked) {
     if (!is_well_formed(asked)) return INVALID_VALUE;
     int status = cuda_ModuleGetFunction((CUfunction *)&own->real, module, name);
     if (status) return status;
-    if (!(own->function = calloc(1, sizeof *own->function)) ||
-        !(own->function->name = strdup(name)))
-        return OUT_OF_MEMORY;
+    own->function.name = strdup(name);
+    if (!own->function.name) return OUT_OF_MEMORY;
     for (int which = 0, value; which < FUNCTION_ATTRIBUTES; which++)
         put_u32(&asked->answer, cuda_FuncGetAttribute(&value, which, own->real) == CUDA_SUCCESS
                                     ? value
                                     : NO_ATTRIBUTE);
-    if ((status = read_layout(asked, own->real, own->function)) == 0) own->kind = FUNCTION;
+    status = read_layout(asked, own->real, &own->function);
+    if (!status) own->kind = FUNCTION;
     return status;
 }
 
@@ -108,7 +108,7 @@ int host_launch(host *self, request *asked) {
     for (unsigned i = 0; i < config.attribute_count; i++)
         in->failed |= !is_plain_launch_attribute(attributes[i].id);
     if (in->failed) return INVALID_VALUE;
-    const function_layout *function = own->function;
+    const function_layout *function = &own->function;
     get_bytes(in, bytes, function->parameter_bytes);
     if (!is_well_formed(asked)) return INVALID_VALUE;
     for (uint32_t i = 0; i < function->parameter_count; i++)

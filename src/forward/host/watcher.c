@@ -16,6 +16,7 @@ typedef struct pending {
     action action;
     uint64_t order;
     int device;
+    CUcontext context;
     CUevent event; // NULL if it waits only for what is ahead of it.
     struct pending *next;
 } pending;
@@ -28,76 +29,74 @@ typedef struct queue {
     struct queue *next;
 } queue;
 
-struct watcher {
-    channel *line;
-    CUcontext contexts[MOST_GPUS];
+static channel *line;
 
-    pthread_mutex_t lock; // Guards the rest. Nothing is sent under it.
-    pthread_cond_t has_work;
-    queue *queues, ready; // The second has what waits for no stream.
-    uint64_t last_order;
-    size_t answers_due;
-    pending *spares[MOST_GPUS]; // With their events.
-    atomic_int failure;
-    char failed_call[256];
-    text failed_log;
-};
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // Nothing is sent under it.
+static pthread_cond_t has_work = PTHREAD_COND_INITIALIZER;
+// The lock guards these.
+static queue *queues, ready; // The second has what waits for no stream.
+static uint64_t last_order;
+static size_t answers_due;
+static pending *spares[MOST_GPUS]; // With their events.
+static atomic_int failure; // Of the first call that nobody waited for, until it is reported.
+static char failed_call[256];
+static text failed_log;
 
 // ---- Answers ----
 
-void watcher_note_failure(watcher *self, int status, const char *name, int code) {
-    pthread_mutex_lock(&self->lock);
-    if (!self->failure) {
-        snprintf(self->failed_call, sizeof self->failed_call, "%.200s gave status %d", name, code);
-        logs_move_to(&self->failed_log);
-        self->failure = status;
+void watcher_note_failure(int status, const char *name, int code) {
+    pthread_mutex_lock(&lock);
+    if (!failure) {
+        snprintf(failed_call, sizeof failed_call, "%.200s gave status %d", name, code);
+        logs_move_to(&failed_log);
+        failure = status;
     }
-    pthread_mutex_unlock(&self->lock);
+    pthread_mutex_unlock(&lock);
 }
 
-bool watcher_has_failure(const watcher *self) {
-    return self->failure != 0;
+bool watcher_has_failure(void) {
+    return failure != 0;
 }
 
-void watcher_answer(watcher *self, uint32_t sequence, int status, bool reports_earlier,
-                    const text *fields) {
-    char name[sizeof self->failed_call] = "";
-    pthread_mutex_lock(&self->lock);
-    const int earlier = reports_earlier ? self->failure : 0;
+void watcher_answer(uint32_t sequence, int status, bool reports_earlier, const text *fields) {
+    char name[sizeof failed_call] = "";
+    pthread_mutex_lock(&lock);
+    const int earlier = reports_earlier ? failure : 0;
     text log = {0};
     if (earlier) {
-        memcpy(name, self->failed_call, sizeof name);
-        log = self->failed_log;
-        self->failed_log = (text){0};
-        self->failure = 0;
+        memcpy(name, failed_call, sizeof name);
+        log = failed_log;
+        failed_log = (text){0};
+        failure = 0;
     }
-    pthread_mutex_unlock(&self->lock);
+    pthread_mutex_unlock(&lock);
     if (status) logs_move_to(&log);
-    if (reports_earlier || status) output_pass_on(self->line);
-    text *out = channel_begin_reply(self->line, FORWARD_ANSWER, sequence);
+    if (reports_earlier || status) output_pass_on(line);
+    text *out = channel_begin_reply(line, FORWARD_ANSWER, sequence);
     PUT_EACH(uint32_t, out, status, earlier);
     put_string(out, name);
     put_u32(out, log.length);
     put_bytes(out, log.data, log.length);
     text_release(&log);
     if (fields && !status) put_bytes(out, fields->data, fields->length);
-    channel_end(self->line, NULL, 0, NULL);
-    channel_flush(self->line);
+    channel_end(line, NULL, 0, NULL);
+    channel_flush(line);
 }
 
 // ---- The watching thread ----
 
-static void set_context(const watcher *self, int device) {
-    static int current = -1;
-    if (current < 0)
+static void set_context(CUcontext wanted) {
+    static CUcontext current;
+    if (!current)
         cuda_ThreadExchangeStreamCaptureMode(
             &(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_RELAXED});
-    if (device != current) cuda_CtxSetCurrent(self->contexts[current = device]);
+    if (wanted != current) cuda_CtxSetCurrent(wanted);
+    current = wanted;
 }
 
-static bool has_passed(const watcher *self, pending *item) {
+static bool has_passed(pending *item) {
     if (!item->event || item->action.status) return true;
-    set_context(self, item->device);
+    set_context(item->context);
     const CUresult status = cuda_EventQuery(item->event);
     if (status != CUDA_ERROR_NOT_READY) item->action.status = status;
     return status != CUDA_ERROR_NOT_READY;
@@ -105,9 +104,9 @@ static bool has_passed(const watcher *self, pending *item) {
 
 // Moves what has passed from the front of a queue to `done`, which is kept in the order of
 // requests.
-static bool advance(const watcher *self, queue *own, pending **done) {
+static bool advance(queue *own, pending **done) {
     const pending *first = own->first;
-    for (pending **link = done, *item; (item = own->first) && has_passed(self, item);) {
+    for (pending **link = done, *item; (item = own->first) && has_passed(item);) {
         if (*link && (*link)->order > item->order)
             link = done; // An answer may have jumped the queue.
         if (!(own->first = item->next)) own->last = NULL;
@@ -121,13 +120,13 @@ static bool advance(const watcher *self, queue *own, pending **done) {
 // One stream may have waited for another. So this goes on until a whole round finds nothing new, by
 // when it has everything that came before what it has. It gives them in the order of their
 // requests.
-static pending *gather(watcher *self) {
+static pending *gather(void) {
     pending *done = NULL;
-    advance(self, &self->ready, &done);
+    advance(&ready, &done);
     for (bool found = true; found;) {
         found = false;
-        for (queue **link = &self->queues, *own; (own = *link);) {
-            found |= advance(self, own, &done);
+        for (queue **link = &queues, *own; (own = *link);) {
+            found |= advance(own, &done);
             if (own->first) {
                 link = &own->next;
             } else {
@@ -139,74 +138,72 @@ static pending *gather(watcher *self) {
     return done;
 }
 
-static void carry_out(watcher *self, const pending *item) {
+static void carry_out(const pending *item) {
     const action *job = &item->action;
     if (job->kind == ACTION_RECYCLE) return;
     if (job->kind == ACTION_ANSWER) {
         // It is over, but only a synchronisation makes the driver print what kernels have said.
         if (item->event) {
-            set_context(self, item->device);
+            set_context(item->context);
             cuda_EventSynchronize(item->event);
         }
-        return watcher_answer(self, job->number, job->status, true, NULL);
+        return watcher_answer(job->number, job->status, true, NULL);
     }
-    text *out =
-        channel_begin_push(self->line, job->kind == ACTION_PASS ? FORWARD_PASSED : FORWARD_DATA);
+    text *out = channel_begin_push(line, job->kind == ACTION_PASS ? FORWARD_PASSED : FORWARD_DATA);
     put_u64(out, job->ticket);
     if (job->kind == ACTION_PASS) {
         PUT_EACH(uint32_t, out, job->number, job->status);
-        put_u8(out, self->failure != 0);
+        put_u8(out, failure != 0);
     } else {
         put_u64(out, job->offset);
         put_u8(out, job->is_last);
     }
     const bool has_data = job->staged && !job->status;
-    channel_end(self->line, has_data ? job->staged->memory : NULL, has_data ? job->bytes : 0, NULL);
+    channel_end(line, has_data ? job->staged->memory : NULL, has_data ? job->bytes : 0, NULL);
 }
 
-static void recycle(watcher *self, pending *item) {
+static void recycle(pending *item) {
     if (item->action.staged) chunk_give_back(item->action.staged);
-    pthread_mutex_lock(&self->lock);
-    self->answers_due -= item->action.kind == ACTION_ANSWER;
+    pthread_mutex_lock(&lock);
+    answers_due -= item->action.kind == ACTION_ANSWER;
     if (item->event) {
-        item->next = self->spares[item->device];
-        self->spares[item->device] = item;
+        item->next = spares[item->device];
+        spares[item->device] = item;
     } else {
         free(item);
     }
-    pthread_mutex_unlock(&self->lock);
+    pthread_mutex_unlock(&lock);
 }
 
 // It spins while the guest waits, as the driver would. Otherwise it leaves the driver's locks
 // alone.
-static pending *next_batch(watcher *self) {
-    pthread_mutex_lock(&self->lock);
+static pending *next_batch(void) {
+    pthread_mutex_lock(&lock);
     pending *done;
-    while (!(done = gather(self))) {
-        if (self->answers_due) {
-            pthread_mutex_unlock(&self->lock);
+    while (!(done = gather())) {
+        if (answers_due) {
+            pthread_mutex_unlock(&lock);
             sched_yield();
-            pthread_mutex_lock(&self->lock);
-        } else if (self->queues) {
-            wait_briefly(&self->has_work, &self->lock, NAP_NANOSECONDS);
+            pthread_mutex_lock(&lock);
+        } else if (queues) {
+            wait_briefly(&has_work, &lock, NAP_NANOSECONDS);
         } else {
-            pthread_cond_wait(&self->has_work, &self->lock);
+            pthread_cond_wait(&has_work, &lock);
         }
     }
-    pthread_mutex_unlock(&self->lock);
+    pthread_mutex_unlock(&lock);
     return done;
 }
 
 static void *keep_watch(void *context) {
-    watcher *self = context;
+    (void)context;
     for (;;) {
-        pending *done = next_batch(self);
-        for (pending *next; done; done = next) {
+        for (pending *done = next_batch(), *next; done; done = next) {
             next = done->next;
-            carry_out(self, done);
-            recycle(self, done);
+            carry_out(done);
+            recycle(done);
         }
-        channel_flush(self->line);
+        channel_flush(line);
     }
     return NULL;
 }
@@ -221,70 +218,66 @@ static void *allocate_or_end(size_t bytes) {
 }
 
 // After `before`, or first.
-static void insert(watcher *self, queue *own, pending *before, pending *item) {
+static void insert(queue *own, pending *before, pending *item) {
     pending **link = before ? &before->next : &own->first;
-    item->order = ++self->last_order;
+    item->order = ++last_order;
     item->next = *link;
     *link = item;
     if (!item->next) own->last = item;
     const bool is_urgent = item->action.kind == ACTION_ANSWER;
-    self->answers_due += is_urgent;
-    if (is_urgent || own == &self->ready || (own == self->queues && !own->next && !before))
-        pthread_cond_signal(&self->has_work);
+    answers_due += is_urgent;
+    if (is_urgent || own == &ready || (own == queues && !own->next && !before))
+        pthread_cond_signal(&has_work);
 }
 
-void watch(watcher *self, int device, CUstream stream, action wanted) {
-    pthread_mutex_lock(&self->lock);
-    pending *item = self->spares[device];
-    if (item) self->spares[device] = item->next;
-    pthread_mutex_unlock(&self->lock);
+void watch(const host *self, CUstream stream, action wanted) {
+    const int device = self->current;
+    pthread_mutex_lock(&lock);
+    pending *item = spares[device];
+    if (item) spares[device] = item->next;
+    pthread_mutex_unlock(&lock);
     if (!item) item = allocate_or_end(sizeof *item);
     item->action = wanted;
     item->device = device;
+    item->context = self->gpus[device].context;
     int *status = &item->action.status;
     if (!*status && !item->event &&
         (*status = cuda_EventCreate(&item->event, CU_EVENT_DISABLE_TIMING)))
         item->event = NULL;
     if (!*status) *status = cuda_EventRecord(item->event, stream);
 
-    pthread_mutex_lock(&self->lock);
-    queue *own = self->queues;
+    pthread_mutex_lock(&lock);
+    queue *own = queues;
     while (own && (own->device != device || own->stream != stream)) own = own->next;
     if (!own) {
         own = allocate_or_end(sizeof *own);
-        *own = (queue){device, stream, NULL, NULL, self->queues};
-        self->queues = own;
+        *own = (queue){device, stream, NULL, NULL, queues};
+        queues = own;
     }
-    insert(self, own, own->last, item);
-    pthread_mutex_unlock(&self->lock);
+    insert(own, own->last, item);
+    pthread_mutex_unlock(&lock);
 }
 
-void watch_after(watcher *self, uint64_t ticket, action wanted) {
+void watch_after(uint64_t ticket, action wanted) {
     pending *item = allocate_or_end(sizeof *item);
     item->action = wanted;
-    pthread_mutex_lock(&self->lock);
-    queue *home = &self->ready;
+    pthread_mutex_lock(&lock);
+    queue *home = &ready;
     pending *before = home->last;
-    for (queue *own = self->queues; ticket && own; own = own->next)
+    for (queue *own = queues; ticket && own; own = own->next)
         for (pending *each = own->first; each; each = each->next)
             if (each->action.ticket == ticket) {
                 home = own;
                 before = each;
             }
-    insert(self, home, before, item);
-    pthread_mutex_unlock(&self->lock);
+    insert(home, before, item);
+    pthread_mutex_unlock(&lock);
 }
 
-void watcher_add_device(watcher *self, int device, CUcontext context) {
-    self->contexts[device] = context;
-}
-
-wick_status watcher_create(channel *line, watcher **out) {
-    static watcher self = {.lock = PTHREAD_MUTEX_INITIALIZER, .has_work = PTHREAD_COND_INITIALIZER};
+wick_status watcher_start(channel *to_guest) {
     pthread_t thread;
-    self.line = line;
-    *out = &self;
-    return output_capture() && pthread_create(&thread, NULL, keep_watch, &self) == 0
+    line = to_guest;
+    return output_capture() && pthread_create(&thread, NULL, keep_watch, NULL) == 0
                ? WICK_OK
                : FAIL(WICK_NO_MEMORY, "cannot start a thread");
 }

@@ -1,11 +1,8 @@
-// Tells the guest what the GPU has finished.
+// The thread that tells the guest what the GPU has finished. A process has one.
 #pragma once
 
 #include "forward/host/chunks.h"
-#include "forward/messages.h"
-#include "support/nvidia/driver.h"
-
-typedef struct watcher watcher;
+#include "forward/host/internal.h"
 
 // What the watcher is to do once a stream has got as far as it is now.
 typedef struct action {
@@ -23,17 +20,15 @@ typedef struct action {
     bool is_last;
 } action;
 
-wick_status watcher_create(channel *line, watcher **out);
-void watcher_add_device(watcher *self, int device, CUcontext context);
+wick_status watcher_start(channel *to_guest);
 
-// The device's context must be current.
-void watch(watcher *self, int device, CUstream stream, action wanted);
+// For a stream of the GPU that is current.
+void watch(const host *self, CUstream stream, action wanted);
 // Once that ticket's actions are done, or at once if there are none.
-void watch_after(watcher *self, uint64_t ticket, action wanted);
+void watch_after(uint64_t ticket, action wanted);
 
 // Keeps the first failure of a call that nobody waits for. `code` is its own library's.
-void watcher_note_failure(watcher *self, int status, const char *name, int code);
-bool watcher_has_failure(const watcher *self);
+void watcher_note_failure(int status, const char *name, int code);
+bool watcher_has_failure(void);
 // `fields` may be NULL.
-void watcher_answer(watcher *self, uint32_t sequence, int status, bool reports_earlier,
-                    const text *fields);
+void watcher_answer(uint32_t sequence, int status, bool reports_earlier, const text *fields);
