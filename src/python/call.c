@@ -41,7 +41,7 @@ PyObject *call_own(call *c, PyObject *object) {
 void call_refuse_because(call *c, PyObject *type, wick_reason reason, size_t index, size_t position,
                          const char *cause) {
     const argument_label label = {c->graph ? argument_name(c->graph, index) : "an argument", index,
-                                  is_list(&c->args[index]), position};
+                                  is_list(c->args[index].kind), position};
     const wick_status status = FAIL_IN_ARGUMENT(label, reason, " %s", cause);
     PyErr_Clear();
     raise_failure_as(type);

@@ -78,14 +78,7 @@ bool sharing_declare(sharing *out, wick_graph *graph, PyObject *arguments);
 void sharing_release(sharing *declared);
 void refuse_shared_stand_ins(call *c, PyObject *inputs);
 
-// fake_tensors.c. `inputs` and `place` are as for Function.probe. The first gives an unused address.
+// fake_tensors.c. `inputs` and `place` are as for Function.probe. The first gives an unused
+// address.
 uintptr_t fake_inputs(call *c, PyObject *inputs, PyObject *place);
 void fake_results(call *c, const binding *outline, uintptr_t next_address);
-
-static inline bool is_list(const wick_arg *arg) {
-    return arg->kind == WICK_ARG_TENSORS || arg->kind == WICK_ARG_SCALARS;
-}
-
-static inline bool has_tensors(const wick_arg *arg) {
-    return arg->kind == WICK_ARG_TENSOR || arg->kind == WICK_ARG_TENSORS;
-}

@@ -15,12 +15,12 @@ static void describe(void *context) {
     // A word for each argument, then for each of its tensors a word and the sizes.
     size_t most = job->count;
     for (const wick_arg *arg = c->args; arg < c->args + job->count; arg++)
-        for (size_t i = 0; has_tensors(arg) && i < arg->count; i++)
+        for (size_t i = 0; has_tensors(arg->kind) && i < arg->count; i++)
             most += 1 + arg->tensors[i].ndim;
     int64_t *words = ARENA_NEW(&c->memory, int64_t, most), *next = words;
     for (const wick_arg *arg = c->args; arg < c->args + job->count; arg++) {
-        *next++ = has_tensors(arg) ? (int64_t)arg->count : -1 - (int64_t)arg->scalar.kind;
-        for (size_t i = 0; has_tensors(arg) && i < arg->count; i++) {
+        *next++ = has_tensors(arg->kind) ? (int64_t)arg->count : -1 - (int64_t)arg->scalar.kind;
+        for (size_t i = 0; has_tensors(arg->kind) && i < arg->count; i++) {
             const DLTensor *each = &arg->tensors[i];
             *next++ = (int64_t)each->ndim << 40 | (int64_t)each->device.device_id << 24 |
                       each->device.device_type << 16 | each->dtype.code << 8 | each->dtype.bits;

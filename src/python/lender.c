@@ -17,7 +17,7 @@ static PyObject *allocate_bytes(DLDevice device, int64_t bytes) {
 // not.
 enum { LARGEST_SMALL_BLOCK = 1 << 20 };
 
-static wick_status lend(DLDevice device, size_t bytes, void **out_memory, void **out_loan) {
+static wick_status lend(DLDevice device, size_t bytes, loan *out) {
     const PyGILState_STATE state = PyGILState_Ensure();
     PyObject *tensor = allocate_bytes(device, (int64_t)bytes);
     if (!tensor && bytes <= LARGEST_SMALL_BLOCK && PyErr_ExceptionMatches(PyExc_RuntimeError)) {
@@ -27,14 +27,13 @@ static wick_status lend(DLDevice device, size_t bytes, void **out_memory, void *
     DLTensor read = {0};
     if (tensor && !torch_read(tensor, &read)) Py_CLEAR(tensor);
     PyGILState_Release(state);
-    *out_memory = (char *)read.data + read.byte_offset;
-    *out_loan = tensor;
+    *out = (loan){(char *)read.data + read.byte_offset, bytes, tensor};
     return tensor ? WICK_OK : WICK_NO_MEMORY;
 }
 
-static void take_back(void *loan) {
+static void take_back(const loan *ended) {
     const PyGILState_STATE state = PyGILState_Ensure();
-    Py_DECREF((PyObject *)loan);
+    Py_DECREF((PyObject *)ended->owner);
     PyGILState_Release(state);
 }
 

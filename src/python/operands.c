@@ -129,7 +129,7 @@ void read_tensor(call *c, size_t index, size_t position, DLTensor *out) {
 }
 
 bool find_gradient(call *c, size_t index, size_t *out_position) {
-    for (size_t at = 0; has_tensors(&c->args[index]) && at < c->args[index].count; at++) {
+    for (size_t at = 0; has_tensors(c->args[index].kind) && at < c->args[index].count; at++) {
         PyObject *object = c->objects[index][at];
         *out_position = at;
         if (torch_kind(object) && call_check(c, torch_requires_grad(object))) return true;

@@ -150,23 +150,23 @@ PyObject *torch_allocate(PyObject *allocator, dtype type, PyObject *shape, PyObj
                                         PyTuple_GetItem(torch.dtypes, type), NULL);
 }
 
-typedef struct loan {
+typedef struct exported_tensor {
     DLManagedTensorVersioned managed;
     int64_t length, stride;
-} loan;
+} exported_tensor;
 
-static void end_loan(DLManagedTensorVersioned *managed) {
+static void free_export(DLManagedTensorVersioned *managed) {
     free(managed);
 }
 
 PyObject *torch_borrow(const DLTensor *memory) {
-    loan *lent = malloc(sizeof *lent);
+    exported_tensor *lent = malloc(sizeof *lent);
     if (!lent) return PyErr_NoMemory();
-    *lent = (loan){{.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
-                    .deleter = end_loan,
-                    .dl_tensor = *memory},
-                   memory->ndim ? memory->shape[0] : 1,
-                   1};
+    *lent = (exported_tensor){{.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+                               .deleter = free_export,
+                               .dl_tensor = *memory},
+                              memory->ndim ? memory->shape[0] : 1,
+                              1};
     lent->managed.dl_tensor.shape = &lent->length;
     lent->managed.dl_tensor.strides = &lent->stride;
     void *tensor = NULL;

@@ -90,7 +90,7 @@ static bool has_layout_of(const wick_layout *view, const DLTensor *base) {
 }
 
 static size_t position_in(const call *c, size_t index, size_t position) {
-    return is_list(&c->args[index]) ? position : 0;
+    return is_list(c->args[index].kind) ? position : 0;
 }
 
 static bool are_same_view(const wick_layout *a, const wick_layout *b) {
@@ -185,7 +185,7 @@ void note_writes(call *c, const binding *bound) {
     // Backwards, since the tensors that were read last are the ones still in the cache.
     for (size_t index = c->has_torch ? c->graph->input_count : 0; index-- > 0;) {
         if (c->sharing->is_unversioned && c->sharing->is_unversioned[index]) continue;
-        for (size_t position = has_tensors(&c->args[index]) ? c->args[index].count : 0;
+        for (size_t position = has_tensors(c->args[index].kind) ? c->args[index].count : 0;
              position-- > 0;) {
             PyObject *object = c->objects[index][position];
             if (!is_written(bound, index, position) || !torch_kind(object)) continue;

@@ -91,10 +91,9 @@ wick_status wick_upload(wick_device *device, void *to, const void *from_host, si
                  device->operations->upload(device, to, from_host, bytes, stream));
 }
 
-static wick_status download(wick_device *device, void *to, const void *from, size_t bytes,
-                            wick_stream stream) {
-    TRY(device->operations->download(device, to, from, bytes, stream));
-    return device_take_fault(device);
+// Work that the wait has seen to its end may have met a bad element.
+static wick_status after_wait(wick_device *device, wick_status status) {
+    return status == WICK_OK ? device_take_fault(device) : status;
 }
 
 wick_status wick_download(wick_device *device, void *to_host, const void *from, size_t bytes,
@@ -102,15 +101,13 @@ wick_status wick_download(wick_device *device, void *to_host, const void *from, 
     if (!device || (bytes && (!to_host || !from)))
         return FAIL(WICK_INVALID, "the device or a pointer is NULL");
     if (bytes == 0) return WICK_OK;
-    RETURN_TIMED(EVENT_WAIT, "fetch", bytes, download(device, to_host, from, bytes, stream));
-}
-
-static wick_status synchronize(wick_device *device, wick_stream stream) {
-    TRY(device->operations->synchronize(device, stream));
-    return device_take_fault(device);
+    RETURN_TIMED(
+        EVENT_WAIT, "fetch", bytes,
+        after_wait(device, device->operations->download(device, to_host, from, bytes, stream)));
 }
 
 wick_status wick_synchronize(wick_device *device, wick_stream stream) {
     if (!device) return FAIL(WICK_INVALID, "the device is NULL");
-    RETURN_TIMED(EVENT_WAIT, "synchronize", 0, synchronize(device, stream));
+    RETURN_TIMED(EVENT_WAIT, "synchronize", 0,
+                 after_wait(device, device->operations->synchronize(device, stream)));
 }

@@ -1,7 +1,7 @@
 // Compiling, calling and binding.
 #include "runtime/api/function.h"
 
-#include "runtime/device/report.h"
+#include "support/base/table.h"
 
 #include <stdlib.h>
 
@@ -66,10 +66,7 @@ static bool note_kernel(wick_function *function, const kernel *used) {
     const uint64_t hash = used->hash ^ used->direct;
     for (size_t i = 0; i < function->kernel_count; i++)
         if (function->kernels[i] == hash) return false;
-    uint64_t *grown = realloc(function->kernels, (function->kernel_count + 1) * sizeof *grown);
-    if (!grown) return true;
-    function->kernels = grown;
-    grown[function->kernel_count++] = hash;
+    TABLE_APPEND(function->kernels, function->kernel_count, &hash);
     return true;
 }
 

@@ -25,8 +25,7 @@ struct wick_function {
 struct wick_binding {
     wick_function *function;
     binding *bound;
-    bool
-        can_repeat; // False after a refused call, which may have left some of its arguments behind.
+    bool can_repeat; // A refused call may have left only some of its arguments in the table.
 };
 
 // wick_call, for a caller that has a span of its own.

@@ -12,6 +12,9 @@
 #define FIRST_GRACE SECOND
 enum { MOST_ABANDONMENTS = 6 };
 
+// One that is lost, to a fork or an exit, may be placed again.
+typedef enum order_state { ORDER_PENDING, ORDER_READY, ORDER_FAILED, ORDER_LOST } order_state;
+
 struct order {
     compilation work;
     cache_key key;
@@ -33,19 +36,24 @@ static struct {
     bool is_closing, is_stopping;
 } queue = {.lock = PTHREAD_MUTEX_INITIALIZER, .finished = PTHREAD_COND_INITIALIZER};
 
-order_state order_state_of(const order *placed) {
-    return placed->state;
-}
-
-const text *order_image(const order *ready) {
-    return &ready->image;
-}
-
 void order_release(order *placed) {
     if (!placed || --placed->holders > 0) return;
     text_release(&placed->image);
     arena_release(&placed->work.memory);
     free(placed);
+}
+
+wick_status order_collect(order **placed, void **out_library) {
+    order *own = *placed;
+    const order_state state = own->state;
+    if (state == ORDER_PENDING) return WICK_OK;
+    wick_status status = WICK_OK;
+    if (state == ORDER_FAILED) status = FAIL(WICK_DEVICE_FAULT, "the compiler failed");
+    if (state == ORDER_READY)
+        status = compiler_load_image(own->image.data, own->image.length, out_library);
+    order_release(own);
+    *placed = NULL;
+    return status;
 }
 
 // ---- With the lock ----

@@ -8,17 +8,12 @@
 
 typedef struct order order;
 
-typedef enum order_state {
-    ORDER_PENDING,
-    ORDER_READY,
-    ORDER_FAILED,
-    ORDER_LOST, // To a fork or an exit. Another may be placed.
-} order_state;
-
 // It copies what it needs. The result goes to the cache, even if the order is released before then.
 wick_status order_place(const compiler *cc, const char *flags, const char *source, order **out);
-order_state order_state_of(const order *placed);
-const text *order_image(const order *ready);
+// Does nothing while the order is pending. Otherwise it loads the code, if any was made, releases
+// the order and clears `*placed`. Only callers load code, so that no fork or exit meets another
+// thread in the loader.
+wick_status order_collect(order **placed, void **out_library);
 void order_release(order *placed); // Which may be NULL.
 
 // What `exit` does, for a process that ends by `_exit`. No order is taken afterwards.

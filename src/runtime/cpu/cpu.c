@@ -157,11 +157,6 @@ static wick_status load(wick_device *device, kernel *fresh) {
     return cpu_kernel_load(tools_of(device), fresh);
 }
 
-static void unload(wick_device *device, kernel *loaded) {
-    (void)device;
-    cpu_kernel_unload(loaded);
-}
-
 static void destroy(wick_device *device) {
     free(device);
 }
@@ -175,7 +170,7 @@ static const device_operations operations = {
     .synchronize = synchronize,
     .tile = cpu_tile,
     .load = load,
-    .unload = unload,
+    .unload = cpu_kernel_unload,
     .launch = launch_kernel,
     .open_workspace = open_workspace,
     .close_workspace = close_workspace,
@@ -213,7 +208,6 @@ wick_status cpu_open(wick_device **out_device) {
     wick_device *base = *out_device = &device->base;
     device_initialise(base, &operations);
     base->kind = kDLCPU;
-    base->target = target_of(kDLCPU);
     base->dlpack = (DLDevice){kDLCPU, 0};
     base->inline_words = SIZE_MAX;
     base->cache_bytes = last_level_cache_bytes();

@@ -1,6 +1,7 @@
 #include "runtime/cpu/source.h"
 
 #include "runtime/cpu/source/codegen.h"
+#include "runtime/device/dump.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -54,5 +55,8 @@ wick_status cpu_write_source(text *out, const section *part, const isa *set) {
     }
     free(g.places);
     free(g.spills);
-    return status == WICK_OK ? text_status(out) : status;
+    TRY(status);
+    TRY(text_status(out));
+    dump_source(out->data, cpu_prelude, "c");
+    return WICK_OK;
 }

@@ -1,6 +1,5 @@
 #include "runtime/cpu/tiers.h"
 
-#include "runtime/device/dump.h"
 #include "support/base/log.h"
 #include "support/profile/span.h"
 
@@ -36,35 +35,19 @@ static wick_status obtain_library(const toolchain *tools, const kernel *of, int 
     const char *flags = tools->set->flags;
     text source = {0};
     wick_status status = cpu_write_source(&source, &of->sections[i], tools->set);
-    if (status == WICK_OK) {
-        dump_source(source.data, cpu_prelude, "c");
+    if (status == WICK_OK)
         status =
             compiler_load(&tools->cc, flags, source.data, most != COMPILE_IT, &code->libraries[i]);
-    }
     if (status == WICK_UNAVAILABLE && most == ORDER_IT)
         status = order_place(&tools->cc, flags, source.data, &code->orders[i]);
     text_release(&source);
     return status;
 }
 
-// Only callers load code, so no fork or exit meets another thread in the loader.
-static wick_status collect_order(cpu_kernel *code, int i) {
-    const order_state state = order_state_of(code->orders[i]);
-    if (state == ORDER_PENDING) return WICK_OK;
-    const text *image = order_image(code->orders[i]);
-    wick_status status = WICK_OK;
-    if (state == ORDER_FAILED) status = FAIL(WICK_DEVICE_FAULT, "the compiler failed");
-    if (state == ORDER_READY)
-        status = compiler_load_image(image->data, image->length, &code->libraries[i]);
-    order_release(code->orders[i]);
-    code->orders[i] = NULL;
-    return status;
-}
-
 // It may succeed with the section still on order.
 static wick_status advance_section(const toolchain *tools, const kernel *of, int i, effort most) {
     cpu_kernel *code = of->loaded;
-    if (code->orders[i]) TRY(collect_order(code, i));
+    if (code->orders[i]) TRY(order_collect(&code->orders[i], &code->libraries[i]));
     if (!code->libraries[i] && (!code->orders[i] || most == COMPILE_IT))
         TRY(obtain_library(tools, of, i, most));
     if (!code->libraries[i]) return WICK_OK;
@@ -101,8 +84,7 @@ static void prepare_interpreters(void *context) {
 static void log_source(const toolchain *tools, const kernel *of) {
     for (int i = 0; i < of->section_count; i++) {
         text source = {0};
-        if (cpu_write_source(&source, &of->sections[i], tools->set) == WICK_OK)
-            dump_source(source.data, cpu_prelude, "c");
+        cpu_write_source(&source, &of->sections[i], tools->set);
         text_release(&source);
     }
 }

@@ -155,7 +155,6 @@ static wick_status describe(cuda_device *device, CUdevice gpu, int ordinal) {
     device->overlaps_launches = major >= 9 && version >= 12030;
     wick_device *base = &device->base;
     base->kind = kDLCUDA;
-    base->target = target_of(kDLCUDA);
     base->dlpack = (DLDevice){kDLCUDA, ordinal};
     base->cache_bytes = cache;
     base->direct_words = CUDA_DIRECT_WORDS;

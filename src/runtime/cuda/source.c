@@ -1,6 +1,5 @@
 #include "runtime/cuda/source.h"
 
-#include "runtime/cuda/primitives.h"
 #include "runtime/cuda/source/codegen.h"
 
 #include <stdlib.h>

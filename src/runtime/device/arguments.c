@@ -71,12 +71,11 @@ static wick_status check_tensor(const argument_table *table, const DLTensor *ten
     return WICK_OK;
 }
 
-static wick_status argument_measure(const argument *tensor, extent *out) {
-    const int size = dtypes[tensor->dtype].size;
-    out->low = 0;
-    out->high = size;
+wick_status tensor_measure(const DLTensor *tensor, extent *out) {
+    const int size = tensor->dtype.bits / 8;
+    *out = (extent){first_element(tensor), 0, size};
     bool is_empty = false;
-    for (int d = 0; d < tensor->rank; d++) {
+    for (int d = 0; d < tensor->ndim; d++) {
         int64_t span;
         if (__builtin_mul_overflow(tensor->strides[d], max_i64(tensor->shape[d], 1) * size,
                                    &span) ||
@@ -87,15 +86,6 @@ static wick_status argument_measure(const argument *tensor, extent *out) {
     }
     if (is_empty) out->low = out->high = 0;
     return WICK_OK;
-}
-
-wick_status tensor_measure(const DLTensor *tensor, extent *out) {
-    const argument laid = {.dtype = dtype_from_dlpack(tensor->dtype),
-                           .rank = tensor->ndim,
-                           .shape = tensor->shape,
-                           .strides = tensor->strides};
-    out->data = first_element(tensor);
-    return argument_measure(&laid, out);
 }
 
 static wick_status read_tensor(const argument_table *table, arena *memory, const DLTensor *tensor,
@@ -119,8 +109,9 @@ static wick_status read_tensor(const argument_table *table, arena *memory, const
     out->rank = size.rank;
     out->shape = numbers;
     out->strides = strides;
-    out_extent->data = first_element(tensor);
-    return argument_measure(out, out_extent);
+    DLTensor with_strides = *tensor;
+    with_strides.strides = strides;
+    return tensor_measure(&with_strides, out_extent);
 }
 
 static wick_status read_scalar(const wick_scalar *scalar, argument *out) {
@@ -130,13 +121,8 @@ static wick_status read_scalar(const wick_scalar *scalar, argument *out) {
     return WICK_OK;
 }
 
-static bool is_list(wick_arg_kind kind) {
-    return kind == WICK_ARG_TENSORS || kind == WICK_ARG_SCALARS;
-}
-
 static wick_status read_one(const argument_table *table, arena *memory, const wick_arg *arg,
                             size_t position, argument *out, extent *out_extent) {
-    static const int64_t no_elements[] = {0}, unit[] = {1};
     const bool is_absent = is_list(arg->kind) && arg->count == 0;
     switch (arg->kind) {
     case WICK_ARG_NONE: return WICK_OK;
@@ -148,12 +134,9 @@ static wick_status read_one(const argument_table *table, arena *memory, const wi
     case WICK_ARG_TENSOR:
     case WICK_ARG_TENSORS:
         if (is_absent) {
-            out->kind = ARGUMENT_TENSOR;
-            out->dtype = DTYPE_F32;
-            out->rank = 1;
-            out->shape = no_elements;
-            out->strides = unit;
-            return WICK_OK;
+            const DLTensor empty = {NULL, table->device, 1, dtype_to_dlpack(DTYPE_F32),
+                                    .shape = &(int64_t){0}};
+            return read_tensor(table, memory, &empty, out, out_extent);
         }
         if (!arg->tensors) break;
         return read_tensor(table, memory, &arg->tensors[position], out, out_extent);
@@ -216,7 +199,7 @@ static void watch_columns(argument_table *table, arena *memory) {
                 table->numbers[i] = ARENA_NEW(memory, wick_scalar, table->tuples);
             table->numbers[i][tuple] = own->scalar;
         }
-        if (table->kinds[i] != WICK_ARG_TENSOR && table->kinds[i] != WICK_ARG_TENSORS) continue;
+        if (!has_tensors(table->kinds[i])) continue;
         const size_t tuples = table->arguments[i].per_position ? table->tuples : 1;
         watched *column = table->watched[i] = ARENA_NEW(memory, watched, tuples);
         for (size_t tuple = 0, at = i; tuple < tuples; tuple++, at += table->width) {
@@ -326,7 +309,7 @@ bool arguments_update(argument_table *table, const wick_arg *args, size_t count)
         if (is_list(kind) && arg->count != table->positions) return false;
         const size_t length = is_list(kind) ? table->positions : 1;
         if (length == 0) continue;
-        if (kind == WICK_ARG_TENSOR || kind == WICK_ARG_TENSORS) {
+        if (has_tensors(kind)) {
             if (!arg->tensors || !update_tensors(table, i, arg->tensors, length)) return false;
         } else {
             const wick_scalar *scalars = kind == WICK_ARG_SCALAR ? &arg->scalar : arg->scalars;

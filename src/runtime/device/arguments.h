@@ -6,6 +6,14 @@
 
 enum { ARGUMENTS_MAX_POSITIONS = 1 << 24 };
 
+static inline bool is_list(wick_arg_kind kind) {
+    return kind == WICK_ARG_TENSORS || kind == WICK_ARG_SCALARS;
+}
+
+static inline bool has_tensors(wick_arg_kind kind) {
+    return kind == WICK_ARG_TENSOR || kind == WICK_ARG_TENSORS;
+}
+
 // The bytes that a tensor touches, as offsets from its first element. They are equal if it is
 // empty.
 typedef struct extent {

@@ -1,9 +1,10 @@
-#include "runtime/device/report.h"
+#include "runtime/device/binding.h"
 #include "support/base/numbers.h"
 
 #include <stdlib.h>
 
 signature callee_signature(const callee *called, const argument_table *table, size_t position) {
+    const DLDeviceType kind = called->device ? called->device->kind : table->device.device_type;
     return (signature){.graph = called->graph,
                        .arguments = arguments_tuple(table, position),
                        .listed = table->listed,
@@ -11,8 +12,7 @@ signature callee_signature(const callee *called, const argument_table *table, si
                        .checks_differ = table->checks_differ,
                        .widest = table->widest,
                        .across_ranks = called->options.combiner != NULL,
-                       .target = called->device ? called->device->target
-                                                : target_of(table->device.device_type)};
+                       .target = target_of(kind)};
 }
 
 // Shared arguments are the same at every position, so these two leave them out.

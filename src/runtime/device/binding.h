@@ -7,11 +7,17 @@
 #include "runtime/device/device.h"
 #include "runtime/device/overlap.h"
 
+typedef struct loan {
+    void *memory;
+    size_t bytes;
+    void *owner; // Whatever else the lender needs in order to take it back.
+} loan;
+
 // A host program's allocator, for large temporaries. A loan is ordered on the call's stream, so it
 // ends as soon as the work is queued.
 typedef struct lender {
-    wick_status (*lend)(DLDevice device, size_t bytes, void **out_memory, void **out_loan);
-    void (*take_back)(void *loan);
+    wick_status (*lend)(DLDevice device, size_t bytes, loan *out);
+    void (*take_back)(const loan *ended);
     // Only for an allocator whose cache may come to hold all of the device's memory: gives what it
     // can back to the driver. Such an allocator also lends large partial results, and a workspace
     // if the driver has no room for one.
@@ -142,3 +148,9 @@ wick_status binding_run(binding **bound, wick_stream stream);
 // buckets.c. The first refuses positions whose totals do not agree.
 void match_totals(binding *bound);
 void build_buckets(binding *bound);
+
+// report.c. The first logs the fallback, once there are plans. The second logs the launches.
+void report_fallback(binding *bound);
+void report_group(const binding *bound);
+// Names a function for the profiler by its operators, or by as many of them as fit.
+void label_callee(callee *called);

@@ -4,7 +4,6 @@
 #include "runtime/device/binding.h"
 #include "support/base/numbers.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 enum { WORKSPACE_ALIGNMENT = 256, DIRECTORY_ENTRIES_PER_TASK = 8, LEAST_BORROWED = 1 << 20 };
@@ -105,7 +104,8 @@ static void assign_bucket(binding *bound, bucket_index index, uint64_t key, plac
     const int64_t stage = placed->task->stage;
     size_t *link = &index.chains[hash_word(key, stage) & index.mask];
     for (; *link; link = &bound->buckets[*link - 1].next) {
-        bucket *owner = &bound->buckets[placed->bucket = *link - 1];
+        placed->bucket = *link - 1;
+        bucket *owner = &bound->buckets[placed->bucket];
         if (owner->stage == stage && owner->key == key && join(owner, placed)) return;
     }
     placed->bucket = bound->bucket_count;
@@ -312,15 +312,10 @@ static int compare_stages(const void *left, const void *right) {
     return a < b ? -1 : 1;
 }
 
-static void name_launches(binding *bound) {
-    for (size_t i = 0; i < bound->bucket_count; i++) {
-        char name[sizeof bound->callee->label + 48];
-        snprintf(name, sizeof name, "%s [%zu/%zu]", bound->callee->label, i + 1,
-                 bound->bucket_count);
-        bound->schedule[i]->launch.name = bound->bucket_count == 1
-                                              ? bound->callee->label
-                                              : arena_string(&bound->memory, name, strlen(name));
-    }
+static const char *launch_name(binding *bound, size_t index) {
+    if (bound->bucket_count == 1) return bound->callee->label;
+    return arena_print(&bound->memory, "%s [%zu/%zu]", bound->callee->label, index + 1,
+                       bound->bucket_count);
 }
 
 void build_buckets(binding *bound) {
@@ -330,9 +325,12 @@ void build_buckets(binding *bound) {
     lay_out_scratch(bound);
     count_work(bound);
     bound->schedule = ARENA_NEW(&bound->memory, bucket *, bound->bucket_count);
-    for (size_t i = 0; i < bound->bucket_count; i++)
-        make_launch(bound, bound->schedule[i] = &bound->buckets[i]);
+    for (size_t i = 0; i < bound->bucket_count; i++) {
+        bound->schedule[i] = &bound->buckets[i];
+        make_launch(bound, &bound->buckets[i]);
+    }
     for (size_t i = 0; i < bound->task_count; i++) write_record(bound, &bound->tasks[i]);
     qsort(bound->schedule, bound->bucket_count, sizeof *bound->schedule, compare_stages);
-    name_launches(bound);
+    for (size_t i = 0; i < bound->bucket_count; i++)
+        bound->schedule[i]->launch.name = launch_name(bound, i);
 }

@@ -24,14 +24,14 @@ wick_device *device_retain(wick_device *device) {
 static void drop_kernel(wick_device *device, kernel **link) {
     kernel *gone = *link;
     *link = gone->next;
-    if (!gone->failure) device->operations->unload(device, gone);
+    if (!gone->failure) device->operations->unload(gone);
     free(gone->failure);
     free(gone);
 }
 
 void wick_device_close(wick_device *device) {
     if (!device || --device->references > 0) return;
-    for (kernel **link = device->kernels; link < device->kernels + DEVICE_KERNEL_BUCKETS; link++)
+    for (kernel **link = device->kernels; link < device->kernels + DEVICE_KERNEL_CHAINS; link++)
         while (*link) drop_kernel(device, link);
     pthread_mutex_destroy(&device->lock);
     pthread_cond_destroy(&device->loaded);
@@ -66,7 +66,7 @@ static kernel *copy_kernel(const kernel *original) {
 
 // The link that leads to the kernel, or the NULL at the end of its chain.
 static kernel **find(wick_device *device, const kernel *wanted) {
-    kernel **link = &device->kernels[wanted->hash % DEVICE_KERNEL_BUCKETS];
+    kernel **link = &device->kernels[wanted->hash % DEVICE_KERNEL_CHAINS];
     while (*link && ((*link)->hash != wanted->hash || !same_kernel(*link, wanted)))
         link = &(*link)->next;
     return link;
@@ -76,8 +76,8 @@ static kernel **find(wick_device *device, const kernel *wanted) {
 // may still refer to them.
 static void drop_forgotten_kernels(wick_device *device) {
     if (device->kind != kDLCPU || ++device->loads % LOADS_BETWEEN_SWEEPS != 0) return;
-    for (size_t bucket = 0; bucket < DEVICE_KERNEL_BUCKETS; bucket++) {
-        for (kernel **link = &device->kernels[bucket], *each; (each = *link);) {
+    for (size_t chain = 0; chain < DEVICE_KERNEL_CHAINS; chain++) {
+        for (kernel **link = &device->kernels[chain], *each; (each = *link);) {
             const bool is_in_use = each->holders || each->is_loading;
             if (is_in_use || each->is_recent) {
                 each->is_recent = is_in_use;

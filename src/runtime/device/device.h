@@ -71,7 +71,7 @@ typedef struct device_operations {
 
     tiling (*tile)(const task *work);
     wick_status (*load)(wick_device *device, kernel *fresh);
-    void (*unload)(wick_device *device, kernel *loaded);
+    void (*unload)(kernel *loaded);
     wick_status (*launch)(wick_device *device, const launch *ready, wick_stream stream);
 
     // None of these waits for the device. The first `zeroed` bytes start as 0. A workspace that is
@@ -101,14 +101,13 @@ typedef struct device_operations {
     wick_status (*forward)(const struct callee *called, const struct argument_table *table);
 } device_operations;
 
-enum { DEVICE_KERNEL_BUCKETS = 256 };
+enum { DEVICE_KERNEL_CHAINS = 256 };
 
 // A device extends this.
 struct wick_device {
     const device_operations *operations;
     DLDevice dlpack;
     DLDeviceType kind; // Of the hardware, wherever that is.
-    const target_description *target;
     char name[320], description[256];
     size_t cache_bytes;  // Of the last level.
     size_t direct_words; // The most that a direct launch can have, or 0 for none.
@@ -120,7 +119,7 @@ struct wick_device {
     atomic_int references;
     pthread_mutex_t lock; // Guards the table. No kernel is loaded under it.
     pthread_cond_t loaded;
-    kernel *kernels[DEVICE_KERNEL_BUCKETS];
+    kernel *kernels[DEVICE_KERNEL_CHAINS]; // A hash table.
     size_t loads;
 };
 
@@ -131,12 +130,6 @@ const target_description *target_of(DLDeviceType kind);
 
 void device_initialise(wick_device *device, const device_operations *operations);
 wick_device *device_retain(wick_device *device);
-
-// As PyTorch on its own machine would spell it.
-static inline const char *device_local_name(const wick_device *named) {
-    const char *slash = strrchr(named->name, '/');
-    return slash ? slash + 1 : named->name;
-}
 
 // The device's kernel that equals `wanted`, loaded if it is new. It lasts until it is released.
 wick_status device_kernel(wick_device *device, const kernel *wanted, const kernel **out_kernel);

@@ -1,6 +1,6 @@
-#include "runtime/device/report.h"
-
+// What WICK_LOG and the profiler show of a binding.
 #include "compiler/fuse/fallback.h"
+#include "runtime/device/binding.h"
 #include "support/base/log.h"
 #include "support/base/numbers.h"
 
@@ -11,16 +11,18 @@ static void report_positions(binding *bound, size_t first, size_t count) {
     signature *positions = ARENA_NEW(&bound->memory, signature, count);
     for (size_t i = 0; i < count; i++)
         positions[i] = callee_signature(bound->callee, table, first + i);
+    // PyTorch knows a worker's device by what follows its address.
+    const char *name = bound->callee->device->name, *slash = strrchr(name, '/');
     text block = {0};
     text_print(&block, "<GRAPH_EXPORT>\n");
-    const wick_status status =
-        fallback_write(&block, positions, count, device_local_name(bound->callee->device));
+    const wick_status status = fallback_write(&block, positions, count, slash ? slash + 1 : name);
     text_print(&block, "</GRAPH_EXPORT>\n");
     if (status != WICK_OK) status_add_context("a fallback could not be written");
     log_lines(LOG_FALLBACKS, status == WICK_OK ? block.data : wick_error_message());
     text_release(&block);
 }
 
+// Positions past what one graph can hold go in further ones.
 void report_fallback(binding *bound) {
     if (!log_wants(LOG_FALLBACKS)) return;
     const size_t positions = bound->table.positions;

@@ -23,18 +23,13 @@ static uint64_t resolve(const binding *bound, size_t position, const address *at
     }
 }
 
-static void patch_pointers(binding *bound) {
-    for (const placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count;
-         placed++)
-        for (int i = 0; i < placed->task->code->pointer_count; i++)
-            bucket_patch(&bound->buckets[placed->bucket], &placed->record[placed->at.pointers + i],
-                         resolve(bound, placed->position, &placed->task->pointers[i]));
-}
-
-static void patch_partials(binding *bound) {
-    for (const placed_task *placed = bound->tasks; placed < bound->tasks + bound->task_count;
-         placed++)
-        bucket_patch(&bound->buckets[placed->bucket], &placed->record[RECORD_PARTIALS],
+static void patch_pointers(binding *bound, const placed_task *placed) {
+    bucket *owner = &bound->buckets[placed->bucket];
+    for (int i = 0; i < placed->task->code->pointer_count; i++)
+        bucket_patch(owner, &placed->record[placed->at.pointers + i],
+                     resolve(bound, placed->position, &placed->task->pointers[i]));
+    if (bound->borrows_partials)
+        bucket_patch(owner, &placed->record[RECORD_PARTIALS],
                      (uintptr_t)bound->borrowed + placed->partials);
 }
 
@@ -144,8 +139,8 @@ static wick_status read_checks(const binding *bound) {
 static wick_status run_checked(binding *bound, wick_stream stream) {
     wick_device *device = bound->callee->device;
     const device_operations *operations = device->operations;
-    if (bound->table.pointers_changed) patch_pointers(bound);
-    if (bound->table.pointers_changed && bound->borrows_partials) patch_partials(bound);
+    if (bound->table.pointers_changed)
+        for (size_t i = 0; i < bound->task_count; i++) patch_pointers(bound, &bound->tasks[i]);
     bound->table.pointers_changed = false;
     if (!bound->workspace) return launch_all(bound, stream);
 
@@ -161,25 +156,21 @@ static wick_status run_checked(binding *bound, wick_stream stream) {
     return status == WICK_OK && !device->fault_word ? read_checks(bound) : status;
 }
 
-static wick_status run_in_borrowed_workspace(binding *bound, wick_stream stream) {
+static wick_status run_in_workspace(binding *bound, wick_stream stream) {
+    if (!bound->borrows_workspace) return run_checked(bound, stream);
     const lender *from = bound->callee->lender;
     wick_device *device = bound->callee->device;
-    void *memory, *loan;
-    TRY(from->lend(device->dlpack, bound->workspace_bytes, &memory, &loan));
-    wick_status status = device->operations->wrap_workspace(device, memory, bound->zeroed_bytes,
-                                                            stream, &bound->workspace);
+    loan lent;
+    TRY(from->lend(device->dlpack, bound->workspace_bytes, &lent));
+    wick_status status = device->operations->wrap_workspace(
+        device, lent.memory, bound->zeroed_bytes, stream, &bound->workspace);
     if (status == WICK_OK) {
         move_into_workspace(bound);
         status = run_checked(bound, stream);
         binding_close_workspace(bound);
     }
-    from->take_back(loan);
+    from->take_back(&lent);
     return status;
-}
-
-static wick_status run_in_workspace(binding *bound, wick_stream stream) {
-    return bound->borrows_workspace ? run_in_borrowed_workspace(bound, stream)
-                                    : run_checked(bound, stream);
 }
 
 // All the memory is found before the first launch, so a call that lacks some has changed nothing.
@@ -188,12 +179,12 @@ static wick_status run_borrowing(binding *bound, wick_stream stream) {
         TRY(open_workspace(bound, stream));
     if (!bound->borrowed_bytes) return run_in_workspace(bound, stream);
     const lender *from = bound->callee->lender;
-    void *memory, *loan;
-    TRY(from->lend(bound->callee->device->dlpack, bound->borrowed_bytes, &memory, &loan));
-    bound->table.pointers_changed |= memory != bound->borrowed;
-    bound->borrowed = memory;
+    loan lent;
+    TRY(from->lend(bound->callee->device->dlpack, bound->borrowed_bytes, &lent));
+    bound->table.pointers_changed |= lent.memory != bound->borrowed;
+    bound->borrowed = lent.memory;
     const wick_status status = run_in_workspace(bound, stream);
-    from->take_back(loan);
+    from->take_back(&lent);
     return status;
 }
 

@@ -41,13 +41,13 @@ static void put_cell(text *out, const argument_table *table, size_t row, size_t 
 
 void put_arguments(text *out, const argument_table *table) {
     for (size_t i = 0; i < table->width; i++) {
-        const bool is_list = table->arguments[i].per_position;
         put_u8(out, table->kinds[i]);
-        if (table->kinds[i] == WICK_ARG_TENSORS || table->kinds[i] == WICK_ARG_SCALARS)
+        if (is_list(table->kinds[i])) {
             put_u32(out, table->positions);
-        else if (table->kinds[i] != WICK_ARG_NONE)
+            for (size_t row = 0; row < table->positions; row++) put_cell(out, table, row, i);
+        } else if (table->kinds[i] != WICK_ARG_NONE) {
             put_cell(out, table, 0, i);
-        for (size_t row = 0; is_list && row < table->positions; row++) put_cell(out, table, row, i);
+        }
     }
 }
 
@@ -60,7 +60,7 @@ typedef struct reading {
     size_t index;
     // The latest tensor on the device.
     DLTensor layout;
-    extent span;
+    extent touched;
 } reading;
 
 static void check(const reading *job) {
@@ -92,26 +92,25 @@ static void get_layout(reading *job, int rank) {
     check(job);
     job->layout =
         (DLTensor){NULL, job->device, rank, dtype_to_dlpack(type), numbers, numbers + rank, 0};
-    arena_check(job->memory, tensor_measure(&job->layout, &job->span));
+    arena_check(job->memory, tensor_measure(&job->layout, &job->touched));
 }
 
 static DLTensor get_tensor(reading *job) {
     const int form = get_below(job->in, TENSOR_FORMS);
     if (form == HOST_NUMBER) return get_host_number(job);
     if (form != SAME_LAYOUT) get_layout(job, form);
-    job->span.data = (char *)(uintptr_t)get_u64(job->in);
+    job->touched.data = (char *)(uintptr_t)get_u64(job->in);
     job->in->failed |= !job->layout.shape;
     check(job);
     DLTensor tensor = job->layout;
-    if (job->span.low != job->span.high)
-        tensor.data = job->find(job->context, job->index, &job->span);
+    if (job->touched.low != job->touched.high)
+        tensor.data = job->find(job->context, job->index, &job->touched);
     return tensor;
 }
 
 static wick_arg get_argument(reading *job) {
     wick_arg arg = {.kind = get_below(job->in, WICK_ARG_SCALARS + 1)};
-    arg.count =
-        arg.kind == WICK_ARG_TENSORS || arg.kind == WICK_ARG_SCALARS ? get_count(job->in) : 1;
+    arg.count = is_list(arg.kind) ? get_count(job->in) : 1;
     // Each takes at least 9 bytes of the message, which bounds what is allocated for them.
     job->in->failed |= arg.count > 1 && arg.count > job->in->left / 9;
     check(job);
@@ -121,7 +120,7 @@ static wick_arg get_argument(reading *job) {
         for (size_t i = 0; i < arg.count; i++) scalars[i] = get_scalar(job->in);
         arg.scalars = scalars;
     }
-    if (arg.kind == WICK_ARG_TENSOR || arg.kind == WICK_ARG_TENSORS) {
+    if (has_tensors(arg.kind)) {
         DLTensor *tensors = ARENA_NEW(job->memory, DLTensor, arg.count);
         for (size_t i = 0; i < arg.count; i++) tensors[i] = get_tensor(job);
         arg.tensors = tensors;

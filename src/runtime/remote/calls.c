@@ -11,12 +11,11 @@ wick_status remote_adopt(callee *called) {
     put_u8(out, called->options.combiner != NULL);
     put_graph(out, called->graph);
     const wick_status status = channel_end(own->line, NULL, 0, NULL);
-    if (status != WICK_OK) {
+    if (status == WICK_OK)
+        called->number = number;
+    else
         give_number(own, &own->functions, number);
-        return status;
-    }
-    called->number = number;
-    return WICK_OK;
+    return status;
 }
 
 void remote_disown(const callee *called) {

@@ -68,7 +68,6 @@ static wick_status open_there(remote_device *own, const char *wanted) {
     snprintf(base->name, sizeof base->name, "%s/%.16s", channel_name(own->line), get_string(in));
     snprintf(base->description, sizeof base->description, "%s", get_string(in));
     base->kind = get_u64(in) == kDLCUDA ? kDLCUDA : kDLCPU;
-    base->target = target_of(base->kind);
     base->cache_bytes = get_u64(in);
     own->memory_limit = get_u64(in);
     // One connection's addresses mean nothing on another, so each is a device of its own.

@@ -2,8 +2,6 @@
 #include "runtime/api/function.h"
 #include "runtime/service/internal.h"
 
-#include <stdlib.h>
-
 enum { MOST_KEPT_BYTES = 1 << 20 };
 
 // ---- Large temporaries count against the client's limit too ----
@@ -11,28 +9,15 @@ enum { MOST_KEPT_BYTES = 1 << 20 };
 // A lender is given no context, and a process has only one session.
 static memory_pool *lending;
 
-typedef struct loan {
-    void *memory;
-    size_t bytes;
-} loan;
-
-static wick_status lend(DLDevice device, size_t bytes, void **out_memory, void **out_loan) {
+static wick_status lend(DLDevice device, size_t bytes, loan *out) {
     (void)device;
-    loan *made = *out_loan = malloc(sizeof *made);
-    if (!made) return FAIL_NO_MEMORY();
-    const wick_status status = memory_pool_take(lending, bytes, out_memory);
-    if (status != WICK_OK) {
-        free(made);
-        status_add_context("%zu bytes of temporaries", bytes);
-        return status;
-    }
-    *made = (loan){*out_memory, bytes};
+    out->bytes = bytes;
+    TRY_IN(memory_pool_take(lending, bytes, &out->memory), "%zu bytes of temporaries", bytes);
     return WICK_OK;
 }
 
-static void take_back(void *ended) {
-    memory_pool_give(lending, ((loan *)ended)->memory, ((loan *)ended)->bytes);
-    free(ended);
+static void take_back(const loan *ended) {
+    memory_pool_give(lending, ended->memory, ended->bytes);
 }
 
 // ---- A combiner runs at the client ----

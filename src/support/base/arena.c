@@ -69,7 +69,8 @@ static struct arena_block *add_block(arena *memory, size_t at_least) {
     struct arena_block *block = malloc(sizeof *block + capacity);
     if (!block) arena_unwind(memory, FAIL_NO_MEMORY());
     *block = (struct arena_block){.older = memory->blocks, .capacity = capacity};
-    return memory->blocks = block;
+    memory->blocks = block;
+    return block;
 }
 
 void *arena_alloc(arena *memory, size_t count, size_t size) {

@@ -11,17 +11,10 @@ static void search(lazy_library *library) {
     library_try_under(library, "/run/opengl-driver/lib", "libcuda.so.1");
 }
 
-static void open_once(void);
-
 static lazy_library driver = {.title = "the CUDA driver",
                               .variable = "WICK_LIBCUDA",
                               .search = search,
-                              .once = PTHREAD_ONCE_INIT,
-                              .open_once = open_once};
-
-static void open_once(void) {
-    library_open(&driver);
-}
+                              .once = PTHREAD_ONCE_INIT};
 
 #define TYPE(name, definition)
 #define ENUMERATION(name, constants)
@@ -39,8 +32,7 @@ int cuda_gpu_count(void) {
 }
 
 void *cuda_symbol(const char *name) {
-    void *_Atomic slot;
-    return library_bind(&driver, name, &slot);
+    return library_symbol(&driver, name);
 }
 
 static wick_status status_of(CUresult result) {

@@ -7,6 +7,7 @@
 #include <string.h>
 
 static _Thread_local const char *missing_symbol;
+static _Thread_local lazy_library *wanted;
 
 static void note_place(lazy_library *library, const char *place) {
     text_print(&library->tried, "\n  %s", place);
@@ -47,17 +48,25 @@ void library_try_under(lazy_library *library, const char *folder, const char *pa
     text_release(&escaped);
 }
 
-void library_open(lazy_library *library) {
+// pthread_once passes no argument, but it calls this on the thread that set `wanted`.
+static void open_wanted(void) {
+    lazy_library *library = wanted;
     const char *chosen = secure_getenv(library->variable);
     if (chosen && *chosen)
         library_try(library, chosen);
     else
         library->search(library);
+    if (library->handle && library->after_opening) library->after_opening(library->path);
+}
+
+static void *handle_of(lazy_library *library) {
+    wanted = library;
+    pthread_once(&library->once, open_wanted);
+    return library->handle;
 }
 
 wick_status library_load(lazy_library *library, const char **out_path) {
-    pthread_once(&library->once, library->open_once);
-    if (!library->handle)
+    if (!handle_of(library))
         return FAIL(WICK_UNAVAILABLE, "cannot load %s; %s chooses its path. Tried:%s",
                     library->title, library->variable,
                     library->tried.data ? library->tried.data : "");
@@ -65,11 +74,9 @@ wick_status library_load(lazy_library *library, const char **out_path) {
     return WICK_OK;
 }
 
-void *library_bind(lazy_library *library, const char *symbol, void *_Atomic *slot) {
-    pthread_once(&library->once, library->open_once);
-    void *address = library->handle ? dlsym(library->handle, symbol) : NULL;
+void *library_symbol(lazy_library *library, const char *symbol) {
+    void *address = handle_of(library) ? dlsym(library->handle, symbol) : NULL;
     if (!address) missing_symbol = symbol;
-    atomic_store_explicit(slot, address, memory_order_release);
     return address;
 }
 

@@ -20,15 +20,13 @@ typedef struct lazy_library {
     const char *variable; // If this is set, its path is the only place tried.
     // Calls library_try and its kin on each place, best first. They do nothing after a success.
     void (*search)(struct lazy_library *library);
-    pthread_once_t once;
-    void (*open_once)(void); // Calls library_open on this library.
+    void (*after_opening)(const char *path); // Or NULL.
 
+    pthread_once_t once;
     void *handle; // Never closed. NULL after a search that failed.
     const char *path;
     text tried;
 } lazy_library;
-
-void library_open(lazy_library *library);
 
 // A path, or a bare name for the dynamic loader to look for.
 void library_try(lazy_library *library, const char *path);
@@ -38,9 +36,9 @@ void library_try_under(lazy_library *library, const char *folder, const char *pa
 // Opens the library if nothing has yet. Fails with the places tried. `out_path` may be NULL.
 wick_status library_load(lazy_library *library, const char **out_path);
 
-// Fills `slot`, and gives what it put there: NULL if the library or the symbol is missing.
-void *library_bind(lazy_library *library, const char *symbol, void *_Atomic *slot);
-// The failure of this thread's latest library_bind. That leaves the error message alone, so that
+// NULL if the library or the symbol is missing.
+void *library_symbol(lazy_library *library, const char *symbol);
+// The failure of this thread's latest library_symbol. That leaves the error message alone, so that
 // calls which clean up after a failure do not hide it.
 wick_status library_explain_missing(lazy_library *library);
 
@@ -49,7 +47,10 @@ wick_status library_explain_missing(lazy_library *library);
     result name parameters {                                                                       \
         static void *_Atomic slot;                                                                 \
         void *address = atomic_load_explicit(&slot, memory_order_acquire);                         \
-        if (!address) address = library_bind(library, symbol, &slot);                              \
+        if (!address) {                                                                            \
+            address = library_symbol(library, symbol);                                             \
+            atomic_store_explicit(&slot, address, memory_order_release);                           \
+        }                                                                                          \
         __typeof__(&(name)) const bound = address;                                                 \
         return bound ? bound arguments : (result)LIBRARY_CALL_MISSING;                             \
     }

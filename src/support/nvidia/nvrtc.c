@@ -3,18 +3,11 @@
 #include "support/nvidia/library.h"
 #include "support/nvidia/nvrtc_search.h"
 
-static void open_once(void);
-
 static lazy_library nvrtc = {.title = "NVRTC",
                              .variable = "WICK_LIBNVRTC",
                              .search = nvrtc_search,
-                             .once = PTHREAD_ONCE_INIT,
-                             .open_once = open_once};
-
-static void open_once(void) {
-    library_open(&nvrtc);
-    if (nvrtc.handle) nvrtc_load_builtins(nvrtc.path);
-}
+                             .after_opening = nvrtc_load_builtins,
+                             .once = PTHREAD_ONCE_INIT};
 
 #define TYPE(name, definition)
 #define ENUMERATION(name, constants)
@@ -24,8 +17,7 @@ static void open_once(void) {
 #include "support/nvidia/nvrtc.def"
 
 const char *nvrtc_GetErrorString(nvrtcResult result) {
-    static void *_Atomic slot;
-    const char *(*const bound)(nvrtcResult) = library_bind(&nvrtc, "nvrtcGetErrorString", &slot);
+    const char *(*const bound)(nvrtcResult) = library_symbol(&nvrtc, "nvrtcGetErrorString");
     const char *name = bound ? bound(result) : NULL;
     return name ? name : "an unknown error of NVRTC";
 }

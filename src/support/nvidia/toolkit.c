@@ -50,7 +50,8 @@ static void try_environment(lazy_library *library, const char *prefix, const cha
 
 static void try_list(lazy_library *library, const char *folders, const char *file) {
     for (size_t length; *folders; folders += length + (folders[length] == ':')) {
-        char *folder = strndup(folders, length = strcspn(folders, ":"));
+        length = strcspn(folders, ":");
+        char *folder = strndup(folders, length);
         library_try_under(library, folder, file);
         free(folder);
     }

@@ -6,21 +6,11 @@
 
 #define USUAL_DRIFT 1e-4
 
-typedef struct naming {
-    merge *job;
-    const char *name;
-} naming;
-
-static void add_node(void *context) {
-    const naming *call = context;
-    call->job->node = recording_node(call->job->profile, call->name);
-    call->job->first_event = call->job->profile->event_count;
-}
-
 wick_status merge_begin(merge *job, const char *node_name) {
     pthread_mutex_lock(&profile_lock);
-    const wick_status status =
-        arena_try(&job->profile->memory, add_node, &(naming){job, node_name});
+    job->node = job->profile->node_count;
+    job->first_event = job->profile->event_count;
+    const wick_status status = recording_add_node(job->profile, node_name);
     pthread_mutex_unlock(&profile_lock);
     return status;
 }

@@ -4,15 +4,17 @@
 
 #include <stdlib.h>
 
-static void name_the_caller(void *profile) {
-    recording_node(profile, "caller");
-}
-
 static void release(wick_profile *profile) {
     pthread_mutex_destroy(&profile->stopping);
     arena_release(&profile->memory);
     text_release(&profile->summary);
+    for (size_t i = 0; i < profile->string_slots; i++) free(profile->strings[i]);
+    free(profile->strings);
     free(profile->events);
+    free(profile->tracks);
+    free(profile->nodes);
+    free(profile->warnings);
+    free(profile->sources);
     free(profile);
 }
 
@@ -25,7 +27,7 @@ wick_status wick_profile_start(unsigned activities, wick_profile **out_profile) 
     if (!profile) return FAIL_NO_MEMORY();
     pthread_mutex_init(&profile->stopping, NULL);
     profile->activities = activities;
-    wick_status status = arena_try(&profile->memory, name_the_caller, profile);
+    wick_status status = recording_add_node(profile, "caller");
     if (status == WICK_OK) status = profile_begin(profile);
     if (status == WICK_OK)
         *out_profile = profile;

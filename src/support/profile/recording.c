@@ -1,6 +1,7 @@
 #include "support/profile/recording.h"
 
 #include "support/base/numbers.h"
+#include "support/base/table.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +12,7 @@ pthread_mutex_t profile_lock = PTHREAD_MUTEX_INITIALIZER;
 const char *const event_kind_names[EVENT_KIND_COUNT] = {EVENT_KINDS(NAME)};
 #undef NAME
 
-static const char **slot_of(const char **slots, size_t count, const char *string) {
+static char **slot_of(char **slots, size_t count, const char *string) {
     size_t at = hash_bytes(0, string, strlen(string)) & (count - 1);
     while (slots[at] && strcmp(slots[at], string) != 0) at = (at + 1) & (count - 1);
     return &slots[at];
@@ -20,98 +21,66 @@ static const char **slot_of(const char **slots, size_t count, const char *string
 const char *recording_string(wick_profile *profile, const char *string) {
     if (2 * profile->string_count >= profile->string_slots) {
         const size_t count = profile->string_slots ? 4 * profile->string_slots : 64;
-        const char **slots = ARENA_NEW(&profile->memory, const char *, count);
+        char **slots = calloc(count, sizeof *slots);
+        if (!slots) return NULL;
         for (size_t i = 0; i < profile->string_slots; i++)
             if (profile->strings[i])
                 *slot_of(slots, count, profile->strings[i]) = profile->strings[i];
+        free(profile->strings);
         profile->strings = slots;
         profile->string_slots = count;
     }
-    const char **slot = slot_of(profile->strings, profile->string_slots, string);
+    char **slot = slot_of(profile->strings, profile->string_slots, string);
     if (!*slot) {
-        *slot = arena_string(&profile->memory, string, strlen(string));
-        profile->string_count++;
+        *slot = strdup(string);
+        profile->string_count += *slot != NULL;
     }
     return *slot;
 }
 
-uint16_t recording_track(wick_profile *profile, size_t node_index, const char *name) {
-    name = recording_string(profile, name);
-    for (size_t i = profile->track_count; i-- > 0;)
-        if (profile->tracks[i].node == node_index && profile->tracks[i].name == name) return i;
-    if (profile->track_count == PROFILE_MAX_TRACKS)
-        arena_raise(&profile->memory, WICK_LIMIT, "there are too many threads and streams");
-    *ARENA_PUSH(&profile->memory, profile->tracks, profile->track_count) =
-        (track){node_index, name, 0};
-    return profile->track_count - 1;
+// Adds the track if it is new. Gives -1 if there is no room for it.
+static int find_track(wick_profile *profile, size_t node_index, const char *name) {
+    const track wanted = {node_index, recording_string(profile, name), 0};
+    for (int i = (int)profile->track_count - 1; i >= 0; i--)
+        if (profile->tracks[i].node == node_index && profile->tracks[i].name == wanted.name)
+            return i;
+    const bool is_added = wanted.name && profile->track_count < PROFILE_MAX_TRACKS &&
+                          TABLE_APPEND(profile->tracks, profile->track_count, &wanted);
+    return is_added ? (int)profile->track_count - 1 : -1;
 }
 
-size_t recording_node(wick_profile *profile, const char *name) {
+wick_status recording_add_node(wick_profile *profile, const char *name) {
     const node fresh = {recording_string(profile, name), 0};
-    *ARENA_PUSH(&profile->memory, profile->nodes, profile->node_count) = fresh;
-    return profile->node_count - 1;
-}
-
-typedef struct addition {
-    wick_profile *profile;
-    event *copy;
-    size_t node_index;
-    const char *track_name;
-} addition;
-
-static void take_strings(void *context) {
-    const addition *job = context;
-    event *copy = job->copy;
-    copy->name = recording_string(job->profile, copy->name);
-    if (copy->error) copy->error = recording_string(job->profile, copy->error);
-    if (job->track_name)
-        copy->track = recording_track(job->profile, job->node_index, job->track_name);
-}
-
-static bool make_room(wick_profile *profile) {
-    if (profile->event_count < profile->event_capacity) return true;
-    const size_t capacity = profile->event_capacity ? 2 * profile->event_capacity : 1024;
-    event *grown =
-        capacity > PROFILE_MAX_EVENTS ? NULL : realloc(profile->events, capacity * sizeof *grown);
-    if (!grown) return false;
-    profile->events = grown;
-    profile->event_capacity = capacity;
-    return true;
+    if (fresh.name && TABLE_APPEND(profile->nodes, profile->node_count, &fresh)) return WICK_OK;
+    return FAIL_NO_MEMORY();
 }
 
 event *recording_add(wick_profile *profile, const event *original, size_t node_index,
                      const char *track_name) {
-    if (make_room(profile)) {
-        addition job = {profile, &profile->events[profile->event_count], node_index, track_name};
-        *job.copy = *original;
-        if (arena_try(&profile->memory, take_strings, &job) == WICK_OK)
-            return &profile->events[profile->event_count++];
-    }
+    const int track_index =
+        track_name ? find_track(profile, node_index, track_name) : original->track;
+    event copy = *original;
+    copy.track = track_index;
+    copy.name = recording_string(profile, original->name);
+    if (original->error) copy.error = recording_string(profile, original->error);
+    const bool is_whole = track_index >= 0 && copy.name && (copy.error || !original->error);
+    if (is_whole && profile->event_count < PROFILE_MAX_EVENTS &&
+        TABLE_APPEND(profile->events, profile->event_count, &copy))
+        return &profile->events[profile->event_count - 1];
     profile->dropped++;
     return NULL;
 }
 
-typedef struct warning {
-    wick_profile *profile;
-    char words[STATUS_MESSAGE_SIZE];
-} warning;
-
-static void add_warning(void *context) {
-    warning *job = context;
-    wick_profile *profile = job->profile;
-    const char *words = recording_string(profile, job->words);
-    for (size_t i = 0; i < profile->warning_count; i++)
-        if (profile->warnings[i] == words) return;
-    *ARENA_PUSH(&profile->memory, profile->warnings, profile->warning_count) = words;
-}
-
 void profile_warn(wick_profile *profile, const char *format, ...) {
-    warning job = {.profile = profile};
+    char words[STATUS_MESSAGE_SIZE];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(job.words, sizeof job.words, format, arguments);
+    vsnprintf(words, sizeof words, format, arguments);
     va_end(arguments);
     pthread_mutex_lock(&profile_lock);
-    arena_try(&profile->memory, add_warning, &job);
+    const char *kept = recording_string(profile, words);
+    bool is_new = kept != NULL;
+    for (size_t i = 0; i < profile->warning_count; i++) is_new &= profile->warnings[i] != kept;
+    if (is_new) TABLE_APPEND(profile->warnings, profile->warning_count, &kept);
     pthread_mutex_unlock(&profile_lock);
 }

@@ -37,7 +37,6 @@ typedef struct node {
 } node;
 
 struct wick_profile {
-    arena memory;
     pthread_mutex_t stopping;
     unsigned activities;
     uint32_t generation;
@@ -46,8 +45,8 @@ struct wick_profile {
     uint64_t dropped; // Events that there was no room for.
 
     event *events;
-    size_t event_count, event_capacity;
-    const char **strings; // A hash table.
+    size_t event_count;
+    char **strings; // A hash table.
     size_t string_count, string_slots;
     track *tracks;
     node *nodes;
@@ -58,6 +57,7 @@ struct wick_profile {
     } * sources;
     size_t track_count, node_count, warning_count, source_count;
 
+    arena memory; // For the rows.
     wick_profile_row *rows;
     size_t row_count;
     text summary;
@@ -67,10 +67,9 @@ struct wick_profile {
 
 extern pthread_mutex_t profile_lock;
 
-// These run under arena_try, on the profile's memory.
+// The profile's own copy, or NULL if memory ran out.
 const char *recording_string(wick_profile *profile, const char *string);
-uint16_t recording_track(wick_profile *profile, size_t node_index, const char *name);
-size_t recording_node(wick_profile *profile, const char *name);
+wick_status recording_add_node(wick_profile *profile, const char *name);
 
 // Adds a copy, on the track of that name if there is one, and gives it. NULL if there is no room.
 event *recording_add(wick_profile *profile, const event *original, size_t node_index,

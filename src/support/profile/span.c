@@ -1,6 +1,7 @@
 // A span has its event from the start, so a stop on another thread finds even those that are open.
 #include "support/base/clock.h"
 #include "support/base/numbers.h"
+#include "support/base/table.h"
 #include "support/profile/recording.h"
 
 #include <stdio.h>
@@ -58,17 +59,13 @@ span span_open(event_kind kind, const char *name, double bytes) {
     return opened;
 }
 
-static void note_error(void *failed) {
-    ((event *)failed)->error = recording_string(current, wick_error_message());
-}
-
 void span_close(span open, wick_status status) {
     const int64_t now = now_nanoseconds();
     pthread_mutex_lock(&profile_lock);
     event *ended = event_of(open);
     if (ended && !ended->end) {
         ended->end = now;
-        if (status != WICK_OK) arena_try(&current->memory, note_error, ended);
+        if (status != WICK_OK) ended->error = recording_string(current, wick_error_message());
         thread_state *own = this_thread(open.generation);
         if (--own->depth == 0) own->call = 0;
     }
@@ -118,17 +115,11 @@ void span_settle(span deferred, int64_t start, int64_t end) {
     pthread_mutex_unlock(&profile_lock);
 }
 
-static void add_source(void *fresh) {
-    *ARENA_PUSH(&current->memory, current->sources, current->source_count) =
-        *(struct source *)fresh;
-}
-
 wick_profile *profile_enlist(profile_collector *collect, void *context) {
     pthread_mutex_lock(&profile_lock);
     wick_profile *joined = profile_generation ? current : NULL;
-    if (joined &&
-        arena_try(&joined->memory, add_source, &(struct source){collect, context}) != WICK_OK)
-        joined = NULL;
+    const struct source fresh = {collect, context};
+    if (joined && !TABLE_APPEND(joined->sources, joined->source_count, &fresh)) joined = NULL;
     pthread_mutex_unlock(&profile_lock);
     return joined;
 }

@@ -19,8 +19,8 @@ static wick_status compile_only(wick_device *own, kernel *fresh) {
     return WICK_OK;
 }
 
-static void keep(wick_device *own, kernel *loaded) {
-    (void)own, (void)loaded;
+static void keep(kernel *loaded) {
+    (void)loaded;
 }
 
 static void bind(const char *formula, const wick_arg *inputs, size_t count) {

@@ -18,18 +18,18 @@ static struct cache {
     int loans, emptyings;
 } cache;
 
-static wick_status lend(DLDevice on, size_t bytes, void **out_memory, void **out_loan) {
+static wick_status lend(DLDevice on, size_t bytes, loan *out) {
     (void)on;
     if (bytes > cache.whole_bytes + cache.split_bytes) return FAIL(WICK_NO_MEMORY, "none cached");
     cache.loans++;
     if (bytes > cache.most_lent) cache.most_lent = bytes;
-    *out_memory = *out_loan = malloc(bytes);
+    out->memory = malloc(bytes);
     return WICK_OK;
 }
 
-static void take_back(void *loan) {
+static void take_back(const loan *ended) {
     cache.loans--;
-    free(loan);
+    free(ended->memory);
 }
 
 static void make_room(DLDevice on) {

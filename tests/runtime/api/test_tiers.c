@@ -318,8 +318,8 @@ static void forgotten_kernels_are_dropped_and_held_ones_are_not(void **state) {
     assert_ok(wick_call(held, ARGS(T(x)), NULL));
     assert_values(x, 5000.5);
     size_t kept = 0;
-    for (size_t bucket = 0; bucket < DEVICE_KERNEL_BUCKETS; bucket++)
-        for (const kernel *each = device->kernels[bucket]; each; each = each->next) kept++;
+    for (size_t chain = 0; chain < DEVICE_KERNEL_CHAINS; chain++)
+        for (const kernel *each = device->kernels[chain]; each; each = each->next) kept++;
     assert_in_range(kept, 1024, 3 * 1024);
     harness_free(NULL);
     harness_close(0);

@@ -47,6 +47,9 @@ static inline phrase reduction_of(const instruction *step) {
     return phrase_of("REDUCE_%s", reduction_name(step->op));
 }
 
+// primitives.c: defines <primitive>_<type>, only for those in use, as each costs compile time.
+void cuda_write_primitives(text *out, const kernel *of);
+
 // regions.c: straight-line code.
 phrase cuda_value(const writer *w, int index);
 bool cuda_moves_vectors(const codegen *g, const instruction *step);

@@ -1,4 +1,5 @@
-#include "runtime/cuda/primitives.h"
+// The primitives in CUDA C++.
+#include "runtime/cuda/source/codegen.h"
 
 // A primitive with no row here is CUDA's function of the same name. `on_integers` may be left out
 // where it is the same.
