@@ -25,10 +25,6 @@ wick_value emitted(emitter *out, wick_value value) {
     EMITTER_REFUSE(out, status, "%s", failed->message + failed->cause_start);
 }
 
-wick_value emit_input(emitter *out, const char *name) {
-    return emitted(out, wick_graph_input(out->graph, name));
-}
-
 wick_value emit_none(emitter *out) {
     return emitted(out, wick_graph_none(out->graph));
 }
@@ -56,10 +52,6 @@ wick_value emit_list(emitter *out, const wick_value *items, size_t count) {
 wick_value emit_call(emitter *out, const char *op, const operand_list *operands) {
     return emitted(
         out, wick_graph_op(out->graph, op, operands->values, operands->keywords, operands->count));
-}
-
-wick_value emit_op(emitter *out, const char *op, const wick_value *operands, size_t count) {
-    return emitted(out, wick_graph_op(out->graph, op, operands, NULL, count));
 }
 
 wick_value emit_unpack(emitter *out, wick_value list, size_t index, size_t count) {

@@ -4,6 +4,7 @@
 #include "compiler/formats/names.h"
 #include "compiler/formats/scanner.h"
 #include "compiler/graph/graph.h"
+#include "support/base/numbers.h"
 
 typedef struct emitter {
     wick_graph *graph;
@@ -31,7 +32,6 @@ static inline const graph_node *node_of(const emitter *out, wick_value value) {
 
 // Takes what a call of the builder gave, and raises if that failed.
 wick_value emitted(emitter *out, wick_value value);
-wick_value emit_input(emitter *out, const char *name);
 wick_value emit_none(emitter *out);
 wick_value emit_scalar(emitter *out, wick_scalar scalar);
 wick_value emit_int(emitter *out, int64_t value);
@@ -39,10 +39,10 @@ wick_value emit_dtype(emitter *out, dtype type);
 wick_value emit_string(emitter *out, const char *string);
 wick_value emit_list(emitter *out, const wick_value *items, size_t count);
 wick_value emit_call(emitter *out, const char *op, const operand_list *operands);
-wick_value emit_op(emitter *out, const char *op, const wick_value *operands, size_t count);
 #define EMIT_OP(out, op, ...)                                                                      \
-    emit_op(out, op, (wick_value[]){__VA_ARGS__},                                                  \
-            sizeof((wick_value[]){__VA_ARGS__}) / sizeof(wick_value))
+    emit_call(out, op,                                                                             \
+              &(operand_list){.values = (wick_value[]){__VA_ARGS__},                               \
+                              .count = COUNT_OF(((wick_value[]){__VA_ARGS__}))})
 
 // Item `index` of a list that is being unpacked into `count` names.
 wick_value emit_unpack(emitter *out, wick_value list, size_t index, size_t count);

@@ -122,7 +122,7 @@ wick_value formula_variable(formula *f, const char *name) {
     wick_value value = names_find(&f->variables, name);
     if (value == WICK_NO_VALUE) value = torch_constant(&f->out, "", name);
     if (value != WICK_NO_VALUE) return value;
-    value = emit_input(&f->out, name);
+    value = emitted(&f->out, wick_graph_input(f->out.graph, name));
     names_set(f->in.memory, &f->variables, name, value);
     return value;
 }

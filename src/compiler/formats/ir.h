@@ -41,6 +41,8 @@ typedef struct ir_graph {
     ir_node *nodes;
     size_t node_count;
     place return_place;
+    ir_values defined; // By the text, in its order.
+    name_table names;  // To indices into `defined`.
 } ir_graph;
 
 #define IR_APPEND(memory, values, value)                                                           \

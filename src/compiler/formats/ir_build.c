@@ -16,6 +16,8 @@ static operand_list all_operands(emitter *out, const ir_node *node) {
 
 static wick_value build_operator(emitter *out, const ir_node *node) {
     const operand_list all = all_operands(out, node);
+    if (strcmp(node->kind, "prim::TupleIndex") == 0) return emit_call(out, "getitem", &all);
+    if (strcmp(node->kind, "prim::dtype") == 0) return emit_call(out, "dtype", &all);
     return emitted(out, graph_add_aten(out->graph, node->kind, all.values, all.count));
 }
 
@@ -27,14 +29,6 @@ static wick_value build_list(emitter *out, const ir_node *node) {
 static wick_value build_identity(emitter *out, const ir_node *node) {
     (void)out;
     return operand(node, 0);
-}
-
-static wick_value build_item(emitter *out, const ir_node *node) {
-    return EMIT_OP(out, "getitem", operand(node, 0), operand(node, 1));
-}
-
-static wick_value build_dtype(emitter *out, const ir_node *node) {
-    return EMIT_OP(out, "dtype", operand(node, 0));
 }
 
 static wick_value integer_attribute(emitter *out, const ir_node *node, const char *name) {
@@ -100,11 +94,11 @@ static const struct special_node {
     {"prim::ListConstruct prim::TupleConstruct", build_list, ANY_COUNT, false},
     {"aten::item aten::FloatImplicit", build_identity, 1, false}, // A tensor serves as a number.
     {"prim::ListUnpack prim::TupleUnpack", build_identity, 1, true},
-    {"prim::TupleIndex", build_item, 2, false},
+    {"prim::TupleIndex", build_operator, 2, false},
     {"prim::ConstantChunk", build_chunk, 1, true},
     {"prim::NumToTensor", build_number_as_tensor, 1, false},
     {"aten::Complex", build_complex_number, 2, false},
-    {"prim::dtype", build_dtype, 1, false},
+    {"prim::dtype", build_operator, 1, false},
     {"aten::_autocast_to_reduced_precision", build_autocast, 5, false},
     {"aten::_autocast_to_full_precision", build_autocast, 3, false},
     {"aten::_grad_sum_to_size", build_sum_to_size, 2, false},
@@ -142,7 +136,7 @@ static void build_input(emitter *out, ir_value *input) {
     if (input->type->foreign_dtype)
         EMITTER_REFUSE(out, WICK_UNSUPPORTED, "%%%s has the dtype %s, which wick lacks",
                        input->name, input->type->foreign_dtype);
-    input->built = emit_input(out, input->name);
+    input->built = emitted(out, wick_graph_input(out->graph, input->name));
     out->graph->inputs[out->graph->input_count - 1].declared = input->type->declared;
 }
 

@@ -7,14 +7,8 @@
 typedef struct lifter {
     arena *memory;
     ir_graph *tree;
-    name_table taken;
     int serial;
 } lifter;
-
-static void take_names(lifter *lift, ir_values values) {
-    for (size_t i = 0; i < values.count; i++)
-        names_set(lift->memory, &lift->taken, values.items[i]->name, 0);
-}
 
 static void append_node(lifter *lift, ir_node node) {
     *ARENA_PUSH(lift->memory, lift->tree->nodes, lift->tree->node_count) = node;
@@ -24,7 +18,7 @@ static void append_node(lifter *lift, ir_node node) {
 static void add_constant(lifter *lift, ir_node *user, const char *type, const char *spelling) {
     const char *name;
     do name = arena_print(lift->memory, "constant.%d", ++lift->serial);
-    while (names_find(&lift->taken, name) >= 0);
+    while (names_find(&lift->tree->names, name) >= 0);
 
     const source_text type_text = {.data = type, .length = strlen(type)};
     scanner in = scanner_start(lift->memory, &type_text);
@@ -90,9 +84,6 @@ void ir_lift_tensor_constants(arena *memory, ir_graph *tree) {
     lifter lift = {.memory = memory, .tree = tree};
     const ir_node *nodes = tree->nodes;
     const size_t count = tree->node_count;
-    take_names(&lift, tree->inputs);
-    for (size_t i = 0; i < count; i++) take_names(&lift, nodes[i].outputs);
-
     tree->nodes = NULL;
     tree->node_count = 0;
     for (size_t i = 0; i < count; i++) {

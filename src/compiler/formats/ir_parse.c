@@ -9,12 +9,6 @@
 
 #include <string.h>
 
-typedef struct parser {
-    scanner *in;
-    name_table indices; // Into `defined`.
-    ir_values defined;
-} parser;
-
 static const ir_type bare_tensor = {
     .spelling = "Tensor",
     .declared = {.kind = DECLARED_TENSOR, .dtype = DTYPE_UNKNOWN, .rank = -1},
@@ -38,11 +32,7 @@ static const char *value_name(scanner *in) {
     size_t length = 0;
     while (is_name_part(in->at[length]) || in->at[length] == '.') length++;
     if (length == 0) scanner_expected(in, "a name after '%'");
-    if (length > SOURCE_MAX_NAME)
-        scanner_refuse(in, scanner_place(in), WICK_LIMIT, "a name has at most %d characters",
-                       SOURCE_MAX_NAME);
-    in->at += length;
-    return arena_string(in->memory, in->at - length, length);
+    return scanner_take_name(in, length);
 }
 
 static void check_count(const scanner *in, size_t count, int limit, const char *what) {
@@ -68,20 +58,18 @@ static ir_values typed_values(scanner *in) {
     return values;
 }
 
-static void define(parser *p, ir_values values) {
+static void define(scanner *in, ir_graph *tree, ir_values values) {
     for (size_t i = 0; i < values.count; i++) {
         ir_value *value = values.items[i];
-        check_count(p->in, p->defined.count, GRAPH_MAX_NODES, "values in a graph");
-        if (names_find(&p->indices, value->name) >= 0)
-            scanner_refuse(p->in, value->where, WICK_MALFORMED, "%%%s is defined twice",
-                           value->name);
-        names_set(p->in->memory, &p->indices, value->name, (int32_t)p->defined.count);
-        IR_APPEND(p->in->memory, p->defined, value);
+        check_count(in, tree->defined.count, GRAPH_MAX_NODES, "values in a graph");
+        if (names_find(&tree->names, value->name) >= 0)
+            scanner_refuse(in, value->where, WICK_MALFORMED, "%%%s is defined twice", value->name);
+        names_set(in->memory, &tree->names, value->name, (int32_t)tree->defined.count);
+        IR_APPEND(in->memory, tree->defined, value);
     }
 }
 
-static ir_values operands(parser *p) {
-    scanner *in = p->in;
+static ir_values operands(scanner *in, const ir_graph *tree) {
     ir_values values = {0};
     expect(in, "(", "'('");
     while (!accept(in, ")")) {
@@ -90,10 +78,10 @@ static ir_values operands(parser *p) {
         scan_blank_lines(in);
         const place where = scanner_place(in);
         const char *name = value_name(in);
-        const int32_t index = names_find(&p->indices, name);
-        if (index < 0 || !p->defined.items)
+        const int32_t index = names_find(&tree->names, name);
+        if (index < 0 || !tree->defined.items)
             scanner_refuse(in, where, WICK_MALFORMED, "%%%s is not defined", name);
-        IR_APPEND(in->memory, values, p->defined.items[index]);
+        IR_APPEND(in->memory, values, tree->defined.items[index]);
     }
     return values;
 }
@@ -147,16 +135,15 @@ static const char *node_kind(scanner *in) {
     return kind;
 }
 
-static ir_node node(parser *p) {
-    scanner *in = p->in;
+static ir_node node(scanner *in, ir_graph *tree) {
     ir_node read = {.where = scanner_place(in)};
     if (*in->at != '%' && *in->at != '=') scanner_expected(in, "a node or 'return'");
     if (*in->at == '%') read.outputs = typed_values(in);
     expect(in, "=", "'='");
     read.kind = node_kind(in);
     if (accept(in, "[")) attributes(in, &read);
-    read.operands = operands(p);
-    define(p, read.outputs);
+    read.operands = operands(in, tree);
+    define(in, tree, read.outputs);
     if (accept(in, ",")) {
         expect(in, "scope:", "'scope:'");
         in->at = strchrnul(in->at, '\n');
@@ -165,7 +152,6 @@ static ir_node node(parser *p) {
 }
 
 ir_graph ir_parse(scanner *in) {
-    parser p = {.in = in};
     ir_graph tree = {0};
     expect(in, "graph", "'graph('");
     expect(in, "(", "'('");
@@ -174,14 +160,14 @@ ir_graph ir_parse(scanner *in) {
         expect(in, ")", "',' or ')'");
     }
     expect(in, ":", "':'");
-    define(&p, tree.inputs);
+    define(in, &tree, tree.inputs);
     for (scan_blank_lines(in); !scan_word(in, "return"); scan_blank_lines(in)) {
         check_count(in, tree.node_count, GRAPH_MAX_NODES, "nodes in a graph");
-        const ir_node read = node(&p);
+        const ir_node read = node(in, &tree);
         *ARENA_PUSH(in->memory, tree.nodes, tree.node_count) = read;
     }
     tree.return_place = scanner_place(in);
-    tree.results = operands(&p);
+    tree.results = operands(in, &tree);
     scan_blank_lines(in);
     if (scan_word(in, "with"))
         scanner_refuse(in, scanner_place(in), WICK_UNSUPPORTED,

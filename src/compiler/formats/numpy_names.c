@@ -1,4 +1,5 @@
-#include "compiler/formats/numpy_names.h"
+// NumPy's functions, as operators. Only those that mean the same as one of PyTorch's are known.
+#include "compiler/formats/torch_names.h"
 
 #include "compiler/graph/spellings.h"
 #include "support/base/numbers.h"

@@ -4,7 +4,6 @@
 #include "support/base/decimal.h"
 #include "support/base/numbers.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 enum { LONGEST_NUMBER = 512, LONGEST_QUOTE = 24 };
@@ -130,7 +129,10 @@ const char *scan_name(scanner *in) {
     size_t length = 0;
     for (size_t size; length <= SOURCE_MAX_NAME && (size = name_part_length(in->at + length));)
         length += size;
-    if (length == 0 || is_digit(*in->at)) return NULL;
+    return length == 0 || is_digit(*in->at) ? NULL : scanner_take_name(in, length);
+}
+
+const char *scanner_take_name(scanner *in, size_t length) {
     if (length > SOURCE_MAX_NAME)
         scanner_refuse(in, scanner_place(in), WICK_LIMIT, "a name has at most %d characters",
                        SOURCE_MAX_NAME);
@@ -174,15 +176,6 @@ static const char *skip_fraction_and_exponent(const char *at) {
     return is_digit(*digits) ? skip_digits(digits, 10) : at;
 }
 
-static int64_t integer_of(const scanner *in, const char *digits, int base, bool negative) {
-    int64_t value = 0;
-    for (const char *at = digits; *at; at++)
-        if (__builtin_mul_overflow(value, base, &value) ||
-            __builtin_add_overflow(value, negative ? -digit_value(*at) : digit_value(*at), &value))
-            scanner_refuse(in, scanner_place(in), WICK_LIMIT, "this integer overflows 64 bits");
-    return value;
-}
-
 // `digits` has room for LONGEST_NUMBER characters.
 static void copy_without_underscores(const char *start, const char *end, char *digits) {
     for (const char *at = start; at < end; at++)
@@ -195,8 +188,7 @@ const char *scan_large_integer(scanner *in) {
     if (is_name_part(*end) || *end == '.' || end - in->at >= LONGEST_NUMBER) return NULL;
     char digits[LONGEST_NUMBER];
     copy_without_underscores(in->at, end, digits);
-    errno = 0;
-    if (strtoll(digits, NULL, 10) != INT64_MAX || errno != ERANGE) return NULL;
+    if (strtoull(digits, NULL, 10) <= INT64_MAX) return NULL;
     in->at = end;
     return arena_string(in->memory, digits, strlen(digits));
 }
@@ -217,7 +209,10 @@ bool scan_number(scanner *in, bool negative, wick_scalar *out_number) {
     char digits[LONGEST_NUMBER];
     copy_without_underscores(start, end, digits);
     if (end == whole_end && !imaginary) {
-        *out_number = wick_int(integer_of(in, digits, base, negative)).scalar;
+        const uint64_t magnitude = strtoull(digits, NULL, base);
+        if (magnitude > (uint64_t)INT64_MAX + negative)
+            scanner_refuse(in, scanner_place(in), WICK_LIMIT, "this integer overflows 64 bits");
+        *out_number = wick_int((int64_t)(negative ? -magnitude : magnitude)).scalar;
     } else {
         const double value = (negative ? -1 : 1) * decimal_parse(digits, NULL);
         *out_number = imaginary ? (wick_scalar){.kind = WICK_COMPLEX, .imaginary = value}

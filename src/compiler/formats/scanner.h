@@ -43,6 +43,8 @@ _Noreturn void scanner_expected(const scanner *in, const char *what);
 void scanner_enter(scanner *in);
 void scanner_leave(scanner *in);
 
+const char *scanner_take_name(scanner *in, size_t length); // Copies it, and moves past it.
+
 void scan_blanks(scanner *in); // Spaces and a comment, up to the end of the line.
 bool scan_newline(scanner *in);
 void scan_blank_lines(scanner *in);

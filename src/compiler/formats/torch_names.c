@@ -1,6 +1,5 @@
 #include "compiler/formats/torch_names.h"
 
-#include "compiler/formats/numpy_names.h"
 #include "compiler/graph/spellings.h"
 #include "support/base/decimal.h"
 #include "support/base/numbers.h"

@@ -14,3 +14,6 @@ wick_value torch_function(emitter *out, const char *module, const char *name,
 // The tensor is the first operand.
 wick_value torch_method(emitter *out, const char *name, operand_list *operands);
 wick_value torch_attribute(emitter *out, wick_value tensor, const char *name);
+
+// In numpy_names.c: the operator for `np.name(operands)`. It makes the operands that operator's.
+const char *numpy_function(emitter *out, const char *name, operand_list *operands);

@@ -72,17 +72,6 @@ static bool continues(const body *code, const axis_order *order, int inner) {
     return true;
 }
 
-static void insert_axis(axis_order *order, int at, int64_t size, int source, int64_t scale) {
-    for (int axis = order->rank++; axis > at; axis--) {
-        order->size[axis] = order->size[axis - 1];
-        order->source[axis] = order->source[axis - 1];
-        order->scale[axis] = order->scale[axis - 1];
-    }
-    order->size[at] = size;
-    order->source[at] = source;
-    order->scale[at] = scale;
-}
-
 // Every side has an axis, even if it is of one point.
 static void add_side(const body *code, const axis_votes *votes, int vector, bool reduced,
                      axis_order *order) {
@@ -99,11 +88,12 @@ static void add_side(const body *code, const axis_votes *votes, int vector, bool
             sorted[at] = sorted[at - 1];
         sorted[at] = axis;
     }
-    if (count == 0) insert_axis(order, order->rank, 1, lone, 1);
+    if (count == 0) order->axes[order->rank++] = (struct ordered_axis){1, lone, 1};
     for (int i = 0; i < count; i++) {
-        if (i == 0 || !continues(code, order, sorted[i])) insert_axis(order, order->rank, 1, 0, 1);
-        order->size[order->rank - 1] *= loops->size[sorted[i]];
-        order->source[order->rank - 1] = sorted[i];
+        int64_t size = loops->size[sorted[i]];
+        // An axis that continues the one before it takes that one's place.
+        if (i > 0 && continues(code, order, sorted[i])) size *= order->axes[--order->rank].size;
+        order->axes[order->rank++] = (struct ordered_axis){size, sorted[i], 1};
     }
 }
 
@@ -121,11 +111,13 @@ static bool has_transposed_access(const body *code, const axis_votes *votes,
 
 // Moves all but `keep` points of one of the last two axes outside them both.
 static void hoist(axis_order *order, int from_end, int64_t keep) {
-    const int axis = order->rank - from_end;
-    const int64_t size = order->size[axis];
-    if (size <= keep || size % keep != 0) return;
-    order->size[axis] = keep;
-    insert_axis(order, order->rank - 2, size / keep, order->source[axis], keep);
+    struct ordered_axis *const end = order->axes + order->rank;
+    const struct ordered_axis whole = end[-from_end];
+    if (whole.size <= keep || whole.size % keep != 0) return;
+    end[-from_end].size = keep;
+    memmove(end - 1, end - 2, 2 * sizeof *end);
+    end[-2] = (struct ordered_axis){whole.size / keep, whole.source, keep};
+    order->rank++;
 }
 
 axis_order order_axes(fusion *f, body *code) {
@@ -147,7 +139,7 @@ axis_order order_axes(fusion *f, body *code) {
     if (loops->row_length == 0 && order.rank >= 2 && has_transposed_access(code, &votes, &order)) {
         hoist(&order, 2, on->tile_side);
         hoist(&order, 1,
-              order.size[order.rank - 2] >= on->lanes ? on->tile_side : on->thin_tile_length);
+              order.axes[order.rank - 2].size >= on->lanes ? on->tile_side : on->thin_tile_length);
         order.outer_rank = order.rank;
     }
     return order;

@@ -8,12 +8,9 @@ static value *(*const lowerings[OP_COUNT])(lowering *) = {
 #include "compiler/graph/ops.def"
 };
 
-// The dtypes that Python computes its numbers in.
-static const dtype number_dtypes[] = {DTYPE_BOOL, DTYPE_I64, DTYPE_F64, DTYPE_C128};
-
 // A constant, or with `input` not -1, that argument.
 static value *scalar_value(lowering *l, const wick_scalar *scalar, int input) {
-    const dtype type = number_dtypes[scalar->kind];
+    const dtype type = dtype_widest(scalar->kind);
     expr *both[2] = {0};
     for (int part = 0; part <= is_complex(type); part++) {
         expr made = {.kind = input < 0 ? EXPR_LITERAL : EXPR_SCALAR,
@@ -70,7 +67,7 @@ static value *input_value(lowering *l, int input) {
     if (given->kind == ARGUMENT_HOST_TENSOR)
         return new_tensor(l, given->dtype, &(shape){0}, converted(l, number, given->dtype));
     if (declared->kind == DECLARED_SCALAR && declared->scalar_kind > given->scalar.kind) {
-        const dtype type = number_dtypes[declared->scalar_kind];
+        const dtype type = dtype_widest(declared->scalar_kind);
         return new_number(l, type, converted(l, number, type));
     }
     // A number may stand for a tensor with no dimensions.
@@ -127,9 +124,9 @@ static value *updated(lowering *l, value *target, const value *result) {
 }
 
 static value *op_value(lowering *l) {
-    l->op = l->node->op;
-    if (op_is_list_wide(l->op) && !l->node->in_place)
+    if (op_has(l->op, TRAIT_LIST_WIDE) && !l->node->in_place)
         l->operands[0] = widened_for_total(l, l->operands[0]);
+    if (op_has(l->op, TRAIT_RANDOM)) l->per_position |= l->call->listed;
     l->totals_made = 0;
     l->makes_total = false;
     value *result = lowerings[l->op] ? lowerings[l->op](l) : apply_pointwise(l, l->op, l->operands);
@@ -144,12 +141,19 @@ static value *op_value(lowering *l) {
     return result;
 }
 
+void make_current(lowering *l, const graph_node *node) {
+    l->node = node;
+    l->op = node->op;
+    l->operands = ARENA_NEW(l->memory, value *, node->operand_count);
+    for (int i = 0; i < node->operand_count; i++) l->operands[i] = l->values[node->operands[i]];
+}
+
 static value *node_value(lowering *l, const graph_node *node) {
     l->per_position = false;
     l->epoch = 0;
-    l->operands = ARENA_NEW(l->memory, value *, node->operand_count);
+    make_current(l, node);
     for (int i = 0; i < node->operand_count; i++) {
-        value *given = l->operands[i] = l->values[node->operands[i]];
+        value *given = l->operands[i];
         inherit(l, given);
         for (int item = 0; item < given->item_count; item++) inherit(l, given->items[item]);
     }
@@ -169,10 +173,7 @@ static value *node_value(lowering *l, const graph_node *node) {
 static void lower_nodes(void *context) {
     lowering *l = context;
     const wick_graph *graph = l->call->graph;
-    for (size_t i = 0; i < graph->node_count; i++) {
-        l->node = &graph->nodes[i];
-        l->values[i] = node_value(l, l->node);
-    }
+    for (size_t i = 0; i < graph->node_count; i++) l->values[i] = node_value(l, &graph->nodes[i]);
 }
 
 // Lists the first few tensors that the operator's operands come from.
@@ -193,9 +194,9 @@ static void name_sources(const lowering *l) {
 }
 
 // Names the operator that failed, and an input of it that is None: often the real mistake.
-static void explain(const lowering *l) {
+static void explain(const lowering *l, wick_status status) {
     const graph_node *node = l->node;
-    if (node->kind != GRAPH_OP) return;
+    if (status == WICK_INVALID) name_sources(l);
     for (int i = 0; i < node->operand_count; i++) {
         const graph_node *source = &l->call->graph->nodes[node->operands[i]];
         if (source->kind == GRAPH_INPUT && l->values[node->operands[i]]->kind == VALUE_NONE)
@@ -222,8 +223,7 @@ lowering *lower_graph(arena *memory, const signature *call) {
                     .rounds = find_stored_nodes(memory, graph),
                     .random_ops = graph->earlier_random_ops};
     const wick_status status = arena_try(memory, lower_nodes, l);
-    if (status == WICK_INVALID && l->node->kind == GRAPH_OP) name_sources(l);
-    if (status != WICK_OK) explain(l);
+    if (status != WICK_OK && l->node->kind == GRAPH_OP) explain(l, status);
     arena_check(memory, status);
     return l;
 }

@@ -13,7 +13,8 @@ static void add_axes(domain *loops, const dims *axes, bool reduced) {
         loops->size[axis] = axes->size[d];
         loops->reduced[axis] = reduced;
         loops->element.stride[axis] = axes->stride[d];
-        counter->stride[axis] = step /= axes->size[d];
+        step /= axes->size[d];
+        counter->stride[axis] = step;
     }
 }
 

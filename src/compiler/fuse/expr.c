@@ -66,9 +66,9 @@ static digest identity_of(const expr *of) {
     return all;
 }
 
-static expr **find_slot(const expr_pool *pool, const expr *pattern) {
-    size_t slot = pattern->hash & (pool->table_size - 1);
-    while (pool->table[slot] && !same_expr(pool->table[slot], pattern))
+static expr **find_slot(const expr_pool *pool, const expr *wanted) {
+    size_t slot = wanted->hash & (pool->table_size - 1);
+    while (pool->table[slot] && !same_expr(pool->table[slot], wanted))
         slot = (slot + 1) & (pool->table_size - 1);
     return &pool->table[slot];
 }
@@ -79,37 +79,38 @@ static void grow_table(expr_pool *pool) {
     for (size_t id = 0; id < pool->count; id++) *find_slot(pool, pool->all[id]) = pool->all[id];
 }
 
-expr *expr_intern(expr_pool *pool, expr pattern) {
+expr *expr_intern(expr_pool *pool, expr wanted) {
     arena *memory = pool->memory;
     if (2 * pool->count >= pool->table_size) grow_table(pool);
-    pattern.hash = hash_of(&pattern);
-    expr **slot = find_slot(pool, &pattern);
+    wanted.hash = hash_of(&wanted);
+    expr **slot = find_slot(pool, &wanted);
     if (*slot) return *slot;
     if (pool->count == EXPR_LIMIT)
         arena_raise(memory, WICK_LIMIT, "a graph decomposes into at most %d steps", EXPR_LIMIT);
 
-    pattern.id = (int)pool->count;
-    if (pattern.on_host) pattern.identity = identity_of(&pattern);
-    pattern.operands = arena_copy(memory, pattern.operands, pattern.operand_count, sizeof(expr *));
-    if (pattern.layout) pattern.layout = arena_copy(memory, pattern.layout, 1, sizeof(dims));
-    if (pattern.reduced) pattern.reduced = arena_copy(memory, pattern.reduced, 1, sizeof(dims));
-    *slot = arena_copy(memory, &pattern, 1, sizeof pattern);
-    return *ARENA_PUSH(memory, pool->all, pool->count) = *slot;
+    wanted.id = (int)pool->count;
+    if (wanted.on_host) wanted.identity = identity_of(&wanted);
+    wanted.operands = arena_copy(memory, wanted.operands, wanted.operand_count, sizeof(expr *));
+    if (wanted.layout) wanted.layout = arena_copy(memory, wanted.layout, 1, sizeof(dims));
+    if (wanted.reduced) wanted.reduced = arena_copy(memory, wanted.reduced, 1, sizeof(dims));
+    *slot = arena_copy(memory, &wanted, 1, sizeof wanted);
+    *ARENA_PUSH(memory, pool->all, pool->count) = *slot;
+    return *slot;
 }
 
-static expr *literal(expr_pool *pool, compute_type type, host_value value) {
+expr *expr_literal(expr_pool *pool, compute_type type, host_value value) {
     return expr_intern(pool,
                        (expr){.kind = EXPR_LITERAL, .type = type, .on_host = true, .value = value});
 }
 
 expr *expr_number(expr_pool *pool, compute_type type, double value) {
     if (!type_is_float(type)) return expr_integer(pool, type, (int64_t)value);
-    return literal(pool, type, (host_value){.real = value});
+    return expr_literal(pool, type, (host_value){.real = value});
 }
 
 expr *expr_integer(expr_pool *pool, compute_type type, int64_t value) {
     if (type_is_float(type)) return expr_number(pool, type, (double)value);
-    return literal(pool, type, (host_value){.integer = value});
+    return expr_literal(pool, type, (host_value){.integer = value});
 }
 
 expr *expr_known(expr_pool *pool, int64_t value) {

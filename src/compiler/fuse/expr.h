@@ -45,11 +45,13 @@ typedef struct expr {
     int id; // Operands have smaller ids.
     int operand_count;
     struct expr **operands;
-    int64_t length;  // 0 if `on_host`.
-    uint64_t hash;   // For the pool's table.
-    digest identity; // If `on_host`: a digest of its structure, which compares across plans.
-    bool on_host;    // A scalar that the host computes before the launch.
-    bool per_task;   // On the host, and may differ between positions.
+    int64_t length;    // 0 if `on_host`.
+    uint64_t hash;     // For the pool's table.
+    digest identity;   // If `on_host`: a digest of its structure, which compares across plans.
+    bool on_host;      // A scalar that the host computes before the launch.
+    bool per_task;     // On the host, and may differ between positions.
+    bool is_evaluated; // A primitive on the host was needed as a size or an axis, and gave:
+    host_value evaluated;
 
     primitive op;
     wick_reduction reduction;
@@ -78,9 +80,10 @@ typedef struct expr_pool {
     size_t table_size;
 } expr_pool;
 
-// The pool's expression that equals `pattern`, made if it is new.
-expr *expr_intern(expr_pool *pool, expr pattern);
+// The pool's expression that equals `wanted`, made if it is new.
+expr *expr_intern(expr_pool *pool, expr wanted);
 
+expr *expr_literal(expr_pool *pool, compute_type type, host_value value);
 expr *expr_number(expr_pool *pool, compute_type type, double value);
 expr *expr_integer(expr_pool *pool, compute_type type, int64_t value);
 expr *expr_known(expr_pool *pool, int64_t value);

@@ -3,14 +3,21 @@
 
 #include <ctype.h>
 
+// An input that is updated, at one position.
+typedef struct update {
+    lowering *l;
+    value *input;
+    const char *old_name; // Of a copy that a skip goes back to.
+} update;
+
 typedef struct job {
     printer p;
     const wick_graph *graph;
     const signature *signatures;
     lowering **positions;
-    size_t count;
-    const char **old_values; // By position, then input: a copy that a skip goes back to.
-    text returned, *out;
+    update *updates;
+    size_t count, update_count;
+    text *out;
 } job;
 
 size_t fallback_most_positions(const wick_graph *graph) {
@@ -63,18 +70,13 @@ static const char *print_inputs(job *j) {
             text_print(j->out, "%s%s : %s", declared, tensor->name,
                        tensor_type(p, tensor, is_on_host ? "cpu" : p->device));
             declared = ",\n      ";
+            if (tensor->updated)
+                *ARENA_PUSH(p->memory, j->updates, j->update_count) =
+                    (update){j->positions[position], tensor, NULL};
         }
         share_names(j, input->value);
     }
     return declared;
-}
-
-static void make_current(const job *j, size_t position, const graph_node *node) {
-    lowering *l = j->positions[position];
-    l->node = node;
-    l->op = node->op;
-    l->operands = ARENA_NEW(l->memory, value *, node->operand_count);
-    for (int i = 0; i < node->operand_count; i++) l->operands[i] = l->values[node->operands[i]];
 }
 
 // A node that makes none needs no statement: its value is printed as a constant where it is used,
@@ -87,8 +89,9 @@ static bool makes_tensors(const graph_node *node, const value *result) {
 static void print_node(job *j, wick_value id) {
     const graph_node *node = &j->graph->nodes[id];
     if (node->kind != GRAPH_OP) return;
-    for (size_t position = 0; position < j->count; position++) make_current(j, position, node);
-    if (op_is_list_wide(node->op) && !node->in_place)
+    for (size_t position = 0; position < j->count; position++)
+        make_current(j->positions[position], node);
+    if (op_has(node->op, TRAIT_LIST_WIDE) && !node->in_place)
         print_total(&j->p, j->positions, j->count, value_at(j, 0, id));
     for (size_t position = 0; position < positions_of(j, id); position++) {
         j->p.l = j->positions[position];
@@ -98,53 +101,33 @@ static void print_node(job *j, wick_value id) {
     share_names(j, id);
 }
 
-// Calls `visit` for each input that is updated, at each of its positions.
-static void each_update(job *j, void (*visit)(job *j, value *input, const char **old_value)) {
-    for (size_t index = 0; index < j->graph->input_count; index++) {
-        const wick_value node = j->graph->inputs[index].value;
-        for (size_t position = 0; position < positions_of(j, node); position++) {
-            j->p.l = j->positions[position];
-            if (value_at(j, position, node)->updated)
-                visit(j, value_at(j, position, node),
-                      &j->old_values[position * j->graph->input_count + index]);
-        }
-    }
+// A number is printed as a tensor first.
+static const char *tensor_name(printer *p, const value *given) {
+    return given->kind == VALUE_TENSOR ? given->name : print_as_tensor(p, given, given->dtype);
 }
 
-static void keep_old_value(job *j, value *input, const char **old_value) {
-    *old_value = print_statement(&j->p, "Tensor", "aten::clone",
-                                 appended(&j->p, input->name, print_none(&j->p)));
-}
-
-static void undo_if_skipped(job *j, value *input, const char **old_value) {
+static void undo_if_skipped(job *j, const update *made) {
     printer *p = &j->p;
+    value *input = made->input;
+    p->l = made->l;
     for (const graph_node *node = j->graph->nodes; node < j->graph->nodes + j->graph->node_count;
          node++) {
         if (node->kind != GRAPH_OP || node->op != OP_skip_if) continue;
-        const value *flag = p->l->values[node->operands[0]];
-        const char *given =
-            flag->kind == VALUE_TENSOR ? flag->name : print_as_tensor(p, flag, flag->dtype);
+        const char *given = tensor_name(p, p->l->values[node->operands[0]]);
         const char *skips = print_statement(p, "Tensor", "aten::any", given);
-        const char *chosen = print_statement(
-            p, "Tensor", "aten::where", FORMATTED(p, "%s, %s, %s", skips, *old_value, input->name));
+        const char *chosen =
+            print_statement(p, "Tensor", "aten::where",
+                            FORMATTED(p, "%s, %s, %s", skips, made->old_name, input->name));
         input->name =
             print_statement(p, tensor_type(p, input, p->device), "aten::copy_",
                             FORMATTED(p, "%s, %s, %s", input->name, chosen, print_flag(p, false)));
     }
 }
 
-static void add_returned(job *j, value *result, const char **old_value) {
-    (void)old_value;
-    const char *name =
-        result->kind == VALUE_TENSOR ? result->name : print_as_tensor(&j->p, result, result->dtype);
-    text_print(&j->returned, "%s%s", j->returned.length ? ", " : "", name);
-}
-
 static void write_graph(void *context) {
     job *j = context;
     printer *p = &j->p;
     j->positions = ARENA_NEW(p->memory, lowering *, j->count);
-    j->old_values = ARENA_NEW(p->memory, const char *, j->count * j->graph->input_count);
     for (size_t i = 0; i < j->count; i++)
         j->positions[i] = lower_graph(p->memory, &j->signatures[i]);
 
@@ -154,20 +137,24 @@ static void write_graph(void *context) {
         text_print(j->out, "%%unused : %s",
                    tensor_type(p, &(value){.dtype = DTYPE_F32}, p->device));
     const bool may_skip = j->positions[0]->skip_condition;
-    if (may_skip) each_update(j, keep_old_value);
+    update *const updates = j->updates;
+    for (size_t i = 0; i < j->update_count && may_skip; i++)
+        updates[i].old_name = print_statement(p, "Tensor", "aten::clone",
+                                              appended(p, updates[i].input->name, print_none(p)));
     for (size_t id = 0; id < j->graph->node_count; id++) print_node(j, (wick_value)id);
-    if (may_skip) each_update(j, undo_if_skipped);
+    for (size_t i = 0; i < j->update_count && may_skip; i++) undo_if_skipped(j, &updates[i]);
 
+    const char *returned = "";
     for (size_t i = 0; i < j->graph->result_count; i++) {
         const wick_value node = j->graph->results[i].value;
         for (size_t position = 0; position < positions_of(j, node); position++) {
             p->l = j->positions[position];
-            add_returned(j, value_at(j, position, node), NULL);
+            returned = appended(p, returned, tensor_name(p, value_at(j, position, node)));
         }
     }
-    each_update(j, add_returned);
-    text_print(j->out, "):\n%s  return (%s)\n", p->body.data ? p->body.data : "",
-               j->returned.data ? j->returned.data : "");
+    for (size_t i = 0; i < j->update_count; i++)
+        returned = appended(p, returned, updates[i].input->name);
+    text_print(j->out, "):\n%s  return (%s)\n", p->body.data ? p->body.data : "", returned);
 }
 
 wick_status fallback_write(text *out, const signature *positions, size_t count,
@@ -179,9 +166,8 @@ wick_status fallback_write(text *out, const signature *positions, size_t count,
              .count = count,
              .out = out};
     const wick_status status = arena_try(&memory, write_graph, &j);
-    out->failed |= j.p.body.failed || j.returned.failed;
+    out->failed |= j.p.body.failed;
     text_release(&j.p.body);
-    text_release(&j.returned);
     arena_release(&memory);
     return status == WICK_OK ? text_status(out) : status;
 }

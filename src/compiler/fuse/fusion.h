@@ -50,8 +50,9 @@ typedef struct root {
     const expr *anchor; // The reduction whose loops it is computed in, or NULL.
     bool once;          // Only the first position of a list computes it.
     bool per_row; // It has an element for each of the anchor's rows, not for each of their points.
-    bool lost_anchor;  // In a look-ahead: its anchor has just been stored, and no other is known.
-    struct root *next; // In its group.
+    bool lost_anchor; // In a look-ahead: its anchor has just been stored, and no other is known.
+    const index_map *place; // During a walk: where it goes in its memory.
+    struct root *next;      // In its group.
 } root;
 
 // Roots that share their loops, and so their loads and their arithmetic.
@@ -59,7 +60,6 @@ typedef struct group {
     domain loops;
     int64_t stage;
     bool once;
-    bool closed;       // No more roots may join it.
     bool of_totals;    // Its reductions leave the plan: see `total`.
     bool is_lookahead; // It is only searched for marks.
     root *first, *last;
@@ -146,9 +146,11 @@ task schedule_body(fusion *f, const group *roots, body *source);
 typedef struct axis_order {
     schedule schedule;
     int rank, outer_rank;
-    int64_t size[PROGRAM_MAX_AXES];
-    int source[PROGRAM_MAX_AXES];    // The domain's axis that gives the step, or -1 for padding.
-    int64_t scale[PROGRAM_MAX_AXES]; // What to multiply that step by.
+    struct ordered_axis {
+        int64_t size;
+        int source;    // The domain's axis that gives the stride, or -1 for padding.
+        int64_t scale; // What to multiply that stride by.
+    } axes[PROGRAM_MAX_AXES];
 } axis_order;
 
 // This may unroll short axes, and so change the steps.
@@ -158,7 +160,9 @@ void unroll_short_axes(fusion *f, body *code, axis_order *order, const struct bo
 void find_interleaved(program *code, const task *numbers);
 
 static inline int64_t ordered_stride(const axis_order *order, const index_map *map, int axis) {
-    return order->source[axis] < 0 ? 0 : map->stride[order->source[axis]] * order->scale[axis];
+    return order->axes[axis].source < 0
+               ? 0
+               : map->stride[order->axes[axis].source] * order->axes[axis].scale;
 }
 
 // Finds the updates that `code`, a body of `roots`, could see half done. An attempt that collects

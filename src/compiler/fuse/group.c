@@ -40,24 +40,21 @@ static void find_live(fusion *f) {
     }
 }
 
-static void find_stage_and_anchor(fusion *f, const expr *value) {
+// Finds the stage, the depth and the anchor from those of the operands.
+static void inherit_state(fusion *f, const expr *value) {
     int64_t stage = value->kind == EXPR_TOTAL ? epoch_start(f, value) : 0;
     const expr *anchor = NULL;
+    int deepest = 0;
     for (int i = 0; i < value->operand_count; i++) {
         stage = max_i64(stage, ready_stage(f, value->operands[i]));
+        deepest = (int)max_i64(deepest, f->states[value->operands[i]->id].depth);
         const expr *inherited = anchor_for_reader(f, value->operands[i]);
         if (inherited && (!anchor || inherited->id > anchor->id)) anchor = inherited;
     }
     f->states[value->id].stage = stage;
+    f->states[value->id].depth = deepest + (is_pointwise(value) && !value->on_host);
     f->states[value->id].anchor =
         value->kind == EXPR_REDUCE || value->kind == EXPR_TOTAL ? value : anchor;
-}
-
-static void find_depth(fusion *f, const expr *value) {
-    int deepest = 0;
-    for (int i = 0; i < value->operand_count; i++)
-        deepest = (int)max_i64(deepest, f->states[value->operands[i]->id].depth);
-    f->states[value->id].depth = deepest + (is_pointwise(value) && !value->on_host);
 }
 
 // Computing a value again is cheaper than storing it, but a chain of stages that each start from
@@ -151,7 +148,8 @@ static int compare_roots(const void *left, const void *right) {
 
 static bool can_join(const group *existing, const root *r, const domain *own) {
     const domain *loops = &existing->loops;
-    if (existing->closed || r->marks->alone || existing->once != r->once) return false;
+    if (existing->root_count == GROUP_MAX_ROOTS || existing->once != r->once) return false;
+    if (existing->first->marks->alone || r->marks->alone) return false;
     if (!r->anchor) return r->length == loops->rows * max_i64(loops->row_length, 1);
     return existing->of_totals == (r->anchor->kind == EXPR_TOTAL) && loops->rank == own->rank &&
            memcmp(loops->size, own->size, sizeof own->size) == 0 &&
@@ -180,7 +178,7 @@ static void place_root(fusion *f, root *r) {
                          .first = r};
     }
     owner->last = r;
-    owner->closed = ++owner->root_count == GROUP_MAX_ROOTS || r->marks->alone;
+    owner->root_count++;
 }
 
 bool find_groups(fusion *f) {
@@ -191,12 +189,11 @@ bool find_groups(fusion *f) {
     find_live(f);
     for (size_t id = 0; id < pool->count; id++) {
         if (!f->states[id].is_live) continue;
-        find_depth(f, pool->all[id]);
-        find_stage_and_anchor(f, pool->all[id]);
+        inherit_state(f, pool->all[id]);
         if (!f->limits_repeats) continue;
         const size_t known = f->fresh_count;
         limit_repeats(f, pool->all[id]);
-        if (f->collects_marks && f->fresh_count > known) find_stage_and_anchor(f, pool->all[id]);
+        if (f->collects_marks && f->fresh_count > known) inherit_state(f, pool->all[id]);
     }
     add_stored_roots(f);
     add_output_roots(f);

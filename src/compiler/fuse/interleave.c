@@ -7,15 +7,11 @@
 enum { MOST_STEPS = 512 };
 
 static void remove_kept_axis(axis_order *order, int axis) {
-    order->size[axis] = 1;
+    order->axes[axis].size = 1;
     if (order->outer_rank == 1) return;
     order->rank--;
     order->outer_rank--;
-    for (; axis < order->rank; axis++) {
-        order->size[axis] = order->size[axis + 1];
-        order->source[axis] = order->source[axis + 1];
-        order->scale[axis] = order->scale[axis + 1];
-    }
+    for (; axis < order->rank; axis++) order->axes[axis] = order->axes[axis + 1];
 }
 
 // Each step that depends on the axis becomes one for each of its points, side by side.
@@ -31,7 +27,7 @@ static void unroll(arena *memory, body *code, axis_order *order, int axis) {
         varies[i] = stride != 0;
         for (int j = 0; j < step->operand_count; j++) varies[i] |= varies[step->operands[j]];
         first[i] = (int)count;
-        for (int point = 0; point < (varies[i] ? order->size[axis] : 1); point++) {
+        for (int point = 0; point < (varies[i] ? order->axes[axis].size : 1); point++) {
             struct body_step copy = *old;
             copy.address.offset +=
                 point * stride * (is_access(step) ? dtypes[step->storage].size : 1);
@@ -48,7 +44,7 @@ static void unroll(arena *memory, body *code, axis_order *order, int axis) {
 
 static int kept_axis_of_stride(const axis_order *order, const index_map *map, int64_t stride) {
     for (int axis = 0; axis < order->outer_rank; axis++)
-        if (order->size[axis] > 1 && ordered_stride(order, map, axis) == stride) return axis;
+        if (order->axes[axis].size > 1 && ordered_stride(order, map, axis) == stride) return axis;
     return -1;
 }
 
@@ -57,14 +53,14 @@ void unroll_short_axes(fusion *f, body *code, axis_order *order, const struct bo
     const int vector = (order->schedule == SCHEDULE_ROWS ? order->rank : order->outer_rank) - 1;
     const int64_t members = map ? ordered_stride(order, map, vector) : 0;
     if (members < 2 || members > PROGRAM_MAX_MEMBERS ||
-        order->size[vector] < f->call->target->lanes || code->count * members > MOST_STEPS)
+        order->axes[vector].size < f->call->target->lanes || code->count * members > MOST_STEPS)
         return;
     int64_t filled = 1;
     for (int axis; filled < members && (axis = kept_axis_of_stride(order, map, filled)) >= 0;)
-        filled *= order->size[axis];
+        filled *= order->axes[axis].size;
     for (int64_t stride = 1; filled == members && stride < members;) {
         const int axis = kept_axis_of_stride(order, map, stride);
-        stride *= order->size[axis];
+        stride *= order->axes[axis].size;
         unroll(&f->scratch, code, order, axis);
     }
 }

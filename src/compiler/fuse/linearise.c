@@ -94,18 +94,18 @@ static void emit_operation(walk *w, use *at) {
     at->step = emit(w, step);
 }
 
-static void emit_store(walk *w, const root *r, const index_map *place) {
+static void emit_store(walk *w, const root *r) {
     const output *out = r->output;
     struct body_step step = {
         .instruction = {.code = DO_STORE, .type = r->value->type, .operand_count = 1},
         .origin = r->value,
-        .map = place};
+        .map = r->place};
     step.instruction.operands[0] = step_of(w, use_of_root(w, r));
     step.instruction.storage = out ? out->storage : dtype_of_type(r->value->type);
     step.instruction.updates = out && is_update(w->f, out);
     step.address = out ? (address){IN_ARGUMENT, out->argument,
-                                   .offset = place->offset * dtypes[out->storage].size}
-                       : address_of(w->f, r->value, place->offset);
+                                   .offset = r->place->offset * dtypes[out->storage].size}
+                       : address_of(w->f, r->value, r->place->offset);
     emit(w, step);
 }
 
@@ -113,9 +113,8 @@ static void emit_body(walk *w) {
     for (size_t i = w->expanded_count; i-- > 0;) emit_operation(w, w->expanded[i]);
     // Every load comes before every store, even where a root is a bare load.
     for (const root *r = w->roots->first; r; r = r->next) step_of(w, use_of_root(w, r));
-    const index_map **place = w->places;
-    for (const root *r = w->roots->first; r; r = r->next, place++)
-        if (r->output || r->value->kind != EXPR_TOTAL) emit_store(w, r, *place);
+    for (const root *r = w->roots->first; r; r = r->next)
+        if (r->output || r->value->kind != EXPR_TOTAL) emit_store(w, r);
 }
 
 static void walk_piece(void *context) {
@@ -130,7 +129,7 @@ static body *cut_into_pieces(fusion *f, const group *roots, group_cost *cost) {
     body *pieces = NULL;
     ARENA_PUSH(&f->scratch, pieces, cost->pieces)->loops = roots->loops;
     for (size_t done = 0; done < cost->pieces && !must_stop(f);) {
-        walk w = {.f = f, .roots = roots, .cost = cost, .out = pieces[done]};
+        walk w = {.f = f, .roots = roots, .cost = cost, .waiting = f->waiting, .out = pieces[done]};
         arena_check(&f->scratch, arena_try(&f->walking, walk_piece, &w));
         arena_recycle(&f->walking, MOST_KEPT_SCRATCH);
         const obstacle found = w.obstacle;

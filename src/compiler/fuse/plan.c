@@ -56,8 +56,9 @@ static int *keep_scalars(planner *p) {
 static void keep_requirements(planner *p, int *steps) {
     const decomposition *source = p->fusion.source;
     plan *out = p->out;
-    const size_t count = out->requirement_count = source->requirement_count;
+    const size_t count = source->requirement_count;
     if (count == 0) return;
+    out->requirement_count = count;
     out->requirements = arena_copy(&out->memory, source->requirements, count, sizeof(requirement));
     for (const requirement *each = out->requirements; each < out->requirements + count; each++) {
         if (steps[each->step] == UNWANTED) steps[each->step] = WANTED;
@@ -98,7 +99,8 @@ static void keep_plan(void *context) {
     out->task_count = f->task_count;
     out->tasks = arena_copy(memory, f->tasks, f->task_count, sizeof(task));
     for (task *t = out->tasks; t < out->tasks + out->task_count; t++) {
-        const program *code = t->code = arena_copy(memory, t->code, 1, program_size(t->code));
+        const program *code = t->code;
+        t->code = arena_copy(memory, code, 1, program_size(code));
         t->sizes = arena_copy(memory, t->sizes, code->rank, sizeof(int64_t));
         t->strides =
             arena_copy(memory, t->strides, code->pattern_count * code->rank, sizeof(int64_t));

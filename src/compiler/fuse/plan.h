@@ -29,10 +29,10 @@ typedef struct task {
     int64_t outer_count, inner_count;
     int64_t bytes; // Read and written.
     const int64_t *sizes;
-    const int64_t *strides; // By pattern, then axis.
-    const address *pointers;
+    int64_t *strides; // By pattern, then axis.
+    address *pointers;
     int *common, *parameters; // Steps of the plan's scalar code.
-    const int *totals;
+    int *totals;
 } task;
 
 // A step of the scalar arithmetic that the host does before a launch.

@@ -76,8 +76,10 @@ static int64_t wrapping_mul(int64_t a, int64_t b) {
 static int64_t integer_power(int64_t base, int64_t exponent) {
     if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
     int64_t result = 1;
-    for (; exponent; exponent >>= 1, base = wrapping_mul(base, base))
+    for (; exponent; exponent >>= 1) {
         if (exponent & 1) result = wrapping_mul(result, base);
+        base = wrapping_mul(base, base);
+    }
     return result;
 }
 

@@ -6,9 +6,6 @@ typedef struct scheduler {
     axis_order order;
     program *code;
     pattern *patterns;
-    int64_t *strides;
-    address *pointers;
-    int *totals;
     task out;
 } scheduler;
 
@@ -22,31 +19,37 @@ static pattern classify(const axis_order *order, const int64_t *strides) {
                               : strides[axis] == 1 && is_fastest ? STRIDE_ONE
                                                                  : STRIDE_GIVEN;
         kinds.dense[which] &= strides[axis] == flat_stride[which];
-        flat_stride[which] *= order->size[axis];
+        flat_stride[which] *= order->axes[axis].size;
     }
     return kinds;
 }
 
 static int find_pattern(scheduler *s, const index_map *map) {
     const int rank = s->order.rank;
-    int64_t *fresh = s->strides + s->code->pattern_count * rank;
+    int64_t *fresh = s->out.strides + s->code->pattern_count * rank;
     for (int axis = 0; axis < rank; axis++) fresh[axis] = ordered_stride(&s->order, map, axis);
     int found = 0;
-    while (memcmp(s->strides + found * rank, fresh, rank * sizeof *fresh) != 0) found++;
+    while (memcmp(s->out.strides + found * rank, fresh, rank * sizeof *fresh) != 0) found++;
     if (found == s->code->pattern_count)
         s->patterns[s->code->pattern_count++] = classify(&s->order, fresh);
     return found;
 }
 
 static int find_pointer(scheduler *s, address wanted) {
-    s->pointers[s->code->pointer_count] = wanted;
-    int found = 0;
-    while (s->pointers[found].space != wanted.space || s->pointers[found].index != wanted.index ||
-           s->pointers[found].offset != wanted.offset ||
-           s->pointers[found].is_number != wanted.is_number)
-        found++;
-    s->code->pointer_count += found == s->code->pointer_count;
-    return found;
+    for (int i = 0; i < s->code->pointer_count; i++) {
+        const address *known = &s->out.pointers[i];
+        if (known->space == wanted.space && known->index == wanted.index &&
+            known->offset == wanted.offset && known->is_number == wanted.is_number)
+            return i;
+    }
+    s->out.pointers[s->code->pointer_count] = wanted;
+    return s->code->pointer_count++;
+}
+
+// Gives the item's index.
+static int append(int *items, int32_t *count, int item) {
+    items[*count] = item;
+    return (*count)++;
 }
 
 static instruction assign_slots(scheduler *s, const struct body_step *from) {
@@ -58,18 +61,19 @@ static instruction assign_slots(scheduler *s, const struct body_step *from) {
     }
     if (is_access(&step))
         s->out.bytes =
-            min_i64(s->out.bytes + access_bytes(code, &step, s->order.size), INT64_MAX / 4);
+            min_i64(s->out.bytes + access_bytes(code, &step, s->out.sizes), INT64_MAX / 4);
     if (step.code == DO_COMMON && code->common_count == PROGRAM_MAX_COMMON)
         step.code = DO_PARAMETER;
     if (step.code == DO_COMMON) {
-        s->out.common[step.slot = code->common_count++] = from->origin->id;
+        step.slot = append(s->out.common, &code->common_count, from->origin->id);
         s->out.common_identity =
             digest_after(s->out.common_identity, &from->origin->identity, sizeof(digest));
     }
     if (step.code == DO_PARAMETER)
-        s->out.parameters[step.slot = code->parameter_count++] = from->origin->id;
+        step.slot = append(s->out.parameters, &code->parameter_count, from->origin->id);
     if (step.code == DO_REDUCE) step.slot = code->reduction_count++;
-    if (step.code == DO_TOTAL) s->totals[step.slot = code->total_count++] = from->origin->index;
+    if (step.code == DO_TOTAL)
+        step.slot = append(s->out.totals, &code->total_count, from->origin->index);
     return step;
 }
 
@@ -140,21 +144,23 @@ task schedule_body(fusion *f, const group *roots, body *source) {
                         .outer_rank = s.order.outer_rank,
                         .instruction_count = (int)count};
     s.patterns = (pattern *)(s.code->instructions + count);
+    int64_t *sizes = ARENA_NEW(memory, int64_t, s.order.rank);
     s.out = (task){.code = s.code,
                    .stage = roots->stage,
                    .once = roots->once,
                    .vacuous = is_vacuous(f, roots),
                    .outer_count = 1,
                    .inner_count = 1,
-                   .sizes = arena_copy(memory, s.order.size, s.order.rank, sizeof(int64_t)),
-                   .strides = s.strides = ARENA_NEW(memory, int64_t, count * s.order.rank),
-                   .pointers = s.pointers = ARENA_NEW(memory, address, count),
+                   .sizes = sizes,
+                   .strides = ARENA_NEW(memory, int64_t, count * s.order.rank),
+                   .pointers = ARENA_NEW(memory, address, count),
                    .common = ARENA_NEW(memory, int, count),
                    .parameters = ARENA_NEW(memory, int, count),
-                   .totals = s.totals = ARENA_NEW(memory, int, count)};
-    for (int axis = 0; axis < s.order.rank; axis++)
-        *(axis < s.order.outer_rank ? &s.out.outer_count : &s.out.inner_count) *=
-            s.order.size[axis];
+                   .totals = ARENA_NEW(memory, int, count)};
+    for (int axis = 0; axis < s.order.rank; axis++) {
+        sizes[axis] = s.order.axes[axis].size;
+        *(axis < s.order.outer_rank ? &s.out.outer_count : &s.out.inner_count) *= sizes[axis];
+    }
     for (size_t i = 0; i < count; i++)
         s.code->instructions[i] = assign_slots(&s, &source->steps[i]);
     program_analyse(s.code);

@@ -38,41 +38,32 @@ static expr *simplify_division(expr_pool *pool, expr *a, expr *b) {
     return binary(pool, PRIM_mul, a, expr_number(pool, b->type, 1 / b->value.real));
 }
 
-static expr *simplify_unary(primitive op, expr *a) {
+// Gives NULL if there is nothing simpler.
+static expr *simplify(expr_pool *pool, primitive op, expr *a, expr *b, expr *c) {
     switch (op) {
     case PRIM_neg: return a->kind == EXPR_PRIMITIVE && a->op == PRIM_neg ? a->operands[0] : NULL;
     // The host keeps its floats in double precision, so there this is not the identity.
     case PRIM_round_f32: return a->type == TYPE_F32 && !a->on_host ? a : NULL;
     case PRIM_round_f16: return a->storage == DTYPE_F16 ? a : NULL;
     case PRIM_round_bf16: return a->storage == DTYPE_BF16 ? a : NULL;
-    default: return NULL;
-    }
-}
-
-static expr *simplify_ternary(expr_pool *pool, primitive op, expr *a, expr *b, expr *c) {
-    if (op == PRIM_select)
-        return a->kind == EXPR_LITERAL ? (a->value.integer ? b : c) : b == c ? b : NULL;
-    if (expr_is_literal(a, -1)) return binary(pool, PRIM_sub, c, b);
-    return expr_is_literal(a, 1) ? binary(pool, PRIM_add, c, b) : NULL;
-}
-
-static expr *simplify_binary(expr_pool *pool, primitive op, expr *a, expr *b) {
-    switch (op) {
     case PRIM_mul: return expr_is_literal(b, 1) ? a : expr_is_literal(a, 1) ? b : NULL;
     case PRIM_add:
         if (type_is_float(a->type)) return NULL;
         return expr_is_literal(b, 0) ? a : expr_is_literal(a, 0) ? b : NULL;
     case PRIM_div: return simplify_division(pool, a, b);
     case PRIM_pow: return simplify_power(pool, a, b);
+    case PRIM_select:
+        return a->kind == EXPR_LITERAL ? (a->value.integer ? b : c) : b == c ? b : NULL;
+    case PRIM_fma:
+        if (expr_is_literal(a, -1)) return binary(pool, PRIM_sub, c, b);
+        return expr_is_literal(a, 1) ? binary(pool, PRIM_add, c, b) : NULL;
     default: return NULL;
     }
 }
 
 expr *expr_apply(expr_pool *pool, primitive op, expr *a, expr *b, expr *c) {
     if (!a) arena_raise(pool->memory, WICK_UNSUPPORTED, "%s has no operand", primitive_name(op));
-    expr *simpler = !b   ? simplify_unary(op, a)
-                    : !c ? simplify_binary(pool, op, a, b)
-                         : simplify_ternary(pool, op, a, b, c);
+    expr *simpler = simplify(pool, op, a, b, c);
     if (simpler) return simpler;
 
     expr *operands[] = {a, b, c};
@@ -97,9 +88,7 @@ expr *expr_apply(expr_pool *pool, primitive op, expr *a, expr *b, expr *c) {
         if (!operands[i]->on_host) built.length = operands[i]->length;
     }
     if (!all_literal) return expr_intern(pool, built);
-    const host_value folded = primitive_evaluate(op, operand_type, values);
-    return type_is_float(built.type) ? expr_number(pool, built.type, folded.real)
-                                     : expr_integer(pool, built.type, folded.integer);
+    return expr_literal(pool, built.type, primitive_evaluate(op, operand_type, values));
 }
 
 expr *expr_cast(expr_pool *pool, expr *operand, compute_type type) {

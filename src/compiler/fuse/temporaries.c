@@ -7,12 +7,6 @@
 // With more holes than this, the search for one would cost more than the memory is worth.
 enum { ALIGNMENT = 256, MOST_HOLES = 64 };
 
-const struct reason_words temporary_reasons[] = {{"none", "it is computed where it is read"},
-#define X(identifier, name, text) {name, text},
-                                                 TEMPORARY_REASONS(X)
-#undef X
-};
-
 static void extend(int64_t *until, int64_t stage) {
     *until = max_i64(*until, stage);
 }
@@ -21,8 +15,8 @@ static void extend(int64_t *until, int64_t stage) {
 static int64_t *find_last_stages(fusion *f) {
     const expr_pool *pool = &f->source->pool;
     int64_t *last = ARENA_NEW(&f->memory, int64_t, pool->count);
-    for (const group *each = f->groups; each < f->groups + f->group_count; each++)
-        for (const root *r = each->first; r; r = r->next) extend(&last[r->value->id], r->stage);
+    for (const root *r = f->roots; r < f->roots + f->root_count; r++)
+        extend(&last[r->value->id], r->stage);
     for (size_t id = pool->count; id-- > 0;) {
         const expr *value = pool->all[id];
         const int64_t last_computed = is_stored(f, value) ? f->states[id].stage : last[id];

@@ -28,8 +28,6 @@ typedef enum temporary_reason {
 #undef X
 } temporary_reason;
 
-extern const struct reason_words { const char *name, *text; } temporary_reasons[];
-
 typedef struct temporary {
     int expr_id;
     temporary_reason reason;

@@ -47,7 +47,9 @@ static use *find_use(walk *w, const expr *value, const index_map *index) {
     if (!*first && is_computed_here(w, value)) add_waiting(w, value->id);
     use *made = ARENA_NEW(&w->f->walking, use, 1);
     *made = (use){.value = value, .index = index, .sibling = *first, .step = -1};
-    return *first = *ARENA_PUSH(&w->f->walking, w->all, w->count) = made;
+    *ARENA_PUSH(&w->f->walking, w->all, w->count) = made;
+    *first = made;
+    return made;
 }
 
 static use *need(walk *w, const use *reader, const expr *value, const index_map *index) {
@@ -148,15 +150,13 @@ static void expand(walk *w, use *at) {
 }
 
 static void need_roots(walk *w) {
-    const index_map **place = w->places =
-        ARENA_NEW(&w->f->walking, const index_map *, w->roots->root_count);
-    for (const root *r = w->roots->first; r && !w->obstacle.kind; r = r->next, place++) {
-        *place = root_index(w, r);
+    for (root *r = w->roots->first; r && !w->obstacle.kind; r = r->next) {
+        r->place = root_index(w, r);
         use_of_root(w, r);
         if (!r->output) continue;
         index_map *in_output = new_map(w, r->output->offset);
-        w->obstacle = map_through(&w->out.loops, *place, &r->output->layout, in_output);
-        *place = in_output;
+        w->obstacle = map_through(&w->out.loops, r->place, &r->output->layout, in_output);
+        r->place = in_output;
         if (w->obstacle.kind != OBSTACLE_STUCK) continue;
         release_root(w, r);
         if (w->f->collects_marks) w->obstacle.kind = OBSTACLE_NONE;
@@ -164,7 +164,6 @@ static void need_roots(walk *w) {
 }
 
 void walk_down(walk *w) {
-    w->waiting = w->f->waiting;
     need_roots(w);
     while (w->waiting_count > 0 && !w->obstacle.kind) {
         use *first = w->f->uses[take_waiting(w)];

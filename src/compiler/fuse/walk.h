@@ -41,7 +41,6 @@ typedef struct walk {
     const group *roots;
     group_cost *cost;
     body out;
-    const index_map **places; // By root: where it goes in its memory.
 
     use **all;      // In the order they were made.
     use **expanded; // Readers first.

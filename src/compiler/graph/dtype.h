@@ -61,10 +61,6 @@ static inline dtype dtype_real_part(dtype type) {
     return dtypes[type].real_part;
 }
 
-static inline double dtype_largest(dtype type) {
-    return dtypes[type].largest;
-}
-
 static inline bool dtype_is_half(dtype type) {
     return dtypes[type].kind == WICK_FLOAT && dtypes[type].size == 2;
 }

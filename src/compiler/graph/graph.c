@@ -136,7 +136,7 @@ static size_t bind_positional(const request *call, op_code op, wick_value *bound
         if (i == (size_t)signature->count)
             REFUSE(call->graph, WICK_INVALID, "too many arguments for %s(%s)", call->name,
                    ops[op].signature);
-        if (signature->parameters[i].gathers && i + 1 < count) {
+        if (signature->parameters[i].is_variadic && i + 1 < count) {
             bound[i] = add_copy(call->graph, (graph_node){.kind = GRAPH_LIST}, call->operands + i,
                                 count - i);
             break;
@@ -167,10 +167,10 @@ static const wick_value *bind_operands(const request *call, op_code op) {
     for (int i = 0; i < signature->count; i++) {
         const op_parameter *parameter = &signature->parameters[i];
         if (bound[i] != WICK_NO_VALUE) continue;
-        if (!parameter->fallback[0])
+        if (!parameter->default_value[0])
             REFUSE(graph, WICK_INVALID, "%s(%s) is missing '%s'", call->name, ops[op].signature,
                    parameter->name);
-        bound[i] = add_default(graph, parameter->fallback);
+        bound[i] = add_default(graph, parameter->default_value);
     }
     return bound;
 }

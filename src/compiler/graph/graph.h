@@ -52,17 +52,11 @@ typedef struct declared_type {
     int64_t strides[WICK_MAX_RANK];
 } declared_type;
 
-typedef struct graph_input {
+typedef struct named_value {
     const char *name;
     wick_value value;
     declared_type declared;
-} graph_input;
-
-typedef struct graph_result {
-    const char *name;
-    wick_value value;
-    declared_type declared;
-} graph_result;
+} graph_input, graph_result;
 
 struct wick_graph {
     arena memory;

@@ -51,14 +51,14 @@ static void read_signatures(void) {
     for (op_code op = 0; op < OP_COUNT; op++) {
         for (const char *at = ops[op].signature; *at; at += strspn(at, ", ")) {
             op_parameter *parameter = &signatures[op].parameters[signatures[op].count++];
-            parameter->gathers = *at == '*';
-            at += parameter->gathers;
+            parameter->is_variadic = *at == '*';
+            at += parameter->is_variadic;
             size_t length = strcspn(at, "=,");
             memcpy(parameter->name, at, length);
             at += length;
             if (*at != '=') continue;
             length = strcspn(++at, ",");
-            memcpy(parameter->fallback, at, length);
+            memcpy(parameter->default_value, at, length);
             at += length;
         }
     }

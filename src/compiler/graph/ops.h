@@ -31,8 +31,8 @@ enum { OP_MAX_PARAMETERS = 10, OP_MAX_NAME = 32 };
 
 typedef struct op_parameter {
     char name[OP_MAX_NAME];
-    char fallback[8]; // The default, as Python spells it. Empty if the parameter is required.
-    bool gathers;     // Takes the remaining positional operands, as a list.
+    char default_value[8]; // As Python spells it. Empty if the parameter is required.
+    bool is_variadic;      // Takes the remaining positional operands, as a list.
 } op_parameter;
 
 typedef struct op_info {
@@ -53,14 +53,6 @@ extern const op_info ops[OP_COUNT];
 // Whether it has any of these traits.
 static inline bool op_has(op_code op, int traits) {
     return ops[op].traits & traits;
-}
-
-static inline bool op_is_list_wide(op_code op) {
-    return op_has(op, TRAIT_LIST_WIDE);
-}
-
-static inline bool op_is_random(op_code op) {
-    return op_has(op, TRAIT_RANDOM);
 }
 
 // Knows the aliases too. Gives OP_UNKNOWN if there is no such operator.

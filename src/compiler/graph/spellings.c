@@ -1,6 +1,8 @@
 #include "compiler/graph/spellings.h"
 
-#include <string.h>
+#include "support/base/words.h"
+
+#include <stddef.h>
 
 const spelling_row spellings[] = {
 #define ATEN(operators, call) {SPELLING_ATEN, operators, call, NULL},
@@ -20,7 +22,7 @@ const spelling_row spellings[] = {
 
 const spelling_row *spelling_find(spelling_kind kind, const char *name) {
     for (const spelling_row *row = spellings; row->ours; row++)
-        if (row->kind == kind && strcmp(row->theirs, name) == 0) return row;
+        if (row->kind == kind && is_one_of(name, row->theirs)) return row;
     return NULL;
 }
 

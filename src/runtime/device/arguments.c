@@ -170,7 +170,7 @@ static void find_widest(argument_table *table, const wick_arg *args) {
     const wick_graph *graph = table->graph;
     bool has_total = false;
     for (const graph_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        has_total |= node->kind == GRAPH_OP && op_is_list_wide(node->op);
+        has_total |= node->kind == GRAPH_OP && op_has(node->op, TRAIT_LIST_WIDE);
     for (size_t i = 0; i < graph->input_count && has_total; i++) {
         const DLTensor *list = args[i].kind == WICK_ARG_TENSORS ? args[i].tensors : NULL;
         for (size_t position = 1; list && position < table->positions; position++) {

@@ -54,7 +54,8 @@ static wick_status add_argument(json_t *list, FILE *memory, wick_device *device,
 
 static bool is_comparable(const wick_graph *graph) {
     for (const graph_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        if (node->kind == GRAPH_OP && op_is_random(node->op) && node->op != OP_native_dropout)
+        if (node->kind == GRAPH_OP && op_has(node->op, TRAIT_RANDOM) &&
+            node->op != OP_native_dropout)
             return false;
     return true;
 }

@@ -131,7 +131,7 @@ static void build(void *context) {
             add_items_of(all, id);
         else if (node->op != OP_getitem || is_used(graph, id))
             add_step(all, &id, 1);
-        all->random_ops += op_is_random(node->op);
+        all->random_ops += op_has(node->op, TRAIT_RANDOM);
     }
     for (size_t i = 0; i < graph->result_count; i++)
         if (all->computed[graph->results[i].value].kind != WICK_ARG_TENSOR)

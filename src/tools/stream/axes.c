@@ -119,10 +119,10 @@ static bool pin_named_axes(labeller *state, const graph_node *node, const labell
 static bool label_reduction(labeller *state, const graph_node *node, node_labels *out) {
     const labelled input = out->dims;
     unsigned reduced = ~0U;
-    if (op_is_list_wide(node->op) || is_none(state, operand(node, ops[node->op].axes))) {
+    if (op_has(node->op, TRAIT_LIST_WIDE) || is_none(state, operand(node, ops[node->op].axes))) {
         if (node->op == OP_argmax || node->op == OP_argmin) return false;
         state->values[node->operands[0]].exclusive = true;
-        state->found->has_tensor_wide_reduction |= !op_is_list_wide(node->op);
+        state->found->has_tensor_wide_reduction |= !op_has(node->op, TRAIT_LIST_WIDE);
     } else {
         if (!pin_named_axes(state, node, &input, &reduced)) return false;
         out->is_tuple = op_has(node->op, TRAIT_MAY_GIVE_LIST);
@@ -255,7 +255,7 @@ static bool label_op(labeller *state, const graph_node *node, node_labels *out) 
         return label_pointwise(state, node, &out->dims);
     if (op_has(node->op, TRAIT_REDUCES)) return label_reduction(state, node, out);
     if (op_has(node->op, TRAIT_LIKE_INPUT) || node->op == OP_scalar_tensor) {
-        out->exclusive = op_is_random(node->op);
+        out->exclusive = op_has(node->op, TRAIT_RANDOM);
         return node->op != OP_stochastic_round; // In pieces, it would draw other numbers.
     }
 

@@ -11,10 +11,10 @@ static void take_graph(job *work) {
     work->result_count = graph->result_count;
     for (const graph_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         if (node->kind != GRAPH_OP) continue;
-        work->has_totals |= op_is_list_wide(node->op);
+        work->has_totals |= op_has(node->op, TRAIT_LIST_WIDE);
         work->has_updates |= node->in_place;
         work->has_casts |= overflow_is_cast(node);
-        work->is_random |= op_is_random(node->op);
+        work->is_random |= op_has(node->op, TRAIT_RANDOM);
     }
     const rewriting offset_seeds = {.rule = seed_add_offset, .extra_input = "seed_offset"};
     if (work->is_random)

@@ -3,7 +3,7 @@
 #include "support/base/numbers.h"
 
 wick_value seed_add_offset(wick_graph *to, const graph_node *node, wick_value *operands) {
-    if (op_is_random(node->op)) {
+    if (op_has(node->op, TRAIT_RANDOM)) {
         const int seed = op_find_parameter(node->op, "seed", strlen("seed"));
         wick_value terms[] = {operands[seed], to->inputs[to->input_count - 1].value};
         // Dropouts with no seed differ by their place in the graph, which one with a seed ignores.

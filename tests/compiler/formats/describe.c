@@ -26,7 +26,7 @@ static void print_op(text *out, const wick_graph *graph, const graph_node *node)
         const op_parameter *parameter = &op_signature_of(node->op)->parameters[i];
         text operand = {0};
         print_value(&operand, graph, node->operands[i]);
-        if (strcmp(operand.data, parameter->fallback) == 0)
+        if (strcmp(operand.data, parameter->default_value) == 0)
             skipped = true;
         else
             text_print(out, "%s%s%s%s", i ? ", " : "", skipped ? parameter->name : "",

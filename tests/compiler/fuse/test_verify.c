@@ -237,7 +237,7 @@ static void accesses_outside_their_buffers_are_rejected(void **state) {
 
 // The load is now of the first row at every row, while another thread may be updating that.
 static void load_only_the_first_row(example *e) {
-    static const int64_t both_patterns[] = {100, 1, 0, 1};
+    static int64_t both_patterns[] = {100, 1, 0, 1};
     task *work = e->made->tasks;
     static uint64_t room[256];
     program *larger = memcpy(room, work->code, program_size(work->code));

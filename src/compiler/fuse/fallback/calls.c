@@ -34,13 +34,6 @@ static dtype dtype_for_number(const call_reader *c, const value *number) {
     return dtype_is_half(common) && keeps_bits ? DTYPE_F32 : common;
 }
 
-static const char *print_scalar(printer *p, const value *given) {
-    if (given->kind == VALUE_TENSOR) return print_statement(p, "Scalar", "aten::item", given->name);
-    if (given->kind == VALUE_NUMBER && given->dtype == DTYPE_BOOL)
-        return print_integer(p, static_integer(p->l, given, "a flag"));
-    return print_value(p, given);
-}
-
 static const char *print_as(const call_reader *c, value *given, char type) {
     printer *p = c->p;
     const bool is_number = given->kind == VALUE_NUMBER, is_none = given->kind == VALUE_NONE;
@@ -176,19 +169,13 @@ static void print_unpacking(printer *p, value *list, const char *kind, const cha
     if (list->item_count > 0) text_print(&p->body, "  %s = %s(%s)\n", outputs, kind, operands);
 }
 
-static bool has_in_place_form(const char *call) {
-    for (const spelling_row *row = spellings; row->ours; row++)
-        if (row->kind == SPELLING_IN_PLACE && is_one_of(call, row->theirs)) return true;
-    return false;
-}
-
 static void print_call(printer *p, value *result) {
     const lowering *l = p->l;
     call_reader c = {p, result->item_count > 0 ? result->items[0] : result, NULL};
     c.at = call_for(p, c.result);
     const char *name = read_word(&c), *operands = read_operands(&c);
     const bool is_update = l->node->in_place && l->operands[0] == result;
-    const bool updates_itself = is_update && has_in_place_form(name);
+    const bool updates_itself = is_update && spelling_find(SPELLING_IN_PLACE, name);
     const char *kind = FORMATTED(p, "aten::%s%s", name, updates_itself ? "_" : "");
     // The views that give several tensors give ATen's list. Other operators have several outputs.
     if (result->kind == VALUE_LIST && op_has(l->op, TRAIT_VIEW))
@@ -254,15 +241,17 @@ static bool reduces_in_two_steps(lowering *l) {
 void print_total(printer *p, lowering *const *positions, size_t count, value *result) {
     const char *pieces = "";
     for (size_t i = 0; i < count; i++) {
-        lowering *l = p->l = positions[i];
+        lowering *l = positions[i];
+        p->l = l;
         normalise_operands(l);
         value *term = l->operands[0], own = *result;
         // An empty tensor has no maximum, so it is left out, unless the list would then be empty.
         if (shape_length(&term->shape) == 0 && (*pieces || i + 1 < count)) continue;
         if (term->kind == VALUE_NUMBER) {
             const char *name = print_as_tensor(p, term, result->dtype);
-            term = l->operands[0] = new_tensor(l, result->dtype, &(shape){0}, term->data);
+            term = new_tensor(l, result->dtype, &(shape){0}, term->data);
             term->name = name;
+            l->operands[0] = term;
         }
         if (reduces_in_two_steps(l)) {
             if (l->op != OP_total) own.dtype = dtype_real_part(term->dtype);
@@ -275,7 +264,8 @@ void print_total(printer *p, lowering *const *positions, size_t count, value *re
         }
         pieces = appended(p, pieces, own.name);
     }
-    lowering *l = p->l = positions[0];
+    lowering *l = positions[0];
+    p->l = l;
     const char *list = print_statement(p, "Tensor[]", "prim::ListConstruct", pieces);
     l->operands[0] = new_value(l, VALUE_TENSOR);
     l->operands[0]->name =

@@ -32,6 +32,8 @@ const char *print_string(printer *p, const char *type, const char *string);
 const char *print_real(printer *p, double number);
 // A tensor by its name, and anything else as a constant or a list of its own type.
 const char *print_value(printer *p, const value *given);
+// What ATen takes as a Scalar, which is neither a tensor nor a bool.
+const char *print_scalar(printer *p, const value *given);
 // A tensor with no dimensions.
 const char *print_as_tensor(printer *p, const value *number, dtype type);
 

@@ -114,10 +114,15 @@ const char *print_value(printer *p, const value *given) {
     }
 }
 
+const char *print_scalar(printer *p, const value *given) {
+    if (given->kind == VALUE_TENSOR) return print_statement(p, "Scalar", "aten::item", given->name);
+    if (given->kind == VALUE_NUMBER && given->dtype == DTYPE_BOOL)
+        return print_integer(p, static_integer(p->l, given, "a flag"));
+    return print_value(p, given);
+}
+
 const char *print_as_tensor(printer *p, const value *number, dtype type) {
-    const char *fill = number->dtype == DTYPE_BOOL
-                           ? print_integer(p, static_integer(p->l, number, "a flag"))
-                           : print_number(p, number);
+    const char *fill = print_scalar(p, number);
     const char *scalar_type = print_integer(p, dtypes[type].scalar_type), *none = print_none(p);
     return print_statement(p, tensor_type(p, &(value){.dtype = type}, p->device),
                            "aten::scalar_tensor",

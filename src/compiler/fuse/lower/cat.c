@@ -19,7 +19,8 @@ static shape joined_shape(lowering *l, const value *list, int *out_axis) {
     if (joined.rank == 0) REFUSE(l, WICK_INVALID, "tensors with no dimensions cannot be joined");
     if (joined.rank > WICK_MAX_RANK)
         REFUSE(l, WICK_LIMIT, "a tensor has at most %d dimensions", WICK_MAX_RANK);
-    const int axis = *out_axis = axis_operand(l, "dim", joined.rank);
+    const int axis = axis_operand(l, "dim", joined.rank);
+    *out_axis = axis;
     for (int d = joined.rank - 1; stacks && d > axis; d--) joined.size[d] = joined.size[d - 1];
 
     joined.size[axis] = 0;

@@ -29,7 +29,7 @@ static parts divide(lowering *l, parts a, parts b) {
 #undef SMITH
 }
 
-static parts apply(lowering *l, op_code op, const parts *arguments) {
+parts apply_complex(lowering *l, op_code op, const parts *arguments) {
     const parts a = arguments[0], *b = &arguments[1];
     const parts one = {expr_number(l->pool, a.real->type, 1),
                        expr_number(l->pool, a.real->type, 0)};
@@ -67,20 +67,21 @@ static parts apply(lowering *l, op_code op, const parts *arguments) {
     REFUSE(l, WICK_UNSUPPORTED, "it is not supported for complex numbers");
 }
 
-void apply_complex(lowering *l, op_code op, const parts *arguments, value *result) {
-    result->data = apply(l, op, arguments);
-    if (!result->data.imaginary) result->dtype = dtype_real_part(result->dtype);
-}
-
 static parts part_of(lowering *l, op_code op, parts whole) {
     if (op == OP_real || op == OP_imag)
         return real_parts(op == OP_real ? whole.real : whole.imaginary);
     return (parts){whole.real, apply1(l, PRIM_neg, whole.imaginary)};
 }
 
-static value *taken_from(lowering *l, value *input, dtype type) {
-    value *result = pointwise_result(l, type, &input, 1);
+value *lower_complex_part(lowering *l) {
+    value *input = numeric_operand(l, "input");
+    if (!is_complex(input->dtype)) {
+        if (l->op == OP_imag) REFUSE(l, WICK_INVALID, "'input' must be complex");
+        return input;
+    }
+    value *result = pointwise_result(l, input->dtype, &input, 1);
     result->data = part_of(l, l->op, input->data);
+    if (!result->data.imaginary) result->dtype = dtype_real_part(input->dtype);
     result->is_view_in_eager = l->op != OP_conj_physical && input->kind == VALUE_TENSOR;
     if (result->is_view_in_eager)
         *ARENA_PUSH(l->memory, l->complex_views, l->complex_view_count) =
@@ -102,20 +103,6 @@ void retake_complex_views(lowering *l) {
         update_in_place(l, each->view, &fresh);
         each->view->is_view_in_eager = true;
     }
-}
-
-value *lower_conj(lowering *l) {
-    value *input = numeric_operand(l, "input");
-    return is_complex(input->dtype) ? taken_from(l, input, input->dtype) : input;
-}
-
-value *lower_complex_part(lowering *l) {
-    value *input = numeric_operand(l, "input");
-    if (!is_complex(input->dtype)) {
-        if (l->op == OP_imag) REFUSE(l, WICK_INVALID, "'input' must be complex");
-        return input;
-    }
-    return taken_from(l, input, dtype_real_part(input->dtype));
 }
 
 value *lower_complex(lowering *l) {

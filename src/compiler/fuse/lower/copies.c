@@ -1,8 +1,8 @@
 // Casts, copies and updates.
 #include "compiler/fuse/lower/lower.h"
 
-static int format_operand(lowering *l, const value *input, int fallback) {
-    if (operand(l, "memory_format")->kind == VALUE_NONE) return fallback;
+static int format_operand(lowering *l, const value *input, int if_none) {
+    if (operand(l, "memory_format")->kind == VALUE_NONE) return if_none;
     const int64_t format = integer_operand(l, "memory_format");
     if (format < FORMAT_CONTIGUOUS || format > FORMAT_CHANNELS_LAST_3D)
         REFUSE(l, WICK_INVALID, "'memory_format' is not one of PyTorch's");

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-value *blank_tensor(lowering *l, dtype fallback) {
+value *blank_tensor(lowering *l, dtype if_none) {
     if (op_find_parameter(l->op, "input", strlen("input")) >= 0) {
         const value *like = tensor_operand(l, "input");
         value *result = new_tensor(l, dtype_operand(l, like->dtype), &like->shape, (parts){0});
@@ -12,7 +12,7 @@ value *blank_tensor(lowering *l, dtype fallback) {
     }
     shape size = {0};
     if (l->op != OP_scalar_tensor) size.rank = integers_operand(l, "size", size.size);
-    return new_tensor(l, dtype_operand(l, fallback), &size, (parts){0});
+    return new_tensor(l, dtype_operand(l, if_none), &size, (parts){0});
 }
 
 value *lower_full(lowering *l) {

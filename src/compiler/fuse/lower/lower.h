@@ -41,7 +41,7 @@ typedef struct value {
     // A view is taken again when it is next used after an update of its base.
     struct value *parent;
     int version; // The updates of the base that `data` has seen.
-    dims window;
+    dims window; // Its strides over the parent's row-major index.
     int64_t window_offset;
 
     const char *string;
@@ -71,10 +71,7 @@ typedef struct lowering {
     complex_view *complex_views;
     size_t complex_view_count;
     int random_ops;
-    int steps_followed;        // By gathers.
-    host_value *static_values; // By expression id, where `static_known` is set.
-    bool *static_known;
-    size_t static_capacity;
+    int steps_followed; // By gathers.
 
     // The operator in hand. New values take the last two fields.
     const graph_node *node;
@@ -97,6 +94,8 @@ typedef struct lowering {
 
 // Gives every node its value. decompose.c then collects the outputs.
 lowering *lower_graph(arena *memory, const signature *call);
+// Makes `node` the operator in hand.
+void make_current(lowering *l, const graph_node *node);
 
 // ---- operands.c: the operands of the operator in hand, by their names in its signature ----
 
@@ -111,11 +110,13 @@ void require_real_floats(lowering *l, dtype type);
 // These are in the compute type of `type`. The first must have the shape exactly, or is NULL.
 expr *optional_tensor(lowering *l, const char *name, dtype type, const shape *expected);
 expr *coefficient(lowering *l, const char *name, dtype type, const shape *target);
+expr *coefficient_or(lowering *l, const char *name, dtype type, const shape *target,
+                     double if_none);
 // A tensor with as many elements as `like`, in any shape.
 expr *reshaped_tensor(lowering *l, const char *name, dtype type, const shape *like);
 
 // These fix the value in the plan. A scalar argument that it depends on is pinned.
-host_value static_value(lowering *l, const expr *of);
+host_value static_value(lowering *l, expr *of);
 int64_t static_integer(lowering *l, const value *given, const char *name);
 double static_real(lowering *l, const value *given, const char *name);
 int64_t integer_operand(lowering *l, const char *name);
@@ -126,7 +127,7 @@ int checked_axis(lowering *l, int64_t axis, int rank);
 int integers_operand(lowering *l, const char *name, int64_t *out_items);
 // Sets `out_named` for each axis in `dim`, and gives how many there are.
 int axes_operand(lowering *l, int rank, bool *out_named);
-dtype dtype_operand(lowering *l, dtype fallback);
+dtype dtype_operand(lowering *l, dtype if_none);
 
 // ---- values.c ----
 
@@ -134,12 +135,6 @@ value *new_value(lowering *l, value_kind kind);
 value *new_number(lowering *l, dtype type, parts data);
 value *new_tensor(lowering *l, dtype type, const shape *of, parts data); // Contiguous.
 value *new_list(lowering *l, value *const *items, int count);
-// `window` has the strides of the view over the parent's row-major index; `strides` and `offset`
-// are the view's in eager's storage.
-value *new_view(lowering *l, value *parent, const shape *of, const int64_t *window,
-                int64_t window_offset, const int64_t *strides, int64_t offset);
-// Brings a view up to date with its base. Any other value is left as it is.
-void refresh_view(lowering *l, value *view);
 void update_in_place(lowering *l, value *target, const value *source);
 
 dtype result_dtype(value *const *operands, int count); // torch.result_type
@@ -160,6 +155,10 @@ static inline parts real_parts(expr *real) {
 
 static inline bool is_complex(dtype type) {
     return dtypes[type].kind == WICK_COMPLEX;
+}
+
+static inline bool is_string(const value *given, const char *text) {
+    return given->kind == VALUE_STRING && strcmp(given->string, text) == 0;
 }
 
 static inline expr *apply1(lowering *l, primitive op, expr *a) {
@@ -225,12 +224,13 @@ expr *concatenated(lowering *l, expr **pieces, const int64_t *sizes, int count, 
                    int axis);
 
 // A tensor with no data yet, like `input` if the operator has one, or else of `size`.
-value *blank_tensor(lowering *l, dtype fallback);
+value *blank_tensor(lowering *l, dtype if_none);
 
 value *apply_pointwise(lowering *l, op_code op, value *const *operands);
-// Fills in the data of `result`, and its dtype where that is real.
-void apply_complex(lowering *l, op_code op, const parts *arguments, value *result);
+parts apply_complex(lowering *l, op_code op, const parts *arguments);
 
+// Brings a view up to date with its base. Any other value is left as it is.
+void refresh_view(lowering *l, value *view);
 void retake_complex_views(lowering *l);
 
 // The axes of a reduction.

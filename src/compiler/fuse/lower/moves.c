@@ -1,14 +1,18 @@
 // Halves that are only moved travel as integers. A trip through float32 would change their NaNs.
 #include "compiler/fuse/lower/lower.h"
 
+typedef struct usage {
+    bool is_read, is_computed_on;
+    bool is_moved; // Some of its elements come straight from memory.
+    expr *bits;
+    const expr *reader; // In find_bits: what waits for these bits.
+} usage;
+
 typedef struct mover {
     lowering *l;
     dtype half;
     primitive round, to_bits;
-    // The rest is by id, for the expressions that were there at the start.
-    bool *is_read, *is_computed_on;
-    bool *is_moved; // Some of its elements come straight from memory.
-    expr **bits;
+    usage *by_id; // For the expressions that were there at the start.
 } mover;
 
 static bool is_primitive(const expr *candidate, primitive op) {
@@ -24,8 +28,8 @@ static int first_passed(const mover *m, const expr *of) {
 // Whether a `select` should pass on the bits of `a`. If `b` is computed and `a` is also used in
 // arithmetic, it would have to be loaded twice, as floats and as bits.
 static bool is_moved_choice(const mover *m, const expr *a, const expr *b) {
-    if (!m->is_moved[a->id]) return false;
-    return b->on_host || m->is_moved[b->id] || !m->is_computed_on[a->id];
+    if (!m->by_id[a->id].is_moved) return false;
+    return b->on_host || m->by_id[b->id].is_moved || !m->by_id[a->id].is_computed_on;
 }
 
 static bool is_moved(const mover *m, const expr *of) {
@@ -35,36 +39,26 @@ static bool is_moved(const mover *m, const expr *of) {
                is_moved_choice(m, of->operands[2], of->operands[1]);
     bool found = false;
     for (int i = first_passed(m, of); i < of->operand_count; i++)
-        found |= m->is_moved[of->operands[i]->id];
+        found |= m->by_id[of->operands[i]->id].is_moved;
     return found;
 }
 
-static mover *mover_create(lowering *l, dtype half) {
-    const bool is_f16 = half == DTYPE_F16;
-    const size_t count = l->pool->count;
-    mover *m = ARENA_NEW(l->memory, mover, 1);
-    *m = (mover){.l = l,
-                 .half = half,
-                 .round = is_f16 ? PRIM_round_f16 : PRIM_round_bf16,
-                 .to_bits = is_f16 ? PRIM_bits_f16 : PRIM_bits_bf16,
-                 .is_read = ARENA_NEW(l->memory, bool, count),
-                 .is_computed_on = ARENA_NEW(l->memory, bool, count),
-                 .is_moved = ARENA_NEW(l->memory, bool, count),
-                 .bits = ARENA_NEW(l->memory, expr *, count)};
-    for (size_t id = 0; id < count; id++) {
-        const expr *reader = l->pool->all[id];
+static void find_usage(mover *m) {
+    const expr_pool *pool = m->l->pool;
+    m->by_id = ARENA_NEW(m->l->memory, usage, pool->count);
+    for (size_t id = 0; id < pool->count; id++) {
+        const expr *reader = pool->all[id];
         for (int i = 0; i < reader->operand_count; i++) {
-            m->is_read[reader->operands[i]->id] = true;
-            m->is_computed_on[reader->operands[i]->id] |=
-                i < first_passed(m, reader) || reader->kind == EXPR_GATHER;
+            usage *operand = &m->by_id[reader->operands[i]->id];
+            operand->is_read = true;
+            operand->is_computed_on |= i < first_passed(m, reader) || reader->kind == EXPR_GATHER;
         }
     }
-    for (size_t id = 0; id < count; id++) m->is_moved[id] = is_moved(m, l->pool->all[id]);
-    return m;
+    for (size_t id = 0; id < pool->count; id++) m->by_id[id].is_moved = is_moved(m, pool->all[id]);
 }
 
 static expr *bits_of(const mover *m, expr *source) {
-    if (m->is_moved[source->id]) return m->bits[source->id];
+    if (m->by_id[source->id].is_moved) return m->by_id[source->id].bits;
     if (is_primitive(source, m->round)) source = source->operands[0];
     return apply1(m->l, m->to_bits, source);
 }
@@ -80,37 +74,41 @@ static expr *as_bits(const mover *m, const expr *moved) {
     return expr_intern(m->l->pool, made);
 }
 
-// With a stack of its own, since a chain of views can be thousands long.
-static expr *find_bits(const mover *m, const expr *top) {
-    const expr **stack = NULL;
-    size_t depth = 0, capacity = 0;
-    for (const expr *next = top; next;) {
-        const expr *missing = NULL;
-        for (int i = first_passed(m, next); i < next->operand_count && !missing; i++)
-            if (m->is_moved[next->operands[i]->id] && !m->bits[next->operands[i]->id])
-                missing = next->operands[i];
-        if (missing) {
-            if (depth == capacity) (void)ARENA_PUSH(m->l->memory, stack, capacity);
-            stack[depth++] = next;
-            next = missing;
-        } else {
-            m->bits[next->id] = as_bits(m, next);
-            next = depth ? stack[--depth] : NULL;
-        }
+// The first operand whose bits are needed for those of `moved`, and are not known yet. Or NULL.
+static const expr *first_missing(const mover *m, const expr *moved) {
+    for (int i = first_passed(m, moved); i < moved->operand_count; i++) {
+        const usage *operand = &m->by_id[moved->operands[i]->id];
+        if (operand->is_moved && !operand->bits) return moved->operands[i];
     }
-    return m->bits[top->id];
+    return NULL;
+}
+
+// Depth first, but without recursion, since a chain of views can be thousands long.
+static expr *find_bits(const mover *m, const expr *top) {
+    for (const expr *next = top; !m->by_id[top->id].bits;) {
+        const expr *missing = first_missing(m, next);
+        if (missing)
+            m->by_id[missing->id].reader = next;
+        else
+            m->by_id[next->id].bits = as_bits(m, next);
+        next = missing ? missing : m->by_id[next->id].reader;
+    }
+    return m->by_id[top->id].bits;
 }
 
 void prepare_halves(lowering *l, dtype half) {
-    const mover *m = NULL;
+    mover m = {.l = l,
+               .half = half,
+               .round = half == DTYPE_F16 ? PRIM_round_f16 : PRIM_round_bf16,
+               .to_bits = half == DTYPE_F16 ? PRIM_bits_f16 : PRIM_bits_bf16};
     for (output *each = l->out->outputs; each < l->out->outputs + l->out->output_count; each++) {
         if (each->storage != half) continue;
-        if (!m) m = mover_create(l, half);
+        if (!m.by_id) find_usage(&m);
         const expr *value = each->value;
-        if (m->is_moved[value->id]) {
-            each->value = find_bits(m, value);
+        if (m.by_id[value->id].is_moved) {
+            each->value = find_bits(&m, value);
             each->storage = DTYPE_I16;
-        } else if (is_primitive(value, m->round) && !m->is_read[value->id]) {
+        } else if (is_primitive(value, m.round) && !m.by_id[value->id].is_read) {
             each->value = value->operands[0]; // The store rounds.
         }
     }

@@ -90,9 +90,8 @@ value *lower_rms_norm(lowering *l) {
     const scope over = trailing_scope(l, input, &trailing);
     const shape rows = scope_result(&over, true);
     expr *x = input->data.real;
-    expr *eps = operand(l, "eps")->kind == VALUE_NONE
-                    ? expr_number(l->pool, x->type, x->type == TYPE_F32 ? FLT_EPSILON : DBL_EPSILON)
-                    : coefficient(l, "eps", input->dtype, &rows);
+    const double epsilon = x->type == TYPE_F32 ? FLT_EPSILON : DBL_EPSILON;
+    expr *eps = coefficient_or(l, "eps", input->dtype, &rows, epsilon);
     expr *scale = RECIPE(l, "rsqrt(x + y)", reduce_mean(l, apply2(l, PRIM_mul, x, x), &over), eps);
     value *result = affine(l, input, apply2(l, PRIM_mul, x, spread(l, scale, &over)), &trailing);
     if (l->call->target->eager.rms_norm_keeps_format)

@@ -4,14 +4,10 @@
 
 enum { STATIC_MAX_DEPTH = 500 };
 
-static const char *describe(const value *given) {
-    static const char *const kinds[] = {"None", "a number", "a tensor", "a string", "a list"};
-    return kinds[given->kind];
-}
-
 static _Noreturn void refuse_kind(lowering *l, const value *given, const char *name,
                                   const char *wanted) {
-    REFUSE(l, WICK_INVALID, "'%s' must be %s, but is %s", name, wanted, describe(given));
+    static const char *const kinds[] = {"None", "a number", "a tensor", "a string", "a list"};
+    REFUSE(l, WICK_INVALID, "'%s' must be %s, but is %s", name, wanted, kinds[given->kind]);
 }
 
 void refuse_shape(lowering *l, const value *given, const char *name, const shape *wanted) {
@@ -58,34 +54,35 @@ expr *coefficient(lowering *l, const char *name, dtype type, const shape *target
     return broadcast(l, numeric_operand(l, name), type, target).real;
 }
 
+expr *coefficient_or(lowering *l, const char *name, dtype type, const shape *target,
+                     double if_none) {
+    if (operand(l, name)->kind != VALUE_NONE) return coefficient(l, name, type, target);
+    return expr_number(l->pool, type_of_dtype(type), if_none);
+}
+
 void require_real_floats(lowering *l, dtype type) {
     if (dtypes[type].kind != WICK_FLOAT)
         REFUSE(l, WICK_INVALID, "it needs real floats, but got %s", dtypes[type].name);
 }
 
-static host_value evaluate(lowering *l, const expr *of, int depth) {
+static host_value evaluate(lowering *l, expr *of, int depth) {
     if (of->kind == EXPR_SCALAR) {
         l->out->pinned[of->index] = true;
         return scalar_part(&l->call->arguments[of->index].scalar, of->part);
     }
     if (of->kind != EXPR_PRIMITIVE) return of->value;
-    if (l->static_known[of->id]) return l->static_values[of->id];
+    if (of->is_evaluated) return of->evaluated;
     if (depth == STATIC_MAX_DEPTH)
         REFUSE(l, WICK_LIMIT, "a size or axis takes at most %d steps to compute", STATIC_MAX_DEPTH);
     host_value operands[3] = {0};
     for (int i = 0; i < of->operand_count; i++)
         operands[i] = evaluate(l, of->operands[i], depth + 1);
-    l->static_known[of->id] = true;
-    return l->static_values[of->id] =
-               primitive_evaluate(of->op, of->operands[of->operand_count - 1]->type, operands);
+    of->evaluated = primitive_evaluate(of->op, of->operands[of->operand_count - 1]->type, operands);
+    of->is_evaluated = true;
+    return of->evaluated;
 }
 
-host_value static_value(lowering *l, const expr *of) {
-    if (of->kind == EXPR_PRIMITIVE && l->static_capacity < l->pool->count) {
-        l->static_capacity = 2 * l->pool->count;
-        l->static_values = ARENA_NEW(l->memory, host_value, l->static_capacity);
-        l->static_known = ARENA_NEW(l->memory, bool, l->static_capacity);
-    }
+host_value static_value(lowering *l, expr *of) {
     return evaluate(l, of, 0);
 }
 
@@ -147,9 +144,9 @@ int axes_operand(lowering *l, int rank, bool *out_named) {
     return count;
 }
 
-dtype dtype_operand(lowering *l, dtype fallback) {
+dtype dtype_operand(lowering *l, dtype if_none) {
     const value *given = operand(l, "dtype");
-    if (given->kind == VALUE_NONE) return fallback;
+    if (given->kind == VALUE_NONE) return if_none;
     if (given->kind == VALUE_TENSOR) return given->dtype;
     const int64_t number = static_integer(l, given, "dtype");
     const dtype type = dtype_from_scalar_type(number);

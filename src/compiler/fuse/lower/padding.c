@@ -2,13 +2,13 @@
 #include "compiler/fuse/lower/lower.h"
 
 // A tensor's data, with one axis in hand.
-typedef struct slab {
+typedef struct block {
     expr *data;
     shape shape;
     int axis;
-} slab;
+} block;
 
-static slab part_of(lowering *l, slab whole, int64_t start, int64_t count) {
+static block part_of(lowering *l, block whole, int64_t start, int64_t count) {
     int64_t strides[WICK_MAX_RANK];
     strides_contiguous(&whole.shape, strides);
     whole.shape.size[whole.axis] = count;
@@ -17,7 +17,7 @@ static slab part_of(lowering *l, slab whole, int64_t start, int64_t count) {
     return whole;
 }
 
-static slab joined(lowering *l, slab before, slab middle, slab after) {
+static block joined(lowering *l, block before, block middle, block after) {
     const int axis = middle.axis;
     const int64_t sizes[] = {before.shape.size[axis], middle.shape.size[axis],
                              after.shape.size[axis]};
@@ -29,9 +29,9 @@ static slab joined(lowering *l, slab before, slab middle, slab after) {
 }
 
 // A negative width cuts off.
-static slab padded(lowering *l, slab inner, const int64_t widths[2], expr *fill) {
+static block padded(lowering *l, block inner, const int64_t widths[2], expr *fill) {
     const int64_t size = inner.shape.size[inner.axis];
-    slab sides[2] = {inner, inner};
+    block sides[2] = {inner, inner};
     for (int i = 0; i < 2; i++) {
         if (widths[i] < -size || widths[i] > SHAPE_MAX_LENGTH)
             REFUSE(l, WICK_INVALID, "a width in 'pad' does not fit the input");
@@ -53,7 +53,7 @@ value *lower_pad(lowering *l) {
     if (operand(l, "value")->kind != VALUE_NUMBER)
         REFUSE(l, WICK_INVALID, "'value' must be a number");
     expr *fill = narrowed(l, coefficient(l, "value", input->dtype, &(shape){0}), input->dtype);
-    slab whole = {input->data.real, input->shape, input->shape.rank};
+    block whole = {input->data.real, input->shape, input->shape.rank};
     bool grows = false;
     for (int i = 0; i < count; i += 2) {
         whole.axis--;
@@ -81,15 +81,15 @@ value *lower_scatter_slice(lowering *l) {
     result->data = input->data;
     if (shape_length(&place->shape) == 0) return result;
 
-    const slab whole = {input->data.real, input->shape, axis_operand(l, "dim", input->shape.rank)};
+    const block whole = {input->data.real, input->shape, axis_operand(l, "dim", input->shape.rank)};
     int64_t strides[WICK_MAX_RANK];
     strides_contiguous(&input->shape, strides);
     const int64_t start = place->window_offset / strides[whole.axis];
     const int64_t count = l->op == OP_select_scatter ? 1 : place->shape.size[whole.axis];
-    slab middle = whole;
+    block middle = whole;
     middle.data = cast(l, source, input->dtype).real;
     middle.shape.size[whole.axis] = count;
-    const slab rest =
+    const block rest =
         part_of(l, whole, start + count, input->shape.size[whole.axis] - start - count);
     result->data.real = joined(l, part_of(l, whole, 0, start), middle, rest).data;
     return result;

@@ -76,7 +76,7 @@ value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
     int promoted = 0;
     for (int i = 0; i < parameters->count; i++) {
         require_numeric(l, operands[i], parameters->parameters[i].name);
-        promoted += !parameters->parameters[i].fallback[0];
+        promoted += !parameters->parameters[i].default_value[0];
     }
     if (op == OP_threshold || op == OP_threshold_backward) promoted = op == OP_threshold ? 1 : 2;
     dtype type = working_dtype(l, rule, operands, promoted);
@@ -93,6 +93,7 @@ value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
 
     value *result = pointwise_result(l, rule == RULE_PREDICATE ? DTYPE_BOOL : type, operands,
                                      parameters->count);
+    // Eager computes rsub(a, b) as sub(b, a), so there `b` has most say in the strides.
     if (op == OP_rsub)
         result =
             pointwise_result(l, type, (value *const[]){operands[1], operands[0], operands[2]}, 3);
@@ -114,10 +115,9 @@ value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
         reals[i] = must_round_operands(op, type) ? narrowed(l, arguments[i].real, type)
                                                  : arguments[i].real;
     }
-    if (is_complex(type))
-        apply_complex(l, op, arguments, result);
-    else
-        result->data.real = recipe_of_op(l, op, type, reals);
+    result->data = is_complex(type) ? apply_complex(l, op, arguments)
+                                    : real_parts(recipe_of_op(l, op, type, reals));
+    if (!result->data.imaginary) result->dtype = dtype_real_part(result->dtype);
     if (rule != RULE_PREDICATE && rule != RULE_LOGICAL && dtypes[type].kind <= WICK_INT)
         result->data.real = narrowed(l, result->data.real, type);
     if (is_number)
@@ -125,16 +125,6 @@ value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
     else if (rounds_quotient(op))
         check_divisor(l, operands[1], type, result);
     return result;
-}
-
-static value *apply_to(lowering *l, op_code op, value *a, value *b) {
-    value *operands[OP_MAX_PARAMETERS] = {a, b};
-    for (int i = 2; i < OP_MAX_PARAMETERS; i++) operands[i] = new_value(l, VALUE_NONE);
-    return apply_pointwise(l, op, operands);
-}
-
-static bool is_string(const value *given, const char *text) {
-    return given->kind == VALUE_STRING && strcmp(given->string, text) == 0;
 }
 
 value *lower_div(lowering *l) {
@@ -168,8 +158,10 @@ value *lower_clamp(lowering *l) {
             result->data = converted(l, input, type);
         }
     }
-    if (low->kind != VALUE_NONE) result = apply_to(l, OP_clamp_min, result, low);
-    return high->kind == VALUE_NONE ? result : apply_to(l, OP_clamp_max, result, high);
+    if (low->kind != VALUE_NONE)
+        result = apply_pointwise(l, OP_clamp_min, (value *[]){result, low});
+    if (high->kind == VALUE_NONE) return result;
+    return apply_pointwise(l, OP_clamp_max, (value *[]){result, high});
 }
 
 // Eager makes a tensor of a number first, so -1e9 among float16 values is an infinity.
@@ -214,23 +206,16 @@ value *lower_masked_fill(lowering *l) {
     return result;
 }
 
-// A coefficient in the type of `like`, or `fallback` for None.
-static expr *optional_number(lowering *l, const char *name, const value *like, double fallback) {
-    if (operand(l, name)->kind != VALUE_NONE)
-        return coefficient(l, name, like->dtype, &like->shape);
-    return expr_number(l->pool, type_of_dtype(like->dtype), fallback);
-}
-
 value *lower_nan_to_num(lowering *l) {
     value *input = numeric_operand(l, "input");
     value *result = pointwise_result(l, input->dtype, &input, 1);
     result->data = input->data;
     if (dtypes[input->dtype].kind < WICK_FLOAT) return result;
 
-    const double top = dtype_largest(input->dtype);
-    expr *nan = optional_number(l, "nan", input, 0),
-         *high = optional_number(l, "posinf", input, top),
-         *low = optional_number(l, "neginf", input, -top);
+    const double top = dtypes[input->dtype].largest;
+    expr *nan = coefficient_or(l, "nan", input->dtype, &input->shape, 0);
+    expr *high = coefficient_or(l, "posinf", input->dtype, &input->shape, top);
+    expr *low = coefficient_or(l, "neginf", input->dtype, &input->shape, -top);
     expr **const both[] = {&result->data.real, &result->data.imaginary};
     // A half that has overflowed is still finite as a float, so it is rounded first.
     for (int i = 0; i < 2 && *both[i]; i++)
@@ -246,7 +231,7 @@ value *lower_logit(lowering *l) {
     value *result = pointwise_result(l, type, &input, 1);
     expr *x = converted(l, input, type).real;
     x = RECIPE(l, "y < 0 ? x : x < y ? y : x > 1 - y ? 1 - y : x", x,
-               optional_number(l, "eps", result, -1));
+               coefficient_or(l, "eps", type, &result->shape, -1));
     result->data.real = RECIPE(l, "log(x / (1 - x))", x);
     return result;
 }

@@ -54,7 +54,6 @@ static expr *random_words(lowering *l, int sequence, const shape *of) {
 
 value *lower_stochastic_round(lowering *l) {
     enum { BITS = 16, SHARERS = 64 / BITS }; // Neighbouring operators share the cost of a word.
-    l->per_position |= l->call->listed;
     const value *input = tensor_operand(l, "input");
     value *result = blank_tensor(l, input->dtype);
     const int number = l->random_ops++;
@@ -73,7 +72,6 @@ value *lower_stochastic_round(lowering *l) {
 }
 
 value *lower_random(lowering *l) {
-    l->per_position |= l->call->listed;
     value *result = blank_tensor(l, DTYPE_F32);
     if (dtypes[result->dtype].kind != WICK_FLOAT)
         REFUSE(l, WICK_UNSUPPORTED, "it makes only real floats, not %s",
@@ -97,7 +95,6 @@ value *lower_random(lowering *l) {
 }
 
 value *lower_dropout(lowering *l) {
-    l->per_position |= l->call->listed;
     const value *input = tensor_operand(l, "input");
     require_real_floats(l, input->dtype);
     const double p = static_real(l, operand(l, "p"), "p");
@@ -115,8 +112,9 @@ value *lower_dropout(lowering *l) {
         expr *odds = coefficient(l, "p", DTYPE_F64, &(shape){0}), *x = input->data.real;
         expr *least = RECIPE(l, "rint(x * y)", odds, expr_number(l->pool, TYPE_F64, 1 << BITS));
         expr *drawn = bit_field(l, random_words(l, sequence, &input->shape), 64 - BITS, BITS);
-        expr *kept = both[1]->data.real = apply2(l, PRIM_le, expr_cast(l->pool, least, TYPE_I32),
-                                                 expr_cast(l->pool, drawn, TYPE_I32));
+        expr *kept = apply2(l, PRIM_le, expr_cast(l->pool, least, TYPE_I32),
+                            expr_cast(l->pool, drawn, TYPE_I32));
+        both[1]->data.real = kept;
         expr *scale = expr_cast(l->pool, RECIPE(l, "x == 1 ? 0 : 1 / (1 - x)", odds), x->type);
         both[0]->data.real = RECIPE(l, "x * (y ? z : 0)", x, kept, scale);
     }

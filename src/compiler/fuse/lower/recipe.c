@@ -44,7 +44,9 @@ static char peek(reader *in) {
 }
 
 static bool accept(reader *in, char symbol) {
-    return peek(in) == symbol && in->at++;
+    if (peek(in) != symbol) return false;
+    in->at++;
+    return true;
 }
 
 static word read_word(reader *in) {

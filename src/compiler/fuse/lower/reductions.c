@@ -5,7 +5,7 @@
 
 scope scope_operand(lowering *l, const value *input) {
     scope over = scope_of_axes(&input->shape, 0, WICK_MAX_RANK);
-    over.whole_list = op_is_list_wide(l->op);
+    over.whole_list = op_has(l->op, TRAIT_LIST_WIDE);
     if (operand(l, "dim")->kind == VALUE_NONE) return over;
     bool named[WICK_MAX_RANK] = {0};
     // An empty list means every axis, except to `any` and `all`.
@@ -117,8 +117,7 @@ value *lower_any_or_all(lowering *l) {
 }
 
 static expr *norm_of(lowering *l, parts x, const value *order, const scope *over) {
-    const bool is_default = order->kind == VALUE_NONE ||
-                            (order->kind == VALUE_STRING && strcmp(order->string, "fro") == 0);
+    const bool is_default = order->kind == VALUE_NONE || is_string(order, "fro");
     const double p = is_default ? 2 : static_real(l, order, "the norm's order");
     const shape kept = scope_result(over, false);
     if (p == 2) {

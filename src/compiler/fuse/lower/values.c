@@ -41,38 +41,6 @@ value *new_list(lowering *l, value *const *items, int count) {
     return made;
 }
 
-static void take_view(lowering *l, value *view) {
-    const value *parent = view->parent;
-    view->data.real = expr_view(l->pool, parent->data.real, &view->window, view->window_offset);
-    if (parent->data.imaginary)
-        view->data.imaginary =
-            expr_view(l->pool, parent->data.imaginary, &view->window, view->window_offset);
-    view->per_position |= parent->per_position;
-    if (parent->epoch > view->epoch) view->epoch = parent->epoch;
-    view->version = parent->version;
-}
-
-void refresh_view(lowering *l, value *view) {
-    value **stale = NULL;
-    size_t count = 0;
-    for (; view->version != view->base->version; view = view->parent)
-        *ARENA_PUSH(l->memory, stale, count) = view;
-    while (count > 0) take_view(l, stale[--count]);
-}
-
-value *new_view(lowering *l, value *parent, const shape *of, const int64_t *window,
-                int64_t window_offset, const int64_t *strides, int64_t offset) {
-    value *view = new_tensor(l, parent->dtype, of, real_parts(NULL));
-    memcpy(view->strides, strides, of->rank * sizeof *strides);
-    view->offset = offset;
-    view->base = parent->base;
-    view->parent = parent;
-    view->window = dims_merged(of->rank, of->size, window);
-    view->window_offset = window_offset;
-    take_view(l, view);
-    return view;
-}
-
 void update_in_place(lowering *l, value *target, const value *source) {
     if (target->base != target || target->is_view_in_eager)
         REFUSE(l, WICK_UNSUPPORTED, "a view cannot be updated in place; pass it as an input");

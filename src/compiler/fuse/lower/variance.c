@@ -2,17 +2,13 @@
 // of plain squares would cancel.
 #include "compiler/fuse/lower/lower.h"
 
-static expr *number_like(lowering *l, const expr *model, double number) {
-    return expr_number(l->pool, model->type, number);
-}
-
 // Where eager accumulates float32 in double precision, nothing overflows or underflows
 // before the result does. Scaling by a power of two gives that range, and changes no other bit.
 // Every position of a list must make the same totals, so there the dtype has no say.
 static bool is_scaled(const lowering *l, const value *input) {
     const dtype type = dtype_real_part(input->dtype);
     return l->call->target->eager.variance_in_double &&
-           (type == DTYPE_F32 || type == DTYPE_BF16 || op_is_list_wide(l->op) ||
+           (type == DTYPE_F32 || type == DTYPE_BF16 || op_has(l->op, TRAIT_LIST_WIDE) ||
             l->call->across_ranks);
 }
 
@@ -20,19 +16,16 @@ static bool is_scaled(const lowering *l, const value *input) {
 static expr *scale_of(lowering *l, parts x, const scope *over) {
     expr *size = RECIPE(l, x.imaginary ? "abs(x) + abs(y)" : "abs(x)", x.real, x.imaginary);
     return RECIPE(l, "1 / min(max(binade(x), y), 1 / y)", reduce(l, size, over, WICK_SUM),
-                  number_like(l, size, 0x1p-126));
-}
-
-// If the sum overflows, another of smaller terms stands in. That one would lose tiny values.
-static expr *mean_in_range(lowering *l, expr *x, const scope *over) {
-    expr *shrink = number_like(l, x, 0x1p-32);
-    expr *plain = reduce_mean(l, x, over),
-         *shrunk = reduce_mean(l, apply2(l, PRIM_mul, x, shrink), over);
-    return RECIPE(l, "abs(x) < inf ? x : y / z", plain, shrunk, shrink);
+                  expr_number(l->pool, size->type, 0x1p-126));
 }
 
 static expr *mean_of(lowering *l, expr *x, const scope *over, bool scaled) {
-    return !x ? NULL : scaled ? mean_in_range(l, x, over) : reduce_mean(l, x, over);
+    if (!scaled) return reduce_mean(l, x, over);
+    // If the sum overflows, another of smaller terms stands in. That one would lose tiny values.
+    expr *shrink = expr_number(l->pool, x->type, 0x1p-32);
+    expr *plain = reduce_mean(l, x, over);
+    expr *shrunk = reduce_mean(l, apply2(l, PRIM_mul, x, shrink), over);
+    return RECIPE(l, "abs(x) < inf ? x : y / z", plain, shrunk, shrink);
 }
 
 static expr *squared_deviation(lowering *l, expr *x, expr *mean, expr *scale, const scope *over) {
@@ -44,9 +37,7 @@ static expr *squared_deviation(lowering *l, expr *x, expr *mean, expr *scale, co
 static expr *degrees_of_freedom(lowering *l, dtype type, expr *count, const scope *over) {
     // `unbiased` is a correction of 1 or 0.
     const char *name = operand(l, "correction")->kind == VALUE_NONE ? "unbiased" : "correction";
-    expr *correction = operand(l, name)->kind == VALUE_NONE
-                           ? number_like(l, count, 1)
-                           : coefficient(l, name, type, &(shape){0});
+    expr *correction = coefficient_or(l, name, type, &(shape){0}, 1);
     const shape kept = scope_result(over, false);
     return stretched(l, RECIPE(l, "max(x - y, 0)", count, correction), &(shape){0}, &kept);
 }
@@ -56,7 +47,8 @@ value *lower_variance(lowering *l) {
     require_floating(l, input->dtype);
     // In var(x, False), the flag is `unbiased`.
     value *second = l->operands[1];
-    if (!op_is_list_wide(l->op) && second->kind == VALUE_NUMBER && second->dtype == DTYPE_BOOL) {
+    if (!op_has(l->op, TRAIT_LIST_WIDE) && second->kind == VALUE_NUMBER &&
+        second->dtype == DTYPE_BOOL) {
         l->operands[1] = l->operands[2];
         l->operands[2] = second;
     }
@@ -65,7 +57,7 @@ value *lower_variance(lowering *l) {
     const parts x = input->data;
     const bool scaled = is_scaled(l, input);
     parts mean = real_parts(mean_of(l, x.real, &over, scaled));
-    mean.imaginary = mean_of(l, x.imaginary, &over, scaled);
+    if (x.imaginary) mean.imaginary = mean_of(l, x.imaginary, &over, scaled);
     expr *scale = scaled ? scale_of(l, x, &over) : NULL;
     expr *count = scope_count(l, &over, x.real->type);
     expr *square = squared_deviation(l, x.real, mean.real, scale, &over);

@@ -19,9 +19,35 @@ static draft draft_of(value *parent) {
     return view;
 }
 
+static void take_view(lowering *l, value *view) {
+    const value *parent = view->parent;
+    view->data.real = expr_view(l->pool, parent->data.real, &view->window, view->window_offset);
+    if (parent->data.imaginary)
+        view->data.imaginary =
+            expr_view(l->pool, parent->data.imaginary, &view->window, view->window_offset);
+    view->per_position |= parent->per_position;
+    if (parent->epoch > view->epoch) view->epoch = parent->epoch;
+    view->version = parent->version;
+}
+
+void refresh_view(lowering *l, value *view) {
+    value **stale = NULL;
+    size_t count = 0;
+    for (; view->version != view->base->version; view = view->parent)
+        *ARENA_PUSH(l->memory, stale, count) = view;
+    while (count > 0) take_view(l, stale[--count]);
+}
+
 static value *finish(lowering *l, const draft *view) {
-    return new_view(l, view->parent, &view->shape, view->strides[INDEX], view->offset[INDEX],
-                    view->strides[STORAGE], view->offset[STORAGE]);
+    value *made = new_tensor(l, view->parent->dtype, &view->shape, (parts){0});
+    memcpy(made->strides, view->strides[STORAGE], made->shape.rank * sizeof *made->strides);
+    made->offset = view->offset[STORAGE];
+    made->base = view->parent->base;
+    made->parent = view->parent;
+    made->window = dims_merged(made->shape.rank, made->shape.size, view->strides[INDEX]);
+    made->window_offset = view->offset[INDEX];
+    take_view(l, made);
+    return made;
 }
 
 static void copy_axis(draft *to, int to_axis, const draft *from, int from_axis) {
@@ -165,10 +191,8 @@ value *lower_permute(lowering *l) {
 
 value *lower_transpose(lowering *l) {
     const draft whole = draft_of(tensor_operand(l, "input"));
-    const int rank = whole.shape.rank;
-    if (l->op == OP_t && rank > 2) REFUSE(l, WICK_INVALID, "'input' has more than 2 dimensions");
-    const int a = l->op == OP_t ? 0 : axis_operand(l, "dim0", rank);
-    const int b = l->op == OP_t ? rank == 2 : axis_operand(l, "dim1", rank);
+    const int a = axis_operand(l, "dim0", whole.shape.rank);
+    const int b = axis_operand(l, "dim1", whole.shape.rank);
     draft view = whole;
     copy_axis(&view, a, &whole, b);
     copy_axis(&view, b, &whole, a);
@@ -177,14 +201,15 @@ value *lower_transpose(lowering *l) {
 
 value *lower_reverse_axes(lowering *l) {
     const draft whole = draft_of(tensor_operand(l, "input"));
+    const int rank = whole.shape.rank;
+    if (l->op == OP_t && rank > 2) REFUSE(l, WICK_INVALID, "'input' has more than 2 dimensions");
     draft view = whole;
-    for (int d = 0; d < whole.shape.rank; d++)
-        copy_axis(&view, d, &whole, whole.shape.rank - 1 - d);
+    for (int d = 0; d < rank; d++) copy_axis(&view, d, &whole, rank - 1 - d);
     return finish(l, &view);
 }
 
-static int64_t slice_bound(lowering *l, const value *given, int64_t size, int64_t fallback) {
-    if (given->kind == VALUE_NONE) return fallback;
+static int64_t slice_bound(lowering *l, const value *given, int64_t size, int64_t if_none) {
+    if (given->kind == VALUE_NONE) return if_none;
     const int64_t bound = static_integer(l, given, "a slice's bound");
     return bound < 0 ? max_i64(bound + size, 0) : min_i64(bound, size);
 }
@@ -249,7 +274,7 @@ static value *subscripted(lowering *l, value *input, value *const *indices, int 
         const value *index = indices[i];
         if (index->kind == VALUE_NONE) {
             insert_axis(l, &view, axis++);
-        } else if (index->kind == VALUE_STRING && strcmp(index->string, "...") == 0) {
+        } else if (is_string(index, "...")) {
             axis += spare_axes;
             spare_axes = 0;
         } else if (index->kind == VALUE_LIST && index->item_count == 3 && l->op == OP_subscript) {
@@ -294,20 +319,6 @@ value *lower_check_length(lowering *l) {
     return new_value(l, VALUE_NONE);
 }
 
-value *lower_unbind(lowering *l) {
-    const draft whole = draft_of(tensor_operand(l, "input"));
-    const int axis = existing_axis(l, whole.parent);
-    const int64_t count = whole.shape.size[axis];
-    if (count > GRAPH_MAX_LIST) REFUSE(l, WICK_LIMIT, "at most %d pieces", GRAPH_MAX_LIST);
-    value **pieces = ARENA_NEW(l->memory, value *, count);
-    for (int64_t i = 0; i < count; i++) {
-        draft view = whole;
-        select_axis(l, &view, axis, i);
-        pieces[i] = finish(l, &view);
-    }
-    return new_list(l, pieces, (int)count);
-}
-
 // Fills the lengths of the pieces, and gives their count.
 static int piece_lengths(lowering *l, int64_t size, int64_t *lengths) {
     const value *given = l->operands[1];
@@ -320,11 +331,13 @@ static int piece_lengths(lowering *l, int64_t size, int64_t *lengths) {
         if (left != 0) REFUSE(l, WICK_INVALID, "the sections must add up to %" PRId64, size);
         return given->item_count;
     }
-    const int64_t number = static_integer(l, given, l->op == OP_chunk ? "chunks" : "split_size");
+    const char *name = l->op == OP_chunk ? "chunks" : "split_size";
+    const int64_t number = l->op == OP_unbind ? 1 : static_integer(l, given, name);
     if (number <= 0) REFUSE(l, WICK_INVALID, "the count or size of the pieces must be positive");
     const int64_t bounded = min_i64(number, max_i64(size, 1));
     const int64_t length = l->op == OP_chunk ? divide_up(size, bounded) : bounded;
-    const int64_t count = size ? divide_up(size, length) : l->op == OP_chunk ? number : 1;
+    const int64_t count_if_empty = l->op == OP_chunk ? number : l->op == OP_split ? 1 : 0;
+    const int64_t count = size ? divide_up(size, length) : count_if_empty;
     if (count > GRAPH_MAX_LIST) REFUSE(l, WICK_LIMIT, "at most %d pieces", GRAPH_MAX_LIST);
     for (int i = 0; i < count; i++) lengths[i] = min_i64(length, max_i64(size - i * length, 0));
     return (int)count;
@@ -339,6 +352,7 @@ value *lower_split(lowering *l) {
     for (int i = 0; i < count; start += lengths[i++]) {
         draft view = whole;
         restrict_axis(&view, axis, start, lengths[i], 1);
+        if (l->op == OP_unbind) remove_axis(&view, axis);
         pieces[i] = finish(l, &view);
     }
     return new_list(l, pieces, count);

@@ -114,9 +114,9 @@ static void print_call(text *out, const wick_graph *graph, const graph_node *nod
     const char *separator = "";
     text_print(out, "%s%s(", ops[node->op].name, node->in_place ? "_" : "");
     for (int i = 0; i < node->operand_count; i++) {
-        if (is_default(&graph->nodes[node->operands[i]], parameters[i].fallback)) continue;
+        if (is_default(&graph->nodes[node->operands[i]], parameters[i].default_value)) continue;
         text_print(out, "%s", separator);
-        if (parameters[i].fallback[0]) text_print(out, "%s=", parameters[i].name);
+        if (parameters[i].default_value[0]) text_print(out, "%s=", parameters[i].name);
         print_value(out, graph, node->operands[i]);
         separator = ", ";
     }

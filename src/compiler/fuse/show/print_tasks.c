@@ -6,6 +6,14 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+static const struct {
+    const char *name, *text;
+} temporary_reasons[] = {[NOT_STORED] = {"none", "it is computed where it is read"},
+#define X(identifier, name, text) [STORED_##identifier] = {name, text},
+                         TEMPORARY_REASONS(X)
+#undef X
+};
+
 typedef struct printer {
     text *out;
     const signature *call;
