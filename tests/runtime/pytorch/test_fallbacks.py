@@ -134,6 +134,10 @@ def test_a_softmax_stays_one_softmax(logged):
     assert block.count("aten::softmax") == 1 and "aten::exp" not in block
 
 
+def test_a_variance_keeps_an_axis_that_follows_its_flag(logged):
+    assert_round_trip(logged, "return x.var(False, 1)", {"x": sample((3, 5))})
+
+
 def test_numbers_that_have_no_literal(logged):
     formula = "return where(x > 0, x, nan), x.clamp(max=inf), x.masked_fill(x < 0, -inf), x * 1e-30"
     formula += ", x * (1 - 2j), x.double() * 1e-320 * 1e300"

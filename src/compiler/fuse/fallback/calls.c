@@ -146,11 +146,8 @@ static const char *call_for(printer *p, const value *result) {
 static void normalise_operands(lowering *l) {
     value **given = l->operands;
     if (l->op == OP_var || l->op == OP_std || l->op == OP_var_mean) {
-        enum { DIM = 1, UNBIASED, CORRECTION = 4 };
-        if (given[DIM]->kind == VALUE_NUMBER && given[DIM]->dtype == DTYPE_BOOL) {
-            given[UNBIASED] = given[DIM];
-            given[DIM] = new_value(l, VALUE_NONE);
-        }
+        enum { UNBIASED = 2, CORRECTION = 4 };
+        place_unbiased_flag(l);
         if (given[CORRECTION]->kind == VALUE_NONE) given[CORRECTION] = given[UNBIASED];
     }
     const bool is_norm = l->op == OP_norm || l->op == OP_vector_norm || l->op == OP_total_norm;

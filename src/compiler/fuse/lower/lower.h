@@ -257,6 +257,8 @@ expr *spread(lowering *l, expr *reduced, const scope *over);
 // Makes a total of the greatest `fault`, which fails the call if it is above 0: see fault.h.
 void add_check(lowering *l, expr *fault, int64_t length);
 
+// In var(x, False), the flag is `unbiased`, though it stands where `dim` does. This swaps the two.
+void place_unbiased_flag(lowering *l);
 void validate_numbers(lowering *l, const value *result);
 bool *find_stored_nodes(arena *memory, const wick_graph *graph);
 

@@ -42,16 +42,17 @@ static expr *degrees_of_freedom(lowering *l, dtype type, expr *count, const scop
     return stretched(l, RECIPE(l, "max(x - y, 0)", count, correction), &(shape){0}, &kept);
 }
 
+void place_unbiased_flag(lowering *l) {
+    value *second = l->operands[1];
+    if (second->kind != VALUE_NUMBER || second->dtype != DTYPE_BOOL) return;
+    l->operands[1] = l->operands[2];
+    l->operands[2] = second;
+}
+
 value *lower_variance(lowering *l) {
     const value *input = numeric_operand(l, "input");
     require_floating(l, input->dtype);
-    // In var(x, False), the flag is `unbiased`.
-    value *second = l->operands[1];
-    if (!op_has(l->op, TRAIT_LIST_WIDE) && second->kind == VALUE_NUMBER &&
-        second->dtype == DTYPE_BOOL) {
-        l->operands[1] = l->operands[2];
-        l->operands[2] = second;
-    }
+    if (!op_has(l->op, TRAIT_LIST_WIDE)) place_unbiased_flag(l);
     const dtype type = dtype_real_part(input->dtype);
     const scope over = scope_operand(l, input);
     const parts x = input->data;
