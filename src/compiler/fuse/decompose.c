@@ -13,17 +13,14 @@ static value *scalar_value(lowering *l, const wick_scalar *scalar, int input) {
     const dtype type = dtype_widest(scalar->kind);
     expr *both[2] = {0};
     for (int part = 0; part <= is_complex(type); part++) {
-        expr made = {.kind = input < 0 ? EXPR_LITERAL : EXPR_SCALAR,
-                     .type = type_of_dtype(type),
-                     .on_host = true};
-        if (input < 0) {
-            made.value = scalar_part(scalar, part);
-        } else {
-            made.index = input;
-            made.part = part;
-            made.per_task = l->per_position;
-        }
-        both[part] = expr_intern(l->pool, made);
+        const expr passed = {.kind = EXPR_SCALAR,
+                             .type = type_of_dtype(type),
+                             .on_host = true,
+                             .per_task = l->per_position,
+                             .index = input,
+                             .part = part};
+        both[part] = input < 0 ? expr_literal(l->pool, passed.type, scalar_part(scalar, part))
+                               : expr_intern(l->pool, passed);
     }
     return new_number(l, type, (parts){both[0], both[1]});
 }
@@ -126,6 +123,7 @@ static value *updated(lowering *l, value *target, const value *result) {
 static value *op_value(lowering *l) {
     if (op_has(l->op, TRAIT_LIST_WIDE) && !l->node->in_place)
         l->operands[0] = widened_for_total(l, l->operands[0]);
+    // Each position of a list draws numbers of its own.
     if (op_has(l->op, TRAIT_RANDOM)) l->per_position |= l->call->listed;
     l->totals_made = 0;
     l->makes_total = false;

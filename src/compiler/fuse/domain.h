@@ -8,7 +8,7 @@
 
 enum { DOMAIN_MAX_AXES = 20 };
 
-// offset + the sum of step times coordinate over the axes. Unused steps are 0.
+// offset + the sum of stride times coordinate over the axes. Unused strides are 0.
 typedef struct index_map {
     int64_t offset;
     int64_t stride[DOMAIN_MAX_AXES];

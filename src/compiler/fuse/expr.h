@@ -50,7 +50,7 @@ typedef struct expr {
     digest identity;   // If `on_host`: a digest of its structure, which compares across plans.
     bool on_host;      // A scalar that the host computes before the launch.
     bool per_task;     // On the host, and may differ between positions.
-    bool is_evaluated; // A primitive on the host was needed as a size or an axis, and gave:
+    bool is_evaluated; // A size or an axis needed this primitive, so `evaluated` has its value.
     host_value evaluated;
 
     primitive op;

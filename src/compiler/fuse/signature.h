@@ -8,8 +8,7 @@ typedef enum argument_kind {
     ARGUMENT_NONE,
     ARGUMENT_TENSOR,
     ARGUMENT_SCALAR,
-    ARGUMENT_HOST_TENSOR, // A CPU tensor with no dimensions in a GPU's call. It travels as a
-                          // scalar.
+    ARGUMENT_HOST_TENSOR, // A CPU tensor with no dimensions in a GPU's call, passed as a scalar.
 } argument_kind;
 
 typedef struct argument {

@@ -73,6 +73,7 @@ static parts part_of(lowering *l, op_code op, parts whole) {
     return (parts){whole.real, apply1(l, PRIM_neg, whole.imaginary)};
 }
 
+// real, imag and the conjugates.
 value *lower_complex_part(lowering *l) {
     value *input = numeric_operand(l, "input");
     if (!is_complex(input->dtype)) {

@@ -144,9 +144,9 @@ static moments batch_moments(lowering *l, const value *input, const scope *over)
     expr *centred = apply2(l, PRIM_sub, x, spread(l, centre, over));
     expr *squares = reduce_mean(l, apply2(l, PRIM_mul, centred, centred), over);
     if (!has_one_pass) return (moments){centre, squares};
-    expr *excess = reduce_mean(l, centred, over);
-    return (moments){apply2(l, PRIM_add, centre, excess),
-                     RECIPE(l, "max(x - y * y, 0)", squares, excess)};
+    expr *shift = reduce_mean(l, centred, over);
+    return (moments){apply2(l, PRIM_add, centre, shift),
+                     RECIPE(l, "max(x - y * y, 0)", squares, shift)};
 }
 
 // Gives the running statistic's new value. With no `observed`, that is the old one.

@@ -92,8 +92,8 @@ static demand range_of(dtype type, const value *given, const char *name) {
     static const char *const faults[DTYPE_COUNT] = {DTYPES(CANNOT_HOLD)};
 #undef CANNOT_HOLD
     const bool is_float = dtypes[type].kind == WICK_FLOAT;
-    demand range = {-dtypes[type].largest, dtypes[type].largest, is_float, name,
-                    faults[type],          WICK_REASON_OTHER};
+    const double top = dtypes[type].largest;
+    demand range = {-top, top, is_float, name, faults[type], WICK_REASON_OTHER};
     // Eager lets a negative integer wrap into an unsigned one, but not a negative float.
     if (type == DTYPE_U8 && dtypes[given->dtype].kind >= WICK_FLOAT) range.least = 0;
     if (type != DTYPE_U8 && !is_float) range.least -= 1;

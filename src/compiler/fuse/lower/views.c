@@ -19,6 +19,7 @@ static draft draft_of(value *parent) {
     return view;
 }
 
+// Reads the parent's data as it is now.
 static void take_view(lowering *l, value *view) {
     const value *parent = view->parent;
     view->data.real = expr_view(l->pool, parent->data.real, &view->window, view->window_offset);
@@ -319,7 +320,7 @@ value *lower_check_length(lowering *l) {
     return new_value(l, VALUE_NONE);
 }
 
-// Fills the lengths of the pieces, and gives their count.
+// Fills the lengths of the pieces of split, chunk or unbind, and gives their count.
 static int piece_lengths(lowering *l, int64_t size, int64_t *lengths) {
     const value *given = l->operands[1];
     if (l->op == OP_split && given->kind == VALUE_LIST) {
