@@ -94,7 +94,7 @@ static void read_one(void *context, size_t index) {
 }
 
 wick_status scan_entries(const wick_entry *const *entries, size_t entry_count, int gpu,
-                         visit_entry *visit, void *context) {
+                         fault_reporter faults, visit_entry *visit, void *context) {
     batch all = {.buffers = {PTHREAD_MUTEX_INITIALIZER, .returned = PTHREAD_COND_INITIALIZER},
                  .gpu = gpu};
     wick_status status = WICK_OK;
@@ -107,8 +107,9 @@ wick_status scan_entries(const wick_entry *const *entries, size_t entry_count, i
         pool_run(read_one, &all, count);
         for (size_t i = 0; i < count; i++) {
             const struct finding found = all.findings[i];
-            const char *fault = found.kernels || found.fault ? found.fault : "out of memory";
-            if (status == WICK_OK) status = visit(context, all.entries[i], found.kernels, fault);
+            if (!found.kernels)
+                faults.report(faults.context, found.fault ? found.fault : "out of memory");
+            if (status == WICK_OK) status = visit(context, all.entries[i], found.kernels);
             wick_kernels_destroy(found.kernels);
             free(found.fault);
         }

@@ -347,6 +347,16 @@ def test_a_damaged_cubin_is_left_out_of_a_dump(wick, rows, built):
     assert len(rows("list", "out/00000.fatbin")) == 2
 
 
+def test_a_dump_that_fails_still_tells_the_faults_of_later_entries(wick, built):
+    sound = built("plain.fatbin").read_bytes()
+    damaged = patched(built("plain.fatbin"), sound.index(b"\x7fELF") + 0x28, "<Q", 2**50)
+    Path("three.fatbin").write_bytes(sound + sound + Path(damaged).read_bytes())
+    Path("out/00000.fatbin").mkdir(parents=True)
+    done = wick("fatbin", "dump", "three.fatbin", "--out", "out", status=1)
+    assert "entry 1 of fatbin 2: its table of sections" in done.stderr
+    assert "00000.fatbin: exists, and is not a regular file" in done.stderr
+
+
 def test_names_are_only_text(wick, rows, built):
     name = b'../\x1b[2J"\x9b\x7f\\\n\xff'[:13]
     Path("evil").write_bytes(built("one.cubin").read_bytes().replace(b"no_parameters", name))

@@ -54,9 +54,15 @@ static wick_status choose_entries(inspection *job) {
     return WICK_OK;
 }
 
-void report_unreadable(inspection *job, const char *fault) {
+void report_fault(void *context, const char *fault) {
+    inspection *job = context;
     report_escaped(job, fault);
-    job->unreadable++;
+    job->has_faults = true;
+}
+
+wick_status scan_chosen(inspection *job, visit_entry *visit, void *context) {
+    const fault_reporter faults = {report_fault, job};
+    return scan_entries(job->chosen, job->chosen_count, job->gpu, faults, visit, context);
 }
 
 static int inspect(inspection *job, const struct action *action) {
@@ -65,12 +71,11 @@ static int inspect(inspection *job, const struct action *action) {
     if (status == WICK_OK) status = choose_entries(job);
     if (status == WICK_OK) status = action->run(job);
     fflush(stdout);
-    size_t faults = 0;
-    for (const char *fault; (fault = wick_binary_fault(job->binary, faults)); faults++)
-        report_escaped(job, fault);
+    const char *fault;
+    for (size_t i = 0; (fault = wick_binary_fault(job->binary, i)); i++) report_fault(job, fault);
     free(job->chosen);
     wick_binary_close(job->binary);
-    return faults + job->unreadable && status == WICK_OK ? EXIT_FAILURE : report_status(status);
+    return job->has_faults && status == WICK_OK ? EXIT_FAILURE : report_status(status);
 }
 
 // ---- The command line ----

@@ -59,7 +59,7 @@ static wick_status write_entry(dump *all, size_t place) {
                             place, 1);
     free(data);
     if (status != WICK_MALFORMED) return status;
-    report_unreadable(all->job, wick_error_message());
+    report_fault(all->job, wick_error_message());
     return WICK_OK;
 }
 
@@ -82,10 +82,8 @@ static wick_status move_to(dump *all, const wick_fatbin *next) {
     return WICK_OK;
 }
 
-static wick_status take_entry(void *context, const wick_entry *entry, const wick_kernels *kernels,
-                              const char *fault) {
+static wick_status take_entry(void *context, const wick_entry *entry, const wick_kernels *kernels) {
     dump *all = context;
-    if (fault) report_unreadable(all->job, fault);
     if (entry->fatbin != all->fatbin) TRY(move_to(all, entry->fatbin));
     if (!kernels) return WICK_OK;
     text *out = &all->descriptions[all->count];
@@ -111,7 +109,7 @@ static wick_status write_all_files(dump *all) {
                "{\"format\": \"wick-fatbin-index\", \"version\": %d, \"source\": ", INDEX_VERSION);
     add_quoted(&all->index, path_last_part(job->path));
     text_print(&all->index, ", \"files\": [");
-    TRY(scan_entries(job->chosen, job->chosen_count, job->gpu, take_entry, all));
+    TRY(scan_chosen(job, take_entry, all));
     TRY(move_to(all, NULL));
     text_print(&all->index, "],\n\"skipped\": %zu}\n", all->skipped);
     TRY(text_status(&all->index));

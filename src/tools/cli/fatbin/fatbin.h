@@ -28,7 +28,7 @@ typedef struct inspection {
 
     const wick_entry **chosen;
     size_t chosen_count;
-    size_t unreadable; // Entries whose faults have been reported.
+    bool has_faults; // Some have been reported, so the command fails.
 } inspection;
 
 wick_status list_entries(inspection *job);
@@ -40,7 +40,8 @@ static inline bool is_filtered(const inspection *job) {
     return job->target_count || job->gpu || job->kind;
 }
 
-void report_unreadable(inspection *job, const char *fault); // An entry's.
+void report_fault(void *context, const char *fault); // `context` is the inspection.
+wick_status scan_chosen(inspection *job, visit_entry *visit, void *context);
 
 // ---- names.c ----
 

@@ -133,10 +133,9 @@ typedef struct listing {
     size_t count;
 } listing;
 
-static wick_status add_kernels(void *context, const wick_entry *entry, const wick_kernels *kernels,
-                               const char *fault) {
+static wick_status add_kernels(void *context, const wick_entry *entry,
+                               const wick_kernels *kernels) {
     listing *all = context;
-    if (fault) report_unreadable(all->job, fault);
     text *out = &all->out;
     const size_t before = all->count;
     const wick_kernel *kernel;
@@ -160,8 +159,7 @@ static wick_status add_kernels(void *context, const wick_entry *entry, const wic
 
 wick_status list_kernels(inspection *job) {
     listing all = {.job = job};
-    const wick_status status =
-        scan_entries(job->chosen, job->chosen_count, job->gpu, add_kernels, &all);
+    const wick_status status = scan_chosen(job, add_kernels, &all);
     text_release(&all.out);
     if (status == WICK_OK && !job->as_json) printf("%zu kernel%s\n", all.count, plural(all.count));
     return status;

@@ -95,10 +95,8 @@ static void count_entry(void *context) {
     add_to_row(row_of(all, &all->targets), entry, &own);
 }
 
-static wick_status take_entry(void *context, const wick_entry *entry, const wick_kernels *kernels,
-                              const char *fault) {
+static wick_status take_entry(void *context, const wick_entry *entry, const wick_kernels *kernels) {
     sizes *all = context;
-    if (fault) report_unreadable(all->job, fault);
     all->entry = entry;
     all->kernels = kernels;
     return arena_try(&all->memory, count_entry, all);
@@ -218,7 +216,7 @@ static void keep_row(void *row) {
 
 wick_status measure_sizes(inspection *job) {
     sizes all = {.job = job};
-    wick_status status = scan_entries(job->chosen, job->chosen_count, job->gpu, take_entry, &all);
+    wick_status status = scan_chosen(job, take_entry, &all);
     if (status == WICK_OK && all.fatbins.count > 0) {
         // Ranking sorts the fatbins, so the GPUs are worked out first, and shown last.
         if (!job->as_json)
