@@ -24,6 +24,13 @@ def standardise(x, axis=None, ddof=0, eps=0):
     return (x - x.mean(axis, keepdims=True)) / spread
 
 
+def gelu_slope(x):
+    """Of the approximation by tanh."""
+    scale = np.sqrt(2 / np.pi)
+    t = np.tanh(scale * (x + 0.044715 * x**3))
+    return (1 + t + x * (1 - t * t) * scale * (1 + 3 * 0.044715 * x * x)) / 2
+
+
 CASES = {
     "x * v + v[:, None]": lambda x, v: x * v + v[:, None],
     "x.t() - v.unsqueeze(1)": lambda x, v: x.T - v[:, None],
@@ -41,6 +48,9 @@ CASES = {
     "x / v.abs().mean()": lambda x, v: x / abs(v).mean(),
     "x / x.abs().max() + v.sum(0)": lambda x, v: x / abs(x).max() + v.sum(),
     "x.amax(1).mean()": lambda x, v: x.max(1).mean(),
+    "gelu_backward(x, v[:, None], 'tanh')": lambda x, v: x * gelu_slope(v)[:, None],
+    "imag(conj_physical(complex(v, x)))": lambda x, v: -x,
+    "widen(x.half()) + v": lambda x, v: x.astype(np.float16) + v,
     "x * x.size(0) / 1000": lambda x, v: x * SIDE / 1000,
     "x * x.shape[0] / 1000": lambda x, v: x * SIDE / 1000,
     "layer_norm(x, x.shape[-2:])": lambda x, v: standardise(x, eps=1e-5),
