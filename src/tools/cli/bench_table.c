@@ -9,32 +9,26 @@
 
 enum { OPERATORS_SHOWN = 4 };
 
-// Each once, in the order of first use.
-static int name_operators(const wick_graph *graph, const char *names[OP_COUNT]) {
+// Their names, each once, in the order of first use.
+static json_t *operators_of(const wick_graph *graph) {
     bool is_named[OP_COUNT] = {false};
-    int count = 0;
+    json_t *names = json_array();
     for (size_t i = 0; graph && i < graph->node_count; i++) {
         const graph_node *node = &graph->nodes[i];
         if (!node_is_named_operator(node) || is_named[node->op]) continue;
         is_named[node->op] = true;
-        names[count++] = ops[node->op].name;
+        json_array_append_new(names, json_string(ops[node->op].name));
     }
-    return count;
-}
-
-static json_t *operators_as_json(const wick_graph *graph) {
-    const char *names[OP_COUNT];
-    const int count = name_operators(graph, names);
-    json_t *list = json_array();
-    for (int i = 0; i < count; i++) json_array_append_new(list, json_string(names[i]));
-    return list;
+    return names;
 }
 
 static void print_operators(const wick_graph *graph) {
-    const char *names[OP_COUNT];
-    const int count = name_operators(graph, names);
-    for (int i = 0; i < count && i < OPERATORS_SHOWN; i++) printf(" %s", names[i]);
-    if (count > OPERATORS_SHOWN) printf(" +%d", count - OPERATORS_SHOWN);
+    json_t *names = operators_of(graph);
+    const size_t count = json_array_size(names);
+    for (size_t i = 0; i < count && i < OPERATORS_SHOWN; i++)
+        printf(" %s", json_string_value(json_array_get(names, i)));
+    if (count > OPERATORS_SHOWN) printf(" +%zu", count - OPERATORS_SHOWN);
+    json_decref(names);
 }
 
 static void print_json(const bench_table *table, const bench_row *row) {
@@ -60,7 +54,7 @@ static void print_json(const bench_table *table, const bench_row *row) {
     // A path or a message that is not UTF-8 is left out.
     json_object_set_new(line, "file", json_string(row->path));
     if (row->error) json_object_set_new(line, "error", json_string(row->error));
-    json_object_set_new(line, "operators", operators_as_json(row->graph));
+    json_object_set_new(line, "operators", operators_of(row->graph));
     json_object_update_new(
         line, json_pack("{sIsIsIsososo}", "launches", (json_int_t)found->launches,
                         "baseline_launches", (json_int_t)found->baseline_launches, "bytes",

@@ -6,8 +6,6 @@
 #include "tools/measure/compare.h"
 #include "tools/measure/unfused.h"
 
-#include <stdlib.h>
-
 // One set of a graph's inputs, and what has run on them. A zeroed one can be filled, or released.
 typedef struct instance {
     input_set inputs;
@@ -30,8 +28,8 @@ typedef struct workload {
 } workload;
 
 static wick_status fill(const workload *work, instance *own) {
-    TRY(inputs_create(&own->inputs, work->graph, work->bench->device, &work->bench->defaults));
-    return inputs_fill(&own->inputs, work->graph, work->choice);
+    return inputs_create(&own->inputs, work->graph, work->bench->device, &work->bench->defaults,
+                         work->choice);
 }
 
 static wick_status run_fused(const workload *work, instance *own) {
@@ -92,16 +90,6 @@ static wick_status compare_outputs(const workload *work, const instance *runs, c
     return WICK_OK;
 }
 
-// It is run unfused, or a fault of the fuser's would be in the reference too.
-static wick_status run_exact(const workload *work, instance *own) {
-    instance narrow = {0};
-    wick_status status = fill(work, &narrow);
-    if (status == WICK_OK) status = inputs_widen(&own->inputs, &narrow.inputs, work->graph);
-    release(&narrow, 1);
-    TRY(status);
-    return unfused_create(work->graph, work->bench->device, own->inputs.args, &own->steps);
-}
-
 // NaN and infinity agree without showing anything, so a quarter of the results must be finite: a
 // mask can make half of them infinite. A graph that makes a mask, from integers, needs only one. A
 // graph that reads no input needs none, since no choice of inputs could help.
@@ -119,7 +107,11 @@ static wick_status check_choice(const workload *work, instance *runs, comparison
     TRY(run_unfused(work, &runs[UNFUSED]));
     TRY(compare_outputs(work, runs, out));
     if (out->wrong == 0) return WICK_OK;
-    TRY(run_exact(work, &runs[EXACT]));
+    // The reference is run unfused, or a fault of the fuser's would be in it too.
+    instance *exact = &runs[EXACT];
+    TRY(fill(work, exact));
+    TRY(inputs_widen(&exact->inputs));
+    TRY(unfused_create(work->graph, work->bench->device, exact->inputs.args, &exact->steps));
     return compare_outputs(work, runs, out);
 }
 
@@ -169,14 +161,10 @@ static wick_status time_both(workload work) {
 }
 
 static wick_status check_and_time(workload *work) {
+    TRY(wick_compile(work->graph, work->bench->device, NULL, &work->function));
     TRY(check_results(work));
     work->instance_count = rotation_for(work->bench->device, work->found->bytes);
-    work->instances = calloc(work->instance_count, sizeof *work->instances);
-    if (!work->instances) return FAIL_NO_MEMORY();
-    const wick_status status = time_both(*work);
-    release(work->instances, work->instance_count);
-    free(work->instances);
-    return status;
+    return time_both(*work);
 }
 
 // ---- PyTorch ----
@@ -228,9 +216,10 @@ wick_status benchmark_graph(benchmark *bench, const source_graph *source, const 
                             measurement *out) {
     *out = (measurement){0};
     if (!source->graph) return FAIL(source->status, "%s", source->error);
-    workload work = {.bench = bench, .graph = source->graph, .found = out};
-    wick_status status = wick_compile(work.graph, bench->device, NULL, &work.function);
-    if (status == WICK_OK) status = check_and_time(&work);
+    instance instances[MOST_ROTATION] = {0};
+    workload work = {.bench = bench, .graph = source->graph, .instances = instances, .found = out};
+    const wick_status status = check_and_time(&work);
+    release(instances, work.instance_count);
     wick_function_destroy(work.function);
     if (status != WICK_OK) *out = (measurement){0};
     TRY_IN(status, "%s: the graph at line %lld", path, (long long)source->line);

@@ -4,20 +4,10 @@
 
 #include <stdlib.h>
 
-static wick_status make_room(input_set *out, const wick_graph *graph) {
-    *out =
-        (input_set){.samples = calloc(graph->input_count + 1, sizeof(sample)),
-                    .args = calloc(graph->input_count + graph->result_count + 1, sizeof(wick_arg))};
-    if (!out->samples || !out->args) return FAIL_NO_MEMORY();
-    out->count = graph->input_count;
-    return WICK_OK;
-}
-
 void inputs_release(input_set *inputs) {
     for (size_t i = 0; i < inputs->count; i++) sample_release(&inputs->samples[i]);
     free(inputs->samples);
     free(inputs->args);
-    *inputs = (input_set){0};
 }
 
 static bool is_used_as(const wick_graph *graph, wick_value value, const char *parameter) {
@@ -52,22 +42,6 @@ static wick_status create_tensor(sample *out, wick_device *device, const declare
                          &size, has_strides ? declared->strides : NULL);
 }
 
-wick_status inputs_create(input_set *out, const wick_graph *graph, wick_device *device,
-                          const input_defaults *defaults) {
-    TRY(make_room(out, graph));
-    for (size_t i = 0; i < graph->input_count; i++) {
-        const graph_input *input = &graph->inputs[i];
-        if (input->declared.kind == DECLARED_SCALAR) {
-            out->args[i] = plausible_scalar(graph, input);
-            continue;
-        }
-        TRY_IN(create_tensor(&out->samples[i], device, &input->declared, defaults), "input '%.64s'",
-               input->name);
-        out->args[i] = wick_tensor(&out->samples[i].tensor);
-    }
-    return WICK_OK;
-}
-
 // The first choices give all inputs one range. The later ones give each a narrow range of its own,
 // so that a difference of two inputs keeps one sign, and can have a root or a logarithm.
 static value_range range_for(const wick_graph *graph, size_t input, int choice) {
@@ -78,33 +52,39 @@ static value_range range_for(const wick_graph *graph, size_t input, int choice) 
     return (value_range){low, 1.25 * low};
 }
 
-wick_status inputs_fill(const input_set *inputs, const wick_graph *graph, int choice) {
-    for (size_t i = 0; i < inputs->count; i++)
-        if (inputs->args[i].kind == WICK_ARG_TENSOR)
-            TRY(sample_fill(&inputs->samples[i], range_for(graph, i, choice), (int64_t)i));
+wick_status inputs_create(input_set *out, const wick_graph *graph, wick_device *device,
+                          const input_defaults *defaults, int choice) {
+    out->samples = calloc(graph->input_count + 1, sizeof(sample));
+    out->args = calloc(graph->input_count + graph->result_count + 1, sizeof(wick_arg));
+    if (!out->samples || !out->args) return FAIL_NO_MEMORY();
+    out->count = graph->input_count;
+    for (size_t i = 0; i < graph->input_count; i++) {
+        const graph_input *input = &graph->inputs[i];
+        if (input->declared.kind == DECLARED_SCALAR) {
+            out->args[i] = plausible_scalar(graph, input);
+            continue;
+        }
+        TRY_IN(create_tensor(&out->samples[i], device, &input->declared, defaults), "input '%.64s'",
+               input->name);
+        TRY(sample_fill(&out->samples[i], range_for(graph, i, choice), (int64_t)i));
+        out->args[i] = wick_tensor(&out->samples[i].tensor);
+    }
     return WICK_OK;
+}
+
+static bool is_float_tensor(const input_set *inputs, size_t index) {
+    return inputs->args[index].kind == WICK_ARG_TENSOR &&
+           dtypes[inputs->samples[index].dtype].kind >= WICK_FLOAT;
 }
 
 bool inputs_have_floats(const input_set *inputs) {
     for (size_t i = 0; i < inputs->count; i++)
-        if (inputs->args[i].kind == WICK_ARG_TENSOR &&
-            dtypes[inputs->samples[i].dtype].kind >= WICK_FLOAT)
-            return true;
+        if (is_float_tensor(inputs, i)) return true;
     return false;
 }
 
-wick_status inputs_widen(input_set *out, const input_set *inputs, const wick_graph *graph) {
-    TRY(make_room(out, graph));
-    for (size_t i = 0; i < inputs->count; i++) {
-        const sample *source = &inputs->samples[i];
-        out->args[i] = inputs->args[i];
-        if (out->args[i].kind != WICK_ARG_TENSOR) continue;
-        const dtype type = dtypes[source->dtype].kind < WICK_FLOAT
-                               ? source->dtype
-                               : dtype_promote(source->dtype, DTYPE_F64);
-        TRY(sample_create(&out->samples[i], source->device, type, &source->shape, source->strides));
-        TRY(sample_convert(&out->samples[i], source));
-        out->args[i] = wick_tensor(&out->samples[i].tensor);
-    }
+wick_status inputs_widen(input_set *inputs) {
+    for (size_t i = 0; i < inputs->count; i++)
+        if (is_float_tensor(inputs, i)) TRY(sample_widen(&inputs->samples[i]));
     return WICK_OK;
 }

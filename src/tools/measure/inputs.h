@@ -20,10 +20,9 @@ typedef struct input_set {
 // choices of values, to try in turn until the results are finite.
 enum { INPUT_CHOICES = 8 };
 
+// `out` starts zeroed, and is to be released even if this fails.
 wick_status inputs_create(input_set *out, const wick_graph *graph, wick_device *device,
-                          const input_defaults *defaults);
-wick_status inputs_fill(const input_set *inputs, const wick_graph *graph, int choice);
-// A copy with every float in double precision.
-wick_status inputs_widen(input_set *out, const input_set *inputs, const wick_graph *graph);
+                          const input_defaults *defaults, int choice);
+wick_status inputs_widen(input_set *inputs); // Converts every float to double precision.
 bool inputs_have_floats(const input_set *inputs);
 void inputs_release(input_set *inputs); // Takes a zeroed one too.

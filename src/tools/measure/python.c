@@ -21,16 +21,13 @@ enum { CHANNEL = 3, MEMORY = 4, NO_MODULE = 77 };
     "importlib.util.find_spec(sys.argv[1]) or sys.exit(77); exec(sys.argv.pop(), {'__name__': "    \
     "__name__})"
 
-static int wait_for(python_process *process) {
+int python_stop(python_process *process) {
+    if (!process->id) return 0;
     int status = 0;
     fclose(process->channel);
     while (waitpid(process->id, &status, 0) < 0 && errno == EINTR) continue;
     *process = (python_process){0};
     return status;
-}
-
-void python_stop(python_process *process) {
-    if (process->id) wait_for(process);
 }
 
 wick_status python_send(const python_process *process, const json_t *request) {
@@ -39,9 +36,12 @@ wick_status python_send(const python_process *process, const json_t *request) {
     const size_t length = strlen(line);
     line[length] = '\n';
     // A failure to send means that the process has died, which python_receive will report.
-    for (ssize_t done = 0, sent = 0; (size_t)done <= length && (sent >= 0 || errno == EINTR);
-         done += max_i64(sent, 0))
-        sent = send(fileno(process->channel), line + done, length + 1 - done, MSG_NOSIGNAL);
+    for (size_t done = 0; done <= length;) {
+        const ssize_t sent =
+            send(fileno(process->channel), line + done, length + 1 - done, MSG_NOSIGNAL);
+        if (sent < 0 && errno != EINTR) break;
+        done += max_i64(sent, 0);
+    }
     free(line);
     return WICK_OK;
 }
@@ -52,7 +52,7 @@ wick_status python_receive(python_process *process, json_t **out_reply) {
     *out_reply = getline(&line, &capacity, process->channel) > 0 ? json_loads(line, 0, NULL) : NULL;
     free(line);
     if (*out_reply) return WICK_OK;
-    const int status = wait_for(process);
+    const int status = python_stop(process);
     if (WIFSIGNALED(status))
         return FAIL(WICK_IO, "Python was killed: %s", strsignal(WTERMSIG(status)));
     return FAIL(WEXITSTATUS(status) == NO_MODULE ? WICK_UNAVAILABLE : WICK_IO,

@@ -21,4 +21,4 @@ wick_status python_start(python_process *out, const char *module, const char *sc
 wick_status python_send(const python_process *process, const json_t *request);
 // Fails if the process has died, and then stops it.
 wick_status python_receive(python_process *process, json_t **out_reply);
-void python_stop(python_process *process);
+int python_stop(python_process *process); // Waits for it, if there is one. Gives waitpid's status.

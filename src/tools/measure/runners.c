@@ -123,11 +123,9 @@ static void gather_replies(runners *all, json_t *request, runner_report *reports
     for (runner which = 0; which < RUNNER_COUNT; which++) {
         if (!is_asked(all, which)) continue;
         if (!(has_asked && all->python.id) && ask(all, request, which) != WICK_OK) {
-            for (; which < RUNNER_COUNT; which++)
-                if (is_asked(all, which))
-                    reports[which] = all->missing[which] =
-                        report_with(RUNNER_MISSING, wick_error_message());
-            return;
+            reports[which] = all->missing[which] =
+                report_with(RUNNER_MISSING, wick_error_message());
+            continue;
         }
         has_asked = true;
         json_t *reply = NULL;

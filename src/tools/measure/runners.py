@@ -4,8 +4,8 @@ A request is a line of JSON on one descriptor, and its tensors are in the memory
 runner gets a line in reply. See runners.c.
 """
 
-import contextlib
 import functools
+import itertools
 import json
 import math
 import mmap
@@ -19,6 +19,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.jit import optimized_execution  # If not, TorchScript runs each operator as written.
 
 CHANNEL, MEMORY = 3, 4
 BATCHES, BATCH_SECONDS = 11, 0.004
@@ -29,17 +30,6 @@ Runner = Callable[..., Any]
 
 class MissingError(Exception):
     """The runner cannot run any graph."""
-
-
-@contextlib.contextmanager
-def unoptimized() -> Iterator[None]:
-    """TorchScript runs each operator as it is written."""
-    before = torch._C._get_graph_executor_optimize()
-    torch._C._set_graph_executor_optimize(False)
-    try:
-        yield
-    finally:
-        torch._C._set_graph_executor_optimize(before)
 
 
 class Case:
@@ -97,12 +87,12 @@ class Case:
 
     @functools.cached_property
     def eager(self) -> list[Tensor]:
-        with unoptimized():
+        with optimized_execution(False):
             return self.outcome(self.function(for_checking=True))
 
     @functools.cached_property
     def exact(self) -> list[Tensor]:
-        with unoptimized():
+        with optimized_execution(False):
             return self.outcome(self.function(for_checking=True, widened=True), widened=True)
 
     def wait(self) -> None:
@@ -125,20 +115,13 @@ def flattened(value: Any) -> list[Any]:
 # ---- Runners: each gives a function, and the calls that it takes to be compiled ----
 
 
-@contextlib.contextmanager
-def eager(case: Case) -> Iterator[tuple[Runner, int]]:
-    with unoptimized():
-        yield case.function(), 1
-
-
-@contextlib.contextmanager
-def nnc(strategy: str, case: Case) -> Iterator[tuple[Runner, int]]:
+def nnc(strategy: str, case: Case) -> tuple[Runner, int]:
     if case.device.type == "cpu" and not torch._C._llvm_enabled():
         raise MissingError("this PyTorch has no LLVM, which NNC needs on a CPU")
     torch._C._jit_set_texpr_fuser_enabled(True)
     torch._C._jit_override_can_fuse_on_cpu(True)
     torch._C._jit_set_fusion_strategy([(strategy, 10)])
-    yield case.function(), 3  # It profiles first.
+    return case.function(), 3  # It profiles first.
 
 
 @functools.cache
@@ -155,8 +138,7 @@ def start_inductor(device: torch.device) -> None:
         raise MissingError(summary_of(error)) from None
 
 
-@contextlib.contextmanager
-def inductor(case: Case) -> Iterator[tuple[Runner, int]]:
+def inductor(case: Case) -> tuple[Runner, int]:
     """With no Dynamo before it, so that neither its time nor its guards count."""
     from torch._inductor import compile as compile_graph
     from torch.fx.experimental.proxy_tensor import make_fx
@@ -170,14 +152,14 @@ def inductor(case: Case) -> Iterator[tuple[Runner, int]]:
         return flattened(function(*(given.get(i, x) for i, x in enumerate(inputs))))
 
     examples = [inputs[i] for i in places]
-    with unoptimized():
+    with optimized_execution(False):
         traced = make_fx(on_tensors)(*examples)
     compiled: Any = functools.cache(lambda: compile_graph(traced, examples))
-    yield lambda *given: compiled()(*[given[i] for i in places]), 1
+    return lambda *given: compiled()(*[given[i] for i in places]), 1
 
 
-RUNNERS: dict[str, Callable[[Case], Any]] = {
-    "eager": eager,
+RUNNERS: dict[str, Callable[[Case], tuple[Runner, int]]] = {
+    "eager": lambda case: (case.function(), 1),
     "nnc-static": functools.partial(nnc, "STATIC"),
     "nnc-dynamic": functools.partial(nnc, "DYNAMIC"),
     "inductor": inductor,
@@ -219,24 +201,23 @@ def difference(case: Case, judged: list[Tensor], standards: list[list[Tensor]]) 
 
 def microseconds(case: Case, run: Runner) -> float:
     """As wick's own are taken: back to back, on sets of inputs that take turns."""
-    sets = [case.inputs() for _ in range(case.sets)]
-    turn = 0
+    sets = itertools.cycle([case.inputs() for _ in range(case.sets)])
 
     def batch(count: int) -> float:
-        nonlocal turn
         start = time.perf_counter()
-        for turn in range(turn + 1, turn + 1 + count):  # noqa: B020
-            run(*sets[turn % len(sets)])
+        for inputs in itertools.islice(sets, count):
+            run(*inputs)
         case.wait()
         return (time.perf_counter() - start) / count
 
-    batch(len(sets))
+    batch(case.sets)
     count = math.ceil(BATCH_SECONDS / batch(2))
     return 1e6 * statistics.median(batch(count) for _ in range(BATCHES))
 
 
 def measure(case: Case, name: str) -> dict[str, Any]:
-    with RUNNERS[name](case) as (run, calls):
+    with optimized_execution(name != "eager"):
+        run, calls = RUNNERS[name](case)
         inputs = case.inputs()
         case.wait()
         start = time.perf_counter()

@@ -74,9 +74,15 @@ wick_status sample_fill(const sample *target, value_range range, int64_t seed) {
                        args, 4);
 }
 
-wick_status sample_convert(const sample *target, const sample *source) {
+wick_status sample_widen(sample *floats) {
+    sample narrow = *floats;
+    wick_status status =
+        sample_create(floats, narrow.device, dtype_promote(narrow.dtype, DTYPE_F64), &narrow.shape,
+                      narrow.strides);
     int64_t lengths[2];
-    const DLTensor to = flat_view(target, &lengths[0]), from = flat_view(source, &lengths[1]);
+    const DLTensor to = flat_view(floats, &lengths[0]), from = flat_view(&narrow, &lengths[1]);
     const wick_arg args[] = {wick_tensor(&to), wick_tensor(&from)};
-    return run_formula(target->device, "x.copy_(y)", args, 2);
+    if (status == WICK_OK) status = run_formula(narrow.device, "x.copy_(y)", args, 2);
+    sample_release(&narrow);
+    return status;
 }

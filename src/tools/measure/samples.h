@@ -24,8 +24,7 @@ void sample_release(sample *made); // Takes a zeroed one too.
 
 // Uniform in `range`. Integers are from 1 to 4, whatever the range, so that they can divide.
 wick_status sample_fill(const sample *target, value_range range, int64_t seed);
-// Converts every element of a sample with the same strides.
-wick_status sample_convert(const sample *target, const sample *source);
+wick_status sample_widen(sample *floats); // Converts it to double precision, with the same strides.
 
 // Runs a formula once. Every name in it is an argument.
 wick_status run_formula(wick_device *device, const char *formula, const wick_arg *args,

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { BATCHES = 11, BATCH_MICROSECONDS = 4000, MOST_SETS = 128 };
+enum { BATCHES = 11, BATCH_MICROSECONDS = 4000 };
 
 double now_microseconds(void) {
     return (double)now_nanoseconds() / 1e3;
@@ -58,5 +58,6 @@ wick_status time_calls(wick_device *device, timed *all, size_t count) {
 }
 
 size_t rotation_for(const wick_device *device, double bytes) {
-    return bytes > 0 ? (size_t)fmin(ceil(4 * (double)device->cache_bytes / bytes), MOST_SETS) : 1;
+    return bytes > 0 ? (size_t)fmin(ceil(4 * (double)device->cache_bytes / bytes), MOST_ROTATION)
+                     : 1;
 }

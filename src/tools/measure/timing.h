@@ -13,7 +13,7 @@ typedef struct timed {
     double microseconds; // The result: a median of batches that each take some milliseconds.
 } timed;
 
-enum { TIMED_AT_ONCE = 16 };
+enum { TIMED_AT_ONCE = 16, MOST_ROTATION = 128 };
 
 // The batches take turns, so that a machine whose speed drifts treats them all alike.
 wick_status time_calls(wick_device *device, timed *all, size_t count);
@@ -21,5 +21,5 @@ wick_status time_calls(wick_device *device, timed *all, size_t count);
 double median_of(double *values, size_t count); // Sorts them.
 
 // How many copies of a call's data must take turns, for none to be found in the cache: enough to
-// fill the last level four times, up to a limit.
+// fill the last level four times, up to MOST_ROTATION.
 size_t rotation_for(const wick_device *device, double bytes);

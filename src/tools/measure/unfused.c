@@ -66,7 +66,8 @@ static wick_value copy_node(unfused *all, step *into, wick_value id, int depth) 
         copy = graph_add_like(into->graph, node, operands);
     }
     all->copied_for[id] = all->step_count;
-    return all->copies[id] = copy;
+    all->copies[id] = copy;
+    return copy;
 }
 
 // One kernel, whose results are the nodes in `wanted`.
