@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { EXIT_USAGE = 2 };
+enum { EXIT_USAGE = 2, REPORT_SIZE = 2 * STATUS_MESSAGE_SIZE };
 
 // Each takes its own name as argv[0], and returns the exit status. main checks stdout afterwards.
 int command_info(int argc, char **argv);

@@ -10,7 +10,7 @@ enum { OPTION_MAX_VALUES = 1024 };
 
 typedef struct word_list {
     size_t count;
-    const char *words[OPTION_MAX_VALUES];
+    const char *words[OPTION_MAX_VALUES + 1]; // NULL follows the last.
 } word_list;
 
 typedef struct index_list {

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 static void report_v(const char *format, va_list arguments) {
-    char line[2 * STATUS_MESSAGE_SIZE]; // One write, since a worker's processes share stderr.
+    char line[REPORT_SIZE]; // One write, since a worker's processes share stderr.
     vsnprintf(line, sizeof line, format, arguments);
     fprintf(stderr, "wick: %s\n", line);
 }

@@ -31,7 +31,9 @@ static int unite(labeller *state, int a, int b) {
     if (a == LABEL_NONE || b == LABEL_NONE) return a == LABEL_NONE ? b : a;
     a = root_of(state, a);
     b = root_of(state, b);
-    return state->parents[max_i64(a, b)] = (int)min_i64(a, b);
+    const int root = (int)min_i64(a, b); // So LABEL_PINNED stays a root.
+    state->parents[max_i64(a, b)] = root;
+    return root;
 }
 
 static void pin(labeller *state, int label) {

@@ -5,23 +5,13 @@
 
 enum { NAMES_SHOWN = 5 };
 
-static bool is_copied(const job *work, const position *at) {
-    for (size_t i = 0; i < work->result_count; i++)
-        if (at->results[i].copied_from) return true;
-    return false;
-}
+// Why the formula does not run at a position, or not for every result.
+typedef enum skip_reason { NOT_SKIPPED, NOT_CHOSEN, IS_OPAQUE, IS_INTEGER } skip_reason;
 
-static bool is_opaque(const job *work, const position *at) {
-    return at->chosen && job_opaque_input(work, at);
-}
-
-static bool is_uncomputed_integer(const job *work, const position *at) {
-    return at->chosen && !is_opaque(work, at) && (is_copied(work, at) || !at->computed);
-}
-
-static bool is_unchosen(const job *work, const position *at) {
-    (void)work;
-    return !at->chosen;
+static skip_reason reason_at(const position *at) {
+    if (!at->chosen) return NOT_CHOSEN;
+    if (at->opaque) return IS_OPAQUE;
+    return at->copied || !at->computed ? IS_INTEGER : NOT_SKIPPED;
 }
 
 // ---- Quantized weights ----
@@ -66,27 +56,25 @@ static void check_quantized(job *work, const position *at) {
 
 // ---- Notes ----
 
-typedef bool position_test(const job *work, const position *at);
-
 typedef struct position_group {
     size_t count;
     bool copies; // Some result is copied at one of them.
     const char *first_names[NAMES_SHOWN];
 } position_group;
 
-static position_group find_positions(const job *work, position_test *test) {
+static position_group find_positions(const job *work, skip_reason why) {
     position_group found = {0};
     for (const position *at = work->positions; at < work->positions + work->position_count; at++) {
-        if (!test(work, at)) continue;
+        if (reason_at(at) != why) continue;
         if (found.count < NAMES_SHOWN) found.first_names[found.count] = at->name;
         found.count++;
-        found.copies |= is_copied(work, at);
+        found.copies |= at->copied;
     }
     return found;
 }
 
-static void note_uncomputed(job *work, position_test *test, const char *kind, const char *reason) {
-    const position_group found = find_positions(work, test);
+static void note_uncomputed(job *work, skip_reason why, const char *kind, const char *reason) {
+    const position_group found = find_positions(work, why);
     if (found.count == 0) return;
     const char *fate = work->has_totals ? "left out of the totals" : "left out";
     if (found.copies)
@@ -102,7 +90,7 @@ static void note_uncomputed(job *work, position_test *test, const char *kind, co
 }
 
 static void note_unchosen(const job *work) {
-    const position_group found = find_positions(work, is_unchosen);
+    const position_group found = find_positions(work, NOT_CHOSEN);
     bool could_keep = false;
     for (size_t i = 0; i < work->result_count; i++) {
         const job_result *result = &work->results[i];
@@ -120,17 +108,16 @@ void job_check_copies(job *work) {
     const position *opaque = NULL;
     for (size_t n = 0; n < work->position_count && !work->only_copies; n++) {
         const position *at = &work->positions[n];
-        if (changes_scales && at->chosen && (is_opaque(work, at) || is_copied(work, at)))
-            check_quantized(work, at);
-        if (!opaque && is_opaque(work, at)) opaque = at;
+        if (changes_scales && at->chosen && (at->opaque || at->copied)) check_quantized(work, at);
+        if (!opaque && at->opaque) opaque = at;
     }
     if (opaque && !work->representative) job_refuse_opaque(work, opaque);
     for (size_t i = 0; i < work->result_count && !work->representative; i++)
         if (work->results[i].to && !work->results[i].per_position)
             JOB_FAIL(work, WICK_UNSUPPORTED,
                      "the formula needs floats, and the checkpoint has none");
-    note_uncomputed(work, is_uncomputed_integer, "integer or bool", "the formula needs floats");
+    note_uncomputed(work, IS_INTEGER, "integer or bool", "the formula needs floats");
     if (!work->only_copies || work->request->float_dtype != DTYPE_UNKNOWN)
-        note_uncomputed(work, is_opaque, "fp8, fp4 or unsigned", "wick cannot compute with them");
+        note_uncomputed(work, IS_OPAQUE, "fp8, fp4 or unsigned", "wick cannot compute with them");
     note_unchosen(work);
 }

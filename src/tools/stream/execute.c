@@ -42,7 +42,8 @@ static bool set_windows(job *work, const slabs *plan, int64_t slab) {
     bool adds = false;
     for (size_t i = 0; i < work->arg_count; i++) {
         window *view = &work->staging.windows[i];
-        if (!(view->stored = plan->tensors[i])) continue;
+        view->stored = plan->tensors[i];
+        if (!view->stored) continue;
         const bool is_new = slabs_region(plan, slab, i, &view->part);
         const bool is_result = i >= work->graph->input_count;
         view->use = is_result ? WINDOW_WRITE : work->has_updates ? WINDOW_UPDATE : WINDOW_READ;

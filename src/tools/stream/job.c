@@ -3,8 +3,6 @@
 #include "tools/stream/overflow.h"
 #include "tools/stream/seeds.h"
 
-#include <stdio.h>
-
 static void take_graph(job *work) {
     wick_graph *graph = work->request->graph;
     work->input_count = graph->input_count;
@@ -108,8 +106,8 @@ wick_status stream_files(const stream_request *request, bool *out_misused) {
     const wick_status status = arena_try(&work.memory, run_steps, &work);
     *out_misused = work.misused;
     // Closing a worker's device can fail too, and must not hide the job's own error.
-    char message[STATUS_MESSAGE_SIZE];
-    snprintf(message, sizeof message, "%s", wick_error_message());
+    const failure_record failure = *status_failure();
     release(&work);
-    return status == WICK_OK ? WICK_OK : FAIL(status, "%s", message);
+    *status_failure() = failure;
+    return status;
 }

@@ -14,7 +14,7 @@
 #include <string.h>
 
 typedef struct job_input {
-    const char *path;
+    const char *path; // NULL if it is `constant`.
     wick_arg constant;
     file npy;
     stored_tensor npy_tensor; // Its `file` is NULL unless the input is an npy file.
@@ -52,10 +52,13 @@ typedef struct position {
     size_t shard;
     // An entry is NULL for a constant, or if a checkpoint lacks a name that is not chosen.
     const stored_tensor **inputs;
+    const stored_tensor
+        *opaque; // If it is chosen: an input whose dtype wick can only copy, if any.
     result_plan *results;
     slabs slabs;
     bool chosen;   // By the request's globs.
-    bool computed; // False if it is only copied, or left out.
+    bool computed; // Some result is computed there.
+    bool copied;   // Some result is copied there.
 } position;
 
 // A graph, compiled twice.
@@ -79,7 +82,7 @@ typedef struct job {
     job_functions without_overflow; // See overflow.h. Compiled when it is first needed.
 
     job_input *inputs;
-    const job_input *first_list; // In the request's order. It gives the tensors theirs.
+    const job_input *first_list; // The first checkpoint given. Its tensors set the positions.
     job_result *results;
     // By result: whether it is a half at some position, and whether it is then not stored as one.
     // The engine rounds a half result before later work reads it, which suits only a stored one.
@@ -108,8 +111,6 @@ void job_check_at(job *work, const position *at, wick_status status);
 wick_status job_compile(job *work, rewriting changes, job_functions *out_functions);
 // Makes `args` of the windows that are in use, the constants, and the offset for the seeds.
 void job_set_args(job *work, int64_t offset);
-// An input there whose dtype wick cannot compute with, or NULL.
-const stored_tensor *job_opaque_input(const job *work, const position *at);
 _Noreturn void job_refuse_opaque(job *work, const position *at);
 
 void job_open_inputs(job *work);

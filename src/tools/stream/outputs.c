@@ -35,12 +35,6 @@ static const job_input *input_at(const job *work, const char *path) {
     return NULL;
 }
 
-// A folder is a model, which must be whole to load. So must an input that is replaced.
-static bool keeps_rest(const job *work, const destination *to) {
-    if (work->request->rest != REST_BY_DESTINATION) return work->request->rest == REST_KEEP;
-    return to->kind == TO_FOLDER || to->replaces;
-}
-
 static destination *add_destination(job *work, const char *path) {
     for (size_t i = 0; i < work->destination_count; i++) {
         const char *known = work->destinations[i].path;
@@ -50,7 +44,10 @@ static destination *add_destination(job *work, const char *path) {
     destination *added = &work->destinations[work->destination_count++];
     *added = (destination){.kind = path ? kind_of(work, path) : TO_CALLER, .path = path};
     added->replaces = input_at(work, path);
-    added->keeps_rest = keeps_rest(work, added);
+    // A folder is a model, which must be whole to load. So must an input that is replaced.
+    added->keeps_rest = work->request->rest == REST_BY_DESTINATION
+                            ? added->kind == TO_FOLDER || added->replaces
+                            : work->request->rest == REST_KEEP;
     return added;
 }
 
@@ -121,19 +118,12 @@ static void create_checkpoint(job *work, destination *to) {
         checkpoint_create_folder(&out);
 }
 
-static void create(job *work, destination *to) {
-    if (to->kind == TO_CALLER) {
-        place_in_memory(work, to);
-    } else if (to->kind == TO_NPY) {
-        if (to->tensor_count != 1)
-            JOB_MISUSED(work,
-                        "%s: an npy file holds one tensor, not %zu; write a .safetensors file%s",
-                        to->path, to->tensor_count,
-                        to->result_count > 1 ? ", or give an -o for each result" : "");
-        JOB_CHECK(work, npy_create(work->files, to->path, to->tensors));
-    } else {
-        create_checkpoint(work, to);
-    }
+static void create_npy(job *work, destination *to) {
+    if (to->tensor_count != 1)
+        JOB_MISUSED(work, "%s: an npy file holds one tensor, not %zu; write a .safetensors file%s",
+                    to->path, to->tensor_count,
+                    to->result_count > 1 ? ", or give an -o for each result" : "");
+    JOB_CHECK(work, npy_create(work->files, to->path, to->tensors));
 }
 
 static void fill_destination(job *work, destination *to) {
@@ -149,7 +139,11 @@ static void fill_destination(job *work, destination *to) {
             to->tensors[to->tensor_count++] = at->results[i].tensor;
         }
     }
-    create(work, to);
+    switch (to->kind) {
+    case TO_CALLER: place_in_memory(work, to); break;
+    case TO_NPY: create_npy(work, to); break;
+    default: create_checkpoint(work, to);
+    }
     for (size_t i = 0; i < to->tensor_count; i++) owners[i]->tensor = to->tensors[i];
 }
 

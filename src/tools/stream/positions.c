@@ -36,16 +36,15 @@ void job_open_inputs(job *work) {
     }
 }
 
-static bool matches_any(const stream_globs *globs, const char *name) {
-    for (size_t i = 0; i < globs->count; i++)
-        if (fnmatch(globs->patterns[i], name, 0) == 0) return true;
+static bool matches_any(const char *const *globs, const char *name) {
+    for (; *globs; globs++)
+        if (fnmatch(*globs, name, 0) == 0) return true;
     return false;
 }
 
 static bool is_chosen(const job *work, const char *name) {
     const stream_request *asked = work->request;
-    return (asked->only.count == 0 || matches_any(&asked->only, name)) &&
-           !matches_any(&asked->except, name);
+    return (!*asked->only || matches_any(asked->only, name)) && !matches_any(asked->except, name);
 }
 
 static bool matches_a_tensor(const job *work, const char *glob) {
@@ -62,17 +61,17 @@ static bool matches_a_tensor(const job *work, const char *glob) {
 // An --except that matches nothing is only a warning, since a script that is run on many models
 // may well leave out a buffer that only some of them have.
 static void check_globs(job *work) {
-    const stream_globs *only = &work->request->only, *except = &work->request->except;
-    if (only->count + except->count == 0) return;
+    const char *const *only = work->request->only, *const *except = work->request->except;
+    if (!*only && !*except) return;
     if (!work->first_list)
         JOB_MISUSED(work, "--only and --except choose tensors of checkpoints, and no input is one");
     const char *example = work->first_list->list->tensors[0]->name;
-    for (size_t i = 0; i < only->count; i++)
-        if (!matches_a_tensor(work, only->patterns[i]))
-            JOB_FAIL(work, WICK_INVALID, NO_MATCH, "only", only->patterns[i], example);
-    for (size_t i = 0; i < except->count; i++)
-        if (!matches_a_tensor(work, except->patterns[i]))
-            work->request->note(NO_MATCH, "except", except->patterns[i], example);
+    for (; *only; only++)
+        if (!matches_a_tensor(work, *only))
+            JOB_FAIL(work, WICK_INVALID, NO_MATCH, "only", *only, example);
+    for (; *except; except++)
+        if (!matches_a_tensor(work, *except))
+            work->request->note(NO_MATCH, "except", *except, example);
 }
 
 static size_t note_lacking(const job *work, const job_input *holder, const job_input *other) {
@@ -120,36 +119,36 @@ void job_match_positions(job *work) {
             const job_input *input = &work->inputs[i];
             if (input->list) at->inputs[i] = checkpoint_find(input->list, at->name);
             if (input->npy_tensor.file) at->inputs[i] = &input->npy_tensor;
+            if (at->chosen && !at->opaque && at->inputs[i] && at->inputs[i]->opaque)
+                at->opaque = at->inputs[i];
         }
     }
     if (!any_chosen) JOB_FAIL(work, WICK_INVALID, "--only and --except leave no tensor");
 }
 
-static const shape *shape_in(const job *work, const position *at, const job_input *input) {
-    return &at->inputs[input - work->inputs]->shape;
-}
-
-// The first checkpoint whose tensor there has another shape than the first's, or NULL.
-static const job_input *other_shape(const job *work, const position *at) {
-    for (size_t i = 0; at->chosen && i < work->input_count; i++)
-        if (work->inputs[i].list &&
-            !shape_equal(&at->inputs[i]->shape, shape_in(work, at, work->first_list)))
-            return &work->inputs[i];
+// Describes the first checkpoint whose tensor there has another shape than the first's, if any.
+static const char *describe_unequal_shape(job *work, const position *at) {
+    const job_input *first = work->first_list;
+    for (size_t i = 0; at->chosen && i < work->input_count; i++) {
+        if (!work->inputs[i].list) continue;
+        const shape *expected = &at->inputs[first - work->inputs]->shape,
+                    *own = &at->inputs[i]->shape;
+        if (!shape_equal(own, expected))
+            return arena_print(&work->memory, "%s: %s in %s, and %s in %s", at->name,
+                               shape_print(expected).text, first->path, shape_print(own).text,
+                               work->inputs[i].path);
+    }
     return NULL;
 }
 
 size_t job_note_unequal_shapes(job *work) {
     size_t count = 0;
     for (size_t n = 0; n < work->position_count && !work->request->broadcast; n++) {
-        const position *at = &work->positions[n];
-        const job_input *first = work->first_list, *other = other_shape(work, at);
-        if (!other) continue;
+        const char *item = describe_unequal_shape(work, &work->positions[n]);
+        if (!item) continue;
         if (count++ == 0)
             work->request->note(
                 "of different shapes; leave them out with --except GLOB, or give --broadcast:");
-        const char *item = arena_print(&work->memory, "%s: %s in %s, and %s in %s", at->name,
-                                       shape_print(shape_in(work, at, first)).text, first->path,
-                                       shape_print(shape_in(work, at, other)).text, other->path);
         work->request->note_item(item);
     }
     return count;

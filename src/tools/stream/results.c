@@ -20,18 +20,11 @@ static bool holds_floats(const stored_tensor *tensor) {
     return tensor->opaque ? tensor->opaque->is_float : !is_integral(tensor->dtype);
 }
 
-const stored_tensor *job_opaque_input(const job *work, const position *at) {
-    for (size_t i = 0; i < work->input_count; i++)
-        if (at->inputs[i] && at->inputs[i]->opaque) return at->inputs[i];
-    return NULL;
-}
-
 void job_refuse_opaque(job *work, const position *at) {
-    const stored_tensor *tensor = job_opaque_input(work, at);
     JOB_FAIL(work, WICK_UNSUPPORTED,
              "%s: tensor '%.200s' is %s, and wick can only copy fp8, fp4 and wide unsigned dtypes: "
              "convert it first, or leave it out with --except",
-             tensor->file->path, at->name, tensor->opaque->name);
+             at->opaque->file->path, at->name, at->opaque->opaque->name);
 }
 
 static bool holds_only_integers(const job *work, const position *at) {
@@ -79,6 +72,7 @@ static void plan_copy(const job *work, position *at, size_t result) {
     if (out->absent) return;
     out->tensor = *out->copied_from;
     out->tensor.file = NULL;
+    at->copied = true;
 }
 
 static bool is_reduced(const job *work, const position *at, const stored_tensor *result) {
@@ -151,16 +145,12 @@ static void plan_position(job *work, position *at, wick_layout *layouts) {
     }
 }
 
-// Copying is no answer where another checkpoint has weights that were meant to be merged.
-static void check_opaque(job *work, const position *at) {
-    for (size_t i = 0; i < work->input_count && !work->only_copies; i++)
-        if (work->inputs[i].list && !at->inputs[i]->opaque && holds_floats(at->inputs[i]))
-            job_refuse_opaque(work, at);
-}
-
 // For a position that the formula never sees: one that is not chosen, or whose dtype is opaque.
 static void plan_skipped(job *work, position *at) {
-    if (at->chosen) check_opaque(work, at);
+    // Copying is no answer where another checkpoint has weights that were meant to be merged.
+    for (size_t i = 0; at->opaque && !work->only_copies && i < work->input_count; i++)
+        if (work->inputs[i].list && !at->inputs[i]->opaque && holds_floats(at->inputs[i]))
+            job_refuse_opaque(work, at);
     for (size_t i = 0; i < work->result_count; i++) {
         const job_result *result = &work->results[i];
         if (!result->to || !result->per_position) continue;
@@ -171,12 +161,6 @@ static void plan_skipped(job *work, position *at) {
     }
 }
 
-static bool is_empty(const job *work, const position *at) {
-    for (size_t i = 0; i < work->input_count; i++)
-        if (work->inputs[i].list && stored_bytes(at->inputs[i]) == 0) return true;
-    return false;
-}
-
 // A total has the dtype of the call that writes it, and one of bfloat16 and float32 tensors must be
 // float32. So the representative has the widest dtype, and is not empty if that is possible.
 static void choose_representative(job *work) {
@@ -185,21 +169,21 @@ static void choose_representative(job *work) {
     for (position *at = work->positions; at < work->positions + work->position_count; at++) {
         if (!at->computed) continue;
         dtype widest = DTYPE_BOOL;
-        for (size_t i = 0; i < work->input_count; i++)
-            if (work->inputs[i].list) widest = dtype_promote(widest, at->inputs[i]->dtype);
+        bool is_empty = false;
+        for (size_t i = 0; i < work->input_count; i++) {
+            if (!work->inputs[i].list) continue;
+            widest = dtype_promote(widest, at->inputs[i]->dtype);
+            is_empty |= stored_bytes(at->inputs[i]) == 0;
+        }
         if (work->has_totals && work->representative &&
             (dtypes[widest].kind == WICK_COMPLEX) != (dtypes[all].kind == WICK_COMPLEX))
             JOB_FAIL(work, WICK_UNSUPPORTED, "a total cannot mix real and complex tensors");
         all = dtype_promote(all, widest);
-        const int merit = (int)widest + (is_empty(work, at) ? 0 : DTYPE_COUNT);
+        const int merit = (int)widest + (is_empty ? 0 : DTYPE_COUNT);
         if (merit <= best) continue;
         best = merit;
         work->representative = at;
     }
-}
-
-static bool is_skipped(const job *work, const position *at) {
-    return !at->chosen || job_opaque_input(work, at);
 }
 
 void job_plan_results(job *work) {
@@ -215,8 +199,8 @@ void job_plan_results(job *work) {
     for (position *at = work->positions; at < end; at++)
         work->has_floats |= at->chosen && !holds_only_integers(work, at);
     for (position *at = work->positions; at < end; at++)
-        if (!is_skipped(work, at)) plan_position(work, at, layouts);
+        if (at->chosen && !at->opaque) plan_position(work, at, layouts);
     for (position *at = work->positions; at < end; at++)
-        if (is_skipped(work, at)) plan_skipped(work, at);
+        if (!at->chosen || at->opaque) plan_skipped(work, at);
     choose_representative(work);
 }

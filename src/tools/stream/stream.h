@@ -15,11 +15,6 @@ typedef struct stream_output {
     const char *path; // NULL in every output, to have the results given to `on_result`.
 } stream_output;
 
-typedef struct stream_globs {
-    const char *const *patterns;
-    size_t count;
-} stream_globs;
-
 // What becomes of the tensors that the globs do not choose.
 typedef enum stream_rest { REST_BY_DESTINATION, REST_KEEP, REST_DROP } stream_rest;
 
@@ -30,7 +25,7 @@ typedef struct stream_request {
     stream_input *inputs;
     stream_output *outputs; // At most one for each result. A result without one is not computed.
     size_t output_count;
-    stream_globs only, except;
+    const char *const *only, *const *except; // Globs of tensor names. Each list ends with NULL.
     stream_rest rest;
     dtype float_dtype; // For floating results. DTYPE_UNKNOWN leaves each its own.
     bool broadcast;    // Tensors of one name may differ in shape.

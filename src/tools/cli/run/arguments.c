@@ -3,7 +3,6 @@
 #include "compiler/formats/scanner.h"
 #include "compiler/graph/graph.h"
 #include "support/base/decimal.h"
-#include "support/base/text.h"
 #include "tools/cli/run/run.h"
 
 #include <errno.h>
@@ -88,47 +87,37 @@ static stream_input parse_input(arena *memory, const wick_graph *graph, const ch
     return input;
 }
 
-static void add_name(text *names, const char *name) {
-    text_print(names, "%s%.*s", names->length ? ", " : "", (int)strcspn(name, "="), name);
-}
-
-static wick_status refuse_names(const wick_graph *graph, char *const *assignments, size_t count,
-                                const bool *is_given) {
-    text unknown = {0}, missing = {0}, all = {0};
-    for (size_t i = 0; i < count; i++)
-        if (find_input(graph, assignments[i]) == graph->input_count)
-            add_name(&unknown, assignments[i]);
-    for (size_t i = 0; i < graph->input_count; i++) {
-        add_name(&all, graph->inputs[i].name);
-        if (!is_given[i]) add_name(&missing, graph->inputs[i].name);
-    }
-    if (unknown.length) report("unknown inputs: %s", unknown.data);
-    if (missing.length) report("missing inputs: %s", missing.data);
-    status_set_message("give each input as name=value; the inputs are: %s",
-                       all.length ? all.data : "(none)");
-    text_release(&unknown);
-    text_release(&missing);
-    text_release(&all);
-    return WICK_INVALID;
+// Adds a name, or that of an assignment, to a list with commas.
+static const char *with_name(arena *memory, const char *names, const char *name) {
+    if (strlen(names) > REPORT_SIZE) return names; // The rest would be cut off anyway.
+    return arena_print(memory, "%s%s%.*s", names, *names ? ", " : "", (int)strcspn(name, "="),
+                       name);
 }
 
 void parse_inputs(arena *memory, stream_request *request, char *const *assignments, size_t count) {
     const wick_graph *graph = request->graph;
     bool *is_given = ARENA_NEW(memory, bool, graph->input_count);
-    size_t known = 0;
+    const char *unknown = "", *missing = "", *all = "";
     for (size_t i = 0; i < count; i++) {
         const char *equals = strchr(assignments[i], '=');
         if (!equals || equals == assignments[i] || !equals[1])
             MISUSED(memory, "expected name=value, not '%s'", assignments[i]);
         const size_t index = find_input(graph, assignments[i]);
-        if (index == graph->input_count) continue;
-        if (is_given[index])
+        if (index == graph->input_count)
+            unknown = with_name(memory, unknown, assignments[i]);
+        else if (is_given[index])
             MISUSED(memory, "the input %s is given twice", graph->inputs[index].name);
-        is_given[index] = true;
-        known++;
+        else
+            is_given[index] = true;
     }
-    if (known < count || known < graph->input_count)
-        arena_check(memory, refuse_names(graph, assignments, count, is_given));
+    for (size_t i = 0; i < graph->input_count; i++) {
+        all = with_name(memory, all, graph->inputs[i].name);
+        if (!is_given[i]) missing = with_name(memory, missing, graph->inputs[i].name);
+    }
+    if (*unknown) report("unknown inputs: %s", unknown);
+    if (*missing) report("missing inputs: %s", missing);
+    if (*unknown || *missing)
+        MISUSED(memory, "give each input as name=value; the inputs are: %s", *all ? all : "(none)");
     request->inputs = ARENA_NEW(memory, stream_input, count);
     for (size_t i = 0; i < count; i++)
         request->inputs[i] = parse_input(memory, graph, assignments[i]);

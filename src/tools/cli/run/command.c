@@ -39,8 +39,6 @@ static dtype parse_float_dtype(const char *name) {
 
 static wick_status parse_settings(run_command *run) {
     stream_request *request = &run->request;
-    request->only = (stream_globs){run->only.words, run->only.count};
-    request->except = (stream_globs){run->except.words, run->except.count};
     request->float_dtype = run->dtype_name ? parse_float_dtype(run->dtype_name) : DTYPE_UNKNOWN;
     if (run->dtype_name && request->float_dtype == DTYPE_UNKNOWN)
         return FAIL(WICK_INVALID, "--dtype takes float16, bfloat16, float32 or float64, not '%s'",
@@ -103,7 +101,9 @@ static const char *find_graph_path(const command_line *line) {
 }
 
 int command_run(int argc, char **argv) {
-    run_command run = {.request = {.note = report,
+    run_command run = {.request = {.only = run.only.words,
+                                   .except = run.except.words,
+                                   .note = report,
                                    .note_item = print_item,
                                    .on_progress = progress_show,
                                    .on_result = print_tensor}};
