@@ -39,7 +39,8 @@ wick_fatbin *add_fatbin(const origin *where, bytes whole) {
                           .size = whole.size,
                           .member = where->member,
                           .section = where->section};
-    return *ARENA_PUSH(&binary->memory, binary->fatbins, binary->fatbin_count) = made;
+    *ARENA_PUSH(&binary->memory, binary->fatbins, binary->fatbin_count) = made;
+    return made;
 }
 
 stored_entry *add_entry(const origin *where, wick_fatbin *fatbin, const uint8_t *at) {
@@ -154,7 +155,8 @@ static wick_status open_binary(opening job, wick_binary **out_binary) {
     if (!out_binary || (!job.path && !job.whole.data))
         return FAIL(WICK_INVALID, "an argument is NULL");
     *out_binary = NULL;
-    if (!(job.binary = calloc(1, sizeof *job.binary))) return FAIL_NO_MEMORY();
+    job.binary = calloc(1, sizeof *job.binary);
+    if (!job.binary) return FAIL_NO_MEMORY();
     const wick_status status = arena_try(&job.binary->memory, find_fatbins, &job);
     if (status != WICK_OK && job.path) status_add_context("%s", job.path);
     if (status != WICK_OK) wick_binary_close(job.binary);

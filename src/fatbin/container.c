@@ -175,9 +175,10 @@ wick_status wick_fatbin_write(const wick_entry *const *entries, size_t count, vo
         if (!entries[i]) return FAIL(WICK_INVALID, "entry %zu is NULL", i);
         header.entries_size += written_size(entries[i]);
     }
-    uint8_t *next = *out_data = calloc(1, *out_size = sizeof header + header.entries_size);
-    if (!next) return FAIL_NO_MEMORY();
-    next = mempcpy(next, &header, sizeof header);
+    *out_size = sizeof header + header.entries_size;
+    *out_data = calloc(1, *out_size);
+    if (!*out_data) return FAIL_NO_MEMORY();
+    uint8_t *next = mempcpy(*out_data, &header, sizeof header);
     for (size_t i = 0; i < count; i++) {
         write_entry(next, entries[i]);
         next += written_size(entries[i]);

@@ -23,14 +23,12 @@ static bool parse_activities(const char *list, unsigned *out) {
 // The trace is written at the end, and a mistyped path should show before the work.
 static wick_status check_writable(const char *path) {
     struct stat existing;
-    char *copy = strdup(path);
-    if (!copy) return FAIL_NO_MEMORY();
     const bool exists = stat(path, &existing) == 0;
-    const int cause = exists && S_ISDIR(existing.st_mode) ? EISDIR
-                      : access(exists ? path : dirname(copy), W_OK) == 0 ? 0
-                                                                         : errno;
-    free(copy);
-    return cause ? FAIL(WICK_IO, "cannot write %s: %s", path, strerror(cause)) : WICK_OK;
+    if (exists && S_ISDIR(existing.st_mode))
+        errno = EISDIR;
+    else if (access(exists ? path : dirname(strdupa(path)), W_OK) == 0)
+        return WICK_OK;
+    return FAIL(WICK_IO, "cannot write %s: %m", path);
 }
 
 int profiling_check(profiling *own, const char *command) {

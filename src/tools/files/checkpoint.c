@@ -8,10 +8,10 @@
 #define REFUSE(in, ...) arena_raise(&(in)->memory, __VA_ARGS__)
 
 // Shards join the part that was added last.
-static checkpoint_part *add_part(checkpoint *in, const char *prefix, folder around) {
+static checkpoint_part *add_part(checkpoint *in, const char *prefix, folder listing) {
     checkpoint_part *part = ARENA_PUSH(&in->memory, in->parts, in->part_count);
     *part = (checkpoint_part){
-        .prefix = prefix, .around = around, .entry.family = "", .first_shard = in->shard_count};
+        .prefix = prefix, .listing = listing, .entry.family = "", .first_shard = in->shard_count};
     return part;
 }
 
@@ -36,15 +36,15 @@ static void open_index(checkpoint *in, checkpoint_part *part) {
     const size_t count = shard_index_list(&in->memory, part->index, &names);
     if (count == 0) REFUSE(in, WICK_MALFORMED, "%s: 'weight_map' is empty", part->entry.path);
     for (size_t i = 0; i < count; i++) {
-        const char *path = path_inside(&in->memory, part->around.path, names[i]);
+        const char *path = path_inside(&in->memory, part->listing.path, names[i]);
         if (!path_exists(path))
             REFUSE(in, WICK_IO, "%s is incomplete: %s is missing", part->entry.path, path);
         add_shard(in, names[i], path);
     }
 }
 
-static bool has_shard(const folder *around, const folder_file *like, long number) {
-    for (const folder_file *item = around->files; item < around->files + around->count; item++)
+static bool has_shard(const folder *listing, const folder_file *like, long number) {
+    for (const folder_file *item = listing->files; item < listing->files + listing->count; item++)
         if (item->form == WEIGHTS_SHARD && item->number == number && item->total == like->total &&
             strcmp(item->family, like->family) == 0)
             return true;
@@ -52,53 +52,53 @@ static bool has_shard(const folder *around, const folder_file *like, long number
 }
 
 // With no index, only their names tell whether all the shards are there. Some count from 0.
-static void add_loose_file(checkpoint *in, const folder *around, const folder_file *item) {
+static void add_loose_file(checkpoint *in, const folder *listing, const folder_file *item) {
     if (item->form == WEIGHTS_SHARD) {
-        const long last = item->total - has_shard(around, item, 0);
+        const long last = item->total - has_shard(listing, item, 0);
         const long next = item->number < last ? item->number + 1 : 1;
-        if (last > 0 && !has_shard(around, item, next))
+        if (last > 0 && !has_shard(listing, item, next))
             REFUSE(in, WICK_MALFORMED, "%s is incomplete: it has %s, but not shard %ld of %ld",
-                   around->path, item->name, next, item->total);
+                   listing->path, item->name, next, item->total);
     }
     add_shard(in, item->name, item->path);
 }
 
 static void open_entry(checkpoint *in, checkpoint_part *part, const folder_file *entry) {
-    const folder *around = &part->around;
+    const folder *listing = &part->listing;
     part->entry = *entry;
     if (entry->form == WEIGHTS_INDEX) open_index(in, part);
     if (entry->form == WEIGHTS_WHOLE) add_shard(in, entry->name, entry->path);
-    for (size_t i = 0; entry->form == WEIGHTS_SHARD && i < around->count; i++)
-        if (strcmp(around->files[i].family, entry->family) == 0)
-            add_loose_file(in, around, &around->files[i]);
+    for (size_t i = 0; entry->form == WEIGHTS_SHARD && i < listing->count; i++)
+        if (strcmp(listing->files[i].family, entry->family) == 0)
+            add_loose_file(in, listing, &listing->files[i]);
 }
 
-static bool has_plain_form(const folder *around, const folder_file *item) {
-    for (size_t i = 0; family_is_variant(item->family) && i < around->count; i++)
-        if (family_is_variant_of(item->family, around->files[i].family)) return true;
+static bool has_plain_form(const folder *listing, const folder_file *item) {
+    for (size_t i = 0; family_is_variant(item->family) && i < listing->count; i++)
+        if (family_is_variant_of(item->family, listing->files[i].family)) return true;
     return false;
 }
 
 // A folder with none of the names that loaders look for is read as all its .safetensors files.
-static void open_loose_files(checkpoint *in, const folder *around) {
-    for (size_t i = 0; i < around->count; i++)
-        if (around->files[i].form == WEIGHTS_INDEX)
+static void open_loose_files(checkpoint *in, const folder *listing) {
+    for (size_t i = 0; i < listing->count; i++)
+        if (listing->files[i].form == WEIGHTS_INDEX)
             REFUSE(in, WICK_INVALID, "%s holds several checkpoints; give the path of one, as in %s",
-                   around->path, around->files[i].path);
-    for (size_t i = 0; i < around->count; i++)
-        if (around->files[i].form != NOT_WEIGHTS && !has_plain_form(around, &around->files[i]))
-            add_loose_file(in, around, &around->files[i]);
+                   listing->path, listing->files[i].path);
+    for (size_t i = 0; i < listing->count; i++)
+        if (listing->files[i].form != NOT_WEIGHTS && !has_plain_form(listing, &listing->files[i]))
+            add_loose_file(in, listing, &listing->files[i]);
 }
 
-static const folder_file *find_pickle(const folder *around) {
-    for (const folder_file *item = around->files; item < around->files + around->count; item++)
+static const folder_file *find_pickle(const folder *listing) {
+    for (const folder_file *item = listing->files; item < listing->files + listing->count; item++)
         if (strstr(item->name, "model") && path_ends_with(item->name, ".bin")) return item;
     return NULL;
 }
 
-static _Noreturn void refuse_empty(checkpoint *in, const folder *around) {
-    const folder_file *pickle = find_pickle(around);
-    REFUSE(in, WICK_INVALID, "%s: the folder holds no " SHARD_SUFFIX " files%s%s", around->path,
+static _Noreturn void refuse_empty(checkpoint *in, const folder *listing) {
+    const folder_file *pickle = find_pickle(listing);
+    REFUSE(in, WICK_INVALID, "%s: the folder holds no " SHARD_SUFFIX " files%s%s", listing->path,
            pickle ? ", and wick does not read pickles such as " : "", pickle ? pickle->name : "");
 }
 
@@ -109,30 +109,30 @@ static bool is_read(const checkpoint *in, const checkpoint_part *part, const fol
 }
 
 static void list_unread(checkpoint *in, const checkpoint_part *part) {
-    for (size_t i = 0; i < part->around.count; i++) {
-        const folder_file *item = &part->around.files[i];
+    for (size_t i = 0; i < part->listing.count; i++) {
+        const folder_file *item = &part->listing.files[i];
         if (item->form == NOT_WEIGHTS || is_read(in, part, item)) continue;
-        if (!has_plain_form(&part->around, item))
+        if (!has_plain_form(&part->listing, item))
             *ARENA_PUSH(&in->memory, in->unread, in->unread_count) = item->path;
     }
 }
 
 static void open_part(checkpoint *in, checkpoint_part *part) {
-    const folder_file *entry = folder_main_entry(&in->memory, &part->around);
+    const folder_file *entry = folder_main_entry(&in->memory, &part->listing);
     if (entry)
         open_entry(in, part, entry);
     else
-        open_loose_files(in, &part->around);
+        open_loose_files(in, &part->listing);
 }
 
 static void open_component(checkpoint *in, const folder *top, const char *name) {
-    const folder around = folder_list(&in->memory, path_inside(&in->memory, top->path, name));
-    checkpoint_part *part = add_part(in, arena_print(&in->memory, "%s/", name), around);
+    const folder listing = folder_list(&in->memory, path_inside(&in->memory, top->path, name));
+    checkpoint_part *part = add_part(in, arena_print(&in->memory, "%s/", name), listing);
     open_part(in, part);
     if (part->shard_count > 0) return;
     // Of a pipeline's components, only those that should have weights have a config.json.
-    if (folder_is_pipeline(top) && folder_find(&around, "config.json")) refuse_empty(in, &around);
-    const folder_file *pickle = find_pickle(&around);
+    if (folder_is_pipeline(top) && folder_find(&listing, "config.json")) refuse_empty(in, &listing);
+    const folder_file *pickle = find_pickle(&listing);
     if (pickle) *ARENA_PUSH(&in->memory, in->unread, in->unread_count) = pickle->path;
 }
 
@@ -203,13 +203,11 @@ static void load(void *context) {
 }
 
 wick_status checkpoint_open(const char *path, checkpoint **out_checkpoint) {
-    checkpoint *in = *out_checkpoint = calloc(1, sizeof *in);
-    if (!in) return FAIL_NO_MEMORY();
-    in->path = path;
-    const wick_status status = arena_try(&in->memory, load, in);
-    if (status == WICK_OK) return WICK_OK;
-    checkpoint_close(in);
-    *out_checkpoint = NULL;
+    checkpoint *in = calloc(1, sizeof *in);
+    if (in) in->path = path;
+    const wick_status status = in ? arena_try(&in->memory, load, in) : FAIL_NO_MEMORY();
+    if (status != WICK_OK) checkpoint_close(in);
+    *out_checkpoint = status == WICK_OK ? in : NULL;
     return status;
 }
 

@@ -7,7 +7,7 @@
 // The folder itself, or one of its components.
 typedef struct checkpoint_part {
     const char *prefix; // Of its tensors' names, and its path in the folder: "" or "unet/".
-    folder around;      // Lists nothing for a file that is no model's own.
+    folder listing;     // Of its folder. It is empty for a file that is no model's own.
     folder_file entry;  // Where reading started. NOT_WEIGHTS for files that no loader looks for.
     json_t *index;      // NULL if there is none.
     size_t first_shard, shard_count;

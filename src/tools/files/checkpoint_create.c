@@ -125,7 +125,8 @@ static wick_status write_index(const part_writer *part, const char *path) {
     char *encoded = status == WICK_OK ? json_dumps(index, JSON_INDENT(2) | JSON_SORT_KEYS) : NULL;
     json_decref(index);
     TRY_IN(status, "%s", path);
-    status = encoded ? output_add_text(part->out.files, path, encoded) : FAIL_NO_MEMORY();
+    status = encoded ? output_add_bytes(part->out.files, path, encoded, strlen(encoded))
+                     : FAIL_NO_MEMORY();
     free(encoded);
     return status;
 }

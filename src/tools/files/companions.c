@@ -110,7 +110,7 @@ static file_contents with_dtype(arena *memory, file_contents config, dtype type)
 // A config that stays must still tell the new weights' dtype, unless they are only a variant.
 static void copy_config(copier *copy, dtype type, bool type_changed) {
     arena *memory = copy->out->memory;
-    const folder_file *theirs = folder_find(&copy->part->around, CONFIG);
+    const folder_file *theirs = folder_find(&copy->part->listing, CONFIG);
     const folder_file *own = folder_find(copy->old, CONFIG);
     if (copy->is_adapter || (!theirs && !own)) return;
     const bool shares_config = own && family_is_variant(copy->part->entry.family);
@@ -164,7 +164,7 @@ static void copy_templates(const copier *copy, const folder_file *item) {
 
 // A tokenizer is kept or replaced as a whole, since a mixture of two tokenizers' files is neither.
 static bool keeps_own_tokenizer(const copier *copy) {
-    const folder *from = &copy->part->around;
+    const folder *from = &copy->part->listing;
     for (size_t i = 0; i < from->count && !copy->out->force; i++)
         if (kind_of(from->files[i].name) == TOKENIZER && differs(copy, &from->files[i]))
             return true;
@@ -173,7 +173,7 @@ static bool keeps_own_tokenizer(const copier *copy) {
 
 void companions_copy(const new_checkpoint *out, const checkpoint_part *part, const folder *old,
                      dtype type, bool type_changed) {
-    const folder *from = &part->around;
+    const folder *from = &part->listing;
     const char *family = part->entry.family;
     copier copy = {.out = out, .part = part, .old = old, .kept = ""};
     copy.is_adapter =

@@ -120,10 +120,7 @@ folder folder_list(arena *memory, const char *path) {
     listing list = {.memory = memory, .found.path = path};
     if (!path_is_folder(path)) return list.found;
     list.stream = opendir(path);
-    if (!list.stream) {
-        arena_check(memory, FAIL_ERRNO(path, "list"));
-        return list.found;
-    }
+    if (!list.stream) arena_unwind(memory, FAIL_ERRNO(path, "list"));
     const wick_status status = arena_try(memory, read_entries, &list);
     closedir(list.stream);
     arena_check(memory, status);

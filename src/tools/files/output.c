@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <limits.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -119,21 +120,16 @@ void output_destroy(output *files) {
 // a symbolic link is replaced, as writing through it would corrupt a cache like Hugging Face's.
 static wick_status find_target(const output *files, entry *item) {
     const char *path = item->file.path;
-    char *copy = strdup(path);
-    if (!copy) return FAIL_NO_MEMORY();
-    const char *parent = dirname(copy), *folder = parent;
+    const char *parent = dirname(strdupa(path)), *folder = parent;
     for (const entry *other = files->first; other; other = other->next)
         if (other->kind == ENTRY_FOLDER && other->temporary &&
             strcmp(other->file.path, parent) == 0)
             folder = other->temporary;
     item->in_new_folder = folder != parent;
-    char *resolved = realpath(folder, NULL);
-    wick_status status = resolved ? WICK_OK : FAIL_ERRNO(path, "create");
-    if (resolved && !(item->target = path_join(resolved, path_last_part(path))))
-        status = FAIL_NO_MEMORY();
-    free(resolved);
-    free(copy);
-    return status;
+    char resolved[PATH_MAX];
+    if (!realpath(folder, resolved)) return FAIL_ERRNO(path, "create");
+    item->target = path_join(resolved, path_last_part(path));
+    return item->target ? WICK_OK : FAIL_NO_MEMORY();
 }
 
 static wick_status add_entry(output *files, entry_kind kind, const char *path, entry **out_item) {
@@ -235,21 +231,17 @@ static wick_status finish_file(const output *files, entry *item) {
     return result == 0 ? WICK_OK : FAIL_ERRNO(item->file.path, "write");
 }
 
-static wick_status add_bytes(output *files, const char *path, const void *data, size_t size) {
+wick_status output_add_bytes(output *files, const char *path, const void *data, size_t size) {
     const file *out;
     TRY(output_add_file(files, path, (int64_t)size, &out));
     TRY(file_write(out, 0, data, size));
     return finish_file(files, files->last); // Closed now, as there may be thousands of these.
 }
 
-wick_status output_add_text(output *files, const char *path, const char *text) {
-    return add_bytes(files, path, text, strlen(text));
-}
-
 wick_status output_add_inside(output *files, const char *folder, const char *name, const void *data,
                               size_t size) {
     char *path = path_join(folder, name);
-    const wick_status status = path ? add_bytes(files, path, data, size) : FAIL_NO_MEMORY();
+    const wick_status status = path ? output_add_bytes(files, path, data, size) : FAIL_NO_MEMORY();
     free(path);
     return status;
 }

@@ -15,7 +15,7 @@ wick_status output_add_folder(output *files, const char *path);
 // Reserves `size` bytes, so that a full disk shows before any work is done. The file can be read
 // too, and lasts as long as `files`.
 wick_status output_add_file(output *files, const char *path, int64_t size, const file **out_file);
-wick_status output_add_text(output *files, const char *path, const char *text);
+wick_status output_add_bytes(output *files, const char *path, const void *data, size_t size);
 wick_status output_add_inside(output *files, const char *folder, const char *name, const void *data,
                               size_t size);
 // Deletes the file after the renames.

@@ -26,7 +26,7 @@ static destination_kind kind_of(job *work, const char *path) {
 static bool is_part_of(const checkpoint *list, const char *path) {
     for (size_t n = 0; n < list->shard_count; n++)
         if (path_is_same_file(path, list->shards[n]->contents.file.path)) return true;
-    return list->parts[0].around.path && path_is_same_file(path, list->parts[0].around.path);
+    return list->parts[0].listing.path && path_is_same_file(path, list->parts[0].listing.path);
 }
 
 static const job_input *input_at(const job *work, const char *path) {

@@ -11,9 +11,9 @@
 // A file that replaces "old", and a new folder with a file in it.
 static wick_status begin(output **out_files) {
     TRY(output_create(out_files));
-    TRY(output_add_text(*out_files, "old", "after"));
+    TRY(output_add_bytes(*out_files, "old", "after", 5));
     TRY(output_add_folder(*out_files, "new"));
-    return output_add_text(*out_files, "new/inner", "inside");
+    return output_add_bytes(*out_files, "new/inner", "inside", 6);
 }
 
 static void expect_untouched(void) {
@@ -67,9 +67,9 @@ static void refuses_bad_places(void **state) {
     assert_int_equal(mkfifo("pipe", 0600), 0);
     output *files;
     assert_ok(begin(&files));
-    assert_fails(output_add_text(files, "./old", ""), WICK_INVALID, "two outputs");
-    assert_fails(output_add_text(files, "no/such", ""), WICK_IO, "no/such: cannot create");
-    assert_fails(output_add_text(files, "pipe", ""), WICK_IO, "not a regular file");
+    assert_fails(output_add_bytes(files, "./old", "", 0), WICK_INVALID, "two outputs");
+    assert_fails(output_add_bytes(files, "no/such", "", 0), WICK_IO, "no/such: cannot create");
+    assert_fails(output_add_bytes(files, "pipe", "", 0), WICK_IO, "not a regular file");
     output_destroy(files);
     assert_ok(output_create(&files));
     assert_fails(output_add_folder(files, "pipe"), WICK_IO, "not a folder");

@@ -37,7 +37,8 @@ static wick_status choose_entries(inspection *job) {
     const wick_fatbin *fatbin;
     for (size_t i = 0; (fatbin = wick_binary_fatbin(job->binary, i)); i++)
         most += fatbin->entry_count;
-    if (!(job->chosen = calloc(most, sizeof(wick_entry *)))) return FAIL_NO_MEMORY();
+    job->chosen = calloc(most, sizeof(wick_entry *));
+    if (!job->chosen) return FAIL_NO_MEMORY();
     for (size_t i = 0; (fatbin = wick_binary_fatbin(job->binary, i)); i++) {
         const wick_entry *used =
             job->gpu && !fatbin->is_superseded ? wick_fatbin_choose(fatbin, job->gpu) : NULL;
@@ -139,12 +140,6 @@ static wick_status read_values(inspection *job, const option_values *given, rege
     return fault ? FAIL(WICK_INVALID, "--match: %s", cause) : WICK_OK;
 }
 
-static const struct action *find_action(const char *name) {
-    for (size_t i = 0; i < COUNT_OF(actions); i++)
-        if (strcmp(name, actions[i].name) == 0) return &actions[i];
-    return NULL;
-}
-
 int command_fatbin(int argc, char **argv) {
     enum { SHARED_OPTIONS = 4 };
     inspection job = {0};
@@ -168,7 +163,9 @@ int command_fatbin(int argc, char **argv) {
     };
     command_line line = {.usage = usage, .options = options, .option_count = COUNT_OF(options)};
     if (!options_parse(&line, argc, argv)) return line.exit_status;
-    const struct action *action = line.operand_count ? find_action(line.operands[0]) : NULL;
+    const struct action *action = NULL;
+    for (size_t i = 0; line.operand_count && i < COUNT_OF(actions); i++)
+        if (strcmp(line.operands[0], actions[i].name) == 0) action = &actions[i];
     if (!action) return report_usage("fatbin", "give one of list, kernels, size and dump");
     if (line.operand_count != 2) return report_usage("fatbin", "give one file");
     for (const option *each = options + SHARED_OPTIONS; each < options + COUNT_OF(options); each++)

@@ -60,7 +60,8 @@ static tally *row_of(sizes *all, ranking *among) {
                     .first = all->entry,
                     .largest.family = ""};
     if (!tsearch(made, &among->tree, compare_names)) arena_check(&all->memory, FAIL_NO_MEMORY());
-    return *ARENA_PUSH(&all->memory, among->rows, among->count) = made;
+    *ARENA_PUSH(&all->memory, among->rows, among->count) = made;
+    return made;
 }
 
 static void add_to_row(tally *row, const wick_entry *entry, const tally *own) {
