@@ -62,7 +62,8 @@ static wick_status unpack_and_read(reading job) {
     const wick_entry *entry = job.entry;
     if (!wick_entry_is_readable(entry)) return WICK_OK;
     if (!job.unpacked && entry->packing == WICK_PACKING_NONE) job.unpacked = entry->payload;
-    if (job.unpacked) return arena_try(&job.kernels->memory, read_kernels, &job);
+    if (job.unpacked || entry->packing == WICK_PACKING_NONE)
+        return arena_try(&job.kernels->memory, read_kernels, &job);
     void *own = malloc(entry->size + 1);
     wick_status status = own ? unpack(entry, own) : FAIL_NO_MEMORY();
     job.unpacked = own;

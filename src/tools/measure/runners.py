@@ -19,7 +19,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.jit import optimized_execution  # If not, TorchScript runs each operator as written.
+from torch.jit._fuser import optimized_execution  # If not, each operator runs as written.
 
 CHANNEL, MEMORY = 3, 4
 BATCHES, BATCH_SECONDS = 11, 0.004
