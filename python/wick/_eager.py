@@ -18,6 +18,7 @@ from ._trace.symbols import Tensor as Symbol
 from ._values import Columns, PerPosition, find_lists, is_tensor, is_torch, map_tree
 
 Reduction = Literal["sum", "max", "min"]
+_Modes = Callable[[contextlib.ExitStack], None]
 
 # `meet` takes a reduction and this position's share of it, and gives the total.
 _position = threading.local()
@@ -49,7 +50,7 @@ def _combine(reduction: Reduction, shares: list[Any]) -> Any:
     return getattr(stacked, reduction)()
 
 
-def _thread_modes() -> Callable[[contextlib.ExitStack], None]:
+def _thread_modes() -> _Modes:
     """A way to give another thread the settings that PyTorch keeps for this one."""
     torch = sys.modules.get("torch")
     if torch is None:
@@ -88,16 +89,14 @@ class _Abandoned(BaseException):
 class _PositionThread:
     """A position in a thread, which runs only during `resume`."""
 
-    def __init__(
-        self, work: Callable[[], Any], modes: Callable[[contextlib.ExitStack], None]
-    ) -> None:
+    def __init__(self, work: Callable[[], Any], modes: _Modes) -> None:
         self.is_done, self.result = False, None
         self._orders: SimpleQueue[Any] = SimpleQueue()
         self._reports: SimpleQueue[Any] = SimpleQueue()
         in_context = contextvars.copy_context().run  # It holds NumPy's errstate.
         threading.Thread(target=in_context, args=(self._main, work, modes), daemon=True).start()
 
-    def _main(self, work: Callable[[], Any], modes: Callable[[contextlib.ExitStack], None]) -> None:
+    def _main(self, work: Callable[[], Any], modes: _Modes) -> None:
         _position.meet = self._meet
         failure = None
         try:
@@ -146,9 +145,8 @@ class _Lockstep:
 
     def _meet(self, reduction: Reduction, share: Any) -> Any:
         for position in range(1 + len(self._followers), self._length):
-            self._followers.append(
-                _PositionThread(functools.partial(self._call, position), self._modes)
-            )
+            work = functools.partial(self._call, position)
+            self._followers.append(_PositionThread(work, self._modes))
         shares = [share, *self._resume_followers(to_the_end=False)]
         self._latest_total = _combine(reduction, [each for each in shares if each is not None])
         return self._latest_total
@@ -177,10 +175,7 @@ def _at(value: Any, position: int, is_last: bool, shared: dict[int, Any]) -> Any
     if type(value) is PerPosition:
         return value[position]
     if type(value) is Columns:
-        return {
-            key: map_tree(lambda x: _at(x, position, is_last, shared), v)
-            for key, v in value.items()
-        }
+        return map_tree(lambda x: _at(x, position, is_last, shared), dict(value))
     if not is_tensor(value):
         return value
     if id(value) not in shared:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from . import _core
-from ._dynamo import is_followed, unfollowed
+from ._dynamo import hidden_from_dynamo, is_dynamo_tracing
 from ._eager import run_eagerly
-from ._errors import CannotFuse, InvalidArgument, TraceFailed, message_of
+from ._errors import CannotFuse, TraceFailed, message_of
 from ._fallback import Fallbacks
 from ._kernel import Combiner, Inputs, Kernel
-from ._refusals import REFUSALS, is_overlap
+from ._refusals import REFUSALS
 from ._tables import parameters_of
 from ._trace.captures import Inlined
 from ._trace.graph import Options
@@ -38,9 +38,8 @@ class Fused(Inlined):
             raise TypeError(f"wick.fuse takes a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self._strict, self._combine, self._is_user_code = strict, combine, is_user_code
-        self._fallbacks = Fallbacks(
-            name or getattr(function, "__qualname__", repr(function)), strict
-        )
+        name = name or getattr(function, "__qualname__", repr(function))
+        self._fallbacks = Fallbacks(name, strict)
         # Both are replaced, not changed, so that threads need no lock. The latest used come first.
         self._variants: tuple[Variant, ...] = ()
         self._kernels: dict[str, Kernel] = {}
@@ -58,8 +57,8 @@ class Fused(Inlined):
         return name if found is self else (Fused, (self.__wrapped__, *options))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_followed():
-            return unfollowed(Fused.__call__)(self, *args, **kwargs)
+        if is_dynamo_tracing():
+            return hidden_from_dynamo(Fused.__call__)(self, *args, **kwargs)
         try:
             return self.attempt(args, kwargs)
         except CannotFuse as error:
@@ -76,48 +75,24 @@ class Fused(Inlined):
             self._fallbacks.note(reason)
         return result
 
-    def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Runs fused, or raises CannotFuse before anything is written."""
+    def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any], dry_run: bool = False) -> Any:
+        """Runs fused, or raises CannotFuse before anything is written. A dry run only raises."""
         known = self._variants
         if not known or (values := (variant := known[0]).fetch(args, kwargs)) is None:
             variant, values = self._find(args, kwargs, known[1:])
         try:
-            return variant.run(values)
+            return variant.check(values) if dry_run else variant.run(values)
         except REFUSALS as error:
-            return self._after_refusal(error, variant, values, args, kwargs, "run")
-
-    def check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """Raises what `attempt` would, and runs nothing."""
-        variant, values = self._find(args, kwargs, self._variants)
+            # No variable may keep an error, whose traceback would keep the call's tensors alive.
+            if not variant.may_blame_shortcut(error, values):
+                raise variant.verdict(error, values) from None
+        careful_ones = [x for x in self._variants if x.facts.is_careful]
+        careful, values = self._find(args, kwargs, careful_ones, is_careful=True)
         try:
-            variant.check(values)
+            return careful.check(values) if dry_run else careful.run(values)
         except REFUSALS as error:
-            self._after_refusal(error, variant, values, args, kwargs, "check")
-
-    def _after_refusal(
-        self,
-        error: Exception,
-        variant: Variant,
-        values: Inputs,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        method: str,
-    ) -> Any:
-        """The engine may have refused only a shortcut of the trace, so this tries with none."""
-        verdict = variant.verdict(error, values, self._is_user_code)
-        is_refusal = isinstance(verdict, TraceFailed | InvalidArgument) and not is_overlap(verdict)
-        if is_refusal and variant.facts.took_shortcut:
-            known = [x for x in self._variants if x.facts.is_careful]
-            careful, values = self._find(args, kwargs, known, is_careful=True)
-            try:
-                return getattr(careful, method)(values)
-            except REFUSALS as second:
-                self._put_first(variant)
-                verdict = careful.verdict(second, values, self._is_user_code)
-        try:
-            raise verdict from None
-        finally:
-            del verdict, error  # Or their tracebacks would keep the call's tensors alive.
+            self._put_first(variant)
+            raise careful.verdict(error, values) from None
 
     def _find(
         self,
@@ -164,9 +139,8 @@ class Fused(Inlined):
             parameters = list(inspect.signature(self.__wrapped__).parameters.values())
         except ValueError:
             parameters = []
-        named = [
-            x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD and x.name not in kwargs
-        ]
+        positional = (x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD)
+        named = [name for name in positional if name not in kwargs]
         return [named[i] if i < len(named) else f"args[{i}]" for i in range(len(args))] + [*kwargs]
 
 

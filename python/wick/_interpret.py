@@ -11,7 +11,7 @@ from typing import Any
 from . import _core
 from ._eager import total
 from ._errors import CannotFuse
-from ._primitives import widen
+from ._optimizer_ops import widen
 from ._tables import FACTORIES, REQUIRED, operators_with, parameters_of
 from ._trace.arithmetic import ON_NUMBERS
 from ._values import MEMORY_FORMATS, NUMBERS, Graph, is_array, is_torch, leaves_of
@@ -124,21 +124,17 @@ def _as_pytorch_argument(parameter: str, value: Any) -> Any:
 
 
 def _apply(name: str, operands: list[Any]) -> Any:
+    first, *others = operands
     if all(isinstance(x, NUMBERS) for x in operands):
+        if name in ("add", "sub"):
+            other, alpha = others
+            return ON_NUMBERS[name](first, other * alpha)
         if name in ON_NUMBERS:
-            scaled = name in ("add", "sub")
-            return ON_NUMBERS[name](
-                *([operands[0], operands[1] * operands[2]] if scaled else operands)
-            )
+            return ON_NUMBERS[name](*operands)
         if next(iter(parameters_of(name))) == "input":
-            return _apply(
-                name, [_torch().tensor(operands[0], dtype=_torch().float64), *operands[1:]]
-            ).item()
-    if isinstance(operands[0], NUMBERS) and name in ON_NUMBERS and name != "where":
-        operands = [
-            _torch().tensor(operands[0], dtype=_torch().result_type(*operands[:2])),
-            *operands[1:],
-        ]
+            return _apply(name, [_torch().tensor(first, dtype=_torch().float64), *others]).item()
+    if isinstance(first, NUMBERS) and name in ON_NUMBERS and name != "where":
+        operands = [_torch().tensor(first, dtype=_torch().result_type(first, others[0])), *others]
     # Defaults are left out, and what follows one goes by keyword.
     args, kwargs = [], {}
     for (key, default), value in zip(parameters_of(name).items(), operands, strict=True):
@@ -163,10 +159,10 @@ def interpret(graph: Graph, *inputs: Any) -> tuple[Any, ...]:
     remaining, skips = iter(working), False
     for kind, detail, indices in graph[0]:
         operands = [values[i] for i in indices]
-        if kind != "op":
-            values.append(
-                next(remaining) if kind == "input" else operands if kind == "list" else detail
-            )
+        if kind == "input":
+            values.append(next(remaining))
+        elif kind != "op":
+            values.append(operands if kind == "list" else detail)
         elif detail == "skip_if":
             skips |= bool(operands[0])
             values.append(None)

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from ._dynamo import is_followed, unfollowed
+from ._dynamo import hidden_from_dynamo, is_dynamo_tracing
 from ._eager import run_eagerly
 from ._errors import CannotFuse, InvalidArgument, message_of
 from ._fallback import Fallbacks
@@ -26,8 +26,8 @@ class Parsed:
         return Parsed, self._source
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_followed():
-            return unfollowed(Parsed.__call__)(self, *args, **kwargs)
+        if is_dynamo_tracing():
+            return hidden_from_dynamo(Parsed.__call__)(self, *args, **kwargs)
         if kwargs or len(args) != len(self.inputs):
             args = self._kernel.in_order(args, kwargs, "the graph")
         try:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _core
-from ._dynamo import is_followed, unfollowed
+from ._dynamo import hidden_from_dynamo, is_dynamo_tracing
 from ._eager import run_eagerly
 from ._errors import CannotFuse, InvalidArgument, Message, message_of
 from ._fallback import Fallbacks
@@ -63,8 +63,8 @@ class _Operator:
         return Kernel(_core.Function(self._formula.encode()).nodes(), takes_turns=True)
 
     def __call__(self, /, *inputs: Operand, **keywords: Operand) -> list[Any]:
-        if is_followed():
-            return unfollowed(_Operator.__call__)(self, *inputs, **keywords)
+        if is_dynamo_tracing():
+            return hidden_from_dynamo(_Operator.__call__)(self, *inputs, **keywords)
         kernel = self._kernel
         if keywords or len(inputs) != len(kernel.names):
             inputs = self._in_order(inputs, keywords)

@@ -176,7 +176,7 @@ def operate(trace: Trace, op: str, operands: tuple[Any, ...], out: Any) -> Any:
         number = _on_numbers(trace, op, operands, result_dtype)
         if number is not None:
             return number
-    if op == "reciprocal" and result_dtype.kind != "f" and result_dtype.kind != "c":
+    if op == "reciprocal" and result_dtype.kind not in "fc":
         raise CannotFuse("NumPy's reciprocal of integers is not PyTorch's")
     # NumPy compares an integer with one that the array's dtype cannot hold.
     if result_dtype.kind == "b" and dtypes[0].kind in "iu" and any(map(is_number, operands)):
@@ -256,9 +256,8 @@ def _variance(
     ddof: Any = 0,
     keepdims: Any = False,
 ) -> Tensor:
-    return _store(
-        _floating(a, dtype).apply(op, _axes(axis), keepdim=keepdims, correction=ddof), out
-    )
+    result = _floating(a, dtype).apply(op, _axes(axis), keepdim=keepdims, correction=ddof)
+    return _store(result, out)
 
 
 def _norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Tensor:
@@ -286,10 +285,6 @@ def _clip(
     for op, bound in bounds.items():
         result = operate(a.trace, op, (result, bound), None)
     return _store(result.apply("clone"), out)
-
-
-def _round(a: Tensor, decimals: Any = 0) -> Tensor:
-    return a.apply("round", decimals)
 
 
 def _squeeze(a: Tensor, axis: Any = None) -> Tensor:
@@ -331,11 +326,9 @@ def _transpose(a: Tensor, *order: Any, axes: Any = None) -> Tensor:
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{op: functools.partial(_sum, op) for op in ("sum", "prod", "mean")},
-    **{
-        op: functools.partial(_extreme, op)
-        for op in ("amax", "amin", "argmax", "argmin", "any", "all")
-    },
-    **{op: functools.partial(_extreme, f"a{op}") for op in ("max", "min")},
+    **{op: functools.partial(_extreme, op) for op in ("argmax", "argmin", "any", "all")},
+    **dict.fromkeys(("max", "amax"), functools.partial(_extreme, "amax")),
+    **dict.fromkeys(("min", "amin"), functools.partial(_extreme, "amin")),
     **{op: functools.partial(_variance, op) for op in ("var", "std")},
     **{op: functools.partial(_like, op) for op in ("zeros_like", "ones_like", "full_like")},
     "norm": _norm,
@@ -346,11 +339,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "real": lambda a: a.part("real"),
     "imag": lambda a: a.part("imag"),
     **dict.fromkeys(("conj", "conjugate"), lambda a: np.conj(a) if a.dtype.kind == "c" else a),
-    "around": _round,
+    **dict.fromkeys(("round", "around"), lambda a, decimals=0: a.apply("round", decimals)),
     "nan_to_num": lambda a, *, nan=0.0, posinf=None, neginf=None: a.apply(
         "nan_to_num", nan, posinf, neginf
     ),
-    "round": _round,
     "reshape": lambda a, *shape: a.apply("reshape", *shape),
     "ravel": lambda a: a.apply("contiguous").apply("reshape", -1),
     "flatten": lambda a: a.apply("reshape", -1).apply("clone"),

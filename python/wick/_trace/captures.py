@@ -50,6 +50,10 @@ def _compares_by_value(value: Any) -> bool:
     return kind in _BY_VALUE
 
 
+def _is_method_of(value: Any, kinds: Any) -> bool:
+    return isinstance(value, types.MethodType) and isinstance(value.__func__, kinds)
+
+
 class Captures:
     def __init__(self, trace: Trace, arguments: list[Register]) -> None:
         self.trace, self.guards = trace, trace.guards
@@ -162,9 +166,8 @@ class Captures:
         first = self._first_paths.get(id(value))
         if first is not None and {first, register} <= self._arguments:
             return self._tensor(register, label, value)
-        if self._first_path(register) == register or first is None:
-            return self._tensor(register, label, value)
-        return self._shown[first]
+        first = self._first_path(register)
+        return self._tensor(register, label, value) if first == register else self._shown[first]
 
     def _composite(self, register: Register, label: str) -> Any:
         value = self.guards.value(register)
@@ -172,14 +175,10 @@ class Captures:
             return sequence_like(value, self.items_of(register, label))
         if isinstance(value, types.MethodType) and module_of(value.__func__) in _GRAD_MODES:
             return self._grad_mode(register)
-        if isinstance(value, types.MethodType) and isinstance(
-            value.__func__, types.FunctionType | Inlined
-        ):
+        if _is_method_of(value, types.FunctionType | Inlined):
             function = self.show(self.guards.compute("{}.__func__", register), label)
-            return types.MethodType(
-                function,
-                self.show(self.guards.compute("{}.__self__", register), label.rpartition(".")[0]),
-            )
+            owner = self.guards.compute("{}.__self__", register)
+            return types.MethodType(function, self.show(owner, label.rpartition(".")[0]))
         if isinstance(value, functools.partial):
             function, args, keywords = (
                 self.attribute(register, label, name) for name in ("func", "args", "keywords")
@@ -205,11 +204,7 @@ class Captures:
             raise as_in_eager(AttributeError(f"{label} has no attribute {name!r}"))
         # A method of the class is called on the proxy, so that what it reads is seen too.
         found = getattr(value, name)
-        if (
-            isinstance(found, types.MethodType)
-            and found.__self__ is value
-            and isinstance(found.__func__, types.FunctionType)
-        ):
+        if _is_method_of(found, types.FunctionType) and found.__self__ is value:
             function = self.guards.compute("getattr({}, {}).__func__", register, name)
             return types.MethodType(self._copy(function).function, self._shown[register])
         return self.show(self.guards.compute("getattr({}, {})", register, name), f"{label}.{name}")

@@ -9,11 +9,11 @@ from .. import _core
 from .._aliases import VIEWS
 from .._errors import CannotFuse, TraceFailed
 from .._values import dtype_name
-from .graph import Detail, Trace
+from .graph import Trace
 from .modes import as_autocast, check_device
 from .numbers import Number, is_number
 from .recording import bind, record, symbols_in
-from .symbols import Tensor, apply, constant_tensor
+from .symbols import Tensor, apply, constant_tensor, dtype_named
 from .updates import update
 
 _CASTS = {method: name for name, (_, _, method) in _core.DTYPE_TRAITS.items() if method}
@@ -32,12 +32,7 @@ def _handles(*names: str) -> Callable[[Handler], Handler]:
 
 @_handles(*_CASTS)
 def _cast(trace: Trace, name: str, x: Tensor, **kwargs: Any) -> Tensor:
-    return x.apply("to", _dtype_named(_CASTS[name]), **kwargs)
-
-
-def _dtype_named(name: str) -> Any:
-    torch = sys.modules.get("torch")
-    return getattr(torch, name) if torch else sys.modules["numpy"].dtype(name)
+    return x.apply("to", dtype_named(_CASTS[name], "torch" not in sys.modules), **kwargs)
 
 
 @_handles("to", "type", "cpu", "cuda")
@@ -256,18 +251,11 @@ def _new(
 @_handles("tensor", "as_tensor")
 def _tensor(trace: Trace, name: str, data: Any, dtype: Any = None) -> Tensor:
     if isinstance(data, Tensor):
-        return (
-            data.apply("to", dtype)
-            if name == "as_tensor"
-            else data.apply("detach").apply("to", dtype, True)
-        )
+        copies = name == "tensor"
+        return data.apply("detach").apply("to", dtype, True) if copies else data.apply("to", dtype)
     if is_number(data):
         return apply(trace, "full", [], data, dtype)
-    if any(True for _ in symbols_in(data)):
+    if symbols_in(data):
         raise CannotFuse(f"{name} is fused only on one number, or on constants")
-    trace.look(Detail.KINDS)
-    return constant_tensor(
-        trace,
-        sys.modules["torch"].tensor(data, dtype=dtype, device=trace.device()),
-        is_of_literals=True,
-    )
+    made = sys.modules["torch"].tensor(data, dtype=dtype, device=trace.device())
+    return constant_tensor(trace, made, is_of_literals=True)

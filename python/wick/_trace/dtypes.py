@@ -48,9 +48,8 @@ def _lerp(input: Tensor, end: Any, weight: Any) -> list[Number]:
 def _normalised(input: Tensor, **others: Any) -> list[Number]:
     """The parameters have one dtype: the input's, or float32 beside a half."""
     first, *rest = [x for x in others.values() if isinstance(x, Tensor)] or [input]
-    is_mixed = Number(
-        input.trace, "bitwise_and", _is_among(input, *_HALVES), _is_among(first, "float32")
-    )
+    halves, floats = _is_among(input, *_HALVES), _is_among(first, "float32")
+    is_mixed = Number(input.trace, "bitwise_and", halves, floats)
     return [_either(_same(input, first), is_mixed), *(_same(first, x) for x in rest)]
 
 

@@ -58,9 +58,8 @@ def watch(op: str, result: Tensor, operands: list[Any]) -> None:
         _forbid(result.apply("isinf"), unless=_of_any("isinf", given))
     if _is_fatal("under") and op not in _NEVER_UNDERFLOW:
         is_tiny = result.apply("abs").apply("lt", float(np.finfo(result.dtype).tiny))
-        _forbid(
-            is_tiny, unless=_of_any("zero", tensors).apply("logical_or", _of_any("isinf", given))
-        )
+        is_exact = _of_any("zero", tensors).apply("logical_or", _of_any("isinf", given))
+        _forbid(is_tiny, unless=is_exact)
 
 
 def watch_reduction(result: Tensor) -> None:

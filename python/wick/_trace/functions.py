@@ -13,7 +13,6 @@ from .._errors import CannotFuse, TraceFailed, is_eagers
 from .._values import NUMBERS
 from .guards import Register
 from .proxy import Capturing, Proxy
-from .recording import StandIn
 
 # These ask an object for its real type, which a symbol cannot feign.
 _PATTERNS = ("MATCH_CLASS", "MATCH_MAPPING", "MATCH_SEQUENCE")
@@ -58,12 +57,8 @@ class Copy:
         guards = captures.guards
         self._original = original = guards.value(register)
         if not guards.is_constant(register):
-            guards.require(
-                "{0}.__code__ is {1} and {0}.__globals__ is {2}",
-                register,
-                original.__code__,
-                original.__globals__,
-            )
+            guards.require("{}.__code__ is {}", register, original.__code__)
+            guards.require("{}.__globals__ is {}", register, original.__globals__)
         self._cells = tuple(types.CellType() for _ in original.__code__.co_freevars)
         self._scope = _Globals(captures, original.__globals__)
         self.function = types.FunctionType(
@@ -74,7 +69,7 @@ class Copy:
     def fill(self) -> None:
         """A second step, since a function may lead back to itself."""
         captures, original, copy = self._captures, self._original, self.function
-        features = _features_of(copy.__code__)
+        guards, features = captures.guards, _features_of(copy.__code__)
         if features.matches_types:
             raise CannotFuse("it has a match statement with a pattern of a class, a list or a dict")
         captures.trace.catches |= features.catches
@@ -82,10 +77,8 @@ class Copy:
             captures.compare_identities()
         for i, (name, cell) in enumerate(zip(copy.__code__.co_freevars, self._cells, strict=True)):
             if _is_filled(original.__closure__[i]):
-                contents = captures.guards.compute(
-                    f"{{}}.__closure__[{i}].cell_contents", self._register
-                )
-                cell.cell_contents = captures.show(contents, name)
+                path = f"{{}}.__closure__[{i}].cell_contents"
+                cell.cell_contents = captures.show(guards.compute(path, self._register), name)
         if original.__defaults__:
             copy.__defaults__ = self._defaults("__defaults__")
         if original.__kwdefaults__:
@@ -106,13 +99,11 @@ class Copy:
         return self._captures.show(register, "the defaults")
 
     def fill_attributes(self) -> None:
-        guards = self._captures.guards
+        guards, copy = self._captures.guards, self.function
         attributes = guards.compute("{}.__dict__", self._register)
         for name in guards.pin(guards.compute("[*{}]", attributes)):
             if not name.startswith("__"):
-                vars(self.function)[name] = self._captures.item(
-                    attributes, self.function.__name__, name
-                )
+                vars(copy)[name] = self._captures.item(attributes, copy.__name__, name)
         self._at_first = self._variables()
 
     def _variables(self) -> list[Any]:
@@ -157,13 +148,9 @@ class _Globals(dict[str, Any]):
 
     def _super(self, *args: Any) -> Any:
         frame = sys._getframe(1)
-        kind, own = args or (
-            frame.f_locals["__class__"],
-            frame.f_locals[frame.f_code.co_varnames[0]],
-        )
-        return _Super(
-            self._captures, kind.wick_contents() if isinstance(kind, StandIn) else kind, own
-        )
+        kind, own = args or [frame.f_locals[x] for x in ("__class__", frame.f_code.co_varnames[0])]
+        kind = kind.wick_contents() if isinstance(kind, Proxy) else kind
+        return _Super(self._captures, kind, own)
 
 
 class _Super:
@@ -171,5 +158,5 @@ class _Super:
         self._captures, self._kind, self._own = captures, kind, own
 
     def __getattr__(self, name: str) -> Any:
-        real = super(self._kind, self._own.wick_type())
+        real = super(self._kind, type(self._own.wick_value()))
         return types.MethodType(self._captures.show_function(getattr(real, name)), self._own)

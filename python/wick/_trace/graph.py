@@ -126,12 +126,9 @@ class Trace:
     def is_remote(self) -> bool:
         return any(is_remote(self.example(register)) for register in self.inputs)
 
-    def look(self, detail: Detail) -> None:
-        self.detail = max(self.detail, detail)
-
     def layout(self, node: int, detail: Detail) -> tuple[str, tuple[int, ...]]:
         """The dtype and the shape of a tensor, of which only so much detail may be used."""
-        self.look(detail)
+        self.detail = max(self.detail, detail)
         if node not in self._layouts:
             self._layouts[node] = self._infer(node)
         return self._layouts[node]
@@ -164,7 +161,7 @@ class Trace:
 
     def device(self) -> Any:
         """The one device of PyTorch's tensors, not counting CPU ones with no dimensions."""
-        self.look(Detail.KINDS)
+        self.detail = max(self.detail, Detail.KINDS)
         examples = {register: self.example(register) for register in self.tensors}
         found = {
             x.device: register

@@ -62,11 +62,8 @@ class Guards:
 
     def constant(self, value: Any) -> Register:
         is_flags = type(value) is tuple and all(type(item) is bool for item in value)
-        key = (
-            (type(value), repr(value))
-            if is_flags or type(value) in (int, float, str)
-            else id(value)
-        )
+        by_value = is_flags or type(value) in (int, float, str)
+        key = (type(value), repr(value)) if by_value else id(value)
         if key not in self._known:
             name = f"k{len(self._constants)}"
             self._constants[name] = self._values[name] = value
@@ -80,7 +77,7 @@ class Guards:
         registers = (x if isinstance(x, Register) else self.constant(x) for x in operands)
         return template.format(*(register.name for register in registers))
 
-    def compute(self, template: str, *operands: Any, per_position: bool = False) -> Register:
+    def compute(self, template: str, *operands: Any) -> Register:
         """An operand is a register, or else a constant."""
         expression = self._fill(template, operands)
         if expression not in self._known:
@@ -95,17 +92,20 @@ class Guards:
                 raise
             self._lines[f"{name} = {expression}"] = None
             self._known[expression] = Register(name)
-        return Register(self._known[expression].name, per_position)
+        return self._known[expression]
+
+    def call(self, function: Callable[..., Any], *operands: Any) -> Register:
+        """Calls a function once, on whole lists."""
+        return self.compute("{}(" + "{}, " * len(operands) + ")", function, *operands)
 
     def apply(self, function: Callable[..., Any], *operands: Any) -> Register:
         """Calls a function, at each position if an operand differs by position."""
         listed = tuple(isinstance(x, Register) and x.per_position for x in operands)
         if any(listed):
-            operands, function = (function, listed, *operands), _each
-        elif function in _SIGNS:
+            return Register(self.call(_each, function, listed, *operands).name, per_position=True)
+        if function in _SIGNS:
             return self.compute(f"{{}} {_SIGNS[function]} {{}}", *operands)
-        template = "{}(" + ", ".join("{}" for _ in operands) + ")"
-        return self.compute(template, function, *operands, per_position=any(listed))
+        return self.call(function, *operands)
 
     @staticmethod
     def run_as_eager(function: Callable[..., Any], *operands: Any) -> Any:

@@ -15,8 +15,8 @@ from . import scalars, spellings
 from .modes import check_module_class, guard_settings
 from .numbers import Number
 from .origins import is_library, is_replacement, module_of
-from .proxy import Capturing
-from .recording import StandIn, Symbol, symbols_in
+from .proxy import Capturing, Proxy
+from .recording import Symbol, symbols_in
 from .symbols import Tensor
 
 _WITH_STATE = ("numpy.random", "torch.random", "torch.distributions", "torch.backends")
@@ -59,7 +59,7 @@ class _Ufunc:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         from . import arrays
 
-        symbols = list(symbols_in((args, kwargs)))
+        symbols = symbols_in((args, kwargs))
         if not symbols:
             return self._ufunc(*args, **kwargs)
         args, out = args[: self._ufunc.nin], kwargs.get("out", args[self._ufunc.nin :] or None)
@@ -97,35 +97,33 @@ class Library:
 
     def _stand_in(self, value: Any) -> Any:
         module, name = module_of(value), getattr(value, "__name__", "")
-        if module.startswith("numpy"):
+        is_numpys, is_torchs = module.startswith("numpy"), module.startswith("torch")
+        if is_numpys:
             self._trace.guard_errstate()
         if isinstance(value, types.ModuleType):
             return _Module(self, value)
-        if module.startswith("torch"):
+        if is_torchs:
             guard_settings(self._trace)
         if module.startswith("torch.nn.modules") and hasattr(value, "forward"):
             check_module_class(self._trace, value, "forward")
-        if module.startswith("torch") and name == "inference_mode":
+        if is_torchs and name == "inference_mode":
             return lambda mode=True: (value if mode is True else _refusal(f"{name}(False)"))()
         if module == "contextlib" and name in ("suppress", "ExitStack"):
             self._trace.catches = True
         if type(value).__name__ == "ufunc":
             return _Ufunc(value)
-        if module.startswith(_WITH_STATE) or (
-            module.startswith("torch") and name in _CHANGES_MODES
-        ):
+        if module.startswith(_WITH_STATE) or (is_torchs and name in _CHANGES_MODES):
             return _refusal(f"{module}.{name}")
         if module == "builtins":
             return _refusal(name) if name in _IMPURE_BUILTINS else self._builtins().get(name, value)
-        if module.startswith("numpy") and name in _IMPURE_IN_NUMPY:
+        if is_numpys and name in _IMPURE_IN_NUMPY:
             return _refusal(f"numpy.{name}")
-        if module.startswith("numpy") and name in _ON_SYMBOLS:
-            return lambda x, *rest, **more: (_ON_SYMBOLS[name] if isinstance(x, Symbol) else value)(
-                x, *rest, **more
-            )
+        if is_numpys and name in _ON_SYMBOLS:
+            own = _ON_SYMBOLS[name]
+            return lambda x, *a, **k: (own if isinstance(x, Symbol) else value)(x, *a, **k)
         if module == "math":
             return functools.partial(scalars.call_math, value)
-        if module.startswith("torch") and not isinstance(value, type) and name not in _PURE:
+        if is_torchs and not isinstance(value, type) and name not in _PURE:
             return lambda *args, **kwargs: spellings.call(self._trace, value, args, kwargs)
         return value
 
@@ -134,14 +132,14 @@ class Library:
             "isinstance": self._isinstance,
             "type": lambda *args: self._type(*args) if len(args) == 1 else type(*args),
             "hasattr": _has_attribute,
-            "callable": lambda x: x.wick_is_callable() if isinstance(x, StandIn) else callable(x),
+            "callable": lambda x: callable(x.wick_value() if isinstance(x, Proxy) else x),
             "max": functools.partial(scalars.choose, max, "gt"),
             "min": functools.partial(scalars.choose, min, "lt"),
             "pow": scalars.power,
         }
 
     def _type(self, value: Any) -> Any:
-        if isinstance(value, StandIn):
+        if isinstance(value, Proxy):
             return value.wick_class()
         kind = _exact_type_of(value)
         return self.show(kind) if is_library(kind) else kind
@@ -149,11 +147,8 @@ class Library:
     def _isinstance(self, value: Any, kinds: Any) -> bool:
         if isinstance(kinds, tuple):
             return any(self._isinstance(value, kind) for kind in kinds)
-        kind = (
-            kinds.wick_contents()
-            if isinstance(kinds, StandIn)
-            else self._originals.get(id(kinds), kinds)
-        )
+        kind = kinds.wick_contents() if isinstance(kinds, Proxy) else kinds
+        kind = self._originals.get(id(kind), kind)
         if isinstance(kind, types.UnionType):
             return self._isinstance(value, kind.__args__)
         # Only a test for a kind of tensor, such as Parameter, needs a guard at each position.
@@ -173,7 +168,7 @@ def _type_of(value: Any) -> type:
         kind = sys.modules["numpy"].ndarray if value.is_array else sys.modules["torch"].Tensor
     elif isinstance(value, Number):
         kind = value.kind if value.numpy_dtype is None else value.numpy_dtype.type
-    return value.wick_type() if isinstance(value, StandIn) else kind
+    return type(value.wick_value()) if isinstance(value, Proxy) else kind
 
 
 def _exact_type_of(value: Any) -> type:

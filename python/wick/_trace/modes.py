@@ -5,10 +5,10 @@ import sys
 from typing import Any
 
 from .._errors import CannotFuse
-from .._values import leaves_of, map_tree
+from .._values import map_tree
 from .graph import Detail, Trace
 from .origins import is_replacement
-from .symbols import Tensor
+from .symbols import Tensor, tensors_in
 
 
 def guard_settings(trace: Trace) -> None:
@@ -55,7 +55,7 @@ def as_autocast(trace: Trace, op: str, args: Any) -> Any:
     torch = sys.modules.get("torch")
     if not torch or not torch._C._is_any_autocast_enabled() or op in _PROMOTED_BY_AUTOCAST:
         return args
-    if not any(isinstance(x, Tensor) and not x.is_array for x in leaves_of(args)):
+    if all(x.is_array for x in tensors_in(args)):
         return args
     device = trace.device().type
     if not torch.is_autocast_enabled(device) or not _has_autocast(op, device):

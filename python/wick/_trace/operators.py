@@ -9,17 +9,14 @@ from . import spellings
 from .arithmetic import NEVER_FAIL
 from .numbers import Number, is_number, on_numbers
 from .recording import Operand, require, trace_of
-from .symbols import Tensor, apply
+from .symbols import Tensor, apply, dtype_named
 
 
 def operate(op: str, *operands: Operand, in_place: bool = False) -> Any:
     """An operator on whatever its operands are: numbers, arrays or tensors."""
-    if any(isinstance(x, list | tuple) for x in operands) and any(
-        isinstance(x, Tensor) and x.is_array for x in operands
-    ):
-        operands = tuple(
-            sys.modules["numpy"].asarray(x) if isinstance(x, list | tuple) else x for x in operands
-        )
+    if any(isinstance(x, Tensor) and x.is_array for x in operands):
+        asarray = sys.modules["numpy"].asarray
+        operands = tuple(asarray(x) if isinstance(x, list | tuple) else x for x in operands)
     if not all(is_number(x) or is_tensor(x) or isinstance(x, Tensor) for x in operands):
         return NotImplemented
     trace = trace_of(operands)
@@ -50,8 +47,7 @@ def _read(x: Any) -> Any:
     check_one_element(x)
     if "complex" in str(x.dtype):
         x.needs_values()
-    library = sys.modules["numpy"].dtype if x.is_array else vars(sys.modules["torch"]).get
-    return x.apply("detach").apply("reshape", []).apply("to", library("float64"))
+    return x.apply("detach").apply("reshape", []).apply("to", dtype_named("float64", x.is_array))
 
 
 def on_read_numbers(op: str, operands: tuple[Any, ...]) -> Tensor:

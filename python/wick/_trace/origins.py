@@ -1,19 +1,20 @@
 """Telling what a library wrote from what the user did."""
 
 import functools
-import types
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType
 from typing import Any
 
 _LIBRARIES = {
     "torch", "numpy", "math", "cmath", "builtins", "operator", "_operator", "functools",
     "_functools", "itertools", "contextlib", "typing",
 }  # fmt: skip
+_DEFINITIONS = (ModuleType, FunctionType, BuiltinFunctionType, MethodDescriptorType, type)
 
 
 def module_of(value: Any) -> str:
-    if isinstance(value, types.ModuleType):
+    if isinstance(value, ModuleType):
         return value.__name__
-    if isinstance(value, types.FunctionType):
+    if isinstance(value, FunctionType):
         return str(value.__globals__.get("__name__"))
     owner = getattr(value, "__objclass__", value)
     return getattr(owner, "__module__", None) or type(value).__module__
@@ -22,19 +23,12 @@ def module_of(value: Any) -> str:
 def is_library(value: Any) -> bool:
     """Whether it is a library's module, function or class, and not an object made with them."""
     is_method = (
-        isinstance(value, types.BuiltinMethodType)
-        and not isinstance(value.__self__, types.ModuleType | type | None)
+        isinstance(value, BuiltinFunctionType)
+        and not isinstance(value.__self__, ModuleType | type | None)
         and type(value.__self__).__name__ != "PyCapsule"
     )
-    kinds = (
-        types.ModuleType,
-        types.FunctionType,
-        types.BuiltinFunctionType,
-        types.MethodDescriptorType,
-        type,
-    )
     is_numpys = type(value).__name__ in ("ufunc", "_ArrayFunctionDispatcher")
-    if is_method or not (isinstance(value, kinds) or is_numpys) or _is_decorated(value):
+    if is_method or not (isinstance(value, _DEFINITIONS) or is_numpys) or _is_decorated(value):
         return False
     return comes_from_library(value)
 
@@ -47,7 +41,7 @@ def comes_from_library(value: Any) -> bool:
 
 def _is_decorated(value: Any) -> bool:
     """A library's wrapper, such as that of torch.no_grad, around the user's own function."""
-    inner = getattr(value, "__wrapped__", None) if isinstance(value, types.FunctionType) else None
+    inner = getattr(value, "__wrapped__", None) if isinstance(value, FunctionType) else None
     return inner is not None and not is_library(inner)
 
 

@@ -42,27 +42,21 @@ class Proxy(StandIn):
     def __init__(self, captures: Capturing, register: Register, label: str) -> None:
         vars(self).update(wick_captures=captures, wick_register=register, wick_label=label)
 
-    def _wick_value(self) -> Any:
+    def wick_value(self) -> Any:
         return self.wick_captures.guards.value(self.wick_register)
 
-    def _wick_pin(self, template: str, *operands: Any) -> Any:
-        guards = self.wick_captures.guards
-        return guards.pin(guards.compute(template, self.wick_register, *operands))
+    def _wick_compute(self, template: str, *operands: Any) -> Register:
+        return self.wick_captures.guards.compute(template, self.wick_register, *operands)
 
-    def wick_type(self) -> type:
-        return type(self._wick_value())
+    def _wick_pin(self, template: str, *operands: Any) -> Any:
+        return self.wick_captures.guards.pin(self._wick_compute(template, *operands))
 
     def wick_class(self) -> Any:
-        captures = self.wick_captures
-        return captures.show(
-            captures.guards.compute("type({})", self.wick_register), f"type({self.wick_label})"
-        )
-
-    def wick_is_callable(self) -> bool:
-        return callable(self._wick_value())
+        """What stands for its type."""
+        return self.wick_captures.show(self._wick_compute("type({})"), f"type({self.wick_label})")
 
     def wick_contents(self) -> Any:
-        value = self._wick_value()
+        value = self.wick_value()
         if isinstance(value, list):
             return list(self)
         if isinstance(value, type):
@@ -70,7 +64,7 @@ class Proxy(StandIn):
         raise CannotFuse(f"it gives {self.wick_label}, a {type(value).__name__}, to an operator")
 
     def __getattr__(self, name: str) -> Any:
-        value = self._wick_value()
+        value = self.wick_value()
         if isinstance(value, dict) and name == "get":
             return lambda key, default=None: self[key] if key in self else default  # noqa: SIM401
         if isinstance(value, dict) and name in ("keys", "values", "items"):
@@ -81,25 +75,18 @@ class Proxy(StandIn):
         if isinstance(key, slice):
             return list(self)[key]
         key = key.concrete() if isinstance(key, Number) else key
-        if (
-            isinstance(self._wick_value(), dict)
-            and key not in self._wick_value()
-            and key not in self
-        ):
+        value = self.wick_value()
+        if isinstance(value, dict) and key not in value and key not in self:  # The last guards it.
             raise KeyError(key)
         return self.wick_captures.item(self.wick_register, self.wick_label, key)
 
     def __iter__(self) -> Iterator[Any]:
-        value, captures = self._wick_value(), self.wick_captures
+        value = self.wick_value()
         if isinstance(value, dict | set):
             return iter(list(self._wick_pin("list({})")))
         if not hasattr(value, "__len__"):
             raise CannotFuse(f"it takes items from {self.wick_label}, which would use them up")
-        return iter(
-            captures.items_of(
-                captures.guards.compute("list({})", self.wick_register), self.wick_label
-            )
-        )
+        return iter(self.wick_captures.items_of(self._wick_compute("list({})"), self.wick_label))
 
     def __len__(self) -> int:
         return int(self._wick_pin("len({})"))
@@ -111,14 +98,13 @@ class Proxy(StandIn):
         if isinstance(item, Tensor):
             raise CannotFuse(f"it looks for a tensor in {self.wick_label}")
         item = item.concrete() if isinstance(item, Number) else item
-        if self.wick_type() is Columns and self._wick_pin("{}.get({}) is {}", item, UNLIKE):
+        if type(self.wick_value()) is Columns and self._wick_pin("{}.get({}) is {}", item, UNLIKE):
             raise CannotFuse(f"{self.wick_label}[{item!r}] differs by position")
         return bool(self._wick_pin("{1} in {0}", item))
 
     def __eq__(self, other: object) -> bool:
-        return bool(
-            self._wick_pin("{} == {}", other.wick_register if isinstance(other, Proxy) else other)
-        )
+        operand = other.wick_register if isinstance(other, Proxy) else other
+        return bool(self._wick_pin("{} == {}", operand))
 
     def __hash__(self) -> int:
         return hash(self.wick_captures.guards.pin_identity(self.wick_register))
@@ -139,7 +125,7 @@ class Proxy(StandIn):
             raise CannotFuse(f"it assigns to an item of {self.wick_label}")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        value, torch = self._wick_value(), sys.modules.get("torch")
+        value, torch = self.wick_value(), sys.modules.get("torch")
         if torch and isinstance(value, torch.nn.Module):
             check_module_class(self.wick_captures.trace, type(value))
             if any(getattr(self, hooks) for hooks in _HOOKS):
@@ -149,6 +135,4 @@ class Proxy(StandIn):
             return self.wick_contents()(*args, **kwargs)
         if isinstance(value, type) or not isinstance(type(value).__call__, types.FunctionType):
             raise CannotFuse(f"it calls {self.wick_label}, whose effects wick cannot see")
-        return self.wick_captures.attribute(self.wick_register, self.wick_label, "__call__")(
-            *args, **kwargs
-        )
+        return self.__getattr__("__call__")(*args, **kwargs)

@@ -1,13 +1,20 @@
 """What all symbols share, and how an operator on them joins the graph."""
 
 import sys
-from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from .. import _core
 from .._errors import CannotFuse
 from .._tables import REQUIRED, operators_with, parameters_of
-from .._values import MEMORY_FORMATS, NUMBERS, dtype_name, is_numpy_number, is_tensor, is_torch
+from .._values import (
+    MEMORY_FORMATS,
+    NUMBERS,
+    dtype_name,
+    is_numpy_number,
+    is_tensor,
+    is_torch,
+    leaves_of,
+)
 from .graph import Trace
 from .guards import Register
 
@@ -36,32 +43,18 @@ class Symbol:
 
 
 class StandIn:
-    """A captured list, or anything else that can be made into an operand."""
+    """A captured list or class, which can be an operand: see proxy.py."""
 
     def wick_contents(self) -> Any:
         raise NotImplementedError
 
-    def wick_type(self) -> type:
-        raise NotImplementedError
 
-    def wick_class(self) -> Any:
-        """What stands for its type."""
-        raise NotImplementedError
-
-    def wick_is_callable(self) -> bool:
-        raise NotImplementedError
-
-
-def symbols_in(value: Any) -> Iterator[Symbol]:
-    if isinstance(value, Symbol):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from symbols_in(item)
+def symbols_in(value: Any) -> list[Symbol]:
+    return [x for x in leaves_of(value) if isinstance(x, Symbol)]
 
 
 def trace_of(value: Any) -> Trace:
-    return next(symbols_in(value)).trace
+    return symbols_in(value)[0].trace
 
 
 # ---- Recording ----

@@ -1,15 +1,13 @@
 """What a traced function returns, and how a call builds that again from its graph's results."""
 
-import functools
 import warnings
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._errors import CannotFuse, callers_level
 from .._kernel import Inputs
-from .._values import NUMBERS, is_numpy_number, is_remote, leaves_of, map_tree
+from .._values import NUMBERS, is_numpy_number, is_remote, map_tree
 from .graph import Trace
 from .guards import Register
 from .numbers import Number
@@ -24,26 +22,23 @@ class _Result:
     index: int
 
 
-@dataclass(frozen=True)
-class _Finished:
+class _Finished(NamedTuple):
     """A tensor, or each of a list, to which a call applies some of _STEPS before returning it."""
 
     source: _Result | Register
     steps: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class _Repeating:
-    """A tree in which a `_Finished` occurs twice. It is built once, to be one object."""
+class Returned(NamedTuple):
+    """What a function returned, with no symbol in it.
+
+    A call puts each of `finished` after the graph's results, last first, so that one that is
+    returned twice is one object. `warnings` are NumPy's, each with the flag that raises it.
+    """
 
     tree: Any
-    repeated: tuple[_Finished, ...]
-
-
-@dataclass(frozen=True)
-class _Warned:
-    tree: Any
-    flags: tuple[tuple[_Result, str], ...]
+    finished: tuple[_Finished, ...]
+    warnings: tuple[tuple[_Result, str], ...]
 
 
 def _read_only(array: Any) -> Any:
@@ -68,24 +63,12 @@ class Returns:
     def __init__(self, trace: Trace, has_lists: bool) -> None:
         self._trace, self._has_lists = trace, has_lists
         self.nodes: dict[int, _Result] = {}
+        self._finished: dict[int, _Finished] = {}  # By the id of the symbol.
 
-    def describe(self, returned: Any) -> Any:
-        """A tree for `builder_of`, which holds no symbol."""
-        counts = Counter(id(leaf) for leaf in leaves_of(returned))
-        repeated: dict[int, _Finished] = {}
-
-        def describe(leaf: Any) -> Any:
-            made = self._leaf(leaf)
-            if not isinstance(made, _Finished) or counts[id(leaf)] == 1:
-                return made
-            repeated.setdefault(id(leaf), made)
-            return _Result(-1 - list(repeated).index(id(leaf)))
-
-        tree = map_tree(describe, returned)
-        if repeated:
-            tree = _Repeating(tree, tuple(reversed(repeated.values())))
+    def describe(self, returned: Any) -> Returned:
+        tree = map_tree(self._leaf, returned)
         flags = tuple((self._result(node), text) for node, text in self._trace.warnings)
-        return _Warned(tree, flags) if flags else tree
+        return Returned(tree, tuple(self._finished.values()), flags)
 
     def _result(self, node: int) -> _Result:
         return self.nodes.setdefault(node, _Result(len(self.nodes)))
@@ -116,7 +99,10 @@ class Returns:
         if not whole.is_writable:
             whole = whole.apply("clone")
         source = whole.input_register or self._result(whole.node)
-        return _Finished(source, steps) if steps else source
+        if not steps:
+            return source
+        self._finished.setdefault(id(leaf), _Finished(source, steps))
+        return _Result(-1 - list(self._finished).index(id(leaf)))
 
 
 def _finish(value: Any, steps: tuple[str, ...]) -> Any:
@@ -127,36 +113,33 @@ def _finish(value: Any, steps: tuple[str, ...]) -> Any:
     return value
 
 
-def _warn_and_build(
-    flags: tuple[tuple[_Result, str], ...], build: Builder, results: Inputs, values: Inputs
-) -> Any:
-    for result, message in flags:
-        flag = results[result.index]
-        if any(flag) if isinstance(flag, list) else flag:
-            warnings.warn(message, RuntimeWarning, stacklevel=callers_level())
-    return build(results, values)
+def builder_of(returned: Returned, slots: dict[Register, int]) -> Builder:
+    build_tree = _builder_of(returned.tree, slots)
+    finished = [(_builder_of(x, slots), steps) for x, steps in reversed(returned.finished)]
+    flags = returned.warnings
+
+    def build(results: Inputs, values: Inputs) -> Any:
+        for result, message in flags:
+            flag = results[result.index]
+            if any(flag) if isinstance(flag, list) else flag:
+                warnings.warn(message, RuntimeWarning, stacklevel=callers_level())
+        for source, steps in finished:
+            results += (_finish(source(results, values), steps),)
+        return build_tree(results, values)
+
+    return build if finished or flags else build_tree
 
 
-def builder_of(tree: Any, slots: dict[Register, int]) -> Builder:
+def _builder_of(tree: Any, slots: dict[Register, int]) -> Builder:
     if isinstance(tree, _Result):
         index = tree.index
         return lambda results, _: results[index]
     if isinstance(tree, Register):
         slot = slots.setdefault(tree, len(slots))
         return lambda _, values: values[slot]
-    if isinstance(tree, _Finished):
-        source = builder_of(tree.source, slots)
-        return lambda results, values: _finish(source(results, values), tree.steps)
-    if isinstance(tree, _Repeating):
-        inner, *extras = (builder_of(x, slots) for x in (tree.tree, *tree.repeated))
-        return lambda results, values: inner(
-            (*results, *(x(results, values) for x in extras)), values
-        )
-    if isinstance(tree, _Warned):
-        return functools.partial(_warn_and_build, tree.flags, builder_of(tree.tree, slots))
     if not isinstance(tree, list | tuple | dict):
         return lambda *_: tree
-    items = [builder_of(x, slots) for x in (tree.values() if isinstance(tree, dict) else tree)]
+    items = [_builder_of(x, slots) for x in (tree.values() if isinstance(tree, dict) else tree)]
     if isinstance(tree, dict):
         return lambda *both: {key: item(*both) for key, item in zip(tree, items, strict=True)}
     make = getattr(tree, "_make", type(tree))

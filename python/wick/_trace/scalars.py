@@ -14,7 +14,7 @@ _OF_TWO = ("pow", "atan2", "hypot", "copysign", "fmod")
 
 
 def call_math(function: Any, *args: Any, **kwargs: Any) -> Any:
-    symbols = list(symbols_in(args))
+    symbols = symbols_in(args)
     if not symbols or kwargs or not all(is_number(x) or isinstance(x, Tensor) for x in args):
         return function(*args, **kwargs)
     trace, name = symbols[0].trace, {"fabs": "abs"}.get(function.__name__, function.__name__)
@@ -35,7 +35,7 @@ def power(base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None:
         return base**exp
     operands = base, exp, mod
-    if all(map(is_number, operands)) and list(symbols_in(operands)):
+    if all(map(is_number, operands)) and symbols_in(operands):
         return computed(trace_of(operands), pow, *operands)
     return pow(*operands)
 

@@ -9,8 +9,8 @@ from typing import Any
 from .._values import map_tree
 from .graph import Trace
 from .numbers import Number
-from .recording import StandIn, symbols_in
-from .symbols import Tensor
+from .recording import StandIn
+from .symbols import Tensor, tensors_in
 
 
 @functools.cache
@@ -37,7 +37,7 @@ def check_signature(
     trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> None:
     """Raises PyTorch's TypeError, as for a number where only a tensor will do."""
-    has_arrays = any(isinstance(x, Tensor) and x.is_array for x in symbols_in((args, kwargs)))
+    has_arrays = any(x.is_array for x in tensors_in((args, kwargs)))
     is_native = inspect.isbuiltin(function) or inspect.ismethoddescriptor(function)
     if not trace.is_user_code or has_arrays or not is_native:
         return

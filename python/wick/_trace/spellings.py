@@ -44,18 +44,16 @@ def call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, A
     name = getattr(function, "__name__", repr(function)).removeprefix("special_")
     if name == "batch_norm" and not inspect.isfunction(function):
         raise CannotFuse("torch.batch_norm is fused only as torch.nn.functional.batch_norm")
-    if inspect.isfunction(function):
+    is_python = inspect.isfunction(function)
+    if is_python:
         _check_python_function(trace, function, name)
     if function is sys.modules["torch"].Tensor.where:
         return _where(*args, **kwargs)
     if name.startswith("__") and args and not isinstance(args[0], Tensor):
         constant_tensor(trace, args[0])
     # Functions written in Python have parameters of their own, such as `inplace`, among ours.
-    if (
-        (args or kwargs)
-        and inspect.isfunction(function)
-        and not inspect.getfullargspec(inspect.unwrap(function)).varargs
-    ):
+    has_parameters = is_python and (args or kwargs)
+    if has_parameters and not inspect.getfullargspec(inspect.unwrap(function)).varargs:
         first, *others = inspect.signature(function).bind(*args, **kwargs).arguments.items()
         args, kwargs = (first[1],), dict(others)
     result = call_by_name(trace, "threshold" if name == "_threshold" else name, args, kwargs)

@@ -24,7 +24,7 @@ def apply(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> "Tensor
     if first is not None and first.whole is not None and name in VIEWS | RESHAPES:
         return first.as_part(apply(trace, name, first.whole, *args[1:], **kwargs))
     node = record(trace, name, *args, **kwargs)
-    tensors = [x for x in symbols_in((args, kwargs)) if isinstance(x, Tensor)]
+    tensors = tensors_in((args, kwargs))
     result = Tensor(trace, node, is_array=bool(tensors) and all(x.is_array for x in tensors))
     bound = bind(name, args, kwargs)
     if name not in ("getitem", "to") and bound.get("dtype") is None and not result.is_array:
@@ -51,7 +51,12 @@ def constant_tensor(trace: Trace, value: Any, is_of_literals: bool = False) -> "
     return made
 
 
-# ---- Tensors ----
+def dtype_named(name: str, of_numpy: bool) -> Any:
+    return sys.modules["numpy"].dtype(name) if of_numpy else getattr(sys.modules["torch"], name)
+
+
+def tensors_in(value: Any) -> list["Tensor"]:
+    return [x for x in symbols_in(value) if isinstance(x, Tensor)]
 
 
 class Shape(tuple[Number, ...]):
@@ -87,9 +92,8 @@ class Tensor(Symbol):
     def of_input(cls, trace: Trace, register: Register, label: str) -> "Tensor":
         value = trace.guards.value(register)
         examples = value if register.per_position else [value]
-        made = cls(
-            trace, None, is_array=bool(examples) and hasattr(examples[0], "__array_function__")
-        )
+        is_array = bool(examples) and hasattr(examples[0], "__array_function__")
+        made = cls(trace, None, is_array)
         made.input_register = made.may_be_input = register
         made.input_label, made.stays_array = label, True
         trace.tensors[register] = label
@@ -115,11 +119,8 @@ class Tensor(Symbol):
 
     def part(self, name: str) -> "Tensor":
         """Its real, imag or conj."""
-        if (
-            not self.trace.is_user_code
-            or self.trace.is_remote()
-            or "complex" not in str(self.dtype)
-        ):
+        trace = self.trace
+        if not trace.is_user_code or trace.is_remote() or "complex" not in str(self.dtype):
             return self.apply(name)
         made = self.as_part(self if self.whole is None else self.whole)
         made.parts += (name,)
@@ -133,12 +134,7 @@ class Tensor(Symbol):
 
     @property
     def dtype(self) -> Any:
-        name = self.trace.layout(self.node, Detail.KINDS)[0]
-        return (
-            sys.modules["numpy"].dtype(name)
-            if self.is_array
-            else getattr(sys.modules["torch"], name)
-        )
+        return dtype_named(self.trace.layout(self.node, Detail.KINDS)[0], self.is_array)
 
     @property
     def ndim(self) -> int:

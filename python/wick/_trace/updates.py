@@ -8,8 +8,8 @@ from typing import Any
 
 from .._aliases import VIEWS, moves_elements, root_of
 from .._errors import CannotFuse, TraceFailed
-from .recording import Operand, record, symbols_in
-from .symbols import Tensor
+from .recording import Operand, record
+from .symbols import Tensor, tensors_in
 
 
 def update(name: str, target: Operand = None, /, *args: Operand, **kwargs: Operand) -> Tensor:
@@ -30,9 +30,7 @@ def check_reads_no_view_of(target: Tensor, operands: Any) -> None:
     """PyTorch refuses to write what it reads at other indices, or reads what it has written."""
     trace, written = target.trace, target if target.whole is None else target.whole
     own = root_of(trace.nodes, written.node, VIEWS)
-    for operand in symbols_in(operands):
-        if not isinstance(operand, Tensor) or operand is target:
-            continue
+    for operand in (x for x in tensors_in(operands) if x is not target):
         read = operand if operand.whole is None else operand.whole
         is_moved = any(moves_elements(trace.nodes, x.node) for x in (written, read))
         if is_moved and trace.are_one(own, root_of(trace.nodes, read.node, VIEWS)):
@@ -118,8 +116,6 @@ _INVERSES: dict[str, Callable[..., Tensor]] = {
     "transpose": lambda parent, value, dim0, dim1: value.apply("transpose", dim0, dim1),
     "permute": _permuted,
     "narrow": _narrowed,
-    "select": lambda parent, value, dim, index: _scattered(
-        parent, "select_scatter", value, dim, index
-    ),
+    "select": lambda x, value, dim, index: _scattered(x, "select_scatter", value, dim, index),
     "subscript": _subscripted,
 }

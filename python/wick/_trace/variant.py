@@ -1,6 +1,7 @@
 """One way that a function runs: its graphs, and the guards under which they are right."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from .._kernel import Inputs, Kernel, Part, check_parts, run_parts
 from .._refusals import (
     as_trace_failure,
     can_repeat,
+    is_overlap,
     is_too_large,
     may_be_a_gap,
     may_pass_eagerly,
@@ -20,9 +22,11 @@ from .captures import Captures
 from .graph import Detail, Options, Trace
 from .guards import ARGS, KWARGS, Fetch, Guards, Register
 from .modes import check_default_dtype
-from .returns import Builder, Returns, builder_of
+from .returns import Builder, Returned, Returns, builder_of
 
 KernelMaker = Callable[[Graph, tuple[int, ...], tuple[int, ...]], Kernel]
+# Makes an error anew. One that was kept would keep the call's tensors alive, by its traceback.
+_Failure = Callable[[], CannotFuse]
 
 
 class _Recording(NamedTuple):
@@ -32,7 +36,7 @@ class _Recording(NamedTuple):
     inputs: tuple[Register, ...]
     tracked: tuple[int, ...]
     unversioned: tuple[int, ...]
-    returned: Any  # See Returns.
+    returned: Returned
     infers: bool  # It enters inference mode itself.
 
 
@@ -42,20 +46,24 @@ class _Branch(NamedTuple):
     positions: list[int] | None  # None for all.
 
 
-class _Failure(NamedTuple):
-    """Not the exception itself, whose traceback would keep the call's tensors alive."""
-
-    kind: type[CannotFuse]
-    args: tuple[Any, ...]
-
-
 class _Facts(NamedTuple):
     """What decides whether a call that the engine refuses is traced again, or run eagerly."""
 
+    is_user_code: bool
+    is_careful: bool
     has_lists: bool
     catches: bool
-    is_careful: bool
     took_shortcut: bool
+
+    def is_in_doubt(self, error: Exception, values: object, operators: set[str]) -> bool:
+        """Whether only an eager run can tell if the call is bad."""
+        if may_be_a_gap(error):
+            return True
+        if not self.is_user_code or not can_repeat(error, values):
+            return False
+        if isinstance(error, InvalidArgument):
+            return self.catches or may_pass_eagerly(error, operators, self.has_lists)
+        return self.catches or "check" in operators
 
 
 class Variant:
@@ -76,7 +84,7 @@ class Variant:
 
     def _parts(self, values: Inputs) -> list[Part]:
         if self._failure:
-            raise self._failure.kind(*self._failure.args)
+            raise self._failure()
         parts = []
         for kernel, slots, positions in self._branches:
             part = Part.whole(kernel, tuple(values[slot] for slot in slots))
@@ -91,22 +99,20 @@ class Variant:
     def check(self, values: Inputs) -> None:
         check_parts(self._parts(values))
 
-    def verdict(self, error: Exception, values: Inputs, is_user_code: bool) -> Exception:
+    def verdict(self, error: Exception, values: Inputs) -> Exception:
         """What to raise for the engine's refusal: TraceFailed, if only an eager run can tell."""
+        if isinstance(error, CannotFuse) and is_too_large(error):
+            return TraceFailed(message_of(error), (OverflowError,))
         if isinstance(error, CannotFuse):
-            return (
-                TraceFailed(message_of(error), (OverflowError,)) if is_too_large(error) else error
-            )
-        if may_be_a_gap(error):
-            return as_trace_failure(error)
-        if not is_user_code or not can_repeat(error, values):
             return error
         operators = {name for branch in self._branches for name in branch.kernel.operators}
-        if isinstance(error, InvalidArgument):
-            is_in_doubt = may_pass_eagerly(error, operators, self.facts.has_lists)
-        else:
-            is_in_doubt = "check" in operators
-        return as_trace_failure(error) if is_in_doubt or self.facts.catches else error
+        is_in_doubt = self.facts.is_in_doubt(error, values, operators)
+        return as_trace_failure(error) if is_in_doubt else error
+
+    def may_blame_shortcut(self, error: Exception, values: Inputs) -> bool:
+        """Whether a careful trace, which takes no shortcut, might not be refused."""
+        is_refusal = isinstance(self.verdict(error, values), TraceFailed | InvalidArgument)
+        return self.facts.took_shortcut and is_refusal and not is_overlap(error)
 
 
 class _Inferring(Variant):
@@ -155,8 +161,10 @@ class Tracer:
         except Exception as error:
             facts = self._facts()
             is_refusal = isinstance(error, InvalidArgument) or is_too_large(error)
-            if isinstance(error, InvalidArgument) and not self._is_in_doubt(error, facts):
-                raise
+            if isinstance(error, InvalidArgument) and not facts.took_shortcut:
+                examples = [self._guards.value(register) for register in self._arguments]
+                if not facts.is_in_doubt(error, examples, operators=set()):
+                    raise
             self._guard_layouts()
             facts = facts._replace(took_shortcut=facts.took_shortcut and is_refusal)
             return Variant(self._guards.compile([]), facts, [], lambda *_: None, _failure_of(error))
@@ -166,19 +174,11 @@ class Tracer:
 
     def _facts(self) -> _Facts:
         return _Facts(
+            *self._options,
             has_lists=bool(self._lists),
             catches=any(trace.catches for trace in self._traces),
-            is_careful=self._options.is_careful,
             took_shortcut=any(trace.took_shortcut for trace in self._traces),
         )
-
-    def _is_in_doubt(self, error: InvalidArgument, facts: _Facts) -> bool:
-        if may_be_a_gap(error) or facts.took_shortcut:
-            return True
-        examples = [self._guards.value(register) for register in self._arguments]
-        if not self._options.is_user_code or not can_repeat(error, examples):
-            return False
-        return facts.catches or may_pass_eagerly(error, (), facts.has_lists)
 
     # ---- Recording ----
 
@@ -198,18 +198,16 @@ class Tracer:
             for register, name in zip(self._arguments, self._names, strict=True)
         ]
         count = len(shown) - len(self._keywords)
+        keywords = dict(zip(self._keywords, shown[count:], strict=True))
         function = captures.show_function(self._function)
         with _recording_gradients(), uncatchable():
-            returned = function(
-                *shown[:count], **dict(zip(self._keywords, shown[count:], strict=True))
-            )
+            returned = function(*shown[:count], **keywords)
         captures.check_unchanged()
         captures.guard_identities()
         if len(trace.inference_modes) > 1:
             raise CannotFuse("only a part of it is in inference mode")
-        infers = True in trace.inference_modes
         returns = Returns(trace, bool(self._lists))
-        returned = returns.describe(returned)
+        described = returns.describe(returned)
         for number in trace.deferred:
             number.compute_if_unused()
         check_default_dtype(trace)
@@ -219,8 +217,8 @@ class Tracer:
             inputs=tuple(trace.inputs),
             tracked=tuple(i for i, x in enumerate(trace.inputs) if x in trace.tracked),
             unversioned=tuple(i for i, x in enumerate(trace.inputs.values()) if x in unversioned),
-            returned=returned,
-            infers=infers,
+            returned=described,
+            infers=True in trace.inference_modes,
         )
 
     def _detail(self) -> Detail:
@@ -246,9 +244,7 @@ class Tracer:
     def _record_all(self) -> list[tuple[_Recording, list[int]]]:
         """Traces one position of each class, until that shows no more differences."""
         recordings = {0: self._record(0)}
-        while new := [
-            first for first, *_ in filter(None, self._classes()) if first not in recordings
-        ]:
+        while new := [x[0] for x in self._classes() if x and x[0] not in recordings]:
             recordings.update({position: self._record(position) for position in new})
         merged: dict[str, tuple[_Recording, list[int]]] = {}
         for positions in self._classes():
@@ -260,11 +256,10 @@ class Tracer:
         if not self._detail():
             return
         operands = self._detail() == Detail.SIZES, *self._tensors()
-        template = "{}(" + "{}, " * len(operands) + ")"
         try:
-            self._guards.pin(self._guards.compute(template, _core.describe, *operands))
+            self._guards.pin(self._guards.call(_core.describe, *operands))
         except (CannotFuse, InvalidArgument):
-            self._guards.pin(self._guards.compute(template, _describe_any, *operands))
+            self._guards.pin(self._guards.call(_describe_any, *operands))
 
     # ---- Assembling ----
 
@@ -293,10 +288,10 @@ def _failure_of(error: Exception) -> _Failure:
     if isinstance(error, InvalidArgument):
         error = as_trace_failure(error)
     if isinstance(error, TraceFailed):
-        return _Failure(TraceFailed, (message_of(error), error.kinds))
+        return functools.partial(TraceFailed, message_of(error), error.kinds)
     if isinstance(error, CannotFuse):
-        return _Failure(CannotFuse, (message_of(error),))
-    return _Failure(TraceFailed, (f"{type(error).__name__}: {error}", (type(error),)))
+        return functools.partial(CannotFuse, message_of(error))
+    return functools.partial(TraceFailed, f"{type(error).__name__}: {error}", (type(error),))
 
 
 def _describe_any(with_sizes: bool, *inputs: Any) -> Any:

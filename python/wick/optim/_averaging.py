@@ -9,7 +9,7 @@ import torch
 from .. import foreach
 from .._errors import InvalidArgument
 from .._fuse import Fused
-from .._primitives import widen
+from .._optimizer_ops import widen
 from ._options import FRACTION, SHARED_RANGES, Rate, check_ranges, plain
 from ._precision import is_narrower, store
 from ._rounds import in_rounds

@@ -9,11 +9,11 @@ from typing import Any, cast
 import torch
 
 from .. import _core
-from .._dynamo import is_followed, unfollowed
+from .._dynamo import hidden_from_dynamo, is_dynamo_tracing
 from .._eager import Reduction, total
 from .._errors import InvalidArgument
 from .._fuse import Fused
-from .._primitives import widen
+from .._optimizer_ops import widen
 from ._options import Rate
 from ._rounds import in_rounds
 from ._sharding import REDUCTIONS, Shards, is_dtensor, local, shards_of
@@ -109,8 +109,9 @@ def get_total_norm(
     dtype: torch.dtype | None = None,
 ) -> torch.Tensor:
     """The norm of the tensors as one vector, over all their devices and ranks."""
-    if is_followed():
-        return unfollowed(get_total_norm)(tensors, norm_type, error_if_nonfinite, foreach, dtype)
+    if is_dynamo_tracing():
+        hidden = hidden_from_dynamo(get_total_norm)
+        return hidden(tensors, norm_type, error_if_nonfinite, foreach, dtype)
     order = float(norm_type)
     listed = [tensors] if isinstance(tensors, torch.Tensor) else tensors
     members = [_dense(_summed(each), order) for each in listed]
@@ -134,8 +135,9 @@ def clip_grad_norm_(
     foreach: bool | None = None,
 ) -> torch.Tensor:
     """Scales the gradients so that their norm is at most `max_norm`, and returns what it was."""
-    if is_followed():
-        return unfollowed(clip_grad_norm_)(parameters, max_norm, norm_type, error_if_nonfinite)
+    if is_dynamo_tracing():
+        hidden = hidden_from_dynamo(clip_grad_norm_)
+        return hidden(parameters, max_norm, norm_type, error_if_nonfinite)
     listed = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
     if not listed and isinstance(parameters, types.GeneratorType):
         warnings.warn("`parameters` is an empty generator, so nothing is clipped", stacklevel=2)

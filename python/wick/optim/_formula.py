@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import torch
 
 from .._errors import InvalidArgument
-from .._primitives import is_traced, skips_if, widen
+from .._optimizer_ops import is_traced, skips_if, widen
 from ._clipping import clipping_factor, norm_over_list
 from ._options import Group
 from ._precision import store

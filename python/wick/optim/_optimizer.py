@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias, overload
 import torch
 
 from .. import _core
-from .._dynamo import unfollowed
+from .._dynamo import hidden_from_dynamo
 from .._errors import InvalidArgument, callers_level
 from .._values import fault_of
 from ._batching import by_placement, without_sparse
@@ -136,7 +136,7 @@ class Optimizer(torch.optim.Optimizer):
     def step(self, closure: Callable[[], float]) -> float: ...
     def step(self, closure: Callable[[], float] | None = None) -> float | None:
         if torch.compiler.is_compiling():
-            return unfollowed(Optimizer._step)(self, closure)
+            return hidden_from_dynamo(Optimizer._step)(self, closure)
         return self._step(closure)
 
     def _step(self, closure: Callable[[], float] | None) -> float | None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .._fuse import Fused
-from .._primitives import is_traced, round_stochastically_
+from .._optimizer_ops import is_traced, round_stochastically_
 from ._options import Group, read_options
 from ._sharding import laid_out_like
 

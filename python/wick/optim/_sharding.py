@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .._primitives import is_traced
+from .._optimizer_ops import is_traced
 
 REDUCTIONS = ("sum", "product", "max", "min")  # In the order of wick_reduction.
 

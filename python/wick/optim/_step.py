@@ -189,9 +189,10 @@ class Stepper:
         """The batch of each call. Bad arguments are found here, before any is run."""
 
         def can_fuse(batch: Batch) -> bool:
+            args, kwargs = _arguments(optimizer, batch, given)
             try:
                 try:
-                    self._fused(batch.shards).check(*_arguments(optimizer, batch, given))
+                    self._fused(batch.shards).attempt(args, kwargs, dry_run=True)
                 except CannotFuse:
                     find_lists({"param": batch.params, "grad": batch.grads})
                     return False
