@@ -116,9 +116,7 @@ class Fused(Inlined):
         return variant, values
 
     def _put_first(self, variant: Variant) -> None:
-        known = self._variants
-        if not known or variant is not known[0]:
-            self._variants = (variant, *(x for x in known if x is not variant))[:MOST_VARIANTS]
+        self._variants = (variant, *(x for x in self._variants if x is not variant))[:MOST_VARIANTS]
 
     def _kernel(
         self, graph: Graph, tracked: tuple[int, ...], unversioned: tuple[int, ...]

@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from . import _core
@@ -11,19 +10,13 @@ from ._aliases import MAY_BE_SAME, bases_of_results, root_of
 from ._errors import CannotFuse, InvalidArgument, MixedDevices, OutOfRange, message_of
 from ._refusals import is_overlap
 from ._tables import operators_with
-from ._values import Graph, Node, check_lengths, devices_of
+from ._values import Graph, Node, check_lengths, devices_of, grouped
 
 Inputs = tuple[Any, ...]
 Combiner = Callable[[Any, int], object]
 
 MOST_RESULTS = 1024  # Of a graph.
-
-
-def _in_both_forms(trait: str) -> set[str]:
-    return {name + ending for name in operators_with(trait) for ending in ("", "_")}
-
-
-_TOTALS, _CHECK_ELEMENTS = _in_both_forms("LIST_WIDE"), _in_both_forms("CHECKS_ELEMENTS")
+_TOTALS, _CHECK_ELEMENTS = operators_with("LIST_WIDE"), operators_with("CHECKS_ELEMENTS")
 
 
 class Kernel:
@@ -46,6 +39,7 @@ class Kernel:
         self.names: list[str] = [name for kind, name, _ in nodes if kind == "input"]
         self.tracked = tuple(range(len(self.names))) if tracked is None else tracked
         self.operators: set[str] = {name for kind, name, _ in nodes if kind == "op"}
+        self.stems = {name.removesuffix("_") for name in self.operators}  # In place or not.
         self.takes_turns = takes_turns
         bases = bases_of_results(self.graph)[: MOST_RESULTS - len(results)]
         origins = tuple(root_of(nodes, index, MAY_BE_SAME) for index in (*results, *bases))
@@ -92,32 +86,20 @@ def _is_list(value: object) -> bool:
     return isinstance(value, list | tuple)
 
 
-@contextmanager
-def _renumbering(positions: Sequence[int]) -> Iterator[None]:
-    try:
-        yield
-    except (InvalidArgument, CannotFuse, TypeError) as error:
-        raise type(error)(message_of(error).with_positions(positions.__getitem__)) from None
-
-
-def _devices_at(part: Part, index: int) -> tuple[str, ...]:
-    row = (x[index] if _is_list(x) else x for x in part.inputs)
-    position = index if any(map(_is_list, part.inputs)) else None
-    return devices_of(zip(part.kernel.names, row, strict=True), position)
-
-
 def _by_devices(part: Part) -> list[Part]:
-    indices: dict[tuple[str, ...], list[int]] = {}
-    for index in range(len(part.positions)):
-        indices.setdefault(_devices_at(part, index), []).append(index)
-    return [part.at(each) for each in indices.values()]
+    def devices_at(index: int) -> tuple[str, ...]:
+        row = (x[index] if _is_list(x) else x for x in part.inputs)
+        position = index if any(map(_is_list, part.inputs)) else None
+        return devices_of(zip(part.kernel.names, row, strict=True), position)
+
+    return [part.at(indices) for indices in grouped(range(len(part.positions)), devices_at)]
 
 
 def _check(part: Part) -> Iterator[tuple[Part, list[bool]]]:
     """The part in pieces that the engine takes, with whether each of their inputs is written."""
     pieces: list[Part] = []
     count = len(part.positions)
-    with _renumbering(part.positions):
+    try:
         try:
             written = part.kernel.function.check(part.inputs, part.kernel.tracked)
         except MixedDevices:
@@ -126,6 +108,9 @@ def _check(part: Part) -> Iterator[tuple[Part, list[bool]]]:
             if not part.kernel.takes_turns or not is_overlap(error) or count < 2:
                 raise
             pieces = [part.at(range(count // 2)), part.at(range(count // 2, count))]
+    except (InvalidArgument, CannotFuse, TypeError) as error:
+        # The engine counts positions within the part, and the user within the whole call.
+        raise type(error)(message_of(error).with_positions(part.positions.__getitem__)) from None
     if not pieces:
         yield part, written
     for piece in pieces:
@@ -149,7 +134,7 @@ def check_parts(parts: list[Part]) -> list[tuple[Part, list[bool]]]:
             inputs[id(value)] = name, value
             if is_written:
                 written.add(id(value))
-    has_total = any(part.kernel.operators & _TOTALS for part in parts)
+    has_total = any(part.kernel.stems & _TOTALS for part in parts)
     if checked[1:] and (has_total or not all(_is_list(inputs[key][1]) for key in written)):
         raise CannotFuse(
             "its positions overlap, are on several devices or take different branches, "
@@ -175,7 +160,7 @@ _RESTORER = Kernel(b"x.copy_(saved); return", tracked=(), unversioned=(0,))
 
 def _run_all_or_none(checked: list[tuple[Part, list[bool]]]) -> list[Inputs]:
     """A bad element cancels its own part's updates, so those of earlier parts are put back."""
-    may_fail = any(part.kernel.operators & _CHECK_ELEMENTS for part, _ in checked[1:])
+    may_fail = any(part.kernel.stems & _CHECK_ELEMENTS for part, _ in checked[1:])
     results, saved = [], []
     try:
         for part, writes in checked:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from . import _core
 from ._errors import InvalidArgument, Message
@@ -12,6 +12,7 @@ from ._errors import InvalidArgument, Message
 # ("aten", "aten::add", operands) is a call as ATen spells it, with all its schema's arguments.
 Node: TypeAlias = tuple[str, Any, tuple[int, ...]]
 Graph: TypeAlias = tuple[tuple[Node, ...], tuple[int, ...]]  # The nodes, and which are results.
+Item = TypeVar("Item")
 
 NUMBERS = (int, float, complex)
 
@@ -154,6 +155,14 @@ def sequence_like(model: Any, items: Iterable[Any]) -> Any:
     if hasattr(model, "_make"):
         return model._make(items)
     return list(items) if isinstance(model, list) else tuple(items)
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], object]) -> list[list[Item]]:
+    """The items that have equal keys, in the order in which each key first occurs."""
+    groups: dict[object, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
 
 
 def dtype_name(dtype: object) -> str | None:

@@ -63,6 +63,16 @@ def test_gradients_flow(device, falls_back):
     assert not wick.fuse(lambda w: w.detach() * (w > 0))(w).requires_grad
 
 
+@pytest.mark.parametrize(
+    "predicate",
+    [torch.signbit, torch.logical_not, torch.any, torch.all, lambda w: w.logical_xor(w > 0)],
+)
+def test_no_gradient_flows_through_a_predicate(predicate):
+    w = torch.tensor([-1.0, 0.0, 2.0], requires_grad=True)
+    result = wick.fuse(lambda w: predicate(w) * 2.0, strict=True)(w)
+    assert torch.equal(result, predicate(w) * 2.0)
+
+
 def test_totals_mean_the_same_eagerly(device, falls_back):
     def step(p, g, count):
         count += 1

@@ -121,6 +121,15 @@ def test_foreach_and_formulas_under_another_default_dtype(falls_back):
             assert wick.foreach.sqrt([x])[0].dtype == wick.parse("x / 2")(x).dtype == torch.float64
 
 
+@pytest.mark.parametrize("name", ["signbit", "logical_not", "any", "all"])
+def test_a_formula_makes_floats_of_the_default_dtype_from_a_predicate(name, falls_back):
+    x = torch.tensor([-1.0, 0.0])
+    with setting(torch.set_default_dtype, torch.float64, torch.float32):
+        with falls_back("default dtype"):
+            result = wick.parse(f"{name}(x) * 0.1")(x)
+        torch.testing.assert_close(result, getattr(torch, name)(x) * 0.1, rtol=0, atol=0)
+
+
 def test_the_default_device(device, falls_back):
     fused = wick.fuse(lambda x: (x + torch.arange(2), x * torch.tensor(2.0)))
     x = torch.ones(2, device=device)

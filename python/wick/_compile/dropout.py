@@ -5,13 +5,12 @@ follow manual_seed, a restored generator and a CUDA graph's replay, and a backwa
 a dropout gets the same mask.
 """
 
-from collections import defaultdict
-
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
 from .. import _core
+from .._values import grouped
 from .nodes import add_call, aten, calls_of, device_of, example, has_hints, insert, replace
 
 
@@ -39,11 +38,9 @@ def _can_be_seeded(node: Node) -> bool:
 
 
 def seed_dropouts(graph: Graph) -> None:
-    by_device: dict[torch.device | None, list[Node]] = defaultdict(list)
-    for node in calls_of(graph, aten.native_dropout.default):
-        if _can_be_seeded(node):
-            by_device[device_of(node)].append(node)
-    for device, nodes in by_device.items():
+    dropouts = filter(_can_be_seeded, calls_of(graph, aten.native_dropout.default))
+    for nodes in grouped(dropouts, device_of):
+        device = device_of(nodes[0])
         seeds = insert(nodes[0], aten.randint.default, 2**63 - 1, [len(nodes)], device=device)
         seeds.meta = {"val": example(seeds)}  # No tag for recomputing: the seeds must be saved.
         for index, node in enumerate(nodes):

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -195,6 +195,15 @@ def base_of(node: Any) -> Any:
     while (is_alias(node) or is_update(node)) and isinstance(node.args[0], Node):
         node = node.args[0]
     return node
+
+
+def reachable(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    found: set[Node] = set()
+    latest = set(starts)
+    while latest:
+        found |= latest
+        latest = {x for node in latest for x in neighbours(node)} - found
+    return found
 
 
 def add_call(before: Node, function: Any, args: Any, value: Any, /, **kwargs: Any) -> Node:

@@ -3,8 +3,6 @@
 A group otherwise keeps its float16 and bfloat16 values as float32, from one operator to the next.
 """
 
-from collections.abc import Iterable
-
 from torch import Tensor
 from torch.fx import Graph, Node
 
@@ -18,6 +16,7 @@ from .nodes import (
     is_getitem,
     is_in_place,
     laid_out,
+    reachable,
 )
 from .partition import Partition
 
@@ -78,16 +77,8 @@ def _was_in_place(node: Node) -> bool:
     return is_in_place(calls[-1][1]) if calls else False
 
 
-def _sources(values: Iterable[Node]) -> set[Node]:
-    """These halves, and those that were moved into them."""
-    found: set[Node] = set()
-    waiting = list(values)
-    while waiting:
-        node = waiting.pop()
-        if node not in found and _is_half(node):
-            found.add(node)
-            waiting += node.all_input_nodes if _is_move(node) else []
-    return found
+def _moved_into(node: Node) -> list[Node]:
+    return node.all_input_nodes if _is_half(node) and _is_move(node) else []
 
 
 def round_stored_halves(graph: Graph) -> None:
@@ -96,5 +87,5 @@ def round_stored_halves(graph: Graph) -> None:
     for update in calls_of(graph, aten.copy_.default):
         new = update.all_input_nodes[-1]
         stored += [new, *_earlier_values(new, base_of(update))]
-    for node in _sources(stored):
+    for node in reachable(stored, _moved_into):
         _round(node)

@@ -20,6 +20,7 @@ from .nodes import (
     is_getitem,
     is_view,
     is_widening,
+    reachable,
     replace,
 )
 
@@ -107,9 +108,7 @@ def _recompute_first_activation(graph: Graph) -> None:
     for node in graph.nodes:
         if node.target in _GRADIENTS and _users(node.args[0], _GRADIENTS[node.target]):
             # Its views too, or the partitioner would save one of those.
-            views = [node]
-            for source in views:
-                views += filter(is_view, source.users)
+            for source in reachable([node], lambda x: filter(is_view, x.users)):
                 source.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
             return
 

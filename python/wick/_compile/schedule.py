@@ -10,13 +10,13 @@ group that reads one has a copy, and ATen makes one where it is wanted, so a vie
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
+from .._values import grouped
 from .failures import can_fail
 from .nodes import (
     SYMBOLIC,
@@ -31,6 +31,7 @@ from .nodes import (
     is_view,
     is_widening,
     maker_of,
+    reachable,
     tensors_in,
 )
 from .support import Verdict, verdict_on
@@ -73,9 +74,9 @@ class Members:
     """The nodes of a group."""
 
     steps: list[Step]
-    inputs: list[Node] = field(default_factory=list)
-    nodes: list[Node] = field(default_factory=list)
-    results: list[Node] = field(default_factory=list)
+    inputs: list[Node]
+    nodes: list[Node]  # Those of its steps, and those that are inlined into them.
+    results: list[Node]
 
 
 class Schedule:
@@ -250,11 +251,9 @@ class Schedule:
         first_check: dict[object, Step] = {}
         for step in awaited:
             parent[find(step)] = find(first_check.setdefault(_when_and_where(step), step))
-        sets: dict[object, list[Step]] = defaultdict(list)
-        for step in fused:
-            sets[find(step)].append(step)
-        checking = [x for x in sets.values() if not awaited.isdisjoint(x)]
-        rest = _with_lone_copies_joined(x for x in sets.values() if awaited.isdisjoint(x))
+        sets = grouped(fused, find)
+        checking = [x for x in sets if not awaited.isdisjoint(x)]
+        rest = _with_lone_copies_joined([x for x in sets if awaited.isdisjoint(x)])
         groups = [
             self._members(steps[start : start + MOST_NODES])
             for steps in (*checking, *rest)
@@ -272,20 +271,16 @@ class Schedule:
 
     def _members(self, steps: list[Step]) -> Members:
         own = set(steps)
-        inside: set[Node] = set()
         values = [x for step in steps for x in (step.node, *filter(is_getitem, step.node.users))]
         results = [
             x for x in values if not is_update(x) and not own.issuperset(self._readers.get(x, ()))
         ]
-        waiting = [*(step.node for step in steps), *results]
-        while waiting:
-            node = waiting.pop()
-            if node in inside:
-                continue
-            inside.add(node)
-            for source in node.all_input_nodes:
-                if self.step_of(source) in own or self._is_inlined_into(source, own):
-                    waiting.append(source)
+
+        def is_inside(source: Node) -> bool:
+            return self.step_of(source) in own or self._is_inlined_into(source, own)
+
+        starts = [*(step.node for step in steps), *results]
+        inside = reachable(starts, lambda node: filter(is_inside, node.all_input_nodes))
         nodes = sorted(inside, key=self._position.__getitem__)
         inputs = {x: None for node in nodes for x in node.all_input_nodes if x not in inside}
         return Members(steps, list(inputs), nodes, results)
@@ -334,16 +329,10 @@ def _is_lone_copy(steps: list[Step]) -> bool:
     return len(steps) <= 2 and is_copy and all(x in steps or x.node.op == "output" for x in readers)
 
 
-def _with_lone_copies_joined(sets: Iterable[list[Step]]) -> list[list[Step]]:
+def _with_lone_copies_joined(sets: list[list[Step]]) -> list[list[Step]]:
     """Such copies share no value, but each would otherwise cost a launch."""
-    copies: dict[object, list[Step]] = defaultdict(list)
-    others = []
-    for steps in sets:
-        if _is_lone_copy(steps):
-            copies[_when_and_where(steps[0])] += steps
-        else:
-            others.append(steps)
-    return [*others, *copies.values()]
+    copies = [step for steps in sets if _is_lone_copy(steps) for step in steps]
+    return [x for x in sets if not _is_lone_copy(x)] + grouped(copies, _when_and_where)
 
 
 def _is_barrier(node: Node) -> bool:

@@ -77,7 +77,6 @@ def evaluate(trace: Trace, function: Callable[..., Any], operands: Sequence[Any]
         return guards.apply(function, *operands)
     outcomes = guards.apply(_outcome, function, *operands)
     if trace.decide(guards.apply(_failure_of, outcomes)):
-        guards.run_as_eager(
-            function, *(trace.example(x) if isinstance(x, Register) else x for x in operands)
-        )
+        examples = (trace.example(x) if isinstance(x, Register) else x for x in operands)
+        guards.run_as_eager(function, *examples)
     return outcomes

@@ -17,7 +17,7 @@ from .._refusals import (
     may_be_a_gap,
     may_pass_eagerly,
 )
-from .._values import Graph, find_lists, map_tree
+from .._values import Graph, find_lists, grouped, map_tree
 from .captures import Captures
 from .graph import Detail, Options, Trace
 from .guards import ARGS, KWARGS, Fetch, Guards, Register
@@ -183,10 +183,9 @@ class Tracer:
     # ---- Recording ----
 
     def _record(self, position: int) -> _Recording:
-        try:
+        with contextlib.suppress(Repeated):
             return self._record_once(position, compares_identities=False)
-        except Repeated:
-            return self._record_once(position, compares_identities=True)
+        return self._record_once(position, compares_identities=True)
 
     def _record_once(self, position: int, compares_identities: bool) -> _Recording:
         trace = Trace(self._guards, position, self._options)
@@ -234,12 +233,12 @@ class Tracer:
         decisions = [guards.value(register) for register in guards.decisions]
         if not lists and not decisions:
             return [list(range(self._length))]
-        classes: dict[object, list[int]] = {}
-        for position in range(self._length):
+
+        def what_was_seen(position: int) -> object:
             layouts = _core.describe(detail == Detail.SIZES, *(x[position] for x in lists))
-            key = layouts, *(repr(values[position]) for values in decisions)
-            classes.setdefault(key, []).append(position)
-        return list(classes.values())
+            return layouts, *(repr(values[position]) for values in decisions)
+
+        return grouped(range(self._length), what_was_seen)
 
     def _record_all(self) -> list[tuple[_Recording, list[int]]]:
         """Traces one position of each class, until that shows no more differences."""

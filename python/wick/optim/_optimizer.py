@@ -10,7 +10,7 @@ import torch
 from .. import _core
 from .._dynamo import hidden_from_dynamo
 from .._errors import InvalidArgument, callers_level
-from .._values import fault_of
+from .._values import fault_of, grouped
 from ._batching import by_placement, without_sparse
 from ._clipping import get_total_norm, scale_
 from ._formula import State
@@ -361,12 +361,8 @@ def _by_rounding(subset: Subset) -> Iterator[Subset]:
 
 def _regrouped(members: list[tuple[Group, Any]]) -> list[Group]:
     """Copies of the parameters' groups, that hold only them."""
-    groups: dict[int, Group] = {}
-    for group, p in members:
-        if id(group) not in groups:
-            groups[id(group)] = group | {"params": []}
-        groups[id(group)]["params"].append(p)
-    return list(groups.values())
+    by_group = grouped(members, lambda member: id(member[0]))
+    return [each[0][0] | {"params": [p for _, p in each]} for each in by_group]
 
 
 def _prepare_to_save(optimizer: Any, saved: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ from .. import _core
 from .._errors import CannotFuse, InvalidArgument, message_of
 from .._fallback import Fallbacks
 from .._fuse import Fused
-from .._values import find_lists
+from .._values import find_lists, grouped
 from ._clipping import Places, norm_of_places
 from ._formula import formula
 from ._options import Group, merge_options
@@ -50,8 +50,8 @@ class Batch:
     afterwards: tuple[Callable[[], object], ...] = ()  # What is left to do once it has run.
     is_first: bool = False  # Its state is new, and is kept only if the step is not skipped.
 
-    @property
     def kind(self) -> tuple[Any, ...]:
+        """Equal for batches that can be merged."""
         return tuple(self.state), self.scalars, self.numbers is None, self.device, self.shards
 
 
@@ -137,7 +137,7 @@ class Stepper:
 
     def step(self, optimizer: "Optimizer", batches: list[Batch], given: StepInputs) -> Any:
         """Gives the norm of the gradients that it clipped, if it had to take that."""
-        first, *others = _by_kind(batches)
+        first, *others = grouped(batches, Batch.kind)
         calls: list[Batch] = []
         if others:
             _refuse_ties(batches)
@@ -164,7 +164,7 @@ class Stepper:
 
     def check(self, optimizer: "Optimizer", batches: list[Batch], given: StepInputs) -> None:
         """Raises what `step` would, and writes nothing."""
-        self._plan(optimizer, _by_kind(batches), _with_norm(given, batches))
+        self._plan(optimizer, grouped(batches, Batch.kind), _with_norm(given, batches))
 
     def _run(self, optimizer: "Optimizer", batch: Batch, given: StepInputs) -> None:
         """Fused if it can be, and else eagerly."""
@@ -209,13 +209,6 @@ class Stepper:
                 can_fuse(batch)  # Only for what it raises.
             calls += members
         return calls
-
-
-def _by_kind(batches: list[Batch]) -> list[list[Batch]]:
-    kinds: dict[tuple[Any, ...], list[Batch]] = {}
-    for batch in batches:
-        kinds.setdefault(batch.kind, []).append(batch)
-    return list(kinds.values())
 
 
 def _arguments(
