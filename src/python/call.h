@@ -25,10 +25,11 @@ typedef struct sharing {
 
 typedef struct call {
     arena memory;
-    const wick_graph *graph; // Names the arguments. It may be NULL.
-    const sharing *sharing;  // Of a call that runs.
-    wick_arg *args;          // The inputs, then the results.
-    PyObject ***objects;     // By argument: one, or one for each position.
+    PyObject *self, *arguments; // As Python passed them to a method.
+    const wick_graph *graph;    // Names the arguments. It may be NULL.
+    const sharing *sharing;     // Of a call that runs.
+    wick_arg *args;             // The inputs, then the results.
+    PyObject ***objects;        // By argument: one, or one for each position.
     DLDevice device;
     struct remote_object *remote; // An argument that is on a worker, for results to be like.
     bool has_device, has_torch, is_mixed;
@@ -46,14 +47,29 @@ typedef struct call {
     size_t stand_in_count;
 } call;
 
-// Runs `work`, then releases what it held. Gives false with an exception set.
-bool call_try(call *c, void (*work)(void *context), void *context);
+// Gives a new reference, or NULL with an exception set, unless it stops.
+typedef PyObject *call_work(call *c);
+// Runs `work`, then releases what it held. Gives its result, or NULL with an exception set.
+PyObject *call_run(call *c, call_work *work);
+
+// Defines WORK_method, for a table of Python's methods.
+#define DEFINE_METHOD(work)                                                                        \
+    static PyObject *work##_method(PyObject *self, PyObject *arguments) {                          \
+        return call_run(&(call){.self = self, .arguments = arguments}, work);                      \
+    }
+
+// As PyArg_ParseTuple, on the call's arguments.
+void call_parse(call *c, const char *format, ...);
 // Room for references, all NULL, that the call will release.
 PyObject **call_hold(call *c, size_t count);
 // Takes over a new reference, or stops if it is NULL.
 PyObject *call_own(call *c, PyObject *object);
-// Stops with the exception that is set, if `status` is negative.
-int call_check(call *c, int status);
+// As call_own, and they add it to the list or the dict.
+void call_append(call *c, PyObject *list, PyObject *item);
+void call_put(call *c, PyObject *dict, const char *key, PyObject *value);
+// These stop with the exception that is set, unless `succeeded`, or if `answer` is negative.
+void call_require(call *c, bool succeeded);
+int call_check(call *c, int answer);
 // Stops with an exception that names the argument.
 _Noreturn void call_refuse(call *c, PyObject *type, size_t index, size_t position,
                            const char *format, ...) PRINTF_LIKE(5);
@@ -73,8 +89,18 @@ PyObject *collect_results(call *c, const binding *outline);
 void refuse_read_only(call *c, const binding *bound);
 void note_writes(call *c, const binding *bound);
 
+// graphs.c. `source` and `examples` are as for _core.Function. `examples` may be NULL.
+void graph_from_python(call *c, PyObject *source, PyObject *examples, wick_graph **out_graph);
+PyObject *nodes_of_graph(call *c, const wick_graph *graph);
+
+// optimizer.c and numbers.c: functions of the module.
+call_work gather_state, are_same, find_overlaps, are_numbers_on, read_numbers, write_numbers;
+
+// tables.c. `members` is the module's dict.
+void add_tables(call *c, PyObject *members);
+
 // sharing.c
-bool sharing_declare(sharing *out, wick_graph *graph, PyObject *arguments);
+PyObject *sharing_declare(call *c, wick_graph *graph, sharing *out);
 void sharing_release(sharing *declared);
 void refuse_shared_stand_ins(call *c, PyObject *inputs);
 
@@ -82,3 +108,7 @@ void refuse_shared_stand_ins(call *c, PyObject *inputs);
 // address.
 uintptr_t fake_inputs(call *c, PyObject *inputs, PyObject *place);
 void fake_results(call *c, const binding *outline, uintptr_t next_address);
+
+static inline bool same_device(DLDevice a, DLDevice b) {
+    return a.device_type == b.device_type && a.device_id == b.device_id;
+}

@@ -1,12 +1,9 @@
 // The engine's failures as Python's exceptions.
 #include "python/extension.h"
 
-static const char *reason_name(wick_reason reason) {
 #define NAME(name) #name,
-    static const char *const names[] = {WICK_REASONS(NAME)};
+static const char *const reason_names[] = {WICK_REASONS(NAME)};
 #undef NAME
-    return names[reason];
-}
 
 // Text may not be UTF-8, as when a name was cut short.
 static PyObject *text_between(const failure_record *failed, size_t start, size_t end) {
@@ -33,9 +30,8 @@ PyObject *raise_failure_as(PyObject *type) {
     const failure_record *failed = status_failure();
     const char *operator_name = failed->operator_name ? failed->operator_name : "";
     PyObject *notes = text_between(failed, failed->notes_start, strlen(failed->message));
-    PyObject *facts =
-        Py_BuildValue("NssN", pieces_of(failed), reason_name(failed->reason), operator_name, notes);
-    PyObject *message = call_helper("wick._errors", "Message", facts);
+    PyObject *message = ask_python("wick._errors", "Message", "(NssN)", pieces_of(failed),
+                                   reason_names[failed->reason], operator_name, notes);
     if (message) PyErr_SetObject(type, message);
     Py_XDECREF(message);
     return NULL;

@@ -11,9 +11,9 @@ static wick_arg given_address(call *c, DLTensor tensor, uintptr_t *next_address)
     static const double zero[2]; // A GPU's call does read a CPU tensor with no dimensions.
     const bool is_read = tensor.device.device_type != c->device.device_type;
     tensor.data = is_read ? (void *)zero : (void *)*next_address;
-    extent span;
-    arena_check(&c->memory, tensor_measure(&tensor, &span));
-    *next_address += round_up(span.high + 1, ALIGNMENT);
+    extent touched;
+    arena_check(&c->memory, tensor_measure(&tensor, &touched));
+    *next_address += round_up(touched.high + 1, ALIGNMENT);
     return wick_tensor(arena_copy(&c->memory, &tensor, 1, sizeof tensor));
 }
 
@@ -31,7 +31,7 @@ static DLTensor declared_input(call *c, size_t index, DLDevice device) {
 // The tuple starts with a GPU's number, or with -1 for the CPU.
 static DLDevice device_of(call *c, PyObject *tuple) {
     const int gpu = (int)PyLong_AsLong(PyTuple_GetItem(tuple, 0));
-    call_check(c, PyErr_Occurred() ? -1 : 0);
+    call_require(c, !PyErr_Occurred());
     return gpu < 0 ? (DLDevice){kDLCPU, 0} : (DLDevice){kDLCUDA, gpu};
 }
 

@@ -1,8 +1,8 @@
 // _core.Function: a graph, compiled for each device that its calls use.
-#include "python/lender.h"
 #include "python/pytorch.h"
 #include "python/remote.h"
 #include "runtime/remote/remote.h"
+#include "support/base/table.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,10 +15,9 @@ typedef struct function_object {
     PyObject *combine; // A callable, or None.
     bool is_group;     // Of torch.compile's.
     sharing sharing;
-    DLDevice home; // Where it was prepared, for a call whose inputs do not say.
-    wick_function *compiled[DEVICE_SLOTS];
-    wick_function **on_workers;
-    size_t worker_count;
+    DLDevice home;            // Where it was prepared, for a call whose inputs do not say.
+    wick_function **compiled; // For each device that its calls have used.
+    size_t compiled_count;
 } function_object;
 
 // ---- Devices ----
@@ -39,36 +38,12 @@ static void check_compiled(call *c, wick_status status) {
     arena_check(&c->memory, lacks_kernel ? WICK_UNSUPPORTED : status);
 }
 
-static bool is_cut_off(const wick_function *function) {
-    return !channel_is_sound(remote_channel(function->callee.device));
-}
-
-// Two threads may both compile it for one worker, which only leaves an unused copy.
-static wick_function *compiled_on_worker(call *c, function_object *self) {
-    wick_device *device = c->remote->connection->device;
-    for (size_t i = 0; i < self->worker_count; i++)
-        if (self->on_workers[i]->callee.device == device) return self->on_workers[i];
-    if (self->combine != Py_None)
-        arena_raise(&c->memory, WICK_UNSUPPORTED,
-                    "a process group cannot reach a worker's tensors");
-    wick_function *fresh;
-    arena_check(&c->memory, WITHOUT_LOCK(wick_compile(self->graph, device, NULL, &fresh)));
-    for (size_t i = self->worker_count; i-- > 0;) {
-        if (!is_cut_off(self->on_workers[i])) continue;
-        wick_function_destroy(self->on_workers[i]);
-        self->on_workers[i] = self->on_workers[--self->worker_count];
-    }
-    wick_function **grown = realloc(self->on_workers, (self->worker_count + 1) * sizeof *grown);
-    if (!grown) {
-        RUN_WITHOUT_LOCK(wick_function_destroy(fresh));
-        arena_raise(&c->memory, WICK_NO_MEMORY, "out of memory");
-    }
-    self->on_workers = grown;
-    grown[self->worker_count++] = fresh;
-    return fresh;
-}
-
-static void open_device(call *c, int slot, wick_device **out_device) {
+static wick_device *local_device(call *c) {
+    static wick_device *devices[DEVICE_SLOTS];
+    const int slot = c->device.device_type == kDLCPU ? 0 : 1 + c->device.device_id;
+    if (slot >= DEVICE_SLOTS)
+        arena_raise(&c->memory, WICK_LIMIT, "there are over %d GPUs", DEVICE_SLOTS - 1);
+    if (devices[slot]) return devices[slot];
     char name[32] = "cpu";
     if (slot > 0) snprintf(name, sizeof name, "cuda:%d", c->device.device_id);
     wick_device *opened;
@@ -78,22 +53,37 @@ static void open_device(call *c, int slot, wick_device **out_device) {
         status = wick_device_open(name, &opened);
     }
     check_compiled(c, status);
-    *out_device = opened;
+    devices[slot] = opened;
+    return opened;
+}
+
+static void forget_lost_workers(function_object *self) {
+    for (size_t i = self->compiled_count; i-- > 0;) {
+        channel *line = remote_channel(self->compiled[i]->callee.device);
+        if (!line || channel_is_sound(line)) continue;
+        wick_function_destroy(self->compiled[i]);
+        self->compiled[i] = self->compiled[--self->compiled_count];
+    }
 }
 
 static wick_function *compiled_for(call *c, function_object *self) {
-    if (c->remote) return compiled_on_worker(c, self);
-    static wick_device *devices[DEVICE_SLOTS];
-    const int slot = c->device.device_type == kDLCPU ? 0 : 1 + c->device.device_id;
-    if (slot >= DEVICE_SLOTS)
-        arena_raise(&c->memory, WICK_LIMIT, "there are over %d GPUs", DEVICE_SLOTS - 1);
-    if (self->compiled[slot]) return self->compiled[slot];
-    if (!devices[slot]) open_device(c, slot, &devices[slot]);
-    const wick_options options = {self->combine == Py_None ? NULL : combine_in_python,
-                                  self->combine};
-    arena_check(&c->memory,
-                wick_compile(self->graph, devices[slot], &options, &self->compiled[slot]));
-    return self->compiled[slot];
+    wick_device *device = c->remote ? c->remote->connection->device : local_device(c);
+    for (size_t i = 0; i < self->compiled_count; i++)
+        if (self->compiled[i]->callee.device == device) return self->compiled[i];
+    const bool combines = self->combine != Py_None;
+    if (c->remote && combines)
+        arena_raise(&c->memory, WICK_UNSUPPORTED,
+                    "a process group cannot reach a worker's tensors");
+    const wick_options options = {combines ? combine_in_python : NULL, self->combine};
+    wick_function *fresh;
+    // Two threads may both compile it for one worker, which only leaves an unused copy.
+    arena_check(&c->memory, c->remote
+                                ? WITHOUT_LOCK(wick_compile(self->graph, device, NULL, &fresh))
+                                : wick_compile(self->graph, device, &options, &fresh));
+    forget_lost_workers(self);
+    if (TABLE_APPEND(self->compiled, self->compiled_count, &fresh)) return fresh;
+    RUN_WITHOUT_LOCK(wick_function_destroy(fresh));
+    arena_unwind(&c->memory, FAIL_NO_MEMORY());
 }
 
 // ---- Calling ----
@@ -101,7 +91,7 @@ static wick_function *compiled_for(call *c, function_object *self) {
 typedef struct invocation {
     call call;
     function_object *self;
-    PyObject *inputs, *second, *result; // The second argument is as _core.pyi says.
+    PyObject *inputs, *second; // The second argument is as _core.pyi says.
     wick_function *function;
     wick_stream stream;
     binding *outline, *bound;
@@ -161,12 +151,11 @@ static void read_arguments(invocation *job) {
     refuse_gradients(job);
 }
 
-static void run(void *context) {
-    invocation *job = context;
-    call *c = &job->call;
+static PyObject *run(call *c) {
+    invocation *job = (invocation *)c;
     read_arguments(job);
     job->timed = span_begin(EVENT_CALL, job->function->callee.label, 0);
-    if (!c->remote) call_check(c, torch_prepare(c->device, &job->stream) - 1);
+    if (!c->remote) call_require(c, torch_prepare(c->device, &job->stream));
     if (c->graph->result_count > 0) {
         find_binding(job, BINDING_OUTLINE, &job->outline);
         allocate_results(c, job->outline);
@@ -176,12 +165,11 @@ static void run(void *context) {
     refuse_shared_stand_ins(c, job->inputs);
     arena_check(&c->memory, WITHOUT_LOCK(function_run(job->function, &job->bound, job->stream)));
     note_writes(c, job->bound);
-    job->result = collect_results(c, job->outline);
+    return collect_results(c, job->outline);
 }
 
-static void check(void *context) {
-    invocation *job = context;
-    call *c = &job->call;
+static PyObject *check(call *c) {
+    invocation *job = (invocation *)c;
     read_arguments(job);
     find_binding(job, BINDING_OUTLINE, &job->outline);
     refuse_read_only(c, job->outline);
@@ -196,23 +184,21 @@ static void check(void *context) {
                 job->outline->distinct_plans[j] && job->outline->distinct_plans[j]->written[i];
         call_check(c, PyList_Append(written, is_written ? Py_True : Py_False));
     }
-    job->result = Py_NewRef(written);
+    return Py_NewRef(written);
 }
 
 static PyObject *result_types(call *c, const wick_layout *results) {
     PyObject *types = call_own(c, PyList_New(0));
     for (size_t i = 0; i < c->graph->result_count; i++) {
         const wick_layout *each = &results[i];
-        PyObject *type = Py_BuildValue("sN", dtypes[dtype_from_dlpack(each->dtype)].name,
-                                       tuple_of(each->shape, each->ndim));
-        call_check(c, PyList_Append(types, call_own(c, type)));
+        const char *name = dtypes[dtype_from_dlpack(each->dtype)].name;
+        call_append(c, types, Py_BuildValue("sN", name, tuple_of(each->shape, each->ndim)));
     }
     return types;
 }
 
-static void infer(void *context) {
-    invocation *job = context;
-    call *c = &job->call;
+static PyObject *infer(call *c) {
+    invocation *job = (invocation *)c;
     read_arguments(job);
     find_binding(job, BINDING_OUTLINE, &job->outline);
     const plan *made = job->outline->plans[0];
@@ -220,13 +206,12 @@ static void infer(void *context) {
     PyObject *pinned = call_own(c, PyList_New(0));
     for (size_t i = 0; i < c->graph->input_count; i++)
         call_check(c, PyList_Append(pinned, made->pinned[i] ? Py_True : Py_False));
-    job->result = PyTuple_Pack(2, result_types(c, made->results), pinned);
+    return PyTuple_Pack(2, result_types(c, made->results), pinned);
 }
 
 // It opens no device, so it answers for a GPU that wick cannot use too.
-static void probe(void *context) {
-    invocation *job = context;
-    call *c = &job->call;
+static PyObject *probe(call *c) {
+    invocation *job = (invocation *)c;
     fake_inputs(c, job->inputs, job->second);
     argument_table table = {.graph = c->graph, .device = c->device};
     arguments_read(&table, &c->memory, c->args, c->graph->input_count, NULL);
@@ -235,12 +220,11 @@ static void probe(void *context) {
     bool reduces = false;
     for (size_t id = 0; id < made->pool.count; id++)
         reduces |= made->pool.all[id]->kind == EXPR_REDUCE;
-    job->result = PyTuple_Pack(2, result_types(c, made->results), reduces ? Py_True : Py_False);
+    return PyTuple_Pack(2, result_types(c, made->results), reduces ? Py_True : Py_False);
 }
 
-static void prepare(void *context) {
-    invocation *job = context;
-    call *c = &job->call;
+static PyObject *prepare(call *c) {
+    invocation *job = (invocation *)c;
     c->has_torch = call_check(c, torch_connect());
     const uintptr_t next_address = fake_inputs(c, job->inputs, job->second);
     job->self->home = c->device;
@@ -248,10 +232,10 @@ static void prepare(void *context) {
     find_binding(job, BINDING_OUTLINE, &job->outline);
     fake_results(c, job->outline, next_address);
     find_binding(job, BINDING_WHOLE, &job->bound);
-    job->result = Py_NewRef(Py_None);
+    Py_RETURN_NONE;
 }
 
-static PyObject *invoke(void (*work)(void *), PyObject *self, PyObject *const *arguments,
+static PyObject *invoke(call_work *work, PyObject *self, PyObject *const *arguments,
                         Py_ssize_t count) {
     if (count != 2 || !PyTuple_Check(arguments[0]) || !PyTuple_Check(arguments[1]))
         return PyErr_Format(PyExc_TypeError, "expected two tuples");
@@ -260,58 +244,61 @@ static PyObject *invoke(void (*work)(void *), PyObject *self, PyObject *const *a
     job.call.graph = job.self->graph;
     job.call.sharing = &job.self->sharing;
     job.call.is_unseen = job.self->is_group;
-    const bool succeeded = call_try(&job.call, work, &job);
-    if (!succeeded && job.call.has_torch && !job.call.remote)
+    PyObject *result = call_run(&job.call, work);
+    if (!result && job.call.has_torch && !job.call.remote)
         torch_name_lack_of_memory(job.call.device);
-    span_end(job.timed, succeeded ? WICK_OK : WICK_INVALID);
+    span_end(job.timed, result ? WICK_OK : WICK_INVALID);
     if (job.outline) function_keep(job.function, job.outline, NULL);
     if (job.bound) function_keep(job.function, job.bound, job.stream);
     wick_function_destroy(job.function);
-    return job.result;
+    return result;
 }
 
-#define DEFINE_METHOD(name)                                                                        \
+#define DEFINE_FAST_METHOD(name)                                                                   \
     static PyObject *name##_method(PyObject *self, PyObject *const *arguments, Py_ssize_t count) { \
         return invoke(name, self, arguments, count);                                               \
     }
-DEFINE_METHOD(run)
-DEFINE_METHOD(check)
-DEFINE_METHOD(infer)
-DEFINE_METHOD(probe)
-DEFINE_METHOD(prepare)
+DEFINE_FAST_METHOD(run)
+DEFINE_FAST_METHOD(check)
+DEFINE_FAST_METHOD(infer)
+DEFINE_FAST_METHOD(probe)
+DEFINE_FAST_METHOD(prepare)
 
 // ---- The type ----
 
-static PyObject *nodes_method(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    return nodes_of_graph(((function_object *)self)->graph);
+static PyObject *nodes(call *c) {
+    return nodes_of_graph(c, ((function_object *)c->self)->graph);
 }
 
-static PyObject *declare_sharing_method(PyObject *object, PyObject *arguments) {
+static PyObject *declare_sharing(call *c) {
+    function_object *self = (function_object *)c->self;
+    return sharing_declare(c, self->graph, &self->sharing);
+}
+
+DEFINE_METHOD(nodes)
+DEFINE_METHOD(declare_sharing)
+
+static PyObject *construct(call *c) {
+    PyObject *source, *combine = Py_None, *examples = NULL;
+    call_parse(c, "O|OO!", &source, &combine, &PyTuple_Type, &examples);
+    PyObject *object = call_own(c, PyType_GenericAlloc((PyTypeObject *)c->self, 0));
     function_object *self = (function_object *)object;
-    return sharing_declare(&self->sharing, self->graph, arguments) ? Py_NewRef(Py_None) : NULL;
+    self->combine = Py_NewRef(combine);
+    self->is_group = examples != NULL;
+    graph_from_python(c, source, examples, &self->graph);
+    self->graph->lays_out_as_declared = self->is_group;
+    return Py_NewRef(object);
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-    PyObject *source, *combine = Py_None, *examples = NULL;
-    if (!PyArg_ParseTuple(arguments, "O|OO!", &source, &combine, &PyTuple_Type, &examples))
-        return NULL;
-    function_object *self = (function_object *)PyType_GenericAlloc(type, 0);
-    if (!self) return NULL;
-    self->combine = Py_NewRef(combine);
-    const wick_status status = graph_from_python(source, examples, &self->graph);
-    self->is_group = examples != NULL;
-    if (status == WICK_OK) self->graph->lays_out_as_declared = self->is_group;
-    if (status == WICK_OK) return &self->base;
-    Py_DECREF(&self->base);
-    return raise_status(status);
+    return call_run(&(call){.self = (PyObject *)type, .arguments = arguments}, construct);
 }
 
 static void destroy(PyObject *object) {
     function_object *self = (function_object *)object;
-    for (int slot = 0; slot < DEVICE_SLOTS; slot++) wick_function_destroy(self->compiled[slot]);
-    for (size_t i = 0; i < self->worker_count; i++)
-        RUN_WITHOUT_LOCK(wick_function_destroy(self->on_workers[i]));
-    free(self->on_workers);
+    for (size_t i = 0; i < self->compiled_count; i++)
+        RUN_WITHOUT_LOCK(wick_function_destroy(self->compiled[i]));
+    free(self->compiled);
     sharing_release(&self->sharing);
     wick_graph_destroy(self->graph);
     Py_DECREF(self->combine);

@@ -1,17 +1,16 @@
 // Graphs to and from Python, as a node for each value: see `Node` in python/wick/_values.py.
-#include "python/extension.h"
+#include "python/call.h"
 
 typedef struct builder {
-    arena memory;
+    arena *memory;
     wick_graph *graph;
-    PyObject *nodes, *results;
     PyObject *examples; // Of the inputs, then the results. NULL if their types are not declared.
     wick_value *values; // By node. An ATen call may add several values, such as its defaults.
     Py_ssize_t built;   // The nodes so far.
 } builder;
 
 static void require(builder *b, bool condition) {
-    if (!condition) arena_raise(&b->memory, WICK_INVALID, "a node is malformed");
+    if (!condition) arena_raise(b->memory, WICK_INVALID, "a node is malformed");
 }
 
 static const char *text_of(builder *b, PyObject *string) {
@@ -45,7 +44,7 @@ static void declare(builder *b, size_t argument, declared_type *out) {
     int gpu, scalar_type;
     require(b, PyArg_ParseTuple(example, "iiOO", &gpu, &scalar_type, &sizes, &strides));
     if (PyTuple_Size(sizes) > WICK_MAX_RANK)
-        arena_raise(&b->memory, WICK_LIMIT, "a tensor has at most %d dimensions", WICK_MAX_RANK);
+        arena_raise(b->memory, WICK_LIMIT, "a tensor has at most %d dimensions", WICK_MAX_RANK);
     *out = (declared_type){.kind = DECLARED_TENSOR,
                            .dtype = dtype_from_scalar_type(scalar_type),
                            .rank = (int)PyTuple_Size(sizes),
@@ -59,8 +58,8 @@ static wick_value add_constant(builder *b, PyObject *constant) {
     if (constant == Py_None) return wick_graph_none(b->graph);
     if (PyUnicode_Check(constant)) return wick_graph_string(b->graph, text_of(b, constant));
     if (!read_number(constant, &number))
-        arena_unwind(&b->memory, FAIL_BECAUSE(WICK_UNSUPPORTED, WICK_REASON_INTEGER_OVERFLOW,
-                                              "an integer does not fit in 64 bits"));
+        arena_unwind(b->memory, FAIL_BECAUSE(WICK_UNSUPPORTED, WICK_REASON_INTEGER_OVERFLOW,
+                                             "an integer does not fit in 64 bits"));
     return wick_graph_scalar(b->graph, number);
 }
 
@@ -72,7 +71,7 @@ static wick_value add_node(builder *b, PyObject *node) {
     if (strcmp(kind, "constant") == 0) return add_constant(b, detail);
 
     const Py_ssize_t count = PyTuple_Size(operands);
-    wick_value *values = ARENA_NEW(&b->memory, wick_value, count);
+    wick_value *values = ARENA_NEW(b->memory, wick_value, count);
     for (Py_ssize_t i = 0; i < count; i++) values[i] = value_of(b, PyTuple_GetItem(operands, i));
     if (strcmp(kind, "list") == 0) return wick_graph_list(b->graph, values, count);
     if (strcmp(kind, "aten") == 0)
@@ -83,36 +82,32 @@ static wick_value add_node(builder *b, PyObject *node) {
     return graph_add_like(b->graph, &made, values);
 }
 
-static void build(void *context) {
-    builder *b = context;
+static void build(builder *b, PyObject *nodes, PyObject *results) {
     wick_graph *graph = b->graph;
-    b->values = ARENA_NEW(&b->memory, wick_value, PyTuple_Size(b->nodes));
-    for (; b->built < PyTuple_Size(b->nodes); b->built++) {
+    b->values = ARENA_NEW(b->memory, wick_value, PyTuple_Size(nodes));
+    for (; b->built < PyTuple_Size(nodes); b->built++) {
         const size_t input = graph->input_count;
-        b->values[b->built] = add_node(b, PyTuple_GetItem(b->nodes, b->built));
-        arena_check(&b->memory, wick_graph_status(graph));
+        b->values[b->built] = add_node(b, PyTuple_GetItem(nodes, b->built));
+        arena_check(b->memory, wick_graph_status(graph));
         // This cannot wait for the end: a number's kind may pick the overload of a later call.
         if (b->examples && graph->input_count > input)
             declare(b, input, &graph->inputs[input].declared);
     }
-    for (Py_ssize_t i = 0; i < PyTuple_Size(b->results); i++) {
-        wick_graph_result(graph, "result", value_of(b, PyTuple_GetItem(b->results, i)));
-        arena_check(&b->memory, wick_graph_status(graph));
+    for (Py_ssize_t i = 0; i < PyTuple_Size(results); i++) {
+        wick_graph_result(graph, "result", value_of(b, PyTuple_GetItem(results, i)));
+        arena_check(b->memory, wick_graph_status(graph));
         if (b->examples) declare(b, graph->input_count + i, &graph->results[i].declared);
     }
 }
 
-wick_status graph_from_python(PyObject *source, PyObject *examples, wick_graph **out_graph) {
+void graph_from_python(call *c, PyObject *source, PyObject *examples, wick_graph **out_graph) {
     if (PyBytes_Check(source))
-        return wick_graph_parse(PyBytes_AsString(source), PyBytes_Size(source), out_graph);
-    builder b = {.examples = examples};
-    if (!PyArg_Parse(source, "(O!O!)", &PyTuple_Type, &b.nodes, &PyTuple_Type, &b.results))
-        return WICK_INVALID;
-    TRY(wick_graph_create(out_graph));
-    b.graph = *out_graph;
-    const wick_status status = arena_try(&b.memory, build, &b);
-    arena_release(&b.memory);
-    return status;
+        return arena_check(&c->memory, wick_graph_parse(PyBytes_AsString(source),
+                                                        PyBytes_Size(source), out_graph));
+    PyObject *nodes, *results;
+    call_require(c, PyArg_Parse(source, "(O!O!)", &PyTuple_Type, &nodes, &PyTuple_Type, &results));
+    arena_check(&c->memory, wick_graph_create(out_graph));
+    build(&(builder){&c->memory, *out_graph, .examples = examples}, nodes, results);
 }
 
 static PyObject *constant_of(const graph_node *node) {
@@ -143,13 +138,11 @@ static PyObject *node_to_python(const wick_graph *graph, const graph_node *node)
     }
 }
 
-PyObject *nodes_of_graph(const wick_graph *graph) {
-    PyObject *nodes = PyTuple_New((Py_ssize_t)graph->node_count);
-    for (size_t i = 0; nodes && i < graph->node_count; i++) {
-        PyObject *node = node_to_python(graph, &graph->nodes[i]);
-        if (!node || PyTuple_SetItem(nodes, (Py_ssize_t)i, node) < 0) Py_CLEAR(nodes);
-    }
+PyObject *nodes_of_graph(call *c, const wick_graph *graph) {
+    PyObject *nodes = call_own(c, PyList_New(0));
+    for (size_t i = 0; i < graph->node_count; i++)
+        call_append(c, nodes, node_to_python(graph, &graph->nodes[i]));
     int64_t results[GRAPH_MAX_RESULTS];
     for (size_t i = 0; i < graph->result_count; i++) results[i] = graph->results[i].value;
-    return nodes ? Py_BuildValue("NN", nodes, tuple_of(results, (int)graph->result_count)) : NULL;
+    return Py_BuildValue("NN", PyList_AsTuple(nodes), tuple_of(results, (int)graph->result_count));
 }

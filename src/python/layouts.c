@@ -3,14 +3,13 @@
 
 typedef struct description {
     call call;
-    PyObject *const *tensors, *result;
+    PyObject *const *tensors;
     size_t count;
     bool has_sizes;
 } description;
 
-static void describe(void *context) {
-    description *job = context;
-    call *c = &job->call;
+static PyObject *describe(call *c) {
+    const description *job = (description *)c;
     read_inputs(c, job->tensors, job->count, job->count);
     // A word for each argument, then for each of its tensors a word and the sizes.
     size_t most = job->count;
@@ -27,8 +26,8 @@ static void describe(void *context) {
             for (int d = 0; job->has_sizes && d < each->ndim; d++) *next++ = each->shape[d];
         }
     }
-    job->result =
-        PyBytes_FromStringAndSize((const char *)words, (next - words) * (Py_ssize_t)sizeof *words);
+    return PyBytes_FromStringAndSize((const char *)words,
+                                     (next - words) * (Py_ssize_t)sizeof *words);
 }
 
 PyObject *describe_layouts(PyObject *Py_UNUSED(module), PyObject *const *arguments,
@@ -36,6 +35,5 @@ PyObject *describe_layouts(PyObject *Py_UNUSED(module), PyObject *const *argumen
     if (count < 1) return PyErr_Format(PyExc_TypeError, "expected a flag, then tensors");
     description job = {
         .tensors = arguments + 1, .count = count - 1, .has_sizes = arguments[0] == Py_True};
-    call_try(&job.call, describe, &job);
-    return job.result;
+    return call_run(&job.call, describe);
 }

@@ -1,15 +1,11 @@
-#include "python/lender.h"
-
+// PyTorch's allocator, as the source of a call's temporaries.
 #include "python/pytorch.h"
 
-static PyObject *allocate_bytes(DLDevice device, int64_t bytes) {
+static PyObject *allocate_bytes(DLDevice device, long long bytes) {
     PyObject *allocator = torch_allocator(device);
-    PyObject *shape = allocator ? tuple_of(&bytes, 1) : NULL;
-    PyObject *strides = shape ? tuple_of(&(int64_t){1}, 1) : NULL;
-    PyObject *tensor = strides ? torch_allocate(allocator, DTYPE_U8, shape, strides) : NULL;
-    Py_XDECREF(strides);
-    Py_XDECREF(shape);
-    Py_XDECREF(allocator);
+    if (!allocator) return NULL;
+    PyObject *tensor = PyObject_CallFunction(allocator, "(L)(i)O", bytes, 1, torch_dtype(DTYPE_U8));
+    Py_DECREF(allocator);
     return tensor;
 }
 
@@ -19,7 +15,7 @@ enum { LARGEST_SMALL_BLOCK = 1 << 20 };
 
 static wick_status lend(DLDevice device, size_t bytes, loan *out) {
     const PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *tensor = allocate_bytes(device, (int64_t)bytes);
+    PyObject *tensor = allocate_bytes(device, (long long)bytes);
     if (!tensor && bytes <= LARGEST_SMALL_BLOCK && PyErr_ExceptionMatches(PyExc_RuntimeError)) {
         PyErr_Clear();
         tensor = allocate_bytes(device, LARGEST_SMALL_BLOCK + 1);
@@ -40,8 +36,7 @@ static void take_back(const loan *ended) {
 // If this fails, the next try at allocating says what is wrong.
 static void make_room(DLDevice device) {
     const PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *none =
-        call_helper("wick._pytorch", "make_room", Py_BuildValue("(i)", device.device_id));
+    PyObject *none = ask_python("wick._pytorch", "make_room", "(i)", device.device_id);
     if (!none) PyErr_Clear();
     Py_XDECREF(none);
     PyGILState_Release(state);
@@ -57,7 +52,7 @@ void torch_name_lack_of_memory(DLDevice device) {
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyErr_NormalizeException(&type, &error, &traceback);
-    PyObject *named = call_helper("wick._pytorch", "as_out_of_memory", PyTuple_Pack(1, error));
+    PyObject *named = ask_python("wick._pytorch", "as_out_of_memory", "(O)", error);
     if (named && named != Py_None) {
         PyErr_SetObject((PyObject *)Py_TYPE(named), named);
         Py_DECREF(type);

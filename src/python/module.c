@@ -42,7 +42,11 @@ PyObject *tuple_of(const int64_t *numbers, int count) {
     return tuple;
 }
 
-PyObject *call_helper(const char *module, const char *name, PyObject *arguments) {
+PyObject *ask_python(const char *module, const char *name, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    PyObject *arguments = Py_VaBuildValue(format, values);
+    va_end(values);
     PyObject *imported = arguments ? PyImport_ImportModule(module) : NULL;
     PyObject *function = imported ? PyObject_GetAttrString(imported, name) : NULL;
     PyObject *result = function ? PyObject_CallObject(function, arguments) : NULL;
@@ -52,15 +56,12 @@ PyObject *call_helper(const char *module, const char *name, PyObject *arguments)
     return result;
 }
 
-static PyObject *counts(PyObject *module, PyObject *nothing) {
-    (void)module;
-    (void)nothing;
+static PyObject *counts(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     const wick_statistics now = wick_stats();
     return Py_BuildValue("KK", (unsigned long long)now.compiles, (unsigned long long)now.launches);
 }
 
-static PyObject *log_function(PyObject *module, PyObject *arguments) {
-    (void)module;
+static PyObject *log_function(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *name, *lines = NULL;
     if (!PyArg_ParseTuple(arguments, "s|s", &name, &lines)) return NULL;
     log_topic topic = 0;
@@ -71,16 +72,23 @@ static PyObject *log_function(PyObject *module, PyObject *arguments) {
     Py_RETURN_TRUE;
 }
 
+DEFINE_METHOD(gather_state)
+DEFINE_METHOD(are_numbers_on)
+DEFINE_METHOD(are_same)
+DEFINE_METHOD(find_overlaps)
+DEFINE_METHOD(read_numbers)
+DEFINE_METHOD(write_numbers)
+
 static PyMethodDef functions[] = {
     {"counts", counts, METH_NOARGS, NULL},
     {"log", log_function, METH_VARARGS, NULL},
     {"describe", (PyCFunction)(void (*)(void))describe_layouts, METH_FASTCALL, NULL},
-    {"gather_state", gather_state, METH_VARARGS, NULL},
-    {"are_numbers_on", are_numbers_on, METH_VARARGS, NULL},
-    {"are_same", are_same, METH_VARARGS, NULL},
-    {"find_overlaps", find_overlaps, METH_VARARGS, NULL},
-    {"read_numbers", read_numbers, METH_VARARGS, NULL},
-    {"write_numbers", write_numbers, METH_VARARGS, NULL},
+    {"gather_state", gather_state_method, METH_VARARGS, NULL},
+    {"are_numbers_on", are_numbers_on_method, METH_VARARGS, NULL},
+    {"are_same", are_same_method, METH_VARARGS, NULL},
+    {"find_overlaps", find_overlaps_method, METH_VARARGS, NULL},
+    {"read_numbers", read_numbers_method, METH_VARARGS, NULL},
+    {"write_numbers", write_numbers_method, METH_VARARGS, NULL},
     {"refuse_if_watched", torch_refuse_if_watched, METH_NOARGS, NULL},
     {"use_shortcuts", torch_use_shortcuts, METH_O, NULL},
     {0},
@@ -89,33 +97,31 @@ static PyMethodDef functions[] = {
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "wick._core", .m_size = -1,
                                         .m_methods = functions};
 
-static bool add(PyObject *module, const char *name, PyObject *value) {
-    const bool added = value && PyModule_AddObjectRef(module, name, value) == 0;
-    Py_XDECREF(value);
-    return added;
+static PyObject *find_exception(call *c, const char *name) {
+    PyObject *errors = call_own(c, PyImport_ImportModule("wick._errors"));
+    return Py_NewRef(call_own(c, PyObject_GetAttrString(errors, name)));
 }
 
-static bool find_exceptions(void) {
-    PyObject *errors = PyImport_ImportModule("wick._errors");
-    const bool found = errors &&
-                       (InvalidArgument = PyObject_GetAttrString(errors, "InvalidArgument")) &&
-                       (CannotFuse = PyObject_GetAttrString(errors, "CannotFuse")) &&
-                       (OutOfRange = PyObject_GetAttrString(errors, "OutOfRange")) &&
-                       (MixedDevices = PyObject_GetAttrString(errors, "MixedDevices"));
-    Py_XDECREF(errors);
-    return found;
+static PyObject *create_module(call *c) {
+    InvalidArgument = find_exception(c, "InvalidArgument");
+    CannotFuse = find_exception(c, "CannotFuse");
+    OutOfRange = find_exception(c, "OutOfRange");
+    MixedDevices = find_exception(c, "MixedDevices");
+    remote_type = (PyTypeObject *)PyType_FromSpec(&remote_spec);
+    call_require(c, remote_type);
+
+    PyObject *module = call_own(c, PyModule_Create(&definition));
+    PyObject *members = PyModule_GetDict(module);
+    call_put(c, members, "Function", PyType_FromSpec(&function_spec));
+    call_put(c, members, "Connection", PyType_FromSpec(&connection_spec));
+    call_put(c, members, "Remote", Py_NewRef((PyObject *)remote_type));
+    call_put(c, members, "Profile", PyType_FromSpec(&profile_spec));
+    call_put(c, members, "VERSION", PyUnicode_FromString(wick_version()));
+    add_tables(c, members);
+    return Py_NewRef(module);
 }
 
 PyMODINIT_FUNC PyInit__core(void) { // NOLINT(readability-identifier-naming): Python names it.
     channel_set_interrupter(has_pending_interrupt);
-    PyObject *module = PyModule_Create(&definition);
-    if (module && find_exceptions() && add(module, "Function", PyType_FromSpec(&function_spec)) &&
-        add(module, "Connection", PyType_FromSpec(&connection_spec)) &&
-        add(module, "Remote",
-            (PyObject *)(remote_type = (PyTypeObject *)PyType_FromSpec(&remote_spec))) &&
-        add(module, "Profile", PyType_FromSpec(&profile_spec)) &&
-        add(module, "VERSION", PyUnicode_FromString(wick_version())) && add_tables(module))
-        return module;
-    Py_XDECREF(module);
-    return NULL;
+    return call_run(&(call){0}, create_module);
 }

@@ -3,6 +3,7 @@
 #include "python/remote.h"
 
 static const char *type_name_of(call *c, PyObject *object) {
+    if (object == Py_None) return "None";
     return PyUnicode_AsUTF8AndSize(call_own(c, PyType_GetName(Py_TYPE(object))), NULL);
 }
 
@@ -18,7 +19,7 @@ static void read_scalar(call *c, size_t index, size_t position, wick_scalar *out
         call_refuse_because(c, CannotFuse, WICK_REASON_INTEGER_OVERFLOW, index, position,
                             "does not fit in 64 bits");
     call_refuse(c, PyExc_TypeError, index, position, "is %s, in a list of numbers",
-                object == Py_None ? "None" : type_name_of(c, object));
+                type_name_of(c, object));
 }
 
 // ---- Arrays ----
@@ -44,16 +45,15 @@ static bool is_plain_array(call *c, PyObject *object) {
     static PyObject *ndarray;
     if ((PyObject *)Py_TYPE(object) == ndarray) return true;
     if (!PyDict_GetItemString(PyImport_GetModuleDict(), "numpy")) return false;
-    if (!ndarray)
-        ndarray = Py_NewRef(call_own(c, call_helper("wick._numpy", "array_type", PyTuple_New(0))));
-    return call_own(c, call_helper("wick._numpy", "is_plain", PyTuple_Pack(1, object))) == Py_True;
+    if (!ndarray) ndarray = Py_NewRef(call_own(c, ask_python("wick._numpy", "array_type", "()")));
+    return call_own(c, ask_python("wick._numpy", "is_plain", "(O)", object)) == Py_True;
 }
 
 static void read_array(call *c, size_t index, size_t position, DLTensor *out) {
     PyObject *object = c->objects[index][position];
     if (!PyObject_CheckBuffer(object))
         call_refuse(c, PyExc_TypeError, index, position, "is %s, where a tensor is needed",
-                    object == Py_None ? "None" : type_name_of(c, object));
+                    type_name_of(c, object));
     held_array *held = ARENA_NEW(&c->memory, held_array, 1);
     Py_buffer *view = &held->view;
     if (!is_plain_array(c, object) || PyObject_GetBuffer(object, view, PyBUF_RECORDS_RO) < 0) {
@@ -87,29 +87,28 @@ static void read_array(call *c, size_t index, size_t position, DLTensor *out) {
 
 static _Noreturn void refuse_tensor(call *c, size_t index, size_t position) {
     PyErr_Clear();
-    PyObject *verdict = call_own(c, call_helper("wick._pytorch", "refusal_of",
-                                                PyTuple_Pack(1, c->objects[index][position])));
+    PyObject *verdict =
+        call_own(c, ask_python("wick._pytorch", "refusal_of", "(O)", c->objects[index][position]));
     call_refuse(c, PyTuple_GetItem(verdict, 0), index, position, "%s",
                 PyUnicode_AsUTF8AndSize(PyTuple_GetItem(verdict, 1), NULL));
 }
 
 static void read_torch(call *c, size_t index, size_t position, int kind, DLTensor *out) {
     PyObject **object = &c->objects[index][position];
-    if (!c->has_torch && !c->is_unseen) call_check(c, torch_is_unwatched() - 1);
+    if (!c->has_torch && !c->is_unseen) call_require(c, torch_is_unwatched());
     c->has_torch = true;
-    if (kind == TORCH_SUBCLASS && call_own(c, call_helper("wick._pytorch", "acts_plain",
-                                                          PyTuple_Pack(1, *object))) != Py_True)
+    if (kind == TORCH_SUBCLASS &&
+        call_own(c, ask_python("wick._pytorch", "acts_plain", "(O)", *object)) != Py_True)
         refuse_tensor(c, index, position);
     if (!torch_read(*object, out) ||
         (out->device.device_type != kDLCPU && out->device.device_type != kDLCUDA))
         refuse_tensor(c, index, position);
     if (!call_check(c, torch_is_lazy(*object, out))) return;
 
-    PyObject *plain =
-        call_own(c, call_helper("wick._pytorch", "resolve", PyTuple_Pack(1, *object)));
+    PyObject *plain = call_own(c, ask_python("wick._pytorch", "resolve", "(O)", *object));
     *ARENA_PUSH(&c->memory, c->stand_ins, c->stand_in_count) = (stand_in){index, position, *object};
     *object = plain;
-    call_check(c, torch_read(plain, out) - 1);
+    call_require(c, torch_read(plain, out));
 }
 
 // As on this machine, one tensor of PyTorch's among arrays makes the results PyTorch's.
@@ -138,10 +137,6 @@ bool find_gradient(call *c, size_t index, size_t *out_position) {
 }
 
 // ---- Whole arguments ----
-
-static bool same_device(DLDevice a, DLDevice b) {
-    return a.device_type == b.device_type && a.device_id == b.device_id;
-}
 
 // By the time that the engine compares shapes, thousands of tensors have left the processor's
 // cache. So shapes are copied side by side now, and a run of equal ones shares a copy.

@@ -8,8 +8,6 @@
 #include <stdlib.h>
 
 typedef struct gathering {
-    call call;
-    PyObject *given, *state, *names, *result;
     // The parameters that have gradients, their gradients, and each one's dict of state or NULL.
     PyObject **parameters, **grads, **states;
     size_t count;
@@ -22,13 +20,12 @@ static bool is_plain_on(PyObject *parameter, DLDevice *device) {
     if (torch_kind(parameter) != TORCH_PLAIN) return false;
     if (!or_clear_error(torch_read_kind(parameter, &read))) return false;
     if (!device->device_type) *device = read.device;
-    return read.dtype.code != kDLComplex && memcmp(device, &read.device, sizeof *device) == 0;
+    return read.dtype.code != kDLComplex && same_device(*device, read.device);
 }
 
-static void find_gradients(gathering *job) {
-    call *c = &job->call;
+static void find_gradients(call *c, PyObject *given, gathering *job) {
     size_t count;
-    PyObject **all = hold_items(c, job->given, &count),
+    PyObject **all = hold_items(c, given, &count),
              *name = call_own(c, PyUnicode_InternFromString("grad"));
     job->parameters = ARENA_NEW(&c->memory, PyObject *, count);
     job->grads = call_hold(c, count);
@@ -36,7 +33,8 @@ static void find_gradients(gathering *job) {
     for (size_t i = 0; i < count; i++) {
         torch_look_ahead(all, count, i, 1, PART_AUTOGRAD);
         PyObject **grad = &job->grads[job->count];
-        call_check(c, (*grad = PyObject_GetAttr(all[i], name)) ? 0 : -1);
+        *grad = PyObject_GetAttr(all[i], name);
+        call_require(c, *grad);
         if (*grad == Py_None) {
             Py_CLEAR(*grad);
             continue;
@@ -48,24 +46,23 @@ static void find_gradients(gathering *job) {
 
 // A tensor's __hash__ is written in Python, so it is quicker to go through the whole dict and find
 // each key among the parameters, unless they are a small share of it.
-static void find_states(gathering *job) {
+static void find_states(call *c, PyObject *by_parameter, gathering *job) {
     enum { COST_OF_HASHING = 16 };
-    job->states = call_hold(&job->call, job->count);
+    job->states = call_hold(c, job->count);
     const size_t mask = power_of_two_above(2 * (int64_t)job->count + 1) - 1;
-    uint32_t *numbers =
-        ARENA_NEW(&job->call.memory, uint32_t, mask + 1); // A position plus 1, or 0.
+    uint32_t *numbers = ARENA_NEW(&c->memory, uint32_t, mask + 1); // A position plus 1, or 0.
     for (size_t i = 0; i < job->count; i++) {
         size_t slot = hash_word(0, (uintptr_t)job->parameters[i]) & mask;
         while (numbers[slot]) slot = (slot + 1) & mask;
         numbers[slot] = i + 1;
     }
-    if ((size_t)PyDict_Size(job->state) > COST_OF_HASHING * job->count) {
+    if ((size_t)PyDict_Size(by_parameter) > COST_OF_HASHING * job->count) {
         for (size_t i = 0; i < job->count; i++)
-            job->states[i] = Py_XNewRef(PyDict_GetItem(job->state, job->parameters[i]));
+            job->states[i] = Py_XNewRef(PyDict_GetItem(by_parameter, job->parameters[i]));
         return;
     }
     PyObject *key, *state;
-    for (Py_ssize_t at = 0; PyDict_Next(job->state, &at, &key, &state);)
+    for (Py_ssize_t at = 0; PyDict_Next(by_parameter, &at, &key, &state);)
         for (size_t slot = hash_word(0, (uintptr_t)key) & mask; numbers[slot];
              slot = (slot + 1) & mask)
             if (job->parameters[numbers[slot] - 1] == key)
@@ -85,45 +82,35 @@ static bool take_state(PyObject *state, PyObject *const *names, size_t count, Py
     return true;
 }
 
-static void gather(void *context) {
-    gathering *job = context;
-    call *c = &job->call;
+PyObject *gather_state(call *c) {
+    PyObject *given, *state, *name_tuple;
+    call_parse(c, "OO!O!", &given, &PyDict_Type, &state, &PyTuple_Type, &name_tuple);
     call_check(c, torch_connect());
-    find_gradients(job);
+    gathering found = {.is_plain = true};
+    find_gradients(c, given, &found);
     size_t name_count;
-    PyObject **names = hold_items(c, job->names, &name_count);
-    if (name_count > 0) find_states(job);
+    PyObject **names = hold_items(c, name_tuple, &name_count);
+    if (name_count > 0) find_states(c, state, &found);
     const size_t width = 2 + name_count;
     PyObject **columns = ARENA_NEW(&c->memory, PyObject *, 2 * width), **row = columns + width;
     for (size_t j = 0; j < width; j++)
-        columns[j] = call_own(c, PyTuple_New((Py_ssize_t)job->count));
-    for (size_t i = 0; i < job->count; i++) {
-        row[0] = job->parameters[i];
-        row[1] = job->grads[i];
-        if (name_count > 0 && !take_state(job->states[i], names, name_count, row + 2)) {
-            job->result = Py_NewRef(Py_None);
-            return;
-        }
+        columns[j] = call_own(c, PyTuple_New((Py_ssize_t)found.count));
+    for (size_t i = 0; i < found.count; i++) {
+        row[0] = found.parameters[i];
+        row[1] = found.grads[i];
+        if (name_count > 0 && !take_state(found.states[i], names, name_count, row + 2))
+            Py_RETURN_NONE;
         for (size_t j = 0; j < width; j++)
             PyTuple_SetItem(columns[j], (Py_ssize_t)i, Py_NewRef(row[j]));
     }
     PyObject *all = call_own(c, PyList_New(0));
     for (size_t j = 0; j < width; j++) call_check(c, PyList_Append(all, columns[j]));
-    job->result = Py_BuildValue("ON", all, PyBool_FromLong(job->is_plain));
+    return Py_BuildValue("ON", all, PyBool_FromLong(found.is_plain));
 }
 
-PyObject *gather_state(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    gathering job = {.is_plain = true};
-    if (PyArg_ParseTuple(arguments, "OO!O!", &job.given, &PyDict_Type, &job.state, &PyTuple_Type,
-                         &job.names))
-        call_try(&job.call, gather, &job);
-    return job.result;
-}
-
-PyObject *are_same(PyObject *Py_UNUSED(module), PyObject *arguments) {
+PyObject *are_same(call *c) {
     PyObject *first, *second;
-    if (!PyArg_ParseTuple(arguments, "O!O!", &PyTuple_Type, &first, &PyTuple_Type, &second))
-        return NULL;
+    call_parse(c, "O!O!", &PyTuple_Type, &first, &PyTuple_Type, &second);
     const Py_ssize_t count = PyTuple_Size(first);
     bool same = count == PyTuple_Size(second);
     for (Py_ssize_t i = 0; same && i < count; i++)
@@ -137,12 +124,6 @@ typedef struct address_range {
     uintptr_t start, end;
     Py_ssize_t index;
 } address_range;
-
-typedef struct overlap_search {
-    call call;
-    PyObject *given, *result;
-    Py_ssize_t written_count;
-} overlap_search;
 
 // False for what has no memory that wick can read.
 static bool measure(PyObject *object, address_range *out) {
@@ -164,12 +145,13 @@ static int compare_starts(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-static void list_overlaps(void *context) {
-    overlap_search *job = context;
-    call *c = &job->call;
+PyObject *find_overlaps(call *c) {
+    PyObject *given;
+    Py_ssize_t written_count;
+    call_parse(c, "On", &given, &written_count);
     call_check(c, torch_connect());
     size_t given_count, count = 0;
-    PyObject **tensors = hold_items(c, job->given, &given_count);
+    PyObject **tensors = hold_items(c, given, &given_count);
     address_range *all = ARENA_NEW(&c->memory, address_range, given_count + 1);
     for (size_t i = 0; i < given_count; i++) {
         torch_look_ahead(tensors, given_count, i, 1, PART_STORAGE);
@@ -178,17 +160,8 @@ static void list_overlaps(void *context) {
     qsort(all, count, sizeof *all, compare_starts);
     PyObject *pairs = call_own(c, PyList_New(0));
     for (const address_range *a = all; a < all + count; a++)
-        for (const address_range *b = a + 1; b < all + count && b->start < a->end; b++) {
-            if (a->index >= job->written_count && b->index >= job->written_count) continue;
-            PyObject *pair = call_own(c, Py_BuildValue("nn", a->index, b->index));
-            call_check(c, PyList_Append(pairs, pair));
-        }
-    job->result = Py_NewRef(pairs);
-}
-
-PyObject *find_overlaps(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    overlap_search job = {0};
-    if (PyArg_ParseTuple(arguments, "On", &job.given, &job.written_count))
-        call_try(&job.call, list_overlaps, &job);
-    return job.result;
+        for (const address_range *b = a + 1; b < all + count && b->start < a->end; b++)
+            if (a->index < written_count || b->index < written_count)
+                call_append(c, pairs, Py_BuildValue("nn", a->index, b->index));
+    return Py_NewRef(pairs);
 }

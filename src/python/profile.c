@@ -1,5 +1,5 @@
 // _core.Profile, which runs from when it is made.
-#include "python/extension.h"
+#include "python/call.h"
 
 typedef struct profile_object {
     PyObject base;
@@ -27,25 +27,20 @@ static void destroy(PyObject *self) {
     free_object(self);
 }
 
-static void append(PyObject **list, PyObject *item) {
-    if (!item || PyList_Append(*list, item) < 0) Py_CLEAR(*list);
-    Py_XDECREF(item);
-}
-
-static PyObject *stop_method(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    wick_profile *profile = profile_of(self);
-    const wick_status status = WITHOUT_LOCK(wick_profile_stop(profile));
-    if (status != WICK_OK) return raise_status(status);
-    PyObject *rows = PyList_New(0), *warnings = PyList_New(0);
+static PyObject *stop(call *c) {
+    wick_profile *profile = profile_of(c->self);
+    arena_check(&c->memory, WITHOUT_LOCK(wick_profile_stop(profile)));
+    PyObject *rows = call_own(c, PyList_New(0)), *warnings = call_own(c, PyList_New(0));
     const wick_profile_row *row;
-    for (size_t i = 0; rows && (row = wick_profile_get_row(profile, i)); i++)
-        append(&rows, Py_BuildValue("NsNKKdd", string_of(row->node), row->kind,
-                                    string_of(row->name), (unsigned long long)row->count,
-                                    (unsigned long long)row->failures, row->seconds, row->bytes));
+    for (size_t i = 0; (row = wick_profile_get_row(profile, i)); i++)
+        call_append(c, rows,
+                    Py_BuildValue("NsNKKdd", string_of(row->node), row->kind, string_of(row->name),
+                                  (unsigned long long)row->count, (unsigned long long)row->failures,
+                                  row->seconds, row->bytes));
     const char *warning;
-    for (size_t i = 0; rows && warnings && (warning = wick_profile_warning(profile, i)); i++)
-        append(&warnings, string_of(warning));
-    return Py_BuildValue("sNN", wick_profile_summary(profile), rows, warnings);
+    for (size_t i = 0; (warning = wick_profile_warning(profile, i)); i++)
+        call_append(c, warnings, string_of(warning));
+    return Py_BuildValue("sOO", wick_profile_summary(profile), rows, warnings);
 }
 
 static PyObject *write_method(PyObject *self, PyObject *path) {
@@ -56,6 +51,8 @@ static PyObject *write_method(PyObject *self, PyObject *path) {
     Py_DECREF(encoded);
     return none_or_raise(status);
 }
+
+DEFINE_METHOD(stop)
 
 static PyMethodDef methods[] = {
     {"stop", stop_method, METH_NOARGS, NULL}, {"write", write_method, METH_O, NULL}, {0}};

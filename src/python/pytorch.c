@@ -145,9 +145,8 @@ PyObject *torch_allocator(DLDevice device) {
                : PyObject_CallFunction(torch.allocator_of, "i", device.device_id);
 }
 
-PyObject *torch_allocate(PyObject *allocator, dtype type, PyObject *shape, PyObject *strides) {
-    return PyObject_CallFunctionObjArgs(allocator, shape, strides,
-                                        PyTuple_GetItem(torch.dtypes, type), NULL);
+PyObject *torch_dtype(dtype type) {
+    return PyTuple_GetItem(torch.dtypes, type);
 }
 
 typedef struct exported_tensor {
@@ -185,6 +184,7 @@ bool torch_prepare(DLDevice device, wick_stream *out_stream) {
     if (!answer) return false;
     const long threads = PyLong_AsLong(answer);
     Py_DECREF(answer);
-    if (threads != torch.threads) wick_set_thread_count(torch.threads = threads);
+    if (threads != torch.threads) wick_set_thread_count(threads);
+    torch.threads = threads;
     return true;
 }

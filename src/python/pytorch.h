@@ -34,9 +34,9 @@ int torch_is_inferring(void);
 // Gives whether it has a version, which an inference tensor does not.
 int torch_bump_version(PyObject *tensor);
 
+// A function that takes a shape, strides and a torch_dtype, and gives a new tensor.
 PyObject *torch_allocator(DLDevice device);
-// `shape` and `strides` are tuples.
-PyObject *torch_allocate(PyObject *allocator, dtype type, PyObject *shape, PyObject *strides);
+PyObject *torch_dtype(dtype type); // A borrowed reference.
 // A tensor over memory that stays wick's, with at most one dimension.
 PyObject *torch_borrow(const DLTensor *memory);
 
@@ -45,3 +45,8 @@ bool torch_prepare(DLDevice device, wick_stream *out_stream);
 
 PyObject *torch_refuse_if_watched(PyObject *module, PyObject *nothing);
 PyObject *torch_use_shortcuts(PyObject *module, PyObject *wanted);
+
+// lender.c. The lender takes the interpreter's lock itself. A loan that fails sets an exception.
+const lender *torch_lender(DLDevice device);
+// If the exception that is set is a GPU's lack of memory, makes it the one that programs catch.
+void torch_name_lack_of_memory(DLDevice device);

@@ -57,9 +57,9 @@ static remote_object *create_remote(PyTypeObject *type, connection_object *conne
 
 // The bytes that it touches.
 static extent extent_of(const DLTensor *tensor) {
-    extent span;
-    tensor_measure(tensor, &span);
-    return span;
+    extent touched;
+    tensor_measure(tensor, &touched);
+    return touched;
 }
 
 static PyObject *with_memory(remote_object *made) {
@@ -104,17 +104,8 @@ static PyObject *layout_method(PyObject *object, PyObject *Py_UNUSED(nothing)) {
 
 // ---- Copies, between tensors of one layout ----
 
-typedef struct transfer {
-    call call;
-    PyObject *host, *result;
-    remote_object *far;
-    connection_object *connection;
-    PyTypeObject *type;
-} transfer;
-
-static const DLTensor *read_host(transfer *job) {
-    call *c = &job->call;
-    read_inputs(c, &job->host, 1, 1);
+static const DLTensor *read_host(call *c, PyObject *object) {
+    read_inputs(c, &object, 1, 1);
     const DLTensor *host = c->args[0].tensors;
     if (c->args[0].kind != WICK_ARG_TENSOR || host->device.device_type != kDLCPU ||
         host->ndim > WICK_MAX_RANK || dtype_from_dlpack(host->dtype) == DTYPE_UNKNOWN ||
@@ -123,39 +114,40 @@ static const DLTensor *read_host(transfer *job) {
     return host;
 }
 
-static void upload(void *context) {
-    transfer *job = context;
-    call *c = &job->call;
-    const DLTensor *host = read_host(job);
+static PyObject *put(call *c) {
+    connection_object *connection = (connection_object *)c->self;
+    PyTypeObject *type;
+    PyObject *source;
+    call_parse(c, "O!O", &PyType_Type, &type, &source);
+    if (!PyType_IsSubtype(type, remote_type))
+        return PyErr_Format(PyExc_TypeError, "expected a class of Remote");
+    const DLTensor *host = read_host(c, source);
     wick_layout layout = {.dtype = host->dtype, .ndim = host->ndim};
     for (int d = 0; d < host->ndim; d++) {
         layout.shape[d] = host->shape[d];
         layout.strides[d] = host->strides[d];
     }
     remote_object *far = (remote_object *)call_own(
-        c, with_memory(create_remote(job->type, job->connection, !c->has_torch, &layout)));
-    const extent span = extent_of(host);
-    arena_check(&c->memory, RETRYING(wick_upload(job->connection->device, far->tensor.data,
-                                                 span.data, span.high, NULL)));
-    job->result = Py_NewRef(&far->base);
+        c, with_memory(create_remote(type, connection, !c->has_torch, &layout)));
+    const extent touched = extent_of(host);
+    arena_check(&c->memory, RETRYING(wick_upload(connection->device, far->tensor.data, touched.data,
+                                                 touched.high, NULL)));
+    return Py_NewRef(&far->base);
 }
 
-static void download(void *context) {
-    transfer *job = context;
-    call *c = &job->call;
-    const extent to = extent_of(read_host(job)), from = extent_of(&job->far->tensor);
+static PyObject *fetch(call *c) {
+    const remote_object *far = (remote_object *)c->self;
+    PyObject *target = c->arguments;
+    const extent to = extent_of(read_host(c, target)), from = extent_of(&far->tensor);
     if (to.high != from.high || from.low < 0 || (c->arrays && c->arrays->view.readonly))
         call_refuse(c, InvalidArgument, 0, 0, "cannot hold the tensor");
-    arena_check(&c->memory, RETRYING(wick_download(job->far->connection->device, to.data, from.data,
+    arena_check(&c->memory, RETRYING(wick_download(far->connection->device, to.data, from.data,
                                                    from.high, NULL)));
-    job->result = Py_NewRef(job->host);
+    return Py_NewRef(target);
 }
 
-static PyObject *fetch_method(PyObject *self, PyObject *host) {
-    transfer job = {.host = host, .far = (remote_object *)self};
-    call_try(&job.call, download, &job);
-    return job.result;
-}
+DEFINE_METHOD(put)
+DEFINE_METHOD(fetch)
 
 static PyMethodDef remote_methods[] = {
     {"_layout", layout_method, METH_NOARGS, NULL}, {"_fetch", fetch_method, METH_O, NULL}, {0}};
@@ -206,15 +198,6 @@ static PyObject *synchronize_method(PyObject *self, PyObject *Py_UNUSED(nothing)
 static PyObject *names_method(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return Py_BuildValue("NN", string_of(device_of(self)->name),
                          string_of(device_of(self)->description));
-}
-
-static PyObject *put_method(PyObject *self, PyObject *arguments) {
-    transfer job = {.connection = (connection_object *)self};
-    if (!PyArg_ParseTuple(arguments, "O!O", &PyType_Type, &job.type, &job.host)) return NULL;
-    if (!PyType_IsSubtype(job.type, remote_type))
-        return PyErr_Format(PyExc_TypeError, "expected a class of Remote");
-    call_try(&job.call, upload, &job);
-    return job.result;
 }
 
 static PyMethodDef connection_methods[] = {{"close", close_method, METH_NOARGS, NULL},

@@ -24,11 +24,11 @@ static void allocate_result(call *c, const binding *outline, size_t result, PyOb
             type = dtype_from_dlpack(layout.dtype);
         }
         objects[position] =
-            c->remote    ? remote_allocate_like(c->remote, &layout)
-            : !allocator ? call_helper("wick._numpy", "allocate",
-                                       Py_BuildValue("OOs", shape, strides, dtypes[type].name))
-                         : torch_allocate(allocator, type, shape, strides);
-        call_check(c, objects[position] ? 0 : -1);
+            c->remote ? remote_allocate_like(c->remote, &layout)
+            : !allocator
+                ? ask_python("wick._numpy", "allocate", "(OOs)", shape, strides, dtypes[type].name)
+                : PyObject_CallFunctionObjArgs(allocator, shape, strides, torch_dtype(type), NULL);
+        call_require(c, objects[position]);
         read_tensor(c, index, position, &tensors[position]);
     }
 }
@@ -128,10 +128,9 @@ static PyObject *view_at(call *c, const plan *made, PyObject *earlier, size_t re
     const wick_layout *layout = &made->results[result];
     PyObject *base = c->objects[layout->view_of][position_in(c, layout->view_of, position)];
     if (is_remote(base)) return remote_view((remote_object *)base, layout);
-    return call_helper(torch_kind(base) ? "wick._pytorch" : "wick._numpy", "view",
-                       Py_BuildValue("ONNL", base, tuple_of(layout->shape, layout->ndim),
-                                     tuple_of(layout->strides, layout->ndim),
-                                     (long long)layout->offset));
+    return ask_python(torch_kind(base) ? "wick._pytorch" : "wick._numpy", "view", "(ONNL)", base,
+                      tuple_of(layout->shape, layout->ndim),
+                      tuple_of(layout->strides, layout->ndim), (long long)layout->offset);
 }
 
 // `earlier` holds the results before this one.
@@ -141,7 +140,7 @@ static PyObject *result_at(call *c, const binding *outline, PyObject *earlier, s
     PyObject *made = planned->results[result].view_of < 0
                          ? Py_NewRef(c->objects[c->graph->input_count + result][position])
                          : view_at(c, planned, earlier, result, position);
-    call_check(c, made ? 0 : -1);
+    call_require(c, made);
     return made;
 }
 
@@ -177,7 +176,7 @@ static void refuse_inference_updates(call *c) {
     if (c->is_unseen || call_check(c, torch_is_inferring())) return;
     PyErr_SetString(PyExc_RuntimeError,
                     "an inference tensor was updated in place outside inference mode");
-    call_check(c, -1);
+    arena_unwind(&c->memory, WICK_INVALID);
 }
 
 void note_writes(call *c, const binding *bound) {
@@ -195,8 +194,7 @@ void note_writes(call *c, const binding *bound) {
     }
     for (const stand_in *each = c->stand_ins; each < c->stand_ins + c->stand_in_count; each++)
         if (is_written(bound, each->index, each->position))
-            call_own(c, call_helper("wick._pytorch", "write_back",
-                                    PyTuple_Pack(2, each->original,
-                                                 c->objects[each->index][each->position])));
+            call_own(c, ask_python("wick._pytorch", "write_back", "(OO)", each->original,
+                                   c->objects[each->index][each->position]));
     if (has_inference) refuse_inference_updates(c);
 }

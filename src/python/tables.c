@@ -1,61 +1,45 @@
 // The tables of src/compiler/graph, as constants of the module. wick/_tables.py reads them.
-#include "python/extension.h"
+#include "python/call.h"
 
 #include "compiler/graph/spellings.h"
 
-// Takes over the reference to `value`. After a failure, the table is NULL.
-static void put(PyObject **table, const char *key, PyObject *value) {
-    if (*table && (!value || PyDict_SetItemString(*table, key, value) < 0)) Py_CLEAR(*table);
-    Py_XDECREF(value);
+// Gives a borrowed reference to a new, empty dict.
+static PyObject *add_table(call *c, PyObject *members, const char *name) {
+    PyObject *table = PyDict_New();
+    call_put(c, members, name, table);
+    return table;
 }
 
-static void put_operator(PyObject **table, const char *name) {
+static void put_operator(call *c, PyObject *table, const char *name) {
     const op_info *op = &ops[op_spelled(name, NULL)];
-    put(table, name, Py_BuildValue("ssiz", op->name, op->signature, op->traits, op->axes));
+    call_put(c, table, name, Py_BuildValue("ssiz", op->name, op->signature, op->traits, op->axes));
 }
 
-static PyObject *operator_table(void) {
-    PyObject *table = PyDict_New();
-    for (op_code op = 0; op < OP_COUNT; op++) put_operator(&table, ops[op].name);
-    for (const spelling_row *row = spellings; row->ours; row++)
-        if (row->kind == SPELLING_ALIAS) put_operator(&table, row->theirs);
-    return table;
-}
-
-static PyObject *trait_table(void) {
-    PyObject *table = PyDict_New();
-#define TRAIT(name, bit) put(&table, #name, PyLong_FromLong(TRAIT_##name));
-#include "compiler/graph/traits.def"
-    return table;
-}
-
-static PyObject *spelling_table(spelling_kind kind) {
-    PyObject *table = PyDict_New();
+static void put_spellings(call *c, PyObject *table, spelling_kind kind) {
     for (const spelling_row *row = spellings; row->ours; row++)
         if (row->kind == kind)
-            put(&table, row->theirs, Py_BuildValue("sz", row->ours, row->detail));
-    return table;
+            call_put(c, table, row->theirs, Py_BuildValue("sz", row->ours, row->detail));
 }
 
-static void put_dtype_tables(PyObject **members) {
-    PyObject *numbers = PyDict_New(), *traits = PyDict_New();
+void add_tables(call *c, PyObject *members) {
+    PyObject *operators = add_table(c, members, "OPERATORS");
+    for (op_code op = 0; op < OP_COUNT; op++) put_operator(c, operators, ops[op].name);
+    for (const spelling_row *row = spellings; row->ours; row++)
+        if (row->kind == SPELLING_ALIAS) put_operator(c, operators, row->theirs);
+
+    PyObject *traits = add_table(c, members, "TRAITS");
+#define TRAIT(name, bit) call_put(c, traits, #name, PyLong_FromLong(TRAIT_##name));
+#include "compiler/graph/traits.def"
+
+    put_spellings(c, add_table(c, members, "KEYWORDS"), SPELLING_KEYWORD);
+    put_spellings(c, add_table(c, members, "ATTRIBUTES"), SPELLING_ATTRIBUTE);
+    put_spellings(c, add_table(c, members, "NUMPY_NAMES"), SPELLING_NUMPY);
+    put_spellings(c, add_table(c, members, "WRITTEN_CALLS"), SPELLING_WRITE);
+
+    PyObject *numbers = add_table(c, members, "DTYPES");
+    PyObject *facts = add_table(c, members, "DTYPE_TRAITS");
     for (const dtype_traits *row = dtypes; row < dtypes + DTYPE_COUNT; row++) {
-        put(&numbers, row->name, PyLong_FromLong(row->scalar_type));
-        put(&traits, row->name, Py_BuildValue("iiz", row->kind, row->size, row->method));
+        call_put(c, numbers, row->name, PyLong_FromLong(row->scalar_type));
+        call_put(c, facts, row->name, Py_BuildValue("iiz", row->kind, row->size, row->method));
     }
-    put(members, "DTYPES", numbers);
-    put(members, "DTYPE_TRAITS", traits);
-}
-
-bool add_tables(PyObject *module) {
-    PyObject *members = Py_NewRef(PyModule_GetDict(module));
-    put(&members, "OPERATORS", operator_table());
-    put(&members, "TRAITS", trait_table());
-    put(&members, "KEYWORDS", spelling_table(SPELLING_KEYWORD));
-    put(&members, "ATTRIBUTES", spelling_table(SPELLING_ATTRIBUTE));
-    put(&members, "NUMPY_NAMES", spelling_table(SPELLING_NUMPY));
-    put(&members, "WRITTEN_CALLS", spelling_table(SPELLING_WRITE));
-    put_dtype_tables(&members);
-    Py_XDECREF(members);
-    return members != NULL;
 }

@@ -28,10 +28,6 @@ typedef struct cpu_device {
     toolchain tools;
 } cpu_device;
 
-static const toolchain *tools_of(const wick_device *device) {
-    return &((const cpu_device *)device)->tools;
-}
-
 // ---- Memory ----
 
 static wick_status allocate(wick_device *device, size_t bytes, void **out_memory) {
@@ -142,7 +138,7 @@ static wick_status launch_kernel(wick_device *device, const launch *ready, wick_
     (void)stream;
     running_launch all = {.launch = ready,
                           .chunks_per_job = chunks_per_job(ready),
-                          .is_compiled = cpu_kernel_warm(tools_of(device), ready),
+                          .is_compiled = cpu_kernel_warm(ready),
                           // Whoever reads the outputs next would not find them in the cache anyway.
                           .streams = ready->bytes > (double)device->cache_bytes / 2};
     const span running = span_begin(EVENT_CPU, ready->name, ready->bytes);
@@ -154,7 +150,7 @@ static wick_status launch_kernel(wick_device *device, const launch *ready, wick_
 }
 
 static wick_status load(wick_device *device, kernel *fresh) {
-    return cpu_kernel_load(tools_of(device), fresh);
+    return cpu_kernel_load(&((cpu_device *)device)->tools, fresh);
 }
 
 static void destroy(wick_device *device) {

@@ -30,8 +30,9 @@ wick_status toolchain_find(toolchain *out) {
 // What to do about a section that the cache lacks.
 typedef enum effort { LEAVE_IT, ORDER_IT, COMPILE_IT } effort;
 
-static wick_status obtain_library(const toolchain *tools, const kernel *of, int i, effort most) {
+static wick_status obtain_library(const kernel *of, int i, effort most) {
     cpu_kernel *code = of->loaded;
+    const toolchain *tools = code->tools;
     const char *flags = tools->set->flags;
     text source = {0};
     wick_status status = cpu_write_source(&source, &of->sections[i], tools->set);
@@ -45,39 +46,35 @@ static wick_status obtain_library(const toolchain *tools, const kernel *of, int 
 }
 
 // It may succeed with the section still on order.
-static wick_status advance_section(const toolchain *tools, const kernel *of, int i, effort most) {
+static wick_status advance_section(const kernel *of, int i, effort most) {
     cpu_kernel *code = of->loaded;
     if (code->orders[i]) TRY(order_collect(&code->orders[i], &code->libraries[i]));
     if (!code->libraries[i] && (!code->orders[i] || most == COMPILE_IT))
-        TRY(obtain_library(tools, of, i, most));
+        TRY(obtain_library(of, i, most));
     if (!code->libraries[i]) return WICK_OK;
     code->functions[i] = (section_function *)dlsym(code->libraries[i], "section");
-    return code->functions[i] ? WICK_OK
-                              : FAIL(WICK_DEVICE_FAULT, "%s made an empty kernel", tools->cc.path);
+    return code->functions[i]
+               ? WICK_OK
+               : FAIL(WICK_DEVICE_FAULT, "%s made an empty kernel", code->tools->cc.path);
 }
 
-static wick_status advance_sections(const toolchain *tools, const kernel *of, effort most) {
+static wick_status advance_sections(const kernel *of, effort most) {
     cpu_kernel *code = of->loaded;
     bool has_all = true;
     for (int i = 0; i < of->section_count; i++) {
-        if (!code->functions[i]) TRY(advance_section(tools, of, i, most));
+        if (!code->functions[i]) TRY(advance_section(of, i, most));
         has_all &= code->functions[i] != NULL;
     }
     code->is_compiled = has_all;
     return WICK_OK;
 }
 
-typedef struct loading {
-    const toolchain *tools;
-    const kernel *fresh;
-} loading;
-
 static void prepare_interpreters(void *context) {
-    const loading *job = context;
-    cpu_kernel *code = job->fresh->loaded;
-    for (int i = 0; i < job->fresh->section_count; i++)
+    const kernel *fresh = context;
+    cpu_kernel *code = fresh->loaded;
+    for (int i = 0; i < fresh->section_count; i++)
         code->interpreters[i] =
-            interpreter_create(&code->memory, job->fresh->sections[i].code, job->tools->set);
+            interpreter_create(&code->memory, fresh->sections[i].code, code->tools->set);
 }
 
 // A kernel that stays cold is never compiled, but whoever asks for source wants to see it.
@@ -93,11 +90,11 @@ wick_status cpu_kernel_load(const toolchain *tools, kernel *fresh) {
     if (log_wants(LOG_SOURCE)) log_source(tools, fresh);
     cpu_kernel *code = fresh->loaded = calloc(1, sizeof *code);
     if (!code) return FAIL_NO_MEMORY();
+    code->tools = tools;
     if (tools->policy != TIER_AUTO || !tools->cc.path[0]) code->progress = SETTLED;
-    const wick_status status =
-        tools->policy == TIER_COMPILE
-            ? advance_sections(tools, fresh, COMPILE_IT)
-            : arena_try(&code->memory, prepare_interpreters, &(loading){tools, fresh});
+    const wick_status status = tools->policy == TIER_COMPILE
+                                   ? advance_sections(fresh, COMPILE_IT)
+                                   : arena_try(&code->memory, prepare_interpreters, fresh);
     if (status != WICK_OK) cpu_kernel_unload(fresh);
     return status;
 }
@@ -112,14 +109,14 @@ void cpu_kernel_unload(kernel *loaded) {
     free(code);
 }
 
-bool cpu_kernel_warm(const toolchain *tools, const launch *ready) {
+bool cpu_kernel_warm(const launch *ready) {
     cpu_kernel *code = ready->kernel->loaded;
     int progress = code->progress;
     if (progress >= BUSY) return code->is_compiled;
     // Only earlier launches count, so a kernel that runs once is never compiled.
     const double cost =
         (double)atomic_fetch_add(&code->cost, (uint64_t)(ready->work + COST_OF_A_CALL));
-    const effort most = tools->compiles_at_once       ? COMPILE_IT
+    const effort most = code->tools->compiles_at_once ? COMPILE_IT
                         : cost >= COST_BEFORE_COMPILE ? ORDER_IT
                                                       : LEAVE_IT;
     if (most == LEAVE_IT && (progress != NOTHING_TRIED || cost < COST_BEFORE_LOOKUP)) return false;
@@ -128,7 +125,7 @@ bool cpu_kernel_warm(const toolchain *tools, const launch *ready) {
                                         "compile a hot kernel"};
     const bool only_looks = progress == ORDERED && most == ORDER_IT;
     const span step = only_looks ? (span){0} : span_begin(EVENT_COMPILE, names[most], 0);
-    const wick_status status = advance_sections(tools, ready->kernel, most);
+    const wick_status status = advance_sections(ready->kernel, most);
     span_end(step, WICK_OK);
     // A compiler that fails costs only speed, and is not asked again.
     const bool is_settled = code->is_compiled || (status != WICK_OK && most != LEAVE_IT);

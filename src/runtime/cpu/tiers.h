@@ -17,6 +17,7 @@ typedef struct toolchain {
 
 typedef struct cpu_kernel {
     arena memory;
+    const toolchain *tools; // Its device's.
     const interpreter *interpreters[KERNEL_MAX_SECTIONS];
     section_function *functions[KERNEL_MAX_SECTIONS];
     void *libraries[KERNEL_MAX_SECTIONS];
@@ -32,4 +33,4 @@ void cpu_kernel_unload(kernel *loaded);
 
 // Whether this launch runs compiled code. If the kernel has proved hot, this has it compiled in
 // the background, and a later launch finds it ready.
-bool cpu_kernel_warm(const toolchain *tools, const launch *ready);
+bool cpu_kernel_warm(const launch *ready);

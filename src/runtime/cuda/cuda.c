@@ -5,6 +5,7 @@
 #include "runtime/cuda/source.h"
 #include "runtime/cuda/tiling.h"
 #include "support/nvidia/compile.h"
+#include "support/nvidia/launch.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -92,6 +93,24 @@ static wick_status load_here(const cuda_device *device, kernel *fresh) {
 
 static wick_status load(wick_device *device, kernel *fresh) {
     RETURN_IN_CONTEXT(device, true, load_here((cuda_device *)device, fresh));
+}
+
+static CUresult launch_here(const cuda_device *device, CUfunction function, unsigned blocks,
+                            void **parameters, CUstream stream) {
+    if (!device->overlaps_launches)
+        return cuda_LaunchKernel(function, blocks, 1, 1, CUDA_THREADS, 1, 1, 0, stream, parameters,
+                                 NULL);
+    static const launch_attribute overlap = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                             {1}};
+    const launch_config config = {{blocks, 1, 1}, {CUDA_THREADS, 1, 1}, 0, stream, &overlap, 1};
+    return cuda_LaunchKernelEx((const CUlaunchConfig *)&config, function, parameters, NULL);
+}
+
+wick_status cuda_launch(const cuda_device *device, CUfunction function, unsigned blocks,
+                        void **parameters, CUstream stream) {
+    RETURN_IN_CONTEXT(
+        device, false,
+        cuda_check(launch_here(device, function, blocks, parameters, stream), "cuLaunchKernel"));
 }
 
 static wick_status launch_untimed(cuda_device *device, const launch *ready, wick_stream stream) {
