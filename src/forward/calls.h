@@ -156,8 +156,8 @@ enum {
 // What a library's handle has been set to. The guest keeps these, so that reading one is local.
 enum { STREAM_SLOT, POINTER_MODE_SLOT, MATH_MODE_SLOT, SM_TARGET_SLOT, SLOTS };
 
-static inline size_t most_bytes(passing way) {
-    return way == AS_SCRATCH ? 1 << 30 : MOST_BUFFER_BYTES;
+static inline size_t most_bytes(passing how) {
+    return how == AS_SCRATCH ? 1 << 30 : MOST_BUFFER_BYTES;
 }
 
 // ---- Any argument, as 64 bits ----

@@ -29,13 +29,14 @@ typedef struct outgoing_call {
 
 void read_scalar(const void *number, char out[SCALAR_BYTES]) {
     const size_t near = SMALLEST_PAGE - (uintptr_t)number % SMALLEST_PAGE;
-    if (near >= SCALAR_BYTES) return (void)memcpy(out, number, SCALAR_BYTES);
-    memset(out, 0, SCALAR_BYTES);
-    memcpy(out, number, near);
-    const struct iovec to = {out + near, SCALAR_BYTES - near},
-                       from = {(char *)number + near, to.iov_len};
-    if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno != EFAULT)
-        memcpy(out, number, SCALAR_BYTES);
+    if (near < SCALAR_BYTES) { // The system can try the next page with no risk of a fault.
+        memset(out, 0, SCALAR_BYTES);
+        memcpy(out, number, near);
+        const struct iovec to = {out + near, SCALAR_BYTES - near},
+                           from = {(char *)number + near, to.iov_len};
+        if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) >= 0 || errno == EFAULT) return;
+    }
+    memcpy(out, number, SCALAR_BYTES);
 }
 
 static bool is_of_cuda(const call_traits *traits) {

@@ -19,13 +19,13 @@
 enum { UNTRIED = -1 };
 
 pthread_mutex_t guest_lock = PTHREAD_MUTEX_INITIALIZER;
+bool every_call_waits;
 
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int connected = UNTRIED, started = UNTRIED, fault; // Statuses of CUDA's.
 static char *address;
 static channel *line;
 static int driver_version_there;
-static bool every_call_waits;
 static atomic_uint_least64_t requests; // Written only by the holder of the channel's queue.
 
 // This thread's latest request, and where it starts in the queue.
@@ -150,10 +150,6 @@ uint64_t latest_request(void) {
 uint64_t take_ticket(void) {
     static atomic_uint_least64_t taken;
     return ++taken;
-}
-
-bool is_blocking(void) {
-    return every_call_waits;
 }
 
 // ---- Opening ----

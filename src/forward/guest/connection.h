@@ -27,7 +27,7 @@ int worker_driver_version(void);
 // Keeps `status` for guest_enter if it is one that makes CUDA unusable.
 void note_fault(int status);
 // CUDA_LAUNCH_BLOCKING=1: every request waits for its answer, and every launch for its kernel.
-bool is_blocking(void);
+extern bool every_call_waits;
 
 // ---- Requests. Nothing that could fail comes between beginning one and ending it. ----
 

@@ -14,14 +14,14 @@ static struct gpu {
     atomic_bool is_active;
     atomic_int cache_choice;
 } gpus[MOST_GPUS];
-static int gpu_count;
-static bool is_jit_forced;
+int gpu_count;
+bool worker_forces_jit;
 
 static _Thread_local struct { int current, depth, pushed[DEEPEST_PUSH]; } thread;
 
 static int read_gpus(void *context, decoder in) {
     (void)context;
-    is_jit_forced = get_u8(&in);
+    worker_forces_jit = get_u8(&in);
     gpu_count = (int)min_i64(get_u32(&in), MOST_GPUS);
     for (struct gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++) {
         get_bytes(&in, gpu->attributes, sizeof gpu->attributes);
@@ -40,14 +40,6 @@ int start_devices(void) {
     const int status = ask_question(read_gpus, NULL);
     if (status == NO_DEVICE && !wanted) SAY("the worker has no GPU");
     return status;
-}
-
-int known_gpu_count(void) {
-    return gpu_count;
-}
-
-bool worker_forces_jit(void) {
-    return is_jit_forced;
 }
 
 static int activate(int device) {

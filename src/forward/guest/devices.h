@@ -6,14 +6,13 @@
 // For guest_start.
 int start_devices(void);
 
-// 0 until CUDA has started.
-int known_gpu_count(void);
+// These are set once, as CUDA starts, and are 0 until then.
+extern int gpu_count;
+extern bool worker_forces_jit; // Its driver has been told to ignore cubins.
+
 // These two need CUDA to have started. For NULL, the first gives the thread's current device.
 int device_of(const object *own);
 const int *attributes_of(int device);
-
-// Whether the worker's driver has been told to ignore cubins.
-bool worker_forces_jit(void);
 
 // `expression`, a status, with another device current.
 #define ON_DEVICE(device, expression)                                                              \

@@ -32,8 +32,7 @@ static void *cut_down(const void *image, size_t size, int device, size_t *out_si
     const int *attributes = attributes_of(device);
     wick_binary *binary;
     void *smaller = NULL;
-    if (worker_forces_jit() || wick_binary_from_memory(image, size, &binary) != WICK_OK)
-        return NULL;
+    if (worker_forces_jit || wick_binary_from_memory(image, size, &binary) != WICK_OK) return NULL;
     const wick_fatbin *fatbin = wick_binary_fatbin(binary, 0);
     const wick_entry *chosen =
         fatbin && !fatbin->is_bare

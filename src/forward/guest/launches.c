@@ -142,7 +142,7 @@ static int launch(const void *stub, const launch_config *config, void **paramete
     made.count = 0;
     const int status = mirror_parameters(own->function, stream, bytes, &made);
     PASS(mirrors_finish(&made, stream, status ? status : send_launch(own, stream, config, bytes)));
-    return is_blocking() && !capture_of(stream) ? stream_synchronize(stream) : 0;
+    return every_call_waits && !capture_of(stream) ? stream_synchronize(stream) : 0;
 }
 
 int runtime_launch(const void *stub, const runtime_config *config, void **parameters) {

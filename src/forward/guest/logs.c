@@ -28,12 +28,11 @@ int log_unregister(void *handle) {
     pthread_mutex_lock(&lock);
     callback **link = &callbacks;
     while (*link && *link != handle) link = &(*link)->next;
-    callback *found = *link;
-    if (found) *link = found->next;
+    const bool is_known = *link != NULL;
+    if (is_known) *link = (*link)->next;
     pthread_mutex_unlock(&lock);
-    const int status = found ? 0 : INVALID_VALUE;
-    free(found);
-    return status;
+    if (is_known) free(handle);
+    return is_known ? 0 : INVALID_VALUE;
 }
 
 void log_pass_on(decoder entries) {

@@ -15,7 +15,8 @@ int nvml_count(unsigned *out) {
     if (!out) return libraries[LIBRARY_NVML].invalid;
     if (count == NVML_UNASKED && guest_connect() == 0) {
         begin_question(FORWARD_COUNT, 0);
-        known = count = ask_for(&count, sizeof count) ? -1 : count;
+        if (ask_for(&count, sizeof count)) count = -1;
+        known = count;
     }
     if (count < 0) return libraries[LIBRARY_NVML].failed;
     *out = count;
@@ -39,7 +40,7 @@ int nvml_device_on_bus(const char *bus, void **out) {
 
 static uint64_t allocated_on(const void *gpu) {
     uint64_t bytes = 0;
-    for (int device = 0; device < known_gpu_count(); device++) {
+    for (int device = 0; device < gpu_count; device++) {
         char bus[BUS_NAME_SIZE] = "";
         void *found = NULL;
         if (inner_name_bus(bus, sizeof bus, device) == 0 && inner_find_on_bus(bus, &found) == 0 &&
@@ -57,7 +58,8 @@ int nvml_processes(void *gpu, unsigned *count, void *out, size_t entry_size) {
         unsigned instances[2];
     } own = {getpid(), allocated_on(gpu), {UINT32_MAX, UINT32_MAX}};
     const unsigned room = out ? *count : 0;
-    if ((*count = own.bytes > 0) > room) return NVML_NO_ROOM;
+    *count = own.bytes > 0;
+    if (*count > room) return NVML_NO_ROOM;
     if (own.bytes) memcpy(out, &own, entry_size);
     return 0;
 }

@@ -27,12 +27,12 @@ static void count(int column, uint64_t amount) {
 }
 
 stats_scope stats_open(call_id id) {
-    const call_mode way = call_table[id].mode;
+    const call_mode mode = call_table[id].mode;
     stats_scope open = {.outer = current};
     current = id;
     count(CALLS, 1);
-    if (way != LOCAL)
-        open.timed = span_begin(way == SYNCS ? EVENT_WAIT : EVENT_CALL, call_table[id].name, 0);
+    if (mode != LOCAL)
+        open.timed = span_begin(mode == SYNCS ? EVENT_WAIT : EVENT_CALL, call_table[id].name, 0);
     return open;
 }
 

@@ -22,7 +22,8 @@ int stream_at(void *handle, object **out) {
     *out = NULL;
     if ((uintptr_t)handle <= LEGACY_STREAM) return 0;
     if ((uintptr_t)handle == THREADS_OWN_STREAM) return threads_own_stream(out);
-    return (*out = object_at(handle, STREAM_HANDLE)) ? 0 : INVALID_HANDLE;
+    *out = object_at(handle, STREAM_HANDLE);
+    return *out ? 0 : INVALID_HANDLE;
 }
 
 int enter_stream(void *handle, object **out) {
@@ -44,15 +45,15 @@ int stream_device(void *stream, int *out) {
 
 // A stream that this thread has waited for. It is idle for as long as no request follows that wait,
 // which makes PyTorch's copy to pageable memory, and its synchronise after that, one round trip.
-static _Thread_local struct settled {
+static _Thread_local struct last_wait {
     const object *stream;
     int device;
     uint64_t request;
-} settled;
+} last_wait;
 
 static bool is_idle(const object *stream) {
-    return settled.request == latest_request() && settled.stream == stream &&
-           settled.device == device_of(stream);
+    return last_wait.request == latest_request() && last_wait.stream == stream &&
+           last_wait.device == device_of(stream);
 }
 
 static int await(int device, int what, uint64_t which) {
@@ -97,7 +98,7 @@ int stream_synchronize(void *stream) {
     if (capture_of(own)) return capture_invalidate(own, inner_block_on_stream(own));
     if (is_idle(own)) return 0;
     PASS(await(device_of(own), AWAIT_STREAM, number_of(own)));
-    settled = (struct settled){own, device_of(own), latest_own_request()};
+    last_wait = (struct last_wait){own, device_of(own), latest_own_request()};
     return 0;
 }
 
@@ -137,7 +138,8 @@ int stream_call_back(void *stream, void (*function)(void *, int, void *), void *
 
 static int enter_event(void *handle, object **out) {
     PASS(guest_enter());
-    return (*out = object_at(handle, EVENT)) ? 0 : INVALID_HANDLE;
+    *out = object_at(handle, EVENT);
+    return *out ? 0 : INVALID_HANDLE;
 }
 
 int event_create(void **out, unsigned flags) {

@@ -21,8 +21,10 @@ static void add_slab(int size_class) {
     const size_t bytes = class_bytes[size_class];
     chunk *fresh = calloc(CHUNKS_A_SLAB, sizeof *fresh);
     void *memory;
-    if (!fresh || cuda_MemHostAlloc(&memory, CHUNKS_A_SLAB * bytes, CU_MEMHOSTALLOC_PORTABLE))
-        return free(fresh);
+    if (!fresh || cuda_MemHostAlloc(&memory, CHUNKS_A_SLAB * bytes, CU_MEMHOSTALLOC_PORTABLE)) {
+        free(fresh);
+        return;
+    }
     has_slab[size_class] = true;
     staged_bytes += CHUNKS_A_SLAB * bytes;
     for (int i = 0; i < CHUNKS_A_SLAB; i++) {

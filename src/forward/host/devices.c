@@ -58,8 +58,7 @@ static void reserve_high_addresses(void) {
 
 wick_status check_driver(host *self, text *answer) {
     reserve_high_addresses();
-    const char *own = getenv("CUDA_VISIBLE_DEVICES");
-    if (own && !(self->own_gpus = strdup(own))) return FAIL_NO_MEMORY();
+    self->own_gpus = getenv("CUDA_VISIBLE_DEVICES"); // The C library never frees a value.
     int version;
     TRY_IN(cuda_check(cuda_DriverGetVersion(&version), "cuDriverGetVersion"),
            "the worker has no GPU");
@@ -68,7 +67,7 @@ wick_status check_driver(host *self, text *answer) {
             WICK_UNSUPPORTED,
             "the worker's driver is for CUDA %d.%d, but wick exec runs programs for CUDA %d",
             version / 1000, version % 1000 / 10, FORWARDED_CUDA / 1000);
-    if (own && !item_of(own, 0, &(int){0}))
+    if (self->own_gpus && !item_of(self->own_gpus, 0, &(int){0}))
         return FAIL(WICK_UNAVAILABLE, "the worker has no GPU in its CUDA_VISIBLE_DEVICES");
     put_u32(answer, version);
     return WICK_OK;
@@ -102,7 +101,7 @@ static bool is_on(const char *variable) {
 int host_start(host *self, request *asked) {
     const bool has_list = get_u8(&asked->in);
     const char *wanted = get_string(&asked->in);
-    asked->in.failed |= self->gpus != NULL;
+    asked->in.failed |= self->gpu_count > 0;
     if (!is_well_formed(asked)) return INVALID_VALUE;
     if (clients_take_seat(self->session->clients, self->session->record) != WICK_OK) {
         fprintf(stderr, "wick: %s\n", wick_error_message());
@@ -114,7 +113,6 @@ int host_start(host *self, request *asked) {
     CUresult status = cuda_Init(0);
     if (status == CUDA_SUCCESS) status = cuda_DeviceGetCount(&count);
     if (status != CUDA_SUCCESS || count <= 0) return status ? (int)status : NO_DEVICE;
-    if (!(self->gpus = calloc(MOST_GPUS, sizeof *self->gpus))) return OUT_OF_MEMORY;
     self->gpu_count = (int)min_i64(count, MOST_GPUS);
     put_u8(&asked->answer, is_on("CUDA_FORCE_PTX_JIT") || is_on("CUDA_FORCE_JIT"));
     put_u32(&asked->answer, self->gpu_count);

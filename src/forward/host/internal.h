@@ -31,10 +31,10 @@ typedef struct allocation {
 
 typedef struct host {
     session *session;
-    char *own_gpus;  // The worker's CUDA_VISIBLE_DEVICES, or NULL.
-    int gpu_count;   // 0 until CUDA has started.
-    gpu_timer *gpus; // Each has its GPU's context, or NULL until that GPU is first used.
-    int current;     // The GPU whose context is current, or -1.
+    const char *own_gpus;      // The worker's CUDA_VISIBLE_DEVICES, or NULL.
+    int gpu_count;             // 0 until CUDA has started.
+    gpu_timer gpus[MOST_GPUS]; // Each has its GPU's context, once that GPU has been used.
+    int current;               // The GPU whose context is current, or -1.
 
     host_object *handles;
     size_t handle_count;

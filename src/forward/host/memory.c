@@ -12,15 +12,6 @@ void set_allocated(host *self, uint64_t bytes) {
     record_memory(self->session->record, bytes);
 }
 
-static CUresult allocate(CUdeviceptr *out, size_t bytes, bool is_pinned) {
-    if (!is_pinned) return cuda_MemAlloc(out, bytes);
-    void *memory = NULL;
-    const CUresult status =
-        cuda_MemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
-    *out = (uintptr_t)memory;
-    return status;
-}
-
 int host_allocate(host *self, request *asked) {
     const uint64_t bytes = get_u64(&asked->in);
     const bool is_pinned = get_u8(&asked->in);
@@ -29,8 +20,10 @@ int host_allocate(host *self, request *asked) {
     if (!table_reach(&self->allocations, &self->allocation_capacity, sizeof(allocation),
                      self->allocation_count))
         return OUT_OF_MEMORY;
-    CUdeviceptr address;
-    const CUresult status = allocate(&address, bytes, is_pinned);
+    CUdeviceptr address = 0;
+    const unsigned flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
+    const CUresult status = is_pinned ? cuda_MemHostAlloc((void **)&address, bytes, flags)
+                                      : cuda_MemAlloc(&address, bytes);
     if (status != CUDA_SUCCESS) return status;
     self->allocations[self->allocation_count++] = (allocation){address, bytes, is_pinned};
     set_allocated(self, self->allocated + bytes);

@@ -138,28 +138,28 @@ static pending *gather(void) {
     return done;
 }
 
-static void carry_out(const pending *item) {
-    const action *job = &item->action;
-    if (job->kind == ACTION_RECYCLE) return;
-    if (job->kind == ACTION_ANSWER) {
-        // It is over, but only a synchronisation makes the driver print what kernels have said.
-        if (item->event) {
-            set_context(item->context);
-            cuda_EventSynchronize(item->event);
-        }
-        return watcher_answer(job->number, job->status, true, NULL);
+// It is over, but only a synchronisation makes the driver print what kernels have said.
+static void answer_wait(const pending *item) {
+    if (item->event) {
+        set_context(item->context);
+        cuda_EventSynchronize(item->event);
     }
-    text *out = channel_begin_push(line, job->kind == ACTION_PASS ? FORWARD_PASSED : FORWARD_DATA);
+    watcher_answer(item->action.number, item->action.status, true, NULL);
+}
+
+static void push_pass(const action *job) {
+    text *out = channel_begin_push(line, FORWARD_PASSED);
     put_u64(out, job->ticket);
-    if (job->kind == ACTION_PASS) {
-        PUT_EACH(uint32_t, out, job->number, job->status);
-        put_u8(out, failure != 0);
-    } else {
-        put_u64(out, job->offset);
-        put_u8(out, job->is_last);
-    }
-    const bool has_data = job->staged && !job->status;
-    channel_end(line, has_data ? job->staged->memory : NULL, has_data ? job->bytes : 0, NULL);
+    PUT_EACH(uint32_t, out, job->number, job->status);
+    put_u8(out, failure != 0);
+    channel_end(line, NULL, 0, NULL);
+}
+
+static void push_data(const action *job) {
+    text *out = channel_begin_push(line, FORWARD_DATA);
+    PUT_EACH(uint64_t, out, job->ticket, job->offset);
+    put_u8(out, job->is_last);
+    channel_end(line, job->status ? NULL : job->staged->memory, job->status ? 0 : job->bytes, NULL);
 }
 
 static void recycle(pending *item) {
@@ -200,7 +200,9 @@ static void *keep_watch(void *context) {
     for (;;) {
         for (pending *done = next_batch(), *next; done; done = next) {
             next = done->next;
-            carry_out(done);
+            if (done->action.kind == ACTION_ANSWER) answer_wait(done);
+            if (done->action.kind == ACTION_PASS) push_pass(&done->action);
+            if (done->action.kind == ACTION_DELIVER) push_data(&done->action);
             recycle(done);
         }
         channel_flush(line);

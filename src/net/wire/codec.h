@@ -40,7 +40,8 @@ static inline const char *take_bytes(decoder *in, size_t size) {
 // Zeros, past the end.
 static inline void get_bytes(decoder *in, void *to, size_t size) {
     const char *from = take_bytes(in, size);
-    if (size) from ? memcpy(to, from, size) : memset(to, 0, size);
+    if (from && size) memcpy(to, from, size);
+    if (!from && size) memset(to, 0, size);
 }
 
 #define DEFINE_FIELD(name, type)                                                                   \

@@ -55,8 +55,9 @@ struct stripes {
 
 // The next frame of a copy comes sooner than a thread wakes.
 static void wait_while_equal(_Atomic uint32_t *word, uint32_t value) {
-    for (const int64_t until = now_nanoseconds() + TRANSPORT_SPIN_NANOSECONDS; *word == value;)
-        now_nanoseconds() < until ? (void)sched_yield() : sleep_while_equal(word, value);
+    const int64_t until = now_nanoseconds() + TRANSPORT_SPIN_NANOSECONDS;
+    while (*word == value && now_nanoseconds() < until) sched_yield();
+    while (*word == value) sleep_while_equal(word, value);
 }
 
 static void wake(io_thread *who) {
@@ -201,9 +202,9 @@ static wick_status check_receivers(channel *line) {
 
 wick_status stripes_receive(channel *line, void *to, size_t size) {
     TRY(check_receivers(line));
-    EACH_STRIPE(line->stripes, each)
-    give_share(&each->receiver, line->stripes, each->number, to, size);
-    EACH_STRIPE(line->stripes, each) wait_while_equal(&each->receiver.has_share, true);
+    stripes *set = line->stripes;
+    EACH_STRIPE(set, each) give_share(&each->receiver, set, each->number, to, size);
+    EACH_STRIPE(set, each) wait_while_equal(&each->receiver.has_share, true);
     return channel_status(line);
 }
 
@@ -261,9 +262,9 @@ void stripes_note(channel *line, size_t size) {
 void stripes_adopt(channel *line, uint32_t number, int socket) {
     stripes *set = line->stripes;
     stripe *own = set && number < set->terms.count ? &set->all[number] : NULL;
-    if (!own || own->receiver.is_running) return (void)close(socket);
-    own->socket = socket;
-    if (!start_thread(&own->receiver, keep_receiving, own)) close(socket);
+    const bool is_wanted = own && !own->receiver.is_running;
+    if (is_wanted) own->socket = socket;
+    if (!is_wanted || !start_thread(&own->receiver, keep_receiving, own)) close(socket);
 }
 
 static void stop(io_thread *who) {
