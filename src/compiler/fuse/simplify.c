@@ -38,14 +38,21 @@ static expr *simplify_division(expr_pool *pool, expr *a, expr *b) {
     return binary(pool, PRIM_mul, a, expr_number(pool, b->type, 1 / b->value.real));
 }
 
-// Gives NULL if there is nothing simpler.
-static expr *simplify(expr_pool *pool, primitive op, expr *a, expr *b, expr *c) {
+// These two give NULL if there is nothing simpler.
+static expr *simplify_unary(primitive op, expr *a) {
     switch (op) {
     case PRIM_neg: return a->kind == EXPR_PRIMITIVE && a->op == PRIM_neg ? a->operands[0] : NULL;
     // The host keeps its floats in double precision, so there this is not the identity.
     case PRIM_round_f32: return a->type == TYPE_F32 && !a->on_host ? a : NULL;
     case PRIM_round_f16: return a->storage == DTYPE_F16 ? a : NULL;
     case PRIM_round_bf16: return a->storage == DTYPE_BF16 ? a : NULL;
+    default: return NULL;
+    }
+}
+
+static expr *simplify(expr_pool *pool, primitive op, expr *a, expr *b, expr *c) {
+    if (!b) return simplify_unary(op, a);
+    switch (op) {
     case PRIM_mul: return expr_is_literal(b, 1) ? a : expr_is_literal(a, 1) ? b : NULL;
     case PRIM_add:
         if (type_is_float(a->type)) return NULL;

@@ -158,10 +158,10 @@ value *lower_clamp(lowering *l) {
             result->data = converted(l, input, type);
         }
     }
-    if (low->kind != VALUE_NONE)
-        result = apply_pointwise(l, OP_clamp_min, (value *[]){result, low});
-    if (high->kind == VALUE_NONE) return result;
-    return apply_pointwise(l, OP_clamp_max, (value *[]){result, high});
+    value *operands[OP_MAX_PARAMETERS] = {result, low};
+    if (low->kind != VALUE_NONE) operands[0] = apply_pointwise(l, OP_clamp_min, operands);
+    operands[1] = high;
+    return high->kind == VALUE_NONE ? operands[0] : apply_pointwise(l, OP_clamp_max, operands);
 }
 
 // Eager makes a tensor of a number first, so -1e9 among float16 values is an infinity.
