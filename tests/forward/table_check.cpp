@@ -71,7 +71,8 @@ template <class T> constexpr size_t size_of() {
 }
 
 // `few` and `many` are its bytes when the arguments that they depend on are 3 and 48.
-template <class Theirs, class Ours> constexpr bool is_sent_rightly(passing way, size_t few, size_t many) {
+template <class Theirs, class Ours>
+constexpr bool is_sent_rightly(passing way, size_t few, size_t many) {
     using target = std::remove_pointer_t<Theirs>;
     const bool is_pointer = std::is_pointer_v<Theirs>;
     if (!is_alike<Theirs, Ours>) return false;
@@ -89,13 +90,14 @@ template <class Theirs, class Ours> constexpr bool is_sent_rightly(passing way, 
 #define N(i) n
 #define BYTES_WHEN(count, bytes) [](size_t n) { return size_t(bytes); }(count)
 #define ARGUMENT(i, name, type, passing, kind, bytes)                                              \
-    is_sent_rightly<theirs::at<i>, type##_type>(passing, BYTES_WHEN(3, bytes), BYTES_WHEN(48, bytes))
+    is_sent_rightly<theirs::at<i>, type##_type>(passing, BYTES_WHEN(3, bytes),                     \
+                                                BYTES_WHEN(48, bytes))
 
 template <class... Truths> constexpr bool all_of(size_t count, Truths... truths) {
     return count == sizeof...(truths) && (truths && ...);
 }
 
-#define INNER(library, id, name, mode, ...)                                                      \
+#define INNER(library, id, name, mode, ...)                                                        \
     namespace row_##id {                                                                           \
         using theirs = THEIRS(name);                                                               \
         static_assert(all_of(theirs::count, EACH(ARGUMENT, __VA_ARGS__)), #name);                  \
@@ -133,7 +135,7 @@ template <class Theirs, class Ours> constexpr bool agrees(Theirs theirs, Ours *o
         return is_same_function<decltype(signature(theirs)), decltype(signature(ours))>();
 }
 
-#define OWN_AS(library, name, mode, type, parameters, ...)                                       \
+#define OWN_AS(library, name, mode, type, parameters, ...)                                         \
     static_assert(agrees(name, static_cast<type(*) parameters>(nullptr)), #name);
 #include "forward/calls.def"
 
