@@ -148,9 +148,9 @@ wick_status cuda_open_workspace(wick_device *device, size_t bytes, size_t zeroed
     context_scope call;
     wick_status status = device_enter(space->device, true, &call);
     if (status == WICK_OK) status = context_leave(&call, prepare(space, zeroed, stream));
-    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): closing it puts it among the orphans, atomically.
     if (status != WICK_OK) {
         cuda_close_workspace(device, &space->base);
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): closing put it on the atomic list of orphans.
         return status;
     }
     *out_workspace = &space->base;
