@@ -154,8 +154,14 @@ def run_parts(parts: list[Part]) -> Inputs:
     return tuple(_merge(parts, pieces) for pieces in zip(*results, strict=True))
 
 
-_COPIER = Kernel(b"return x.clone()", tracked=())
-_RESTORER = Kernel(b"x.copy_(saved); return", tracked=(), unversioned=(0,))
+@functools.cache
+def _copier() -> Kernel:
+    return Kernel(b"return x.clone()", tracked=())
+
+
+@functools.cache
+def _restorer() -> Kernel:
+    return Kernel(b"x.copy_(saved); return", tracked=(), unversioned=(0,))
 
 
 def _run_all_or_none(checked: list[tuple[Part, list[bool]]]) -> list[Inputs]:
@@ -166,11 +172,11 @@ def _run_all_or_none(checked: list[tuple[Part, list[bool]]]) -> list[Inputs]:
         for part, writes in checked:
             if may_fail:
                 written = itertools.compress(part.inputs, writes)
-                saved += [(x, *_COPIER.run((x,))) for x in written]
+                saved += [(x, *_copier().run((x,))) for x in written]
             results.append(part.kernel.function.run(part.inputs, part.kernel.tracked))
     except OutOfRange:
         for pair in reversed(saved):
-            _RESTORER.run(pair)
+            _restorer().run(pair)
         raise
     return results
 

@@ -111,8 +111,9 @@ class Variant:
 
     def may_blame_shortcut(self, error: Exception, values: Inputs) -> bool:
         """Whether a careful trace, which takes no shortcut, might not be refused."""
-        is_refusal = isinstance(self.verdict(error, values), TraceFailed | InvalidArgument)
-        return self.facts.took_shortcut and is_refusal and not is_overlap(error)
+        if not self.facts.took_shortcut or is_overlap(error):
+            return False
+        return isinstance(self.verdict(error, values), TraceFailed | InvalidArgument)
 
 
 class _Inferring(Variant):
