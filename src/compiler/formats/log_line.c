@@ -2,6 +2,7 @@
 
 #include "compiler/formats/scanner.h"
 #include "support/base/numbers.h"
+#include "support/base/words.h"
 
 #define OPENING "<GRAPH_EXPORT>"
 #define CLOSING "</GRAPH_EXPORT>"
@@ -69,10 +70,6 @@ static log_writer writer_of(const char *prefix, const char *end, const char *log
                          .has_logger = logger && logger < end};
     if (writer.has_logger) writer.logger = digest_of(logger, strcspn(logger, "]"));
     return writer;
-}
-
-static bool starts_with(const char *at, const char *start) {
-    return *at == *start && strncmp(at, start, strlen(start)) == 0;
 }
 
 static const char *skip_name(const char *at) {

@@ -12,10 +12,6 @@ typedef struct keyword_call {
     const char *keywords[OP_MAX_PARAMETERS];
 } keyword_call;
 
-static bool starts_with(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 // TorchScript names a device by a string, and its Device type declares nothing of an input.
 static bool is_device(const wick_graph *graph, const graph_node *node) {
     if (node->kind == GRAPH_INPUT) return graph->inputs[node->input].declared.kind == DECLARED_ANY;

@@ -4,6 +4,7 @@
 #include "forward/guest/errors.h"
 #include "forward/stand_ins/stand_in.h"
 #include "support/base/numbers.h"
+#include "support/base/words.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -18,10 +19,6 @@ int wick_guest_refuse(library_id library, const char *name, atomic_bool *was_sai
     refuse(name, was_said);
     if (library == LIBRARY_CUDART) note_error(NOT_SUPPORTED);
     return libraries[library].unsupported;
-}
-
-static bool starts_with(const char *name, const char *start) {
-    return strncmp(name, start, strlen(start)) == 0;
 }
 
 int refuse_export_table(const void *caller) {
