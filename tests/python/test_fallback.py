@@ -136,6 +136,7 @@ def test_another_default_dtype(falls_back):
         (cases.ON_ELEMENTS, lambda: ordinary_inputs(torch.float32)),
         (cases.ON_AXES, lambda: axis_inputs(torch.float32)),
         (cases.VIEWS + cases.COPIES + cases.CREATION + cases.TOTALS, view_inputs),
+        *((e, lambda make=make: make(torch.float32)) for e, make in cases.FAMILIES.values()),
     ],
 )
 def test_every_operator_of_a_parsed_graph_runs_eagerly(expressions, inputs):

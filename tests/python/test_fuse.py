@@ -76,6 +76,13 @@ def test_every_operator_traces(device, expressions, inputs):
     assert_traces([e for e in expressions if not any(x in e for x in NOT_PYTHON)], inputs(), device)
 
 
+@pytest.mark.parametrize("family", cases.FAMILIES)
+def test_every_family_traces(device, family):
+    expressions, make_inputs = cases.FAMILIES[family]
+    expressions = [e for e in expressions if not any(x in e for x in NOT_PYTHON)]
+    assert_traces(expressions, make_inputs(torch.float32), device)
+
+
 def test_eager_accepts_every_spelling():
     scope = eager.NAMESPACE | {"math": math, "sum": sum, "max": max, "abs": abs} | view_inputs()
     assert all(torch.is_tensor(eval(each, scope)) for each in cases.lines(SPELLINGS))

@@ -1,5 +1,9 @@
 """A case or more for each row of ops.def. Each is both a wick formula and Python."""
 
+import indexing_cases
+import scan_cases
+import window_cases
+
 
 def each(names, arguments):
     return [f"{name}({arguments})" for name in names.split()]
@@ -194,3 +198,8 @@ ON_AXES = SUMS + REDUCTIONS + NORMS
 ALL = [*ON_ELEMENTS, *ON_AXES, *VIEWS, *COPIES, *CREATION, *RANDOM, *TOTALS]
 ALL += [*POINTWISE_GRADIENTS, *NORM_GRADIENTS, *GATHERS, *LOSSES]
 ALL += [ROUNDED_AT_RANDOM, DROPOUT, CHECKED_STEP, SKIPPABLE_STEP]
+
+# Those of the operators that have files of their own. By name: the expressions, and a function from
+# a dtype to their inputs.
+FAMILIES = indexing_cases.FAMILIES | scan_cases.FAMILIES | window_cases.FAMILIES
+ALL += [case for expressions, _ in FAMILIES.values() for case in expressions]

@@ -8,7 +8,7 @@ import textwrap
 import torch
 from libwick import ROOT, at_position, list_length
 
-TABLES = "".join((ROOT / f"src/compiler/graph/{x}.def").read_text() for x in ("ops", "spellings"))
+TABLES = "".join(path.read_text() for path in sorted(ROOT.glob("src/compiler/graph/**/*.def")))
 OP_NAMES = re.findall(r"^(?:POINTWISE|CUSTOM|ALIAS)\((\w+),", TABLES, re.MULTILINE)
 
 

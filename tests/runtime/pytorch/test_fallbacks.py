@@ -73,7 +73,8 @@ FAMILIES = {
     "axes": (cases.ON_AXES, samples.axis_inputs),
     "gradients": (cases.NORM_GRADIENTS, samples.gradient_inputs),
     "gathers": (cases.GATHERS + cases.LOSSES, samples.index_inputs),
-    "indexing": (cases.VIEWS + cases.COPIES + cases.CREATION, samples.view_inputs),
+    "views": (cases.VIEWS + cases.COPIES + cases.CREATION, samples.view_inputs),
+    **cases.FAMILIES,
 }
 
 

@@ -37,8 +37,9 @@ def test_every_row_of_the_table_has_a_case():
         (cases.VIEWS + cases.COPIES + cases.CREATION, view_inputs),
         (cases.POINTWISE_GRADIENTS, ordinary_inputs),
         (cases.GATHERS + cases.LOSSES, index_inputs),
+        *cases.FAMILIES.values(),
     ],
-    ids=["elements", "axes", "indexing", "gradients", "gathers"],
+    ids=["elements", "axes", "views", "gradients", "gathers", *cases.FAMILIES],
 )
 def test_eager_accepts_every_case(expressions, make_inputs):
     """A case that it refused for every dtype would be passed over in silence."""

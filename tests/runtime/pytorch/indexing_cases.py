@@ -1,0 +1,3 @@
+"""The cases for ops/indexing.def. See FAMILIES in cases.py."""
+
+FAMILIES = {}

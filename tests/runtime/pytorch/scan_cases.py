@@ -1,0 +1,3 @@
+"""The cases for ops/scans.def. See FAMILIES in cases.py."""
+
+FAMILIES = {}

@@ -1,0 +1,3 @@
+"""The cases for ops/windows.def. See FAMILIES in cases.py."""
+
+FAMILIES = {}
