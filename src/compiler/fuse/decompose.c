@@ -126,6 +126,7 @@ static value *op_value(lowering *l) {
     // Each position of a list draws numbers of its own.
     if (op_has(l->op, TRAIT_RANDOM)) l->per_position |= l->call->listed;
     l->totals_made = 0;
+    l->checks_made = 0;
     l->makes_total = false;
     value *result = lowerings[l->op] ? lowerings[l->op](l) : apply_pointwise(l, l->op, l->operands);
     validate_numbers(l, result);
@@ -142,6 +143,7 @@ static value *op_value(lowering *l) {
 void make_current(lowering *l, const graph_node *node) {
     l->node = node;
     l->op = node->op;
+    l->pool->op = node->kind == GRAPH_OP ? node->op : OP_UNKNOWN;
     l->operands = ARENA_NEW(l->memory, value *, node->operand_count);
     for (int i = 0; i < node->operand_count; i++) l->operands[i] = l->values[node->operands[i]];
 }
@@ -228,6 +230,7 @@ lowering *lower_graph(arena *memory, const signature *call) {
 
 decomposition *decompose(arena *memory, const signature *call) {
     lowering *l = lower_graph(memory, call);
+    l->pool->op = OP_UNKNOWN;
     collect_outputs(l);
     return l->out;
 }

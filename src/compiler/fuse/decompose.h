@@ -14,6 +14,9 @@ typedef struct output {
     dims layout;
     int64_t offset;
     bool once; // The same at every position, so only the first writes it.
+    // For an update of only some places, or else NULL: what to add to the offset that `layout`
+    // gives, and whether to write the element at all.
+    expr *index, *mask;
 } output;
 
 // A reduction whose result leaves the plan, to be combined with other positions' or other ranks'.

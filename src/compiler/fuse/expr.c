@@ -2,6 +2,8 @@
 
 #include "support/base/numbers.h"
 
+#include <math.h>
+
 dims dims_merged(int rank, const int64_t *sizes, const int64_t *strides) {
     dims merged = {0};
     bool follows_index = rank == 0;
@@ -89,6 +91,7 @@ expr *expr_intern(expr_pool *pool, expr wanted) {
         arena_raise(memory, WICK_LIMIT, "a graph decomposes into at most %d steps", EXPR_LIMIT);
 
     wanted.id = (int)pool->count;
+    wanted.made_by = pool->op;
     if (wanted.on_host) wanted.identity = identity_of(&wanted);
     wanted.operands = arena_copy(memory, wanted.operands, wanted.operand_count, sizeof(expr *));
     if (wanted.layout) wanted.layout = arena_copy(memory, wanted.layout, 1, sizeof(dims));
@@ -162,4 +165,52 @@ bool expr_is_literal(const expr *candidate, double value) {
 expr *expr_index(expr_pool *pool, int64_t length) {
     if (length == 0) return expr_number(pool, TYPE_I64, 0);
     return expr_intern(pool, (expr){.kind = EXPR_INDEX, .type = TYPE_I64, .length = length});
+}
+
+expr *expr_identity(expr_pool *pool, compute_type type, wick_reduction reduction) {
+    if (reduction == WICK_SUM || reduction == WICK_PRODUCT)
+        return expr_number(pool, type, reduction == WICK_PRODUCT);
+    if (type_is_float(type))
+        return expr_number(pool, type, reduction == WICK_MAX ? -INFINITY : INFINITY);
+    const int64_t largest = type == TYPE_I32 ? INT32_MAX : INT64_MAX;
+    return expr_integer(pool, type, reduction == WICK_MAX ? -largest - 1 : largest);
+}
+
+expr *expr_scan(expr_pool *pool, wick_reduction reduction, expr *source, int64_t before,
+                int64_t count, int64_t after) {
+    const int64_t length = before * count * after;
+    if (count <= 1 || length == 0) return source;
+    const dims kept = dims_merged(2, (int64_t[]){before, after}, (int64_t[]){count * after, 1});
+    const dims along = {.rank = 1, .size = {count}, .stride = {after}};
+    return expr_intern(pool, (expr){.kind = EXPR_SCAN,
+                                    .type = source->type,
+                                    .operands = &source,
+                                    .operand_count = 1,
+                                    .length = length,
+                                    .reduction = reduction,
+                                    .layout = &kept,
+                                    .reduced = &along});
+}
+
+int routine_inputs(routine which) {
+#define X(identifier, name, inputs) inputs,
+    static const int counts[] = {ROUTINES(X)};
+#undef X
+    return counts[which];
+}
+
+expr *expr_routine(expr_pool *pool, routine which, expr *const *inputs, const int64_t *parameters,
+                   int64_t length, int64_t chunks) {
+    expr *operands[ROUTINE_MAX_INPUTS + ROUTINE_PARAMETERS];
+    int count = 0;
+    for (int i = 0; i < routine_inputs(which); i++) operands[count++] = inputs[i];
+    for (int i = 0; i < ROUTINE_PARAMETERS; i++)
+        operands[count++] = expr_known(pool, parameters[i]);
+    return expr_intern(pool, (expr){.kind = EXPR_ROUTINE,
+                                    .type = TYPE_I64,
+                                    .operands = operands,
+                                    .operand_count = count,
+                                    .length = length,
+                                    .index = which,
+                                    .offset = chunks});
 }

@@ -6,6 +6,8 @@
 #pragma once
 
 #include "compiler/fuse/primitive.h"
+#include "compiler/fuse/routine.h"
+#include "compiler/graph/ops.h"
 #include "support/base/arena.h"
 #include "support/base/digest.h"
 
@@ -32,11 +34,18 @@ typedef enum expr_kind {
     EXPR_PRIMITIVE, // The host computes this too, if it computes all the operands.
     EXPR_INDEX,     // The index itself.
     EXPR_MEMORY,    // Argument `index`, as a flat array of `storage`.
-    EXPR_GATHER, // Operand 1, which is memory or will be stored, at the index that operand 0 gives.
-    EXPR_VIEW,   // The operand, at offset + the coordinates in `layout` times its strides.
-    EXPR_CAT,    // The operands, joined along the middle of layout's three dimensions.
-    EXPR_REDUCE, // The operand combined over `reduced`, at each place in `layout`.
-    EXPR_TOTAL,  // All of the operand, combined with others outside this plan: total `index`.
+    EXPR_GATHER,  // The last operand, which is memory or will be stored, at the sum of the others.
+    EXPR_COUNTER, // It runs from operand 0 to just below operand 1: see expr_counter.
+    EXPR_FOLD,    // Operand 1 combined, in order, over the values of the counter that is operand 0.
+    EXPR_VIEW,    // The operand, at offset + the coordinates in `layout` times its strides.
+    EXPR_CAT,     // The operands, joined along the middle of layout's three dimensions.
+    EXPR_REDUCE,  // The operand combined over `reduced`, at each place in `layout`.
+    EXPR_TOTAL,   // All of the operand, combined with others outside this plan: total `index`.
+    EXPR_SCAN, // The operand combined along `reduced`, from each place in `layout` up to its own.
+    EXPR_ROUTINE, // What the hand-written routine `index` makes of the operands: see expr_routine.
+    // A table with a row for each block of the operand's rows, which holds that block's column
+    // sums. Its rows start at the places in `layout`, and run along `reduced`.
+    EXPR_PARTIAL_SUMS,
 } expr_kind;
 
 typedef struct expr {
@@ -61,15 +70,29 @@ typedef struct expr {
     int64_t offset;
     const dims *layout, *reduced;
     bool whole_tensor; // A reduction over every axis.
+    // The innermost counter that it depends on, which for a counter is itself. Such a value exists
+    // only inside its loop, so it is never stored, reduced, scanned, joined or gathered from.
+    struct expr *counter;
+    op_code made_by; // The first operator that needed it. Only kernels' names depend on this.
 } expr;
 
-// It is computed from its operands at its own index, which for a gather is true of the first.
+// It is computed from its operands at its own index, but for the source of a gather.
 static inline bool is_pointwise(const expr *value) {
-    return value->kind == EXPR_PRIMITIVE || value->kind == EXPR_GATHER;
+    return value->kind == EXPR_PRIMITIVE || value->kind == EXPR_GATHER ||
+           value->kind == EXPR_COUNTER || value->kind == EXPR_FOLD;
 }
 
 static inline int pointwise_operands(const expr *value) {
-    return value->kind == EXPR_GATHER ? 1 : value->operand_count;
+    return value->operand_count - (value->kind == EXPR_GATHER);
+}
+
+static inline expr *gathered_source(const expr *gather) {
+    return gather->operands[gather->operand_count - 1];
+}
+
+// The counter of the loop that this counter's loop lies in, or NULL.
+static inline expr *outer_counter(const expr *counter) {
+    return counter->operand_count > 2 ? counter->operands[2] : NULL;
 }
 
 typedef struct expr_pool {
@@ -78,6 +101,7 @@ typedef struct expr_pool {
     size_t count;
     expr **table;
     size_t table_size;
+    op_code op; // The graph's operator in hand, or OP_UNKNOWN.
 } expr_pool;
 
 // The pool's expression that equals `wanted`, made if it is new.
@@ -88,12 +112,44 @@ expr *expr_number(expr_pool *pool, compute_type type, double value);
 expr *expr_integer(expr_pool *pool, compute_type type, int64_t value);
 expr *expr_known(expr_pool *pool, int64_t value);
 expr *expr_index(expr_pool *pool, int64_t length);
+// What a reduction of no elements gives.
+expr *expr_identity(expr_pool *pool, compute_type type, wick_reduction reduction);
+// Strides may be negative. A view of what depends on a counter is the same work on views of all
+// that it is made from, the counter's bounds included.
 expr *expr_view(expr_pool *pool, expr *source, const dims *layout, int64_t offset);
-// Every element of `index` must lie within `source`.
+// `index` is i32 or i64. It must lie within `source` whatever is in memory and whatever value any
+// counter has, so it ends in a clamp. Lowerings call `taken`, which sees to that.
 expr *expr_gather(expr_pool *pool, expr *source, expr *index, int64_t length);
+// `source` at `start` + `index`. `start` is a view of an EXPR_INDEX, which becomes the load's
+// strides and so costs no arithmetic.
+expr *expr_gather_from(expr_pool *pool, expr *source, expr *start, expr *index, int64_t length);
 // The same values, with a length even if `source` is a scalar on the host.
 expr *expr_with_length(expr_pool *pool, expr *source, int64_t length);
 bool expr_is_literal(const expr *candidate, double value);
+
+// ---- folds.c ----
+
+// The variable of a loop over begin <= counter < end, which is empty unless begin < end. The bounds
+// are both i32 or both i64, as the counter then is, and are scalars or have `length` elements.
+// A loop inside another names that one's counter as `outer`, which is otherwise NULL. Its bounds
+// and its body may then depend on `outer`. `usual_rounds` is a guess at the mean of end - begin,
+// by which devices share out the work.
+expr *expr_counter(expr_pool *pool, expr *begin, expr *end, int64_t length, double usual_rounds,
+                   expr *outer);
+// The identity, combined with `body` at each value of the counter in turn, in the type of `body`.
+// Folds over one counter share a loop, unless one needs the other's result.
+expr *expr_fold(expr_pool *pool, wick_reduction reduction, expr *counter, expr *body);
+
+// ---- expr.c ----
+
+// The inclusive scan along the middle axis of `source`, seen as [before, count, after].
+expr *expr_scan(expr_pool *pool, wick_reduction reduction, expr *source, int64_t before,
+                int64_t count, int64_t after);
+// The `length` elements that a routine writes, in a task of so many chunks: see routine.h. Its
+// operands are the inputs, which are stored first, and then all ROUTINE_PARAMETERS parameters.
+expr *expr_routine(expr_pool *pool, routine which, expr *const *inputs, const int64_t *parameters,
+                   int64_t length, int64_t chunks);
+int routine_inputs(routine which);
 
 // Defined in simplify.c. Operands past the primitive's arity are NULL.
 expr *expr_apply(expr_pool *pool, primitive op, expr *a, expr *b, expr *c);

@@ -105,6 +105,7 @@ static void keep_plan(void *context) {
         t->strides =
             arena_copy(memory, t->strides, code->pattern_count * code->rank, sizeof(int64_t));
         t->pointers = arena_copy(memory, t->pointers, code->pointer_count, sizeof(address));
+        t->made_by = arena_copy(memory, t->made_by, code->instruction_count, sizeof(op_code));
         t->totals = arena_copy(memory, t->totals, code->total_count, sizeof(int));
         t->common = renumbered(memory, t->common, code->common_count, steps);
         t->parameters = renumbered(memory, t->parameters, code->parameter_count, steps);

@@ -27,12 +27,16 @@ typedef struct task {
     bool once;    // Only the first position runs it.
     bool vacuous; // All that it does is to add no elements to totals.
     int64_t outer_count, inner_count;
-    int64_t bytes; // Read and written.
+    int64_t block_count; // With partial sums: the blocks that its rows are shared among.
+    int64_t bytes;       // Read and written. For an indexed access this is a guess.
+    // The instructions, each times the usual rounds of the folds' loops that it lies in.
+    int64_t steps_per_point;
     const int64_t *sizes;
     int64_t *strides; // By pattern, then axis.
     address *pointers;
     int *common, *parameters; // Steps of the plan's scalar code.
     int *totals;
+    op_code *made_by; // By instruction, for the kernel's name.
 } task;
 
 // A step of the scalar arithmetic that the host does before a launch.

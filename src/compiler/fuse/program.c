@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
-static_assert(sizeof(instruction) == 32 && sizeof(program) == 48, "programs have no padding");
+static_assert(sizeof(instruction) == 32 && sizeof(program) == 64, "programs have no padding");
 
 size_t program_size(const program *code) {
     return sizeof *code + code->instruction_count * sizeof(instruction) +
@@ -45,6 +45,15 @@ static level level_of_pattern(const program *code, int pattern) {
     return pattern_moves_on(code, pattern, SIDE_OUTER) ? LEVEL_ROW : LEVEL_TASK;
 }
 
+static bool is_uniform(const program *code, const instruction *step) {
+    if (step->code == DO_STORE || step->code == DO_TOTAL) return false;
+    if (step->code == DO_REDUCE) return code->schedule == SCHEDULE_ROWS;
+    for (int i = 0; i < step->operand_count; i++)
+        if (!code->instructions[step->operands[i]].is_uniform) return false;
+    return !is_addressed(step) ||
+           program_patterns(code)[step->pattern].strides[vector_axis(code)] == STRIDE_ZERO;
+}
+
 static void analyse_step(const program *code, instruction *step) {
     for (int i = 0; i < step->operand_count; i++) {
         const instruction *source = &code->instructions[step->operands[i]];
@@ -55,6 +64,7 @@ static void analyse_step(const program *code, instruction *step) {
     if (is_addressed(step) && !is_indexed(step))
         step->level = level_of_pattern(code, step->pattern);
     if (is_reduction(step)) step->level = LEVEL_ROW;
+    step->is_uniform = is_uniform(code, step);
     if (step->code == DO_STORE && step->level != LEVEL_ELEMENT)
         step->level = code->schedule == SCHEDULE_POINTWISE ? LEVEL_ELEMENT : LEVEL_ROW;
 }

@@ -10,25 +10,55 @@ enum {
     PROGRAM_MAX_LOOPS = 7,
     PROGRAM_MAX_COMMON = 64,
     PROGRAM_MAX_MEMBERS = 8,
+    PROGRAM_MAX_FOLD_DEPTH = 4,
 };
 
 typedef enum schedule {
     SCHEDULE_POINTWISE,
     SCHEDULE_ROWS,    // Reduces along the axis that is contiguous in memory.
     SCHEDULE_COLUMNS, // Reduces across it.
+    // The hand-written `routine`, with the pointers and parameters that routine.h gives it. It has
+    // one axis, with a point for each chunk, and no instructions or patterns.
+    SCHEDULE_ROUTINE,
 } schedule;
 
 typedef enum instruction_code {
     DO_LITERAL,   // `bits`
     DO_COMMON,    // Scalar `slot` of those that are equal at every position, and so are sent once.
     DO_PARAMETER, // Scalar `slot` of the task's own.
-    DO_INDEX,     // Pointer `slot`, taken as a number, plus the offset of `pattern`.
+    DO_INDEX,     // Pointer `slot`, taken as a number, plus the offset of `pattern`: i64 or i32.
     DO_LOAD,      // An element of `storage`: see below. At task level, it may convert.
     DO_STORE,     // Likewise. Its first operand is the value, which replaces the element.
     DO_PRIMITIVE, // `op` is a primitive.
     DO_REDUCE,    // `op` is a wick_reduction. This is accumulator `slot`.
     DO_TOTAL,     // Likewise, but the result goes to the task's total `slot`.
+    DO_LOOP, // A fold's loop: see below. Its value is the counter. `slot` is the index of its end.
+    DO_FOLD, // Combines operand 1 into its own value by the wick_reduction `op`. 0 is the loop.
+    DO_END_LOOP,    // Its operand is the loop. It has no value.
+    DO_SCAN,        // Running result `slot`, by the wick_reduction `op`: see below.
+    DO_PARTIAL_SUM, // Sums its operand down the columns of a block of rows: see below.
 } instruction_code;
+
+// A fold's loop is a run of instructions: DO_LOOP, the body, one or more DO_FOLD, and DO_END_LOOP.
+// The counter goes from DO_LOOP's first operand to just below its second, and has their type, i32
+// or i64. Each DO_FOLD starts from its identity, and is read only after the end. The body is what
+// depends on the counter: primitives, indexed loads and inner loops. Nothing outside reads it.
+//
+// All of a loop's instructions have one level, one phase and one placement. If the DO_LOOP is
+// uniform, all lanes go round together. Otherwise each has bounds of its own, and one that lies
+// past the end of the loop nest should be given no rounds. The body is safe to run with any value
+// of the counter, so spare lanes and the spare rounds of an unrolled loop need only be left out of
+// folds.
+//
+// DO_SCAN is at element level. It gives its operand combined with those at all earlier points of
+// the inner side, which then has one axis. Like a primitive, it is ready in the same element loop
+// as its operand, and a later loop either keeps it or runs it again. The program is not splittable.
+//
+// DO_PARTIAL_SUM occurs only in SCHEDULE_ROWS, at element level, and runs in loop `phase`. The
+// device shares the rows out among exactly the task's `block_count` blocks, in any fixed way. Block
+// b stores its sum of each column, as `storage`, at pointer `slot` + b * inner_count + the offset
+// of `pattern`, which moves on the inner side alone. It has no value. The program is not
+// splittable.
 
 // How often a value changes. Without a reduction, a row is a run of the last axis.
 typedef enum level { LEVEL_TASK, LEVEL_ROW, LEVEL_ELEMENT } level;
@@ -44,7 +74,10 @@ typedef struct instruction {
     // Interleaved loads, or stores, are a set that together cover contiguous memory, as those of a
     // pixel's channels do. Each has the stride `members`, which is 0 for an access in no such set,
     // and starts `member` elements after instruction `first_member`.
-    uint8_t members, member, unused;
+    uint8_t members, member;
+    // The value does not change along vector_axis, so it is the same in all lanes of a vector that
+    // stays within one run of that axis. It is false for what has no value.
+    uint8_t is_uniform;
     uint16_t first_member;
 } instruction;
 
@@ -73,6 +106,8 @@ typedef struct program {
     int32_t splittable; // One loop, so a row can be shared out in parts.
     int32_t instruction_count, pattern_count, pointer_count;
     int32_t common_count, parameter_count, reduction_count, total_count;
+    int32_t fold_count, scan_count, partial_sum_count;
+    int32_t routine;
     instruction instructions[];
 } program;
 
@@ -105,17 +140,31 @@ static inline int vector_axis(const program *code) {
 }
 
 // Loads and stores are the only way to memory. Each counts elements from pointer `slot` by an
-// index. An affine index is the offset of `pattern`. One that is computed from data is an extra,
-// last operand of type i64, and the pattern then stands still. Only loads have been given those.
+// index, which is the offset of `pattern`. An indexed access adds to that an operand of type i32 or
+// i64, which is computed from data and may be negative. If that operand is uniform, the access is
+// as contiguous as its pattern, though nothing is known of its alignment.
 //
-// The loop nest is the mask: a lane that lies past its end is never stored, and its load is either
-// left out or reads some other element of the tensor.
+// A lane that lies past the end of the loop nest is never stored, and its load is either left out
+// or reads some other element of the tensor. For an indexed load, the operand is safe in any lane,
+// but the pattern's offset must be that of some point within the nest.
+//
+// An indexed store has the operands value, index and mask, and stores the lanes whose mask, an i32,
+// is not 0. Their places are distinct. It occurs only in SCHEDULE_POINTWISE, at element level.
 static inline bool is_access(const instruction *step) {
     return step->code == DO_LOAD || step->code == DO_STORE;
 }
 
 static inline bool is_indexed(const instruction *step) {
     return is_access(step) && step->operand_count > (step->code == DO_STORE);
+}
+
+// The instruction that gives an indexed access its index.
+static inline int index_operand(const instruction *step) {
+    return step->operands[step->code == DO_STORE];
+}
+
+static inline int mask_operand(const instruction *indexed_store) {
+    return indexed_store->operands[2];
 }
 
 static inline bool is_affine_access(const instruction *step) {
@@ -129,7 +178,7 @@ static inline bool is_computed(const instruction *step) {
 
 // It has a pointer slot and a pattern.
 static inline bool is_addressed(const instruction *step) {
-    return is_access(step) || step->code == DO_INDEX;
+    return is_access(step) || step->code == DO_INDEX || step->code == DO_PARTIAL_SUM;
 }
 
 static inline bool is_reduction(const instruction *step) {
@@ -147,7 +196,7 @@ bool pattern_moves_on(const program *code, int pattern, side which);
 // indexed one depend on data, and count as 0.
 int64_t access_bytes(const program *code, const instruction *step, const int64_t *sizes);
 
-// Sets the levels, the phases and the loop count.
+// Sets the levels, the phases, what is uniform, and the loop count.
 void program_analyse(program *code);
 
 // Which values that several element loops need are kept from the first. The others are computed,

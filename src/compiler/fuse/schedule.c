@@ -156,13 +156,17 @@ task schedule_body(fusion *f, const group *roots, body *source) {
                    .pointers = ARENA_NEW(memory, address, count),
                    .common = ARENA_NEW(memory, int, count),
                    .parameters = ARENA_NEW(memory, int, count),
-                   .totals = ARENA_NEW(memory, int, count)};
+                   .totals = ARENA_NEW(memory, int, count),
+                   .made_by = ARENA_NEW(memory, op_code, count),
+                   .steps_per_point = (int64_t)count};
     for (int axis = 0; axis < s.order.rank; axis++) {
         sizes[axis] = s.order.axes[axis].size;
         *(axis < s.order.outer_rank ? &s.out.outer_count : &s.out.inner_count) *= sizes[axis];
     }
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         s.code->instructions[i] = assign_slots(&s, &source->steps[i]);
+        s.out.made_by[i] = source->steps[i].origin->made_by;
+    }
     program_analyse(s.code);
     if (f->call->target->has_cheap_shuffles) find_interleaved(s.code, &s.out);
 

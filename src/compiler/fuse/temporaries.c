@@ -95,6 +95,7 @@ static void list_temporaries(fusion *f) {
                 (temporary){.expr_id = value->id,
                             .reason = f->expr_marks[value->id].temporary,
                             .type = value->type,
+                            .storage = dtype_of_type(value->type),
                             .length = value->length,
                             .first_stage = r->stage,
                             .last_stage = last_stages[value->id],

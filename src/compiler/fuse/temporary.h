@@ -6,6 +6,11 @@
 // X(identifier, name in logs, why the value is not computed where it is read)
 #define TEMPORARY_REASONS(X)                                                                       \
     X(GATHERED, "gathered", "it is read at indices that are data")                                 \
+    X(ROUTINE, "routine", "a hand-written routine, such as a pass of a sort, writes it")           \
+    X(ROUTINE_OPERAND, "routine-operand", "a hand-written routine reads it")                       \
+    X(REPEATED_FOLD, "repeated-fold", "it is a loop, which its readers would run more than once")  \
+    X(PARTIAL_SUMS, "partial-sums", "it holds column sums for each block of another group's rows") \
+    X(SCAN_MISFITS, "scan-misfits", "a scan needs its reader's loops to run along it in order")    \
     X(OTHER_ROWS, "other-rows", "it is a reduction whose rows are not those of its reader")        \
     X(SPLIT_ROWS, "split-rows", "its rows are shared out in parts, and more work follows them")    \
     X(MANY_LOOPS, "many-loops", "a kernel can pass over each row only so many times")              \
@@ -32,6 +37,7 @@ typedef struct temporary {
     int expr_id;
     temporary_reason reason;
     compute_type type;
+    dtype storage; // It is narrower than the type where that loses nothing.
     int64_t length;
     int64_t offset, bytes;           // Within the memory that a plan's temporaries share.
     int64_t first_stage, last_stage; // The stage that stores it, and the last that loads it.

@@ -58,6 +58,24 @@ typedef struct complex_view {
     op_code op;
 } complex_view;
 
+// Where one axis of a tensor is read, for each element of a result.
+typedef struct selector {
+    // i32 or i64, and a scalar or as long as the result. It is clamped to the axis, so negative
+    // indices must be wrapped first. A broadcast of a shorter expression is worked out once for
+    // each of that one's elements, where the loops allow.
+    expr *index;
+    // If there is no index: the axis of the result whose coordinate this one has, or -1 for 0.
+    int axis;
+} selector;
+
+// `after` is `before`, a tensor of the shape `whole`, but for the places that the selectors give
+// for a result of the shape `part`. Those where `mask` is not 0 are distinct, and have `values`.
+typedef struct sparse_update {
+    expr *before, *after, *values, *mask;
+    shape whole, part;
+    selector selectors[WICK_MAX_RANK];
+} sparse_update;
+
 typedef struct lowering {
     arena *memory;
     expr_pool *pool;
@@ -70,6 +88,8 @@ typedef struct lowering {
     expr *has_fault; // Whether any check of elements has failed, or NULL if there is none.
     complex_view *complex_views;
     size_t complex_view_count;
+    sparse_update *sparse_updates;
+    size_t sparse_update_count;
     int random_ops;
     int steps_followed; // By gathers.
 
@@ -77,7 +97,7 @@ typedef struct lowering {
     const graph_node *node;
     op_code op;
     value **operands;
-    int totals_made;
+    int totals_made, checks_made;
     bool makes_total; // In the current epoch.
     bool per_position;
     int epoch;
@@ -208,12 +228,34 @@ void prepare_halves(lowering *l, dtype half);
 // ---- gather.c ----
 
 // Whether each of `length` indices is below `count`. One that is used, and is not, fails the call.
+// Give it the index tensor's own elements, before any broadcast. It makes one check.
 expr *is_in_range(lowering *l, expr *index, expr *is_used, int64_t count, int64_t length);
+// The same check of every index, where one from -count on counts back from the end. Gives them with
+// that done.
+expr *wrapped_index(lowering *l, expr *index, int64_t count, int64_t length);
+// `source`, which has the shape `from`, read where a selector for each of its axes says. The result
+// has the shape `to`. The source's pointwise work and views are done on the chosen elements alone,
+// where that is cheaper than storing it. Indices may depend on a counter, and the source may not.
+expr *taken(lowering *l, expr *source, const shape *from, const selector *selectors,
+            const shape *to);
+// The same, always from memory: for a source that costs more to compute again than to load.
+expr *taken_from_memory(lowering *l, expr *source, const shape *from, const selector *selectors,
+                        const shape *to);
+// Each element's coordinate on one axis, as an i64. Its cast to i32 costs nothing.
+expr *coordinate_on(lowering *l, const shape *of, int axis);
+// i32 if that holds every number up to `largest`, and else i64. It is much the cheaper.
+compute_type index_type(int64_t largest);
 // As torch.gather, where `index` has the shape `to`. A bad index gives some element.
 expr *gathered(lowering *l, expr *source, const shape *from, int axis, expr *index,
                const shape *to);
 // NaN where it is not valid, or for integers 0.
 expr *nan_unless(lowering *l, expr *is_valid, expr *value);
+
+// ---- outputs.c ----
+
+// If `after` comes to be written over the tensor that `before` was read from, only the places that
+// differ are written. Anything else that reads `after` computes it as usual.
+void note_sparse_update(lowering *l, const sparse_update *update);
 
 // ---- The other files ----
 

@@ -87,6 +87,7 @@ static void print_instruction(text *out, const program *code, int index) {
         text_print(out, "share%d = %s of v%d", step->slot, reduction_name(step->op),
                    step->operands[0]);
         break;
+    default: break;
     }
     text_print(out, "\n");
 }

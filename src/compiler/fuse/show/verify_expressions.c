@@ -160,6 +160,7 @@ static wick_status verify_expression(const verifier *v, size_t id) {
     case EXPR_REDUCE: return verify_affine(v, value);
     case EXPR_CAT: return verify_cat(value);
     case EXPR_TOTAL: return verify_total(v, value);
+    default: break;
     }
     return FAIL(WICK_DEVICE_FAULT, "there is no kind of expression %d", value->kind);
 }
