@@ -43,5 +43,10 @@ typedef struct target_description {
     // For rows that are contiguous in memory, and for those that lie across it. Any entry is
     // enough, and unused ones are zero.
     long_rows split_rows[TARGET_LONG_ROWS], split_columns[TARGET_LONG_ROWS];
+    // A sort goes by tiles of this many words, and takes up to this many bits of the key in a pass.
+    int sort_tile_length, sort_digit_bits;
+    // If work on rows can also take so many sums down their columns, this gives the number of
+    // blocks that each keep sums of their own. It gives 0, or is NULL, if a second pass is better.
+    int64_t (*partial_sum_blocks)(int64_t rows, int64_t row_length, int sums);
     eager_rules eager;
 } target_description;
