@@ -32,6 +32,7 @@ typedef struct wick_profile_row {
     const char *name;
     uint64_t count, failures;
     double seconds, bytes;
+    const char *kernels; // The names of those that ran, with spaces between them. It may be empty.
 } wick_profile_row;
 
 // These give NULL past the last. The longest rows of each machine come first.

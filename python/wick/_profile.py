@@ -12,9 +12,7 @@ from ._errors import InvalidArgument, ProfileWarning, callers_level
 Path = str | os.PathLike[str]
 
 
-class Row(NamedTuple):
-    """The events of one kind and name, on one machine."""
-
+class _Columns(NamedTuple):
     node: str
     kind: str
     name: str
@@ -22,6 +20,18 @@ class Row(NamedTuple):
     failures: int
     seconds: float
     bytes: float
+
+
+class Row(_Columns):
+    """The events of one kind and name, on one machine. `kernels` names those that ran."""
+
+    kernels: tuple[str, ...] = ()
+
+
+def _row(columns: tuple[str, str, str, int, int, float, float], kernels: str) -> Row:
+    row = Row(*columns)
+    row.kernels = tuple(kernels.split())
+    return row
 
 
 class Profile:
@@ -58,7 +68,7 @@ class Profile:
             if self._recording is None or self._summary is not None:
                 return
             self._summary, rows, self.warnings = self._recording.stop()
-            self.rows = [Row(*row) for row in rows]
+            self.rows = [_row(*row) for row in rows]
             if self._path:
                 self.write(self._path)
         for words in self.warnings:

@@ -34,9 +34,10 @@ static PyObject *stop(call *c) {
     const wick_profile_row *row;
     for (size_t i = 0; (row = wick_profile_get_row(profile, i)); i++)
         call_append(c, rows,
-                    Py_BuildValue("NsNKKdd", string_of(row->node), row->kind, string_of(row->name),
-                                  (unsigned long long)row->count, (unsigned long long)row->failures,
-                                  row->seconds, row->bytes));
+                    Py_BuildValue("(NsNKKdd)N", string_of(row->node), row->kind,
+                                  string_of(row->name), (unsigned long long)row->count,
+                                  (unsigned long long)row->failures, row->seconds, row->bytes,
+                                  string_of(row->kernels)));
     const char *warning;
     for (size_t i = 0; (warning = wick_profile_warning(profile, i)); i++)
         call_append(c, warnings, string_of(warning));

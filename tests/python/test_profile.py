@@ -139,6 +139,7 @@ def test_tracks_arrows_and_rows(far, path):
         assert kernel.node == far.name and kernel.name == call.name and lies_inside(kernel, call)
     total = row(profile, far.name, "cpu", "sin")
     assert (total.events, total.bytes) == (10, 20_000_000)
+    assert [name.rpartition("_")[0] for name in total.kernels] == ["wick_sin"]
     assert far.name in str(profile).splitlines()
 
 

@@ -23,6 +23,8 @@ static void get_event(decoder *in, const merge *into) {
     theirs.end = get_time(in);
     theirs.bytes = get_f64(in);
     theirs.name = get_string(in);
+    theirs.kernel = get_string(in);
+    if (!*theirs.kernel) theirs.kernel = NULL;
     theirs.error = get_string(in);
     if (!*theirs.error) theirs.error = NULL;
     const char *track_name = get_string(in);

@@ -26,6 +26,7 @@ static void put_event(text *out, const event *each, const char *track_name) {
     PUT_EACH(int64_t, out, each->start, each->end);
     put_f64(out, each->bytes);
     put_string(out, each->name);
+    put_string(out, each->kernel ? each->kernel : "");
     put_string(out, each->error ? each->error : "");
     put_string(out, track_name);
 }

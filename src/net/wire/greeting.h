@@ -4,7 +4,7 @@
 #include "net/wire/channel.h"
 
 // Any change to any message needs a new one.
-enum { WIRE_VERSION = 5 };
+enum { WIRE_VERSION = 6 };
 
 enum { FRAME_GREETING = FRAME_FIRST_KIND, FRAME_FIRST_MESSAGE };
 

@@ -142,6 +142,7 @@ static wick_status launch_kernel(wick_device *device, const launch *ready, wick_
                           // Whoever reads the outputs next would not find them in the cache anyway.
                           .streams = ready->bytes > (double)device->cache_bytes / 2};
     const span running = span_begin(EVENT_CPU, ready->name, ready->bytes);
+    span_name_kernel(running, ready->kernel->name);
     if (all.chunks_per_job >= ready->chunks)
         run_job(&all, 0);
     else

@@ -2,7 +2,6 @@
 
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/image.h"
-#include "runtime/cuda/source.h"
 #include "runtime/cuda/tiling.h"
 #include "support/nvidia/compile.h"
 #include "support/nvidia/launch.h"
@@ -85,7 +84,7 @@ static wick_status load_here(const cuda_device *device, kernel *fresh) {
     CUmodule module;
     TRY(load_module(device, fresh, &module));
     CUfunction function;
-    const CUresult result = cuda_ModuleGetFunction(&function, module, CUDA_KERNEL_NAME);
+    const CUresult result = cuda_ModuleGetFunction(&function, module, fresh->name);
     if (result != CUDA_SUCCESS) cuda_ModuleUnload(module);
     fresh->loaded = result == CUDA_SUCCESS ? function : NULL;
     return cuda_check(result, "cuModuleGetFunction");
@@ -120,6 +119,7 @@ static wick_status launch_untimed(cuda_device *device, const launch *ready, wick
 
 static wick_status launch_timed(cuda_device *device, const launch *ready, wick_stream stream) {
     const bool is_timed = gpu_timer_begin(&device->timer, stream, ready->name, ready->bytes);
+    if (is_timed) gpu_timer_name_kernel(&device->timer, ready->kernel->name);
     const wick_status status = launch_untimed(device, ready, stream);
     if (is_timed) gpu_timer_end(&device->timer, stream, status == WICK_OK);
     return status;

@@ -63,8 +63,10 @@ static void write_entry(text *out, const kernel *of) {
     const int table = LAUNCH_HEADER_WORDS + of->common_words;
     write_line(&w, "struct launch { u64 words[%d]; };",
                table + (of->direct ? of->section_count * of->record_words : CUDA_INLINE_WORDS));
-    write_line(&w, "extern \"C\" __global__ __launch_bounds__(THREADS) void " CUDA_KERNEL_NAME
-                   "(const __grid_constant__ launch all) {");
+    write_line(&w,
+               "extern \"C\" __global__ __launch_bounds__(THREADS) void %s"
+               "(const __grid_constant__ launch all) {",
+               of->name);
     write_line(&w, "__shared__ u64 halves[2][THREADS];");
     write_line(&w, "const u64 *record = all.words + %d;", table);
     if (!of->direct)

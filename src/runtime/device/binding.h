@@ -56,7 +56,7 @@ typedef struct bucket {
     uint64_t key; // Of the programs that a position runs in this stage.
     size_t next;  // In its chain: see buckets.c.
     kernel wanted;
-    digest common_identities[KERNEL_MAX_SECTIONS];
+    const task *first_tasks[KERNEL_MAX_SECTIONS];
     size_t task_count;
     bool in_workspace; // Or else the table travels with the launch.
     size_t table_offset;

@@ -2,6 +2,7 @@
 //
 // Positions that run the same programs in a stage form a bucket, and a bucket is one launch.
 #include "runtime/device/binding.h"
+#include "runtime/device/naming.h"
 #include "support/base/numbers.h"
 
 #include <stdlib.h>
@@ -74,7 +75,7 @@ static bool join(bucket *owner, placed_task *placed) {
     for (; found < wanted->section_count; found++) {
         const section *known = &wanted->sections[found];
         if (known->variant == placed->tiling.variant &&
-            same_digest(owner->common_identities[found], work->common_identity) &&
+            same_digest(owner->first_tasks[found]->common_identity, work->common_identity) &&
             same_program(known->code, work->code))
             break;
     }
@@ -87,7 +88,7 @@ static bool join(bucket *owner, placed_task *placed) {
         wanted->common_words += work->code->common_count;
         wanted->record_words = (int)max_i64(wanted->record_words, placed->at.words);
         wanted->hash = hash_word(hash_word(wanted->hash, work->code_hash), placed->tiling.variant);
-        owner->common_identities[found] = work->common_identity;
+        owner->first_tasks[found] = work;
         placed->sets_common = true;
     }
     placed->section = found;
@@ -235,7 +236,7 @@ static void count_work(binding *bound) {
         sum->chunks += chunk_count(placed);
         sum->bytes += (double)work->bytes;
         sum->work +=
-            (double)(work->outer_count * work->inner_count) * work->code->instruction_count;
+            (double)(work->outer_count * work->inner_count) * (double)work->steps_per_point;
         if (sum->chunks > INT32_MAX)
             arena_raise(&bound->memory, WICK_LIMIT,
                         "the call has too many elements for one launch");
@@ -250,6 +251,7 @@ static void make_launch(binding *bound, bucket *owner) {
     const size_t records = owner->task_count * wanted->record_words;
     wanted->direct = !bound->table.listed && owner->task_count == (size_t)wanted->section_count &&
                      prefix + records <= device->direct_words;
+    name_kernel(wanted, owner->first_tasks);
     arena_check(&bound->memory,
                 MAKING_ROOM(bound->callee, device_kernel(device, wanted, &made->kernel)));
 

@@ -40,6 +40,7 @@ void wick_device_close(wick_device *device) {
 
 static bool same_kernel(const kernel *a, const kernel *b) {
     if (a->direct != b->direct || a->section_count != b->section_count) return false;
+    if (strcmp(a->name, b->name) != 0) return false;
     for (int i = 0; i < a->section_count; i++)
         if (a->sections[i].variant != b->sections[i].variant ||
             !same_program(a->sections[i].code, b->sections[i].code))

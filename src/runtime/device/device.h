@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <string.h>
 
-enum { KERNEL_MAX_SECTIONS = 8, KERNEL_MAX_COMMON = 256 };
+enum { KERNEL_MAX_SECTIONS = 8, KERNEL_MAX_COMMON = 256, KERNEL_NAME_SIZE = 64 };
 
 // How a device shares a task out in chunks. It depends on sizes and strides, never on addresses or
 // the number of threads, since it fixes the order of reductions.
@@ -27,7 +27,8 @@ typedef struct kernel {
     bool direct; // Section i has one task, record i, and the table is always an argument.
     int section_count, common_words, record_words;
     section sections[KERNEL_MAX_SECTIONS];
-    void *loaded; // What the device made of it.
+    char name[KERNEL_NAME_SIZE]; // See naming.h. Kernels that differ only in it are two.
+    void *loaded;                // What the device made of it.
     uint64_t hash;
     atomic_size_t holders;
     bool is_loading;

@@ -1,5 +1,6 @@
 // Running a binding: patching what changed, and launching.
 #include "runtime/device/binding.h"
+#include "support/profile/span.h"
 
 static uint64_t in_workspace(const binding *bound, size_t offset) {
     return (uintptr_t)bound->workspace->base + offset;
@@ -108,6 +109,17 @@ static wick_status combine_totals(const binding *bound, int64_t epoch, wick_stre
     return WICK_OK;
 }
 
+static wick_status launch_one(const callee *called, const launch *ready, wick_stream stream) {
+    wick_device *device = called->device;
+    const foreign_profiler *watching = host_profiler;
+    void *range = watching ? watching->begin(ready->kernel->name) : NULL;
+    // The driver grows the GPU's stacks when a kernel first needs more.
+    const wick_status status =
+        MAKING_ROOM(called, device->operations->launch(device, ready, stream));
+    if (range) watching->end(range);
+    return status;
+}
+
 static wick_status launch_all(binding *bound, wick_stream stream) {
     wick_device *device = bound->callee->device;
     for (size_t i = 0; i < bound->bucket_count; i++) {
@@ -117,8 +129,7 @@ static wick_status launch_all(binding *bound, wick_stream stream) {
                 device, bound->workspace, owner->table_offset, launch_table(&owner->launch),
                 owner->launch.table_words * sizeof(uint64_t), stream));
         owner->table_changed = false;
-        // The driver grows the GPU's stacks when a kernel first needs more.
-        TRY(MAKING_ROOM(bound->callee, device->operations->launch(device, &owner->launch, stream)));
+        TRY(launch_one(bound->callee, &owner->launch, stream));
         atomic_fetch_add_explicit(&process_counts.launches, 1, memory_order_relaxed);
 
         const int64_t epoch = owner->stage / STAGES_PER_EPOCH;

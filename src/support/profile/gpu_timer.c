@@ -120,6 +120,10 @@ bool gpu_timer_begin(gpu_timer *timer, CUstream stream, const char *name, double
     return false;
 }
 
+void gpu_timer_name_kernel(gpu_timer *timer, const char *kernel) {
+    span_name_kernel(timer->spares->deferred, kernel);
+}
+
 void gpu_timer_end(gpu_timer *timer, CUstream stream, bool was_launched) {
     timed_kernel *queued = timer->spares;
     if (was_launched && cuda_EventRecord(queued->end, stream) == CUDA_SUCCESS) {

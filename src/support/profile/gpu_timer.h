@@ -38,4 +38,5 @@ void gpu_timer_initialise(gpu_timer *timer, CUcontext context, int ordinal);
 // These bracket one launch, with the GPU's context current. The first gives false if the launch
 // is not timed, and the second must then not be called.
 bool gpu_timer_begin(gpu_timer *timer, CUstream stream, const char *name, double bytes);
+void gpu_timer_name_kernel(gpu_timer *timer, const char *kernel); // Only between the two.
 void gpu_timer_end(gpu_timer *timer, CUstream stream, bool was_launched);

@@ -62,6 +62,7 @@ event *recording_add(wick_profile *profile, const event *original, size_t node_i
     event copy = *original;
     copy.track = track_index;
     copy.name = recording_string(profile, original->name);
+    if (original->kernel) copy.kernel = recording_string(profile, original->kernel);
     if (original->error) copy.error = recording_string(profile, original->error);
     const bool is_whole = track_index >= 0 && copy.name && (copy.error || !original->error);
     if (is_whole && profile->event_count < PROFILE_MAX_EVENTS &&

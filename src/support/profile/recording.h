@@ -15,7 +15,8 @@ extern const char *const event_kind_names[EVENT_KIND_COUNT];
 typedef struct event {
     int64_t start, end; // The end is 0 until it is known.
     double bytes;
-    const char *name, *error;
+    const char *name;
+    const char *kernel, *error; // Or NULL.
     uint32_t call; // The index of the caller's event that led to it, plus 1, or else 0.
     uint16_t track;
     uint8_t kind;

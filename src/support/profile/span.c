@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 atomic_uint profile_generation;
+const foreign_profiler *_Atomic host_profiler;
 
 // It stays current while its collectors run, after the generation has gone back to 0.
 static wick_profile *current;
@@ -69,6 +70,14 @@ void span_close(span open, wick_status status) {
         thread_state *own = this_thread(open.generation);
         if (--own->depth == 0) own->call = 0;
     }
+    pthread_mutex_unlock(&profile_lock);
+}
+
+void span_name_kernel(span open, const char *kernel) {
+    if (!open.generation) return;
+    pthread_mutex_lock(&profile_lock);
+    event *named = event_of(open);
+    if (named) named->kernel = recording_string(current, kernel);
     pthread_mutex_unlock(&profile_lock);
 }
 

@@ -46,12 +46,24 @@ static inline wick_status span_end(span open, wick_status status) {
     return status;
 }
 
+// Says which kernel the span times.
+void span_name_kernel(span open, const char *kernel);
+
 // The body of a function that returns what `call` does, within a span.
 #define RETURN_TIMED(kind, name, bytes, call)                                                      \
     do {                                                                                           \
         const span span_ = span_begin(kind, name, (double)(bytes));                                \
         return span_end(span_, call);                                                              \
     } while (0)
+
+// The profiler of the program that wick runs in, which is told of every launch. `begin` gives NULL
+// if it is not recording, and `end` is then not called.
+typedef struct foreign_profiler {
+    void *(*begin)(const char *kernel);
+    void (*end)(void *range);
+} foreign_profiler;
+
+extern const foreign_profiler *_Atomic host_profiler; // Or NULL.
 
 // ---- Work that ends later, or elsewhere ----
 

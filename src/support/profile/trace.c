@@ -41,6 +41,10 @@ static void add_event(text *out, const wick_profile *profile, const event *each)
     add_quoted(out, each->name);
     text_print(out, ", \"args\": {\"call\": %u", each->call);
     if (each->bytes > 0) text_print(out, ", \"bytes\": %.0f", each->bytes);
+    if (each->kernel) {
+        text_print(out, ", \"kernel\": ");
+        add_quoted(out, each->kernel);
+    }
     if (each->error) {
         text_print(out, ", \"error\": ");
         add_quoted(out, each->error);

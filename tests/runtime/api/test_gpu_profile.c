@@ -36,6 +36,7 @@ static int count_kernels(const wick_profile *profile, size_t node_index, int *ou
         const event *call = &profile->events[each->call - 1];
         assert_int_equal(profile->tracks[each->track].node, node_index);
         assert_string_equal(each->name, "add_");
+        assert_memory_equal(each->kernel, "wick_add_", strlen("wick_add_"));
         assert_string_equal(call->name, "add_");
         assert_true(each->start >= call->start && each->start >= ends[each->track]);
         assert_true(each->end - each->start >=
