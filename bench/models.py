@@ -1,162 +1,185 @@
 """Times training steps under bfloat16 autocast: eager, Inductor and wick's back end.
 
-Each compiler meets each model in a process of its own, with empty caches.
+Many processes take their first step at once. Then each is timed, while all the others sleep.
 """
 
 import argparse
-import fcntl
+import itertools
 import json
+import math
+import multiprocessing
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from multiprocessing import connection
 from pathlib import Path
 from typing import Any
 
+# Processes are forked from one that has imported PyTorch, and so must not have started CUDA.
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+
+import common_networks
+import networks
 import torch
-from networks import NAMES, network
+import varied_networks
 from torch.backends import cudnn
+from trial import Settings, run_trial
 
-import wick
+SETS = {
+    "core": common_networks.WORKLOADS | networks.WORKLOADS,
+    "varied": varied_networks.WORKLOADS,
+}
+WORKLOADS = {name: workload for each in SETS.values() for name, workload in each.items()}
+BACKENDS = ("inductor", "wick", "eager")  # The slowest to start comes first.
+FIGURES = {"ms": "step ms", "gpu_ms": "GPU ms", "peak_gb": "peak GB", "first_s": "first step s"}
+PRELOADED = ["torch", "torch._dynamo", "transformers.modeling_utils"]
+EXIT_SECONDS = 5
+CONTEXT_GB = 0.8  # What CUDA holds for a process, beside its tensors.
+EAGER_EXCESS_GB = 4  # What eager holds beyond a compiled step, on the whole.
 
-BACKENDS = ("eager", "inductor", "wick")
-CACHES = ("WICK_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
-BATCHES, STEPS = 5, 4
-WICKS_PASSES = """has_refused_write check_one_hot_classes guard_arithmetic MutableMemory _rewrite
-    repeat_random_numbers take_snapshots round_repeated_halves _compile"""
-
-
-class Stopwatch:
-    """The time spent in a back end's own compiler, which AOTAutograd calls for each graph."""
-
-    def __init__(self, backend: str) -> None:
-        self.seconds, self._depth = 0.0, 0
-        if backend == "wick":
-            from wick import _compile
-            from wick._compile import miniatures
-
-            for name in WICKS_PASSES.split():
-                self._watch(_compile, name)
-            self._watch(miniatures, "without_modes")
-        elif backend == "inductor":
-            from torch._inductor import compile_fx
-
-            self._watch(compile_fx, "_recursive_joint_graph_passes")
-            self._watch(compile_fx, "_compile_fx_inner")
-
-    def _watch(self, module: Any, name: str) -> None:
-        function = getattr(module, name)
-
-        def timed(*args: Any, **kwargs: Any) -> Any:
-            start = time.perf_counter()
-            self._depth += 1
-            try:
-                return function(*args, **kwargs)
-            finally:
-                self._depth -= 1
-                if not self._depth:
-                    self.seconds += time.perf_counter() - start
-
-        setattr(module, name, timed)
+Rows = dict[tuple[str, str], dict[str, Any]]  # By model and back end.
 
 
-def milliseconds(step: Callable[[], None], device: str) -> float:
-    def batch(count: int) -> float:
-        start = time.perf_counter()
-        for _ in range(count):
-            step()
-        if device != "cpu":
-            torch.cuda.synchronize()
-        return 1e3 * (time.perf_counter() - start) / count
+@dataclass(eq=False)
+class Trial:
+    name: str
+    backend: str
+    found: dict[str, Any] = field(default_factory=dict)
 
-    batch(2)
-    return statistics.median(batch(STEPS) for _ in range(BATCHES))
+    def start(self, settings: Settings, folder: str) -> None:
+        context = multiprocessing.get_context("forkserver")
+        self.pipe, theirs = context.Pipe()
+        arguments = WORKLOADS[self.name], self.backend, settings, tempfile.mkdtemp(dir=folder)
+        self.process = context.Process(target=run_trial, args=(*arguments, theirs))
+        self.process.start()
+        theirs.close()
 
+    @property
+    def gigabytes(self) -> float:
+        """The GPU's memory that it may hold now."""
+        busy = WORKLOADS[self.name].gigabytes + EAGER_EXCESS_GB * (self.backend == "eager")
+        return CONTEXT_GB + float(self.found.get("idle_gb", busy))
 
-def measure(name: str, backend: str, options: argparse.Namespace) -> dict[str, float]:
-    """A step is the forward and backward passes, with dropout. The optimizer is left out."""
-    device = options.device
-    model, batch = network(name, device, options.small)
-    run = model if backend == "eager" else torch.compile(model, backend=backend)
+    def listen(self) -> None:
+        try:
+            self.found = self.pipe.recv()
+        except (EOFError, OSError):
+            self.process.join()
+            self.found = {"error": f"its process ended with {self.process.exitcode}"}
 
-    def step() -> None:
-        model.zero_grad()
-        with torch.autocast(device, torch.bfloat16):
-            loss = run(**batch).loss
-        loss.backward()
-
-    found = {"own_s": 0.0, "other_s": 0.0, "peak_gb": 0.0}
-    # Processes may compile together, but each is timed alone.
-    with options.lock.open("w") as lock:
-        if backend != "eager":
-            fcntl.flock(lock, fcntl.LOCK_SH)
-            watch, start = Stopwatch(backend), time.perf_counter()
-            step()
-            found |= {
-                "own_s": watch.seconds,
-                "other_s": time.perf_counter() - start - watch.seconds,
-            }
-            model.zero_grad()
-            torch.cuda.empty_cache()
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        found["ms"] = milliseconds(step, device)
-        if device != "cpu":
-            torch.cuda.reset_peak_memory_stats()
-            step()
-            found["peak_gb"] = torch.cuda.max_memory_allocated() / 1e9
-            model.zero_grad()
-            torch.cuda.empty_cache()
-    assert wick.stats()["fallbacks"] == 0
-    return found
+    def finish(self) -> None:
+        if "error" not in self.found:
+            self.pipe.send("time")
+            self.listen()
+        self.process.join(EXIT_SECONDS)
+        self.process.kill()
 
 
-def in_new_process(name: str, backend: str, lock: Path) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, *sys.argv, "--one", name, backend, "--lock", str(lock)]
-        printed = subprocess.check_output(command, env=os.environ | dict.fromkeys(CACHES, folder))
-    found: dict[str, float] = json.loads(printed.splitlines()[-1])
-    print(name, backend, found, file=sys.stderr, flush=True)
-    return found
+def take_first_steps(
+    waiting: list[Trial], jobs: int, gigabytes: float, settings: Settings, folder: str
+) -> list[Trial]:
+    """Starts as many of those as the cores and the memory allow. Gives them as they got ready."""
+    busy: dict[Any, Trial] = {}
+    ready: list[Trial] = []
+    while True:
+        for trial in list(waiting):
+            started = [*busy.values(), *ready]
+            fits = sum(x.gigabytes for x in (*started, trial)) <= gigabytes
+            has_room = len(busy) < jobs and len(started) < len(BACKENDS) * jobs
+            if not started or (fits and has_room):
+                trial.start(settings, folder)
+                busy[trial.pipe] = trial
+                waiting.remove(trial)
+        if not busy:
+            return ready
+        for pipe in connection.wait(list(busy)):
+            ready.append(busy.pop(pipe))
+            ready[-1].listen()
+            if "error" in ready[-1].found:
+                ready[-1].finish()
 
 
-def print_table(found: dict[tuple[str, str], dict[str, float]], names: list[str]) -> None:
-    print("model     backend    step ms  peak GB  own compile s  Dynamo, AOTAutograd and one run s")
-    for (name, backend), row in found.items():
-        print(
-            f"{name:9} {backend:9} {row['ms']:8.2f} {row['peak_gb']:8.2f} "
-            f"{row['own_s']:14.2f} {row['other_s']:13.2f}"
-        )
-    for what, key, peer in (
-        ("step", "ms", "eager"),
-        ("step", "ms", "inductor"),
-        ("own compile time", "own_s", "inductor"),
-    ):
-        ratios = [found[name, "wick"][key] / found[name, peer][key] for name in names]
-        print(f"wick's {what} is {statistics.geometric_mean(ratios):.3f} x {peer}'s")
+def print_row(name: str, backend: str, cells: list[str]) -> None:
+    print(f"{name:16}{backend:14}{''.join(f'{x:>14}' for x in cells)}", flush=True)
 
 
-def main() -> None:
+def cells_of(row: dict[str, Any]) -> list[str]:
+    if "error" in row:
+        return [f"failed: {row['error']}"]
+    return [f"{row[key]:.2f}" if key in row else "" for key in FIGURES]
+
+
+def print_ratios(rows: Rows, names: list[str], peer: str) -> None:
+    """wick's figures over the peer's. A model that either has failed on is named, and left out."""
+    pairs = {x: (rows[x, "wick"], rows[x, peer]) for x in names}
+    keys = [x for x in FIGURES if (x, peer) != ("first_s", "eager")]
+    ratios = {
+        key: {name: a[key] / b[key] for name, (a, b) in pairs.items() if a.get(key) and b.get(key)}
+        for key in keys
+    }
+    print()
+    print_row("wick over", peer, [FIGURES[key] for key in keys])
+    for name in names:
+        cells = [f"{x[name]:.3f}" if name in x else "" for x in ratios.values()]
+        print_row(name, "" if name in ratios["ms"] else "failed", cells)
+    for label, combine in (("geometric mean", statistics.geometric_mean), ("worst", max)):
+        cells = [f"{combine(x.values()):.3f}" if x else "" for x in ratios.values()]
+        print_row(label, f"of {len(ratios['ms'])}", cells)
+
+
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=NAMES, help=f"some of: {', '.join(NAMES)}")
+    known = [*SETS, *WORKLOADS]
+    parser.add_argument("names", nargs="*", default=["core"], help=f"some of: {', '.join(known)}")
+    parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=BACKENDS)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--small", action="store_true", help="the tests' models, for a CPU")
+    parser.add_argument("--small", action="store_true", help="small models, for a CPU")
     parser.add_argument("--jobs", type=int, default=1, help="processes that compile at once")
-    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
-    parser.add_argument("--lock", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--json", type=Path, help="a file for the rows, with each kernel's time")
     options = parser.parse_args()
-    if options.one:
-        return print(json.dumps(measure(options.one[0], options.one[1], options)))
+    if unknown := set(options.names) - set(known):
+        parser.error(f"there is no model {min(unknown)}")
+    return options
+
+
+def main() -> int:
+    options = parse_options()
+    sets = [list(SETS[x]) for x in options.names if x in SETS]
+    sets += [alone] if (alone := [x for x in options.names if x not in SETS]) else []
+    names = list(dict.fromkeys(itertools.chain(*sets)))
+    backends = [x for x in BACKENDS if x in options.backends]
+    gigabytes = math.inf
     if options.device != "cpu":  # cuDNN's version decides which attention kernels PyTorch picks.
         print(torch.cuda.get_device_name(), torch.__version__, "cuDNN", cudnn.version())
-    pairs = [(name, backend) for name in options.names for backend in BACKENDS]
-    with tempfile.NamedTemporaryFile() as lock, ThreadPoolExecutor(options.jobs) as pool:
-        rows = list(pool.map(lambda pair: in_new_process(pair[0], pair[1], Path(lock.name)), pairs))
-    print_table(dict(zip(pairs, rows, strict=True)), options.names)
+        gigabytes = torch.cuda.mem_get_info()[0] / 1e9
+    multiprocessing.set_forkserver_preload(PRELOADED)
+    # A model's back ends start near each other in time, so that they meet the same load.
+    waiting = [
+        Trial(name, backend)
+        for first in range(0, len(names), options.jobs)
+        for backend in backends
+        for name in names[first : first + options.jobs]
+    ]
+    settings = Settings(options.device, options.small)
+    rows: Rows = {}
+    print_row("model", "back end", list(FIGURES.values()))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        while waiting:
+            # The last to get ready has run beside all the others, so there is memory for it.
+            for trial in take_first_steps(waiting, options.jobs, gigabytes, settings, folder)[::-1]:
+                trial.finish()
+                rows[trial.name, trial.backend] = trial.found
+                print_row(trial.name, trial.backend, cells_of(trial.found))
+                if options.json:
+                    listed = [{"model": x, "backend": y} | row for (x, y), row in rows.items()]
+                    options.json.write_text(json.dumps(listed, indent=1))
+    if "wick" in backends:
+        for each, peer in itertools.product(sets, (x for x in backends if x != "wick")):
+            print_ratios(rows, each, peer)
+    return any("error" in row for row in rows.values())
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

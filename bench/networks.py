@@ -1,18 +1,13 @@
-"""The five models that the torch.compile back end is held to, with random weights."""
+"""Five of transformers' models, with random weights. Each gives a loss and logits."""
 
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 import torch
 import transformers
+from workload import Network, Workload
 
 NAMES = ("gpt2", "bert", "llama", "resnet18", "vit")
-
-
-class Network(NamedTuple):
-    """Called on its batch, the model gives a loss and logits."""
-
-    model: torch.nn.Module
-    batch: dict[str, torch.Tensor]
 
 
 def _language_model(name: str, small: bool, dropout: float) -> Any:
@@ -90,3 +85,11 @@ def network(name: str, device: str, small: bool = False, dropout: float = 0.1) -
         )
     size, length = (SMALL_BATCHES if small else BATCHES)[name]
     return Network(model.train(), batch_for(model, name, size, length, device))
+
+
+def _on_default_device(name: str, small: bool) -> Network:
+    return network(name, str(torch.get_default_device()), small)
+
+
+GIGABYTES = {"gpt2": 7, "bert": 13, "llama": 7, "resnet18": 3, "vit": 11}
+WORKLOADS = {x: Workload(functools.partial(_on_default_device, x), GIGABYTES[x]) for x in NAMES}
