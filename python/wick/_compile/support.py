@@ -19,7 +19,6 @@ from .nodes import (
     is_random,
     is_update,
     is_view,
-    laid_out,
     tensors_in,
 )
 from .subgraph import Subgraph
@@ -54,7 +53,7 @@ def verdict_on(node: Node) -> Verdict:
 
 def _check_operator(node: Node) -> None:
     op = node.target
-    if hasattr(op, "aten_name") or op is laid_out:
+    if hasattr(op, "aten_name") or getattr(op, "namespace", "") == "wick":
         return
     if not isinstance(op, OpOverload) or op.namespace != "aten":
         raise CannotFuse("it is not one of ATen's operators")
