@@ -5,11 +5,16 @@ function(wick_embed target module header name)
   add_custom_command(OUTPUT ${output}
     COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src -DHEADER=${header}
       -DNAME=${name} -DOUTPUT=${output} -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
-    DEPENDS ${headers} src/${header} src/compiler/fuse/record.h cmake/embed.cmake)
+    DEPENDS ${headers} src/${header} src/compiler/fuse/record.h src/compiler/fuse/routine.h
+      cmake/embed.cmake)
   target_sources(${target} PRIVATE ${output})
 endfunction()
 wick_embed(wick_cpu runtime/cpu runtime/cpu/prelude.h cpu_prelude)
-wick_embed(wick_cuda runtime/cuda runtime/cuda/prelude.cuh cuda_prelude)
+file(GLOB cuda_texts CONFIGURE_DEPENDS src/runtime/cuda/*.cuh)
+foreach(text ${cuda_texts})
+  cmake_path(GET text STEM name)
+  wick_embed(wick_cuda runtime/cuda runtime/cuda/${name}.cuh cuda_${name})
+endforeach()
 
 # The interpreter's instructions are built for each instruction set, with and without 64-bit lanes.
 get_target_property(cpu_sources wick_cpu SOURCES)
