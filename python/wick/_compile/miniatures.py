@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 _CPU = torch.device("cpu")
 # Names of arguments in ATen's schemas, by how a miniature call must treat them.
-_INDICES = ("index", "target")
+_INDICES = ("index", "indices", "offsets", "target")
 _SHAPES = ("size", "normalized_shape", "N", "C")
 _NOT_SIZES = ("shifts", "diagonal", "ignore_index")
 _FACTORS = ("upscale_factor", "downscale_factor", "group")

@@ -22,7 +22,8 @@ static bool is_primitive(const expr *candidate, primitive op) {
 // The first of the operands whose elements it passes on. All the later ones are such too.
 static int first_passed(const mover *m, const expr *of) {
     if (of->kind == EXPR_VIEW || of->kind == EXPR_CAT || is_primitive(of, m->round)) return 0;
-    return is_primitive(of, PRIM_select) || of->kind == EXPR_GATHER ? 1 : of->operand_count;
+    if (of->kind == EXPR_GATHER) return of->operand_count - 1;
+    return is_primitive(of, PRIM_select) ? 1 : of->operand_count;
 }
 
 // Whether a `select` should pass on the bits of `a`. If `b` is computed and `a` is also used in
