@@ -163,6 +163,7 @@ template <class S, int V> struct pack : packed<typename S::bits, V> {
             UNROLL for (int k = 0; k < V; k++) set(k, S::narrow(values[k]));
         }
     }
+    DEVICE u32 misalignment(const bits *at) { return (u32)(u64)at & alignof(base) - 1; }
     MEMBER void load(const bits *from) { *(base *)this = *(const base *)from; }
     MEMBER void store(bits *to) const { *(base *)to = *this; }
     // Lanes from `span` on repeat the first, so that no load needs a branch.
@@ -173,10 +174,6 @@ template <class S, int V> struct pack : packed<typename S::bits, V> {
         UNROLL for (int k = 0; k < V; k++) if (k < span) to[k * stride] = raw(k);
     }
 };
-
-template <class S> DEVICE typename S::value load_indexed(i64 start, i64 index) {
-    return S::widen(*global<typename S::bits>(wrap(start) + wrap(index) * sizeof(typename S::bits)));
-}
 
 // ---- Indices ----
 
@@ -234,6 +231,7 @@ template <int R, class T> DEVICE void accumulate(T &sum, bool counts, T value) {
 // Shared memory for passing values between warps. Its halves take turns, so one barrier is enough.
 struct exchange {
     u64 (*halves)[THREADS];
+    char *tile; // More shared memory, for the sections that ask for it.
     int turn;
 };
 

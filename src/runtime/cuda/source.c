@@ -1,6 +1,7 @@
 #include "runtime/cuda/source.h"
 
 #include "runtime/cuda/source/codegen.h"
+#include "support/base/numbers.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +20,7 @@ static void write_pointers(codegen *g) {
             has_vectors |= cuda_moves_vectors(g, step);
         }
         const int word = w->at.pointers + slot;
-        if (!user || user->code == DO_INDEX || is_indexed(user))
+        if (!user || user->code == DO_INDEX)
             write_line(w, "const i64 p%d = record[%d];", slot, word);
         else
             write_line(w, "auto *const p%d = global<as_%s::bits>(record[%d]);", slot,
@@ -31,34 +32,77 @@ static void write_pointers(codegen *g) {
     write_line(w, "const bool aligned = misaligned == 0;");
 }
 
-static wick_status write_section(text *out, const section *part, int number) {
-    const program *code = part->code;
-    codegen g = {.w = {.out = out, .code = code, .at = program_record(code), .name = cuda_value},
-                 .variant.bits = part->variant,
-                 .places = calloc(code->instruction_count, sizeof(placement))};
-    if (!g.places) return FAIL_NO_MEMORY();
-    program_place(code, g.variant.loops ? KEEP_NOTHING : KEEP_ALL, g.places);
-    writer *w = &g.w;
-    write_line(
-        w,
-        "DEVICE void section%d(const u64 *record, const u64 *common, u32 chunk, exchange shared) {",
-        number);
-    write_line(w, "typedef %s index;", g.variant.is_wide ? "i64" : "i32");
-    write_line(w, "constexpr int V = %d, U = %d, WIDTH = %d;", g.variant.lanes, g.variant.unroll,
-               g.variant.width);
+static void write_program(codegen *g) {
+    writer *w = &g->w;
+    program_place(w->code, g->variant.loops ? KEEP_NOTHING : KEEP_ALL, g->places);
+    cuda_find_roles(g);
+    write_line(w, "typedef %s index;", g->variant.is_wide ? "i64" : "i32");
+    write_line(w, "constexpr int V = %d, U = %d, WIDTH = %d;", g->variant.lanes, g->variant.unroll,
+               g->variant.width);
     write_line(w, "const index outer_count = record[RECORD_OUTER_COUNT];");
     write_strides(w, "index");
-    write_pointers(&g);
+    write_pointers(g);
     write_line(w, "await_previous_kernel();");
-    cuda_write_region(&g, (region){REGION_TASK, 0});
-    cuda_write_loops(&g);
-    write_line(w, "}");
-    free(g.places);
-    return WICK_OK;
+    cuda_write_region(g, (region){REGION_TASK, 0});
+    cuda_write_loops(g);
 }
 
+static wick_status write_section(text *out, const section *part, int number) {
+    const program *code = part->code;
+    // A routine has no instructions, and an allocation of nothing may give NULL.
+    const size_t room = code->instruction_count + 1;
+    codegen g = {.w = {.out = out, .code = code, .at = program_record(code), .name = cuda_value},
+                 .variant.bits = part->variant,
+                 .places = calloc(room, sizeof(placement)),
+                 .roles = calloc(room, sizeof(role))};
+    const bool has_room = g.places && g.roles;
+    write_line(
+        &g.w,
+        "DEVICE void section%d(const u64 *record, const u64 *common, u32 chunk, exchange shared) {",
+        number);
+    if (has_room) write_program(&g);
+    write_line(&g.w, "}");
+    free(g.places);
+    free(g.roles);
+    return has_room ? WICK_OK : FAIL_NO_MEMORY();
+}
+
+// ---- Libraries ----
+
+extern const char cuda_scans[];
+
+static bool has_scans(const section *part) {
+    return part->code->scan_count > 0;
+}
+
+// What only some kernels begin with, since all of a kernel's text costs compile time.
+static const struct library {
+    const char *text;
+    bool (*is_used)(const section *part);
+    size_t (*tile_bytes)(const section *part); // How much of `shared.tile` it needs, or NULL.
+} libraries[] = {
+    {cuda_scans, has_scans, NULL},
+};
+
+// Gives the size of the tile, which the sections share.
+static size_t write_libraries(text *out, const kernel *of) {
+    int64_t tile_bytes = 0;
+    for (const struct library *each = libraries; each < libraries + COUNT_OF(libraries); each++) {
+        bool is_used = false;
+        for (const section *part = of->sections; part < of->sections + of->section_count; part++) {
+            if (!each->is_used(part)) continue;
+            is_used = true;
+            if (each->tile_bytes) tile_bytes = max_i64(tile_bytes, (int64_t)each->tile_bytes(part));
+        }
+        if (is_used) text_append(out, each->text, strlen(each->text));
+    }
+    return tile_bytes;
+}
+
+// ---- The kernel ----
+
 // A direct kernel reads its record at fixed places among its arguments, which costs no instruction.
-static void write_entry(text *out, const kernel *of) {
+static void write_entry(text *out, const kernel *of, size_t tile_bytes) {
     writer w = {.out = out};
     const int table = LAUNCH_HEADER_WORDS + of->common_words;
     write_line(&w, "struct launch { u64 words[%d]; };",
@@ -68,6 +112,7 @@ static void write_entry(text *out, const kernel *of) {
                "(const __grid_constant__ launch all) {",
                of->name);
     write_line(&w, "__shared__ u64 halves[2][THREADS];");
+    if (tile_bytes) write_line(&w, "__shared__ packed<u32, 4> tile[%zu];", (tile_bytes + 15) / 16);
     write_line(&w, "const u64 *record = all.words + %d;", table);
     if (!of->direct)
         write_line(&w, "record = find_record(all.words, record, %d);", of->record_words);
@@ -79,8 +124,9 @@ static void write_entry(text *out, const kernel *of) {
                        i);
         write_line(&w,
                    "return section%d(record, all.words + %d, blockIdx.x - "
-                   "(u32)record[RECORD_FIRST_CHUNK], {halves});",
-                   i, LAUNCH_HEADER_WORDS + of->sections[i].common_start);
+                   "(u32)record[RECORD_FIRST_CHUNK], {halves, %s});",
+                   i, LAUNCH_HEADER_WORDS + of->sections[i].common_start,
+                   tile_bytes ? "(char *)tile" : "nullptr");
         if (of->direct && i + 1 < of->section_count)
             write_line(&w, "record += %d;", of->record_words);
     }
@@ -89,8 +135,9 @@ static void write_entry(text *out, const kernel *of) {
 
 wick_status cuda_write_source(text *out, const kernel *of) {
     text_append(out, cuda_prelude, strlen(cuda_prelude));
+    const size_t tile_bytes = write_libraries(out, of);
     cuda_write_primitives(out, of);
     for (int i = 0; i < of->section_count; i++) TRY(write_section(out, &of->sections[i], i));
-    write_entry(out, of);
+    write_entry(out, of, tile_bytes);
     return text_status(out);
 }

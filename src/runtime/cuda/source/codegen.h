@@ -7,22 +7,38 @@
 //
 // The side that a thread moves along is the inner one, or without a reduction the outer. mN is its
 // offset there in pattern N, and oN the offset of the thread's row.
+//
+// A block, in this folder, is a region or the body of a fold's loop. A loop lies in a block as one
+// step of it, and its vectors are its rounds.
 #pragma once
 
 #include "compiler/fuse/render.h"
 #include "runtime/cuda/tiling.h"
 
-// A stretch of straight-line code: the task's own, a row's, or the body of an element loop.
+// A stretch of code: the task's own, a row's, or the body of an element loop.
 typedef struct region {
     enum { REGION_TASK, REGION_ROW, REGION_LOOP } kind;
     int phase;
 } region;
 
+enum { NO_LOOP = -1 };
+
+// What waves.c finds out about an instruction.
+typedef struct role {
+    int loop; // The DO_LOOP in whose body it lies, or NO_LOOP.
+    int wave;
+    int rounds;             // For a DO_LOOP: how many it takes at once.
+    bool outlives_its_step; // It is read outside the loop over lanes that computes it.
+} role;
+
 typedef struct codegen {
     writer w;
     cuda_variant variant;
     placement *places;
+    role *roles;
+    bool has_waves; // The program has indexed accesses, folds or scans.
     region region;
+    int loop; // Whose body is being written, or NO_LOOP.
 } codegen;
 
 static inline schedule schedule_of(const codegen *g) {
@@ -50,12 +66,74 @@ static inline phrase reduction_of(const instruction *step) {
 // primitives.c: defines <primitive>_<type>, only for those in use, as each costs compile time.
 void cuda_write_primitives(text *out, const kernel *of);
 
-// regions.c: straight-line code.
-phrase cuda_value(const writer *w, int index);
+// ---- addresses.c ----
+
+typedef enum lane_layout { LANES_SAME, LANES_CONTIGUOUS, LANES_STRIDED, LANES_APART } lane_layout;
+
+// With no reduction, a thread has no row of its own, so row code runs with the elements'.
+level cuda_level(const codegen *g, const instruction *step);
+int cuda_lanes(const codegen *g, const instruction *step); // How many values it has in a vector.
+lane_layout cuda_layout(const codegen *g, const instruction *step); // Of its pattern.
 bool cuda_moves_vectors(const codegen *g, const instruction *step);
+// An indexed access whose index serves the whole vector.
+bool cuda_has_one_index(const codegen *g, const instruction *step);
+// Where the pattern has lane 0, or lane k if they are apart: as an offset, and as a pointer.
+phrase cuda_offset(const codegen *g, const instruction *step);
+phrase cuda_element(const codegen *g, const instruction *step);
+phrase cuda_lane_stride(const codegen *g, const instruction *step);
+const char *cuda_span(const codegen *g); // How many lanes lie within the loop nest.
+// Whether its variable has an element for each lane of each vector.
+bool cuda_is_array(const codegen *g, int index);
+phrase cuda_value(const writer *w, int index);
+
+// A region starts with its affine loads.
+static inline bool is_loaded_first(const instruction *step) {
+    return step->code == DO_LOAD && !is_indexed(step);
+}
+
+// It is loaded a vector at a time, into the packs rN.
+static inline bool is_packed(const codegen *g, const instruction *step) {
+    return is_loaded_first(step) || (step->code == DO_LOAD && cuda_has_one_index(g, step));
+}
+
+// ---- waves.c ----
+
+#define EACH_IN_BLOCK(g, i) EACH_STEP(g, i) if (cuda_is_in_block(g, i))
+
+void cuda_find_roles(codegen *g);
+bool cuda_is_in_block(const codegen *g, int index);
+bool cuda_ends_wave(const codegen *g, const instruction *step);
+bool cuda_runs_once(const codegen *g, const instruction *step); // For a vector, not for each lane.
+int cuda_order_waves(codegen *g);                               // Gives the number of the last.
+
+// ---- regions.c ----
+
+static inline char vector_counter(const codegen *g) {
+    return g->loop == NO_LOOP ? 'u' : 't';
+}
+
 void cuda_open_unrolled(codegen *g, char counter, int count);
+void cuda_open_vectors(codegen *g); // Those of the block, or of its batch.
 void cuda_write_identity(codegen *g, const char *name, int index);
+void cuda_write_block(codegen *g);
 void cuda_write_region(codegen *g, region which);
+
+// ---- indexed.c ----
+
+void cuda_write_lane_load(codegen *g, const char *target, int index);
+void cuda_write_indexed_loads(codegen *g, int wave);  // Those that end the wave.
+void cuda_write_indexed_store(codegen *g, int index); // Of the pack `out`.
+
+// ---- folds.c ----
+
+int cuda_rounds_at_once(const codegen *g, int loop);
+void cuda_write_fold_loop(codegen *g, int loop);
+void cuda_write_fold(codegen *g, int index);
+
+// ---- scans.c ----
+
+void cuda_write_carries(codegen *g, int phase); // Before that element loop.
+void cuda_write_scan(codegen *g, int index);
 
 // loops.c: everything after the task's own code.
 void cuda_write_loops(codegen *g);
