@@ -1,0 +1,64 @@
+#include "compiler/fuse/sorting.h"
+
+#include "support/base/numbers.h"
+
+// The bits that hold every number from 0 to `largest`, and at least one.
+static int bits_for(int64_t largest) {
+    return 64 - __builtin_clzll((uint64_t)largest | 1);
+}
+
+static expr *binary(expr_pool *pool, primitive op, expr *a, expr *b) {
+    return expr_apply(pool, op, a, b, NULL);
+}
+
+// Sorts by one digit, which the parameters give.
+static expr *radix_pass(expr_pool *pool, expr *words, const int64_t *parameters) {
+    const int64_t tiles = divide_up(words->length, parameters[ROUTINE_TILE_LENGTH]);
+    const int64_t digits = (int64_t)1 << parameters[ROUTINE_BITS];
+    expr *counts =
+        expr_routine(pool, ROUTINE_COUNT_DIGITS, &words, parameters, tiles * digits, tiles);
+    expr *earlier = expr_routine(pool, ROUTINE_SUM_COUNTS, &counts, parameters,
+                                 (tiles + 1) * digits, divide_up(digits, DIGITS_PER_CHUNK));
+    return expr_routine(pool, ROUTINE_PLACE_DIGITS, (expr *[]){words, earlier}, parameters,
+                        words->length, tiles);
+}
+
+// `whole` has the parameters for all of the key's bits.
+static expr *sorted_words(expr_pool *pool, const target_description *target, expr *words,
+                          const int64_t *whole) {
+    if (words->length <= target->sort_tile_length)
+        return expr_routine(pool, ROUTINE_SORT_TILE, &words, whole, words->length, 1);
+    int64_t pass[ROUTINE_PARAMETERS];
+    memcpy(pass, whole, sizeof pass);
+    const int64_t end = whole[ROUTINE_SHIFT] + whole[ROUTINE_BITS];
+    // The passes share the bits evenly, since a pass with fewer digits writes longer runs.
+    for (int64_t left = divide_up(whole[ROUTINE_BITS], target->sort_digit_bits); left > 0; left--) {
+        pass[ROUTINE_BITS] = divide_up(end - pass[ROUTINE_SHIFT], left);
+        words = radix_pass(pool, words, pass);
+        pass[ROUTINE_SHIFT] += pass[ROUTINE_BITS];
+    }
+    return words;
+}
+
+segments segments_of(expr_pool *pool, const target_description *target, expr *keys, int64_t length,
+                     int64_t key_count) {
+    const int position_bits = bits_for(length - 1), key_bits = bits_for(key_count);
+    if (position_bits + key_bits > 63)
+        arena_raise(pool->memory, WICK_LIMIT, "there are too many indices and places to sort");
+    const int64_t parameters[ROUTINE_PARAMETERS] = {[ROUTINE_LENGTH] = length,
+                                                    [ROUTINE_TILE_LENGTH] =
+                                                        target->sort_tile_length,
+                                                    [ROUTINE_SHIFT] = position_bits,
+                                                    [ROUTINE_BITS] = key_bits,
+                                                    [ROUTINE_KEY_COUNT] = key_count};
+    expr *shift = expr_known(pool, position_bits);
+    expr *raised = binary(pool, PRIM_shift_left, expr_cast(pool, keys, TYPE_I64), shift);
+    expr *words = binary(pool, PRIM_bit_or, raised, expr_index(pool, length));
+    expr *sorted = sorted_words(pool, target, words, parameters);
+    expr *position_mask = expr_known(pool, ((int64_t)1 << position_bits) - 1);
+    return (segments){.order = binary(pool, PRIM_bit_and, sorted, position_mask),
+                      .keys = binary(pool, PRIM_shift_right, sorted, shift),
+                      .starts =
+                          expr_routine(pool, ROUTINE_SEGMENT_STARTS, &sorted, parameters,
+                                       key_count + 1, divide_up(key_count + 1, KEYS_PER_CHUNK))};
+}

@@ -1,0 +1,17 @@
+// A stable sort of integer keys, which turns a scatter into a gather over segments.
+#pragma once
+
+#include "compiler/fuse/expr.h"
+#include "compiler/fuse/target.h"
+
+// All are i64. `order` and `keys` are two fields of one stored array, so each costs a single load.
+typedef struct segments {
+    expr *order;  // For each sorted place, the position that it came from.
+    expr *keys;   // For each sorted place, its key.
+    expr *starts; // For each key up to and including `key_count`, the first place of its segment.
+} segments;
+
+// `keys` are `length` integers from 0 to `key_count`, and `length` is not 0. A key that equals
+// `key_count` sorts last and lies in no segment, which is how to drop an element.
+segments segments_of(expr_pool *pool, const target_description *target, expr *keys, int64_t length,
+                     int64_t key_count);
