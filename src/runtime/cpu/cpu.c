@@ -1,5 +1,6 @@
 #include "runtime/cpu/cpu.h"
 
+#include "runtime/cpu/routines.h"
 #include "runtime/cpu/scratch.h"
 #include "runtime/cpu/tiers.h"
 #include "runtime/cpu/tiling.h"
@@ -105,7 +106,9 @@ static void run_chunks(running_launch *all, size_t job) {
         const uint64_t *common =
             ready->words + LAUNCH_HEADER_WORDS + shape->sections[part].common_start;
         const int64_t own = (int64_t)(chunk - record[RECORD_FIRST_CHUNK]);
-        if (all->is_compiled)
+        if (shape->sections[part].code->schedule == SCHEDULE_ROUTINE)
+            routine_run(shape->sections[part].code, record, own, scratch);
+        else if (all->is_compiled)
             code->functions[part](record, common, own, scratch, all->streams);
         else
             interpreter_run(code->interpreters[part], record, common, own, scratch);
@@ -127,7 +130,13 @@ static void run_job(void *context, size_t job) {
 }
 
 static int64_t chunks_per_job(const launch *ready) {
-    double jobs = ready->work / WORK_OF_A_JOB;
+    double work = ready->work;
+    // A routine has no instructions to count.
+    for (int i = 0; i < ready->kernel->section_count; i++)
+        if (ready->kernel->sections[i].code->schedule == SCHEDULE_ROUTINE)
+            work = fmax(work, (double)ready->chunks *
+                                  routine_chunk_work(ready->kernel->sections[i].code));
+    double jobs = work / WORK_OF_A_JOB;
     if (jobs > JOBS_A_THREAD)
         jobs = fmin(jobs, fmax(ready->bytes / BYTES_OF_A_JOB,
                                (double)(JOBS_A_THREAD * wick_thread_count())));

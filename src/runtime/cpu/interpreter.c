@@ -17,13 +17,16 @@ typedef struct block {
 struct interpreter {
     const program *code;
     const tile_ops *ops;
+    const tile_ops *wide_ops; // These have every type, for what is computed in one lane.
     record_layout at;
     int tile;
+    size_t register_bytes;
     size_t *registers;    // By instruction: an offset in the scratch.
-    size_t *accumulators; // Likewise, for reductions.
+    size_t *accumulators; // Likewise: two more registers, for what keeps a state.
     bool *is_stored;      // A store reads this value.
+    bool *is_spread;      // It is uniform, and a reader needs it in every lane.
     block task_code, row_code[PROGRAM_MAX_LOOPS + 1], loops[PROGRAM_MAX_LOOPS],
-        reductions[PROGRAM_MAX_LOOPS];
+        reductions[PROGRAM_MAX_LOOPS], scans[PROGRAM_MAX_LOOPS];
 };
 
 // ---- Preparing ----
@@ -42,36 +45,77 @@ static void make_blocks(arena *memory, interpreter *made) {
         if (step->level == LEVEL_TASK) add_step(memory, &made->task_code, i);
         if (is_reduction(step)) add_step(memory, &made->reductions[step->phase], i);
         if (runs_in_row_code(step, step->phase)) add_step(memory, &made->row_code[step->phase], i);
-        for (int loop = 0; loop < code->loop_count; loop++)
-            if (places[i].runs_in >> loop & 1) add_step(memory, &made->loops[loop], i);
+        for (int loop = 0; loop < code->loop_count; loop++) {
+            if (!(places[i].runs_in >> loop & 1)) continue;
+            add_step(memory, &made->loops[loop], i);
+            if (step->code == DO_SCAN) add_step(memory, &made->scans[loop], i);
+        }
     }
+}
+
+static bool runs_in_one_lane(const instruction *step) {
+    return step->is_uniform && !is_reduction(step) && step->code != DO_SCAN;
+}
+
+static bool reads_every_lane(const program *code, const instruction *step, int operand) {
+    if (runs_in_one_lane(step) || step->code == DO_END_LOOP) return false;
+    if (step->code == DO_FOLD) return operand == 1;
+    const bool is_index = is_indexed(step) && operand == (step->code == DO_STORE);
+    return !is_index || has_lane_indices(code, step);
+}
+
+static void find_spread(interpreter *made) {
+    EACH_INSTRUCTION(made->code, step) {
+        for (int j = 0; j < step->operand_count; j++)
+            made->is_spread[step->operands[j]] |=
+                made->code->instructions[step->operands[j]].is_uniform &&
+                reads_every_lane(made->code, step, j);
+    }
+}
+
+// By instruction: the last that needs its value. Every round of a loop needs what it reads from
+// outside.
+static int *find_last_readers(arena *memory, const program *code) {
+    int *last_readers = ARENA_NEW(memory, int, code->instruction_count);
+    int open[PROGRAM_MAX_FOLD_DEPTH] = {0}, depth = 0;
+    for (int i = 0; i < code->instruction_count; i++) {
+        const instruction *step = &code->instructions[i];
+        if (step->code == DO_LOOP) open[depth++] = i;
+        for (int j = 0; j < step->operand_count; j++) {
+            const int source = step->operands[j];
+            last_readers[source] = i;
+            for (int loop = depth - 1; loop >= 0 && open[loop] > source; loop--)
+                last_readers[source] = code->instructions[open[loop]].slot;
+        }
+        if (step->code == DO_END_LOOP) depth--;
+    }
+    return last_readers;
 }
 
 // An element's register is free again after its last reader. Returns how many are used.
 static size_t number_registers(arena *memory, interpreter *made) {
     const program *code = made->code;
     const int count = code->instruction_count;
-    int *last_reader = ARENA_NEW(memory, int, count);
+    int *last_readers = find_last_readers(memory, code);
     size_t *spare = ARENA_NEW(memory, size_t, count), spare_count = 0, used = 0;
-    for (int i = 0; i < count; i++)
-        for (int j = 0; j < code->instructions[i].operand_count; j++)
-            last_reader[code->instructions[i].operands[j]] = i;
     for (int i = 0; i < count; i++) {
         const instruction *step = &code->instructions[i];
-        if (step->code != DO_STORE)
-            made->registers[i] =
-                step->level == LEVEL_ELEMENT && spare_count ? spare[--spare_count] : used++;
+        // A fold's register is in use from the start of its loop.
+        const bool can_reuse = step->level == LEVEL_ELEMENT && step->code != DO_FOLD;
+        if (step->code != DO_STORE && step->code != DO_END_LOOP)
+            made->registers[i] = can_reuse && spare_count ? spare[--spare_count] : used++;
         // An accumulator may hold doubles for a tile of floats.
-        if (is_reduction(step)) {
+        if (is_reduction(step) || step->code == DO_SCAN || step->code == DO_LOOP) {
             made->accumulators[i] = used;
             used += 2;
         }
-        for (int j = 0; j < step->operand_count; j++) {
-            const int source = step->operands[j];
-            if (last_reader[source] != i || code->instructions[source].level != LEVEL_ELEMENT)
+        const bool ends_loop = step->code == DO_END_LOOP;
+        for (int j = 0; j < (ends_loop ? i : step->operand_count); j++) {
+            const int source = ends_loop ? j : step->operands[j];
+            if (last_readers[source] != i || code->instructions[source].level != LEVEL_ELEMENT)
                 continue;
             spare[spare_count++] = made->registers[source];
-            last_reader[source] = -1;
+            last_readers[source] = -1;
         }
     }
     return used;
@@ -88,20 +132,24 @@ const interpreter *interpreter_create(arena *memory, const program *code, const 
     interpreter *made = ARENA_NEW(memory, interpreter, 1);
     *made = (interpreter){.code = code,
                           .ops = isa_ops_for(set, code),
+                          .wide_ops = set->ops_64,
                           .at = program_record(code),
                           .registers = ARENA_NEW(memory, size_t, code->instruction_count),
                           .accumulators = ARENA_NEW(memory, size_t, code->instruction_count),
-                          .is_stored = ARENA_NEW(memory, bool, code->instruction_count)};
+                          .is_stored = ARENA_NEW(memory, bool, code->instruction_count),
+                          .is_spread = ARENA_NEW(memory, bool, code->instruction_count)};
     make_blocks(memory, made);
+    find_spread(made);
     const size_t width = made->ops == set->ops_64 ? 8 : 4, header = header_bytes(code);
     const size_t used = number_registers(memory, made);
     for (made->tile = LARGEST_TILE; header + used * made->tile * width > SCRATCH_BYTES;
          made->tile /= 2)
         if (made->tile == SMALLEST_TILE)
             arena_raise(memory, WICK_LIMIT, "a kernel holds too many values");
+    made->register_bytes = made->tile * width;
     for (int i = 0; i < code->instruction_count; i++) {
-        made->registers[i] = header + made->registers[i] * made->tile * width;
-        made->accumulators[i] = header + made->accumulators[i] * made->tile * width;
+        made->registers[i] = header + made->registers[i] * made->register_bytes;
+        made->accumulators[i] = header + made->accumulators[i] * made->register_bytes;
     }
     return made;
 }
@@ -117,6 +165,7 @@ typedef struct frame {
     int64_t *offsets[2]; // By side, then pattern.
     int64_t chunk;
     bool prefetches;
+    const int32_t *live; // The lanes that are going round the loops under way, or NULL for all.
 } frame;
 
 typedef struct cursor {
@@ -156,26 +205,47 @@ static int next_run(cursor *c, frame *f, int most) {
     return count;
 }
 
-static void fill(const frame *f, void *out, uint64_t bits, compute_type type, int count) {
-    if (type_size(type) == 4) return f->of->ops->fill_32(out, (uint32_t)bits, count);
-    f->of->ops->memory[DTYPE_I64].load(out, &bits, 0, count);
+static const tile_ops *ops_of(const frame *f, const instruction *step) {
+    return runs_in_one_lane(step) ? f->of->wide_ops : f->of->ops;
 }
 
-static void repeat_first(const frame *f, int index, int count) {
-    void *values = f->scratch + f->of->registers[index];
+static void *register_of(const frame *f, int index) {
+    return f->scratch + f->of->registers[index];
+}
+
+static void *accumulator(const frame *f, int index) {
+    return f->scratch + f->of->accumulators[index];
+}
+
+static void fill(const frame *f, void *out, uint64_t bits, compute_type type, int count) {
+    if (type_size(type) == 4) return f->of->ops->fill_32(out, (uint32_t)bits, count);
+    f->of->wide_ops->memory[DTYPE_I64].load(out, &bits, 0, count);
+}
+
+// Gives a uniform value, which its first lane holds, to the readers that need `count` lanes of it.
+static void spread(const frame *f, int index, int count) {
+    if (!f->of->is_spread[index] || count == 1) return;
     uint64_t bits;
     memcpy(&bits, f->values[index], sizeof bits);
-    fill(f, values, bits, f->code->instructions[index].type, count);
-    f->values[index] = values;
+    fill(f, register_of(f, index), bits, f->code->instructions[index].type, count);
 }
+
+static int64_t first_integer(const frame *f, int index) {
+    return f->code->instructions[index].type == TYPE_I32 ? *(const int32_t *)f->values[index]
+                                                         : *(const int64_t *)f->values[index];
+}
+
+// ---- Memory ----
 
 static const void *load(const frame *f, int index, char *from, int64_t stride, int count) {
     const instruction *step = &f->code->instructions[index];
+    const tile_memory *memory = &ops_of(f, step)->memory[step->storage];
     const int size = dtypes[step->storage].size;
-    void *out = f->scratch + f->of->registers[index];
-    if (is_indexed(step)) {
-        f->of->ops->memory[step->storage].load_indexed(out, from, f->values[step->operands[0]],
-                                                       count);
+    void *out = register_of(f, index);
+    if (has_lane_indices(f->code, step)) {
+        const int indices = index_operand(step);
+        memory->load_indexed[f->code->instructions[indices].type](out, from, stride,
+                                                                  f->values[indices], count);
         return out;
     }
     if (step->type != type_of_dtype(step->storage)) {
@@ -185,78 +255,214 @@ static const void *load(const frame *f, int index, char *from, int64_t stride, i
         return out;
     }
     // The hardware stops fetching ahead while the arithmetic of a tile runs.
-    if (f->prefetches && stride == 1 && step->level == LEVEL_ELEMENT)
+    if (f->prefetches && stride == 1 && step->level == LEVEL_ELEMENT && !is_indexed(step))
         for (int at = 0; at < count * size; at += CACHE_LINE)
             PREFETCH(from, PREFETCH_TILES * LARGEST_TILE * size + at);
     // Read in place, unless a store could change it before another store reads it.
     if (stride == 1 && size >= 4 && (count & (f->of->ops->lanes - 1)) == 0 &&
         step->level == LEVEL_ELEMENT && !f->of->is_stored[index])
         return from;
-    f->of->ops->memory[step->storage].load(out, from, stride, count);
+    memory->load(out, from, stride, count);
     return out;
+}
+
+static void store(const frame *f, const instruction *step, char *to, int64_t stride, int count) {
+    static const int32_t zeros[LARGEST_TILE];
+    const tile_memory *memory = &f->of->ops->memory[step->storage];
+    const void *values = f->values[step->operands[0]];
+    if (has_lane_indices(f->code, step))
+        memory->store_indexed[f->code->instructions[index_operand(step)].type](
+            to, stride, f->values[index_operand(step)], values, f->values[mask_operand(step)],
+            count);
+    else if (stores_by_lanes(f->code, step))
+        memory->store_indexed[TYPE_I32](to, stride, zeros, values, f->values[mask_operand(step)],
+                                        count);
+    else if (f->code->schedule == SCHEDULE_ROWS && step->level == LEVEL_ROW)
+        memory->store(to, stride, values, 1);
+    else if (!is_indexed(step) || first_integer(f, mask_operand(step)))
+        memory->store(to, stride, values, count);
+}
+
+// `place` is where the first block keeps these sums.
+static void add_partial_sums(const frame *f, int index, char *place, int64_t stride, int count) {
+    const instruction *step = &f->code->instructions[index];
+    const tile_memory *memory = &f->of->ops->memory[step->storage];
+    void *sums = register_of(f, index);
+    place += f->chunk * f->record[RECORD_INNER_COUNT] * dtypes[step->storage].size;
+    memory->load(sums, place, stride, count);
+    f->of->ops->primitives[PRIM_add][step->type](sums, sums, f->values[step->operands[0]], NULL,
+                                                 count);
+    memory->store(place, stride, sums, count);
+}
+
+static void count_from(void *out, compute_type type, int64_t first, int64_t stride, int count) {
+    for (int i = 0; i < count && type == TYPE_I32; i++)
+        ((int32_t *)out)[i] = (int32_t)(first + i * stride);
+    for (int i = 0; i < count && type == TYPE_I64; i++) ((int64_t *)out)[i] = first + i * stride;
 }
 
 static void access(frame *f, int index, int count) {
     const instruction *step = &f->code->instructions[index];
     const uint64_t base = f->record[f->of->at.pointers + step->slot];
     const int64_t stride = stride_of(f, step->pattern, vector_axis(f->code));
-    const int64_t offset =
-        f->offsets[SIDE_OUTER][step->pattern] + f->offsets[SIDE_INNER][step->pattern];
-    if (step->code == DO_INDEX) {
-        int64_t *out = (int64_t *)(f->scratch + f->of->registers[index]);
-        for (int i = 0; i < count; i++) out[i] = (int64_t)base + offset + i * stride;
-        f->values[index] = out;
-        return;
-    }
+    int64_t offset = f->offsets[SIDE_OUTER][step->pattern] + f->offsets[SIDE_INNER][step->pattern];
+    if (step->code == DO_INDEX)
+        return count_from(register_of(f, index), step->type, (int64_t)base + offset, stride, count);
+    if (is_indexed(step) && !has_lane_indices(f->code, step))
+        offset += first_integer(f, index_operand(step));
     char *place = (char *)base + offset * dtypes[step->storage].size;
     if (step->code == DO_LOAD)
         f->values[index] = load(f, index, place, stride, count);
+    else if (step->code == DO_PARTIAL_SUM)
+        add_partial_sums(f, index, place, stride, count);
     else
-        f->of->ops->memory[step->storage].store(place, stride, f->values[step->operands[0]], count);
+        store(f, step, place, stride, count);
 }
+
+// ---- Instructions ----
 
 static const tile_reduction *reducer(const frame *f, int index) {
     return &f->of->ops
                 ->reductions[f->code->instructions[index].op][f->code->instructions[index].type];
 }
 
-static void *accumulator(const frame *f, int index) {
-    return f->scratch + f->of->accumulators[index];
+static void accumulate(const frame *f, int index, int count) {
+    const instruction *step = &f->code->instructions[index];
+    const tile_reduction *kind = reducer(f, index);
+    const void *values = f->values[step->operands[0]];
+    const bool along = f->code->schedule == SCHEDULE_ROWS, is_scan = step->code == DO_SCAN;
+    if (!along)
+        kind->add_down(accumulator(f, index), values, count);
+    else if (!is_scan)
+        kind->add_along(accumulator(f, index), values, count);
+    else
+        kind->scan_along(register_of(f, index), accumulator(f, index), values, count);
+    if (is_scan && !along) kind->finish(register_of(f, index), accumulator(f, index), count);
 }
+
+// A loop's two extra registers: which lanes are still going round, and room for a passing result.
+static int32_t *live_lanes(const frame *f, int loop) {
+    return accumulator(f, loop);
+}
+
+static void *spare_register(const frame *f, int loop) {
+    return (char *)accumulator(f, loop) + f->of->register_bytes;
+}
+
+static void fold(const frame *f, int index, int count) {
+    const instruction *step = &f->code->instructions[index];
+    const tile_ops *ops = ops_of(f, step);
+    const int loop = step->operands[0];
+    const bool takes_all = f->code->instructions[loop].is_uniform;
+    void *result = register_of(f, index), *combined = takes_all ? result : spare_register(f, loop);
+    ops->primitives[combiner_of(step)][step->type](combined, f->values[step->operands[1]], result,
+                                                   NULL, count);
+    if (!takes_all)
+        ops->primitives[PRIM_select][step->type](result, live_lanes(f, loop), combined, result,
+                                                 count);
+}
+
+static void execute_step(frame *f, int index, int count) {
+    const instruction *step = &f->code->instructions[index];
+    const uint16_t *from = step->operands;
+    void *out = register_of(f, index);
+    f->values[index] = out;
+    if (step->code == DO_PRIMITIVE)
+        ops_of(f, step)->primitives[step->op][operand_type(f->code, step)](
+            out, f->values[from[0]], f->values[from[1]], f->values[from[2]], count);
+    else if (is_addressed(step))
+        access(f, index, count);
+    else if (is_reduction(step) || step->code == DO_SCAN)
+        accumulate(f, index, count);
+    else if (step->code == DO_FOLD)
+        fold(f, index, count);
+    else
+        fill(f, out,
+             step->code == DO_LITERAL  ? step->bits
+             : step->code == DO_COMMON ? f->common[step->slot]
+                                       : f->record[f->of->at.parameters + step->slot],
+             step->type, count);
+}
+
+static void run_loop(frame *f, const block *body, int loop, int count);
 
 static void execute(frame *f, const block *code, int count) {
     for (size_t n = 0; n < code->count; n++) {
         const int i = code->steps[n];
         const instruction *step = &f->code->instructions[i];
-        const uint16_t *from = step->operands;
-        void *out = f->scratch + f->of->registers[i];
-        if (step->code == DO_PRIMITIVE) {
-            f->of->ops->primitives[step->op][operand_type(f->code, step)](
-                out, f->values[from[0]], f->values[from[1]], f->values[from[2]], count);
-            f->values[i] = out;
-        } else if (is_reduction(step)) {
-            const tile_reduction *sum = reducer(f, i);
-            (f->code->schedule == SCHEDULE_ROWS ? sum->add_along : sum->add_down)(
-                accumulator(f, i), f->values[from[0]], count);
-        } else if (is_addressed(step)) {
-            access(f, i, count);
+        if (step->code == DO_LOOP) {
+            const block body = {code->steps + n + 1, step->slot - i - 1};
+            run_loop(f, &body, i, count);
+            n += body.count + 1;
+        } else if (runs_in_one_lane(step)) {
+            execute_step(f, i, 1);
+            if (step->code != DO_FOLD) spread(f, i, count);
         } else {
-            fill(f, out,
-                 step->code == DO_LITERAL  ? step->bits
-                 : step->code == DO_COMMON ? f->common[step->slot]
-                                           : f->record[f->of->at.parameters + step->slot],
-                 step->type, count);
-            f->values[i] = out;
+            execute_step(f, i, count);
         }
     }
 }
 
-// For code whose values are the same in every lane: computes one, and fills tiles of `count`.
-static void execute_once(frame *f, const block *code, int count) {
-    execute(f, code, 1);
-    for (size_t n = 0; n < code->count && count > 1; n++)
-        if (f->code->instructions[code->steps[n]].code != DO_STORE)
-            repeat_first(f, code->steps[n], count);
+// ---- Folds' loops ----
+
+static void run_uniform_rounds(frame *f, const block *body, int loop, int count) {
+    const instruction *step = &f->code->instructions[loop];
+    const int64_t end = first_integer(f, step->operands[1]);
+    for (int64_t counter = first_integer(f, step->operands[0]); counter < end; counter++) {
+        fill(f, register_of(f, loop), counter, step->type, f->of->is_spread[loop] ? count : 1);
+        execute(f, body, count);
+    }
+}
+
+// A lane that is done with an outer loop may have any bounds, so it is given no rounds.
+static void run_lane_rounds(frame *f, const block *body, int loop, int count) {
+    const instruction *step = &f->code->instructions[loop];
+    tile_function *const(*primitives)[TYPE_COUNT] = f->of->ops->primitives;
+    void *counter = register_of(f, loop), *spare = spare_register(f, loop);
+    const int32_t *const outer_live = f->live;
+    int32_t *live = live_lanes(f, loop);
+    memcpy(counter, f->values[step->operands[0]], (size_t)count * type_size(step->type));
+    if (outer_live)
+        memcpy(live, outer_live, count * sizeof *live);
+    else
+        fill(f, live, 1, TYPE_I32, count);
+    f->live = live;
+    // The lanes at the end that are done need no more work.
+    for (int busy = count;;) {
+        primitives[PRIM_lt][step->type](spare, counter, f->values[step->operands[1]], NULL, busy);
+        primitives[PRIM_bit_and][TYPE_I32](live, live, spare, NULL, busy);
+        while (busy > 0 && !live[busy - 1]) busy--;
+        if (busy == 0) break;
+        execute(f, body, busy);
+        fill(f, spare, 1, step->type, busy);
+        primitives[PRIM_add][step->type](counter, counter, spare, NULL, busy);
+    }
+    f->live = outer_live;
+}
+
+static bool is_fold_of(const instruction *step, int loop) {
+    return step->code == DO_FOLD && step->operands[0] == loop;
+}
+
+static void run_loop(frame *f, const block *body, int loop, int count) {
+    const instruction *steps = f->code->instructions;
+    for (int i = loop; i < steps[loop].slot; i++) {
+        if (!is_fold_of(&steps[i], loop)) continue;
+        f->values[i] = register_of(f, i);
+        fill(f, register_of(f, i), identity_bits(&steps[i]), steps[i].type,
+             steps[i].is_uniform ? 1 : count);
+    }
+    f->values[loop] = register_of(f, loop);
+    (steps[loop].is_uniform ? run_uniform_rounds : run_lane_rounds)(f, body, loop, count);
+    for (int i = loop; i < steps[loop].slot; i++)
+        if (is_fold_of(&steps[i], loop)) spread(f, i, count);
+}
+
+// ---- Rows ----
+
+static void start_accumulators(const frame *f, const block *steps, int count) {
+    for (size_t n = 0; n < steps->count; n++)
+        reducer(f, steps->steps[n])->start(accumulator(f, steps->steps[n]), count);
 }
 
 // Shares the accumulators of `count` rows with the other parts. True if this part goes on with
@@ -293,15 +499,12 @@ static void run_rows(frame *f, int64_t row, int count, int filled) {
     const interpreter *of = f->of;
     const bool along = f->code->schedule == SCHEDULE_ROWS;
     for (int phase = 0;; phase++) {
-        if (along)
-            execute_once(f, &of->row_code[phase], filled);
-        else
-            execute(f, &of->row_code[phase], count);
+        execute(f, &of->row_code[phase], along ? filled : count);
         if (phase == f->code->loop_count) return;
 
         const block *sums = &of->reductions[phase];
-        for (size_t n = 0; n < sums->count; n++)
-            reducer(f, sums->steps[n])->start(accumulator(f, sums->steps[n]), count);
+        start_accumulators(f, sums, count);
+        start_accumulators(f, &of->scans[phase], count);
         cursor inner;
         begin(&inner, f, SIDE_INNER, inner_span(f->record, f->chunk));
         for (int run; (run = next_run(&inner, f, along ? of->tile : 1));)
@@ -311,9 +514,9 @@ static void run_rows(frame *f, int64_t row, int count, int filled) {
         if (!combine_parts(f, row, count)) return;
         for (size_t n = 0; n < sums->count; n++) {
             const int i = sums->steps[n];
-            f->values[i] = f->scratch + of->registers[i];
-            reducer(f, i)->finish(f->scratch + of->registers[i], accumulator(f, i), count);
-            if (along) repeat_first(f, i, filled);
+            f->values[i] = register_of(f, i);
+            reducer(f, i)->finish(register_of(f, i), accumulator(f, i), count);
+            if (along) spread(f, i, filled);
         }
     }
 }
@@ -334,7 +537,13 @@ void interpreter_run(const interpreter *prepared, const uint64_t *record, const 
                .prefetches = code->schedule != SCHEDULE_COLUMNS && record[RECORD_END_CHUNK] > 1};
     const int filled =
         (int)least(prepared->tile, (int64_t)record[prepared->at.sizes + vector_axis(code)]);
-    execute_once(&f, &prepared->task_code, filled);
+    execute(&f, &prepared->task_code, filled);
+    for (int i = 0; i < code->instruction_count && code->partial_sum_count > 0; i++) {
+        const instruction *step = &code->instructions[i];
+        if (step->code == DO_PARTIAL_SUM)
+            own_partial_sums(record, record[prepared->at.pointers + step->slot], chunk,
+                             dtypes[step->storage].size);
+    }
 
     cursor outer;
     begin(&outer, &f, SIDE_OUTER, outer_span(record, chunk));
@@ -344,7 +553,7 @@ void interpreter_run(const interpreter *prepared, const uint64_t *record, const 
             run_rows(&f, outer.at - count, count, filled);
             continue;
         }
-        execute_once(&f, &prepared->row_code[0], count);
+        execute(&f, &prepared->row_code[0], count);
         execute(&f, &prepared->loops[0], count);
     }
 }

@@ -1,6 +1,7 @@
 // What generated CPU kernels use beside the vector layer. Their source begins with this text.
 #pragma once
 
+#include "runtime/cpu/vector/scalar.h"
 #include "runtime/cpu/vector/vector.h"
 #include "runtime/cpu/walk.h"
 

@@ -13,8 +13,11 @@ static void write_pointers(codegen *g) {
         const phrase type = user->code == DO_INDEX
                                 ? phrase_of("i64")
                                 : phrase_of("u%d *", 8 * dtypes[user->storage].size);
-        write_line(&g->w, "%s const p%d = (%s)record[%d];", type.text, slot, type.text,
-                   g->w.at.pointers + slot);
+        const phrase word = phrase_of("record[%d]", g->w.at.pointers + slot);
+        const phrase own = phrase_of("own_partial_sums(record, %s, chunk, %d)", word.text,
+                                     dtypes[user->storage].size);
+        write_line(&g->w, "%s const p%d = (%s)%s;", type.text, slot, type.text,
+                   user->code == DO_PARTIAL_SUM ? own.text : word.text);
     }
 }
 

@@ -58,10 +58,16 @@ static wick_status advance_section(const kernel *of, int i, effort most) {
                : FAIL(WICK_DEVICE_FAULT, "%s made an empty kernel", code->tools->cc.path);
 }
 
+// A routine is compiled into the library, and has no tiers.
+static bool is_generated(const section *part) {
+    return part->code->schedule != SCHEDULE_ROUTINE;
+}
+
 static wick_status advance_sections(const kernel *of, effort most) {
     cpu_kernel *code = of->loaded;
     bool has_all = true;
     for (int i = 0; i < of->section_count; i++) {
+        if (!is_generated(&of->sections[i])) continue;
         if (!code->functions[i]) TRY(advance_section(of, i, most));
         has_all &= code->functions[i] != NULL;
     }
@@ -73,13 +79,15 @@ static void prepare_interpreters(void *context) {
     const kernel *fresh = context;
     cpu_kernel *code = fresh->loaded;
     for (int i = 0; i < fresh->section_count; i++)
-        code->interpreters[i] =
-            interpreter_create(&code->memory, fresh->sections[i].code, code->tools->set);
+        if (is_generated(&fresh->sections[i]))
+            code->interpreters[i] =
+                interpreter_create(&code->memory, fresh->sections[i].code, code->tools->set);
 }
 
 // A kernel that stays cold is never compiled, but whoever asks for source wants to see it.
 static void log_source(const toolchain *tools, const kernel *of) {
     for (int i = 0; i < of->section_count; i++) {
+        if (!is_generated(&of->sections[i])) continue;
         text source = {0};
         cpu_write_source(&source, &of->sections[i], tools->set);
         text_release(&source);

@@ -67,6 +67,23 @@ _Static_assert((int)MOST_MEMBERS == (int)PROGRAM_MAX_MEMBERS,
     IF_WIDE(X(f64, DTYPE_F64, f64, f64))
 // clang-format on
 
+#define DEFINE_INDEXED_MEMORY(S, C, T, I)                                                          \
+    static void tile_load_##S##_##I(void *out, const void *from, int64_t stride,                   \
+                                    const void *indices, int count) {                              \
+        int at = 0;                                                                                \
+        for (; at + LANES <= count; at += LANES)                                                   \
+            WRITE(out, load_indexed_##S##_##I((const C *)from + at * stride, stride,               \
+                                              READ(I, indices), LANES));                           \
+        if (at < count)                                                                            \
+            WRITE(out, load_indexed_##S##_##I((const C *)from + at * stride, stride,               \
+                                              READ(I, indices), REST));                            \
+    }                                                                                              \
+    static void tile_store_##S##_##I(void *to, int64_t stride, const void *indices,                \
+                                     const void *values, const void *masks, int count) {           \
+        EACH_VECTOR store_indexed_##S##_##I((C *)to + at * stride, stride, READ(I, indices),       \
+                                            READ(T, values), READ(i32, masks), REST);              \
+    }
+
 #define DEFINE_MEMORY(S, DTYPE, C, T)                                                              \
     static void tile_load_##S(void *out, const void *from, int64_t stride, int count) {            \
         int at = 0;                                                                                \
@@ -78,13 +95,8 @@ _Static_assert((int)MOST_MEMBERS == (int)PROGRAM_MAX_MEMBERS,
                            ? load_##S((const C *)from + at, REST)                                  \
                            : load_strided_##S((const C *)from + at * stride, stride, REST));       \
     }                                                                                              \
-    IF_WIDE(static void tile_indexed_##S(void *out, const void *from, const void *indices,         \
-                                         int count) {                                              \
-        int at = 0;                                                                                \
-        for (; at + LANES <= count; at += LANES)                                                   \
-            WRITE(out, load_indexed_##S(from, READ(i64, indices), LANES));                         \
-        if (at < count) WRITE(out, load_indexed_##S(from, READ(i64, indices), REST));              \
-    })                                                                                             \
+    DEFINE_INDEXED_MEMORY(S, C, T, i32)                                                            \
+    IF_WIDE(DEFINE_INDEXED_MEMORY(S, C, T, i64))                                                   \
     static void tile_store_##S(void *to, int64_t stride, const void *values, int count) {          \
         int at = 0;                                                                                \
         for (; stride == 1 && at + LANES <= count; at += LANES)                                    \
@@ -103,7 +115,9 @@ static void fill_32(void *out, uint32_t bits, int count) {
 
 #define REDUCTIONS(X)                                                                              \
     FOR_ANY(X, sum, WICK_SUM)                                                                      \
-    FOR_ANY(X, prod, WICK_PRODUCT) FOR_ANY(X, max, WICK_MAX) FOR_ANY(X, min, WICK_MIN)
+    FOR_ANY(X, prod, WICK_PRODUCT)                                                                 \
+    FOR_ANY(X, max, WICK_MAX)                                                                      \
+    FOR_ANY(X, min, WICK_MIN) IF_WIDE(FOR_FLOATS(X, logaddexp, CPU_LOG_ADD_EXP))
 #define OWN(R, T) ((accumulator_##R##_##T *)accumulators)[at / LANES]
 
 static void sum_in_runs(void *accumulator, const void *values, int count) {
@@ -118,7 +132,7 @@ static void sum_in_runs(void *accumulator, const void *values, int count) {
         EACH_VECTOR OWN(R, T) = start_##R##_##T();                                                 \
     }                                                                                              \
     static void tile_along_##R##_##T(void *accumulator, const void *values, int count) {           \
-        if ((REDUCTION) == WICK_SUM && (TYPE) == TYPE_F32)                                         \
+        if ((int)(REDUCTION) == WICK_SUM && (TYPE) == TYPE_F32)                                    \
             return sum_in_runs(accumulator, values, count);                                        \
         accumulator_##R##_##T sum = *(accumulator_##R##_##T *)accumulator;                         \
         EACH_VECTOR sum = accumulate_##R##_##T(sum, READ(T, values), REST);                        \
@@ -126,6 +140,11 @@ static void sum_in_runs(void *accumulator, const void *values, int count) {
     }                                                                                              \
     static void tile_down_##R##_##T(void *accumulators, const void *values, int count) {           \
         EACH_VECTOR OWN(R, T) = accumulate_##R##_##T(OWN(R, T), READ(T, values), LANES);           \
+    }                                                                                              \
+    static void tile_scan_##R##_##T(void *out, void *carry, const void *values, int count) {       \
+        accumulator_##R##_##T own = *(accumulator_##R##_##T *)carry;                               \
+        EACH_VECTOR WRITE(out, scan_##R##_##T(&own, READ(T, values)));                             \
+        *(accumulator_##R##_##T *)carry = own;                                                     \
     }                                                                                              \
     static void tile_across_##R##_##T(void *accumulators) {                                        \
         const int at = 0;                                                                          \
@@ -149,11 +168,12 @@ REDUCTIONS(DEFINE_TILE_REDUCTION)
 #define MEMORY_ENTRY(S, DTYPE, C, T)                                                               \
     [DTYPE] = {.load = tile_load_##S,                                                              \
                .store = tile_store_##S,                                                            \
-               IF_WIDE(.load_indexed = tile_indexed_##S)},
+               .load_indexed = {tile_load_##S##_i32, IF_WIDE(tile_load_##S##_i64)},                \
+               .store_indexed = {tile_store_##S##_i32, IF_WIDE(tile_store_##S##_i64)}},
 #define REDUCTION_ENTRY(R, REDUCTION, T, TYPE)                                                     \
-    [REDUCTION][TYPE] = {tile_start_##R##_##T,  tile_along_##R##_##T,  tile_down_##R##_##T,        \
-                         tile_across_##R##_##T, tile_finish_##R##_##T, tile_save_##R##_##T,        \
-                         tile_merge_##R##_##T},
+    [REDUCTION][TYPE] = {tile_start_##R##_##T, tile_along_##R##_##T,  tile_down_##R##_##T,         \
+                         tile_scan_##R##_##T,  tile_across_##R##_##T, tile_finish_##R##_##T,       \
+                         tile_save_##R##_##T,  tile_merge_##R##_##T},
 
 const tile_ops TILE_OPS = {
     .lanes = LANES,

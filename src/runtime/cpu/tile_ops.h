@@ -3,15 +3,19 @@
 // tile_ops.c is built for each instruction set and lane count. Tiles are padded to whole vectors.
 #pragma once
 
-#include "compiler/fuse/primitive.h"
+#include "runtime/cpu/lanes.h"
 
 typedef void tile_function(void *out, const void *a, const void *b, const void *c, int count);
 
 typedef struct tile_memory {
     // A stride of 1 or 0 has its own path.
     void (*load)(void *out, const void *from, int64_t stride, int count);
-    void (*load_indexed)(void *out, const void *from, const void *indices, int count);
     void (*store)(void *to, int64_t stride, const void *values, int count);
+    // By the type of the indices, which is TYPE_I32 or TYPE_I64.
+    void (*load_indexed[2])(void *out, const void *from, int64_t stride, const void *indices,
+                            int count);
+    void (*store_indexed[2])(void *to, int64_t stride, const void *indices, const void *values,
+                             const void *masks, int count);
 } tile_memory;
 
 // An accumulator has a partial result for each lane. `count` is in lanes, over as many as it takes.
@@ -19,6 +23,7 @@ typedef struct tile_reduction {
     void (*start)(void *accumulators, int count);
     void (*add_along)(void *accumulator, const void *values, int count); // All into the one.
     void (*add_down)(void *accumulators, const void *values, int count); // Each into its own lane.
+    void (*scan_along)(void *out, void *carry, const void *values, int count);
     void (*across)(void *accumulator); // All lanes into the first.
     void (*finish)(void *out, const void *accumulators, int count);
     void (*save)(void *words, const void *accumulators, int count);
@@ -29,6 +34,6 @@ typedef struct tile_ops {
     int lanes;
     tile_function *primitives[PRIM_COUNT][TYPE_COUNT];
     tile_memory memory[DTYPE_COUNT];
-    tile_reduction reductions[WICK_MIN + 1][TYPE_COUNT];
+    tile_reduction reductions[CPU_LOG_ADD_EXP + 1][TYPE_COUNT];
     void (*fill_32)(void *out, uint32_t bits, int count);
 } tile_ops;

@@ -70,6 +70,13 @@ WALK void advance(walk_index *coordinates, const walk_word *sizes, int rank, wal
     }
 }
 
+// A chunk is a block of rows, with a row of partial sums to itself. Gives that, cleared.
+WALK walk_word own_partial_sums(const walk_word *record, walk_word table, walk_index chunk,
+                                int element_bytes) {
+    const walk_word bytes = record[RECORD_INNER_COUNT] * element_bytes;
+    return (walk_word)__builtin_memset((char *)table + chunk * bytes, 0, bytes);
+}
+
 WALK walk_word *partial_at(const walk_word *record, int accumulator, walk_index part,
                            walk_index row) {
     return (walk_word *)record[RECORD_PARTIALS] +

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "compiler/fuse/render.h"
+#include "runtime/cpu/lanes.h"
 #include "support/base/processors.h"
 
 enum { UNROLLED_VECTORS = 4 };
@@ -29,26 +30,56 @@ typedef struct codegen {
     int vector, vectors; // Which of the loop's unrolled vectors, and of how many. 0 of 0 is a tail.
 } codegen;
 
+// Goes through the vectors that lie side by side, and ends back at the first.
+#define EACH_VECTOR(g) for (bool more = true; more; more = next_vector(g))
+
+static inline bool next_vector(codegen *g) {
+    g->vector = g->loop >= 0 && g->vector + 1 < g->vectors ? g->vector + 1 : 0;
+    return g->vector > 0;
+}
+
 static inline bool runs_here(const codegen *g, int index) {
     return g->places[index].runs_in >> g->loop & 1;
 }
 
+static inline bool holds_row_value(const codegen *g, int index) {
+    const instruction *step = step_at(g, index);
+    return step->level == LEVEL_ROW && step->code != DO_STORE &&
+           !is_local_to_loop(g->w.code, index);
+}
+
 static inline phrase reduction_of(const instruction *step) {
-    return phrase_of("%s_%s", reduction_name(step->op), type_name(step->type));
+    return phrase_of("%s_%s", step->op == CPU_LOG_ADD_EXP ? "logaddexp" : reduction_name(step->op),
+                     type_name(step->type));
 }
 
 // spills.c: decides what runs in which loop, and what waits in the scratch.
 wick_status cpu_lay_out(codegen *g, uint64_t variant);
 
-// steps.c: single instructions.
-phrase cpu_value(const writer *w, int index);
+// steps.c: names, and single instructions.
+phrase cpu_point(const codegen *g); // The point of the strip that lane 0 is at.
+phrase cpu_of_row(const codegen *g, char letter, int number);
+phrase cpu_value(const writer *w, int index);       // As a vector.
+phrase cpu_scalar(const codegen *g, int index);     // A uniform value, as a number.
+phrase cpu_type(const codegen *g, int index);       // Of its variable.
 phrase cpu_definition(const codegen *g, int index); // The left side of setting its variable.
 phrase cpu_accumulator(const codegen *g, int index);
 void cpu_spill(codegen *g, int index);
-bool cpu_can_stream(const codegen *g, const instruction *step);
 void cpu_start_strip(codegen *g, int index);
+void cpu_write_step(codegen *g, int index); // For each of the vectors that lie side by side.
+
+// memory.c
+bool cpu_can_stream(const codegen *g, const instruction *step);
+void cpu_start_stream(codegen *g, int index);
+void cpu_write_load(codegen *g, int index);
+void cpu_write_store(codegen *g, int index);
+void cpu_write_partial_sum(codegen *g, int index);
 void cpu_write_prefetch(codegen *g, int index);
-void cpu_write_step(codegen *g, int index);
+
+// folds.c
+void cpu_open_loop(codegen *g, int loop);
+void cpu_write_fold(codegen *g, int index);
+void cpu_close_loop(codegen *g, int loop);
 
 // loops.c: everything after the task's own code.
 void cpu_write_loops(codegen *g);

@@ -14,7 +14,9 @@ static int vectors_side_by_side(const codegen *g, uint32_t loops) {
     int count = 0, streams = 0, narrowest = CACHE_LINE;
     EACH_STEP(g, i) {
         const instruction *step = step_at(g, i);
-        count += __builtin_popcount(g->places[i].runs_in & loops);
+        // Vectors side by side would all go round as often as the longest lane among them.
+        if (step->code == DO_LOOP && !step->is_uniform && g->places[i].runs_in & loops) return 1;
+        if (!is_scalar(g->w.code, step)) count += __builtin_popcount(g->places[i].runs_in & loops);
         if (!(g->places[i].runs_in & loops) || !cpu_can_stream(g, step)) continue;
         streams++;
         narrowest = (int)min_i64(narrowest, g->lanes * dtypes[step->storage].size);
@@ -37,13 +39,8 @@ static void write_vectors(codegen *g, uint32_t loops, int vectors) {
     g->vectors = vectors;
     EACH_LOOP(g, loops) {
         if (g->pipelines) write_line(w, "if (busy%d) {", g->stage);
-        EACH_STEP(g, i)
-        for (g->vector = 0; g->vector < vectors && runs_here(g, i); g->vector++)
-            cpu_write_prefetch(g, i);
-        EACH_STEP(g, i)
-        for (g->vector = 0; g->vector < max_i64(vectors, 1) && runs_here(g, i); g->vector++)
-            cpu_write_step(g, i);
-        g->vector = 0;
+        EACH_STEP(g, i) if (vectors && runs_here(g, i)) EACH_VECTOR(g) cpu_write_prefetch(g, i);
+        EACH_STEP(g, i) if (runs_here(g, i)) cpu_write_step(g, i);
         if (g->pipelines) write_line(w, "}");
     }
     write_line(w, "}");
@@ -54,6 +51,8 @@ static void write_strip(codegen *g, uint32_t loops) {
     EACH_LOOP(g, loops) EACH_STEP(g, i) if (runs_here(g, i)) cpu_start_strip(g, i);
     const int most = g->flattens && loops == 1 ? 1 : vectors_side_by_side(g, loops);
     if (most > 1) write_vectors(g, loops, most);
+    // Each pass over a fold's loop looks up its indices again.
+    if (most > 2 && g->w.code->fold_count > 0) write_vectors(g, loops, 2);
     write_vectors(g, loops, 1);
     write_vectors(g, loops, 0); // Last, as row code has partial vectors too.
 }
@@ -154,7 +153,10 @@ static void write_row_steps(codegen *g, int phase) {
 
 static void start_reductions(codegen *g, int loop) {
     const bool along = g->w.code->schedule == SCHEDULE_ROWS;
-    EACH_REDUCTION(g, loop, i) {
+    g->stage = loop;
+    EACH_STEP(g, i) {
+        const bool accumulates = is_reduction(step_at(g, i)) || step_at(g, i)->code == DO_SCAN;
+        if (!accumulates || !(g->places[i].runs_in >> loop & 1)) continue;
         const phrase kind = reduction_of(step_at(g, i));
         write_line(&g->w, "%s%s = start_%s();",
                    along ? phrase_of("accumulator_%s ", kind.text).text : "",
@@ -203,16 +205,13 @@ static void write_phases(codegen *g) {
 static void write_row_arrays(codegen *g, int from_stage) {
     const program *code = g->w.code;
     for (int i = -code->pattern_count; i < code->instruction_count; i++) {
-        if (i < 0 ? !pattern_moves_on(code, ~i, SIDE_OUTER)
-                  : step_at(g, i)->level != LEVEL_ROW || step_at(g, i)->code == DO_STORE)
-            continue;
+        if (i < 0 ? !pattern_moves_on(code, ~i, SIDE_OUTER) : !holds_row_value(g, i)) continue;
         const phrase name = i < 0 ? phrase_of("o%d", ~i) : phrase_of("v%d", i);
         if (from_stage >= 0)
             write_line(&g->w, "%s[%d] = %s[%d];", name.text, from_stage + 1, name.text, from_stage);
         else
-            write_line(&g->w, "%s %s[%d] = {0};",
-                       i < 0 ? "i64" : phrase_of("v%s", type_name(step_at(g, i)->type)).text,
-                       name.text, code->loop_count);
+            write_line(&g->w, "%s %s[%d] = {0};", i < 0 ? "i64" : cpu_type(g, i).text, name.text,
+                       code->loop_count);
     }
 }
 

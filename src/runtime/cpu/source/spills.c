@@ -10,10 +10,10 @@ enum { VECTOR_PADDING = 128 };
 static bool must_spill(const codegen *g, int index) {
     const instruction *step = step_at(g, index);
     const placement *place = &g->places[index];
-    if (g->w.code->schedule == SCHEDULE_COLUMNS)
-        return step->level == LEVEL_ROW && step->code != DO_STORE;
+    if (g->w.code->schedule == SCHEDULE_COLUMNS) return holds_row_value(g, index);
     if (g->flattens) return place->runs_in == 1;
-    return step->level == LEVEL_ELEMENT && (place->read_in & ~place->runs_in);
+    return step->level == LEVEL_ELEMENT && (place->read_in & ~place->runs_in) &&
+           !is_local_to_loop(g->w.code, index);
 }
 
 // The rows that enter a pipeline between a value's making and its last use.
@@ -33,7 +33,8 @@ static int64_t assign_spill_slots(codegen *g, int64_t points) {
             own->value = used;
             used += own->depth * own->pitch;
         }
-        if (g->w.code->schedule == SCHEDULE_COLUMNS && is_reduction(step)) {
+        if (g->w.code->schedule == SCHEDULE_COLUMNS &&
+            (is_reduction(step) || step->code == DO_SCAN)) {
             own->accumulator = used;
             used += points * 8 + VECTOR_PADDING;
         }

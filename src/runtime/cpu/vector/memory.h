@@ -2,13 +2,12 @@
 //
 //     load_S(from, count)                         store_S(to, vector, count)
 //     load_strided_S(from, stride, count)         store_strided_S(to, stride, vector, count)
-//     load_indexed_S(from, indices, count)
 //     broadcast_S(from)                           stream_S(to, vector)
 //     load_interleaved_S(from, members, member)   store_interleaved_S(to, members, streams,
 //     vectors)
 //
 // They touch `count` elements, from 1 to LANES, and not a byte more. Other lanes read as zero.
-// Strides and indices are in elements. stream_S bypasses the cache, needs `to` aligned to LANES
+// Strides are in elements. stream_S bypasses the cache, needs `to` aligned to LANES
 // elements, and must be followed by stream_fence before another thread reads. The last two move
 // whole vectors whose elements take turns in memory. They touch all the members, and need a
 // constant number of them.
@@ -16,14 +15,22 @@
 
 #include "runtime/cpu/vector/interleave.h"
 
-// S has BITS bits and computes as T. `unpack` and `pack` are functions or casts.
-#define DEFINE_STORAGE(S, BITS, T, unpack, pack)                                                   \
-    IF_WIDE(INLINE v##T load_indexed_##S(const void *from, vi64 indices, int count) {              \
-        u##BITS elements[LANES] = {0};                                                             \
-        for (int lane = 0; lane < count; lane++)                                                   \
-            elements[lane] = ((const any_u##BITS *)from)[indices[lane]];                           \
-        return unpack(read_##BITS(elements, LANES));                                               \
-    })                                                                                             \
+// X(S, its bits, the type that it computes as, that type's bits, unpack, pack). The last two are
+// functions or casts.
+// clang-format off
+#define EACH_STORAGE(X)                                                                            \
+    X(u8, 8, i32, 32, unpack_u8, pack_8)                                                           \
+    X(i8, 8, i32, 32, unpack_i8, pack_8)                                                           \
+    X(i16, 16, i32, 32, unpack_i16, pack_16)                                                       \
+    X(i32, 32, i32, 32, (vi32), (packed32))                                                        \
+    X(f16, 16, f32, 32, unpack_f16, pack_f16)                                                      \
+    X(bf16, 16, f32, 32, unpack_bf16, pack_bf16)                                                   \
+    X(f32, 32, f32, 32, (vf32), (packed32))                                                        \
+    IF_WIDE(X(i64, 64, i64, 64, (vi64), (packed64)))                                               \
+    IF_WIDE(X(f64, 64, f64, 64, (vf64), (packed64)))
+// clang-format on
+
+#define DEFINE_STORAGE(S, BITS, T, T_BITS, unpack, pack)                                           \
     INLINE v##T load_##S(const void *from, int count) {                                            \
         return unpack(read_##BITS(from, count));                                                   \
     }                                                                                              \
@@ -51,14 +58,15 @@
         write_members_##BITS(to, members, streams, elements);                                      \
     }
 
-DEFINE_STORAGE(u8, 8, i32, unpack_u8, pack_8)
-DEFINE_STORAGE(i8, 8, i32, unpack_i8, pack_8)
-DEFINE_STORAGE(i16, 16, i32, unpack_i16, pack_16)
-DEFINE_STORAGE(i32, 32, i32, (vi32), (packed32))
-DEFINE_STORAGE(f16, 16, f32, unpack_f16, pack_f16)
-DEFINE_STORAGE(bf16, 16, f32, unpack_bf16, pack_bf16)
-DEFINE_STORAGE(f32, 32, f32, (vf32), (packed32))
+EACH_STORAGE(DEFINE_STORAGE)
+
+// The numbers from `first`, `step` apart, as an index along a vector has. They wrap.
+INLINE vi32 count_from_i32(i64 first, i64 step) {
+    return (vi32)((u32)first + (vu32)iota_i32() * (u32)step);
+}
+
 #if HAS_64_BIT_LANES
-DEFINE_STORAGE(i64, 64, i64, (vi64), (packed64))
-DEFINE_STORAGE(f64, 64, f64, (vf64), (packed64))
+INLINE vi64 count_from_i64(i64 first, i64 step) {
+    return (vi64)((u64)first + (vu64)iota_i64() * (u64)step);
+}
 #endif

@@ -107,11 +107,16 @@ INLINE lane_words fill_words(lane_words words, int count, f64 filler) {
         return PADDED(T, BITS, saved, count, identity);                                            \
     }
 
-#define DEFINE_REDUCTION_IN_DOUBLES(R, operator, identity, neutral)                                \
+INLINE part_f64 sum_of_parts(part_f64 a, part_f64 b) {
+    return a + b;
+}
+
+INLINE part_f64 prod_of_parts(part_f64 a, part_f64 b) {
+    return a * b;
+}
+
+#define DEFINE_REDUCTION_IN_DOUBLES(R, identity, neutral)                                          \
     typedef lane_words accumulator_##R##_f32;                                                      \
-    INLINE part_f64 R##_of_parts(part_f64 a, part_f64 b) {                                         \
-        return a operator b;                                                                       \
-    }                                                                                              \
     INLINE lane_words start_##R##_f32(void) {                                                      \
         return fill_words((lane_words){0}, 0, identity);                                           \
     }                                                                                              \
@@ -153,8 +158,8 @@ DEFINE_WORDS_32(i32, i64, widen_integers, narrow_integers)
 DEFINE_INTEGER_REDUCTIONS(i32, 32)
 
 DEFINE_WORDS_32(f32, f64, widen_floats, narrow_floats)
-DEFINE_REDUCTION_IN_DOUBLES(sum, +, 0.0, -0.0F)
-DEFINE_REDUCTION_IN_DOUBLES(prod, *, 1.0, 1.0F)
+DEFINE_REDUCTION_IN_DOUBLES(sum, 0.0, -0.0F)
+DEFINE_REDUCTION_IN_DOUBLES(prod, 1.0, 1.0F)
 DEFINE_EXTREMES(f32, 32, -__builtin_inff(), __builtin_inff())
 
 // Widening costs more than adding. So along a row, each run of RUN_VECTORS from the start of a

@@ -12,8 +12,10 @@
 #include "runtime/cpu/vector/arithmetic.h"
 #include "runtime/cpu/vector/moves.h"
 #include "runtime/cpu/vector/memory.h"
+#include "runtime/cpu/vector/indexed.h"
 #include "runtime/cpu/vector/reduce.h"
 #include "runtime/cpu/vector/libm.h"
 #include "runtime/cpu/vector/polynomials.h"
 #include "runtime/cpu/vector/maths.h"
+#include "runtime/cpu/vector/scan.h"
 // clang-format on

@@ -1,0 +1,158 @@
+#include "runtime/cpu/routines.h"
+
+#include "runtime/cpu/walk.h"
+#include "support/base/numbers.h"
+
+// sort_tile takes at most this many bits in a pass. For few words it takes fewer, since a pass
+// also visits every digit.
+enum { WIDEST_DIGIT = 11, NARROWEST_DIGIT = 4 };
+
+typedef struct digit_field {
+    int shift, bits;
+} digit_field;
+
+typedef struct routine_call {
+    int64_t *const *arrays; // The inputs, then the output.
+    int64_t length, tile_length, key_count, chunk;
+    digit_field digit;
+    int64_t *scratch;
+} routine_call;
+
+static int64_t digit_count(digit_field field) {
+    return (int64_t)1 << field.bits;
+}
+
+static int64_t digit_of(int64_t word, digit_field field) {
+    return word >> field.shift & (digit_count(field) - 1);
+}
+
+static void count_words(int64_t *counts, const int64_t *words, span some, digit_field field) {
+    memset(counts, 0, digit_count(field) * sizeof *counts);
+    for (int64_t i = some.begin; i < some.end; i++) counts[digit_of(words[i], field)]++;
+}
+
+// For each digit, the sum of the totals of the smaller ones. The two arrays may be one.
+static void find_first_places(int64_t *places, const int64_t *totals, digit_field field) {
+    int64_t before = 0;
+    for (int64_t digit = 0; digit < digit_count(field); digit++) {
+        const int64_t total = totals[digit];
+        places[digit] = before;
+        before += total;
+    }
+}
+
+static void place_words(int64_t *sorted, int64_t *places, const int64_t *words, span some,
+                        digit_field field) {
+    for (int64_t i = some.begin; i < some.end; i++) {
+        const int64_t word = words[i];
+        sorted[places[digit_of(word, field)]++] = word;
+    }
+}
+
+static void run_sort_tile(const routine_call *call) {
+    const span all = {0, call->length};
+    const int64_t length_bits = __builtin_ctzll(power_of_two_above(call->length));
+    const int64_t widest = min_i64(max_i64(length_bits, NARROWEST_DIGIT), WIDEST_DIGIT);
+    const int passes = (int)divide_up(call->digit.bits, widest);
+    const int end = call->digit.shift + call->digit.bits;
+    int64_t *places = call->scratch, *spare = places + (1 << WIDEST_DIGIT);
+    const int64_t *words = call->arrays[0];
+    digit_field field = {.shift = call->digit.shift};
+    for (int left = passes; left > 0; left--) {
+        field.bits = (int)divide_up(end - field.shift, left);
+        // The two arrays take turns, so that the last pass fills the output.
+        int64_t *sorted = left % 2 ? call->arrays[1] : spare;
+        count_words(places, words, all, field);
+        find_first_places(places, places, field);
+        place_words(sorted, places, words, all, field);
+        words = sorted;
+        field.shift += field.bits;
+    }
+}
+
+static span own_tile(const routine_call *call) {
+    return span_at(call->chunk, call->tile_length, call->length);
+}
+
+static int64_t tile_count(const routine_call *call) {
+    return divide_up(call->length, call->tile_length);
+}
+
+static void run_count_digits(const routine_call *call) {
+    int64_t *counts = call->arrays[1] + call->chunk * digit_count(call->digit);
+    count_words(counts, call->arrays[0], own_tile(call), call->digit);
+}
+
+static void run_sum_counts(const routine_call *call) {
+    const int64_t digits = digit_count(call->digit), tiles = tile_count(call);
+    const span own = span_at(call->chunk, DIGITS_PER_CHUNK, digits);
+    const int64_t *counts = call->arrays[0];
+    int64_t *earlier = call->arrays[1];
+    for (int64_t digit = own.begin; digit < own.end; digit++) earlier[digit] = 0;
+    for (int64_t row = 0; row < tiles * digits; row += digits)
+        for (int64_t at = row + own.begin; at < row + own.end; at++)
+            earlier[at + digits] = earlier[at] + counts[at];
+}
+
+static void run_place_digits(const routine_call *call) {
+    const int64_t digits = digit_count(call->digit);
+    const int64_t *earlier = call->arrays[1];
+    int64_t *places = call->scratch;
+    find_first_places(places, earlier + tile_count(call) * digits, call->digit);
+    for (int64_t digit = 0; digit < digits; digit++)
+        places[digit] += earlier[call->chunk * digits + digit];
+    place_words(call->arrays[2], places, call->arrays[0], own_tile(call), call->digit);
+}
+
+// The first place in `range` whose word is not below `bound`, or its end. The steps double until
+// they pass it, so one that is near the start is found at once.
+static int64_t first_not_below(const int64_t *sorted, span range, int64_t bound) {
+    int64_t step = 8;
+    while (step < range.end - range.begin && sorted[range.begin + step - 1] < bound) {
+        range.begin += step;
+        step *= 2;
+    }
+    int64_t left = min_i64(step, range.end - range.begin);
+    if (left == 0) return range.begin;
+    // Sums take the place of branches, which no processor could predict here.
+    while (left > 1) {
+        const int64_t half = left / 2;
+        range.begin += sorted[range.begin + half - 1] < bound ? half : 0;
+        left -= half;
+    }
+    return range.begin + (sorted[range.begin] < bound);
+}
+
+static void run_segment_starts(const routine_call *call) {
+    const span keys = span_at(call->chunk, KEYS_PER_CHUNK, call->key_count + 1);
+    span rest = {0, call->length};
+    for (int64_t key = keys.begin; key < keys.end; key++) {
+        rest.begin = first_not_below(call->arrays[0], rest, key << call->digit.shift);
+        call->arrays[1][key] = rest.begin;
+    }
+}
+
+double routine_chunk_work(const program *code) {
+    const bool takes_a_tile =
+        code->routine != ROUTINE_SUM_COUNTS && code->routine != ROUTINE_SEGMENT_STARTS;
+    return takes_a_tile ? 1e6 : 1e4;
+}
+
+void routine_run(const program *code, const uint64_t *record, int64_t chunk, char *scratch) {
+    static void (*const functions[])(const routine_call *) = {
+#define X(identifier, name, ...) run_##name,
+        ROUTINES(X)
+#undef X
+    };
+    const record_layout at = program_record(code);
+    const uint64_t *parameters = record + at.parameters;
+    const routine_call call = {
+        .arrays = (int64_t *const *)(record + at.pointers),
+        .length = (int64_t)parameters[ROUTINE_LENGTH],
+        .tile_length = (int64_t)parameters[ROUTINE_TILE_LENGTH],
+        .key_count = (int64_t)parameters[ROUTINE_KEY_COUNT],
+        .chunk = chunk,
+        .digit = {(int)parameters[ROUTINE_SHIFT], (int)parameters[ROUTINE_BITS]},
+        .scratch = (int64_t *)scratch};
+    functions[code->routine](&call);
+}
