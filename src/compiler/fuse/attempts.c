@@ -23,6 +23,11 @@ typedef struct job {
 static void make_tasks(void *context) {
     fusion *f = ((job *)context)->f;
     const group *roots = ((job *)context)->roots;
+    if (runs_routine(roots->first)) {
+        const task made = schedule_routine(f, roots->first);
+        *ARENA_PUSH(&f->memory, f->tasks, f->task_count) = made;
+        return;
+    }
     size_t count;
     body *pieces = linearise(f, roots, &count);
     for (size_t piece = 0; piece < count && !must_stop(f); piece++) {

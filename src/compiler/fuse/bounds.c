@@ -66,6 +66,26 @@ static bool is_junction(const walk *w, const expr *value, int count, int readers
     return count > readers_width && (double)count * (double)points > 1.5 * (double)value->length;
 }
 
+// A loop costs too much to run again in another group, or for each of many readers.
+static bool is_repeated_fold(const walk *w, const use *first, int other_groups) {
+    if (first->value->kind != EXPR_FOLD) return false;
+    const domain *loops = &w->out.loops;
+    double runs = 0;
+    for (const use *at = first; at; at = at->sibling) {
+        bool is_per_element = false;
+        for (int axis = 0; axis < loops->rank; axis++)
+            is_per_element |= loops->reduced[axis] && at->index->stride[axis] != 0;
+        runs += (double)loops->rows * (double)(is_per_element ? loops->row_length : 1);
+    }
+    return other_groups > 0 || runs > 1.5 * (double)first->value->length;
+}
+
+// These exist only inside their loop, so a bound that they pass stops what the loop reads.
+static bool admit_under_counter(walk *w, const use *first) {
+    for (const use *at = first; at; at = at->sibling) w->arithmetic++;
+    return true;
+}
+
 static bool admit_arithmetic(walk *w, use *first, int other_groups) {
     const expr *value = first->value;
     int count = 0, width = 0, junctions = 0;
@@ -74,6 +94,8 @@ static bool admit_arithmetic(walk *w, use *first, int other_groups) {
         width = (int)max_i64(width, at->above.width);
         junctions = (int)max_i64(junctions, at->above.junctions);
     }
+    if (!is_stored(w->f, value) && is_repeated_fold(w, first, other_groups))
+        return stop_at(w, value, STORED_REPEATED_FOLD);
     const bool joins = !is_stored(w->f, value) && is_junction(w, value, count, width);
     if (joins && junctions > 0 && count > MAX_INDICES) return stop_at(w, value, STORED_STENCIL);
     if (is_checkpoint(w, value, other_groups) && !is_stored(w->f, value))
@@ -96,14 +118,14 @@ static bool admit_arithmetic(walk *w, use *first, int other_groups) {
 static bool is_left_by_lookahead(const walk *w, const expr *value, int other_groups) {
     const root *only = w->roots->first;
     if (!w->roots->is_lookahead || value == only->value) return false;
-    return other_groups >= MOST_LOOKAHEADS_REPEATED ||
-           (value->kind == EXPR_REDUCE && only->lost_anchor);
+    return other_groups >= MOST_LOOKAHEADS_REPEATED || (value->reduced && only->lost_anchor);
 }
 
 bool admit_uses(walk *w, use *first) {
     const expr *value = first->value;
     const int other_groups = count_group(w, value);
     if (is_left_by_lookahead(w, value, other_groups)) return false;
+    if (value->counter) return admit_under_counter(w, first);
     if (is_move(value)) return admit_move(w, first);
     return !is_pointwise(value) || admit_arithmetic(w, first, other_groups);
 }

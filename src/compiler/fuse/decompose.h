@@ -19,6 +19,11 @@ typedef struct output {
     expr *index, *mask;
 } output;
 
+// What a store of it reads, with NULL after the last.
+#define OUTPUT_OPERANDS(out) ((const expr *const[]){(out)->value, (out)->index, (out)->mask, NULL})
+#define EACH_OUTPUT_OPERAND(out, each)                                                             \
+    for (const expr *const *(each) = OUTPUT_OPERANDS(out); *(each); (each)++)
+
 // A reduction whose result leaves the plan, to be combined with other positions' or other ranks'.
 typedef struct total {
     uint32_t key; // Names it in every plan of the graph, and rises in the graph's order.

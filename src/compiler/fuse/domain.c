@@ -32,7 +32,8 @@ domain domain_of_length(int64_t length) {
 domain domain_of_reduction(const expr *reduction) {
     const bool is_total = reduction->kind == EXPR_TOTAL;
     const dims reduced = is_total ? line(reduction->operands[0]->length) : *reduction->reduced;
-    domain loops = {.rows = reduction->length, .row_length = dims_length(&reduced)};
+    domain loops = {.rows = is_total ? 1 : dims_length(reduction->layout),
+                    .row_length = dims_length(&reduced)};
     if (!is_total) add_axes(&loops, reduction->layout, false);
     add_axes(&loops, &reduced, true);
     return loops;
@@ -56,17 +57,37 @@ domain domain_cut(domain *loops, int axis, int64_t at) {
     return rest;
 }
 
+void domain_reverse(domain *loops, int axis) {
+    index_map *const maps[] = {&loops->element, &loops->row, &loops->within_row};
+    for (size_t i = 0; i < COUNT_OF(maps); i++) {
+        maps[i]->offset += maps[i]->stride[axis] * (loops->size[axis] - 1);
+        maps[i]->stride[axis] *= -1;
+    }
+    loops->is_reversed = true;
+}
+
+// The least and the most that a coordinate comes to.
+typedef struct extent {
+    int64_t least, most;
+} extent;
+
+static void extend(extent *range, int64_t distance) {
+    *(distance < 0 ? &range->least : &range->most) += distance;
+}
+
 obstacle map_through(const domain *loops, const index_map *index, const dims *layout,
                      index_map *out) {
     // unit[d] is how far the index moves for one step of dimension d.
-    int64_t unit[WICK_MAX_RANK] = {0}, reach[WICK_MAX_RANK] = {0};
+    int64_t unit[WICK_MAX_RANK] = {0};
+    extent reach[WICK_MAX_RANK] = {0};
     for (int64_t d = layout->rank - 1, length = 1; d >= 0; length *= layout->size[d--]) {
+        const int64_t start = index->offset / length % layout->size[d];
         unit[d] = length;
-        reach[d] = index->offset / length % layout->size[d];
-        out->offset += reach[d] * layout->stride[d];
+        reach[d] = (extent){start, start};
+        out->offset += start * layout->stride[d];
     }
     for (int axis = 0; axis < loops->rank; axis++) {
-        const int64_t step = index->stride[axis], size = loops->size[axis];
+        const int64_t step = abs_i64(index->stride[axis]), size = loops->size[axis];
         if (step == 0 || (size == 1 && (step != 1 || layout->rank > 1))) continue;
         int d = 0;
         while (d < layout->rank - 1 && step < unit[d]) d++;
@@ -78,13 +99,50 @@ obstacle map_through(const domain *loops, const index_map *index, const dims *la
                 return stuck;
             return (obstacle){OBSTACLE_SPLIT, axis, at};
         }
-        out->stride[axis] += step / unit[d] * layout->stride[d];
-        reach[d] += step / unit[d] * (size - 1);
+        const int64_t units = index->stride[axis] / unit[d];
+        out->stride[axis] += units * layout->stride[d];
+        extend(&reach[d], units * (size - 1));
     }
     // A carry from one dimension to the next is not affine.
     for (int d = 0; d < layout->rank; d++)
-        if (reach[d] >= layout->size[d]) return stuck;
+        if (reach[d].least < 0 || reach[d].most >= layout->size[d]) return stuck;
     return clear;
+}
+
+obstacle map_along_scan(const domain *loops, const index_map *index, const expr *scan) {
+    const int64_t count = scan->reduced->size[0], after = scan->reduced->stride[0];
+    if (loops->row_length != count) return stuck;
+    const dims layout = {
+        .rank = 3, .size = {scan->length / count / after, count, after}, .stride = {0, 1, 0}};
+    index_map along = {0};
+    const obstacle found = map_through(loops, index, &layout, &along);
+    if (found.kind != OBSTACLE_NONE) return found;
+    // An axis that covers the whole scan leaves no room for another to move along it.
+    for (int axis = 0; axis < loops->rank; axis++) {
+        if (!loops->reduced[axis] || loops->size[axis] != count) continue;
+        if (along.stride[axis] == 1) return clear;
+        if (along.stride[axis] == -1 && !loops->is_reversed)
+            return (obstacle){.kind = OBSTACLE_REVERSE, .axis = axis};
+    }
+    return stuck;
+}
+
+// Cuts the loops if `along`, which starts within `allowed`, leaves it.
+static obstacle cut_to_stay_within(const domain *loops, const index_map *along, extent allowed) {
+    int widest = 0;
+    for (int axis = 1; axis < loops->rank; axis++)
+        if (abs_i64(along->stride[axis]) > abs_i64(along->stride[widest])) widest = axis;
+    extent first = {along->offset, along->offset}; // At the first point of the widest axis.
+    for (int axis = 0; axis < loops->rank; axis++)
+        if (axis != widest) extend(&first, along->stride[axis] * (loops->size[axis] - 1));
+    const int64_t step = along->stride[widest];
+    int64_t at = 1;
+    if (first.least >= allowed.least && first.most <= allowed.most) {
+        if (step == 0) return clear;
+        at += (step > 0 ? allowed.most - first.most : allowed.least - first.least) / step;
+        if (at >= loops->size[widest]) return clear;
+    }
+    return loops->reduced[widest] ? stuck : (obstacle){OBSTACLE_CUT, widest, at};
 }
 
 obstacle map_through_cat(const domain *loops, const index_map *index, const expr *cat,
@@ -102,18 +160,8 @@ obstacle map_through_cat(const domain *loops, const index_map *index, const expr
         before += cat->operands[operand++]->length;
     const int64_t start = before / across, end = start + cat->operands[operand]->length / across;
 
-    int widest = 0;
-    int64_t last = along.offset;
-    for (int axis = 0; axis < loops->rank; axis++) {
-        last += along.stride[axis] * (loops->size[axis] - 1);
-        if (along.stride[axis] > along.stride[widest]) widest = axis;
-    }
-    if (last >= end) {
-        if (loops->reduced[widest]) return stuck;
-        const int64_t first_end = last - along.stride[widest] * (loops->size[widest] - 1);
-        const int64_t at = first_end < end ? (end - 1 - first_end) / along.stride[widest] + 1 : 1;
-        return (obstacle){OBSTACLE_CUT, widest, at};
-    }
+    const obstacle cut = cut_to_stay_within(loops, &along, (extent){start, end - 1});
+    if (cut.kind != OBSTACLE_NONE) return cut;
     layout.stride[0] = (end - start) * layout.size[2];
     layout.stride[1] = layout.size[2];
     layout.stride[2] = 1;

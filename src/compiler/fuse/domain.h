@@ -21,6 +21,7 @@ typedef struct domain {
     int rank;
     int64_t size[DOMAIN_MAX_AXES];
     bool reduced[DOMAIN_MAX_AXES];
+    bool is_reversed;         // An axis has been turned round, which is done at most once.
     int64_t rows, row_length; // Before any cut. Without a reduction, row_length is 0.
     index_map element;        // Counts every point.
     index_map row;            // Counts the points of the kept axes.
@@ -29,23 +30,27 @@ typedef struct domain {
 
 // Why an index cannot be followed, and what change to the domain would help.
 typedef struct obstacle {
-    enum { OBSTACLE_NONE, OBSTACLE_SPLIT, OBSTACLE_CUT, OBSTACLE_STUCK } kind;
+    enum { OBSTACLE_NONE, OBSTACLE_SPLIT, OBSTACLE_CUT, OBSTACLE_REVERSE, OBSTACLE_STUCK } kind;
     int axis;
     int64_t at;
 } obstacle;
 
 domain domain_of_length(int64_t length);
-// The loops of an EXPR_REDUCE or EXPR_TOTAL.
+// The loops of a reduction, a total, a scan or partial sums.
 domain domain_of_reduction(const expr *reduction);
 
 // Makes the axis two: the inner one has `at` points.
 void domain_split(domain *loops, int axis, int64_t at);
 // Keeps the points of the axis before `at`, and returns a domain of the rest.
 domain domain_cut(domain *loops, int axis, int64_t at);
+// Makes the axis run from its last point to its first.
+void domain_reverse(domain *loops, int axis);
 
 // Adds to `out` where `index`, a place in `layout`, leads by the layout's strides.
 obstacle map_through(const domain *loops, const index_map *index, const dims *layout,
                      index_map *out);
+// Finds nothing in the way if `index` runs along `scan` just as the one reduced axis does.
+obstacle map_along_scan(const domain *loops, const index_map *index, const expr *scan);
 // Finds the one operand of `cat` that `index` stays within, and the index into it.
 obstacle map_through_cat(const domain *loops, const index_map *index, const expr *cat,
                          int *out_operand, index_map *out);

@@ -96,7 +96,9 @@ expr *expr_intern(expr_pool *pool, expr wanted) {
     wanted.operands = arena_copy(memory, wanted.operands, wanted.operand_count, sizeof(expr *));
     if (wanted.layout) wanted.layout = arena_copy(memory, wanted.layout, 1, sizeof(dims));
     if (wanted.reduced) wanted.reduced = arena_copy(memory, wanted.reduced, 1, sizeof(dims));
+    wanted.counter = innermost_counter(pool, &wanted);
     *slot = arena_copy(memory, &wanted, 1, sizeof wanted);
+    if (wanted.kind == EXPR_COUNTER) (*slot)->counter = *slot;
     *ARENA_PUSH(memory, pool->all, pool->count) = *slot;
     return *slot;
 }
@@ -140,15 +142,34 @@ expr *expr_view(expr_pool *pool, expr *source, const dims *layout, int64_t offse
     if (length == 0) return expr_number(pool, source->type, 0); // Nothing will ask for a value.
     const bool changes_nothing = source->kind != EXPR_MEMORY && length == source->length &&
                                  layout->rank == 1 && layout->stride[0] == 1;
-    return source->on_host || changes_nothing ? source : view_of(pool, source, layout, offset);
+    if (source->on_host || changes_nothing) return source;
+    return source->counter ? view_under_counter(pool, source, layout, offset)
+                           : view_of(pool, source, layout, offset);
 }
 
 expr *expr_gather(expr_pool *pool, expr *source, expr *index, int64_t length) {
+    return expr_gather_from(pool, source, &(dims){.rank = 1, .size = {length}}, 0, index);
+}
+
+expr *expr_gather_from(expr_pool *pool, expr *source, const dims *layout, int64_t offset,
+                       expr *index) {
+    int64_t least = 0, most = 0;
+    for (int d = 0; d < layout->rank; d++) {
+        const int64_t distance = layout->stride[d] * (layout->size[d] - 1);
+        *(distance < 0 ? &least : &most) += distance;
+    }
+    expr *operands[3] = {index};
+    int count = 1;
+    if (most > least)
+        operands[count++] = expr_view(pool, expr_index(pool, most - least + 1), layout, -least);
+    operands[count++] = source;
     return expr_intern(pool, (expr){.kind = EXPR_GATHER,
                                     .type = source->type,
-                                    .operands = (expr *[]){index, source},
-                                    .operand_count = 2,
-                                    .length = length});
+                                    .storage = source->storage,
+                                    .operands = operands,
+                                    .operand_count = count,
+                                    .offset = offset + least,
+                                    .length = dims_length(layout)});
 }
 
 expr *expr_with_length(expr_pool *pool, expr *source, int64_t length) {
@@ -180,6 +201,7 @@ expr *expr_scan(expr_pool *pool, wick_reduction reduction, expr *source, int64_t
                 int64_t count, int64_t after) {
     const int64_t length = before * count * after;
     if (count <= 1 || length == 0) return source;
+    source = expr_with_length(pool, source, length);
     const dims kept = dims_merged(2, (int64_t[]){before, after}, (int64_t[]){count * after, 1});
     const dims along = {.rank = 1, .size = {count}, .stride = {after}};
     return expr_intern(pool, (expr){.kind = EXPR_SCAN,
@@ -197,6 +219,13 @@ int routine_inputs(routine which) {
     static const int counts[] = {ROUTINES(X)};
 #undef X
     return counts[which];
+}
+
+const char *routine_name(routine which) {
+#define X(identifier, name, inputs) #name,
+    static const char *const names[] = {ROUTINES(X)};
+#undef X
+    return names[which];
 }
 
 expr *expr_routine(expr_pool *pool, routine which, expr *const *inputs, const int64_t *parameters,

@@ -13,6 +13,9 @@
 
 enum { EXPR_LIMIT = 1 << 18 };
 
+// Beside the four wick_reductions, a scan of floats can combine as logaddexp does.
+#define SCAN_LOG_ADD_EXP ((wick_reduction)(WICK_MIN + 1))
+
 // Sizes with a stride for each, outermost first. Adjacent dimensions that act as one are merged.
 typedef struct dims {
     int rank;
@@ -34,14 +37,14 @@ typedef enum expr_kind {
     EXPR_PRIMITIVE, // The host computes this too, if it computes all the operands.
     EXPR_INDEX,     // The index itself.
     EXPR_MEMORY,    // Argument `index`, as a flat array of `storage`.
-    EXPR_GATHER,  // The last operand, which is memory or will be stored, at the sum of the others.
-    EXPR_COUNTER, // It runs from operand 0 to just below operand 1: see expr_counter.
-    EXPR_FOLD,    // Operand 1 combined, in order, over the values of the counter that is operand 0.
-    EXPR_VIEW,    // The operand, at offset + the coordinates in `layout` times its strides.
-    EXPR_CAT,     // The operands, joined along the middle of layout's three dimensions.
-    EXPR_REDUCE,  // The operand combined over `reduced`, at each place in `layout`.
-    EXPR_TOTAL,   // All of the operand, combined with others outside this plan: total `index`.
-    EXPR_SCAN, // The operand combined along `reduced`, from each place in `layout` up to its own.
+    EXPR_GATHER,    // The last operand, in memory or to be stored, at `offset` plus the others.
+    EXPR_COUNTER,   // It runs from operand 0 to just below operand 1: see expr_counter.
+    EXPR_FOLD,   // Operand 1 combined, in order, over the values of the counter that is operand 0.
+    EXPR_VIEW,   // The operand, at offset + the coordinates in `layout` times its strides.
+    EXPR_CAT,    // The operands, joined along the middle of layout's three dimensions.
+    EXPR_REDUCE, // The operand combined over `reduced`, at each place in `layout`.
+    EXPR_TOTAL,  // All of the operand, combined with others outside this plan: total `index`.
+    EXPR_SCAN,   // The operand combined along `reduced`, from each place in `layout` up to its own.
     EXPR_ROUTINE, // What the hand-written routine `index` makes of the operands: see expr_routine.
     // A table with a row for each block of the operand's rows, which holds that block's column
     // sums. Its rows start at the places in `layout`, and run along `reduced`.
@@ -120,9 +123,10 @@ expr *expr_view(expr_pool *pool, expr *source, const dims *layout, int64_t offse
 // `index` is i32 or i64. It must lie within `source` whatever is in memory and whatever value any
 // counter has, so it ends in a clamp. Lowerings call `taken`, which sees to that.
 expr *expr_gather(expr_pool *pool, expr *source, expr *index, int64_t length);
-// `source` at `start` + `index`. `start` is a view of an EXPR_INDEX, which becomes the load's
-// strides and so costs no arithmetic.
-expr *expr_gather_from(expr_pool *pool, expr *source, expr *start, expr *index, int64_t length);
+// `source` at `index` plus the place that a view would give. That place becomes the load's strides,
+// and so costs no arithmetic. As an operand, it is a view of an EXPR_INDEX.
+expr *expr_gather_from(expr_pool *pool, expr *source, const dims *layout, int64_t offset,
+                       expr *index);
 // The same values, with a length even if `source` is a scalar on the host.
 expr *expr_with_length(expr_pool *pool, expr *source, int64_t length);
 bool expr_is_literal(const expr *candidate, double value);
@@ -140,6 +144,20 @@ expr *expr_counter(expr_pool *pool, expr *begin, expr *end, int64_t length, doub
 // Folds over one counter share a loop, unless one needs the other's result.
 expr *expr_fold(expr_pool *pool, wick_reduction reduction, expr *counter, expr *body);
 
+// For expr_intern and expr_view.
+expr *innermost_counter(expr_pool *pool, const expr *value);
+expr *view_under_counter(expr_pool *pool, expr *source, const dims *layout, int64_t offset);
+
+// How many loops lie round the values that have this counter, which may be NULL.
+static inline int counter_depth(const expr *counter) {
+    int depth = 0;
+    for (; counter; counter = outer_counter(counter)) depth++;
+    return depth;
+}
+
+// How many times such a value is usually computed for each element.
+double counter_rounds(const expr *counter);
+
 // ---- expr.c ----
 
 // The inclusive scan along the middle axis of `source`, seen as [before, count, after].
@@ -150,6 +168,7 @@ expr *expr_scan(expr_pool *pool, wick_reduction reduction, expr *source, int64_t
 expr *expr_routine(expr_pool *pool, routine which, expr *const *inputs, const int64_t *parameters,
                    int64_t length, int64_t chunks);
 int routine_inputs(routine which);
+const char *routine_name(routine which);
 
 // Defined in simplify.c. Operands past the primitive's arity are NULL.
 expr *expr_apply(expr_pool *pool, primitive op, expr *a, expr *b, expr *c);

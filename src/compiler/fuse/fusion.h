@@ -27,7 +27,7 @@ typedef struct marks {
 typedef struct expr_state {
     int64_t stage;            // The first in which it can be computed.
     int64_t temporary_offset; // In bytes, if it is a temporary.
-    const expr *anchor;       // The latest reduction that computing it involves.
+    const expr *anchor;       // The latest reduction or scan that computing it involves.
     int depth;                // The most arithmetic on any path from an input to it.
     int repeats;              // The earlier stages whose arithmetic computing it goes over again.
     int groups, last_group;   // How many groups have computed it, and the number of the last.
@@ -94,6 +94,9 @@ typedef struct fusion {
 
 // Leaves the tasks in `f`, whose `memory` the caller releases. Faults are raised on `lasting`.
 void fuse(fusion *f, arena *lasting);
+// The same, with column sums taken in the pass of a row reduction where the target wants that: see
+// partial_sums.c. This may replace the fusion's `source`.
+void fuse_with_partial_sums(fusion *f, arena *lasting);
 void count_visits(fusion *f, size_t count);
 
 static inline bool must_stop(const fusion *f) {
@@ -105,6 +108,7 @@ static inline void set_mark(fusion *f, bool *mark) {
     *mark = true;
 }
 
+// The value must not depend on a counter.
 static inline void make_temporary(fusion *f, const expr *value, temporary_reason reason) {
     if (f->expr_marks[value->id].temporary) return;
     f->expr_marks[value->id].temporary = reason;
@@ -119,6 +123,21 @@ static inline bool is_stored(const fusion *f, const expr *value) {
 
 static inline bool is_update(const fusion *f, const output *out) {
     return (size_t)out->argument < f->call->graph->input_count;
+}
+
+static inline bool is_sparse(const root *r) {
+    return r->output && r->output->index;
+}
+
+static inline bool runs_routine(const root *r) {
+    return !r->output && r->value->kind == EXPR_ROUTINE;
+}
+
+// The narrowest dtype that is known to hold a temporary exactly.
+static inline dtype temporary_storage(const expr *value) {
+    const dtype known = value->storage;
+    return known != DTYPE_BOOL && type_of_dtype(known) == value->type ? known
+                                                                      : dtype_of_type(value->type);
 }
 
 // A group's instructions, before its axes are put in order.
@@ -141,6 +160,9 @@ void place_temporaries(fusion *f);
 // Gives one body for each piece that a `cat` cuts the group into. One that needs a mark is empty.
 body *linearise(fusion *f, const group *roots, size_t *out_count);
 task schedule_body(fusion *f, const group *roots, body *source);
+task schedule_routine(fusion *f, const root *only);
+// Of an element of an argument's memory, a total or a temporary.
+address address_of(const fusion *f, const expr *value, int64_t element);
 
 // The axes of a body, in their order for a program.
 typedef struct axis_order {

@@ -24,20 +24,41 @@ static const expr *anchor_for_reader(const fusion *f, const expr *value) {
     return is_stored(f, value) ? NULL : f->states[value->id].anchor;
 }
 
+// What is read other than element by element is in memory from the first attempt on.
+static void store_what_must_be(fusion *f, const expr *value) {
+    if (value->kind == EXPR_GATHER && gathered_source(value)->kind != EXPR_MEMORY)
+        f->expr_marks[gathered_source(value)->id].temporary = STORED_GATHERED;
+    if (value->kind == EXPR_PARTIAL_SUMS) f->expr_marks[value->id].temporary = STORED_PARTIAL_SUMS;
+    if (value->kind != EXPR_ROUTINE) return;
+    f->expr_marks[value->id].temporary = STORED_ROUTINE;
+    for (int i = 0; i < routine_inputs(value->index); i++)
+        f->expr_marks[value->operands[i]->id].temporary = STORED_ROUTINE_OPERAND;
+}
+
 // Every total is live: a position that does not read it must still add to it.
 static void find_live(fusion *f) {
     const decomposition *source = f->source;
     for (size_t i = 0; i < source->output_count; i++)
-        f->states[source->outputs[i].value->id].is_live = true;
+        EACH_OUTPUT_OPERAND(&source->outputs[i], each) f->states[(*each)->id].is_live = true;
     for (size_t id = source->pool.count; id-- > 0;) {
         const expr *value = source->pool.all[id];
         f->states[id].is_live |= value->kind == EXPR_TOTAL;
         if (!f->states[id].is_live) continue;
         for (int i = 0; i < value->operand_count; i++)
             f->states[value->operands[i]->id].is_live = true;
-        if (value->kind == EXPR_GATHER && value->operands[1]->kind != EXPR_MEMORY)
-            f->expr_marks[value->operands[1]->id].temporary = STORED_GATHERED;
+        store_what_must_be(f, value);
     }
+}
+
+// A mean of losses reduces what a chain of row reductions gives for each row. If that chain's
+// links were stored, each would take a pass of its own over the rows, so its end is stored.
+static void store_end_of_chain(fusion *f, const expr *value) {
+    if (value->kind != EXPR_REDUCE && value->kind != EXPR_TOTAL) return;
+    const expr *terms = value->operands[0], *last = anchor_for_reader(f, terms);
+    if (!last || last->kind != EXPR_REDUCE || last->length != terms->length) return;
+    const expr *earlier = anchor_for_reader(f, last->operands[0]);
+    if (earlier && earlier->kind == EXPR_REDUCE && earlier->length == last->length)
+        make_temporary(f, terms, STORED_OTHER_ROWS);
 }
 
 // Finds the stage, the depth and the anchor from those of the operands.
@@ -53,8 +74,7 @@ static void inherit_state(fusion *f, const expr *value) {
     }
     f->states[value->id].stage = stage;
     f->states[value->id].depth = deepest + (is_pointwise(value) && !value->on_host);
-    f->states[value->id].anchor =
-        value->kind == EXPR_REDUCE || value->kind == EXPR_TOTAL ? value : anchor;
+    f->states[value->id].anchor = value->reduced || value->kind == EXPR_TOTAL ? value : anchor;
 }
 
 // Computing a value again is cheaper than storing it, but a chain of stages that each start from
@@ -64,7 +84,8 @@ static void limit_repeats(fusion *f, const expr *value) {
     for (int i = 0; i < value->operand_count; i++) {
         const expr *source = value->operands[i];
         if (is_stored(f, source) || source->on_host) continue;
-        const bool is_earlier = is_pointwise(source) && f->states[source->id].stage < own->stage;
+        const bool is_earlier =
+            is_pointwise(source) && !source->counter && f->states[source->id].stage < own->stage;
         const int repeats = f->states[source->id].repeats + is_earlier;
         if (repeats > MOST_STAGES_REPEATED)
             make_temporary(f, source, STORED_MANY_STAGES);
@@ -77,10 +98,11 @@ static void limit_repeats(fusion *f, const expr *value) {
 // Otherwise the anchor must be stored.
 static root anchored(fusion *f, root made) {
     const expr *anchor = made.anchor;
-    if (!anchor || anchor->kind != EXPR_REDUCE) return made;
-    made.per_row = made.length == anchor->length;
-    if (made.per_row || made.length == anchor->length * dims_length(anchor->reduced)) return made;
-    make_temporary(f, anchor, STORED_OTHER_ROWS);
+    if (!anchor || anchor->kind == EXPR_TOTAL || anchor->kind == EXPR_PARTIAL_SUMS) return made;
+    made.per_row = anchor->kind == EXPR_REDUCE && made.length == anchor->length;
+    if (made.per_row || made.length == dims_length(anchor->layout) * dims_length(anchor->reduced))
+        return made;
+    make_temporary(f, anchor, anchor->kind == EXPR_SCAN ? STORED_SCAN_MISFITS : STORED_OTHER_ROWS);
     made.anchor = NULL;
     return made;
 }
@@ -115,13 +137,15 @@ static void add_stored_roots(fusion *f) {
 static void add_output_roots(fusion *f) {
     for (size_t i = 0; i < f->source->output_count; i++) {
         const output *out = &f->source->outputs[i];
-        add_root(f, (root){.value = out->value,
-                           .output = out,
-                           .marks = &f->output_marks[i],
-                           .length = dims_length(&out->layout),
-                           .stage = ready_stage(f, out->value),
-                           .anchor = anchor_for_reader(f, out->value),
-                           .once = out->once});
+        // An indexed store has pointwise loops, so a walk stores any reduction that it needs.
+        root made = {.value = out->value,
+                     .output = out,
+                     .marks = &f->output_marks[i],
+                     .length = dims_length(&out->layout),
+                     .anchor = out->index ? NULL : anchor_for_reader(f, out->value),
+                     .once = out->once};
+        EACH_OUTPUT_OPERAND(out, each) made.stage = max_i64(made.stage, ready_stage(f, *each));
+        add_root(f, made);
     }
 }
 
@@ -138,18 +162,33 @@ static void delay_updates(fusion *f) {
     }
 }
 
-// By stage, and reductions first, so that pointwise roots can join them.
+static bool is_partial_sums(const root *r) {
+    return r->anchor && r->anchor->kind == EXPR_PARTIAL_SUMS;
+}
+
+static int turn_to_join(const root *r) {
+    return !r->anchor ? 2 : is_partial_sums(r);
+}
+
+// By stage, and reductions first, so that partial sums and pointwise roots can join them.
 static int compare_roots(const void *left, const void *right) {
     const root *a = *(root *const *)left, *b = *(root *const *)right;
     if (a->stage != b->stage) return a->stage < b->stage ? -1 : 1;
-    if (!a->anchor != !b->anchor) return a->anchor ? -1 : 1;
+    if (turn_to_join(a) != turn_to_join(b)) return turn_to_join(a) - turn_to_join(b);
     return a < b ? -1 : 1;
+}
+
+static bool is_alone(const root *r) {
+    return r->marks->alone || is_sparse(r) || runs_routine(r);
 }
 
 static bool can_join(const group *existing, const root *r, const domain *own) {
     const domain *loops = &existing->loops;
     if (existing->root_count == GROUP_MAX_ROOTS || existing->once != r->once) return false;
-    if (existing->first->marks->alone || r->marks->alone) return false;
+    if (is_alone(existing->first) || is_alone(r)) return false;
+    if (is_partial_sums(r))
+        return !existing->of_totals && loops->rows == own->rows &&
+               loops->row_length == own->row_length;
     if (!r->anchor) return r->length == loops->rows * max_i64(loops->row_length, 1);
     return existing->of_totals == (r->anchor->kind == EXPR_TOTAL) && loops->rank == own->rank &&
            memcmp(loops->size, own->size, sizeof own->size) == 0 &&
@@ -189,6 +228,7 @@ bool find_groups(fusion *f) {
     find_live(f);
     for (size_t id = 0; id < pool->count; id++) {
         if (!f->states[id].is_live) continue;
+        store_end_of_chain(f, pool->all[id]);
         inherit_state(f, pool->all[id]);
         if (!f->limits_repeats) continue;
         const size_t known = f->fresh_count;

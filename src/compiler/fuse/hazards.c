@@ -11,7 +11,9 @@ static bool is_argument_access(const struct body_step *step, instruction_code co
 
 static bool stores_to_same_place(const body *code, const struct body_step *load) {
     for (const struct body_step *step = code->steps; step < code->steps + code->count; step++) {
-        if (!is_argument_access(step, DO_STORE, load->address.index)) continue;
+        if (!is_argument_access(step, DO_STORE, load->address.index) ||
+            is_indexed(&step->instruction))
+            continue;
         bool same = step->map->offset == load->map->offset;
         for (int axis = 0; axis < code->loops.rank; axis++)
             same &=
@@ -40,15 +42,20 @@ static void store_what_is_broadcast(fusion *f) {
     }
 }
 
+static bool reads_nothing(const expr *value) {
+    return value->on_host || value->kind == EXPR_INDEX;
+}
+
 // First the new value goes to a temporary, which takes the reads that made it to an earlier stage.
-// If others remain, the copy from there gets a stage of its own.
+// If others remain, the copy from there gets a stage of its own, in which no input is read at all.
 static void resolve(fusion *f, const root *update) {
     const expr *value = update->value;
-    const bool reads_nothing = value->on_host || value->kind == EXPR_INDEX;
-    if (reads_nothing || (f->expr_marks[value->id].temporary && !f->states[value->id].is_fresh))
-        set_mark(f, &update->marks->delayed);
-    else
-        make_temporary(f, value, STORED_UPDATE_HAZARD);
+    if (!reads_nothing(value) &&
+        (!f->expr_marks[value->id].temporary || f->states[value->id].is_fresh))
+        return make_temporary(f, value, STORED_UPDATE_HAZARD);
+    set_mark(f, &update->marks->delayed);
+    EACH_OUTPUT_OPERAND(update->output, each)
+    if (!reads_nothing(*each)) make_temporary(f, *each, STORED_UPDATE_HAZARD);
 }
 
 void resolve_hazards(fusion *f) {

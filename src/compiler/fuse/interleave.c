@@ -48,12 +48,24 @@ static int kept_axis_of_stride(const axis_order *order, const index_map *map, in
     return -1;
 }
 
+// A loop's instructions must stay together, and the others have no place for a short axis.
+static bool can_unroll(const body *code) {
+    for (const struct body_step *step = code->steps; step < code->steps + code->count; step++) {
+        const instruction *own = &step->instruction;
+        if (own->code == DO_LOOP || own->code == DO_PARTIAL_SUM ||
+            (own->code == DO_STORE && is_indexed(own)))
+            return false;
+    }
+    return true;
+}
+
 void unroll_short_axes(fusion *f, body *code, axis_order *order, const struct body_step *access) {
-    const index_map *map = access->map;
+    const index_map *map = is_indexed(&access->instruction) ? NULL : access->map;
     const int vector = (order->schedule == SCHEDULE_ROWS ? order->rank : order->outer_rank) - 1;
     const int64_t members = map ? ordered_stride(order, map, vector) : 0;
     if (members < 2 || members > PROGRAM_MAX_MEMBERS ||
-        order->axes[vector].size < f->call->target->lanes || code->count * members > MOST_STEPS)
+        order->axes[vector].size < f->call->target->lanes || code->count * members > MOST_STEPS ||
+        !can_unroll(code))
         return;
     int64_t filled = 1;
     for (int axis; filled < members && (axis = kept_axis_of_stride(order, map, filled)) >= 0;)
@@ -71,8 +83,9 @@ static int find_member(const program *code, const task *numbers, const instructi
     const address *start = &numbers->pointers[first->slot];
     for (int i = 0; i < code->instruction_count; i++) {
         const instruction *step = &code->instructions[i];
-        if (step->code != first->code || step->members || step->storage != first->storage ||
-            step->pattern != first->pattern || step->phase != first->phase)
+        if (step->code != first->code || is_indexed(step) || step->members ||
+            step->storage != first->storage || step->pattern != first->pattern ||
+            step->phase != first->phase)
             continue;
         const address *own = &numbers->pointers[step->slot];
         if (own->space == start->space && own->index == start->index &&
@@ -85,7 +98,7 @@ static int find_member(const program *code, const task *numbers, const instructi
 void find_interleaved(program *code, const task *numbers) {
     for (int i = 0; i < code->instruction_count; i++) {
         const instruction *first = &code->instructions[i];
-        if (!is_access(first) || first->level != LEVEL_ELEMENT || first->members) continue;
+        if (!is_affine_access(first) || first->level != LEVEL_ELEMENT || first->members) continue;
         const int64_t members = numbers->strides[first->pattern * code->rank + vector_axis(code)];
         if (members < 2 || members > PROGRAM_MAX_MEMBERS) continue;
         int steps[PROGRAM_MAX_MEMBERS] = {i}, found = 1;

@@ -121,8 +121,10 @@ static void run_passes(void *context) {
     planner *p = context;
     inspect_graph(&p->inspector);
     run_decompose(p);
-    inspect_expressions(&p->inspector, p->fusion.source);
-    fuse(&p->fusion, &p->memory);
+    const decomposition *first = p->fusion.source;
+    inspect_expressions(&p->inspector, first);
+    fuse_with_partial_sums(&p->fusion, &p->memory);
+    if (p->fusion.source != first) inspect_expressions(&p->inspector, p->fusion.source);
     arena_check(&p->memory, arena_try(&p->out->memory, keep_plan, p));
     inspect_plan(&p->inspector, p->out);
 }

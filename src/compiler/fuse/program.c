@@ -46,7 +46,7 @@ static level level_of_pattern(const program *code, int pattern) {
 }
 
 static bool is_uniform(const program *code, const instruction *step) {
-    if (step->code == DO_STORE || step->code == DO_TOTAL) return false;
+    if (!has_value(step) || step->code == DO_SCAN) return false;
     if (step->code == DO_REDUCE) return code->schedule == SCHEDULE_ROWS;
     for (int i = 0; i < step->operand_count; i++)
         if (!code->instructions[step->operands[i]].is_uniform) return false;
@@ -61,12 +61,29 @@ static void analyse_step(const program *code, instruction *step) {
         if (ready > step->phase) step->phase = ready;
         if (source->level > step->level) step->level = source->level;
     }
-    if (is_addressed(step) && !is_indexed(step))
-        step->level = level_of_pattern(code, step->pattern);
+    if (is_addressed(step)) {
+        const level own = level_of_pattern(code, step->pattern);
+        if (!is_indexed(step) || own > step->level) step->level = own;
+    }
     if (is_reduction(step)) step->level = LEVEL_ROW;
-    step->is_uniform = is_uniform(code, step);
+    if (step->code == DO_SCAN || step->code == DO_PARTIAL_SUM) step->level = LEVEL_ELEMENT;
     if (step->code == DO_STORE && step->level != LEVEL_ELEMENT)
         step->level = code->schedule == SCHEDULE_POINTWISE ? LEVEL_ELEMENT : LEVEL_ROW;
+    step->is_uniform = is_uniform(code, step);
+}
+
+// A loop runs as often, and as late, as any of its instructions must.
+static void close_loop(program *code, instruction *last) {
+    instruction *const first = &code->instructions[last->operands[0]];
+    first->slot = last - code->instructions;
+    for (const instruction *step = first; step < last; step++) {
+        if (step->level > last->level) last->level = step->level;
+        if (step->phase > last->phase) last->phase = step->phase;
+    }
+    for (instruction *step = first; step < last; step++) {
+        step->level = last->level;
+        step->phase = last->phase;
+    }
 }
 
 void program_analyse(program *code) {
@@ -74,11 +91,13 @@ void program_analyse(program *code) {
     code->loop_count = 1;
     for (instruction *step = code->instructions; step < end; step++) {
         analyse_step(code, step);
+        if (step->code == DO_END_LOOP) close_loop(code, step);
         const bool in_loop = is_reduction(step) || step->level == LEVEL_ELEMENT;
         if (in_loop && step->phase >= code->loop_count) code->loop_count = step->phase + 1;
     }
     // A piece of a `cat` may have its group's rows and nothing to reduce.
-    code->splittable = code->reduction_count + code->total_count > 0 && code->loop_count == 1;
+    code->splittable = code->reduction_count + code->total_count > 0 && code->loop_count == 1 &&
+                       code->scan_count + code->partial_sum_count == 0;
     // An update waits until nothing will read the old value again.
     for (instruction *step = code->instructions; step < end; step++) {
         if (step->code != DO_STORE) continue;
@@ -89,21 +108,30 @@ void program_analyse(program *code) {
     }
 }
 
+// The element loops that the instructions from `first` to `last` run in: one, or a fold's loop.
+static uint32_t loops_to_run_in(const program *code, keeping keep, const placement *places,
+                                int first, int last) {
+    const instruction *step = &code->instructions[first];
+    if (is_reduction(step)) return 1U << step->phase;
+    if (step->level != LEVEL_ELEMENT) return 0;
+    if (!has_value(step)) return 1U << step->phase;
+    uint32_t readers = 0;
+    for (int i = first; i <= last; i++) readers |= places[i].read_in;
+    const bool is_work = is_computed(step) || step->code == DO_LOOP || step->code == DO_SCAN;
+    return keep == KEEP_ALL || (keep == KEEP_COMPUTED && is_work) ? readers & -readers : readers;
+}
+
 void program_place(const program *code, keeping keep, placement *out) {
     memset(out, 0, code->instruction_count * sizeof *out);
-    for (int i = code->instruction_count - 1; i >= 0; i--) {
-        const instruction *step = &code->instructions[i];
-        const uint32_t readers = out[i].read_in;
-        if (is_reduction(step) || (step->code == DO_STORE && step->level == LEVEL_ELEMENT))
-            out[i].runs_in = 1U << step->phase;
-        else if (step->level != LEVEL_ELEMENT)
-            continue;
-        else if (keep == KEEP_ALL || (keep == KEEP_COMPUTED && is_computed(step)))
-            out[i].runs_in = readers & -readers;
-        else
-            out[i].runs_in = readers;
-        for (int j = 0; j < step->operand_count; j++)
-            out[step->operands[j]].read_in |= out[i].runs_in;
+    for (int last = code->instruction_count - 1; last >= 0;) {
+        const instruction *end = &code->instructions[last];
+        const int first = end->code == DO_END_LOOP ? end->operands[0] : last;
+        const uint32_t loops = loops_to_run_in(code, keep, out, first, last);
+        for (; last >= first; last--) {
+            const instruction *step = &code->instructions[last];
+            out[last].runs_in = loops;
+            for (int j = 0; j < step->operand_count; j++) out[step->operands[j]].read_in |= loops;
+        }
     }
 }
 

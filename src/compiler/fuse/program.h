@@ -35,7 +35,7 @@ typedef enum instruction_code {
     DO_LOOP, // A fold's loop: see below. Its value is the counter. `slot` is the index of its end.
     DO_FOLD, // Combines operand 1 into its own value by the wick_reduction `op`. 0 is the loop.
     DO_END_LOOP,    // Its operand is the loop. It has no value.
-    DO_SCAN,        // Running result `slot`, by the wick_reduction `op`: see below.
+    DO_SCAN,        // Running result `slot`, by `op`, which may be SCAN_LOG_ADD_EXP: see below.
     DO_PARTIAL_SUM, // Sums its operand down the columns of a block of rows: see below.
 } instruction_code;
 
@@ -183,6 +183,12 @@ static inline bool is_addressed(const instruction *step) {
 
 static inline bool is_reduction(const instruction *step) {
     return step->code == DO_REDUCE || step->code == DO_TOTAL;
+}
+
+// Later instructions can read it.
+static inline bool has_value(const instruction *step) {
+    return step->code != DO_STORE && step->code != DO_TOTAL && step->code != DO_END_LOOP &&
+           step->code != DO_PARTIAL_SUM;
 }
 
 // The type that a primitive works on: that of its last operand.

@@ -20,7 +20,7 @@ const char *storage_name(dtype storage) {
 }
 
 const char *reduction_name(wick_reduction reduction) {
-    static const char *const names[] = {"sum", "prod", "max", "min"};
+    static const char *const names[] = {"sum", "prod", "max", "min", "logaddexp"};
     return names[reduction];
 }
 

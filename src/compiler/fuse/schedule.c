@@ -2,6 +2,11 @@
 #include "compiler/fuse/fusion.h"
 #include "support/base/numbers.h"
 
+#include <math.h>
+
+// About what a routine does for each word that it reads or writes.
+enum { STEPS_OF_A_WORD = 8 };
+
 typedef struct scheduler {
     axis_order order;
     program *code;
@@ -59,9 +64,6 @@ static instruction assign_slots(scheduler *s, const struct body_step *from) {
         step.pattern = find_pattern(s, from->map);
         step.slot = find_pointer(s, from->address);
     }
-    if (is_access(&step))
-        s->out.bytes =
-            min_i64(s->out.bytes + access_bytes(code, &step, s->out.sizes), INT64_MAX / 4);
     if (step.code == DO_COMMON && code->common_count == PROGRAM_MAX_COMMON)
         step.code = DO_PARAMETER;
     if (step.code == DO_COMMON) {
@@ -72,9 +74,52 @@ static instruction assign_slots(scheduler *s, const struct body_step *from) {
     if (step.code == DO_PARAMETER)
         step.slot = append(s->out.parameters, &code->parameter_count, from->origin->id);
     if (step.code == DO_REDUCE) step.slot = code->reduction_count++;
+    if (step.code == DO_SCAN) step.slot = code->scan_count++;
+    code->fold_count += step.code == DO_FOLD;
+    code->partial_sum_count += step.code == DO_PARTIAL_SUM;
+    if (step.code == DO_PARTIAL_SUM)
+        s->out.block_count = from->origin->length / dims_length(from->origin->reduced);
     if (step.code == DO_TOTAL)
         step.slot = append(s->out.totals, &code->total_count, from->origin->index);
     return step;
+}
+
+// The loop that an instruction lies in, or NULL.
+static const expr *counter_of(const struct body_step *step) {
+    if (step->instruction.code == DO_FOLD) return step->origin->operands[0];
+    return step->origin->counter;
+}
+
+// As if each load were of a new element, until it has had them all.
+static double indexed_bytes(const fusion *f, const scheduler *s, const instruction *step,
+                            const struct body_step *from) {
+    const int64_t *sizes = s->out.sizes;
+    double points =
+        (double)s->out.outer_count * (double)s->out.inner_count * counter_rounds(counter_of(from));
+    if (step->is_uniform) points /= (double)sizes[vector_axis(s->code)];
+    double most = 1;
+    if (from->address.space == IN_ARGUMENT) {
+        const argument *tensor = &f->call->arguments[from->address.index];
+        for (int d = 0; d < tensor->rank; d++) most *= (double)tensor->shape[d];
+    } else {
+        most = (double)f->source->pool.all[from->address.index]->length;
+    }
+    return fmin(points, most) * dtypes[step->storage].size;
+}
+
+static void estimate_work(const fusion *f, scheduler *s, const body *source) {
+    const int64_t most_bytes = INT64_MAX / 4;
+    double steps = 0;
+    for (size_t i = 0; i < source->count; i++) {
+        const instruction *step = &s->code->instructions[i];
+        steps += counter_rounds(counter_of(&source->steps[i]));
+        if (!is_access(step)) continue;
+        const int64_t bytes = is_indexed(step)
+                                  ? (int64_t)indexed_bytes(f, s, step, &source->steps[i])
+                                  : access_bytes(s->code, step, s->out.sizes);
+        s->out.bytes = min_i64(s->out.bytes + bytes, most_bytes);
+    }
+    s->out.steps_per_point = (int64_t)fmin(ceil(steps), INT32_MAX);
 }
 
 // Long rows must be shared out in parts (see `long_rows`), and so must a whole tensor in a list,
@@ -101,6 +146,7 @@ static void store_first_reductions(fusion *f, const program *code, const body *s
     for (int i = 0; i < code->instruction_count; i++) {
         const instruction *step = &code->instructions[i];
         const bool is_row_arithmetic = is_computed(step) && step->level == LEVEL_ROW &&
+                                       !source->steps[i].origin->counter &&
                                        source->steps[i].origin->length <= source->loops.rows;
         const int ready = step->phase + is_reduction(step);
         is_finishing[i] =
@@ -157,8 +203,7 @@ task schedule_body(fusion *f, const group *roots, body *source) {
                    .common = ARENA_NEW(memory, int, count),
                    .parameters = ARENA_NEW(memory, int, count),
                    .totals = ARENA_NEW(memory, int, count),
-                   .made_by = ARENA_NEW(memory, op_code, count),
-                   .steps_per_point = (int64_t)count};
+                   .made_by = ARENA_NEW(memory, op_code, count)};
     for (int axis = 0; axis < s.order.rank; axis++) {
         sizes[axis] = s.order.axes[axis].size;
         *(axis < s.order.outer_rank ? &s.out.outer_count : &s.out.inner_count) *= sizes[axis];
@@ -168,6 +213,7 @@ task schedule_body(fusion *f, const group *roots, body *source) {
         s.out.made_by[i] = source->steps[i].origin->made_by;
     }
     program_analyse(s.code);
+    estimate_work(f, &s, source);
     if (f->call->target->has_cheap_shuffles) find_interleaved(s.code, &s.out);
 
     if (s.code->loop_count > 1 && must_be_splittable(f, &s, source))
@@ -176,4 +222,36 @@ task schedule_body(fusion *f, const group *roots, body *source) {
         cut_chain(f, s.code, source);
     s.out.code_hash = hash_bytes(0, s.code, program_size(s.code));
     return s.out;
+}
+
+task schedule_routine(fusion *f, const root *only) {
+    const expr *value = only->value;
+    const int inputs = routine_inputs(value->index);
+    program *code = ARENA_NEW(&f->memory, program, 1);
+    *code = (program){.schedule = SCHEDULE_ROUTINE,
+                      .routine = value->index,
+                      .rank = 1,
+                      .outer_rank = 1,
+                      .loop_count = 1,
+                      .pointer_count = inputs + 1,
+                      .parameter_count = ROUTINE_PARAMETERS};
+    task made = {.code = code,
+                 .code_hash = hash_bytes(0, code, program_size(code)),
+                 .stage = only->stage,
+                 .outer_count = value->offset,
+                 .inner_count = 1,
+                 .sizes = arena_copy(&f->memory, &value->offset, 1, sizeof value->offset),
+                 .pointers = ARENA_NEW(&f->memory, address, code->pointer_count),
+                 .parameters = ARENA_NEW(&f->memory, int, ROUTINE_PARAMETERS)};
+    int64_t words = 0;
+    for (int i = 0; i <= inputs; i++) {
+        const expr *array = i < inputs ? value->operands[i] : value;
+        made.pointers[i] = address_of(f, array, 0);
+        words += array->length;
+    }
+    for (int i = 0; i < ROUTINE_PARAMETERS; i++)
+        made.parameters[i] = value->operands[inputs + i]->id;
+    made.bytes = words * type_size(TYPE_I64);
+    made.steps_per_point = STEPS_OF_A_WORD * divide_up(words, made.outer_count);
+    return made;
 }

@@ -15,8 +15,10 @@ static void extend(int64_t *until, int64_t stage) {
 static int64_t *find_last_stages(fusion *f) {
     const expr_pool *pool = &f->source->pool;
     int64_t *last = ARENA_NEW(&f->memory, int64_t, pool->count);
-    for (const root *r = f->roots; r < f->roots + f->root_count; r++)
+    for (const root *r = f->roots; r < f->roots + f->root_count; r++) {
         extend(&last[r->value->id], r->stage);
+        if (r->output) EACH_OUTPUT_OPERAND(r->output, each) extend(&last[(*each)->id], r->stage);
+    }
     for (size_t id = pool->count; id-- > 0;) {
         const expr *value = pool->all[id];
         const int64_t last_computed = is_stored(f, value) ? f->states[id].stage : last[id];
@@ -95,11 +97,12 @@ static void list_temporaries(fusion *f) {
                 (temporary){.expr_id = value->id,
                             .reason = f->expr_marks[value->id].temporary,
                             .type = value->type,
-                            .storage = dtype_of_type(value->type),
+                            .storage = temporary_storage(value),
                             .length = value->length,
                             .first_stage = r->stage,
                             .last_stage = last_stages[value->id],
-                            .bytes = round_up(value->length * type_size(value->type), ALIGNMENT)};
+                            .bytes = round_up(value->length * dtypes[temporary_storage(value)].size,
+                                              ALIGNMENT)};
         }
     }
 }

@@ -39,10 +39,17 @@ static bool same_index(const index_map *a, const index_map *b) {
     return a == b || (a->offset == b->offset && memcmp(a, b, sizeof *a) == 0);
 }
 
+// Each reader of a size has a parameter of its own. Otherwise a call in which two sizes happened to
+// be equal would have a program of its own.
+static bool is_size(const expr *value) {
+    if (value->kind == EXPR_PRIMITIVE && value->op == PRIM_to_i32) value = value->operands[0];
+    return value->kind == EXPR_KNOWN;
+}
+
 static use *find_use(walk *w, const expr *value, const index_map *index) {
     if (value->on_host || value->kind == EXPR_TOTAL) index = &everywhere;
     use **first = &w->f->uses[value->id];
-    for (use *known = *first; known; known = known->sibling)
+    for (use *known = is_size(value) ? NULL : *first; known; known = known->sibling)
         if (same_index(known->index, index)) return known;
     if (!*first && is_computed_here(w, value)) add_waiting(w, value->id);
     use *made = ARENA_NEW(&w->f->walking, use, 1);
@@ -64,8 +71,8 @@ static use *need(walk *w, const use *reader, const expr *value, const index_map 
     return found;
 }
 
-use *use_of_root(walk *w, const root *r) {
-    use *found = find_use(w, r->value, root_index(w, r));
+use *use_at_root(walk *w, const root *r, const expr *value) {
+    use *found = find_use(w, value, root_index(w, r));
     found->above.width = (int)max_i64(found->above.width, 1);
     return found;
 }
@@ -82,25 +89,33 @@ bool stop_at(walk *w, const expr *value, temporary_reason reason) {
     return false;
 }
 
+static temporary_reason reason_for_misfit(const expr *value) {
+    switch (value->kind) {
+    case EXPR_VIEW: return STORED_VIEW_MISFITS;
+    case EXPR_CAT: return STORED_CAT_MISFITS;
+    case EXPR_SCAN: return STORED_SCAN_MISFITS;
+    default: return STORED_OTHER_ROWS;
+    }
+}
+
 // A root that does not fit the loops leaves its group, or failing that, its anchor's loops.
 static void release_root(walk *w, const root *r) {
     w->is_blocked = true;
     if (w->roots->root_count > 1)
         set_mark(w->f, &r->marks->alone);
+    else if (r->anchor == r->value && r->value->kind == EXPR_SCAN && !r->output)
+        make_temporary(w->f, r->value->operands[0], STORED_SCAN_MISFITS); // That split its axis.
     else if (r->anchor)
-        make_temporary(w->f, r->anchor, STORED_OTHER_ROWS);
+        make_temporary(w->f, r->anchor, reason_for_misfit(r->anchor));
 }
 
-// For a view, a cat or a reduction whose index the loops cannot follow.
+// For a view, a cat, a scan or a reduction whose index the loops cannot follow.
 static void give_up_on(walk *w, const expr *value) {
     const root *r = root_of(w->roots, value);
     if (r && w->f->expr_marks[value->id].temporary)
         release_root(w, r);
     else
-        stop_at(w, value,
-                value->kind == EXPR_VIEW  ? STORED_VIEW_MISFITS
-                : value->kind == EXPR_CAT ? STORED_CAT_MISFITS
-                                          : STORED_OTHER_ROWS);
+        stop_at(w, value, reason_for_misfit(value));
 }
 
 // A reduction fits if it is wanted once for each row, and reduces as many elements as a row has.
@@ -108,16 +123,31 @@ static obstacle map_into_reduction(walk *w, const use *at, index_map *out) {
     const domain *loops = &w->out.loops;
     const expr *reduction = at->value;
     const obstacle stuck = {.kind = OBSTACLE_STUCK};
-    if (w->roots->of_totals || reduction->length != loops->rows ||
+    if (w->roots->of_totals || dims_length(reduction->layout) != loops->rows ||
         dims_length(reduction->reduced) != loops->row_length)
         return stuck;
-    index_map row = *at->index;
+    index_map row = reduction->kind == EXPR_PARTIAL_SUMS ? loops->row : *at->index;
     for (int axis = 0; axis < loops->rank; axis++) {
         if (loops->reduced[axis] && loops->size[axis] > 1 && row.stride[axis]) return stuck;
         if (loops->reduced[axis]) row.stride[axis] = 0;
     }
     const obstacle found = map_through(loops, &row, reduction->layout, out);
     return found.kind ? found : map_through(loops, &loops->within_row, reduction->reduced, out);
+}
+
+// Finds which operand of a view, a cat, a scan or a reduction is read, and at what index.
+static obstacle map_into(walk *w, const use *at, int *out_operand, index_map *out) {
+    const expr *value = at->value;
+    const domain *loops = &w->out.loops;
+    switch (value->kind) {
+    case EXPR_VIEW: return map_through(loops, at->index, value->layout, out);
+    case EXPR_CAT: return map_through_cat(loops, at->index, value, out_operand, out);
+    case EXPR_SCAN:
+        *out = *at->index;
+        return w->roots->of_totals ? (obstacle){.kind = OBSTACLE_STUCK}
+                                   : map_along_scan(loops, at->index, value);
+    default: return map_into_reduction(w, at, out);
+    }
 }
 
 static void expand(walk *w, use *at) {
@@ -135,15 +165,12 @@ static void expand(walk *w, use *at) {
     index_map *inner = new_map(w, value->offset);
     w->moves++;
     int chosen = 0;
-    const obstacle found =
-        value->kind == EXPR_VIEW  ? map_through(loops, at->index, value->layout, inner)
-        : value->kind == EXPR_CAT ? map_through_cat(loops, at->index, value, &chosen, inner)
-                                  : map_into_reduction(w, at, inner);
+    const obstacle found = map_into(w, at, &chosen, inner);
     if (found.kind == OBSTACLE_NONE) {
         at->operands[0] = need(w, at, value->operands[chosen], inner);
     } else if (found.kind == OBSTACLE_STUCK) {
         give_up_on(w, value);
-    } else if (found.kind == OBSTACLE_SPLIT || admit_cut(w, at)) {
+    } else if (found.kind != OBSTACLE_CUT || admit_cut(w, at)) {
         w->obstacle = found;
         w->cutting_cat = value;
     }
@@ -152,8 +179,9 @@ static void expand(walk *w, use *at) {
 static void need_roots(walk *w) {
     for (root *r = w->roots->first; r && !w->obstacle.kind; r = r->next) {
         r->place = root_index(w, r);
-        use_of_root(w, r);
+        use_at_root(w, r, r->value);
         if (!r->output) continue;
+        EACH_OUTPUT_OPERAND(r->output, each) use_at_root(w, r, *each);
         index_map *in_output = new_map(w, r->output->offset);
         w->obstacle = map_through(&w->out.loops, r->place, &r->output->layout, in_output);
         r->place = in_output;

@@ -2,7 +2,7 @@
 //
 // walk.c finds each index at which each expression is needed: a use. Views only change the index,
 // so they vanish. bounds.c stops it before it grows out of proportion to the graph, and
-// linearise.c goes back up, where every other use becomes one instruction.
+// emit.c goes back up, where every other use becomes one instruction.
 #pragma once
 
 #include "compiler/fuse/fusion.h"
@@ -22,7 +22,9 @@ typedef struct use {
     struct use *operands[3];
     struct use *sibling; // Another use of the same expression.
     descent above;
-    int step; // Its instruction, or -1 until it has one.
+    int generation; // The most folds and reductions on any path from it to memory.
+    bool is_needed; // While a loop's body is being found.
+    int step;       // Its instruction, or -1 until it has one.
 } use;
 
 // What the walks of all a group's pieces have come to.
@@ -65,12 +67,16 @@ static inline const index_map *root_index(const walk *w, const root *r) {
 void walk_down(walk *w);
 // Leaves the fusion's `uses` as it found them.
 void walk_end(walk *w);
-use *use_of_root(walk *w, const root *r);
+// `value` is the root's own, or the index or mask of its store.
+use *use_at_root(walk *w, const root *r, const expr *value);
 bool is_computed_here(const walk *w, const expr *value);
 const root *root_of(const group *roots, const expr *value);
 // Makes the value a temporary, which blocks the walk. Gives false, for an `admit` function to
 // return.
 bool stop_at(walk *w, const expr *value, temporary_reason reason);
+
+// emit.c: makes the walk's `out`.
+void emit_body(walk *w);
 
 // bounds.c. These may set marks.
 // Whether to expand the uses of one expression, which are `first` and its siblings.

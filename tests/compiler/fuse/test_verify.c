@@ -153,12 +153,11 @@ static void gathers_that_could_leave_their_source_are_rejected(void **state) {
     assert_rejected(expressions_of, picks, clamp(e, PRIM_max)->op = PRIM_add, "outside 0 to 34");
     assert_rejected(expressions_of, picks, clamp(e, PRIM_min)->op = PRIM_add, "outside 0 to 34");
     assert_rejected(expressions_of, picks, clamp(e, PRIM_min)->operands[1]->value.integer++,
-                    "it reaches elements 0 to 35, outside 0 to 34");
-    assert_rejected(first_program_of, picks, indexed_load(e)->pattern = step(e, DO_LOAD)->pattern,
-                    "both a computed index and strides");
-    assert_rejected(first_program_of, picks,
-                    indexed_load(e)->operands[0] = step(e, DO_PRIMITIVE) - code(e)->instructions,
-                    "an index is not i64");
+                    "it reaches elements 0 to 41, outside 0 to 34");
+    assert_rejected(first_program_of, picks, indexed_load(e)->is_uniform = true,
+                    "it is uniform, but");
+    assert_rejected(expressions_of, picks, expression(e, EXPR_GATHER)->offset--,
+                    "elements -1 to 33");
 }
 
 static void missing_outputs_are_rejected(void **state) {

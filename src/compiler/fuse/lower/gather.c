@@ -1,76 +1,13 @@
-// Reading at indices that are data.
+// The checks of indices that are data, and the operator `gather`.
 #include "compiler/fuse/lower/lower.h"
 
 #include <math.h>
 
-// A gather copies the steps of its source, to do them where they are wanted. Past these, the source
-// is stored and read back. Copying a gather doubles it, so a source that has one is allowed fewer.
-enum { MOST_STEPS_FOLLOWED = 256, STEPS_OF_A_GATHER = 98, SPARE_STEPS_OF_A_GRAPH = 1024 };
-
-static expr *times(lowering *l, expr *index, int64_t factor) {
-    if (factor == 0 || factor == 1) return factor ? index : expr_number(l->pool, TYPE_I64, 0);
-    return apply2(l, PRIM_mul, index, expr_known(l->pool, factor));
-}
-
-static expr *through_view(lowering *l, const expr *view, expr *place) {
-    expr *inner = expr_known(l->pool, view->offset);
-    for (int d = view->layout->rank - 1; d > 0; d--) {
-        expr *size = expr_known(l->pool, view->layout->size[d]);
-        expr *above = apply2(l, PRIM_div, place, size);
-        expr *coordinate = RECIPE(l, "x - y * z", place, above, size);
-        inner = apply2(l, PRIM_add, inner, times(l, coordinate, view->layout->stride[d]));
-        place = above;
-    }
-    return apply2(l, PRIM_add, inner, times(l, place, view->layout->stride[0]));
-}
-
-static bool is_followed(const expr *source) {
-    return !source->on_host && (source->kind == EXPR_VIEW || is_pointwise(source));
-}
-
-static bool is_on_memory(const expr *source) {
-    return source->kind == EXPR_VIEW && source->operands[0]->kind == EXPR_MEMORY;
-}
-
-// What is left of `steps` after following all of `source`. It gives up once that is below 0.
-static int steps_left_after(const expr *source, int steps) {
-    if (!is_followed(source) || is_on_memory(source)) return steps;
-    steps -= source->kind == EXPR_GATHER ? STEPS_OF_A_GATHER : 1;
-    for (int i = 0; i < pointwise_operands(source) && steps >= 0; i++)
-        steps = steps_left_after(source->operands[i], steps);
-    return steps;
-}
-
-// `source` at the index `place`. Pointwise work is done on the picked elements alone, so that a
-// cross-entropy never stores its log-softmax.
-static expr *picked(lowering *l, expr *source, expr *place, int64_t length) {
-    if (source->on_host) return source;
-    if (source->kind == EXPR_INDEX) return place;
-    if (source->kind == EXPR_TOTAL) {
-        const dims anywhere = {.rank = 1, .size = {length}};
-        return expr_view(l->pool, source, &anywhere, 0);
-    }
-    if (!is_followed(source)) return expr_gather(l->pool, source, place, length);
-    if (source->kind == EXPR_VIEW)
-        return picked(l, source->operands[0], through_view(l, source, place), length);
-    expr *operands[3] = {0};
-    for (int i = 0; i < pointwise_operands(source); i++)
-        operands[i] = picked(l, source->operands[i], place, length);
-    if (source->kind == EXPR_GATHER)
-        return expr_gather(l->pool, source->operands[1], operands[0], length);
-    return apply3(l, source->op, operands[0], operands[1], operands[2]);
-}
-
-// All the gathers together may copy about as much as the graph has.
-static bool may_follow(lowering *l, const expr *source, int most) {
-    const int spare = SPARE_STEPS_OF_A_GRAPH + (int)l->call->graph->node_count - l->steps_followed;
-    const int allowed = (int)min_i64(most, spare), left = steps_left_after(source, allowed);
-    if (left >= 0) l->steps_followed += allowed - left;
-    return left >= 0;
-}
-
-expr *is_in_range(lowering *l, expr *index, expr *is_used, int64_t count, int64_t length) {
-    expr *inside = RECIPE(l, "x >= 0 & x < y", index, expr_known(l->pool, count));
+// Whether the indices are from `least` up to, but not including, `count`.
+static expr *checked(lowering *l, expr *index, expr *is_used, expr *least, int64_t count,
+                     int64_t length) {
+    index = expr_cast(l->pool, index, TYPE_I64);
+    expr *inside = RECIPE(l, "x >= y & x < z", index, least, expr_known(l->pool, count));
     // As fault.h has it: 0 if all is well, or else the index with a bit set below it.
     expr *shown = RECIPE(l, "max(min(x, y), -y)", index,
                          expr_integer(l->pool, TYPE_I64, FAULT_LARGEST_INDEX));
@@ -80,22 +17,24 @@ expr *is_in_range(lowering *l, expr *index, expr *is_used, int64_t count, int64_
     return inside;
 }
 
+expr *is_in_range(lowering *l, expr *index, expr *is_used, int64_t count, int64_t length) {
+    return checked(l, index, is_used, expr_number(l->pool, TYPE_I64, 0), count, length);
+}
+
+expr *wrapped_index(lowering *l, expr *index, int64_t count, int64_t length) {
+    checked(l, index, expr_number(l->pool, TYPE_I32, 1), expr_known(l->pool, -count), count,
+            length);
+    if (index_type(count) == TYPE_I64) index = expr_cast(l->pool, index, TYPE_I64);
+    return RECIPE(l, "x < 0 ? x + y : x", index,
+                  expr_cast(l->pool, expr_known(l->pool, count), index->type));
+}
+
 expr *gathered(lowering *l, expr *source, const shape *from, int axis, expr *index,
                const shape *to) {
-    const int64_t length = shape_length(to), available = shape_length(from);
-    if (length == 0 || available == 0) return expr_number(l->pool, source->type, 0);
-    int64_t strides[WICK_MAX_RANK] = {1};
-    strides_contiguous(from, strides);
-    expr *along = times(l, index, strides[axis]);
-    strides[axis] = 0;
-    const dims others = dims_merged(to->rank, to->size, strides);
-    expr *start = expr_view(l->pool, expr_index(l->pool, available), &others, 0);
-    // This keeps a bad index inside the tensor, and so too a GPU's lanes past the end of a loop.
-    expr *place =
-        RECIPE(l, "min(max(x + y, 0), z)", start, along, expr_known(l->pool, available - 1));
-    return may_follow(l, source, length <= available ? MOST_STEPS_FOLLOWED : 0)
-               ? picked(l, source, place, length)
-               : expr_gather(l->pool, source, place, length);
+    selector selectors[WICK_MAX_RANK];
+    for (int d = 0; d < from->rank; d++)
+        selectors[d] = (selector){.index = d == axis ? index : NULL, .axis = d};
+    return taken(l, source, from, selectors, to);
 }
 
 expr *nan_unless(lowering *l, expr *is_valid, expr *value) {

@@ -206,8 +206,8 @@ expr *recipe(lowering *l, const char *text, expr *const *arguments);
 // These two take scalars that the host computes.
 void require(lowering *l, expr *number, demand wanted);
 void require_that(lowering *l, expr *holds, const char *fault);
-// An operator may call one of these, once. Every position of a list must make the same totals, so
-// the second makes an empty check where a position of another dtype may have a real one.
+// Every position of a list must make the same totals, so the second of these
+// makes an empty check where a position of another dtype may have a real one.
 void check_elements(lowering *l, expr *holds, int64_t length, element_fault fault);
 void match_other_checks(lowering *l);
 
@@ -225,7 +225,7 @@ void finish_number(lowering *l, op_code op, value *const *operands, value *resul
 // Gives each output of that dtype its most exact form, and its cheapest.
 void prepare_halves(lowering *l, dtype half);
 
-// ---- gather.c ----
+// ---- gather.c and take.c ----
 
 // Whether each of `length` indices is below `count`. One that is used, and is not, fails the call.
 // Give it the index tensor's own elements, before any broadcast. It makes one check.

@@ -1,5 +1,62 @@
 // After the last operator: what must be written where.
-#include "compiler/fuse/lower/lower.h"
+#include "compiler/fuse/lower/place.h"
+
+void note_sparse_update(lowering *l, const sparse_update *update) {
+    if (shape_length(&update->whole) > 0 && shape_length(&update->part) > 0)
+        *ARENA_PUSH(l->memory, l->sparse_updates, l->sparse_update_count) = *update;
+}
+
+// What the tensor that `whole` writes over had at the start, or NULL if it is no input.
+static expr *old_value(const lowering *l, const output *whole) {
+    if ((size_t)whole->argument >= l->call->graph->input_count) return NULL;
+    const parts before = l->initial[whole->argument];
+    return whole->offset ? before.imaginary : before.real;
+}
+
+static const sparse_update *find_sparse_update(const lowering *l, const output *whole) {
+    const expr *before = old_value(l, whole), *after = whole->value;
+    // The store rounds in any case.
+    const bool is_rounded = after->kind == EXPR_PRIMITIVE && dtype_is_half(whole->storage) &&
+                            after->storage == whole->storage;
+    for (size_t i = 0; i < l->sparse_update_count; i++) {
+        const sparse_update *each = &l->sparse_updates[i];
+        if (each->before == before &&
+            (each->after == after || (is_rounded && each->after == after->operands[0])))
+            return each;
+    }
+    return NULL;
+}
+
+// Makes the output write only the places that change, if they are known.
+static void make_sparse(lowering *l, output *whole) {
+    const sparse_update *update = find_sparse_update(l, whole);
+    if (!update) return;
+    place at = place_of(l, &update->whole, update->selectors, &update->part);
+    place_through(l, &at, &whole->layout, 0);
+    const compute_type type = argument_index_type(&l->call->arguments[whole->argument]);
+    expr *index = place_index(l, &at, type);
+    whole->value = update->values;
+    whole->layout = place_layout(&at);
+    whole->index = index ? index : expr_number(l->pool, type, 0);
+    whole->mask = update->mask;
+}
+
+// `fresh`, unless the one-element `condition` holds. Then it is `before`.
+static expr *unless(lowering *l, expr *condition, expr *fresh, expr *before, int64_t length) {
+    expr *cancels = stretched(l, condition, &(shape){0}, &(shape){1, {length}});
+    return apply3(l, PRIM_select, cancels, before, fresh);
+}
+
+// A call that fails a check leaves its inputs as they were, even one that is a result's tensor.
+static void guard(lowering *l, output *made) {
+    expr *before = old_value(l, made);
+    if (!l->has_fault || !before) return;
+    const int64_t length = dims_length(&made->layout);
+    if (made->mask)
+        made->mask = unless(l, l->has_fault, made->mask, expr_number(l->pool, TYPE_I32, 0), length);
+    else
+        made->value = unless(l, l->has_fault, made->value, before, length);
+}
 
 static void add_output(lowering *l, const value *source, int index) {
     const argument *target = &l->call->arguments[index];
@@ -41,27 +98,17 @@ static void add_output(lowering *l, const value *source, int index) {
     }
 }
 
-// `fresh`, unless the one-element `condition` holds. Then it is what the input had at the start.
-static value unless(lowering *l, expr *condition, const value *fresh, int input) {
-    const parts before = l->initial[input];
-    expr *cancels = stretched(l, condition, &(shape){0}, &fresh->shape);
-    value chosen = *fresh;
-    chosen.data = converted(l, fresh, l->call->arguments[input].dtype);
-    chosen.dtype = l->call->arguments[input].dtype;
-    chosen.data.real = apply3(l, PRIM_select, cancels, before.real, chosen.data.real);
+static void skip_update(lowering *l, value *input) {
+    const parts before = l->initial[input->input];
+    expr *condition = l->skip_condition->data.real;
+    const int64_t length = shape_length(&input->shape);
+    value chosen = *input;
+    chosen.data.real = unless(l, condition, input->data.real, before.real, length);
     if (before.imaginary)
         chosen.data.imaginary =
-            apply3(l, PRIM_select, cancels, before.imaginary, chosen.data.imaginary);
-    return chosen;
-}
-
-// A call that fails a check leaves its inputs as they were, even one that is a result's tensor.
-static void add_guarded_output(lowering *l, const value *source, int index) {
-    const int first = l->call->arguments[index].same_as;
-    const bool is_guarded =
-        l->has_fault && (size_t)first < l->call->graph->input_count && l->initial[first].real;
-    const value guarded = is_guarded ? unless(l, l->has_fault, source, first) : *source;
-    add_output(l, &guarded, index);
+            unless(l, condition, input->data.imaginary, before.imaginary, length);
+    chosen.per_position |= l->skip_condition->per_position;
+    update_in_place(l, input, &chosen);
 }
 
 static void add_updates(lowering *l) {
@@ -69,12 +116,8 @@ static void add_updates(lowering *l) {
     for (int i = 0; i < (int)graph->input_count; i++) {
         value *input = l->values[graph->inputs[i].value];
         if (!input->updated) continue;
-        if (l->skip_condition && input->input == i) {
-            value chosen = unless(l, l->skip_condition->data.real, input, i);
-            chosen.per_position |= l->skip_condition->per_position;
-            update_in_place(l, input, &chosen);
-        }
-        add_guarded_output(l, input, i);
+        if (l->skip_condition && input->input == i) skip_update(l, input);
+        add_output(l, input, i);
     }
 }
 
@@ -91,7 +134,7 @@ static void add_result(lowering *l, const value *result, int index) {
     if (dtypes[result->dtype].kind > dtypes[target->dtype].kind)
         REFUSE_BECAUSE(l, CANNOT_STORE, "the result '%s' is %s, which cannot be stored as %s", name,
                        dtypes[result->dtype].name, dtypes[target->dtype].name);
-    add_guarded_output(l, result, index);
+    add_output(l, result, index);
 }
 
 void collect_outputs(lowering *l) {
@@ -107,6 +150,10 @@ void collect_outputs(lowering *l) {
         l->out->results[i] = result_layout(l, i);
         const int index = (int)(graph->input_count + i);
         if (l->call->arguments[index].kind != ARGUMENT_NONE) add_result(l, result, index);
+    }
+    for (output *each = l->out->outputs; each < l->out->outputs + l->out->output_count; each++) {
+        make_sparse(l, each);
+        guard(l, each);
     }
     prepare_halves(l, DTYPE_F16);
     prepare_halves(l, DTYPE_BF16);

@@ -4,7 +4,9 @@
 #include <math.h>
 
 // A reduction this short is written out, and then fuses like any pointwise work.
-enum { LONGEST_UNROLLED = 4, TOTALS_PER_OP = 16 };
+enum { LONGEST_UNROLLED = 4 };
+// The keys of an operator's totals. Its checks, one for each index tensor, follow its other totals.
+enum { FIRST_CHECK = 16, TOTALS_PER_OP = FIRST_CHECK + 2 * WICK_MAX_RANK };
 
 scope scope_of_axes(const shape *source, int first, int end) {
     scope over = {.source = *source};
@@ -37,15 +39,6 @@ static bool is_whole_tensor(const scope *over) {
     return scope_result(over, false).rank == 0;
 }
 
-static expr *identity(lowering *l, compute_type type, wick_reduction reduction) {
-    if (reduction == WICK_SUM || reduction == WICK_PRODUCT)
-        return expr_number(l->pool, type, reduction == WICK_PRODUCT);
-    if (type_is_float(type))
-        return expr_number(l->pool, type, reduction == WICK_MAX ? -INFINITY : INFINITY);
-    const int64_t largest = type == TYPE_I32 ? INT32_MAX : INT64_MAX;
-    return expr_integer(l->pool, type, reduction == WICK_MAX ? -largest - 1 : largest);
-}
-
 static expr *new_total(lowering *l, expr *source, int64_t length, wick_reduction reduction,
                        bool per_position) {
     decomposition *out = l->out;
@@ -61,7 +54,7 @@ static expr *new_total(lowering *l, expr *source, int64_t length, wick_reduction
                 .vacuous = length == 0};
     l->makes_total = true;
     if (!per_position) l->per_position = false;
-    source = expr_with_length(l->pool, length ? source : identity(l, type, reduction),
+    source = expr_with_length(l->pool, length ? source : expr_identity(l->pool, type, reduction),
                               max_i64(length, 1));
     expr *combined = expr_intern(l->pool, (expr){.kind = EXPR_TOTAL,
                                                  .type = type_widened(type),
@@ -77,10 +70,11 @@ void add_check(lowering *l, expr *fault, int64_t length) {
     // Only updates wait for a check. So what new_total notes in the lowering is undone, and the
     // operator's result is as it would have been with no check.
     const lowering before = *l;
-    l->totals_made = TOTALS_PER_OP - 1;
+    l->totals_made = FIRST_CHECK + l->checks_made;
     expr *found = RECIPE(l, "x > 0", new_total(l, fault, length, WICK_MAX, false));
     l->out->totals[l->out->total_count - 1].is_check = true;
     *l = before;
+    l->checks_made++;
     l->has_fault = l->has_fault ? apply2(l, PRIM_bit_or, l->has_fault, found) : found;
 }
 
@@ -103,7 +97,7 @@ expr *reduce(lowering *l, expr *source, const scope *over, wick_reduction reduct
         return new_total(l, source, count, reduction, !over->whole_list);
     if (count == 0 && reduction >= WICK_MAX)
         REFUSE(l, WICK_INVALID, "there are no elements to take the largest or least of");
-    if (count == 0 || rows == 0) return identity(l, source->type, reduction);
+    if (count == 0 || rows == 0) return expr_identity(l->pool, source->type, reduction);
     // In a list, short tensors share the kernel of the long ones.
     if (count <= LONGEST_UNROLLED && !(whole_tensor && l->call->listed))
         return unrolled(l, source, &kept, &reduced, reduction);

@@ -49,15 +49,32 @@ static reach interval_of_binary(const expr *value, const reach *earlier) {
     }
 }
 
-reach interval_of(const expr *value, const reach *earlier) {
-    if (value->type != TYPE_I64) return anything;
+// Of a view of the index, which is most often far narrower than the index's own.
+static reach interval_of_view(const expr *view, const reach *earlier) {
+    if (view->operands[0]->kind != EXPR_INDEX) return earlier[view->operands[0]->id];
+    return reach_along((reach){view->offset, view->offset}, view->layout->rank, view->layout->size,
+                       view->layout->stride);
+}
+
+static reach interval_unless_it_wraps(const expr *value, const reach *earlier) {
     switch (value->kind) {
     case EXPR_LITERAL:
     case EXPR_KNOWN: return (reach){value->value.integer, value->value.integer};
     case EXPR_INDEX: return (reach){0, value->length - 1};
-    case EXPR_VIEW: return earlier[value->operands[0]->id];
+    case EXPR_VIEW: return interval_of_view(value, earlier);
+    case EXPR_GATHER: return earlier[gathered_source(value)->id];
     case EXPR_PRIMITIVE:
+        if (value->op == PRIM_to_i32 || value->op == PRIM_to_i64)
+            return earlier[value->operands[0]->id];
         return value->operand_count == 2 ? interval_of_binary(value, earlier) : anything;
     default: return anything;
     }
+}
+
+reach interval_of(const expr *value, const reach *earlier) {
+    if (type_is_float(value->type)) return anything;
+    const reach found = interval_unless_it_wraps(value, earlier);
+    const bool wraps =
+        value->type == TYPE_I32 && (found.least < INT32_MIN || found.most > INT32_MAX);
+    return wraps ? (reach){INT32_MIN, INT32_MAX} : found;
 }

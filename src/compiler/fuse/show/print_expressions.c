@@ -53,15 +53,33 @@ static void print_indexed_operand(text *out, const signature *call, const expr *
     print_ranges(out, loops);
 }
 
+static void print_gather(text *out, const signature *call, const expr *value) {
+    print_name(out, call, gathered_source(value));
+    for (int i = 0; i < pointwise_operands(value); i++) {
+        text_print(out, i ? " + " : "[");
+        print_name(out, call, value->operands[i]);
+    }
+    if (value->offset) text_print(out, " + %" PRId64, value->offset);
+    text_print(out, "]");
+}
+
 static void print_definition(text *out, const signature *call, const expr *value) {
     switch (value->kind) {
     case EXPR_PRIMITIVE: print_call(out, call, primitive_name(value->op), value); break;
     case EXPR_INDEX: print_call(out, call, "index", value); break;
-    case EXPR_GATHER:
+    case EXPR_GATHER: print_gather(out, call, value); break;
+    case EXPR_COUNTER: print_call(out, call, "counter", value); break;
+    case EXPR_FOLD:
+        text_print(out, "%s of ", reduction_name(value->reduction));
         print_name(out, call, value->operands[1]);
-        text_print(out, "[");
-        print_name(out, call, value->operands[0]);
-        text_print(out, "]");
+        text_print(out, " over e%d", value->operands[0]->id);
+        break;
+    case EXPR_ROUTINE: print_call(out, call, routine_name(value->index), value); break;
+    case EXPR_SCAN:
+    case EXPR_PARTIAL_SUMS:
+        text_print(out, value->kind == EXPR_SCAN ? "running %s of " : "partial %ss over i of ",
+                   reduction_name(value->reduction));
+        print_indexed_operand(out, call, value);
         break;
     case EXPR_VIEW: print_indexed_operand(out, call, value); break;
     case EXPR_CAT:
@@ -98,6 +116,12 @@ static void print_output(text *out, const signature *call, const output *stored)
     print_index(out, loops, stored->layout.stride, stored->offset);
     text_print(out, " ");
     print_ranges(out, loops);
+    if (stored->index) {
+        text_print(out, ", moved by ");
+        print_name(out, call, stored->index);
+        text_print(out, ", where ");
+        print_name(out, call, stored->mask);
+    }
     text_print(out, "\n");
 }
 
@@ -106,7 +130,7 @@ static bool *find_needed(const decomposition *source) {
     bool *is_needed = calloc(source->pool.count + 1, sizeof *is_needed);
     if (!is_needed) return NULL;
     for (size_t i = 0; i < source->output_count; i++)
-        is_needed[source->outputs[i].value->id] = true;
+        EACH_OUTPUT_OPERAND(&source->outputs[i], each) is_needed[(*each)->id] = true;
     for (size_t id = source->pool.count; id-- > 0;) {
         const expr *value = source->pool.all[id];
         is_needed[id] |= value->kind == EXPR_TOTAL; // Other positions may read it.

@@ -38,8 +38,7 @@ static void print_place(text *out, const program *code, const instruction *step)
             print_axis(out, loops, axis);
         }
     }
-    if (is_indexed(step))
-        text_print(out, "%sv%d", terms++ ? " + " : "", step->operands[step->operand_count - 1]);
+    if (is_indexed(step)) text_print(out, "%sv%d", terms++ ? " + " : "", index_operand(step));
     text_print(out, terms ? "]" : "0]");
 }
 
@@ -47,6 +46,8 @@ static void print_access(text *out, const program *code, const instruction *step
     print_place(out, code, step);
     if (step->storage != dtype_of_type(step->type))
         text_print(out, " as %s", dtypes[step->storage].name);
+    if (step->code == DO_STORE && is_indexed(step))
+        text_print(out, ", where v%d", mask_operand(step));
     if (step->updates) text_print(out, ", in place");
     if (step->members) text_print(out, ", %d of %d interleaved", step->member + 1, step->members);
 }
@@ -58,11 +59,11 @@ static void print_call(text *out, const instruction *step) {
     text_print(out, ")");
 }
 
-static void print_instruction(text *out, const program *code, int index) {
+static void print_instruction(text *out, const program *code, int index, int depth) {
     const instruction *step = &code->instructions[index];
-    text_print(out, "    ");
-    if (step->code != DO_STORE && step->code != DO_TOTAL)
-        text_print(out, "v%d: %s = ", index, type_name(step->type));
+    text_print(out, "%*s", 4 + 2 * depth, "");
+    if (step->code == DO_LOOP) text_print(out, "for ");
+    if (has_value(step)) text_print(out, "v%d: %s = ", index, type_name(step->type));
     switch ((instruction_code)step->code) {
     case DO_LITERAL: print_literal(out, step); break;
     case DO_COMMON: text_print(out, "common%d", step->slot); break;
@@ -87,7 +88,22 @@ static void print_instruction(text *out, const program *code, int index) {
         text_print(out, "share%d = %s of v%d", step->slot, reduction_name(step->op),
                    step->operands[0]);
         break;
-    default: break;
+    case DO_LOOP:
+        text_print(out, "v%d up to v%d%s:", step->operands[0], step->operands[1],
+                   step->is_uniform ? "" : ", lane by lane");
+        break;
+    case DO_FOLD:
+        text_print(out, "%s of v%d over v%d", reduction_name(step->op), step->operands[1],
+                   step->operands[0]);
+        break;
+    case DO_END_LOOP: text_print(out, "end of v%d", step->operands[0]); break;
+    case DO_SCAN:
+        text_print(out, "running %s of v%d", reduction_name(step->op), step->operands[0]);
+        break;
+    case DO_PARTIAL_SUM:
+        text_print(out, "add v%d to its block's ", step->operands[0]);
+        print_place(out, code, step);
+        break;
     }
     text_print(out, "\n");
 }
@@ -98,6 +114,7 @@ static void print_block(text *out, const program *code, const placement *places,
     static const char *const headings[] = {
         [LEVEL_TASK] = "once", [LEVEL_ROW] = "each row", [LEVEL_ELEMENT] = "each element"};
     bool has_heading = false;
+    int depth = 0;
     for (int i = 0; i < code->instruction_count; i++) {
         const instruction *step = &code->instructions[i];
         const bool belongs = wanted == LEVEL_TASK  ? step->level == LEVEL_TASK
@@ -106,7 +123,9 @@ static void print_block(text *out, const program *code, const placement *places,
         if (!belongs) continue;
         if (!has_heading) text_print(out, "  %s:\n", headings[wanted]);
         has_heading = true;
-        print_instruction(out, code, i);
+        depth -= step->code == DO_END_LOOP;
+        print_instruction(out, code, i, depth);
+        depth += step->code == DO_LOOP;
     }
 }
 
@@ -114,6 +133,8 @@ static void print_program(text *out, const program *code, int number) {
     static const char *const schedules[] = {[SCHEDULE_POINTWISE] = "pointwise",
                                             [SCHEDULE_ROWS] = "reduces rows",
                                             [SCHEDULE_COLUMNS] = "reduces columns"};
+    if (code->schedule == SCHEDULE_ROUTINE)
+        return text_print(out, "program %d, the routine %s\n", number, routine_name(code->routine));
     placement *places = calloc(code->instruction_count + 1, sizeof *places);
     out->failed |= !places;
     if (!places) return;

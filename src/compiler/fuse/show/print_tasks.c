@@ -64,8 +64,11 @@ static void print_total(const printer *p, size_t index) {
 
 static void print_temporary(const printer *p, size_t index) {
     const temporary *each = &p->made->temporaries[index];
-    text_print(p->out, "  temporary t%zu: %s[%" PRId64 "] = e%d, at byte %" PRId64 "\n", index,
+    text_print(p->out, "  temporary t%zu: %s[%" PRId64 "] = e%d, at byte %" PRId64, index,
                type_name(each->type), each->length, each->expr_id, each->offset);
+    if (each->storage != dtype_of_type(each->type))
+        text_print(p->out, ", as %s", dtypes[each->storage].name);
+    text_print(p->out, "\n");
     text_print(p->out, "    %s: %s\n", temporary_reasons[each->reason].name,
                temporary_reasons[each->reason].text);
 }
@@ -89,16 +92,27 @@ static nest nest_of(const task *work) {
 }
 
 static void print_pointer(const printer *p, const task *work, const instruction *step) {
-    const char *use = step->code == DO_LOAD ? "load" : step->code == DO_STORE ? "store" : "index";
+    const char *use = step->code == DO_LOAD ? "load" : step->code == DO_INDEX ? "index" : "store";
     text_print(p->out, "      %s p%d = ", use, step->slot);
     int64_t offset = print_buffer(p, &work->pointers[step->slot]);
-    if (is_access(step)) offset /= dtypes[step->storage].size;
-    if (is_indexed(step))
-        text_print(p->out, "[v%d]", step->operands[step->operand_count - 1]);
-    else
-        print_index(p->out, nest_of(work), work->strides + step->pattern * work->code->rank,
-                    offset);
+    if (step->code != DO_INDEX) offset /= dtypes[step->storage].size;
+    print_index(p->out, nest_of(work), work->strides + step->pattern * work->code->rank, offset);
+    if (is_indexed(step)) text_print(p->out, ", moved by v%d", index_operand(step));
+    if (step->code == DO_PARTIAL_SUM)
+        text_print(p->out, ", for each of %" PRId64 " blocks", work->block_count);
     text_print(p->out, "\n");
+}
+
+static void print_routine_pointers(const printer *p, const task *work) {
+    const int count = work->code->pointer_count;
+    text_print(p->out, "      ");
+    print_buffer(p, &work->pointers[count - 1]);
+    text_print(p->out, " = %s", routine_name(work->code->routine));
+    for (int slot = 0; slot < count - 1; slot++) {
+        text_print(p->out, slot ? ", " : "(");
+        print_buffer(p, &work->pointers[slot]);
+    }
+    text_print(p->out, ")\n");
 }
 
 static void print_scalar_slots(const printer *p, const char *kind, const int *steps, int count) {
@@ -114,6 +128,7 @@ static void print_task(const printer *p, const task *work, int program_number) {
     text_print(p->out, "    program %d ", program_number);
     print_ranges(p->out, nest_of(work));
     text_print(p->out, "%s\n", work->once ? ", at the first position only" : "");
+    if (code->schedule == SCHEDULE_ROUTINE) print_routine_pointers(p, work);
     for (int i = 0; i < code->instruction_count; i++)
         if (is_addressed(&code->instructions[i])) print_pointer(p, work, &code->instructions[i]);
     for (int slot = 0; slot < code->total_count; slot++)

@@ -71,31 +71,89 @@ static wick_status verify_within(const verifier *v, reach used, const expr *sour
     return check_reach(used, extent);
 }
 
-// A view or a reduction.
+static wick_status verify_reduction(const expr *value) {
+    const bool is_log_add_exp = value->kind == EXPR_SCAN && type_is_float(value->type) &&
+                                value->reduction == SCAN_LOG_ADD_EXP;
+    EXPECT((unsigned)value->reduction <= WICK_MIN || is_log_add_exp, "there is no such reduction");
+    return WICK_OK;
+}
+
+// A view, a reduction, a scan or partial sums.
 static wick_status verify_affine(const verifier *v, const expr *value) {
     const expr *operand = value->operands[0];
     TRY(verify_dims(value->layout));
-    TRY(verify_length(value, dims_length(value->layout)));
     EXPECT(value->type == operand->type, "its type is not its operand's");
     reach used = reach_along((reach){value->offset, value->offset}, value->layout->rank,
                              value->layout->size, value->layout->stride);
-    if (value->kind == EXPR_REDUCE) {
+    if (value->kind != EXPR_VIEW) {
         TRY(verify_dims(value->reduced));
-        EXPECT((unsigned)value->reduction <= WICK_MIN, "there is no such reduction");
+        TRY(verify_reduction(value));
         used =
             reach_along(used, value->reduced->rank, value->reduced->size, value->reduced->stride);
     }
+    if (value->kind == EXPR_PARTIAL_SUMS)
+        EXPECT(value->length % dims_length(value->reduced) == 0, "it has part of a block");
+    else
+        TRY(verify_length(value,
+                          value->kind == EXPR_SCAN ? operand->length : dims_length(value->layout)));
     if (operand->on_host) return WICK_OK; // It is the same at every index.
     return verify_within(v, used, operand);
 }
 
+static wick_status verify_pointwise_lengths(const expr *value) {
+    for (int i = 0; i < pointwise_operands(value); i++)
+        if (!value->operands[i]->on_host) TRY(verify_length(value, value->operands[i]->length));
+    return WICK_OK;
+}
+
+// Adds the least and the most that an index can be. A sum that overflows reaches everywhere.
+static wick_status add_index(const verifier *v, const expr *index, reach *used) {
+    EXPECT(!type_is_float(index->type), "an index is not an integer");
+    const reach own = v->intervals[index->id];
+    if (__builtin_add_overflow(used->least, own.least, &used->least) ||
+        __builtin_add_overflow(used->most, own.most, &used->most))
+        *used = (reach){INT64_MIN, INT64_MAX};
+    return WICK_OK;
+}
+
 // Even a bad index must not lead outside the source, since the load does not wait for its check.
 static wick_status verify_gather(const verifier *v, const expr *value) {
-    const expr *index = value->operands[0], *source = value->operands[1];
-    EXPECT(index->type == TYPE_I64, "an index is not i64");
+    const expr *source = gathered_source(value);
     EXPECT(value->type == source->type, "its type is not its operand's");
-    if (!index->on_host) TRY(verify_length(value, index->length));
-    return verify_within(v, v->intervals[index->id], source);
+    EXPECT(!source->on_host && source->kind != EXPR_TOTAL, "its source is not an array");
+    TRY(verify_pointwise_lengths(value));
+    reach used = {value->offset, value->offset};
+    for (int i = 0; i < pointwise_operands(value); i++)
+        TRY(add_index(v, value->operands[i], &used));
+    return verify_within(v, used, source);
+}
+
+static wick_status verify_counter(const expr *value) {
+    EXPECT(!type_is_float(value->type) && value->operands[0]->type == value->type &&
+               value->operands[1]->type == value->type,
+           "it and its bounds are not of one integer type");
+    EXPECT(!outer_counter(value) || outer_counter(value)->kind == EXPR_COUNTER,
+           "what it lies in is not a counter");
+    EXPECT(value->value.real >= 0, "its usual rounds are not a count");
+    return verify_pointwise_lengths(value);
+}
+
+static wick_status verify_fold(const expr *value) {
+    EXPECT(value->operands[0]->kind == EXPR_COUNTER, "it is not over a counter");
+    EXPECT(value->type == value->operands[1]->type, "its type is not its operand's");
+    TRY(verify_reduction(value));
+    return verify_pointwise_lengths(value);
+}
+
+static wick_status verify_routine(const expr *value) {
+    EXPECT(value->offset > 0, "it has no chunks");
+    for (int i = 0; i < value->operand_count; i++) {
+        const expr *operand = value->operands[i];
+        EXPECT(operand->type == TYPE_I64, "operand %d is not i64", i);
+        EXPECT(i < routine_inputs(value->index) ? operand->length > 0 : operand->on_host,
+               "operand %d is not of the kind that it takes", i);
+    }
+    return WICK_OK;
 }
 
 static wick_status verify_cat(const expr *value) {
@@ -128,7 +186,14 @@ static bool has_right_operand_count(const expr *value) {
     switch (value->kind) {
     case EXPR_PRIMITIVE: return true; // check_primitive has the table.
     case EXPR_CAT: return value->operand_count >= 2;
-    case EXPR_GATHER: return value->operand_count == 2;
+    case EXPR_GATHER:
+    case EXPR_COUNTER: return value->operand_count == 2 || value->operand_count == 3;
+    case EXPR_FOLD: return value->operand_count == 2;
+    case EXPR_ROUTINE:
+        return (unsigned)value->index < ROUTINE_COUNT &&
+               value->operand_count == routine_inputs(value->index) + ROUTINE_PARAMETERS;
+    case EXPR_SCAN:
+    case EXPR_PARTIAL_SUMS:
     case EXPR_VIEW:
     case EXPR_REDUCE:
     case EXPR_TOTAL: return value->operand_count == 1;
@@ -157,10 +222,14 @@ static wick_status verify_expression(const verifier *v, size_t id) {
     case EXPR_INDEX: EXPECT(value->type == TYPE_I64, "an index is not i64"); return WICK_OK;
     case EXPR_MEMORY: return verify_memory(v, value);
     case EXPR_VIEW:
+    case EXPR_SCAN:
+    case EXPR_PARTIAL_SUMS:
     case EXPR_REDUCE: return verify_affine(v, value);
     case EXPR_CAT: return verify_cat(value);
     case EXPR_TOTAL: return verify_total(v, value);
-    default: break;
+    case EXPR_COUNTER: return verify_counter(value);
+    case EXPR_FOLD: return verify_fold(value);
+    case EXPR_ROUTINE: return verify_routine(value);
     }
     return FAIL(WICK_DEVICE_FAULT, "there is no kind of expression %d", value->kind);
 }
@@ -168,13 +237,20 @@ static wick_status verify_expression(const verifier *v, size_t id) {
 static wick_status verify_output(const verifier *v, const output *stored) {
     reach extent;
     TRY(check_tensor(v->call, stored->argument, stored->storage, &extent));
-    EXPECT(is_in_pool(v, stored->value), "its value is not an expression of this graph");
-    EXPECT(stored->value->type == type_of_dtype(stored->storage), "%s is not stored from %s",
-           dtypes[stored->storage].name, type_name(stored->value->type));
     const dims *layout = &stored->layout;
     TRY(verify_dims(layout));
-    if (!stored->value->on_host) TRY(verify_length(stored->value, dims_length(layout)));
-    const reach start = {stored->offset, stored->offset};
+    EACH_OUTPUT_OPERAND(stored, each) {
+        EXPECT(is_in_pool(v, *each), "its value is not an expression of this graph");
+        EXPECT(!(*each)->counter, "e%d is used outside its counter's loop", (*each)->id);
+        if (!(*each)->on_host) TRY(verify_length(*each, dims_length(layout)));
+    }
+    EXPECT(stored->value->type == type_of_dtype(stored->storage), "%s is not stored from %s",
+           dtypes[stored->storage].name, type_name(stored->value->type));
+    reach start = {stored->offset, stored->offset};
+    if (stored->index) {
+        EXPECT(stored->mask && stored->mask->type == TYPE_I32, "its mask is not i32");
+        TRY(add_index(v, stored->index, &start));
+    }
     return check_reach(reach_along(start, layout->rank, layout->size, layout->stride), extent);
 }
 
@@ -187,8 +263,9 @@ static wick_status verify_written(const verifier *v, size_t index) {
     int64_t bytes = 0;
     for (size_t i = 0; i < v->source->output_count; i++) {
         const output *stored = &v->source->outputs[i];
-        if (stored->argument == given->same_as)
-            bytes += dims_length(&stored->layout) * dtypes[stored->storage].size;
+        if (stored->argument != given->same_as) continue;
+        if (stored->index) return WICK_OK; // The other elements keep their values.
+        bytes += dims_length(&stored->layout) * dtypes[stored->storage].size;
     }
     EXPECT(bytes == argument_bytes(given), "its outputs have %" PRId64 " of its %" PRId64 " bytes",
            bytes, argument_bytes(given));
@@ -200,6 +277,8 @@ static wick_status verify_pool(const verifier *v) {
         TRY_IN(verify_expression(v, id), "e%zu", id);
         v->intervals[id] = interval_of(v->source->pool.all[id], v->intervals);
     }
+    for (size_t i = 0; i < v->source->output_count; i++)
+        TRY_IN(verify_output(v, &v->source->outputs[i]), "output %zu", i);
     return WICK_OK;
 }
 
@@ -209,8 +288,6 @@ wick_status verify_expressions(const signature *call, const decomposition *sourc
     const wick_status status = v.intervals ? verify_pool(&v) : FAIL_NO_MEMORY();
     free(v.intervals);
     TRY(status);
-    for (size_t i = 0; i < source->output_count; i++)
-        TRY_IN(verify_output(&v, &source->outputs[i]), "output %zu", i);
     for (size_t i = 0; i < argument_count(call->graph); i++)
         TRY_IN(verify_written(&v, i), "'%s'", argument_name(call->graph, i));
     for (size_t i = 0; i < source->requirement_count; i++) {

@@ -11,6 +11,7 @@
 typedef struct stores {
     int64_t bytes;
     int64_t first_stage, last_stage;
+    bool is_sparse; // An indexed store leaves the other elements as they were.
 } stores;
 
 typedef struct verifier {
@@ -37,7 +38,7 @@ static wick_status verify_temporary(const plan *made, size_t index) {
     const temporary *own = &made->temporaries[index];
     EXPECT((unsigned)own->expr_id < EXPR_LIMIT, "there is no e%d", own->expr_id);
     EXPECT(own->reason != NOT_STORED, "it has no reason");
-    EXPECT(own->length * type_size(own->type) <= own->bytes && own->offset >= 0 &&
+    EXPECT(own->length * dtypes[own->storage].size <= own->bytes && own->offset >= 0 &&
                own->offset + own->bytes <= made->temporary_bytes,
            "it does not fit in the memory for temporaries");
     EXPECT(index == 0 || own[-1].first_stage <= own->first_stage, "it follows a later stage's");
@@ -50,6 +51,19 @@ static wick_status verify_temporary(const plan *made, size_t index) {
     return WICK_OK;
 }
 
+static wick_status verify_is_temporary(const verifier *v, const address *at) {
+    EXPECT(at->space == IN_TEMPORARY && (size_t)at->index < v->id_count &&
+               v->temporary_of[at->index],
+           "e%d is not a temporary", at->index);
+    return WICK_OK;
+}
+
+static stores *stores_to(const verifier *v, const address *at) {
+    return at->space == IN_ARGUMENT
+               ? &v->to_arguments[at->index]
+               : &v->to_temporaries[v->temporary_of[at->index] - v->made->temporaries];
+}
+
 // Where a computed index can lead is for verify_expressions.
 static wick_status verify_bounds(const verifier *v, const task *work, const instruction *step) {
     const address *at = &work->pointers[step->slot];
@@ -58,10 +72,9 @@ static wick_status verify_bounds(const verifier *v, const task *work, const inst
     if (at->space == IN_ARGUMENT) {
         TRY(check_tensor(v->call, at->index, step->storage, &extent));
     } else if (at->space == IN_TEMPORARY) {
-        EXPECT((size_t)at->index < v->id_count && v->temporary_of[at->index],
-               "e%d is not a temporary", at->index);
+        TRY(verify_is_temporary(v, at));
         const temporary *buffer = v->temporary_of[at->index];
-        EXPECT(step->storage == dtype_of_type(buffer->type), "the temporary is not of %s",
+        EXPECT(step->storage == buffer->storage, "the temporary is not of %s",
                dtypes[step->storage].name);
         offset -= buffer->offset;
         extent.most = buffer->length - 1;
@@ -73,7 +86,8 @@ static wick_status verify_bounds(const verifier *v, const task *work, const inst
     }
     const int size = dtypes[step->storage].size, rank = work->code->rank;
     EXPECT(offset % size == 0, "it is not aligned");
-    const reach start = {offset / size, offset / size};
+    reach start = {offset / size, offset / size};
+    if (step->code == DO_PARTIAL_SUM) start.most += (work->block_count - 1) * work->inner_count;
     return check_reach(reach_along(start, rank, work->sizes, work->strides + step->pattern * rank),
                        extent);
 }
@@ -89,23 +103,26 @@ static wick_status verify_store(verifier *v, const task *work, const instruction
     const program *code = work->code;
     // Where each point of a loop stored to one place, they would race.
     const int loops = step->level == LEVEL_ELEMENT ? code->rank : code->outer_rank;
-    for (int axis = 0; axis < loops; axis++)
+    for (int axis = 0; axis < loops && !is_indexed(step); axis++)
         EXPECT(work->sizes[axis] == 1 || work->strides[step->pattern * code->rank + axis] != 0,
                "every point of axis %d stores to one place", axis);
     const address *at = &work->pointers[step->slot];
     const bool is_input =
         at->space == IN_ARGUMENT && (size_t)at->index < v->call->graph->input_count;
     EXPECT(step->updates == is_input, "it must be an update just if it stores to an input");
-    note_store(at->space == IN_ARGUMENT
-                   ? &v->to_arguments[at->index]
-                   : &v->to_temporaries[v->temporary_of[at->index] - v->made->temporaries],
-               work, access_bytes(code, step, work->sizes));
+    EXPECT(is_input || !is_indexed(step), "an indexed store must be an update");
+    stores_to(v, at)->is_sparse |= is_indexed(step);
+    note_store(stores_to(v, at), work,
+               is_indexed(step) ? 1 : access_bytes(code, step, work->sizes));
     return WICK_OK;
 }
 
 static wick_status verify_and_note(verifier *v, const task *work, const instruction *step) {
     if (step->code == DO_TOTAL) note_store(&v->to_totals[work->totals[step->slot]], work, 1);
-    if (is_access(step)) TRY(verify_bounds(v, work, step));
+    if (is_access(step) || step->code == DO_PARTIAL_SUM) TRY(verify_bounds(v, work, step));
+    if (step->code == DO_PARTIAL_SUM)
+        note_store(stores_to(v, &work->pointers[step->slot]), work,
+                   work->block_count * access_bytes(work->code, step, work->sizes));
     return step->code == DO_STORE ? verify_store(v, work, step) : WICK_OK;
 }
 
@@ -115,7 +132,7 @@ static bool stores_where_it_loads(const task *work, const instruction *load) {
     const program *code = work->code;
     for (int i = code->instruction_count - 1; i >= 0; i--) {
         const instruction *store = &code->instructions[i];
-        bool is_same = store->code == DO_STORE && store->slot == load->slot;
+        bool is_same = store->code == DO_STORE && !is_indexed(store) && store->slot == load->slot;
         for (int axis = 0; axis < code->rank && is_same; axis++)
             is_same =
                 work->sizes[axis] == 1 || work->strides[store->pattern * code->rank + axis] ==
@@ -125,14 +142,35 @@ static bool stores_where_it_loads(const task *work, const instruction *load) {
     return false;
 }
 
+static wick_status verify_is_in_use(const verifier *v, const task *work, const address *at) {
+    const temporary *buffer = v->temporary_of[at->index];
+    const ptrdiff_t number = buffer - v->made->temporaries;
+    EXPECT(work->stage > buffer->first_stage, "it loads t%td before that is stored", number);
+    EXPECT(work->stage <= buffer->last_stage, "it loads t%td after that is given up", number);
+    return WICK_OK;
+}
+
+// It reads whole temporaries of i64, and writes all of the last.
+static wick_status verify_and_note_routine(const verifier *v, const task *work) {
+    const int count = work->code->pointer_count;
+    for (const address *at = work->pointers; at < work->pointers + count; at++) {
+        TRY(verify_is_temporary(v, at));
+        const temporary *buffer = v->temporary_of[at->index];
+        EXPECT(at->offset == buffer->offset && buffer->storage == DTYPE_I64,
+               "e%d is not a whole array of i64", at->index);
+        if (at < work->pointers + count - 1)
+            TRY(verify_is_in_use(v, work, at));
+        else
+            note_store(stores_to(v, at), work, buffer->length * type_size(TYPE_I64));
+    }
+    return WICK_OK;
+}
+
 static wick_status verify_load(verifier *v, const task *work, const instruction *step) {
     if (step->code != DO_LOAD) return WICK_OK;
     const address *at = &work->pointers[step->slot];
     if (at->space == IN_TEMPORARY) {
-        const temporary *buffer = v->temporary_of[at->index];
-        const ptrdiff_t number = buffer - v->made->temporaries;
-        EXPECT(work->stage > buffer->first_stage, "it loads t%td before that is stored", number);
-        EXPECT(work->stage <= buffer->last_stage, "it loads t%td after that is given up", number);
+        TRY(verify_is_in_use(v, work, at));
     } else if (at->space == IN_TOTAL) {
         // Other positions' tasks add to a total too, in any stage of its epoch.
         EXPECT(work->stage / STAGES_PER_EPOCH >
@@ -158,8 +196,8 @@ static wick_status for_each_instruction(verifier *v, wick_status (*visit)(verifi
 }
 
 static wick_status verify_stored_bytes(const stores *found, int64_t wanted) {
-    EXPECT(found->bytes == wanted, "the tasks store %" PRId64 " bytes of it, not %" PRId64,
-           found->bytes, wanted);
+    EXPECT(found->is_sparse ? wanted > 0 : found->bytes == wanted,
+           "the tasks store %" PRId64 " bytes of it, not %" PRId64, found->bytes, wanted);
     return WICK_OK;
 }
 
@@ -179,7 +217,7 @@ static wick_status verify_all_is_stored(const verifier *v) {
     for (size_t i = 0; i < v->made->temporary_count; i++) {
         const temporary *each = &v->made->temporaries[i];
         const stores *found = &v->to_temporaries[i];
-        TRY_IN(verify_stored_bytes(found, each->length * type_size(each->type)), "t%zu", i);
+        TRY_IN(verify_stored_bytes(found, each->length * dtypes[each->storage].size), "t%zu", i);
         EXPECT(found->first_stage == each->first_stage && found->last_stage == each->first_stage,
                "t%zu is stored outside its first stage", i);
     }
@@ -195,6 +233,9 @@ static wick_status verify_all(verifier *v) {
     }
     TRY(arena_try(&v->memory, allocate, v));
     TRY(for_each_instruction(v, verify_and_note));
+    for (size_t t = 0; t < v->made->task_count; t++)
+        if (v->made->tasks[t].code->schedule == SCHEDULE_ROUTINE)
+            TRY_IN(verify_and_note_routine(v, &v->made->tasks[t]), "task %zu", t);
     TRY(verify_all_is_stored(v));
     return for_each_instruction(v, verify_load);
 }
