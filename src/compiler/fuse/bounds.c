@@ -66,16 +66,23 @@ static bool is_junction(const walk *w, const expr *value, int count, int readers
     return count > readers_width && (double)count * (double)points > 1.5 * (double)value->length;
 }
 
+static bool moves_along_row(const domain *loops, const index_map *index) {
+    for (int axis = 0; axis < loops->rank; axis++)
+        if (loops->reduced[axis] && index->stride[axis] != 0) return true;
+    return false;
+}
+
 // A loop costs too much to run again in another group, or for each of many readers.
 static bool is_repeated_fold(const walk *w, const use *first, int other_groups) {
     if (first->value->kind != EXPR_FOLD) return false;
     const domain *loops = &w->out.loops;
     double runs = 0;
     for (const use *at = first; at; at = at->sibling) {
-        bool is_per_element = false;
+        double points = 1;
         for (int axis = 0; axis < loops->rank; axis++)
-            is_per_element |= loops->reduced[axis] && at->index->stride[axis] != 0;
-        runs += (double)loops->rows * (double)(is_per_element ? loops->row_length : 1);
+            if (!loops->reduced[axis] || moves_along_row(loops, at->index))
+                points *= (double)loops->size[axis];
+        runs += points;
     }
     return other_groups > 0 || runs > 1.5 * (double)first->value->length;
 }

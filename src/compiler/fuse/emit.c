@@ -157,6 +157,13 @@ typedef struct use_list {
     size_t count;
 } use_list;
 
+// The list was made empty at the end of its room.
+static void prepend(use_list *uses, use *first) {
+    uses->all--;
+    uses->all[0] = first;
+    uses->count++;
+}
+
 static void emit_scope(walk *w, use_list uses, const expr *counter);
 
 static bool shares_loop(const use *at, const use *fold) {
@@ -171,9 +178,7 @@ static use_list find_body(walk *w, use_list uses, const use *fold) {
     for (size_t i = uses.count; i-- > 0;) {
         use *at = uses.all[i];
         if (at->is_needed) {
-            found.all--;
-            found.all[0] = at;
-            found.count++;
+            prepend(&found, at);
         } else if (!shares_loop(at, fold)) {
             continue;
         }
@@ -232,6 +237,9 @@ static void find_generations(use_list uses) {
 
 // ---- Roots ----
 
+// The selects that may cancel it: one for a failed check, and one for `skip_if`.
+enum { GUARDS_OF_AN_UPDATE = 2 };
+
 static struct body_step store_of(walk *w, const root *r) {
     const output *out = r->output;
     struct body_step step = {.instruction = {.code = DO_STORE, .type = r->value->type},
@@ -251,24 +259,73 @@ static struct body_step store_of(walk *w, const root *r) {
     return step;
 }
 
-// A total and partial sums go to memory by instructions of their own.
-static bool has_store(const root *r) {
-    return r->output || (r->value->kind != EXPR_TOTAL && r->value->kind != EXPR_PARTIAL_SUMS);
+// Whether the use is a load of the very elements that the root's output would replace with it.
+static bool is_old_value(walk *w, const root *r, use *at, int most_choices) {
+    at = behind_views(at);
+    const expr *value = at->value;
+    if (value->kind == EXPR_PRIMITIVE && value->op == PRIM_select && at->operands[0] &&
+        most_choices > 0)
+        return is_old_value(w, r, at->operands[1], most_choices - 1) &&
+               is_old_value(w, r, at->operands[2], most_choices - 1);
+    bool is_same = value->kind == EXPR_MEMORY && value->index == r->output->argument &&
+                   at->index->offset == r->place->offset;
+    for (int axis = 0; axis < w->out.loops.rank; axis++)
+        is_same &=
+            w->out.loops.size[axis] == 1 || at->index->stride[axis] == r->place->stride[axis];
+    return is_same;
+}
+
+// An assignment to a slice is a `cat`, whose other pieces would be copied onto themselves.
+static bool skip_if_unchanged(walk *w, const root *r) {
+    if (!r->output || is_sparse(r) ||
+        !is_old_value(w, r, use_at_root(w, r, r->value), GUARDS_OF_AN_UPDATE))
+        return false;
+    const domain *loops = &w->out.loops;
+    int64_t bytes = dtypes[r->output->storage].size;
+    for (int axis = 0; axis < loops->rank; axis++)
+        if (!r->per_row || !loops->reduced[axis]) bytes *= loops->size[axis];
+    w->f->unchanged_bytes[r->output->argument] += bytes;
+    return true;
+}
+
+// The expanded uses that lead to a root with `is_needed` set.
+static use_list needed_uses(walk *w) {
+    use_list found = {.all =
+                          ARENA_NEW(&w->f->walking, use *, w->expanded_count) + w->expanded_count};
+    for (size_t i = 0; i < w->expanded_count; i++) {
+        use *at = w->expanded[i];
+        if (!at->is_needed) continue;
+        at->is_needed = false;
+        prepend(&found, at);
+        for (size_t j = 0; j < COUNT_OF(at->operands) && at->operands[j]; j++)
+            at->operands[j]->is_needed = true;
+    }
+    return found;
+}
+
+static bool has_folds(use_list uses) {
+    for (size_t i = 0; i < uses.count; i++)
+        if (uses.all[i]->value->kind == EXPR_FOLD) return true;
+    return false;
 }
 
 void emit_body(walk *w) {
-    use_list uses = {ARENA_NEW(&w->f->walking, use *, w->expanded_count), w->expanded_count};
-    bool has_folds = false;
-    for (size_t i = 0; i < uses.count; i++) {
-        uses.all[i] = w->expanded[uses.count - 1 - i];
-        has_folds |= uses.all[i]->value->kind == EXPR_FOLD;
+    const root **stored = ARENA_NEW(&w->f->walking, const root *, w->roots->root_count);
+    int count = 0;
+    for (const root *r = w->roots->first; r; r = r->next) {
+        if (skip_if_unchanged(w, r)) continue;
+        use_at_root(w, r, r->value)->is_needed = true;
+        if (r->output)
+            EACH_OUTPUT_OPERAND(r->output, each) use_at_root(w, r, *each)->is_needed = true;
+        // A total and partial sums go to memory by instructions of their own.
+        if (r->output || (r->value->kind != EXPR_TOTAL && r->value->kind != EXPR_PARTIAL_SUMS))
+            stored[count++] = r;
     }
-    if (has_folds) find_generations(uses);
+    const use_list uses = needed_uses(w);
+    if (has_folds(uses)) find_generations(uses);
     emit_scope(w, uses, NULL);
     // Every load comes before every store, even where a root is a bare load.
-    struct body_step *stores = ARENA_NEW(&w->f->walking, struct body_step, w->roots->root_count);
-    int count = 0;
-    for (const root *r = w->roots->first; r; r = r->next)
-        if (has_store(r)) stores[count++] = store_of(w, r);
+    struct body_step *stores = ARENA_NEW(&w->f->walking, struct body_step, count);
+    for (int i = 0; i < count; i++) stores[i] = store_of(w, stored[i]);
     for (int i = 0; i < count; i++) emit(w, stores[i]);
 }

@@ -84,7 +84,8 @@ typedef struct fusion {
     int groups_walked;
     const expr **fresh; // The temporaries that it has marked.
     hazards *hazards;
-    temporary *temporaries; // In order of stage.
+    int64_t *unchanged_bytes; // As in the plan.
+    temporary *temporaries;   // In order of stage.
     int64_t temporary_bytes;
     root *roots;
     group *groups; // In order of stage.

@@ -134,6 +134,13 @@ static void add_stored_roots(fusion *f) {
     }
 }
 
+// A result that is stored only for the sake of other readers is written by the code that stores it.
+static bool is_written_with_its_temporary(const fusion *f, const root *r) {
+    const temporary_reason reason = f->expr_marks[r->value->id].temporary;
+    return (reason == STORED_GATHERED || reason == STORED_REPEATED_FOLD) &&
+           is_pointwise(r->value) && !is_update(f, r->output) && !r->marks->alone;
+}
+
 static void add_output_roots(fusion *f) {
     for (size_t i = 0; i < f->source->output_count; i++) {
         const output *out = &f->source->outputs[i];
@@ -145,6 +152,10 @@ static void add_output_roots(fusion *f) {
                      .anchor = out->index ? NULL : anchor_for_reader(f, out->value),
                      .once = out->once};
         EACH_OUTPUT_OPERAND(out, each) made.stage = max_i64(made.stage, ready_stage(f, *each));
+        if (is_written_with_its_temporary(f, &made)) {
+            made.stage = f->states[out->value->id].stage;
+            made.anchor = f->states[out->value->id].anchor;
+        }
         add_root(f, made);
     }
 }
@@ -224,6 +235,7 @@ bool find_groups(fusion *f) {
     const expr_pool *pool = &f->source->pool;
     f->states = ARENA_NEW(&f->memory, expr_state, pool->count);
     f->waiting = ARENA_NEW(&f->memory, int, pool->count);
+    f->unchanged_bytes = ARENA_NEW(&f->memory, int64_t, argument_count(f->call->graph));
     f->hazards = ARENA_NEW(&f->memory, hazards, argument_count(f->call->graph));
     find_live(f);
     for (size_t id = 0; id < pool->count; id++) {

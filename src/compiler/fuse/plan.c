@@ -92,6 +92,7 @@ static void keep_plan(void *context) {
         arena_copy(memory, f->source->results, f->call->graph->result_count, sizeof(wick_layout));
     out->total_count = f->source->total_count;
     out->totals = arena_copy(memory, f->source->totals, out->total_count, sizeof(total));
+    out->unchanged_bytes = arena_copy(memory, f->unchanged_bytes, arguments, sizeof(int64_t));
     out->visits = f->visits;
     out->temporary_count = f->temporary_count;
     out->temporaries = arena_copy(memory, f->temporaries, f->temporary_count, sizeof(temporary));

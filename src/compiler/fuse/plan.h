@@ -59,6 +59,8 @@ typedef struct plan {
     size_t task_scalar_count;  // The later steps serve the requirements alone.
     uint64_t requirement_hash; // Equal for plans that require the same of the same numbers.
     int64_t temporary_bytes;
+    // By argument: how much of an update is known to equal the old value, and so is not stored.
+    int64_t *unchanged_bytes;
     size_t visits; // To expressions, while it was made.
     bool reads_position;
     // These three are copied from the decomposition.

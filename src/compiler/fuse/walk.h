@@ -23,7 +23,7 @@ typedef struct use {
     struct use *sibling; // Another use of the same expression.
     descent above;
     int generation; // The most folds and reductions on any path from it to memory.
-    bool is_needed; // While a loop's body is being found.
+    bool is_needed; // While a search goes back from the roots, or from a loop's folds.
     int step;       // Its instruction, or -1 until it has one.
 } use;
 

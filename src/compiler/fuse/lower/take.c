@@ -158,15 +158,81 @@ static expr *computed_at(lowering *l, expr *source, const place *at, visits *don
     return result;
 }
 
-// A view of memory is never stored, and nor is a broadcast, which is larger than its operand.
-static expr *stored_at(lowering *l, expr *source, place *at) {
-    const bool is_in_memory = is_near_memory(source, 0);
-    while (source->kind == EXPR_VIEW &&
-           (is_in_memory || source->length > source->operands[0]->length)) {
-        place_through(l, at, source->layout, source->offset);
-        source = source->operands[0];
+static int axis_of_unit_stride(const domain *axes, const index_map *index) {
+    for (int axis = 0; axis < axes->rank; axis++)
+        if (axes->size[axis] > 1 && abs_i64(index->stride[axis]) == 1) return axis;
+    return -1;
+}
+
+static int contiguous_axis_of_gather(const expr *gather, const domain *axes,
+                                     const index_map *index) {
+    if (gather->operand_count == 2) return -1;
+    index_map start = *index;
+    for (const expr *view = gather->operands[1]; view->kind == EXPR_VIEW;
+         view = view->operands[0]) {
+        index_map inner = {.offset = view->offset};
+        if (map_through(axes, &start, view->layout, &inner).kind) return -1;
+        start = inner;
     }
-    return loaded_at(l, source, at);
+    return axis_of_unit_stride(axes, &start);
+}
+
+// The axis along which the first large tensor that `source` is made from is contiguous, or -1.
+// `index` is where the axes lead in `source`.
+static int contiguous_axis(const expr *source, const domain *axes, const index_map *index,
+                           int *steps) {
+    if (source->kind == EXPR_MEMORY) return axis_of_unit_stride(axes, index);
+    if (source->on_host || --*steps < 0) return -1;
+    if (source->kind == EXPR_VIEW) {
+        index_map inner = {.offset = source->offset};
+        const bool is_broadcast = source->operands[0]->kind != EXPR_MEMORY &&
+                                  source->length > source->operands[0]->length;
+        if (is_broadcast || map_through(axes, index, source->layout, &inner).kind) return -1;
+        return contiguous_axis(source->operands[0], axes, &inner, steps);
+    }
+    if (source->kind == EXPR_GATHER) return contiguous_axis_of_gather(source, axes, index);
+    int found = -1;
+    for (int i = 0; is_pointwise(source) && i < pointwise_operands(source) && found < 0; i++)
+        found = contiguous_axis(source->operands[i], axes, index, steps);
+    return found;
+}
+
+// A temporary is in the order of its index. So what is made from channels-last images, say, is
+// stored as a view with the channels last. Otherwise it would be transposed there and back.
+static expr *stored_in_memory_order(lowering *l, expr *source, const shape *from,
+                                    const selector *selectors, const shape *to) {
+    domain axes = {.rank = from->rank};
+    memcpy(axes.size, from->size, from->rank * sizeof *axes.size);
+    int64_t *strides = axes.element.stride;
+    strides_contiguous(from, strides);
+    const int fastest = contiguous_axis(source, &axes, &axes.element, &(int){MOST_STEPS_FOLLOWED});
+    shape stored = {.rank = from->rank};
+    int64_t moved_strides[WICK_MAX_RANK];
+    selector moved[WICK_MAX_RANK];
+    for (int d = 0; d < from->rank; d++) {
+        const int old = fastest < 0 || d < fastest ? d : d == from->rank - 1 ? fastest : d + 1;
+        stored.size[d] = from->size[old];
+        moved_strides[d] = strides[old];
+        moved[d] = selectors[old];
+    }
+    const dims order = dims_merged(stored.rank, stored.size, moved_strides);
+    const place at = place_of(l, &stored, moved, to);
+    return loaded_at(l, expr_view(l->pool, source, &order, 0), &at);
+}
+
+// A view of memory is never stored, and nor is a broadcast, which is larger than its operand.
+static expr *stored_at(lowering *l, expr *source, const shape *from, const selector *selectors,
+                       const shape *to) {
+    place at = place_of(l, from, selectors, to);
+    const bool is_in_memory = is_near_memory(source, 0);
+    expr *stored = source;
+    while (stored->kind == EXPR_VIEW &&
+           (is_in_memory || stored->length > stored->operands[0]->length)) {
+        place_through(l, &at, stored->layout, stored->offset);
+        stored = stored->operands[0];
+    }
+    if (stored != source || is_in_memory || !depends_on_data(&at)) return loaded_at(l, stored, &at);
+    return stored_in_memory_order(l, source, from, selectors, to);
 }
 
 static double readings_of(const place *at) {
@@ -185,18 +251,18 @@ static bool has_elements(const shape *from, const shape *to) {
 expr *taken(lowering *l, expr *source, const shape *from, const selector *selectors,
             const shape *to) {
     if (!has_elements(from, to)) return expr_number(l->pool, source->type, 0);
-    place at = place_of(l, from, selectors, to);
+    const place at = place_of(l, from, selectors, to);
     const bool is_read_lightly = readings_of(&at) <= MOST_READINGS * (double)shape_length(from);
     const bool is_followed =
         is_near_memory(source, CHEAP_STEPS) || (is_read_lightly && spend_steps(l, source));
-    return is_followed ? computed_at(l, source, &at, &(visits){0}) : stored_at(l, source, &at);
+    return is_followed ? computed_at(l, source, &at, &(visits){0})
+                       : stored_at(l, source, from, selectors, to);
 }
 
 expr *taken_from_memory(lowering *l, expr *source, const shape *from, const selector *selectors,
                         const shape *to) {
     if (!has_elements(from, to)) return expr_number(l->pool, source->type, 0);
-    place at = place_of(l, from, selectors, to);
-    return stored_at(l, source, &at);
+    return stored_at(l, source, from, selectors, to);
 }
 
 expr *coordinate_on(lowering *l, const shape *of, int axis) {

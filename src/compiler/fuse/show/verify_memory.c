@@ -210,7 +210,9 @@ static bool is_written(const verifier *v, size_t index) {
 
 static wick_status verify_all_is_stored(const verifier *v) {
     for (size_t i = 0; i < argument_count(v->call->graph); i++) {
-        const int64_t wanted = is_written(v, i) ? argument_bytes(&v->call->arguments[i]) : 0;
+        const int64_t wanted =
+            is_written(v, i) ? argument_bytes(&v->call->arguments[i]) - v->made->unchanged_bytes[i]
+                             : 0;
         TRY_IN(verify_stored_bytes(&v->to_arguments[i], wanted), "'%s'",
                argument_name(v->call->graph, i));
     }
