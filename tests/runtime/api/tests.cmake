@@ -35,3 +35,20 @@ foreach(test api_gpu_profile api_gpu_driver nvidia_search)
   target_compile_definitions(${test} PRIVATE MOCK_GPU="$<TARGET_FILE:mock_gpu>")
   add_dependencies(${test} mock_gpu)
 endforeach()
+
+# Generated CUDA kernels, run on the CPU. The sanitizers cannot follow its threads' stacks.
+if(NOT WICK_SANITIZE)
+  set(folder ${CMAKE_CURRENT_LIST_DIR}/emulator)
+  set(intrinsics ${CMAKE_BINARY_DIR}/generated/emulator_intrinsics.c)
+  add_custom_command(OUTPUT ${intrinsics}
+    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/tests -DNAME=emulator_intrinsics
+      -DHEADER=runtime/api/emulator/intrinsics.cuh -DOUTPUT=${intrinsics}
+      -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS ${folder}/intrinsics.cuh ${folder}/block.h)
+  add_library(emulated_gpu MODULE
+    ${folder}/driver.c ${folder}/threads.c ${folder}/translate.c ${intrinsics})
+  set_target_properties(emulated_gpu PROPERTIES C_VISIBILITY_PRESET default)
+  # A jump to another thread changes every register, and would not match a shadow stack.
+  target_compile_options(emulated_gpu PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-ipa-ra> -fcf-protection=none)
+  target_link_libraries(emulated_gpu PRIVATE wick_cache)
+endif()
