@@ -15,7 +15,7 @@ QUIETLY := tools/quietly.sh
 IN_VENV := VIRTUAL_ENV=$(abspath $(VENV)) PATH="$(abspath $(VENV))/bin:$$PATH"
 
 .PHONY: all demo package bench soak fuzz clean checked lint tidy test test-c test-python test-all \
-	test-slow test-sanitized test-threads test-newest
+	test-slow test-emulated test-sanitized test-threads test-newest
 # Each step already uses every core, and several share a build folder.
 .NOTPARALLEL:
 
@@ -69,7 +69,7 @@ checked: $(CHECKED)/build.ninja
 
 CTEST := VIRTUAL_ENV=$(abspath $(VENV)) ctest --parallel $(JOBS) --progress --output-on-failure
 test-c: checked
-	$(CTEST) --test-dir $(CHECKED)
+	$(CTEST) --test-dir $(CHECKED) --label-exclude emulated
 
 # The argument is the environment to run in.
 PYTEST = WICK_BINARY=$(CHECKED)/wick WICK_LIBRARY=$(CHECKED)/libwick.so \
@@ -82,10 +82,13 @@ test-python: checked package
 # All the rest. `make --assume-old=test test-all` leaves out the everyday suite.
 
 test-all: SECONDS = 15
-test-all: test test-slow tidy test-sanitized test-threads test-newest fuzz
+test-all: test test-slow test-emulated tidy test-sanitized test-threads test-newest fuzz
 
 test-slow: checked package
 	$(call PYTEST,$(VENV)) --dist worksteal -m slow
+
+test-emulated: checked
+	$(CTEST) --test-dir $(CHECKED) --label-regex emulated
 
 # FILES="src/net bench/main.c" checks only those.
 tidy: checked

@@ -1,7 +1,8 @@
 # These tests are one suite for all devices: each program runs again for each of the others.
 target_link_libraries(support_api PUBLIC wick_worker wick_measure)
 target_sources(support_api PRIVATE tools/worker/private.c)
-foreach(name edge_cases bounds huge fusion interleaved lists updates random_graphs threads)
+set(on_every_device edge_cases bounds huge fusion interleaved lists updates random_graphs threads)
+foreach(name ${on_every_device})
   set(cache WICK_CACHE_DIR=${CMAKE_BINARY_DIR}/kernel-cache)
   set_tests_properties(api_${name} PROPERTIES ENVIRONMENT "${cache};WICK_CPU_TIER=interpret")
   add_test(NAME api_${name}_compiled COMMAND api_${name})
@@ -51,4 +52,11 @@ if(NOT WICK_SANITIZE)
   # A jump to another thread changes every register, and would not match a shadow stack.
   target_compile_options(emulated_gpu PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-ipa-ra> -fcf-protection=none)
   target_link_libraries(emulated_gpu PRIVATE wick_cache)
+  set(library $<TARGET_FILE:emulated_gpu>)
+  list(REMOVE_ITEM on_every_device huge) # Billions of elements would take hours.
+  foreach(name ${on_every_device})
+    add_test(NAME api_${name}_emulated COMMAND api_${name})
+    set_tests_properties(api_${name}_emulated PROPERTIES LABELS emulated TIMEOUT 1800 ENVIRONMENT
+      "${cache};WICK_TEST_DEVICE=cuda;WICK_LIBCUDA=${library};WICK_LIBNVRTC=${library}")
+  endforeach()
 endif()
