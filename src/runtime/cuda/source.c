@@ -1,6 +1,7 @@
 #include "runtime/cuda/source.h"
 
 #include "runtime/cuda/source/codegen.h"
+#include "runtime/cuda/source/routines.h"
 #include "support/base/numbers.h"
 
 #include <stdlib.h>
@@ -60,7 +61,10 @@ static wick_status write_section(text *out, const section *part, int number) {
         &g.w,
         "DEVICE void section%d(const u64 *record, const u64 *common, u32 chunk, exchange shared) {",
         number);
-    if (has_room) write_program(&g);
+    if (cuda_is_routine(part))
+        cuda_write_routine(&g.w);
+    else if (has_room)
+        write_program(&g);
     write_line(&g.w, "}");
     free(g.places);
     free(g.roles);
@@ -81,6 +85,7 @@ static const struct library {
     bool (*is_used)(const section *part);
     size_t (*tile_bytes)(const section *part); // How much of `shared.tile` it needs, or NULL.
 } libraries[] = {
+    {cuda_routines, cuda_is_routine, cuda_routine_bytes},
     {cuda_scans, has_scans, NULL},
 };
 

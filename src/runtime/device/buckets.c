@@ -116,13 +116,20 @@ static void assign_bucket(binding *bound, bucket_index index, uint64_t key, plac
     join(owner, placed);
 }
 
+// A routine takes many registers and much shared memory, which would slow whatever shared its
+// kernel. By itself, its kernel also serves every graph.
+static bool runs_apart(const placed_task *placed) {
+    return placed->task->code->schedule == SCHEDULE_ROUTINE;
+}
+
 // `placed` is the tasks of one position in one stage.
 static void assign_buckets(binding *bound, bucket_index index, placed_task *placed,
                            const placed_task *end) {
     uint64_t key = 0;
     for (const placed_task *each = placed; each < end; each++)
-        if (!each->task->once) key = hash_word(key, section_hash(each));
-    for (; placed < end; placed++) assign_bucket(bound, index, key, placed);
+        if (!each->task->once && !runs_apart(each)) key = hash_word(key, section_hash(each));
+    for (; placed < end; placed++)
+        assign_bucket(bound, index, runs_apart(placed) ? section_hash(placed) : key, placed);
 }
 
 static void place_tasks(binding *bound) {

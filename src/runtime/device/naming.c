@@ -45,13 +45,9 @@ static const char *short_name(op_code op) {
     return strncmp(name, native, strlen(native)) == 0 ? name + strlen(native) : name;
 }
 
-#define X(identifier, name, inputs) #name,
-static const char *const routine_names[] = {ROUTINES(X)};
-#undef X
-
 // What a program does if it only moves elements.
 static const char *name_of_move(const program *code) {
-    if (code->schedule == SCHEDULE_ROUTINE) return routine_names[code->routine];
+    if (code->schedule == SCHEDULE_ROUTINE) return routine_name(code->routine);
     const instruction *load = NULL;
     bool casts = false;
     EACH_INSTRUCTION(code, step) {
