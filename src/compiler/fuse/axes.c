@@ -2,6 +2,8 @@
 #include "compiler/fuse/fusion.h"
 #include "support/base/numbers.h"
 
+enum { SHORTEST_COLUMN = 32 };
+
 typedef struct axis_votes {
     double fastest[DOMAIN_MAX_AXES];       // Bytes whose smallest stride is on this axis.
     int64_t least_stride[DOMAIN_MAX_AXES]; // Among the large accesses.
@@ -9,7 +11,7 @@ typedef struct axis_votes {
 } axis_votes;
 
 static double footprint(const domain *loops, const struct body_step *step) {
-    if (!is_affine_access(&step->instruction)) return 0;
+    if (!is_access(&step->instruction)) return 0;
     double bytes = dtypes[step->instruction.storage].size;
     for (int axis = 0; axis < loops->rank; axis++)
         if (step->map->stride[axis]) bytes *= (double)loops->size[axis];
@@ -45,15 +47,24 @@ static axis_votes count_votes(const body *code, const target_description *on) {
     return votes;
 }
 
-static int choose_vector_axis(const domain *loops, const axis_votes *votes) {
+static bool is_better_axis(const domain *loops, const axis_votes *votes, int a, int b) {
+    if (loops->size[a] == 1 || loops->size[b] == 1) return loops->size[a] > 1;
+    if (votes->fastest[a] != votes->fastest[b]) return votes->fastest[a] > votes->fastest[b];
+    return loops->element.stride[a] < loops->element.stride[b];
+}
+
+static int choose_vector_axis(const domain *loops, const axis_votes *votes,
+                              const target_description *on) {
     int best = 0;
-    for (int axis = 1; axis < loops->rank; axis++) {
-        if (loops->size[axis] == 1) continue;
-        if (loops->size[best] == 1 || votes->fastest[axis] > votes->fastest[best] ||
-            (votes->fastest[axis] == votes->fastest[best] &&
-             loops->element.stride[axis] < loops->element.stride[best]))
+    for (int axis = 1; axis < loops->rank; axis++)
+        if (is_better_axis(loops, votes, axis, best)) best = axis;
+    const bool wants_rows = loops->row_length <= on->longest_tiled_row;
+    if (on->longest_tiled_row == 0 || loops->reduced[best] == wants_rows) return best;
+    for (int axis = 0; axis < loops->rank; axis++)
+        if (loops->reduced[axis] == wants_rows && loops->size[axis] >= on->lanes &&
+            votes->fastest[axis] >= votes->large && votes->large > 0 &&
+            (loops->reduced[best] != wants_rows || is_better_axis(loops, votes, axis, best)))
             best = axis;
-    }
     return best;
 }
 
@@ -120,11 +131,48 @@ static void hoist(axis_order *order, int from_end, int64_t keep) {
     order->rank++;
 }
 
+// Whether the step is a plain load that stands still on the axis, and moves on a faster one.
+static bool is_column_load(const axis_order *order, const struct body_step *step, int axis) {
+    if (step->instruction.code != DO_LOAD || ordered_stride(order, step->map, axis) != 0)
+        return false;
+    for (int faster = axis + 1; faster < order->rank; faster++)
+        if (ordered_stride(order, step->map, faster) != 0) return true;
+    return false;
+}
+
+// The long axis on which most loads stand still, if there are several. Otherwise -1.
+static int axis_of_columns(const body *code, const axis_order *order) {
+    if (order->axes[order->rank - 1].size % 2 != 0) return -1;
+    int best = -1, most = 1;
+    for (int axis = order->rank - 2; axis >= 0; axis--) {
+        int loads = 0;
+        for (const struct body_step *step = code->steps; step < code->steps + code->count; step++) {
+            if (step->instruction.code == DO_LOOP || is_indexed(&step->instruction)) return -1;
+            loads += is_column_load(order, step, axis);
+        }
+        if (loads <= most || order->axes[axis].size < SHORTEST_COLUMN) continue;
+        best = axis;
+        most = loads;
+    }
+    return best;
+}
+
+// That axis becomes the inner side, as if it were reduced.
+static void run_down_columns(const body *code, axis_order *order) {
+    const int axis = axis_of_columns(code, order);
+    if (axis < 0) return;
+    const struct ordered_axis down = order->axes[axis];
+    order->outer_rank = order->rank - 1;
+    memmove(&order->axes[axis], &order->axes[axis + 1], (order->outer_rank - axis) * sizeof down);
+    order->axes[order->outer_rank] = down;
+    order->schedule = SCHEDULE_COLUMNS;
+}
+
 axis_order order_axes(fusion *f, body *code) {
     const domain *loops = &code->loops;
     const target_description *on = f->call->target;
     const axis_votes votes = count_votes(code, on);
-    const int vector = choose_vector_axis(loops, &votes);
+    const int vector = choose_vector_axis(loops, &votes, on);
     axis_order order = {.schedule = SCHEDULE_POINTWISE};
     add_side(code, &votes, vector, false, &order);
     order.outer_rank = order.rank;
@@ -135,8 +183,11 @@ axis_order order_axes(fusion *f, body *code) {
     for (size_t i = 0; i < code->count && on->has_cheap_shuffles; i++)
         if (footprint(loops, &code->steps[i]) >= votes.large)
             unroll_short_axes(f, code, &order, &code->steps[i]);
+    if (loops->row_length > 0 || order.rank < 2) return order;
+    const bool is_transposed = has_transposed_access(code, &votes, &order);
+    if (on->runs_down_columns && !is_transposed) run_down_columns(code, &order);
     // Tiles let a transposed operand use all of each cache line while it is still there.
-    if (loops->row_length == 0 && order.rank >= 2 && has_transposed_access(code, &votes, &order)) {
+    if (on->tile_side > 0 && is_transposed) {
         hoist(&order, 2, on->tile_side);
         hoist(&order, 1,
               order.axes[order.rank - 2].size >= on->lanes ? on->tile_side : on->thin_tile_length);

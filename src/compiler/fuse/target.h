@@ -21,6 +21,10 @@ typedef struct eager_rules {
     bool inference_statistics;    // A batch norm returns them outside training too.
     bool rms_norm_keeps_format;   // The result of a channels-last input is channels-last.
 
+    // A bag that sums may leave out each index's bag, and gives a size for each bag in place of the
+    // maxima's indices.
+    bool short_bag_results;
+
     // A number among an operator's arguments is refused if the type that holds it is too narrow.
     bool widens_coefficients;     // Beside halves, `alpha`, `min` and the like are float32.
     bool widens_threshold;        // Likewise the threshold of `threshold`.
@@ -37,9 +41,16 @@ typedef struct target_description {
     // Shuffles are cheaper than strided accesses, so interleaved operands, such as the channels of
     // pixels, are best moved as whole vectors and taken apart in registers.
     bool has_cheap_shuffles;
-    // A transposed operand goes by tiles that stay in on-chip memory, so that all of each cache
-    // line is used. They are squares of `tile_side`, or `thin_tile_length` long if a side is short.
+    // A transposed operand goes by tiles that stay in the cache, so that all of each line is used.
+    // They are squares of `tile_side`, or `thin_tile_length` long if a side is short. Both are 0
+    // for a device that makes tiles of its own.
     int tile_side, thin_tile_length;
+    // Such a device reduces along rows of up to this length, if some operand is contiguous along
+    // them and another across them. It reduces across longer ones.
+    int longest_tiled_row;
+    // Pointwise work with several values for each column, such as a norm's for each channel, is
+    // best run down the columns, so that each is loaded once.
+    bool runs_down_columns;
     // For rows that are contiguous in memory, and for those that lie across it. Any entry is
     // enough, and unused ones are zero.
     long_rows split_rows[TARGET_LONG_ROWS], split_columns[TARGET_LONG_ROWS];

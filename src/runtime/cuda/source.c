@@ -73,10 +73,14 @@ static wick_status write_section(text *out, const section *part, int number) {
 
 // ---- Libraries ----
 
-extern const char cuda_scans[];
+extern const char cuda_scans[], cuda_tiles[];
 
 static bool has_scans(const section *part) {
     return part->code->scan_count > 0;
+}
+
+static bool has_tiles(const section *part) {
+    return cuda_tile_bytes(part) > 0;
 }
 
 // What only some kernels begin with, since all of a kernel's text costs compile time.
@@ -87,6 +91,7 @@ static const struct library {
 } libraries[] = {
     {cuda_routines, cuda_is_routine, cuda_routine_bytes},
     {cuda_scans, has_scans, NULL},
+    {cuda_tiles, has_tiles, cuda_tile_bytes},
 };
 
 // Gives the size of the tile, which the sections share.

@@ -1,75 +1,22 @@
-#include "runtime/cuda/tiling.h"
+#include "runtime/cuda/tiling/measures.h"
 
-#include "support/base/numbers.h"
+#include <assert.h>
 
-// The choices were tuned on an H100, with the benchmarks and the graphs of real models.
+static_assert(sizeof(cuda_variant) == sizeof(uint64_t), "a variant is one word");
+
 enum {
-    WARP = 32,
-    WIDEST_ACCESS = 16, // Bytes.
-    MOST_LANES = 8,
-    MOST_UNROLL = 4,
-
-    // The bytes that a thread loads before it uses any. More would cost occupancy, or spill.
-    BYTES_IN_FLIGHT = 32,
-    LOOP_BYTES = 128,
-    MOST_LOADED_BYTES = 256,
-
     // The points of a row that a thread keeps in registers.
     HELD_POINTS = 16,
     MOST_HELD_POINTS = 64,
+    MOST_HELD_VECTORS = 16,
+    MOST_SUMMED_POINTS = 24, // In a tile, if each has partial sums too.
 
     // The rounds of a thread's loop in one part. It adds in float32, so they are bounded for
     // accuracy too.
     LEAST_ROUNDS = 4,
     MOST_ROW_ROUNDS = 16,
-    MOST_COLUMN_ROUNDS = 64,
-    ENOUGH_BLOCKS = 256,
-    COLUMN_WIDTH = 16,
-    // Work that is stored as well as summed needs more blocks to hide its arithmetic. One block
-    // then combines all the parts of its columns, so too many of them would make a slow tail.
-    ENOUGH_BUSY_BLOCKS = 1024,
-    MOST_BUSY_PARTS = 44,
     LONG_ROW = 1024, // From here on, what is done once for a row or its end costs nothing.
 };
-
-// An access that moves on every axis, so that no cache can serve it. An axis of one point that only
-// fills an empty side does not count.
-static bool is_streamed(const task *work, const instruction *step) {
-    for (int axis = 0; axis < work->code->rank; axis++)
-        if (program_patterns(work->code)[step->pattern].strides[axis] == STRIDE_ZERO &&
-            (work->sizes[axis] > 1 || axis == vector_axis(work->code)))
-            return false;
-    return true;
-}
-
-#define EACH_ACCESS(code, step) EACH_INSTRUCTION(code, step) if (is_access(step))
-
-static int64_t streamed_bytes(const task *work) {
-    int64_t bytes = 0;
-    EACH_ACCESS(work->code, step)
-    bytes += step->code == DO_LOAD && is_streamed(work, step) ? dtypes[step->storage].size : 0;
-    return max_i64(bytes, 1);
-}
-
-// The most lanes that keep each large access to one instruction. A small operand, such as a float
-// bias beside halves, can take two.
-static int full_lanes(const task *work) {
-    int64_t lanes = MOST_LANES;
-    EACH_ACCESS(work->code, step)
-    if (is_streamed(work, step)) lanes = min_i64(lanes, WIDEST_ACCESS / dtypes[step->storage].size);
-    while (lanes > 1 && lanes * streamed_bytes(work) > MOST_LOADED_BYTES) lanes /= 2;
-    return (int)lanes;
-}
-
-static int lanes_dividing(const task *work, int lanes) {
-    while (work->sizes[vector_axis(work->code)] % lanes != 0) lanes /= 2;
-    return lanes;
-}
-
-static int unroll_for(const task *work, int lanes, int64_t bytes) {
-    return (int)min_i64(power_of_two_above(divide_up(bytes, lanes * streamed_bytes(work))),
-                        MOST_UNROLL);
-}
 
 // Vectors that run on from row to row would be stored a lane at a time, each into its own sector.
 static bool stores_long_rows_apart(const task *work) {
@@ -91,6 +38,8 @@ static bool strides_keep_alignment(const task *work, cuda_variant variant) {
 
 static tiling tile_pointwise(const task *work, cuda_variant *variant) {
     const program *code = work->code;
+    const int transposed = cuda_transposed_patterns(work);
+    if (transposed) return cuda_tile_patches(work, variant, transposed);
     variant->lanes = full_lanes(work);
     if (code->rank > 1 && stores_long_rows_apart(work))
         variant->lanes = lanes_dividing(work, variant->lanes);
@@ -105,21 +54,69 @@ static tiling tile_pointwise(const task *work, cuda_variant *variant) {
                     .part_length = 1};
 }
 
-// Enough rows that a transposed operand is read 16 bytes at a time.
+// Where an operand has short runs of each row side by side, as it has the channels of a group norm,
+// enough rows that a block uses whole sectors of it.
 static int interleaved_rows(const task *work) {
     const program *code = work->code;
     int64_t interleave = 1;
     EACH_ACCESS(code, step) {
-        const int64_t *strides = work->strides + step->pattern * code->rank;
-        if (is_streamed(work, step) && strides[code->outer_rank - 1] == 1 &&
-            abs_i64(strides[code->rank - 1]) > 1)
-            interleave = max_i64(interleave, WIDEST_ACCESS / dtypes[step->storage].size);
+        const int64_t across = abs_i64(stride_of(work, step->pattern, code->outer_rank - 1));
+        const int64_t along = abs_i64(stride_of(work, step->pattern, code->rank - 1));
+        const int64_t run = along == 1 ? work->sizes[code->rank - 1] : 1;
+        const bool has_gaps = along > 1 || (along == 1 && run < work->inner_count);
+        if (!is_streamed(work, step) || !has_gaps || across != run) continue;
+        const int64_t rows = divide_up(SECTOR, run * dtypes[step->storage].size);
+        interleave = max_i64(interleave, power_of_two_above(rows));
     }
-    return (int)interleave;
+    const int64_t neighbours = power_of_two_above(work->sizes[code->outer_rank - 1]);
+    return (int)min_i64(min_i64(interleave, neighbours), WARP);
+}
+
+// Rows that stay in registers through all their loops, with at most `widest` threads to each.
+static tiling tile_held_rows(const task *work, cuda_variant *variant, int64_t widest) {
+    const int64_t vectors = divide_up(work->inner_count, variant->lanes);
+    const int64_t wanted = min_i64(divide_up(HELD_POINTS, variant->lanes), 8);
+    variant->width = min_i64(power_of_two_above(divide_up(vectors, wanted)), widest);
+    // Counts of 1, 2, 3, 4, 6, 8, 12 and 16 keep the buckets few and the waste small.
+    const int64_t held = divide_up(vectors, variant->width), above = power_of_two_above(held);
+    variant->unroll = above > 2 && held <= above * 3 / 4 ? above * 3 / 4 : above;
+    return (tiling){.outer_step = CUDA_THREADS / variant->width, .part_length = work->inner_count};
+}
+
+static int64_t most_held(int lanes) {
+    return min_i64(MOST_HELD_POINTS, MOST_HELD_VECTORS * lanes);
+}
+
+// A block takes enough rows to fill a sector of a transposed operand, or as many as it can hold.
+static int64_t tiled_rows(const task *work, int lanes, int transposed) {
+    const int64_t points = work->code->partial_sum_count > 0
+                               ? min_i64(MOST_SUMMED_POINTS, most_held(lanes))
+                               : min_i64(MOST_HELD_POINTS, most_held(lanes));
+    int64_t rows = SECTOR / cuda_least_element(work->code, transposed);
+    while (rows > 1 && rows * work->inner_count > CUDA_THREADS * points) rows /= 2;
+    return rows;
+}
+
+// With partial sums, a block goes through a band of rows, which is a whole number of tiles high.
+static tiling tile_short_rows(const task *work, cuda_variant *variant, int transposed) {
+    const int64_t rows = transposed ? tiled_rows(work, variant->lanes, transposed) : 1;
+    variant->interleave = 1;
+    tiling made = tile_held_rows(work, variant, CUDA_THREADS / rows);
+    if (transposed && made.outer_step > 1)
+        cuda_use_tiles(work, variant, transposed, made.outer_step);
+    if (work->code->partial_sum_count == 0) return made;
+    made.outer_step = round_up(divide_up(work->outer_count, work->block_count), MOST_LANES);
+    return made;
 }
 
 static tiling tile_rows(const task *work, cuda_variant *variant) {
     const program *code = work->code;
+    const int transposed = cuda_transposed_patterns(work);
+    variant->lanes = lanes_dividing(work, full_lanes(work));
+    if (code->partial_sum_count > 0 ||
+        (transposed && tiled_rows(work, variant->lanes, transposed) > 2))
+        return tile_short_rows(work, variant, transposed);
+
     const bool is_whole_tensor = work->outer_count == 1 && code->splittable;
     // Rows of an odd length may still start aligned, as those of a padded matrix product do.
     const cuda_variant full = {.lanes = full_lanes(work)};
@@ -127,22 +124,12 @@ static tiling tile_rows(const task *work, cuda_variant *variant) {
                            strides_keep_alignment(work, full);
     variant->has_tail = (is_whole_tensor || is_padded) && code->rank - code->outer_rank == 1;
     variant->is_wide |= variant->has_tail && is_whole_tensor;
-    const int lanes = variant->lanes =
-        variant->has_tail ? full_lanes(work) : lanes_dividing(work, full_lanes(work));
-    const int64_t vectors = divide_up(work->inner_count, lanes);
-    const int64_t most_held = min_i64(MOST_HELD_POINTS / lanes, 16);
+    if (variant->has_tail) variant->lanes = full.lanes;
+    const int lanes = variant->lanes;
     variant->interleave = interleaved_rows(work);
     const int widest = CUDA_THREADS / variant->interleave;
-    variant->loops = is_whole_tensor || vectors > widest * most_held;
-    if (!variant->loops) {
-        const int64_t wanted = min_i64(divide_up(HELD_POINTS, lanes), 8);
-        variant->width = min_i64(power_of_two_above(divide_up(vectors, wanted)), widest);
-        // Counts of 1, 2, 3, 4, 6, 8, 12 and 16 keep the buckets few and the waste small.
-        const int64_t held = divide_up(vectors, variant->width), above = power_of_two_above(held);
-        variant->unroll = above > 2 && held <= above * 3 / 4 ? above * 3 / 4 : above;
-        return (tiling){.outer_step = CUDA_THREADS / variant->width,
-                        .part_length = work->inner_count};
-    }
+    variant->loops = is_whole_tensor || work->inner_count > widest * most_held(lanes);
+    if (!variant->loops) return tile_held_rows(work, variant, widest);
     variant->width = widest;
     variant->unroll = unroll_for(work, lanes, LOOP_BYTES);
     // Each part ends with an atomic that no load overlaps, so a long row gets long parts.
@@ -153,38 +140,6 @@ static tiling tile_rows(const task *work, cuda_variant *variant) {
     const bool splits = code->splittable && work->inner_count > 2 * part;
     return (tiling){.outer_step = variant->interleave,
                     .part_length = splits ? part : work->inner_count};
-}
-
-static bool stores_elements(const program *code) {
-    EACH_ACCESS(code, step)
-    if (step->code == DO_STORE && step->level == LEVEL_ELEMENT) return true;
-    return false;
-}
-
-static tiling tile_columns(const task *work, cuda_variant *variant) {
-    const int lanes = variant->lanes = lanes_dividing(work, full_lanes(work));
-    const int64_t vectors = work->outer_count / lanes, length = work->inner_count;
-    variant->loops = true;
-    variant->unroll = unroll_for(work, lanes, LOOP_BYTES);
-    // Short columns take a thread each. Long ones that cannot be split get narrow blocks, for more
-    // of them.
-    const int64_t widest =
-        work->code->splittable || vectors >= WARP * ENOUGH_BLOCKS ? COLUMN_WIDTH : COLUMN_WIDTH / 2;
-    variant->width = length <= WARP && vectors > WARP
-                         ? CUDA_THREADS
-                         : min_i64(power_of_two_above(vectors), widest);
-    tiling made = {.outer_step = variant->width * lanes, .part_length = length};
-    if (!work->code->splittable) return made;
-
-    const int64_t round = CUDA_THREADS / variant->width * variant->unroll;
-    const int64_t tiles = divide_up(work->outer_count, made.outer_step);
-    int64_t parts = divide_up(ENOUGH_BLOCKS, tiles);
-    if (stores_elements(work->code))
-        parts = max_i64(parts, min_i64(divide_up(ENOUGH_BUSY_BLOCKS, tiles), MOST_BUSY_PARTS));
-    const int64_t rounds =
-        min_i64(max_i64(divide_up(length, parts * round), LEAST_ROUNDS), MOST_COLUMN_ROUNDS);
-    made.part_length = min_i64(length, rounds * round);
-    return made;
 }
 
 static bool needs_wide_indices(const task *work) {
@@ -200,13 +155,17 @@ static bool needs_wide_indices(const task *work) {
 }
 
 tiling cuda_tile(const task *work) {
+    if (work->code->schedule == SCHEDULE_ROUTINE)
+        return (tiling){.outer_step = 1, .part_length = 1, .parts = 1};
     cuda_variant variant = {.bits = 0};
     variant.is_wide = needs_wide_indices(work);
     tiling made = work->code->schedule == SCHEDULE_ROWS      ? tile_rows(work, &variant)
-                  : work->code->schedule == SCHEDULE_COLUMNS ? tile_columns(work, &variant)
+                  : work->code->schedule == SCHEDULE_COLUMNS ? cuda_tile_columns(work, &variant)
                                                              : tile_pointwise(work, &variant);
     made.variant = variant.bits;
-    made.parts = divide_up(work->inner_count, made.part_length);
-    made.flags = strides_keep_alignment(work, variant) ? CUDA_STRIDES_ALIGNED : 0;
+    if (made.parts == 0) made.parts = divide_up(work->inner_count, made.part_length);
+    const bool is_aligned =
+        strides_keep_alignment(work, variant) && cuda_tiles_keep_alignment(work, variant);
+    made.flags = is_aligned ? CUDA_STRIDES_ALIGNED : 0;
     return made;
 }

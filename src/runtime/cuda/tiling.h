@@ -8,20 +8,27 @@ enum {
     CUDA_DIRECT_WORDS = 500, // Kernel arguments hold 4 KB.
     CUDA_INLINE_WORDS = 192,
     CUDA_STRIDES_ALIGNED = 1, // The flag: no stride takes a vector off its alignment.
+    CUDA_TILED_PATTERNS = 12,
 };
 
 typedef union cuda_variant {
     struct {
-        uint8_t lanes;      // Elements to a vector.
-        uint8_t unroll;     // Vectors that a thread loads before it uses any.
-        uint16_t width;     // Threads side by side along the vectors' axis.
-        uint8_t interleave; // Rows whose threads alternate, since an operand has those rows side by
-                            // side.
-        bool loops : 1;     // Or else the unrolled vectors are a thread's whole share, and stay in
-                            // registers.
+        unsigned lanes : 4;  // Elements to a vector.
+        unsigned unroll : 6; // Vectors that a thread loads before it uses any.
+        // Threads side by side along the vectors' axis. For columns, 0 leaves that to the record.
+        unsigned width : 11;
+        // Rows whose threads alternate, since an operand has those rows side by side.
+        unsigned interleave : 7;
+        // Or else the unrolled vectors are a thread's whole share, and stay in registers.
+        bool loops : 1;
         bool has_tail : 1;  // The last vector may be partial.
         bool is_ragged : 1; // A vector may run on from one row into the next.
         bool is_wide : 1;   // Indices have 64 bits.
+
+        // A bit for each pattern that lies across the vectors, and passes through a tile.
+        unsigned tiled : CUDA_TILED_PATTERNS;
+        unsigned across_lanes : 4; // Elements to one of their vectors in memory.
+        unsigned height_bits : 4;  // A tile has 2 to this power points on the axis across.
     };
     uint64_t bits;
 } cuda_variant;
@@ -34,3 +41,33 @@ static inline bool cuda_is_contiguous(const program *code, cuda_variant variant,
     return variant.is_ragged ? kinds->dense[SIDE_OUTER]
                              : kinds->strides[vector_axis(code)] == STRIDE_ONE;
 }
+
+// Whether each strip of columns may be shared out in parts along its length.
+static inline bool cuda_splits_columns(const program *code) {
+    return code->splittable || code->reduction_count + code->scan_count == 0;
+}
+
+// ---- Tiles ----
+
+// The axis on which a transposed operand is fastest.
+static inline int cuda_across_axis(const program *code) {
+    if (code->schedule == SCHEDULE_POINTWISE) return code->rank - 2;
+    return (code->schedule == SCHEDULE_ROWS ? code->outer_rank : code->rank) - 1;
+}
+
+// Whether it is an affine access by one of the patterns, which are a set of bits.
+static inline bool cuda_is_among(int patterns, const instruction *step) {
+    return is_affine_access(step) && step->pattern < CUDA_TILED_PATTERNS &&
+           patterns >> step->pattern & 1;
+}
+
+typedef struct cuda_tile_shape {
+    int height, length; // Its points across the vectors, and along them.
+    int team;           // The threads that share it.
+    int vectors;        // Of each thread. If the unroll is more, several tiles pass in turn.
+    int bytes;          // Of all a block's tiles.
+} cuda_tile_shape;
+
+cuda_tile_shape cuda_shape_of_tile(const program *code, cuda_variant variant);
+// The elements of shared memory, padding included, that hold a vector's width of a tile's columns.
+int cuda_tile_pitch(cuda_variant variant, int element_bytes);

@@ -1,6 +1,7 @@
 // The target descriptions are here, and not with their devices, because a remote device and a call
 // that only infers layouts must plan for hardware that this process never opens.
 #include "runtime/device/device.h"
+#include "support/base/numbers.h"
 
 static const target_description cpu = {
     .lanes = 16,
@@ -14,21 +15,35 @@ static const target_description cpu = {
     .eager = {.checks_integer_division = true,
               .variance_in_double = true,
               .rms_norm_keeps_format = true,
+              .short_bag_results = true,
               .widens_threshold = true,
               .widens_exponent = true,
               .unchecked_half_fills = true},
 };
 
+// A thread keeps its share of each sum in registers. The blocks' sums make a trip through memory,
+// so there are only enough to fill a large GPU once. Small work stays in the cache for its second
+// pass, which then costs less than another launch.
+static int64_t cuda_partial_sum_blocks(int64_t rows, int64_t row_length, int sums) {
+    enum { LONGEST_ROW = 8192, MOST_SUMS = 3 * LONGEST_ROW, FEWEST_ROWS = 1024 };
+    enum { FEWEST_POINTS = 1 << 20, BLOCKS = 264, BAND_MULTIPLE = 8 };
+    if (row_length > LONGEST_ROW || sums * row_length > MOST_SUMS || rows < FEWEST_ROWS ||
+        rows * row_length < FEWEST_POINTS)
+        return 0;
+    return divide_up(rows, round_up(divide_up(rows, BLOCKS), BAND_MULTIPLE));
+}
+
 // A GPU takes hundreds of blocks to fill, so it splits rows sooner.
 static const target_description cuda = {
     .lanes = 16,
     .vectors_span_rows = true,
-    .tile_side = 32,
-    .thin_tile_length = 256,
+    .longest_tiled_row = 2048,
+    .runs_down_columns = true,
     .split_rows = {{1 << 16, 256}, {1 << 22, INT64_MAX}},
     .split_columns = {{1 << 11, 1024}, {1 << 13, 8192}, {1 << 16, INT64_MAX}},
     .sort_tile_length = 4096,
     .sort_digit_bits = 9,
+    .partial_sum_blocks = cuda_partial_sum_blocks,
     .eager = {.widens_statistics = true,
               .inference_statistics = true,
               .widens_coefficients = true,

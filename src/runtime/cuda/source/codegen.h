@@ -59,6 +59,11 @@ static inline bool is_apart(const codegen *g, int pattern) {
     return g->variant.is_ragged && !cuda_is_contiguous(g->w.code, g->variant, pattern);
 }
 
+// Whether it reaches memory by way of a tile: see tiles.c.
+static inline bool is_tiled(const codegen *g, const instruction *step) {
+    return cuda_is_among(g->variant.tiled, step);
+}
+
 static inline phrase reduction_of(const instruction *step) {
     return phrase_of("REDUCE_%s", reduction_name(step->op));
 }
@@ -134,6 +139,9 @@ void cuda_write_fold(codegen *g, int index);
 
 void cuda_write_carries(codegen *g, int phase); // Before that element loop.
 void cuda_write_scan(codegen *g, int index);
+
+// tiles.c: how much of `shared.tile` the section needs. With none, it has no use for tiles.cuh.
+size_t cuda_tile_bytes(const section *part);
 
 // loops.c: everything after the task's own code.
 void cuda_write_loops(codegen *g);

@@ -1,7 +1,6 @@
-#include "runtime/cuda/source/codegen.h"
+#include "runtime/cuda/source/loops.h"
 
-// Declares `c`, the coordinates of the point `flat` of a side.
-static void write_coordinates(codegen *g, side which, const char *flat) {
+void cuda_write_coordinates(codegen *g, side which, const char *flat) {
     const int start = side_start(g->w.code, which);
     write_line(&g->w, "index c[%d];", side_end(g->w.code, which) - start);
     write_line(&g->w, "locate(c, record + %d, record + %d, %s);", g->w.at.sizes + start,
@@ -21,8 +20,7 @@ static void write_moving_offsets(codegen *g, bool apart) {
     }
 }
 
-// Places a thread's vectors, the first at `base`.
-static void write_vectors(codegen *g) {
+void cuda_write_vectors(codegen *g) {
     writer *w = &g->w;
     const program *code = w->code;
     bool needs_coordinates = false;
@@ -43,14 +41,36 @@ static void write_vectors(codegen *g) {
     }
     if (g->variant.is_ragged) {
         write_line(w, "UNROLL for (int k = 0; k < V; k++) {");
-        write_coordinates(g, SIDE_OUTER, "k < span[u] ? at + k : at");
+        cuda_write_coordinates(g, SIDE_OUTER, "k < span[u] ? at + k : at");
         write_moving_offsets(g, true);
         write_line(w, "}");
     } else if (needs_coordinates) {
-        write_coordinates(g, moving_side(g), "at");
+        cuda_write_coordinates(g, moving_side(g), "at");
     }
     write_moving_offsets(g, false);
     write_line(w, "}");
+}
+
+void cuda_write_row_offsets(codegen *g) {
+    cuda_write_coordinates(g, SIDE_OUTER, "row");
+    EACH_MOVING_PATTERN(g, SIDE_OUTER, pattern)
+    write_offset(&g->w, phrase_of("const index o%d", pattern).text, pattern, SIDE_OUTER, "c");
+}
+
+void cuda_write_accumulators(codegen *g, int loop) {
+    writer *w = &g->w;
+    EACH_REDUCTION(g, loop, i) {
+        const char *type = type_name(step_at(g, i)->type);
+        write_line(w, "%s v%d[%d];", type, i, row_lanes(g));
+        write_line(w, "UNROLL for (int k = 0; k < %d; k++) v%d[k] = identity<%s, %s>();",
+                   row_lanes(g), i, reduction_of(step_at(g, i)).text, type);
+    }
+}
+
+void cuda_write_elements(codegen *g, int loop) {
+    cuda_write_tiled_loads(g, loop);
+    cuda_write_region(g, (region){REGION_LOOP, loop});
+    cuda_write_tiled_stores(g, loop);
 }
 
 static void write_pointwise(codegen *g) {
@@ -59,7 +79,7 @@ static void write_pointwise(codegen *g) {
     write_line(
         &g->w,
         "const index base = (index)chunk * (STEP * U) + threadIdx.x * V, end = outer_count;");
-    write_vectors(g);
+    cuda_write_vectors(g);
     cuda_write_region(g, (region){REGION_LOOP, 0});
 }
 
@@ -92,10 +112,7 @@ static void write_place_in_block(codegen *g) {
                "const index length = record[RECORD_PART_LENGTH], begin = part * length + start;");
     write_line(
         w, "const index end = smaller<index>((part + 1) * length, record[RECORD_INNER_COUNT]);");
-    write_coordinates(g, SIDE_OUTER, "row");
-    for (int pattern = 0; pattern < code->pattern_count; pattern++)
-        if (pattern_moves_on(code, pattern, SIDE_OUTER))
-            write_offset(w, phrase_of("const index o%d", pattern).text, pattern, SIDE_OUTER, "c");
+    cuda_write_row_offsets(g);
 }
 
 // Along a row, each vector and each round of the loop has a sum of its own, since short chains of
@@ -103,19 +120,14 @@ static void write_place_in_block(codegen *g) {
 static void write_element_loop(codegen *g, int loop) {
     writer *w = &g->w;
     const bool along = schedule_of(g) == SCHEDULE_ROWS;
-    EACH_REDUCTION(g, loop, i) {
-        const char *type = type_name(step_at(g, i)->type);
-        write_line(w, "%s v%d[%d];", type, i, row_lanes(g));
-        write_line(w, "UNROLL for (int k = 0; k < %d; k++) v%d[k] = identity<%s, %s>();",
-                   row_lanes(g), i, reduction_of(step_at(g, i)).text, type);
-    }
+    cuda_write_accumulators(g, loop);
     if (g->variant.loops) {
         write_line(
             w, "_Pragma(\"unroll 1\") for (index base = begin; base < end; base += STEP * U) {");
-        write_vectors(g);
+        cuda_write_vectors(g);
     }
     EACH_REDUCTION(g, loop, i) if (along) cuda_write_identity(g, "round", i);
-    cuda_write_region(g, (region){REGION_LOOP, loop});
+    cuda_write_elements(g, loop);
     EACH_REDUCTION(g, loop, i)
     if (along)
         write_line(w, "v%d[0] = combine<%s>(v%d[0], round%d);", i, reduction_of(step_at(g, i)).text,
@@ -125,6 +137,13 @@ static void write_element_loop(codegen *g, int loop) {
     write_line(
         w, "UNROLL for (int k = 0; k < %d; k++) v%d[k] = across<%s, FIRST, LAST>(v%d[k], shared);",
         row_lanes(g), i, reduction_of(step_at(g, i)).text, i);
+}
+
+void cuda_write_row_loops(codegen *g) {
+    for (int phase = 0; phase < g->w.code->loop_count; phase++) {
+        cuda_write_region(g, (region){REGION_ROW, phase});
+        write_element_loop(g, phase);
+    }
 }
 
 static void write_combining(codegen *g) {
@@ -153,12 +172,9 @@ static void write_reducing(codegen *g) {
     write_place_in_block(g);
     if (!g->variant.loops) {
         write_line(w, "const index base = start;");
-        write_vectors(g);
+        cuda_write_vectors(g);
     }
-    for (int phase = 0; phase < code->loop_count; phase++) {
-        cuda_write_region(g, (region){REGION_ROW, phase});
-        write_element_loop(g, phase);
-    }
+    cuda_write_row_loops(g);
     EACH_STEP(g, i)
     if (step_at(g, i)->code == DO_TOTAL)
         write_line(w, "add_to_total<%s>(record + %d, part, v%d[0], shared);",
@@ -169,8 +185,14 @@ static void write_reducing(codegen *g) {
 }
 
 void cuda_write_loops(codegen *g) {
-    if (schedule_of(g) == SCHEDULE_POINTWISE)
+    if (schedule_of(g) == SCHEDULE_POINTWISE && g->variant.tiled)
+        cuda_write_patches(g);
+    else if (schedule_of(g) == SCHEDULE_POINTWISE)
         write_pointwise(g);
+    else if (schedule_of(g) == SCHEDULE_COLUMNS && g->w.code->scan_count == 0)
+        cuda_write_columns(g);
+    else if (g->w.code->partial_sum_count > 0)
+        cuda_write_bands(g);
     else
         write_reducing(g);
 }

@@ -47,11 +47,15 @@ static void write_load(codegen *g, int index, bool is_aligned) {
                    cuda_lane_stride(g, step).text, cuda_span(g));
 }
 
+static bool is_loaded_here(const codegen *g, const instruction *step) {
+    return is_loaded_first(step) && !is_tiled(g, step);
+}
+
 // Writes the loads that are contiguous, or those that are not.
 static void write_some_loads(codegen *g, bool contiguous, bool is_aligned) {
     cuda_open_vectors(g);
     EACH_IN_BLOCK(g, i)
-    if (is_loaded_first(step_at(g, i)) &&
+    if (is_loaded_here(g, step_at(g, i)) &&
         (cuda_layout(g, step_at(g, i)) == LANES_CONTIGUOUS) == contiguous)
         write_load(g, i, is_aligned);
     write_line(&g->w, "}");
@@ -60,7 +64,7 @@ static void write_some_loads(codegen *g, bool contiguous, bool is_aligned) {
 static void write_loads(codegen *g) {
     bool has[2] = {false, false}; // By whether they are contiguous.
     EACH_IN_BLOCK(g, i)
-    if (is_loaded_first(step_at(g, i)))
+    if (is_loaded_here(g, step_at(g, i)))
         has[cuda_layout(g, step_at(g, i)) == LANES_CONTIGUOUS] = true;
     if (has[true]) {
         write_line(&g->w, g->region.kind == REGION_LOOP ? "if (whole) {" : "if (aligned) {");
@@ -75,6 +79,7 @@ static void write_loads(codegen *g) {
 static void write_store(codegen *g, int index) {
     writer *w = &g->w;
     const instruction *step = step_at(g, index);
+    if (is_tiled(g, step)) return write_line(w, "w%d[u].fill(v%d);", index, index);
     const phrase place = cuda_element(g, step);
     const lane_layout layout = cuda_layout(g, step);
     const bool in_loop = g->region.kind == REGION_LOOP;
@@ -115,6 +120,9 @@ static void write_step(codegen *g, int index) {
         write_line(w, "v%d[k] = %s;", index, cuda_value(w, step->operands[0]).text);
     } else if (step->code == DO_FOLD) {
         cuda_write_fold(g, index);
+    } else if (step->code == DO_PARTIAL_SUM) {
+        write_line(w, "accumulate<REDUCE_sum>(v%d[u][k], row_is_live, %s);", index,
+                   cuda_value(w, step->operands[0]).text);
     } else if (is_reduction(step)) {
         const phrase value = cuda_value(w, step->operands[0]);
         if (schedule_of(g) == SCHEDULE_COLUMNS)
@@ -199,7 +207,8 @@ static void declare_values(codegen *g) {
         const bool is_value =
             step->code == DO_LOAD || (!is_addressed(step) && !is_reduction(step) &&
                                       step->code != DO_LOOP && step->code != DO_END_LOOP);
-        if (is_value && cuda_is_in_block(g, step->code == DO_FOLD ? step->operands[0] : i))
+        if (is_value && !is_tiled(g, step) &&
+            cuda_is_in_block(g, step->code == DO_FOLD ? step->operands[0] : i))
             declare(g, i);
     }
 }

@@ -1,0 +1,31 @@
+// What the files that write a section's loop nest share.
+#pragma once
+
+#include "runtime/cuda/source/codegen.h"
+
+#define EACH_MOVING_PATTERN(g, which, pattern)                                                     \
+    for (int(pattern) = 0; (pattern) < (g)->w.code->pattern_count; (pattern)++)                    \
+        if (pattern_moves_on((g)->w.code, pattern, which))
+
+// loops.c
+// Declares `c`, the coordinates of the point `flat` of a side.
+void cuda_write_coordinates(codegen *g, side which, const char *flat);
+// Declares the offsets of the thread's `row`.
+void cuda_write_row_offsets(codegen *g);
+// Places a thread's vectors: the first at `base`, the others STEP apart, and all before `end`.
+void cuda_write_vectors(codegen *g);
+// Declares the results of the loop's reductions, as their identities.
+void cuda_write_accumulators(codegen *g, int loop);
+// The body of an element loop, with its passes through tiles.
+void cuda_write_elements(codegen *g, int loop);
+// Every loop of a row, and the row code before each.
+void cuda_write_row_loops(codegen *g);
+
+// bands.c, columns.c and patches.c each write a whole nest.
+void cuda_write_bands(codegen *g);
+void cuda_write_columns(codegen *g);
+void cuda_write_patches(codegen *g);
+
+// tiles.c: what comes before and after the body of an element loop.
+void cuda_write_tiled_loads(codegen *g, int loop);
+void cuda_write_tiled_stores(codegen *g, int loop);
