@@ -23,6 +23,7 @@ EXPRESSIONS = cases.lines("""
     np.add.reduce(x); x * np.arange(6); x + np.ones(x.shape[1], np.float32); x.transpose(1, 0) * 2
     np.multiply(x, y, out=x.copy()); x.flatten(); x * n; (x > 0).sum(); x * n / (n + 1)
     np.asarray(x) + 1; np.nan_to_num(x); x * [1, 2, 3, 4, 5, 6]; x > -100_000; x * np.isscalar(n)
+    np.cumsum(y); x.cumsum(1); (x > 0).cumsum(axis=0); np.cumprod(y, 0, float); x.sum().cumsum()
 """)
 
 

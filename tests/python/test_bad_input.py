@@ -82,7 +82,7 @@ def test_mixed_devices(way, gpu):
 
 def test_a_sparse_tensor_is_refused_even_where_the_rest_runs_eagerly(falls_back):
     tensors = ones(2, 2)
-    fused = wick.fuse(lambda x, y: x.add_(y.cumsum(0)))
+    fused = wick.fuse(lambda x, y: x.add_(y.sort().values))
     with falls_back("", calls=None), pytest.raises(ValueError, match="'y' at position 1 is sparse"):
         fused(tensors, [torch.ones(2), torch.ones(2).to_sparse()])
     assert tensors[0]._version == 0

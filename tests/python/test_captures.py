@@ -258,7 +258,7 @@ def test_an_error_in_a_guard_holds_only_for_its_values(falls_back):
 
 def swallowing(x):
     try:
-        return x.cumsum(0)
+        return x.cumsum(0).msort()
     except Exception:
         return x * 0
 
@@ -276,7 +276,7 @@ FROZEN = {ONE}
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (swallowing, "cumsum"),
+        (swallowing, "msort"),
         (matching, "match statement"),
         (lambda x: x.cumsum(0) if x in FROZEN else x * 0, "looks for a tensor"),
         (lambda x: x * torch.Tensor([1, 2]), "out of wick's sight"),

@@ -15,7 +15,7 @@ from wick._interpret import interpret
 
 UNFUSABLE = [
     (lambda x: x @ x, "matmul"),
-    (lambda x: x.cumsum(0), "cumsum"),
+    (lambda x: x.msort(), "msort"),
     (lambda x: x + 1 if x.sum() > 0 else x - 1, "branches on a tensor's data"),
     (lambda x: x * x.max().item(), "reads it"),
     (lambda x: x[x > 0], "indexes a tensor with a tensor"),
@@ -39,8 +39,8 @@ def test_one_warning_gives_the_reason(device, function, reason, falls_back, coun
 
 
 def test_a_failure_is_traced_once(falls_back, capsys):
-    fused = wick.fuse(lambda x: print(type(x) is torch.Tensor) or x.cumsum(0))
-    with falls_back("cumsum", calls=1000):
+    fused = wick.fuse(lambda x: print(type(x) is torch.Tensor) or x.msort())
+    with falls_back("msort", calls=1000):
         for _ in range(1000):
             fused(torch.ones(2))
     assert len(capsys.readouterr().out.split()) == 1001
@@ -48,7 +48,7 @@ def test_a_failure_is_traced_once(falls_back, capsys):
 
 def test_the_warning_points_at_the_call(falls_back):
     with falls_back("", calls=None), pytest.warns(wick.FallbackWarning) as seen:
-        wick.fuse(lambda x: x.cumsum(0))(torch.ones(2))
+        wick.fuse(lambda x: x.msort())(torch.ones(2))
     assert seen[0].filename == __file__
 
 
@@ -93,8 +93,8 @@ def test_totals_mean_the_same_eagerly(device, falls_back):
 
 
 def test_totals_of_arrays_eagerly(falls_back):
-    fused = wick.fuse(lambda x: (np.cumsum(x) / wick.total(x), np.sqrt(wick.total(x))))
-    with falls_back("cumsum"):
+    fused = wick.fuse(lambda x: (np.nancumsum(x) / wick.total(x), np.sqrt(wick.total(x))))
+    with falls_back("nancumsum"):
         shares, root = fused([np.ones(1), np.ones(3)])
     assert (shares[1].tolist(), root) == ([0.25, 0.5, 0.75], 2)
 

@@ -15,6 +15,7 @@ from torch._ops import OpOverload
 from torch._prims_common import suggest_memory_format
 
 from .nodes import aten
+from .scans import cumprod_gradient
 
 Kernels = dict[Any, Callable[..., Any]]
 
@@ -51,6 +52,8 @@ def _kernels() -> Iterator[tuple[OpOverload, Kernels]]:
     for name in (_KEPT + _RESIZINGS).split():
         op = getattr(aten, name).default
         yield op, {key: x for key, x in op.py_kernels.items() if key not in _KEYS}
+    products = aten.cumprod_backward.default
+    yield products, products.py_kernels | dict.fromkeys(_KEYS, cumprod_gradient)
     for name in _RESIZINGS.split():
         packet = getattr(aten, name)
         resize = functools.partial(_resized, packet.default)

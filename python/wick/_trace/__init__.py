@@ -18,6 +18,7 @@ graph       The graph being recorded, with origins to tell a library's code from
 guards      The code that fetches a call's inputs, and checks what the trace assumed
 """
 
+from . import scans  # noqa: F401 (it registers its handlers)
 from .protocols import add_special_methods
 
 add_special_methods()

@@ -240,6 +240,14 @@ def _sum(
     return _store(a.apply(op, _axes(axis), keepdims, dtype), out)
 
 
+def _cumulative(op: str, a: Tensor, axis: Any = None, dtype: Any = None, out: Any = None) -> Tensor:
+    dtype = np.cumsum(np.zeros(0, _dtype_of(a)), dtype=dtype).dtype
+    if dtype.kind == "b":
+        raise CannotFuse(f"{op} gives bools")
+    line = a.apply("reshape", -1) if axis is None or a.ndim == 0 else a
+    return _store(line.apply(op, 0 if axis is None else axis, dtype), out)
+
+
 def _extreme(
     op: str, a: Tensor, axis: Any = None, out: Any = None, keepdims: Any = False
 ) -> Tensor:
@@ -326,6 +334,7 @@ def _transpose(a: Tensor, *order: Any, axes: Any = None) -> Tensor:
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{op: functools.partial(_sum, op) for op in ("sum", "prod", "mean")},
+    **{op: functools.partial(_cumulative, op) for op in ("cumsum", "cumprod")},
     **{op: functools.partial(_extreme, op) for op in ("argmax", "argmin", "any", "all")},
     **dict.fromkeys(("max", "amax"), functools.partial(_extreme, "amax")),
     **dict.fromkeys(("min", "amin"), functools.partial(_extreme, "amin")),
@@ -356,7 +365,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "size": lambda a: Number(a.trace, "numel", a),
 }
 METHODS = {name for name in _FUNCTIONS if hasattr(np.ndarray, name)} | {"view", "data"}
-_REDUCTIONS = ("sum", "prod", "mean", "var", "std", "norm")
+_REDUCTIONS = ("sum", "prod", "mean", "var", "std", "norm", "cumsum", "cumprod")
 # With no dimensions, these give an array where the others give a scalar. Or they do if given one.
 _GIVE_ARRAYS = ("zeros_like", "ones_like", "full_like", "broadcast_to")
 _KEEP_ARRAYS = ("astype", "copy", "reshape", "squeeze", "transpose", "real", "imag")

@@ -19,7 +19,7 @@ static const char *const functions[] = {
         "not_equal logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor round "
         "zeros_like ones_like sum prod mean amax amin argmax argmin any all var std squeeze "
         "reshape broadcast_to concatenate concat stack power mod equal around left_shift "
-        "right_shift max min expand_dims",
+        "right_shift max min expand_dims cumsum cumprod",
     [3] = "clip where swapaxes full_like",
 };
 

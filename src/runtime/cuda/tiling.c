@@ -162,6 +162,7 @@ tiling cuda_tile(const task *work) {
     tiling made = work->code->schedule == SCHEDULE_ROWS      ? tile_rows(work, &variant)
                   : work->code->schedule == SCHEDULE_COLUMNS ? cuda_tile_columns(work, &variant)
                                                              : tile_pointwise(work, &variant);
+    made = cuda_retile_for_waves(work, &variant, made);
     made.variant = variant.bits;
     if (made.parts == 0) made.parts = divide_up(work->inner_count, made.part_length);
     const bool is_aligned =

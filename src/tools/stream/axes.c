@@ -265,6 +265,9 @@ static bool label_op(labeller *state, const graph_node *node, node_labels *out) 
     switch (node->op) {
     case OP_softmax: case OP_log_softmax: case OP__softmax: case OP__log_softmax:
         return pin_named_axes(state, node, &out->dims, &(unsigned){0});
+    case OP_cumsum: case OP_cumprod: case OP_logcumsumexp: case OP_cummax: case OP_cummin:
+        out->is_tuple = op_has(node->op, TRAIT_GIVES_LIST);
+        return pin_named_axes(state, node, &out->dims, &(unsigned){0});
     case OP_layer_norm: case OP_rms_norm:
         return label_norm(state, node, &out->dims);
     case OP_unsqueeze:

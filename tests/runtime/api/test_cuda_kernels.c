@@ -78,6 +78,13 @@ static void gathers_and_dropout(void **state) {
          ARGS(T(x), T(FILLED(DTYPE_I64, SHAPE(6, 1), 1))));
 }
 
+static void scans(void **state) {
+    (void)state;
+    const DLTensor *x = FILLED(DTYPE_BF16, SHAPE(600, 4096), 1);
+    bind("return cumsum(x, 0), cumprod(x, 1), logcumsumexp(x.double(), 1), cummin(x, 0)[1]",
+         ARGS(T(x)));
+}
+
 static void halves_that_are_both_moved_and_computed_on(void **state) {
     (void)state;
     for (dtype type = DTYPE_F16; type <= DTYPE_BF16; type++) {
@@ -95,9 +102,12 @@ static void random_graphs(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(every_primitive_and_dtype), TEST(every_schedule), TEST(gathers_and_dropout),
-        TEST(halves_that_are_both_moved_and_computed_on), TEST(random_graphs)};
+    const struct CMUnitTest tests[] = {TEST(every_primitive_and_dtype),
+                                       TEST(every_schedule),
+                                       TEST(gathers_and_dropout),
+                                       TEST(scans),
+                                       TEST(halves_that_are_both_moved_and_computed_on),
+                                       TEST(random_graphs)};
     if (nvrtc_load(NULL) != WICK_OK)
         return printf("Skipped: %s\n", wick_error_message()), EXIT_SKIPPED;
     if (!harness_open("cpu")) return 1;

@@ -40,6 +40,7 @@ CASES = {
     "softmax(x, -1) * 1000 + v": lambda x, v: softmax(x, -1) * 1000 + v,
     "softmax(x, 0) * 1000": lambda x, v: softmax(x, 0) * 1000,
     f"layer_norm(x, [{SIDE}], v)": lambda x, v: standardise(x, -1, eps=1e-5) * v,
+    "cummax(x, 0)[0] + v": lambda x, v: np.maximum.accumulate(x, 0) + v,
     "x.mean(1) + v": lambda x, v: x.mean(1) + v,
     "x - x.amax(1)": lambda x, v: x - x.max(1),
     "x.max(0)[1].float()": lambda x, v: x.argmax(0),

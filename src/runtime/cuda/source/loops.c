@@ -90,8 +90,8 @@ static void write_place_in_block(codegen *g) {
     const bool splits = g->variant.loops && code->splittable;
     write_line(w, "const u32 parts = %s;", splits ? "record[RECORD_PARTS]" : "1");
     if (schedule_of(g) == SCHEDULE_ROWS) {
-        write_line(w, "constexpr int STEP = WIDTH * V, FIRST = %d, LAST = FIRST * WIDTH;",
-                   g->variant.interleave);
+        write_line(w, "constexpr int STEP = WIDTH * V, ROUND = STEP * U;");
+        write_line(w, "constexpr int FIRST = %d, LAST = FIRST * WIDTH;", g->variant.interleave);
         write_line(w, "const u32 part = chunk %% parts, rank = threadIdx.x / FIRST %% WIDTH, start "
                       "= rank * V;");
         write_line(w, "const index first_row = (index)(chunk / parts) * (THREADS / WIDTH);");
@@ -99,9 +99,12 @@ static void write_place_in_block(codegen *g) {
             w,
             "const index own_row = first_row + threadIdx.x / LAST * FIRST + threadIdx.x %% FIRST;");
     } else {
-        write_line(w, "constexpr int STEP = THREADS / WIDTH, FIRST = WIDTH, LAST = THREADS;");
+        // Only scans come here, and they want each thread's points to be neighbours.
+        write_line(w, "constexpr int STEP = 1, ROUND = THREADS / WIDTH * U;");
+        write_line(w, "constexpr int FIRST = WIDTH, LAST = THREADS;");
         write_line(w, "const u32 tiles = (outer_count + WIDTH * V - 1) / (WIDTH * V);");
-        write_line(w, "const u32 part = chunk / tiles, rank = threadIdx.x / WIDTH, start = rank;");
+        write_line(w,
+                   "const u32 part = chunk / tiles, rank = threadIdx.x / WIDTH, start = rank * U;");
         write_line(w, "const index first_row = (index)(chunk %% tiles) * (WIDTH * V);");
         write_line(w, "const index own_row = first_row + threadIdx.x %% WIDTH * V;");
     }
@@ -121,9 +124,11 @@ static void write_element_loop(codegen *g, int loop) {
     writer *w = &g->w;
     const bool along = schedule_of(g) == SCHEDULE_ROWS;
     cuda_write_accumulators(g, loop);
+    cuda_write_carries(g, loop);
     if (g->variant.loops) {
-        write_line(
-            w, "_Pragma(\"unroll 1\") for (index base = begin; base < end; base += STEP * U) {");
+        // A scan takes all the threads, so none may leave before the others.
+        write_line(w, "_Pragma(\"unroll 1\") for (index base = begin; %s < end; base += ROUND) {",
+                   w->code->scan_count > 0 ? "base - start" : "base");
         cuda_write_vectors(g);
     }
     EACH_REDUCTION(g, loop, i) if (along) cuda_write_identity(g, "round", i);

@@ -2,7 +2,7 @@
 #include "runtime/cuda/source/codegen.h"
 
 static phrase joining_of(const instruction *step) {
-    return step->op > WICK_MIN ? phrase_of("LOG_ADD_EXP") : reduction_of(step);
+    return step->op == SCAN_LOG_ADD_EXP ? phrase_of("LOG_ADD_EXP") : reduction_of(step);
 }
 
 void cuda_write_carries(codegen *g, int phase) {

@@ -69,6 +69,9 @@ static inline int unroll_for(const task *work, int lanes, int64_t bytes) {
 // columns.c
 tiling cuda_tile_columns(const task *work, cuda_variant *variant);
 
+// waves.c
+tiling cuda_retile_for_waves(const task *work, cuda_variant *variant, tiling made);
+
 // tiles.c
 // A bit for each pattern that lies across the vectors, and could pass through shared memory.
 int cuda_transposed_patterns(const task *work);
