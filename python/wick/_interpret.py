@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import _core
+from . import _core, _index_ops
 from ._eager import total
 from ._errors import CannotFuse
 from ._optimizer_ops import widen
@@ -42,7 +42,12 @@ _RANDOM_FACTORIES = operators_with("CREATES", "RANDOM")
 
 
 def _index(item: Any) -> Any:
-    return slice(*item) if isinstance(item, list) else ... if item == "..." else item
+    return slice(*item) if isinstance(item, list) else ... if isinstance(item, str) else item
+
+
+def _subscript(x: Any, indices: list[Any]) -> Any:
+    """A list, such as a shape, takes no tuple."""
+    return x[_index(*indices) if isinstance(x, list | tuple) else tuple(map(_index, indices))]
 
 
 def _total_mean(x: Any) -> Any:
@@ -73,7 +78,11 @@ def _native_batch_norm(*required: Any, **options: Any) -> Any:
 # The operators that PyTorch lacks, or whose operands its function takes otherwise.
 _OWN: dict[str, Callable[..., Any]] = {
     "getitem": lambda x, index: x[_index(index)],
-    "subscript": lambda x, indices: x[tuple(map(_index, indices))],
+    "subscript": _subscript,
+    "index": _index_ops.index,
+    "index_put": _index_ops.index_put,
+    "segments": _index_ops.segments,
+    "with_segments": _index_ops.with_segments,
     "check_length": lambda items, count: None,
     "dtype": lambda x: x.dtype,
     "size": lambda x, dim=None: list(x.shape) if dim is None else x.shape[dim],

@@ -18,7 +18,7 @@ UNFUSABLE = [
     (lambda x: x.msort(), "msort"),
     (lambda x: x + 1 if x.sum() > 0 else x - 1, "branches on a tensor's data"),
     (lambda x: x * x.max().item(), "reads it"),
-    (lambda x: x[x > 0], "indexes a tensor with a tensor"),
+    (lambda x: x[x > 0], "mask picks"),
     (lambda x: x.view(torch.int32), "torch.int32"),
     (lambda x: (x * 1j).exp(), "complex"),
     (lambda x: x.norm("nuc"), "norm"),

@@ -7,9 +7,9 @@ returns     What the function returned, and how a call builds that again
 captures    What stands for all else that the function can reach: functions, a proxy or library
 
 protocols   The symbols' special methods, which lead to the modules below
-operators   Python's operators, with assignment, and scalars for math and max
-arrays      NumPy's functions as operators, with errstate
-spellings   The same for PyTorch, with composites, modes, signatures and dtypes
+operators   Python's operators, with subscripts and assignment, and scalars for math and max
+arrays      NumPy's functions as operators, with array_indexing and errstate
+spellings   The same for PyTorch, with composites, indexing, modes, signatures and dtypes
 
 symbols     What stands for tensors, with updates for the operators that work in place
 numbers     What stands for numbers, with arithmetic for Python's part
@@ -18,7 +18,7 @@ graph       The graph being recorded, with origins to tell a library's code from
 guards      The code that fetches a call's inputs, and checks what the trace assumed
 """
 
-from . import scans  # noqa: F401 (it registers its handlers)
+from . import indexing, scans  # noqa: F401 - They add their handlers to those of composites.
 from .protocols import add_special_methods
 
 add_special_methods()

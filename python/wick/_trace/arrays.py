@@ -9,7 +9,7 @@ import numpy as np
 from .. import _core
 from .._errors import CannotFuse, TraceFailed, blaming_symbols
 from .._values import is_numpy_number, is_tensor
-from . import errstate
+from . import array_indexing, errstate
 from .arithmetic import ON_NUMBERS
 from .composites import linalg_norm
 from .graph import Detail, Trace
@@ -206,6 +206,12 @@ def call_ufunc(
     op, (out, *_) = operator_of(ufunc), kwargs.pop("out", (None,))
     if method == "reduce" and op in _REDUCES:
         return call_function(trace, _REDUCES[op], args, {"axis": 0, "out": out, **kwargs})
+    if method == "at" and len(args) == 3 and isinstance(args[0], Tensor):
+        values = _symbol(trace, args[2])
+        if _common_dtype(args[0], values) == args[0].dtype:
+            values = _cast(trace, values, args[0].dtype).apply("clone")
+            array_indexing.ufunc_at(ufunc.__name__, args[0], args[1], values)
+            return None
     if op not in _OF_OPERATOR or op is None or method != "__call__" or kwargs:
         raise CannotFuse(f"numpy.{ufunc.__name__}, called so, is not an operator that wick fuses")
     return operate(trace, op, args, out)
@@ -359,6 +365,11 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "swapaxes": lambda a, first, second: a.apply("transpose", first, second),
     "expand_dims": lambda a, axis: a.apply("unsqueeze", axis),
     "broadcast_to": _broadcast_to,
+    "take": array_indexing.take,
+    "take_along_axis": array_indexing.take_along_axis,
+    "put_along_axis": lambda arr, indices, values, axis: array_indexing.put_along_axis(
+        arr, indices, to_store(arr.trace, values, arr.dtype), axis
+    ),
     "fill": lambda a, value: a.__setitem__(..., value),
     "shape": lambda a: a.shape,
     "ndim": lambda a: a.ndim,

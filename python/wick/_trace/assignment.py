@@ -1,4 +1,4 @@
-"""`x[index] = value`, for a view of a tensor or under a mask."""
+"""`x[index] = value`, for a view of a tensor. subscripts.py has the indices that are tensors."""
 
 import operator
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from .._aliases import root_of
 from .._errors import as_in_eager
 from .numbers import is_number
+from .subscripts import has_tensors, put
 from .symbols import Tensor
 from .updates import update
 
@@ -22,8 +23,8 @@ def assign(x: Tensor, index: Any, value: Any) -> None:
         from . import arrays
 
         value = arrays.to_store(x.trace, value, x.dtype)
-    if isinstance(index, Tensor) and is_number(value) and str(index.dtype).endswith("bool"):
-        _fill_where(x, index, value)
+    if has_tensors(index):
+        put(x, index, value)
         return
     if index is not ...:
         x = x.view_at(index)
@@ -48,14 +49,6 @@ def _is_itself(x: Tensor, value: Tensor) -> bool:
         return x.parts == value.parts and _is_itself(x.whole, value.whole)
     own, other = x.node, value.node
     return root_of(x.trace.nodes, own, {"detach"}) == root_of(x.trace.nodes, other, {"detach"})
-
-
-def _fill_where(x: Tensor, mask: Tensor, value: Any) -> None:
-    """A mask that indexes does not broadcast, so each shape must fit the other."""
-    sizes = list(x.shape[: mask.ndim])
-    mask.apply("expand", sizes)
-    mask = mask.apply("reshape", sizes)
-    update("masked_fill_", x, mask[(..., *[None] * (x.ndim - mask.ndim))], value)
 
 
 def _without_leading_ones(value: Tensor, x: Tensor) -> Tensor:

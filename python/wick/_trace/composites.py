@@ -22,7 +22,7 @@ Handler = Callable[..., Any]
 HANDLERS: dict[str, Handler] = {}
 
 
-def _handles(*names: str) -> Callable[[Handler], Handler]:
+def handles(*names: str) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
         HANDLERS.update(dict.fromkeys(names, handler))
         return handler
@@ -30,12 +30,12 @@ def _handles(*names: str) -> Callable[[Handler], Handler]:
     return register
 
 
-@_handles(*_CASTS)
+@handles(*_CASTS)
 def _cast(trace: Trace, name: str, x: Tensor, **kwargs: Any) -> Tensor:
     return x.apply("to", dtype_named(_CASTS[name], "torch" not in sys.modules), **kwargs)
 
 
-@_handles("to", "type", "cpu", "cuda")
+@handles("to", "type", "cpu", "cuda")
 def _to(trace: Trace, name: str, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     if name in ("cpu", "cuda"):
         args = args or (name,)
@@ -50,42 +50,42 @@ def _to(trace: Trace, name: str, x: Tensor, *args: Any, **kwargs: Any) -> Tensor
     return x.apply("to", **{"copy": any(flags[1:]), **kwargs})
 
 
-@_handles("real", "imag", "conj")
+@handles("real", "imag", "conj")
 def _part(trace: Trace, name: str, x: Tensor) -> Tensor:
     return x.part(name)
 
 
-@_handles("conj_physical")
+@handles("conj_physical")
 def _conj_physical(trace: Trace, _: str, x: Tensor) -> Tensor:
     return x.apply("conj").apply("clone") if "complex" in str(x.dtype) else x
 
 
-@_handles("view_as")
+@handles("view_as")
 def _view_as(trace: Trace, _: str, x: Tensor, other: Tensor) -> Tensor:
     return x.apply("view", Tensor(trace, record(trace, "size", other), x.is_array))
 
 
-@_handles("size")
+@handles("size")
 def _size(trace: Trace, _: str, x: Tensor, dim: Any = None) -> Any:
     return x.shape if dim is None else Number(trace, "size", x, int(dim))
 
 
-@_handles("numel", "nelement")
+@handles("numel", "nelement")
 def _numel(trace: Trace, _: str, x: Tensor) -> Number:
     return Number(trace, "numel", x)
 
 
-@_handles("dim", "ndimension")
+@handles("dim", "ndimension")
 def _dim(trace: Trace, _: str, x: Tensor) -> int:
     return x.ndim
 
 
-@_handles("is_floating_point", "is_complex")
+@handles("is_floating_point", "is_complex")
 def _is_of_kind(trace: Trace, name: str, x: Tensor) -> bool:
     return bool(getattr(x.dtype, name))
 
 
-@_handles("is_tensor")
+@handles("is_tensor")
 def _is_tensor(trace: Trace, _: str, x: Any) -> bool:
     return isinstance(x, Tensor) and not x.is_array
 
@@ -95,53 +95,53 @@ class Extremes(NamedTuple):
     indices: Tensor
 
 
-def _items(x: Tensor, node: int, count: int) -> list[Tensor]:
+def items_of(x: Tensor, node: int, count: int) -> list[Tensor]:
     whole = Tensor(x.trace, node, x.is_array)
     whole.is_writable = x.is_writable or x.trace.nodes[node][1] not in VIEWS
     return [whole.apply("getitem", i) for i in range(count)]
 
 
-@_handles("max", "min")
+@handles("max", "min")
 def _extreme(trace: Trace, name: str, *args: Any, **kwargs: Any) -> Any:
     if not is_number(bind(name, args, kwargs)["dim"]):
         return apply(trace, name, *args, **kwargs)
-    return Extremes(*_items(args[0], record(trace, name, *args, **kwargs), 2))
+    return Extremes(*items_of(args[0], record(trace, name, *args, **kwargs), 2))
 
 
-@_handles("var_mean", "std_mean")
+@handles("var_mean", "std_mean")
 def _variance_and_mean(trace: Trace, name: str, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-    variance, mean = _items(args[0], record(trace, "var_mean", *args, **kwargs), 2)
+    variance, mean = items_of(args[0], record(trace, "var_mean", *args, **kwargs), 2)
     return variance if name == "var_mean" else variance.apply("sqrt"), mean
 
 
-@_handles("native_layer_norm", "native_batch_norm")
+@handles("native_layer_norm", "native_batch_norm")
 def _with_statistics(trace: Trace, name: str, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     args, kwargs = as_autocast(trace, name, (args, kwargs))
-    return tuple(_items(args[0], record(trace, name, *args, **kwargs), 3))
+    return tuple(items_of(args[0], record(trace, name, *args, **kwargs), 3))
 
 
-@_handles("chunk", "split", "split_with_sizes", "unbind")
+@handles("chunk", "split", "split_with_sizes", "unbind")
 def _pieces(trace: Trace, name: str, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     x, *operands, dim = bind(name, args, kwargs).values()
     if x.whole is not None:
         return tuple(map(x.as_part, _pieces(trace, name, x.whole, *operands, dim)))
     node = record(trace, name, *args, **kwargs)
     if operands and not is_number(operands[0]):
-        return tuple(_items(x, node, len(operands[0])))
+        return tuple(items_of(x, node, len(operands[0])))
     # Only how many pieces there are is decided here.
     length: Any = Number(trace, "size", x, int(dim))
     each = 1 if name == "unbind" else -(-length // operands[0]) if name == "chunk" else operands[0]
-    return tuple(_items(x, node, trace.decide((-(-length // each)).register)))
+    return tuple(items_of(x, node, trace.decide((-(-length // each)).register)))
 
 
-@_handles("softmax", "log_softmax")
+@handles("softmax", "log_softmax")
 def _softmax(trace: Trace, name: str, x: Tensor, dim: Any = None, dtype: Any = None) -> Tensor:
     if dim is None:
         raise CannotFuse(f"{name} is fused only with a 'dim'")
     return apply(trace, name, *as_autocast(trace, name, (x,)), dim, dtype)
 
 
-@_handles("addcdiv", "addcdiv_")
+@handles("addcdiv", "addcdiv_")
 def _addcdiv(trace: Trace, name: str, x: Any, *args: Any, **kwargs: Any) -> Tensor:
     has_value_first = len(args) == 3 and is_number(args[0])
     args = (x, *args[1:], args[0]) if has_value_first else (x, *args)
@@ -149,7 +149,7 @@ def _addcdiv(trace: Trace, name: str, x: Any, *args: Any, **kwargs: Any) -> Tens
     return update(name, *args, **kwargs) if in_place else apply(trace, name, *args, **kwargs)
 
 
-@_handles("dropout")
+@handles("dropout")
 def _dropout(trace: Trace, _: str, x: Tensor, p: Any = 0.5, training: Any = True) -> Tensor:
     if p < 0 or p > 1:
         raise TraceFailed("dropout takes a probability from 0 to 1", (ValueError,))
@@ -158,7 +158,7 @@ def _dropout(trace: Trace, _: str, x: Tensor, p: Any = 0.5, training: Any = True
     return x
 
 
-@_handles("normalize")
+@handles("normalize")
 def _normalize(
     trace: Trace, _: str, x: Tensor, p: Any = 2.0, dim: Any = 1, eps: Any = 1e-12
 ) -> Any:
@@ -176,12 +176,12 @@ def _check_floats(name: str, x: Tensor) -> None:
         raise TraceFailed(f"{name} takes only real floats")
 
 
-@_handles("glu")
+@handles("glu")
 def _glu(trace: Trace, _: str, x: Tensor, dim: Any = -1) -> Any:
     if operator.mod(x.shape[_axis(x, dim)], 2) != 0:
         raise TraceFailed("glu takes only an even size")
     _check_floats("glu", x)
-    first, second = _items(x, record(trace, "chunk", x, 2, dim), 2)
+    first, second = items_of(x, record(trace, "chunk", x, 2, dim), 2)
     return first.apply("mul", second.apply("sigmoid"))
 
 
@@ -191,12 +191,12 @@ def linalg_norm(x: Tensor, ord: Any = None, dim: Any = None, keepdim: Any = Fals
     return x.apply("vector_norm", 2 if ord is None else ord, dim, keepdim)
 
 
-@_handles("linalg_norm")
+@handles("linalg_norm")
 def _linalg_norm(trace: Trace, _: str, *args: Any, **kwargs: Any) -> Tensor:
     return linalg_norm(*as_autocast(trace, "vector_norm", args), **kwargs)
 
 
-@_handles("mse_loss", "l1_loss")
+@handles("mse_loss", "l1_loss")
 def _loss(
     trace: Trace, name: str, x: Any, target: Any, reduction: str = "mean", **others: Any
 ) -> Any:
@@ -211,13 +211,13 @@ def _loss(
     return errors if reduction == "none" else errors.apply(reduction)
 
 
-@_handles("unflatten")
+@handles("unflatten")
 def _unflatten(trace: Trace, _: str, x: Tensor, dim: Any, sizes: Any) -> Tensor:
     axis = _axis(x, dim)
     return x.apply("reshape", [*x.shape[:axis], *sizes, *x.shape[axis + 1 :]])
 
 
-@_handles("repeat_interleave")
+@handles("repeat_interleave")
 def _repeat_interleave(trace: Trace, _: str, x: Any, repeats: Any, dim: Any = None) -> Any:
     if not is_number(repeats):
         raise CannotFuse("repeat_interleave is fused only with one count")
@@ -226,7 +226,7 @@ def _repeat_interleave(trace: Trace, _: str, x: Any, repeats: Any, dim: Any = No
     return x.unsqueeze(axis + 1).expand(sizes).contiguous().flatten(axis, axis + 1).clone()
 
 
-@_handles("empty_like")
+@handles("empty_like")
 def _empty_like(trace: Trace, _: str, x: Tensor, dtype: Any = None) -> Tensor:
     if not trace.guards.pin(trace.guards.apply(_fills_empty_memory)):
         return x.apply("zeros_like", dtype)
@@ -241,14 +241,14 @@ def _fills_empty_memory() -> bool:
     return bool(is_deterministic and torch.utils.deterministic.fill_uninitialized_memory)
 
 
-@_handles("new_zeros", "new_ones", "new_full")
+@handles("new_zeros", "new_ones", "new_full")
 def _new(
     trace: Trace, name: str, x: Tensor, *args: Any, dtype: Any = None, **kwargs: Any
 ) -> Tensor:
     return apply(trace, name.removeprefix("new_"), *args, dtype=dtype or x, **kwargs)
 
 
-@_handles("tensor", "as_tensor")
+@handles("tensor", "as_tensor")
 def _tensor(trace: Trace, name: str, data: Any, dtype: Any = None) -> Tensor:
     if isinstance(data, Tensor):
         copies = name == "tensor"

@@ -13,6 +13,7 @@ from .arithmetic import BINARY, SPECIAL_METHODS
 from .assignment import assign
 from .operators import operate
 from .recording import Operand, Symbol, trace_of
+from .subscripts import get_item
 from .symbols import Tensor
 
 
@@ -58,6 +59,7 @@ def add_special_methods() -> None:
         (Symbol, "__array_ufunc__", _array_ufunc),
         (Symbol, "__array_function__", _array_function),
         (Tensor, "__getattr__", spellings.attribute),
+        (Tensor, "__getitem__", get_item),
         (Tensor, "__setitem__", assign),
     ):
         setattr(kind, name, method)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from .composites import Extremes, _handles, _items
+from .composites import Extremes, handles, items_of
 from .graph import Trace
 from .recording import record
 
 
-@_handles("cummax", "cummin")
+@handles("cummax", "cummin")
 def _cumulative_extreme(trace: Trace, name: str, *args: Any, **kwargs: Any) -> Extremes:
-    return Extremes(*_items(args[0], record(trace, name, *args, **kwargs), 2))
+    return Extremes(*items_of(args[0], record(trace, name, *args, **kwargs), 2))

@@ -25,7 +25,9 @@ from .updates import check_reads_no_view_of, update
 
 # PyTorch's functions of these names are not wick's operators: they mean something else, or must
 # draw from PyTorch's own generator.
-_NOT_TRACED = operators_with("RANDOM") | {"copy", "dtype", "slice"}
+_NOT_TRACED = operators_with("RANDOM") | {"copy", "dtype", "slice", "index"}
+# These take their operands in another order than torch's functions of the same names.
+_OF_FUNCTIONAL = ("batch_norm", "embedding", "embedding_bag")
 _KEYWORDS = {keyword: parameter for keyword, (parameter, _) in _core.KEYWORDS.items()}
 _OPERATOR_MODULES = (
     "torch", "torch.functional", "torch.nn.functional", "torch._tensor", "torch._jit_internal",
@@ -42,8 +44,8 @@ _NEUTRAL = {"requires_grad": False, "pin_memory": False, "generator": None}
 @blaming_symbols()
 def call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name = getattr(function, "__name__", repr(function)).removeprefix("special_")
-    if name == "batch_norm" and not inspect.isfunction(function):
-        raise CannotFuse("torch.batch_norm is fused only as torch.nn.functional.batch_norm")
+    if name in _OF_FUNCTIONAL and not inspect.isfunction(function):
+        raise CannotFuse(f"torch.{name} is fused only as torch.nn.functional.{name}")
     is_python = inspect.isfunction(function)
     if is_python:
         _check_python_function(trace, function, name)

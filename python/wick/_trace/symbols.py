@@ -152,6 +152,7 @@ class Tensor(Symbol):
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, index: Any) -> "Tensor": ...
 
     def __setattr__(self, name: str, value: Any) -> None:
         # `p.data -= step` ends by assigning what it has updated.
@@ -166,12 +167,6 @@ class Tensor(Symbol):
         if name not in Tensor.__annotations__:
             raise CannotFuse(f"it assigns to a tensor's .{name}")
         object.__setattr__(self, name, value)
-
-    def __getitem__(self, index: Any) -> "Tensor":
-        if not self.is_array:
-            self.trace.guard_method("__getitem__")
-        part = self.view_at(index)
-        return part.apply("clone") if part.is_numpy_scalar else part
 
     def view_at(self, index: Any) -> "Tensor":
         items = index if isinstance(index, tuple) else (index,)
@@ -218,4 +213,4 @@ def _subscript(item: Any) -> Operand:
         return [item.start, item.stop, item.step]
     if item is None or item is ... or (is_number(item) and not isinstance(item, bool)):
         return "..." if item is ... else item
-    raise CannotFuse("it indexes a tensor with a tensor, a list or a bool")
+    raise CannotFuse("it indexes with a bool, or with a sequence that is no list")

@@ -3,6 +3,8 @@
 
 #include "support/base/numbers.h"
 
+#define ASSIGNABLE "only names can be assigned to, or their items at tensors of indices"
+
 typedef struct targets {
     const char **names;
     size_t count;
@@ -75,6 +77,38 @@ static targets update(formula *f) {
     return (targets){.names = arena_copy(f->in.memory, &name, 1, sizeof name), .count = 1};
 }
 
+// Whether the statement is `name[...] = `, `name[...] += ` or the like.
+static bool assigns_to_items(const formula *f) {
+    formula ahead = *f;
+    if (!formula_name(&ahead) || *ahead.in.at != '[') return false;
+    int depth = 0;
+    do {
+        if (*ahead.in.at == '\0' || *ahead.in.at == '\n') return false;
+        depth += (*ahead.in.at == '[') - (*ahead.in.at == ']');
+        ahead.in.at++;
+    } while (depth > 0);
+    formula_skip(&ahead);
+    return (*ahead.in.at == '=' && ahead.in.at[1] != '=') || formula_update_operator(&ahead);
+}
+
+// As in Python, `x[i] += y` reads, adds and then sets. So an index that is repeated adds once.
+static targets assignment_to_items(formula *f) {
+    const place where = f->out.where;
+    const char *name = formula_name(f);
+    const wick_value target = formula_variable(f, name), indices = formula_assigned_indices(f);
+    if (indices == WICK_NO_VALUE) scanner_refuse(&f->in, where, WICK_UNSUPPORTED, ASSIGNABLE);
+    const char *op = formula_update_operator(f);
+    if (!op) formula_accept(f, "=");
+    wick_value items = formula_expressions(f).value;
+    emitter_move(&f->out, where);
+    if (op) {
+        const wick_value old = EMIT_OP(&f->out, "index", target, indices);
+        items = EMIT_OP(&f->out, op, old, items);
+    }
+    assign(f, name, EMIT_OP(&f->out, "index_put_", target, indices, items));
+    return (targets){.names = arena_copy(f->in.memory, &name, 1, sizeof name), .count = 1};
+}
+
 static bool has_effect(const wick_graph *graph, size_t first_node) {
     for (const graph_node *node = graph->nodes + first_node;
          node < graph->nodes + graph->node_count; node++)
@@ -89,7 +123,7 @@ static void bare_expression(formula *f, statements *seen) {
     const size_t first_node = f->out.graph->node_count;
     const term value = formula_expressions(f);
     if (*f->in.at == '=' || formula_update_operator(f))
-        scanner_refuse(&f->in, where, WICK_UNSUPPORTED, "only names can be assigned to");
+        scanner_refuse(&f->in, where, WICK_UNSUPPORTED, ASSIGNABLE);
     if (seen->count == 0) seen->first = value;
     if (seen->unused.line == 0 && !has_effect(f->out.graph, first_node)) seen->unused = where;
 }
@@ -121,6 +155,8 @@ static void statement(formula *f, statements *seen) {
         targets assigned = read_targets(f);
         if (assigned.count)
             assignment(f, &assigned);
+        else if (assigns_to_items(f))
+            assigned = assignment_to_items(f);
         else
             assigned = update(f);
         if (assigned.count)

@@ -32,4 +32,7 @@ const char *formula_name(formula *f); // NULL if there is none. Refuses Python's
 term formula_expressions(formula *f);
 // Reads `+=` or its kin, and gives the operator, such as "add_". NULL if there is none.
 const char *formula_update_operator(formula *f);
+// Reads the `[...]` of an assignment, as index_put's list. WICK_NO_VALUE unless each item may be a
+// tensor or is all of some axes.
+wick_value formula_assigned_indices(formula *f);
 wick_value formula_variable(formula *f, const char *name);

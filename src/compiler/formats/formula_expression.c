@@ -244,7 +244,8 @@ static wick_value slice_bound(formula *f) {
     const graph_node_kind kind = node_of(&f->out, bound)->kind;
     // Lists and strings stand for slices and `...` in the graph, so they must not get through.
     if (kind == GRAPH_LIST || kind == GRAPH_STRING)
-        EMITTER_REFUSE(&f->out, WICK_UNSUPPORTED, "an index is an integer, a slice, None or ...");
+        EMITTER_REFUSE(&f->out, WICK_UNSUPPORTED,
+                       "an index is an integer, a slice, a tensor, None or ...");
     return bound;
 }
 
@@ -258,13 +259,44 @@ static wick_value index_item(formula *f) {
     return emit_list(&f->out, bounds, COUNT_OF(bounds));
 }
 
-static wick_value subscript(formula *f, wick_value object) {
+// After the opening bracket.
+static operand_list index_items(formula *f) {
     const place where = f->out.where;
     operand_list list = {0};
     do operands_add(&f->out, &list, NULL, index_item(f));
     while (formula_accept(f, ",") && *f->in.at != ']');
     close_bracket(f, ']');
     emitter_move(&f->out, where);
+    return list;
+}
+
+static bool is_whole_slice(const formula *f, const graph_node *item) {
+    bool is_whole = item->kind == GRAPH_LIST;
+    for (int i = 0; i < item->operand_count; i++)
+        is_whole &= node_of(&f->out, item->operands[i])->kind == GRAPH_NONE;
+    return is_whole;
+}
+
+wick_value formula_assigned_indices(formula *f) {
+    open_bracket(f, "[");
+    operand_list list = index_items(f);
+    bool skips_axes = false, may_have_tensor = false;
+    for (size_t i = 0; i < list.count; i++) {
+        const graph_node *item = node_of(&f->out, list.values[i]);
+        const bool may_be_tensor = item->kind == GRAPH_INPUT || item->kind == GRAPH_OP;
+        skips_axes |= item->kind == GRAPH_STRING;
+        may_have_tensor |= may_be_tensor;
+        if (is_whole_slice(f, item))
+            list.values[i] = emit_none(&f->out);
+        else if (!may_be_tensor && item->kind != GRAPH_STRING)
+            return WICK_NO_VALUE;
+    }
+    if (!skips_axes) operands_add(&f->out, &list, NULL, emit_string(&f->out, "..."));
+    return may_have_tensor ? emit_list(&f->out, list.values, list.count) : WICK_NO_VALUE;
+}
+
+static wick_value subscript(formula *f, wick_value object) {
+    const operand_list list = index_items(f);
     const graph_node_kind kind = node_of(&f->out, list.values[0])->kind;
     if (list.count == 1 && kind != GRAPH_LIST && kind != GRAPH_STRING && kind != GRAPH_NONE)
         return EMIT_OP(&f->out, "getitem", object, list.values[0]);

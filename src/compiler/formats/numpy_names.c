@@ -19,8 +19,8 @@ static const char *const functions[] = {
         "not_equal logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor round "
         "zeros_like ones_like sum prod mean amax amin argmax argmin any all var std squeeze "
         "reshape broadcast_to concatenate concat stack power mod equal around left_shift "
-        "right_shift max min expand_dims cumsum cumprod",
-    [3] = "clip where swapaxes full_like",
+        "right_shift max min expand_dims cumsum cumprod take",
+    [3] = "clip where swapaxes full_like take_along_axis",
 };
 
 // Renames NumPy's keywords. Gives whether one of them is a variance's correction.

@@ -81,6 +81,7 @@ static wick_value call(emitter *out, const char *name, const operand_list *given
         const char *keyword = given->keywords[i];
         if (keyword && is_one_of(keyword, "inplace device non_blocking")) continue;
         if (keyword) keyword = spelling_ours(SPELLING_KEYWORD, keyword);
+        if (same(keyword, "value") && is_one_of(name, "scatter scatter_")) keyword = "src";
         operands_add(out, &operands, keyword, given->values[i]);
     }
     const wick_value flag = keyword_operand(given, "inplace");
@@ -137,6 +138,8 @@ wick_value torch_function(emitter *out, const char *module, const char *name,
                           operand_list *operands) {
     if (!*module && same(name, "float")) return float_literal(out, operands);
     if (same(module, "numpy")) return numpy_call(out, name, operands);
+    if (same(module, "torch") && is_one_of(name, "embedding embedding_bag"))
+        EMITTER_REFUSE(out, WICK_UNSUPPORTED, "write F.%s, which takes the indices first", name);
     if (same(module, "math")) name = math_function(out, name);
     if (is_one_of(module, "torch.linalg numpy.linalg") && same(name, "norm")) {
         if (!is_vector_norm(out, operands))

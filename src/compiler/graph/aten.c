@@ -58,7 +58,9 @@ static bool read_by_row(const wick_graph *graph, const spelling_row *row,
 wick_value graph_add_aten(wick_graph *graph, const char *name, const wick_value *operands,
                           size_t count) {
     if (!graph_has_values(graph, operands, count)) return WICK_NO_VALUE;
-    const char *own = starts_with(name, "aten::") ? name + strlen("aten::") : "";
+    // The back end registers a few of wick's own operators with PyTorch.
+    const bool is_known = starts_with(name, "aten::") || starts_with(name, "wick::");
+    const char *own = is_known ? name + strlen("aten::") : "";
     if (starts_with(own, "special_")) own += strlen("special_");
     for (const spelling_row *row = spellings; row->ours; row++) {
         keyword_call call = {.op = operator_of_row(row, own)};

@@ -27,7 +27,7 @@ enum {
 #include "compiler/graph/traits.def"
 };
 
-enum { OP_MAX_PARAMETERS = 10, OP_MAX_NAME = 32 };
+enum { OP_MAX_PARAMETERS = 12, OP_MAX_NAME = 32 };
 
 typedef struct op_parameter {
     char name[OP_MAX_NAME];

@@ -153,7 +153,7 @@ VIEWS = lines("""
     x.narrow(2, 1, 4); x.select(0, -1); x.chunk(3, -1)[2]; x.split(4, 2)[1]
     x.split_with_sizes([3, 7], -1)[1]; getitem(x, 2); subscript(x, [1, None, [0, 1, None]])
     x[..., 5:]; x[:, None, :, ::2, -3]; x[3:1]; x[..., : x.shape[-1] // 2]
-    x.view(x.size(0), x.numel() // x.dim())
+    x.view(x.size(0), x.numel() // x.dim()); x[0, 0].view(x.shape[2:])
 """)
 
 COPIES = lines("""
@@ -203,3 +203,4 @@ ALL += [ROUNDED_AT_RANDOM, DROPOUT, CHECKED_STEP, SKIPPABLE_STEP]
 # a dtype to their inputs.
 FAMILIES = indexing_cases.FAMILIES | scan_cases.FAMILIES | window_cases.FAMILIES
 ALL += [case for expressions, _ in FAMILIES.values() for case in expressions]
+ALL += [indexing_cases.SORTED_BEFOREHAND]

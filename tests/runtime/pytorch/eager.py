@@ -29,7 +29,15 @@ def subscript(tensor, indices):
     return tensor[tuple(slice(*i) if isinstance(i, list) else i for i in indices)]
 
 
+def segments(keys, count):
+    keys = [key if 0 <= key < count else count for key in keys.flatten().tolist()]
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    return torch.tensor(order + [sum(key < each for key in keys) for each in range(count + 1)])
+
+
 WICKS_OWN = {
+    "segments": segments,
+    "with_segments": lambda index, segments: index,
     "trunc_divide": lambda x, y: torch.div(x, y, rounding_mode="trunc"),
     "gelu_erf": torch.nn.functional.gelu,
     "gelu_tanh": lambda x: torch.nn.functional.gelu(x, approximate="tanh"),

@@ -162,6 +162,26 @@ def test_indices_may_be_whatever_was_in_memory(logged):
     in_pytorch(block, [x if x.is_floating_point() else x * 10**9 - 10**9 for x in given])
 
 
+@pytest.mark.parametrize("family", ["lookups", "scatters"])
+def test_so_may_those_of_lookups_and_scatters(logged, family):
+    expressions, make_inputs = cases.FAMILIES[family]
+    _, block, given = logged(f"return {', '.join(expressions)}", make_inputs(torch.float32), "cpu")
+    in_pytorch(block, [x * 10**9 - 10**9 if x.dtype == torch.int64 else x for x in given])
+
+
+def test_indexed_updates(logged):
+    inputs = cases.indexing_cases.scatter_inputs(torch.float32)
+    for formula in ("x[..., i, :] += y[:, :1]", "x[c] = 2", "x.scatter_add_(1, e, y)"):
+        assert_round_trip(logged, f"{formula}; return", inputs, updated="x")
+
+
+def test_segments_are_a_stable_sort(logged):
+    inputs = cases.indexing_cases.scatter_inputs(torch.float32)
+    formula = f"return segments(e - 2, 20), {cases.indexing_cases.SORTED_BEFOREHAND}"
+    results, block, given = logged(formula, inputs, "cpu")
+    torch.testing.assert_close(list(in_pytorch(block, given)), list(results))
+
+
 def test_integer_divisors_may_be_zeros(logged):
     inputs = samples.ordinary_inputs(torch.int64)
     _, block, given = logged(

@@ -1,5 +1,6 @@
 // Operators as calls of ATen's, by the table in spellings.def.
 #include "compiler/fuse/fallback/printer.h"
+#include "compiler/fuse/lower/indexing.h"
 #include "compiler/graph/spellings.h"
 #include "support/base/words.h"
 
@@ -23,6 +24,7 @@ static bool has_tensor_after_first(const lowering *l) {
 // The dtype of a tensor with no dimensions that promotes as this number did, and loses nothing.
 static dtype dtype_for_number(const call_reader *c, const value *number) {
     const lowering *l = c->p->l;
+    if (l->op == OP_index_put) return c->result->dtype;
     value *numeric[OP_MAX_PARAMETERS];
     int count = 0;
     for (int i = 0; i < l->node->operand_count; i++)
@@ -41,7 +43,13 @@ static const char *print_as(const call_reader *c, value *given, char type) {
     // TorchScript does not count a bool as a Scalar.
     if (type == 'X' && is_number && given->dtype == DTYPE_BOOL) type = 'T';
     if (type == 'T' && is_number) return print_as_tensor(p, given, dtype_for_number(c, given));
-    if (type == 'S') return print_scalar(p, given);
+    if (type == 'S' || (type == 'V' && is_number)) return print_scalar(p, given);
+    if (type == 'O') {
+        const shape *whole = &operand(p->l, "input")->shape;
+        const value *by_axis[WICK_MAX_RANK] = {0};
+        place_indices(p->l, whole, given->items, given->item_count, by_axis);
+        return print_indices(p, whole, by_axis);
+    }
     if (type == 'b') return print_flag(p, !is_none && static_integer(p->l, given, "a flag"));
     if (type == 'f' && is_number) return print_real(p, static_real(p->l, given, "a number"));
     if (type == 'f' && given->kind == VALUE_TENSOR)
@@ -63,11 +71,8 @@ static const char *print_placeholder(const call_reader *c, const char *name) {
     printer *p = c->p;
     if (strcmp(name, "dtype") == 0) return print_integer(p, dtypes[c->result->dtype].scalar_type);
     if (strcmp(name, "device") == 0) return print_string(p, "Device", p->device);
-    if (strcmp(name, "last") == 0) {
-        const shape *of = &operand(p->l, "input")->shape;
-        const int axis = p->l->op == OP_gather ? axis_operand(p->l, "dim", of->rank) : of->rank - 1;
-        return print_integer(p, of->rank ? of->size[axis] - 1 : 0);
-    }
+    if (strcmp(name, "last") == 0) return print_integer(p, indexed_size(p->l) - 1);
+    if (strcmp(name, "least") == 0) return print_integer(p, -indexed_size(p->l));
     const char *sizes = "";
     for (int d = 0; d < c->result->shape.rank; d++)
         sizes = appended(p, sizes, print_integer(p, c->result->shape.size[d]));
@@ -93,7 +98,7 @@ static const char *read_operand(call_reader *c) {
     if (word[0] == '@') return print_placeholder(c, word + 1);
     if (word[0] == '\'')
         return print_string(p, "str", FORMATTED(p, "%.*s", (int)strlen(word) - 2, word + 1));
-    if (word[0] >= '0' && word[0] <= '9') return print_integer(p, strtol(word, NULL, 10));
+    if (strchr("-0123456789", word[0])) return print_integer(p, strtol(word, NULL, 10));
     if (is_one_of(word, "True False")) return print_flag(p, word[0] == 'T');
     if (is_one_of(word, "None")) return print_none(p);
     char type = type_of_parameter(p->l, word);
@@ -187,20 +192,30 @@ static void print_call(printer *p, value *result) {
     result->name = print_statement(p, tensor_type(p, result, p->device), kind, operands);
 }
 
-// x[1, None, 2:] is a chain of ATen's views.
+// x[1, None, 2:] is a chain of ATen's views. Tensors among the indices then index the last.
 static void print_subscript(printer *p, value *result) {
     const lowering *l = p->l;
     value *const *indices = l->op == OP_getitem ? l->operands + 1 : l->operands[1]->items;
     const int count = l->op == OP_getitem ? 1 : l->operands[1]->item_count;
     int spare_axes = l->operands[0]->shape.rank;
     for (int i = 0; i < count; i++)
-        spare_axes -= indices[i]->kind == VALUE_LIST || indices[i]->kind == VALUE_NUMBER;
+        spare_axes -= indices[i]->kind != VALUE_NONE && indices[i]->kind != VALUE_STRING;
     const char *kind = "aten::alias", *operands = l->operands[0]->name;
-    for (int i = 0, axis = 0, views = 0; i < count; i++) {
+    const value *tensors[WICK_MAX_RANK] = {0};
+    shape indexed_sizes = {0};
+    for (int i = 0, axis = 0, input_axis = 0, views = 0; i < count; i++) {
         const value *index = indices[i];
         if (index->kind == VALUE_STRING) {
             axis += spare_axes;
+            input_axis += spare_axes;
             spare_axes = 0;
+            continue;
+        }
+        input_axis += index->kind != VALUE_NONE;
+        if (index->kind == VALUE_TENSOR) {
+            tensors[axis] = index;
+            indexed_sizes.size[axis] = l->operands[0]->shape.size[input_axis - 1];
+            indexed_sizes.rank = ++axis;
             continue;
         }
         if (views++) operands = print_statement(p, "Tensor", kind, operands);
@@ -217,6 +232,11 @@ static void print_subscript(printer *p, value *result) {
                          lacks_step ? print_integer(p, 1) : print_value(p, index->items[bound]));
         }
     }
+    if (indexed_sizes.rank > 0) {
+        const char *view = print_statement(p, "Tensor", kind, operands);
+        operands = appended(p, view, print_indices(p, &indexed_sizes, tensors));
+        kind = "aten::index";
+    }
     result->name = print_statement(p, tensor_type(p, result, p->device), kind, operands);
 }
 
@@ -224,6 +244,10 @@ void print_operator(printer *p, value *result) {
     normalise_operands(p->l);
     if (p->l->op == OP_getitem || p->l->op == OP_subscript)
         print_subscript(p, result);
+    else if (p->l->op == OP_embedding_bag)
+        print_embedding_bag(p, result);
+    else if (p->l->op == OP_segments)
+        print_segments(p, result);
     else
         print_call(p, result);
 }

@@ -37,6 +37,15 @@ const char *print_scalar(printer *p, const value *given);
 // A tensor with no dimensions.
 const char *print_as_tensor(printer *p, const value *number, dtype type);
 
+// ---- indices.c ----
+
+// The size of what the current operator's indices are into.
+int64_t indexed_size(lowering *l);
+// A list with a tensor or None for each axis of `whole`, up to the last that has a tensor.
+const char *print_indices(printer *p, const shape *whole, const value *const *by_axis);
+void print_embedding_bag(printer *p, value *result);
+void print_segments(printer *p, value *result);
+
 // ---- calls.c ----
 
 // Prints the current operator of `p->l`, and names its results.

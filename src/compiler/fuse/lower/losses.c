@@ -7,31 +7,44 @@ enum { LOSS_NONE, LOSS_MEAN, LOSS_SUM };
 typedef struct loss {
     const value *input;
     int64_t reduction;
-    shape scores, targets; // Rows by classes, and rows by 1.
+    shape scores, targets; // Samples by classes by pixels, and the same with one class.
     shape result;
-    expr *target, *is_counted, *is_valid, *weight; // For each row.
+    expr *target, *is_counted, *is_valid, *weight; // For each target.
 } loss;
+
+// The input's shape without its classes.
+static shape targets_of(lowering *l, const value *input, const value *target) {
+    const bool is_of_images = l->op == OP_nll_loss2d_forward || l->op == OP_nll_loss2d_backward;
+    const shape *of = &input->shape;
+    if (is_of_images ? of->rank != 4 : of->rank < 1 || of->rank > 2)
+        REFUSE(l, WICK_INVALID, "'input' must have %s dimensions", is_of_images ? "4" : "1 or 2");
+    if (target->dtype != DTYPE_I64 && (target->dtype != DTYPE_U8 || is_of_images))
+        REFUSE(l, WICK_INVALID, "'target' must be int64, but is %s", dtypes[target->dtype].name);
+    shape wanted = {of->rank - 1, {of->size[0]}};
+    for (int d = 1; d < wanted.rank; d++) wanted.size[d] = of->size[d + 1];
+    const bool fits = is_of_images ? shape_equal(&target->shape, &wanted)
+                                   : target->shape.rank <= 1 &&
+                                         shape_length(&target->shape) == shape_length(&wanted);
+    if (!fits)
+        REFUSE(l, WICK_INVALID, "a 'target' of shape %s does not go with an 'input' of shape %s",
+               shape_print(&target->shape).text, shape_print(of).text);
+    return wanted;
+}
 
 static loss read_loss(lowering *l) {
     const value *input = tensor_operand(l, "input"), *target = tensor_operand(l, "target");
     require_real_floats(l, input->dtype);
-    const int rank = input->shape.rank;
-    if (rank < 1 || rank > 2) REFUSE(l, WICK_INVALID, "'input' must have 1 or 2 dimensions");
-    const int64_t rows = rank == 2 ? input->shape.size[0] : 1,
-                  classes = input->shape.size[rank - 1];
-    if (target->dtype != DTYPE_I64 && target->dtype != DTYPE_U8)
-        REFUSE(l, WICK_INVALID, "'target' must be int64, but is %s", dtypes[target->dtype].name);
-    if (target->shape.rank > 1 || shape_length(&target->shape) != rows)
-        REFUSE(l, WICK_INVALID, "a 'target' of shape %s does not go with an 'input' of shape %s",
-               shape_print(&target->shape).text, shape_print(&input->shape).text);
+    const shape each = targets_of(l, input, target);
+    const int64_t batch = each.rank ? each.size[0] : 1, classes = input->shape.size[each.rank > 0];
+    const int64_t pixels = each.rank == 3 ? each.size[1] * each.size[2] : 1, rows = batch * pixels;
     loss made = {.input = input,
                  .reduction = integer_operand(l, "reduction"),
-                 .scores = {2, {rows, classes}},
-                 .targets = {2, {rows, 1}},
+                 .scores = {3, {batch, classes, pixels}},
+                 .targets = {3, {batch, 1, pixels}},
                  .target = converted(l, target, DTYPE_I64).real};
     if (made.reduction < LOSS_NONE || made.reduction > LOSS_SUM)
         REFUSE(l, WICK_INVALID, "'reduction' must be 0 (none), 1 (mean) or 2 (sum)");
-    if (made.reduction == LOSS_NONE && rank == 2) made.result = (shape){1, {rows}};
+    if (made.reduction == LOSS_NONE) made.result = each;
 
     made.is_counted =
         apply2(l, PRIM_ne, made.target, coefficient(l, "ignore_index", DTYPE_I64, &made.targets));
@@ -51,8 +64,8 @@ value *lower_nll_loss(lowering *l) {
         RECIPE(l, "z ? -x * y : 0", nan_unless(l, of.is_valid, score), of.weight, of.is_counted);
     expr *total_weight = expr_number(l->pool, terms->type, 0);
     if (of.result.rank == 0) {
-        const scope all = scope_of_axes(&of.targets, 0, 2);
-        const int64_t rows = of.targets.size[0];
+        const scope all = scope_of_axes(&of.targets, 0, 3);
+        const int64_t rows = shape_length(&of.targets);
         expr *weights = RECIPE(l, "y ? x : 0", of.weight, of.is_counted);
         total_weight = reduce(l, expr_with_length(l->pool, weights, rows), &all, WICK_SUM);
         terms = reduce(l, expr_with_length(l->pool, terms, rows), &all, WICK_SUM);
@@ -72,7 +85,7 @@ value *lower_nll_loss_backward(lowering *l) {
     gradient = stretched(l, gradient, of.result.rank ? &of.targets : &of.result, &of.targets);
     gradient = RECIPE(l, "z ? -x * y : 0", gradient, of.weight, of.is_counted);
 
-    const shape classes = {1, {of.scores.size[1]}};
+    const shape classes = {2, {of.scores.size[1], 1}};
     expr *class = stretched(l, expr_index(l->pool, classes.size[0]), &classes, &of.scores);
     expr *spread_out = RECIPE(l, "y == z ? x : 0", stretched(l, gradient, &of.targets, &of.scores),
                               class, stretched(l, of.target, &of.targets, &of.scores));

@@ -45,6 +45,10 @@ static const struct conversion {
     {OP_full_like, DTYPE, "fill_value"},
     {OP_scalar_tensor, DTYPE, "fill_value"},
     {OP_constant_pad_nd, DTYPE, "value"},
+    {OP_index_put, DTYPE, "values"},
+    {OP_index_add, DTYPE, "alpha"},
+    {OP_index_fill, DTYPE, "value"},
+    {OP_scatter, DTYPE, "src"},
 };
 
 // A recipe on the named numbers, as doubles, that must hold.
@@ -115,8 +119,9 @@ static expr *is_within(lowering *l, expr *number, const demand *range) {
 
 static void check_conversion(lowering *l, const struct conversion *entry, const value *result) {
     const value *given = operand(l, entry->parameter);
-    // Eager reads masked_fill's tensor as a number. It converts any other as it does operands.
-    const bool is_read = given->kind == VALUE_TENSOR && l->op == OP_masked_fill;
+    // Eager reads the tensor of these two as a number. It converts any other as it does operands.
+    const bool is_read =
+        given->kind == VALUE_TENSOR && (l->op == OP_masked_fill || l->op == OP_index_fill);
     if (given->kind != VALUE_NUMBER && !is_read) return;
     const dtype type = holding_dtype(l, entry, result);
     demand range = range_of(type, given, entry->parameter);

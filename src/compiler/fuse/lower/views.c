@@ -1,5 +1,5 @@
 // Indexing: operators that move no data of their own.
-#include "compiler/fuse/lower/lower.h"
+#include "compiler/fuse/lower/indexing.h"
 
 #include <inttypes.h>
 
@@ -49,6 +49,11 @@ static value *finish(lowering *l, const draft *view) {
     made->window_offset = view->offset[INDEX];
     take_view(l, made);
     return made;
+}
+
+value *whole_view(lowering *l, value *input) {
+    const draft view = draft_of(input);
+    return finish(l, &view);
 }
 
 static void copy_axis(draft *to, int to_axis, const draft *from, int from_axis) {
@@ -262,18 +267,39 @@ value *lower_select(lowering *l) {
     return finish(l, &view);
 }
 
+// `tensors` is by the view's axes.
+static value *indexed_view(lowering *l, const value *view, value **tensors) {
+    bool has_scalar = false, has_other = false;
+    for (int d = 0; d < view->shape.rank; d++) {
+        has_scalar |= tensors[d] && tensors[d]->shape.rank == 0;
+        has_other |= tensors[d] && tensors[d]->shape.rank > 0;
+        if (!tensors[d]) tensors[d] = new_value(l, VALUE_NONE);
+    }
+    if (has_scalar && has_other) refuse_scalar_among_indices(l);
+    value *result = indexed(l, view, tensors, view->shape.rank);
+    result->is_view_in_eager = has_scalar;
+    return result;
+}
+
 static value *subscripted(lowering *l, value *input, value *const *indices, int count) {
     int spare_axes = input->shape.rank;
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        if (is_mask(indices[i])) refuse_mask(l);
         spare_axes -= indices[i]->kind != VALUE_NONE && indices[i]->kind != VALUE_STRING;
+    }
     if (spare_axes < 0)
         REFUSE_BECAUSE(l, INDEX, "too many indices for the shape %s",
                        shape_print(&input->shape).text);
 
     draft view = draft_of(input);
+    value *tensors[WICK_MAX_RANK] = {0};
+    bool has_tensors = false;
     for (int i = 0, axis = 0; i < count; i++) {
-        const value *index = indices[i];
-        if (index->kind == VALUE_NONE) {
+        value *index = indices[i];
+        if (index->kind == VALUE_TENSOR) {
+            tensors[axis++] = index;
+            has_tensors = true;
+        } else if (index->kind == VALUE_NONE) {
             insert_axis(l, &view, axis++);
         } else if (is_string(index, "...")) {
             axis += spare_axes;
@@ -283,10 +309,12 @@ static value *subscripted(lowering *l, value *input, value *const *indices, int 
         } else if (index->kind == VALUE_NUMBER && index->dtype != DTYPE_BOOL) {
             select_axis(l, &view, axis, static_integer(l, index, "index"));
         } else {
-            REFUSE(l, WICK_UNSUPPORTED, "an index must be an integer, a slice, None or '...'");
+            REFUSE(l, WICK_UNSUPPORTED,
+                   "an index must be an integer, a slice, a tensor, None or '...'");
         }
     }
-    return finish(l, &view);
+    value *result = finish(l, &view);
+    return has_tensors ? indexed_view(l, result, tensors) : result;
 }
 
 // Python's slice of a list, such as x.shape[:-1].
