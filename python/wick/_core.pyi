@@ -88,8 +88,10 @@ class Connection:
 @final
 class Profile:
     def __new__(cls, cpu: bool, cuda: bool, /) -> Profile: ...
-    def stop(self) -> tuple[str, list[tuple[str, str, str, int, int, float, float]], list[str]]:
-        """The summary, the rows and the warnings."""
+    def stop(
+        self,
+    ) -> tuple[str, list[tuple[tuple[str, str, str, int, int, float, float], str]], list[str]]:
+        """The summary, the rows with their kernels, and the warnings."""
     def write(self, path: str | PathLike[str], /) -> None: ...
 
 def counts() -> tuple[int, int]:

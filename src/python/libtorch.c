@@ -1,5 +1,6 @@
 #include "python/libtorch.h"
 
+#include "python/torch_profiler.h"
 #include "support/base/processors.h"
 
 #include <dlfcn.h>
@@ -48,6 +49,7 @@ bool libtorch_open(const char *library, PyObject *sample, const void *implementa
     if (!(torch.name = dlsym(loaded, symbol))) return false;
     FUNCTIONS(FIND)
 #undef FIND
+    torch_profiler_attach(loaded);
     for (dtype type = 0; type < DTYPE_COUNT; type++)
         torch.dtypes[dtypes[type].scalar_type] = dtype_to_dlpack(type);
     return true;

@@ -90,7 +90,8 @@ def test_from_the_back_end(device, dtype, counted, fresh_compiler):
     compiled(x, y)
     with counted(launches=1), torch.profiler.profile() as seen:
         got = compiled(x, y)
-    assert not [event.name for event in seen.events() if "log1p" in event.name]
+    names = {event.name for event in seen.events() if "log1p" in event.name}
+    assert [name.rpartition("_")[0] for name in names] == ["wick_xlog1py_neg"]
     assert_right(got, -x, y)
 
 
