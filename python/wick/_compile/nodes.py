@@ -20,6 +20,8 @@ aten = torch.ops.aten
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 HALVES = (torch.float16, torch.bfloat16)
+READ_NO_VALUES = (aten.sym_size.int, aten.sym_numel.default, aten.sym_stride.int)
+_PARTIAL_UPDATE = "wick_partial_update"
 
 
 def _lay_out(x: Tensor, order: list[int]) -> Tensor:
@@ -77,6 +79,10 @@ def has_hints(tensor: Tensor) -> bool:
 
 def has_known_layout(tensor: Tensor) -> bool:
     return tensor.layout == torch.strided and not tensor.is_nested and has_hints(tensor)
+
+
+def has_known_layouts(node: Node) -> bool:
+    return all(map(has_known_layout, tensors_in(example(node))))
 
 
 class Layout(NamedTuple):
@@ -173,6 +179,11 @@ def arguments_of(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dic
     return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
 
 
+def options_of(node: Any, tensor_count: int) -> list[Any]:
+    """A call's arguments after the first few, with the defaults filled in."""
+    return list(arguments_of(node.target, node.args, node.kwargs).values())[tensor_count:]
+
+
 def memory_of(node: Any) -> int | None:
     """Equal for tensors that shared memory when they were traced."""
     value = example(node)
@@ -182,6 +193,15 @@ def memory_of(node: Any) -> int | None:
 
 def is_update(node: Node) -> bool:
     return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+
+
+def mark_partial_update(node: Node) -> None:
+    node.meta[_PARTIAL_UPDATE] = True
+
+
+def is_partial_update(node: Node) -> bool:
+    """Whether it is an update that was traced as a changed copy of its tensor."""
+    return _PARTIAL_UPDATE in node.meta
 
 
 def is_widening(node: Node) -> bool:
@@ -206,6 +226,33 @@ def reachable(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node
     return found
 
 
+def readers_of(node: Node) -> list[Node]:
+    """The nodes that read or update its values, whether directly or through views."""
+    aliases = reachable([node], lambda x: filter(is_alias, x.users))
+    users = {user for x in aliases for user in x.users if not is_alias(user)}
+    return [x for x in users if x.target not in READ_NO_VALUES]
+
+
+def is_plain_call(node: Node) -> bool:
+    """Whether it is ATen's or wick's. Others may hold on to an operand, as a collective does."""
+    op = node.target
+    is_function = hasattr(op, "aten_name") or hasattr(op, "is_wicks")
+    return is_function or getattr(op, "namespace", "") in ("aten", "wick")
+
+
+def is_fresh(node: Node) -> bool:
+    """Whether it is surely new memory. Another library's operator may give what it holds itself."""
+    maker = maker_of(node)
+    if not is_plain_call(maker) or is_view(maker) or is_update(maker):
+        return False
+    return memory_of(node) not in (None, *map(memory_of, maker.all_input_nodes))
+
+
+def has_streams(graph: Graph) -> bool:
+    """If so, the order of its nodes is not the order in which they run."""
+    return any(getattr(x.target, "namespace", "") == "streams" for x in graph.nodes)
+
+
 def add_call(before: Node, function: Any, args: Any, value: Any, /, **kwargs: Any) -> Node:
     """A new node, with `value` as its example."""
     with before.graph.inserting_before(before):
@@ -223,6 +270,17 @@ def insert(before: Node, function: Callable[..., Any], *args: Any, **kwargs: Any
     node = add_call(before, function, args, value, **kwargs)
     node.meta = {k: v for k, v in before.meta.items() if k in _INHERITED} | {"val": value}
     return node
+
+
+def shape_of(tensor: Node) -> list[Node | int]:
+    """Symbolic sizes are read where the tensor is made, so that only numbers are saved."""
+    place = tensor.next
+    while place.op == "placeholder" or is_getitem(place):
+        place = place.next
+    return [
+        size if isinstance(size, int) else add_call(place, aten.sym_size.int, (tensor, axis), size)
+        for axis, size in enumerate(example(tensor).shape)
+    ]
 
 
 def evaluate(near: Node, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from .nodes import SYMBOLIC, example, is_update
+from .nodes import SYMBOLIC, example, is_fresh, is_update
 
-_ORIGIN = "wick_origin"
+_ORIGIN, _REPEATED, _INTERMEDIATE = "wick_origin", "wick_repeated", "wick_intermediate"
 
 
 def mark_origins(joint: Graph) -> None:
@@ -17,9 +17,29 @@ def mark_origins(joint: Graph) -> None:
         node.meta[_ORIGIN] = number
 
 
+def mark_repeated(node: Node) -> Node:
+    node.meta[_REPEATED] = True
+    return node
+
+
+def is_repeated(node: Node) -> bool:
+    """Whether it is the backward graph's copy of a node of the forward graph."""
+    return _REPEATED in node.meta
+
+
+def is_saved_intermediate(node: Node) -> bool:
+    """Whether it is an input of the backward graph that the forward graph made."""
+    return node.op == "placeholder" and _INTERMEDIATE in node.meta
+
+
 def is_of_backward(node: Node) -> bool:
     """Whether eager runs it in the backward pass, wherever the partitioner has put it."""
     return node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
+
+
+def is_gradient_input(node: Node) -> bool:
+    """Of a joint graph."""
+    return node.op == "placeholder" and "tangents" in str(node.target)
 
 
 def is_checkpointed(node: Node) -> bool:
@@ -37,6 +57,11 @@ class Partition:
         self._result_count = result_count
         self._numbers = itertools.count()
         self._by_origin = {x.meta[_ORIGIN]: x for x in forward.nodes if _ORIGIN in x.meta}
+        for _, again in self.repeated():
+            mark_repeated(again)
+        for saved in backward.find_nodes(op="placeholder"):
+            if (value := self.in_forward(saved)) and is_fresh(value):
+                saved.meta[_INTERMEDIATE] = True
 
     def in_forward(self, node: Node) -> Node | None:
         """The forward graph's node that one of the backward graph takes, or computes again."""

@@ -23,7 +23,8 @@ _States = Sequence[tuple[torch.device, Tensor]]  # Of the devices' generators.
 def _may_draw(node: Node) -> bool:
     op = node.target
     if not isinstance(op, OpOverload):
-        return isinstance(op, HigherOrderOperator)
+        # The functions that flex_attention is given cannot draw.
+        return isinstance(op, HigherOrderOperator) and not op.name().startswith("flex_attention")
     if is_random(op):
         return arguments_of(op, node.args, node.kwargs).get("dropout_p") != 0
     # There is no telling what a user's own operator does.

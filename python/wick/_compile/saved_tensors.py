@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
-from torch.utils.checkpoint import CheckpointPolicy
 
 from .nodes import (
     HALVES,
@@ -18,11 +17,13 @@ from .nodes import (
     example,
     insert,
     is_getitem,
-    is_view,
     is_widening,
-    reachable,
+    readers_of,
     replace,
+    shape_of,
 )
+from .partition import is_of_backward
+from .support import verdict_on
 
 
 def _is_of_halves_and_for_a_loss(node: Node) -> bool:
@@ -49,12 +50,10 @@ def _split_log_softmaxes(graph: Graph) -> None:
         shifted = insert(node, aten.sub.Tensor, logits, greatest)
         weights = insert(node, aten.exp.default, shifted)
         total = insert(node, aten.sum.dim_IntList, weights, axes, True)
-        results = [insert(node, aten.sub.Tensor, shifted, insert(node, aten.log.default, total))]
+        result = insert(node, aten.sub.Tensor, shifted, insert(node, aten.log.default, total))
         if example(node).dtype in HALVES:
-            results += [insert(node, aten._to_copy.default, results[0], dtype=example(node).dtype)]
-        for each in (*results, *filter(is_widening, node.users)):
-            each.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
-        replace(node, results[-1])
+            result = insert(node, aten._to_copy.default, result, dtype=example(node).dtype)
+        replace(node, result)
 
 
 def _forget_running_statistics(graph: Graph) -> None:
@@ -97,24 +96,44 @@ def _mask_gradients_before_pooling(graph: Graph) -> None:
         replace(masks[0], node)
 
 
-_GRADIENTS = {
-    aten.gelu.default: aten.gelu_backward.default,
-    aten.silu.default: aten.silu_backward.default,
-}
-
-
-def _recompute_first_activation(graph: Graph) -> None:
-    """Its input is saved anyway. Being the first, it would be held through the peak of memory."""
-    for node in graph.nodes:
-        if node.target in _GRADIENTS and _users(node.args[0], _GRADIENTS[node.target]):
-            # Its views too, or the partitioner would save one of those.
-            for source in reachable([node], lambda x: filter(is_view, x.users)):
-                source.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
-            return
-
-
 def shrink_saved_tensors(joint: Graph) -> None:
     _split_log_softmaxes(joint)
     _forget_running_statistics(joint)
     _mask_gradients_before_pooling(joint)
-    _recompute_first_activation(joint)
+
+
+# These take the forward operator's input, as `self`, and look only at its shape.
+_GRADIENTS_BY_SHAPE = """
+    nll_loss_backward nll_loss2d_backward
+    avg_pool2d_backward avg_pool3d_backward
+    _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward
+    max_pool2d_with_indices_backward max_pool3d_with_indices_backward
+    adaptive_max_pool2d_backward adaptive_max_pool3d_backward
+    reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward
+    replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward
+"""
+
+
+def drop_operands_read_for_shape(joint: Graph) -> None:
+    """Zeros stand in for them, which a group never makes."""
+    for name in _GRADIENTS_BY_SHAPE.split():
+        for node in calls_of(joint, getattr(aten, name).default):
+            if verdict_on(node).refusal:
+                continue
+            like = example(node.args[1])
+            shape = shape_of(node.args[1])
+            zeros = insert(node, aten.full.default, shape, 0, dtype=like.dtype, device=like.device)
+            node.update_arg(1, zeros)
+
+
+def expose_masks(joint: Graph) -> None:
+    """A ReLU's gradient needs one bit of each result, so that a mask may be saved instead."""
+    for node in calls_of(joint, aten.threshold_backward.default):
+        gradient, value, threshold = node.args
+        if threshold != 0 or len({example(x).dtype for x in (node, gradient, value)}) > 1:
+            continue
+        readers = (x for x in readers_of(base_of(value)) if is_of_backward(x))
+        if any(verdict_on(x).refusal for x in readers):  # It is saved anyway.
+            continue
+        is_off = insert(node, aten.le.Scalar, value, threshold)
+        node.target, node.args = aten.masked_fill.Scalar, (gradient, is_off, 0)

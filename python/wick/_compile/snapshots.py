@@ -15,6 +15,7 @@ from torch._prims_common import clone_preserve_strides
 from torch.fx import Graph, Node
 
 from .nodes import (
+    READ_NO_VALUES,
     Layout,
     add_call,
     arguments_of,
@@ -30,8 +31,6 @@ from .nodes import (
 )
 from .partition import Partition, is_checkpointed, is_of_backward
 
-_READ_NO_VALUES = (aten.sym_size.int, aten.sym_numel.default, aten.sym_stride.int)
-
 
 class Role(enum.Enum):
     PARAMETER = enum.auto()
@@ -46,7 +45,7 @@ def role_of(value: Any) -> Role:
 
 
 def _values_read_by(node: Node) -> list[Node]:
-    if node.op != "call_function" or is_alias(node) or node.target in _READ_NO_VALUES:
+    if node.op != "call_function" or is_alias(node) or node.target in READ_NO_VALUES:
         return []
     return [x for x in node.all_input_nodes if not (is_update(node) and x is node.args[0])]
 
@@ -106,6 +105,10 @@ class MutableMemory:
             role is Role.PARAMETER and config.activation_memory_budget == 1
         )
         return is_copied and memory not in self._read_by_eager_backward
+
+    def is_copied(self, node: Node) -> bool:
+        """Whether the backward pass would need a copy, to compute from this input again."""
+        return self._may_change(memory_of(node))
 
     def free_to_save(self, indices: Sequence[int] | None) -> list[int]:
         """Of the inputs that outlive a step, such as parameters, those that need no copy."""
