@@ -8,6 +8,7 @@ from torch.fx import Graph, Node
 
 from .nodes import (
     HALVES,
+    arguments_of,
     aten,
     base_of,
     calls_of,
@@ -32,6 +33,17 @@ _MOVES = (
     aten.masked_fill.Scalar,
     aten.constant_pad_nd.default,
     aten.gather.default,
+    aten.index.Tensor,
+    aten._unsafe_index.Tensor,
+    aten.index_select.default,
+    aten.embedding.default,
+    aten.take.default,
+    aten.index_copy.default,
+    aten.index_fill.int_Scalar,
+    aten.scatter.src,
+    aten.scatter.value,
+    aten.flip.default,
+    aten.repeat.default,
     laid_out,
 )
 
@@ -45,6 +57,8 @@ def _is_half(node: Node) -> bool:
 
 
 def _is_move(node: Node) -> bool:
+    if node.target is aten.index_put.default:
+        return not arguments_of(node.target, node.args, node.kwargs)["accumulate"]
     return node.target in _MOVES or is_alias(node)
 
 

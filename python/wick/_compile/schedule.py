@@ -4,8 +4,8 @@ ATen's nodes keep their order, which keeps the generator's sequence, the collect
 memory as they were. The gap before each of them is a slot. Every fused node gets a slot, and the
 nodes of a slot that share a value form a group. So groups can have no cycles.
 
-Views, and the few nodes that cost less to compute than to load, are inlined: they get no slot. Each
-group that reads one has a copy, and ATen makes one where it is wanted, so a view stays an alias.
+Inlined nodes, which inlining.py chooses, get no slot. Each group that reads one has a copy, and
+ATen makes one where it is wanted, so a view stays an alias.
 """
 
 import functools
@@ -18,6 +18,7 @@ from torch.fx import Graph, Node
 
 from .._values import grouped
 from .failures import can_fail
+from .inlining import find_inlined
 from .nodes import (
     SYMBOLIC,
     Layout,
@@ -27,9 +28,8 @@ from .nodes import (
     device_of,
     example,
     is_getitem,
+    is_partial_update,
     is_update,
-    is_view,
-    is_widening,
     maker_of,
     reachable,
     tensors_in,
@@ -48,6 +48,7 @@ class Step:
     reads: list[Node]  # Inputs and the results of steps, seen through inlined nodes.
     before: list["Step"]  # What must run first: the makers of those, and what updates add.
     checks: set["Step"] = field(default_factory=set)  # Of those, the ones that merely might fail.
+    can_fail: bool = False  # It, or something that is inlined into it.
     after: list["Step"] = field(default_factory=list)
     slot: int = 0
     held: int = 0  # The bytes that stay alive longer, because it and its readers wait.
@@ -77,6 +78,7 @@ class Members:
     inputs: list[Node]
     nodes: list[Node]  # Those of its steps, and those that are inlined into them.
     results: list[Node]
+    donors: list[int] = field(default_factory=list)  # The inputs that may be written over.
 
 
 class Schedule:
@@ -86,7 +88,7 @@ class Schedule:
         self.graph = graph
         self._position = {node: i for i, node in enumerate(graph.nodes)}
         self._verdicts = _verdicts(graph)
-        self._inlined = self._find_inlined()
+        self._inlined = find_inlined(graph, self._verdicts)
         self.steps: dict[Node, Step] = {}
         self._readers: dict[Node, list[Step]] = defaultdict(list)
         self._make_steps()
@@ -99,21 +101,6 @@ class Schedule:
 
     # ---- Steps ----
 
-    def _find_inlined(self) -> set[Node]:
-        """The nodes to inline, leaving aside arithmetic on sizes, which always is."""
-        inlined: set[Node] = set()
-        only_wick_reads: set[Node] = set()
-        for node in reversed(self.graph.nodes):
-            source = maker_of(node)
-            if source not in self._verdicts or self._verdicts[source].refusal:
-                continue
-            is_needed_only_here = all(user in only_wick_reads for user in node.users)
-            if is_view(source) or (is_needed_only_here and _is_cheaper_to_compute(node)):
-                inlined.add(node)
-            if is_needed_only_here or node not in inlined:
-                only_wick_reads.add(node)
-        return inlined
-
     def _make_steps(self) -> None:
         sources_of: dict[Node, list[Node]] = {}  # Seen through inlined nodes.
         last_update: dict[Node, Step] = {}
@@ -121,10 +108,13 @@ class Schedule:
         since_barrier: list[Step] = []  # With that barrier first, if there has been one.
         fallible: list[Step] = []
         last_aten_step: list[Step] = []
+        failing: set[Node] = set()
         for node in self.graph.nodes:
             reads = list(dict.fromkeys(y for x in node.all_input_nodes for y in sources_of[x]))
             is_inlined = node in self._inlined or _is_arithmetic_on_sizes(node)
             sources_of[node] = reads if is_inlined else [node]
+            if can_fail(node) or not failing.isdisjoint(self._inlined & {*node.all_input_nodes}):
+                failing.add(node)
             if is_inlined or node not in self._verdicts:
                 continue
             owners = list(map(base_of, reads))
@@ -138,13 +128,14 @@ class Schedule:
             checks = [x for x in may_fail_first if x not in before]
             waits_for = [x for x in dict.fromkeys((*before, *checks)) if x]
             step = Step(node, self._verdicts[node], reads, waits_for, set(checks))
+            step.can_fail = node in failing and (is_partial_update(node) or not is_update(node))
             self.steps[node] = step
             since_barrier.append(step)
             if is_update(node):
                 last_update[base_of(node)] = step
             elif not step.is_fused:
                 last_aten_step = [step]
-            elif can_fail(node):
+            if step.is_fused and step.can_fail:
                 fallible.append(step)
             for value, owner in zip(reads, owners, strict=True):
                 self._readers[value].append(step)
@@ -216,6 +207,11 @@ class Schedule:
             views = (x for x in other.reads if x is not base_of(x) and not is_update(x))
             if is_update(update.node) and base_of(update.node) in map(base_of, views):
                 return "an input is updated, and ATen has made a view of it"
+            is_shared = base_of(update.node) in map(base_of, other.reads)
+            if is_partial_update(update.node) and is_shared:
+                is_of_view = update.node.args[0] is not base_of(update.node)
+                if is_of_view or update is earlier:
+                    return "a part of a tensor is updated, and more of it is read"
         # Fused with a norm's gradient, the sum for a bias would do the norm's work again.
         if step.verdict.reduces and earlier.has_reduced:
             for value in step.reads:
@@ -241,7 +237,7 @@ class Schedule:
             where = _when_and_where(step)
             shared = (x for x in step.reads if _is_main_operand(x, step))
             for other in (
-                *(x for x in step.before if x not in step.checks),
+                *(x for x in step.before if x not in step.checks or is_partial_update(step.node)),
                 *(first_reader.setdefault((where, x), step) for x in shared),
             ):
                 if other.is_fused and (other.slot, other.level) == where[:2]:
@@ -276,7 +272,12 @@ class Schedule:
             x for x in values if not is_update(x) and not own.issuperset(self._readers.get(x, ()))
         ]
 
+        # ATen makes the view that is updated, so that the engine is given no more than that.
+        targets = {x.node.args[0] for x in steps if is_partial_update(x.node)}
+
         def is_inside(source: Node) -> bool:
+            if source in targets:
+                return False
             return self.step_of(source) in own or self._is_inlined_into(source, own)
 
         starts = [*(step.node for step in steps), *results]
@@ -290,7 +291,8 @@ def _verdicts(graph: Graph) -> dict[Node, Verdict]:
     nodes = [x for x in graph.nodes if x.op not in ("placeholder", "get_attr")]
     nodes = [x for x in nodes if not is_getitem(x)]
     # Such as set_ or resize_, after which a view would not be what it was.
-    strange = next((x for x in nodes if is_update(x) and x.target is not aten.copy_.default), None)
+    updates = (x for x in nodes if is_update(x) and not is_partial_update(x))
+    strange = next((x for x in updates if x.target is not aten.copy_.default), None)
     if strange:
         return dict.fromkeys(nodes, Verdict(f"its graph has {strange.target}"))
     return {node: verdict_on(node) for node in nodes}
@@ -304,11 +306,6 @@ def _is_arithmetic_on_sizes(node: Node) -> bool:
     )
 
 
-def _is_cheaper_to_compute(node: Node) -> bool:
-    reads_nothing = all(isinstance(example(x), SYMBOLIC) for x in node.all_input_nodes)
-    return reads_nothing or is_widening(node)
-
-
 def _earliest_slot(step: Step) -> int:
     return max((x.slot + (not x.is_fused) for x in step.before), default=0)
 
@@ -319,7 +316,8 @@ def _when_and_where(step: Step) -> tuple[int, int, object]:
 
 def _is_awaited_beside(earlier: Step, step: Step) -> bool:
     is_beside = earlier.is_fused and _when_and_where(earlier) == _when_and_where(step)
-    return is_beside and is_update(step.node) and can_fail(earlier.node)
+    is_late_update = is_update(step.node) and not is_partial_update(step.node)
+    return is_beside and is_late_update and earlier.can_fail
 
 
 def _is_lone_copy(steps: list[Step]) -> bool:
