@@ -35,6 +35,8 @@ class Function:
         /,
     ) -> Function: ...
     def run(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> tuple[Any, ...]: ...
+    def run_over(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> tuple[Any, ...]:
+        """As `run`, but it may write results over the inputs that `prepare` took."""
     def check(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> list[bool]:
         """Raises what `run` would. Gives whether each input is written."""
     def infer(
@@ -44,12 +46,15 @@ class Function:
     def probe(
         self, inputs: tuple[Any, ...], place: tuple[int], /
     ) -> tuple[list[tuple[str, tuple[int, ...]]], bool]:
-        """Each result's dtype and shape, and whether anything is reduced.
+        """Each result's dtype and shape, and whether anything is reduced, folded or scanned.
 
         A place is a GPU's number, or -1 for the CPU. `inputs` are the examples of the inputs.
         """
-    def prepare(self, inputs: tuple[Any, ...], place: tuple[int], /) -> None:
+    def prepare(self, inputs: tuple[Any, ...], place: tuple[int, ...], /) -> list[int]:
         """Compiles the kernels for such a call, while other threads run.
+
+        After the place come the indices of inputs that results may be written over. It gives those
+        that it takes, for which that needs no further work or memory.
 
         Later calls with no tensor that names a device run at this place.
         """

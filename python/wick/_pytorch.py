@@ -41,6 +41,13 @@ allocate_cpu = getattr(_quick, "_empty_strided_cpu", functools.partial(_allocate
 _allocate_on_current_gpu: Allocator | None = getattr(_quick, "_empty_strided_cuda", None)
 
 
+def _view_from_start(base: Tensor, shape: Any, strides: Any) -> Tensor:
+    return view(base, shape, strides, 0).detach()
+
+
+reinterpret = getattr(_quick, "_reinterpret_tensor", _view_from_start)
+
+
 def allocator_of(gpu: int) -> Allocator:
     if _allocate_on_current_gpu and torch._C._cuda_getDevice() == gpu:
         return _allocate_on_current_gpu

@@ -21,6 +21,7 @@ typedef struct sharing {
     size_t base_count;    // The graph's last results, which are made only for others to view.
     wick_value *origins;  // By result: the earliest value that it may be the very tensor of.
     bool *is_unversioned; // By input: it is updated only through `.data`.
+    int *donors;          // By result: the input that Function.run_over writes it over, or -1.
 } sharing;
 
 typedef struct call {
@@ -35,6 +36,7 @@ typedef struct call {
     bool has_device, has_torch, is_mixed;
     bool is_unseen; // PyTorch's modes and tracers expect to see nothing of it, as of any compiled
                     // code.
+    bool takes_donors; // The caller has no more use for the inputs in `sharing->donors`.
 
     // Released when the call ends.
     struct held_objects {
@@ -99,7 +101,13 @@ call_work gather_state, are_same, find_overlaps, are_numbers_on, read_numbers, w
 // tables.c. `members` is the module's dict.
 void add_tables(call *c, PyObject *members);
 
+// donors.c. The second takes a call with made-up inputs and results, and gives each result that
+// it chooses a donor for that donor's address. It returns a list of those donors.
+bool can_hold(const DLTensor *donor, const DLTensor *result);
+PyObject *choose_donors(call *c, wick_function *function, PyObject *offered, sharing *out);
+
 // sharing.c
+size_t index_at(call *c, PyObject *tuple, size_t at, size_t limit);
 PyObject *sharing_declare(call *c, wick_graph *graph, sharing *out);
 void sharing_release(sharing *declared);
 void refuse_shared_stand_ins(call *c, PyObject *inputs);

@@ -168,6 +168,11 @@ static PyObject *run(call *c) {
     return collect_results(c, job->outline);
 }
 
+static PyObject *run_over(call *c) {
+    c->takes_donors = true;
+    return run(c);
+}
+
 static PyObject *check(call *c) {
     invocation *job = (invocation *)c;
     read_arguments(job);
@@ -218,8 +223,10 @@ static PyObject *probe(call *c) {
     const signature given = callee_signature(&(callee){.graph = job->self->graph}, &table, 0);
     const decomposition *made = decompose(&c->memory, &given);
     bool reduces = false;
-    for (size_t id = 0; id < made->pool.count; id++)
-        reduces |= made->pool.all[id]->kind == EXPR_REDUCE;
+    for (size_t id = 0; id < made->pool.count; id++) {
+        const expr_kind kind = made->pool.all[id]->kind;
+        reduces |= kind == EXPR_REDUCE || kind == EXPR_FOLD || kind == EXPR_SCAN;
+    }
     return PyTuple_Pack(2, result_types(c, made->results), reduces ? Py_True : Py_False);
 }
 
@@ -231,8 +238,10 @@ static PyObject *prepare(call *c) {
     find_function(job);
     find_binding(job, BINDING_OUTLINE, &job->outline);
     fake_results(c, job->outline, next_address);
+    PyObject *offered = call_own(c, PyTuple_GetSlice(job->second, 1, PY_SSIZE_T_MAX));
+    PyObject *taken = call_own(c, choose_donors(c, job->function, offered, &job->self->sharing));
     find_binding(job, BINDING_WHOLE, &job->bound);
-    Py_RETURN_NONE;
+    return Py_NewRef(taken);
 }
 
 static PyObject *invoke(call_work *work, PyObject *self, PyObject *const *arguments,
@@ -259,6 +268,7 @@ static PyObject *invoke(call_work *work, PyObject *self, PyObject *const *argume
         return invoke(name, self, arguments, count);                                               \
     }
 DEFINE_FAST_METHOD(run)
+DEFINE_FAST_METHOD(run_over)
 DEFINE_FAST_METHOD(check)
 DEFINE_FAST_METHOD(infer)
 DEFINE_FAST_METHOD(probe)
@@ -308,6 +318,7 @@ static void destroy(PyObject *object) {
 #define FAST_METHOD(name)                                                                          \
     { #name, (PyCFunction)(void (*)(void))name##_method, METH_FASTCALL, NULL }
 static PyMethodDef methods[] = {FAST_METHOD(run),
+                                FAST_METHOD(run_over),
                                 FAST_METHOD(check),
                                 FAST_METHOD(infer),
                                 FAST_METHOD(probe),

@@ -9,7 +9,8 @@
 #define HOOKS(X)                                                                                   \
     X(Tensor) X(Parameter) X(exchange_api) X(dtypes) X(allocate_cpu) X(allocator_of) X(is_conj)    \
     X(is_neg) X(bump_version) X(is_grad_enabled) X(get_num_threads) X(requires_grad) X(is_watched) \
-    X(forward_ad) X(dual_level) X(library) X(sample) X(sample_address) X(is_inferring)
+    X(forward_ad) X(dual_level) X(library) X(sample) X(sample_address) X(is_inferring) \
+    X(reinterpret)
 // clang-format on
 
 static struct {
@@ -143,6 +144,10 @@ PyObject *torch_allocator(DLDevice device) {
     return device.device_type == kDLCPU
                ? Py_NewRef(torch.allocate_cpu)
                : PyObject_CallFunction(torch.allocator_of, "i", device.device_id);
+}
+
+PyObject *torch_reinterpret(PyObject *tensor, PyObject *shape, PyObject *strides) {
+    return PyObject_CallFunctionObjArgs(torch.reinterpret, tensor, shape, strides, NULL);
 }
 
 PyObject *torch_dtype(dtype type) {

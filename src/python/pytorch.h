@@ -37,6 +37,8 @@ int torch_bump_version(PyObject *tensor);
 // A function that takes a shape, strides and a torch_dtype, and gives a new tensor.
 PyObject *torch_allocator(DLDevice device);
 PyObject *torch_dtype(dtype type); // A borrowed reference.
+// Another tensor over the same memory, which autograd does not know to be a view.
+PyObject *torch_reinterpret(PyObject *tensor, PyObject *shape, PyObject *strides);
 // A tensor over memory that stays wick's, with at most one dimension.
 PyObject *torch_borrow(const DLTensor *memory);
 

@@ -7,6 +7,16 @@ static bool gives_arrays(call *c) {
     return !c->has_torch && (c->arrays || !call_check(c, torch_connect()));
 }
 
+// The input whose memory the result is to take, or NULL. A size may have changed since the choice.
+static PyObject *donor_of(const call *c, size_t result, wick_layout *layout) {
+    const int input = c->takes_donors && c->sharing->donors ? c->sharing->donors[result] : -1;
+    if (input < 0 || c->args[input].kind != WICK_ARG_TENSOR || !torch_kind(c->objects[input][0]))
+        return NULL;
+    const DLTensor wanted = {
+        NULL, c->device, layout->ndim, layout->dtype, layout->shape, layout->strides, 0};
+    return can_hold(c->args[input].tensors, &wanted) ? c->objects[input][0] : NULL;
+}
+
 // `allocator` is PyTorch's, or NULL for arrays and for a worker's tensors.
 static void allocate_result(call *c, const binding *outline, size_t result, PyObject *allocator) {
     const size_t index = c->graph->input_count + result, length = outline_length(outline, result);
@@ -23,8 +33,10 @@ static void allocate_result(call *c, const binding *outline, size_t result, PyOb
             strides = call_own(c, tuple_of(layout.strides, layout.ndim));
             type = dtype_from_dlpack(layout.dtype);
         }
+        PyObject *donor = donor_of(c, result, &layout);
         objects[position] =
-            c->remote ? remote_allocate_like(c->remote, &layout)
+            donor       ? torch_reinterpret(donor, shape, strides)
+            : c->remote ? remote_allocate_like(c->remote, &layout)
             : !allocator
                 ? ask_python("wick._numpy", "allocate", "(OOs)", shape, strides, dtypes[type].name)
                 : PyObject_CallFunctionObjArgs(allocator, shape, strides, torch_dtype(type), NULL);

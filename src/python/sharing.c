@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-static size_t index_at(call *c, PyObject *tuple, size_t at, size_t limit) {
+size_t index_at(call *c, PyObject *tuple, size_t at, size_t limit) {
     const size_t index = PyLong_AsSize_t(PyTuple_GetItem(tuple, (Py_ssize_t)at));
     if (index >= limit) arena_raise(&c->memory, WICK_INVALID, "an index is out of range");
     return index;
@@ -33,6 +33,7 @@ PyObject *sharing_declare(call *c, wick_graph *graph, sharing *out) {
 }
 
 void sharing_release(sharing *declared) {
+    free(declared->donors);
     free(declared->origins);
     free(declared->is_unversioned);
 }

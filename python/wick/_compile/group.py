@@ -23,6 +23,7 @@ MOST_THREADS = 16
 class Group:
     def __init__(self, members: Members, subgraph: Subgraph) -> None:
         self._members, self._subgraph = members, subgraph
+        self.donors: list[int] = []  # Those of the members' donors that a run writes over.
         self._function: _core.Function | None = None
         self._failure = "it has not been compiled"
         self._refused: dict[str, str] = {}  # By the layouts of the inputs.
@@ -32,18 +33,21 @@ class Group:
     def compile(self) -> None:
         try:
             function = self._subgraph.function()
-            function.prepare(self._subgraph.inputs, self._subgraph.place)
+            offer = (*self._subgraph.place, *self._members.donors)
+            self.donors = function.prepare(self._subgraph.inputs, offer)
             self._function = function
         except _REFUSALS as error:
             self._failure = message_of(error)
 
-    def run(self, *inputs: Any) -> tuple[Any, ...]:
+    def run(self, *inputs: Any, keeps_donors: bool = False) -> tuple[Any, ...]:
         if self._function is None:
             return self._fall_back(self._failure, inputs)
         if self._refused and (reason := self._refused.get(_layouts_of(inputs))):
             return self._fall_back(reason, inputs)
         try:
-            return self._function.run(inputs, ())
+            if keeps_donors:
+                return self._function.run(inputs, ())
+            return self._function.run_over(inputs, ())
         except _REFUSALS as error:
             reason = message_of(error) or "its tensors are on several devices"
         results = self._fall_back(reason, inputs)
@@ -90,7 +94,7 @@ def compile_groups(wanted: Iterable[Members]) -> dict[Members, Group]:
     new: dict[str, Group] = {}
     for members in wanted:
         subgraph = Subgraph(members.inputs, members.nodes, members.results)
-        key = subgraph.key()
+        key = f"{subgraph.key()}{members.donors}"
         known = _known.get(key) or new.get(key)
         groups[members] = known or new.setdefault(key, Group(members, subgraph))
     with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MOST_THREADS)) as pool:

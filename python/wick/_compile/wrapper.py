@@ -2,12 +2,14 @@
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch.fx import GraphModule, Node
 
-from .group import compile_groups
+from .donation import is_shared, offer_donors
+from .group import Group, compile_groups
 from .nodes import is_getitem, is_update
 from .schedule import Members, Schedule
 
@@ -27,10 +29,17 @@ class _Writer:
         targets = "".join(f"{self._declare(x)}, " for x in results)
         self._add(f"{targets}= {expression}" if results else expression)
 
-    def add_group(self, members: Members, run: Callable[..., Any]) -> None:
+    def add_group(self, members: Members, group: Group) -> None:
         updates = [x for x in members.nodes if is_update(x)]
         self._make_operands(members.inputs)
-        self.add_line(members.results, self._call(run, members.inputs, {}))
+        # A saved tensor is the graph's own only if it is not retained, and no hook has kept it.
+        saved = [x for x in (members.inputs[i] for i in group.donors) if x.op == "placeholder"]
+        if saved:
+            test, count = self._source_of(is_shared), self._source_of(sys.getrefcount)
+            tests = (f"{test}({count}({x}), {x})" for x in map(self._source_of, saved))
+            self._add(f"shared = {' or '.join(tests)}")
+        operands = [*map(self._source_of, members.inputs), *["keeps_donors=shared"] * bool(saved)]
+        self.add_line(members.results, f"{self._source_of(group.run)}({', '.join(operands)})")
         self._names |= {x: self._names[x.all_input_nodes[0]] for x in updates}
 
     def add_node(self, node: Node) -> None:
@@ -117,13 +126,14 @@ def _call_method(name: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def write_wrapper(module: GraphModule, schedule: Schedule) -> Wrapper:
     """Every tensor is freed at its last use, those that were saved for a backward pass too."""
+    offer_donors(schedule)
     groups = compile_groups(x for x in schedule.order if isinstance(x, Members))
     writer = _Writer(module)
     writer.add_line([x for x in schedule.graph.nodes if x.op == "placeholder"], "inputs")
     writer.add_line([], "inputs.clear()")
     for item in schedule.order:
         if isinstance(item, Members):
-            writer.add_group(item, groups[item].run)
+            writer.add_group(item, groups[item])
         else:
             writer.add_node(item.node)
     return writer.finish()

@@ -88,6 +88,15 @@ wick_status tensor_measure(const DLTensor *tensor, extent *out) {
     return WICK_OK;
 }
 
+int64_t contiguous_length(int rank, const int64_t *sizes, const int64_t *strides) {
+    int64_t length = 1;
+    for (int d = rank - 1; d >= 0; d--) {
+        if (sizes[d] > 1 && strides[d] != length) return -1;
+        length *= sizes[d];
+    }
+    return length;
+}
+
 static wick_status read_tensor(const argument_table *table, arena *memory, const DLTensor *tensor,
                                argument *out, extent *out_extent) {
     if (is_host_number(table, tensor)) {

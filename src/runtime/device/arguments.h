@@ -24,6 +24,9 @@ typedef struct extent {
 // For a tensor whose dtype and shape are valid, and which has strides.
 wick_status tensor_measure(const DLTensor *tensor, extent *out);
 
+// The number of elements of a tensor that is laid out in row-major order with no gaps, or else -1.
+int64_t contiguous_length(int rank, const int64_t *sizes, const int64_t *strides);
+
 // Each position has a tuple of `width` arguments. An empty list still has one, in which an empty
 // tensor stands in for it. An argument that all positions share is current in tuple 0 alone.
 typedef struct argument_table {

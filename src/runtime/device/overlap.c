@@ -96,6 +96,28 @@ static void record_aliases(argument_table *table, size_t cell, bool *out_must_re
     }
 }
 
+// A group of torch.compile's may write a result over an input that has another shape. Gives whether
+// the two cells are such a pair, and if so records it.
+static bool record_reshaped_donor(argument_table *table, size_t first, size_t second,
+                                  bool *out_must_replan) {
+    const size_t input = first < second ? first : second, result = first < second ? second : first;
+    const wick_graph *graph = table->graph;
+    if (!graph->lays_out_as_declared || table->listed || input >= graph->input_count ||
+        result < graph->input_count || table->extents[input].data != table->extents[result].data)
+        return false;
+    const argument *donor = &table->arguments[input];
+    argument *taker = &table->arguments[result];
+    const int64_t length = contiguous_length(donor->rank, donor->shape, donor->strides);
+    const bool is_free = taker->same_as == (int)result || taker->same_as == (int)input;
+    if (!is_free || donor->same_as != (int)input || donor->dtype != taker->dtype || length < 0 ||
+        length != contiguous_length(taker->rank, taker->shape, taker->strides))
+        return false;
+    *out_must_replan |= taker->same_as != (int)input;
+    taker->same_as = (int)input;
+    table->has_aliases = true;
+    return true;
+}
+
 static wick_status refuse_overlap(const argument_table *table, size_t written, size_t other) {
     const wick_status status = FAIL_IN_ARGUMENT(label_of_cell(table, written), WICK_REASON_OVERLAP,
                                                 " is written, but overlaps ");
@@ -120,7 +142,8 @@ static wick_status check_against_writes(const overlap_checker *checker, argument
         if (other->cell == cell || other->end <= own.start) continue;
         if (other->cell / width == cell / width && are_one_tensor(table, other->cell, cell))
             record_aliases(table, cell, out_must_replan);
-        else if (!interleave(table, other, &own))
+        else if (!record_reshaped_donor(table, other->cell, cell, out_must_replan) &&
+                 !interleave(table, other, &own))
             return refuse_overlap(table, other->cell, cell);
     }
     return WICK_OK;
