@@ -10,20 +10,22 @@ from torch.fx import Graph, Node
 from torch.utils._sympy.functions import FloorDiv
 
 from .nodes import SYMBOLIC, add_call, aten, example, replace
+from .partition import is_gradient_input
 
 _READERS = (aten.sym_size.int, aten.sym_numel.default)
 _OPERATORS = {sympy.Add: operator.add, sympy.Mul: operator.mul, FloorDiv: operator.floordiv}
 
 
-class _Sizes:
+class Sizes:
     """Makes nodes at the top of the graph that compute sympy's expressions for sizes."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, is_joint: bool = False) -> None:
         self._start = next(x for x in graph.nodes if x.op != "placeholder")
         self._known: dict[Any, Node] = {}
         self._axes: dict[Any, tuple[Node, int]] = {}
         for node in graph.find_nodes(op="placeholder"):
-            value = example(node)
+            # A joint graph's forward pass cannot read the gradients.
+            value = None if is_gradient_input(node) and is_joint else example(node)
             if isinstance(value, SYMBOLIC):
                 self._known.setdefault(value.node.expr, node)
             elif isinstance(value, torch.Tensor) and not value.is_nested:
@@ -60,9 +62,9 @@ class _Sizes:
         return self._known[expression]
 
 
-def compute_sizes_from_inputs(graph: Graph) -> None:
+def compute_sizes_from_inputs(graph: Graph, is_joint: bool = False) -> None:
     readers = [x for x in graph.nodes if x.target in _READERS and isinstance(example(x), SYMBOLIC)]
-    sizes = _Sizes(graph)
+    sizes = Sizes(graph, is_joint)
     found = {x: sizes.find(example(x).node.expr) for x in readers}
     for old, new in found.items():
         if isinstance(new, Node):

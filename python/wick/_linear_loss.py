@@ -1,0 +1,97 @@
+"""A product, a loss of each of its rows, and their gradients, a chunk of rows at a time.
+
+A language model's logits are its largest tensor. Here only one chunk of them ever exists, and it is
+overwritten by its own gradient, so the work is the same three products as eager's.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# It takes a chunk of the logits, then those rows of each other tensor, and gives values by row. If
+# any gradient is wanted, it writes the logits' gradient over them.
+RowFunction = Callable[..., Sequence[Tensor]]
+
+_HALVES = (torch.float16, torch.bfloat16)
+USUAL_CHUNKS = 4
+# Of a chunk. With fewer, adding to the weight's gradient takes longer than the product itself.
+LEAST_ROWS = {"cuda": 1024, "cpu": 256}
+MOST_ROWS = {"cuda": 8192, "cpu": 1024}
+ROW_MULTIPLE = 256  # cuBLAS's largest tile.
+CLASS_MULTIPLE = 8  # A product of halves is several times slower if rows do not start on 16 bytes.
+
+
+class Wanted(NamedTuple):
+    """Whose gradients."""
+
+    hidden: bool
+    weight: bool
+    bias: bool
+
+
+def rows_per_chunk(rows: int, device: torch.device) -> int:
+    """The chunks are as nearly equal as whole tiles allow."""
+    size = min(max(rows // USUAL_CHUNKS, LEAST_ROWS[device.type]), MOST_ROWS[device.type])
+    count = max(rows // size, 1)
+    return -(-max(rows, 1) // (count * ROW_MULTIPLE)) * ROW_MULTIPLE
+
+
+def sum_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Of the gradients that are sums over the chunks, which are so rounded once, as eager's are."""
+    return torch.float32 if dtype in _HALVES else dtype
+
+
+def _add_product(total: Tensor, a: Tensor, b: Tensor, is_first: bool) -> None:
+    beta = 0 if is_first else 1
+    if total.dtype == a.dtype:
+        torch.addmm(total, a, b, beta=beta, out=total)
+    elif total.is_cuda:
+        torch.addmm(total, a, b, out_dtype=total.dtype, beta=beta, out=total)
+    elif is_first:
+        total.copy_(a @ b)
+    else:
+        total.add_(a @ b)
+
+
+def linear_loss(
+    function: RowFunction,
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    by_row: Sequence[Tensor],
+    wanted: Wanted,
+) -> tuple[list[Tensor], list[Tensor | None]]:
+    """Applies `function` to `hidden @ weight.T + bias`. Gives its values, and the three gradients.
+
+    All are contiguous. The gradients of the weight and the bias have the `sum_dtype`.
+    """
+    rows, classes = len(hidden), len(weight)
+    padding = -classes % CLASS_MULTIPLE if weight.is_cuda and weight.dtype in _HALVES else 0
+    if padding:  # The extra logits are zeros, and stay so as gradients.
+        weight = torch.constant_pad_nd(weight, [0, 0, 0, padding])
+        bias = None if bias is None else torch.constant_pad_nd(bias, [0, padding])
+    step, wide = rows_per_chunk(rows, hidden.device), sum_dtype(weight.dtype)
+    chunk = hidden.new_empty(min(step, rows), len(weight))
+    of_hidden = hidden.new_empty(hidden.shape) if wanted.hidden else None
+    of_weight = weight.new_empty(weight.shape, dtype=wide) if wanted.weight else None
+    of_bias = weight.new_zeros(len(weight), dtype=wide) if wanted.bias else None
+    values = []
+    for start in range(0, max(rows, 1), step):
+        part = slice(start, start + step)
+        inputs = hidden[part]
+        logits = chunk[: len(inputs)]
+        if bias is None:
+            torch.mm(inputs, weight.T, out=logits)
+        else:
+            torch.addmm(bias, inputs, weight.T, out=logits)
+        values.append(function(logits[:, :classes], *(x[part] for x in by_row)))
+        if of_hidden is not None:
+            torch.mm(logits, weight, out=of_hidden[part])
+        if of_weight is not None:
+            _add_product(of_weight, logits.T, inputs, start == 0)
+        if of_bias is not None:
+            of_bias += logits.sum(0, dtype=wide)
+    sums = [None if x is None else x[:classes] for x in (of_weight, of_bias)]
+    return [torch.cat(x) for x in zip(*values, strict=True)], [of_hidden, *sums]
