@@ -43,6 +43,7 @@ static wick_status run(bench *b, const char *device) {
     TRY(bench_overheads(b));
     if (!b->on_gpu) cpu_treat_all_as_hot(b->device);
     b->meter->device = b->device;
+    TRY(bench_floors(b));
     TRY(bench_lists(b));
     return bench_graphs(b);
 }

@@ -33,4 +33,5 @@ void adamw_scalars(wick_arg *args, size_t step);
 
 wick_status bench_lists(const bench *b);
 wick_status bench_graphs(const bench *b);
+wick_status bench_floors(const bench *b);
 wick_status bench_overheads(const bench *b);

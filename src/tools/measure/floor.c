@@ -95,10 +95,11 @@ wick_status floor_measure(floor_meter *meter, timed *work, traffic moved,
     TRY(probe_set_for(meter, traffic_bytes(moved), &probes));
     bandwidth_probe *best = &probes->best[mix.reads][mix.updates][mix.writes];
     if (!best->memory) TRY(tune(meter, &probes->memory, mix, best));
-    timed both[] = {*work, {.call = run_probe, .context = best}};
-    TRY(time_calls(meter->device, both, 2));
-    *work = both[0];
-    *out_microseconds = both[1].microseconds * traffic_bytes(moved) /
+    timed both[2] = {{.call = run_probe, .context = best}};
+    if (work) both[1] = *work;
+    TRY(time_calls(meter->device, both, work ? 2 : 1));
+    if (work) *work = both[1];
+    *out_microseconds = both[0].microseconds * traffic_bytes(moved) /
                         (double)(best->bytes * (mix.reads + 2 * mix.updates + mix.writes));
     return WICK_OK;
 }

@@ -22,5 +22,6 @@ typedef struct floor_meter {
 
 void floor_meter_release(floor_meter *meter);
 
-// Times `work`, and in turn with it the floor for what it moves.
+// Times `work`, and in turn with it the floor for what it moves. With no `work`, which needs some
+// traffic, it times the floor alone.
 wick_status floor_measure(floor_meter *meter, timed *work, traffic moved, double *out_microseconds);

@@ -1,0 +1,143 @@
+"""Times kernels that do more than stream, beside the floor, eager PyTorch and Inductor."""
+
+import argparse
+import functools
+import json
+import os
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from peers import Work, keep_freed_memory, microseconds_in_turn
+from torch import Tensor
+from torch.nn import functional
+
+import wick
+
+aten = torch.ops.aten
+Case = tuple[str, Callable[..., Any], tuple[Tensor, ...]]
+
+FEATURES, ROWS_IN_SEGMENT, NORM_LENGTH, PLANE = 128, 16, 4096, 128
+
+
+def resize(x: Tensor) -> Tensor:
+    return functional.interpolate(x, scale_factor=2.0, mode="bilinear")
+
+
+def resize_backward(gradient: Tensor) -> Any:
+    *planes, height, width = gradient.shape
+    source = [*planes, height // 2, width // 2]
+    return aten.upsample_bilinear2d_backward(gradient, [height, width], source, False, 2.0, 2.0)
+
+
+def layer_norm_backward(gradient: Tensor, x: Tensor, mean: Tensor, scale: Tensor, w: Tensor) -> Any:
+    of_x, of_weight, of_bias = aten.native_layer_norm_backward(
+        gradient, x, [NORM_LENGTH], mean, scale, w, w, [True, True, True]
+    )
+    return of_x, of_weight, of_bias
+
+
+def cases(size: int, device: str) -> Iterator[Case]:
+    """The largest tensor of each has `size` bytes."""
+
+    def matrix(columns: int, dtype: torch.dtype) -> Tensor:
+        return torch.randn(size // dtype.itemsize // columns, columns, dtype=dtype, device=device)
+
+    dtypes = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+    for name, dtype in dtypes.items():
+        yield f"transposing copy, {name}", lambda x: x.t().contiguous(), (matrix(8192, dtype),)
+
+    table = matrix(FEATURES, torch.float32)
+    # Each row is read once, so that no cache can beat the floor.
+    yield "row gather", lambda x, rows: x[rows], (table, torch.randperm(len(table), device=device))
+    segments = len(table) // ROWS_IN_SEGMENT
+    draws = torch.rand(len(table), device=device)
+    # With the 16th power, half of all rows go to one segment.
+    for name, power in (("uniform", 1), ("skewed", 16)):
+        index = (draws**power * segments).long().clamp(max=segments - 1)
+        yield (
+            f"segment sum, {name}",
+            lambda x, index: x.new_zeros(segments, FEATURES).index_add(0, index, x),
+            (table, index),
+        )
+
+    images = table.view(-1, 16, 2 * PLANE, 2 * PLANE)
+    for name, layout in (("first", torch.contiguous_format), ("last", torch.channels_last)):
+        small = images[:, :, :PLANE, :PLANE].contiguous(memory_format=layout)
+        yield f"bilinear, channels {name}", resize, (small,)
+        yield (
+            f"bilinear backward, channels {name}",
+            resize_backward,
+            (images.contiguous(memory_format=layout),),
+        )
+
+    for name, dtype in dtypes.items():
+        x, w = matrix(NORM_LENGTH, dtype), torch.randn(NORM_LENGTH, dtype=dtype, device=device)
+        _, mean, scale = aten.native_layer_norm(x, [NORM_LENGTH], w, w, 1e-5)
+        arguments = (torch.randn_like(x), x, mean, scale, w)
+        yield f"layer norm's backward, {name}", layer_norm_backward, arguments
+
+
+def streaming_rates(build: Path, device: str) -> dict[float, float]:
+    """Bytes a microsecond, by the share of them that is read."""
+    command = [str(build / "wick-targets"), "--json", "--device", device, "stream"]
+    rates = {}
+    for row in map(json.loads, subprocess.check_output(command, text=True).splitlines()):
+        reads, writes = map(int, row["name"].split()[1].split(":"))
+        rates[reads / (reads + writes)] = 1000 * row["value"]
+    return rates
+
+
+def as_tuple(results: Any) -> tuple[Tensor, ...]:
+    return (results,) if isinstance(results, Tensor) else tuple(results)
+
+
+def floor_of(rates: dict[float, float], read: int, written: int) -> float:
+    nearest = min(rates, key=lambda share: abs(share - read / (read + written)))
+    return (read + written) / rates[nearest]
+
+
+def check(found: tuple[Tensor, ...], function: Any, arguments: tuple[Tensor, ...]) -> None:
+    """A time counts only for the right answer. Eager's own long sums of halves are too rough."""
+    widened = [x.float() if x.is_floating_point() else x for x in arguments]
+    for ours, theirs in zip(found, as_tuple(function(*widened)), strict=True):
+        error = (ours - theirs).abs().max() / theirs.abs().max()
+        assert error <= max(torch.finfo(ours.dtype).eps, 1e-4), error
+
+
+def main() -> None:
+    keep_freed_memory()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="time only the kernels whose names hold one")
+    parser.add_argument("--build", type=Path, default=Path("build"))
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--megabytes", type=int, default=256, help="a multiple of 4")
+    parser.add_argument("--compile", action="store_true", help="time Inductor too")
+    options = parser.parse_args()
+    os.environ["WICK_CPU_TIER"] = "compile"  # Or a warm-up could end before the compiler does.
+    place = "the CPU" if options.device == "cpu" else torch.cuda.get_device_name()
+    print(f"PyTorch {torch.__version__} on {place}. Times are in microseconds.")
+    rates = streaming_rates(options.build, options.device)
+
+    for name, function, arguments in cases(options.megabytes << 20, options.device):
+        if options.words and not any(word in name for word in options.words):
+            continue
+        forms: dict[str, Any] = {"wick": wick.fuse(function, strict=True), "eager": function}
+        if options.compile:
+            forms["Inductor"] = torch.compile(function, dynamic=False)
+        results = as_tuple(forms["wick"](*arguments))
+        check(results, function, arguments)
+        floor = floor_of(rates, sum(x.nbytes for x in arguments), sum(x.nbytes for x in results))
+        del results
+        contenders: dict[str, Work] = {
+            key: functools.partial(form, *arguments) for key, form in forms.items()
+        }
+        times = microseconds_in_turn(contenders, options.device)
+        figures = [f"{key} {us:,.0f} ({us / floor:.2f}x)" for key, us in times.items()]
+        print(f"{name:34} floor {floor:,.0f};", "; ".join(figures), flush=True)
+
+
+if __name__ == "__main__":
+    main()
