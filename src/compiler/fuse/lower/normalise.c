@@ -1,5 +1,5 @@
 // Softmax and the norms, as reductions with pointwise work around them.
-#include "compiler/fuse/lower/lower.h"
+#include "compiler/fuse/lower/moments.h"
 
 #include <float.h>
 
@@ -109,46 +109,6 @@ scope channel_scope(lowering *l, const value *input, shape *out_channels) {
     return over;
 }
 
-typedef struct moments {
-    expr *mean, *variance;
-} moments;
-
-// For each channel, the median of three elements. They have no row, column or sample in common, and
-// avoid the borders, so that unusual values are at two of them only if they are common everywhere.
-static expr *typical_value(lowering *l, const value *input) {
-    const int64_t batch = input->shape.size[0], channels = input->shape.size[1];
-    const int64_t plane = shape_length(&input->shape) / batch / channels;
-    const dims each_channel = {.rank = 1, .size = {channels}, .stride = {plane}};
-    static const double places[3] = {0.236, 0.618, 0.854};
-    int64_t strides[WICK_MAX_RANK];
-    strides_contiguous(&input->shape, strides);
-    expr *samples[3];
-    for (int i = 0; i < 3; i++) {
-        int64_t offset = 0;
-        for (int d = 0; d < input->shape.rank; d++)
-            if (d != 1)
-                offset +=
-                    (int64_t)(places[(i + d) % 3] * (double)input->shape.size[d]) * strides[d];
-        samples[i] = expr_view(l->pool, input->data.real, &each_channel, offset);
-    }
-    return RECIPE(l, "m = max(min(x, y), min(max(x, y), z)); abs(m) < inf ? m : 0", samples[0],
-                  samples[1], samples[2]);
-}
-
-// A variance is taken about the mean, in a second pass, since a sum of plain squares would cancel.
-// For halves, float32 has the bits to spare to take it about a typical value, in the first.
-static moments batch_moments(lowering *l, const value *input, const scope *over) {
-    expr *x = input->data.real;
-    const bool has_one_pass = dtype_is_half(input->dtype) && shape_length(&input->shape) > 0;
-    expr *centre = has_one_pass ? typical_value(l, input) : reduce_mean(l, x, over);
-    expr *centred = apply2(l, PRIM_sub, x, spread(l, centre, over));
-    expr *squares = reduce_mean(l, apply2(l, PRIM_mul, centred, centred), over);
-    if (!has_one_pass) return (moments){centre, squares};
-    expr *shift = reduce_mean(l, centred, over);
-    return (moments){apply2(l, PRIM_add, centre, shift),
-                     RECIPE(l, "max(x - y * y, 0)", squares, shift)};
-}
-
 // Gives the running statistic's new value. With no `observed`, that is the old one.
 static value *update_running(lowering *l, const char *name, const value *input,
                              const shape *channels, expr *observed) {
@@ -175,7 +135,7 @@ value *lower_batch_norm(lowering *l) {
     if (training && l->op == OP_batch_norm && shape_length(&input->shape) == channels.size[0] &&
         channels.size[0] > 0)
         REFUSE(l, WICK_INVALID, "training needs more than one value for each channel");
-    const moments of = training ? batch_moments(l, input, &over)
+    const moments of = training ? moments_of(l, input->data.real, &over, dtype_is_half(type))
                                 : (moments){optional_tensor(l, "running_mean", type, &channels),
                                             optional_tensor(l, "running_var", type, &channels)};
     if (!of.mean || !of.variance)

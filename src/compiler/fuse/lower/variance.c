@@ -1,6 +1,6 @@
 // Variances and standard deviations. They take two passes, the second about the mean, since a sum
 // of plain squares would cancel.
-#include "compiler/fuse/lower/lower.h"
+#include "compiler/fuse/lower/moments.h"
 
 // Where eager accumulates float32 in double precision, nothing overflows or underflows
 // before the result does. Scaling by a power of two gives that range, and changes no other bit.
@@ -49,6 +49,25 @@ void place_unbiased_flag(lowering *l) {
     l->operands[2] = second;
 }
 
+static value *with_mean(lowering *l, const value *input, const scope *over, expr *result,
+                        parts mean) {
+    value *first = reduced_tensor(l, dtype_real_part(input->dtype), over, real_parts(result));
+    if (l->op != OP_var_mean) return first;
+    return new_list(l, (value *const[]){first, reduced_tensor(l, input->dtype, over, mean)}, 2);
+}
+
+// Gives NULL unless the rows lie in memory as short runs.
+static value *variance_by_runs(lowering *l, const value *input, const scope *over) {
+    expr *x = input->data.real;
+    const moments of =
+        moments_by_runs(l, x, over, x->type == TYPE_F32 && dtype_is_half(x->storage));
+    if (!of.mean) return NULL;
+    expr *count = scope_count(l, over, x->type);
+    expr *variance = RECIPE(l, l->op == OP_std ? "sqrt(x * (y / z))" : "x * (y / z)", of.variance,
+                            count, degrees_of_freedom(l, input->dtype, count, over));
+    return with_mean(l, input, over, variance, real_parts(of.mean));
+}
+
 value *lower_variance(lowering *l) {
     const value *input = numeric_operand(l, "input");
     require_floating(l, input->dtype);
@@ -57,6 +76,8 @@ value *lower_variance(lowering *l) {
     const scope over = scope_operand(l, input);
     const parts x = input->data;
     const bool scaled = is_scaled(l, input);
+    value *by_runs = scaled || x.imaginary ? NULL : variance_by_runs(l, input, &over);
+    if (by_runs) return by_runs;
     parts mean = real_parts(mean_of(l, x.real, &over, scaled));
     if (x.imaginary) mean.imaginary = mean_of(l, x.imaginary, &over, scaled);
     expr *scale = scaled ? scale_of(l, x, &over) : NULL;
@@ -72,7 +93,5 @@ value *lower_variance(lowering *l) {
         variance = RECIPE(l, scale ? "sqrt(x) / y" : "sqrt(x)", variance, scale);
     else if (scale)
         variance = RECIPE(l, "x / y / y", variance, scale);
-    value *result = reduced_tensor(l, type, &over, real_parts(variance));
-    if (l->op != OP_var_mean) return result;
-    return new_list(l, (value *const[]){result, reduced_tensor(l, input->dtype, &over, mean)}, 2);
+    return with_mean(l, input, &over, variance, mean);
 }
