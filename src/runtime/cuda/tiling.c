@@ -97,15 +97,23 @@ static int64_t tiled_rows(const task *work, int lanes, int transposed) {
     return rows;
 }
 
-// With partial sums, a block goes through a band of rows, which is a whole number of tiles high.
+// With partial sums, a block goes through a band of rows. A tile's vectors must not run on into the
+// next band, so it is a whole number of those if the count of blocks allows.
+static int64_t band_rows(const task *work) {
+    const int64_t least = divide_up(work->outer_count, work->block_count);
+    const int64_t rounded = round_up(least, MOST_LANES);
+    return divide_up(work->outer_count, rounded) == work->block_count ? rounded : least;
+}
+
 static tiling tile_short_rows(const task *work, cuda_variant *variant, int transposed) {
+    const int64_t band = work->block_count > 0 ? band_rows(work) : MOST_LANES;
+    if (band % MOST_LANES != 0) transposed = 0;
     const int64_t rows = transposed ? tiled_rows(work, variant->lanes, transposed) : 1;
     variant->interleave = 1;
     tiling made = tile_held_rows(work, variant, CUDA_THREADS / rows);
     if (transposed && made.outer_step > 1)
         cuda_use_tiles(work, variant, transposed, made.outer_step);
-    if (work->code->partial_sum_count == 0) return made;
-    made.outer_step = round_up(divide_up(work->outer_count, work->block_count), MOST_LANES);
+    if (work->block_count > 0) made.outer_step = band;
     return made;
 }
 

@@ -42,9 +42,13 @@ static inline bool cuda_is_contiguous(const program *code, cuda_variant variant,
                              : kinds->strides[vector_axis(code)] == STRIDE_ONE;
 }
 
-// Whether each strip of columns may be shared out in parts along its length.
+// Whether each strip of columns may be shared out in parts along its length. With nothing to
+// reduce, every part would make a row's own stores, and so repeat an update.
 static inline bool cuda_splits_columns(const program *code) {
-    return code->splittable || code->reduction_count + code->scan_count == 0;
+    if (code->reduction_count + code->scan_count > 0) return code->splittable;
+    EACH_INSTRUCTION(code, step)
+    if (step->code == DO_STORE && step->level == LEVEL_ROW) return false;
+    return true;
 }
 
 // ---- Tiles ----

@@ -1,6 +1,8 @@
-// Work whose operands lie across each other in memory, and sums down columns. The values are small
-// whole numbers, so every result is exact in any order.
+// Work whose operands lie across each other in memory, and sums down columns. Most values are
+// small whole numbers, whose sums are exact in any order.
 #include "runtime/api/harness.h"
+
+#include <math.h>
 
 // A tensor of shape [batch, rows, columns] whose rows are fastest, starting `offset` into its
 // memory.
@@ -118,6 +120,15 @@ static void any_number_of_channels(void **state) {
     check_channels(DTYPE_F32, 20, 600);
 }
 
+// The second piece of the `cat` has the loops of the first, and nothing to reduce.
+static void an_update_beside_column_sums_happens_once(void **state) {
+    (void)state;
+    const DLTensor *v = FILLED(DTYPE_F32, SHAPE(128), 1);
+    assert_ok(CALL("v += cat([x.sum(0), y[0]])", T(v), T(FILLED(DTYPE_F32, SHAPE(900, 64), 1)),
+                   T(FILLED(DTYPE_F32, SHAPE(900, 64), 900))));
+    assert_values(v, 901);
+}
+
 // A norm's backward: a sum of each row, and sums of the columns before and after it is used.
 static void check_rows_and_columns(const DLTensor *x, const DLTensor *g) {
     const int64_t length = x->shape[2], rows = length_of(x) / length;
@@ -154,11 +165,79 @@ static void rows_and_columns_in_one_pass(void **state) {
                            small_integers(DTYPE_F32, sizes[1], 2));
 }
 
+static void expect_close(double found, double wanted) {
+    if (!(found == wanted || (isnan(found) && isnan(wanted)) ||
+          fabs(found - wanted) <= 1e-5 * fabs(wanted) + 1e-7))
+        fail_msg("%.9g is not %.9g", found, wanted);
+}
+
+// Channels-last, with each channel about a mean of its own, far from 0.
+static void check_groups(dtype type, int64_t members) {
+    enum { BATCH = 2, GROUPS = 6, PIXELS = 150 };
+    const int64_t channels = GROUPS * members;
+    const shape stored = SHAPE(BATCH, PIXELS, channels);
+    double *values = values_of(small_integers(type, stored, 1));
+    for (int64_t i = 0; i < shape_length(&stored); i++)
+        values[i] += (double)(100 + i % channels % 3);
+    const DLTensor *x = view_of(tensor_of(type, stored, values, shape_length(&stored)), 0,
+                                SHAPE(BATCH, GROUPS, members, PIXELS),
+                                STRIDES(PIXELS * channels, members, 1, channels));
+    const wick_results *all = results_of(
+        function_of("v, m = var_mean(x.float(), (2, 3)); return v, m, x.float().sum((2, 3))"),
+        ARGS(T(x)));
+    const double *row = values_of(x), count = (double)(members * PIXELS);
+    for (int group = 0; group < BATCH * GROUPS; group++, row += members * PIXELS) {
+        double sum = 0, squares = 0;
+        for (int64_t i = 0; i < members * PIXELS; i++) {
+            sum += row[i];
+            squares += row[i] * row[i];
+        }
+        expect_close(values_of(result(all, 0))[group], (squares - sum * sum / count) / (count - 1));
+        expect_close(values_of(result(all, 1))[group], sum / count);
+        expect_close(values_of(result(all, 2))[group], sum);
+    }
+}
+
+static void groups_of_channels(void **state) {
+    (void)state;
+    check_groups(DTYPE_BF16, 4);
+    check_groups(DTYPE_F32, 10);
+}
+
+// Each row but the first starts with many -inf. Then come one that has nothing else, one with inf,
+// and one with NaN.
+static void softmax_of_long_rows(void **state) {
+    (void)state;
+    enum { ROWS = 5, LENGTH = 20004 };
+    double *values = values_of(small_integers(DTYPE_F32, SHAPE(ROWS, LENGTH), 1));
+    for (int i = 0; i < ROWS * LENGTH; i++) {
+        const int row = i / LENGTH, at = i % LENGTH;
+        const bool is_masked = row == 2 || (row > 0 && at < 9000);
+        values[i] = is_masked ? -INFINITY : values[i] + at * 0.015625;
+    }
+    values[3 * LENGTH + 9999] = INFINITY;
+    values[4 * LENGTH + 5] = NAN;
+    const double *found = values_of(
+        EVALUATE("s = exp(x - x.amax(1, keepdim=True)).sum(1)",
+                 T(tensor_of(DTYPE_F32, SHAPE(ROWS, LENGTH), values, (size_t)ROWS * LENGTH))));
+    for (int row = 0; row < ROWS; row++, values += LENGTH) {
+        double largest = -INFINITY, sum = 0;
+        for (int i = 0; i < LENGTH; i++) largest = fmax(largest, values[i]);
+        for (int i = 0; i < LENGTH; i++) sum += exp(values[i] - largest);
+        expect_close(found[row], sum);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(transposes_of_any_size_and_width),     TEST(a_transposed_store_stays_within_its_view),
-        TEST(transposed_operands_under_reductions), TEST(any_number_of_channels),
+        TEST(transposes_of_any_size_and_width),
+        TEST(a_transposed_store_stays_within_its_view),
+        TEST(transposed_operands_under_reductions),
+        TEST(any_number_of_channels),
+        TEST(an_update_beside_column_sums_happens_once),
         TEST(rows_and_columns_in_one_pass),
+        TEST(groups_of_channels),
+        TEST(softmax_of_long_rows),
     };
     return RUN_ON_DEVICE(NULL, tests);
 }

@@ -147,7 +147,11 @@ static void write_element_loop(codegen *g, int loop) {
 void cuda_write_row_loops(codegen *g) {
     for (int phase = 0; phase < g->w.code->loop_count; phase++) {
         cuda_write_region(g, (region){REGION_ROW, phase});
-        write_element_loop(g, phase);
+        const int running = cuda_running_sum(g, phase);
+        if (running >= 0)
+            cuda_write_running_sum(g, running);
+        else if (phase == 0 || cuda_running_sum(g, phase - 1) < 0)
+            write_element_loop(g, phase);
     }
 }
 

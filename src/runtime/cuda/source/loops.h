@@ -26,6 +26,10 @@ void cuda_write_bands(codegen *g);
 void cuda_write_columns(codegen *g);
 void cuda_write_patches(codegen *g);
 
+// softmax.c: the reduction of the next loop that can run within this one, or -1. And both loops.
+int cuda_running_sum(const codegen *g, int loop);
+void cuda_write_running_sum(codegen *g, int sum);
+
 // tiles.c: what comes before and after the body of an element loop.
 void cuda_write_tiled_loads(codegen *g, int loop);
 void cuda_write_tiled_stores(codegen *g, int loop);
