@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from . import _core, foreach
 from ._eager import total
 from ._errors import CannotFuse, FallbackWarning, InvalidArgument, OutOfRange, ProfileWarning
+from ._explain import Explanation, explain
 from ._fallback import stats
 from ._fuse import fuse
 from ._parse import parse
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __version__ = _core.VERSION
 __all__ = [
     "CannotFuse",
+    "Explanation",
     "FallbackWarning",
     "InvalidArgument",
     "OutOfRange",
@@ -26,6 +28,7 @@ __all__ = [
     "RemoteTensor",
     "Worker",
     "connect",
+    "explain",
     "foreach",
     "fuse",
     "parse",

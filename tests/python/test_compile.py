@@ -9,6 +9,7 @@ import weakref
 import pytest
 import rule
 import torch
+from compiling import assert_agrees, compiled, leaf, outcome
 from memory import peak_bytes
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -17,31 +18,6 @@ import wick
 from wick._compile import group, layouts
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
-
-
-def compiled(function, **options):
-    return torch.compile(function, backend="wick", fullgraph=True, **options)
-
-
-def outcome(function, inputs):
-    """The results, the gradients and the inputs afterwards."""
-    inputs = [x.detach().clone().requires_grad_(x.requires_grad) for x in inputs]
-    results = function(*inputs)
-    results = results if isinstance(results, tuple) else (results,)
-    losses = [x.sin().sum() for x in results if x is not None and x.requires_grad]
-    if losses:
-        sum(losses).backward()
-    return results, [x.grad for x in inputs], inputs
-
-
-def assert_agrees(function, *inputs, **options):
-    got = outcome(compiled(function, **options), inputs)
-    torch.testing.assert_close(got, outcome(function, inputs), equal_nan=True)
-
-
-def leaf(*shape, device="cpu", dtype=torch.float64):
-    return torch.randn(shape, dtype=dtype, device=device, requires_grad=True)
-
 
 ACTIVATIONS = ("relu", "gelu", "silu", "mish", "elu", "softplus", "selu", "logsigmoid")
 LAYERS = {
@@ -156,17 +132,18 @@ def test_a_number_on_the_cpu_goes_with_any_device(device):
 
 def test_a_group_with_no_tensors_on_its_device_runs_there(device):
     def function(scale):
-        return torch.arange(5, device=device) * scale, torch.full([2], 3, device=device).cumsum(0)
+        return torch.arange(5, device=device) * scale, torch.full([2], 3, device=device).msort()
 
     assert_agrees(function, torch.tensor(2.0))
 
 
 def test_a_mask_that_is_broadcast_along_its_rows_keeps_attention_fused(device, monkeypatch):
     def function(x):
-        mask = (torch.arange(16, device=device) >= 0)[:, None].expand(2, 1, 16, 16)
+        mask = is_shown.expand(2, 1, 16, 16)
         return functional.scaled_dot_product_attention(x, x, x, attn_mask=mask)
 
     monkeypatch.setattr(layouts, "has_tensor_cores", lambda device: True)
+    is_shown = torch.ones(16, 1, dtype=torch.bool, device=device)
     x = leaf(2, 3, 16, 32, device=device, dtype=torch.float32)
     y = compiled(function)(x)
     assert not any(
@@ -296,7 +273,7 @@ def test_a_long_chain_of_views():
     def function(x):
         for _ in range(400):
             x = x[1:]
-        return x.cumsum(0)
+        return x.msort()
 
     assert_agrees(function, torch.randn(500))
 
@@ -445,7 +422,7 @@ STEPS = [
     lambda a, b: (a @ b).sin(),
     lambda a, b: a.softmax(0) - b.mean(1, keepdim=True),
     lambda a, b: torch.cat([a[2:], b[:2]]),
-    lambda a, b: a.t().reshape(3, 12).cumsum(1).view(6, 6) / 9,
+    lambda a, b: a.t().reshape(3, 12).msort().reshape(6, 6) / 9,
     lambda a, b: torch.where(a > 0, b, torch.full_like(a, 0.5)),
     lambda a, b: torch.var_mean(a, 0)[1] + b,
     lambda a, b: a.float().double().detach() + b.chunk(2, 1)[1].sum(),

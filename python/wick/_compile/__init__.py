@@ -10,42 +10,59 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch import config
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule
 
-from .attention import densify_masks
+from .attention import simplify_attention
+from .biases import peel_biases
+from .chunked_loss import chunk_losses
 from .decompositions import decompositions
 from .dropout import seed_dropouts
 from .eager_errors import check_one_hot_classes, guard_arithmetic, has_refused_write
 from .failures import cancel_updates_on_bad_indices
+from .flex import compile_flex_attention
+from .higher_order import compile_subgraphs, expose_aliases, live_copy_of
 from .layouts import pad_products, use_channels_last
 from .merging import merge_equal_nodes
 from .native import operators_kept_whole
-from .partition import Partition, mark_origins
+from .norms import resolve_results_of_norms
+from .partition import Partition
 from .randomness import repeat_random_numbers
+from .recomputation import postpone_readers_of_repeated_values, split
 from .report import report
 from .rounding import round_repeated_halves, round_stored_halves
 from .saved_tensors import shrink_saved_tensors
 from .schedule import Schedule
+from .segments import share_sorts, share_sorts_between
 from .sizes import compute_sizes_from_inputs
 from .snapshots import MutableMemory, Role, role_of, take_snapshots
+from .updates import update_in_place
 from .wrapper import Wrapper, write_wrapper
+
+# It is shown each graph's name, schedule and function, and gives the function to call.
+Observer = Callable[[str, Schedule, Wrapper], Wrapper]
+
+_REWRITTEN = "wick_rewritten"
 
 
 def backend(module: GraphModule, inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
+    return compile_observed(module, inputs, lambda name, schedule, run: run, **options)
+
+
+def compile_observed(
+    module: GraphModule, inputs: Sequence[Any], observe: Observer, **options: Any
+) -> Callable[..., Any]:
     """The passes over Dynamo's graph, which need what AOTAutograd's tracing would lose."""
     if has_refused_write(module):
         return module.forward  # It raises eager's error.
-    densify_masks(module)
+    simplify_attention(module)
     check_one_hot_classes(module)
     guard_arithmetic(module)
     trace_and_compile = aot_autograd(
         decompositions=decompositions(),
         partition_fn=functools.partial(_partition, list(map(role_of, inputs))),
-        fw_compiler=_compile,
-        bw_compiler=_compile,
-        inference_compiler=_compile_for_inference,
+        fw_compiler=lambda graph, _: _compile(graph, "forward", observe),
+        bw_compiler=lambda graph, _: _compile(graph, "backward", observe),
+        inference_compiler=lambda graph, _: _compile_whole(graph, "inference", observe),
         keep_inference_input_mutations=True,
     )
     with operators_kept_whole():
@@ -55,8 +72,10 @@ def backend(module: GraphModule, inputs: Sequence[Any], **options: Any) -> Calla
 def _rewrite(graph: Graph) -> None:
     """The passes over a joint graph, or over one for inference."""
     seed_dropouts(graph)
+    chunk_losses(graph)
     shrink_saved_tensors(graph)
     use_channels_last(graph)
+    peel_biases(graph)
     pad_products(graph)
     merge_equal_nodes(graph)
 
@@ -67,41 +86,50 @@ def _partition(
     inputs: Any,
     *,
     num_fwd_outputs: int,
-    static_lifetime_input_indices: Sequence[int] | None = None,
     **options: Any,
 ) -> tuple[GraphModule, GraphModule]:
     """Splits a joint graph, then sees that the backward graph gets the forward graph's values."""
+    expose_aliases(joint)
     mutable = MutableMemory(joint.graph, roles, num_fwd_outputs)
     _rewrite(joint.graph)
-    mark_origins(joint.graph)
-    with config.patch(cse=False):  # merge_equal_nodes has done what of that is safe.
-        forward, backward = min_cut_rematerialization_partition(
-            joint,
-            inputs,
-            num_fwd_outputs=num_fwd_outputs,
-            static_lifetime_input_indices=mutable.free_to_save(static_lifetime_input_indices),
-            **options,
-        )
+    forward, backward = split(joint, inputs, mutable, num_fwd_outputs=num_fwd_outputs, **options)
     partition = Partition(forward.graph, backward.graph, num_fwd_outputs)
     repeat_random_numbers(partition)
     take_snapshots(partition, mutable)
     round_repeated_halves(partition)
-    forward.recompile()
-    backward.recompile()
+    resolve_results_of_norms(partition)
+    postpone_readers_of_repeated_values(backward.graph)
+    share_sorts_between(partition)
+    for half in (forward, backward):
+        half.meta[_REWRITTEN] = True
+        half.recompile()
     return forward, backward
 
 
-def _compile_for_inference(module: GraphModule, inputs: Sequence[Any]) -> Wrapper:
+def _compile_whole(module: GraphModule, name: str, observe: Observer) -> Wrapper:
     _rewrite(module.graph)
-    return _compile(module, inputs)
+    share_sorts(module.graph)
+    return _compile(module, name, observe)
 
 
-def _compile(module: GraphModule, inputs: Sequence[Any]) -> Wrapper:
+def _compile_subgraph(module: GraphModule, name: str, observe: Observer) -> Wrapper:
+    """A region's halves have been through the partitioner. A branch or a loop's body has not.
+
+    The passes get a copy, since both the forward and the backward graph may hold the subgraph.
+    """
+    compile_copy = _compile if _REWRITTEN in module.meta else _compile_whole
+    return compile_copy(live_copy_of(module), f"{name}, subgraph", observe)
+
+
+def _compile(module: GraphModule, name: str, observe: Observer) -> Wrapper:
     """The passes over a forward, backward or inference graph, which end in a Python function."""
     graph = module.graph
+    compile_subgraphs(module, lambda subgraph: _compile_subgraph(subgraph, name, observe))
+    compile_flex_attention(module)
     round_stored_halves(graph)
+    update_in_place(graph)
     cancel_updates_on_bad_indices(graph)
     compute_sizes_from_inputs(graph)
     schedule = Schedule(graph)
     report(schedule)
-    return write_wrapper(module, schedule)
+    return observe(name, schedule, write_wrapper(module, schedule))

@@ -6,19 +6,24 @@ the gradients are then wrong.
 """
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._decomp import get_decompositions, global_decomposition_table
 from torch._ops import OpOverload
+from torch.fx import Node
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
+from torch.utils._pytree import tree_map
 
 from .. import _core
 from .eager_layouts import decomposed, kept_whole
 from .gradients import GRADIENTS
 from .miniatures import has_miniature_form
-from .nodes import Layout, aten, has_known_layout
+from .nodes import Layout, aten, device_of, has_known_layout, is_view
+from .support import verdict_on
 
 _DECOMPOSED = """
     _fused_rms_norm _fused_rms_norm_backward native_group_norm native_group_norm_backward
@@ -29,6 +34,24 @@ _DECOMPOSED = """
     slice_backward select_backward tril triu pixel_shuffle pixel_unshuffle roll
     new_zeros new_ones new_full nansum std_mean logaddexp2
 """
+# PyTorch traces the body of a scan with a copy in place of each of these views.
+_COPIED_VIEWS = """
+    alias detach t transpose permute squeeze unsqueeze view expand select slice
+    split split_with_sizes unbind
+"""
+
+
+def _copy_of_view(view: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    copy = functools.partial(torch.clone, memory_format=torch.contiguous_format)
+    return tree_map(copy, view(*args, **kwargs))
+
+
+def _copies_of_views() -> Iterator[tuple[OpOverload, Callable[..., Any]]]:
+    for name in _COPIED_VIEWS.split():
+        views, copies = getattr(aten, name), getattr(aten, f"{name}_copy")
+        for overload in set(views.overloads()) & set(copies.overloads()):
+            view = getattr(views, overload)
+            yield getattr(copies, overload), functools.partial(_copy_of_view, view)
 
 
 def _full_like(like: Tensor, value: Any, *, memory_format: Any = None, **options: Any) -> Any:
@@ -39,6 +62,29 @@ def _full_like(like: Tensor, value: Any, *, memory_format: Any = None, **options
     given = {name: option for name, option in options.items() if option is not None}
     defaults = {"dtype": like.dtype, "device": like.device}
     return aten.full.default(like.shape, value, **defaults | given)
+
+
+def _if_fused(decomposition: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps the operator whole unless wick runs every piece of this call.
+
+    The pieces are traced and then looked at. If they are given up, they are dead code.
+    """
+
+    def trace(*args: Any, **kwargs: Any) -> Any:
+        mode: Any = get_proxy_mode()
+        graph = mode.tracer.graph
+        last = next(iter(reversed(graph.nodes)), None)
+        traced = decomposition(*args, **kwargs)
+        pieces = itertools.takewhile(lambda x: x is not last, reversed(graph.nodes))
+        with disable_proxy_modes_tracing():
+            return NotImplemented if any(map(_is_work_for_aten, pieces)) else traced
+
+    return trace
+
+
+def _is_work_for_aten(node: Node) -> bool:
+    is_work = isinstance(node.target, OpOverload) and not is_view(node) and device_of(node)
+    return bool(is_work and "empty" not in str(node.target) and verdict_on(node).refusal)
 
 
 def _traced_in_python() -> list[OpOverload]:
@@ -60,11 +106,12 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     pieces: dict[Any, Any] = {
         **get_decompositions(operators),
         **GRADIENTS,
+        **dict(_copies_of_views()),
         aten.full_like.default: _full_like,
         aten.zeros_like.default: lambda like, **options: _full_like(like, 0, **options),
         aten.ones_like.default: lambda like, **options: _full_like(like, 1, **options),
     }
     return {
         **{op: kept_whole(op) for op in _traced_in_python()},
-        **{op: decomposed(op, function) for op, function in pieces.items()},
+        **{op: _if_fused(decomposed(op, function)) for op, function in pieces.items()},
     }

@@ -16,6 +16,7 @@ from .nodes import (
     base_of,
     device_of,
     example,
+    is_partial_update,
     is_random,
     is_update,
     is_view,
@@ -59,7 +60,8 @@ def _check_operator(node: Node) -> None:
         raise CannotFuse("it is not one of ATen's operators")
     if is_random(op):
         raise CannotFuse("it draws from PyTorch's generator")
-    updates_input = op is aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
+    is_of_input = is_update(node) and node.all_input_nodes[0].op == "placeholder"
+    updates_input = op is aten.copy_.default and (is_of_input or is_partial_update(node))
     if is_update(node) and not updates_input:
         raise CannotFuse("it updates a tensor that is not an input")
     if updates_input and base_of(node) is base_of(node.all_input_nodes[-1]):

@@ -1,0 +1,75 @@
+"""An operator is taken apart where wick fuses the pieces, and only there."""
+
+import pytest
+import torch
+from compiling import assert_agrees, leaf, left_to_aten
+from torch.nn import functional
+
+import wick
+from wick._compile import biases
+
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
+
+
+def test_an_operator_stays_whole_if_wick_lacks_its_dtype():
+    def function(x):
+        return x.tril().triu(-1)
+
+    assert left_to_aten(function, torch.randn(4, 4)) == set()
+    x = torch.randn(4, 4, dtype=torch.complex128)
+    assert left_to_aten(function, x) == {"tril", "triu"}
+    assert_agrees(function, x)
+
+
+@pytest.mark.slow
+def test_an_operator_stays_whole_if_its_size_depends_on_data():
+    def function(x):
+        return functional.logsigmoid(x[x > 0])
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        assert "log_sigmoid_forward" in left_to_aten(function, leaf(20))
+        assert_agrees(function, leaf(20))
+
+
+# With the shapes of the input and of the weight.
+CONVOLUTIONS = {
+    "plain": (functional.conv2d, (2, 3, 6, 5), (4, 3, 3, 3)),
+    "depthwise": (lambda *x: functional.conv2d(*x, groups=4), (2, 4, 6, 5), (4, 1, 3, 3)),
+    "transposed": (lambda *x: functional.conv_transpose2d(*x, 2), (2, 3, 6, 5), (3, 4, 3, 3)),
+    "of one axis": (functional.conv1d, (3, 6), (4, 3, 2)),
+    "of three axes": (functional.conv3d, (2, 3, 4, 4, 4), (4, 3, 2, 2, 2)),
+}
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(biases, "adds_bias_separately", lambda device: True)
+
+
+def fused_in(function, *inputs):
+    graphs = wick.explain(function, *inputs).graphs
+    return [[x.operators.split() for x in graph.groups] for graph in graphs]
+
+
+@pytest.mark.parametrize(
+    "name", [x if x == "plain" else pytest.param(x, marks=pytest.mark.slow) for x in CONVOLUTIONS]
+)
+def test_a_convolutions_bias_fuses_with_its_neighbours(device, as_on_a_gpu, name):
+    convolve, *shapes = CONVOLUTIONS[name]
+
+    def function(x, w, b):
+        return convolve(x, w, b).relu()
+
+    inputs = [leaf(*shape, device=device) for shape in (*shapes, [4])]
+    assert_agrees(function, *inputs, dynamic=name == "transposed")
+    (forward,), (backward,) = fused_in(function, *inputs)
+    assert {"add", "relu"} <= set(forward) and "sum" in backward and len(backward) > 1
+
+
+@pytest.mark.slow
+def test_a_depthwise_kernel_keeps_a_bias_that_would_fuse_with_nothing(device, as_on_a_gpu):
+    convolve, *shapes = CONVOLUTIONS["depthwise"]
+    inputs = [leaf(*shape, device=device).detach() for shape in (*shapes, [4])]
+    assert fused_in(convolve, *inputs) == [[]]
+    inputs[2].requires_grad_()
+    assert_agrees(convolve, *inputs)
