@@ -70,6 +70,11 @@ static void refuse_kinds(lowering *l, op_code op, value *const *operands, dtype 
         REFUSE(l, WICK_INVALID, "'alpha' is bool, which does not go with %s", dtypes[type].name);
 }
 
+static bool divides_by_reciprocal(const lowering *l, op_code op, value *const *operands) {
+    return l->call->target->eager.divides_by_reciprocal && op == OP_true_divide &&
+           operands[0]->kind == VALUE_TENSOR && operands[1]->kind == VALUE_NUMBER;
+}
+
 value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
     const op_signature *parameters = op_signature_of(op);
     const op_rule rule = ops[op].rule;
@@ -115,8 +120,12 @@ value *apply_pointwise(lowering *l, op_code op, value *const *operands) {
         reals[i] = must_round_operands(op, type) ? narrowed(l, arguments[i].real, type)
                                                  : arguments[i].real;
     }
-    result->data = is_complex(type) ? apply_complex(l, op, arguments)
-                                    : real_parts(recipe_of_op(l, op, type, reals));
+    if (is_complex(type))
+        result->data = apply_complex(l, op, arguments);
+    else if (divides_by_reciprocal(l, op, operands))
+        result->data = real_parts(RECIPE(l, "x * (1 / y)", reals[0], reals[1]));
+    else
+        result->data = real_parts(recipe_of_op(l, op, type, reals));
     if (!result->data.imaginary) result->dtype = dtype_real_part(result->dtype);
     if (rule != RULE_PREDICATE && rule != RULE_LOGICAL && dtypes[type].kind <= WICK_INT)
         result->data.real = narrowed(l, result->data.real, type);
