@@ -175,6 +175,6 @@ tiling cuda_tile(const task *work) {
     if (made.parts == 0) made.parts = divide_up(work->inner_count, made.part_length);
     const bool is_aligned =
         strides_keep_alignment(work, variant) && cuda_tiles_keep_alignment(work, variant);
-    made.flags = is_aligned ? CUDA_STRIDES_ALIGNED : 0;
+    made.flags |= is_aligned ? CUDA_STRIDES_ALIGNED : 0;
     return made;
 }

@@ -8,6 +8,7 @@ enum {
     CUDA_DIRECT_WORDS = 500, // Kernel arguments hold 4 KB.
     CUDA_INLINE_WORDS = 192,
     CUDA_STRIDES_ALIGNED = 1, // The flag: no stride takes a vector off its alignment.
+    CUDA_TEAM_SHIFT = 32,     // From this bit on, the flags give the threads of a team.
     CUDA_TILED_PATTERNS = 12,
 };
 
@@ -29,6 +30,10 @@ typedef union cuda_variant {
         unsigned tiled : CUDA_TILED_PATTERNS;
         unsigned across_lanes : 4; // Elements to one of their vectors in memory.
         unsigned height_bits : 4;  // A tile has 2 to this power points on the axis across.
+
+        // The most rounds that a team takes at once, or 0 if there are no teams: see
+        // source/teams.c.
+        unsigned team_rounds : 5;
     };
     uint64_t bits;
 } cuda_variant;
@@ -50,6 +55,9 @@ static inline bool cuda_splits_columns(const program *code) {
     if (step->code == DO_STORE && step->level == LEVEL_ROW) return false;
     return true;
 }
+
+// Whether teams gain by sharing the fold's loop that instruction `loop` begins.
+bool cuda_suits_teams(const program *code, int loop);
 
 // ---- Tiles ----
 

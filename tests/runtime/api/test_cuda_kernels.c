@@ -85,6 +85,15 @@ static void scans(void **state) {
          ARGS(T(x)));
 }
 
+static void folds_and_indexed_stores(void **state) {
+    (void)state;
+    const DLTensor *x = FILLED(DTYPE_BF16, SHAPE(5000, 128), 1),
+                   *i = FILLED(DTYPE_I64, SHAPE(5000), 1);
+    bind("y = x.index_add(0, i, x[i] * 2); return y, y.sum(0)", ARGS(T(x), T(i)));
+    bind("x.index_copy_(0, i[:3], y[:3])",
+         ARGS(T(x), T(i), T(FILLED(DTYPE_BF16, SHAPE(3, 128), 1))));
+}
+
 static void halves_that_are_both_moved_and_computed_on(void **state) {
     (void)state;
     for (dtype type = DTYPE_F16; type <= DTYPE_BF16; type++) {
@@ -106,6 +115,7 @@ int main(void) {
                                        TEST(every_schedule),
                                        TEST(gathers_and_dropout),
                                        TEST(scans),
+                                       TEST(folds_and_indexed_stores),
                                        TEST(halves_that_are_both_moved_and_computed_on),
                                        TEST(random_graphs)};
     if (nvrtc_load(NULL) != WICK_OK)

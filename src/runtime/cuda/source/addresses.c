@@ -82,6 +82,9 @@ phrase cuda_value(const writer *w, int index) {
         return phrase_of("(%s)(%s + %s * %s)", type, cuda_element(g, step).text,
                          cuda_layout(g, step) == LANES_APART ? "0" : lane,
                          cuda_lane_stride(g, step).text);
+    const bool is_in_team = g->loop != NO_LOOP && step_at(g, g->loop)->code == DO_END_LOOP;
+    if (is_in_team && scope_of(g, index) == g->roles[g->loop].loop)
+        return phrase_of("x%d[t]", index);
     if (is_packed(g, step))
         return phrase_of("(%s)r%d[%s].get(%s)", type, index, vector_of(g, index),
                          cuda_layout(g, step) == LANES_SAME ? "0" : lane);

@@ -25,7 +25,7 @@ enum { NO_LOOP = -1 };
 
 // What waves.c finds out about an instruction.
 typedef struct role {
-    int loop; // The DO_LOOP in whose body it lies, or NO_LOOP.
+    int loop; // The DO_LOOP in whose body it lies, or NO_LOOP. See teams.c too.
     int wave;
     int rounds;             // For a DO_LOOP: how many it takes at once.
     bool outlives_its_step; // It is read outside the loop over lanes that computes it.
@@ -135,9 +135,17 @@ void cuda_write_indexed_store(codegen *g, int index); // Of the pack `out`.
 
 // ---- folds.c ----
 
-int cuda_rounds_at_once(const codegen *g, int loop);
+void cuda_plan_loop(codegen *g, int loop); // Sets its rounds.
+// For the part of the loop's body that lies in `block`.
+int cuda_rounds_at_once(const codegen *g, int loop, int block, int most);
 void cuda_write_fold_loop(codegen *g, int loop);
 void cuda_write_fold(codegen *g, int index);
+
+// ---- teams.c ----
+
+void cuda_form_team(codegen *g, int loop);
+void cuda_open_team_loop(codegen *g, int loop);
+void cuda_write_team_rounds(codegen *g, int end);
 
 // ---- scans.c ----
 

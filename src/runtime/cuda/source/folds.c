@@ -11,25 +11,38 @@ enum {
     MOST_WRITTEN_STEPS = 512, // Unrolling more would cost compile time, and hide no more latency.
 };
 
-int cuda_rounds_at_once(const codegen *g, int loop) {
+int cuda_rounds_at_once(const codegen *g, int loop, int block, int most) {
     int64_t words = 0, steps = 0;
     for (int i = loop + 1; i < step_at(g, loop)->slot; i++) {
         const instruction *step = step_at(g, i);
         if (step->code == DO_LOOP) return 1;
+        if (g->roles[i].loop != block) continue;
         steps += cuda_lanes(g, step);
         if (step->code == DO_LOAD)
             words += divide_up((int64_t)cuda_lanes(g, step) * dtypes[step->storage].size, 4);
     }
-    int rounds = words > 0 ? MOST_ROUNDS : 1;
+    int rounds = words > 0 ? most : 1;
     while (rounds > 1 &&
            (rounds * words > MOST_LOADED_WORDS || rounds * steps > MOST_WRITTEN_STEPS))
         rounds /= 2;
     return rounds;
 }
 
+static bool has_teams(const codegen *g, int loop) {
+    return g->variant.team_rounds && cuda_suits_teams(g->w.code, loop);
+}
+
+void cuda_plan_loop(codegen *g, int loop) {
+    if (has_teams(g, loop))
+        cuda_form_team(g, loop);
+    else
+        g->roles[loop].rounds = cuda_rounds_at_once(g, loop, loop, MOST_ROUNDS);
+}
+
 // Whether the loop has not yet ended for lane k, in the round that is `ahead` of the present one.
 static phrase is_running(const codegen *g, int loop, const char *ahead) {
-    return phrase_of("done%d + %s < count%d[%s]", loop, ahead, loop,
+    const int block = has_teams(g, loop) ? step_at(g, loop)->slot : loop;
+    return phrase_of("done%d + %s < count%d[%s]", block, ahead, loop,
                      cuda_lanes(g, step_at(g, loop)) > 1 ? "k" : "0");
 }
 
@@ -71,9 +84,11 @@ static void write_bounds(codegen *g, int loop) {
 }
 
 // A spare round repeats the first, whose loads the cache then serves.
-static void write_counter(codegen *g, int loop) {
+static void open_loop(codegen *g, int loop) {
     const instruction *step = step_at(g, loop);
     const int lanes = cuda_lanes(g, step), rounds = g->roles[loop].rounds;
+    write_line(&g->w, "_Pragma(\"unroll 1\") for (%s done%d = 0; done%d < most%d; done%d += %d) {",
+               type_name(step->type), loop, loop, loop, loop, rounds);
     write_line(&g->w, "%s v%d[%d][%d];", type_name(step->type), loop, rounds, lanes);
     cuda_open_unrolled(g, 't', rounds);
     write_line(
@@ -89,9 +104,10 @@ void cuda_write_fold_loop(codegen *g, int loop) {
     cuda_open_vectors(g);
     write_identities(g, loop);
     write_bounds(g, loop);
-    write_line(w, "_Pragma(\"unroll 1\") for (%s done%d = 0; done%d < most%d; done%d += %d) {",
-               type_name(step_at(g, loop)->type), loop, loop, loop, loop, g->roles[loop].rounds);
-    write_counter(g, loop);
+    if (has_teams(g, loop))
+        cuda_open_team_loop(g, loop);
+    else
+        open_loop(g, loop);
     g->loop = loop;
     cuda_write_block(g);
     g->loop = g->roles[loop].loop;

@@ -126,9 +126,9 @@ static void write_element_loop(codegen *g, int loop) {
     cuda_write_accumulators(g, loop);
     cuda_write_carries(g, loop);
     if (g->variant.loops) {
-        // A scan takes all the threads, so none may leave before the others.
+        // A scan or a team takes all the threads, so none may leave before the others.
         write_line(w, "_Pragma(\"unroll 1\") for (index base = begin; %s < end; base += ROUND) {",
-                   w->code->scan_count > 0 ? "base - start" : "base");
+                   w->code->scan_count > 0 || g->variant.team_rounds ? "base - start" : "base");
         cuda_write_vectors(g);
     }
     EACH_REDUCTION(g, loop, i) if (along) cuda_write_identity(g, "round", i);

@@ -145,7 +145,7 @@ static void write_step(codegen *g, int index) {
 static bool is_in_wave(const codegen *g, int index, int wave) {
     const instruction *step = step_at(g, index);
     return g->roles[index].wave == wave && !is_loaded_first(step) && !cuda_ends_wave(g, step) &&
-           step->code != DO_INDEX && step->code != DO_END_LOOP;
+           step->code != DO_INDEX;
 }
 
 #define EACH_IN_WAVE(g, wave, i) EACH_IN_BLOCK(g, i) if (is_in_wave(g, i, wave))
@@ -185,6 +185,7 @@ static void end_wave(codegen *g, int wave) {
     EACH_IN_BLOCK(g, i) {
         if (g->roles[i].wave != wave) continue;
         if (step_at(g, i)->code == DO_LOOP) cuda_write_fold_loop(g, i);
+        if (step_at(g, i)->code == DO_END_LOOP && g->roles[i].rounds) cuda_write_team_rounds(g, i);
         if (step_at(g, i)->code == DO_SCAN) cuda_write_scan(g, i);
     }
 }

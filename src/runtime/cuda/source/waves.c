@@ -16,7 +16,7 @@ bool cuda_is_in_block(const codegen *g, int index) {
 }
 
 bool cuda_ends_wave(const codegen *g, const instruction *step) {
-    return step->code == DO_LOOP || step->code == DO_SCAN ||
+    return step->code == DO_LOOP || step->code == DO_END_LOOP || step->code == DO_SCAN ||
            (step->code == DO_LOAD && cuda_has_one_index(g, step));
 }
 
@@ -39,7 +39,7 @@ void cuda_find_roles(codegen *g) {
         const instruction *step = step_at(g, i);
         g->roles[i].outlives_its_step =
             cuda_runs_once(g, step) || cuda_ends_wave(g, step) || step->code == DO_FOLD;
-        if (step->code == DO_LOOP) g->roles[i].rounds = cuda_rounds_at_once(g, i);
+        if (step->code == DO_LOOP) cuda_plan_loop(g, i);
     }
 }
 

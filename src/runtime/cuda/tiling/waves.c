@@ -8,6 +8,9 @@ enum {
     MOST_FOLDING_PARTS = 1024, // Of a strip of columns, all of which one block combines.
     MOST_LANES_APART = 4,      // That go round a loop with bounds of their own.
 
+    LEAST_TEAM = 4,
+    MOST_TEAM_ROUNDS = 8,
+
     SCANNED_RUN = 8, // The points of a column that a thread scans by itself.
     MOST_LANES_OF_RUNS = 4,
     NARROWEST_SCAN = 8,
@@ -66,6 +69,8 @@ static tiling retile_folding_rows(const task *work, cuda_variant *variant, tilin
 static tiling retile_folding_columns(const task *work, cuda_variant *variant, tiling made) {
     variant->unroll = 1;
     if (!cuda_splits_columns(work->code)) return made;
+    if (variant->width == 0)
+        made.outer_step = min_i64(work->outer_count, (int64_t)WARP * variant->lanes);
     const int64_t round = CUDA_THREADS * variant->lanes / made.outer_step;
     const int64_t strips = divide_up(work->outer_count, made.outer_step);
     const int64_t parts = min_i64(divide_up(ENOUGH_FOLDING_BLOCKS, strips), MOST_FOLDING_PARTS);
@@ -93,14 +98,54 @@ static tiling retile_scanned_columns(const task *work, cuda_variant *variant, ti
     return made;
 }
 
-tiling cuda_retile_for_waves(const task *work, cuda_variant *variant, tiling made) {
+// ---- Teams ----
+
+bool cuda_suits_teams(const program *code, int loop) {
+    const instruction *start = &code->instructions[loop], *end = &code->instructions[start->slot];
+    for (const instruction *outer = code->instructions; outer < start; outer++)
+        if (outer->code == DO_LOOP && outer->slot > loop) return false;
+    bool loads[2] = {false, false}; // By whether they are uniform.
+    for (const instruction *step = start + 1; step < end; step++) {
+        if (step->code == DO_LOOP) return false;
+        if (step->code == DO_LOAD) loads[step->is_uniform] = true;
+    }
+    return start->is_uniform && loads[false] && loads[true];
+}
+
+static bool has_work_for_teams(const program *code) {
+    for (int i = 0; i < code->instruction_count; i++)
+        if (code->instructions[i].code == DO_LOOP && cuda_suits_teams(code, i)) return true;
+    return false;
+}
+
+// The longest runs of a warp's threads that always lie along one run of the vectors' axis.
+static int64_t team_size(const task *work, cuda_variant variant, tiling made) {
+    if (variant.has_tail || variant.interleave > 1) return 1;
+    const int64_t width = variant.width ? variant.width : made.outer_step / variant.lanes;
+    const int64_t multiples = work->sizes[vector_axis(work->code)] / variant.lanes | width | WARP;
+    return multiples & -multiples;
+}
+
+static tiling form_teams(const task *work, cuda_variant *variant, tiling made) {
+    const int64_t team = team_size(work, *variant, made);
+    if (team < LEAST_TEAM || !has_work_for_teams(work->code)) return made;
+    variant->team_rounds = min_i64(team, MOST_TEAM_ROUNDS);
+    made.flags |= (uint64_t)team << CUDA_TEAM_SHIFT;
+    return made;
+}
+
+static tiling retile(const task *work, cuda_variant *variant, tiling made) {
     const program *code = work->code;
     const bool folds = code->fold_count > 0;
-    if (variant->tiled || code->partial_sum_count > 0) return made;
     if (code->schedule == SCHEDULE_POINTWISE)
         return folds || has_whole_vector_index(code) ? retile_pointwise(work, variant, made) : made;
     if (code->schedule == SCHEDULE_ROWS)
         return folds ? retile_folding_rows(work, variant, made) : made;
     if (code->scan_count > 0) return retile_scanned_columns(work, variant, made);
     return folds ? retile_folding_columns(work, variant, made) : made;
+}
+
+tiling cuda_retile_for_waves(const task *work, cuda_variant *variant, tiling made) {
+    if (variant->tiled || work->code->partial_sum_count > 0) return made;
+    return form_teams(work, variant, retile(work, variant, made));
 }
