@@ -55,6 +55,12 @@ DEVICE f32 smaller(f32 a, f32 b) {
 }
 #endif
 
+// It is within 2 units in the last place. An exact one takes a branch, so no two lanes could overlap.
+DEVICE f32 quick_quotient(f32 a, f32 b) {
+    asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
 template <class T> DEVICE T integer_power(T base, T exponent) {
     if (exponent < 0 && base != 1 && base != -1) return 0;
     u64 power = 1;

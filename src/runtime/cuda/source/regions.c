@@ -113,6 +113,16 @@ void cuda_write_identity(codegen *g, const char *name, int index) {
                reduction_of(step_at(g, index)).text, type);
 }
 
+// A division of float32 by a sum with an exponential in it, as in a sigmoid. That is some units in
+// the last place out already, so rounding the quotient correctly would gain nothing.
+static bool has_inexact_divisor(const codegen *g, const instruction *step) {
+    if (!is_primitive(step, PRIM_div) || step->type != TYPE_F32) return false;
+    const instruction *divisor = step_at(g, step->operands[1]);
+    return is_primitive(divisor, PRIM_add) &&
+           (is_primitive(step_at(g, divisor->operands[0]), PRIM_exp) ||
+            is_primitive(step_at(g, divisor->operands[1]), PRIM_exp));
+}
+
 static void write_step(codegen *g, int index) {
     writer *w = &g->w;
     const instruction *step = step_at(g, index);
@@ -136,6 +146,10 @@ static void write_step(codegen *g, int index) {
                                      : cuda_value(w, index);
         if (is_indexed(step))
             cuda_write_lane_load(g, left.text, index);
+        else if (has_inexact_divisor(g, step))
+            write_line(w, "%s = quick_quotient(%s, %s);", left.text,
+                       cuda_value(w, step->operands[0]).text,
+                       cuda_value(w, step->operands[1]).text);
         else
             write_computation(w, left.text, index);
     }
