@@ -86,6 +86,35 @@ def test_a_relu_saves_a_mask(device):
     assert_same_gradients(got, function(*inputs), inputs)
 
 
+@pytest.mark.slow
+def test_the_messages_of_a_graph_network_are_never_stored(device):
+    def function(x, w, weights, source, destination):
+        messages = (x @ w)[source] * weights[:, None]
+        gate = (x @ w.T).sigmoid()
+        return (torch.zeros_like(x).index_add(0, destination, messages) * gate).sum(1)
+
+    inputs = leaves(device, (50, 64), (64, 64), 20_000)
+    edges = torch.randint(50, (2, 20_000), device=device).unbind()
+    run = compiled(function)
+    assert_same_gradients(run(*inputs, *edges), function(*inputs, *edges), inputs)
+    peak = peak_bytes(lambda: run(*inputs, *edges).sum().backward(), device)
+    assert peak < 20_000 * 64 * 8 / 4
+
+
+def test_casts_of_weights_and_of_their_gradients_share_launches(device, counted):
+    def function(x, *weights):
+        for w in weights:
+            x = x @ w.float()
+        return x
+
+    x, *weights = leaves(device, (500, 8), *[(8, 8)] * 5)
+    with counted(launches=2):
+        got = compiled(function)(x.detach().float(), *weights)
+        found = torch.autograd.grad(got, weights, got)
+    wanted = function(x.detach().float(), *weights)
+    torch.testing.assert_close(found, torch.autograd.grad(wanted, weights, wanted))
+
+
 # ---- Writing over what dies ----
 
 

@@ -5,13 +5,13 @@ is traded for memory: some values that ATen's kernels read, such as an activatio
 are computed and stored a second time, so that they need not be held in between.
 """
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
-from unittest import mock
 
-from torch import Tensor
+from torch import SymInt, Tensor
 from torch._functorch import config, partitioners
 from torch.fx import Graph, GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
@@ -44,14 +44,14 @@ TENSOR_BYTES = 256  # What a saved tensor counts for beyond its size, so that fe
 # over ten times what it saves, so that this costs about a hundredth of its time.
 TRADED_SHARE = 1 / 8
 LEAST_BYTES_FOR_A_LAUNCH = 1 << 20
+MOST_STEPS_FROM_INPUTS = 8
 MOST_POSTPONEMENT = 8  # In ATen's nodes, while a product's other operand stays alive.
 
 _MUST_RECOMPUTE = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
 _EQUALITIES = (aten.eq.Tensor, aten.ne.Tensor)
 
 
-@functools.lru_cache(maxsize=1 << 14)
-def _size(node: Node) -> int:
+def _size_of(node: Node) -> int:
     """In bytes. One that depends on data belongs to ATen's node, and decides nothing."""
     return bytes_of(node) if has_known_layouts(node) else 0
 
@@ -90,6 +90,8 @@ class _Choice:
         self._kernels = kernels = _Kernels(joint)
         self._free = set(required.static_lifetime_input_nodes)
         self._mutable = mutable
+        self._size = functools.cache(_size_of)
+        early = {*required.inputs, *required.required_fw_nodes}
         self._slots: dict[Node, int] = {}  # How many of ATen's kernels come before each node.
         self._backward: set[Node] = set()  # Those that only the backward pass can run.
         count = 0
@@ -97,9 +99,8 @@ class _Choice:
             self._slots[node] = count
             count += kernels.is_atens(node)
             is_late = is_of_backward(node) and (kernels.is_atens(node) or is_update(node))
-            is_gradient = node.op == "placeholder" and node not in required.inputs
             follows = not self._backward.isdisjoint(node.all_input_nodes)
-            if (is_late or is_gradient or follows) and node not in required.required_fw_nodes:
+            if (is_late or follows or node.op == "placeholder") and node not in early:
                 self._backward.add(node)
         operands = (x for node in self._backward for x in node.all_input_nodes)
         needed = {*operands, *required.required_bw_nodes} - self._backward
@@ -113,7 +114,7 @@ class _Choice:
         saved = minimum_cut(self._needed, self._cost, self._is_barred)
         if saved is None:
             return None
-        self._trade_time_for_memory(saved)
+        saved = self._trade_time_for_memory(saved)
         return [x for x in self._kernels.nodes if x in saved]
 
     # ---- The fewest bytes moved ----
@@ -127,14 +128,14 @@ class _Choice:
         if node.op == "get_attr" or value is None or isinstance(value, list | tuple):
             return math.inf
         if not isinstance(value, Tensor):
-            return 1 if isinstance(value, SYMBOLIC[0]) else 1 << 20
-        if policy in _MUST_RECOMPUTE or (is_alias(node) and policy != CheckpointPolicy.MUST_SAVE):
+            return 1 if isinstance(value, SymInt) else 1 << 20
+        if self._must_repeat(node) or (is_alias(node) and policy != CheckpointPolicy.MUST_SAVE):
             return math.inf
         if node in self._free:
             return 0
         if node.op == "placeholder":
-            return TENSOR_BYTES + _size(node) * (3 if self._mutable.is_copied(node) else 1)
-        return TENSOR_BYTES + _size(node) * (1 if self._is_stored_anyway(node) else 2)
+            return TENSOR_BYTES + self._size(node) * (3 if self._mutable.is_copied(node) else 1)
+        return TENSOR_BYTES + self._size(node) * (1 if self._is_stored_anyway(node) else 2)
 
     def _is_stored_anyway(self, node: Node) -> bool:
         kernels = self._kernels
@@ -148,10 +149,10 @@ class _Choice:
         policy = node.meta.get("recompute")
         if node.op == "placeholder" or policy == CheckpointPolicy.MUST_SAVE or is_update(node):
             return False
-        if policy in _MUST_RECOMPUTE or node.op == "get_attr" or is_alias(node) or is_getitem(node):
+        if self._must_repeat(node) or node.op == "get_attr" or is_alias(node) or is_getitem(node):
             return True
         if isinstance(example(node), SYMBOLIC):
-            return not isinstance(example(node), SYMBOLIC[0])  # AOTAutograd saves only integers.
+            return not isinstance(example(node), SymInt)  # AOTAutograd saves only integers.
         if not self._kernels.is_fused(node):
             return False
         reduces = self._kernels.verdict(node).reduces
@@ -161,13 +162,15 @@ class _Choice:
             return False
         if reduces:
             return node.target in (aten._softmax.default, aten._log_softmax.default)
-        return max(map(_size, node.all_input_nodes), default=0) <= MOST_SHRINKAGE * _size(node)
+        return max(map(self._size, node.all_input_nodes), default=0) <= MOST_SHRINKAGE * self._size(
+            node
+        )
 
     def _bars(self, node: Node) -> bool:
         if not self._can_repeat(node):
             return True
         maker = maker_of(node)
-        if self._is_repeated(node) or is_alias(node) or not self._is_forward(node):
+        if self._must_repeat(node) or is_alias(node) or not self._is_forward(node):
             return False
         if all(isinstance(example(x), SYMBOLIC) for x in node.all_input_nodes):
             return False
@@ -177,10 +180,10 @@ class _Choice:
 
     def _later_aten_readers(self, node: Node) -> list[Node]:
         """Those of the backward pass, for which it would have to be stored."""
-        later = (x for x in readers_of(node) if x in self._backward or self._is_repeated(x))
+        later = (x for x in readers_of(node) if x in self._backward or self._must_repeat(x))
         return [x for x in later if self._kernels.is_atens(x)]
 
-    def _is_repeated(self, node: Node) -> bool:
+    def _must_repeat(self, node: Node) -> bool:
         return node.meta.get("recompute") in _MUST_RECOMPUTE
 
     def _continues_earlier_group(self, node: Node) -> bool:
@@ -188,7 +191,7 @@ class _Choice:
         return any(
             self._kernels.is_fused(x)
             and self._slots[x] < self._slots[node]
-            and 2 * _size(x) >= _size(node)
+            and 2 * self._size(x) >= self._size(node)
             and x not in self._from_inputs
             for x in map(base_of, node.all_input_nodes)
         )
@@ -200,7 +203,7 @@ class _Choice:
         for node in self._kernels.nodes[:-1]:
             if not self._kernels.is_atens(node) and all(x in depth for x in node.all_input_nodes):
                 steps = max((depth[x] for x in node.all_input_nodes), default=0)
-                if steps < MOST_POSTPONEMENT:
+                if steps < MOST_STEPS_FROM_INPUTS:
                     depth[node] = steps + (not is_alias(node))
         return set(depth)
 
@@ -211,7 +214,7 @@ class _Choice:
         found: set[Node] = set()
 
         def operands(of: Node) -> Iterable[Node]:
-            is_small = 16 * _size(of) <= _size(node) and self._cost(of) < math.inf
+            is_small = 16 * self._size(of) <= self._size(node) and self._cost(of) < math.inf
             if of is not node and (of in saved or is_small or not self._can_repeat(of)):
                 found.add(of)
                 return ()
@@ -219,35 +222,37 @@ class _Choice:
 
         reachable([node], operands)
         added = sum(map(self._cost, found - saved))
-        is_cheap = sum(map(_size, found)) <= 3 * _size(node) and 4 * added <= _size(node)
+        is_cheap = sum(map(self._size, found)) <= 3 * self._size(node) and 4 * added <= self._size(
+            node
+        )
         return found if is_cheap else None
 
-    def _trade_time_for_memory(self, saved: set[Node]) -> None:
+    def _trade_time_for_memory(self, saved: set[Node]) -> set[Node]:
         """The cheapest trades come first, and of those the values that would be held longest."""
         made = [x for x in self._kernels.nodes if x in saved and x.op != "placeholder"]
-        allowance = TRADED_SHARE * sum(map(_size, made))
+        allowance = TRADED_SHARE * sum(map(self._size, made))
         returned = set(map(base_of, self._kernels.nodes[-1].all_input_nodes))
         offers = []
         for node in made:
             readers = self._later_aten_readers(node)
-            if not (readers and _size(node) and self._can_repeat(node)) or node in returned:
+            if not (readers and self._size(node) and self._can_repeat(node)) or node in returned:
                 continue
             if is_alias(node) or (sources := self._sources(node, saved)) is None:
                 continue
             # A reader that can wait gets it from the group that reads those sources anyway.
             can_wait = self._kernels.before_aten.isdisjoint(readers)
-            if can_wait or _size(node) >= LEAST_BYTES_FOR_A_LAUNCH:
-                moved = _size(node) + (0 if can_wait else sum(map(_size, sources)))
+            if can_wait or self._size(node) >= LEAST_BYTES_FOR_A_LAUNCH:
+                moved = self._size(node) + (0 if can_wait else sum(map(self._size, sources)))
                 offers.append((node, sources, moved))
         kept: set[Node] = set()
-        for node, sources, moved in sorted(offers, key=lambda x: round(x[2] / _size(x[0]))):
-            is_source_gone = any(x in made and x not in saved for x in sources)
-            if node in kept or is_source_gone or moved / 2 > allowance:
+        dropped: set[Node] = set()
+        for node, sources, moved in sorted(offers, key=lambda x: round(x[2] / self._size(x[0]))):
+            if node in kept or not dropped.isdisjoint(sources) or moved / 2 > allowance:
                 continue
             allowance -= moved
-            saved.remove(node)
-            saved |= sources
+            dropped.add(node)
             kept |= sources
+        return saved - dropped | kept
 
 
 def split(
@@ -258,7 +263,6 @@ def split(
 
     def choose(graph: Graph, required: Any, memory_budget: float = 1, **others: Any) -> Any:
         saved = _Choice(graph, required, mutable).saved() if memory_budget == 1 else None
-        _size.cache_clear()
         return theirs(graph, required, memory_budget, **others) if saved is None else saved
 
     drop_operands_read_for_shape(joint.graph)
@@ -268,7 +272,9 @@ def split(
     mark_origins(joint.graph)
     static = mutable.free_to_save(options.pop("static_lifetime_input_indices", None))
     # merge_equal_nodes has done what is safe of PyTorch's merging.
-    with config.patch(cse=False), mock.patch.object(partitioners, theirs.__name__, choose):
+    with config.patch(cse=False), contextlib.ExitStack() as undo:
+        undo.callback(setattr, partitioners, "choose_saved_values_set", theirs)
+        partitioners.choose_saved_values_set = choose  # type: ignore[assignment]
         return partitioners.min_cut_rematerialization_partition(
             joint, inputs, static_lifetime_input_indices=static, **options
         )

@@ -17,6 +17,7 @@ from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
 from .._values import grouped
+from .batching import with_small_groups_batched
 from .failures import can_fail
 from .inlining import find_inlined
 from .nodes import (
@@ -251,12 +252,13 @@ class Schedule:
         checking = [x for x in sets if not awaited.isdisjoint(x)]
         rest = _with_lone_copies_joined([x for x in sets if awaited.isdisjoint(x)])
         groups = [
-            self._members(steps[start : start + MOST_NODES])
+            steps[start : start + MOST_NODES]
             for steps in (*checking, *rest)
             for start in range(0, len(steps), MOST_NODES)
         ]
-        others = [x for x in self.steps.values() if not x.is_fused]
-        return sorted([*groups, *others], key=_time_of)
+        others = [[x] for x in self.steps.values() if not x.is_fused]
+        order = with_small_groups_batched(sorted([*groups, *others], key=_time_of))
+        return [self._members(steps) if steps[0].is_fused else steps[0] for steps in order]
 
     def _is_inlined_into(self, node: Node, own: set[Step]) -> bool:
         if node not in self._inlined or device_of(node) != next(iter(own)).device:
@@ -349,6 +351,5 @@ def _length(node: Node) -> int:
     return max((Layout.of(x).length for x in tensors_in(example(node))), default=0)
 
 
-def _time_of(item: Step | Members) -> tuple[int, bool, int]:
-    step = item if isinstance(item, Step) else item.steps[0]
-    return step.slot, not step.is_fused, step.level
+def _time_of(steps: list[Step]) -> tuple[int, bool, int]:
+    return steps[0].slot, not steps[0].is_fused, steps[0].level

@@ -7,13 +7,12 @@ import itertools
 from collections import Counter
 from typing import Any
 
-from torch import Tensor
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.utils._pytree import tree_leaves
 
-from .failures import can_fail
+from .failures import can_fail, checks_of
 from .nodes import (
     add_call,
     aten,
@@ -110,14 +109,6 @@ def _changes_nothing(scatter: Node) -> bool:
     return scatter.target in _VIEW_SCATTERS and _replaces(scatter, scatter.args[1])
 
 
-def _has_same_check(a: Node, b: Node) -> bool:
-    def indices(node: Node) -> list[Node]:
-        tensors = (x for x in _operands(node) if isinstance(example(x), Tensor))
-        return [x for x in tensors if not example(x).is_floating_point()]
-
-    return a.target is b.target and _has_shape_of(a, b) and indices(a) == indices(b)
-
-
 def _pays(scatter: Node, whole: Node, base: Node) -> bool:
     """Not if it changes most of the tensor, or if a group makes the changed copy on its way."""
     if verdict_on(scatter).refusal:
@@ -197,7 +188,7 @@ class _Updates:
         if bytes_of(base) >= LEAST_BYTES_UPDATED_EARLY:
             return True
         later = (x for x in self._fallible if self._is_after(x, scatter) and not x._erased)
-        return all(x in news or _has_same_check(scatter, x) for x in later)
+        return all(x in news or set() < checks_of(x) <= checks_of(scatter) for x in later)
 
     def _make_update(self, scatter: Node) -> None:
         old: Any = scatter.args[0]
