@@ -69,6 +69,7 @@ void fuse(fusion *f, arena *lasting) {
     const size_t count = f->source->pool.count;
     fusion next = {.call = f->call,
                    .source = f->source,
+                   .families = find_families(lasting, &f->source->pool),
                    .expr_marks = ARENA_NEW(lasting, marks, count),
                    .output_marks = ARENA_NEW(lasting, marks, f->source->output_count),
                    .uses = ARENA_NEW(lasting, struct use *, count)};

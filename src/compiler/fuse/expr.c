@@ -33,7 +33,7 @@ int64_t dims_offset(const dims *of, int64_t index) {
     return offset;
 }
 
-static bool same_dims(const dims *a, const dims *b) {
+bool dims_equal(const dims *a, const dims *b) {
     if (!a || !b) return a == b;
     return a->rank == b->rank && memcmp(a->size, b->size, a->rank * sizeof *a->size) == 0 &&
            memcmp(a->stride, b->stride, a->rank * sizeof *a->stride) == 0;
@@ -47,7 +47,7 @@ static bool same_expr(const expr *a, const expr *b) {
         return false;
     for (int i = 0; i < a->operand_count; i++)
         if (a->operands[i] != b->operands[i]) return false;
-    return same_dims(a->layout, b->layout) && same_dims(a->reduced, b->reduced);
+    return dims_equal(a->layout, b->layout) && dims_equal(a->reduced, b->reduced);
 }
 
 static uint64_t hash_of(const expr *of) {

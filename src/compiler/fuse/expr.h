@@ -24,6 +24,7 @@ typedef struct dims {
 
 dims dims_merged(int rank, const int64_t *sizes, const int64_t *strides);
 int64_t dims_length(const dims *of);
+bool dims_equal(const dims *a, const dims *b); // Either may be NULL.
 // Where the element at `index`, in row-major order, lies by the strides.
 int64_t dims_offset(const dims *of, int64_t index);
 

@@ -11,6 +11,7 @@
 // its own, to find the marks that it will need in turn.
 #pragma once
 
+#include "compiler/fuse/orders.h"
 #include "compiler/fuse/plan.h"
 
 enum { FUSION_MAX_VISITS = 1 << 24, MOST_KEPT_SCRATCH = 4 << 20 };
@@ -19,6 +20,8 @@ enum { FUSION_MAX_VISITS = 1 << 24, MOST_KEPT_SCRATCH = 4 << 20 };
 typedef struct marks {
     temporary_reason temporary; // Unless NOT_STORED: it is stored, and read by later stages.
     bool alone;                 // It shares no task with other roots.
+    bool with_family;           // It shares a task only with its family: see orders.h.
+    bool is_awaited;            // It is a temporary that all its readers wait for: see share_stage.
     bool delayed;               // It is an update that follows everything else.
     bool small_pieces;          // Its loops are cut into many pieces, so each may do little.
 } marks;
@@ -28,11 +31,14 @@ typedef struct expr_state {
     int64_t stage;            // The first in which it can be computed.
     int64_t temporary_offset; // In bytes, if it is a temporary.
     const expr *anchor;       // The latest reduction or scan that computing it involves.
-    int depth;                // The most arithmetic on any path from an input to it.
-    int repeats;              // The earlier stages whose arithmetic computing it goes over again.
-    int groups, last_group;   // How many groups have computed it, and the number of the last.
-    bool is_live;             // An output or a total depends on it.
-    bool is_fresh;            // It has been marked as a temporary since the groups were found.
+    // The stage that it could have if the stored results of these rows were computed along with it.
+    int64_t early_stage;
+    const expr *early_rows;
+    int depth;              // The most arithmetic on any path from an input to it.
+    int repeats;            // The earlier stages whose arithmetic computing it goes over again.
+    int groups, last_group; // How many groups have computed it, and the number of the last.
+    bool is_live;           // An output or a total depends on it.
+    bool is_fresh;          // It has been marked as a temporary since the groups were found.
 } expr_state;
 
 // How an argument that the call updates might be read while it is half written: see hazards.c.
@@ -50,7 +56,9 @@ typedef struct root {
     const expr *anchor; // The reduction whose loops it is computed in, or NULL.
     bool once;          // Only the first position of a list computes it.
     bool per_row; // It has an element for each of the anchor's rows, not for each of their points.
-    bool lost_anchor; // In a look-ahead: its anchor has just been stored, and no other is known.
+    bool lost_anchor;  // In a look-ahead: its anchor has just been stored, and no other is known.
+    const dims *order; // From its group's index to its own, or NULL if they are equal.
+    const index_map *index; // During a walk: its own index.
     const index_map *place; // During a walk: where it goes in its memory.
     struct root *next;      // In its group.
 } root;
@@ -69,6 +77,7 @@ typedef struct group {
 typedef struct fusion {
     const signature *call;
     const decomposition *source;
+    const families *families;
     marks *expr_marks, *output_marks;
     struct use **uses; // By expression, for a walk. All NULL between walks.
     size_t visits;     // To expressions, by all the attempts so far.
@@ -78,6 +87,7 @@ typedef struct fusion {
     arena scratch, walking; // For one group, and for one walk.
     bool collects_marks;    // It goes on after its first mark.
     bool limits_repeats;    // It stores what too many stages would compute: see group.c.
+    bool shares_stages;     // Some temporary is in the stage of another that it reads.
     bool must_retry;        // It has set a mark.
     expr_state *states;     // By expression.
     int *waiting;           // For a walk: room for every expression's id.
@@ -111,8 +121,10 @@ static inline void set_mark(fusion *f, bool *mark) {
 
 // The value must not depend on a counter.
 static inline void make_temporary(fusion *f, const expr *value, temporary_reason reason) {
-    if (f->expr_marks[value->id].temporary) return;
-    f->expr_marks[value->id].temporary = reason;
+    marks *own = &f->expr_marks[value->id];
+    if (own->temporary && f->shares_stages) set_mark(f, &own->is_awaited);
+    if (own->temporary) return;
+    own->temporary = reason;
     f->must_retry = true;
     f->states[value->id].is_fresh = true;
     *ARENA_PUSH(&f->memory, f->fresh, f->fresh_count) = value;
@@ -128,6 +140,11 @@ static inline bool is_update(const fusion *f, const output *out) {
 
 static inline bool is_sparse(const root *r) {
     return r->output && r->output->index;
+}
+
+// What the index of the root's own loops counts.
+static inline const expr *elements_of(const root *r) {
+    return r->anchor ? r->anchor->operands[0] : r->value;
 }
 
 static inline bool runs_routine(const root *r) {
@@ -157,6 +174,8 @@ typedef struct body {
 bool find_groups(fusion *f);
 root lookahead_root(fusion *f, const expr *value);
 domain loops_of_root(const root *r);
+// By expression: the last stage that needs it.
+int64_t *find_last_stages(fusion *f);
 void place_temporaries(fusion *f);
 // Gives one body for each piece that a `cat` cuts the group into. One that needs a mark is empty.
 body *linearise(fusion *f, const group *roots, size_t *out_count);

@@ -77,6 +77,54 @@ static void inherit_state(fusion *f, const expr *value) {
     f->states[value->id].anchor = value->reduced || value->kind == EXPR_TOTAL ? value : anchor;
 }
 
+static bool have_same_rows(const expr *a, const expr *b) {
+    return dims_equal(a->layout, b->layout) && dims_equal(a->reduced, b->reduced);
+}
+
+// The reduction in whose loops a temporary is stored for the sake of other rows, or else NULL.
+static const expr *shareable_rows(const fusion *f, const expr *value) {
+    const marks *own = &f->expr_marks[value->id];
+    const expr *anchor = f->states[value->id].anchor;
+    const bool is_shareable =
+        (own->temporary == STORED_OTHER_ROWS || own->temporary == STORED_GATHERED) &&
+        !own->is_awaited;
+    return is_shareable && anchor && anchor->kind == EXPR_REDUCE && anchor->length == value->length
+               ? anchor
+               : NULL;
+}
+
+// If a norm's mean and variance are both stored, the second need not wait for the first. It takes
+// the same stage, where a walk computes the mean and does not load it, so one pass makes both.
+static void share_stage(fusion *f, const expr *value) {
+    expr_state *own = &f->states[value->id];
+    own->early_stage = 0;
+    own->early_rows = NULL;
+    bool is_possible = value->kind != EXPR_TOTAL && value->kind != EXPR_ROUTINE;
+    for (int i = 0; i < value->operand_count && is_possible; i++) {
+        const expr *source = value->operands[i];
+        const expr_state *from = &f->states[source->id];
+        const expr *rows = !is_stored(f, source)           ? from->early_rows
+                           : i < pointwise_operands(value) ? shareable_rows(f, source)
+                                                           : NULL;
+        const int64_t stage = !is_stored(f, source) ? from->early_stage
+                              : rows                ? from->stage
+                                                    : ready_stage(f, source);
+        own->early_stage = max_i64(own->early_stage, stage);
+        if (!rows) continue;
+        is_possible = !own->early_rows || have_same_rows(own->early_rows, rows);
+        own->early_rows = rows;
+    }
+    if (is_possible && own->early_rows && value->reduced)
+        is_possible = value->kind == EXPR_REDUCE && have_same_rows(value, own->early_rows);
+    if (!is_possible || own->early_stage == own->stage) {
+        own->early_stage = own->stage;
+        own->early_rows = NULL;
+    } else if (shareable_rows(f, value) && have_same_rows(own->anchor, own->early_rows)) {
+        own->stage = own->early_stage;
+        f->shares_stages = true;
+    }
+}
+
 // Computing a value again is cheaper than storing it, but a chain of stages that each start from
 // the inputs would take quadratic time.
 static void limit_repeats(fusion *f, const expr *value) {
@@ -112,6 +160,12 @@ static void add_root(fusion *f, root made) {
     *ARENA_PUSH(&f->memory, f->roots, f->root_count) = made;
 }
 
+static const dims *order_in_group(fusion *f, const root *first, const root *r) {
+    if (r->per_row || r->value->kind == EXPR_PARTIAL_SUMS || r->value->kind == EXPR_TOTAL)
+        return NULL;
+    return relative_order(&f->memory, f->families, elements_of(r->anchor ? r : first), r->value);
+}
+
 static root stored_root(const fusion *f, const expr *value) {
     return (root){.value = value,
                   .marks = &f->expr_marks[value->id],
@@ -124,7 +178,9 @@ root lookahead_root(fusion *f, const expr *value) {
     root made = stored_root(f, value);
     made.lost_anchor = made.anchor && made.anchor != value && is_stored(f, made.anchor);
     if (made.lost_anchor) made.anchor = NULL;
-    return anchored(f, made);
+    made = anchored(f, made);
+    made.order = order_in_group(f, &made, &made);
+    return made;
 }
 
 static void add_stored_roots(fusion *f) {
@@ -157,6 +213,16 @@ static void add_output_roots(fusion *f) {
             made.anchor = f->states[out->value->id].anchor;
         }
         add_root(f, made);
+    }
+}
+
+// A result waits for a later stage that computes its reduction in any case.
+static void delay_results(fusion *f) {
+    const int64_t *last_stages = NULL;
+    for (root *r = f->roots; r < f->roots + f->root_count; r++) {
+        if (!r->output || !r->anchor || is_stored(f, r->value)) continue;
+        if (!last_stages) last_stages = find_last_stages(f);
+        r->stage = last_stages[r->anchor->id];
     }
 }
 
@@ -193,10 +259,13 @@ static bool is_alone(const root *r) {
     return r->marks->alone || is_sparse(r) || runs_routine(r);
 }
 
-static bool can_join(const group *existing, const root *r, const domain *own) {
+static bool can_join(const fusion *f, const group *existing, const root *r, const domain *own) {
     const domain *loops = &existing->loops;
     if (existing->root_count == GROUP_MAX_ROOTS || existing->once != r->once) return false;
     if (is_alone(existing->first) || is_alone(r)) return false;
+    if ((r->marks->with_family || existing->first->marks->with_family) &&
+        !are_related(f->families, elements_of(existing->first), elements_of(r)))
+        return false;
     if (is_partial_sums(r))
         return !existing->of_totals && loops->rows == own->rows &&
                loops->row_length == own->row_length;
@@ -216,7 +285,7 @@ static void place_root(fusion *f, root *r) {
     group *owner = NULL;
     const size_t first = (size_t)max_i64((int64_t)f->group_count - MOST_GROUPS_TRIED, 0);
     for (size_t i = f->group_count; i-- > first && f->groups[i].stage == r->stage;)
-        if (can_join(&f->groups[i], r, &own)) owner = &f->groups[i];
+        if (can_join(f, &f->groups[i], r, &own)) owner = &f->groups[i];
     if (owner) {
         owner->last->next = r;
     } else {
@@ -227,6 +296,7 @@ static void place_root(fusion *f, root *r) {
                          .of_totals = r->anchor && r->anchor->kind == EXPR_TOTAL,
                          .first = r};
     }
+    r->order = order_in_group(f, owner->first, r);
     owner->last = r;
     owner->root_count++;
 }
@@ -242,13 +312,14 @@ bool find_groups(fusion *f) {
         if (!f->states[id].is_live) continue;
         store_end_of_chain(f, pool->all[id]);
         inherit_state(f, pool->all[id]);
-        if (!f->limits_repeats) continue;
         const size_t known = f->fresh_count;
-        limit_repeats(f, pool->all[id]);
+        if (f->limits_repeats) limit_repeats(f, pool->all[id]);
         if (f->collects_marks && f->fresh_count > known) inherit_state(f, pool->all[id]);
+        share_stage(f, pool->all[id]);
     }
     add_stored_roots(f);
     add_output_roots(f);
+    delay_results(f);
     delay_updates(f);
     if (must_stop(f)) return false;
 

@@ -11,8 +11,7 @@ static void extend(int64_t *until, int64_t stage) {
     *until = max_i64(*until, stage);
 }
 
-// By expression: the last stage that needs it.
-static int64_t *find_last_stages(fusion *f) {
+int64_t *find_last_stages(fusion *f) {
     const expr_pool *pool = &f->source->pool;
     int64_t *last = ARENA_NEW(&f->memory, int64_t, pool->count);
     for (const root *r = f->roots; r < f->roots + f->root_count; r++) {

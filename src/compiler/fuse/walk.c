@@ -72,7 +72,7 @@ static use *need(walk *w, const use *reader, const expr *value, const index_map 
 }
 
 use *use_at_root(walk *w, const root *r, const expr *value) {
-    use *found = find_use(w, value, root_index(w, r));
+    use *found = find_use(w, value, r->index);
     found->above.width = (int)max_i64(found->above.width, 1);
     return found;
 }
@@ -109,10 +109,26 @@ static void release_root(walk *w, const root *r) {
         make_temporary(w->f, r->anchor, reason_for_misfit(r->anchor));
 }
 
+// Roots that only happen to be of one length may split the loops in ways that do not go together.
+// Gives whether there were any to send away.
+static bool separate_families(walk *w) {
+    const root *first = w->roots->first;
+    bool is_mixed = false;
+    for (const root *r = first->next; r; r = r->next) {
+        if (are_related(w->f->families, elements_of(first), elements_of(r))) continue;
+        set_mark(w->f, &r->marks->with_family);
+        is_mixed = true;
+    }
+    w->is_blocked |= is_mixed;
+    return is_mixed;
+}
+
 // For a view, a cat, a scan or a reduction whose index the loops cannot follow.
 static void give_up_on(walk *w, const expr *value) {
+    if (value->kind != EXPR_REDUCE && !w->f->collects_marks && separate_families(w)) return;
     const root *r = root_of(w->roots, value);
-    if (r && w->f->expr_marks[value->id].temporary)
+    const marks *own = &w->f->expr_marks[value->id];
+    if (r && own->temporary && (own->is_awaited || !w->f->shares_stages))
         release_root(w, r);
     else
         stop_at(w, value, reason_for_misfit(value));
@@ -176,18 +192,27 @@ static void expand(walk *w, use *at) {
     }
 }
 
+// Gives where `index` leads by the layout, or `index` itself if something is in the way.
+static const index_map *map_root(walk *w, const root *r, const index_map *index, const dims *layout,
+                                 int64_t offset) {
+    index_map *mapped = new_map(w, offset);
+    w->obstacle = map_through(&w->out.loops, index, layout, mapped);
+    if (w->obstacle.kind == OBSTACLE_NONE) return mapped;
+    if (w->obstacle.kind != OBSTACLE_STUCK) return index;
+    release_root(w, r);
+    if (w->f->collects_marks) w->obstacle.kind = OBSTACLE_NONE;
+    return index;
+}
+
 static void need_roots(walk *w) {
     for (root *r = w->roots->first; r && !w->obstacle.kind; r = r->next) {
-        r->place = root_index(w, r);
+        r->index = r->per_row ? &w->out.loops.row : &w->out.loops.element;
+        if (r->order) r->index = map_root(w, r, r->index, r->order, 0);
+        r->place = r->index;
         use_at_root(w, r, r->value);
-        if (!r->output) continue;
+        if (!r->output || w->obstacle.kind) continue;
         EACH_OUTPUT_OPERAND(r->output, each) use_at_root(w, r, *each);
-        index_map *in_output = new_map(w, r->output->offset);
-        w->obstacle = map_through(&w->out.loops, r->place, &r->output->layout, in_output);
-        r->place = in_output;
-        if (w->obstacle.kind != OBSTACLE_STUCK) continue;
-        release_root(w, r);
-        if (w->f->collects_marks) w->obstacle.kind = OBSTACLE_NONE;
+        r->place = map_root(w, r, r->index, &r->output->layout, r->output->offset);
     }
 }
 

@@ -59,10 +59,6 @@ static inline bool is_move(const expr *value) {
     return value->kind == EXPR_VIEW || value->kind == EXPR_CAT;
 }
 
-static inline const index_map *root_index(const walk *w, const root *r) {
-    return r->per_row ? &w->out.loops.row : &w->out.loops.element;
-}
-
 // walk.c
 void walk_down(walk *w);
 // Leaves the fusion's `uses` as it found them.

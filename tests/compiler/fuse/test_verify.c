@@ -20,6 +20,14 @@ static const char pixels[] = "input x: float32[64, 3]\n"
 static const char picks[] = "input x: float32[5, 7]\n"
                             "input at: int64[7, 2]\n"
                             "y = gather(x.T, 1, at)";
+static const char segments[] = "input rows: float32[200, 16]\n"
+                               "input at: int64[200]\n"
+                               "y = zeros(100, 16).index_add(0, at, rows)";
+static const char few_rows[] = "input x: float32[100, 16]\n"
+                               "input at: int64[2]\n"
+                               "x.index_fill_(0, at, 1)";
+static const char scan[] = "input x: float32[100, 50]\n"
+                           "y = x.cumsum(1)";
 // Stage 0 stores two temporaries, and stage 1 loads both.
 static const char staged[] = "input x: float32[1000000]\n"
                              "y = (x - x.amax()) / x.sum()";
@@ -160,6 +168,57 @@ static void gathers_that_could_leave_their_source_are_rejected(void **state) {
                     "elements -1 to 33");
 }
 
+static task *last_task(example *e) {
+    return &e->made->tasks[e->made->task_count - 1];
+}
+
+static instruction *last_tasks_step(example *e, instruction_code kind) {
+    instruction *found = (instruction *)last_task(e)->code->instructions;
+    while (found->code != kind) found++;
+    return found;
+}
+
+static task *first_routine(example *e) {
+    task *found = e->made->tasks;
+    while (found->code->schedule != SCHEDULE_ROUTINE) found++;
+    return found;
+}
+
+static void broken_folds_are_rejected(void **state) {
+    (void)state;
+    assert_rejected(expressions_of, segments, expression(e, EXPR_COUNTER)->type = TYPE_I64,
+                    "not of one integer type");
+    assert_rejected(expressions_of, segments,
+                    e->source->outputs[0].value = e->source->outputs[0].value->operands[1],
+                    "outside its counter's loop");
+    assert_rejected(tasks_of, segments, last_tasks_step(e, DO_LOOP)->slot--, "outside its loop");
+    assert_rejected(tasks_of, segments, last_tasks_step(e, DO_LOOP)->level = LEVEL_ROW,
+                    "not the level and phase of its loop");
+    assert_rejected(tasks_of, segments,
+                    last_tasks_step(e, DO_STORE)->operands[0] =
+                        last_tasks_step(e, DO_FOLD)->operands[1],
+                    "outside its loop");
+}
+
+static void broken_routines_scans_and_indexed_stores_are_rejected(void **state) {
+    (void)state;
+    assert_rejected(expressions_of, segments, expression(e, EXPR_ROUTINE)->operand_count--,
+                    "it cannot have 5 operands");
+    assert_rejected(tasks_of, segments, first_routine(e)->pointers[0].offset += 8,
+                    "not a whole array");
+    assert_rejected(tasks_of, segments,
+                    first_routine(e)->pointers[0] = first_routine(e)->pointers[1],
+                    "before that is stored");
+    assert_rejected(first_program_of, scan, code(e)->splittable = true, "cannot be split");
+    assert_rejected(first_program_of, scan, code(e)->scan_count = 0, "there is no slot 0");
+    assert_rejected(expressions_of, few_rows, e->source->outputs[0].offset = 1,
+                    "elements 1 to 1600, outside 0 to 1599");
+    assert_rejected(tasks_of, few_rows,
+                    last_tasks_step(e, DO_STORE)->operands[2] =
+                        last_tasks_step(e, DO_STORE)->operands[0],
+                    "its mask is not i32");
+}
+
 static void missing_outputs_are_rejected(void **state) {
     (void)state;
     assert_rejected(expressions_of, norm, e->source->output_count = 0,
@@ -279,6 +338,8 @@ int main(void) {
         cmocka_unit_test(broken_expressions_are_rejected),
         cmocka_unit_test(indices_outside_their_operands_are_rejected),
         cmocka_unit_test(gathers_that_could_leave_their_source_are_rejected),
+        cmocka_unit_test(broken_folds_are_rejected),
+        cmocka_unit_test(broken_routines_scans_and_indexed_stores_are_rejected),
         cmocka_unit_test(missing_outputs_are_rejected),
         cmocka_unit_test(broken_programs_are_rejected),
         cmocka_unit_test(work_in_the_wrong_loop_is_rejected),
