@@ -521,6 +521,24 @@ static void run_rows(frame *f, int64_t row, int count, int filled) {
     }
 }
 
+static void run_points(frame *f, span points) {
+    cursor outer;
+    begin(&outer, f, SIDE_OUTER, points);
+    for (int count; (count = next_run(&outer, f, f->of->tile));) {
+        execute(f, &f->of->row_code[0], count);
+        execute(f, &f->of->loops[0], count);
+    }
+}
+
+static void run_pointwise(frame *f) {
+    const span outer = outer_span(f->record, f->chunk);
+    if (f->record[RECORD_PARTS] == 1) return run_points(f, outer);
+    const int64_t width = (int64_t)f->record[f->of->at.sizes + f->code->rank - 1];
+    const span rows = tile_rows(outer, width), columns = tile_columns(f->record, f->chunk, width);
+    for (int64_t row = rows.begin; row < rows.end; row++)
+        run_points(f, (span){row * width + columns.begin, row * width + columns.end});
+}
+
 void interpreter_run(const interpreter *prepared, const uint64_t *record, const uint64_t *common,
                      int64_t chunk, char *scratch) {
     const program *code = prepared->code;
@@ -545,15 +563,10 @@ void interpreter_run(const interpreter *prepared, const uint64_t *record, const 
                              dtypes[step->storage].size);
     }
 
+    if (code->schedule == SCHEDULE_POINTWISE) return run_pointwise(&f);
     cursor outer;
     begin(&outer, &f, SIDE_OUTER, outer_span(record, chunk));
-    for (int count;
-         (count = next_run(&outer, &f, code->schedule == SCHEDULE_ROWS ? 1 : prepared->tile));) {
-        if (code->schedule != SCHEDULE_POINTWISE) {
-            run_rows(&f, outer.at - count, count, filled);
-            continue;
-        }
-        execute(&f, &prepared->row_code[0], count);
-        execute(&f, &prepared->loops[0], count);
-    }
+    const int most = code->schedule == SCHEDULE_ROWS ? 1 : prepared->tile;
+    for (int count; (count = next_run(&outer, &f, most));)
+        run_rows(&f, outer.at - count, count, filled);
 }

@@ -17,7 +17,7 @@ bool is_scalar(const program *code, const instruction *step) {
 
 bool needs_64_bit_lanes(const program *code) {
     EACH_INSTRUCTION(code, step) {
-        if (step->code == DO_SCAN && step->op == CPU_LOG_ADD_EXP) return true;
+        if (step->code == DO_SCAN && step->op == SCAN_LOG_ADD_EXP) return true;
         if (type_size(step->type) == 8 && step->code != DO_END_LOOP && !is_scalar(code, step))
             return true;
     }

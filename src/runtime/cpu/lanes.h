@@ -3,8 +3,6 @@
 
 #include "compiler/fuse/program.h"
 
-enum { CPU_LOG_ADD_EXP = WICK_MIN + 1 };
-
 // A scalar is an integer that all lanes share, as the index of a gathered row is. It needs no
 // vector, so it may have 64 bits while the vectors beside it keep all of their 32-bit lanes.
 bool is_scalar(const program *code, const instruction *step);

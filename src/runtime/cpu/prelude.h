@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/cpu/vector/scalar.h"
+#include "runtime/cpu/vector/transpose.h"
 #include "runtime/cpu/vector/vector.h"
 #include "runtime/cpu/walk.h"
 

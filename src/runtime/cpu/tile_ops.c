@@ -117,7 +117,7 @@ static void fill_32(void *out, uint32_t bits, int count) {
     FOR_ANY(X, sum, WICK_SUM)                                                                      \
     FOR_ANY(X, prod, WICK_PRODUCT)                                                                 \
     FOR_ANY(X, max, WICK_MAX)                                                                      \
-    FOR_ANY(X, min, WICK_MIN) IF_WIDE(FOR_FLOATS(X, logaddexp, CPU_LOG_ADD_EXP))
+    FOR_ANY(X, min, WICK_MIN) IF_WIDE(FOR_FLOATS(X, logaddexp, SCAN_LOG_ADD_EXP))
 #define OWN(R, T) ((accumulator_##R##_##T *)accumulators)[at / LANES]
 
 static void sum_in_runs(void *accumulator, const void *values, int count) {

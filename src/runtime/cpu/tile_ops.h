@@ -3,7 +3,7 @@
 // tile_ops.c is built for each instruction set and lane count. Tiles are padded to whole vectors.
 #pragma once
 
-#include "runtime/cpu/lanes.h"
+#include "compiler/fuse/expr.h"
 
 typedef void tile_function(void *out, const void *a, const void *b, const void *c, int count);
 
@@ -34,6 +34,6 @@ typedef struct tile_ops {
     int lanes;
     tile_function *primitives[PRIM_COUNT][TYPE_COUNT];
     tile_memory memory[DTYPE_COUNT];
-    tile_reduction reductions[CPU_LOG_ADD_EXP + 1][TYPE_COUNT];
+    tile_reduction reductions[SCAN_LOG_ADD_EXP + 1][TYPE_COUNT];
     void (*fill_32)(void *out, uint32_t bits, int count);
 } tile_ops;

@@ -10,6 +10,8 @@ enum {
     NARROWEST_COLUMNS = 64,
     REREAD_POINTS = 1 << 17, // What later loops can read again from the second-level cache.
     ENOUGH_CHUNKS = 64,
+    SHORTEST_PANEL_SIDE = 8,
+    TILE_ROWS = 4 * CPU_PANEL_ROWS,
     SHORTEST_PART = 64, // Rows of a column, so that partial results are a small share of the work.
 };
 
@@ -24,6 +26,54 @@ static int64_t chunk_points(const task *work) {
     const int64_t weight = power_of_two_above(point_weight(work));
     const int64_t points = min_i64(max_i64(share, SMALLEST_CHUNK / weight), LARGEST_CHUNK / weight);
     return max_i64(points, NARROWEST_COLUMNS);
+}
+
+// The axis that strips are taken along, one after another.
+static int cross_axis(const program *code) {
+    if (code->schedule == SCHEDULE_POINTWISE) return code->rank - 2;
+    return code->schedule == SCHEDULE_ROWS ? code->outer_rank - 1 : code->rank - 1;
+}
+
+// The stride across the strips, if it is the shorter of the two, and otherwise 0.
+static int64_t transposed_stride(const task *work, const instruction *step) {
+    const program *code = work->code;
+    if (!is_affine_access(step) || step->level != LEVEL_ELEMENT || step->members ||
+        cross_axis(code) < 0)
+        return 0;
+    const int64_t *strides = work->strides + step->pattern * code->rank;
+    const int64_t across = strides[cross_axis(code)];
+    return abs_i64(across) < abs_i64(strides[vector_axis(code)]) ? across : 0;
+}
+
+static bool has_transposed_access(const task *work) {
+    EACH_INSTRUCTION(work->code, step) if (transposed_stride(work, step) != 0) return true;
+    return false;
+}
+
+// The variant's bits for the patterns that are worth turning over.
+static uint64_t panel_bits(const task *work) {
+    const program *code = work->code;
+    if (!has_transposed_access(work) || work->sizes[cross_axis(code)] < SHORTEST_PANEL_SIDE ||
+        work->sizes[vector_axis(code)] < SHORTEST_PANEL_SIDE)
+        return 0;
+    uint64_t bits = 0;
+    EACH_INSTRUCTION(code, step)
+    if (transposed_stride(work, step) == 1 && step->pattern + CPU_KIND_BITS < 64)
+        bits |= (uint64_t)1 << (step->pattern + CPU_KIND_BITS);
+    return bits;
+}
+
+// Tiles let a transposed operand use all of each cache line while it is still there.
+static tiling tile_transposed(const task *work, uint64_t panels) {
+    const int64_t width = work->sizes[work->code->rank - 1];
+    const int64_t columns =
+        round_up(divide_up(width, divide_up(width, CPU_PANEL_COLUMNS)), 2 * WIDEST_VECTOR);
+    const int64_t rows =
+        round_up(divide_up(chunk_points(work), min_i64(columns, width)), TILE_ROWS);
+    return (tiling){.variant = panels,
+                    .outer_step = rows * width,
+                    .part_length = columns,
+                    .parts = divide_up(width, columns)};
 }
 
 // Flattening would cost what the lanes of a row share: a fold's bounds, or a gathered row's index.
@@ -41,25 +91,32 @@ static bool can_flatten(const program *code) {
 
 static tiling tile_pointwise(const task *work) {
     const program *code = work->code;
+    const uint64_t panels = panel_bits(work);
+    if (panels) return tile_transposed(work, panels);
     const bool is_ragged = code->rank > 1 && work->sizes[code->rank - 1] % WIDEST_VECTOR != 0;
     return (tiling){.variant = is_ragged && can_flatten(code) ? CPU_FLATTENS : CPU_PLAIN,
                     .outer_step = chunk_points(work),
-                    .part_length = 1};
+                    .part_length = 1,
+                    .parts = 1};
 }
 
-static tiling tile_rows(const task *work) {
+static tiling tile_along_rows(const task *work) {
     const int64_t length = work->inner_count;
     tiling made = {.outer_step = divide_up(chunk_points(work), length), .part_length = length};
-    if (work->code->partial_sum_count > 0)
-        made.outer_step = divide_up(work->outer_count, work->block_count);
     if (work->code->splittable && length > 2 * PART_POINTS) made.part_length = PART_POINTS;
     if (work->code->loop_count > 1 && length <= CPU_KEPT_POINTS) made.variant = CPU_KEEPS_VALUES;
+    if (work->code->rank == work->code->outer_rank + 1 && length <= CPU_PANEL_ROW_POINTS)
+        made.variant |= panel_bits(work);
+    if (made.variant >> CPU_KIND_BITS) made.outer_step = round_up(made.outer_step, CPU_PANEL_ROWS);
+    if (work->code->partial_sum_count > 0)
+        made.outer_step = divide_up(work->outer_count, work->block_count);
     return made;
 }
 
-static tiling tile_columns(const task *work) {
+static tiling tile_down_columns(const task *work) {
     const int64_t length = work->inner_count;
-    tiling made = {.outer_step = CPU_WIDEST_COLUMNS, .part_length = length};
+    tiling made = {
+        .variant = panel_bits(work), .outer_step = CPU_WIDEST_COLUMNS, .part_length = length};
     if (!work->code->splittable) {
         int64_t columns = divide_up(REREAD_POINTS, length);
         // A lone scan reads nothing again, so its strips need only be enough for the threads.
@@ -78,9 +135,9 @@ static tiling tile_columns(const task *work) {
 tiling cpu_tile(const task *work) {
     if (work->code->schedule == SCHEDULE_ROUTINE)
         return (tiling){.outer_step = 1, .part_length = 1, .parts = 1};
-    tiling made = work->code->schedule == SCHEDULE_ROWS      ? tile_rows(work)
-                  : work->code->schedule == SCHEDULE_COLUMNS ? tile_columns(work)
-                                                             : tile_pointwise(work);
+    if (work->code->schedule == SCHEDULE_POINTWISE) return tile_pointwise(work);
+    tiling made =
+        work->code->schedule == SCHEDULE_ROWS ? tile_along_rows(work) : tile_down_columns(work);
     made.parts = divide_up(work->inner_count, made.part_length);
     return made;
 }

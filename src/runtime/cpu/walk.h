@@ -43,6 +43,16 @@ WALK span inner_span(const walk_word *record, walk_index chunk) {
                    record[RECORD_INNER_COUNT]);
 }
 
+// Pointwise work with a transposed operand goes by tiles. A chunk has whole runs of the last axis,
+// which is `width` long, and its part says which stretch of each.
+WALK span tile_rows(span outer, walk_index width) {
+    return (span){outer.begin / width, outer.end / width};
+}
+
+WALK span tile_columns(const walk_word *record, walk_index chunk, walk_index width) {
+    return span_at(part_of_chunk(record, chunk), record[RECORD_PART_LENGTH], width);
+}
+
 WALK void locate(walk_index *coordinates, const walk_word *sizes, int rank, walk_index flat) {
 #pragma GCC unroll 24
     for (int axis = rank - 1; axis > 0; axis--) {

@@ -6,6 +6,7 @@
 
 #include "compiler/fuse/render.h"
 #include "runtime/cpu/lanes.h"
+#include "runtime/cpu/tiling.h"
 #include "support/base/processors.h"
 
 enum { UNROLLED_VECTORS = 4 };
@@ -13,8 +14,8 @@ enum { FLAT_POINTS = 1024, PREFETCH_BYTES = 4096 };
 
 // Where a value that one loop makes waits in the thread's scratch for a later loop.
 typedef struct spill_slot {
-    int64_t value, accumulator; // Offsets, or -1.
-    int64_t pitch;              // A pipeline takes `depth` buffers in turn, this far apart.
+    int64_t value, accumulator, panel; // Offsets, or -1.
+    int64_t pitch;                     // A pipeline takes `depth` buffers in turn, this far apart.
     int depth;
 } spill_slot;
 
@@ -24,6 +25,7 @@ typedef struct codegen {
     placement *places;
     spill_slot *spills;
     int64_t column_width;
+    int panel_pitch;          // In elements, or 0 if the loops do not go by panels.
     bool flattens, pipelines; // See write_flattened and write_pipeline.
     int loop;                 // The element loop being written, or -1.
     int stage;                // In a pipeline: which of the rows under way the code is for.
@@ -42,6 +44,10 @@ static inline bool runs_here(const codegen *g, int index) {
     return g->places[index].runs_in >> g->loop & 1;
 }
 
+static inline bool has_panel(const codegen *g, int index) {
+    return g->spills[index].panel >= 0;
+}
+
 static inline bool holds_row_value(const codegen *g, int index) {
     const instruction *step = step_at(g, index);
     return step->level == LEVEL_ROW && step->code != DO_STORE &&
@@ -49,8 +55,7 @@ static inline bool holds_row_value(const codegen *g, int index) {
 }
 
 static inline phrase reduction_of(const instruction *step) {
-    return phrase_of("%s_%s", step->op == CPU_LOG_ADD_EXP ? "logaddexp" : reduction_name(step->op),
-                     type_name(step->type));
+    return phrase_of("%s_%s", reduction_name(step->op), type_name(step->type));
 }
 
 // spills.c: decides what runs in which loop, and what waits in the scratch.
@@ -75,6 +80,11 @@ void cpu_write_load(codegen *g, int index);
 void cpu_write_store(codegen *g, int index);
 void cpu_write_partial_sum(codegen *g, int index);
 void cpu_write_prefetch(codegen *g, int index);
+
+// panels.c. The loops are a bit set of the element loops that run between the two calls.
+void cpu_open_panel(codegen *g, uint32_t loops);
+void cpu_close_panel(codegen *g, uint32_t loops);
+phrase cpu_panel_place(const codegen *g, int index);
 
 // folds.c
 void cpu_open_loop(codegen *g, int loop);

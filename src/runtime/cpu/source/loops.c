@@ -57,6 +57,17 @@ static void write_strip(codegen *g, uint32_t loops) {
     write_vectors(g, loops, 0); // Last, as row code has partial vectors too.
 }
 
+static void write_offsets(codegen *g, side which, const char *point) {
+    for (int pattern = 0; pattern < g->w.code->pattern_count; pattern++) {
+        const phrase target =
+            g->pipelines && which == SIDE_OUTER
+                ? phrase_of("o%d[0]", pattern)
+                : phrase_of("const i64 %c%d", which == SIDE_OUTER ? 'o' : 'i', pattern);
+        if (pattern_moves_on(g->w.code, pattern, which))
+            write_offset(&g->w, target.text, pattern, which, point);
+    }
+}
+
 // Opens a loop over one side. It goes by strips of `n` on the side that vectors run along.
 static void open_side(codegen *g, side which) {
     writer *w = &g->w;
@@ -82,13 +93,7 @@ static void open_side(codegen *g, side which) {
                    : g->flattens       ? "outer_at - outer.begin"
                                        : "0");
     }
-    for (int pattern = 0; pattern < code->pattern_count; pattern++) {
-        const phrase target = g->pipelines && which == SIDE_OUTER
-                                  ? phrase_of("o%d[0]", pattern)
-                                  : phrase_of("const i64 %c%d", range[0], pattern);
-        if (pattern_moves_on(code, pattern, which))
-            write_offset(w, target.text, pattern, which, point);
-    }
+    write_offsets(g, which, point);
 }
 
 // ---- Rows ----
@@ -178,10 +183,13 @@ static void write_row_code(codegen *g, int phase) {
 
 static void write_element_loops(codegen *g, uint32_t loops) {
     const bool has_inner_side = g->w.code->schedule != SCHEDULE_POINTWISE;
+    const bool has_panels = g->panel_pitch && g->w.code->schedule == SCHEDULE_COLUMNS;
     write_line(&g->w, "{");
+    if (has_panels) cpu_open_panel(g, loops);
     if (has_inner_side) open_side(g, SIDE_INNER);
     write_strip(g, loops);
     if (has_inner_side) write_line(&g->w, "}");
+    if (has_panels) cpu_close_panel(g, loops);
     write_line(&g->w, "}");
 }
 
@@ -261,12 +269,31 @@ static void write_flattened(codegen *g) {
     write_strip(g, 2);
 }
 
+// The strips of a panel of pointwise work are all the same stretch of their rows.
+static void write_panel_strips(codegen *g) {
+    writer *w = &g->w;
+    const int rank = w->code->rank;
+    write_line(w, "i64 a[%d];", rank);
+    for (int axis = 0; axis < rank; axis++) write_line(w, "a[%d] = corner[%d];", axis, axis);
+    write_line(
+        w, "for (i64 outer_at = outer.begin, k = 0; outer_at < outer.end; outer_at++, a[%d]++) {",
+        rank - 2);
+    write_offsets(g, SIDE_OUTER, "a");
+    write_row_code(g, 0);
+    write_element_loops(g, 1);
+}
+
 void cpu_write_loops(codegen *g) {
+    const bool has_panels = g->panel_pitch && g->w.code->schedule != SCHEDULE_COLUMNS;
+    if (has_panels) cpu_open_panel(g, UINT32_MAX);
     if (g->pipelines)
         write_pipeline(g);
     else if (g->flattens)
         write_flattened(g);
+    else if (has_panels && g->w.code->schedule == SCHEDULE_POINTWISE)
+        write_panel_strips(g);
     else
         write_phases(g);
     write_line(&g->w, "}");
+    if (has_panels) cpu_close_panel(g, UINT32_MAX);
 }

@@ -48,7 +48,9 @@ void cpu_write_load(codegen *g, int index) {
     const phrase definition = cpu_definition(g, index);
     const char *target = definition.text, *type = type_name(step->type);
     const char *storage = storage_name(step->storage);
-    if (step->code == DO_INDEX && is_scalar(w->code, step))
+    if (has_panel(g, index))
+        write_line(w, "%s = load_%s(%s, count);", target, type, cpu_panel_place(g, index).text);
+    else if (step->code == DO_INDEX && is_scalar(w->code, step))
         write_line(w, "%s = %s;", target, place.text);
     else if (step->code == DO_INDEX)
         write_line(w, "%s = count_from_%s(%s, %s);", target, type, place.text, stride.text);
@@ -123,7 +125,10 @@ void cpu_write_store(codegen *g, int index) {
     const char *storage = storage_name(step->storage);
     if (stores_by_lanes(w->code, step)) return write_store_by_lanes(g, step, place);
     if (is_indexed(step)) write_line(w, "if (%s)", cpu_scalar(g, mask_operand(step)).text);
-    if (g->vectors > 0 && step->members) {
+    if (has_panel(g, index)) {
+        write_line(w, "store_%s(%s, %s, LANES);", type_name(step->type),
+                   cpu_panel_place(g, index).text, value.text);
+    } else if (g->vectors > 0 && step->members) {
         write_interleaved_store(g, index);
     } else if (g->vectors > 0 && cpu_can_stream(g, step)) {
         write_line(w, "if (streams%d) stream_%s(%s, %s);", index, storage, place.text, value.text);
@@ -155,7 +160,7 @@ void cpu_write_prefetch(codegen *g, int index) {
     const instruction *step = step_at(g, index);
     const bool has_read = g->pipelines && g->places[index].runs_in % (1U << g->loop) != 0;
     if (!is_affine_access(step) || step->level != LEVEL_ELEMENT || has_read || step->member > 0 ||
-        cpu_can_stream(g, step))
+        cpu_can_stream(g, step) || has_panel(g, index))
         return;
     const int size = dtypes[step->storage].size, last = code->rank - 1;
     const phrase place = element_of(g, step);

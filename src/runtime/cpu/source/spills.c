@@ -1,7 +1,6 @@
 // Decides which element loop computes each value, and lays out those that wait in the scratch.
 #include "runtime/cpu/scratch.h"
 #include "runtime/cpu/source/codegen.h"
-#include "runtime/cpu/tiling.h"
 
 // Bytes after each buffer. They hold the rest of a last partial vector, and keep buffers out of
 // each other's cache sets.
@@ -22,16 +21,20 @@ static int rows_waited(const placement *place) {
 }
 
 // Gives buffers of `points` to what needs them, and returns the bytes that takes.
-static int64_t assign_spill_slots(codegen *g, int64_t points) {
+static int64_t assign_spill_slots(codegen *g, uint64_t variant, int64_t points) {
     int64_t used = 0;
     EACH_STEP(g, i) {
         const instruction *step = step_at(g, i);
         spill_slot *own = &g->spills[i];
-        *own = (spill_slot){-1, -1, points * type_size(step->type) + VECTOR_PADDING, 1};
+        *own = (spill_slot){-1, -1, -1, points * type_size(step->type) + VECTOR_PADDING, 1};
         if (must_spill(g, i)) {
             if (g->pipelines) own->depth = rows_waited(&g->places[i]);
             own->value = used;
             used += own->depth * own->pitch;
+        }
+        if (is_affine_access(step) && !step->members && is_turned_over(variant, step->pattern)) {
+            own->panel = used;
+            used += CPU_PANEL_ROWS * g->panel_pitch * type_size(step->type);
         }
         if (g->w.code->schedule == SCHEDULE_COLUMNS &&
             (is_reduction(step) || step->code == DO_SCAN)) {
@@ -55,18 +58,33 @@ static void place_flattened(codegen *g) {
     }
 }
 
+static bool fits(codegen *g, uint64_t variant, int64_t points) {
+    return assign_spill_slots(g, variant, points) <= SCRATCH_BYTES;
+}
+
+// The padding keeps a panel's rows out of each other's cache sets.
+static int panel_pitch(const codegen *g) {
+    return g->lanes +
+           (g->w.code->schedule == SCHEDULE_ROWS ? CPU_PANEL_ROW_POINTS : CPU_PANEL_COLUMNS);
+}
+
 // A variant whose buffers do not fit gives way to the plain code.
 wick_status cpu_lay_out(codegen *g, uint64_t variant) {
     const program *code = g->w.code;
-    program_place(code, variant == CPU_KEEPS_VALUES ? KEEP_COMPUTED : KEEP_NOTHING, g->places);
+    const uint64_t kind = variant_kind(variant);
+    program_place(code, kind == CPU_KEEPS_VALUES ? KEEP_COMPUTED : KEEP_NOTHING, g->places);
     g->pipelines = code->schedule == SCHEDULE_ROWS && code->loop_count > 1;
-    g->flattens = variant == CPU_FLATTENS;
+    g->flattens = kind == CPU_FLATTENS;
     if (g->flattens) place_flattened(g);
+    // Pointwise work has been shared out in tiles, so it goes by them even with no panel to fill.
+    if (variant != kind) g->panel_pitch = panel_pitch(g);
     if (code->schedule != SCHEDULE_COLUMNS)
-        return assign_spill_slots(g, g->flattens ? FLAT_POINTS : CPU_KEPT_POINTS) <= SCRATCH_BYTES
+        return fits(g, variant, g->flattens ? FLAT_POINTS : CPU_KEPT_POINTS)
                    ? WICK_OK
                    : cpu_lay_out(g, CPU_PLAIN);
-    for (g->column_width = CPU_WIDEST_COLUMNS; g->column_width >= 16; g->column_width /= 2)
-        if (assign_spill_slots(g, g->column_width) <= SCRATCH_BYTES) return WICK_OK;
-    return FAIL(WICK_LIMIT, "a kernel holds too many values");
+    g->column_width = variant == kind ? CPU_WIDEST_COLUMNS : CPU_PANEL_COLUMNS;
+    for (; g->column_width >= 16; g->column_width /= 2)
+        if (fits(g, variant, g->column_width)) return WICK_OK;
+    return variant == kind ? FAIL(WICK_LIMIT, "a kernel holds too many values")
+                           : cpu_lay_out(g, CPU_PLAIN);
 }
