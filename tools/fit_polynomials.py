@@ -130,6 +130,15 @@ FITS = (
         weight=of_root(mp.sec),
         leading=(1,),
     ),
+    Fit(
+        name="atan",
+        type="f32",
+        meaning="(atan t - t) / t^3, where x = t^2",
+        interval=(0, 1),
+        degree=8,
+        target=of_root(lambda t: (mp.atan(t) - t) / t**3),
+        weight=of_root(lambda t: t**3 / mp.atan(t)),
+    ),
     exp_fit("f64", 11),
     Fit(
         name="atanh",

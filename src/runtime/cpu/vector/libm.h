@@ -22,16 +22,14 @@
     DEFINE_LIBM_UNARY(tan, T, F)                                                                   \
     DEFINE_LIBM_UNARY(asin, T, F)                                                                  \
     DEFINE_LIBM_UNARY(acos, T, F)                                                                  \
-    DEFINE_LIBM_UNARY(atan, T, F)                                                                  \
     DEFINE_LIBM_UNARY(sinh, T, F)                                                                  \
     DEFINE_LIBM_UNARY(cosh, T, F)                                                                  \
     DEFINE_LIBM_UNARY(asinh, T, F)                                                                 \
     DEFINE_LIBM_UNARY(acosh, T, F)                                                                 \
     DEFINE_LIBM_UNARY(atanh, T, F)                                                                 \
     DEFINE_LIBM_UNARY(erfc, T, F)                                                                  \
-    DEFINE_LIBM_BINARY(atan2, T, F)                                                                \
     DEFINE_LIBM_BINARY(hypot, T, F)                                                                \
-    DEFINE_LIBM_BINARY(fmod, T, F)                                                                 \
+    T libm_fmod_##T(T a, T b) __asm__("fmod" #F);                                                  \
     DEFINE_LIBM_BINARY(pow, T, F)                                                                  \
     /* Plain lgamma writes the sign to a global, which threads would race on. */                   \
     T libm_lgamma_##T(T a, int *out_sign) __asm__("lgamma" #F "_r");                               \
@@ -74,6 +72,8 @@ DEFINE_LIBM_UNARY(log10, f64, )
 DEFINE_LIBM_UNARY(log1p, f64, )
 DEFINE_LIBM_UNARY(sin, f64, )
 DEFINE_LIBM_UNARY(cos, f64, )
+DEFINE_LIBM_UNARY(atan, f64, )
+DEFINE_LIBM_BINARY(atan2, f64, )
 DEFINE_LIBM_UNARY(tanh, f64, )
 DEFINE_LIBM_UNARY(erf, f64, )
 

@@ -195,6 +195,46 @@ INLINE vf32 cos_f32(vf32 a) {
     return unless_huge(a, shifted_sine(abs_f32(a), 1), libm_cos_f32);
 }
 
+// ---- Arctangents ----
+
+// The angle from the nearest axis has a tangent of at most 1. Equal infinities lie on the diagonal,
+// and two zeros on the axis.
+INLINE vf32 atan2_f32(vf32 y, vf32 x) {
+    const vi32 is_steep = abs_f32(y) > abs_f32(x), is_backward = (vi32)x < 0;
+    const vf32 near = blend_f32(is_steep, abs_f32(x), abs_f32(y));
+    const vf32 far = blend_f32(is_steep, abs_f32(y), abs_f32(x));
+    const vf32 diagonal = blend_f32(far == 0, splat_f32(0), splat_f32(1));
+    const vf32 tangent = blend_f32(near == far, diagonal, near / far), square = tangent * tangent;
+    const vf32 angle = fma_f32(tangent * square, atan_polynomial_f32(square), tangent);
+    const vf32 quarters =
+        blend_f32(is_steep, splat_f32(1), blend_f32(is_backward, splat_f32(2), splat_f32(0)));
+    const vf32 from_axis = blend_f32(is_steep ^ is_backward, -angle, angle);
+    const vf32 low = MULTIPLY_ADD(f32, quarters, HALF_PI_LOW_f32, from_axis);
+    return copysign_f32(MULTIPLY_ADD(f32, quarters, HALF_PI_HIGH_f32, low), y);
+}
+
+INLINE vf32 atan_f32(vf32 a) {
+    return atan2_f32(a, splat_f32(1));
+}
+
+// ---- Remainders ----
+
+// While the quotient is below LIMIT, rounding makes its whole part at most 1 too large, and the
+// fused product leaves an exact remainder either way. Other lanes take libm's answer.
+#define DEFINE_REMAINDER(T, BITS, LIMIT)                                                           \
+    INLINE v##T fmod_##T(v##T a, v##T b) {                                                         \
+        const v##T divisor = abs_##T(b), quotient = trunc_##T(abs_##T(a) / divisor);               \
+        const v##T rest = fma_##T(-quotient, divisor, abs_##T(a));                                 \
+        const v##T result = copysign_##T(blend_##T(rest < 0, rest + divisor, rest), a);            \
+        const vi##BITS is_hard = ~((quotient < (LIMIT)) & (divisor < (T)__builtin_inff()));        \
+        if (__builtin_expect(any_lane(to_i32_i##BITS(is_hard)), 0))                                \
+            return blend_##T(is_hard, each_pair_##T(libm_fmod_##T, a, b), result);                 \
+        return result;                                                                             \
+    }
+
+DEFINE_REMAINDER(f32, 32, 0x1p23F)
+IF_WIDE(DEFINE_REMAINDER(f64, 64, 0x1p52))
+
 // ---- Doubles ----
 
 #if HAS_64_BIT_LANES

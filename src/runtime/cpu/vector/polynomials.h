@@ -120,6 +120,20 @@ INLINE vf32 cos_polynomial_f32(vf32 x) {
     return y;
 }
 
+// (atan t - t) / t^3, where x = t^2, on [0, 1]. Error 2^-28.5.
+INLINE vf32 atan_polynomial_f32(vf32 x) {
+    vf32 y = splat_f32(-0x1.d5566ap-10F);
+    y = fma_f32(y, x, splat_f32(0x1.6528a6p-7F));
+    y = fma_f32(y, x, splat_f32(-0x1.fe57c2p-6F));
+    y = fma_f32(y, x, splat_f32(0x1.da8a1ep-5F));
+    y = fma_f32(y, x, splat_f32(-0x1.5820f6p-4F));
+    y = fma_f32(y, x, splat_f32(0x1.c092dep-4F));
+    y = fma_f32(y, x, splat_f32(-0x1.2420fap-3F));
+    y = fma_f32(y, x, splat_f32(0x1.9991eap-3F));
+    y = fma_f32(y, x, splat_f32(-0x1.55553ep-2F));
+    return y;
+}
+
 #if HAS_64_BIT_LANES
 #define LN_2_HIGH_f64 0x1.62e42fefa39efp-1
 #define LN_2_LOW_f64 0x1.abc9e3b39803fp-56
