@@ -59,7 +59,7 @@ static int choose_vector_axis(const domain *loops, const axis_votes *votes,
     for (int axis = 1; axis < loops->rank; axis++)
         if (is_better_axis(loops, votes, axis, best)) best = axis;
     const bool wants_rows = loops->row_length <= on->longest_tiled_row;
-    if (on->longest_tiled_row == 0 || loops->reduced[best] == wants_rows) return best;
+    if (loops->reduced[best] == wants_rows) return best;
     for (int axis = 0; axis < loops->rank; axis++)
         if (loops->reduced[axis] == wants_rows && loops->size[axis] >= on->lanes &&
             votes->fastest[axis] >= votes->large && votes->large > 0 &&
@@ -120,17 +120,6 @@ static bool has_transposed_access(const body *code, const axis_votes *votes,
     return false;
 }
 
-// Moves all but `keep` points of one of the last two axes outside them both.
-static void hoist(axis_order *order, int from_end, int64_t keep) {
-    struct ordered_axis *const end = order->axes + order->rank;
-    const struct ordered_axis whole = end[-from_end];
-    if (whole.size <= keep || whole.size % keep != 0) return;
-    end[-from_end].size = keep;
-    memmove(end - 1, end - 2, 2 * sizeof *end);
-    end[-2] = (struct ordered_axis){whole.size / keep, whole.source, keep};
-    order->rank++;
-}
-
 // Whether the step is a plain load that stands still on the axis, and moves on a faster one.
 static bool is_column_load(const axis_order *order, const struct body_step *step, int axis) {
     if (step->instruction.code != DO_LOAD || ordered_stride(order, step->map, axis) != 0)
@@ -168,30 +157,52 @@ static void run_down_columns(const body *code, axis_order *order) {
     order->schedule = SCHEDULE_COLUMNS;
 }
 
+static axis_order order_along(const body *code, const axis_votes *votes, int vector) {
+    axis_order order = {.schedule = SCHEDULE_POINTWISE};
+    add_side(code, votes, vector, false, &order);
+    order.outer_rank = order.rank;
+    if (code->loops.row_length > 0) {
+        order.schedule = code->loops.reduced[vector] ? SCHEDULE_ROWS : SCHEDULE_COLUMNS;
+        add_side(code, votes, vector, true, &order);
+    }
+    return order;
+}
+
+// Strips of a few points cost more to start than to run. The vectors then run along the axis that
+// is next in memory, and the short one is taken apart in registers. That would lose what the lanes
+// of a gathered row share, so such work keeps its axis.
+static int longer_axis(const body *code, const axis_votes *votes, const axis_order *order,
+                       int vector, int lanes) {
+    const domain *loops = &code->loops;
+    const bool is_reduced = order->schedule == SCHEDULE_ROWS;
+    const int64_t points = order->axes[(is_reduced ? order->rank : order->outer_rank) - 1].size;
+    if (points >= (is_reduced ? lanes : lanes / 2)) return vector;
+    for (const struct body_step *step = code->steps; step < code->steps + code->count; step++)
+        if (step->instruction.code == DO_LOOP || is_indexed(&step->instruction)) return vector;
+    int best = vector;
+    for (int axis = 0; axis < loops->rank; axis++) {
+        if (loops->size[axis] < max_i64(2 * points, lanes / 2) ||
+            votes->least_stride[axis] == INT64_MAX)
+            continue;
+        if (best == vector || votes->least_stride[axis] < votes->least_stride[best]) best = axis;
+    }
+    return best;
+}
+
 axis_order order_axes(fusion *f, body *code) {
     const domain *loops = &code->loops;
     const target_description *on = f->call->target;
     const axis_votes votes = count_votes(code, on);
     const int vector = choose_vector_axis(loops, &votes, on);
-    axis_order order = {.schedule = SCHEDULE_POINTWISE};
-    add_side(code, &votes, vector, false, &order);
-    order.outer_rank = order.rank;
-    if (loops->row_length > 0) {
-        order.schedule = loops->reduced[vector] ? SCHEDULE_ROWS : SCHEDULE_COLUMNS;
-        add_side(code, &votes, vector, true, &order);
-    }
+    axis_order order = order_along(code, &votes, vector);
+    const int longer =
+        on->has_cheap_shuffles ? longer_axis(code, &votes, &order, vector, on->lanes) : vector;
+    if (longer != vector) order = order_along(code, &votes, longer);
     for (size_t i = 0; i < code->count && on->has_cheap_shuffles; i++)
         if (footprint(loops, &code->steps[i]) >= votes.large)
             unroll_short_axes(f, code, &order, &code->steps[i]);
-    if (loops->row_length > 0 || order.rank < 2) return order;
-    const bool is_transposed = has_transposed_access(code, &votes, &order);
-    if (on->runs_down_columns && !is_transposed) run_down_columns(code, &order);
-    // Tiles let a transposed operand use all of each cache line while it is still there.
-    if (on->tile_side > 0 && is_transposed) {
-        hoist(&order, 2, on->tile_side);
-        hoist(&order, 1,
-              order.axes[order.rank - 2].size >= on->lanes ? on->tile_side : on->thin_tile_length);
-        order.outer_rank = order.rank;
-    }
+    if (on->runs_down_columns && loops->row_length == 0 && order.rank >= 2 &&
+        !has_transposed_access(code, &votes, &order))
+        run_down_columns(code, &order);
     return order;
 }

@@ -42,12 +42,9 @@ typedef struct target_description {
     // Shuffles are cheaper than strided accesses, so interleaved operands, such as the channels of
     // pixels, are best moved as whole vectors and taken apart in registers.
     bool has_cheap_shuffles;
-    // A transposed operand goes by tiles that stay in the cache, so that all of each line is used.
-    // They are squares of `tile_side`, or `thin_tile_length` long if a side is short. Both are 0
-    // for a device that makes tiles of its own.
-    int tile_side, thin_tile_length;
-    // Such a device reduces along rows of up to this length, if some operand is contiguous along
-    // them and another across them. It reduces across longer ones.
+    // A transposed operand goes by tiles that stay on the chip. So if some operand is contiguous
+    // along a reduction's rows and another across them, vectors run along rows of up to this
+    // length, and across longer ones.
     int longest_tiled_row;
     // Pointwise work with several values for each column, such as a norm's for each channel, is
     // best run down the columns, so that each is loaded once.

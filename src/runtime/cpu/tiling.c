@@ -10,7 +10,7 @@ enum {
     NARROWEST_COLUMNS = 64,
     REREAD_POINTS = 1 << 17, // What later loops can read again from the second-level cache.
     ENOUGH_CHUNKS = 64,
-    SHORTEST_PANEL_SIDE = 8,
+    SHORTEST_PANEL_SIDE = 4,
     TILE_ROWS = 4 * CPU_PANEL_ROWS,
     SHORTEST_PART = 64, // Rows of a column, so that partial results are a small share of the work.
 };
@@ -105,8 +105,7 @@ static tiling tile_along_rows(const task *work) {
     tiling made = {.outer_step = divide_up(chunk_points(work), length), .part_length = length};
     if (work->code->splittable && length > 2 * PART_POINTS) made.part_length = PART_POINTS;
     if (work->code->loop_count > 1 && length <= CPU_KEPT_POINTS) made.variant = CPU_KEEPS_VALUES;
-    if (work->code->rank == work->code->outer_rank + 1 && length <= CPU_PANEL_ROW_POINTS)
-        made.variant |= panel_bits(work);
+    if (length <= CPU_PANEL_ROW_POINTS) made.variant |= panel_bits(work);
     if (made.variant >> CPU_KIND_BITS) made.outer_step = round_up(made.outer_step, CPU_PANEL_ROWS);
     if (work->code->partial_sum_count > 0)
         made.outer_step = divide_up(work->outer_count, work->block_count);

@@ -3,15 +3,27 @@
 #include "runtime/device/device.h"
 #include "support/base/numbers.h"
 
+// A block is a run of rows, which it adds in float32 to sums that stay in the cache. So it takes at
+// most a few hundred, and enough that the sums are a small share of the work. Work that fits the
+// cache loses little by a second pass.
+static int64_t cpu_partial_sum_blocks(int64_t rows, int64_t row_length, int sums) {
+    enum { FEWEST_ROWS = 16, MOST_ROWS = 256, FEWEST_BLOCKS = 16, ENOUGH_BLOCKS = 64 };
+    enum { CACHED_POINTS = 1 << 16 };
+    if (rows < FEWEST_BLOCKS * FEWEST_ROWS || sums * row_length > CACHED_POINTS ||
+        rows * row_length < CACHED_POINTS)
+        return 0;
+    return divide_up(rows, min_i64(round_up(rows / ENOUGH_BLOCKS, FEWEST_ROWS), MOST_ROWS));
+}
+
 static const target_description cpu = {
     .lanes = 16,
     .has_cheap_shuffles = true,
-    .tile_side = 32,
-    .thin_tile_length = 256,
+    .longest_tiled_row = 2048,
     .split_rows = {{1 << 18, 64}, {1 << 22, INT64_MAX}},
     .split_columns = {{1 << 13, 8192}, {1 << 16, INT64_MAX}},
     .sort_tile_length = 1 << 15,
     .sort_digit_bits = 11,
+    .partial_sum_blocks = cpu_partial_sum_blocks,
     .eager = {.checks_integer_division = true,
               .variance_in_double = true,
               .rms_norm_keeps_format = true,

@@ -92,4 +92,5 @@ void cpu_write_fold(codegen *g, int index);
 void cpu_close_loop(codegen *g, int loop);
 
 // loops.c: everything after the task's own code.
+void cpu_open_side(codegen *g, side which);
 void cpu_write_loops(codegen *g);

@@ -69,7 +69,7 @@ static void write_offsets(codegen *g, side which, const char *point) {
 }
 
 // Opens a loop over one side. It goes by strips of `n` on the side that vectors run along.
-static void open_side(codegen *g, side which) {
+void cpu_open_side(codegen *g, side which) {
     writer *w = &g->w;
     const program *code = w->code;
     const int rank = side_end(code, which) - side_start(code, which);
@@ -186,7 +186,7 @@ static void write_element_loops(codegen *g, uint32_t loops) {
     const bool has_panels = g->panel_pitch && g->w.code->schedule == SCHEDULE_COLUMNS;
     write_line(&g->w, "{");
     if (has_panels) cpu_open_panel(g, loops);
-    if (has_inner_side) open_side(g, SIDE_INNER);
+    if (has_inner_side) cpu_open_side(g, SIDE_INNER);
     write_strip(g, loops);
     if (has_inner_side) write_line(&g->w, "}");
     if (has_panels) cpu_close_panel(g, loops);
@@ -197,7 +197,7 @@ static void write_element_loops(codegen *g, uint32_t loops) {
 
 static void write_phases(codegen *g) {
     const program *code = g->w.code;
-    open_side(g, SIDE_OUTER);
+    cpu_open_side(g, SIDE_OUTER);
     for (int phase = 0; phase < code->loop_count; phase++) {
         write_row_code(g, phase);
         write_element_loops(g, 1U << phase);
@@ -229,7 +229,7 @@ static void write_pipeline(codegen *g) {
     writer *w = &g->w;
     const int stages = w->code->loop_count;
     write_row_arrays(g, -1);
-    open_side(g, SIDE_OUTER);
+    cpu_open_side(g, SIDE_OUTER);
     for (int stage = 0; stage < stages; stage++) {
         write_line(
             w, "const int busy%d = (u64)(outer_at - %d - outer.begin) < outer.end - outer.begin;",
@@ -258,7 +258,7 @@ static void write_flattened(codegen *g) {
     write_line(w, "for (i64 tile = outer.begin, end = outer.end; tile < end; tile += %d) {",
                FLAT_POINTS);
     write_line(w, "const span outer = {tile, least(tile + %d, end)};", FLAT_POINTS);
-    open_side(g, SIDE_OUTER);
+    cpu_open_side(g, SIDE_OUTER);
     write_row_code(g, 0);
     write_element_loops(g, 1);
     write_line(w, "}");
@@ -275,9 +275,8 @@ static void write_panel_strips(codegen *g) {
     const int rank = w->code->rank;
     write_line(w, "i64 a[%d];", rank);
     for (int axis = 0; axis < rank; axis++) write_line(w, "a[%d] = corner[%d];", axis, axis);
-    write_line(
-        w, "for (i64 outer_at = outer.begin, k = 0; outer_at < outer.end; outer_at++, a[%d]++) {",
-        rank - 2);
+    write_line(w, "for (i64 outer_at = outer.begin; outer_at < outer.end; outer_at++, a[%d]++) {",
+               rank - 2);
     write_offsets(g, SIDE_OUTER, "a");
     write_row_code(g, 0);
     write_element_loops(g, 1);

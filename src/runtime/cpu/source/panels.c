@@ -23,26 +23,35 @@ phrase cpu_panel_place(const codegen *g, int index) {
                      g->pipelines ? g->stage : 0, g->panel_pitch, cpu_point(g).text);
 }
 
-// Moves the panels of the loads, or of the stores, that a bit set of element loops has.
-static void write_moves(codegen *g, instruction_code which, uint32_t loops) {
+static void write_move(codegen *g, int index) {
     writer *w = &g->w;
     const program *code = w->code;
-    const char *columns = code->schedule == SCHEDULE_ROWS ? "inner.end" : "n";
-    EACH_STEP(g, i) {
-        const instruction *step = step_at(g, i);
-        if (!has_panel(g, i) || step->code != which || !(g->places[i].runs_in & loops)) continue;
-        write_offset(w, phrase_of("const i64 corner%d", i).text, step->pattern, panel_side(code),
-                     "corner");
-        const phrase strips = phrase_of(" + o%d", step->pattern);
-        const phrase memory = phrase_of("p%d + corner%d%s, %s", step->slot, i,
-                                        code->schedule == SCHEDULE_COLUMNS ? strips.text : "",
-                                        stride_phrase(w, step->pattern, vector_axis(code)).text);
-        const phrase panel = phrase_of("%s, %d", panel_start(g, i).text, g->panel_pitch);
-        const bool loads = which == DO_LOAD;
-        write_line(w, "%s_panel_%s(%s, %s, rows, %s);", loads ? "load" : "store",
-                   storage_name(step->storage), loads ? panel.text : memory.text,
-                   loads ? memory.text : panel.text, columns);
-    }
+    const instruction *step = step_at(g, index);
+    write_offset(w, phrase_of("const i64 corner%d", index).text, step->pattern, panel_side(code),
+                 "corner");
+    const phrase strip =
+        phrase_of(" + %c%d", code->schedule == SCHEDULE_ROWS ? 'i' : 'o', step->pattern);
+    const phrase memory = phrase_of("p%d + corner%d%s, %s", step->slot, index,
+                                    code->schedule == SCHEDULE_POINTWISE ? "" : strip.text,
+                                    stride_phrase(w, step->pattern, vector_axis(code)).text);
+    const phrase panel = phrase_of("%s + k, %d", panel_start(g, index).text, g->panel_pitch);
+    const bool loads = step->code == DO_LOAD;
+    write_line(w, "%s_panel_%s(%s, %s, rows, n);", loads ? "load" : "store",
+               storage_name(step->storage), loads ? panel.text : memory.text,
+               loads ? memory.text : panel.text);
+}
+
+// Moves the panels of the loads, or of the stores, that a bit set of element loops has. A row that
+// is reduced may be several strips, which lie end to end in its panel.
+static void write_moves(codegen *g, instruction_code which, uint32_t loops) {
+    const bool has_strips = g->w.code->schedule == SCHEDULE_ROWS;
+    write_line(&g->w, "{");
+    if (has_strips) cpu_open_side(g, SIDE_INNER);
+    EACH_STEP(g, i)
+    if (has_panel(g, i) && step_at(g, i)->code == which && g->places[i].runs_in & loops)
+        write_move(g, i);
+    if (has_strips) write_line(&g->w, "}");
+    write_line(&g->w, "}");
 }
 
 // Pointwise work has one side, so its strips are numbered by all but the last axis of that.
@@ -56,7 +65,7 @@ void cpu_open_panel(codegen *g, uint32_t loops) {
     if (is_pointwise) {
         write_line(w, "const span strips = tile_rows(outer, sizes[%d]);", rank);
         write_line(w, "const span columns = tile_columns(record, chunk, sizes[%d]);", rank);
-        write_line(w, "const i64 n = columns.end - columns.begin;");
+        write_line(w, "const i64 n = columns.end - columns.begin, k = 0;");
     }
     write_line(w, "for (i64 panel = %s.begin, last = %s.end, rows; panel < last; panel += rows) {",
                is_pointwise ? "strips" : range, is_pointwise ? "strips" : range);

@@ -76,7 +76,7 @@ wick_status cpu_lay_out(codegen *g, uint64_t variant) {
     g->pipelines = code->schedule == SCHEDULE_ROWS && code->loop_count > 1;
     g->flattens = kind == CPU_FLATTENS;
     if (g->flattens) place_flattened(g);
-    // Pointwise work has been shared out in tiles, so it goes by them even with no panel to fill.
+    // The plain code keeps this, since pointwise work has been shared out in tiles.
     if (variant != kind) g->panel_pitch = panel_pitch(g);
     if (code->schedule != SCHEDULE_COLUMNS)
         return fits(g, variant, g->flattens ? FLAT_POINTS : CPU_KEPT_POINTS)
