@@ -22,7 +22,9 @@ from .nodes import (
     is_partial_update,
     is_update,
     is_widening,
+    length_of,
     maker_of,
+    reachable,
 )
 from .partition import is_repeated
 from .support import Verdict
@@ -46,10 +48,23 @@ def _find_cheap(graph: Graph, verdicts: Mapping[Node, Verdict]) -> dict[Node, se
         is_plain = node in verdicts and isinstance(example(node), Tensor) and not verdict.reduces
         if not is_cheap and is_plain and count <= MOST_NODES:
             grows = LEAST_GROWTH * sum(map(_stored_bytes, found)) <= bytes_of(node)
-            is_cheap = grows or is_repeated(node)
+            is_cheap = (grows or is_repeated(node)) and not _is_broadcast(node)
         if is_cheap:
             sources[node], counts[node] = found, count
     return sources
+
+
+def _is_broadcast(node: Node) -> bool:
+    """Then it would be computed many times over, which only a product of two loads can bear."""
+    if node.target is aten.mul.Tensor and all(map(_is_loaded, node.all_input_nodes)):
+        return False
+    aliases = reachable([node], lambda x: filter(is_alias, x.users))
+    users = {user for x in aliases for user in x.users if has_known_layouts(user)}
+    return any(length_of(x) > length_of(node) for x in users if x.op != "output")
+
+
+def _is_loaded(node: Node) -> bool:
+    return base_of(node.args[0] if is_widening(node) else node).op == "placeholder"
 
 
 def _stored_bytes(node: Node) -> float:

@@ -134,6 +134,11 @@ def bytes_of(node: Node) -> int:
     return sum(Layout.of(x).length * x.dtype.itemsize for x in tensors_in(example(node)))
 
 
+def length_of(node: Node) -> int:
+    """The number of elements of its largest result."""
+    return max((Layout.of(x).length for x in tensors_in(example(node))), default=0)
+
+
 def is_getitem(node: Node) -> bool:
     """Whether it picks one of the results of an operator that has several."""
     return node.target is operator.getitem and isinstance(example(node.args[0]), list | tuple)

@@ -22,7 +22,6 @@ from .failures import can_fail
 from .inlining import find_inlined
 from .nodes import (
     SYMBOLIC,
-    Layout,
     aten,
     base_of,
     bytes_of,
@@ -31,9 +30,9 @@ from .nodes import (
     is_getitem,
     is_partial_update,
     is_update,
+    length_of,
     maker_of,
     reachable,
-    tensors_in,
 )
 from .support import Verdict, verdict_on
 
@@ -68,7 +67,7 @@ class Step:
     @functools.cached_property
     def length(self) -> int:
         """The number of elements of its largest operand or result."""
-        return max(map(_length, (self.node, *self.node.all_input_nodes)))
+        return max(map(length_of, (self.node, *self.node.all_input_nodes)))
 
 
 @dataclass(eq=False)
@@ -344,11 +343,7 @@ def _is_barrier(node: Node) -> bool:
 
 def _is_main_operand(value: Node, step: Step) -> bool:
     """Whether it is as large as anything that the step reads or makes, and so worth sharing."""
-    return _length(value) == step.length > 1
-
-
-def _length(node: Node) -> int:
-    return max((Layout.of(x).length for x in tensors_in(example(node))), default=0)
+    return length_of(value) == step.length > 1
 
 
 def _time_of(steps: list[Step]) -> tuple[int, bool, int]:
