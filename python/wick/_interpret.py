@@ -15,6 +15,7 @@ from ._optimizer_ops import widen
 from ._tables import FACTORIES, REQUIRED, operators_with, parameters_of
 from ._trace.arithmetic import ON_NUMBERS
 from ._values import MEMORY_FORMATS, NUMBERS, Graph, is_array, is_torch, leaves_of
+from ._window_ops import max_pool_with_offsets, max_pool_with_offsets_backward
 
 
 def _torch() -> Any:
@@ -92,6 +93,8 @@ _OWN: dict[str, Callable[..., Any]] = {
     "zero": lambda x: _torch().zeros_like(x),
     "norm": lambda x, p=2, **options: _torch().norm(x, p, **options),
     "native_batch_norm": _native_batch_norm,
+    "max_pool_with_offsets": max_pool_with_offsets,
+    "max_pool_with_offsets_backward": max_pool_with_offsets_backward,
     "widen": widen,
     "stochastic_round": lambda x, seed=0: x.clone(),
     "total": total,

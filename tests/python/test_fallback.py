@@ -81,12 +81,12 @@ def test_totals_mean_the_same_eagerly(device, falls_back):
         return wick.total(p / norm, "max") * count, p.sum()
 
     def unfusable(p, g, count):
-        return step(p, g.flip(0).flip(0), count)
+        return step(p, g + 0 * g.sort().values, count)
 
     params, grads = (randn(3, 50, 0, 7, device=device) for _ in range(2))
     counts, copies = torch.zeros(2, device=device).unbind(), [p.clone() for p in params]
     wanted = wick.fuse(step)(copies, grads, counts[0])
-    with falls_back("flip"):
+    with falls_back("sort"):
         assert_close(wick.fuse(unfusable)(params, grads, counts[1]), wanted)
     assert_close(params, copies)
     assert counts[0] == counts[1] == 1

@@ -3,14 +3,31 @@
 No result of the graph changes its strides.
 """
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, Node
+from torch.fx import Graph, Node, map_arg
 
 from .._errors import CannotFuse
-from .nodes import HALVES, Layout, aten, evaluate, example, insert, is_getitem, is_view, replace
+from .nodes import (
+    HALVES,
+    Layout,
+    as_sequence,
+    aten,
+    evaluate,
+    example,
+    has_known_layout,
+    insert,
+    is_alias,
+    is_getitem,
+    is_update,
+    is_view,
+    laid_out,
+    replace,
+)
 from .support import verdict_on
 
 
@@ -30,55 +47,128 @@ def has_tensor_cores(device: torch.device) -> bool:
 # ---- Convolutions, which cuDNN would transpose to channels last and back at each call ----
 
 _CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
-_KEEP_CHANNELS_LAST = (
-    aten.max_pool2d_with_indices.default,
-    aten.max_pool2d_with_indices_backward.default,
-    aten.avg_pool2d.default,
-    aten.avg_pool2d_backward.default,
-    aten.detach.default,
-    aten.alias.default,
-    aten.sym_size.int,
-    aten.sym_numel.default,
-)
+_CHANNELS_LAST = (0, 2, 3, 1)
+_READ_ONLY_SIZES = (aten.sym_size.int, aten.sym_numel.default)
+# What these show of a tensor does not depend on its strides, as it does for as_strided.
+_LOGICAL_VIEWS = (
+    aten.view.default, aten._unsafe_view.default, aten.permute.default, aten.transpose.int,
+    aten.unsqueeze.default, aten.squeeze.dim, aten.squeeze.dims, aten.slice.Tensor, aten.select.int,
+    aten.split.Tensor, aten.split_with_sizes.default, aten.unbind.int, aten.expand.default,
+    aten.detach.default, aten.alias.default,
+)  # fmt: skip
 
 
-def _has_order(node: Node, *order: int) -> bool:
-    value = example(node)
-    try:
-        return isinstance(value, Tensor) and value.ndim == 4 and Layout.of(value).is_dense_in(order)
-    except CannotFuse:
-        return False
+def _layout_of(value: Any) -> Layout | None:
+    return Layout.of(value) if isinstance(value, Tensor) and has_known_layout(value) else None
+
+
+def _steps_of(layout: Layout) -> list[int]:
+    """The strides that matter."""
+    return [step for size, step in zip(*layout, strict=True) if size > 1 and layout.length]
+
+
+def _is_convolution(node: Node) -> bool:
+    return node.target in _CONVOLUTIONS and _suits_tensor_cores(example(node.args[0]), 4)
+
+
+def _traced_again(node: Node) -> Any:
+    args, kwargs = map_arg((node.args, node.kwargs), example)
+    assert callable(node.target)
+    return evaluate(node, node.target, *args, **kwargs)
+
+
+class _ChannelsLast:
+    """Gives convolutions their layout, and lets what wick computes from them keep it.
+
+    Anything else that reads a value whose layout has changed gets a copy in the traced one.
+    """
+
+    def __init__(self) -> None:
+        self._traced: dict[Node, Layout] = {}  # Of the values that have changed.
+        self._copies: dict[tuple[Node, tuple[int, ...]], Node] = {}
+        self._takes_any_layout = functools.cache(self._find_whether_it_takes_any_layout)
+
+    def visit(self, node: Node) -> None:
+        changed = [x for x in node.all_input_nodes if x in self._traced]
+        if _is_convolution(node):
+            self._convolve(node)
+        elif not changed or node.target in _READ_ONLY_SIZES:
+            return
+        elif not self._takes_any_layout(node):
+            for source in changed:
+                self._convert(node, source, self._traced[source].order)
+        elif is_view(node):
+            self._view(node, changed[0])
+        elif not is_update(node):
+            self._follow(node, changed)
+
+    def _find_whether_it_takes_any_layout(self, node: Node) -> bool:
+        """A view does if all its readers do. So one that is returned stays an alias of its base."""
+        if is_view(node) and node.target not in _LOGICAL_VIEWS:
+            return False
+        if is_alias(node):
+            return all(map(self._takes_any_layout, node.users))
+        is_known = _is_convolution(node) or node.target in _READ_ONLY_SIZES
+        return is_known or not verdict_on(node).refusal
+
+    def _convert(self, reader: Node, source: Node, order: Sequence[int]) -> None:
+        key = source, tuple(order)
+        if key not in self._copies:
+            self._copies[key] = _copy_in_order(reader, source, order)
+        reader.replace_input_with(source, self._copies[key])
+
+    def _retrace(self, node: Node, value: Any) -> None:
+        picked = [(x, value[x.args[1]]) for x in node.users if is_getitem(x)]
+        for result, new in ((node, value), *picked):
+            old, layout = _layout_of(example(result)), _layout_of(new)
+            if old and layout and _steps_of(old) != _steps_of(layout):
+                self._traced[result] = old
+            result.meta["val"] = new
+
+    def _convolve(self, node: Node) -> None:
+        for source in node.all_input_nodes:
+            layout = _layout_of(example(source))
+            if layout and len(layout.sizes) == 4 and not layout.is_dense_in(_CHANNELS_LAST):
+                self._convert(node, source, _CHANNELS_LAST)
+        self._retrace(node, _traced_again(node))
+
+    def _view(self, node: Node, source: Node) -> None:
+        try:
+            value = _traced_again(node)
+        except (RuntimeError, ValueError):  # The strides allow no such view.
+            self._convert(node, source, range(example(source).ndim))
+            value = _traced_again(node)
+        self._retrace(node, value)
+
+    def _follow(self, node: Node, changed: list[Node]) -> None:
+        """The results take the order of the largest operand that has changed."""
+        layouts = [Layout.of(example(x)) for x in changed]
+        model = max(layouts, key=lambda x: x.length * all(x.strides))
+
+        def laid_out_anew(value: Any) -> Any:
+            old = _layout_of(value)
+            fits = old and len(old.sizes) == len(model.sizes) and all(model.strides)
+            if not (old and fits) or old.is_dense_in(model.order):
+                return value
+            options = {"dtype": value.dtype, "device": value.device}
+            return evaluate(node, torch.empty_permuted, value.shape, model.order, **options)
+
+        results = tuple(map(laid_out_anew, as_sequence(example(node))))
+        self._retrace(node, results[0] if isinstance(example(node), Tensor) else results)
+
+
+def _copy_in_order(before: Node, source: Node, order: Sequence[int]) -> Node:
+    if tuple(order) == _CHANNELS_LAST:
+        return insert(before, aten.clone.default, source, memory_format=torch.channels_last)
+    if list(order) == list(range(len(order))):
+        return insert(before, aten.clone.default, source, memory_format=torch.contiguous_format)
+    return insert(before, laid_out, source, list(order))
 
 
 def use_channels_last(graph: Graph) -> None:
-    changed: set[Node] = set()
-    copies: dict[tuple[Node, torch.memory_format], Node] = {}
-
-    def convert(reader: Node, source: Node, layout: torch.memory_format) -> None:
-        if (source, layout) not in copies:
-            copy = insert(reader, aten.clone.default, source, memory_format=layout)
-            copies[source, layout] = copy
-        reader.replace_input_with(source, copies[source, layout])
-
+    layouts = _ChannelsLast()
     for node in list(graph.nodes):
-        sources = node.all_input_nodes
-        if node.target in _CONVOLUTIONS and _suits_tensor_cores(example(sources[0]), 4):
-            for source in sources:
-                if _suits_tensor_cores(example(source), 4) and not _has_order(source, 0, 2, 3, 1):
-                    convert(node, source, torch.channels_last)
-        elif changed.isdisjoint(sources):
-            continue
-        elif node.target not in _KEEP_CHANNELS_LAST and (is_view(node) or verdict_on(node).refusal):
-            for source in (x for x in sources if x in changed):
-                convert(node, source, torch.contiguous_format)
-            continue
-        for result in (node, *filter(is_getitem, node.users)):
-            is_changeable = _has_order(result, 0, 1, 2, 3) and not _has_order(result, 0, 2, 3, 1)
-            if is_changeable and node.target is not aten.copy_.default:
-                changed.add(result)
-                result.meta["val"] = evaluate(
-                    result, torch.empty_like, example(result), memory_format=torch.channels_last
-                )
+        layouts.visit(node)
 
 
 # ---- Matrix products, which are several times slower if rows do not start on 16 bytes ----

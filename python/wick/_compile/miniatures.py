@@ -24,7 +24,9 @@ Result = TypeVar("Result")
 _CPU = torch.device("cpu")
 # Names of arguments in ATen's schemas, by how a miniature call must treat them.
 _INDICES = ("index", "indices", "offsets", "target")
-_SHAPES = ("size", "normalized_shape", "N", "C")
+_SHAPES = ("size", "normalized_shape", "N", "C", "output_size", "repeats")
+_WINDOWS = ("kernel_size", "stride", "dilation")
+_WIDTHS = ("pad", "padding")
 _NOT_SIZES = ("shifts", "diagonal", "ignore_index")
 _FACTORS = ("upscale_factor", "downscale_factor", "group")
 # The size of every axis that is longer than 1. A few operators divide theirs.
@@ -84,8 +86,10 @@ def _shrunk(name: str, value: Any, size: int, device: torch.device | None) -> An
         number = size
     elif name in _FACTORS:
         number = min(number, 2)
-    elif name == "pad":
-        number = int(number > 0)
+    elif name in _WINDOWS:
+        number = min(number, 1)
+    elif name in _WIDTHS:
+        number = int(number > 0 and name == "pad")
     return _Number(type(number), number)
 
 
@@ -94,7 +98,7 @@ def has_miniature_form(op: OpOverload) -> bool:
     """It has none if it takes a size that this file does not know how to shrink."""
     sizes = set(re.findall(r"SymInt\S* (\w+)", str(op._schema)))
     return (
-        sizes <= {*_SHAPES, *_NOT_SIZES, "pad", "HxW"}
+        sizes <= {*_SHAPES, *_NOT_SIZES, *_WIDTHS, "HxW"}
         and not (gives_views(op) or is_random(op) or op._schema.is_mutable)
         and op.overloadpacket is not aten.arange
         and "backward" not in op.__name__  # Its forward pass has been accepted.

@@ -47,6 +47,19 @@ def _traced_gradient(keeps_format: bool, gradient: Tensor, _: Any, size: Any, *_
     return torch.empty(size, dtype=gradient.dtype, device=gradient.device, memory_format=layout)
 
 
+def _padded(x: Tensor, widths: Any, mode: str = "constant", value: Any = None) -> Any:
+    """ATen wraps round by copying into slices of an empty tensor, one after another."""
+    sides = list(zip(widths[::2], widths[1::2], strict=False))
+    fits = 1 <= len(sides) <= 3 and len(widths) % 2 == 0 and x.ndim - len(sides) in (1, 2)
+    fits = fits and all(0 <= w <= x.shape[-1 - d] for d, pair in enumerate(sides) for w in pair)
+    if mode != "circular" or value or not fits:
+        return aten.pad.default._op_dk(_KEYS[1], x, widths, mode, value)
+    for back, (before, after) in enumerate(sides, 1):
+        last, first = x.narrow(-back, x.shape[-back] - before, before), x.narrow(-back, 0, after)
+        x = torch.cat([last, x, first], -back)
+    return x.contiguous()
+
+
 def _kernels() -> Iterator[tuple[OpOverload, Kernels]]:
     """Each operator's kernels in Python, by dispatch key. For any other key it has ATen's."""
     for name in (_KEPT + _RESIZINGS).split():
@@ -54,6 +67,7 @@ def _kernels() -> Iterator[tuple[OpOverload, Kernels]]:
         yield op, {key: x for key, x in op.py_kernels.items() if key not in _KEYS}
     products = aten.cumprod_backward.default
     yield products, products.py_kernels | dict.fromkeys(_KEYS, cumprod_gradient)
+    yield aten.pad.default, aten.pad.default.py_kernels | dict.fromkeys(_KEYS, _padded)
     for name in _RESIZINGS.split():
         packet = getattr(aten, name)
         resize = functools.partial(_resized, packet.default)

@@ -18,7 +18,7 @@ graph       The graph being recorded, with origins to tell a library's code from
 guards      The code that fetches a call's inputs, and checks what the trace assumed
 """
 
-from . import indexing, scans  # noqa: F401 - They add their handlers to those of composites.
+from . import indexing, scans, windows  # noqa: F401 - They add handlers to those of composites.
 from .protocols import add_special_methods
 
 add_special_methods()

@@ -217,15 +217,6 @@ def _unflatten(trace: Trace, _: str, x: Tensor, dim: Any, sizes: Any) -> Tensor:
     return x.apply("reshape", [*x.shape[:axis], *sizes, *x.shape[axis + 1 :]])
 
 
-@handles("repeat_interleave")
-def _repeat_interleave(trace: Trace, _: str, x: Any, repeats: Any, dim: Any = None) -> Any:
-    if not is_number(repeats):
-        raise CannotFuse("repeat_interleave is fused only with one count")
-    x, axis = (x.flatten(), 0) if dim is None else (x, _axis(x, dim))
-    sizes = [*x.shape[: axis + 1], repeats, *x.shape[axis + 1 :]]
-    return x.unsqueeze(axis + 1).expand(sizes).contiguous().flatten(axis, axis + 1).clone()
-
-
 @handles("empty_like")
 def _empty_like(trace: Trace, _: str, x: Tensor, dtype: Any = None) -> Tensor:
     if not trace.guards.pin(trace.guards.apply(_fills_empty_memory)):

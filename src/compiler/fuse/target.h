@@ -21,6 +21,8 @@ typedef struct eager_rules {
     bool widens_statistics;       // A norm of halves always returns its statistics as float32.
     bool inference_statistics;    // A batch norm returns them outside training too.
     bool rms_norm_keeps_format;   // The result of a channels-last input is channels-last.
+    // Resizing copies any one axis whose size stays, and its backward pass mirrors its forward pass.
+    bool resizes_by_axis;
 
     // A bag that sums may leave out each index's bag, and gives a size for each bag in place of the
     // maxima's indices.

@@ -28,6 +28,7 @@ static const target_description cpu = {
               .variance_in_double = true,
               .rms_norm_keeps_format = true,
               .short_bag_results = true,
+              .resizes_by_axis = true,
               .widens_threshold = true,
               .widens_exponent = true,
               .unchecked_half_fills = true},

@@ -3,6 +3,7 @@
 import math
 import operator
 import re
+import runpy
 import textwrap
 
 import torch
@@ -35,7 +36,10 @@ def segments(keys, count):
     return torch.tensor(order + [sum(key < each for key in keys) for each in range(count + 1)])
 
 
+# These are written in PyTorch's operators, and need none of the package.
+WINDOW_OPS = runpy.run_path(ROOT / "python/wick/_window_ops.py")
 WICKS_OWN = {
+    **{name: function for name, function in WINDOW_OPS.items() if name in OP_NAMES},
     "segments": segments,
     "with_segments": lambda index, segments: index,
     "trunc_divide": lambda x, y: torch.div(x, y, rounding_mode="trunc"),

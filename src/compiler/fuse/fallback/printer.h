@@ -52,3 +52,8 @@ void print_segments(printer *p, value *result);
 void print_operator(printer *p, value *result);
 // Likewise for one over the whole list, which has a lowering for each position.
 void print_total(printer *p, lowering *const *positions, size_t count, value *result);
+
+// ---- windows.c ----
+
+// Either prints the current operator and gives true, or leaves it as one that a row can write.
+bool print_window(printer *p, value *result);

@@ -1,5 +1,6 @@
-// Padding, and writing into a slice of a copy. Both are a `cat` of three pieces along an axis.
-#include "compiler/fuse/lower/lower.h"
+// Padding, and writing into a slice of a copy. Both are a `cat` of three pieces along an axis,
+// unless the slice has a step.
+#include "compiler/fuse/lower/windows/window.h"
 
 // A tensor's data, with one axis in hand.
 typedef struct block {
@@ -69,13 +70,39 @@ value *lower_pad(lowering *l) {
     return result;
 }
 
+// `whole`, with the elements of `part` at `start` and at each `step` after it.
+static expr *interleaved(lowering *l, block whole, block part, int64_t start, int64_t step) {
+    const int64_t size = whole.shape.size[whole.axis], count = part.shape.size[whole.axis];
+    const compute_type type = index_type(size);
+    expr *first = expr_cast(l->pool, expr_known(l->pool, start), type);
+    int64_t strides[WICK_MAX_RANK];
+    strides_contiguous(&whole.shape, strides);
+    if (size == count * step) {
+        // Every run of `step` has one element of the part, so a view repeats that over the run.
+        const int64_t inner = strides[whole.axis];
+        const shape runs = {3, {shape_length(&part.shape) / inner, step, inner}};
+        expr *repeated = stretched(l, part.data, &(shape){3, {runs.size[0], 1, inner}}, &runs);
+        return RECIPE(l, "x == y ? z : w", expr_cast(l->pool, coordinate_on(l, &runs, 1), type),
+                      first, repeated, whole.data);
+    }
+    expr *at = expr_cast(l->pool, coordinate_on(l, &whole.shape, whole.axis), type);
+    expr *distance = apply2(l, PRIM_sub, at, first);
+    expr *last = expr_cast(l->pool, expr_known(l->pool, count - 1), type);
+    expr *index = RECIPE(l, "min(x, y)", divided(l, RECIPE(l, "max(x, 0)", distance), step), last);
+    selector selectors[WICK_MAX_RANK];
+    for (int d = 0; d < whole.shape.rank; d++) selectors[d] = (selector){.axis = d};
+    selectors[whole.axis].index = index;
+    expr *is_chosen = RECIPE(l, "x * y == z", index,
+                             expr_cast(l->pool, expr_known(l->pool, step), type), distance);
+    return apply3(l, PRIM_select, is_chosen,
+                  taken(l, part.data, &part.shape, selectors, &whole.shape), whole.data);
+}
+
 value *lower_scatter_slice(lowering *l) {
     const value *input = tensor_operand(l, "input"), *source = tensor_operand(l, "src");
     if (is_complex(input->dtype)) REFUSE(l, WICK_UNSUPPORTED, "it does not take complex numbers");
     // The operands that say where are named as those of `select` and `slice`.
     const value *place = l->op == OP_select_scatter ? lower_select(l) : lower_slice(l);
-    if (l->op == OP_slice_scatter && integer_operand(l, "step") != 1)
-        REFUSE(l, WICK_UNSUPPORTED, "'step' must be 1");
     if (!shape_equal(&source->shape, &place->shape)) refuse_shape(l, source, "src", &place->shape);
     value *result = blank_tensor(l, input->dtype);
     result->data = input->data;
@@ -89,6 +116,12 @@ value *lower_scatter_slice(lowering *l) {
     block middle = whole;
     middle.data = cast(l, source, input->dtype).real;
     middle.shape.size[whole.axis] = count;
+    const bool has_step = l->op == OP_slice_scatter && operand(l, "step")->kind != VALUE_NONE;
+    const int64_t step = has_step && count > 1 ? integer_operand(l, "step") : 1;
+    if (step > 1) {
+        result->data.real = interleaved(l, whole, middle, start, step);
+        return result;
+    }
     const block rest =
         part_of(l, whole, start + count, input->shape.size[whole.axis] - start - count);
     result->data.real = joined(l, part_of(l, whole, 0, start), middle, rest).data;
