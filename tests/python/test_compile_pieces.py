@@ -11,14 +11,12 @@ from wick._compile import biases
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
 
-def test_an_operator_stays_whole_if_wick_lacks_its_dtype():
+def test_an_operator_stays_whole_on_a_device_that_wick_lacks():
     def function(x):
         return x.tril().triu(-1)
 
     assert left_to_aten(function, torch.randn(4, 4)) == set()
-    x = torch.randn(4, 4, dtype=torch.complex128)
-    assert left_to_aten(function, x) == {"tril", "triu"}
-    assert_agrees(function, x)
+    assert left_to_aten(function, torch.empty(4, 4, device="meta")) == {"tril", "triu"}
 
 
 @pytest.mark.slow
