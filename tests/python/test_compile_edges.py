@@ -206,7 +206,7 @@ RESIZINGS = {
 
 
 @pytest.mark.parametrize("rank", RESIZINGS)
-def test_resizing_is_atens(device, rank):
+def test_resizing(device, rank):
     def function(x):
         return [functional.interpolate(x, scale_factor=1.7, mode=m) for m in RESIZINGS[rank]]
 

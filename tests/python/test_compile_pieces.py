@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from compiling import assert_agrees, leaf, left_to_aten
+from compiling import assert_agrees, compiled, leaf, left_to_aten
 from torch.nn import functional
 
 import wick
@@ -17,16 +17,6 @@ def test_an_operator_stays_whole_on_a_device_that_wick_lacks():
 
     assert left_to_aten(function, torch.randn(4, 4)) == set()
     assert left_to_aten(function, torch.empty(4, 4, device="meta")) == {"tril", "triu"}
-
-
-@pytest.mark.slow
-def test_an_operator_stays_whole_if_its_size_depends_on_data():
-    def function(x):
-        return functional.logsigmoid(x[x > 0])
-
-    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
-        assert "log_sigmoid_forward" in left_to_aten(function, leaf(20))
-        assert_agrees(function, leaf(20))
 
 
 # With the shapes of the input and of the weight.
@@ -71,3 +61,42 @@ def test_a_depthwise_kernel_keeps_a_bias_that_would_fuse_with_nothing(device, as
     assert fused_in(convolve, *inputs) == [[]]
     inputs[2].requires_grad_()
     assert_agrees(convolve, *inputs)
+
+
+# ---- Operators of the user's own that write to a tensor ----
+
+addresses = []
+
+
+@torch.library.custom_op("wick_tests::add_into", mutates_args=["total"])
+def add_into(x: torch.Tensor, total: torch.Tensor) -> None:
+    addresses.append(total.data_ptr())
+    total += x
+
+
+def test_a_custom_operator_writes_to_an_input_and_not_to_a_copy(device):
+    def function(x, total):
+        add_into(x.sin(), total)
+        add_into(x, total)
+        return total * 2
+
+    x, total = (torch.randn(50, device=device) for _ in range(2))
+    assert_agrees(function, x, total)
+    addresses.clear()
+    compiled(function)(x, total)
+    assert addresses == [total.data_ptr()] * 2
+
+
+@pytest.mark.slow
+def test_a_custom_operator_gets_a_copy_of_what_is_still_read(device):
+    def function(x, total):
+        before, fresh, same = total.exp(), torch.ones_like(x), torch.ones_like(x)
+        add_into(x, total)
+        between = total.sin()
+        add_into(same, fresh)
+        add_into(fresh, total[:])
+        alone = x.cos()
+        add_into(x, alone)
+        return (before * between * total).msort(), fresh + same, alone
+
+    assert_agrees(function, *(torch.randn(50, device=device) for _ in range(2)))

@@ -20,12 +20,14 @@ from .dropout import seed_dropouts
 from .eager_errors import check_one_hot_classes, guard_arithmetic, has_refused_write
 from .failures import cancel_updates_on_bad_indices
 from .flex import compile_flex_attention
+from .foreign_writes import skip_copies_for_foreign_writes
 from .higher_order import compile_subgraphs, expose_aliases, live_copy_of
 from .layouts import pad_products, use_channels_last
 from .merging import merge_equal_nodes
 from .native import operators_kept_whole
 from .norms import resolve_results_of_norms
 from .partition import Partition
+from .pools import keep_offsets_of_maxima
 from .randomness import repeat_random_numbers
 from .recomputation import postpone_readers_of_repeated_values, split
 from .report import report
@@ -75,6 +77,7 @@ def _rewrite(graph: Graph) -> None:
     chunk_losses(graph)
     shrink_saved_tensors(graph)
     use_channels_last(graph)
+    keep_offsets_of_maxima(graph)
     peel_biases(graph)
     pad_products(graph)
     merge_equal_nodes(graph)
@@ -126,6 +129,7 @@ def _compile(module: GraphModule, name: str, observe: Observer) -> Wrapper:
     graph = module.graph
     compile_subgraphs(module, lambda subgraph: _compile_subgraph(subgraph, name, observe))
     compile_flex_attention(module)
+    skip_copies_for_foreign_writes(graph)
     round_stored_halves(graph)
     update_in_place(graph)
     cancel_updates_on_bad_indices(graph)

@@ -56,6 +56,8 @@ def _work_of_step(step: Step) -> Work:
     node, reason = step.node, step.verdict.refusal
     if isinstance(node.target, FlexKernel):
         reason = node.target.failure or "it runs PyTorch's own compiled kernel"
+    elif hasattr(node.target, "is_wicks"):  # Such as a loss in chunks, which runs its own groups.
+        reason = ""
     elif isinstance(node.target, OpOverload) and _name(node) not in _core.OPERATORS:
         reason = "wick lacks this operator"
     touched = 0 if is_alias(node) else _bytes_touched((node, *node.all_input_nodes))
@@ -108,7 +110,9 @@ class _Recorder:
         report = GraphReport(name)
         report.groups = [_work_of_group(x) for x in schedule.order if isinstance(x, Members)]
         steps = (x for x in schedule.order if isinstance(x, Step))
-        report.aten = [_work_of_step(x) for x in steps if _is_work(x)]
+        for step in filter(_is_work, steps):
+            work = _work_of_step(step)
+            (report.aten if work.reason else report.groups).append(work)
 
         def uncounted_launches() -> int:
             return _core.counts()[1] - self._counted_launches
