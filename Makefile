@@ -42,7 +42,7 @@ bench: all package
 	@tools/setup.sh bench
 	$(VENV)/bin/python bench/peers.py --build $(BUILD)
 	$(VENV)/bin/python bench/package.py --build $(BUILD) --compile
-	$(VENV)/bin/python bench/kernels.py --build $(BUILD) --compile
+	$(VENV)/bin/python bench/floors.py --build $(BUILD) --compile
 	$(VENV)/bin/python bench/models.py --jobs $(COMPILE_JOBS) $$(nvidia-smi >/dev/null 2>&1 || echo --small)
 	$(VENV)/bin/python bench/fatbin.py --build $(BUILD)
 	$(BUILD)/wick-remote-targets
