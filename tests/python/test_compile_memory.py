@@ -241,7 +241,17 @@ def widened_before(cache, new, at):
     return (cache @ new.mT).sum() * mask
 
 
-@pytest.mark.parametrize("step", map(slow, (read_later, returned, shifted, widened_before)))
+def of_a_fused_value(cache, new, at):
+    doubled = cache * 2
+    doubled[0, 1:3, 2:5] = 0.25
+    doubled.mT[1, :, 2:3] = at
+    return doubled.sin() @ new.mT
+
+
+STEPS = [of_a_fused_value, *map(slow, (read_later, returned, shifted, widened_before))]
+
+
+@pytest.mark.parametrize("step", STEPS)
 def test_old_values_that_are_needed_survive_an_update(device, step):
     ours, eagers = (cache_and_rows(device, 20) for _ in range(2))
     got, wanted = compiled(step)(*ours), step(*eagers)

@@ -139,6 +139,8 @@ class _Checks:
         if failed and own:
             self._spoil(new, own[0].node, failed)
         elif failed:
+            if example(new).dtype != example(old).dtype:
+                new = insert(update, aten._to_copy.default, new, dtype=example(old).dtype)
             update.update_arg(1, insert(update, aten.where.self, failed, old, new))
 
     def _any_failed(self, before: Node, apart_from: set[Any]) -> Node | None:

@@ -44,7 +44,7 @@ def _find_cheap(graph: Graph, verdicts: Mapping[Node, Verdict]) -> dict[Node, se
         operands = [x for x in node.all_input_nodes if not isinstance(example(x), SYMBOLIC)]
         found = {y for x in operands for y in sources.get(x, [x])}
         count = sum(counts[x] for x in operands) + (not is_alias(node))
-        is_cheap = is_alias(node) or not operands or is_widening(node) or _is_stored_in_place(node)
+        is_cheap = is_alias(node) or not operands or is_widening(node)
         is_plain = node in verdicts and isinstance(example(node), Tensor) and not verdict.reduces
         if not is_cheap and is_plain and count <= MOST_NODES:
             grows = LEAST_GROWTH * sum(map(_stored_bytes, found)) <= bytes_of(node)
@@ -71,10 +71,20 @@ def _stored_bytes(node: Node) -> float:
     return bytes_of(node) if has_known_layouts(node) else math.inf
 
 
-def _is_stored_in_place(node: Node) -> bool:
-    """The engine must see a scatter together with the copy over its own tensor."""
-    updates = (x for x in node.users if is_partial_update(x) and x.target is aten.copy_.default)
-    return len(node.users) == 1 and any(x.args == (*node.args[:1], node) for x in updates)
+def _find_parts_of_updates(graph: Graph, verdicts: Mapping[Node, Verdict]) -> set[Node]:
+    """What computes new values from those that they replace. The engine must see both together."""
+    parts: dict[Node, Node] = {}
+    latest: Node | None = None  # The next update of any tensor.
+    for node in reversed(graph.nodes):
+        if is_update(node):
+            latest = node if is_partial_update(node) and not verdicts[node].refusal else None
+        elif latest and node in verdicts and not verdicts[node].refusal and not is_alias(node):
+            target, users = latest.args[0], list(node.users)
+            shared = [x for x in node.all_input_nodes if base_of(x) is base_of(target)]
+            is_for_it = len(users) == 1 and (users[0] is latest or parts.get(users[0]) is latest)
+            if is_for_it and shared == [target]:
+                parts[node] = latest
+    return set(parts)
 
 
 def find_inlined(graph: Graph, verdicts: Mapping[Node, Verdict]) -> set[Node]:
@@ -85,7 +95,7 @@ def find_inlined(graph: Graph, verdicts: Mapping[Node, Verdict]) -> set[Node]:
         # The engine reads before it writes, but only if it is given the tensor whole.
         is_of_view = is_partial_update(node) and node.args[0] is not base_of(node)
         updates[base_of(node)].append(position[node] - is_of_view)
-    cheap = _find_cheap(graph, verdicts)
+    cheap, parts = _find_cheap(graph, verdicts), _find_parts_of_updates(graph, verdicts)
     last_read: dict[Node, int] = {}  # By inlined node: the position of the last step that needs it.
     only_wick_reads: set[Node] = set()
     for node in reversed(graph.nodes):
@@ -95,9 +105,8 @@ def find_inlined(graph: Graph, verdicts: Mapping[Node, Verdict]) -> set[Node]:
         is_needed_only_here = all(user in only_wick_reads for user in node.users)
         last = max((last_read.get(x, position[x]) for x in node.users), default=0)
         changes = (at for x in cheap.get(node, ()) for at in updates.get(base_of(x), ()))
-        is_stable = not any(position[node] <= at < last for at in changes)
-        can_inline = node in cheap and is_needed_only_here and is_stable
-        if is_alias(node) or can_inline or _is_stored_in_place(node):
+        is_stable = node not in updates and not any(position[node] <= at < last for at in changes)
+        if is_alias(node) or node in parts or (node in cheap and is_needed_only_here and is_stable):
             last_read[node] = last
         if is_needed_only_here or node not in last_read:
             only_wick_reads.add(node)

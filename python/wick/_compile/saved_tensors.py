@@ -4,8 +4,6 @@ A compiled graph holds a little more than eager does, such as zeros for the grad
 that go unused. These more than pay for that.
 """
 
-from typing import Any
-
 import torch
 from torch.fx import Graph, Node
 
@@ -16,7 +14,6 @@ from .nodes import (
     calls_of,
     example,
     insert,
-    is_getitem,
     is_widening,
     readers_of,
     replace,
@@ -63,43 +60,9 @@ def _forget_running_statistics(graph: Graph) -> None:
             node.args = (*node.args[:3], None, None, *node.args[5:])
 
 
-def _users(node: Node, target: Any) -> list[Node]:
-    """The calls of `target` on the node, or on an alias, as which autograd saves a result."""
-    aliases = [x for x in node.users if x.target in (aten.detach.default, aten.alias.default)]
-    own = [x for x in node.users if x.target is target]
-    return own + [x for alias in aliases for x in _users(alias, target)]
-
-
-def _is_made_by(node: Any, target: Any) -> bool:
-    return isinstance(node, Node) and node.target is target
-
-
-def _mask_gradients_before_pooling(graph: Graph) -> None:
-    """A batch norm's ReLU is saved for its mask, though after a max pool only the maxima matter.
-
-    Those are saved anyway, and are a quarter of the size. For its shape, the pool's backward pass
-    gets the norm's input.
-    """
-    backward = aten.max_pool2d_with_indices_backward.default
-    for node in calls_of(graph, backward):
-        gradient, relu, indices = node.args[0], node.args[1], node.args[-1]
-        if not (_is_made_by(relu, aten.relu.default) and is_getitem(indices)):
-            continue
-        maxima = [x for x in indices.args[0].users if x.args[1:] == (0,)]
-        masks = _users(relu, aten.threshold_backward.default)
-        norm: Any = relu.args[0].args[0] if is_getitem(relu.args[0]) else None
-        is_after_norm = _is_made_by(norm, aten._native_batch_norm_legit_functional.default)
-        if not (is_after_norm and maxima and len(masks) == 1 and list(node.users) == masks):
-            continue
-        masked = insert(node, aten.threshold_backward.default, gradient, maxima[0], 0)
-        node.args = (masked, norm.args[0], *node.args[2:])
-        replace(masks[0], node)
-
-
 def shrink_saved_tensors(joint: Graph) -> None:
     _split_log_softmaxes(joint)
     _forget_running_statistics(joint)
-    _mask_gradients_before_pooling(joint)
 
 
 # These take the forward operator's input, as `self`, and look only at its shape.

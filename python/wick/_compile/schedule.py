@@ -203,6 +203,8 @@ class Schedule:
     def _reason_to_break(self, earlier: Step, step: Step) -> str:
         if earlier.device != step.device:
             return "it is on another device"
+        if is_partial_update(step.node) and earlier is self.step_of(base_of(step.node)):
+            return "it updates a part of a tensor that must be stored first"
         for update, other in ((step, earlier), (earlier, step)):
             views = (x for x in other.reads if x is not base_of(x) and not is_update(x))
             if is_update(update.node) and base_of(update.node) in map(base_of, views):

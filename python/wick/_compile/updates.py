@@ -194,7 +194,11 @@ class _Updates:
         old: Any = scatter.args[0]
         scatter.replace_all_uses_with(old)
         if scatter.target in _VIEW_SCATTERS:
-            target = insert(scatter, _VIEW_SCATTERS[scatter.target], old, *options_of(scatter, 2))
+            # The view that the new values were computed from, if there is one.
+            views = (x for x in old.users if x in self._position and _replaces(scatter, x))
+            target = next((x for x in views if self._is_after(scatter, x)), None) or insert(
+                scatter, _VIEW_SCATTERS[scatter.target], old, *options_of(scatter, 2)
+            )
             scatter.target, scatter.args = aten.copy_.default, (target, scatter.args[1])
             scatter.kwargs, update = {}, scatter
         elif verdict_on(scatter).refusal:
