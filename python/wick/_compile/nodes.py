@@ -7,18 +7,21 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import sympy
 import torch
 from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .._errors import CannotFuse
 
 aten = torch.ops.aten
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_LIKELY_SIZE = 4096
 HALVES = (torch.float16, torch.bfloat16)
 READ_NO_VALUES = (aten.sym_size.int, aten.sym_numel.default, aten.sym_stride.int)
 _PARTIAL_UPDATE = "wick_partial_update"
@@ -66,9 +69,23 @@ def hint(number: Any) -> Any:
     """The value that a symbol had when it was traced. Anything else is given back as it is."""
     if not isinstance(number, SYMBOLIC):
         return number
-    if not number.node.has_hint():
-        raise CannotFuse("a size depends on data")
-    return number.node.hint
+    return number.node.hint if number.node.has_hint() else _guess(number)
+
+
+def _guess(number: Any) -> int:
+    """A size that depends on data had no value. Kernels take any size, so a likely one will do."""
+    if not isinstance(number, torch.SymInt):
+        raise CannotFuse("a number depends on data")
+    shapes, expression = number.node.shape_env, number.node.expr
+    values = {}
+    for symbol in expression.free_symbols:
+        if shapes.is_unbacked_symint(symbol):
+            bounds = shapes.var_to_range[symbol]
+            values[symbol] = min(max(_LIKELY_SIZE, bounds.lower), bounds.upper)
+    try:
+        return int(shapes.size_hint(sympy.sympify(expression.xreplace(values))))
+    except (TypeError, ZeroDivisionError, GuardOnDataDependentSymNode):
+        raise CannotFuse("a size depends on data") from None
 
 
 def has_hints(tensor: Tensor) -> bool:
