@@ -30,3 +30,10 @@ INLINE void prefetch_strided(const void *first, i64 step, i64 distance) {
     for (i64 line = 0; step <= 32 && line < step * LANES; line += 64)
         PREFETCH(first, distance + line);
 }
+
+// The hardware follows a long row by itself, once that has begun.
+INLINE void prefetch_row(const void *first, i64 bytes) {
+    const i64 wanted = least(bytes, 1024);
+    for (i64 at = 0; at < wanted; at += 64) __builtin_prefetch((const char *)first + at);
+    __builtin_prefetch((const char *)first + wanted - 1);
+}

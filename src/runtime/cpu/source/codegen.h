@@ -48,6 +48,12 @@ static inline bool has_panel(const codegen *g, int index) {
     return g->spills[index].panel >= 0;
 }
 
+// The vectors that lie side by side have one variable between them.
+static inline bool is_shared(const codegen *g, int index) {
+    const instruction *step = step_at(g, index);
+    return is_scalar(g->w.code, step) && step->code != DO_FOLD && g->spills[index].value < 0;
+}
+
 static inline bool holds_row_value(const codegen *g, int index) {
     const instruction *step = step_at(g, index);
     return step->level == LEVEL_ROW && step->code != DO_STORE &&
@@ -80,6 +86,7 @@ void cpu_write_load(codegen *g, int index);
 void cpu_write_store(codegen *g, int index);
 void cpu_write_partial_sum(codegen *g, int index);
 void cpu_write_prefetch(codegen *g, int index);
+void cpu_write_row_prefetch(codegen *g, int index); // For a load at an index that lanes share.
 
 // panels.c. The loops are a bit set of the element loops that run between the two calls.
 void cpu_open_panel(codegen *g, uint32_t loops);

@@ -3,6 +3,8 @@
 // loop N, and liveN has the lanes that are still going round it.
 #include "runtime/cpu/source/codegen.h"
 
+enum { ROUNDS_AHEAD = 8, LONGEST_FORESEEN = 256 };
+
 #define EACH_FOLD(g, loop, i)                                                                      \
     for (int(i) = (loop) + 1; (i) < step_at(g, loop)->slot; (i)++)                                 \
         if (step_at(g, i)->code == DO_FOLD && step_at(g, i)->operands[0] == (loop))
@@ -33,12 +35,57 @@ static void start_folds(codegen *g, int loop) {
     }
 }
 
+// What a step of a loop's body has to do with the places that later rounds will load from.
+typedef struct foresight {
+    bool is_known; // It is a scalar that can be worked out for any value of the counter.
+    bool looks_up; // That takes a load, so the hardware cannot guess it.
+} foresight;
+
+static foresight foresight_of(const codegen *g, int loop, int index, const foresight *earlier) {
+    const instruction *step = step_at(g, index);
+    foresight own = {.is_known = is_scalar(g->w.code, step) && is_computed(step),
+                     .looks_up = step->code == DO_LOAD};
+    for (int i = 0; i < step->operand_count; i++) {
+        const int source = step->operands[i] - loop;
+        if (source <= 0) continue;
+        own.is_known &= earlier[source].is_known;
+        own.looks_up |= earlier[source].looks_up;
+    }
+    return own;
+}
+
+// Rows that are looked up lie anywhere, so each would keep its round waiting for memory. The body
+// is safe with any counter, so the first pass along a strip works out where a later round's rows
+// are, and asks for them. Past the end of a segment, that round is most often the next segment's.
+// The C compiler drops the scalars that no prefetch needs.
+static void write_look_ahead(codegen *g, int loop) {
+    const int length = step_at(g, loop)->slot - loop, vectors = g->vectors;
+    if (length > LONGEST_FORESEEN || step_at(g, loop)->level != LEVEL_ELEMENT) return;
+    foresight steps[LONGEST_FORESEEN] = {0};
+    write_line(&g->w, "if (j == 0) {");
+    write_line(&g->w, "%s = scalar_add_%s(c%d, %d);", cpu_definition(g, loop).text,
+               type_name(step_at(g, loop)->type), loop, ROUNDS_AHEAD);
+    g->vectors = 1;
+    for (int i = 1; i < length; i++) {
+        const instruction *step = step_at(g, loop + i);
+        steps[i] = foresight_of(g, loop, loop + i, steps);
+        const int place = step->code == DO_LOAD ? index_operand(step) - loop : 0;
+        if (steps[i].is_known)
+            cpu_write_step(g, loop + i);
+        else if (place > 0 && steps[place].is_known && steps[place].looks_up)
+            cpu_write_row_prefetch(g, loop + i);
+    }
+    g->vectors = vectors;
+    write_line(&g->w, "}");
+}
+
 static void open_uniform_loop(codegen *g, int loop) {
     const instruction *step = step_at(g, loop);
     write_line(&g->w, "for (%s c%d = %s, end%d = %s; c%d < end%d; c%d++) {", type_name(step->type),
                loop, cpu_scalar(g, step->operands[0]).text, loop,
                cpu_scalar(g, step->operands[1]).text, loop, loop, loop);
-    EACH_VECTOR(g) write_line(&g->w, "%s = c%d;", cpu_definition(g, loop).text, loop);
+    write_look_ahead(g, loop);
+    write_line(&g->w, "%s = c%d;", cpu_definition(g, loop).text, loop);
 }
 
 // Lanes that are past the end of the strip, or done with an outer loop, may have any bounds.

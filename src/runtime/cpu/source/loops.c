@@ -25,6 +25,11 @@ static int vectors_side_by_side(const codegen *g, uint32_t loops) {
     return streams > UNFINISHED_LINES ? (int)min_i64(CACHE_LINE / narrowest, UNROLLED_VECTORS) : 1;
 }
 
+static bool runs_a_fold(const codegen *g, uint32_t loops) {
+    EACH_STEP(g, i) if (step_at(g, i)->code == DO_LOOP && g->places[i].runs_in & loops) return true;
+    return false;
+}
+
 // Goes through a bit set of element loops, the last first.
 #define EACH_LOOP(g, loops)                                                                        \
     for ((g)->loop = PROGRAM_MAX_LOOPS - 1; ((g)->stage = (g)->loop) >= 0; (g)->loop--)            \
@@ -50,9 +55,11 @@ static void write_strip(codegen *g, uint32_t loops) {
     write_line(&g->w, "i64 j = 0;");
     EACH_LOOP(g, loops) EACH_STEP(g, i) if (runs_here(g, i)) cpu_start_strip(g, i);
     const int most = g->flattens && loops == 1 ? 1 : vectors_side_by_side(g, loops);
+    // Each pass over a fold's loop looks up its indices again, so there should be few.
+    const bool has_loop = most == UNROLLED_VECTORS && runs_a_fold(g, loops);
+    if (has_loop && g->w.code->fold_count == 1) write_vectors(g, loops, 2 * most);
     if (most > 1) write_vectors(g, loops, most);
-    // Each pass over a fold's loop looks up its indices again.
-    if (most > 2 && g->w.code->fold_count > 0) write_vectors(g, loops, 2);
+    if (has_loop) write_vectors(g, loops, 2);
     write_vectors(g, loops, 1);
     write_vectors(g, loops, 0); // Last, as row code has partial vectors too.
 }

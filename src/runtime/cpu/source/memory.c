@@ -176,3 +176,9 @@ void cpu_write_prefetch(codegen *g, int index) {
         write_line(&g->w, "PREFETCH(%s, %s * %d);", place.text,
                    stride_phrase(&g->w, step->pattern, last).text, size);
 }
+
+void cpu_write_row_prefetch(codegen *g, int index) {
+    const instruction *step = step_at(g, index);
+    write_line(&g->w, "prefetch_row(%s, %s * %d);", write_place(g, index).text,
+               lane_stride_kind(g, step) == STRIDE_ONE ? "n" : "1", dtypes[step->storage].size);
+}

@@ -14,7 +14,7 @@ phrase cpu_of_row(const codegen *g, char letter, int number) {
 
 static phrase variable_of(const codegen *g, int index) {
     if (holds_row_value(g, index)) return cpu_of_row(g, 'v', index);
-    return step_at(g, index)->level == LEVEL_ELEMENT && g->vector
+    return step_at(g, index)->level == LEVEL_ELEMENT && g->vector && !is_shared(g, index)
                ? phrase_of("v%d_%d", index, g->vector)
                : phrase_of("v%d", index);
 }
@@ -185,7 +185,7 @@ void cpu_write_step(codegen *g, int index) {
             write_accumulation(g, index);
         else if (step->code == DO_FOLD)
             cpu_write_fold(g, index);
-        else
+        else if (g->vector == 0 || !is_shared(g, index))
             write_value(g, index);
     }
 }
