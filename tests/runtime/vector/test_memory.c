@@ -145,6 +145,95 @@ static void accesses_touch_only_their_elements(void **state) {
     for_each_subject(check_beside_guard_pages);
 }
 
+// Most often, lane 0 has the first element of a run of `span`, and the last lane its last.
+// The lanes past `count` have indices that would fault.
+static void check_indexed(subject tried, unsigned char *run, int span, int count, uint64_t *seed) {
+    const probe_storage *storage = tried.storage;
+    const long stride = (long)(next_random(seed) % 4) - 1;
+    const bool is_wide = next_random(seed) % 2, in_any_order = next_random(seed) % 4 == 0;
+    long indices[MAX_LANES], places[MAX_LANES];
+    int mask[MAX_LANES];
+    bool is_taken[4 * MAX_LANES] = {0};
+    for (int lane = 0; lane < MAX_LANES; lane++) {
+        places[lane] = (long)(next_random(seed) % span);
+        if (!in_any_order && (lane == 0 || lane == count - 1)) places[lane] = lane ? span - 1 : 0;
+        indices[lane] = lane < count ? places[lane] - lane * stride : 4096;
+        mask[lane] = lane >= count || (!is_taken[places[lane]] && next_random(seed) % 4);
+        is_taken[places[lane]] |= mask[lane];
+    }
+    vector lanes;
+    fill_randomly(run, span * storage->size, seed);
+    storage->load_indexed(&lanes, run, stride, indices, is_wide, count);
+    for (int lane = 0; lane < count; lane++)
+        expect(tried, "an indexed load", lane, get_lane(&lanes, storage->type, lane),
+               read_element(storage, run + places[lane] * storage->size));
+
+    memset(run, 0, span * storage->size);
+    storage->store_indexed(run, stride, indices, is_wide, &lanes, mask, count);
+    for (int lane = 0; lane < count; lane++) {
+        unsigned char *element = run + places[lane] * storage->size;
+        if (!mask[lane]) continue;
+        expect(tried, "an indexed store", lane, read_element(storage, element),
+               stored_value(storage, &lanes, lane));
+        memset(element, 0, storage->size);
+    }
+}
+
+static void check_runs_beside_guard_pages(subject tried) {
+    const guarded_page page = map_guarded_page();
+    uint64_t seed = 1;
+    for (int count = 1; count <= tried.owner->lanes; count++) {
+        for (int span = 1; span <= 2 * tried.owner->lanes + 2; span++) {
+            check_indexed(tried, page.start, span, count, &seed);
+            check_indexed(tried, page.end - span * tried.storage->size, span, count, &seed);
+            expect_blank(page);
+        }
+    }
+    unmap_guarded_page(page);
+}
+
+static void indexed_accesses_stay_between_their_elements(void **state) {
+    (void)state;
+    for_each_subject(check_runs_beside_guard_pages);
+}
+
+// The columns have a gap after each but the last, which ends at the guard.
+static void check_panel(subject tried, guarded_page page, int rows, int columns, uint64_t *seed) {
+    enum { PITCH = 2 * MAX_LANES };
+    const probe_storage *storage = tried.storage;
+    const long stride = rows + 1, size = storage->size, bytes = (columns * stride - 1) * size;
+    unsigned char *first = page.end - bytes;
+    static int64_t panel[PITCH * PITCH];
+    fill_randomly(first, bytes, seed);
+    storage->load_panel(panel, PITCH, first, stride, rows, columns);
+    for (int at = 0; at < rows * columns; at++)
+        expect(tried, "a panel", at, get_lane(panel, storage->type, at % rows * PITCH + at / rows),
+               read_element(storage, first + (at + at / rows) * size));
+
+    memset(first, 0, bytes);
+    storage->store_panel(first, stride, panel, PITCH, rows, columns);
+    for (int at = 0; at < rows * columns; at++) {
+        unsigned char *element = first + (at + at / rows) * size;
+        expect(tried, "a stored panel", at, read_element(storage, element),
+               get_lane(panel, storage->type, at % rows * PITCH + at / rows));
+        memset(element, 0, size);
+    }
+    expect_blank(page);
+}
+
+static void check_panels(subject tried) {
+    const guarded_page page = map_guarded_page();
+    const int sides[] = {1, 3, tried.owner->lanes, tried.owner->lanes + 1};
+    uint64_t seed = 1;
+    for (int i = 0; i < 16; i++) check_panel(tried, page, sides[i / 4], sides[i % 4], &seed);
+    unmap_guarded_page(page);
+}
+
+static void panels_turn_over_only_their_elements(void **state) {
+    (void)state;
+    for_each_subject(check_panels);
+}
+
 static void check_a_huge_stride(subject tried) {
     const long stride = (1L << 32) + 1, reach = stride * tried.storage->size, page = 1 << 16;
     unsigned char *first = mmap(NULL, reach + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -201,6 +290,8 @@ static void halves_round_to_nearest_even(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(accesses_touch_only_their_elements),
+        cmocka_unit_test(indexed_accesses_stay_between_their_elements),
+        cmocka_unit_test(panels_turn_over_only_their_elements),
         cmocka_unit_test(strides_have_64_bits),
         cmocka_unit_test(halves_round_to_nearest_even),
     };

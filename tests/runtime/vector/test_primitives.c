@@ -201,6 +201,11 @@ static void check_primitive(const struct row *row, lane_type type) {
         }
     }
     assert_non_null(first);
+    for (const probe_primitive *scalar = first->scalars; scalar->name; scalar++) {
+        if (scalar->type != type || strcmp(scalar->name, row->name) != 0) continue;
+        scalar->apply(&results, &operands[0], &operands[1], &operands[2], COUNT);
+        check_meaning(row, scalar, operands, &results);
+    }
 }
 
 static void primitive_has_its_meaning_everywhere(void **state) {

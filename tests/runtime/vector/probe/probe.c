@@ -1,5 +1,7 @@
 #include "probe.h"
 
+#include "runtime/cpu/vector/scalar.h"
+#include "runtime/cpu/vector/transpose.h"
 #include "runtime/cpu/vector/vector.h"
 
 #if HAS_64_BIT_LANES
@@ -55,7 +57,44 @@ static const probe_primitive primitives[] = {
     {0},
 };
 
+// ---- Scalars ----
+
+// X(type, name, operands, the result's type)
+// clang-format off
+#define INTEGER_SCALARS(X, T)                                                                      \
+    X(T, add, 2, T) X(T, sub, 2, T) X(T, mul, 2, T) X(T, neg, 1, T) X(T, div, 2, T)                \
+    X(T, fmod, 2, T) X(T, max, 2, T) X(T, min, 2, T) X(T, select, 3, T)                            \
+    X(T, eq, 2, i32) X(T, ne, 2, i32) X(T, lt, 2, i32) X(T, le, 2, i32)                            \
+    X(T, bit_and, 2, T) X(T, bit_or, 2, T) X(T, bit_xor, 2, T)                                     \
+    X(T, shift_left, 2, T) X(T, shift_right, 2, T)                                                 \
+    X(T, to_i32, 1, i32) X(T, to_f32, 1, f32) X(T, to_i64, 1, i64)
+#define SCALARS(X) INTEGER_SCALARS(X, i32) INTEGER_SCALARS(X, i64) X(f32, to_i64, 1, i64)
+// clang-format on
+
+#define ELEMENTS_1(T) ((const T *)a)[at]
+#define ELEMENTS_2(T) ((const T *)a)[at], ((const T *)b)[at]
+#define ELEMENTS_3(T) ((const i32 *)a)[at], ((const T *)b)[at], ((const T *)c)[at]
+
+#define DEFINE_SCALAR_APPLY(T, name, operands, RESULT)                                             \
+    static void apply_scalar_##name##_##T(void *out, const void *a, const void *b, const void *c,  \
+                                          int count) {                                             \
+        (void)b, (void)c;                                                                          \
+        for (int at = 0; at < count; at++)                                                         \
+            ((RESULT *)out)[at] = scalar_##name##_##T(ELEMENTS_##operands(T));                     \
+    }
+SCALARS(DEFINE_SCALAR_APPLY)
+
+#define SCALAR_ROW(T, name, operands, RESULT)                                                      \
+    {#name, TYPE_##T, TYPE_##RESULT, apply_scalar_##name##_##T},
+static const probe_primitive scalars[] = {SCALARS(SCALAR_ROW){0}};
+
 // ---- Memory ----
+
+static vi32 narrowed(const long *indices) {
+    vi32 narrow;
+    for (int lane = 0; lane < LANES; lane++) narrow[lane] = (i32)indices[lane];
+    return narrow;
+}
 
 #define STORAGES(X)                                                                                \
     X(u8, 1, i32)                                                                                  \
@@ -84,6 +123,30 @@ static const probe_primitive primitives[] = {
     static void try_broadcast_##S(void *lanes, const void *from) {                                 \
         store_##T(lanes, broadcast_##S(from), LANES);                                              \
     }                                                                                              \
+    static void try_load_indexed_##S(void *lanes, const void *from, long stride,                   \
+                                     const long *indices, int wide, int count) {                   \
+        (void)wide;                                                                                \
+        IF_WIDE(if (wide) return store_##T(                                                        \
+            lanes, load_indexed_##S##_i64(from, stride, load_i64(indices, LANES), count), LANES)); \
+        store_##T(lanes, load_indexed_##S##_i32(from, stride, narrowed(indices), count), LANES);   \
+    }                                                                                              \
+    static void try_store_indexed_##S(void *to, long stride, const long *indices, int wide,        \
+                                      const void *lanes, const int *mask, int count) {             \
+        (void)wide;                                                                                \
+        IF_WIDE(if (wide) return store_indexed_##S##_i64(to, stride, load_i64(indices, LANES),     \
+                                                         load_##T(lanes, LANES),                   \
+                                                         load_i32(mask, LANES), count));           \
+        store_indexed_##S##_i32(to, stride, narrowed(indices), load_##T(lanes, LANES),             \
+                                load_i32(mask, LANES), count);                                     \
+    }                                                                                              \
+    static void try_load_panel_##S(void *panel, long pitch, const void *from, long stride,         \
+                                   long rows, long columns) {                                      \
+        load_panel_##S(panel, pitch, from, stride, rows, columns);                                 \
+    }                                                                                              \
+    static void try_store_panel_##S(void *to, long stride, const void *panel, long pitch,          \
+                                    long rows, long columns) {                                     \
+        store_panel_##S(to, stride, panel, pitch, rows, columns);                                  \
+    }                                                                                              \
     static void try_stream_##S(void *to, const void *lanes) {                                      \
         stream_##S(to, load_##T(lanes, LANES));                                                    \
         stream_fence();                                                                            \
@@ -101,7 +164,11 @@ STORAGES(DEFINE_ACCESSES)
      try_load_strided_##S,                                                                         \
      try_store_strided_##S,                                                                        \
      try_broadcast_##S,                                                                            \
-     try_stream_##S},
+     try_stream_##S,                                                                               \
+     try_load_indexed_##S,                                                                         \
+     try_store_indexed_##S,                                                                        \
+     try_load_panel_##S,                                                                           \
+     try_store_panel_##S},
 static const probe_storage storages[] = {STORAGES(STORAGE_ROW){0}};
 
 // ---- Reductions ----
@@ -133,4 +200,4 @@ _Static_assert(PROBE_ISA == HAS_AVX2 + HAS_AVX512, "the flags chose another inst
 
 #define QUOTED(name) #name
 #define NAME_OF(name) QUOTED(name)
-const probe PROBE = {NAME_OF(PROBE), PROBE_ISA, LANES, primitives, storages, reductions};
+const probe PROBE = {NAME_OF(PROBE), PROBE_ISA, LANES, primitives, scalars, storages, reductions};

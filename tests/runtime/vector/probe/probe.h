@@ -27,6 +27,16 @@ typedef struct probe_storage {
     void (*store_strided)(void *to, long stride, const void *lanes, int count);
     void (*broadcast)(void *lanes, const void *from);
     void (*stream)(void *to, const void *lanes);
+    // The indices are i64s. A probe with 64-bit lanes keeps them so if `wide`, and else narrows
+    // them.
+    void (*load_indexed)(void *lanes, const void *from, long stride, const long *indices, int wide,
+                         int count);
+    void (*store_indexed)(void *to, long stride, const long *indices, int wide, const void *lanes,
+                          const int *mask, int count);
+    void (*load_panel)(void *panel, long pitch, const void *from, long stride, long rows,
+                       long columns);
+    void (*store_panel)(void *to, long stride, const void *panel, long pitch, long rows,
+                        long columns);
 } probe_storage;
 
 typedef struct probe_reduction {
@@ -43,7 +53,7 @@ typedef struct probe {
     const char *name;
     probe_isa isa;
     int lanes;
-    const probe_primitive *primitives;
+    const probe_primitive *primitives, *scalars;
     const probe_storage *storages;
     const probe_reduction *reductions;
 } probe;

@@ -1,0 +1,86 @@
+// The CPU's tiers give the same bits, with any number of threads, where the order of sums matters.
+#include "runtime/api/harness.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static wick_device *interpreting, *compiling;
+
+static DLTensor *random_tensor(dtype type, shape size, int64_t below) {
+    static uint64_t seed = 1;
+    const size_t count = shape_length(&size);
+    double *values = harness_alloc(count, sizeof *values);
+    for (size_t i = 0; i < count; i++) {
+        const uint64_t bits = next_random(&seed);
+        values[i] = below ? (double)(bits % below) : ldexp((double)(int64_t)bits, -62);
+    }
+    return tensor_of(type, size, values, count);
+}
+
+#define REALS(...) T(random_tensor(DTYPE_F32, SHAPE(__VA_ARGS__), 0))
+#define INDICES(below, ...) T(random_tensor(DTYPE_I64, SHAPE(__VA_ARGS__), below))
+
+static const DLTensor *result_on(wick_device *chosen, size_t threads, const char *formula,
+                                 const wick_arg *args, size_t count) {
+    device = chosen;
+    wick_set_thread_count(threads);
+    return wick_results_get(results_of(function_of(formula), args, count), 0).tensors;
+}
+
+static void compare(const char *formula, const wick_arg *args, size_t count) {
+    const DLTensor *wanted = result_on(interpreting, 1, formula, args, count);
+    const DLTensor *found = result_on(compiling, 3, formula, args, count);
+    assert_int_equal(length_of(found), length_of(wanted));
+    assert_memory_equal(values_of(found), values_of(wanted), length_of(wanted) * sizeof(double));
+}
+
+// A row of 251 has eight vectors side by side, then four, two, one and a partial one.
+static void rows_at_indices(void **state) {
+    (void)state;
+    compare("softmax(index_select(x, 0, i), 1)", ARGS(REALS(50, 251), INDICES(50, 300)));
+    compare("index_select(x, 0, i).sum(0)", ARGS(REALS(50, 251), INDICES(50, 300)));
+    compare("index_add(y, 0, i, x)", ARGS(REALS(40, 251), INDICES(3, 2000), REALS(2000, 251)));
+}
+
+static void lanes_with_bounds_of_their_own(void **state) {
+    (void)state;
+    compare("scatter_add(y, 0, i, x)", ARGS(REALS(3001), INDICES(3001, 70000), REALS(70000)));
+    compare("adaptive_avg_pool2d(x, (5, 13))", ARGS(REALS(2, 3, 47, 90)));
+}
+
+static void scans(void **state) {
+    (void)state;
+    compare("softmax(cumsum(x, 1), 1)", ARGS(REALS(70, 1003)));
+    compare("cumprod(x, 1) + logcumsumexp(x, 1)", ARGS(REALS(70, 301)));
+    compare("cumsum(x, 0)", ARGS(REALS(90, 1003)));
+}
+
+static void transposed_operands(void **state) {
+    (void)state;
+    compare("softmax(x + y.transpose(1, 2), 2)", ARGS(REALS(3, 37, 101), REALS(3, 101, 37)));
+    compare("(x * y.T).sum(0)", ARGS(REALS(2501, 300), REALS(300, 2501)));
+}
+
+static void sums_of_columns_beside_rows(void **state) {
+    (void)state;
+    compare("h = x * y; c = h.sum(0); d = x - h.sum(1, keepdim=True); return c, d",
+            ARGS(REALS(1001, 77), REALS(1001, 77)));
+}
+
+static wick_device *open_tier(const char *tier) {
+    setenv("WICK_CPU_TIER", tier, true);
+    return harness_open("cpu") ? device : NULL;
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {TEST(rows_at_indices), TEST(lanes_with_bounds_of_their_own),
+                                       TEST(scans), TEST(transposed_operands),
+                                       TEST(sums_of_columns_beside_rows)};
+    interpreting = open_tier("interpret");
+    compiling = open_tier("compile");
+    if (!interpreting || !compiling) return EXIT_SKIPPED;
+    const int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    wick_device_close(interpreting);
+    wick_device_close(compiling);
+    return failures != 0;
+}
