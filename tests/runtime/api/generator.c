@@ -5,6 +5,9 @@
 
 enum { MOST_ELEMENTS = 200000, STEPS = 9 };
 
+// Indices for axis D of X. They are so few that what they select is at most three times as large.
+#define KEYS "(Y.flatten()[:3 * X.size(D)].long() % X.size(D))"
+
 // X and Y are earlier values, D and E axes, and N a size. Those that do not fit are thrown away.
 // Nothing here raises a magnitude by more than a few times, but for the sums, which are few.
 static const char *const exact_steps[] = {
@@ -44,6 +47,26 @@ static const char *const exact_steps[] = {
     "X - X.amax(D, keepdim=True)",
     "X + X.clamp(-9, 9).sum((D, E), keepdim=True) % 4",
     "X + X.clamp(-9, 9).sum() % 4",
+    "(X.transpose(D, E) - X.transpose(D, E).amax(-1, keepdim=True)).transpose(D, E)",
+    "X + (X - X.amax(D, keepdim=True)).amin(D, keepdim=True)",
+    "X.flip(D)",
+    "X.flip(D, E) + Y",
+    "X.gather(D, X.long() % X.size(D))",
+    "X.index_select(D, " KEYS "[:N])",
+    "X[Y.long() % X.size(0) - X.size(0)]",
+    "X[X.long() % X.size(0), ..., Y.long() % X.size(-1)]",
+    "X.index_add(D, " KEYS ", X.clamp(-9, 9).index_select(D, " KEYS ".flip(0))) % 16",
+    "X.index_copy(D, " KEYS "[:N], -X.index_select(D, " KEYS "[-N:]))",
+    "X.scatter_add(D, X.long() % X.size(D), X.clamp(-9, 9)) % 16",
+    "X.scatter_reduce(D, X.long() % X.size(D), -X, 'amax')",
+    "X.clamp(-9, 9).cumsum(D) % 16",
+    "X.clamp(-9, 9).flip(D).cumsum(D).flip(D) % 16",
+    "X.cummax(D)[0] - X",
+    "X.cummin(D)[1] % 5",
+    "max_pool1d(X.float(), 3, 2, 1)",
+    "adaptive_max_pool2d(X.float(), [N, 3])",
+    "interpolate(X.float(), N)",
+    "pad(X, [1, 2], 'reflect')",
 };
 
 static const char *const rounding_steps[] = {
@@ -57,6 +80,10 @@ static const char *const rounding_steps[] = {
     "log1p(abs(X)) / 3",
     "sin(X) + sigmoid(Y)",
     "lerp(X * 0.1, Y * 0.3, 0.3)",
+    "(X * 0.1).index_add(D, " KEYS ", (X * 0.01).index_select(D, " KEYS "))",
+    "(X * 0.01).cumsum(D)",
+    "logcumsumexp(X * 0.3, D)",
+    "adaptive_avg_pool1d(X * 0.1, N)",
 };
 
 static int64_t below(uint64_t *state, int64_t limit) {
@@ -137,12 +164,35 @@ static bool fits(const char *formula, const wick_arg *args) {
     return length > 0 && length <= MOST_ELEMENTS;
 }
 
-random_case random_case_of(uint64_t seed, bool is_exact) {
+static random_case case_with_no_steps(uint64_t *state) {
     // Fused and unfused round narrow types at different places, so the arithmetic is in wide ones.
     random_case made = {.formula = "v0 = a.float()\nv1 = b + zeros(1)\nv2 = c.int()\n",
-                        .seed = seed};
+                        .seed = *state};
+    choose_inputs(&made, state);
+    return made;
+}
+
+static bool ever_fits(const char *step) {
+    for (uint64_t seed = 0; seed < 200; seed++) {
+        uint64_t state = seed;
+        random_case made = case_with_no_steps(&state);
+        append_step(made.formula, step, CASE_INPUTS, &state);
+        if (fits(made.formula, random_case_inputs(&made))) return true;
+    }
+    return false;
+}
+
+const char *random_step_that_never_fits(void) {
+    for (size_t i = 0; i < COUNT_OF(exact_steps); i++)
+        if (!ever_fits(exact_steps[i])) return exact_steps[i];
+    for (size_t i = 0; i < COUNT_OF(rounding_steps); i++)
+        if (!ever_fits(rounding_steps[i])) return rounding_steps[i];
+    return NULL;
+}
+
+random_case random_case_of(uint64_t seed, bool is_exact) {
     uint64_t state = seed;
-    choose_inputs(&made, &state);
+    random_case made = case_with_no_steps(&state);
     const wick_arg *args = random_case_inputs(&made);
     int count = CASE_INPUTS;
     while (count < CASE_INPUTS + STEPS) {

@@ -6,7 +6,7 @@
 enum { CASE_INPUTS = 3 };
 
 typedef struct random_case {
-    char formula[2048];
+    char formula[4096];
     uint64_t seed;
     struct {
         dtype dtype;
@@ -20,6 +20,8 @@ typedef struct random_case {
 random_case random_case_of(uint64_t seed, bool is_exact);
 // Its inputs, on the current device.
 const wick_arg *random_case_inputs(const random_case *of);
+// One of the steps that cases are made of, or NULL if each has fitted some inputs.
+const char *random_step_that_never_fits(void);
 
 // WICK_TEST_CASES, for a longer search, or else `usual`.
 uint64_t random_case_count(uint64_t usual);

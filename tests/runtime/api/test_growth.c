@@ -41,6 +41,12 @@ static const char *const steps[] = {
     "y = (y + total(y)) & 1023",
     "y = cat([y[1:], y.sum(0, keepdim=True) & 1023])",
     "y = y + 0; y += y[0] * k; y &= 1023",
+    "y = (y[y[0] & 7] + y.flip(k % 2)) & 1023",
+    "y = y.index_add(0, x[k] & 7, y * x) & 1023",
+    "y = y.scatter_add(k % 2, y & 7, x + y) & 1023",
+    "y = x.index_copy(1, y[k] & 7, y + k) & 1023",
+    "y = y.cumsum(k % 2) & 1023",
+    "y = (y.flip(1).cumsum(1).flip(1) + y.cummax(1)[0]) & 1023",
 };
 
 static void print_chain(text *out, const int *chosen, int first, int count) {
@@ -173,6 +179,8 @@ static const struct fan {
     {.line = "y@.add_(" ROLL("y#", "1") ")"},
     {.line = "y#.add_(y#.gather(0, x))"},
     {.line = "y# = x[#]; x += y#"},
+    {"y# = y@ + x.index_add(0, x, x * #)", "y#[:1]", "return cat([", "])"},
+    {.line = "y#.index_add_(0, x[:9], y@[:9])"},
 };
 
 static void print_numbered(text *out, const char *pattern, int number) {

@@ -2,6 +2,7 @@
 #include "runtime/api/generator.h"
 #include "tools/measure/unfused.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 static wick_device *tested, *reference;
@@ -26,22 +27,59 @@ static void expect_same(const random_case *of, size_t result, const DLTensor *go
 }
 
 // Each operator alone involves next to none of the fuser's decisions.
+static void check_against_single_operators(const random_case *of) {
+    device = reference;
+    wick_graph *graph;
+    unfused *steps;
+    assert_ok(wick_graph_parse(of->formula, strlen(of->formula), &graph));
+    assert_ok(unfused_create(graph, reference, random_case_inputs(of), &steps));
+    device = tested;
+    const wick_results *fused =
+        results_of(function_of(of->formula), random_case_inputs(of), CASE_INPUTS);
+    for (size_t i = 0; i < graph->result_count; i++)
+        expect_same(of, i, wick_results_get(fused, i).tensors, unfused_result(steps, i));
+    unfused_destroy(steps);
+    wick_graph_destroy(graph);
+}
+
 static void fused_equals_one_operator_at_a_time(void **state) {
     for (uint64_t seed = 0; seed < random_case_count(usual_count()); seed++, harness_free(state)) {
         device = reference;
         const random_case made = random_case_of(seed, true);
-        wick_graph *graph;
-        unfused *steps;
-        assert_ok(wick_graph_parse(made.formula, strlen(made.formula), &graph));
-        assert_ok(unfused_create(graph, reference, random_case_inputs(&made), &steps));
-        device = tested;
-        const wick_results *fused =
-            results_of(function_of(made.formula), random_case_inputs(&made), CASE_INPUTS);
-        for (size_t i = 0; i < graph->result_count; i++)
-            expect_same(&made, i, wick_results_get(fused, i).tensors, unfused_result(steps, i));
-        unfused_destroy(steps);
-        wick_graph_destroy(graph);
+        check_against_single_operators(&made);
     }
+}
+
+// Random shapes seldom have so many rows that a GPU takes partial sums of their columns.
+static void so_do_sums_of_both_rows_and_columns(void **state) {
+    static const char *const formulas[] = {
+        "d = a - (a * b).sum(1, keepdim=True); return d, d.sum(0), (a * c).sum(0)",
+        "d = a - b.amax(1, keepdim=True); return d.reshape(11, 100, 24).permute(0, 2, 1).sum((0, "
+        "2)) + c[0]",
+        "d = cat([a[:500], b[500:]]); return d.sum(1), d.sum(0), c.sum(0)",
+        "d = (a + b).flip(0, 1); return (d * c.sum(0)).sum(1), d.sum(0)",
+        "d = a.cumsum(1) + b; return d.sum(1), (d * c).sum(0)",
+    };
+    for (size_t i = 0; i < 2 * COUNT_OF(formulas); i++, harness_free(state)) {
+        random_case made = {.seed = i};
+        snprintf(made.formula, sizeof made.formula, "first = (a, b, c); %s", formulas[i / 2]);
+        for (int input = 0; input < CASE_INPUTS; input++) {
+            __auto_type each = &made.inputs[input];
+            each->dtype = DTYPE_F32;
+            each->shape = SHAPE(1100, 24);
+            each->room = shape_length(&each->shape);
+            memcpy(each->strides, i % 2 ? STRIDES(1, 1100) : STRIDES(24, 1), 2 * sizeof(int64_t));
+        }
+        check_against_single_operators(&made);
+    }
+}
+
+// A step that is always refused would be thrown away without a word.
+static void every_step_is_taken(void **state) {
+    (void)state;
+    device = reference;
+    const char *refused = random_step_that_never_fits();
+    if (refused) fail_msg("no case can have %s", refused);
 }
 
 // On the CPU that is between tiers and thread counts, and on a GPU between addresses.
@@ -77,8 +115,9 @@ static void the_same_call_gives_the_same_bits(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(fused_equals_one_operator_at_a_time),
-                                       TEST(the_same_call_gives_the_same_bits)};
+    const struct CMUnitTest tests[] = {
+        TEST(every_step_is_taken), TEST(fused_equals_one_operator_at_a_time),
+        TEST(so_do_sums_of_both_rows_and_columns), TEST(the_same_call_gives_the_same_bits)};
     if (!harness_open(NULL)) return EXIT_SKIPPED;
     tested = device;
     const char *tier = getenv("WICK_CPU_TIER");

@@ -1,6 +1,8 @@
 // An in-place call acts as if it read all its inputs first, or else it is refused.
 #include "runtime/api/harness.h"
 
+#include <stdio.h>
+
 static void updates_that_read_other_elements(void **state) {
     (void)state;
     enum { SIDE = 300 };
@@ -82,11 +84,64 @@ static void interleaved_views_do_not_overlap(void **state) {
                  WICK_INVALID, "overlaps");
 }
 
+// Each changes only part of `x` or `y`, which have one shape. `i` names some of their rows.
+static const char *const partial_updates[] = {
+    "x.index_copy_(0, i, y[i] + 1)",
+    "x.index_add_(0, i, x[i.flip(0)])",
+    "x.index_add_(0, i, y[i]); y.index_copy_(0, i + 1, x[i + 2])",
+    "old = x[i]; x.index_copy_(0, i, y[i]); y.index_copy_(0, i, old)",
+    "x.index_fill_(0, x[i, 0].long() + 3, 7); y += x",
+    "x.index_fill_(0, y[i, 0].long() + 3, 7); y.index_fill_(0, x[i, 1].long() + 3, 5)",
+    "x.index_put_([i, i % 5], y[i].amax(1), True); x.index_copy_(0, i[:1], y[:1])",
+    "x.scatter_reduce_(0, (i[:, None] + arange(4)) % 400, y[i], 'amax')",
+    "x.index_copy_(0, i, y[i] - x.amax(0))",
+    "x.copy_(slice_scatter(x, x[2:12] + y[i[:1]], 0, 1, 11))",
+    "x.copy_(select_scatter(x, y[:, 0], 1, 3)); y.copy_(select_scatter(y, x[7], 0, 0))",
+};
+
+enum { ROWS = 400, COLUMNS = 20 };
+
+static const DLTensor *rows_to_update(int64_t count) {
+    double *rows = harness_alloc(count, sizeof *rows);
+    for (int64_t k = 0; k < count; k++) rows[k] = (double)(k * k * 37 % 91);
+    rows[count - 1] = rows[0];
+    return tensor_of(DTYPE_I64, SHAPE(count), rows, count);
+}
+
+static void check_against_copies(const char *update, dtype type, int64_t count,
+                                 const int64_t *strides) {
+    const DLTensor *x =
+        view_of(small_integers(type, SHAPE(ROWS * COLUMNS), 1), 0, SHAPE(ROWS, COLUMNS), strides);
+    const DLTensor *y = small_integers(type, SHAPE(ROWS, COLUMNS), 2), *i = rows_to_update(count);
+    char formula[256];
+    snprintf(formula, sizeof formula,
+             "first = (x, y, i); x = x.clone(); y = y.clone(); %s; return x, y", update);
+    const wick_results *copies = results_of(function_of(formula), ARGS(T(x), T(y), T(i)));
+    snprintf(formula, sizeof formula, "first = (x, y, i); %s; return i + 0", update);
+    results_of(function_of(formula), ARGS(T(x), T(y), T(i)));
+    assert_array(x, values_of(wick_results_get(copies, 0).tensors));
+    assert_array(y, values_of(wick_results_get(copies, 1).tensors));
+}
+
+// A copy is written whole, by a gather, so it shares no store with the update.
+static void an_update_of_a_part_equals_that_of_a_copy(void **state) {
+    for (size_t i = 0; i < COUNT_OF(partial_updates); i++, harness_free(state)) {
+        const bool is_even = i % 2 == 0;
+        check_against_copies(partial_updates[i], is_even ? DTYPE_F32 : DTYPE_I64, is_even ? 3 : 90,
+                             STRIDES(COLUMNS, 1));
+        check_against_copies(partial_updates[i], DTYPE_BF16, is_even ? 90 : 12, STRIDES(1, ROWS));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(updates_that_read_other_elements),      TEST(a_swap),
-        TEST(a_small_update_that_a_large_one_reads), TEST(a_view_sees_a_later_update),
-        TEST(one_tensor_may_be_passed_twice),        TEST(a_partial_overlap_is_refused),
+        TEST(an_update_of_a_part_equals_that_of_a_copy),
+        TEST(updates_that_read_other_elements),
+        TEST(a_swap),
+        TEST(a_small_update_that_a_large_one_reads),
+        TEST(a_view_sees_a_later_update),
+        TEST(one_tensor_may_be_passed_twice),
+        TEST(a_partial_overlap_is_refused),
         TEST(interleaved_views_do_not_overlap),
     };
     return RUN_ON_DEVICE(NULL, tests);

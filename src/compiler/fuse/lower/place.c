@@ -72,22 +72,12 @@ place place_of(lowering *l, const shape *from, const selector *selectors, const 
     if (dims_length(&layout) == 1) layout.stride[0] = 0;
     place at = {0};
     add_result_axes(&at, &layout);
-    const int64_t length = shape_length(from);
     for (int d = 0; d < from->rank; d++) {
         if (!selectors[d].index || from->size[d] == 1) continue;
-        expr *index = clamped(l, selectors[d].index, from->size[d]);
-        if (at.axes.rank < DOMAIN_MAX_AXES) {
-            add_index(&at, index, from->size[d], strides[d]);
-            continue;
-        }
-        // There is no room for another axis, so the last index takes this one in.
-        const int last = DOMAIN_MAX_AXES - 1;
-        const compute_type type = index_type(length);
-        const int64_t steps = at.map.stride[last] / strides[d];
-        at.indices[last] =
-            plus_times(l, expr_cast(l->pool, index, type), at.indices[last], steps, type);
-        at.axes.size[last] = (at.axes.size[last] - 1) * steps + from->size[d];
-        at.map.stride[last] = strides[d];
+        if (at.axes.rank == DOMAIN_MAX_AXES)
+            REFUSE(l, WICK_LIMIT, "the indices and the other axes need over %d loops",
+                   DOMAIN_MAX_AXES);
+        add_index(&at, clamped(l, selectors[d].index, from->size[d]), from->size[d], strides[d]);
     }
     return at;
 }
