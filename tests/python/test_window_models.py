@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
-from wick._compile import layouts, schedule
+from wick._compile import group, layouts, schedule
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 compiled = functools.partial(torch.compile, backend="wick", fullgraph=True)
@@ -75,6 +75,20 @@ def test_none_is_left_to_aten(device, dynamic, schedules):
     assert left_to_aten(schedules) == set()
 
 
+def test_a_max_pool_saves_a_byte_for_each_maximum(device):
+    y = compiled(lambda x: functional.max_pool2d(x * 2, 3, 2, 1))(image(2, 3, 8, 8, device=device))
+    assert [(x.dtype, x.shape) for x in y.grad_fn.saved_tensors] == [(torch.uint8, y.shape)]
+
+
+def test_a_max_pool_falls_back(monkeypatch, falls_back):
+    def function(x):
+        return (functional.max_pool2d(x, (3, 2), 2, 1, (1, 2), ceil_mode=True),)
+
+    monkeypatch.setattr(group.Group, "compile", lambda self: None)
+    with falls_back("not been compiled", calls=None):
+        assert_agrees(compiled(function), function, image(2, 3, 8, 9))
+
+
 class Network(nn.Module):
     def __init__(self):
         super().__init__()
@@ -106,6 +120,18 @@ def test_images_between_convolutions_stay_channels_last(device, monkeypatch, sch
     in_planes = {tuple(x.shape) for x in images if x.stride(-1) == 1}
     assert len(images) > 8 and in_planes <= {(2, 3, 6, 10), (2, 8, 6, 10), (2, 7, 6, 10)}
     assert sum(x.stride(-1) == 1 for x in images) <= 4
+
+
+def test_a_global_average_of_channels_last_images(device, schedules):
+    def function(x):
+        means = functional.adaptive_avg_pool2d(x, 1)
+        return x * means, means
+
+    x = image(2, 5, 6, 4, device=device).movedim(-1, 1)
+    run = compiled(function)
+    assert_agrees(run, function, x)
+    assert run(x)[1].stride() == function(x)[1].stride()
+    assert left_to_aten(schedules) == set()
 
 
 # ---- PyTorch's own samples ----

@@ -4,12 +4,16 @@ No result of the graph changes its strides.
 """
 
 import functools
+import itertools
+import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node, map_arg
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .._errors import CannotFuse
 from .nodes import (
@@ -17,6 +21,7 @@ from .nodes import (
     Layout,
     as_sequence,
     aten,
+    calls_of,
     evaluate,
     example,
     has_known_layout,
@@ -67,6 +72,25 @@ def _steps_of(layout: Layout) -> list[int]:
     return [step for size, step in zip(*layout, strict=True) if size > 1 and layout.length]
 
 
+def _can_lead(model: Layout, other: Layout) -> bool:
+    """It cannot if it is broadcast, since it then says nothing of where those axes belong."""
+    if len(model.sizes) != len(other.sizes) or not all(model.strides):
+        return False
+    return all(own > 1 or size <= 1 for own, size in zip(model.sizes, other.sizes, strict=True))
+
+
+def _order_for_view(layout: Layout, sizes: Sequence[int]) -> list[int]:
+    """The layout's order, but with the axes that a view of these sizes merges side by side."""
+    ends = set(itertools.accumulate(sizes, operator.mul))
+    runs: list[list[int]] = []
+    for axis in range(len(layout.sizes)):
+        if not runs or math.prod(layout.sizes[:axis]) in ends:
+            runs.append([])
+        runs[-1].append(axis)
+    runs.sort(key=lambda run: -max(layout.strides[axis] for axis in run))
+    return [axis for run in runs for axis in run]
+
+
 def _is_convolution(node: Node) -> bool:
     return node.target in _CONVOLUTIONS and _suits_tensor_cores(example(node.args[0]), 4)
 
@@ -85,22 +109,28 @@ class _ChannelsLast:
 
     def __init__(self) -> None:
         self._traced: dict[Node, Layout] = {}  # Of the values that have changed.
+        self._leading: set[Node] = set()  # Those, and the images that were traced in that layout.
         self._copies: dict[tuple[Node, tuple[int, ...]], Node] = {}
         self._takes_any_layout = functools.cache(self._find_whether_it_takes_any_layout)
 
     def visit(self, node: Node) -> None:
-        changed = [x for x in node.all_input_nodes if x in self._traced]
+        leading = [x for x in node.all_input_nodes if x in self._leading]
         if _is_convolution(node):
             self._convolve(node)
-        elif not changed or node.target in _READ_ONLY_SIZES:
+        elif not leading or node.target in _READ_ONLY_SIZES:
             return
         elif not self._takes_any_layout(node):
-            for source in changed:
+            for source in (x for x in leading if x in self._traced):
                 self._convert(node, source, self._traced[source].order)
         elif is_view(node):
-            self._view(node, changed[0])
-        elif not is_update(node):
-            self._follow(node, changed)
+            self._view(node, leading[0])
+        elif not is_update(node) and not self._is_copy_for_aten(node):
+            self._follow(node, leading)
+
+    def _is_copy_for_aten(self, node: Node) -> bool:
+        return node.target is aten.clone.default and not any(
+            map(self._takes_any_layout, node.users)
+        )
 
     def _find_whether_it_takes_any_layout(self, node: Node) -> bool:
         """A view does if all its readers do. So one that is returned stays an alias of its base."""
@@ -117,12 +147,15 @@ class _ChannelsLast:
             self._copies[key] = _copy_in_order(reader, source, order)
         reader.replace_input_with(source, self._copies[key])
 
-    def _retrace(self, node: Node, value: Any) -> None:
+    def _retrace(self, node: Node, value: Any, model: Layout | None = None) -> None:
         picked = [(x, value[x.args[1]]) for x in node.users if is_getitem(x)]
         for result, new in ((node, value), *picked):
             old, layout = _layout_of(example(result)), _layout_of(new)
             if old and layout and _steps_of(old) != _steps_of(layout):
                 self._traced[result] = old
+            is_image = layout and len(layout.sizes) >= 4 and (not model or _can_lead(model, layout))
+            if is_image or result in self._traced:
+                self._leading.add(result)
             result.meta["val"] = new
 
     def _convolve(self, node: Node) -> None:
@@ -136,25 +169,25 @@ class _ChannelsLast:
         try:
             value = _traced_again(node)
         except (RuntimeError, ValueError):  # The strides allow no such view.
-            self._convert(node, source, range(example(source).ndim))
+            order = _order_for_view(Layout.of(example(source)), Layout.of(example(node)).sizes)
+            self._convert(node, source, order)
             value = _traced_again(node)
         self._retrace(node, value)
 
-    def _follow(self, node: Node, changed: list[Node]) -> None:
-        """The results take the order of the largest operand that has changed."""
-        layouts = [Layout.of(example(x)) for x in changed]
+    def _follow(self, node: Node, leading: list[Node]) -> None:
+        """The results take the order of the largest of those operands, if that has one to give."""
+        layouts = [Layout.of(example(x)) for x in leading]
         model = max(layouts, key=lambda x: x.length * all(x.strides))
 
         def laid_out_anew(value: Any) -> Any:
             old = _layout_of(value)
-            fits = old and len(old.sizes) == len(model.sizes) and all(model.strides)
-            if not (old and fits) or old.is_dense_in(model.order):
+            if not (old and _can_lead(model, old)) or old.is_dense_in(model.order):
                 return value
             options = {"dtype": value.dtype, "device": value.device}
             return evaluate(node, torch.empty_permuted, value.shape, model.order, **options)
 
         results = tuple(map(laid_out_anew, as_sequence(example(node))))
-        self._retrace(node, results[0] if isinstance(example(node), Tensor) else results)
+        self._retrace(node, results[0] if isinstance(example(node), Tensor) else results, model)
 
 
 def _copy_in_order(before: Node, source: Node, order: Sequence[int]) -> Node:
@@ -165,7 +198,28 @@ def _copy_in_order(before: Node, source: Node, order: Sequence[int]) -> Node:
     return insert(before, laid_out, source, list(order))
 
 
+def _is_contiguous(x: Tensor) -> bool:
+    """For every size that it may come to have."""
+    step: Any = 1
+    for size, stride in zip(reversed(x.shape), reversed(x.stride()), strict=True):
+        if not (statically_known_true(size == 1) or statically_known_true(stride == step)):
+            return False
+        step *= size
+    return True
+
+
+def _make_views_logical(graph: Graph) -> None:
+    """PyTorch writes some reshapes, such as a group norm's on a CPU, with as_strided."""
+    for node in calls_of(graph, aten.as_strided.default):
+        source, result = example(node.args[0]), example(node)
+        is_whole = statically_known_true(source.numel() == result.numel())
+        starts_there = len(node.args) == 3 and not node.kwargs
+        if is_whole and starts_there and _is_contiguous(source) and _is_contiguous(result):
+            replace(node, insert(node, aten.view.default, *node.args[:2]))
+
+
 def use_channels_last(graph: Graph) -> None:
+    _make_views_logical(graph)
     layouts = _ChannelsLast()
     for node in list(graph.nodes):
         layouts.visit(node)

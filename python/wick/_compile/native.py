@@ -60,14 +60,25 @@ def _padded(x: Tensor, widths: Any, mode: str = "constant", value: Any = None) -
     return x.contiguous()
 
 
+def _adaptive_average(x: Tensor, size: Any) -> Any:
+    """For a mean with its channels last, ATen changes strides in place, which nothing can fuse."""
+    is_mean = x.ndim == 4 and all(isinstance(n, int) and n == 1 for n in size) and len(size) == 2
+    if is_mean and suggest_memory_format(x) == torch.channels_last:
+        return x.mean((2, 3)).view(x.shape[0], 1, 1, x.shape[1]).permute(0, 3, 1, 2)
+    return aten.adaptive_avg_pool2d.default._op_dk(_KEYS[1], x, size)
+
+
 def _kernels() -> Iterator[tuple[OpOverload, Kernels]]:
     """Each operator's kernels in Python, by dispatch key. For any other key it has ATen's."""
     for name in (_KEPT + _RESIZINGS).split():
         op = getattr(aten, name).default
         yield op, {key: x for key, x in op.py_kernels.items() if key not in _KEYS}
-    products = aten.cumprod_backward.default
-    yield products, products.py_kernels | dict.fromkeys(_KEYS, cumprod_gradient)
-    yield aten.pad.default, aten.pad.default.py_kernels | dict.fromkeys(_KEYS, _padded)
+    for op, composite in (
+        (aten.cumprod_backward.default, cumprod_gradient),
+        (aten.pad.default, _padded),
+        (aten.adaptive_avg_pool2d.default, _adaptive_average),
+    ):
+        yield op, op.py_kernels | dict.fromkeys(_KEYS, composite)
     for name in _RESIZINGS.split():
         packet = getattr(aten, name)
         resize = functools.partial(_resized, packet.default)
