@@ -158,7 +158,8 @@ value *lower_logsumexp(lowering *l) {
     expr *x = converted(l, input, type).real;
     expr *shift = expr_number(l->pool, x->type, 0);
     if (shape_length(&input->shape) > 0 || l->call->across_ranks)
-        shift = RECIPE(l, "abs(x) == inf ? 0 : x", reduce(l, x, &over, WICK_MAX));
+        shift = reduce(l, x, &over, WICK_MAX);
     expr *sum = reduce(l, RECIPE(l, "exp(x - y)", x, spread(l, shift, &over)), &over, WICK_SUM);
-    return reduced_tensor(l, type, &over, real_parts(RECIPE(l, "log(x) + y", sum, shift)));
+    expr *result = RECIPE(l, "abs(y) == inf ? y : log(x) + y", sum, shift);
+    return reduced_tensor(l, type, &over, real_parts(result));
 }
