@@ -172,6 +172,17 @@ template <class S, int V> struct pack : packed<typename S::bits, V> {
     DEVICE u32 misalignment(const bits *at) { return (u32)(u64)at & alignof(base) - 1; }
     MEMBER void load(const bits *from) { *(base *)this = *(const base *)from; }
     MEMBER void store(bits *to) const { *(base *)to = *this; }
+    // These two take the place of lane 0, which the others come before.
+    MEMBER void load_reversed(const bits *from) {
+        pack flipped;
+        flipped.load(from - (V - 1));
+        UNROLL for (int k = 0; k < V; k++) set(k, flipped.raw(V - 1 - k));
+    }
+    MEMBER void store_reversed(bits *to) const {
+        pack flipped;
+        UNROLL for (int k = 0; k < V; k++) flipped.set(k, raw(V - 1 - k));
+        flipped.store(to - (V - 1));
+    }
     // Lanes from `span` on repeat the first, so that no load needs a branch.
     template <class Index> MEMBER void load_strided(const bits *from, Index stride, int span) {
         UNROLL for (int k = 0; k < V; k++) set(k, from[k < span ? k * stride : 0]);

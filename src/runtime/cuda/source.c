@@ -13,12 +13,12 @@ static void write_pointers(codegen *g) {
     write_line(w, "u32 misaligned = record[RECORD_FLAGS] ^ %d;", CUDA_STRIDES_ALIGNED);
     for (int slot = 0; slot < w->code->pointer_count; slot++) {
         const instruction *user = NULL;
-        bool has_vectors = false;
+        bool has_vectors[2] = {false, false}; // By whether they are reversed.
         EACH_STEP(g, i) {
             const instruction *step = step_at(g, i);
             if (!is_addressed(step) || step->slot != slot) continue;
             user = step;
-            has_vectors |= cuda_moves_vectors(g, step);
+            has_vectors[cuda_is_reversed(g, step)] |= cuda_moves_vectors(g, step);
         }
         const int word = w->at.pointers + slot;
         if (!user || user->code == DO_INDEX)
@@ -26,9 +26,11 @@ static void write_pointers(codegen *g) {
         else
             write_line(w, "auto *const p%d = global<as_%s::bits>(record[%d]);", slot,
                        storage_name(user->storage), word);
-        if (has_vectors)
-            write_line(w, "misaligned |= (u32)record[%d] & (alignof(pack<as_%s, V>) - 1);", word,
-                       storage_name(user->storage));
+        for (int reversed = 0; reversed < 2; reversed++)
+            if (has_vectors[reversed])
+                write_line(w, "misaligned |= (u32)record[%d] - %d & (alignof(pack<as_%s, V>) - 1);",
+                           word, reversed * (g->variant.lanes - 1) * dtypes[user->storage].size,
+                           storage_name(user->storage));
     }
     write_line(w, "const bool aligned = misaligned == 0;");
 }

@@ -34,6 +34,7 @@ typedef union cuda_variant {
         // The most rounds that a team takes at once, or 0 if there are no teams: see
         // source/teams.c.
         unsigned team_rounds : 5;
+        bool reverses : 1; // Each affine access with a given stride along the vectors has -1.
     };
     uint64_t bits;
 } cuda_variant;

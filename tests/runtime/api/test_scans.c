@@ -41,8 +41,28 @@ static void in_parts_with_a_tail(void **state) {
     check_scans(SHAPE(1, 10007, 2));
 }
 
+// Whole vectors are turned round if they are aligned, and otherwise go a lane at a time.
+static void flipped_rows(void **state) {
+    (void)state;
+    enum { ROWS = 3, LENGTH = 40, PITCH = 48 };
+    const dtype types[] = {DTYPE_BF16, DTYPE_F32};
+    for (int i = 0; i < 4; i++) {
+        const DLTensor *x = view_of(small_integers(types[i % 2], SHAPE(ROWS, PITCH), 1), i / 2,
+                                    SHAPE(ROWS, LENGTH), STRIDES(PITCH, 1));
+        const double *values = values_of(x);
+        double sums[ROWS * LENGTH], flipped[ROWS * LENGTH];
+        for (int at = ROWS * LENGTH - 1; at >= 0; at--) {
+            const int after = LENGTH - 1 - at % LENGTH;
+            sums[at] = values[at] + (after ? sums[at + 1] : 0);
+            flipped[at] = values[at - at % LENGTH + after];
+        }
+        assert_array(EVALUATE("x.flip(1).cumsum(1).flip(1)", T(x)), sums);
+        assert_array(EVALUATE("x.flip(1)", T(x)), flipped);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(along_rows), TEST(down_columns),
-                                       TEST(in_parts_with_a_tail)};
+                                       TEST(in_parts_with_a_tail), TEST(flipped_rows)};
     return RUN_ON_DEVICE(NULL, tests);
 }

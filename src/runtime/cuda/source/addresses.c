@@ -12,11 +12,18 @@ int cuda_lanes(const codegen *g, const instruction *step) {
     return own == LEVEL_ROW ? row_lanes(g) : g->variant.lanes;
 }
 
+bool cuda_is_reversed(const codegen *g, const instruction *step) {
+    const program *code = g->w.code;
+    return g->variant.reverses && is_affine_access(step) &&
+           program_patterns(code)[step->pattern].strides[vector_axis(code)] == STRIDE_GIVEN;
+}
+
 lane_layout cuda_layout(const codegen *g, const instruction *step) {
     const program *code = g->w.code;
     if (cuda_level(g, step) == LEVEL_ELEMENT && is_apart(g, step->pattern)) return LANES_APART;
     if (cuda_lanes(g, step) == 1) return LANES_SAME;
-    if (cuda_is_contiguous(code, g->variant, step->pattern)) return LANES_CONTIGUOUS;
+    if (cuda_is_contiguous(code, g->variant, step->pattern) || cuda_is_reversed(g, step))
+        return LANES_CONTIGUOUS;
     const bool moves =
         program_patterns(code)[step->pattern].strides[vector_axis(code)] != STRIDE_ZERO;
     return moves || step->code == DO_STORE ? LANES_STRIDED : LANES_SAME;

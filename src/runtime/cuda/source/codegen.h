@@ -83,6 +83,7 @@ typedef enum lane_layout { LANES_SAME, LANES_CONTIGUOUS, LANES_STRIDED, LANES_AP
 level cuda_level(const codegen *g, const instruction *step);
 int cuda_lanes(const codegen *g, const instruction *step); // How many values it has in a vector.
 lane_layout cuda_layout(const codegen *g, const instruction *step); // Of its pattern.
+bool cuda_is_reversed(const codegen *g, const instruction *step);   // Contiguous, with lane 0 last.
 bool cuda_moves_vectors(const codegen *g, const instruction *step);
 // An indexed access whose index serves the whole vector.
 bool cuda_has_one_index(const codegen *g, const instruction *step);

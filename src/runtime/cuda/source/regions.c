@@ -33,6 +33,10 @@ void cuda_open_vectors(codegen *g) {
     write_line(&g->w, "UNROLL for (int u = batch; u < batch + %d && u < U; u++) {", BATCH_VECTORS);
 }
 
+static const char *direction_of(const codegen *g, const instruction *step) {
+    return cuda_layout(g, step) == LANES_CONTIGUOUS && cuda_is_reversed(g, step) ? "_reversed" : "";
+}
+
 static void write_load(codegen *g, int index, bool is_aligned) {
     const instruction *step = step_at(g, index);
     const phrase place = cuda_element(g, step);
@@ -41,7 +45,7 @@ static void write_load(codegen *g, int index, bool is_aligned) {
         write_line(&g->w, "UNROLL for (int k = 0; k < V; k++) r%d[u].set(k, *(%s));", index,
                    place.text);
     else if (layout == LANES_SAME || (layout == LANES_CONTIGUOUS && is_aligned))
-        write_line(&g->w, "r%d[u].load(%s);", index, place.text);
+        write_line(&g->w, "r%d[u].load%s(%s);", index, direction_of(g, step), place.text);
     else
         write_line(&g->w, "r%d[u].load_strided(%s, %s, %s);", index, place.text,
                    cuda_lane_stride(g, step).text, cuda_span(g));
@@ -95,7 +99,8 @@ static void write_store(codegen *g, int index) {
         write_line(w, "out.store(%s);", place.text);
     } else {
         if (layout == LANES_CONTIGUOUS)
-            write_line(w, "if (%s) out.store(%s); else", in_loop ? "whole" : "aligned", place.text);
+            write_line(w, "if (%s) out.store%s(%s); else", in_loop ? "whole" : "aligned",
+                       direction_of(g, step), place.text);
         write_line(w, "out.store_strided(%s, %s, %s);", place.text, cuda_lane_stride(g, step).text,
                    cuda_span(g));
     }

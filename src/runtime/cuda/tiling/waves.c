@@ -1,4 +1,5 @@
-// Amends the tiling of a task whose threads wait for dependent loads, loop over folds, or scan.
+// Amends the tiling of a task whose threads wait for dependent loads, loop over folds or scan, or
+// whose vectors are flipped.
 #include "runtime/cuda/tiling/measures.h"
 
 enum {
@@ -145,7 +146,27 @@ static tiling retile(const task *work, cuda_variant *variant, tiling made) {
     return folds ? retile_folding_columns(work, variant, made) : made;
 }
 
+// Whether the strided vectors all lie whole in memory, back to front, as after a flip.
+static bool reverses_vectors(const task *work, cuda_variant variant) {
+    const program *code = work->code;
+    const int along = vector_axis(code);
+    bool found = false;
+    EACH_ACCESS(code, step) {
+        if (is_indexed(step) ||
+            program_patterns(code)[step->pattern].strides[along] != STRIDE_GIVEN)
+            continue;
+        for (int axis = 0; axis < code->rank; axis++) {
+            const int64_t stride = stride_of(work, step->pattern, axis);
+            if (axis == along ? stride != -1 : stride % variant.lanes != 0) return false;
+        }
+        found = true;
+    }
+    return found && !variant.is_ragged;
+}
+
 tiling cuda_retile_for_waves(const task *work, cuda_variant *variant, tiling made) {
     if (variant->tiled || work->code->partial_sum_count > 0) return made;
-    return form_teams(work, variant, retile(work, variant, made));
+    made = retile(work, variant, made);
+    variant->reverses = reverses_vectors(work, *variant);
+    return form_teams(work, variant, made);
 }
