@@ -55,7 +55,7 @@ def _kernel_milliseconds(step: Callable[[], Any]) -> dict[str, float]:
     recording: Any = profile.profiler
     nanoseconds: Counter[str] = Counter()
     for event in recording.kineto_results.events():
-        if event.device_type() == torch.autograd.DeviceType.CUDA and not event.is_user_annotation():
+        if event.device_type().name == "CUDA" and not event.is_user_annotation():
             nanoseconds[event.name()] += event.duration_ns()
     return {name: total / 1e6 / PROFILED_STEPS for name, total in nanoseconds.most_common()}
 

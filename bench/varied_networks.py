@@ -258,7 +258,8 @@ class Recommender(nn.Module):
         super().__init__()
         self.tables = nn.ModuleList(nn.EmbeddingBag(rows, self.WIDTH) for _ in range(self.TABLES))
         self.bottom = perceptron(nn.ReLU, 13, 512, 256, self.WIDTH)
-        self.rows, self.columns = map(nn.Buffer, torch.tril_indices(*[self.TABLES + 1] * 2, -1))
+        pairs = torch.tril_indices(self.TABLES + 1, self.TABLES + 1, -1)
+        self.rows, self.columns = (nn.Buffer(x.clone()) for x in pairs)
         self.top = perceptron(nn.ReLU, self.WIDTH + len(self.rows), 1024, 1024, 512, 1)
 
     def forward(self, numbers: Tensor, items: Tensor, clicks: Tensor) -> Tensor:
@@ -402,7 +403,7 @@ class Translator(nn.Module):
             nn.Tanh(),
         )
 
-    def forward(self, images: Tensor, wanted: Tensor) -> Tensor:
+    def forward(self, images: Tensor, wanted: Tensor) -> Any:
         x = self.encode(images)
         for block in self.blocks:
             x = x + block(x)

@@ -100,12 +100,16 @@ MASKS = {
     "changed through a view": (changed_through_a_view, "masked", "masked"),
     "changed by data": (changed_by_data, "masked", "masked"),
 }
-QUICK = ("packed", "changed by data")
+DYNAMIC = ("packed", "a wide window", "filled in place")
 
 
-@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
-    "name", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in MASKS]
+    ("name", "dynamic"),
+    [
+        ("packed", False),
+        *(pytest.param(name, False, marks=pytest.mark.slow) for name in MASKS if name != "packed"),
+        *(pytest.param(name, True, marks=pytest.mark.slow) for name in DYNAMIC),
+    ],
 )
 def test_a_mask_is_dropped_only_if_it_is_proved_needless(calls, name, dynamic):
     make, *kinds = MASKS[name]

@@ -1,9 +1,11 @@
 """An operator is taken apart where wick fuses the pieces, and only there."""
 
 import pytest
+import rule
 import torch
-from compiling import assert_agrees, compiled, leaf, left_to_aten
+from compiling import assert_agrees, compiled, leaf, left_to_aten, outcome
 from torch.nn import functional
+from torch.utils._pytree import tree_flatten, tree_leaves
 
 import wick
 from wick._compile import biases
@@ -17,6 +19,35 @@ def test_an_operator_stays_whole_on_a_device_that_wick_lacks():
 
     assert left_to_aten(function, torch.randn(4, 4)) == set()
     assert left_to_aten(function, torch.empty(4, 4, device="meta")) == {"tril", "triu"}
+
+
+SAMPLED = """aminmax count_nonzero nn.functional.channel_shuffle diag_embed eye rot90 addr
+    nn.functional.unfold expand_copy"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SAMPLED.split())
+def test_pytorchs_samples_of_a_decomposed_operator(device, name):
+    from torch.testing._internal.common_methods_invocations import op_db  # It takes seconds.
+
+    (info,) = [x for x in op_db if x.name == name]
+    samples = list(info.sample_inputs(device, torch.float64, requires_grad=info.supports_autograd))
+    calls = [((x.input, *x.args), x.kwargs) for x in samples[:: 1 + len(samples) // 4]]
+    tensors, layout = tree_flatten(calls)
+    given = [x for x in tensors if torch.is_tensor(x)]
+    op = info.op
+
+    def function(*inputs):
+        rest = list(inputs)
+        filled = [rest.pop(0) if torch.is_tensor(x) else x for x in tensors]
+        return tuple(
+            tree_leaves([op(*args, **kwargs) for args, kwargs in layout.unflatten(filled)])
+        )
+
+    got, wanted = outcome(compiled(function), given), outcome(function, given)
+    torch.testing.assert_close(got, wanted)
+    assert not any(map(rule.layout_fault, got[0], wanted[0]))
+    assert not {info.aten_name, "im2col"} & left_to_aten(function, *given)
 
 
 # With the shapes of the input and of the weight.
@@ -100,3 +131,43 @@ def test_a_custom_operator_gets_a_copy_of_what_is_still_read(device):
         return (before * between * total).msort(), fresh + same, alone
 
     assert_agrees(function, *(torch.randn(50, device=device) for _ in range(2)))
+
+
+def test_a_triton_kernel_writes_to_its_own_output(gpu):
+    triton = pytest.importorskip("triton")
+    global language
+    language = triton.language
+
+    @triton.jit
+    def add(source, total):
+        at = language.arange(0, 64)
+        language.store(total + at, language.load(total + at) + language.load(source + at))
+
+    def function(x, total):
+        fresh = x.cos()
+        add[(1,)](x, fresh)
+        add[(1,)](fresh, total)
+        return fresh * total
+
+    inputs = [torch.randn(64, device=gpu) for _ in range(2)]
+    assert_agrees(function, *inputs)
+    assert not any("copy_" in x.operators for x in wick.explain(function, *inputs).graphs[0].groups)
+
+
+# ---- Sizes that depend on data ----
+
+
+@pytest.mark.slow
+def test_work_on_a_size_that_depends_on_data_is_fused(device):
+    def function(x, limit):
+        rows = x[x[:, 0] > limit]
+        count = (x[:, 1] > limit).sum().item()
+        torch._check(count >= 0)
+        kept = functional.logsigmoid(rows * 2).softmax(1) + rows.sum(0)
+        return kept, torch.arange(count, device=device).sin()
+
+    x = leaf(9, 4, device=device)
+    greatest = x[:, 0].detach().msort()
+    for limit in (greatest[3], greatest[-2], greatest[-1]):
+        assert_agrees(function, x, limit)
+    assert not {"mul", "sin", "_softmax", "sum"} & left_to_aten(compiled(function), x, greatest[3])

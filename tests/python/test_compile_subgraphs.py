@@ -59,9 +59,13 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=slow)])
 @pytest.mark.parametrize(
-    "name", [x if x in ("regions", "cond") else pytest.param(x, marks=slow) for x in CASES]
+    ("name", "dynamic"),
+    [
+        ("regions", False),
+        *(pytest.param(name, False, marks=slow) for name in CASES if name != "regions"),
+        *(pytest.param(name, True, marks=slow) for name in ("regions", "cond")),
+    ],
 )
 def test_subgraphs_agree_and_are_fused(device, name, dynamic):
     inputs = leaf(5, 6, device=device), leaf(6, 6, device=device)

@@ -65,7 +65,8 @@ def _attend(
         query, key, value = (x.to(dtype) for x in (operands[0], *groups))  # As autocast would.
         if _takes_groups(query, key, value, options):
             operands, options["enable_gqa"] = [query, key, value], True
-    result = scaled_dot_product_attention(*operands, **options)
+    query, key, value = operands
+    result = scaled_dot_product_attention(query, key, value, **options)
     if not order or Layout.of(result).is_dense_in(order):
         return result
     return result.permute(order).contiguous().permute([order.index(x) for x in range(len(order))])
@@ -107,7 +108,7 @@ def _unrepeated(node: Node, origins: Origins) -> Node | None:
             and _has_shape(small, batch, count, length, width)
             and _has_shape(source, batch, heads, length, width)
         )
-    return small if is_repeat else None  # type: ignore[no-any-return]
+    return small if is_repeat else None
 
 
 def _groups(node: Node, operands: list[Node], origins: Origins) -> list[Node]:

@@ -48,7 +48,8 @@ def _is_read_only_by_groups(node: Node) -> bool:
 
 def _is_depthwise(node: Node) -> bool:
     """ATen's own kernel for those adds the bias at no cost, unlike cuDNN's."""
-    return node.args[_GROUPS] != 1 and statically_known_true(example(node.args[1]).shape[1] == 1)
+    is_grouped = bool(node.args[_GROUPS] != 1)
+    return is_grouped and statically_known_true(example(node.args[1]).shape[1] == 1)
 
 
 def _peel_add(node: Node) -> None:

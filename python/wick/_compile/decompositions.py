@@ -33,6 +33,7 @@ _DECOMPOSED = """
     binary_cross_entropy_with_logits soft_margin_loss
     slice_backward select_backward tril triu pixel_shuffle pixel_unshuffle roll
     new_zeros new_ones new_full nansum std_mean logaddexp2
+    aminmax count_nonzero channel_shuffle diag_embed eye rot90 addr im2col
 """
 # PyTorch traces the body of a scan with a copy in place of each of these views.
 _COPIED_VIEWS = """

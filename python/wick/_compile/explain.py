@@ -9,7 +9,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor
-from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list
+from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list, reset_code
 from torch._dynamo import convert_frame, eval_frame, guards, pgo, utils
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
@@ -155,7 +155,7 @@ def _forget_entries_since(earlier: dict[Any, list[Any]]) -> None:
         known = {id(x.guard_manager) for x in earlier.get(code, ())}
         new = [x for x in entries if id(x.guard_manager) not in known]
         if new and not known:
-            eval_frame.reset_code(code)
+            reset_code(code)
             continue
         # One entry cannot be removed. It can be emptied, and counted as some other object's.
         for entry in new:

@@ -70,7 +70,7 @@ def _alone(module: GraphModule, node: Node, results: list[Node]) -> tuple[GraphM
     attributes = {}
     for source in (x for x in subgraphs if x not in copies):
         copies[source] = graph.get_attr(f"function_{len(copies)}")
-        attributes[copies[source].target] = subgraphs[source]
+        attributes[str(copies[source].target)] = subgraphs[source]
     for old in (node, *_items_of(node)):
         args, kwargs = torch.fx.map_arg((old.args, old.kwargs), copies.__getitem__)
         copies[old] = graph.call_function(old.target, args, kwargs)  # type: ignore[arg-type]

@@ -18,7 +18,7 @@ from .nodes import aten, base_of, example, is_fresh, memory_of, readers_of
 _CUSTOM = torch.ops.higher_order.auto_functionalized_v2
 _TRITON = torch.ops.higher_order.triton_kernel_wrapper_functional
 # By operator: its argument that lists the tensors to copy.
-_COPIED = {_CUSTOM: "_only_clone_these_bases", _TRITON: "tensors_to_clone"}
+_COPIED: dict[Any, str] = {_CUSTOM: "_only_clone_these_bases", _TRITON: "tensors_to_clone"}
 
 
 class _Write(NamedTuple):
@@ -56,7 +56,7 @@ def _give(write: _Write) -> None:
 
 def _chain_to(copy: Node, writes: dict[Any, _Write]) -> list[_Write]:
     """The writes, last first, that make an input's new value from its old one."""
-    target, value = copy.args[:2]
+    target, value = copy.all_input_nodes[0], copy.all_input_nodes[-1]
     if any(x.op == "output" for x in readers_of(value)):  # A result keeps memory of its own.
         return []
     chain = []

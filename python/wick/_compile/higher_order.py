@@ -67,8 +67,8 @@ def cond(condition: Any, if_true: Function, if_false: Function, operands: Sequen
     return (if_true if condition else if_false)(*operands)
 
 
-def stacking_while_loop(*operands: Any) -> Any:
-    return while_loop_dense(*operands, stack_output=True)
+def stacking_while_loop(condition: Function, body: Function, carry: Any, constants: Any) -> Any:
+    return while_loop_dense(condition, body, carry, constants, stack_output=True)
 
 
 def scan(body: Function, carry: Sequence[Any], xs: Sequence[Tensor], constants: Any) -> Any:

@@ -81,14 +81,14 @@ class Journal(contextlib.ExitStack):
                 waiting.append(getattr(value, "__dict__", None))
 
     def _note_tensor(self, tensor: Tensor) -> None:
-        if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):
+        if torch.nn.parameter.is_lazy(tensor):
             raise ValueError("a lazy module must be called once before it is explained")
         if tensor.is_leaf and tensor.requires_grad:
             self.callback(setattr, tensor, "grad", tensor.grad)
             self.note(tensor.grad)
         if not tensor.is_inference():
             restore = torch._C._autograd._unsafe_set_version_counter
-            self.callback(restore, [tensor], [tensor._version])
+            self.callback(restore, (tensor,), (tensor._version,))
         if is_traceable_wrapper_subclass(tensor):
             self.note([getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]])
         elif tensor.layout == torch.strided and not tensor.is_meta:
