@@ -6,7 +6,15 @@ Under autocast, most groups only cast one weight, or one weight's gradient.
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from .nodes import Layout, bytes_of, example, has_known_layouts, is_update, tensors_in
+from .nodes import (
+    Layout,
+    bytes_of,
+    example,
+    has_known_layouts,
+    is_update,
+    likely_bytes_of,
+    tensors_in,
+)
 
 if TYPE_CHECKING:
     from .schedule import Step
@@ -65,7 +73,7 @@ def _batches(candidates: list[Steps], most_bytes: int) -> Iterator[list[Steps]]:
 def with_small_groups_batched(order: list[Steps]) -> list[Steps]:
     """`order` has the steps of each group, and each of ATen's steps alone."""
     nodes = (x.node for steps in order for x in steps if x.node.op != "output")
-    largest = max(map(bytes_of, filter(has_known_layouts, nodes)), default=0)
+    largest = max(map(likely_bytes_of, nodes), default=0)
     most_bytes = min(largest // 2, MOST_BYTES)
     simple = [x for x in order if _is_simple(x) and 2 * _size(x) <= most_bytes]
     simple = [x for x in simple if all(has_known_layouts(y) for step in x for y in step.reads)]

@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,7 +33,7 @@ def _count_one_reference() -> int:
 _ONE_REFERENCE = _count_one_reference()
 
 
-def is_shared(references: int, tensor: Tensor) -> bool:
+def is_shared(references: int, tensor: Any) -> bool:
     """Whether anything can reach its memory but the one variable that `references` were counted on.
 
     The second holder of its storage is Python's object. One that cannot be resized is borrowed.

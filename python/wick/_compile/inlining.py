@@ -4,7 +4,6 @@ They are the views, what costs less to compute than to load, such as a gather of
 and what a backward pass computes again from its saved tensors.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -17,12 +16,12 @@ from .nodes import (
     base_of,
     bytes_of,
     example,
-    has_known_layouts,
     is_alias,
     is_partial_update,
     is_update,
     is_widening,
     length_of,
+    likely_bytes_of,
     maker_of,
     reachable,
 )
@@ -47,7 +46,7 @@ def _find_cheap(graph: Graph, verdicts: Mapping[Node, Verdict]) -> dict[Node, se
         is_cheap = is_alias(node) or not operands or is_widening(node)
         is_plain = node in verdicts and isinstance(example(node), Tensor) and not verdict.reduces
         if not is_cheap and is_plain and count <= MOST_NODES:
-            grows = LEAST_GROWTH * sum(map(_stored_bytes, found)) <= bytes_of(node)
+            grows = LEAST_GROWTH * sum(map(likely_bytes_of, found)) <= bytes_of(node)
             is_cheap = (grows or is_repeated(node)) and not _is_broadcast(node)
         if is_cheap:
             sources[node], counts[node] = found, count
@@ -59,16 +58,13 @@ def _is_broadcast(node: Node) -> bool:
     if node.target is aten.mul.Tensor and all(map(_is_loaded, node.all_input_nodes)):
         return False
     aliases = reachable([node], lambda x: filter(is_alias, x.users))
-    users = {user for x in aliases for user in x.users if has_known_layouts(user)}
+    users = {user for x in aliases for user in x.users if likely_bytes_of(user)}
     return any(length_of(x) > length_of(node) for x in users if x.op != "output")
 
 
 def _is_loaded(node: Node) -> bool:
-    return base_of(node.args[0] if is_widening(node) else node).op == "placeholder"
-
-
-def _stored_bytes(node: Node) -> float:
-    return bytes_of(node) if has_known_layouts(node) else math.inf
+    source: Node = base_of(node.args[0] if is_widening(node) else node)
+    return source.op == "placeholder"
 
 
 def _find_parts_of_updates(graph: Graph, verdicts: Mapping[Node, Verdict]) -> set[Node]:

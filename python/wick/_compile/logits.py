@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-from .nodes import aten, example, is_view, options_of
+from .nodes import arguments_of, aten, example, is_view, options_of, reachable
+from .partition import is_gradient_input
 
 COPIES = (aten.detach.default, aten.alias.default, aten.clone.default)
 RESHAPES = (aten.view, aten._unsafe_view, aten.unsqueeze, aten.squeeze)
@@ -22,6 +23,14 @@ SOFTMAXES = (aten._log_softmax.default, aten._softmax.default)
 SOFTMAX_GRADIENTS = (aten._log_softmax_backward_data.default, aten._softmax_backward_data.default)
 NLL_LOSSES = (aten.nll_loss_forward.default, aten.nll_loss2d_forward.default)
 NLL_GRADIENTS = (aten.nll_loss_backward.default, aten.nll_loss2d_backward.default)
+NO_REDUCTION, MEAN = 0, 1  # Of a loss.
+REDUCTIONS = {
+    aten.sum: aten.sum.dim_IntList,
+    aten.mean: aten.mean.dim,
+    aten.amax: aten.amax.default,
+    aten.amin: aten.amin.default,
+    aten.logsumexp: aten.logsumexp.default,
+}
 
 
 class NotByRows(Exception):
@@ -52,9 +61,17 @@ def is_pointwise(node: Node) -> bool:
     return is_tagged or node.target in (*COPIES, aten._to_copy.default)
 
 
-def rows_of(shape: Sequence[Any], axis: int | None) -> tuple[Any, ...]:
+def rows_in(shape: Sequence[Any], axis: int | None) -> tuple[Any, ...]:
     """The shape of a value that has one number for each row, with the class axis kept."""
     return tuple(1 if d == axis else size for d, size in enumerate(shape))
+
+
+def axes_of(node: Node) -> set[int]:
+    """Those that a reduction or a gather works along."""
+    require(packet_of(node) in (*REDUCTIONS, aten.argmax, aten.gather))
+    rank = len(sizes_of(node.args[0]))
+    dims = arguments_of(node.target, node.args, node.kwargs).get("dim")
+    return {d % rank for d in ([dims] if isinstance(dims, int) else dims or range(rank))}
 
 
 def axis_after_reshape(old: Sequence[Any], axis: int, new: Sequence[Any]) -> int | None:
@@ -133,7 +150,7 @@ def filling_of(value: Any) -> Any:
         return value
     if value.target is aten.zeros.default:
         return 0
-    number = value.args[_FILLS[value.target]] if value.target in _FILLS else None  # type: ignore[index]
+    number = value.args[_FILLS[value.target]] if value.target in _FILLS else None
     return None if isinstance(number, Node) else number
 
 
@@ -155,12 +172,13 @@ def _is_in(value: Any, nodes: set[Node]) -> bool:
     return isinstance(value, Node) and value in nodes
 
 
-def common_factor(ends: Sequence[Node], gradients: set[Node]) -> tuple[Node, set[Node]]:
+def _common_factor(ends: Sequence[Node], gradients: set[Node]) -> tuple[Node, set[Node]]:
     """The one number that `ends` are in proportion to, and the nodes that carry it to them.
 
     `gradients` are all the nodes that wait for the backward pass.
     """
-    waiting, scaled = set(ends), set()
+    waiting = set(ends)
+    scaled: set[Node] = set()
     for node in reversed(ends[0].graph.nodes):
         if node not in waiting:
             continue
@@ -172,3 +190,43 @@ def common_factor(ends: Sequence[Node], gradients: set[Node]) -> tuple[Node, set
         scaled.add(node)
         waiting.update(gradients.intersection(node.all_input_nodes))
     raise NotByRows
+
+
+class Logits:
+    """A product's result, and what the graph does with it."""
+
+    def __init__(self, product: Node) -> None:
+        self.product, self.device = product, example(product).device
+        self.row_count, self.class_count = sizes_of(product)
+        self.axes, self.exits = follow(product)
+        # The rows' own floats are all of this dtype, so the graph may only have widened them.
+        stored = example(product).dtype
+        dtypes = {example(x).dtype for x in self.axes if example(x).is_floating_point()}
+        require(all(x == stored or x.itemsize > stored.itemsize for x in dtypes))
+        self.dtype = torch.float64 if torch.float64 in dtypes else torch.float32
+
+        inputs = filter(is_gradient_input, product.graph.nodes)
+        self.gradients = reachable(inputs, lambda x: x.users)
+        sources = dict.fromkeys(x for node in self.exits for x in node.all_input_nodes)
+        ends = [x for x in sources if x in self.axes and x in self.gradients]
+        self.factor: Node | None = None
+        self.scaled: set[Node] = set()
+        if ends:
+            self.factor, self.scaled = _common_factor(ends, self.gradients)
+        # What cannot be computed before the product, even if the factor is known.
+        self.derived = reachable([product], lambda x: (y for y in x.users if y is not self.factor))
+
+        slices = (x for x in self.axes if x.target is aten.slice.Tensor)
+        self._slices = [x for x in slices if not are_equal(sizes_of(x), sizes_of(x.args[0]))]
+        require(len(self._slices) <= 1)
+
+    def rows_of(self, wide: Any) -> tuple[Any, ...]:
+        return rows_in(sizes_of(wide), self.axes[wide])
+
+    def slice_behind(self, rows: Sequence[Any]) -> Node | None:
+        """The slice that has left just so many rows, or None if they are all there."""
+        if are_equal(math.prod(rows), self.row_count):
+            return None
+        require(self._slices)
+        require(are_equal(math.prod(rows), math.prod(self.rows_of(self._slices[0]))))
+        return self._slices[0]

@@ -151,6 +151,17 @@ def bytes_of(node: Node) -> int:
     return sum(Layout.of(x).length * x.dtype.itemsize for x in tensors_in(example(node)))
 
 
+def likely_bytes_of(node: Node) -> int:
+    """For a node that may be ATen's. It is 0 if there is no telling."""
+    is_strided = all(
+        x.layout == torch.strided and not x.is_nested for x in tensors_in(example(node))
+    )
+    try:
+        return bytes_of(node) if is_strided else 0
+    except CannotFuse:
+        return 0
+
+
 def length_of(node: Node) -> int:
     """The number of elements of its largest result."""
     return max((Layout.of(x).length for x in tensors_in(example(node))), default=0)
@@ -248,7 +259,7 @@ def reachable(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node
     return found
 
 
-def readers_of(node: Node) -> list[Node]:
+def readers_of(node: Any) -> list[Node]:
     """The nodes that read or update its values, whether directly or through views."""
     aliases = reachable([node], lambda x: filter(is_alias, x.users))
     users = {user for x in aliases for user in x.users if not is_alias(user)}

@@ -21,12 +21,11 @@ from .nodes import (
     SYMBOLIC,
     aten,
     base_of,
-    bytes_of,
     example,
-    has_known_layouts,
     is_alias,
     is_getitem,
     is_update,
+    likely_bytes_of,
     maker_of,
     reachable,
     readers_of,
@@ -49,11 +48,6 @@ MOST_POSTPONEMENT = 8  # In ATen's nodes, while a product's other operand stays 
 
 _MUST_RECOMPUTE = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
 _EQUALITIES = (aten.eq.Tensor, aten.ne.Tensor)
-
-
-def _size_of(node: Node) -> int:
-    """In bytes. One that depends on data belongs to ATen's node, and decides nothing."""
-    return bytes_of(node) if has_known_layouts(node) else 0
 
 
 class _Kernels:
@@ -90,7 +84,7 @@ class _Choice:
         self._kernels = kernels = _Kernels(joint)
         self._free = set(required.static_lifetime_input_nodes)
         self._mutable = mutable
-        self._size = functools.cache(_size_of)
+        self._size = functools.cache(likely_bytes_of)
         early = {*required.inputs, *required.required_fw_nodes}
         self._slots: dict[Node, int] = {}  # How many of ATen's kernels come before each node.
         self._backward: set[Node] = set()  # Those that only the backward pass can run.
@@ -299,7 +293,12 @@ def postpone_readers_of_repeated_values(backward: Graph) -> None:
         values = [x for x in map(base_of, reader.all_input_nodes) if is_repeated(x)]
         if not values or reader in kernels.before_aten or not reader.users:
             continue
-        sources = {x for of in values for x in _saved_behind(of) if 4 * bytes_of(x) >= bytes_of(of)}
+        sources = {
+            x
+            for of in values
+            for x in _saved_behind(of)
+            if 4 * likely_bytes_of(x) >= likely_bytes_of(of)
+        }
         moving, has_met, passed = [reader], False, 0
         node = reader.next
         while node.op != "output" and passed <= MOST_POSTPONEMENT and not is_update(node):

@@ -35,6 +35,8 @@ class RowGraph:
         self.results: list[Node] = []
         self._stored = self._input(self._chunk_of(product))
         self.logits = self.as_float(self._stored)
+        # The call's last operand, which multiplies each gradient that comes from outside.
+        self.unit = self._input(evaluate(product, example(product).new_empty, (), dtype=dtype))
 
     def input(self, outside: Node, is_by_row: bool) -> Node:
         inputs = self.by_row if is_by_row else self.shared
@@ -77,7 +79,7 @@ class RowGraph:
         first = self._members(self.results, self.results)
         for members in (first, second):
             require(not any(verdict_on(x).refusal for x in members.nodes))
-        arguments = [self._stored, *self.by_row.values(), *self.shared.values()]
+        arguments = [self._stored, *self.by_row.values(), *self.shared.values(), self.unit]
         groups = [first, second] if gradient else [first]
         return LinearLoss(groups, arguments, len(self.by_row), value_count, wanted)
 
@@ -88,7 +90,7 @@ class RowGraph:
         def is_given(node: Node) -> bool:
             if results or node not in from_logits or node.op == "placeholder":
                 return node.op == "placeholder"
-            return hint(example(node).shape[-1]) == 1
+            return bool(hint(example(node).shape[-1]) == 1)
 
         inside = reachable(ends, lambda x: () if is_given(x) else x.all_input_nodes)
         ordered = [x for x in self._graph.nodes if x in inside]
