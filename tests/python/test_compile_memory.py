@@ -42,7 +42,7 @@ def test_a_norms_result_is_computed_again_from_its_statistics(device, name):
     def function(x, w, b):
         if name == "layer":
             return functional.layer_norm(x, [40], w, b).sin().cos()
-        return functional.batch_norm(x, None, None, w, b, training=True).sin().cos()
+        return functional.batch_norm(x, None, None, w, b, training=True).relu().cos()
 
     inputs = leaves(device, (50, 40), 40, 40)
     got = compiled(function)(*inputs)

@@ -260,9 +260,9 @@ def split(
         return theirs(graph, required, memory_budget, **others) if saved is None else saved
 
     drop_operands_read_for_shape(joint.graph)
-    expose_masks(joint.graph)
     if config.activation_memory_budget == 1:
         detach_results_from_norms(joint.graph)
+    expose_masks(joint.graph)
     mark_origins(joint.graph)
     static = mutable.free_to_save(options.pop("static_lifetime_input_indices", None))
     # merge_equal_nodes has done what is safe of PyTorch's merging.

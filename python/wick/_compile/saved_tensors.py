@@ -4,6 +4,8 @@ A compiled graph holds a little more than eager does, such as zeros for the grad
 that go unused. These more than pay for that.
 """
 
+from typing import Any
+
 import torch
 from torch.fx import Graph, Node
 
@@ -19,6 +21,7 @@ from .nodes import (
     replace,
     shape_of,
 )
+from .norms import normalised
 from .partition import is_of_backward
 from .support import verdict_on
 
@@ -89,14 +92,27 @@ def drop_operands_read_for_shape(joint: Graph) -> None:
             node.update_arg(1, zeros)
 
 
+def _norm_behind(value: Any) -> Node | None:
+    """The norm's result that it is the ReLU of. Autograd saves a result as an alias."""
+    while value.target in (aten.detach.default, aten.alias.default):
+        value = value.args[0]
+    source: Node = value.args[0] if value.target is aten.relu.default else value
+    return source if source.target is normalised and source is not value else None
+
+
 def expose_masks(joint: Graph) -> None:
-    """A ReLU's gradient needs one bit of each result, so that a mask may be saved instead."""
+    """A ReLU's gradient needs one bit of each result, so that a mask may be saved instead.
+
+    After a norm it needs nothing, since the norm's gradient reads what the mask is computed from.
+    """
     for node in calls_of(joint, aten.threshold_backward.default):
         gradient, value, threshold = node.args
         if threshold != 0 or len({example(x).dtype for x in (node, gradient, value)}) > 1:
             continue
-        readers = (x for x in readers_of(base_of(value)) if is_of_backward(x))
-        if any(verdict_on(x).refusal for x in readers):  # It is saved anyway.
+        if norm := _norm_behind(value):
+            node.update_arg(1, norm)
             continue
-        is_off = insert(node, aten.le.Scalar, value, threshold)
-        node.target, node.args = aten.masked_fill.Scalar, (gradient, is_off, 0)
+        readers = (x for x in readers_of(base_of(value)) if is_of_backward(x))
+        if not any(verdict_on(x).refusal for x in readers):  # Or else it is saved anyway.
+            is_off = insert(node, aten.le.Scalar, value, threshold)
+            node.target, node.args = aten.masked_fill.Scalar, (gradient, is_off, 0)
