@@ -212,6 +212,12 @@ random_case random_case_of(uint64_t seed, bool is_exact) {
     return made;
 }
 
+bool device_compiles(void) {
+    const char *tier = getenv("WICK_CPU_TIER");
+    return wick_device_dlpack(device).device_type != kDLCPU || !tier ||
+           strcmp(tier, "interpret") != 0;
+}
+
 uint64_t random_case_count(uint64_t usual) {
     const char *given = getenv("WICK_TEST_CASES");
     return given ? strtoull(given, NULL, 10) : usual;

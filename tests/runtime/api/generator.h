@@ -23,5 +23,7 @@ const wick_arg *random_case_inputs(const random_case *of);
 // One of the steps that cases are made of, or NULL if each has fitted some inputs.
 const char *random_step_that_never_fits(void);
 
+// Whether the current device compiles its kernels, which is what takes a test's time.
+bool device_compiles(void);
 // WICK_TEST_CASES, for a longer search, or else `usual`.
 uint64_t random_case_count(uint64_t usual);

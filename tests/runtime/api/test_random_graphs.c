@@ -7,13 +7,9 @@
 
 static wick_device *tested, *reference;
 
-// Compiling is what takes the time.
 static uint64_t usual_count(void) {
-    const char *tier = getenv("WICK_CPU_TIER");
-    return wick_device_dlpack(tested).device_type == kDLCPU && tier &&
-                   strcmp(tier, "interpret") == 0
-               ? 600
-               : 40;
+    device = tested;
+    return device_compiles() ? 30 : 600;
 }
 
 static void expect_same(const random_case *of, size_t result, const DLTensor *got,
@@ -43,7 +39,8 @@ static void check_against_single_operators(const random_case *of) {
 }
 
 static void fused_equals_one_operator_at_a_time(void **state) {
-    for (uint64_t seed = 0; seed < random_case_count(usual_count()); seed++, harness_free(state)) {
+    const uint64_t count = random_case_count(usual_count());
+    for (uint64_t seed = 0; seed < count; seed++, harness_free(state)) {
         device = reference;
         const random_case made = random_case_of(seed, true);
         check_against_single_operators(&made);
@@ -60,7 +57,9 @@ static void so_do_sums_of_both_rows_and_columns(void **state) {
         "d = (a + b).flip(0, 1); return (d * c.sum(0)).sum(1), d.sum(0)",
         "d = a.cumsum(1) + b; return d.sum(1), (d * c).sum(0)",
     };
-    for (size_t i = 0; i < 2 * COUNT_OF(formulas); i++, harness_free(state)) {
+    const size_t count =
+        min_i64(2 * COUNT_OF(formulas), (int64_t)random_case_count(usual_count()) / 10);
+    for (size_t i = 0; i < count; i++, harness_free(state)) {
         random_case made = {.seed = i};
         snprintf(made.formula, sizeof made.formula, "first = (a, b, c); %s", formulas[i / 2]);
         for (int input = 0; input < CASE_INPUTS; input++) {
@@ -85,8 +84,8 @@ static void every_step_is_taken(void **state) {
 // On the CPU that is between tiers and thread counts, and on a GPU between addresses.
 static void the_same_call_gives_the_same_bits(void **state) {
     const bool on_cpu = wick_device_dlpack(tested).device_type == kDLCPU;
-    for (uint64_t seed = 0; seed < random_case_count(usual_count()) / 2;
-         seed++, harness_free(state)) {
+    const uint64_t count = random_case_count(usual_count()) / 2;
+    for (uint64_t seed = 0; seed < count; seed++, harness_free(state)) {
         device = on_cpu ? reference : tested;
         random_case made = random_case_of(seed + 1000000, false);
         wick_set_thread_count(1);

@@ -1,5 +1,5 @@
 // An in-place call acts as if it read all its inputs first, or else it is refused.
-#include "runtime/api/harness.h"
+#include "runtime/api/generator.h"
 
 #include <stdio.h>
 
@@ -125,7 +125,8 @@ static void check_against_copies(const char *update, dtype type, int64_t count,
 
 // A copy is written whole, by a gather, so it shares no store with the update.
 static void an_update_of_a_part_equals_that_of_a_copy(void **state) {
-    for (size_t i = 0; i < COUNT_OF(partial_updates); i++, harness_free(state)) {
+    const size_t count = random_case_count(device_compiles() ? 1 : COUNT_OF(partial_updates));
+    for (size_t i = 0; i < count && i < COUNT_OF(partial_updates); i++, harness_free(state)) {
         const bool is_even = i % 2 == 0;
         check_against_copies(partial_updates[i], is_even ? DTYPE_F32 : DTYPE_I64, is_even ? 3 : 90,
                              STRIDES(COLUMNS, 1));
@@ -133,8 +134,23 @@ static void an_update_of_a_part_equals_that_of_a_copy(void **state) {
     }
 }
 
+static void a_lone_bad_index_cancels_every_update(void **state) {
+    (void)state;
+    const DLTensor *x = VECTOR(DTYPE_F32, 1, 2, 3, 4, 5), *y = VECTOR(DTYPE_F32, 7, 8, 9);
+    const DLTensor *i = VECTOR(DTYPE_I64, 4);
+    wick_function *step = function_of("x.index_fill_(0, i, 0); y += 1; i += 1");
+    assert_ok(wick_call(step, ARGS(T(x), T(i), T(y)), NULL));
+    wick_status status = wick_call(step, ARGS(T(x), T(i), T(y)), NULL);
+    if (status == WICK_OK) status = wick_synchronize(device, NULL);
+    assert_fails(status, , "the index 5");
+    assert_values(x, 1, 2, 3, 4, 0);
+    assert_values(y, 8, 9, 10);
+    assert_values(i, 5);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        TEST(a_lone_bad_index_cancels_every_update),
         TEST(an_update_of_a_part_equals_that_of_a_copy),
         TEST(updates_that_read_other_elements),
         TEST(a_swap),

@@ -2,7 +2,8 @@
 target_link_libraries(support_api PUBLIC wick_worker wick_measure)
 target_sources(support_api PRIVATE tools/worker/private.c)
 set(on_every_device
-  edge_cases bounds huge fusion interleaved layouts lists scans updates random_graphs threads)
+  edge_cases bounds folds huge fusion interleaved layouts lists scans updates random_graphs
+  threads)
 foreach(name ${on_every_device})
   set(cache WICK_CACHE_DIR=${CMAKE_BINARY_DIR}/kernel-cache)
   set_tests_properties(api_${name} PROPERTIES ENVIRONMENT "${cache};WICK_CPU_TIER=interpret")

@@ -13,7 +13,13 @@ static expr *checked(lowering *l, expr *index, expr *is_used, expr *least, int64
                          expr_integer(l->pool, TYPE_I64, FAULT_LARGEST_INDEX));
     expr *fault = RECIPE(l, "y ? (z ? 0 : (x + x + 1) & w) : 0", shown, is_used, inside,
                          expr_integer(l->pool, TYPE_I64, INT64_MAX));
+    expr *earlier = l->has_fault;
     add_check(l, fault, length);
+    // An update can look at a lone index itself, and so need not wait a launch for the total.
+    if (length == 1 && !l->call->listed && !l->call->across_ranks) {
+        expr *found = RECIPE(l, "x > 0", fault);
+        l->has_fault = earlier ? apply2(l, PRIM_bit_or, earlier, found) : found;
+    }
     return inside;
 }
 

@@ -140,6 +140,7 @@ static void add_result(lowering *l, const value *result, int index) {
 void collect_outputs(lowering *l) {
     const wick_graph *graph = l->call->graph;
     add_updates(l);
+    const size_t update_count = l->out->output_count;
     for (size_t i = 0; i < graph->result_count; i++)
         refresh_view(l, l->values[graph->results[i].value]);
     for (size_t i = 0; i < graph->result_count; i++) {
@@ -151,9 +152,10 @@ void collect_outputs(lowering *l) {
         const int index = (int)(graph->input_count + i);
         if (l->call->arguments[index].kind != ARGUMENT_NONE) add_result(l, result, index);
     }
-    for (output *each = l->out->outputs; each < l->out->outputs + l->out->output_count; each++) {
-        make_sparse(l, each);
-        guard(l, each);
+    for (size_t i = 0; i < l->out->output_count; i++) {
+        make_sparse(l, &l->out->outputs[i]);
+        // A result of torch.compile's takes an input's place only if nothing needs that any more.
+        if (i < update_count || !graph->lays_out_as_declared) guard(l, &l->out->outputs[i]);
     }
     prepare_halves(l, DTYPE_F16);
     prepare_halves(l, DTYPE_BF16);
