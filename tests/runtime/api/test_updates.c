@@ -142,7 +142,7 @@ static void a_lone_bad_index_cancels_every_update(void **state) {
     assert_ok(wick_call(step, ARGS(T(x), T(i), T(y)), NULL));
     wick_status status = wick_call(step, ARGS(T(x), T(i), T(y)), NULL);
     if (status == WICK_OK) status = wick_synchronize(device, NULL);
-    assert_fails(status, , "the index 5");
+    assert_fails(status, WICK_OUT_OF_RANGE, "the index 5");
     assert_values(x, 1, 2, 3, 4, 0);
     assert_values(y, 8, 9, 10);
     assert_values(i, 5);
