@@ -29,12 +29,11 @@ _IN_ATEN = {
 
 @handles(*_MAX_POOLS)
 def _max_pool(trace: Trace, name: str, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    gives_pair = "_with_" in name
-    if gives_pair:
+    plain = name.removesuffix("_with_indices")
+    if name != plain:
         kwargs.pop("return_indices", None)
-    elif bind(name, (x, *args), kwargs)["return_indices"]:
-        gives_pair = True
-    in_aten = name.removesuffix("_with_indices") if name.startswith("adaptive") else name
+    gives_pair = bool(bind(name, (x, *args), kwargs).get("return_indices", True))
+    in_aten = f"{plain}_with_indices" if gives_pair and "adaptive" not in name else plain
     x = as_autocast(trace, in_aten, x)
     if not gives_pair:
         return apply(trace, name, x, *args, **kwargs)

@@ -47,6 +47,8 @@ static bool gives_list(const unfused *all, const graph_node *node) {
         return all->graph->nodes[node->operands[1]].kind != GRAPH_NONE &&
                !all->has_tensor[node->operands[1]];
     if (node->op == OP_subscript) return gives_list(all, &all->graph->nodes[node->operands[0]]);
+    const int flag = op_find_parameter(node->op, "return_indices", strlen("return_indices"));
+    if (flag >= 0) return all->graph->nodes[node->operands[flag]].scalar.integer;
     return op_has(node->op, TRAIT_GIVES_LIST);
 }
 
