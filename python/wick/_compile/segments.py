@@ -4,10 +4,9 @@ The engine sorts a scatter's keys, which count through the places that it may wr
 scatters have the same keys, one node sorts them, and each gets that with its index.
 """
 
-import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,8 +14,9 @@ from torch.fx import Graph, Node
 
 from .. import _index_ops
 from .._values import grouped
-from .nodes import Layout, arguments_of, aten, base_of, example, has_known_layout, insert
+from .nodes import arguments_of, aten, base_of, example, insert
 from .partition import Partition
+from .scatters import Scatter, scatter_of
 from .support import verdict_on
 
 _library: Any = torch.library.Library("wick", "FRAGMENT")
@@ -29,66 +29,15 @@ segments, with_segments = torch.ops.wick.segments.default, torch.ops.wick.with_s
 
 # The engine may need no sort for so few positions.
 _FEW_POSITIONS = 64
-_BY_ROWS = (aten.index_add, aten.index_copy, aten.index_reduce, aten.index_fill)
-_BY_ELEMENTS = (aten.scatter, aten.scatter_add, aten.scatter_reduce)
-_BY_LIST = (aten.index_put, aten._unsafe_index_put)
-_OF_TABLES = (aten.embedding_dense_backward, aten._embedding_bag_backward)
-_MAXIMUM = 2  # A bag's mode, whose gradient has other keys.
 
 
-class _Scatter(NamedTuple):
-    node: Node
-    indices: list[Node]
-    sizes: list[Any]  # Of what each indexes.
-    # For an index with an element for each of the source's: the axis that it indexes. Each other
-    # axis that it varies along is part of the key.
-    axis: int | None = None
-
-    def repeats(self, index: Node) -> list[bool]:
-        """By axis: whether the engine sorts just its first element."""
-        strides = Layout.of(example(index)).strides
-        return [self.axis not in (None, d) and stride == 0 for d, stride in enumerate(strides)]
-
-    def batch_axes(self) -> list[int]:
-        index = self.indices[0]
-        varies = zip(Layout.of(example(index)).sizes, self.repeats(index), strict=True)
-        axes = [d for d, (size, repeats) in enumerate(varies) if size > 1 and not repeats]
-        return [] if self.axis is None else [d for d in axes if d != self.axis]
-
-    def positions(self) -> int:
-        shapes = [Layout.of(example(index)).sizes for index in self.indices]
-        if self.axis is not None:
-            return shapes[0][self.axis] if all(shapes[0]) else 0
-        return math.prod(torch.broadcast_shapes(*shapes))
-
-
-def _scatter_of(node: Node) -> _Scatter | None:
-    packet = getattr(node.target, "overloadpacket", None)
-    if packet not in (*_BY_ROWS, *_BY_ELEMENTS, *_BY_LIST, *_OF_TABLES):
-        return None
-    given, result = arguments_of(node.target, node.args, node.kwargs), example(node)
-    if verdict_on(node).refusal or result.ndim == 0 or given.get("mode") == _MAXIMUM:
-        return None
-    if packet in _OF_TABLES:
-        return _Scatter(node, [given["indices"]], [result.shape[0]])
-    if packet in _BY_LIST:
-        axes = [d for d, index in enumerate(given["indices"]) if index is not None]
-        indices = [given["indices"][d] for d in axes]
-        is_mask = example(indices[0]).dtype in (torch.bool, torch.uint8)
-        return None if is_mask else _Scatter(node, indices, [result.shape[d] for d in axes])
-    axis = given["dim"] % result.ndim
-    is_by_elements = packet in _BY_ELEMENTS and example(given["index"]).ndim > 0
-    return _Scatter(node, [given["index"]], [result.shape[axis]], axis if is_by_elements else None)
-
-
-def _sorting_scatters(graph: Graph) -> Iterator[_Scatter]:
-    for scatter in filter(None, map(_scatter_of, graph.nodes)):
-        is_known = all(has_known_layout(example(index)) for index in scatter.indices)
-        if is_known and scatter.positions() > _FEW_POSITIONS:
+def _sorting_scatters(graph: Graph) -> Iterator[Scatter]:
+    for scatter in filter(None, map(scatter_of, graph.nodes)):
+        if not verdict_on(scatter.node).refusal and scatter.positions() > _FEW_POSITIONS:
             yield scatter
 
 
-def _identity(scatter: _Scatter, owner_of: Callable[[Node], Any]) -> Any:
+def _identity(scatter: Scatter, owner_of: Callable[[Node], Any]) -> Any:
     """Equal for scatters with the same keys, however their indices were viewed."""
     is_one_line = len(scatter.indices) == 1 and not scatter.batch_axes()
 
@@ -108,7 +57,7 @@ def _size(before: Node, tensor: Node, axis: int) -> Any:
     return size if isinstance(size, int) else insert(before, aten.sym_size.int, tensor, axis)
 
 
-def _sizes_of(scatter: _Scatter) -> list[Any]:
+def _sizes_of(scatter: Scatter) -> list[Any]:
     """The scatter's sizes, as numbers or as nodes that come before it."""
     node = scatter.node
     given = arguments_of(node.target, node.args, node.kwargs)
@@ -120,7 +69,7 @@ def _sizes_of(scatter: _Scatter) -> list[Any]:
     return [_size(node, given["self"], d) for d in axes]
 
 
-def _coordinates(scatter: _Scatter) -> Iterator[tuple[Node, Any]]:
+def _coordinates(scatter: Scatter) -> Iterator[tuple[Node, Any]]:
     """The parts of a key, the most significant first, each with its range."""
     node = scatter.node
     for index, size in zip(scatter.indices, _sizes_of(scatter), strict=True):
@@ -143,7 +92,7 @@ def _coordinates(scatter: _Scatter) -> Iterator[tuple[Node, Any]]:
             yield insert(node, aten.view.default, line, [-1, *[1] * (rank - axis - 1)]), length
 
 
-def _sort(scatter: _Scatter) -> Node:
+def _sort(scatter: Scatter) -> Node:
     node = scatter.node
     (keys, count), *rest = _coordinates(scatter)
     for coordinate, size in rest:
@@ -153,7 +102,7 @@ def _sort(scatter: _Scatter) -> Node:
     return insert(node, segments, keys, count)
 
 
-def _attach(scatter: _Scatter, sorted_keys: Node) -> None:
+def _attach(scatter: Scatter, sorted_keys: Node) -> None:
     node, index = scatter.node, scatter.indices[0]
     given = arguments_of(node.target, node.args, node.kwargs)
     name = "index" if "index" in given else "indices"
@@ -164,7 +113,7 @@ def _attach(scatter: _Scatter, sorted_keys: Node) -> None:
     node.update_arg(list(given).index(name), attached)
 
 
-def _share(scatters: list[_Scatter]) -> Node:
+def _share(scatters: list[Scatter]) -> Node:
     sorted_keys = _sort(scatters[0])
     for scatter in scatters:
         _attach(scatter, sorted_keys)

@@ -133,6 +133,19 @@ def test_lists_of_scatters_share_their_launches(device):
     assert launches(5) == launches(2)
 
 
+def test_a_tensor_of_over_2_to_the_31_elements(device):
+    """Few of its pages are ever touched."""
+    x = torch.empty(2**21 + 3, 1024, dtype=torch.uint8, device=device)
+    for length in (2, 200):
+        i = len(x) - 1 - torch.arange(length, device=device)
+        y = sample((length, 1024), torch.uint8).to(device)
+        Function("x[i] = y; return", device)(x, i, y)
+        Function("x.index_add_(0, i, y); return", device)(x, i, y)
+        rows, last = Function("x[i], x.take(1024 * i + 5)", device)(x, i)
+        assert torch.equal(x[-length:].flip(0), 2 * y)
+        assert torch.equal(rows, 2 * y) and torch.equal(last, 2 * y[:, 5])
+
+
 WITH_BAD_INDICES = indexing_cases.lines("""
     x[i] = y; x.index_add_(0, i, y); x.index_copy_(0, i, y); x.scatter_(0, i[:, None], y)
     x[0 * i, i] = 1; x += x[i].sum(); x += embedding(i, x).sum(); x += embedding_bag(i[None], x)
