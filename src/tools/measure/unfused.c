@@ -3,6 +3,7 @@
 #include "tools/measure/traffic.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { MAX_COPY_DEPTH = 500 };
 
