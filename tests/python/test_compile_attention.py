@@ -2,7 +2,6 @@
 
 import math
 
-import networks
 import pytest
 import torch
 from compiling import assert_agrees, compiled, leaf
@@ -126,6 +125,7 @@ def test_a_mask_is_dropped_only_if_it_is_proved_needless(calls, name, dynamic):
 
 @pytest.mark.slow
 def test_a_language_models_own_mask_is_dropped(calls):
+    networks = pytest.importorskip("networks")  # It needs transformers.
     model, batch = networks.network("llama", "cpu", small=True)
     with torch.no_grad():
         torch.testing.assert_close(compiled(model)(**batch).logits, model(**batch).logits)
