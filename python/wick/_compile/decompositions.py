@@ -16,6 +16,7 @@ from torch._decomp import get_decompositions, global_decomposition_table
 from torch._ops import OpOverload
 from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_map
 
 from .. import _core
@@ -75,7 +76,10 @@ def _if_fused(decomposition: Callable[..., Any]) -> Callable[..., Any]:
         mode: Any = get_proxy_mode()
         graph = mode.tracer.graph
         last = next(iter(reversed(graph.nodes)), None)
-        traced = decomposition(*args, **kwargs)
+        try:
+            traced = decomposition(*args, **kwargs)
+        except GuardOnDataDependentSymNode:  # It asks about a size that depends on data.
+            return NotImplemented
         pieces = itertools.takewhile(lambda x: x is not last, reversed(graph.nodes))
         with disable_proxy_modes_tracing():
             return NotImplemented if any(map(_is_work_for_aten, pieces)) else traced

@@ -145,24 +145,31 @@ class _Recorder:
 
 
 def _entries() -> dict[Any, list[Any]]:
-    codes = (reference() for reference in convert_frame.input_codes.seen)
-    return {x: _debug_get_cache_entry_list(x) for x in codes if x is not None}
+    """The guards of all that Dynamo has compiled, by the function's code."""
+    codes = filter(None, (reference() for reference in convert_frame.input_codes.seen))
+    return {code: [x.guard_manager for x in _debug_get_cache_entry_list(code)] for code in codes}
+
+
+def _retire(entry: Any) -> None:
+    """One entry cannot be removed. It can be emptied, and counted as some other object's."""
+    dead: Any = guards.DeletedGuardManagerWrapper("wick.explain has finished with it")
+    dead.id_matched_objs = {"<wick.explain>": weakref.ref(_Recorder)}
+    if invalidate := getattr(guards, "_invalidate_cache_entry", None):  # In later PyTorches.
+        invalidate(entry, dead)
+    elif entry.extra_state:
+        entry.extra_state.invalidate(entry.cache_entry, dead)
 
 
 def _forget_entries_since(earlier: dict[Any, list[Any]]) -> None:
-    """Dynamo keeps entries with each function's code, and gives up on one that has too many."""
+    """Dynamo gives up on a function that has too many."""
     for code, entries in _entries().items():
-        known = {id(x.guard_manager) for x in earlier.get(code, ())}
-        new = [x for x in entries if id(x.guard_manager) not in known]
-        if new and not known:
+        known = set(map(id, earlier.get(code, ())))
+        new = [x for x in entries if id(x) not in known]
+        if known:
+            for entry in new:
+                _retire(entry)
+        elif new:
             reset_code(code)
-            continue
-        # One entry cannot be removed. It can be emptied, and counted as some other object's.
-        for entry in new:
-            dead: Any = guards.DeletedGuardManagerWrapper("wick.explain has finished with it")
-            dead.id_matched_objs = {"<wick.explain>": weakref.ref(_Recorder)}
-            if owner := entry.guard_manager.extra_state:
-                owner.invalidate(entry, dead)
 
 
 @contextlib.contextmanager

@@ -22,6 +22,7 @@ from .nodes import (
     is_view,
     tensors_in,
 )
+from .scatters import is_faster_in_aten
 from .subgraph import Subgraph
 
 _CLAMPS = (aten.clamp, aten.clamp_min, aten.clamp_max)
@@ -72,6 +73,8 @@ def _check_operator(node: Node) -> None:
             raise CannotFuse("PyTorch's versions differ on a negative bound of uint8")
     if node.kwargs.get("pin_memory"):
         raise CannotFuse("it pins memory")
+    if is_faster_in_aten(node):
+        raise CannotFuse("on a CPU, ATen scatters this many single elements faster")
 
 
 def _check_devices(node: Node) -> None:
