@@ -35,8 +35,8 @@ static bool has_bounds_by_lane(const program *code) {
 static tiling retile_pointwise(const task *work, cuda_variant *variant, tiling made) {
     const program *code = work->code;
     int lanes = variant->lanes;
-    if (has_bounds_by_lane(code)) lanes = (int)min_i64(lanes, MOST_LANES_APART);
     if (code->rank > 1) lanes = lanes_dividing(work, lanes);
+    if (has_bounds_by_lane(code)) lanes = (int)min_i64(lanes, MOST_LANES_APART);
     variant->lanes = lanes;
     variant->is_ragged = false;
     variant->has_tail = code->rank == 1;
