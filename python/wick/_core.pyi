@@ -50,6 +50,8 @@ class Function:
 
         A place is a GPU's number, or -1 for the CPU. `inputs` are the examples of the inputs.
         """
+    def estimate(self, inputs: tuple[Any, ...], place: tuple[int], /) -> tuple[int, int]:
+        """The stages of such a call's plan, and the bytes that its tasks read and write."""
     def prepare(self, inputs: tuple[Any, ...], place: tuple[int, ...], /) -> list[int]:
         """Compiles the kernels for such a call, while other threads run.
 

@@ -115,7 +115,15 @@ void refuse_shared_stand_ins(call *c, PyObject *inputs);
 // fake_tensors.c. `inputs` and `place` are as for Function.probe. The first gives an unused
 // address.
 uintptr_t fake_inputs(call *c, PyObject *inputs, PyObject *place);
-void fake_results(call *c, const binding *outline, uintptr_t next_address);
+void fake_results(call *c, const wick_layout *layouts, uintptr_t next_address);
+// Of the first `count` arguments. It needs no device.
+signature fake_signature(call *c, size_t count);
+
+typedef struct plan_cost {
+    int64_t stages, tasks, bytes, temporary_bytes;
+} plan_cost;
+
+plan_cost cost_of(const plan *made);
 
 static inline bool same_device(DLDevice a, DLDevice b) {
     return a.device_type == b.device_type && a.device_id == b.device_id;

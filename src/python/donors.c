@@ -19,23 +19,13 @@ bool can_hold(const DLTensor *donor, const DLTensor *result) {
                         length == contiguous_length(result->ndim, result->shape, result->strides));
 }
 
-typedef struct plan_cost {
-    int64_t stages, tasks, bytes, temporary_bytes;
-} plan_cost;
-
 // Gives whether the call's arguments, as they are now, can be planned.
 static bool find_cost(const call *c, wick_function *function, plan_cost *out) {
     binding *outline;
     if (WITHOUT_LOCK(function_bind(function, BINDING_OUTLINE, c->args, argument_count(c->graph),
                                    &outline)) != WICK_OK)
         return false;
-    const plan *made = outline->plans[0];
-    *out =
-        (plan_cost){.tasks = (int64_t)made->task_count, .temporary_bytes = made->temporary_bytes};
-    for (size_t i = 0; i < made->task_count; i++) {
-        out->stages += i == 0 || made->tasks[i].stage != made->tasks[i - 1].stage;
-        out->bytes += made->tasks[i].bytes;
-    }
+    *out = cost_of(outline->plans[0]);
     binding_destroy(outline);
     return true;
 }

@@ -54,13 +54,28 @@ uintptr_t fake_inputs(call *c, PyObject *inputs, PyObject *place) {
     return next_address;
 }
 
-void fake_results(call *c, const binding *outline, uintptr_t next_address) {
+void fake_results(call *c, const wick_layout *layouts, uintptr_t next_address) {
     for (size_t result = 0; result < c->graph->result_count; result++) {
-        if (outline_is_view(outline, result)) continue;
-        wick_layout *layout = ARENA_NEW(&c->memory, wick_layout, 1);
-        *layout = outline_copy(outline, result, 0);
+        if (layouts[result].view_of >= 0) continue;
+        wick_layout *layout = arena_copy(&c->memory, &layouts[result], 1, sizeof *layout);
         const DLTensor tensor = {
             NULL, c->device, layout->ndim, layout->dtype, layout->shape, layout->strides, 0};
         c->args[c->graph->input_count + result] = given_address(c, tensor, &next_address);
     }
+}
+
+signature fake_signature(call *c, size_t count) {
+    argument_table *table = ARENA_NEW(&c->memory, argument_table, 1);
+    *table = (argument_table){.graph = c->graph, .device = c->device};
+    arguments_read(table, &c->memory, c->args, count, NULL);
+    return callee_signature(&(callee){.graph = (wick_graph *)c->graph}, table, 0);
+}
+
+plan_cost cost_of(const plan *made) {
+    plan_cost cost = {.tasks = (int64_t)made->task_count, .temporary_bytes = made->temporary_bytes};
+    for (size_t i = 0; i < made->task_count; i++) {
+        cost.stages += i == 0 || made->tasks[i].stage != made->tasks[i - 1].stage;
+        cost.bytes += made->tasks[i].bytes;
+    }
+    return cost;
 }

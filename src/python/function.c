@@ -218,9 +218,7 @@ static PyObject *infer(call *c) {
 static PyObject *probe(call *c) {
     invocation *job = (invocation *)c;
     fake_inputs(c, job->inputs, job->second);
-    argument_table table = {.graph = c->graph, .device = c->device};
-    arguments_read(&table, &c->memory, c->args, c->graph->input_count, NULL);
-    const signature given = callee_signature(&(callee){.graph = job->self->graph}, &table, 0);
+    const signature given = fake_signature(c, c->graph->input_count);
     const decomposition *made = decompose(&c->memory, &given);
     bool reduces = false;
     for (size_t id = 0; id < made->pool.count; id++) {
@@ -230,6 +228,21 @@ static PyObject *probe(call *c) {
     return PyTuple_Pack(2, result_types(c, made->results), reduces ? Py_True : Py_False);
 }
 
+static PyObject *estimate(call *c) {
+    invocation *job = (invocation *)c;
+    const uintptr_t next_address = fake_inputs(c, job->inputs, job->second);
+    const signature inputs_alone = fake_signature(c, c->graph->input_count);
+    wick_layout *layouts = ARENA_NEW(&c->memory, wick_layout, c->graph->result_count);
+    arena_check(&c->memory, plan_infer(&inputs_alone, layouts));
+    fake_results(c, layouts, next_address);
+    const signature whole = fake_signature(c, argument_count(c->graph));
+    plan *made;
+    arena_check(&c->memory, plan_create(&whole, &made));
+    const plan_cost cost = cost_of(made);
+    plan_destroy(made);
+    return Py_BuildValue("LL", (long long)cost.stages, (long long)cost.bytes);
+}
+
 static PyObject *prepare(call *c) {
     invocation *job = (invocation *)c;
     c->has_torch = call_check(c, torch_connect());
@@ -237,7 +250,7 @@ static PyObject *prepare(call *c) {
     job->self->home = c->device;
     find_function(job);
     find_binding(job, BINDING_OUTLINE, &job->outline);
-    fake_results(c, job->outline, next_address);
+    fake_results(c, job->outline->plans[0]->results, next_address);
     PyObject *offered = call_own(c, PyTuple_GetSlice(job->second, 1, PY_SSIZE_T_MAX));
     PyObject *taken = call_own(c, choose_donors(c, job->function, offered, &job->self->sharing));
     find_binding(job, BINDING_WHOLE, &job->bound);
@@ -272,6 +285,7 @@ DEFINE_FAST_METHOD(run_over)
 DEFINE_FAST_METHOD(check)
 DEFINE_FAST_METHOD(infer)
 DEFINE_FAST_METHOD(probe)
+DEFINE_FAST_METHOD(estimate)
 DEFINE_FAST_METHOD(prepare)
 
 // ---- The type ----
@@ -322,6 +336,7 @@ static PyMethodDef methods[] = {FAST_METHOD(run),
                                 FAST_METHOD(check),
                                 FAST_METHOD(infer),
                                 FAST_METHOD(probe),
+                                FAST_METHOD(estimate),
                                 FAST_METHOD(prepare),
                                 {"nodes", nodes_method, METH_NOARGS, NULL},
                                 {"declare_sharing", declare_sharing_method, METH_VARARGS, NULL},

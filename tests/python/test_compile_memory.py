@@ -115,6 +115,18 @@ def test_casts_of_weights_and_of_their_gradients_share_launches(device, counted)
     torch.testing.assert_close(found, torch.autograd.grad(wanted, weights, wanted))
 
 
+@pytest.mark.slow
+def test_a_bias_gets_its_gradient_from_the_pass_that_a_norm_makes(device, counted):
+    def function(x, w, b, scale):
+        return functional.layer_norm(torch.addmm(b, x, w), [512], scale)
+
+    inputs = leaves(device, (2048, 8), (8, 512), 512, 512)
+    got, wanted = compiled(function)(*inputs), function(*inputs)
+    with counted(launches=2):  # The second adds up the blocks' sums.
+        found = torch.autograd.grad(got, inputs, wanted.sin())
+    torch.testing.assert_close(found, torch.autograd.grad(wanted, inputs, wanted.sin()))
+
+
 # ---- Writing over what dies ----
 
 
@@ -139,7 +151,7 @@ STILL_NEEDED = {
 }
 
 
-@pytest.mark.parametrize("name", map(slow, STILL_NEEDED))
+@pytest.mark.parametrize("name", [*map(slow, STILL_NEEDED)])
 def test_an_operand_that_is_still_needed_is_kept(device, name, counted, monkeypatch):
     def function(x):
         return STILL_NEEDED[name](x @ x)
@@ -260,7 +272,7 @@ def test_old_values_that_are_needed_survive_an_update(device, step):
     torch.testing.assert_close(got, wanted)
 
 
-@pytest.mark.parametrize("is_large", map(slow, (False, True)))
+@pytest.mark.parametrize("is_large", [slow(False), slow(True)])
 def test_a_bad_index_leaves_a_cache_alone(device, is_large, monkeypatch):
     """A large one is updated where eager updates it, so only the checks before that protect it."""
 

@@ -20,6 +20,7 @@ from .._values import grouped
 from .batching import with_small_groups_batched
 from .failures import can_fail
 from .inlining import find_inlined
+from .joining import with_neighbours_joined
 from .nodes import (
     SYMBOLIC,
     aten,
@@ -214,7 +215,8 @@ class Schedule:
                 is_of_view = update.node.args[0] is not base_of(update.node)
                 if is_of_view or update is earlier:
                     return "a part of a tensor is updated, and more of it is read"
-        # Fused with a norm's gradient, the sum for a bias would do the norm's work again.
+        # Fused with a norm's gradient, the sum for a bias may do the norm's work again. Where the
+        # engine says that it would not, joining.py undoes this.
         if step.verdict.reduces and earlier.has_reduced:
             for value in step.reads:
                 is_stored = any(not x.is_fused or x.slot != step.slot for x in self._readers[value])
@@ -258,7 +260,8 @@ class Schedule:
             for start in range(0, len(steps), MOST_NODES)
         ]
         others = [[x] for x in self.steps.values() if not x.is_fused]
-        order = with_small_groups_batched(sorted([*groups, *others], key=_time_of))
+        order = sorted([*groups, *others], key=_time_of)
+        order = with_small_groups_batched(with_neighbours_joined(order, self._members, MOST_NODES))
         return [self._members(steps) if steps[0].is_fused else steps[0] for steps in order]
 
     def _is_inlined_into(self, node: Node, own: set[Step]) -> bool:
