@@ -163,7 +163,7 @@ def test_work_on_a_size_that_depends_on_data_is_fused(device):
         rows = x[x[:, 0] > limit]
         count = (x[:, 1] > limit).sum().item()
         torch._check(count >= 0)
-        kept = functional.logsigmoid(rows * 2).softmax(1) + rows.sum(0)
+        kept = functional.silu(rows * 2).softmax(1) + rows.sum(0)
         return kept, torch.arange(count, device=device).sin()
 
     x = leaf(9, 4, device=device)

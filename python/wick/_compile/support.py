@@ -24,6 +24,7 @@ from .nodes import (
 )
 from .scatters import is_faster_in_aten
 from .subgraph import Subgraph
+from .windows import is_window_faster_in_aten
 
 _CLAMPS = (aten.clamp, aten.clamp_min, aten.clamp_max)
 
@@ -73,8 +74,8 @@ def _check_operator(node: Node) -> None:
             raise CannotFuse("PyTorch's versions differ on a negative bound of uint8")
     if node.kwargs.get("pin_memory"):
         raise CannotFuse("it pins memory")
-    if is_faster_in_aten(node):
-        raise CannotFuse("on a CPU, ATen scatters this many single elements faster")
+    if is_faster_in_aten(node) or is_window_faster_in_aten(node):
+        raise CannotFuse("on a CPU, ATen's kernel is faster for this call")
 
 
 def _check_devices(node: Node) -> None:
