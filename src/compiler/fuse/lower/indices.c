@@ -100,6 +100,14 @@ shape picked_shape(lowering *l, const indexing *by) {
     return picked;
 }
 
+// Where no element moves, eager mostly looks at no index. `size` is the indexed axis's.
+static bool are_read(lowering *l, const shape *rows, int axis, int64_t size) {
+    if (shape_length(rows) > 0) return true;
+    if (rows->size[axis] == 0) return false;
+    if (l->op == OP_index_select || l->op == OP_index_reduce || l->op == OP_embedding) return true;
+    return size == 0 && operand(l, "dim")->kind == VALUE_NONE;
+}
+
 static void check_indices(lowering *l, indexing *by, bool counts_back) {
     const shape rows = rows_shape(by);
     if (!shape_is_valid(&by->common) || !shape_is_valid(&rows))
@@ -109,10 +117,8 @@ static void check_indices(lowering *l, indexing *by, bool counts_back) {
         const value *tensor = by->tensors[d];
         if (!tensor) continue;
         const int64_t size = by->whole.size[d];
-        // Eager looks at the indices that may be negative only as it moves an element.
-        const bool is_unread =
-            shape_length(&by->common) == 0 || (counts_back && size > 0 && shape_length(&rows) == 0);
-        const int64_t length = is_unread ? 0 : shape_length(&tensor->shape);
+        const int64_t length =
+            are_read(l, &rows, by->axis, size) ? shape_length(&tensor->shape) : 0;
         expr *index = converted(l, tensor, DTYPE_I64).real;
         expr *is_valid;
         if (counts_back) {

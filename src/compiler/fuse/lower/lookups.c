@@ -27,6 +27,18 @@ static value *looked_up_tensor(lowering *l, const indexing *by, const value *inp
     return result;
 }
 
+// Eager expands an index to the common shape, and then gives it the other axes, of size 1.
+static void strides_of_index(const indexing *by, const value *index, const shape *picked,
+                             int64_t *out) {
+    int64_t expanded[WICK_MAX_RANK], reshaped[WICK_MAX_RANK];
+    strides_broadcast(&index->shape, index->strides, &by->common, expanded);
+    shape padded = *picked;
+    for (int d = 0; d < picked->rank; d++)
+        if (d < by->axis || d >= by->axis + by->common.rank) padded.size[d] = 1;
+    if (strides_reshaped(&by->common, expanded, &padded, reshaped))
+        strides_broadcast(&padded, reshaped, picked, out);
+}
+
 // Eager makes it as a pointwise result, of the input and of the indices.
 static void choose_strides(const indexing *by, const value *input, value *result) {
     int64_t strides[WICK_MAX_RANK + 1][WICK_MAX_RANK] = {0};
@@ -34,8 +46,7 @@ static void choose_strides(const indexing *by, const value *input, value *result
     for (int d = 0, others = 0; d < by->whole.rank; d++) {
         const value *index = by->tensors[d];
         if (index) {
-            strides_broadcast(&index->shape, index->strides, &by->common,
-                              strides[count++] + by->axis);
+            strides_of_index(by, index, &result->shape, strides[count++]);
         } else {
             strides[0][others + (others >= by->axis ? by->common.rank : 0)] = input->strides[d];
             others++;
@@ -90,7 +101,8 @@ value *lower_take_along_dim(lowering *l) {
         REFUSE_BECAUSE(l, SHAPES, "'indices' of shape %s do not go with an 'input' of shape %s",
                        shape_print(&index->shape).text, shape_print(&input->shape).text);
     value *result = new_tensor(l, input->dtype, &to, (parts){0});
-    const shape line = {1, {input->shape.size[axis]}};
+    // An empty result reads no index.
+    const shape line = {2, {input->shape.size[axis], shape_length(&to) > 0}};
     const indexing by = indexing_of_axis(l, &line, 0, index, true);
     selector selectors[WICK_MAX_RANK];
     for (int d = 0; d < to.rank; d++)

@@ -24,7 +24,8 @@ static combination combination_operand(lowering *l, dtype type, const char *allo
     while (!is_one_of(given->string, names[how])) how++;
     if (how != COMBINE_SUM && is_complex(type))
         REFUSE(l, WICK_UNSUPPORTED, "complex numbers can only be summed");
-    if (how == COMBINE_MEAN && type == DTYPE_BOOL) REFUSE(l, WICK_INVALID, "bools have no mean");
+    if (type == DTYPE_BOOL && (how == COMBINE_MEAN || l->op == OP_index_reduce))
+        REFUSE(l, WICK_INVALID, "it cannot reduce bools so");
     return how;
 }
 
