@@ -87,6 +87,14 @@ def test_a_mask_that_places_values_stays_with_aten(device):
     assert_agrees(fill, x, mask, values, left_to_aten=["aten::index_put_"])
 
 
+@pytest.mark.slow
+def test_many_single_elements_stay_with_aten_on_a_cpu():
+    x, index = torch.randn(256, 256), torch.randint(256, (256, 256))
+    assert_agrees(
+        lambda x, i: x.scatter_add(1, i, -x), x, index, left_to_aten=["aten::scatter_add"]
+    )
+
+
 @pytest.fixture
 def sorts(monkeypatch):
     """The sorts that the pass has shared so far."""

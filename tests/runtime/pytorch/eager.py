@@ -1,5 +1,6 @@
 """Formulas run by Python and eager PyTorch, which is what wick's must agree with."""
 
+import bisect
 import math
 import operator
 import re
@@ -33,7 +34,8 @@ def subscript(tensor, indices):
 def segments(keys, count):
     keys = [key if 0 <= key < count else count for key in keys.flatten().tolist()]
     order = sorted(range(len(keys)), key=keys.__getitem__)
-    return torch.tensor(order + [sum(key < each for key in keys) for each in range(count + 1)])
+    keys.sort()
+    return torch.tensor(order + [bisect.bisect_left(keys, each) for each in range(count + 1)])
 
 
 # These are written in PyTorch's operators, and need none of the package.

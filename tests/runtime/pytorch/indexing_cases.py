@@ -17,7 +17,8 @@ def lookup_inputs(dtype):
 
 LOOKUPS = lines("""
     x[i]; x[:, n]; x[..., j]; x[j, n]; x[n, :, j]; x[2, :, n]; x[1:, None, i, ::2]; x[i[:0]]
-    x[i.int()]; (x * 2).mT[j][..., n]; w[i][j]; index(x, [None, n]); _unsafe_index(x, [i, j])
+    x[i.int()]; (x * 2).mT[j][..., n]; w[i][j]; w[:, :2].T.contiguous().T[None, i]
+    index(x, [None, n]); _unsafe_index(x, [i, j])
     x.index_select(1, i); x.index_select(-1, i[0]); x[0, 0, 0].index_select(0, 0 * i[:1])
     take(x, 20 * n); x.mT.take(j); take_along_dim(x, e, 1); take_along_dim(x, e[:1, :1], -1)
     take_along_dim(x[:1], e, 1); take_along_dim(x, j); embedding(e, w); embedding(i.int(), w, -2)

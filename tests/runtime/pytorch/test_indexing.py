@@ -123,9 +123,9 @@ def test_an_update_of_few_rows_writes_no_others(monkeypatch, capfd, update, leng
 
 def test_lists_of_scatters_share_their_launches(device):
     def launches(positions):
-        inputs = {"x": [sample((20 + n, 3)) for n in range(positions)]}
-        inputs |= {"i": [torch.randint(20, (100 + n,)) for n in range(positions)]}
-        inputs |= {"y": [sample((100 + n, 3)) for n in range(positions)]}
+        inputs = {"x": [sample((20 + 8 * n, 3)) for n in range(positions)]}
+        inputs |= {"i": [torch.randint(20, (104 + 8 * n,)) for n in range(positions)]}
+        inputs |= {"y": [sample((104 + 8 * n, 3)) for n in range(positions)]}
         before = stats().launches
         assert_formula_agrees("return x.index_add(0, i, y)", inputs, device)
         return stats().launches - before
@@ -166,6 +166,13 @@ def test_a_bad_index_is_an_error_and_updates_nothing(device, bad, length):
             function(*function.in_order(good))  # A GPU reports it at the next call.
         assert raised.value.status == OUT_OF_RANGE
         assert torch.equal(given["x"].cpu(), inputs["x"]), formula
+
+
+def test_no_index_is_read_where_no_element_moves(device):
+    inputs = {"x": sample((3, 0)), "y": sample((2, 0)), "i": torch.tensor([1, 7])}
+    assert_formula_agrees(
+        "return x[i], x.index_add(0, i, y), x.index_fill(0, i, 1)", inputs, device
+    )
 
 
 @pytest.mark.parametrize("offsets", [[1, 2], [0, 3, 2], [0, 9], [0, -1]])
