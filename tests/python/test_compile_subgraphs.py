@@ -50,7 +50,9 @@ def recurrence(x, w):
 CASES = {
     "regions": lambda x, w: block(block(block(x, w), w * 2), w.t().contiguous()),
     "regions in regions": lambda x, w: nested_block(nested_block(x, w), w),
-    "a region in a checkpoint": lambda x, w: checkpoint(block, x, w, use_reentrant=False),
+    "a region in a checkpoint": lambda x, w: checkpoint(
+        lambda x: block(block(x, w), w), x, use_reentrant=False
+    ),
     "cond": lambda x, w: branch(x.abs(), w),
     "cond's other branch": lambda x, w: branch(-x.abs(), w),
     "while_loop": loop,
