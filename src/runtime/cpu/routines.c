@@ -107,13 +107,14 @@ static void run_place_digits(const routine_call *call) {
 // The first place in `range` whose word is not below `bound`, or its end. The steps double until
 // they pass it, so one that is near the start is found at once.
 static int64_t first_not_below(const int64_t *sorted, span range, int64_t bound) {
+    // Where keys are far more than words, most have none.
+    if (range.begin == range.end || sorted[range.begin] >= bound) return range.begin;
     int64_t step = 8;
     while (step < range.end - range.begin && sorted[range.begin + step - 1] < bound) {
         range.begin += step;
         step *= 2;
     }
     int64_t left = min_i64(step, range.end - range.begin);
-    if (left == 0) return range.begin;
     // Sums take the place of branches, which no processor could predict here.
     while (left > 1) {
         const int64_t half = left / 2;

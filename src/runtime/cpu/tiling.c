@@ -10,6 +10,7 @@ enum {
     NARROWEST_COLUMNS = 64,
     REREAD_POINTS = 1 << 17, // What later loops can read again from the second-level cache.
     ENOUGH_CHUNKS = 64,
+    FEWEST_KEPT_ROWS = 8, // To a chunk, which works its columns out for itself.
     SHORTEST_PANEL_SIDE = 4,
     TILE_ROWS = 4 * CPU_PANEL_ROWS,
     SHORTEST_PART = 64, // Rows of a column, so that partial results are a small share of the work.
@@ -58,8 +59,8 @@ static uint64_t panel_bits(const task *work) {
         return 0;
     uint64_t bits = 0;
     EACH_INSTRUCTION(code, step)
-    if (transposed_stride(work, step) == 1 && step->pattern + CPU_KIND_BITS < 64)
-        bits |= (uint64_t)1 << (step->pattern + CPU_KIND_BITS);
+    if (transposed_stride(work, step) == 1 && step->pattern + CPU_FIRST_PANEL_BIT < 64)
+        bits |= (uint64_t)1 << (step->pattern + CPU_FIRST_PANEL_BIT);
     return bits;
 }
 
@@ -89,15 +90,43 @@ static bool can_flatten(const program *code) {
     return true;
 }
 
-static tiling tile_pointwise(const task *work) {
+bool is_column_source(const program *code, const instruction *step) {
+    if (!is_addressed(step) || step->operand_count > 0) return false;
+    for (int axis = 0; axis < code->rank - 1; axis++)
+        if (program_patterns(code)[step->pattern].strides[axis] != STRIDE_ZERO) return false;
+    return true;
+}
+
+static bool can_keep_columns(const task *work) {
     const program *code = work->code;
+    const int64_t width = work->sizes[code->rank - 1];
+    if (width > CPU_WIDEST_COLUMNS ||
+        work->outer_count * work->inner_count < FEWEST_KEPT_ROWS * width)
+        return false;
+    EACH_INSTRUCTION(code, step) {
+        bool is_alike = step->code == DO_PRIMITIVE && step->level == LEVEL_ELEMENT;
+        for (int i = 0; i < step->operand_count; i++) {
+            const instruction *source = &code->instructions[step->operands[i]];
+            is_alike &= source->level == LEVEL_TASK || is_column_source(code, source);
+        }
+        if (is_alike) return true;
+    }
+    return false;
+}
+
+static tiling tile_pointwise(const task *work) {
     const uint64_t panels = panel_bits(work);
     if (panels) return tile_transposed(work, panels);
-    const bool is_ragged = code->rank > 1 && work->sizes[code->rank - 1] % WIDEST_VECTOR != 0;
-    return (tiling){.variant = is_ragged && can_flatten(code) ? CPU_FLATTENS : CPU_PLAIN,
-                    .outer_step = chunk_points(work),
-                    .part_length = 1,
-                    .parts = 1};
+    const program *code = work->code;
+    const int64_t width = work->sizes[code->rank - 1];
+    tiling made = {.outer_step = chunk_points(work), .part_length = 1, .parts = 1};
+    if (code->rank > 1 && width % WIDEST_VECTOR != 0 && can_flatten(code)) {
+        made.variant = CPU_FLATTENS;
+    } else if (can_keep_columns(work)) {
+        made.variant = CPU_KEEPS_COLUMNS;
+        made.outer_step = max_i64(made.outer_step / width, FEWEST_KEPT_ROWS) * width;
+    }
+    return made;
 }
 
 static tiling tile_along_rows(const task *work) {
@@ -105,8 +134,9 @@ static tiling tile_along_rows(const task *work) {
     tiling made = {.outer_step = divide_up(chunk_points(work), length), .part_length = length};
     if (work->code->splittable && length > 2 * PART_POINTS) made.part_length = PART_POINTS;
     if (work->code->loop_count > 1 && length <= CPU_KEPT_POINTS) made.variant = CPU_KEEPS_VALUES;
+    if (can_keep_columns(work)) made.variant |= CPU_KEEPS_COLUMNS;
     if (length <= CPU_PANEL_ROW_POINTS) made.variant |= panel_bits(work);
-    if (made.variant >> CPU_KIND_BITS) made.outer_step = round_up(made.outer_step, CPU_PANEL_ROWS);
+    if (uses_panels(made.variant)) made.outer_step = round_up(made.outer_step, CPU_PANEL_ROWS);
     if (work->code->partial_sum_count > 0)
         made.outer_step = divide_up(work->outer_count, work->block_count);
     return made;

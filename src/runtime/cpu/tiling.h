@@ -3,22 +3,26 @@
 
 #include "runtime/device/device.h"
 
-// Variants of compiled code. None changes a result.
+// A variant of compiled code is a set of these bits. None changes a result.
 enum {
-    CPU_PLAIN,
-    CPU_KEEPS_VALUES, // A row has at most CPU_KEPT_POINTS, so what several loops need can stay in
-                      // the scratch.
-    CPU_FLATTENS,     // Pointwise work on rows that are not whole vectors, with dense outputs.
-    CPU_KIND_BITS = 2,
+    CPU_PLAIN = 0,
+    // A row has at most CPU_KEPT_POINTS, so what several loops need can stay in the scratch.
+    CPU_KEEPS_VALUES = 1,
+    // Pointwise work on rows that are not whole vectors, with dense outputs. It has no other bit.
+    CPU_FLATTENS = 2,
+    // The last axis has at most CPU_WIDEST_COLUMNS, so what follows from it alone can stay in the
+    // scratch: see source/columns.c.
+    CPU_KEEPS_COLUMNS = 4,
+    // From this bit up there is one for each pattern that goes through panels: see source/panels.c.
+    CPU_FIRST_PANEL_BIT = 3,
 };
 
-// Above its kind, a variant has a bit for each pattern that goes through panels: see panels.c.
-static inline uint64_t variant_kind(uint64_t variant) {
-    return variant & ((1 << CPU_KIND_BITS) - 1);
+static inline bool uses_panels(uint64_t variant) {
+    return variant >> CPU_FIRST_PANEL_BIT != 0;
 }
 
 static inline bool is_turned_over(uint64_t variant, int pattern) {
-    return pattern + CPU_KIND_BITS < 64 && variant >> (pattern + CPU_KIND_BITS) & 1;
+    return pattern + CPU_FIRST_PANEL_BIT < 64 && variant >> (pattern + CPU_FIRST_PANEL_BIT) & 1;
 }
 
 // A panel of the usual width fits the first-level cache. A row that is reduced cannot be cut, so it
@@ -29,5 +33,8 @@ enum { CPU_KEPT_POINTS = 1 << 14 };
 
 // The most columns in a chunk. Narrower strips are too short to stream well.
 enum { CPU_WIDEST_COLUMNS = 4096 };
+
+// It follows from the last axis alone, with no arithmetic.
+bool is_column_source(const program *code, const instruction *step);
 
 tiling cpu_tile(const task *work);

@@ -48,6 +48,14 @@ static void lanes_with_bounds_of_their_own(void **state) {
     compare("adaptive_avg_pool2d(x, (5, 13))", ARGS(REALS(2, 3, 47, 90)));
 }
 
+// The second has its columns kept beside a pipeline, and the last has places too far apart to pick.
+static void places_that_every_row_shares(void **state) {
+    (void)state;
+    compare("upsample_bilinear2d(x, (23, 77), False)", ARGS(REALS(2, 3, 10, 31)));
+    compare("softmax(reflection_pad1d(x, (5, 9)), 2)", ARGS(REALS(2, 19, 71)));
+    compare("index_select(x, 1, i)", ARGS(REALS(20, 500), INDICES(500, 37)));
+}
+
 static void scans(void **state) {
     (void)state;
     compare("softmax(cumsum(x, 1), 1)", ARGS(REALS(70, 1003)));
@@ -73,8 +81,11 @@ static wick_device *open_tier(const char *tier) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(rows_at_indices), TEST(lanes_with_bounds_of_their_own),
-                                       TEST(scans), TEST(transposed_operands),
+    const struct CMUnitTest tests[] = {TEST(rows_at_indices),
+                                       TEST(lanes_with_bounds_of_their_own),
+                                       TEST(places_that_every_row_shares),
+                                       TEST(scans),
+                                       TEST(transposed_operands),
                                        TEST(sums_of_columns_beside_rows)};
     interpreting = open_tier("interpret");
     compiling = open_tier("compile");

@@ -10,12 +10,13 @@
 #include "support/base/processors.h"
 
 enum { UNROLLED_VECTORS = 4 };
+enum { COLUMN_LOOP = PROGRAM_MAX_LOOPS }; // In placements, the loop of columns.c.
 enum { FLAT_POINTS = 1024, PREFETCH_BYTES = 4096 };
 
 // Where a value that one loop makes waits in the thread's scratch for a later loop.
 typedef struct spill_slot {
-    int64_t value, accumulator, panel; // Offsets, or -1.
-    int64_t pitch;                     // A pipeline takes `depth` buffers in turn, this far apart.
+    int64_t value, accumulator, panel, picks; // Offsets, or -1.
+    int64_t pitch; // A pipeline takes `depth` buffers in turn, this far apart.
     int depth;
 } spill_slot;
 
@@ -27,8 +28,9 @@ typedef struct codegen {
     int64_t column_width;
     int panel_pitch;          // In elements, or 0 if the loops do not go by panels.
     bool flattens, pipelines; // See write_flattened and write_pipeline.
-    int loop;                 // The element loop being written, or -1.
-    int stage;                // In a pipeline: which of the rows under way the code is for.
+    bool keeps_columns;
+    int loop;            // The element loop being written, or -1.
+    int stage;           // In a pipeline: which of the rows under way the code is for.
     int vector, vectors; // Which of the loop's unrolled vectors, and of how many. 0 of 0 is a tail.
 } codegen;
 
@@ -42,6 +44,10 @@ static inline bool next_vector(codegen *g) {
 
 static inline bool runs_here(const codegen *g, int index) {
     return g->places[index].runs_in >> g->loop & 1;
+}
+
+static inline bool is_kept_column(const codegen *g, int index) {
+    return g->places[index].runs_in == 1U << COLUMN_LOOP;
 }
 
 static inline bool has_panel(const codegen *g, int index) {
@@ -82,11 +88,17 @@ void cpu_write_step(codegen *g, int index); // For each of the vectors that lie 
 // memory.c
 bool cpu_can_stream(const codegen *g, const instruction *step);
 void cpu_start_stream(codegen *g, int index);
+int cpu_lane_indices(const codegen *g, const instruction *step); // Or -1, if lanes share them.
+void cpu_write_picks(codegen *g, int index);
 void cpu_write_load(codegen *g, int index);
 void cpu_write_store(codegen *g, int index);
 void cpu_write_partial_sum(codegen *g, int index);
 void cpu_write_prefetch(codegen *g, int index);
 void cpu_write_row_prefetch(codegen *g, int index); // For a load at an index that lanes share.
+
+// columns.c
+void cpu_place_columns(codegen *g);
+void cpu_write_columns(codegen *g);
 
 // panels.c. The loops are a bit set of the element loops that run between the two calls.
 void cpu_open_panel(codegen *g, uint32_t loops);

@@ -95,6 +95,7 @@ void cpu_open_side(codegen *g, side which) {
         write_line(w, "n = strip_length(%s, %s.end - %s_at);", walk.text, range, range);
         if (code->schedule == SCHEDULE_COLUMNS)
             write_line(w, "n = least(n, %d);", (int)g->column_width);
+        if (g->keeps_columns) write_line(w, "const i64 column = %s[%d];", point, rank - 1);
         write_line(w, "const i64 k = %s;",
                    which == SIDE_INNER ? "inner_at"
                    : g->flattens       ? "outer_at - outer.begin"

@@ -25,13 +25,40 @@ static phrase element_of(const codegen *g, const instruction *step) {
                      lane_stride_kind(g, step) ? along.text : "");
 }
 
-// The same, moved by an index that all the lanes share. For that it writes a variable.
+// An access's index as a sum of what its lanes share and what they do not. Each is an instruction,
+// or -1. The loads from a window's rows differ only in the first, so they share the work on the
+// second.
+typedef struct index_terms {
+    int shared, own;
+} index_terms;
+
+static index_terms terms_of(const codegen *g, const instruction *step) {
+    if (!is_indexed(step)) return (index_terms){-1, -1};
+    if (!has_lane_indices(g->w.code, step)) return (index_terms){index_operand(step), -1};
+    const instruction *sum = step_at(g, index_operand(step));
+    // The terms are at hand wherever the sum is worked out.
+    const uint32_t loops = g->places[step - g->w.code->instructions].runs_in;
+    const bool can_split = sum->code == DO_PRIMITIVE && sum->op == PRIM_add && !g->flattens &&
+                           step->level == LEVEL_ELEMENT &&
+                           !(loops & ~g->places[index_operand(step)].runs_in);
+    for (int i = 0; i < 2 && can_split; i++)
+        if (is_scalar(g->w.code, step_at(g, sum->operands[i])))
+            return (index_terms){sum->operands[i], sum->operands[1 - i]};
+    return (index_terms){-1, index_operand(step)};
+}
+
+int cpu_lane_indices(const codegen *g, const instruction *step) {
+    return terms_of(g, step).own;
+}
+
+// Lane 0's element by the pattern and the shared term. For that term it writes a variable.
 static phrase write_place(codegen *g, int index) {
     const instruction *step = step_at(g, index);
-    if (!is_indexed(step) || has_lane_indices(g->w.code, step)) return element_of(g, step);
+    const int shared = terms_of(g, step).shared;
+    if (shared < 0) return element_of(g, step);
     const phrase name = phrase_of("place%d_%d", index, g->vector);
     write_line(&g->w, "u%d *const %s = %s + %s;", 8 * dtypes[step->storage].size, name.text,
-               element_of(g, step).text, cpu_scalar(g, index_operand(step)).text);
+               element_of(g, step).text, cpu_scalar(g, shared).text);
     return name;
 }
 
@@ -41,6 +68,31 @@ static const char *index_type_name(const codegen *g, const instruction *step) {
 
 // ---- Loads ----
 
+static phrase picks_of(const codegen *g, int index) {
+    return phrase_of("((neighbours *)(scratch + %d))[(u64)%s / LANES]", (int)g->spills[index].picks,
+                     cpu_point(g).text);
+}
+
+void cpu_write_picks(codegen *g, int index) {
+    const instruction *step = step_at(g, index);
+    write_line(&g->w, "%s = neighbours_%s(%s, %s, count);", picks_of(g, index).text,
+               index_type_name(g, step), lane_stride(g, step).text,
+               cpu_value(&g->w, cpu_lane_indices(g, step)).text);
+}
+
+// The picks are for strips that start with their row.
+static void write_picked_load(codegen *g, int index, phrase place) {
+    writer *w = &g->w;
+    const instruction *step = step_at(g, index);
+    const char *storage = storage_name(step->storage);
+    const phrase picks = picks_of(g, index);
+    write_line(w, "%s = __builtin_expect(column == 0 && %s.span, 1)", cpu_definition(g, index).text,
+               picks.text);
+    write_line(w, "    ? load_neighbours_%s(%s, &%s)", storage, place.text, picks.text);
+    write_line(w, "    : load_far_%s_%s(%s, %s, %s, count);", storage, index_type_name(g, step),
+               place.text, lane_stride(g, step).text, cpu_value(w, cpu_lane_indices(g, step)).text);
+}
+
 void cpu_write_load(codegen *g, int index) {
     writer *w = &g->w;
     const instruction *step = step_at(g, index);
@@ -48,7 +100,9 @@ void cpu_write_load(codegen *g, int index) {
     const phrase definition = cpu_definition(g, index);
     const char *target = definition.text, *type = type_name(step->type);
     const char *storage = storage_name(step->storage);
-    if (has_panel(g, index))
+    if (g->spills[index].picks >= 0)
+        write_picked_load(g, index, place);
+    else if (has_panel(g, index))
         write_line(w, "%s = load_%s(%s, count);", target, type, cpu_panel_place(g, index).text);
     else if (step->code == DO_INDEX && is_scalar(w->code, step))
         write_line(w, "%s = %s;", target, place.text);
@@ -57,7 +111,7 @@ void cpu_write_load(codegen *g, int index) {
     else if (has_lane_indices(w->code, step))
         write_line(w, "%s = load_indexed_%s_%s(%s, %s, %s, count);", target, storage,
                    index_type_name(g, step), place.text, stride.text,
-                   cpu_value(w, index_operand(step)).text);
+                   cpu_value(w, terms_of(g, step).own).text);
     else if (is_scalar(w->code, step))
         write_line(w, "%s = (%s)*(const any_u%d *)(%s);", target, storage,
                    8 * dtypes[step->storage].size, place.text);
@@ -114,7 +168,7 @@ static void write_store_by_lanes(codegen *g, const instruction *step, phrase pla
     write_line(w, "store_indexed_%s_%s(%s, %s, %s, %s, %s, count);", storage_name(step->storage),
                has_indices ? index_type_name(g, step) : "i32", place.text,
                lane_stride(g, step).text,
-               has_indices ? cpu_value(w, index_operand(step)).text : "splat_i32(0)",
+               has_indices ? cpu_value(w, terms_of(g, step).own).text : "splat_i32(0)",
                cpu_value(w, step->operands[0]).text, cpu_value(w, mask_operand(step)).text);
 }
 

@@ -1,6 +1,7 @@
 // Decides which element loop computes each value, and lays out those that wait in the scratch.
 #include "runtime/cpu/scratch.h"
 #include "runtime/cpu/source/codegen.h"
+#include "support/base/numbers.h"
 
 // Bytes after each buffer. They hold the rest of a last partial vector, and keep buffers out of
 // each other's cache sets.
@@ -20,18 +21,46 @@ static int rows_waited(const placement *place) {
     return __builtin_clz(place->runs_in) - __builtin_clz(place->read_in);
 }
 
+// The most that a `neighbours` of vector/indexed.h takes.
+static int64_t picks_bytes(const codegen *g) {
+    return g->lanes * sizeof(int32_t) + max_i64(g->lanes * sizeof(int32_t), 2 * sizeof(int64_t));
+}
+
+// Loads of one pattern at the same indices share their picks. Returns the bytes in use.
+static int64_t assign_picks(codegen *g, int index, int64_t used) {
+    const instruction *step = step_at(g, index);
+    for (int i = 0; i < index; i++) {
+        if (g->spills[i].picks < 0 || step_at(g, i)->pattern != step->pattern ||
+            cpu_lane_indices(g, step_at(g, i)) != cpu_lane_indices(g, step))
+            continue;
+        g->spills[index].picks = g->spills[i].picks;
+        return used;
+    }
+    g->spills[index].picks = used;
+    return used + CPU_WIDEST_COLUMNS / g->lanes * picks_bytes(g) + VECTOR_PADDING;
+}
+
 // Gives buffers of `points` to what needs them, and returns the bytes that takes.
 static int64_t assign_spill_slots(codegen *g, uint64_t variant, int64_t points) {
     int64_t used = 0;
     EACH_STEP(g, i) {
         const instruction *step = step_at(g, i);
         spill_slot *own = &g->spills[i];
-        *own = (spill_slot){-1, -1, -1, points * type_size(step->type) + VECTOR_PADDING, 1};
+        const bool is_column = is_kept_column(g, i);
+        *own = (spill_slot){
+            -1,
+            -1,
+            -1,
+            -1,
+            (is_column ? CPU_WIDEST_COLUMNS : points) * type_size(step->type) + VECTOR_PADDING,
+            1};
         if (must_spill(g, i)) {
-            if (g->pipelines) own->depth = rows_waited(&g->places[i]);
+            if (g->pipelines && !is_column) own->depth = rows_waited(&g->places[i]);
             own->value = used;
             used += own->depth * own->pitch;
         }
+        const int indices = step->code == DO_LOAD ? cpu_lane_indices(g, step) : -1;
+        if (indices >= 0 && is_kept_column(g, indices)) used = assign_picks(g, i, used);
         if (is_affine_access(step) && !step->members && is_turned_over(variant, step->pattern)) {
             own->panel = used;
             used += CPU_PANEL_ROWS * g->panel_pitch * type_size(step->type);
@@ -71,20 +100,21 @@ static int panel_pitch(const codegen *g) {
 // A variant whose buffers do not fit gives way to the plain code.
 wick_status cpu_lay_out(codegen *g, uint64_t variant) {
     const program *code = g->w.code;
-    const uint64_t kind = variant_kind(variant);
-    program_place(code, kind == CPU_KEEPS_VALUES ? KEEP_COMPUTED : KEEP_NOTHING, g->places);
+    program_place(code, variant & CPU_KEEPS_VALUES ? KEEP_COMPUTED : KEEP_NOTHING, g->places);
     g->pipelines = code->schedule == SCHEDULE_ROWS && code->loop_count > 1;
-    g->flattens = kind == CPU_FLATTENS;
+    g->flattens = variant & CPU_FLATTENS;
     if (g->flattens) place_flattened(g);
+    g->keeps_columns = variant & CPU_KEEPS_COLUMNS;
+    if (g->keeps_columns) cpu_place_columns(g);
     // The plain code keeps this, since pointwise work has been shared out in tiles.
-    if (variant != kind) g->panel_pitch = panel_pitch(g);
+    if (uses_panels(variant)) g->panel_pitch = panel_pitch(g);
     if (code->schedule != SCHEDULE_COLUMNS)
         return fits(g, variant, g->flattens ? FLAT_POINTS : CPU_KEPT_POINTS)
                    ? WICK_OK
                    : cpu_lay_out(g, CPU_PLAIN);
-    g->column_width = variant == kind ? CPU_WIDEST_COLUMNS : CPU_PANEL_COLUMNS;
+    g->column_width = variant == CPU_PLAIN ? CPU_WIDEST_COLUMNS : CPU_PANEL_COLUMNS;
     for (; g->column_width >= 16; g->column_width /= 2)
         if (fits(g, variant, g->column_width)) return WICK_OK;
-    return variant == kind ? FAIL(WICK_LIMIT, "a kernel holds too many values")
-                           : cpu_lay_out(g, CPU_PLAIN);
+    return variant == CPU_PLAIN ? FAIL(WICK_LIMIT, "a kernel holds too many values")
+                                : cpu_lay_out(g, CPU_PLAIN);
 }

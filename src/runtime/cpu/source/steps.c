@@ -31,6 +31,9 @@ phrase cpu_definition(const codegen *g, int index) {
 
 static phrase spill_address(const codegen *g, int index) {
     const spill_slot *own = &g->spills[index];
+    if (is_kept_column(g, index))
+        return phrase_of("(%s *)(scratch + %d) + column + %s", type_name(step_at(g, index)->type),
+                         (int)own->value, cpu_point(g).text);
     const phrase turn =
         phrase_of(" + (u64)(outer_at - %d) %% %d * %d", g->stage, own->depth, (int)own->pitch);
     return phrase_of("(%s *)(scratch + %d%s) + k + %s", type_name(step_at(g, index)->type),

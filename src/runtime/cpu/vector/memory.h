@@ -6,7 +6,7 @@
 //     load_interleaved_S(from, members, member)   store_interleaved_S(to, members, streams,
 //     vectors)
 //
-// They touch `count` elements, from 1 to LANES, and not a byte more. Other lanes read as zero.
+// They touch `count` elements, from 1 to LANES, and nothing beyond them. Other lanes read as zero.
 // Strides are in elements. stream_S bypasses the cache, needs `to` aligned to LANES
 // elements, and must be followed by stream_fence before another thread reads. The last two move
 // whole vectors whose elements take turns in memory. They touch all the members, and need a
@@ -34,7 +34,20 @@
     INLINE v##T load_##S(const void *from, int count) {                                            \
         return unpack(read_##BITS(from, count));                                                   \
     }                                                                                              \
+    /* Each lane is the element at its place in a run of up to two vectors. */                     \
+    INLINE v##T load_picked_##S(const u##BITS *run, int span, vi32 narrow_places) {                \
+        const vi##T_BITS places = to_i##T_BITS##_i32(narrow_places);                               \
+        if (span < LANES) return SHUFFLE(load_##S(run, span), places);                             \
+        const int last = span - LANES;                                                             \
+        return blend_##T(places < LANES, SHUFFLE(load_##S(run, LANES), places),                    \
+                         SHUFFLE(load_##S(run + last, LANES), places - last));                     \
+    }                                                                                              \
     INLINE v##T load_strided_##S(const void *from, i64 stride, int count) {                        \
+        if (HAS_AVX2 && count == LANES && stride == -1)                                            \
+            return load_picked_##S((const u##BITS *)from - (LANES - 1), LANES,                     \
+                                   LANES - 1 - iota_i32());                                        \
+        if (HAS_AVX2 && count == LANES && stride == 2)                                             \
+            return load_picked_##S(from, 2 * LANES - 1, 2 * iota_i32());                           \
         return unpack(gather_##BITS(from, stride, count));                                         \
     }                                                                                              \
     INLINE v##T broadcast_##S(const void *from) {                                                  \
@@ -44,6 +57,9 @@
         write_##BITS(to, pack(a), count);                                                          \
     }                                                                                              \
     INLINE void store_strided_##S(void *to, i64 stride, v##T a, int count) {                       \
+        if (HAS_AVX2 && count == LANES && stride == -1)                                            \
+            return store_##S((u##BITS *)to - (LANES - 1),                                          \
+                             SHUFFLE(a, LANES - 1 - iota_i##T_BITS()), LANES);                     \
         scatter_##BITS(to, stride, pack(a), count);                                                \
     }                                                                                              \
     INLINE void stream_##S(void *to, v##T a) {                                                     \
