@@ -47,6 +47,7 @@ static void fuse_group(fusion *f, const group *roots) {
 // one attempt follows a chain to its start.
 static void look_ahead(fusion *f, const expr *value) {
     root alone = lookahead_root(f, value);
+    alone.order = order_in_group(f, &alone, &alone);
     fuse_group(f, &(group){.loops = loops_of_root(&alone),
                            .is_lookahead = true,
                            .first = &alone,

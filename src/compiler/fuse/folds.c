@@ -18,7 +18,7 @@ expr *innermost_counter(expr_pool *pool, const expr *value) {
             lies_within(innermost, counter) && is_pointwise(value) && i < pointwise_operands(value);
     }
     if (value->kind == EXPR_COUNTER) is_valid &= innermost == outer_counter(value);
-    if (value->kind == EXPR_FOLD) is_valid &= innermost == value->operands[0];
+    if (value->kind == EXPR_FOLD) is_valid &= innermost && innermost == value->operands[0]->counter;
     if (!is_valid)
         arena_raise(pool->memory, WICK_DEVICE_FAULT,
                     "wick's compiler has a fault: a value is used outside its counter's loop");

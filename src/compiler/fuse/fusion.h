@@ -1,9 +1,9 @@
 // What the passes between decomposition and the plan share.
 //
 // Fusion is optimistic. It starts with nothing in memory but the outputs, and tries to make tasks
-// of that: group.c, then linearise.c, then schedule.c. Where a pass cannot fuse, it sets a mark,
-// most often that some value is a temporary, and the attempt starts again. Marks are only ever
-// added, so this ends.
+// of that: stages.c, group.c, then linearise.c, then schedule.c. Where a pass cannot fuse, it sets
+// a mark, most often that some value is a temporary, and the attempt starts again. Marks are only
+// ever added, so this ends.
 //
 // The first few attempts stop at their first mark, since that can change every group. A long chain
 // would need one of those for each link, so later attempts collect all the marks that they can,
@@ -86,7 +86,7 @@ typedef struct fusion {
     arena memory;
     arena scratch, walking; // For one group, and for one walk.
     bool collects_marks;    // It goes on after its first mark.
-    bool limits_repeats;    // It stores what too many stages would compute: see group.c.
+    bool limits_repeats;    // It stores what too many stages would compute: see stages.c.
     bool shares_stages;     // Some temporary is in the stage of another that it reads.
     bool must_retry;        // It has set a mark.
     expr_state *states;     // By expression.
@@ -170,10 +170,13 @@ typedef struct body {
     size_t count;
 } body;
 
+void find_roots(fusion *f);
 // Gives false if the attempt must stop.
 bool find_groups(fusion *f);
 root lookahead_root(fusion *f, const expr *value);
 domain loops_of_root(const root *r);
+// The `order` of a root whose group begins with `first`.
+const dims *order_in_group(fusion *f, const root *first, const root *r);
 // By expression: the last stage that needs it.
 int64_t *find_last_stages(fusion *f);
 void place_temporaries(fusion *f);

@@ -34,7 +34,7 @@ static void sort_by_stride(int rank, const int64_t *strides, int *out_order) {
 static bool is_permutation(const expr *view) {
     if (view->kind != EXPR_VIEW || view->length != view->operands[0]->length) return false;
     const dims *layout = view->layout;
-    int order[WICK_MAX_RANK];
+    int order[WICK_MAX_RANK] = {0};
     sort_by_stride(layout->rank, layout->stride, order);
     int64_t dense = 1;
     for (int i = layout->rank - 1; i >= 0; dense *= layout->size[order[i--]])
@@ -50,7 +50,7 @@ static void find_steps(const dims *layout, int64_t *out_steps) {
 
 // The dimensions in the order of `keys`, largest first.
 static dims sorted_by(int rank, const int64_t *keys, const int64_t *sizes, const int64_t *strides) {
-    int order[WICK_MAX_RANK];
+    int order[WICK_MAX_RANK] = {0};
     sort_by_stride(rank, keys, order);
     dims sorted = {.rank = rank};
     for (int d = 0; d < rank; d++) {

@@ -6,10 +6,11 @@
 enum { MOST_ELEMENTS = 200000, STEPS = 9 };
 
 // Indices for axis D of X. They are so few that what they select is at most three times as large.
-#define KEYS "(Y.flatten()[:3 * X.size(D)].long() % X.size(D))"
+static const char keys[] = "(Y.flatten()[:3 * X.size(D)].long() % X.size(D))";
 
-// X and Y are earlier values, D and E axes, and N a size. Those that do not fit are thrown away.
-// Nothing here raises a magnitude by more than a few times, but for the sums, which are few.
+// X and Y are earlier values, D and E axes, N a size, and K those keys. Those that do not fit are
+// thrown away. Nothing here raises a magnitude by more than a few times, but for the sums, which
+// are few.
 static const char *const exact_steps[] = {
     "X + Y",
     "X - Y",
@@ -52,11 +53,11 @@ static const char *const exact_steps[] = {
     "X.flip(D)",
     "X.flip(D, E) + Y",
     "X.gather(D, X.long() % X.size(D))",
-    "X.index_select(D, " KEYS "[:N])",
+    "X.index_select(D, K[:N])",
     "X[Y.long() % X.size(0) - X.size(0)]",
     "X[X.long() % X.size(0), ..., Y.long() % X.size(-1)]",
-    "X.index_add(D, " KEYS ", X.clamp(-9, 9).index_select(D, " KEYS ".flip(0))) % 16",
-    "X.index_copy(D, " KEYS "[:N], -X.index_select(D, " KEYS "[-N:]))",
+    "X.index_add(D, K, X.clamp(-9, 9).index_select(D, K.flip(0))) % 16",
+    "X.index_copy(D, K[:N], -X.index_select(D, K[-N:]))",
     "X.scatter_add(D, X.long() % X.size(D), X.clamp(-9, 9)) % 16",
     "X.scatter_reduce(D, X.long() % X.size(D), -X, 'amax')",
     "X.clamp(-9, 9).cumsum(D) % 16",
@@ -80,7 +81,7 @@ static const char *const rounding_steps[] = {
     "log1p(abs(X)) / 3",
     "sin(X) + sigmoid(Y)",
     "lerp(X * 0.1, Y * 0.3, 0.3)",
-    "(X * 0.1).index_add(D, " KEYS ", (X * 0.01).index_select(D, " KEYS "))",
+    "(X * 0.1).index_add(D, K, (X * 0.01).index_select(D, K))",
     "(X * 0.01).cumsum(D)",
     "logcumsumexp(X * 0.3, D)",
     "adaptive_avg_pool1d(X * 0.1, N)",
@@ -139,20 +140,31 @@ static void append(char *formula, const char *format, int number) {
     snprintf(formula + length, sizeof((random_case *)0)->formula - length, format, number);
 }
 
-static void append_step(char *formula, const char *step, int count, uint64_t *state) {
-    const int x = count - 1 - (int)below(state, count < 3 ? count : 3),
-              y = (int)below(state, count);
-    const int d = (int)below(state, 5) - 2, e = (int)below(state, 4) - 1,
-              n = (int)PICK(state, sizes);
-    append(formula, "v%d = ", count);
+typedef struct choices {
+    int x, y, d, e, n;
+} choices;
+
+static void append_filled(char *formula, const char *step, const choices *of) {
     for (; *step; step++) {
-        if (*step == 'X' || *step == 'Y')
-            append(formula, "v%d", *step == 'X' ? x : y);
+        if (*step == 'K')
+            append_filled(formula, keys, of);
+        else if (*step == 'X' || *step == 'Y')
+            append(formula, "v%d", *step == 'X' ? of->x : of->y);
         else if (*step == 'D' || *step == 'E' || *step == 'N')
-            append(formula, "%d", *step == 'D' ? d : *step == 'E' ? e : n);
+            append(formula, "%d", *step == 'D' ? of->d : *step == 'E' ? of->e : of->n);
         else
             append(formula, "%c", *step);
     }
+}
+
+static void append_step(char *formula, const char *step, int count, uint64_t *state) {
+    choices chosen = {.x = count - 1 - (int)below(state, count < 3 ? count : 3)};
+    chosen.y = (int)below(state, count);
+    chosen.d = (int)below(state, 5) - 2;
+    chosen.e = (int)below(state, 4) - 1;
+    chosen.n = (int)PICK(state, sizes);
+    append(formula, "v%d = ", count);
+    append_filled(formula, step, &chosen);
     append(formula, "%c", '\n');
 }
 

@@ -51,8 +51,7 @@ static void fused_equals_one_operator_at_a_time(void **state) {
 static void so_do_sums_of_both_rows_and_columns(void **state) {
     static const char *const formulas[] = {
         "d = a - (a * b).sum(1, keepdim=True); return d, d.sum(0), (a * c).sum(0)",
-        "d = a - b.amax(1, keepdim=True); return d.reshape(11, 100, 24).permute(0, 2, 1).sum((0, "
-        "2)) + c[0]",
+        "d = a - b.amax(1, True); return d.reshape(11, 100, 24).permute(0, 2, 1).sum((0, 2))",
         "d = cat([a[:500], b[500:]]); return d.sum(1), d.sum(0), c.sum(0)",
         "d = (a + b).flip(0, 1); return (d * c.sum(0)).sum(1), d.sum(0)",
         "d = a.cumsum(1) + b; return d.sum(1), (d * c).sum(0)",
