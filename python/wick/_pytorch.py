@@ -41,11 +41,11 @@ allocate_cpu = getattr(_quick, "_empty_strided_cpu", functools.partial(_allocate
 _allocate_on_current_gpu: Allocator | None = getattr(_quick, "_empty_strided_cuda", None)
 
 
-def _view_from_start(base: Tensor, shape: Any, strides: Any) -> Tensor:
-    return view(base, shape, strides, 0).detach()
+def _detached_view(base: Tensor, shape: Any, strides: Any, offset: int = 0) -> Tensor:
+    return view(base, shape, strides, offset).detach()
 
 
-reinterpret = getattr(_quick, "_reinterpret_tensor", _view_from_start)
+reinterpret = getattr(_quick, "_reinterpret_tensor", _detached_view)
 
 
 def allocator_of(gpu: int) -> Allocator:

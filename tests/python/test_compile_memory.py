@@ -182,6 +182,17 @@ def test_a_saved_tensor_is_written_over_only_if_nothing_else_holds_it(device, mo
     assert peak_bytes(lambda: run(x, w).backward(), device) < 1.5 * x.nbytes
 
 
+@pytest.mark.slow
+def test_a_chain_of_views_follows_its_base_from_call_to_call(device):
+    def function(x, w):
+        return x.T[1:][:, 2].expand(3, -1) @ w.split(5)[1]
+
+    run, w = compiled(function, dynamic=True), leaves(device, (10, 4))[0].detach()
+    for rows, start in ((7, 0), (7, 0), (7, 2), (9, 1)):
+        x = torch.randn(rows + start, 6, dtype=torch.float64, device=device)[start:]
+        torch.testing.assert_close(run(x, w), function(x, w))
+
+
 # ---- Updates in place ----
 
 

@@ -290,7 +290,8 @@ def postpone_readers_of_repeated_values(backward: Graph) -> None:
     """
     kernels = _Kernels(backward)
     for reader in [x for x in kernels.nodes if kernels.is_atens(x)]:
-        values = [x for x in map(base_of, reader.all_input_nodes) if is_repeated(x)]
+        operands = map(base_of, reader.all_input_nodes)
+        values = [x for x in operands if is_repeated(x) and kernels.is_fused(x)]
         if not values or reader in kernels.before_aten or not reader.users:
             continue
         sources = {

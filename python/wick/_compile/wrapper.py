@@ -6,19 +6,30 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch.fx import GraphModule, Node
 
 from .donation import is_shared, offer_donors
 from .group import Group, compile_groups
-from .nodes import is_getitem, is_update
+from .nodes import aten, is_alias, is_getitem, is_update, reachable
 from .schedule import Members, Schedule
+from .views import ViewChain, chain_behind
 
 Wrapper = Callable[[list[Any]], Sequence[Any]]
+
+# The same operators, by a way into ATen that is a microsecond shorter.
+_BINDINGS: dict[Any, Any] = {
+    aten.mm.default: torch.mm,
+    aten.addmm.default: torch.addmm,
+    aten.bmm.default: torch.bmm,
+}
 
 
 class _Writer:
     def __init__(self, module: GraphModule) -> None:
         self._module = module
+        returned = module.graph.output_node().all_input_nodes
+        self._returned = reachable(returned, lambda x: x.all_input_nodes if is_alias(x) else ())
         self._names: dict[Node, str] = {}
         self._constants: dict[str, Any] = {}
         self._lines: list[tuple[str, list[str]]] = []  # With the variables that each touches.
@@ -47,7 +58,7 @@ class _Writer:
         if node.op == "output":
             self._add(f"return {self._source_of(node.args[0])}")
             return
-        target = node.target
+        target = _BINDINGS.get(node.target, node.target)
         if node.op == "call_method":
             target = functools.partial(_call_method, target)
         elif isinstance(target, str):
@@ -81,14 +92,24 @@ class _Writer:
         self._names[node] = f"v{len(self._names)}"
         return self._source_of(node)
 
+    def _chain_behind(self, node: Node) -> list[Node]:
+        """A view that is returned stays one to autograd too."""
+        return [] if node in self._returned else chain_behind(node)
+
     def _make_operands(self, nodes: Sequence[Node]) -> None:
         """Views and other inlined nodes are no steps, and are made just before their first use."""
         waiting = list(nodes)
         while waiting:
             if waiting[-1] in self._names:
                 waiting.pop()
-            elif missing := [x for x in waiting[-1].all_input_nodes if x not in self._names]:
+                continue
+            chain = self._chain_behind(waiting[-1])
+            operands = (chain or waiting[-1:])[0].all_input_nodes
+            if missing := [x for x in operands if x not in self._names]:
                 waiting += missing
+            elif chain:
+                expression = self._call(ViewChain(chain).run, operands, {})
+                self._add(f"{self._declare(waiting.pop())} = {expression}")
             else:
                 self.add_node(waiting.pop())
 
