@@ -103,6 +103,15 @@ static void halves_that_are_both_moved_and_computed_on(void **state) {
     }
 }
 
+static void tiles_and_running_sums(void **state) {
+    (void)state;
+    const DLTensor *x = FILLED(DTYPE_BF16, SHAPE(512, 256), 1),
+                   *y = FILLED(DTYPE_F32, SHAPE(256, 512), 1);
+    bind("y.copy_(y + x.t()); return x * 2", ARGS(T(y), T(x)));
+    bind("h = x * y.t(); return h - h.sum(1, keepdim=True), h.sum(0)", ARGS(T(x), T(y)));
+    bind("s = logsumexp(x, 1)", ARGS(T(FILLED(DTYPE_F32, SHAPE(2, 20000), 1))));
+}
+
 static void random_graphs(void **state) {
     for (uint64_t seed = 0; seed < random_case_count(25); seed++, harness_free(state)) {
         const random_case made = random_case_of(seed, false);
@@ -111,13 +120,11 @@ static void random_graphs(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(every_primitive_and_dtype),
-                                       TEST(every_schedule),
-                                       TEST(gathers_and_dropout),
-                                       TEST(scans),
-                                       TEST(folds_and_indexed_stores),
-                                       TEST(halves_that_are_both_moved_and_computed_on),
-                                       TEST(random_graphs)};
+    const struct CMUnitTest tests[] = {
+        TEST(every_primitive_and_dtype), TEST(every_schedule),
+        TEST(gathers_and_dropout),       TEST(scans),
+        TEST(folds_and_indexed_stores),  TEST(halves_that_are_both_moved_and_computed_on),
+        TEST(tiles_and_running_sums),    TEST(random_graphs)};
     if (nvrtc_load(NULL) != WICK_OK)
         return printf("Skipped: %s\n", wick_error_message()), EXIT_SKIPPED;
     if (!harness_open("cpu")) return 1;
