@@ -236,7 +236,7 @@ expr *expr_routine(expr_pool *pool, routine which, expr *const *inputs, const in
     for (int i = 0; i < ROUTINE_PARAMETERS; i++)
         operands[count++] = expr_known(pool, parameters[i]);
     return expr_intern(pool, (expr){.kind = EXPR_ROUTINE,
-                                    .type = TYPE_I64,
+                                    .type = inputs[routine_inputs(which) - 1]->type,
                                     .operands = operands,
                                     .operand_count = count,
                                     .length = length,

@@ -62,3 +62,23 @@ segments segments_of(expr_pool *pool, const target_description *target, expr *ke
                           expr_routine(pool, ROUTINE_SEGMENT_STARTS, &sorted, parameters,
                                        key_count + 1, divide_up(key_count + 1, KEYS_PER_CHUNK))};
 }
+
+expr *sums_without_sorting(expr_pool *pool, const target_description *target,
+                           const keyed_rows *of) {
+    enum { FEWEST_ROWS = 4096 }; // Fewer are soon sorted, and then need not be stored.
+    const compute_type type = of->rows->type;
+    if (of->width >= target->narrowest_sorted_row || !type_is_float(type) ||
+        of->lines * of->length < FEWEST_ROWS)
+        return NULL;
+    // This changes no number, but rows that are known to be halves would be stored as such.
+    expr *rows = binary(pool, PRIM_add, of->rows, expr_number(pool, type, -0.0));
+    expr *inputs[] = {expr_with_length(pool, of->keys, of->length),
+                      expr_with_length(pool, rows, of->lines * of->length * of->width)};
+    const int64_t parameters[ROUTINE_PARAMETERS] = {[ROUTINE_LENGTH] = of->length,
+                                                    [ROUTINE_LINES] = of->lines,
+                                                    [ROUTINE_WIDTH] = of->width,
+                                                    [ROUTINE_BITS] = 8 * type_size(type),
+                                                    [ROUTINE_KEY_COUNT] = of->key_count};
+    return expr_routine(pool, ROUTINE_SUM_BY_KEY, inputs, parameters,
+                        of->lines * of->key_count * of->width, SUM_CHUNKS);
+}

@@ -15,3 +15,13 @@ typedef struct segments {
 // `key_count` sorts last and lies in no segment, which is how to drop an element.
 segments segments_of(expr_pool *pool, const target_description *target, expr *keys, int64_t length,
                      int64_t key_count);
+
+// Rows of floats, as [lines][length][width], with a key for each place on the middle axis.
+typedef struct keyed_rows {
+    expr *keys, *rows;
+    int64_t lines, length, width, key_count;
+} keyed_rows;
+
+// The sums of the rows with each key, as [lines][key_count][width], where no rows give -0.0. It is
+// NULL unless the target has a faster way to them than a sort.
+expr *sums_without_sorting(expr_pool *pool, const target_description *target, const keyed_rows *of);

@@ -21,7 +21,8 @@ typedef struct eager_rules {
     bool widens_statistics;       // A norm of halves always returns its statistics as float32.
     bool inference_statistics;    // A batch norm returns them outside training too.
     bool rms_norm_keeps_format;   // The result of a channels-last input is channels-last.
-    // Resizing copies any one axis whose size stays, and its backward pass mirrors its forward pass.
+    // Resizing copies any one axis whose size stays, and its backward pass mirrors its forward
+    // pass.
     bool resizes_by_axis;
 
     // A bag that sums may leave out each index's bag, and gives a size for each bag in place of the
@@ -56,6 +57,8 @@ typedef struct target_description {
     long_rows split_rows[TARGET_LONG_ROWS], split_columns[TARGET_LONG_ROWS];
     // A sort goes by tiles of this many words, and takes up to this many bits of the key in a pass.
     int sort_tile_length, sort_digit_bits;
+    // Many rows that are narrower than this are summed by their keys with no sort: see routine.h.
+    int narrowest_sorted_row;
     // If work on rows can also take so many sums down their columns, this gives the number of
     // blocks that each keep sums of their own. It gives 0, or is NULL, if a second pass is better.
     int64_t (*partial_sum_blocks)(int64_t rows, int64_t row_length, int sums);

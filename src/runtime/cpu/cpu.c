@@ -77,7 +77,7 @@ static void close_workspace(wick_device *device, workspace *space) {
 
 typedef struct running_launch {
     const launch *launch;
-    int64_t chunks_per_job;
+    int64_t chunks_per_job, threads;
     bool is_compiled, streams;
     atomic_bool lacked_scratch;
 } running_launch;
@@ -107,7 +107,7 @@ static void run_chunks(running_launch *all, size_t job) {
             ready->words + LAUNCH_HEADER_WORDS + shape->sections[part].common_start;
         const int64_t own = (int64_t)(chunk - record[RECORD_FIRST_CHUNK]);
         if (shape->sections[part].code->schedule == SCHEDULE_ROUTINE)
-            routine_run(shape->sections[part].code, record, own, scratch);
+            routine_run(shape->sections[part].code, record, own, scratch, all->threads);
         else if (all->is_compiled)
             code->functions[part](record, common, own, scratch, all->streams);
         else
@@ -130,13 +130,7 @@ static void run_job(void *context, size_t job) {
 }
 
 static int64_t chunks_per_job(const launch *ready) {
-    double work = ready->work;
-    // A routine has no instructions to count.
-    for (int i = 0; i < ready->kernel->section_count; i++)
-        if (ready->kernel->sections[i].code->schedule == SCHEDULE_ROUTINE)
-            work = fmax(work, (double)ready->chunks *
-                                  routine_chunk_work(ready->kernel->sections[i].code));
-    double jobs = work / WORK_OF_A_JOB;
+    double jobs = ready->work / WORK_OF_A_JOB;
     if (jobs > JOBS_A_THREAD)
         jobs = fmin(jobs, fmax(ready->bytes / BYTES_OF_A_JOB,
                                (double)(JOBS_A_THREAD * wick_thread_count())));
@@ -152,10 +146,12 @@ static wick_status launch_kernel(wick_device *device, const launch *ready, wick_
                           .streams = ready->bytes > (double)device->cache_bytes / 2};
     const span running = span_begin(EVENT_CPU, ready->name, ready->bytes);
     span_name_kernel(running, ready->kernel->name);
-    if (all.chunks_per_job >= ready->chunks)
-        run_job(&all, 0);
+    const int64_t jobs = divide_up(ready->chunks, all.chunks_per_job);
+    all.threads = jobs > 1 ? min_i64(jobs, (int64_t)wick_thread_count()) : 1;
+    if (jobs > 1)
+        pool_run(run_job, &all, jobs);
     else
-        pool_run(run_job, &all, divide_up(ready->chunks, all.chunks_per_job));
+        run_job(&all, 0);
     return span_end(running, all.lacked_scratch ? FAIL_NO_MEMORY() : WICK_OK);
 }
 

@@ -13,7 +13,8 @@ typedef struct digit_field {
 
 typedef struct routine_call {
     int64_t *const *arrays; // The inputs, then the output.
-    int64_t length, tile_length, key_count, chunk;
+    int64_t length, tile_length, key_count, chunk, threads;
+    const uint64_t *parameters;
     digit_field digit;
     int64_t *scratch;
 } routine_call;
@@ -133,13 +134,13 @@ static void run_segment_starts(const routine_call *call) {
     }
 }
 
-double routine_chunk_work(const program *code) {
-    const bool takes_a_tile =
-        code->routine != ROUTINE_SUM_COUNTS && code->routine != ROUTINE_SEGMENT_STARTS;
-    return takes_a_tile ? 1e6 : 1e4;
+static void run_sum_by_key(const routine_call *call) {
+    sum_by_key((void *const *)call->arrays, call->parameters, call->chunk, call->scratch,
+               call->threads);
 }
 
-void routine_run(const program *code, const uint64_t *record, int64_t chunk, char *scratch) {
+void routine_run(const program *code, const uint64_t *record, int64_t chunk, char *scratch,
+                 int64_t threads) {
     static void (*const functions[])(const routine_call *) = {
 #define X(identifier, name, ...) run_##name,
         ROUTINES(X)
@@ -153,6 +154,8 @@ void routine_run(const program *code, const uint64_t *record, int64_t chunk, cha
         .tile_length = (int64_t)parameters[ROUTINE_TILE_LENGTH],
         .key_count = (int64_t)parameters[ROUTINE_KEY_COUNT],
         .chunk = chunk,
+        .threads = threads,
+        .parameters = parameters,
         .digit = {(int)parameters[ROUTINE_SHIFT], (int)parameters[ROUTINE_BITS]},
         .scratch = (int64_t *)scratch};
     functions[code->routine](&call);

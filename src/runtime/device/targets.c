@@ -23,6 +23,7 @@ static const target_description cpu = {
     .split_columns = {{1 << 13, 8192}, {1 << 16, INT64_MAX}},
     .sort_tile_length = 1 << 15,
     .sort_digit_bits = 11,
+    .narrowest_sorted_row = 16,
     .partial_sum_blocks = cpu_partial_sum_blocks,
     .eager = {.checks_integer_division = true,
               .variance_in_double = true,

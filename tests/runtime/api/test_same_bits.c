@@ -44,8 +44,38 @@ static void rows_at_indices(void **state) {
 
 static void lanes_with_bounds_of_their_own(void **state) {
     (void)state;
-    compare("scatter_add(y, 0, i, x)", ARGS(REALS(3001), INDICES(3001, 70000), REALS(70000)));
+    compare("scatter_reduce(y, 0, i, x, 'mean')",
+            ARGS(REALS(3001), INDICES(3001, 70000), REALS(70000)));
     compare("adaptive_avg_pool2d(x, (5, 13))", ARGS(REALS(2, 3, 47, 90)));
+}
+
+// The rows are sixteenths, whose sums are exact.
+static void check_narrow_rows(dtype type, shape size, int64_t key_count) {
+    const int64_t length = size.size[1], width = size.size[2];
+    const DLTensor *x = random_tensor(type, size, 1000);
+    const DLTensor *keys = random_tensor(DTYPE_I64, SHAPE(length), key_count);
+    const DLTensor *y = FILLED(type, SHAPE(size.size[0], key_count, width), 0.5);
+    const double *rows = values_of(x), *places = values_of(keys);
+    double *sums = values_of(y);
+    for (int64_t i = 0; i < shape_length(&size); i++) {
+        const int64_t line = i / width / length, key = (int64_t)places[i / width % length];
+        sums[(line * key_count + key) * width + i % width] += rows[i] / 16;
+    }
+    for (size_t threads = 1; threads <= 3; threads += 2)
+        assert_array(result_on(interpreting, threads, "index_add(y, 1, i, x / 16)",
+                               ARGS(T(y), T(keys), T(x))),
+                     sums);
+}
+
+// Threads share out the keys of all but the last, whose lines they share.
+static void narrow_rows_are_summed_without_a_sort(void **state) {
+    (void)state;
+    check_narrow_rows(DTYPE_F32, SHAPE(1, 100000, 1), 1001);
+    check_narrow_rows(DTYPE_F32, SHAPE(1, 50000, 2), 140000);
+    check_narrow_rows(DTYPE_F64, SHAPE(2, 20000, 3), 2);
+    check_narrow_rows(DTYPE_F32, SHAPE(50, 3000, 2), 1001);
+    compare("index_add(y, 0, i, x)",
+            ARGS(REALS(140000, 2), INDICES(140000, 200000), REALS(200000, 2)));
 }
 
 // The second has its columns kept beside a pipeline, and the last has places too far apart to pick.
@@ -84,6 +114,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {TEST(rows_at_indices),
                                        TEST(lanes_with_bounds_of_their_own),
                                        TEST(places_that_every_row_shares),
+                                       TEST(narrow_rows_are_summed_without_a_sort),
                                        TEST(scans),
                                        TEST(transposed_operands),
                                        TEST(sums_of_columns_beside_rows)};

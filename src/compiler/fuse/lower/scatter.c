@@ -1,6 +1,7 @@
 // Every scatter, as a gather: each place of the target combines the elements whose keys name it.
 // So no two threads write one place, and the order of a sum is fixed.
 #include "compiler/fuse/lower/indexing.h"
+#include "compiler/fuse/sorting.h"
 
 // An update in place is sparse if its target has this many times as many places as it has keys.
 enum { PLACES_FOR_A_KEY = 4 };
@@ -146,10 +147,23 @@ static expr *merged(lowering *l, const scatter *s, expr *before, arrivals at) {
 
 // ---- All the places ----
 
+// The sums for all the places, if the target has a faster way to them than a sort. Otherwise NULL.
+static expr *unsorted_sums(lowering *l, const scatter *s, expr *source) {
+    if (s->how != COMBINE_SUM || !s->includes_target || s->segments) return NULL;
+    keyed_rows of = {s->keys, source, 1, s->source.size[s->axis], 1, key_count_of(s)};
+    for (int d = 0; d < s->source.rank; d++)
+        if (d != s->axis) *(d < s->axis ? &of.lines : &of.width) *= s->source.size[d];
+    return sums_without_sorting(l->pool, l->call->target, &of);
+}
+
 static expr *everywhere_in(lowering *l, const scatter *given, expr *before, expr *source) {
     const bool compares = is_worth_comparing(given, key_count_of(given));
     const scatter s = compares ? *given : with_one_line_of_keys(l, given, &source);
     const int64_t count = key_count_of(&s);
+    const grouping order = grouping_of(&s.target, s.is_keyed, s.axis);
+    before = grouped(l, &order, before);
+    expr *sums = compares ? NULL : unsorted_sums(l, &s, source);
+    if (sums) return ungrouped(l, &order, apply2(l, PRIM_add, before, sums));
     arrivals at;
     if (compares) {
         const shape wanted = resized(s.key_shape, s.axis, count);
@@ -162,8 +176,6 @@ static expr *everywhere_in(lowering *l, const scatter *given, expr *before, expr
                            sliced(l, starts, &all, 0, 1, count)};
         at = arrivals_of_runs(l, &s, source, &by, &over);
     }
-    const grouping order = grouping_of(&s.target, s.is_keyed, s.axis);
-    before = grouped(l, &order, before);
     expr *after = merged(l, &s, before, at);
     if (s.how != COMBINE_SUM || !is_plain_zero(before))
         after = apply3(l, PRIM_select, RECIPE(l, "x > 0", at.count), after, before);

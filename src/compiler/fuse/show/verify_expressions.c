@@ -149,7 +149,8 @@ static wick_status verify_routine(const expr *value) {
     EXPECT(value->offset > 0, "it has no chunks");
     for (int i = 0; i < value->operand_count; i++) {
         const expr *operand = value->operands[i];
-        EXPECT(operand->type == TYPE_I64, "operand %d is not i64", i);
+        const compute_type type = i == routine_inputs(value->index) - 1 ? value->type : TYPE_I64;
+        EXPECT(operand->type == type, "operand %d is not %s", i, type_name(type));
         EXPECT(i < routine_inputs(value->index) ? operand->length > 0 : operand->on_host,
                "operand %d is not of the kind that it takes", i);
     }

@@ -150,18 +150,18 @@ static wick_status verify_is_in_use(const verifier *v, const task *work, const a
     return WICK_OK;
 }
 
-// It reads whole temporaries of i64, and writes all of the last.
+// It reads whole temporaries, and writes all of the last.
 static wick_status verify_and_note_routine(const verifier *v, const task *work) {
     const int count = work->code->pointer_count;
     for (const address *at = work->pointers; at < work->pointers + count; at++) {
         TRY(verify_is_temporary(v, at));
         const temporary *buffer = v->temporary_of[at->index];
-        EXPECT(at->offset == buffer->offset && buffer->storage == DTYPE_I64,
-               "e%d is not a whole array of i64", at->index);
+        EXPECT(at->offset == buffer->offset && buffer->storage == dtype_of_type(buffer->type),
+               "e%d is not a whole array of its type", at->index);
         if (at < work->pointers + count - 1)
             TRY(verify_is_in_use(v, work, at));
         else
-            note_store(stores_to(v, at), work, buffer->length * type_size(TYPE_I64));
+            note_store(stores_to(v, at), work, buffer->length * type_size(buffer->type));
     }
     return WICK_OK;
 }
