@@ -100,6 +100,7 @@ static void run_chunks(running_launch *all, size_t job) {
                (first >> ready->words[LAUNCH_SHIFT]) * sizeof task_number,
            sizeof task_number);
     const uint64_t *record = table + (size_t)task_number * shape->record_words;
+    int64_t dispatches = 0;
     for (uint64_t chunk = first; chunk < end; chunk++) {
         while (chunk >= record[RECORD_END_CHUNK]) record += shape->record_words;
         const uint64_t part = record[RECORD_SECTION];
@@ -111,8 +112,9 @@ static void run_chunks(running_launch *all, size_t job) {
         else if (all->is_compiled)
             code->functions[part](record, common, own, scratch, all->streams);
         else
-            interpreter_run(code->interpreters[part], record, common, own, scratch);
+            dispatches += interpreter_run(code->interpreters[part], record, common, own, scratch);
     }
+    if (dispatches > 0) cpu_kernel_count_dispatches(shape->loaded, dispatches);
 }
 
 // The host program may have set its threads to flush denormals, or to round another way.

@@ -1,160 +1,11 @@
 #include "runtime/cpu/interpreter.h"
 
-#include "runtime/cpu/scratch.h"
+#include "runtime/cpu/prepared.h"
 #include "runtime/cpu/walk.h"
 #include "support/base/numbers.h"
 #include "support/base/processors.h"
 
-// Larger tiles leave the first-level cache, and smaller ones spend their time on dispatch.
-// A tile holds whole runs of a sum: see accumulate_run.
-enum { LARGEST_TILE = 256, SMALLEST_TILE = 64, PREFETCH_TILES = 2 };
-
-typedef struct block {
-    uint16_t *steps;
-    size_t count;
-} block;
-
-struct interpreter {
-    const program *code;
-    const tile_ops *ops;
-    const tile_ops *wide_ops; // These have every type, for what is computed in one lane.
-    record_layout at;
-    int tile;
-    size_t register_bytes;
-    size_t *registers;    // By instruction: an offset in the scratch.
-    size_t *accumulators; // Likewise: two more registers, for what keeps a state.
-    bool *is_stored;      // A store reads this value.
-    bool *is_spread;      // It is uniform, and a reader needs it in every lane.
-    block task_code, row_code[PROGRAM_MAX_LOOPS + 1], loops[PROGRAM_MAX_LOOPS],
-        reductions[PROGRAM_MAX_LOOPS], scans[PROGRAM_MAX_LOOPS];
-};
-
-// ---- Preparing ----
-
-static void add_step(arena *memory, block *to, int index) {
-    *ARENA_PUSH(memory, to->steps, to->count) = index;
-}
-
-static void make_blocks(arena *memory, interpreter *made) {
-    const program *code = made->code;
-    placement *places = ARENA_NEW(memory, placement, code->instruction_count);
-    program_place(code, KEEP_NOTHING, places);
-    for (int i = 0; i < code->instruction_count; i++) {
-        const instruction *step = &code->instructions[i];
-        if (step->code == DO_STORE) made->is_stored[step->operands[0]] = true;
-        if (step->level == LEVEL_TASK) add_step(memory, &made->task_code, i);
-        if (is_reduction(step)) add_step(memory, &made->reductions[step->phase], i);
-        if (runs_in_row_code(step, step->phase)) add_step(memory, &made->row_code[step->phase], i);
-        for (int loop = 0; loop < code->loop_count; loop++) {
-            if (!(places[i].runs_in >> loop & 1)) continue;
-            add_step(memory, &made->loops[loop], i);
-            if (step->code == DO_SCAN) add_step(memory, &made->scans[loop], i);
-        }
-    }
-}
-
-static bool runs_in_one_lane(const instruction *step) {
-    return step->is_uniform && !is_reduction(step) && step->code != DO_SCAN;
-}
-
-static bool reads_every_lane(const program *code, const instruction *step, int operand) {
-    if (runs_in_one_lane(step) || step->code == DO_END_LOOP) return false;
-    if (step->code == DO_FOLD) return operand == 1;
-    const bool is_index = is_indexed(step) && operand == (step->code == DO_STORE);
-    return !is_index || has_lane_indices(code, step);
-}
-
-static void find_spread(interpreter *made) {
-    EACH_INSTRUCTION(made->code, step) {
-        for (int j = 0; j < step->operand_count; j++)
-            made->is_spread[step->operands[j]] |=
-                made->code->instructions[step->operands[j]].is_uniform &&
-                reads_every_lane(made->code, step, j);
-    }
-}
-
-// By instruction: the last that needs its value. Every round of a loop needs what it reads from
-// outside.
-static int *find_last_readers(arena *memory, const program *code) {
-    int *last_readers = ARENA_NEW(memory, int, code->instruction_count);
-    int open[PROGRAM_MAX_FOLD_DEPTH] = {0}, depth = 0;
-    for (int i = 0; i < code->instruction_count; i++) {
-        const instruction *step = &code->instructions[i];
-        if (step->code == DO_LOOP) open[depth++] = i;
-        for (int j = 0; j < step->operand_count; j++) {
-            const int source = step->operands[j];
-            last_readers[source] = i;
-            for (int loop = depth - 1; loop >= 0 && open[loop] > source; loop--)
-                last_readers[source] = code->instructions[open[loop]].slot;
-        }
-        if (step->code == DO_END_LOOP) depth--;
-    }
-    return last_readers;
-}
-
-// An element's register is free again after its last reader. Returns how many are used.
-static size_t number_registers(arena *memory, interpreter *made) {
-    const program *code = made->code;
-    const int count = code->instruction_count;
-    int *last_readers = find_last_readers(memory, code);
-    size_t *spare = ARENA_NEW(memory, size_t, count), spare_count = 0, used = 0;
-    for (int i = 0; i < count; i++) {
-        const instruction *step = &code->instructions[i];
-        // A fold's register is in use from the start of its loop.
-        const bool can_reuse = step->level == LEVEL_ELEMENT && step->code != DO_FOLD;
-        if (step->code != DO_STORE && step->code != DO_END_LOOP)
-            made->registers[i] = can_reuse && spare_count ? spare[--spare_count] : used++;
-        // An accumulator may hold doubles for a tile of floats.
-        if (is_reduction(step) || step->code == DO_SCAN || step->code == DO_LOOP) {
-            made->accumulators[i] = used;
-            used += 2;
-        }
-        const bool ends_loop = step->code == DO_END_LOOP;
-        for (int j = 0; j < (ends_loop ? i : step->operand_count); j++) {
-            const int source = ends_loop ? j : step->operands[j];
-            if (last_readers[source] != i || code->instructions[source].level != LEVEL_ELEMENT)
-                continue;
-            spare[spare_count++] = made->registers[source];
-            last_readers[source] = -1;
-        }
-    }
-    return used;
-}
-
-// The scratch starts with the values' addresses and the patterns' offsets.
-static size_t header_bytes(const program *code) {
-    return round_up(code->instruction_count * sizeof(void *) +
-                        2 * code->pattern_count * sizeof(int64_t),
-                    SCRATCH_ALIGNMENT);
-}
-
-const interpreter *interpreter_create(arena *memory, const program *code, const isa *set) {
-    interpreter *made = ARENA_NEW(memory, interpreter, 1);
-    *made = (interpreter){.code = code,
-                          .ops = isa_ops_for(set, code),
-                          .wide_ops = set->ops_64,
-                          .at = program_record(code),
-                          .registers = ARENA_NEW(memory, size_t, code->instruction_count),
-                          .accumulators = ARENA_NEW(memory, size_t, code->instruction_count),
-                          .is_stored = ARENA_NEW(memory, bool, code->instruction_count),
-                          .is_spread = ARENA_NEW(memory, bool, code->instruction_count)};
-    make_blocks(memory, made);
-    find_spread(made);
-    const size_t width = made->ops == set->ops_64 ? 8 : 4, header = header_bytes(code);
-    const size_t used = number_registers(memory, made);
-    for (made->tile = LARGEST_TILE; header + used * made->tile * width > SCRATCH_BYTES;
-         made->tile /= 2)
-        if (made->tile == SMALLEST_TILE)
-            arena_raise(memory, WICK_LIMIT, "a kernel holds too many values");
-    made->register_bytes = made->tile * width;
-    for (int i = 0; i < code->instruction_count; i++) {
-        made->registers[i] = header + made->registers[i] * made->register_bytes;
-        made->accumulators[i] = header + made->accumulators[i] * made->register_bytes;
-    }
-    return made;
-}
-
-// ---- Running ----
+enum { PREFETCH_TILES = 2 };
 
 typedef struct frame {
     const interpreter *of;
@@ -163,7 +14,7 @@ typedef struct frame {
     char *scratch;
     const void **values;
     int64_t *offsets[2]; // By side, then pattern.
-    int64_t chunk;
+    int64_t chunk, dispatches;
     bool prefetches;
     const int32_t *live; // The lanes that are going round the loops under way, or NULL for all.
 } frame;
@@ -205,16 +56,12 @@ static int next_run(cursor *c, frame *f, int most) {
     return count;
 }
 
-static const tile_ops *ops_of(const frame *f, const instruction *step) {
-    return runs_in_one_lane(step) ? f->of->wide_ops : f->of->ops;
-}
-
 static void *register_of(const frame *f, int index) {
-    return f->scratch + f->of->registers[index];
+    return f->scratch + f->of->operations[index].result;
 }
 
 static void *accumulator(const frame *f, int index) {
-    return f->scratch + f->of->accumulators[index];
+    return f->scratch + f->of->operations[index].state;
 }
 
 static void fill(const frame *f, void *out, uint64_t bits, compute_type type, int count) {
@@ -224,7 +71,7 @@ static void fill(const frame *f, void *out, uint64_t bits, compute_type type, in
 
 // Gives a uniform value, which its first lane holds, to the readers that need `count` lanes of it.
 static void spread(const frame *f, int index, int count) {
-    if (!f->of->is_spread[index] || count == 1) return;
+    if (!f->of->operations[index].is_spread || count == 1) return;
     uint64_t bits;
     memcpy(&bits, f->values[index], sizeof bits);
     fill(f, register_of(f, index), bits, f->code->instructions[index].type, count);
@@ -239,7 +86,7 @@ static int64_t first_integer(const frame *f, int index) {
 
 static const void *load(const frame *f, int index, char *from, int64_t stride, int count) {
     const instruction *step = &f->code->instructions[index];
-    const tile_memory *memory = &ops_of(f, step)->memory[step->storage];
+    const tile_memory *memory = &ops_for_step(f->of, step)->memory[step->storage];
     const int size = dtypes[step->storage].size;
     void *out = register_of(f, index);
     if (has_lane_indices(f->code, step)) {
@@ -260,7 +107,7 @@ static const void *load(const frame *f, int index, char *from, int64_t stride, i
             PREFETCH(from, PREFETCH_TILES * LARGEST_TILE * size + at);
     // Read in place, unless a store could change it before another store reads it.
     if (stride == 1 && size >= 4 && (count & (f->of->ops->lanes - 1)) == 0 &&
-        step->level == LEVEL_ELEMENT && !f->of->is_stored[index])
+        step->level == LEVEL_ELEMENT && !f->of->operations[index].is_stored)
         return from;
     memory->load(out, from, stride, count);
     return out;
@@ -351,7 +198,7 @@ static void *spare_register(const frame *f, int loop) {
 
 static void fold(const frame *f, int index, int count) {
     const instruction *step = &f->code->instructions[index];
-    const tile_ops *ops = ops_of(f, step);
+    const tile_ops *ops = ops_for_step(f->of, step);
     const int loop = step->operands[0];
     const bool takes_all = f->code->instructions[loop].is_uniform;
     void *result = register_of(f, index), *combined = takes_all ? result : spare_register(f, loop);
@@ -362,15 +209,12 @@ static void fold(const frame *f, int index, int count) {
                                                  count);
 }
 
+// Anything but a primitive or a loop.
 static void execute_step(frame *f, int index, int count) {
     const instruction *step = &f->code->instructions[index];
-    const uint16_t *from = step->operands;
     void *out = register_of(f, index);
     f->values[index] = out;
-    if (step->code == DO_PRIMITIVE)
-        ops_of(f, step)->primitives[step->op][operand_type(f->code, step)](
-            out, f->values[from[0]], f->values[from[1]], f->values[from[2]], count);
-    else if (is_addressed(step))
+    if (is_addressed(step))
         access(f, index, count);
     else if (is_reduction(step) || step->code == DO_SCAN)
         accumulate(f, index, count);
@@ -387,18 +231,27 @@ static void execute_step(frame *f, int index, int count) {
 static void run_loop(frame *f, const block *body, int loop, int count);
 
 static void execute(frame *f, const block *code, int count) {
-    for (size_t n = 0; n < code->count; n++) {
-        const int i = code->steps[n];
-        const instruction *step = &f->code->instructions[i];
-        if (step->code == DO_LOOP) {
-            const block body = {code->steps + n + 1, step->slot - i - 1};
+    const operation *const operations = f->of->operations;
+    const void **const values = f->values;
+    f->dispatches += (int64_t)code->count;
+    for (const uint16_t *next = code->steps, *end = next + code->count; next < end; next++) {
+        const int i = *next;
+        const operation *own = &operations[i];
+        const int lanes = own->in_one_lane ? 1 : count;
+        if (own->primitive) {
+            void *out = f->scratch + own->result;
+            own->primitive(out, values[own->operands[0]], values[own->operands[1]],
+                           values[own->operands[2]], lanes);
+            values[i] = out;
+            if (own->is_spread) spread(f, i, count);
+        } else if (f->code->instructions[i].code == DO_LOOP) {
+            const block body = {(uint16_t *)next + 1, f->code->instructions[i].slot - i - 1};
             run_loop(f, &body, i, count);
-            n += body.count + 1;
-        } else if (runs_in_one_lane(step)) {
-            execute_step(f, i, 1);
-            if (step->code != DO_FOLD) spread(f, i, count);
+            next += body.count + 1;
         } else {
-            execute_step(f, i, count);
+            execute_step(f, i, lanes);
+            // A fold has its value only when its loop ends.
+            if (own->in_one_lane && f->code->instructions[i].code != DO_FOLD) spread(f, i, count);
         }
     }
 }
@@ -409,7 +262,8 @@ static void run_uniform_rounds(frame *f, const block *body, int loop, int count)
     const instruction *step = &f->code->instructions[loop];
     const int64_t end = first_integer(f, step->operands[1]);
     for (int64_t counter = first_integer(f, step->operands[0]); counter < end; counter++) {
-        fill(f, register_of(f, loop), counter, step->type, f->of->is_spread[loop] ? count : 1);
+        fill(f, register_of(f, loop), counter, step->type,
+             f->of->operations[loop].is_spread ? count : 1);
         execute(f, body, count);
     }
 }
@@ -539,8 +393,16 @@ static void run_pointwise(frame *f) {
         run_points(f, (span){row * width + columns.begin, row * width + columns.end});
 }
 
-void interpreter_run(const interpreter *prepared, const uint64_t *record, const uint64_t *common,
-                     int64_t chunk, char *scratch) {
+static void run_all_rows(frame *f, int filled) {
+    cursor outer;
+    begin(&outer, f, SIDE_OUTER, outer_span(f->record, f->chunk));
+    const int most = f->code->schedule == SCHEDULE_ROWS ? 1 : f->of->tile;
+    for (int count; (count = next_run(&outer, f, most));)
+        run_rows(f, outer.at - count, count, filled);
+}
+
+int64_t interpreter_run(const interpreter *prepared, const uint64_t *record, const uint64_t *common,
+                        int64_t chunk, char *scratch) {
     const program *code = prepared->code;
     int64_t *offsets = (int64_t *)(scratch + code->instruction_count * sizeof(void *));
     memset(offsets, 0, 2 * code->pattern_count * sizeof *offsets);
@@ -563,10 +425,9 @@ void interpreter_run(const interpreter *prepared, const uint64_t *record, const 
                              dtypes[step->storage].size);
     }
 
-    if (code->schedule == SCHEDULE_POINTWISE) return run_pointwise(&f);
-    cursor outer;
-    begin(&outer, &f, SIDE_OUTER, outer_span(record, chunk));
-    const int most = code->schedule == SCHEDULE_ROWS ? 1 : prepared->tile;
-    for (int count; (count = next_run(&outer, &f, most));)
-        run_rows(&f, outer.at - count, count, filled);
+    if (code->schedule == SCHEDULE_POINTWISE)
+        run_pointwise(&f);
+    else
+        run_all_rows(&f, filled);
+    return f.dispatches;
 }

@@ -9,6 +9,7 @@
 // Cost is counted in instructions times points, of which the interpreter does about 25 a
 // nanosecond. Counting, in place of timing, keeps clocks out of small calls.
 #define COST_OF_A_CALL 4e3
+#define COST_OF_A_DISPATCH 200
 #define COST_BEFORE_LOOKUP 2e7  // Under a millisecond, which is what a look in the cache takes.
 #define COST_BEFORE_COMPILE 1e9 // Tens of milliseconds, as a compile does.
 
@@ -139,4 +140,8 @@ bool cpu_kernel_warm(const launch *ready) {
     const bool is_settled = code->is_compiled || (status != WICK_OK && most != LEAVE_IT);
     code->progress = is_settled ? SETTLED : most == LEAVE_IT ? CACHE_TRIED : ORDERED;
     return code->is_compiled;
+}
+
+void cpu_kernel_count_dispatches(cpu_kernel *code, int64_t dispatches) {
+    atomic_fetch_add_explicit(&code->cost, dispatches * COST_OF_A_DISPATCH, memory_order_relaxed);
 }
