@@ -149,7 +149,7 @@ static expr *merged(lowering *l, const scatter *s, expr *before, arrivals at) {
 
 // The sums for all the places, if the target has a faster way to them than a sort. Otherwise NULL.
 static expr *unsorted_sums(lowering *l, const scatter *s, expr *source) {
-    if (s->how != COMBINE_SUM || !s->includes_target || s->segments) return NULL;
+    if (s->how != COMBINE_SUM || !s->includes_target) return NULL;
     keyed_rows of = {s->keys, source, 1, s->source.size[s->axis], 1, key_count_of(s)};
     for (int d = 0; d < s->source.rank; d++)
         if (d != s->axis) *(d < s->axis ? &of.lines : &of.width) *= s->source.size[d];
