@@ -142,6 +142,14 @@ def test_a_mask_that_changes_between_two_calls(calls):
     assert_agrees(function, leaf(2, 3, 7, 8).detach())
 
 
+@pytest.mark.slow
+def test_a_result_that_is_reshaped_in_place():
+    def function(x):
+        return functional.scaled_dot_product_attention(x, x, x, ones(x).tril()).squeeze_(0)
+
+    assert_agrees(function, leaf(1, 3, 7, 8).detach())
+
+
 def expanded(x):
     return x[:, :, None].expand(-1, -1, 2, -1, -1).reshape(x.shape[0], -1, *x.shape[2:])
 

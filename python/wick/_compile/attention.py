@@ -140,7 +140,7 @@ def _pattern(node: Node, key: Node, mask: Node, origins: Origins) -> Pattern:
     ):
         return Pattern.OTHER
     recipe = origins.recipe(mask, node)
-    return pattern_of(*recipe, scores, result.fake_mode) if recipe else Pattern.OTHER
+    return pattern_of(*recipe, result.fake_mode) if recipe else Pattern.OTHER
 
 
 def simplify_attention(module: GraphModule) -> None:
@@ -155,6 +155,8 @@ def simplify_attention(module: GraphModule) -> None:
     for node in calls:
         result = dynamo_example(node)
         if type(result) is not torch._subclasses.FakeTensor or not has_known_layout(result):
+            continue
+        if any(map(origins.is_reshaped, (node, *node.all_input_nodes))):
             continue
         options = arguments_of(aten.scaled_dot_product_attention.default, node.args, node.kwargs)
         operands = [options.pop(name) for name in ("query", "key", "value")]

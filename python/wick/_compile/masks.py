@@ -293,16 +293,14 @@ def _hides(element: Any) -> bool:
     return element is False or (isinstance(element, float) and element <= _HIDING_BIAS)
 
 
-def pattern_of(
-    recipe: GraphModule, inputs: Sequence[Any], scores: Sequence[Any], mode: Any
-) -> Pattern:
-    """`recipe` makes the mask, which is broadcast to the shape of the scores."""
+def pattern_of(recipe: GraphModule, inputs: Sequence[Any], mode: Any) -> Pattern:
+    """`recipe` makes the mask, which has two axes or more. `mode` is that of the fake inputs."""
     try:
         with mode, torch.no_grad(), torch._C._DisableAutocast():
             traced = make_fx(torch.func.functionalize(recipe))(*inputs)
         mask = traced.graph.output_node().all_input_nodes[0]
         elements = _Elements(traced, mode.shape_env.var_to_range if mode.shape_env else {})
-        *outer, query, key = map(elements.below, scores)
+        *outer, query, key = map(elements.below, example(mask).shape)
         past = elements.at(mask, (*outer, key + query, key))
         future = elements.at(mask, (*outer, query, query + 1 + key))
     except Exception:  # A proof is never needed, so whatever defeats one leaves the mask as it is.

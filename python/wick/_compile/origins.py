@@ -14,6 +14,9 @@ from .nodes import SYMBOLIC, dynamo_example, is_in_place, tensors_in
 
 _PLAIN_MODULES = "torch torch._C._nn torch.nn.functional torch.functional _operator builtins"
 _OTHER_UPDATES = ("setitem", "__setitem__", "ilshift", "irshift", "imatmul")
+_RESHAPES_IN_PLACE = """
+    squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_ as_strided_ resize_ resize_as_ set_
+"""
 # These run a subgraph once, on their last operands.
 _WRAPPERS = ("invoke_subgraph", "tag_activation_checkpoint")
 
@@ -86,6 +89,10 @@ class Origins:
     def writers_of(self, node: Node) -> list[Node]:
         """The calls that may update its memory, at any time."""
         return [x for storage in _storages(node) for x in self._writers.get(storage, ())]
+
+    def is_reshaped(self, node: Node) -> bool:
+        """If so, its example has the shape that it ends with, and not the one that it had."""
+        return any(_name(x) in _RESHAPES_IN_PLACE.split() for x in self.writers_of(node))
 
     def _passed_as(self, placeholder: Node) -> Node | None:
         passed = list(self._passed.get(placeholder, ()))
