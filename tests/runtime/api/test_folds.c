@@ -64,7 +64,19 @@ static void within_reductions(void **state) {
     check(&each, MESSAGES "return y.sum()", &each.total);
 }
 
+// The last round of the row's loop has work for only some threads of a warp.
+static void in_a_long_softmax(void **state) {
+    (void)state;
+    enum { WIDTH = 17 * 1024 + 16, ROWS = 40 };
+    const DLTensor *x = FILLED(DTYPE_F32, SHAPE(2, WIDTH), 0),
+                   *y = FILLED(DTYPE_F32, SHAPE(ROWS, WIDTH), 1);
+    const DLTensor *to = tensor_of(DTYPE_I64, SHAPE(ROWS), VALUES(0, 1, 1, 1));
+    assert_values(EVALUATE("floor(logsumexp(x.index_add(0, to, y), 1))", T(x), T(to), T(y)), 19,
+                  39);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(rows_of_each_width), TEST(within_reductions)};
+    const struct CMUnitTest tests[] = {TEST(rows_of_each_width), TEST(within_reductions),
+                                       TEST(in_a_long_softmax)};
     return RUN_ON_DEVICE(NULL, tests);
 }

@@ -144,13 +144,18 @@ static void write_element_loop(codegen *g, int loop) {
         row_lanes(g), i, reduction_of(step_at(g, i)).text, i);
 }
 
+// Threads leave a running sum's loop at different times, which teams cannot allow.
+static int running_sum(const codegen *g, int loop) {
+    return g->variant.team_rounds ? -1 : cuda_running_sum(g, loop);
+}
+
 void cuda_write_row_loops(codegen *g) {
     for (int phase = 0; phase < g->w.code->loop_count; phase++) {
         cuda_write_region(g, (region){REGION_ROW, phase});
-        const int running = cuda_running_sum(g, phase);
+        const int running = running_sum(g, phase);
         if (running >= 0)
             cuda_write_running_sum(g, running);
-        else if (phase == 0 || cuda_running_sum(g, phase - 1) < 0)
+        else if (phase == 0 || running_sum(g, phase - 1) < 0)
             write_element_loop(g, phase);
     }
 }
