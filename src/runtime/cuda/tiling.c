@@ -140,6 +140,11 @@ static tiling tile_rows(const task *work, cuda_variant *variant) {
     if (!variant->loops) return tile_held_rows(work, variant, widest);
     variant->width = widest;
     variant->unroll = unroll_for(work, lanes, LOOP_BYTES);
+    // A length with few factors of two gives short vectors, so it takes more of them.
+    if (code->scan_count == 0 && lanes < full.lanes)
+        variant->unroll =
+            max_i64(variant->unroll,
+                    min_i64(BYTES_IN_FLIGHT / (lanes * streamed_bytes(work)), MOST_HELD_VECTORS));
     // Each part ends with an atomic that no load overlaps, so a long row gets long parts.
     const int64_t round = widest * variant->unroll * lanes;
     const int64_t part =

@@ -37,7 +37,25 @@ static void write_loop(codegen *g, int loop) {
                i);
 }
 
-// The last part to finish adds up those of its strip, in 64 bits.
+// It is in 64 bits. Reductions take turns, or this would need more registers than the main loop.
+static void write_sum_of_parts(codegen *g, int index) {
+    writer *w = &g->w;
+    const phrase reduction = reduction_of(step_at(g, index));
+    write_line(w, "{");
+    write_line(w, "typedef widened<%s> wide;", type_name(step_at(g, index)->type));
+    write_line(w, "wide all[V];");
+    write_line(w, "UNROLL for (int k = 0; k < V; k++) all[k] = identity<%s, wide>();",
+               reduction.text);
+    write_line(w, "_Pragma(\"unroll 4\") for (u32 other = rank < STEP ? rank : parts; other < "
+                  "parts; other += STEP) {");
+    write_line(w, "partials%d[other * vectors].add_to<%s>(all);", index, reduction.text);
+    write_line(w, "}");
+    write_line(w, "down_columns<%s, WIDTH>(all, width, shared);", reduction.text);
+    write_line(w, "UNROLL for (int k = 0; k < V; k++) v%d[k] = all[k];", index);
+    write_line(w, "}");
+}
+
+// The last part to finish combines those of its strip.
 static void write_combining(codegen *g) {
     writer *w = &g->w;
     write_line(w, "if (parts > 1) {");
@@ -50,24 +68,7 @@ static void write_combining(codegen *g) {
         write_line(w, "if (leads) partials%d[part * vectors].keep(v%d);", i, i);
     }
     write_line(w, "if (!is_last(record[RECORD_TICKETS] + first_row * sizeof(u32), parts)) return;");
-    EACH_REDUCTION(g, 0, i) {
-        const char *type = type_name(step_at(g, i)->type);
-        write_line(w, "widened<%s> all%d[V];", type, i);
-        write_line(w, "UNROLL for (int k = 0; k < V; k++) all%d[k] = identity<%s, widened<%s>>();",
-                   i, reduction_of(step_at(g, i)).text, type);
-    }
-    write_line(w,
-               "_Pragma(\"unroll 2\") for (u32 other = rank < STEP ? rank : parts; other < parts;"
-               " other += STEP) {");
-    EACH_REDUCTION(g, 0, i)
-    write_line(w, "partials%d[other * vectors].add_to<%s>(all%d);", i,
-               reduction_of(step_at(g, i)).text, i);
-    write_line(w, "}");
-    EACH_REDUCTION(g, 0, i) {
-        write_line(w, "down_columns<%s, WIDTH>(all%d, width, shared);",
-                   reduction_of(step_at(g, i)).text, i);
-        write_line(w, "UNROLL for (int k = 0; k < V; k++) v%d[k] = all%d[k];", i, i);
-    }
+    EACH_REDUCTION(g, 0, i) write_sum_of_parts(g, i);
     write_line(w, "}");
 }
 

@@ -24,8 +24,7 @@ static int vectors_in_block(const codegen *g) {
 
 // A long row is loaded a few vectors at a time, or the loads alone would take every register.
 static bool has_batches(const codegen *g) {
-    const bool scans_columns = schedule_of(g) == SCHEDULE_COLUMNS && g->w.code->scan_count > 0;
-    return g->loop == NO_LOOP && !scans_columns && vectors_in_block(g) > BATCH_VECTORS;
+    return g->loop == NO_LOOP && !g->variant.loops && vectors_in_block(g) > BATCH_VECTORS;
 }
 
 void cuda_open_vectors(codegen *g) {

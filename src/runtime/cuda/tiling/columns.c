@@ -3,11 +3,11 @@
 #include "runtime/cuda/tiling/measures.h"
 
 enum {
-    // The rounds of a thread's loop in one part. It adds in float32, so they are bounded for
-    // accuracy too.
-    LEAST_ROUNDS = 4,
-    MOST_ROUNDS = 64,
-    UNREDUCED_ROUNDS = 2,
+    // A thread's vectors in one part. It adds in float32, so they are bounded for accuracy too.
+    FEWEST_VECTORS = 16,
+    MOST_VECTORS = 256,
+    MOST_UNREDUCED_VECTORS = 32, // Enough to pay for the values of each column.
+    DEEPEST_UNROLL = 8,
     WIDE_STRIP = 16, // In vectors.
     NARROW_STRIP = 2,
     // Work that is stored as well as summed needs more blocks to hide its arithmetic.
@@ -33,8 +33,11 @@ static int64_t widest_strip(const task *work, int lanes) {
     const program *code = work->code;
     const int64_t vectors = work->outer_count / lanes;
     if (code->reduction_count == 0) return WARP;
-    if (code->splittable) return vectors > 2 * WIDE_STRIP ? WIDE_STRIP : WIDE_STRIP / 2;
-    // Columns that cannot be split get narrow blocks, for more of them.
+    const int64_t most_blocks = vectors * work->inner_count / (CUDA_THREADS * FEWEST_VECTORS);
+    if (code->splittable && most_blocks >= ENOUGH_BLOCKS / 2)
+        return vectors > 2 * WIDE_STRIP ? WIDE_STRIP : WIDE_STRIP / 2;
+    // Columns that cannot be split, or are too small to fill a GPU that way, get narrow blocks.
+    // There are then more of them, with fewer rounds each.
     int64_t widest = WIDE_STRIP;
     while (widest > NARROW_STRIP && vectors < widest * ENOUGH_BLOCKS &&
            CUDA_THREADS / widest * MOST_UNROLL < work->inner_count)
@@ -42,16 +45,30 @@ static int64_t widest_strip(const task *work, int lanes) {
     return widest;
 }
 
-static int64_t rounds_in_part(const task *work, int64_t strip, int64_t round) {
+// The results of eight lanes leave room for few blocks on a multiprocessor. A sum of one tensor
+// then needs more vectors in flight than most work, if its columns are long enough for several
+// rounds.
+static bool is_light(const task *work, const cuda_variant *variant, int64_t ranks) {
     const program *code = work->code;
-    if (code->reduction_count == 0) return UNREDUCED_ROUNDS;
+    return code->reduction_count > 0 && code->scan_count == 0 && !stores_elements(code) &&
+           variant->lanes * streamed_bytes(work) * DEEPEST_UNROLL <= LOOP_BYTES &&
+           work->inner_count >= 4 * ranks * DEEPEST_UNROLL;
+}
+
+static int64_t rounds_in_part(const task *work, int64_t strip, int64_t round, int unroll) {
+    const program *code = work->code;
     const int64_t strips = divide_up(work->outer_count, strip);
+    if (code->reduction_count == 0) {
+        const int64_t share =
+            strips * divide_up(work->inner_count, round) / (2 * ENOUGH_BUSY_BLOCKS);
+        return min_i64(max_i64(share, 1), MOST_UNREDUCED_VECTORS / unroll);
+    }
     const int64_t blocks = stores_elements(code) ? ENOUGH_BUSY_BLOCKS : 2 * ENOUGH_BLOCKS;
     const int64_t part_bytes = strip * code->reduction_count * (int64_t)sizeof(float);
     const int64_t parts = max_i64(divide_up(ENOUGH_BLOCKS, strips),
                                   min_i64(blocks / strips, MOST_PARTIAL_BYTES / part_bytes));
     const int64_t rounds = divide_up(work->inner_count, parts * round);
-    return min_i64(max_i64(rounds, LEAST_ROUNDS), MOST_ROUNDS);
+    return min_i64(max_i64(rounds, FEWEST_VECTORS / unroll), MOST_VECTORS / unroll);
 }
 
 tiling cuda_tile_columns(const task *work, cuda_variant *variant) {
@@ -60,7 +77,6 @@ tiling cuda_tile_columns(const task *work, cuda_variant *variant) {
     const int64_t vectors = work->outer_count / lanes, length = work->inner_count;
     variant->lanes = lanes;
     variant->loops = true;
-    variant->unroll = unroll_for(work, lanes, LOOP_BYTES);
     const int transposed = cuda_transposed_patterns(work);
     if (length <= WARP && vectors > WARP)
         variant->width = CUDA_THREADS; // Short columns take a thread each.
@@ -68,11 +84,15 @@ tiling cuda_tile_columns(const task *work, cuda_variant *variant) {
         variant->width = min_i64(power_of_two_above(vectors), WIDE_STRIP);
     const int64_t width =
         variant->width ? variant->width : even_width(vectors, widest_strip(work, lanes));
+    variant->unroll = unroll_for(work, lanes, LOOP_BYTES);
+    if (!transposed && is_light(work, variant, CUDA_THREADS / width))
+        variant->unroll = DEEPEST_UNROLL;
     const int64_t round = CUDA_THREADS / width * variant->unroll;
     if (transposed) cuda_use_tiles(work, variant, transposed, round);
 
     tiling made = {.outer_step = width * lanes, .part_length = length};
     if (cuda_splits_columns(code))
-        made.part_length = min_i64(length, rounds_in_part(work, made.outer_step, round) * round);
+        made.part_length =
+            min_i64(length, rounds_in_part(work, made.outer_step, round, variant->unroll) * round);
     return made;
 }
