@@ -201,6 +201,7 @@ axis_order order_axes(fusion *f, body *code) {
     for (size_t i = 0; i < code->count && on->has_cheap_shuffles; i++)
         if (footprint(loops, &code->steps[i]) >= votes.large)
             unroll_short_axes(f, code, &order, &code->steps[i]);
+    if (loops->row_length == 0 && run_across_planes(f, code, &order)) return order;
     if (on->runs_down_columns && loops->row_length == 0 && order.rank >= 2 &&
         !has_transposed_access(code, &votes, &order))
         run_down_columns(code, &order);

@@ -52,6 +52,8 @@ typedef struct target_description {
     // Pointwise work with several values for each column, such as a norm's for each channel, is
     // best run down the columns, so that each is loaded once.
     bool runs_down_columns;
+    // If indices change along a row, a vector is best the same place in up to this many planes.
+    int planes_of_a_vector;
     // For rows that are contiguous in memory, and for those that lie across it. Any entry is
     // enough, and unused ones are zero.
     long_rows split_rows[TARGET_LONG_ROWS], split_columns[TARGET_LONG_ROWS];

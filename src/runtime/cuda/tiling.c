@@ -36,11 +36,24 @@ static bool strides_keep_alignment(const task *work, cuda_variant variant) {
     return true;
 }
 
+// The lanes lie in different planes, and share their indices: see compiler/fuse/planes.c.
+static bool runs_across_planes(const task *work) {
+    const program *code = work->code;
+    const int last = code->rank - 1;
+    if (last == 0 || work->sizes[last] > MOST_LANES) return false;
+    EACH_ACCESS(code, step)
+    if (is_indexed(step) && code->instructions[index_operand(step)].is_uniform &&
+        abs_i64(stride_of(work, step->pattern, last)) > 1)
+        return true;
+    return false;
+}
+
 static tiling tile_pointwise(const task *work, cuda_variant *variant) {
     const program *code = work->code;
-    const int transposed = cuda_transposed_patterns(work);
+    const bool has_planes = runs_across_planes(work);
+    const int transposed = has_planes ? 0 : cuda_transposed_patterns(work);
     if (transposed) return cuda_tile_patches(work, variant, transposed);
-    variant->lanes = full_lanes(work);
+    variant->lanes = has_planes ? lanes_dividing(work, MOST_LANES) : full_lanes(work);
     if (code->rank > 1 && stores_long_rows_apart(work))
         variant->lanes = lanes_dividing(work, variant->lanes);
     variant->width = CUDA_THREADS;

@@ -53,6 +53,7 @@ static const target_description cuda = {
     .vectors_span_rows = true,
     .longest_tiled_row = 2048,
     .runs_down_columns = true,
+    .planes_of_a_vector = 8,
     .split_rows = {{1 << 16, 256}, {1 << 22, INT64_MAX}},
     .split_columns = {{1 << 11, 1024}, {1 << 13, 8192}, {1 << 16, INT64_MAX}},
     .sort_tile_length = 4096,
