@@ -129,7 +129,7 @@ def test_a_language_models_own_mask_is_dropped(calls):
     model, batch = networks.network("llama", "cpu", small=True)
     with torch.no_grad():
         torch.testing.assert_close(compiled(model)(**batch).logits, model(**batch).logits)
-    assert calls <= {("causal", True)}
+    assert calls == {("causal", True)}
 
 
 def test_a_mask_that_changes_between_two_calls(calls):

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import wick
 
@@ -106,3 +107,19 @@ def test_it_undoes_a_whole_training_step_and_one_that_raises():
     torch.testing.assert_close(model.state_dict(), state, atol=0, rtol=0)
     assert not optimizer.state and model.weight.grad is None and source.grad is None
     x.sum().backward()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_it_follows_a_compiled_layer_that_a_checkpoint_runs_again(reentrant):
+    layer = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
+    run = torch.compile(layer, backend="eager")
+
+    @torch.compiler.disable
+    def checkpointed(x):
+        return checkpoint(run, x, use_reentrant=reentrant)
+
+    x = torch.ones(2, 4, requires_grad=True)
+    graphs = wick.explain(lambda x: checkpointed(x.exp()), x).graphs
+    assert sum("backward" in graph.name for graph in graphs) == 2
+    assert x.grad is None and layer[0].weight.grad is None

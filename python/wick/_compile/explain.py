@@ -14,6 +14,7 @@ from torch._dynamo import convert_frame, eval_frame, guards, pgo, utils
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.checkpoint import CheckpointFunction
 
 from .. import _core
 from .._explain import Explanation, GraphBreak, GraphReport, Work
@@ -214,7 +215,7 @@ def _without_history(tensor: Tensor) -> Tensor:
         return tensor.detach().requires_grad_().clone()
 
 
-def _leaves_under(results: list[Tensor]) -> list[Tensor]:
+def _autograd_nodes(results: list[Tensor]) -> set[Any]:
     seen: set[Any] = set()
     waiting: list[Any] = [x.grad_fn for x in results]
     while waiting:
@@ -222,16 +223,23 @@ def _leaves_under(results: list[Tensor]) -> list[Tensor]:
         if function is not None and function not in seen:
             seen.add(function)
             waiting += (x for x, _ in function.next_functions)
-    return [x.variable for x in seen if hasattr(x, "variable")]
+    return seen
 
 
-def _run_backward(output: Any) -> None:
-    """From the loss if the output names one. No gradient is accumulated."""
+def _run_backward(output: Any, journal: Journal) -> None:
+    """From the loss if the output names one."""
     loss = getattr(output, "loss", None)
     tensors = tensors_in(tree_leaves(loss if isinstance(loss, Tensor) else output))
     results = [x for x in tensors if x.grad_fn is not None]
-    if leaves := _leaves_under(results):
-        torch.autograd.grad(results, leaves, list(map(torch.ones_like, results)), allow_unused=True)
+    gradients = list(map(torch.ones_like, results))
+    nodes = _autograd_nodes(results)
+    leaves = [x.variable for x in nodes if hasattr(x, "variable")]
+    # Accumulating runs hooks that may step an optimizer, but a reentrant checkpoint insists on it.
+    if any(getattr(x, "_forward_cls", None) is CheckpointFunction for x in nodes):
+        journal.note(leaves)
+        torch.autograd.backward(results, gradients)
+    elif leaves:
+        torch.autograd.grad(results, leaves, gradients, allow_unused=True)
 
 
 def _is_compiled(model: Any) -> bool:
@@ -242,7 +250,7 @@ def _is_compiled(model: Any) -> bool:
 
 def explain_call(model: Callable[..., Any], args: Any, kwargs: Any) -> Explanation:
     if not callable(model):
-        raise TypeError(f"wick.explain needs a module or a function, not a {type(model).__name__}")
+        raise TypeError(f"wick.explain needs a module or a function, not {type(model).__name__}")
     if any(x.grad_fn for x in tensors_in(tree_leaves((args, kwargs)))):
         args, kwargs = tree_map_only(Tensor, _without_history, (args, kwargs))
     with Journal() as journal:
@@ -253,6 +261,6 @@ def explain_call(model: Callable[..., Any], args: Any, kwargs: Any) -> Explanati
         with _dynamo_apart(recorder) as breaks:
             run = model if _is_compiled(model) else torch.compile(model, backend=recorder)
             output = run(*args, **kwargs)
-        with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
-            _run_backward(output)
+            with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
+                _run_backward(output, journal)
     return Explanation(recorder.reports(), list(dict.fromkeys(breaks)))
