@@ -151,6 +151,21 @@ def test_sorts_of_several_indices_and_of_batches_are_shared(device, sorts, dynam
 
 
 @pytest.mark.slow
+def test_an_index_that_is_updated_is_sorted_again(device):
+    def function(x, index):
+        counts = torch.zeros_like(x).index_add(0, index, x.detach()[index])
+        index.add_(1).remainder_(30)
+        return (x * counts)[index]
+
+    x = torch.randn(30, 8, device=device, requires_grad=True)
+    index = torch.randint(30, (100,), device=device)
+    got, wanted = (
+        results_and_gradients(f, (x, index.clone())) for f in (compiled(function), function)
+    )
+    assert_close(got, wanted)
+
+
+@pytest.mark.slow
 def test_tied_embeddings_and_bags(device):
     def model(table, tokens, offsets, weights):
         hidden = functional.embedding(tokens, table, padding_idx=3)

@@ -14,7 +14,7 @@ from torch.fx import Graph, Node
 
 from .. import _index_ops
 from .._values import grouped
-from .nodes import arguments_of, aten, base_of, example, insert
+from .nodes import arguments_of, aten, base_of, example, insert, is_update
 from .partition import Partition
 from .scatters import Scatter, scatter_of
 from .support import verdict_on
@@ -32,7 +32,11 @@ _FEW_POSITIONS = 64
 
 
 def _sorting_scatters(graph: Graph) -> Iterator[Scatter]:
+    """Not those whose index is updated, since its memory has other keys before and after."""
+    updated = {base_of(node) for node in graph.nodes if is_update(node)}
     for scatter in filter(None, map(scatter_of, graph.nodes)):
+        if not updated.isdisjoint(map(base_of, scatter.indices)):
+            continue
         if not verdict_on(scatter.node).refusal and scatter.positions() > _FEW_POSITIONS:
             yield scatter
 
