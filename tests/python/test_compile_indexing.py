@@ -49,7 +49,7 @@ SAMPLED = """
     index_reduce scatter scatter_add scatter_reduce nn.functional.embedding
     nn.functional.embedding_bag nn.functional.nll_loss
 """
-MOST_SAMPLES = 6  # Tracing takes the time. With --wide, all of them run.
+MOST_SAMPLES = 4  # Tracing takes the time. With --wide, all of them run.
 
 
 def can_be_compiled(name, sample):
