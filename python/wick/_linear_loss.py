@@ -16,9 +16,11 @@ RowFunction = Callable[..., Sequence[Tensor]]
 
 _HALVES = (torch.float16, torch.bfloat16)
 USUAL_CHUNKS = 4
-# Of a chunk. With fewer, adding to the weight's gradient takes longer than the product itself.
-LEAST_ROWS = {"cuda": 1024, "cpu": 256}
+# Of a chunk. With fewer, adding to the weight's gradient is a large part of its product's time.
+LEAST_ROWS = {"cuda": 2048, "cpu": 256}
 MOST_ROWS = {"cuda": 8192, "cpu": 1024}
+# Of a chunk of the hidden rows' gradient, so that each multiprocessor gets a tile of its product.
+ENOUGH_ELEMENTS = {"cuda": 1 << 21, "cpu": 0}
 ROW_MULTIPLE = 256  # cuBLAS's largest tile.
 CLASS_MULTIPLE = 8  # A product of halves is several times slower if rows do not start on 16 bytes.
 
@@ -31,16 +33,17 @@ class Wanted(NamedTuple):
     bias: bool
 
 
-def rows_per_chunk(rows: int, device: torch.device) -> int:
-    """The chunks are as nearly equal as whole tiles allow."""
-    size = min(max(rows // USUAL_CHUNKS, LEAST_ROWS[device.type]), MOST_ROWS[device.type])
-    count = max(rows // size, 1)
-    return -(-max(rows, 1) // (count * ROW_MULTIPLE)) * ROW_MULTIPLE
-
-
 def sum_dtype(dtype: torch.dtype) -> torch.dtype:
     """Of the gradients that are sums over the chunks, which are so rounded once, as eager's are."""
     return torch.float32 if dtype in _HALVES else dtype
+
+
+def rows_per_chunk(rows: int, width: int, device: torch.device) -> int:
+    """The chunks are as nearly equal as whole tiles allow."""
+    least, most = LEAST_ROWS[device.type], MOST_ROWS[device.type]
+    wanted = max(rows // USUAL_CHUNKS, least, ENOUGH_ELEMENTS[device.type] // max(width, 1))
+    count = max(rows // min(wanted, most), min(rows // least, 2), 1)
+    return -(-max(rows, 1) // (count * ROW_MULTIPLE)) * ROW_MULTIPLE
 
 
 def _add_product(total: Tensor, a: Tensor, b: Tensor, is_first: bool) -> None:
@@ -72,7 +75,8 @@ def linear_loss(
     if padding:  # The extra logits are zeros, and stay so as gradients.
         weight = torch.constant_pad_nd(weight, [0, 0, 0, padding])
         bias = None if bias is None else torch.constant_pad_nd(bias, [0, padding])
-    step, wide = rows_per_chunk(rows, hidden.device), sum_dtype(weight.dtype)
+    step = rows_per_chunk(rows, hidden.shape[1], hidden.device)
+    wide = sum_dtype(weight.dtype)
     chunk = hidden.new_empty(min(step, rows), len(weight))
     of_hidden = hidden.new_empty(hidden.shape) if wanted.hidden else None
     of_weight = weight.new_empty(weight.shape, dtype=wide) if wanted.weight else None

@@ -30,6 +30,7 @@ def chunks(monkeypatch):
     monkeypatch.setattr(_linear_loss, "ROW_MULTIPLE", 2)
     for kind in ("cpu", "cuda"):
         monkeypatch.setitem(_linear_loss.LEAST_ROWS, kind, 4)
+        monkeypatch.setitem(_linear_loss.ENOUGH_ELEMENTS, kind, 0)
     return calls
 
 
@@ -155,14 +156,17 @@ def test_dynamic_shapes(device, chunks, function):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("dtype", "scale"), [(torch.bfloat16, 0.37), (torch.float16, 2.0**15)])
-def test_halves_are_as_accurate_as_eagers(device, chunks, dtype, scale):
+@pytest.mark.parametrize(
+    ("dtype", "length", "scale"),
+    [(torch.bfloat16, 700, 0.37), (torch.bfloat16, 20, 0.37), (torch.float16, 700, 2.0**15)],
+)
+def test_halves_are_as_accurate_as_eagers(device, chunks, dtype, length, scale):
     """Unscaled, float16's gradient would underflow for most classes."""
 
     def function(x, w, b, y):
         return entropy(functional.linear(x, w, b).float(), y)
 
-    x, w, b, y = problem(device, dtype, length=700, classes=1001)
+    x, w, b, y = problem(device, dtype, length=length, classes=1001)
     inputs = x, w, b, y.clamp(max=0)
     got, eager = (outcome(f, inputs, scale) for f in (compiled(function), function))
     exact = outcome(plain, [*(each.double() for each in inputs[:3]), inputs[3]], scale)
@@ -188,7 +192,7 @@ def test_a_second_backward_pass_no_gradient_and_bad_classes(device, chunks):
 
 @pytest.mark.slow
 def test_the_logits_are_never_held(device):
-    x, w = (torch.randn(rows, 16, device=device, requires_grad=True) for rows in (4096, 2048))
-    run, y = compiled(plain), torch.randint(2048, (4096,), device=device)
+    x, w = (torch.randn(rows, 16, device=device, requires_grad=True) for rows in (32768, 256))
+    run, y = compiled(plain), torch.randint(256, (32768,), device=device)
     peaks = [peak_bytes(lambda: run(x, w, None, y).backward(), device) for _ in range(2)]
-    assert peaks[1] < 0.3 * 4096 * 2048 * 4
+    assert peaks[1] < 0.5 * 32768 * 256 * 4

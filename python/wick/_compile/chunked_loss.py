@@ -125,19 +125,21 @@ class _Rewrite:
         wanted = sorted({x.operand for x in gradients.values()})
 
         *bias, hidden, transposed = logits.product.args
+        # A wider sum for the weight's gradient must not take the memory that the logits gave up.
+        (rows, width), dtype = map(hint, sizes_of(hidden)), example(hidden).dtype
+        require(_WEIGHT not in wanted or sum_dtype(dtype) == dtype or rows >= 4 * width)
         weight = self._outside.call(aten.t.default, transposed)
-        is_scaled = example(hidden).dtype == torch.float16 and values.incoming
+        is_scaled = dtype == torch.float16 and values.incoming
         one = self._outside.full((), 1)
         self._unit = _float16_unit(self._outside, values.incoming) if is_scaled else one
         others = (*inside.by_row, *inside.shared, self._unit)
         operands = (hidden, weight, bias[0] if bias else None, *others)
         self._late = self._late_nodes(operands)
         forms = [((logits.row_count, 1), example(x).dtype) for x in inside.results]
-        summed = sum_dtype(example(hidden).dtype)
         of_operands = {
-            _HIDDEN: (sizes_of(hidden), example(hidden).dtype),
-            _WEIGHT: (sizes_of(weight), summed),
-            _BIAS: ((logits.class_count,), summed),
+            _HIDDEN: (sizes_of(hidden), dtype),
+            _WEIGHT: (sizes_of(weight), sum_dtype(dtype)),
+            _BIAS: ((logits.class_count,), sum_dtype(dtype)),
         }
         target = inside.finish(next(iter(stored), None), Wanted(*(x in wanted for x in range(3))))
         results = self._call(target, operands, [*forms, *map(of_operands.__getitem__, wanted)])
@@ -176,7 +178,7 @@ class _Rewrite:
         while (node := node.next).op != "output":
             if node in needed:
                 op: Any = node.target
-                is_atens = getattr(op, "namespace", "") == "aten"
+                is_atens = getattr(op, "namespace", "") in ("aten", "prims")
                 is_pure = is_atens and not is_random(op) and not is_update(node)
                 require(is_pure or node.op == "get_attr" or isinstance(example(node), SYMBOLIC))
                 late.append(node)

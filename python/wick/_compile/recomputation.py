@@ -91,7 +91,7 @@ class _Choice:
         count = 0
         for node in kernels.nodes[:-1]:
             self._slots[node] = count
-            count += kernels.is_atens(node)
+            count += kernels.is_atens(node) and any(x.ndim for x in tensors_in(example(node)))
             is_late = is_of_backward(node) and (kernels.is_atens(node) or is_update(node))
             follows = not self._backward.isdisjoint(node.all_input_nodes)
             if (is_late or follows or node.op == "placeholder") and node not in early:

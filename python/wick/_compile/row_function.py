@@ -27,8 +27,8 @@ class RowGraph:
         self._product, self._dtype = product, dtype
         self._graph = Graph()
         self._calls: dict[str, Node] = {}
-        rows, classes = example(product).shape
-        self._rows = rows_per_chunk(hint(rows), example(product).device)
+        rows, width = map(hint, example(product.args[-2]).shape)
+        self._rows = rows_per_chunk(rows, width, example(product).device)
         # By node of the model's graph: the input that takes it.
         self.by_row: dict[Node, Node] = {}
         self.shared: dict[Node, Node] = {}
