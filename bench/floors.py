@@ -33,10 +33,17 @@ def resize_backward(gradient: Tensor) -> Any:
 
 
 def layer_norm_backward(gradient: Tensor, x: Tensor, mean: Tensor, scale: Tensor, w: Tensor) -> Any:
-    of_x, of_weight, of_bias = aten.native_layer_norm_backward(
-        gradient, x, [NORM_LENGTH], mean, scale, w, w, [True, True, True]
-    )
-    return of_x, of_weight, of_bias
+    wanted = [True, True, True]
+    return aten.native_layer_norm_backward(gradient, x, [NORM_LENGTH], mean, scale, w, w, wanted)
+
+
+def fused(function: Callable[..., Any]) -> Any:
+    """A norm's backward has no public name in Python, so it is given as a formula."""
+    if function is not layer_norm_backward:
+        return wick.fuse(function, strict=True)
+    arguments = f"g, x, [{NORM_LENGTH}], mean, scale, w, w, [True, True, True]"
+    call = f"native_layer_norm_backward({arguments})"
+    return wick.parse(f"of_x, of_w, of_bias = {call}; return of_x, of_w, of_bias", strict=True)
 
 
 def cases(size: int, device: str) -> Iterator[Case]:
@@ -124,7 +131,7 @@ def main() -> None:
     for name, function, arguments in cases(options.megabytes << 20, options.device):
         if options.words and not any(word in name for word in options.words):
             continue
-        forms: dict[str, Any] = {"wick": wick.fuse(function, strict=True), "eager": function}
+        forms: dict[str, Any] = {"wick": fused(function), "eager": function}
         if options.compile:
             forms["Inductor"] = torch.compile(function, dynamic=False)
         results = as_tuple(forms["wick"](*arguments))
