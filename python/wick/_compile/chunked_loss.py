@@ -116,7 +116,7 @@ class _Rewrite:
         inside = RowGraph(logits.product, logits.dtype)
         values = RowValues(logits, self._outside, inside)
 
-        gradients = {x: found for x in logits.exits if (found := _as_gradient(x, logits))}
+        gradients = {x: each for x in logits.exits if (each := _as_gradient(x, logits))}
         require(logits.gradients.issuperset(gradients))
         require(not any(logits.slice_behind(logits.rows_of(x.source)) for x in gradients.values()))
         stored = {values.of(x.source) for x in gradients.values()}

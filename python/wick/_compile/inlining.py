@@ -16,6 +16,7 @@ from .nodes import (
     base_of,
     bytes_of,
     example,
+    has_streams,
     is_alias,
     is_partial_update,
     is_update,
@@ -92,6 +93,8 @@ def find_inlined(graph: Graph, verdicts: Mapping[Node, Verdict]) -> set[Node]:
         is_of_view = is_partial_update(node) and node.args[0] is not base_of(node)
         updates[base_of(node)].append(position[node] - is_of_view)
     cheap, parts = _find_cheap(graph, verdicts), _find_parts_of_updates(graph, verdicts)
+    if has_streams(graph):  # A read must then stay on its side of each wait.
+        cheap = {node: sources for node, sources in cheap.items() if not sources}
     last_read: dict[Node, int] = {}  # By inlined node: the position of the last step that needs it.
     only_wick_reads: set[Node] = set()
     for node in reversed(graph.nodes):
