@@ -198,14 +198,14 @@ static void *spare_register(const frame *f, int loop) {
 
 static void fold(const frame *f, int index, int count) {
     const instruction *step = &f->code->instructions[index];
-    const tile_ops *ops = ops_for_step(f->of, step);
+    const tile_ops *own = ops_for_step(f->of, step);
     const int loop = step->operands[0];
     const bool takes_all = f->code->instructions[loop].is_uniform;
     void *result = register_of(f, index), *combined = takes_all ? result : spare_register(f, loop);
-    ops->primitives[combiner_of(step)][step->type](combined, f->values[step->operands[1]], result,
+    own->primitives[combiner_of(step)][step->type](combined, f->values[step->operands[1]], result,
                                                    NULL, count);
     if (!takes_all)
-        ops->primitives[PRIM_select][step->type](result, live_lanes(f, loop), combined, result,
+        own->primitives[PRIM_select][step->type](result, live_lanes(f, loop), combined, result,
                                                  count);
 }
 

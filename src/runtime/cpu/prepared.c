@@ -14,7 +14,8 @@ static void make_blocks(arena *memory, interpreter *made) {
     program_place(code, KEEP_NOTHING, places);
     for (int i = 0; i < code->instruction_count; i++) {
         const instruction *step = &code->instructions[i];
-        if (step->code == DO_STORE) made->operations[step->operands[0]].is_stored = true;
+        if (step->code == DO_STORE || step->code == DO_PARTIAL_SUM)
+            made->operations[step->operands[0]].is_stored = true;
         if (step->level == LEVEL_TASK) add_step(memory, &made->task_code, i);
         if (is_reduction(step)) add_step(memory, &made->reductions[step->phase], i);
         if (runs_in_row_code(step, step->phase)) add_step(memory, &made->row_code[step->phase], i);

@@ -51,17 +51,18 @@ static bool has_transposed_access(const task *work) {
     return false;
 }
 
-// The variant's bits for the patterns that are worth turning over.
+// The variant's bits for transposed operands. Only those that are contiguous can be turned over.
 static uint64_t panel_bits(const task *work) {
     const program *code = work->code;
     if (!has_transposed_access(work) || work->sizes[cross_axis(code)] < SHORTEST_PANEL_SIDE ||
         work->sizes[vector_axis(code)] < SHORTEST_PANEL_SIDE)
         return 0;
-    uint64_t bits = 0;
+    uint64_t bits = CPU_GOES_BY_PANELS;
     EACH_INSTRUCTION(code, step)
     if (transposed_stride(work, step) == 1 && step->pattern + CPU_FIRST_PANEL_BIT < 64)
         bits |= (uint64_t)1 << (step->pattern + CPU_FIRST_PANEL_BIT);
-    return bits;
+    const bool only_tiles = bits == CPU_GOES_BY_PANELS;
+    return only_tiles && code->schedule != SCHEDULE_POINTWISE ? 0 : bits;
 }
 
 // Tiles let a transposed operand use all of each cache line while it is still there.
@@ -136,7 +137,8 @@ static tiling tile_along_rows(const task *work) {
     if (work->code->loop_count > 1 && length <= CPU_KEPT_POINTS) made.variant = CPU_KEEPS_VALUES;
     if (can_keep_columns(work)) made.variant |= CPU_KEEPS_COLUMNS;
     if (length <= CPU_PANEL_ROW_POINTS) made.variant |= panel_bits(work);
-    if (uses_panels(made.variant)) made.outer_step = round_up(made.outer_step, CPU_PANEL_ROWS);
+    if (made.variant & CPU_GOES_BY_PANELS)
+        made.outer_step = round_up(made.outer_step, CPU_PANEL_ROWS);
     if (work->code->partial_sum_count > 0)
         made.outer_step = divide_up(work->outer_count, work->block_count);
     return made;

@@ -13,13 +13,11 @@ enum {
     // The last axis has at most CPU_WIDEST_COLUMNS, so what follows from it alone can stay in the
     // scratch: see source/columns.c.
     CPU_KEEPS_COLUMNS = 4,
-    // From this bit up there is one for each pattern that goes through panels: see source/panels.c.
-    CPU_FIRST_PANEL_BIT = 3,
+    // The loops take a few strips at a time: see source/panels.c.
+    CPU_GOES_BY_PANELS = 8,
+    // From this bit up there is one for each pattern that is turned over into a panel.
+    CPU_FIRST_PANEL_BIT = 4,
 };
-
-static inline bool uses_panels(uint64_t variant) {
-    return variant >> CPU_FIRST_PANEL_BIT != 0;
-}
 
 static inline bool is_turned_over(uint64_t variant, int pattern) {
     return pattern + CPU_FIRST_PANEL_BIT < 64 && variant >> (pattern + CPU_FIRST_PANEL_BIT) & 1;

@@ -96,6 +96,7 @@ static void scans(void **state) {
 static void transposed_operands(void **state) {
     (void)state;
     compare("softmax(x + y.transpose(1, 2), 2)", ARGS(REALS(3, 37, 101), REALS(3, 101, 37)));
+    compare("x + y[:, ::2].T", ARGS(REALS(70, 601), REALS(601, 140)));
     compare("(x * y.T).sum(0)", ARGS(REALS(2501, 300), REALS(300, 2501)));
 }
 

@@ -16,7 +16,7 @@ static const struct function {
 } functions[] = {
     {"exp", exp, 0.9},    {"exp2", exp2, 0.88},   {"expm1", expm1, 1.39}, {"log", log, 0.88},
     {"log2", log2, 1.09}, {"log10", log10, 0.98}, {"log1p", log1p, 0.88}, {"tanh", tanh, 1.37},
-    {"erf", erf, 0.99},   {"sin", sin, 1.21},     {"cos", cos, 1.21},     {"atan", atan, 2},
+    {"erf", erf, 0.99},   {"sin", sin, 1.21},     {"cos", cos, 1.21},     {"atan", atan, 1.39},
 };
 
 typedef struct worst_case {

@@ -107,7 +107,7 @@ wick_status cpu_lay_out(codegen *g, uint64_t variant) {
     g->keeps_columns = variant & CPU_KEEPS_COLUMNS;
     if (g->keeps_columns) cpu_place_columns(g);
     // The plain code keeps this, since pointwise work has been shared out in tiles.
-    if (uses_panels(variant)) g->panel_pitch = panel_pitch(g);
+    if (variant & CPU_GOES_BY_PANELS) g->panel_pitch = panel_pitch(g);
     if (code->schedule != SCHEDULE_COLUMNS)
         return fits(g, variant, g->flattens ? FLAT_POINTS : CPU_KEPT_POINTS)
                    ? WICK_OK

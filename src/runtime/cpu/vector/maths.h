@@ -4,7 +4,7 @@
 //     exp    0.90     log    0.88     tanh  1.37     exp_f64  0.85
 //     exp2   0.88     log2   1.09     erf   0.99     log_f64  0.87
 //     expm1  1.39     log10  0.98     sin   1.21
-//                     log1p  0.88     cos   1.21
+//     atan   1.39     log1p  0.88     cos   1.21
 #pragma once
 
 #include "runtime/cpu/vector/libm.h"
