@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
+import wick
 from wick._compile import group, layouts, schedule
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
@@ -89,6 +90,14 @@ def test_a_max_pool_falls_back(monkeypatch, falls_back):
         assert_agrees(compiled(function), function, image(2, 3, 8, 9))
 
 
+def test_a_cpu_leaves_to_aten_what_it_runs_faster(schedules):
+    def function(x):
+        return functional.max_pool2d(x, 5, 1, 2), functional.pad(x, [1] * 4, "replicate")
+
+    assert_agrees(compiled(function), function, image(1, 4, 64, 64))
+    assert left_to_aten(schedules) == {"max_pool2d_with_indices_backward", "replication_pad2d"}
+
+
 class Network(nn.Module):
     def __init__(self):
         super().__init__()
@@ -143,24 +152,25 @@ SAMPLED = """
 """
 
 
-def calls_from_samples(name, device, most):
+def calls_from_samples(name, device, requires_grad):
     from torch.testing._internal.common_methods_invocations import op_db
 
     found = [x for x in op_db if x.name.rstrip("123d") == name.rstrip("d")]
     samples = [
-        (info.op, sample)
+        (info.method_variant or info.op, sample)
         for info in found
-        for sample in info.sample_inputs(device, torch.float64, requires_grad=True)
+        for sample in info.sample_inputs(device, torch.float64, requires_grad=requires_grad)
     ]
     assert samples
-    return samples[:: -(-len(samples) // most)]
+    return samples
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("dynamic", "most"), [(False, 12), (True, 3)])
 @pytest.mark.parametrize("name", SAMPLED.split())
 def test_pytorchs_samples(device, name, dynamic, most):
-    calls = calls_from_samples(name, device, most)
+    calls = calls_from_samples(name, device, True)
+    calls = calls[:: -(-len(calls) // most)]
 
     def function(*inputs):
         results = (op(x, *y.args, **y.kwargs) for x, (op, y) in zip(inputs, calls, strict=True))
@@ -168,3 +178,20 @@ def test_pytorchs_samples(device, name, dynamic, most):
 
     inputs = [sample.input for _, sample in calls]
     assert_agrees(torch.compile(function, backend="wick", dynamic=dynamic), function, *inputs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SAMPLED.replace("unfold", "").split())
+def test_pytorchs_samples_in_fused_functions(device, name):
+    def fused(op, sample):
+        args, kwargs = sample.args, sample.kwargs
+        return wick.fuse(lambda x: op(x, *args, **kwargs), strict=True)(sample.input)
+
+    calls = calls_from_samples(name, device, False)
+    for op, sample in calls[:: -(-len(calls) // 200)]:
+        try:
+            got = fused(op, sample)
+        except wick.CannotFuse as error:
+            assert "antialias" in str(error) or "cuts off what it would be filled" in str(error)
+        else:
+            assert_close(got, op(sample.input, *sample.args, **sample.kwargs))

@@ -46,7 +46,8 @@ def _corrections(traced: Any, wanted: Outcome) -> list[_Correction]:
     """Only the first result is cast. A norm's backward pass takes its statistics as they are."""
     results = as_sequence(traced)
     pairs = enumerate(itertools.zip_longest(results, wanted.results[: len(results)]))
-    return [_correction(x, y, casts=i == 0) for i, (x, y) in pairs]
+    found = [_correction(x, y, casts=i == 0) for i, (x, y) in pairs]
+    return found if wanted.tells_order else [x._replace(order=None) for x in found]
 
 
 def _corrected(traced: Any, wanted: Outcome) -> Any:

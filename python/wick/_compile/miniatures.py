@@ -45,6 +45,7 @@ class Outcome(NamedTuple):
 
     error: str = ""
     results: tuple[Miniature | None, ...] = ()
+    tells_order: bool = True  # The real results have their axes in the order of these.
 
 
 class _Number(NamedTuple):
@@ -65,6 +66,12 @@ def _shrunk_layout(layout: Layout, size: int) -> Layout:
             real_end = layout.strides[axis] * max(layout.sizes[axis], 1)
             end = strides[axis] * max(sizes[axis], 1)
     return Layout(sizes, tuple(strides))
+
+
+def _has_tied_axes(x: Tensor) -> bool:
+    """As an unfolded tensor may. Eager orders them by their sizes, which a miniature loses."""
+    strides = [stride for size, stride in zip(*Layout.of(x), strict=True) if size > 1 and stride]
+    return len(set(strides)) < len(strides)
 
 
 def _shrunk(name: str, value: Any, size: int, device: torch.device | None) -> Any:
@@ -160,7 +167,8 @@ def run_on_miniatures(
         shrunk = tuple((name, _shrunk(name, value, size, device)) for name, value in arguments)
     except CannotFuse:
         return Outcome()
-    return _outcome(op, shrunk, torch.get_default_dtype())
+    has_ties = any(_has_tied_axes(x) for _, value in arguments for x in tensors_in(value))
+    return _outcome(op, shrunk, torch.get_default_dtype())._replace(tells_order=not has_ties)
 
 
 def error_of(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
