@@ -37,7 +37,7 @@ static void write_section(codegen *g) {
     write_strides(w, "i64");
     write_pointers(g);
     EACH_STEP(g, i) if (step_at(g, i)->level == LEVEL_TASK) cpu_write_step(g, i);
-    if (g->keeps_columns) cpu_write_columns(g);
+    if (g->keeps_columns && !g->renews_columns) cpu_write_columns(g);
     cpu_write_loops(g);
     write_line(w, "if (streams) stream_fence();");
     write_line(w, "}");

@@ -91,28 +91,39 @@ static bool can_flatten(const program *code) {
     return true;
 }
 
-bool is_column_source(const program *code, const instruction *step) {
+bool is_column_source(const program *code, const instruction *step, bool renews) {
     if (!is_addressed(step) || step->operand_count > 0) return false;
-    for (int axis = 0; axis < code->rank - 1; axis++)
+    for (int axis = renews ? code->rank - 2 : 0; axis < code->rank - 1; axis++)
         if (program_patterns(code)[step->pattern].strides[axis] != STRIDE_ZERO) return false;
     return true;
 }
 
-static bool can_keep_columns(const task *work) {
-    const program *code = work->code;
-    const int64_t width = work->sizes[code->rank - 1];
-    if (width > CPU_WIDEST_COLUMNS ||
-        work->outer_count * work->inner_count < FEWEST_KEPT_ROWS * width)
-        return false;
+// The primitives that read nothing but sources of columns and the task's own values.
+static int count_column_work(const program *code, bool renews) {
+    int count = 0;
     EACH_INSTRUCTION(code, step) {
         bool is_alike = step->code == DO_PRIMITIVE && step->level == LEVEL_ELEMENT;
         for (int i = 0; i < step->operand_count; i++) {
             const instruction *source = &code->instructions[step->operands[i]];
-            is_alike &= source->level == LEVEL_TASK || is_column_source(code, source);
+            is_alike &= source->level == LEVEL_TASK || is_column_source(code, source, renews);
         }
-        if (is_alike) return true;
+        count += is_alike;
     }
-    return false;
+    return count;
+}
+
+// The variant's bits for kept columns.
+static uint64_t column_bits(const task *work) {
+    const program *code = work->code;
+    const int64_t width = work->sizes[code->rank - 1];
+    if (width > CPU_WIDEST_COLUMNS ||
+        work->outer_count * work->inner_count < FEWEST_KEPT_ROWS * width)
+        return 0;
+    const int lasting = count_column_work(code, false);
+    if (code->schedule == SCHEDULE_POINTWISE && work->sizes[code->rank - 2] >= FEWEST_KEPT_ROWS &&
+        count_column_work(code, true) > lasting)
+        return CPU_KEEPS_COLUMNS | CPU_RENEWS_COLUMNS;
+    return lasting > 0 ? CPU_KEEPS_COLUMNS : 0;
 }
 
 static tiling tile_pointwise(const task *work) {
@@ -121,12 +132,10 @@ static tiling tile_pointwise(const task *work) {
     const program *code = work->code;
     const int64_t width = work->sizes[code->rank - 1];
     tiling made = {.outer_step = chunk_points(work), .part_length = 1, .parts = 1};
-    if (code->rank > 1 && width % WIDEST_VECTOR != 0 && can_flatten(code)) {
-        made.variant = CPU_FLATTENS;
-    } else if (can_keep_columns(work)) {
-        made.variant = CPU_KEEPS_COLUMNS;
+    const bool is_ragged = code->rank > 1 && width % WIDEST_VECTOR != 0;
+    made.variant = is_ragged && can_flatten(code) ? CPU_FLATTENS : column_bits(work);
+    if (made.variant & CPU_KEEPS_COLUMNS)
         made.outer_step = max_i64(made.outer_step / width, FEWEST_KEPT_ROWS) * width;
-    }
     return made;
 }
 
@@ -135,7 +144,7 @@ static tiling tile_along_rows(const task *work) {
     tiling made = {.outer_step = divide_up(chunk_points(work), length), .part_length = length};
     if (work->code->splittable && length > 2 * PART_POINTS) made.part_length = PART_POINTS;
     if (work->code->loop_count > 1 && length <= CPU_KEPT_POINTS) made.variant = CPU_KEEPS_VALUES;
-    if (can_keep_columns(work)) made.variant |= CPU_KEEPS_COLUMNS;
+    made.variant |= column_bits(work);
     if (length <= CPU_PANEL_ROW_POINTS) made.variant |= panel_bits(work);
     if (made.variant & CPU_GOES_BY_PANELS)
         made.outer_step = round_up(made.outer_step, CPU_PANEL_ROWS);

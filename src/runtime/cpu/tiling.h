@@ -13,10 +13,13 @@ enum {
     // The last axis has at most CPU_WIDEST_COLUMNS, so what follows from it alone can stay in the
     // scratch: see source/columns.c.
     CPU_KEEPS_COLUMNS = 4,
+    // In pointwise work, they may follow from any axis but the one before the last, and are worked
+    // out again each time that one starts. The scale of each image's channels is such a value.
+    CPU_RENEWS_COLUMNS = 8,
     // The loops take a few strips at a time: see source/panels.c.
-    CPU_GOES_BY_PANELS = 8,
+    CPU_GOES_BY_PANELS = 16,
     // From this bit up there is one for each pattern that is turned over into a panel.
-    CPU_FIRST_PANEL_BIT = 4,
+    CPU_FIRST_PANEL_BIT = 5,
 };
 
 static inline bool is_turned_over(uint64_t variant, int pattern) {
@@ -32,7 +35,7 @@ enum { CPU_KEPT_POINTS = 1 << 14 };
 // The most columns in a chunk. Narrower strips are too short to stream well.
 enum { CPU_WIDEST_COLUMNS = 4096 };
 
-// It follows from the last axis alone, with no arithmetic.
-bool is_column_source(const program *code, const instruction *step);
+// It is a load or an index that stands still on the axes that kept columns must.
+bool is_column_source(const program *code, const instruction *step, bool renews);
 
 tiling cpu_tile(const task *work);

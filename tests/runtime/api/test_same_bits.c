@@ -83,6 +83,8 @@ static void places_that_every_row_shares(void **state) {
     (void)state;
     compare("upsample_bilinear2d(x, (23, 77), False)", ARGS(REALS(2, 3, 10, 31)));
     compare("softmax(reflection_pad1d(x, (5, 9)), 2)", ARGS(REALS(2, 19, 71)));
+    compare("x * exp(y)", ARGS(REALS(5, 300, 48), REALS(5, 1, 48)));
+    compare("gather(x, 2, i.expand(5, 300, 37))", ARGS(REALS(5, 300, 9), INDICES(9, 5, 1, 37)));
     compare("index_select(x, 1, i)", ARGS(REALS(20, 500), INDICES(500, 37)));
 }
 

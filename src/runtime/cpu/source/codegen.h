@@ -28,7 +28,7 @@ typedef struct codegen {
     int64_t column_width;
     int panel_pitch;          // In elements, or 0 if the loops do not go by panels.
     bool flattens, pipelines; // See write_flattened and write_pipeline.
-    bool keeps_columns;
+    bool keeps_columns, renews_columns;
     int loop;            // The element loop being written, or -1.
     int stage;           // In a pipeline: which of the rows under way the code is for.
     int vector, vectors; // Which of the loop's unrolled vectors, and of how many. 0 of 0 is a tail.

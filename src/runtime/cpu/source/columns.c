@@ -13,7 +13,7 @@ static bool is_alike_in_every_strip(const codegen *g, int index) {
         if (step_at(g, step->operands[i])->level != LEVEL_TASK &&
             !is_kept_column(g, step->operands[i]))
             return false;
-    return step->code == DO_PRIMITIVE || is_column_source(g->w.code, step);
+    return step->code == DO_PRIMITIVE || is_column_source(g->w.code, step, g->renews_columns);
 }
 
 // What is only loaded is loaded wherever it is read.
@@ -31,6 +31,7 @@ void cpu_place_columns(codegen *g) {
     }
 }
 
+// Columns that are renewed are written at the start of a row, whose offsets they use.
 void cpu_write_columns(codegen *g) {
     writer *w = &g->w;
     const bool pipelines = g->pipelines;
@@ -40,7 +41,7 @@ void cpu_write_columns(codegen *g) {
     write_line(w, "for (i64 j = 0, column = 0, n = sizes[%d]; j < n; j += LANES) {",
                w->code->rank - 1);
     write_line(w, "const int count = least(n - j, LANES);");
-    for (int pattern = 0; pattern < w->code->pattern_count; pattern++)
+    for (int pattern = 0; pattern < w->code->pattern_count && !g->renews_columns; pattern++)
         write_line(w, "const i64 o%d = 0, i%d = 0;", pattern, pattern);
     EACH_STEP(g, i) if (runs_here(g, i)) cpu_write_step(g, i);
     EACH_STEP(g, i) if (g->spills[i].picks >= 0) cpu_write_picks(g, i);

@@ -206,6 +206,11 @@ static void write_element_loops(codegen *g, uint32_t loops) {
 static void write_phases(codegen *g) {
     const program *code = g->w.code;
     cpu_open_side(g, SIDE_OUTER);
+    if (g->renews_columns) {
+        write_line(&g->w, "if (outer_at == outer.begin || a[%d] == 0) {", code->rank - 2);
+        cpu_write_columns(g);
+        write_line(&g->w, "}");
+    }
     for (int phase = 0; phase < code->loop_count; phase++) {
         write_row_code(g, phase);
         write_element_loops(g, 1U << phase);

@@ -105,6 +105,7 @@ wick_status cpu_lay_out(codegen *g, uint64_t variant) {
     g->flattens = variant & CPU_FLATTENS;
     if (g->flattens) place_flattened(g);
     g->keeps_columns = variant & CPU_KEEPS_COLUMNS;
+    g->renews_columns = variant & CPU_RENEWS_COLUMNS;
     if (g->keeps_columns) cpu_place_columns(g);
     // The plain code keeps this, since pointwise work has been shared out in tiles.
     if (variant & CPU_GOES_BY_PANELS) g->panel_pitch = panel_pitch(g);
