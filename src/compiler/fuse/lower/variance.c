@@ -56,16 +56,20 @@ static value *with_mean(lowering *l, const value *input, const scope *over, expr
     return new_list(l, (value *const[]){first, reduced_tensor(l, input->dtype, over, mean)}, 2);
 }
 
-// Gives NULL unless the rows lie in memory as short runs.
-static value *variance_by_runs(lowering *l, const value *input, const scope *over) {
-    expr *x = input->data.real;
+// Gives NULL unless the rows lie in memory as short runs. Double precision gives the range that
+// scaling would.
+static value *variance_by_runs(lowering *l, const value *input, const scope *over, bool scaled) {
+    const compute_type own = input->data.real->type;
+    expr *x = expr_cast(l->pool, input->data.real, scaled ? TYPE_F64 : own);
     const moments of =
         moments_by_runs(l, x, over, x->type == TYPE_F32 && dtype_is_half(x->storage));
     if (!of.mean) return NULL;
     expr *count = scope_count(l, over, x->type);
+    expr *freedom = degrees_of_freedom(l, scaled ? DTYPE_F64 : input->dtype, count, over);
     expr *variance = RECIPE(l, l->op == OP_std ? "sqrt(x * (y / z))" : "x * (y / z)", of.variance,
-                            count, degrees_of_freedom(l, input->dtype, count, over));
-    return with_mean(l, input, over, variance, real_parts(of.mean));
+                            count, freedom);
+    return with_mean(l, input, over, expr_cast(l->pool, variance, own),
+                     real_parts(expr_cast(l->pool, of.mean, own)));
 }
 
 value *lower_variance(lowering *l) {
@@ -76,7 +80,7 @@ value *lower_variance(lowering *l) {
     const scope over = scope_operand(l, input);
     const parts x = input->data;
     const bool scaled = is_scaled(l, input);
-    value *by_runs = scaled || x.imaginary ? NULL : variance_by_runs(l, input, &over);
+    value *by_runs = x.imaginary ? NULL : variance_by_runs(l, input, &over, scaled);
     if (by_runs) return by_runs;
     parts mean = real_parts(mean_of(l, x.real, &over, scaled));
     if (x.imaginary) mean.imaginary = mean_of(l, x.imaginary, &over, scaled);
