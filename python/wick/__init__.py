@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from . import _core, foreach
 from ._eager import total
 from ._errors import CannotFuse, FallbackWarning, InvalidArgument, OutOfRange, ProfileWarning
-from ._explain import Explanation, explain
+from ._explain import explain
+from ._explanation import Explanation
 from ._fallback import stats
 from ._fuse import fuse
 from ._parse import parse

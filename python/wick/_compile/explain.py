@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.checkpoint import CheckpointFunction
 
 from .. import _core
-from .._explain import Explanation, GraphBreak, GraphReport, Work
+from .._explanation import Explanation, GraphBreak, GraphReport, Work
 from . import compile_observed
 from .flex import FlexKernel
 from .higher_order import runs_subgraphs
