@@ -66,12 +66,10 @@ def _work_of_step(step: Step) -> Work:
 
 
 def _is_work(step: Step) -> bool:
-    """Its subgraphs have reports of their own, and arithmetic on sizes costs nothing."""
+    """Its subgraphs have reports of their own, and reading a size or an item costs nothing."""
     has_tensors = any(tensors_in(example(x)) for x in (step.node, *step.node.all_input_nodes))
-    reads_size = _name(step.node).startswith("sym_")
-    return (
-        step.node.op != "output" and has_tensors and not (runs_subgraphs(step.node) or reads_size)
-    )
+    is_free = _name(step.node).startswith(("sym_", "getitem"))
+    return step.node.op != "output" and has_tensors and not (runs_subgraphs(step.node) or is_free)
 
 
 def _ranked(rows: Iterable[Work], runs: int) -> list[Work]:

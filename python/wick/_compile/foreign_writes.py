@@ -66,6 +66,12 @@ def _chain_to(copy: Node, writes: dict[Any, _Write]) -> list[_Write]:
     return chain if value is target else []
 
 
+def run_triton_kernel(*, kwargs: dict[str, Any], **options: Any) -> dict[str, Any]:
+    """PyTorch's operator returns only the tensors that it has copied."""
+    copies = _TRITON(kwargs=kwargs, **options)
+    return {**kwargs, **copies}
+
+
 def skip_copies_for_foreign_writes(graph: Graph) -> None:
     calls = [x for x in graph.nodes if x.op == "call_function" and x.target in _COPIED]
     writes = [x for call in calls for x in _writes_of(call) if isinstance(x.old, Node)]
@@ -83,5 +89,4 @@ def skip_copies_for_foreign_writes(graph: Graph) -> None:
                 _give(write)
             graph.erase_node(copy)
     for call in calls:
-        if call.target is _CUSTOM:
-            call.target = auto_functionalized_v2_dense
+        call.target = auto_functionalized_v2_dense if call.target is _CUSTOM else run_triton_kernel
