@@ -4,18 +4,33 @@
 
 #define EACH_PARTIAL_SUM(g, i) EACH_STEP(g, i) if (step_at(g, i)->code == DO_PARTIAL_SUM)
 
+// With up to this many points to a thread, two blocks fit on a multiprocessor. If each thread then
+// loads this many bytes, one block's loads cover the other's reductions.
+enum { FEW_POINTS = 16, ENOUGH_BYTES = 128 };
+
+static bool loads_rows(const codegen *g, const instruction *step) {
+    return step->code == DO_LOAD && cuda_moves_vectors(g, step) &&
+           pattern_moves_on(g->w.code, step->pattern, SIDE_OUTER);
+}
+
+static bool has_enough_in_flight(const codegen *g) {
+    const int points = g->variant.unroll * g->variant.lanes;
+    int bytes = 0;
+    EACH_INSTRUCTION(g->w.code, step)
+    if (loads_rows(g, step)) bytes += points * dtypes[step->storage].size;
+    return points <= FEW_POINTS && bytes >= ENOUGH_BYTES;
+}
+
 // The sums take so many registers that few blocks fit on a multiprocessor, and those load nothing
 // while they reduce. So the next rows are on their way meanwhile.
 static void write_prefetches(codegen *g) {
     writer *w = &g->w;
-    const program *code = w->code;
+    if (has_enough_in_flight(g)) return;
     write_line(w, "if (own_row + ROWS < band_end) {");
     cuda_write_coordinates(g, SIDE_OUTER, "own_row + ROWS");
     EACH_STEP(g, i) {
         const instruction *step = step_at(g, i);
-        if (step->code != DO_LOAD || !cuda_moves_vectors(g, step) ||
-            !pattern_moves_on(code, step->pattern, SIDE_OUTER))
-            continue;
+        if (!loads_rows(g, step)) continue;
         write_offset(w, phrase_of("const index next%d", i).text, step->pattern, SIDE_OUTER, "c");
         write_line(w, "UNROLL for (int u = 0; u < U; u++) prefetch(p%d + (next%d + m%d[u]));",
                    step->slot, i, step->pattern);

@@ -10,10 +10,12 @@ enum {
     DEEPEST_UNROLL = 8,
     WIDE_STRIP = 16, // In vectors.
     NARROW_STRIP = 2,
+    RESIDENT_BLOCKS = 264, // Two on each multiprocessor of a large GPU.
     // Work that is stored as well as summed needs more blocks to hide its arithmetic.
-    ENOUGH_BUSY_BLOCKS = 1024,
+    ENOUGH_BUSY_BLOCKS = 4 * RESIDENT_BLOCKS,
     // One block combines all the parts of its strip, so too many of them would make a slow tail.
     MOST_PARTIAL_BYTES = 128 << 10,
+    MOST_BUSY_PARTIAL_BYTES = 512 << 10,
 };
 
 static bool stores_elements(const program *code) {
@@ -45,28 +47,39 @@ static int64_t widest_strip(const task *work, int lanes) {
     return widest;
 }
 
-// The results of eight lanes leave room for few blocks on a multiprocessor. A sum of one tensor
-// then needs more vectors in flight than most work, if its columns are long enough for several
-// rounds.
+// So many results leave registers for only two blocks on a multiprocessor.
+static bool has_many_results(const program *code, int lanes) {
+    return lanes * code->reduction_count >= 2 * MOST_LANES;
+}
+
+// With few blocks or short vectors, a sum of one tensor needs more vectors in flight than most
+// work, if its columns are long enough for several rounds.
 static bool is_light(const task *work, const cuda_variant *variant, int64_t ranks) {
     const program *code = work->code;
-    return code->reduction_count > 0 && code->scan_count == 0 && !stores_elements(code) &&
+    if (code->reduction_count == 0 || code->scan_count > 0 || stores_elements(code)) return false;
+    return (has_many_results(code, variant->lanes) || variant->lanes <= 2) &&
            variant->lanes * streamed_bytes(work) * DEEPEST_UNROLL <= LOOP_BYTES &&
            work->inner_count >= 4 * ranks * DEEPEST_UNROLL;
 }
 
-static int64_t rounds_in_part(const task *work, int64_t strip, int64_t round, int unroll) {
+static int64_t rounds_in_part(const task *work, int64_t strip, int64_t round,
+                              cuda_variant variant) {
     const program *code = work->code;
+    const int unroll = variant.unroll;
     const int64_t strips = divide_up(work->outer_count, strip);
     if (code->reduction_count == 0) {
         const int64_t share =
             strips * divide_up(work->inner_count, round) / (2 * ENOUGH_BUSY_BLOCKS);
         return min_i64(max_i64(share, 1), MOST_UNREDUCED_VECTORS / unroll);
     }
-    const int64_t blocks = stores_elements(code) ? ENOUGH_BUSY_BLOCKS : 2 * ENOUGH_BLOCKS;
+    const bool is_busy = stores_elements(code);
+    const int64_t blocks = is_busy                                 ? ENOUGH_BUSY_BLOCKS
+                           : has_many_results(code, variant.lanes) ? RESIDENT_BLOCKS
+                                                                   : 2 * ENOUGH_BLOCKS;
+    const int64_t most_bytes = is_busy ? MOST_BUSY_PARTIAL_BYTES : MOST_PARTIAL_BYTES;
     const int64_t part_bytes = strip * code->reduction_count * (int64_t)sizeof(float);
     const int64_t parts = max_i64(divide_up(ENOUGH_BLOCKS, strips),
-                                  min_i64(blocks / strips, MOST_PARTIAL_BYTES / part_bytes));
+                                  min_i64(blocks / strips, most_bytes / part_bytes));
     const int64_t rounds = divide_up(work->inner_count, parts * round);
     return min_i64(max_i64(rounds, FEWEST_VECTORS / unroll), MOST_VECTORS / unroll);
 }
@@ -93,6 +106,6 @@ tiling cuda_tile_columns(const task *work, cuda_variant *variant) {
     tiling made = {.outer_step = width * lanes, .part_length = length};
     if (cuda_splits_columns(code))
         made.part_length =
-            min_i64(length, rounds_in_part(work, made.outer_step, round, variant->unroll) * round);
+            min_i64(length, rounds_in_part(work, made.outer_step, round, *variant) * round);
     return made;
 }

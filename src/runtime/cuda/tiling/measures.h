@@ -1,5 +1,5 @@
-// What the files that choose a tiling share. The choices were tuned on an H100, with the benchmarks
-// and the graphs of real models.
+// What the files that choose a tiling share. The choices were tuned on an H100 and an H200, with
+// the benchmarks and the graphs of real models.
 #pragma once
 
 #include "runtime/cuda/tiling.h"

@@ -6,6 +6,7 @@ enum {
     PATCH_SIDE = 64,
     THIN_PATCH_POINTS = 512, // Where one side is short, the other grows to make up this many.
     THREAD_POINTS = 16,
+    FEW_INSTRUCTIONS = 24,
     BANK = 4, // Bytes.
     MOST_TILE_BYTES = 40 << 10,
 };
@@ -77,12 +78,17 @@ tiling cuda_tile_patches(const task *work, cuda_variant *variant, int patterns) 
     const program *code = work->code;
     const int64_t across = work->sizes[code->rank - 2], along = work->sizes[code->rank - 1];
     const int lanes = lanes_dividing(work, full_lanes(work));
-    int64_t points = THREAD_POINTS;
+    // Where rows do not start on cache lines, long runs of them split fewer lines between blocks.
+    // But thin patches are slower with more points, and much arithmetic would take long to compile.
+    const bool is_long =
+        min_i64(across, along) > PATCH_SIDE / 2 && code->instruction_count <= FEW_INSTRUCTIONS;
+    const int scale = is_long ? 2 : 1;
+    int64_t points = scale * THREAD_POINTS;
     if (largest_element(code, patterns) > 4) points /= 2;
     while (points > lanes &&
            (points * streamed_bytes(work) > MOST_LOADED_BYTES || points > 16 * lanes))
         points /= 2;
-    const int64_t length = patch_side(along, across, PATCH_SIDE);
+    const int64_t length = patch_side(along, across, scale * PATCH_SIDE);
     const int64_t height =
         min_i64(patch_side(across, along, PATCH_SIDE), CUDA_THREADS * points / length);
     points = min_i64(points, height * length);
