@@ -115,10 +115,11 @@ class Network(nn.Module):
         return y, y.flatten(2).mT, y[:, 1:].sort().values
 
 
-def test_images_between_convolutions_stay_channels_last(device, monkeypatch, schedules):
+def test_images_between_convolutions_stay_channels_last(monkeypatch, schedules):
+    """On a CPU, since cuDNN gives no doubles with their channels last."""
     monkeypatch.setattr(layouts, "has_tensor_cores", lambda device: True)
     monkeypatch.setattr(layouts, "HALVES", (torch.float64,))
-    model, x = Network().double().to(device), image(2, 3, 6, 10, device=device)
+    model, x = Network().double(), image(2, 3, 6, 10)
     run = compiled(model)
     assert_agrees(lambda x, *_: run(x), lambda x, *_: model(x), x, *model.parameters())
 

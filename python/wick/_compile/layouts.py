@@ -19,6 +19,7 @@ from .._errors import CannotFuse
 from .nodes import (
     HALVES,
     Layout,
+    arguments_of,
     as_sequence,
     aten,
     calls_of,
@@ -91,8 +92,20 @@ def _order_for_view(layout: Layout, sizes: Sequence[int]) -> list[int]:
     return [axis for run in runs for axis in run]
 
 
+def _convolves_in_tf32(node: Node) -> bool:
+    """Depthwise kernels of float32 past 3 x 3 are left out, since cuDNN's are slower for them."""
+    weight = example(arguments_of(node.target, node.args, node.kwargs)["weight"])
+    if (weight.ndim, weight.dtype, weight.device.type) != (4, torch.float32, "cuda"):
+        return False
+    _, inputs, *kernel = Layout.of(weight).sizes
+    cudnn: Any = torch.backends.cudnn
+    return bool(cudnn.conv.fp32_precision == "tf32") and (inputs > 1 or max(kernel) <= 3)
+
+
 def _is_convolution(node: Node) -> bool:
-    return node.target in _CONVOLUTIONS and _suits_tensor_cores(example(node.args[0]), 4)
+    if node.target not in _CONVOLUTIONS:
+        return False
+    return _suits_tensor_cores(example(node.args[0]), 4) or _convolves_in_tf32(node)
 
 
 def _traced_again(node: Node) -> Any:

@@ -35,17 +35,20 @@ static expr *label_of_tap(const sweep *s, const search *find) {
     return label;
 }
 
+// The maxima do not depend on the labels, which then cost nothing where they are not wanted.
 static void search_in_order(sweep *s, search *find) {
     lowering *l = s->l;
     expr *is_empty = RECIPE(l, "x == 0", choose_tap(s, 0));
-    find->maxima = at_tap(s, find->source);
+    find->maxima =
+        apply3(l, PRIM_select, is_empty, expr_identity(l->pool, find->source->type, WICK_MAX),
+               at_tap(s, find->source));
     find->labels = label_of_tap(s, find);
     for (int64_t number = 1; number < count_taps(s->over); number++) {
         expr *is_used = choose_tap(s, number), *element = at_tap(s, find->source);
         expr *wins = RECIPE(l, "x > y | x != x", element, find->maxima);
         if (!expr_is_literal(is_empty, 0)) wins = apply2(l, PRIM_bit_or, wins, is_empty);
         if (!expr_is_literal(is_used, 1)) wins = apply2(l, PRIM_bit_and, wins, is_used);
-        find->maxima = apply3(l, PRIM_select, wins, element, find->maxima);
+        find->maxima = RECIPE(l, "z ? max(x, y) : x", find->maxima, element, is_used);
         find->labels = apply3(l, PRIM_select, wins, label_of_tap(s, find), find->labels);
         is_empty = RECIPE(l, "y ? 0 : x", is_empty, is_used);
     }

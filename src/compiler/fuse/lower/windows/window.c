@@ -235,14 +235,46 @@ static expr *viewed_at_tap(const sweep *s, expr *source) {
     return expr_view(s->l->pool, source, &layout, offset);
 }
 
+// As a view, a row of halves that repeat would be stored a few bytes at a time. With indices, a
+// target that runs across planes stores whole lines.
+static bool is_better_indexed(const sweep *s, const expr *source) {
+    const value *tensor = s->over->tensor;
+    return s->l->call->target->planes_of_a_vector > 0 && dtype_is_half(tensor->dtype) &&
+           s->over->axes[s->over->rank - 1].repeats > 1 &&
+           tensor->strides[tensor->shape.rank - 1] == 1 &&
+           left_after(source, COST_OF_LOAD + 1) >= 0;
+}
+
+// A temporary lies in the order of its index. So the sums of an earlier pass are seen with their
+// channels last before they are stored, if the tensor has them so.
+static expr *earlier_sums_at(const sweep *s, selector *selectors) {
+    const value *tensor = s->over->tensor;
+    const int channels = axis_in_tensor(s, 0) - 1, last = s->from.rank - 1;
+    if (tensor->shape.size[channels] == 1 || tensor->strides[channels] != 1)
+        return taken_from_memory(s->l, s->stored, &s->from, selectors, &s->points);
+    int64_t own[WICK_MAX_RANK], strides[WICK_MAX_RANK];
+    strides_contiguous(&s->from, own);
+    shape moved = s->from;
+    for (int axis = 0; axis <= last; axis++) {
+        const int old = axis < channels ? axis : axis < last ? axis + 1 : channels;
+        moved.size[axis] = s->from.size[old];
+        strides[axis] = own[old];
+        selectors[axis] = axis < last ? selectors[old] : (selector){.axis = channels};
+    }
+    const dims layout = dims_merged(moved.rank, moved.size, strides);
+    expr *sums = expr_view(s->l->pool, s->stored, &layout, 0);
+    return taken_from_memory(s->l, sums, &moved, selectors, &s->points);
+}
+
 expr *at_tap(sweep *s, expr *source) {
     const bool stores = is_worth_storing(s, source);
-    if (s->is_view && !stores) return viewed_at_tap(s, source);
+    if (s->is_view && !stores && !is_better_indexed(s, source)) return viewed_at_tap(s, source);
     selector selectors[WICK_MAX_RANK];
     for (int axis = 0; axis < s->from.rank; axis++) selectors[axis] = (selector){.axis = axis};
     for (int d = 0; d < s->over->rank; d++)
         if (!changes_nothing(&s->over->axes[d]))
             selectors[axis_in_tensor(s, d)].index = s->taps[d].index;
+    if (source == s->stored) return earlier_sums_at(s, selectors);
 
     const value *tensor = s->over->tensor;
     if (stores && source == tensor->data.real && dtype_is_half(tensor->dtype))
