@@ -25,12 +25,12 @@ def index_put(x: Any, indices: list[Any], values: Any, accumulate: bool = False)
     return sys.modules["torch"].ops.aten.index_put(x, _subscript(x, indices), values, accumulate)
 
 
-def segments(keys: Any, count: int) -> Any:
+def segments(keys: Any, count: int, dtype: Any = None) -> Any:
     torch = sys.modules["torch"]
     keys = keys.flatten().long()
     ordered, order = keys.where((keys >= 0) & (keys < count), count).sort(stable=True)
     starts = torch.searchsorted(ordered, torch.arange(count + 1, device=keys.device))
-    return torch.cat([order, starts])
+    return torch.cat([order, starts]).to(dtype=dtype)
 
 
 def with_segments(index: Any, _: Any) -> Any:

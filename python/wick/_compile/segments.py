@@ -20,9 +20,9 @@ from .scatters import Scatter, scatter_of
 from .support import verdict_on
 
 _library: Any = torch.library.Library("wick", "FRAGMENT")
-_library.define("segments(Tensor keys, SymInt count) -> Tensor")
+_library.define("segments(Tensor keys, SymInt count, ScalarType dtype) -> Tensor")
 _library.impl("segments", _index_ops.segments, "CompositeExplicitAutograd")
-_library.impl("segments", lambda x, count: x.new_empty(x.numel() + count + 1).long(), "Meta")
+_library.impl("segments", lambda x, n, dtype: x.new_empty(x.numel() + n + 1, dtype=dtype), "Meta")
 _library.define("with_segments(Tensor(a) index, Tensor segments) -> Tensor(a)")
 _library.impl("with_segments", _index_ops.with_segments, "CompositeExplicitAutograd")
 segments, with_segments = torch.ops.wick.segments.default, torch.ops.wick.with_segments.default
@@ -103,7 +103,10 @@ def _sort(scatter: Scatter) -> Node:
         keys = insert(node, aten.add.Tensor, insert(node, aten.mul.Tensor, keys, size), coordinate)
         are_numbers = isinstance(count, int) and isinstance(size, int)
         count = count * size if are_numbers else insert(node, operator.mul, count, size)
-    return insert(node, segments, keys, count)
+    # They stay in memory through all the layers. A size that varies may outgrow 32 bits.
+    length = example(keys).numel()
+    is_short = isinstance(length, int) and length < 2**31
+    return insert(node, segments, keys, count, torch.int32 if is_short else torch.int64)
 
 
 def _attach(scatter: Scatter, sorted_keys: Node) -> None:

@@ -31,11 +31,12 @@ def subscript(tensor, indices):
     return tensor[tuple(slice(*i) if isinstance(i, list) else i for i in indices)]
 
 
-def segments(keys, count):
+def segments(keys, count, dtype=None):
     keys = [key if 0 <= key < count else count for key in keys.flatten().tolist()]
     order = sorted(range(len(keys)), key=keys.__getitem__)
     keys.sort()
-    return torch.tensor(order + [bisect.bisect_left(keys, each) for each in range(count + 1)])
+    starts = [bisect.bisect_left(keys, each) for each in range(count + 1)]
+    return torch.tensor(order + starts, dtype=dtype)
 
 
 # These are written in PyTorch's operators, and need none of the package.

@@ -66,7 +66,7 @@ SCATTERS += [
     for call in (["scatter_reduce(1, e, y"] if includes else ["index_reduce(1, i, y"])
 ]
 # Its fallback sorts, so PyTorch can read that and wick cannot.
-SORTED_BEFOREHAND = "x.index_add(1, with_segments(i, segments(i, 30)), y)"
+SORTED_BEFOREHAND = "x.index_add(1, with_segments(i, segments(i, 30, torch.int32)), y)"
 
 
 def bag_inputs(dtype):

@@ -177,7 +177,7 @@ def test_indexed_updates(logged):
 
 def test_segments_are_a_stable_sort(logged):
     inputs = cases.indexing_cases.scatter_inputs(torch.float32)
-    formula = f"return segments(e - 2, 20), {cases.indexing_cases.SORTED_BEFOREHAND}"
+    formula = f"return segments(e - 2, 20, int32), {cases.indexing_cases.SORTED_BEFOREHAND}"
     results, block, given = logged(formula, inputs, "cpu")
     torch.testing.assert_close(list(in_pytorch(block, given)), list(results))
 

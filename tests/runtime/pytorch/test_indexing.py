@@ -58,6 +58,7 @@ def test_most_keys_may_be_equal(device, keys, length):
     expressions = indexing_cases.lines("""
         x.index_add(0, i, y); x.index_copy(0, i, y); x.index_reduce(0, i, y, 'amin')
         x.mT.scatter_add(1, (i + y.mT % 2) % 700, y.mT); segments(i - 3, 600)
+        x.index_add(0, with_segments(i, segments(i, 700, torch.int32)), y)
     """)
     assert_expressions_agree(expressions, inputs, device)
 

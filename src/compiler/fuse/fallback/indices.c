@@ -97,6 +97,8 @@ void print_segments(printer *p, value *result) {
                    FORMATTED(p, "%s, %s, %s, %s, %s, %s", sorted, each, no, no, none, none));
     const char *both =
         print_statement(p, "Tensor[]", "prim::ListConstruct", appended(p, order, starts));
-    result->name =
-        print_statement(p, tensor_type(p, result, p->device), "aten::cat", appended(p, both, zero));
+    const char *joined = print_aten(p, "cat", appended(p, both, zero));
+    const char *type = print_integer(p, dtypes[result->dtype].scalar_type);
+    result->name = print_statement(p, tensor_type(p, result, p->device), "aten::to",
+                                   FORMATTED(p, "%s, %s, %s, %s, %s", joined, type, no, no, none));
 }

@@ -42,7 +42,7 @@ const value *segments_attached_to(const lowering *l, const value *index) {
 }
 
 value *lower_with_segments(lowering *l) {
-    index_operand_of(l, "segments", true);
+    index_operand_of(l, "segments", false);
     return whole_view(l, tensor_operand(l, "input"));
 }
 
@@ -57,6 +57,7 @@ static sorted_keys sorted_already(lowering *l, const scatter *s, int64_t length)
     expr *order = is_made_here ? both->operands[0] : sliced(l, both, &all, 0, 0, length);
     expr *starts =
         is_made_here ? both->operands[1] : sliced(l, both, &all, 0, length, key_count + 1);
+    starts = expr_cast(l->pool, starts, TYPE_I64);
     return (sorted_keys){.length = length,
                          .order = order,
                          .keys = rows_at(l, s->keys, &(shape){1, {length}}, 0, order, length),
@@ -75,7 +76,10 @@ value *lower_segments(lowering *l) {
     const value *given = index_operand_of(l, "input", false);
     const int64_t length = shape_length(&given->shape), count = integer_operand(l, "count");
     if (count < 0 || count >= SHAPE_MAX_LENGTH) REFUSE(l, WICK_INVALID, "'count' is out of range");
-    value *result = new_tensor(l, DTYPE_I64, &(shape){1, {length + count + 1}}, (parts){0});
+    const dtype type = dtype_operand(l, DTYPE_I64);
+    if (type != DTYPE_I64 && (type != DTYPE_I32 || length > INT32_MAX))
+        REFUSE(l, WICK_INVALID, "'dtype' must be int64, or int32 if that holds every position");
+    value *result = new_tensor(l, type, &(shape){1, {length + count + 1}}, (parts){0});
     expr *zero = expr_integer(l->pool, TYPE_I64, 0);
     segments made = {.order = expr_index(l->pool, length), .starts = zero};
     if (length > 0 && count > 0) {
@@ -83,8 +87,10 @@ value *lower_segments(lowering *l) {
                             expr_known(l->pool, count));
         made = segments_of(l->pool, l->call->target, keys, length, count);
     }
-    result->data.real = concatenated(l, (expr *[]){made.order, made.starts},
-                                     (int64_t[]){length, count + 1}, 2, &result->shape, 0);
+    expr *pieces[] = {expr_cast(l->pool, made.order, type_of_dtype(type)),
+                      expr_cast(l->pool, made.starts, type_of_dtype(type))};
+    result->data.real =
+        concatenated(l, pieces, (int64_t[]){length, count + 1}, 2, &result->shape, 0);
     return result;
 }
 
