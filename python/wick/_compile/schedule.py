@@ -18,7 +18,7 @@ from torch.fx import Graph, Node
 
 from .._values import grouped
 from .batching import with_small_groups_batched
-from .failures import can_fail
+from .failures import can_fail, checks_of
 from .inlining import find_inlined
 from .joining import with_neighbours_joined
 from .nodes import (
@@ -38,6 +38,7 @@ from .nodes import (
 from .support import Verdict, verdict_on
 
 MOST_NODES = 128  # Of a group, to bound the time that it takes to compile.
+LEAST_TABLE_BYTES = 1 << 22  # Of a gather's source that is worth a group of its own.
 
 
 @dataclass(eq=False)
@@ -50,6 +51,7 @@ class Step:
     before: list["Step"]  # What must run first: the makers of those, and what updates add.
     checks: set["Step"] = field(default_factory=set)  # Of those, the ones that merely might fail.
     can_fail: bool = False  # It, or something that is inlined into it.
+    gathered: set[Node] = field(default_factory=set)  # Of its reads: those of inlined gathers.
     after: list["Step"] = field(default_factory=list)
     slot: int = 0
     held: int = 0  # The bytes that stay alive longer, because it and its readers wait.
@@ -110,12 +112,16 @@ class Schedule:
         fallible: list[Step] = []
         last_aten_step: list[Step] = []
         failing: set[Node] = set()
+        gathered_by: dict[Node, set[Node]] = {}  # Of an inlined node's sources.
         for node in self.graph.nodes:
             reads = list(dict.fromkeys(y for x in node.all_input_nodes for y in sources_of[x]))
             is_inlined = node in self._inlined or _is_arithmetic_on_sizes(node)
             sources_of[node] = reads if is_inlined else [node]
             if can_fail(node) or not failing.isdisjoint(self._inlined & {*node.all_input_nodes}):
                 failing.add(node)
+            gathered = {y for x in node.all_input_nodes for y in gathered_by.get(x, ())}
+            if is_inlined:
+                gathered_by[node] = set(reads) if checks_of(node) else gathered
             if is_inlined or node not in self._verdicts:
                 continue
             owners = list(map(base_of, reads))
@@ -130,6 +136,7 @@ class Schedule:
             waits_for = [x for x in dict.fromkeys((*before, *checks)) if x]
             step = Step(node, self._verdicts[node], reads, waits_for, set(checks))
             step.can_fail = node in failing and (is_partial_update(node) or not is_update(node))
+            step.gathered = gathered
             self.steps[node] = step
             since_barrier.append(step)
             if is_update(node):
@@ -215,6 +222,10 @@ class Schedule:
                 is_of_view = update.node.args[0] is not base_of(update.node)
                 if is_of_view or update is earlier:
                     return "a part of a tensor is updated, and more of it is read"
+        # As a temporary, it would be held beside its operands. As a result it can replace one.
+        tables = (x for x in step.gathered if self.step_of(x) is earlier)
+        if any(bytes_of(x) >= LEAST_TABLE_BYTES and example(x).is_floating_point() for x in tables):
+            return "it gathers from a large value, which is computed once and stored"
         # Fused with a norm's gradient, the sum for a bias may do the norm's work again. Where the
         # engine says that it would not, joining.py undoes this.
         if step.verdict.reduces and earlier.has_reduced:
