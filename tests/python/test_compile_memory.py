@@ -127,6 +127,30 @@ def test_a_bias_gets_its_gradient_from_the_pass_that_a_norm_makes(device, counte
     torch.testing.assert_close(found, torch.autograd.grad(wanted, inputs, wanted.sin()))
 
 
+@pytest.mark.slow
+def test_a_relu_needs_no_mask_beside_the_copy_that_a_product_saves(device):
+    def function(x, w):
+        return ((x @ torch.eye(10, device=device)).relu().bfloat16() @ w).float()
+
+    x, w = torch.zeros(200, 10, device=device), torch.ones(10, 1, device=device).bfloat16()
+    x[0, :6] = torch.tensor([1e-44, -1e-44, 1e-30, -0.0, 2.0, -2.0])
+    inputs = [x.requires_grad_(), w.requires_grad_()]
+    got = compiled(function)(*inputs)
+    assert saved_by(got, 2000, inputs) == [torch.bfloat16]
+    assert_same_gradients(got, function(*inputs), inputs)
+
+
+@pytest.mark.slow
+def test_a_gathered_gradient_takes_the_place_of_what_it_is_computed_from(device):
+    def function(x, source, destination):
+        return torch.zeros_like(x).index_add(0, destination, x[source]).tanh().square().sum()
+
+    (x,), run = leaves(device, (10_000, 64)), compiled(function)
+    edges = torch.randint(10_000, (2, 80_000), device=device).unbind()
+    assert_same_gradients(run(x, *edges), function(x, *edges), [x])
+    assert peak_bytes(lambda: torch.autograd.grad(run(x, *edges), x), device) < 2.8 * x.nbytes
+
+
 # ---- Writing over what dies ----
 
 

@@ -14,6 +14,7 @@ from .nodes import (
     aten,
     base_of,
     calls_of,
+    device_of,
     example,
     insert,
     is_widening,
@@ -24,6 +25,8 @@ from .nodes import (
 from .norms import normalised
 from .partition import is_of_backward
 from .support import verdict_on
+
+_PRODUCTS = (aten.mm.default, aten.addmm.default, aten.bmm.default)
 
 
 def _is_of_halves_and_for_a_loss(node: Node) -> bool:
@@ -92,12 +95,39 @@ def drop_operands_read_for_shape(joint: Graph) -> None:
             node.update_arg(1, zeros)
 
 
-def _norm_behind(value: Any) -> Node | None:
-    """The norm's result that it is the ReLU of. Autograd saves a result as an alias."""
+def _original(value: Any) -> Any:
+    """Autograd saves a result as an alias."""
     while value.target in (aten.detach.default, aten.alias.default):
         value = value.args[0]
+    return value
+
+
+def _norm_behind(value: Any) -> Node | None:
+    """The norm's result that it is the ReLU of."""
     source: Node = value.args[0] if value.target is aten.relu.default else value
     return source if source.target is normalised and source is not value else None
+
+
+def _saved_copy_of(relu: Node) -> Node | None:
+    """A ReLU's result as the bfloat16 that a product saves, made to be zero only where it is.
+
+    For that, what would underflow is raised to the least normal number, which no product can tell.
+    """
+    if relu.target is not aten.relu.default or example(relu).dtype != torch.float32:
+        return None
+    for cast in (x for x in relu.users if x.target is aten._to_copy.default):
+        readers = readers_of(cast)
+        is_saved = any(map(is_of_backward, readers)) and all(x.target in _PRODUCTS for x in readers)
+        if (
+            is_saved
+            and example(cast).dtype == torch.bfloat16
+            and device_of(cast) == device_of(relu)
+        ):
+            raised = insert(cast, aten.clamp_min.default, relu, torch.finfo(torch.bfloat16).tiny)
+            is_on = insert(cast, aten.gt.Scalar, relu, 0)
+            cast.update_arg(0, insert(cast, aten.where.self, is_on, raised, relu))
+            return cast
+    return None
 
 
 def expose_masks(joint: Graph) -> None:
@@ -109,10 +139,10 @@ def expose_masks(joint: Graph) -> None:
         gradient, value, threshold = node.args
         if threshold != 0 or len({example(x).dtype for x in (node, gradient, value)}) > 1:
             continue
-        if norm := _norm_behind(value):
+        if norm := _norm_behind(_original(value)):
             node.update_arg(1, norm)
             continue
         readers = (x for x in readers_of(base_of(value)) if is_of_backward(x))
         if not any(verdict_on(x).refusal for x in readers):  # Or else it is saved anyway.
-            is_off = insert(node, aten.le.Scalar, value, threshold)
+            is_off = insert(node, aten.le.Scalar, _saved_copy_of(_original(value)) or value, 0)
             node.target, node.args = aten.masked_fill.Scalar, (gradient, is_off, 0)
