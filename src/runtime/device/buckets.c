@@ -250,15 +250,29 @@ static void count_work(binding *bound) {
     }
 }
 
+static void choose_kernels(binding *bound) {
+    wick_device *device = bound->callee->device;
+    const kernel **all = ARENA_NEW(&bound->memory, const kernel *, bound->bucket_count);
+    for (size_t i = 0; i < bound->bucket_count; i++) {
+        bucket *owner = &bound->buckets[i];
+        kernel *wanted = &owner->wanted;
+        const size_t words =
+            LAUNCH_HEADER_WORDS + wanted->common_words + owner->task_count * wanted->record_words;
+        wanted->direct = !bound->table.listed &&
+                         owner->task_count == (size_t)wanted->section_count &&
+                         words <= device->direct_words;
+        name_kernel(wanted, owner->first_tasks);
+        all[i] = wanted;
+    }
+    device_preload(device, all, bound->bucket_count);
+}
+
 static void make_launch(binding *bound, bucket *owner) {
     wick_device *device = bound->callee->device;
     kernel *wanted = &owner->wanted;
     launch *made = &owner->launch;
     const size_t prefix = LAUNCH_HEADER_WORDS + wanted->common_words;
     const size_t records = owner->task_count * wanted->record_words;
-    wanted->direct = !bound->table.listed && owner->task_count == (size_t)wanted->section_count &&
-                     prefix + records <= device->direct_words;
-    name_kernel(wanted, owner->first_tasks);
     arena_check(&bound->memory,
                 MAKING_ROOM(bound->callee, device_kernel(device, wanted, &made->kernel)));
 
@@ -333,6 +347,7 @@ void build_buckets(binding *bound) {
     lay_out_totals(bound);
     lay_out_scratch(bound);
     count_work(bound);
+    choose_kernels(bound);
     bound->schedule = ARENA_NEW(&bound->memory, bucket *, bound->bucket_count);
     for (size_t i = 0; i < bound->bucket_count; i++) {
         bound->schedule[i] = &bound->buckets[i];

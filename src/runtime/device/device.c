@@ -1,11 +1,13 @@
 #include "runtime/device/device.h"
 
 #include "support/base/numbers.h"
+#include "support/base/processors.h"
+#include "support/base/threads.h"
 #include "support/profile/span.h"
 
 #include <stdlib.h>
 
-enum { LOADS_BETWEEN_SWEEPS = 1024 };
+enum { LOADS_BETWEEN_SWEEPS = 1024, MOST_LOADING_THREADS = 8 };
 
 struct process_counts process_counts;
 
@@ -126,6 +128,41 @@ wick_status device_kernel(wick_device *device, const kernel *wanted, const kerne
     pthread_mutex_unlock(&device->lock);
     *out_kernel = held;
     return status;
+}
+
+typedef struct preload {
+    wick_device *device;
+    const kernel *const *wanted;
+    size_t count;
+    atomic_size_t next;
+} preload;
+
+static void *load_some(void *context) {
+    preload *job = context;
+    for (size_t index; (index = job->next++) < job->count;) {
+        const kernel *held;
+        if (device_kernel(job->device, job->wanted[index], &held) == WICK_OK) kernel_release(held);
+    }
+    return NULL;
+}
+
+void device_preload(wick_device *device, const kernel *const *wanted, size_t count) {
+    // A profile shows each compile under the call that needed it, and so on that call's thread.
+    if (device->kind == kDLCPU || count < 2 || profile_is_on()) return;
+    int64_t missing = 0;
+    pthread_mutex_lock(&device->lock);
+    for (size_t i = 0; i < count; i++) missing += *find(device, wanted[i]) == NULL;
+    pthread_mutex_unlock(&device->lock);
+    if (missing < 2) return;
+
+    const int64_t most =
+        min_i64(min_i64(missing, MOST_LOADING_THREADS), (int64_t)processors_available());
+    preload job = {device, wanted, count, 0};
+    pthread_t others[MOST_LOADING_THREADS];
+    int started = 0;
+    while (started + 1 < most && thread_start(&others[started], load_some, &job)) started++;
+    if (started > 0) load_some(&job);
+    while (started > 0) pthread_join(others[--started], NULL);
 }
 
 void kernel_release(const kernel *held) {

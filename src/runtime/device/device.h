@@ -134,6 +134,9 @@ wick_device *device_retain(wick_device *device);
 
 // The device's kernel that equals `wanted`, loaded if it is new. It lasts until it is released.
 wick_status device_kernel(wick_device *device, const kernel *wanted, const kernel **out_kernel);
+// Loads those of the kernels that a GPU lacks, side by side, since each takes NVRTC tenths of a
+// second. It only saves time: device_kernel reports any failure.
+void device_preload(wick_device *device, const kernel *const *wanted, size_t count);
 void kernel_release(const kernel *held); // Which may be NULL.
 
 // The error for what the fault word holds, if anything. It clears the word.

@@ -6,8 +6,8 @@ enum {
     MOST_INDEXED_POINTS = 32,
     // A fold is long work for a thread, and of uneven length, so the blocks must be many.
     ENOUGH_FOLDING_BLOCKS = 2048,
-    MOST_FOLDING_PARTS = 1024, // Of a strip of columns, all of which one block combines.
-    MOST_LANES_APART = 4,      // That go round a loop with bounds of their own.
+    MOST_FOLDING_PARTS = 512, // Of a strip of columns, all of which one block combines.
+    MOST_LANES_APART = 4,     // That go round a loop with bounds of their own.
 
     LEAST_TEAM = 4,
     MOST_TEAM_ROUNDS = 8,
