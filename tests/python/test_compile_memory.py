@@ -307,6 +307,26 @@ def test_old_values_that_are_needed_survive_an_update(device, step):
     torch.testing.assert_close(got, wanted)
 
 
+def test_a_scatter_in_aten_after_a_bad_index_leaves_its_input_alone(device, monkeypatch):
+    def step(cache, mask, table, rows):
+        cache.masked_scatter_(mask, table[rows])
+
+    monkeypatch.setattr(failures, "reports_errors_late", lambda device: True)
+    monkeypatch.setattr(updates, "LEAST_BYTES_UPDATED_EARLY", 0)
+    made = []
+    monkeypatch.setattr(updates, "mark_partial_update", made.append)
+    cache, table = torch.zeros(64, device=device), torch.ones(4, device=device)
+    mask, good = torch.arange(64, device=device) < 2, torch.tensor([0, 1], device=device)
+    run = compiled(step)
+    with pytest.raises(IndexError):
+        run(cache, mask, table, good + 9)
+        cache.sum().item()
+        run(cache.clone(), mask, table, good)
+    assert not made and not cache.any()
+    run(cache, mask, table, good)
+    assert torch.equal(cache, mask.float())
+
+
 @pytest.mark.parametrize("is_large", [slow(False), slow(True)])
 def test_a_bad_index_leaves_a_cache_alone(device, is_large, monkeypatch):
     """A large one is updated where eager updates it, so only the checks before that protect it."""

@@ -98,6 +98,13 @@ def reports_errors_late(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
+def may_have_failed(node: Node) -> bool:
+    """Whether later nodes run even if one of its indices was bad."""
+    device = device_of(node)
+    is_late = device is not None and reports_errors_late(device)
+    return is_late and bool(_indices_of(node)) and not verdict_on(node).refusal
+
+
 def _is_bad(node: Node, index: _Index) -> Node:
     indices, size = index.node, index.size()
     if not isinstance(size, int) and index.axis is None:

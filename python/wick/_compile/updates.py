@@ -12,7 +12,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.utils._pytree import tree_leaves
 
-from .failures import can_fail, checks_of
+from .failures import can_fail, checks_of, may_have_failed
 from .nodes import (
     add_call,
     aten,
@@ -185,6 +185,11 @@ class _Updates:
         readers = (x for new in news for x in readers_of(new))
         if any(x.op == "output" or (not is_last and self._is_after(x, copy)) for x in readers):
             return False
+        # ATen's form in place could not be cancelled, so a bad index would get its NaNs written.
+        if _in_place_form(scatter) and verdict_on(scatter).refusal:
+            earlier = (x for x in self._fallible if self._is_after(scatter, x) and not x._erased)
+            if any(map(may_have_failed, earlier)):
+                return False
         if bytes_of(base) >= LEAST_BYTES_UPDATED_EARLY:
             return True
         later = (x for x in self._fallible if self._is_after(x, scatter) and not x._erased)
