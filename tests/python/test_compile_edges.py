@@ -198,6 +198,15 @@ def test_decompositions_keep_eagers_strides(device, order):
     assert_same(function, x, torch.rand(x.shape, device=device) + 1)
 
 
+@pytest.mark.parametrize("make", [compiled, functools.partial(wick.fuse, strict=True)])
+def test_a_deviation_beside_its_mean_keeps_its_range_on_the_cpu(make):
+    def function(x):
+        return torch.std_mean(x, 1), torch.std_mean(x, dim=(1,), correction=0, keepdim=True)
+
+    x = (torch.randn(2, 50) + 3) * torch.tensor([[1e-25], [1e25]])
+    torch.testing.assert_close(make(function)(x), function(x), atol=0, rtol=1e-5)
+
+
 RESIZINGS = {
     3: ("nearest", "nearest-exact", "linear"),
     4: ("nearest", "nearest-exact", "bilinear", "bicubic"),

@@ -33,7 +33,7 @@ _DECOMPOSED = """
     mse_loss mse_loss_backward smooth_l1_loss huber_loss huber_loss_backward
     binary_cross_entropy_with_logits soft_margin_loss
     slice_backward select_backward tril triu pixel_shuffle pixel_unshuffle roll
-    new_zeros new_ones new_full nansum std_mean logaddexp2
+    new_zeros new_ones new_full nansum logaddexp2
     aminmax count_nonzero channel_shuffle diag_embed eye rot90 addr im2col
 """
 # PyTorch traces the body of a scan with a copy in place of each of these views.
@@ -64,6 +64,12 @@ def _full_like(like: Tensor, value: Any, *, memory_format: Any = None, **options
     given = {name: option for name, option in options.items() if option is not None}
     defaults = {"dtype": like.dtype, "device": like.device}
     return aten.full.default(like.shape, value, **defaults | given)
+
+
+def _std_mean(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch's takes the root of the variance, which leaves its dtype's range much sooner."""
+    deviation = aten.std.correction(x, *args, **kwargs)
+    return deviation, aten.var_mean.correction(x, *args, **kwargs)[1]
 
 
 def _if_fused(decomposition: Callable[..., Any]) -> Callable[..., Any]:
@@ -112,6 +118,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         **get_decompositions(operators),
         **GRADIENTS,
         **dict(_copies_of_views()),
+        aten.std_mean.correction: _std_mean,
         aten.full_like.default: _full_like,
         aten.zeros_like.default: lambda like, **options: _full_like(like, 0, **options),
         aten.ones_like.default: lambda like, **options: _full_like(like, 1, **options),

@@ -111,7 +111,8 @@ def _extreme(trace: Trace, name: str, *args: Any, **kwargs: Any) -> Any:
 @handles("var_mean", "std_mean")
 def _variance_and_mean(trace: Trace, name: str, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
     variance, mean = items_of(args[0], record(trace, "var_mean", *args, **kwargs), 2)
-    return variance if name == "var_mean" else variance.apply("sqrt"), mean
+    # A variance leaves its dtype's range much sooner than its root does.
+    return variance if name == "var_mean" else apply(trace, "std", *args, **kwargs), mean
 
 
 @handles("native_layer_norm", "native_batch_norm")

@@ -32,7 +32,7 @@ enum { OP_MAX_PARAMETERS = 12, OP_MAX_NAME = 32 };
 typedef struct op_parameter {
     char name[OP_MAX_NAME];
     char default_value[12]; // As Python spells it. Empty if the parameter is required.
-    bool is_variadic;      // Takes the remaining positional operands, as a list.
+    bool is_variadic;       // Takes the remaining positional operands, as a list.
 } op_parameter;
 
 typedef struct op_info {
