@@ -10,11 +10,21 @@ typedef struct axis_votes {
     double large;                          // The bytes from which an access counts as large.
 } axis_votes;
 
+// Its index may be new at every point of the axes on which it seems to stand still.
+static bool gathers_rows(const domain *loops, const struct body_step *step) {
+    bool is_contiguous = false;
+    for (int axis = 0; axis < loops->rank; axis++)
+        is_contiguous |= step->map->stride[axis] == 1 && loops->size[axis] > 1;
+    return is_contiguous && is_indexed(&step->instruction);
+}
+
 static double footprint(const domain *loops, const struct body_step *step) {
     if (!is_access(&step->instruction)) return 0;
     double bytes = dtypes[step->instruction.storage].size;
+    // A reduction has no large store to choose its axis, so the indices would outvote their rows.
+    const bool is_everywhere = loops->row_length > 0 && gathers_rows(loops, step);
     for (int axis = 0; axis < loops->rank; axis++)
-        if (step->map->stride[axis]) bytes *= (double)loops->size[axis];
+        if (step->map->stride[axis] || is_everywhere) bytes *= (double)loops->size[axis];
     return bytes;
 }
 
