@@ -45,11 +45,12 @@ class FlexKernel:
 def _compiled_by_inductor(module: GraphModule, inputs: list[Any]) -> Any:
     from torch._inductor.compile_fx import compile_fx  # It takes seconds to import.
 
+    # The CPU's kernel has scratch memory for this many threads. Unless the number is among the
+    # settings, PyTorch's cache serves a kernel that was made for fewer, which overruns the heap.
+    settings = {"triton.cudagraphs": False, "cpp.threads": torch.get_num_threads()}
     # It traces anew, with its own decompositions, and would overwrite the outer graph's context.
     with tracing(TracingContext(detect_fake_mode(inputs))), torch.no_grad():
-        return compile_fx(
-            copy.deepcopy(module), inputs, config_patches={"triton.cudagraphs": False}
-        )
+        return compile_fx(copy.deepcopy(module), inputs, config_patches=settings)
 
 
 def _items_of(node: Node) -> Iterator[Node]:
