@@ -24,6 +24,8 @@ from torch.jit._fuser import optimized_execution  # If not, each operator runs a
 CHANNEL, MEMORY = 3, 4
 BATCHES, BATCH_SECONDS = 11, 0.004
 FLOAT64, NARROWER_FLOATS = 7, (5, 6, 15)  # As ScalarType numbers.
+# A scatter or a pool's gradient refuses a new tensor that is narrower than its other operands.
+CHOOSE_DTYPES = {f"aten::{x}" for x in ("to", "_to_copy", "zeros", "ones", "full")}
 
 Runner = Callable[..., Any]
 
@@ -70,8 +72,9 @@ class Case:
             operands: list[Any] = list(node.inputs())
             if for_checking and node.kind() == "aten::native_dropout":
                 set_operand(graph, node, 2, False)
-            if widened and node.kind() in ("aten::to", "aten::_to_copy"):
-                position = 2 if len(operands) == 6 else 1
+            if widened and node.kind() in CHOOSE_DTYPES:
+                names = [x.name for x in torch._C.parse_schema(node.schema()).arguments]
+                position = names.index("dtype") if "dtype" in names else 1
                 if operands[position].toIValue() in NARROWER_FLOATS:
                     set_operand(graph, node, position, FLOAT64)
         function = torch._C._create_function_from_graph("forward", graph)

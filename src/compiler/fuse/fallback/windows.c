@@ -64,7 +64,9 @@ static const char *offsets_of_indices(printer *p, const pooling *pool, const cha
     return as_dtype(p, offsets, DTYPE_U8);
 }
 
-static const char *indices_of_offsets(printer *p, const pooling *pool, const char *offsets) {
+// An offset that points into the padding has no index, so its gradient is set to 0.
+static const char *indices_of_offsets(printer *p, const pooling *pool, const char *offsets,
+                                      const char **gradient) {
     const char *indices = NULL;
     int64_t unit = 1;
     offsets = as_dtype(p, offsets, DTYPE_I64);
@@ -72,6 +74,8 @@ static const char *indices_of_offsets(printer *p, const pooling *pool, const cha
         const pool_axis *axis = &pool->axes[d];
         const char *place = with_integer(p, "remainder", offsets, axis->kernel);
         const char *at = plus_multiple(p, window_starts(p, pool, d), place, axis->dilation);
+        const char *is_outside = call(p, "ne", appended(p, at, clamped(p, at, axis->in)));
+        *gradient = with_integer(p, "masked_fill", appended(p, *gradient, is_outside), 0);
         indices = indices ? plus_multiple(p, indices, at, unit) : at;
         if (d > 0) offsets = with_integer(p, "floor_divide", offsets, axis->kernel);
         unit *= axis->in;
@@ -103,12 +107,13 @@ static void restate_from_offsets(printer *p, const value *result) {
     value **given = l->operands;
     const pooling *pool =
         pooling_operands(l, &result->shape, given[KERNEL_SIZE]->item_count, given[0]);
-    const char *indices = indices_of_offsets(p, pool, operand(l, "offsets")->name);
+    const char *gradient = given[0]->name;
+    const char *indices = indices_of_offsets(p, pool, operand(l, "offsets")->name, &gradient);
     const char *input =
         created(p, "zeros", print_value(p, operand(l, "input_size")), result->dtype);
     l->op = op_of_rank(l, "max_pool", pool->rank, "d_with_indices_backward");
     l->operands = ARENA_NEW(l->memory, value *, OP_MAX_PARAMETERS);
-    l->operands[0] = given[0];
+    l->operands[0] = named_tensor(l, gradient);
     l->operands[1] = named_tensor(l, input);
     memcpy(l->operands + 2, given + KERNEL_SIZE, WINDOW_OPERANDS * sizeof(value *));
     l->operands[2 + WINDOW_OPERANDS] = named_tensor(l, indices);
