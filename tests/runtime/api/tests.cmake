@@ -53,7 +53,7 @@ if(NOT WICK_SANITIZE)
   set_target_properties(emulated_gpu PROPERTIES C_VISIBILITY_PRESET default)
   # A jump to another thread changes every register, and would not match a shadow stack.
   target_compile_options(emulated_gpu PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-ipa-ra> -fcf-protection=none)
-  target_link_libraries(emulated_gpu PRIVATE wick_cache)
+  target_link_libraries(emulated_gpu PRIVATE wick_cache m)
   set(library $<TARGET_FILE:emulated_gpu>)
   list(REMOVE_ITEM on_every_device huge) # Billions of elements would take hours.
   foreach(name ${on_every_device})

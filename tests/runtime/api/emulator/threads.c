@@ -1,6 +1,7 @@
 // Runs a block's threads as coroutines, each until it must wait for others.
 #include "emulator.h"
 
+#include <fenv.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -155,6 +156,10 @@ static void run_block(void) {
 void run_grid(emulated_kernel *kernel, void **parameters, unsigned blocks, unsigned threads) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
+    // A GPU keeps denormals, whatever mode the calling thread is in.
+    fenv_t callers;
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
     running.kernel = kernel;
     running.parameters = parameters;
     running.block = (emulated_block){.block_size = {threads, 1, 1},
@@ -166,5 +171,6 @@ void run_grid(emulated_kernel *kernel, void **parameters, unsigned blocks, unsig
         running.block.block.x = in_order(block, blocks, running.blocks_reversed);
         run_block();
     }
+    fesetenv(&callers);
     pthread_mutex_unlock(&lock);
 }
