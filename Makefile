@@ -70,7 +70,7 @@ checked: $(CHECKED)/build.ninja
 
 CTEST := VIRTUAL_ENV=$(abspath $(VENV)) ctest --parallel $(JOBS) --progress --output-on-failure
 test-c: checked
-	$(CTEST) --test-dir $(CHECKED) --label-exclude emulated
+	$(CTEST) --test-dir $(CHECKED) --label-exclude "slow|emulated"
 
 # The argument is the environment to run in.
 PYTEST = WICK_BINARY=$(CHECKED)/wick WICK_LIBRARY=$(CHECKED)/libwick.so \
@@ -86,6 +86,7 @@ test-all: SECONDS = 15
 test-all: test test-slow test-emulated tidy test-sanitized test-threads test-newest fuzz
 
 test-slow: checked package
+	$(CTEST) --test-dir $(CHECKED) --label-regex slow
 	$(call PYTEST,$(VENV)) --dist worksteal -m slow
 
 test-emulated: checked
