@@ -16,7 +16,7 @@ entries = json.load(open(f"{sys.argv[1]}/compile_commands.json"))
 once = {entry["file"]: entry for entry in entries}
 for entry in once.values():
     entry["command"] = entry["command"].replace("-Wshadow=local", "-Wshadow")
-    entry["command"] = entry["command"].replace("-fno-fat-lto-objects", "")
+    entry["command"] = entry["command"].replace("-fno-fat-lto-objects", "").replace("-fno-ipa-ra", "")
 # The tests build their double of NVIDIA's libraries themselves, against the wheels' headers.
 wheels = sysconfig.get_path("purelib") + "/nvidia"
 headers = ["-isystem" + wheels + "/cu13/include", "-isystem" + wheels + "/cudnn/include",

@@ -201,7 +201,8 @@ static void check_primitive(const struct row *row, lane_type type) {
         }
     }
     assert_non_null(first);
-    for (const probe_primitive *scalar = first->scalars; scalar->name; scalar++) {
+    for (const probe_primitive *scalar = first ? first->scalars : NULL; scalar && scalar->name;
+         scalar++) {
         if (scalar->type != type || strcmp(scalar->name, row->name) != 0) continue;
         scalar->apply(&results, &operands[0], &operands[1], &operands[2], COUNT);
         check_meaning(row, scalar, operands, &results);

@@ -19,7 +19,7 @@
 
 // The carry takes in the vector's own total, which keeps the shuffles off its chain.
 #define DEFINE_TREE_SCAN(name, vector, iota, merge)                                                \
-    INLINE vector name(vector *carry, vector a) {                                                  \
+    INLINE vector name(vector carry[1], vector a) {                                                \
         SCAN_AT(1, a, iota, merge)                                                                 \
         SCAN_AT(2, a, iota, merge)                                                                 \
         SCAN_AT(4, a, iota, merge)                                                                 \
