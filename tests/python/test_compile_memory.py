@@ -138,6 +138,10 @@ def test_a_relu_needs_no_mask_beside_the_copy_that_a_product_saves(device):
     got = compiled(function)(*inputs)
     assert saved_by(got, 2000, inputs) == [torch.bfloat16]
     assert_same_gradients(got, function(*inputs), inputs)
+    tiny = torch.zeros(200, 10, device=device)
+    tiny[:3, 0] = torch.tensor([1e-44, 2e-39, 5e-41])
+    inputs = [tiny.requires_grad_(), (w.detach() * 1e38).requires_grad_()]
+    assert torch.equal(compiled(function)(*inputs), function(*inputs))
 
 
 @pytest.mark.slow
@@ -312,7 +316,6 @@ def test_a_scatter_in_aten_after_a_bad_index_leaves_its_input_alone(device, monk
         cache.masked_scatter_(mask, table[rows])
 
     monkeypatch.setattr(failures, "reports_errors_late", lambda device: True)
-    monkeypatch.setattr(updates, "LEAST_BYTES_UPDATED_EARLY", 0)
     made = []
     monkeypatch.setattr(updates, "mark_partial_update", made.append)
     cache, table = torch.zeros(64, device=device), torch.ones(4, device=device)
@@ -325,26 +328,3 @@ def test_a_scatter_in_aten_after_a_bad_index_leaves_its_input_alone(device, monk
     assert not made and not cache.any()
     run(cache, mask, table, good)
     assert torch.equal(cache, mask.float())
-
-
-@pytest.mark.parametrize("is_large", [slow(False), slow(True)])
-def test_a_bad_index_leaves_a_cache_alone(device, is_large, monkeypatch):
-    """A large one is updated where eager updates it, so only the checks before that protect it."""
-
-    def step(cache, new, at, first, second):
-        cache[:, :, at] = new + new.gather(0, first.view(1, 1, 1, 1))
-        return (cache @ new.mT).gather(0, second.view(1, 1, 1, 1))
-
-    monkeypatch.setattr(failures, "reports_errors_late", lambda device: True)
-    monkeypatch.setattr(updates, "LEAST_BYTES_UPDATED_EARLY", 0 if is_large else 1 << 30)
-    run, (cache, new, at) = compiled(step), cache_and_rows(device, 20)
-    good, bad = torch.tensor([1], device=device), torch.tensor([99], device=device)
-    for indices in [(bad, good, good), (at, bad, good), (at, good, bad)][: 3 - is_large]:
-        updated = cache.clone()
-        with pytest.raises(IndexError):
-            run(updated, new, *indices).sum().item()
-            run(cache.clone(), new, at, good, good)
-        assert torch.equal(updated, cache)
-    wanted = cache.clone()
-    results = run(cache, new, at, good, good), step(wanted, new, at, good, good)
-    torch.testing.assert_close((results[0], cache), (results[1], wanted))

@@ -14,17 +14,18 @@ from torch.fx import Graph, GraphModule
 
 from .attention import simplify_attention
 from .biases import peel_biases
+from .cancelling import cancel_updates_on_bad_indices
 from .chunked_loss import chunk_losses
 from .decompositions import decompositions
 from .dropout import seed_dropouts
 from .eager_errors import check_one_hot_classes, guard_arithmetic, has_refused_write
-from .failures import cancel_updates_on_bad_indices
 from .flex import compile_flex_attention
 from .foreign_writes import skip_copies_for_foreign_writes
 from .higher_order import compile_subgraphs, expose_aliases, live_copy_of
 from .layouts import pad_products, use_channels_last
 from .merging import merge_equal_nodes
 from .native import operators_kept_whole
+from .nodes import calls_of
 from .norms import resolve_results_of_norms
 from .partition import Partition
 from .pools import keep_offsets_of_maxima
@@ -37,6 +38,7 @@ from .schedule import Schedule
 from .segments import share_sorts, share_sorts_between
 from .sizes import compute_sizes_from_inputs
 from .snapshots import MutableMemory, Role, role_of, take_snapshots
+from .undo import keep, undone_on_error
 from .updates import update_in_place
 from .wrapper import Wrapper, write_wrapper
 
@@ -136,4 +138,5 @@ def _compile(module: GraphModule, name: str, observe: Observer) -> Wrapper:
     compute_sizes_from_inputs(graph)
     schedule = Schedule(graph)
     report(schedule)
-    return observe(name, schedule, write_wrapper(module, schedule))
+    run = write_wrapper(module, schedule)
+    return observe(name, schedule, undone_on_error(run) if calls_of(graph, keep) else run)

@@ -13,12 +13,28 @@ from torch._higher_order_ops.auto_functionalize import auto_functionalized_v2_de
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
-from .nodes import aten, base_of, example, is_fresh, memory_of, readers_of
+from .._errors import OutOfRange
+from .._parse import parse
+from .._values import grouped
+from .checks import Checks
+from .failures import can_divide_by_zero, indices_of
+from .nodes import (
+    aten,
+    base_of,
+    device_of,
+    example,
+    is_fresh,
+    likely_bytes_of,
+    memory_of,
+    readers_of,
+)
 
 _CUSTOM = torch.ops.higher_order.auto_functionalized_v2
 _TRITON = torch.ops.higher_order.triton_kernel_wrapper_functional
 # By operator: its argument that lists the tensors to copy.
 _COPIED: dict[Any, str] = {_CUSTOM: "_only_clone_these_bases", _TRITON: "tensors_to_clone"}
+# A smaller input is copied in less time than it takes to wait for a check of the indices.
+LEAST_BYTES_TO_CHECK_FIRST = 1 << 22
 
 
 class _Write(NamedTuple):
@@ -66,6 +82,38 @@ def _chain_to(copy: Node, writes: dict[Any, _Write]) -> list[_Write]:
     return chain if value is target else []
 
 
+def raise_if(failed: torch.Tensor) -> None:
+    if failed.is_cuda and torch.cuda.is_current_stream_capturing():  # Nothing may wait there.
+        torch._assert_async(~failed)
+    elif failed.item():
+        parse("~failed")(failed)  # If a kernel has met the index, this raises its report.
+        raise OutOfRange("an index is out of range")
+
+
+class _Guard:
+    """A foreign write cannot be taken back, so all that could fail is checked before it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._divides = any(map(can_divide_by_zero, graph.nodes))
+        indexing = [x for x in graph.nodes if indices_of(x)]
+        self._checks = [Checks(graph, nodes) for nodes in grouped(indexing, device_of)]
+        self._awaited: set[Node] = set()
+
+    def protects(self, write: _Write) -> bool:
+        if self._divides or (
+            self._checks and likely_bytes_of(write.old) < LEAST_BYTES_TO_CHECK_FIRST
+        ):
+            return False
+        flags = [x.any_failed(write.call) for x in self._checks]
+        if any(x.unknown() for x in self._checks):
+            return False
+        for flag in (x for x in flags if x and x not in self._awaited):
+            self._awaited.add(flag)
+            with write.call.graph.inserting_before(write.call):
+                write.call.graph.call_function(raise_if, (flag,))
+        return True
+
+
 def run_triton_kernel(*, kwargs: dict[str, Any], **options: Any) -> dict[str, Any]:
     """PyTorch's operator returns only the tensors that it has copied."""
     copies = _TRITON(kwargs=kwargs, **options)
@@ -74,6 +122,8 @@ def run_triton_kernel(*, kwargs: dict[str, Any], **options: Any) -> dict[str, An
 
 def skip_copies_for_foreign_writes(graph: Graph) -> None:
     calls = [x for x in graph.nodes if x.op == "call_function" and x.target in _COPIED]
+    if not calls:
+        return
     writes = [x for call in calls for x in _writes_of(call) if isinstance(x.old, Node)]
     by_result = {x.new: x for x in writes if x.new}
     for write in writes:
@@ -81,10 +131,16 @@ def skip_copies_for_foreign_writes(graph: Graph) -> None:
         if (is_fresh(base) or base in by_result) and _is_only_reader(write):
             _give(write)
     inputs = Counter(map(memory_of, graph.find_nodes(op="placeholder")))
-    for copy in graph.find_nodes(op="call_function", target=aten.copy_.default) if calls else ():
+    chains: dict[Node, tuple[Node, list[_Write]]] = {}  # By input, with the copy back to it.
+    for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
         target = copy.args[0]
         is_apart = target.op == "placeholder" and inputs[memory_of(target)] == 1
         if is_apart and not copy.users and (chain := _chain_to(copy, by_result)):
+            chains[target] = copy, chain
+    guard = _Guard(graph)
+    for first in (x for x in writes if x.old in chains):
+        copy, chain = chains[first.old]
+        if guard.protects(first):
             for write in chain:
                 _give(write)
             graph.erase_node(copy)

@@ -27,6 +27,7 @@ from .partition import is_of_backward
 from .support import verdict_on
 
 _PRODUCTS = (aten.mm.default, aten.addmm.default, aten.bmm.default)
+_GREATEST_TO_UNDERFLOW = 2.0**-134  # Half of the least positive bfloat16.
 
 
 def _is_of_halves_and_for_a_loss(node: Node) -> bool:
@@ -109,9 +110,9 @@ def _norm_behind(value: Any) -> Node | None:
 
 
 def _saved_copy_of(relu: Node) -> Node | None:
-    """A ReLU's result as the bfloat16 that a product saves, made to be zero only where it is.
+    """A ReLU's result as the bfloat16 that a product saves, made to be +0 only where it is zero.
 
-    For that, what would underflow is raised to the least normal number, which no product can tell.
+    What underflows in the cast becomes -0, which adds to a product's sums just as +0 does.
     """
     if relu.target is not aten.relu.default or example(relu).dtype != torch.float32:
         return None
@@ -123,9 +124,12 @@ def _saved_copy_of(relu: Node) -> Node | None:
             and example(cast).dtype == torch.bfloat16
             and device_of(cast) == device_of(relu)
         ):
-            raised = insert(cast, aten.clamp_min.default, relu, torch.finfo(torch.bfloat16).tiny)
-            is_on = insert(cast, aten.gt.Scalar, relu, 0)
-            cast.update_arg(0, insert(cast, aten.where.self, is_on, raised, relu))
+            is_lost = insert(cast, aten.le.Scalar, relu, _GREATEST_TO_UNDERFLOW)
+            signed = insert(
+                cast, aten.where.self, is_lost, insert(cast, aten.neg.default, relu), relu
+            )
+            is_off = insert(cast, aten.le.Scalar, relu, 0)
+            cast.update_arg(0, insert(cast, aten.masked_fill.Scalar, signed, is_off, 0))
             return cast
     return None
 
@@ -144,5 +148,9 @@ def expose_masks(joint: Graph) -> None:
             continue
         readers = (x for x in readers_of(base_of(value)) if is_of_backward(x))
         if not any(verdict_on(x).refusal for x in readers):  # Or else it is saved anyway.
-            is_off = insert(node, aten.le.Scalar, _saved_copy_of(_original(value)) or value, 0)
+            copy = _saved_copy_of(_original(value))
+            is_off = insert(node, aten.le.Scalar, copy or value, 0)
+            if copy:
+                is_lost = insert(node, aten.signbit.default, copy)
+                is_off = insert(node, aten.masked_fill.Scalar, is_off, is_lost, False)
             node.target, node.args = aten.masked_fill.Scalar, (gradient, is_off, 0)

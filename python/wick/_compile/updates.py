@@ -12,7 +12,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.utils._pytree import tree_leaves
 
-from .failures import can_fail, checks_of, may_have_failed
+from .failures import may_have_failed
 from .nodes import (
     add_call,
     aten,
@@ -45,8 +45,6 @@ _VIEW_SCATTERS: dict[Any, Any] = {
     aten.select_scatter.default: aten.select.int,
 }
 _RESHAPES = (aten.view, aten._unsafe_view, aten.unsqueeze, aten.squeeze, aten.alias, aten.detach)
-# A smaller input costs little to copy, and so is still updated after all that can fail.
-LEAST_BYTES_UPDATED_EARLY = 1 << 18
 
 
 def _in_place_form(node: Node) -> Any:
@@ -124,7 +122,7 @@ def _pays(scatter: Node, whole: Node, base: Node) -> bool:
 class _Updates:
     def __init__(self, graph: Graph) -> None:
         self._position = {node: i for i, node in enumerate(graph.nodes)}
-        self._fallible = list(filter(can_fail, graph.nodes))
+        self._has_late_errors = any(map(may_have_failed, graph.nodes))
         memories = Counter(map(memory_of, graph.find_nodes(op="placeholder")))
         # By input that shares its memory with no other: the copy that gives it its last value.
         self._copies = {
@@ -186,14 +184,8 @@ class _Updates:
         if any(x.op == "output" or (not is_last and self._is_after(x, copy)) for x in readers):
             return False
         # ATen's form in place could not be cancelled, so a bad index would get its NaNs written.
-        if _in_place_form(scatter) and verdict_on(scatter).refusal:
-            earlier = (x for x in self._fallible if self._is_after(scatter, x) and not x._erased)
-            if any(map(may_have_failed, earlier)):
-                return False
-        if bytes_of(base) >= LEAST_BYTES_UPDATED_EARLY:
-            return True
-        later = (x for x in self._fallible if self._is_after(x, scatter) and not x._erased)
-        return all(x in news or set() < checks_of(x) <= checks_of(scatter) for x in later)
+        is_atens = _in_place_form(scatter) and verdict_on(scatter).refusal
+        return not (is_atens and self._has_late_errors)
 
     def _make_update(self, scatter: Node) -> None:
         old: Any = scatter.args[0]
