@@ -2,12 +2,16 @@
 
 import contextlib
 import gc
+import os
 import warnings
 
 import pytest
 import torch
 
 import wick
+
+# The back end would wait a second for each larger CPU kernel. Both tiers give the same bits.
+os.environ.setdefault("WICK_CPU_TIER", "interpret")
 
 
 @pytest.fixture(autouse=True)

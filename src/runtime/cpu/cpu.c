@@ -4,6 +4,7 @@
 #include "runtime/cpu/scratch.h"
 #include "runtime/cpu/tiers.h"
 #include "runtime/cpu/tiling.h"
+#include "runtime/device/binding.h"
 #include "support/base/numbers.h"
 #include "support/base/pool.h"
 #include "support/profile/span.h"
@@ -229,4 +230,10 @@ wick_status cpu_open(wick_device **out_device) {
 
 void cpu_treat_all_as_hot(wick_device *device) {
     ((cpu_device *)device)->tools.compiles_at_once = true;
+}
+
+void cpu_compile_ahead(const binding *bound) {
+    if (bound->callee->device->operations != &operations) return;
+    for (size_t i = 0; i < bound->bucket_count; i++)
+        cpu_kernel_expect_repeats(&bound->buckets[i].launch);
 }

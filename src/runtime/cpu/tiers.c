@@ -12,6 +12,7 @@
 #define COST_OF_A_DISPATCH 200
 #define COST_BEFORE_LOOKUP 2e7  // Under a millisecond, which is what a look in the cache takes.
 #define COST_BEFORE_COMPILE 1e9 // Tens of milliseconds, as a compile does.
+#define EXPECTED_REPEATS 1e4    // Of a launch that is known to repeat.
 
 // How far a kernel is on the way to being compiled. The thread that moves it on sets BUSY first,
 // and other threads go on interpreting meanwhile.
@@ -118,9 +119,25 @@ void cpu_kernel_unload(kernel *loaded) {
     free(code);
 }
 
+// `progress` is what the caller saw. If another thread has moved the kernel on, this does nothing.
+static bool advance(const kernel *of, int progress, effort most) {
+    cpu_kernel *code = of->loaded;
+    if (!atomic_compare_exchange_strong(&code->progress, &progress, BUSY)) return false;
+    static const char *const names[] = {"search the cache", "order a hot kernel",
+                                        "compile a hot kernel"};
+    const bool only_looks = progress == ORDERED && most == ORDER_IT;
+    const span step = only_looks ? (span){0} : span_begin(EVENT_COMPILE, names[most], 0);
+    const wick_status status = advance_sections(of, most);
+    span_end(step, WICK_OK);
+    // A compiler that fails costs only speed, and is not asked again.
+    const bool is_settled = code->is_compiled || (status != WICK_OK && most != LEAVE_IT);
+    code->progress = is_settled ? SETTLED : most == LEAVE_IT ? CACHE_TRIED : ORDERED;
+    return code->is_compiled;
+}
+
 bool cpu_kernel_warm(const launch *ready) {
     cpu_kernel *code = ready->kernel->loaded;
-    int progress = code->progress;
+    const int progress = code->progress;
     if (progress >= BUSY) return code->is_compiled;
     // Only earlier launches count, so a kernel that runs once is never compiled.
     const double cost =
@@ -129,17 +146,14 @@ bool cpu_kernel_warm(const launch *ready) {
                         : cost >= COST_BEFORE_COMPILE ? ORDER_IT
                                                       : LEAVE_IT;
     if (most == LEAVE_IT && (progress != NOTHING_TRIED || cost < COST_BEFORE_LOOKUP)) return false;
-    if (!atomic_compare_exchange_strong(&code->progress, &progress, BUSY)) return false;
-    static const char *const names[] = {"search the cache", "order a hot kernel",
-                                        "compile a hot kernel"};
-    const bool only_looks = progress == ORDERED && most == ORDER_IT;
-    const span step = only_looks ? (span){0} : span_begin(EVENT_COMPILE, names[most], 0);
-    const wick_status status = advance_sections(ready->kernel, most);
-    span_end(step, WICK_OK);
-    // A compiler that fails costs only speed, and is not asked again.
-    const bool is_settled = code->is_compiled || (status != WICK_OK && most != LEAVE_IT);
-    code->progress = is_settled ? SETTLED : most == LEAVE_IT ? CACHE_TRIED : ORDERED;
-    return code->is_compiled;
+    return advance(ready->kernel, progress, most);
+}
+
+void cpu_kernel_expect_repeats(const launch *ready) {
+    const cpu_kernel *code = ready->kernel->loaded;
+    const int progress = code->progress;
+    if (progress < BUSY && ready->work * EXPECTED_REPEATS >= COST_BEFORE_COMPILE)
+        advance(ready->kernel, progress, COMPILE_IT);
 }
 
 void cpu_kernel_count_dispatches(cpu_kernel *code, int64_t dispatches) {

@@ -34,5 +34,7 @@ void cpu_kernel_unload(kernel *loaded);
 // Whether this launch runs compiled code. If the kernel has proved hot, this has it compiled in
 // the background, and a later launch finds it ready.
 bool cpu_kernel_warm(const launch *ready);
+// Waits for the kernel to be compiled, if repeats of this launch would make it hot.
+void cpu_kernel_expect_repeats(const launch *ready);
 // The interpreter has started so many of its instructions, each of which has a cost of its own.
 void cpu_kernel_count_dispatches(cpu_kernel *code, int64_t dispatches);
