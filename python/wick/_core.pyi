@@ -75,6 +75,39 @@ class Function:
         """
     def nodes(self) -> Graph: ...
 
+@final
+class Program:
+    """Steps over numbered slots, of which the inputs are the first. Place `~i` is constant `i`.
+
+    A step is a function, its operands' places, the place of its keywords or of None, its results'
+    slots, whether those are items of what it gives, a kernel, and the slots to free afterwards.
+    The functions `list` and `tuple` gather their operands.
+
+    A kernel is None, or is tried before the function: a group's `run`, its `run_over`, a test for
+    other holders of a tensor's memory, and the slots that must pass it to be written over.
+    """
+
+    def __new__(
+        cls,
+        steps: tuple[Any, ...],
+        constants: tuple[Any, ...],
+        input_count: int,
+        slot_count: int,
+        output: int,
+        /,
+    ) -> Self: ...
+    def __call__(self, inputs: list[Any], /) -> Any:
+        """It empties the list."""
+
+class View:
+    """Makes a view of a tensor, whose layout depends only on the tensor's and on some integers.
+
+    A subclass has two methods, which take the same operands. `make` gives the view. `find_layout`
+    gives its shape, its strides and its offset from the tensor's, which are remembered.
+    """
+
+    def __call__(self, tensor: Any, /, *numbers: int) -> Any: ...
+
 class Remote:
     """A tensor on a worker. Its results and views are of its own class."""
 

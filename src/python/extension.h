@@ -38,7 +38,7 @@ PyObject *tuple_of(const int64_t *numbers, int count);
 // Py_BuildValue.
 PyObject *ask_python(const char *module, const char *name, const char *format, ...);
 
-// ---- function.c, layouts.c, profile.c ----
+// ---- function.c, layouts.c, profile.c, program.c, views.c ----
 
-extern PyType_Spec function_spec, profile_spec;
+extern PyType_Spec function_spec, profile_spec, program_spec, view_spec;
 PyObject *describe_layouts(PyObject *module, PyObject *const *arguments, Py_ssize_t count);

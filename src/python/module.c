@@ -113,6 +113,8 @@ static PyObject *create_module(call *c) {
     PyObject *module = call_own(c, PyModule_Create(&definition));
     PyObject *members = PyModule_GetDict(module);
     call_put(c, members, "Function", PyType_FromSpec(&function_spec));
+    call_put(c, members, "Program", PyType_FromSpec(&program_spec));
+    call_put(c, members, "View", PyType_FromSpec(&view_spec));
     call_put(c, members, "Connection", PyType_FromSpec(&connection_spec));
     call_put(c, members, "Remote", Py_NewRef((PyObject *)remote_type));
     call_put(c, members, "Profile", PyType_FromSpec(&profile_spec));

@@ -150,6 +150,11 @@ PyObject *torch_reinterpret(PyObject *tensor, PyObject *shape, PyObject *strides
     return PyObject_CallFunctionObjArgs(torch.reinterpret, tensor, shape, strides, NULL);
 }
 
+PyObject *torch_reinterpret_at(PyObject *tensor, PyObject *shape, PyObject *strides,
+                               PyObject *offset) {
+    return PyObject_CallFunctionObjArgs(torch.reinterpret, tensor, shape, strides, offset, NULL);
+}
+
 PyObject *torch_dtype(dtype type) {
     return PyTuple_GetItem(torch.dtypes, type);
 }

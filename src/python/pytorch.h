@@ -39,6 +39,9 @@ PyObject *torch_allocator(DLDevice device);
 PyObject *torch_dtype(dtype type); // A borrowed reference.
 // Another tensor over the same memory, which autograd does not know to be a view.
 PyObject *torch_reinterpret(PyObject *tensor, PyObject *shape, PyObject *strides);
+// Likewise, starting `offset` elements further on.
+PyObject *torch_reinterpret_at(PyObject *tensor, PyObject *shape, PyObject *strides,
+                               PyObject *offset);
 // A tensor over memory that stays wick's, with at most one dimension.
 PyObject *torch_borrow(const DLTensor *memory);
 

@@ -386,7 +386,8 @@ def test_a_dropout_that_falls_back_has_the_kernels_mask(device, falls_back, monk
     torch.manual_seed(1)
     fused = run(x)
     for known in group._known.values():
-        monkeypatch.setattr(known, "_function", None)
+        monkeypatch.setattr(known, "kernel", None)
+    torch.compiler.reset()
     torch.manual_seed(1)
     with falls_back("has not been compiled"):
         torch.testing.assert_close(run(x), fused, check_stride=True)

@@ -6,7 +6,7 @@ cut into groups for the engine to fuse, between the nodes that stay with ATen.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
@@ -23,37 +23,56 @@ from .flex import compile_flex_attention
 from .foreign_writes import skip_copies_for_foreign_writes
 from .higher_order import compile_subgraphs, expose_aliases, live_copy_of
 from .layouts import pad_products, use_channels_last
+from .lowering import lower
 from .merging import merge_equal_nodes
 from .native import operators_kept_whole
 from .nodes import calls_of
 from .norms import resolve_results_of_norms
 from .partition import Partition
 from .pools import keep_offsets_of_maxima
+from .program import Program
 from .randomness import repeat_random_numbers
 from .recomputation import postpone_readers_of_repeated_values, split
+from .replay import Replayer
 from .report import report
+from .roles import described_as, mark_roles
 from .rounding import round_repeated_halves, round_stored_halves
 from .saved_tensors import shrink_saved_tensors
 from .schedule import Schedule
 from .segments import share_sorts, share_sorts_between
 from .sizes import compute_sizes_from_inputs
 from .snapshots import MutableMemory, Role, role_of, take_snapshots
-from .undo import keep, undone_on_error
 from .updates import update_in_place
-from .wrapper import Wrapper, write_wrapper
+from .wrapper import Wrapper, link
 
-# It is shown each graph's name, schedule and function, and gives the function to call.
-Observer = Callable[[str, Schedule, Wrapper], Wrapper]
+# It is shown each graph's name, schedule and program, and gives the function to call.
+Observer = Callable[[str, Schedule, Program], Wrapper]
 
 _REWRITTEN = "wick_rewritten"
 
 
-def backend(module: GraphModule, inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
-    return compile_observed(module, inputs, lambda name, schedule, run: run, **options)
+def backend(
+    module: GraphModule,
+    inputs: Sequence[Any],
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    replayer = Replayer(mode, options or {})
+
+    def run_of(name: str, schedule: Schedule, program: Program) -> Wrapper:
+        return link(program) if program.kind == "subgraph" else make_boxed(replayer(program))
+
+    return compile_observed(module, inputs, run_of)
+
+
+def make_boxed(run: Wrapper) -> Wrapper:
+    boxed: Any = functools.partial(run)
+    boxed._boxed_call = True
+    return boxed  # type: ignore[no-any-return]
 
 
 def compile_observed(
-    module: GraphModule, inputs: Sequence[Any], observe: Observer, **options: Any
+    module: GraphModule, inputs: Sequence[Any], observe: Observer
 ) -> Callable[..., Any]:
     """The passes over Dynamo's graph, which need what AOTAutograd's tracing would lose."""
     if has_refused_write(module):
@@ -70,7 +89,7 @@ def compile_observed(
         keep_inference_input_mutations=True,
     )
     with operators_kept_whole():
-        return trace_and_compile(module, inputs, **options)
+        return trace_and_compile(module, inputs)
 
 
 def _rewrite(graph: Graph) -> None:
@@ -105,6 +124,7 @@ def _partition(
     resolve_results_of_norms(partition)
     postpone_readers_of_repeated_values(backward.graph)
     share_sorts_between(partition)
+    mark_roles(partition, num_fwd_outputs)
     for half in (forward, backward):
         half.meta[_REWRITTEN] = True
         half.recompile()
@@ -127,7 +147,7 @@ def _compile_subgraph(module: GraphModule, name: str, observe: Observer) -> Wrap
 
 
 def _compile(module: GraphModule, name: str, observe: Observer) -> Wrapper:
-    """The passes over a forward, backward or inference graph, which end in a Python function."""
+    """The passes over a forward, backward or inference graph, which end in a program."""
     graph = module.graph
     compile_subgraphs(module, lambda subgraph: _compile_subgraph(subgraph, name, observe))
     compile_flex_attention(module)
@@ -138,5 +158,4 @@ def _compile(module: GraphModule, name: str, observe: Observer) -> Wrapper:
     compute_sizes_from_inputs(graph)
     schedule = Schedule(graph)
     report(schedule)
-    run = write_wrapper(module, schedule)
-    return observe(name, schedule, undone_on_error(run) if calls_of(graph, keep) else run)
+    return observe(name, schedule, described_as(name, lower(module, schedule), graph))

@@ -1,6 +1,5 @@
 """Offers each group the inputs that die with it, so that it can write its results over them."""
 
-import sys
 from collections import Counter
 from typing import Any
 
@@ -25,23 +24,14 @@ from .schedule import Members, Schedule, Step
 LEAST_BYTES = 1 << 18  # A smaller tensor is not worth a second kernel for equal groups.
 
 
-def _count_one_reference() -> int:
-    variable = object()
-    return sys.getrefcount(variable)
-
-
-_ONE_REFERENCE = _count_one_reference()
-
-
-def is_shared(references: int, tensor: Any) -> bool:
-    """Whether anything can reach its memory but the one variable that `references` were counted on.
+def has_other_holders(tensor: Any) -> bool:
+    """Whether anything can reach its memory but through this very object.
 
     The second holder of its storage is Python's object. One that cannot be resized is borrowed.
     """
     storage = tensor.untyped_storage()
     holders = torch._C._storage_Use_Count(storage._cdata)
-    is_alone = references == _ONE_REFERENCE and tensor._use_count() == 1 and holders == 2
-    return not (is_alone and storage.resizable())
+    return not (tensor._use_count() == 1 and holders == 2 and storage.resizable())
 
 
 def _steps_of(item: Step | Members) -> list[Step]:
@@ -56,7 +46,7 @@ def _can_donate(node: Node) -> bool:
 
 
 def _allow_retained_graphs() -> None:
-    """AOTAutograd would refuse one, for fear of what `is_shared` tests at each call."""
+    """AOTAutograd would refuse one, for fear of what a program tests at each call."""
     context = TracingContext.try_get()
     if context and context.fw_metadata and context.fw_metadata.bw_donated_idxs:
         context.fw_metadata.bw_donated_idxs.clear()

@@ -23,8 +23,9 @@ from .flex import FlexKernel
 from .higher_order import runs_subgraphs
 from .journal import Journal
 from .nodes import Layout, example, has_known_layout, is_alias, is_getitem, tensors_in
+from .program import Program
 from .schedule import Members, Schedule, Step
-from .wrapper import Wrapper
+from .wrapper import Wrapper, link
 
 _NOWHERE = "an unknown place"
 MOST_NAMES = 8  # Of the operators that a group is shown with.
@@ -93,8 +94,8 @@ class _Recorder:
     def __call__(self, module: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         number = self._graph_count
 
-        def observe(name: str, schedule: Schedule, run: Wrapper) -> Wrapper:
-            return self._counting(f"graph {number}, {name}", schedule, run)
+        def observe(name: str, schedule: Schedule, program: Program) -> Wrapper:
+            return self._counting(f"graph {number}, {name}", schedule, link(program))
 
         compiled = compile_observed(module, inputs, observe)
         self._graph_count += 1

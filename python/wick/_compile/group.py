@@ -2,52 +2,76 @@
 
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch.fx import Node, map_arg
+from torch.fx import Node
 
 from .. import _core
 from .._errors import CannotFuse, InvalidArgument, MixedDevices, message_of
 from .._fallback import Fallbacks
 from .nodes import Layout, example, is_getitem, is_view, laid_out
+from .program import Value, substituted
 from .schedule import Members
-from .subgraph import Subgraph
+from .subgraph import Source, Subgraph
 
 _REFUSALS = (CannotFuse, InvalidArgument, MixedDevices)
 MOST_THREADS = 16
 
 
+class _Operator(NamedTuple):
+    """Of a fallback. Its result is the next value, after the inputs and the earlier results."""
+
+    function: Any
+    args: Any
+    kwargs: Any
+    order: list[int] | None  # Of the result's axes, if it was traced as new, dense memory.
+
+
+class Recipe(NamedTuple):
+    """All that a group is made from, as plain data."""
+
+    key: str  # Equal for those that one group can serve.
+    name: str
+    source: Source
+    offered: tuple[int, ...]  # The inputs that may be written over.
+    fallback: tuple[_Operator, ...]
+    results: tuple[int, ...]  # Of the fallback's values.
+
+
 class Group:
-    def __init__(self, members: Members, subgraph: Subgraph) -> None:
-        self._members, self._subgraph = members, subgraph
-        self.donors: list[int] = []  # Those of the members' donors that a run writes over.
-        self._function: _core.Function | None = None
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.donors: list[int] = []  # Those of the inputs on offer that `kernel.run_over` takes.
+        self.kernel: _core.Function | None = None
         self._failure = "it has not been compiled"
         self._refused: dict[str, str] = {}  # By the layouts of the inputs.
-        names = [str(x.target) for x in members.nodes if not is_view(x) and not is_getitem(x)]
-        self._fallbacks = Fallbacks(f"a group of {', '.join(dict.fromkeys(names))}")
+        self._fallbacks = Fallbacks(recipe.name)
+
+    @property
+    def falls_back(self) -> bool:
+        """Whether it has no kernel, or has had to do without it."""
+        return self.kernel is None or bool(self._refused)
 
     def compile(self) -> None:
+        source = self.recipe.source
         try:
-            function = self._subgraph.function()
-            offer = (*self._subgraph.place, *self._members.donors)
-            self.donors = function.prepare(self._subgraph.inputs, offer)
-            self._function = function
+            kernel = source.function()
+            self.donors = kernel.prepare(source.inputs, (*source.place, *self.recipe.offered))
+            self.kernel = kernel
         except _REFUSALS as error:
             self._failure = message_of(error)
 
-    def run(self, *inputs: Any, keeps_donors: bool = False) -> tuple[Any, ...]:
-        if self._function is None:
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        """It writes over no donor. A program calls the kernel itself, until that refuses."""
+        if self.kernel is None:
             return self._fall_back(self._failure, inputs)
         if self._refused and (reason := self._refused.get(_layouts_of(inputs))):
             return self._fall_back(reason, inputs)
         try:
-            if keeps_donors:
-                return self._function.run(inputs, ())
-            return self._function.run_over(inputs, ())
+            return self.kernel.run(inputs, ())
         except _REFUSALS as error:
             reason = message_of(error) or "its tensors are on several devices"
         results = self._fall_back(reason, inputs)
@@ -56,13 +80,12 @@ class Group:
 
     def _fall_back(self, reason: str, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         """If ATen refuses the call too, that is the caller's error, and counts as no fallback."""
-        values = dict(zip(self._members.inputs, inputs, strict=True))
-        for node in self._members.nodes:
-            args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
-            assert callable(node.target)
-            values[node] = _in_traced_order(node.target(*args, **kwargs), node)
+        values = list(inputs)
+        for each in self.recipe.fallback:
+            args, kwargs = substituted((each.args, each.kwargs), Value, lambda x: values[x.number])
+            values.append(_in_order(each.function(*args, **kwargs), each.order))
         self._fallbacks.note(reason)
-        return tuple(values[node] for node in self._members.results)
+        return tuple(values[number] for number in self.recipe.results)
 
 
 def _layouts_of(inputs: tuple[Any, ...]) -> str:
@@ -74,30 +97,59 @@ def _layout_of(x: Any) -> Any:
     return (type(x), x.dtype, x.device, x.shape, x.stride()) if isinstance(x, torch.Tensor) else x
 
 
-def _in_traced_order(value: Any, node: Node) -> Any:
+def _in_order(value: Any, order: list[int] | None) -> Any:
     """Later views rely on the traced layout, and ATen may have chosen another."""
-    if not isinstance(value, torch.Tensor) or is_view(node):
+    if order is None or Layout.of(value).is_dense_in(order):
         return value
+    return laid_out(value, order)
+
+
+def _traced_order(node: Node) -> list[int] | None:
+    if not isinstance(example(node), torch.Tensor) or is_view(node):
+        return None
     traced = Layout.of(example(node))
-    if not traced.is_dense or Layout.of(value).is_dense_in(traced.order):
-        return value
-    return laid_out(value, traced.order)
+    return traced.order if traced.is_dense else None
+
+
+def _recipe_of(key: str, members: Members, subgraph: Subgraph) -> Recipe:
+    values = {node: Value(i) for i, node in enumerate((*members.inputs, *members.nodes))}
+    fallback = []
+    for node in members.nodes:
+        args, kwargs = substituted((node.args, node.kwargs), Node, values.__getitem__)
+        fallback.append(_Operator(node.target, args, kwargs, _traced_order(node)))
+    work = (x.target for x in members.nodes if not is_view(x) and not is_getitem(x))
+    names = dict.fromkeys(str(getattr(x, "aten_name", x)) for x in work)
+    return Recipe(
+        key,
+        f"a group of {', '.join(names)}",
+        subgraph.source(),
+        tuple(members.donors),
+        tuple(fallback),
+        tuple(values[x].number for x in members.results),
+    )
 
 
 # Equal layers share a group, and so its kernels, its tables and its scratch memory.
 _known: weakref.WeakValueDictionary[str, Group] = weakref.WeakValueDictionary()
 
 
-def compile_groups(wanted: Iterable[Members]) -> dict[Members, Group]:
+def groups_from(recipes: Sequence[Recipe]) -> list[Group]:
     """Compiles the new ones side by side. The longest start first, so that all end soonest."""
-    groups: dict[Members, Group] = {}
-    new: dict[str, Group] = {}
-    for members in wanted:
-        subgraph = Subgraph(members.inputs, members.nodes, members.results)
-        key = f"{subgraph.key()}{members.donors}"
-        known = _known.get(key) or new.get(key)
-        groups[members] = known or new.setdefault(key, Group(members, subgraph))
+    known = {x.key: group for x in recipes if (group := _known.get(x.key))}
+    new = {x.key: Group(x) for x in recipes if x.key not in known}
     with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MOST_THREADS)) as pool:
         list(pool.map(Group.compile, [new[key] for key in sorted(new, key=len, reverse=True)]))
     _known.update(new)
-    return groups
+    return [known.get(x.key) or new[x.key] for x in recipes]
+
+
+def compile_groups(wanted: Iterable[Members]) -> dict[Members, Group]:
+    keys: dict[Members, str] = {}
+    recipes: dict[str, Recipe] = {}
+    for members in wanted:
+        subgraph = Subgraph(members.inputs, members.nodes, members.results)
+        key = keys[members] = f"{subgraph.key()}{members.donors}"
+        if key not in recipes:
+            recipes[key] = _recipe_of(key, members, subgraph)
+    groups = dict(zip(recipes, groups_from(list(recipes.values())), strict=True))
+    return {members: groups[key] for members, key in keys.items()}

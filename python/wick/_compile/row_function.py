@@ -126,9 +126,12 @@ class LinearLoss:
         value_count: int,
         wanted: Wanted,
     ) -> None:
-        self.groups, self._arguments, self._wanted = groups, arguments, wanted
-        self._by_row_count, self._value_count = by_row_count, value_count
-        self._compiled = compile_groups(groups)
+        self._by_row_count, self._wanted = by_row_count, wanted
+        # A chunk's values are numbered: the arguments, then each group's results.
+        values = [*arguments, *(x for members in groups for x in members.results)]
+        compiled = compile_groups(groups).items()
+        self._groups = [(group, list(map(values.index, x.inputs))) for x, group in compiled]
+        self._found = slice(len(arguments), len(arguments) + value_count)
 
     def __repr__(self) -> str:
         return f"wick.{self.__name__}"
@@ -137,11 +140,10 @@ class LinearLoss:
         by_row, shared = others[: self._by_row_count], others[self._by_row_count :]
 
         def on_chunk(*parts: Tensor) -> list[Tensor]:
-            values = dict(zip(self._arguments, (*parts, *shared), strict=True))
-            for members, group in self._compiled.items():
-                made = group.run(*map(values.__getitem__, members.inputs))
-                values.update(zip(members.results, made, strict=True))
-            return [values[x] for x in self.groups[0].results[: self._value_count]]
+            values = [*parts, *shared]
+            for group, inputs in self._groups:
+                values += group(*(values[i] for i in inputs))
+            return values[self._found]
 
         found, gradients = linear_loss(on_chunk, hidden, weight, bias, by_row, self._wanted)
         return (*found, *(x for x in gradients if x is not None))

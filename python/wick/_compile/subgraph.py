@@ -4,7 +4,7 @@ Each call keeps ATen's name and arguments. The engine's own table says what thos
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -46,6 +46,18 @@ def _described(value: Any) -> Any:
     return _gpu_of(value.device), _ENUMERATORS[value.dtype], *Layout.of(value)
 
 
+class Source(NamedTuple):
+    """What the engine is told of a subgraph. It holds no node."""
+
+    graph: _values.Graph
+    examples: tuple[Any, ...]
+    inputs: tuple[Any, ...]
+    place: tuple[int]
+
+    def function(self) -> _core.Function:
+        return _core.Function(self.graph, None, self.examples)
+
+
 class Subgraph:
     """`inputs` and `place` are the arguments of the function's `probe` and `prepare`."""
 
@@ -71,8 +83,11 @@ class Subgraph:
         types = [x if isinstance(x, tuple) else type(x) for x in self._examples]
         return repr((self._graph, types, self.place))
 
+    def source(self) -> Source:
+        return Source(self._graph, self._examples, self.inputs, self.place)
+
     def function(self) -> _core.Function:
-        return _core.Function(self._graph, None, self._examples)
+        return self.source().function()
 
     def _tensors_of(self, node: Node) -> list[tuple[int, Tensor]]:
         if isinstance(example(node), Tensor):

@@ -94,5 +94,4 @@ def undone_on_error(run: Callable[[list[Any]], Any]) -> Callable[[list[Any]], An
         finally:
             _journal.entries = outer
 
-    guarded._boxed_call = True  # type: ignore[attr-defined]
     return guarded

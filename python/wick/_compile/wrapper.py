@@ -1,160 +1,126 @@
-"""A schedule as a Python function. No text of the model's, not even a name, is in its source."""
+"""Makes a program callable. A run of it is one call into C, which calls ATen in its turn."""
 
 import functools
-import operator
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch import Tensor
+from torch._ops import OpOverload
 
-from .donation import is_shared, offer_donors
-from .group import Group, compile_groups
-from .nodes import aten, is_alias, is_getitem, is_update, reachable
-from .schedule import Members, Schedule
-from .views import ViewChain, chain_behind
+from .. import _core
+from .donation import has_other_holders
+from .group import Group
+from .nodes import aten
+from .program import Call, Program, Value, items_of, values_in
+from .undo import keep, undone_on_error
 
+# It takes a list of the inputs, and empties it.
 Wrapper = Callable[[list[Any]], Sequence[Any]]
 
-# The same operators, by a way into ATen that is a microsecond shorter.
+_BOUND_IN_TORCH = """
+    mm addmm bmm baddbmm convolution
+    _scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu
+    _scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention
+"""
+# The same operators, by ways into ATen that are a microsecond or more shorter.
 _BINDINGS: dict[Any, Any] = {
-    aten.mm.default: torch.mm,
-    aten.addmm.default: torch.addmm,
-    aten.bmm.default: torch.bmm,
+    **{getattr(aten, name).default: getattr(torch, name) for name in _BOUND_IN_TORCH.split()},
+    aten.sym_size.int: Tensor.size,
+    aten.sym_stride.int: Tensor.stride,
+    aten.sym_numel.default: Tensor.numel,
 }
 
 
-class _Writer:
-    def __init__(self, module: GraphModule) -> None:
-        self._module = module
-        returned = module.graph.output_node().all_input_nodes
-        self._returned = reachable(returned, lambda x: x.all_input_nodes if is_alias(x) else ())
-        self._names: dict[Node, str] = {}
-        self._constants: dict[str, Any] = {}
-        self._lines: list[tuple[str, list[str]]] = []  # With the variables that each touches.
-        self._touched: list[str] = []
-
-    def add_line(self, results: Sequence[Node], expression: str) -> None:
-        """`expression` gives a sequence of the results."""
-        targets = "".join(f"{self._declare(x)}, " for x in results)
-        self._add(f"{targets}= {expression}" if results else expression)
-
-    def add_group(self, members: Members, group: Group) -> None:
-        updates = [x for x in members.nodes if is_update(x)]
-        self._make_operands(members.inputs)
-        # A saved tensor is the graph's own only if it is not retained, and no hook has kept it.
-        saved = [x for x in (members.inputs[i] for i in group.donors) if x.op == "placeholder"]
-        if saved:
-            test, count = self._source_of(is_shared), self._source_of(sys.getrefcount)
-            tests = (f"{test}({count}({x}), {x})" for x in map(self._source_of, saved))
-            self._add(f"shared = {' or '.join(tests)}")
-        operands = [*map(self._source_of, members.inputs), *["keeps_donors=shared"] * bool(saved)]
-        self.add_line(members.results, f"{self._source_of(group.run)}({', '.join(operands)})")
-        self._names |= {x: self._names[x.all_input_nodes[0]] for x in updates}
-
-    def add_node(self, node: Node) -> None:
-        self._make_operands(node.all_input_nodes)
-        if node.op == "output":
-            self._add(f"return {self._source_of(node.args[0])}")
-            return
-        target = _BINDINGS.get(node.target, node.target)
-        if node.op == "call_method":
-            target = functools.partial(_call_method, target)
-        elif isinstance(target, str):
-            target = operator.attrgetter(target)(self._module)
-        if node.op == "get_attr":
-            expression = self._source_of(target)
-        else:
-            expression = self._call(target, node.args, node.kwargs)
-        self._add(f"{self._declare(node)} = {expression}")
-        # Each result is then freed by itself.
-        for user in filter(is_getitem, node.users):
-            self.add_node(user)
-
-    def finish(self) -> Wrapper:
-        last_use = {name: i for i, (_, touched) in enumerate(self._lines) for name in touched}
-        source = ["def run(inputs):"]
-        for i, (line, touched) in enumerate(self._lines):
-            source.append(line)
-            if dead := [name for name in dict.fromkeys(touched) if last_use[name] == i]:
-                source.append(f"del {', '.join(dead)}")
-        exec(compile("\n ".join(source), "<wick>", "exec"), self._constants)
-        wrapper: Any = self._constants.pop("run")
-        wrapper._boxed_call = True  # It takes a list, and empties it.
-        return wrapper  # type: ignore[no-any-return]
-
-    def _add(self, line: str) -> None:
-        self._lines.append((line, self._touched))
-        self._touched = []
-
-    def _declare(self, node: Node) -> str:
-        self._names[node] = f"v{len(self._names)}"
-        return self._source_of(node)
-
-    def _chain_behind(self, node: Node) -> list[Node]:
-        """A view that is returned stays one to autograd too."""
-        return [] if node in self._returned else chain_behind(node)
-
-    def _make_operands(self, nodes: Sequence[Node]) -> None:
-        """Views and other inlined nodes are no steps, and are made just before their first use."""
-        waiting = list(nodes)
-        while waiting:
-            if waiting[-1] in self._names:
-                waiting.pop()
-                continue
-            chain = self._chain_behind(waiting[-1])
-            operands = (chain or waiting[-1:])[0].all_input_nodes
-            if missing := [x for x in operands if x not in self._names]:
-                waiting += missing
-            elif chain:
-                expression = self._call(ViewChain(chain).run, operands, {})
-                self._add(f"{self._declare(waiting.pop())} = {expression}")
-            else:
-                self.add_node(waiting.pop())
-
-    def _call(self, function: Any, args: Any, kwargs: Any) -> str:
-        operands = list(map(self._source_of, args))
-        if kwargs:
-            operands.append(f"**{self._source_of(kwargs)}")
-        return f"{self._source_of(function)}({', '.join(operands)})"
-
-    def _source_of(self, value: Any) -> str:
-        if isinstance(value, Node):
-            self._touched.append(self._names[value])
-            return self._names[value]
-        if isinstance(value, list):
-            return f"[{', '.join(map(self._source_of, value))}]"
-        if isinstance(value, tuple):
-            items = "".join(f"{self._source_of(x)}, " for x in value)
-            kind = self._source_of(type(value)) if hasattr(value, "_fields") else ""
-            return f"{kind}({items})"
-        if isinstance(value, dict):
-            pairs = (f"{self._source_of(k)}: {self._source_of(v)}" for k, v in value.items())
-            return f"{{{', '.join(pairs)}}}"
-        if isinstance(value, slice):
-            return f"slice{self._source_of((value.start, value.stop, value.step))}"
-        if value is None or type(value) in (bool, int):
-            return repr(value)
-        name = f"c{len(self._constants)}"
-        self._constants[name] = value
-        return name
+def _entry_of(function: Any) -> Any:
+    """A plain operator's `__call__` is a Python function that only passes its arguments on."""
+    return _BINDINGS.get(function, function._op) if type(function) is OpOverload else function
 
 
-def _call_method(name: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return getattr(owner, name)(*args, **kwargs)
+def _dict_of(keys: tuple[Any, ...], *items: Any) -> dict[Any, Any]:
+    return dict(zip(keys, items, strict=True))
 
 
-def write_wrapper(module: GraphModule, schedule: Schedule) -> Wrapper:
-    """Every tensor is freed at its last use, those that were saved for a backward pass too."""
-    offer_donors(schedule)
-    groups = compile_groups(x for x in schedule.order if isinstance(x, Members))
-    writer = _Writer(module)
-    writer.add_line([x for x in schedule.graph.nodes if x.op == "placeholder"], "inputs")
-    writer.add_line([], "inputs.clear()")
-    for item in schedule.order:
-        if isinstance(item, Members):
-            writer.add_group(item, groups[item])
-        else:
-            writer.add_node(item.node)
-    return writer.finish()
+def _packer_of(container: Any) -> Any:
+    """What makes such a container of its items. The extension knows `list` and `tuple`."""
+    if isinstance(container, dict):
+        return functools.partial(_dict_of, tuple(container))
+    return type(container)
+
+
+class _Linker:
+    """Lays out the steps of a `_core.Program`, whose operands are only ever slots."""
+
+    def __init__(self, inputs: Sequence[Value]) -> None:
+        self._slots = {value: slot for slot, value in enumerate(inputs)}
+        self._input_count = self._slot_count = len(inputs)
+        self._constants: list[Any] = []
+        self._steps: list[tuple[Any, ...]] = []
+        self._last_use = dict.fromkeys(range(len(inputs)), 0)  # By slot: a step.
+        self._nothing = self._constant(None)
+        self._add(tuple, ())  # After this step, the inputs that nothing reads are freed.
+
+    def add_call(self, call: Call) -> None:
+        # ATen changes no list that it is given, so one list can serve every run.
+        may_share = isinstance(call.function, OpOverload)
+        operands = [self._operand(x, may_share) for x in call.args]
+        keywords = self._operand(call.kwargs, may_share) if call.kwargs else self._nothing
+        results = [self._new_slot() for _ in call.results]
+        self._slots.update(x for x in zip(call.results, results, strict=True) if x[0])
+        function, kernel = _entry_of(call.function), None
+        if isinstance(function, Group) and function.kernel:
+            saved = tuple(self._slots[x] for x in call.saved)
+            kernel = function.kernel.run, function.kernel.run_over, has_other_holders, saved
+        self._add(function, operands, results, call.is_unpacked, keywords, kernel)
+
+    def finish(self, outputs: Any) -> tuple[Any, ...]:
+        output = self._operand(outputs, may_share=False)
+        self._last_use.pop(output, None)
+        frees: list[list[int]] = [[] for _ in self._steps]
+        for slot, step in self._last_use.items():
+            if slot >= 0:
+                frees[step].append(slot)
+        steps = tuple((*step, tuple(dead)) for step, dead in zip(self._steps, frees, strict=True))
+        return steps, tuple(self._constants), self._input_count, self._slot_count, output
+
+    def _add(
+        self,
+        function: Any,
+        operands: Sequence[int],
+        results: Sequence[int] = (),
+        is_unpacked: bool = True,
+        keywords: int | None = None,
+        kernel: Any = None,
+    ) -> None:
+        keywords = self._nothing if keywords is None else keywords
+        self._last_use.update(dict.fromkeys((*operands, keywords, *results), len(self._steps)))
+        step = function, tuple(operands), keywords, tuple(results), is_unpacked, kernel
+        self._steps.append(step)
+
+    def _new_slot(self) -> int:
+        self._slot_count += 1
+        return self._slot_count - 1
+
+    def _constant(self, constant: Any) -> int:
+        self._constants.append(constant)
+        return -len(self._constants)
+
+    def _operand(self, argument: Any, may_share: bool) -> int:
+        if isinstance(argument, Value):
+            return self._slots[argument]
+        is_container = isinstance(argument, list | tuple | dict | slice)
+        if not is_container or (may_share and not any(values_in(argument))):
+            return self._constant(argument)
+        items = [self._operand(x, may_share) for x in items_of(argument)]
+        slot = self._new_slot()
+        self._add(_packer_of(argument), items, [slot], is_unpacked=False)
+        return slot
+
+
+def link(program: Program) -> Wrapper:
+    """Every value is freed at its last use, those that were saved for a backward pass too."""
+    linker = _Linker(program.inputs)
+    for call in program.calls:
+        linker.add_call(call)
+    run = _core.Program(*linker.finish(program.outputs))
+    return undone_on_error(run) if any(x.function is keep for x in program.calls) else run
