@@ -55,10 +55,34 @@ DEVICE f32 smaller(f32 a, f32 b) {
 }
 #endif
 
-// It is within 2 units in the last place. An exact one takes a branch, so no two lanes could overlap.
-DEVICE f32 quick_quotient(f32 a, f32 b) {
-    asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
+CALLED f32 any_quotient(f32 a, f32 b) { return a / b; }
+
+DEVICE f32 refined_reciprocal(f32 b) {
+    f32 rough;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(rough) : "f"(b));
+    return fmaf(rough, fmaf(-b, rough, 1), rough);
+}
+
+// Correctly rounded quotients. A product with the reciprocal, corrected by its remainder, is that
+// unless something underflows or is not finite. Then it comes out tiny or NaN, and all is done again.
+template <bool HasOneDivisor, int V>
+DEVICE void divide(f32 (&quotients)[V], const f32 (&a)[V], const f32 (&b)[V]) {
+    constexpr f32 LEAST = 0x1p-100F; // The remainder of a smaller dividend could be rounded.
+    bool are_right = true;
+    UNROLL for (int k = 0; k < V; k++) {
+        const f32 divisor = b[HasOneDivisor ? 0 : k], reciprocal = refined_reciprocal(divisor);
+        const f32 product = a[k] * reciprocal;
+        quotients[k] = fmaf(-fmaf(divisor, product, -a[k]), reciprocal, product);
+        if constexpr (HasOneDivisor) {
+            // Zeros are common, and come out with the right sign if the divisor is positive.
+            const f32 zero = reciprocal > 0 ? 0 : from_bits_f32(0x7fffffff);
+            are_right &= fabs(quotients[k]) >= LEAST * fmax(fabs(reciprocal), 1.0F) | a[k] == zero;
+        } else {
+            are_right &= fabs(quotients[k]) >= LEAST & fabs(a[k]) >= LEAST;
+        }
+    }
+    if (__builtin_expect(are_right, true)) return;
+    UNROLL for (int k = 0; k < V; k++) quotients[k] = any_quotient(a[k], b[k]);
 }
 
 template <class T> DEVICE T integer_power(T base, T exponent) {

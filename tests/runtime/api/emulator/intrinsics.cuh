@@ -117,7 +117,8 @@ static void ptx_(...) {}
 static void ptx_griddepcontrol_wait() {}
 static void ptx_griddepcontrol_launch_dependents() {}
 static void ptx_prefetch_global_L2(...) {}
-static void ptx_div_full_f32(float &a, float b) { a /= b; }
+static float flushed(float a) { return fabs(a) < 0x1p-126F ? copysign(0.0F, a) : a; }
+static void ptx_rcp_approx_ftz_f32(float &reciprocal, float a) { reciprocal = flushed(1 / flushed(a)); }
 static void ptx_max_NaN_f32(float &a, float b) { a = a != a || b != b ? a + b : fmax(a, b); }
 static void ptx_min_NaN_f32(float &a, float b) { a = a != a || b != b ? a + b : fmin(a, b); }
 

@@ -1,0 +1,67 @@
+// A quotient of float32 is correctly rounded, whichever way a device finds it.
+#include "runtime/api/harness.h"
+
+#include <float.h>
+#include <math.h>
+
+enum { ROWS = 256, COLUMNS = 64, COUNT = ROWS * COLUMNS };
+
+static const double specials[] = {0, 1e-45,   1e-39,     FLT_MIN, 0x1p-101, 1,
+                                  3, 0x1p126, 0x1.8p127, FLT_MAX, INFINITY, NAN};
+
+// A few rows have special values, a few have any exponent, and the others are ordinary.
+static double *operands(int count, int row_length, uint64_t seed) {
+    double *made = harness_alloc(count, sizeof *made);
+    for (int i = 0; i < count; i++) {
+        seed = seed * 6364136223846793005 + 1442695040888963407;
+        const int row = i / row_length, bits = (int)(seed >> 40),
+                  exponent = (int)(seed >> 20 & 255);
+        const bool is_special = row % 3 == 0 && (row_length == 1 || exponent % 8 == 0);
+        const float ordinary =
+            ldexpf((float)bits, row % 4 == 1 ? exponent - 160 : exponent % 8 - 24);
+        const float size = is_special ? (float)specials[bits % COUNT_OF(specials)] : ordinary;
+        made[i] = seed >> 30 & 1 ? -size : size;
+    }
+    return made;
+}
+
+static void assert_quotients(const char *formula, int divisors_in_row) {
+    const int count = ROWS * divisors_in_row;
+    const double *a = operands(COUNT, COLUMNS, 1), *b = operands(count, divisors_in_row, 2);
+    const double *found =
+        values_of(EVALUATE(formula, T(tensor_of(DTYPE_F32, SHAPE(ROWS, COLUMNS), a, COUNT)),
+                           T(tensor_of(DTYPE_F32, SHAPE(ROWS, divisors_in_row), b, count))));
+    for (int i = 0; i < COUNT; i++) {
+        const double divisor = b[i / (COLUMNS / divisors_in_row)];
+        const float wanted = (float)a[i] / (float)divisor;
+        const bool is_same = found[i] == wanted && !signbit(found[i]) == !signbit(wanted);
+        if (!is_same && !(isnan(found[i]) && isnan(wanted)))
+            fail_msg("%a / %a is %a, not %a", a[i], divisor, found[i], wanted);
+    }
+}
+
+static void with_a_divisor_for_each_element(void **state) {
+    (void)state;
+    assert_quotients("y = a / b", COLUMNS);
+}
+
+static void with_a_divisor_for_each_row(void **state) {
+    (void)state;
+    assert_quotients("y = a / b", 1);
+    assert_quotients("y = a / where((a == a).sum(1, True) >= 0, b, 1)", 1);
+}
+
+static void in_a_sigmoid(void **state) {
+    (void)state;
+    const DLTensor *x = tensor_of(DTYPE_F32, SHAPE(COUNT), operands(COUNT, COLUMNS, 3), COUNT);
+    const double *dividends = values_of(x);
+    double *wanted = values_of(EVALUATE("y = 1 + exp(-x)", T(x)));
+    for (int i = 0; i < COUNT; i++) wanted[i] = (float)dividends[i] / (float)wanted[i];
+    assert_array(EVALUATE("y = silu(x)", T(x)), wanted);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {TEST(with_a_divisor_for_each_element),
+                                       TEST(with_a_divisor_for_each_row), TEST(in_a_sigmoid)};
+    return RUN_ON_DEVICE(NULL, tests);
+}
