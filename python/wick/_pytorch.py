@@ -29,6 +29,18 @@ with torch._C.DisableTorchFunction():
     sample = torch.empty(0)
     sample_address = sample._cdata
 
+
+def _saturates_float8() -> bool:
+    """Whether this PyTorch casts a number that float8_e4m3fn cannot hold to 448, or else to NaN."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        large = torch.full((1,), 1000.0, dtype=torch.float32, device="cpu")
+        cast = large.to(torch.float8_e4m3fn).float()
+        return torch.equal(cast, large.clamp(max=448))
+
+
+if _saturates_float8():
+    _core.saturate_float8()
+
 # Inductor's allocators skip the dispatcher, which is most of the cost of torch.empty_strided.
 _quick: Any = torch._C._dynamo.guards
 

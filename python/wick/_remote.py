@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import numpy as np
     import torch
 
+_NOT_IN_NUMPY = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 _pack = Kernel(b"y = x.contiguous()")
 
 
@@ -53,8 +54,8 @@ class RemoteTensor(_core.Remote):
     def numpy(self) -> "np.ndarray[Any, Any]":
         from ._numpy import allocate
 
-        if self._layout()[0] == "bfloat16":
-            raise TypeError("NumPy has no bfloat16: use .cpu(), or cast it on the worker")
+        if (name := self._layout()[0]) in _NOT_IN_NUMPY:
+            raise TypeError(f"NumPy has no {name}: use .cpu(), or cast it on the worker")
         fetched: np.ndarray[Any, Any] = self._fetch_into(allocate)
         return fetched
 
@@ -93,7 +94,7 @@ class RemoteArray(RemoteTensor):
     @property
     def dtype(self) -> Any:
         name = self._layout()[0]
-        return super().dtype if name == "bfloat16" else sys.modules["numpy"].dtype(name)
+        return super().dtype if name in _NOT_IN_NUMPY else sys.modules["numpy"].dtype(name)
 
     def item(self) -> Any:
         return self.numpy().item()

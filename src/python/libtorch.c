@@ -32,7 +32,7 @@ static handle handle_of(PyObject *tensor) {
     X(void, bump_version, (handle), "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE")
 
 // c10's numbers, which its file formats fix.
-enum { LAYOUT_STRIDED = 0, DEVICE_CPU = 0, DEVICE_CUDA = 1, SCALAR_TYPES = 16 };
+enum { LAYOUT_STRIDED = 0, DEVICE_CPU = 0, DEVICE_CUDA = 1, SCALAR_TYPES = 64 };
 
 static struct {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): these are parts of a declaration.

@@ -72,6 +72,11 @@ static PyObject *log_function(PyObject *Py_UNUSED(module), PyObject *arguments) 
     Py_RETURN_TRUE;
 }
 
+static PyObject *saturate_float8(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    graph_saturate_float8_from_now_on();
+    Py_RETURN_NONE;
+}
+
 DEFINE_METHOD(gather_state)
 DEFINE_METHOD(are_numbers_on)
 DEFINE_METHOD(are_same)
@@ -90,6 +95,7 @@ static PyMethodDef functions[] = {
     {"read_numbers", read_numbers_method, METH_VARARGS, NULL},
     {"write_numbers", write_numbers_method, METH_VARARGS, NULL},
     {"refuse_if_watched", torch_refuse_if_watched, METH_NOARGS, NULL},
+    {"saturate_float8", saturate_float8, METH_NOARGS, NULL},
     {"use_shortcuts", torch_use_shortcuts, METH_O, NULL},
     {0},
 };

@@ -105,14 +105,14 @@ def test_what_wick_lacks_stays_with_aten(device, counted):
             kept,
             wide,
             x.as_strided([2], [3]) + 1,
-            x.to(torch.float8_e5m2).float(),
+            x.to(torch.float8_e5m2fnuz).float(),
             x.to_sparse().sum(),
         )
 
     x = torch.randn(6, device=device)
     run = torch.compile(function, backend="wick")
     torch.testing.assert_close(
-        run(x, x.to(torch.float8_e4m3fn)), function(x, x.to(torch.float8_e4m3fn))
+        run(x, x.to(torch.float8_e4m3fnuz)), function(x, x.to(torch.float8_e4m3fnuz))
     )
     assert_agrees(lambda x: x.neg() + 1, torch.randn([1] * 20, device=device))
 

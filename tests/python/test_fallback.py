@@ -19,11 +19,11 @@ UNFUSABLE = [
     (lambda x: x + 1 if x.sum() > 0 else x - 1, "branches on a tensor's data"),
     (lambda x: x * x.max().item(), "reads it"),
     (lambda x: x[x > 0], "mask picks"),
-    (lambda x: x.view(torch.int32), "torch.int32"),
+    (lambda x: x.view(torch.uint32), "torch.uint32"),
     (lambda x: (x * 1j).exp(), "complex"),
     (lambda x: x.norm("nuc"), "norm"),
     (lambda x: x.clone().chunk(3)[0].add_(1), "view"),
-    (lambda x: x.to(torch.float8_e4m3fn).float(), "float8"),
+    (lambda x: x.to(torch.float8_e4m3fnuz).float(), "float8"),
 ]
 
 

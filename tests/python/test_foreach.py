@@ -17,7 +17,7 @@ OPERATORS = {
     if name.startswith("foreach_") and name.endswith("_op_db")
     for info in getattr(samples, name)
 }
-DTYPES = [getattr(torch, name) for name in wick._core.DTYPES]
+DTYPES = [getattr(torch, name) for name in wick._core.DTYPES if "float8" not in name]
 MAIN_DTYPES = [torch.int32, torch.bfloat16, torch.float32, torch.complex64]
 # With a complex operand these run eagerly, as wick has no transcendentals of complex numbers.
 REAL_ONLY = """exp expm1 log log2 log10 log1p sqrt rsqrt sigmoid pow sin cos tan sinh cosh tanh asin

@@ -48,5 +48,6 @@ def test_the_rows_name_what_exists():
 def test_each_dtypes_row_is_pytorchs():
     for name, (_, size, method) in _core.DTYPE_TRAITS.items():
         dtype = getattr(torch, name)
-        assert size == dtype.itemsize and getattr(torch.ones(1), method)().dtype == dtype
+        assert size == dtype.itemsize
+        assert method is None or getattr(torch.ones(1), method)().dtype == dtype
         assert (name in _tables.dtypes_of(float)) == dtype.is_floating_point

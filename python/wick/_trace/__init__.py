@@ -9,7 +9,7 @@ captures    What stands for all else that the function can reach: functions, a p
 protocols   The symbols' special methods, which lead to the modules below
 operators   Python's operators, with subscripts and assignment, and scalars for math and max
 arrays      NumPy's functions as operators, with array_indexing and errstate
-spellings   The same for PyTorch, with composites, indexing, modes, signatures and dtypes
+spellings   The same for PyTorch, with composites, bit_casts, indexing, modes, signatures and dtypes
 
 symbols     What stands for tensors, with updates for the operators that work in place
 numbers     What stands for numbers, with arithmetic for Python's part

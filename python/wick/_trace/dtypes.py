@@ -16,7 +16,8 @@ from .numbers import Number
 from .recording import bind
 from .symbols import Tensor
 
-_HALVES, _FLOATS = dtypes_of(float, size=2), dtypes_of(float)
+_HALVES = dtypes_of(float, size=2)
+_FLOATS = [name for name in dtypes_of(float) if name not in dtypes_of(float, size=1)]
 
 
 def _dtype(x: Tensor) -> Number:

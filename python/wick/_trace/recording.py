@@ -22,7 +22,8 @@ Operand: TypeAlias = Any  # A symbol, or a constant.
 
 _METADATA = operators_with("METADATA")
 _WITHOUT_GRADIENTS = {
-    "detach", *_METADATA, *operators_with("INTEGRAL"), *operators_with("CREATES", "LIKE_INPUT"),
+    "detach", "view_dtype", *_METADATA,
+    *operators_with("INTEGRAL"), *operators_with("CREATES", "LIKE_INPUT"),
 }  # fmt: skip
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from .._errors import CannotFuse, callers_level
 from .._kernel import Inputs
 from .._values import NUMBERS, is_numpy_number, is_remote, map_tree
+from .bit_casts import BIT_CAST_STEPS, before_bit_casts, check_no_sharing_is_lost
 from .graph import Trace
 from .guards import Register
 from .numbers import Number
@@ -54,6 +55,7 @@ _STEPS: dict[str, Callable[[Any], Any]] = {
     "scalar": lambda x: x[()],
     "item": lambda x: x.item(),
     "read_only": _read_only,
+    **BIT_CAST_STEPS,
 }
 
 
@@ -67,6 +69,8 @@ class Returns:
 
     def describe(self, returned: Any) -> Returned:
         tree = map_tree(self._leaf, returned)
+        if not self._trace.is_remote():
+            check_no_sharing_is_lost(self._trace.nodes, self.nodes)
         flags = tuple((self._result(node), text) for node, text in self._trace.warnings)
         return Returned(tree, tuple(self._finished.values()), flags)
 
@@ -98,6 +102,8 @@ class Returns:
         whole = leaf if leaf.whole is None else leaf.whole
         if not whole.is_writable:
             whole = whole.apply("clone")
+        whole, bit_casts = before_bit_casts(whole)
+        steps = bit_casts + steps
         source = whole.input_register or self._result(whole.node)
         if not steps:
             return source

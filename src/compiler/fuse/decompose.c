@@ -116,11 +116,12 @@ static value *updated(lowering *l, value *target, const value *result) {
         round_if_stored(l, &stored);
     }
     update_in_place(l, target, &stored);
-    if (is_complex(target->dtype)) retake_complex_views(l);
+    retake_copied_views(l);
     return target;
 }
 
 static value *op_value(lowering *l) {
+    check_float8_operands(l);
     if (op_has(l->op, TRAIT_LIST_WIDE) && !l->node->in_place)
         l->operands[0] = widened_for_total(l, l->operands[0]);
     // Each position of a list draws numbers of its own.
@@ -129,6 +130,7 @@ static value *op_value(lowering *l) {
     l->checks_made = 0;
     l->makes_total = false;
     value *result = lowerings[l->op] ? lowerings[l->op](l) : apply_pointwise(l, l->op, l->operands);
+    check_float8_result(l, result);
     validate_numbers(l, result);
     if (l->totals_made > 0) {
         result->epoch = l->epoch + 1;

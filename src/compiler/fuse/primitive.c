@@ -1,5 +1,7 @@
 #include "compiler/fuse/primitive.h"
 
+#include "support/base/numbers.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -45,14 +47,36 @@ primitive primitive_find(const char *name, size_t length) {
     return op;
 }
 
+static const float_format formats[] = {
+    {DTYPE_E4M3, PRIM_round_e4m3, PRIM_bits_e4m3, PRIM_decode_e4m3},
+    {DTYPE_E5M2, PRIM_round_e5m2, PRIM_bits_e5m2, PRIM_decode_e5m2},
+    {DTYPE_F16, PRIM_round_f16, PRIM_bits_f16, PRIM_decode_f16},
+    {DTYPE_BF16, PRIM_round_bf16, PRIM_bits_bf16, PRIM_decode_bf16},
+    {DTYPE_F32, PRIM_round_f32, PRIM_bits_f32, PRIM_decode_f32},
+    {DTYPE_F64, PRIM_COUNT, PRIM_bits_f64, PRIM_decode_f64},
+};
+
+const float_format *format_of_dtype(dtype type) {
+    for (const float_format *each = formats; each < formats + COUNT_OF(formats); each++)
+        if (each->dtype == type) return each;
+    return NULL;
+}
+
+const float_format *format_of_primitive(primitive op) {
+    for (const float_format *each = formats; each < formats + COUNT_OF(formats); each++)
+        if (each->round == op || each->bits == op || each->decode == op) return each;
+    return NULL;
+}
+
 compute_type primitive_result_type(primitive op, compute_type type) {
+    const float_format *format = format_of_primitive(op);
+    if (format && op == format->bits) return format->dtype == DTYPE_F64 ? TYPE_I64 : TYPE_I32;
+    if (format && op == format->decode) return type_of_dtype(format->dtype);
     switch (op) {
     case PRIM_eq:
     case PRIM_ne:
     case PRIM_lt:
     case PRIM_le:
-    case PRIM_bits_f16:
-    case PRIM_bits_bf16:
     case PRIM_to_i32: return TYPE_I32;
     case PRIM_to_i64: return TYPE_I64;
     case PRIM_to_f32: return TYPE_F32;
@@ -83,15 +107,24 @@ static int64_t integer_power(int64_t base, int64_t exponent) {
     return result;
 }
 
-static uint16_t bits_of_half(dtype half, double value) {
-    uint16_t bits;
-    dtype_write(half, &bits, (float)value);
-    return bits;
+typedef union element {
+    int64_t bits;
+    float f32;
+    double f64;
+} element;
+
+static int64_t bits_in(dtype type, double value) {
+    element made = {0};
+    dtype_write(type, &made, type == DTYPE_F64 ? value : (float)value);
+    return type == DTYPE_F32 ? (int32_t)made.bits : made.bits;
 }
 
-static double round_to_half(dtype half, double value) {
-    const uint16_t bits = bits_of_half(half, value);
-    return dtype_read(half, &bits);
+static double decoded(dtype type, int64_t bits) {
+    return dtype_read(type, &(element){.bits = bits});
+}
+
+static double nearest_in(dtype type, double value) {
+    return decoded(type, bits_in(type, value));
 }
 
 // The C library's lgamma writes a global.
@@ -129,6 +162,13 @@ static int64_t evaluate_integers(primitive op, int64_t a, int64_t b, int64_t c) 
 
 host_value primitive_evaluate(primitive op, compute_type type, const host_value *operands) {
     if (op == PRIM_select) return operands[operands[0].integer ? 1 : 2];
+    // The two functions above would take an integer through a double, and a float through an
+    // integer.
+    const float_format *format = format_of_primitive(op);
+    if (format && op == format->bits)
+        return (host_value){.integer = bits_in(format->dtype, operands[0].real)};
+    if (format && op == format->decode)
+        return (host_value){.real = decoded(format->dtype, operands[0].integer)};
     const int arity = primitive_arity(op);
     const host_value a = operands[0], b = operands[arity > 1], c = operands[arity - 1];
     const compute_type result_type = primitive_result_type(op, type);

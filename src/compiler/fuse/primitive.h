@@ -39,6 +39,16 @@ const char *primitive_name(primitive op);
 int primitive_arity(primitive op);
 primitive primitive_find(const char *name, size_t length); // PRIM_COUNT if there is none.
 
+// The primitives that go with a float dtype. `round` is PRIM_COUNT for float64.
+typedef struct float_format {
+    dtype dtype;
+    primitive round, bits, decode;
+} float_format;
+
+// These give NULL for a dtype that is no real float, and for a primitive that is none of the three.
+const float_format *format_of_dtype(dtype type);
+const float_format *format_of_primitive(primitive op);
+
 // Here and below, `type` is that of the last operand.
 compute_type primitive_result_type(primitive op, compute_type type);
 host_value primitive_evaluate(primitive op, compute_type type, const host_value *operands);

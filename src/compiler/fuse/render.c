@@ -14,8 +14,8 @@ phrase phrase_of(const char *format, ...) {
 }
 
 const char *storage_name(dtype storage) {
-    static const char *const names[DTYPE_COUNT] = {"u8",  "u8",  "i8",   "i16", "i32",
-                                                   "i64", "f16", "bf16", "f32", "f64"};
+    static const char *const names[DTYPE_COUNT] = {"u8",   "u8",   "i8",  "i16",  "i32", "i64",
+                                                   "e4m3", "e5m2", "f16", "bf16", "f32", "f64"};
     return names[storage];
 }
 

@@ -38,16 +38,17 @@ static expr *simplify_division(expr_pool *pool, expr *a, expr *b) {
     return binary(pool, PRIM_mul, a, expr_number(pool, b->type, 1 / b->value.real));
 }
 
+static bool is_result_of(const expr *candidate, primitive op) {
+    return candidate->kind == EXPR_PRIMITIVE && candidate->op == op;
+}
+
 // These two give NULL if there is nothing simpler.
 static expr *simplify_unary(primitive op, expr *a) {
-    switch (op) {
-    case PRIM_neg: return a->kind == EXPR_PRIMITIVE && a->op == PRIM_neg ? a->operands[0] : NULL;
+    if (op == PRIM_neg) return is_result_of(a, PRIM_neg) ? a->operands[0] : NULL;
     // The host keeps its floats in double precision, so there this is not the identity.
-    case PRIM_round_f32: return a->type == TYPE_F32 && !a->on_host ? a : NULL;
-    case PRIM_round_f16: return a->storage == DTYPE_F16 ? a : NULL;
-    case PRIM_round_bf16: return a->storage == DTYPE_BF16 ? a : NULL;
-    default: return NULL;
-    }
+    if (op == PRIM_round_f32) return a->type == TYPE_F32 && !a->on_host ? a : NULL;
+    const float_format *format = format_of_primitive(op);
+    return format && op == format->round && a->storage == format->dtype ? a : NULL;
 }
 
 static expr *simplify(expr_pool *pool, primitive op, expr *a, expr *b, expr *c) {
@@ -82,8 +83,9 @@ expr *expr_apply(expr_pool *pool, primitive op, expr *a, expr *b, expr *c) {
                   .operands = operands,
                   .operand_count = count,
                   .on_host = true};
-    if (op == PRIM_round_f16) built.storage = DTYPE_F16;
-    if (op == PRIM_round_bf16) built.storage = DTYPE_BF16;
+    const float_format *format = format_of_primitive(op);
+    if (format && op != format->bits && dtype_is_narrow_float(format->dtype))
+        built.storage = format->dtype;
 
     host_value values[3];
     bool all_literal = true;

@@ -55,6 +55,14 @@ static bool read_by_row(const wick_graph *graph, const spelling_row *row,
     return *at == ')';
 }
 
+// ATen's sizes are always a list, so a lone number is a dtype.
+static bool is_bit_cast(const wick_graph *graph, const char *name, const wick_value *operands,
+                        size_t count) {
+    if (count != 2 || !is_one_of(name, "view view_copy")) return false;
+    const graph_node *second = &graph->nodes[operands[1]];
+    return kind_of_number(graph, second) >= 0 || second->op == OP_dtype;
+}
+
 wick_value graph_add_aten(wick_graph *graph, const char *name, const wick_value *operands,
                           size_t count) {
     if (!graph_has_values(graph, operands, count)) return WICK_NO_VALUE;
@@ -71,12 +79,8 @@ wick_value graph_add_aten(wick_graph *graph, const char *name, const wick_value 
         }
         return wick_graph_op(graph, call.op, call.operands, call.keywords, call.count);
     }
-    const op_code op = op_spelled(own, NULL);
-    if (op == OP_UNKNOWN)
+    if (is_bit_cast(graph, own, operands, count)) own = "view_dtype";
+    if (op_spelled(own, NULL) == OP_UNKNOWN)
         return graph_fail(graph, FAIL(WICK_UNSUPPORTED, "unknown operator '%s'", name));
-    const graph_node *size = op == OP_view && count == 2 ? &graph->nodes[operands[1]] : NULL;
-    if (size && (kind_of_number(graph, size) >= 0 || size->op == OP_dtype))
-        return graph_fail(
-            graph, FAIL(WICK_UNSUPPORTED, "aten::view cannot change a tensor's dtype in wick"));
     return wick_graph_op(graph, own, operands, NULL, count);
 }

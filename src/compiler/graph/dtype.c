@@ -89,9 +89,12 @@ static int64_t encode_magnitude(const dtype_traits *type, double magnitude) {
 
 static int64_t encode_float(const dtype_traits *type, double value) {
     const int64_t overflow = encode_magnitude(type, type->largest) + 1;
+    const int sign = signbit(value) ? sign_bit(type) : 0;
+    // These are the NaNs that PyTorch's casts give.
+    if (isnan(value) && type->size == 1) return sign | (sign_bit(type) - 1);
     if (isnan(value)) return overflow | 1 << (type->fraction_bits - 1);
     const int64_t code = isinf(value) ? overflow : encode_magnitude(type, fabs(value));
-    return (signbit(value) ? sign_bit(type) : 0) | min_i64(code, overflow);
+    return sign | min_i64(code, overflow);
 }
 
 // ---- Elements. An integer's low bytes come first, on every machine that wick runs on. ----

@@ -175,6 +175,14 @@ static const wick_value *bind_operands(const request *call, op_code op) {
     return bound;
 }
 
+// PyTorch's `view` is two operators: one takes sizes, and the other a dtype.
+static bool views_as_dtype(const request *call) {
+    if (call->count != 2) return false;
+    if (call->keywords && call->keywords[1]) return strcmp(call->keywords[1], "dtype") == 0;
+    const graph_node *second = &call->graph->nodes[call->operands[1]];
+    return second->is_dtype || (second->kind == GRAPH_OP && second->op == OP_dtype);
+}
+
 static void step_op(void *context) {
     request *call = context;
     if (!call->name) REFUSE(call->graph, WICK_INVALID, "the operator's name is NULL");
@@ -183,6 +191,7 @@ static void step_op(void *context) {
     if (node.op == OP_UNKNOWN)
         REFUSE(call->graph, WICK_UNSUPPORTED, "unknown operator '%.64s'", call->name);
     check_values(call->graph, call->operands, call->count);
+    if (node.op == OP_view && views_as_dtype(call)) node.op = OP_view_dtype;
     node.operands = bind_operands(call, node.op);
     node.operand_count = op_signature_of(node.op)->count;
     call->value = add_node(call->graph, node);
@@ -234,8 +243,11 @@ wick_value wick_graph_dtype(wick_graph *graph, DLDataType dtype) {
     const enum dtype known = dtype_from_dlpack(dtype);
     // No scalar has this kind, so an unknown dtype fails as a bad scalar does.
     const wick_scalar refused = {.kind = WICK_COMPLEX + 1};
-    return wick_graph_scalar(
-        graph, known == DTYPE_UNKNOWN ? refused : wick_int(dtypes[known].scalar_type).scalar);
+    const graph_node node = {
+        .kind = GRAPH_SCALAR,
+        .scalar = known == DTYPE_UNKNOWN ? refused : wick_int(dtypes[known].scalar_type).scalar,
+        .is_dtype = true};
+    return graph_add_like(graph, &node, NULL);
 }
 
 wick_value wick_graph_list(wick_graph *graph, const wick_value *items, size_t count) {
@@ -272,6 +284,16 @@ static void step_check(void *context) {
 bool graph_has_values(wick_graph *graph, const wick_value *values, size_t count) {
     const request call = {.graph = graph, .operands = values, .count = count};
     return build(step_check, call) != WICK_NO_VALUE;
+}
+
+static atomic_bool pytorch_saturates_float8;
+
+void graph_saturate_float8_from_now_on(void) {
+    pytorch_saturates_float8 = true;
+}
+
+bool graph_saturates_float8(const wick_graph *graph) {
+    return graph->saturates_float8 || pytorch_saturates_float8;
 }
 
 bool graph_updates_inputs(const wick_graph *graph) {

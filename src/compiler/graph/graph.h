@@ -31,6 +31,7 @@ typedef struct graph_node {
     int line; // In the source text, or 0.
     int input;
     wick_scalar scalar;
+    bool is_dtype; // The scalar was given as a dtype, which tells x.view(dtype) from x.view(size).
     const char *string;
     op_code op;
     bool in_place;
@@ -70,7 +71,8 @@ struct wick_graph {
     int earlier_random_ops;
     // Each result is a new dense tensor, with its dimensions in the order of its declared strides.
     bool lays_out_as_declared;
-    bool skips_dropout; // So that results can be compared with those of another generator.
+    bool skips_dropout;    // So that results can be compared with those of another generator.
+    bool saturates_float8; // On a worker: what graph_saturates_float8 gave its client.
     size_t node_count, input_count, result_count;
     graph_node *nodes;
     graph_input *inputs;
@@ -79,6 +81,11 @@ struct wick_graph {
 
 // Shares the graph, which can then no longer be extended. wick_graph_destroy drops a share.
 wick_graph *graph_retain(wick_graph *graph);
+
+// PyTorch 2.11 casts what is too large for float8_e4m3fn to NaN, and newer versions cast it to the
+// largest value. Graphs do the first, until the Python package finds a PyTorch that saturates.
+void graph_saturate_float8_from_now_on(void);
+bool graph_saturates_float8(const wick_graph *graph);
 
 bool graph_updates_inputs(const wick_graph *graph);
 // Whether a report should list it: the nodes that only unpack a list are left out.

@@ -31,6 +31,8 @@ _Static_assert((int)MOST_MEMBERS == (int)PROGRAM_MAX_MEMBERS,
 #define to_i64_f32(a) (a)
 #define to_f64_i32(a) (a)
 #define to_f64_f32(a) (a)
+#define bits_f64_f32(a) (a)
+#define decode_f64_i32(a) (a)
 #endif
 
 // A choice is the one primitive whose first operand is of another type.
@@ -60,6 +62,8 @@ _Static_assert((int)MOST_MEMBERS == (int)PROGRAM_MAX_MEMBERS,
     X(i8, DTYPE_I8, i8, i32)                                                                       \
     X(i16, DTYPE_I16, i16, i32)                                                                    \
     X(i32, DTYPE_I32, i32, i32)                                                                    \
+    X(e4m3, DTYPE_E4M3, u8, f32)                                                                   \
+    X(e5m2, DTYPE_E5M2, u8, f32)                                                                   \
     X(f16, DTYPE_F16, u16, f32)                                                                    \
     X(bf16, DTYPE_BF16, u16, f32)                                                                  \
     X(f32, DTYPE_F32, f32, f32)                                                                    \

@@ -158,6 +158,47 @@ struct as_bf16 {
     }
 };
 
+// A float8 is known by its fraction's bits. Its NaNs keep their signs, as in PyTorch's casts.
+template <int Fraction> struct float8 {
+    typedef u8 bits;
+    typedef f32 value;
+    enum { HAS_PAIRS = __CUDA_ARCH__ >= 890, DROPPED = 23 - Fraction, BIAS = (64 >> Fraction) - 1 };
+    enum { OVERFLOW = Fraction == 3 ? 0x7f : 0x7c }; // The code after the largest: NaN, or infinity.
+    DEVICE f32 power_of_two(int exponent) { return __uint_as_float(127 + exponent << 23); }
+
+    // The hardware's own conversion would lose the sign of a NaN.
+    DEVICE f32 widen(u8 a) {
+        const u32 shifted = (u32)(i8)a << DROPPED & (0x80000000 | 0x7f << DROPPED);
+        const f32 finite = __uint_as_float(shifted) * power_of_two(127 - BIAS);
+        const bool is_special = fabs(finite) > (Fraction == 3 ? 448.0F : 57344.0F);
+        return __uint_as_float(__float_as_uint(finite) | (is_special ? 0x7f800000 : 0));
+    }
+    // The hardware saturates, so it serves only where the nearest value is finite.
+    DEVICE bool is_in_range(f32 a) { return Fraction == 3 ? fabs(a) <= 464.0F : fabs(a) < 61440.0F; }
+    DEVICE u16 saturated_pair(f32 low, f32 high) {
+        u16 pair;
+        if constexpr (Fraction == 3) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+        else asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+        return pair;
+    }
+    DEVICE u8 narrow(f32 a) {
+        const u32 sign = __float_as_uint(a) >> 24 & 0x80;
+        u32 code;
+        if constexpr (HAS_PAIRS) {
+            code = saturated_pair(a, 0);
+        } else {
+            const i32 rebiased = (__float_as_int(a) & 0x7fffffff) - (127 - BIAS << 23);
+            const u32 normal = rebiased + (1 << DROPPED - 1) - 1 + (rebiased >> DROPPED & 1) >> DROPPED;
+            // Floats near this power are as far apart as the denormals are, so the addition rounds.
+            const u32 denormal = __float_as_uint(fabs(a) + power_of_two(DROPPED + 1 - BIAS)) & 0x7f;
+            code = sign | (rebiased < 1 << 23 ? denormal : normal);
+        }
+        return is_in_range(a) ? code : sign | (a != a ? 0x7f : OVERFLOW);
+    }
+};
+typedef float8<3> as_e4m3;
+typedef float8<2> as_e5m2;
+
 template <bool Condition, class Yes, class No> struct either { typedef Yes type; };
 template <class Yes, class No> struct either<false, Yes, No> { typedef No type; };
 
@@ -189,9 +230,17 @@ template <class S, int V> struct pack : packed<typename S::bits, V> {
     MEMBER void fill(const typename S::value (&values)[V]) {
         if constexpr (S::HAS_PAIRS && PER_WORD == 2) {
             UNROLL for (int k = 0; k < V; k += 2) words[k / 2] = S::narrow_pair(values[k], values[k + 1]);
-        } else {
-            UNROLL for (int k = 0; k < V; k++) set(k, S::narrow(values[k]));
+            return;
         }
+        if constexpr (S::HAS_PAIRS && PER_WORD == 4) {
+            bool are_in_range = true;
+            UNROLL for (int k = 0; k < V; k++) are_in_range &= S::is_in_range(values[k]);
+            UNROLL for (int k = 0; k < V; k += 4)
+                words[k / 4] = S::saturated_pair(values[k], values[k + 1]) |
+                               (u32)S::saturated_pair(values[k + 2], values[k + 3]) << 16;
+            if (__builtin_expect(are_in_range, true)) return;
+        }
+        UNROLL for (int k = 0; k < V; k++) set(k, S::narrow(values[k]));
     }
     DEVICE u32 misalignment(const bits *at) { return (u32)(u64)at & alignof(base) - 1; }
     MEMBER void load(const bits *from) { *(base *)this = *(const base *)from; }

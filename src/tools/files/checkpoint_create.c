@@ -159,7 +159,8 @@ typedef struct dtype_tally {
 
 static void tally(dtype_tally *counts, const stored_tensor *tensors, size_t count) {
     for (const stored_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
-        if (tensor->opaque || dtypes[tensor->dtype].kind != WICK_FLOAT) continue;
+        // A config names the dtype that the model computes in, which is never a float8.
+        if (dtypes[tensor->dtype].kind != WICK_FLOAT || dtype_is_float8(tensor->dtype)) continue;
         counts->elements[tensor->dtype] += shape_length(&tensor->shape);
         if (counts->most == DTYPE_UNKNOWN ||
             counts->elements[tensor->dtype] > counts->elements[counts->most])

@@ -10,8 +10,8 @@
 enum { LENGTH_SIZE = sizeof(uint64_t), WIDEST_ELEMENT = 8 };
 
 static const opaque_dtype opaque_dtypes[] = {
-    {"U16", 16, false},       {"U32", 32, false},       {"U64", 64, false},   {"F8_E4M3", 8, true},
-    {"F8_E4M3FNUZ", 8, true}, {"F8_E5M2FNUZ", 8, true}, {"F8_E5M2", 8, true}, {"F8_E8M0", 8, true},
+    {"U16", 16, false},       {"U32", 32, false},       {"U64", 64, false},
+    {"F8_E4M3FNUZ", 8, true}, {"F8_E5M2FNUZ", 8, true}, {"F8_E8M0", 8, true},
     {"F6_E2M3", 6, true},     {"F6_E3M2", 6, true},     {"F4", 4, true},
 };
 

@@ -50,10 +50,10 @@ static double value_of(const reader *in, int part) {
 static bool is_close(const reader *got, const reader *expected, int part) {
     static const struct {
         double relative, absolute;
-    } tolerances[DTYPE_COUNT] = {[DTYPE_F16] = {1e-3, 1e-5},
-                                 [DTYPE_BF16] = {1.6e-2, 1e-5},
-                                 [DTYPE_F32] = {1.3e-6, 1e-5},
-                                 [DTYPE_F64] = {1e-7, 1e-7}};
+    } tolerances[DTYPE_COUNT] = {
+        [DTYPE_E4M3] = {0x1p-3, 0x1p-9}, // One step, since what is cast need only be close.
+        [DTYPE_E5M2] = {0x1p-2, 0x1p-16}, [DTYPE_F16] = {1e-3, 1e-5}, [DTYPE_BF16] = {1.6e-2, 1e-5},
+        [DTYPE_F32] = {1.3e-6, 1e-5},     [DTYPE_F64] = {1e-7, 1e-7}};
     if (dtypes[got->part].kind != WICK_FLOAT)
         return memcmp(current(got, 0), current(expected, 0), dtypes[got->part].size) == 0;
     const double a = value_of(got, part), b = value_of(expected, part);

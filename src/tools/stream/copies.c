@@ -16,9 +16,8 @@ static skip_reason reason_at(const position *at) {
 
 // ---- Quantized weights ----
 
-// The scale that goes with a quantized weight, or NULL. These are its names in fp8, GPTQ, AWQ, MLX,
-// MXFP4 and bitsandbytes checkpoints.
-static const stored_tensor *scale_of(job *work, const char *name) {
+// These are a scale's names in fp8, GPTQ, AWQ, MLX, MXFP4 and bitsandbytes checkpoints.
+const stored_tensor *job_scale_of(job *work, const char *name) {
     static const char *const scales[] = {
         "weight_scale", "weight_scale_inv", "scale_weight", "scales",
         "scale",        "weight.absmax",    "SCB",
@@ -46,7 +45,7 @@ static bool only_casts(const wick_graph *graph) {
 // A quantized weight would be copied from one checkpoint, while its scale, a float, went through
 // the formula. Such a model would load, and be nonsense.
 static void check_quantized(job *work, const position *at) {
-    const stored_tensor *scale = scale_of(work, at->name);
+    const stored_tensor *scale = job_scale_of(work, at->name);
     if (scale)
         JOB_FAIL(work, WICK_UNSUPPORTED,
                  "tensor '%.200s' is quantized, and means nothing without '%.200s': dequantize "
@@ -118,6 +117,7 @@ void job_check_copies(job *work) {
                      "the formula needs floats, and the checkpoint has none");
     note_uncomputed(work, IS_INTEGER, "integer or bool", "the formula needs floats");
     if (!work->only_copies || work->request->float_dtype != DTYPE_UNKNOWN)
-        note_uncomputed(work, IS_OPAQUE, "fp8, fp4 or unsigned", "wick cannot compute with them");
+        note_uncomputed(work, IS_OPAQUE, "fp8, fp4 or unsigned",
+                        "the formula cannot use them as they are");
     note_unchosen(work);
 }

@@ -61,8 +61,8 @@ static wick_status call(job *work, const job_functions *functions, const positio
                        work->args, work->arg_count);
 }
 
-static int64_t infinities_in(const window *view) {
-    return overflow_count_infinities(view->stored->dtype, view->host,
+static int64_t not_finite_in(const window *view) {
+    return overflow_count_not_finite(view->stored->dtype, view->host,
                                      region_bytes(view->stored, &view->part));
 }
 
@@ -73,17 +73,17 @@ static wick_status call_without_overflow(job *work, const position *at, int64_t 
 }
 
 static wick_status refuse_overflow(const job *work, size_t result, dtype stored) {
-    const bool is_wide = !dtype_is_half(stored) && (work->has_casts || work->has_updates);
+    const bool is_wide = !dtype_is_narrow_float(stored) && (work->has_casts || work->has_updates);
     return FAIL(WICK_INVALID,
-                "finite values of %s would overflow to infinity %s%s: use a dtype of more range, "
+                "finite values of %s would overflow to %s %s%s: use a dtype of more range, "
                 "clamp them%s",
-                work->graph->results[result].name, is_wide ? "in a cast" : "as ",
-                is_wide ? "" : dtypes[stored].name,
+                work->graph->results[result].name, stored == DTYPE_E4M3 ? "NaN" : "infinity",
+                is_wide ? "in a cast" : "as ", is_wide ? "" : dtypes[stored].name,
                 work->first_list ? ", or leave the tensor out with --except" : "");
 }
 
-// Fails if some of a result's infinities were finite values. overflow.h says how it tells.
-static wick_status check_infinities(job *work, const position *at, int64_t slab, size_t result) {
+// Fails if some of a result's infinities or NaNs were finite values. overflow.h says how it tells.
+static wick_status check_overflow(job *work, const position *at, int64_t slab, size_t result) {
     window *view = &work->staging.windows[work->graph->input_count + result];
     const stored_tensor *narrow = view->stored;
     stored_tensor wide = *narrow;
@@ -98,7 +98,7 @@ static wick_status check_infinities(job *work, const position *at, int64_t slab,
         status = call(work, &work->functions, at, slab);
     }
     if (status == WICK_OK) status = staging_fetch(&work->staging, view);
-    if (status == WICK_OK && infinities_in(view) < work->results[result].infinities)
+    if (status == WICK_OK && not_finite_in(view) < work->results[result].not_finite)
         status = refuse_overflow(work, result, narrow->dtype);
     staging_unload(&work->staging);
     view->stored = narrow;
@@ -109,15 +109,15 @@ static wick_status run_slab(job *work, const position *at, int64_t slab) {
     TRY(call(work, &work->functions, at, slab));
     for (size_t i = 0; i < work->result_count; i++) {
         const window *view = &work->staging.windows[work->graph->input_count + i];
-        work->results[i].infinities = 0;
+        work->results[i].not_finite = 0;
         if (work->totals.waits_for || !view->stored || !view->stored->file) continue;
         TRY(staging_fetch(&work->staging, view));
-        if (at->results[i].may_overflow) work->results[i].infinities = infinities_in(view);
+        if (at->results[i].may_overflow) work->results[i].not_finite = not_finite_in(view);
         TRY(staging_store(view));
     }
     staging_unload(&work->staging);
     for (size_t i = 0; i < work->result_count; i++)
-        if (work->results[i].infinities > 0) TRY(check_infinities(work, at, slab, i));
+        if (work->results[i].not_finite > 0) TRY(check_overflow(work, at, slab, i));
     return WICK_OK;
 }
 

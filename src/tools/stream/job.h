@@ -35,7 +35,7 @@ typedef struct destination {
 typedef struct job_result {
     destination *to;    // NULL if it is not wanted.
     bool per_position;  // Otherwise there is one for the whole list, as of a total.
-    int64_t infinities; // In the slab that was last written.
+    int64_t not_finite; // In the slab that was last written.
 } job_result;
 
 // A result at one position.
@@ -43,7 +43,7 @@ typedef struct result_plan {
     stored_tensor tensor;             // Its `file` is NULL if it is not written from this position.
     const stored_tensor *copied_from; // NULL if it is computed.
     bool absent;                      // The output has no tensor of this name.
-    bool may_overflow; // Some conversion on its way could turn a finite value into an infinity.
+    bool may_overflow; // Some conversion on its way could turn a finite value into one that is not.
 } result_plan;
 
 // One tensor name of the checkpoints. A job without any has one position, with no name.
@@ -52,8 +52,7 @@ typedef struct position {
     size_t shard;
     // An entry is NULL for a constant, or if a checkpoint lacks a name that is not chosen.
     const stored_tensor **inputs;
-    const stored_tensor
-        *opaque; // If it is chosen: an input whose dtype wick can only copy, if any.
+    const stored_tensor *opaque; // If it is chosen: an input that can only be copied, if any.
     result_plan *results;
     slabs slabs;
     bool chosen;   // By the request's globs.
@@ -112,6 +111,8 @@ wick_status job_compile(job *work, rewriting changes, job_functions *out_functio
 // Makes `args` of the windows that are in use, the constants, and the offset for the seeds.
 void job_set_args(job *work, int64_t offset);
 _Noreturn void job_refuse_opaque(job *work, const position *at);
+// The scale that goes with the quantized weight of that name, or NULL.
+const stored_tensor *job_scale_of(job *work, const char *name);
 
 void job_open_inputs(job *work);
 void job_choose_destinations(job *work);

@@ -10,13 +10,13 @@ enum {
     CHUNK_BYTES = 1 << 20,
 };
 
-// Counts the words that have the bits of an infinity. The shifts drop the sign.
+// Counts the words whose bits, without the sign, are those of an infinity or more.
 #define DEFINE_COUNT(bits)                                                                         \
     static inline int64_t count_block_##bits(const uint##bits##_t *words, int64_t length,          \
                                              uint##bits##_t infinity) {                            \
-        uint##bits##_t count = 0;                                                                  \
+        uint32_t count = 0;                                                                        \
         for (int64_t i = 0; i < length; i++)                                                       \
-            count += (uint##bits##_t)(words[i] << 1) == (uint##bits##_t)(infinity << 1);           \
+            count += (uint##bits##_t)(words[i] << 1) >= (uint##bits##_t)(infinity << 1);           \
         return count;                                                                              \
     }                                                                                              \
     static int64_t count_##bits(const uint##bits##_t *words, int64_t length, uint64_t infinity) {  \
@@ -26,6 +26,7 @@ enum {
         return count + count_block_##bits(words + at, length - at, infinity);                      \
     }
 
+DEFINE_COUNT(8)
 DEFINE_COUNT(16)
 DEFINE_COUNT(32)
 DEFINE_COUNT(64)
@@ -43,12 +44,13 @@ static void count_chunk(void *context, size_t chunk) {
     const int64_t start = (int64_t)chunk * CHUNK_BYTES;
     const int64_t length = min_i64(all->bytes - start, CHUNK_BYTES) / all->size;
     const void *words = all->data + start;
-    all->count += all->size == 2   ? count_16(words, length, all->infinity)
+    all->count += all->size == 1   ? count_8(words, length, all->infinity)
+                  : all->size == 2 ? count_16(words, length, all->infinity)
                   : all->size == 4 ? count_32(words, length, all->infinity)
                                    : count_64(words, length, all->infinity);
 }
 
-int64_t overflow_count_infinities(dtype type, const void *data, int64_t bytes) {
+int64_t overflow_count_not_finite(dtype type, const void *data, int64_t bytes) {
     const dtype part = dtype_real_part(type);
     _Alignas(double) char element[sizeof(double)] = {0};
     dtype_write(part, element, INFINITY);
@@ -67,12 +69,13 @@ bool overflow_is_cast(const graph_node *node) {
     wick_graph_op(graph, op, (wick_value[]){__VA_ARGS__}, NULL,                                    \
                   sizeof((wick_value[]){__VA_ARGS__}) / sizeof(wick_value))
 
-// `after`, with 1 wherever it is infinite although `before` was finite.
+// `after`, with 1 wherever `before` was finite and it is not. A float8 must be widened for that.
 static wick_value replace_overflows(wick_graph *to, wick_value before, wick_value after) {
     const wick_value was_finite = APPLY(to, "isfinite", APPLY(to, "widen", before));
-    const wick_value overflows = APPLY(to, "logical_and", was_finite, APPLY(to, "isinf", after));
+    const wick_value wide = APPLY(to, "widen", after);
+    const wick_value overflows = APPLY(to, "gt", was_finite, APPLY(to, "isfinite", wide));
     const wick_value one = wick_graph_scalar(to, wick_bool(true).scalar);
-    return APPLY(to, "masked_fill", after, overflows, one);
+    return APPLY(to, "type_as", APPLY(to, "masked_fill", wide, overflows, one), after);
 }
 
 wick_value overflow_avoid(wick_graph *to, const graph_node *node, wick_value *operands) {

@@ -20,9 +20,18 @@ static bool holds_floats(const stored_tensor *tensor) {
     return tensor->opaque ? tensor->opaque->is_float : !is_integral(tensor->dtype);
 }
 
+static bool takes_float_arithmetic(const stored_tensor *tensor) {
+    return !tensor->opaque && !dtype_is_float8(tensor->dtype) && holds_floats(tensor);
+}
+
 void job_refuse_opaque(job *work, const position *at) {
+    if (dtype_is_float8(at->opaque->dtype))
+        JOB_FAIL(work, WICK_UNSUPPORTED,
+                 "%s: tensor '%.200s' is %s, and fp8 takes no arithmetic: cast it first, as in "
+                 "x.float(), or leave it out with --except",
+                 at->opaque->file->path, at->name, dtypes[at->opaque->dtype].safetensors);
     JOB_FAIL(work, WICK_UNSUPPORTED,
-             "%s: tensor '%.200s' is %s, and wick can only copy fp8, fp4 and wide unsigned dtypes: "
+             "%s: tensor '%.200s' is %s, which wick can only copy: "
              "convert it first, or leave it out with --except",
              at->opaque->file->path, at->name, at->opaque->opaque->name);
 }
@@ -96,7 +105,8 @@ static bool may_overflow(const job *work, const position *at, dtype made, dtype 
     if (is_integral(stored) || (work->only_copies && made == stored)) return false;
     for (size_t i = 0; work->has_updates && i < work->input_count; i++)
         if (at->inputs[i] && at->inputs[i]->dtype != stored) return true;
-    return work->has_casts || dtype_is_half(stored) || dtypes[stored].size < dtypes[made].size;
+    return work->has_casts || dtype_is_narrow_float(stored) ||
+           dtypes[stored].size < dtypes[made].size;
 }
 
 static void plan_computed(job *work, position *at, size_t result, const wick_layout *layout) {
@@ -110,6 +120,19 @@ static void plan_computed(job *work, position *at, size_t result, const wick_lay
     out->tensor.dtype = stored_dtype(work, at, result);
     work->unrounded_results[result] |= dtype_is_half(made) && out->tensor.dtype != made;
     out->may_overflow = may_overflow(work, at, made, out->tensor.dtype);
+}
+
+// The float8 of a checkpoint that can only be copied, or NULL. It is a quantized weight, whose
+// scale is a tensor of its own, or one that the formula would do arithmetic on.
+static const stored_tensor *unusable_float8(job *work, const position *at, wick_layout *layouts) {
+    for (size_t i = 0; i < work->input_count; i++) {
+        if (!work->inputs[i].list || !dtype_is_float8(at->inputs[i]->dtype)) continue;
+        if (job_scale_of(work, at->name)) return at->inputs[i];
+        const bool needs_cast =
+            infer(work, at, false, layouts) != WICK_OK && infer(work, at, true, layouts) == WICK_OK;
+        return needs_cast ? at->inputs[i] : NULL;
+    }
+    return NULL;
 }
 
 static void plan_position(job *work, position *at, wick_layout *layouts) {
@@ -149,7 +172,7 @@ static void plan_position(job *work, position *at, wick_layout *layouts) {
 static void plan_skipped(job *work, position *at) {
     // Copying is no answer where another checkpoint has weights that were meant to be merged.
     for (size_t i = 0; at->opaque && !work->only_copies && i < work->input_count; i++)
-        if (work->inputs[i].list && !at->inputs[i]->opaque && holds_floats(at->inputs[i]))
+        if (work->inputs[i].list && takes_float_arithmetic(at->inputs[i]))
             job_refuse_opaque(work, at);
     for (size_t i = 0; i < work->result_count; i++) {
         const job_result *result = &work->results[i];
@@ -198,6 +221,8 @@ void job_plan_results(job *work) {
     }
     for (position *at = work->positions; at < end; at++)
         work->has_floats |= at->chosen && !holds_only_integers(work, at);
+    for (position *at = work->positions; at < end; at++)
+        if (at->chosen && !at->opaque) at->opaque = unusable_float8(work, at, layouts);
     for (position *at = work->positions; at < end; at++)
         if (at->chosen && !at->opaque) plan_position(work, at, layouts);
     for (position *at = work->positions; at < end; at++)

@@ -168,7 +168,8 @@ static void errors_give_place_and_cause(void **state) {
     assert_refused("y = x \xd7 1", WICK_MALFORMED, "0xd7, which is not UTF-8");
     assert_refused("y = gelu(x, 'tanh)", WICK_MALFORMED, "column 13: this string is never closed");
     assert_refused("y = x.sum", WICK_MALFORMED, "write .sum()");
-    assert_refused("y = x.to(torch.float8_e5m2)", WICK_UNSUPPORTED, "torch.float8_e5m2 is not");
+    assert_refused("y = x.to(torch.float8_e5m2fnuz)", WICK_UNSUPPORTED,
+                   "torch.float8_e5m2fnuz is not");
     assert_refused("y = a < b < c", WICK_UNSUPPORTED, "column 11: comparisons cannot be chained");
     assert_refused("y = a and b", WICK_UNSUPPORTED, "column 7: 'and' cannot be used here: use &");
     assert_refused("y = a if c else b", WICK_UNSUPPORTED, "use where(");

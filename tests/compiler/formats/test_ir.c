@@ -70,8 +70,8 @@ static void bad_types_are_named(void **state) {
                    "a tuple type's element type is missing");
     assert_refused(graph_taking("Tuple"), WICK_MALFORMED, "a tuple type's element type is missing");
     assert_refused(graph_taking("Tensro"), WICK_MALFORMED, "column 12: unknown type 'Tensro'");
-    assert_refused(graph_taking("Float8_e5m2(3)"), WICK_UNSUPPORTED,
-                   "%x has the dtype Float8_e5m2");
+    assert_refused(graph_taking("Float8_e5m2fnuz(3)"), WICK_UNSUPPORTED,
+                   "%x has the dtype Float8_e5m2fnuz");
     assert_refused(graph_taking("Float(2, 3, strides=[1])"), WICK_MALFORMED,
                    "1 strides for 2 sizes");
     assert_refused(graph_taking("Float(-2)"), WICK_MALFORMED, "expected a size");
@@ -126,7 +126,7 @@ static void overloads_are_reordered(void **state) {
     assert_maps("prim::NumToTensor(%i)", "scalar_tensor(i, 4)");
     assert_gives("%y : Half(2) = aten::_autocast_to_reduced_precision(%x, %b, %c, %i, %j)",
                  "y=to(x, 5)");
-    assert_refused(graph_of("%y : Tensor = aten::view(%x, %i)"), WICK_UNSUPPORTED, "dtype");
+    assert_maps("aten::view(%x, %i)", "view_dtype(x, i)");
     assert_refused(graph_of("%y : Tensor = aten::dropout(%x, %i, %b)"), WICK_UNSUPPORTED, "train");
 }
 

@@ -48,11 +48,27 @@ static void every_primitive_and_dtype(void **state) {
         "return x // y + x ** y - (x << y) * (x >> y), (-x & y | x ^ y).clamp(y, s) + (x <= y), "
         "x.float() + y.double() + x.long() + y.int()";
     for (dtype type = DTYPE_U8; type <= DTYPE_F64; type++) {
+        if (dtype_is_float8(type)) continue;
         const DLTensor *x = FILLED(type, SHAPE(8), 1);
         // Turing lacks the instructions for halves that later GPUs have.
         sm_arch = type == DTYPE_F16 ? 75 : 90;
         bind(dtypes[type].kind == WICK_FLOAT ? floats : integers, ARGS(T(x), T(x), wick_int(2)));
     }
+}
+
+// Ada was the first to convert to float8 in hardware.
+static void float8_and_bit_casts(void **state) {
+    (void)state;
+    const int architectures[] = {86, 89};
+    for (size_t i = 0; i < COUNT_OF(architectures); i++) {
+        const DLTensor *x = FILLED(i ? DTYPE_E4M3 : DTYPE_E5M2, SHAPE(64), 1);
+        sm_arch = architectures[i];
+        bind(
+            "y = x.float() / 3; a = y.to(torch.float8_e4m3fn); b = y.to(torch.float8_e5m2);"
+            "return a, b, a.float() + b.float(), y.view(torch.int32), y.double().view(torch.int64)",
+            ARGS(T(x)));
+    }
+    sm_arch = 90;
 }
 
 static void every_schedule(void **state) {
@@ -120,11 +136,15 @@ static void random_graphs(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(every_primitive_and_dtype), TEST(every_schedule),
-        TEST(gathers_and_dropout),       TEST(scans),
-        TEST(folds_and_indexed_stores),  TEST(halves_that_are_both_moved_and_computed_on),
-        TEST(tiles_and_running_sums),    TEST(random_graphs)};
+    const struct CMUnitTest tests[] = {TEST(every_primitive_and_dtype),
+                                       TEST(float8_and_bit_casts),
+                                       TEST(every_schedule),
+                                       TEST(gathers_and_dropout),
+                                       TEST(scans),
+                                       TEST(folds_and_indexed_stores),
+                                       TEST(halves_that_are_both_moved_and_computed_on),
+                                       TEST(tiles_and_running_sums),
+                                       TEST(random_graphs)};
     if (nvrtc_load(NULL) != WICK_OK)
         return printf("Skipped: %s\n", wick_error_message()), EXIT_SKIPPED;
     if (!harness_open("cpu")) return 1;

@@ -47,7 +47,7 @@ static void bad_tensors_are_named(void **state) {
     bad[0].data = NULL;
     bad[1].byte_offset = 1;
     bad[2].device = (DLDevice){kDLCUDA, 3};
-    bad[3].dtype = (DLDataType){kDLFloat8_e4m3fn, 8, 1};
+    bad[3].dtype = (DLDataType){kDLFloat8_e4m3fnuz, 8, 1};
     bad[4].ndim = 17;
     bad[5].shape[0] = -1;
     bad[6].strides[0] = INT64_MAX;

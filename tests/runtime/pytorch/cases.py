@@ -191,13 +191,14 @@ TOTALS = [
 ROUNDED_AT_RANDOM = "y = x * 1.001; return stochastic_round(y, seed=s), widen(y)"
 DROPOUT = "y, mask = native_dropout(x, p, True, seed=s); return y, mask"
 CHECKED_STEP = "check(g < 5); p -= 0.5 * g"
+BIT_CAST = "return view_dtype(x, torch.int32)"
 SKIPPABLE_STEP = "skip_if(found_inf); p -= 0.5 * g"
 
 ON_ELEMENTS = ARITHMETIC + POINTWISE + ALIASES
 ON_AXES = SUMS + REDUCTIONS + NORMS
 ALL = [*ON_ELEMENTS, *ON_AXES, *VIEWS, *COPIES, *CREATION, *RANDOM, *TOTALS]
 ALL += [*POINTWISE_GRADIENTS, *NORM_GRADIENTS, *GATHERS, *LOSSES]
-ALL += [ROUNDED_AT_RANDOM, DROPOUT, CHECKED_STEP, SKIPPABLE_STEP]
+ALL += [ROUNDED_AT_RANDOM, DROPOUT, CHECKED_STEP, SKIPPABLE_STEP, BIT_CAST]
 
 # Those of the operators that have files of their own. By name: the expressions, and a function from
 # a dtype to their inputs.

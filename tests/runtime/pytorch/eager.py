@@ -57,6 +57,7 @@ WICKS_OWN = {
     "skip_if": skip_if,
     "check": lambda condition: torch._assert_async(condition.all()),
     "widen": lambda x: x.to(torch.promote_types(x.dtype, torch.float32)),
+    "view_dtype": torch.Tensor.view,
     "stochastic_round": lambda x, seed: x,
     "__not__": torch.logical_not,
 }

@@ -21,7 +21,9 @@ DLPACK_CODES = {
     **dict.fromkeys([torch.float16, torch.float32, torch.float64], 2),
     **dict.fromkeys([torch.complex64, torch.complex128], 5),
 }
-DTYPES = list(DLPACK_CODES)
+DTYPES = list(DLPACK_CODES)  # Those that take arithmetic.
+FLOAT8S = [torch.float8_e4m3fn, torch.float8_e5m2]
+DLPACK_CODES |= dict(zip(FLOAT8S, (10, 12), strict=True))
 TORCH_DTYPES = {(code, 8 * dtype.itemsize): dtype for dtype, code in DLPACK_CODES.items()}
 
 

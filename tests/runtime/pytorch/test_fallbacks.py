@@ -9,7 +9,7 @@ import rule
 import samples
 import torch
 from agree import eager_accepts, refusal, sample
-from libwick import Function
+from libwick import FLOAT8S, Function
 from torch.utils.jit import log_extract
 
 _names = itertools.count()
@@ -66,6 +66,16 @@ def assert_round_trip(logged, formula, inputs, device="cpu", labels=(), updated=
         faults += [f"{labels[i] if labels else i}: {found}"] * bool(found)
     assert not faults
     return block
+
+
+@pytest.mark.parametrize("dtype", FLOAT8S)
+def test_float8_and_bit_casts(logged, dtype):
+    casts = (
+        f"y = (x * q.float()).to({dtype}); return y.float(), y.view(torch.uint8), x.view(i.dtype)"
+    )
+    inputs = {"x": sample((3, 4)), "q": sample((3, 4)).to(dtype), "i": sample((1,), torch.int16)}
+    assert_round_trip(logged, casts, inputs)
+    assert_round_trip(logged, cases.BIT_CAST, inputs)
 
 
 FAMILIES = {

@@ -19,17 +19,48 @@ typedef union lanes {
 #define wrapping_add(a, b) ((int64_t)((uint64_t)(a) + (uint64_t)(b)))
 #define wrapping_sub(a, b) ((int64_t)((uint64_t)(a) - (uint64_t)(b)))
 #define wrapping_mul(a, b) ((int64_t)((uint64_t)(a) * (uint64_t)(b)))
-#define round_to_half(type, a) nearest_half(type, (float)(a))
-enum { DTYPE_F16, DTYPE_BF16 };
+#define nearest_in(type, a) decoded(type, bits_in(type, a))
 
-static int bits_of_half(int type, double value) {
-    const double nearest = round_to_half(type, value);
-    const int fraction = type == DTYPE_BF16 ? 7 : 10, bias = type == DTYPE_BF16 ? 127 : 15;
-    const int sign = signbit(nearest) ? 0x8000 : 0;
-    if (isinf(nearest)) return sign | (2 * bias + 1) << fraction;
-    const int exponent = fabs(nearest) < ldexp(1.0, 1 - bias) ? 1 - bias : ilogb(nearest);
-    return sign |
-           (((exponent + bias - 1) << fraction) + (int)ldexp(fabs(nearest), fraction - exponent));
+// The floats that C has no type for come first.
+enum { DTYPE_E4M3, DTYPE_E5M2, DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_F64 };
+
+static const struct format {
+    int fraction, bias, sign;
+    int overflow; // The code after the largest value's.
+} formats[] = {
+    {3, 7, 0x80, 0x7f}, {2, 15, 0x80, 0x7c}, {10, 15, 0x8000, 0x7c00}, {7, 127, 0x8000, 0x7f80}};
+
+typedef union element {
+    int64_t i64;
+    int32_t i32;
+    float f32;
+    double f64;
+} element;
+
+static int64_t bits_in(int type, double value) {
+    if (type == DTYPE_F64) return (element){.f64 = value}.i64;
+    if (type == DTYPE_F32) return (element){.f32 = (float)value}.i32;
+    const struct format *own = &formats[type];
+    const double size = fabs((float)value);
+    const int sign = signbit(value) ? own->sign : 0;
+    if (!isfinite(size)) return sign | (isnan(size) ? own->sign - 1 : own->overflow);
+    const int exponent = size < ldexp(1.0, 1 - own->bias) ? 1 - own->bias : ilogb(size);
+    const int code = ((exponent + own->bias - 1) << own->fraction) +
+                     (int)rint(ldexp(size, own->fraction - exponent));
+    return sign | (code < own->overflow ? code : own->overflow);
+}
+
+static double decoded(int type, int64_t bits) {
+    if (type == DTYPE_F64) return (element){.i64 = bits}.f64;
+    if (type == DTYPE_F32) return (element){.i32 = (int32_t)bits}.f32;
+    const struct format *own = &formats[type];
+    const int code = (int)(bits & (own->sign - 1)), exponent = code >> own->fraction;
+    const int steps = code - ((exponent ? exponent - 1 : 0) << own->fraction);
+    const double size = code < own->overflow
+                            ? ldexp(steps, (exponent ? exponent : 1) - own->bias - own->fraction)
+                        : code % (1 << own->fraction) ? NAN
+                                                      : INFINITY;
+    return bits & own->sign ? -size : size;
 }
 
 static int64_t integer_power(int64_t base, int64_t exponent) {

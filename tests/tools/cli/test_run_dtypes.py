@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from safetensors.numpy import load_file, save_file
 from tensor_files import load_raw, printed, save_raw
 
@@ -19,6 +20,9 @@ def save(values, dtype):
         ("y = x", "--dtype float16", "f8", -1e300),
         ("y = x", "--dtype bfloat16", "f4", np.finfo("f4").min),
         ("y = x", "--dtype float32", "f8", 1e39),
+        ("y = x", "--dtype float8_e4m3fn", "f4", 465),
+        ("y = x", "--dtype float8_e5m2", "f2", -61440),
+        ("y = x.to(torch.float8_e4m3fn).float()", "", "f4", 465),
         ("y = x.half()", "", "f4", 1e5),
         ("y = x.half().double() * 2", "", "f4", 1e5),
         ("y = x.float()", "", "f8", 1e39),
@@ -114,6 +118,23 @@ def test_a_checkpoint_of_only_buffers_is_copied(run):
     assert load_raw("out/model-00001-of-00001.safetensors") == BUFFERS
     save_file({"n": np.uint64([2**64 - 1])}, "n.safetensors")
     assert printed(run("w = x", "x=n.safetensors")) == {"n": [2**64 - 1]}
+
+
+@pytest.mark.parametrize(("name", "stored"), [("e4m3fn", "F8_E4M3"), ("e5m2", "F8_E5M2")])
+def test_float8_is_written_and_read_as_pytorch_casts_it(run, name, stored):
+    dtype = getattr(torch, f"float8_{name}")
+    values = np.float32([*np.linspace(-448, 448, 999) ** 5 / 448**4, np.inf, np.nan])
+    codes = torch.from_numpy(values).to(dtype)
+    save_file({"w": values, "steps": np.int64([7])}, "x.safetensors")
+    run("y = x", f"x=x.safetensors -o q.safetensors --dtype float8_{name}")
+    found = load_raw("q.safetensors")
+    assert found["w"][:2] == (stored, [1001]) and found["steps"][0] == "I64"
+    assert found["w"][2][:999] == codes.view(torch.uint8).numpy().tobytes()[:999]
+    for formula, option in (("y = q", "--dtype float32"), ("y = q.float() * 1", "")):
+        run(formula, f"q=q.safetensors -o y.safetensors {option}")
+        widened = load_file("y.safetensors")["w"]
+        np.testing.assert_array_equal(widened[:999], codes.float()[:999])
+        assert not np.isfinite(widened[999:]).any()
 
 
 def test_fp8_is_not_merged_with_floats(refused):

@@ -73,6 +73,10 @@ static parts part_of(lowering *l, op_code op, parts whole) {
     return (parts){whole.real, apply1(l, PRIM_neg, whole.imaginary)};
 }
 
+static parts take_part(lowering *l, const copied_view *of) {
+    return part_of(l, of->op, of->source->data);
+}
+
 // real, imag and the conjugates.
 value *lower_complex_part(lowering *l) {
     value *input = numeric_operand(l, "input");
@@ -83,27 +87,10 @@ value *lower_complex_part(lowering *l) {
     value *result = pointwise_result(l, input->dtype, &input, 1);
     result->data = part_of(l, l->op, input->data);
     if (!result->data.imaginary) result->dtype = dtype_real_part(input->dtype);
-    result->is_view_in_eager = l->op != OP_conj_physical && input->kind == VALUE_TENSOR;
-    if (result->is_view_in_eager)
-        *ARENA_PUSH(l->memory, l->complex_views, l->complex_view_count) =
-            (complex_view){result, input, l->op};
+    if (l->op != OP_conj_physical && input->kind == VALUE_TENSOR)
+        note_copied_view(
+            l, (copied_view){.view = result, .source = input, .op = l->op, .take = take_part});
     return result;
-}
-
-void retake_complex_views(lowering *l) {
-    for (size_t i = 0; i < l->complex_view_count; i++) {
-        const complex_view *each = &l->complex_views[i];
-        refresh_view(l, each->source);
-        value fresh = *each->source;
-        fresh.dtype = each->view->dtype;
-        fresh.data = part_of(l, each->op, each->source->data);
-        if (fresh.data.real == each->view->data.real &&
-            fresh.data.imaginary == each->view->data.imaginary)
-            continue;
-        each->view->is_view_in_eager = false;
-        update_in_place(l, each->view, &fresh);
-        each->view->is_view_in_eager = true;
-    }
 }
 
 value *lower_complex(lowering *l) {

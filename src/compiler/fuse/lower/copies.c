@@ -64,7 +64,7 @@ value *lower_contiguous(lowering *l) {
 
 value *lower_widen(lowering *l) {
     const value *input = tensor_operand(l, "input");
-    const dtype type = dtype_is_half(input->dtype) ? DTYPE_F32 : input->dtype;
+    const dtype type = dtype_is_narrow_float(input->dtype) ? DTYPE_F32 : input->dtype;
     value *result = copy_as(l, input, type, FORMAT_PRESERVE);
     result->data = input->data;
     return result;

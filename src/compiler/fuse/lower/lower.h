@@ -51,12 +51,18 @@ typedef struct value {
     const char *name; // In the fallback, once that has printed it.
 } value;
 
-// A part or the conjugate of a complex tensor, which must follow that tensor's updates.
-typedef struct complex_view {
+struct lowering;
+
+// A bit cast, or a part or the conjugate of a complex tensor. It is a view in eager and a copy
+// here, so it must follow its source's updates.
+typedef struct copied_view {
     value *view;
     value *source;
     op_code op;
-} complex_view;
+    parts (*take)(struct lowering *l,
+                  const struct copied_view *of); // From the source as it is now.
+    int version; // The updates of the source that the view has seen.
+} copied_view;
 
 // Where one axis of a tensor is read, for each element of a result.
 typedef struct selector {
@@ -86,8 +92,8 @@ typedef struct lowering {
     const bool *rounds; // By graph node: it is stored, so a half is rounded at once.
     value *skip_condition;
     expr *has_fault; // Whether any check of elements has failed, or NULL if there is none.
-    complex_view *complex_views;
-    size_t complex_view_count;
+    copied_view *copied_views;
+    size_t copied_view_count;
     sparse_update *sparse_updates;
     size_t sparse_update_count;
     int random_ops;
@@ -156,11 +162,13 @@ value *new_number(lowering *l, dtype type, parts data);
 value *new_tensor(lowering *l, dtype type, const shape *of, parts data); // Contiguous.
 value *new_list(lowering *l, value *const *items, int count);
 void update_in_place(lowering *l, value *target, const value *source);
+void note_copied_view(lowering *l, copied_view made);
+void retake_copied_views(lowering *l); // After an update.
 
 dtype result_dtype(value *const *operands, int count); // torch.result_type
 // A tensor, or a number if they all are, with the shape and strides of a pointwise result.
 value *pointwise_result(lowering *l, dtype type, value *const *operands, int count);
-// The value in the compute type of `type`. Halves are not rounded.
+// The value in the compute type of `type`. Halves are not rounded, and a float8 is.
 parts converted(lowering *l, const value *source, dtype type);
 // The same, broadcast to `target`.
 parts broadcast(lowering *l, const value *source, dtype type, const shape *target);
@@ -222,8 +230,18 @@ void finish_number(lowering *l, op_code op, value *const *operands, value *resul
 
 // ---- moves.c ----
 
-// Gives each output of that dtype its most exact form, and its cheapest.
-void prepare_halves(lowering *l, dtype half);
+// Gives each output of a half or a float8 its most exact form, and its cheapest.
+void prepare_narrow_floats(lowering *l);
+// The bits of a value of such a dtype, in the low end of an i32. A NaN that was only moved keeps
+// its own.
+expr *bits_of_narrow_float(lowering *l, expr *source, dtype type);
+
+// ---- float8.c ----
+
+// Refuses the operator in hand if it would compute on a float8. That is checked before it is
+// lowered, and then with its result.
+void check_float8_operands(lowering *l);
+void check_float8_result(lowering *l, const value *result);
 
 // ---- gather.c and take.c ----
 
@@ -273,7 +291,6 @@ parts apply_complex(lowering *l, op_code op, const parts *arguments);
 
 // Brings a view up to date with its base. Any other value is left as it is.
 void refresh_view(lowering *l, value *view);
-void retake_complex_views(lowering *l);
 
 // The axes of a reduction.
 typedef struct scope {

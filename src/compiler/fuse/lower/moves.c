@@ -1,17 +1,17 @@
-// Halves that are only moved travel as integers. A trip through float32 would change their NaNs.
+// Halves and float8s that are only moved travel as integers. A trip through float32 would change
+// their NaNs.
 #include "compiler/fuse/lower/lower.h"
 
 typedef struct usage {
     bool is_read, is_computed_on;
-    bool is_moved; // Some of its elements come straight from memory.
+    bool is_moved; // Some of its elements come straight from memory, or from a bit cast.
     expr *bits;
     const expr *reader; // In find_bits: what waits for these bits.
 } usage;
 
 typedef struct mover {
     lowering *l;
-    dtype half;
-    primitive round, to_bits;
+    const float_format *format;
     usage *by_id; // For the expressions that were there at the start.
 } mover;
 
@@ -21,7 +21,8 @@ static bool is_primitive(const expr *candidate, primitive op) {
 
 // The first of the operands whose elements it passes on. All the later ones are such too.
 static int first_passed(const mover *m, const expr *of) {
-    if (of->kind == EXPR_VIEW || of->kind == EXPR_CAT || is_primitive(of, m->round)) return 0;
+    if (of->kind == EXPR_VIEW || of->kind == EXPR_CAT || is_primitive(of, m->format->round))
+        return 0;
     if (of->kind == EXPR_GATHER) return of->operand_count - 1;
     return is_primitive(of, PRIM_select) ? 1 : of->operand_count;
 }
@@ -34,7 +35,9 @@ static bool is_moved_choice(const mover *m, const expr *a, const expr *b) {
 }
 
 static bool is_moved(const mover *m, const expr *of) {
-    if (of->kind == EXPR_MEMORY) return of->storage == m->half;
+    if (of->on_host) return false;
+    if (of->kind == EXPR_MEMORY) return of->storage == m->format->dtype;
+    if (is_primitive(of, m->format->decode)) return true;
     if (is_primitive(of, PRIM_select))
         return is_moved_choice(m, of->operands[1], of->operands[2]) ||
                is_moved_choice(m, of->operands[2], of->operands[1]);
@@ -58,17 +61,22 @@ static void find_usage(mover *m) {
     for (size_t id = 0; id < pool->count; id++) m->by_id[id].is_moved = is_moved(m, pool->all[id]);
 }
 
+static dtype integer_dtype(const float_format *format) {
+    return dtype_is_half(format->dtype) ? DTYPE_I16 : DTYPE_U8;
+}
+
 static expr *bits_of(const mover *m, expr *source) {
     if (m->by_id[source->id].is_moved) return m->by_id[source->id].bits;
-    if (is_primitive(source, m->round)) source = source->operands[0];
-    return apply1(m->l, m->to_bits, source);
+    if (is_primitive(source, m->format->round)) source = source->operands[0];
+    return apply1(m->l, m->format->bits, source);
 }
 
 static expr *as_bits(const mover *m, const expr *moved) {
-    if (is_primitive(moved, m->round)) return bits_of(m, moved->operands[0]);
+    if (is_primitive(moved, m->format->round)) return bits_of(m, moved->operands[0]);
+    if (is_primitive(moved, m->format->decode)) return moved->operands[0];
     expr made = *moved;
     made.type = TYPE_I32;
-    if (dtype_is_half(made.storage)) made.storage = DTYPE_I16;
+    if (dtype_is_narrow_float(made.storage)) made.storage = integer_dtype(m->format);
     made.operands = arena_copy(m->l->memory, moved->operands, moved->operand_count, sizeof(expr *));
     for (int i = first_passed(m, moved); i < moved->operand_count; i++)
         made.operands[i] = bits_of(m, made.operands[i]);
@@ -97,20 +105,28 @@ static expr *find_bits(const mover *m, const expr *top) {
     return m->by_id[top->id].bits;
 }
 
-void prepare_halves(lowering *l, dtype half) {
-    mover m = {.l = l,
-               .half = half,
-               .round = half == DTYPE_F16 ? PRIM_round_f16 : PRIM_round_bf16,
-               .to_bits = half == DTYPE_F16 ? PRIM_bits_f16 : PRIM_bits_bf16};
+expr *bits_of_narrow_float(lowering *l, expr *source, dtype type) {
+    mover m = {.l = l, .format = format_of_dtype(type)};
+    find_usage(&m);
+    return m.by_id[source->id].is_moved ? find_bits(&m, source) : bits_of(&m, source);
+}
+
+static void prepare_outputs(lowering *l, dtype type) {
+    mover m = {.l = l, .format = format_of_dtype(type)};
     for (output *each = l->out->outputs; each < l->out->outputs + l->out->output_count; each++) {
-        if (each->storage != half) continue;
+        if (each->storage != type) continue;
         if (!m.by_id) find_usage(&m);
         const expr *value = each->value;
         if (m.by_id[value->id].is_moved) {
             each->value = find_bits(&m, value);
-            each->storage = DTYPE_I16;
-        } else if (is_primitive(value, m.round) && !m.by_id[value->id].is_read) {
+            each->storage = integer_dtype(m.format);
+        } else if (is_primitive(value, m.format->round) && !m.by_id[value->id].is_read) {
             each->value = value->operands[0]; // The store rounds.
         }
     }
+}
+
+void prepare_narrow_floats(lowering *l) {
+    for (dtype type = 0; type < DTYPE_COUNT; type++)
+        if (dtype_is_narrow_float(type)) prepare_outputs(l, type);
 }

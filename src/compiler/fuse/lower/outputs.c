@@ -16,7 +16,8 @@ static expr *old_value(const lowering *l, const output *whole) {
 static const sparse_update *find_sparse_update(const lowering *l, const output *whole) {
     const expr *before = old_value(l, whole), *after = whole->value;
     // The store rounds in any case.
-    const bool is_rounded = after->kind == EXPR_PRIMITIVE && dtype_is_half(whole->storage) &&
+    const bool is_rounded = after->kind == EXPR_PRIMITIVE &&
+                            dtype_is_narrow_float(whole->storage) &&
                             after->storage == whole->storage;
     for (size_t i = 0; i < l->sparse_update_count; i++) {
         const sparse_update *each = &l->sparse_updates[i];
@@ -157,6 +158,5 @@ void collect_outputs(lowering *l) {
         // A result of torch.compile's takes an input's place only if nothing needs that any more.
         if (i < update_count || !graph->lays_out_as_declared) guard(l, &l->out->outputs[i]);
     }
-    prepare_halves(l, DTYPE_F16);
-    prepare_halves(l, DTYPE_BF16);
+    prepare_narrow_floats(l);
 }

@@ -50,7 +50,7 @@ static void check_divisor(lowering *l, const value *divisor, dtype type, const v
 // Eager takes its operands in the dtype. Where a result jumps, the wider values that halves are
 // computed in could put it on the wrong side.
 static bool must_round_operands(op_code op, dtype type) {
-    if (dtypes[type].kind != WICK_FLOAT) return false;
+    if (dtypes[type].kind != WICK_FLOAT || dtype_is_float8(type)) return false;
     return ops[op].rule == RULE_PREDICATE || op == OP_remainder || op == OP_fmod;
 }
 

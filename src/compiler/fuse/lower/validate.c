@@ -80,7 +80,7 @@ static dtype holding_dtype(const lowering *l, const struct conversion *entry, co
     const eager_rules *eager = &l->call->target->eager;
     if (eager->widens_addcmul_integers && l->op == OP_addcmul && dtypes[type].kind == WICK_INT)
         return DTYPE_I64;
-    if (!dtype_is_half(type))
+    if (!dtype_is_narrow_float(type))
         return eager->widens_exponent && l->op == OP_pow && type == DTYPE_F32 ? DTYPE_F64 : type;
     const bool fills_one = fills(l->op) && shape_length(&result->shape) == 1;
     if (eager->unchecked_half_fills && (fills_one || l->op == OP_where)) return DTYPE_F64;
@@ -132,12 +132,17 @@ static void check_conversion(lowering *l, const struct conversion *entry, const 
         range.least = -range.most;
         range.most = -least;
     }
+    expr *number = given->data.real;
+    if (type == DTYPE_E4M3) { // It holds NaN, but no infinity.
+        range.or_not_finite = false;
+        number = RECIPE(l, "x != x ? 0 : x", number);
+    }
     if (is_read && always_fits(given, type))
         match_other_checks(l);
     else if (is_read)
-        check_elements(l, is_within(l, given->data.real, &range), 1, FAULT_FILL);
+        check_elements(l, is_within(l, number, &range), 1, FAULT_FILL);
     else if (!always_fits(given, type))
-        require(l, given->data.real, range);
+        require(l, number, range);
     if (!is_read && given->data.imaginary && !is_complex(result->dtype) && type != DTYPE_BOOL)
         require(l, given->data.imaginary,
                 (demand){.fault = "a complex number cannot be made real"});

@@ -58,6 +58,28 @@ void update_in_place(lowering *l, value *target, const value *source) {
     target->version++;
 }
 
+void note_copied_view(lowering *l, copied_view made) {
+    made.view->is_view_in_eager = true;
+    made.version = made.source->version;
+    *ARENA_PUSH(l->memory, l->copied_views, l->copied_view_count) = made;
+}
+
+void retake_copied_views(lowering *l) {
+    for (size_t i = 0; i < l->copied_view_count; i++) {
+        copied_view *each = &l->copied_views[i];
+        refresh_view(l, each->source);
+        if (each->version == each->source->version) continue;
+        each->version = each->source->version;
+        value fresh = *each->source;
+        fresh.dtype = each->view->dtype;
+        fresh.shape = each->view->shape;
+        fresh.data = each->take(l, each);
+        each->view->is_view_in_eager = false;
+        update_in_place(l, each->view, &fresh);
+        each->view->is_view_in_eager = true;
+    }
+}
+
 // The dtype of `strong` holds, unless `weak` is of a higher kind.
 static dtype promote_by_kind(dtype strong, dtype weak) {
     if (strong == DTYPE_UNKNOWN) return weak;
@@ -107,14 +129,21 @@ value *pointwise_result(lowering *l, dtype type, value *const *operands, int cou
     return result;
 }
 
+static expr *saturated(lowering *l, expr *source, dtype type) {
+    if (source->storage == type) return source;
+    expr *largest = expr_number(l->pool, source->type, dtypes[type].largest);
+    return RECIPE(l, "abs(x) > y ? copysign(y, x) : x", source, largest);
+}
+
 expr *narrowed(lowering *l, expr *source, dtype type) {
+    if (type == DTYPE_E4M3 && graph_saturates_float8(l->call->graph))
+        source = saturated(l, source, type);
+    if (dtype_is_narrow_float(type)) return apply1(l, format_of_dtype(type)->round, source);
     switch (type) {
     case DTYPE_BOOL: return RECIPE(l, "x != 0", source);
     case DTYPE_U8: return RECIPE(l, "x & 255", source);
     case DTYPE_I8: return RECIPE(l, "shift_right(shift_left(x, 24), 24)", source);
     case DTYPE_I16: return RECIPE(l, "shift_right(shift_left(x, 16), 16)", source);
-    case DTYPE_F16: return apply1(l, PRIM_round_f16, source);
-    case DTYPE_BF16: return apply1(l, PRIM_round_bf16, source);
     case DTYPE_F32:
     case DTYPE_C64: return apply1(l, PRIM_round_f32, source);
     default: return source;
@@ -129,8 +158,8 @@ parts converted(lowering *l, const value *source, dtype type) {
                                          : narrowed(l, data.real, type));
     const compute_type target = type_of_dtype(type);
     parts result = real_parts(expr_cast(l->pool, data.real, target));
-    if (dtypes[type].kind == WICK_INT && dtype_promote(source->dtype, type) != type)
-        result.real = narrowed(l, result.real, type);
+    const bool wraps = dtypes[type].kind == WICK_INT && dtype_promote(source->dtype, type) != type;
+    if (wraps || dtype_is_float8(type)) result.real = narrowed(l, result.real, type);
     if (is_complex(type))
         result.imaginary = data.imaginary ? expr_cast(l->pool, data.imaginary, target)
                                           : expr_number(l->pool, target, 0);

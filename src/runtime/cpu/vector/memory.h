@@ -13,6 +13,7 @@
 // constant number of them.
 #pragma once
 
+#include "runtime/cpu/vector/float8.h"
 #include "runtime/cpu/vector/interleave.h"
 
 // X(S, its bits, the type that it computes as, that type's bits, unpack, pack). The last two are
@@ -23,6 +24,8 @@
     X(i8, 8, i32, 32, unpack_i8, pack_8)                                                           \
     X(i16, 16, i32, 32, unpack_i16, pack_16)                                                       \
     X(i32, 32, i32, 32, (vi32), (packed32))                                                        \
+    X(e4m3, 8, f32, 32, unpack_e4m3, pack_e4m3)                                                    \
+    X(e5m2, 8, f32, 32, unpack_e5m2, pack_e5m2)                                                    \
     X(f16, 16, f32, 32, unpack_f16, pack_f16)                                                      \
     X(bf16, 16, f32, 32, unpack_bf16, pack_bf16)                                                   \
     X(f32, 32, f32, 32, (vf32), (packed32))                                                        \

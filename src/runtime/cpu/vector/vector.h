@@ -9,6 +9,7 @@
 #include "runtime/cpu/vector/types.h"
 #include "runtime/cpu/vector/instructions.h"
 #include "runtime/cpu/vector/convert.h"
+#include "runtime/cpu/vector/float8.h"
 #include "runtime/cpu/vector/arithmetic.h"
 #include "runtime/cpu/vector/moves.h"
 #include "runtime/cpu/vector/memory.h"

@@ -41,7 +41,9 @@ static wick_status parse_settings(run_command *run) {
     stream_request *request = &run->request;
     request->float_dtype = run->dtype_name ? parse_float_dtype(run->dtype_name) : DTYPE_UNKNOWN;
     if (run->dtype_name && request->float_dtype == DTYPE_UNKNOWN)
-        return FAIL(WICK_INVALID, "--dtype takes float16, bfloat16, float32 or float64, not '%s'",
+        return FAIL(WICK_INVALID,
+                    "--dtype takes float8_e4m3fn, float8_e5m2, float16, bfloat16, float32 or "
+                    "float64, not '%s'",
                     run->dtype_name);
     if (run->rest && !is_one_of(run->rest, "keep drop"))
         return FAIL(WICK_INVALID, "--rest takes keep or drop, not '%s'", run->rest);
@@ -113,7 +115,7 @@ int command_run(int argc, char **argv) {
         {"out", 'o', "[RESULT=]PATH", "An .npy or .safetensors file, or a folder; may be repeated",
          .words = &run.outputs},
         {"device", 0, "DEVICE", DEVICE_HELP, .word = &run.request.device},
-        {"dtype", 0, "DTYPE", "For floating results: float16, bfloat16, float32 or float64",
+        {"dtype", 0, "DTYPE", "For floating results: float8_e4m3fn, bfloat16, float32 and so on",
          .word = &run.dtype_name},
         {"only", 0, "GLOB", "Run only on the tensors whose names match; may be repeated",
          .words = &run.only},

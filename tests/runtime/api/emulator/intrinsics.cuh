@@ -144,6 +144,22 @@ static void ptx_cvt_rn_f16x2_f32(unsigned &pair, float high, float low) {
     pair = halves[0] | (unsigned)halves[1] << 16;
 }
 
+// A fraction that rounds up carries into the exponent.
+static unsigned saturated_float8(float wide, int fraction, float largest) {
+    const float magnitude = fmin(fabs(wide), largest);
+    const int least = 2 - (64 >> fraction), own = (__float_as_int(magnitude) >> 23) - 127, exponent = own < least ? least : own;
+    const int code = (exponent - least << fraction) + (int)rint(__builtin_ldexpf(magnitude, fraction - exponent));
+    return wide != wide ? 0x7f : __float_as_uint(wide) >> 31 << 7 | code;
+}
+
+static void ptx_cvt_rn_satfinite_e4m3x2_f32(unsigned short &pair, float high, float low) {
+    pair = saturated_float8(low, 3, 448) | saturated_float8(high, 3, 448) << 8;
+}
+
+static void ptx_cvt_rn_satfinite_e5m2x2_f32(unsigned short &pair, float high, float low) {
+    pair = saturated_float8(low, 2, 57344) | saturated_float8(high, 2, 57344) << 8;
+}
+
 static unsigned nearest_bf16(float wide) {
     const unsigned word = __float_as_uint(wide);
     return wide != wide ? 0x7fff : (word + 0x7fff + (word >> 16 & 1)) >> 16;

@@ -19,6 +19,8 @@
 #define to_i64_f32 to_i32_f32
 #define to_f64_i32 to_f32_i32
 #define to_f64_f32 to_f32_f32
+#define bits_f64_f32 bits_f32_f32
+#define decode_f64_i32 decode_f32_i32
 #endif
 #define ANY(X, ...) FLOATS(X, __VA_ARGS__) INTEGERS(X, __VA_ARGS__)
 
