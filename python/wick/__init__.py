@@ -16,6 +16,7 @@ from ._remote import RemoteTensor, Worker, connect
 
 if TYPE_CHECKING:
     from . import optim as optim
+    from ._cross_entropy import linear_cross_entropy as linear_cross_entropy
 
 __version__ = _core.VERSION
 __all__ = [
@@ -41,7 +42,9 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        # Only the optimizers need PyTorch.
+        # Only these need PyTorch.
         if name == "optim":
             return importlib.import_module("wick.optim")
+        if name == "linear_cross_entropy":
+            return importlib.import_module("wick._cross_entropy").linear_cross_entropy
         raise AttributeError(f"module 'wick' has no attribute {name!r}")

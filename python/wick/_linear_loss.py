@@ -15,6 +15,7 @@ from torch import Tensor
 RowFunction = Callable[..., Sequence[Tensor]]
 
 _HALVES = (torch.float16, torch.bfloat16)
+LEAST_BYTES = 1 << 24  # Of the logits. Fewer do not repay the launches.
 USUAL_CHUNKS = 4
 # Of a chunk. With fewer, adding to the weight's gradient is a large part of its product's time.
 LEAST_ROWS = {"cuda": 2048, "cpu": 256}
@@ -23,6 +24,7 @@ MOST_ROWS = {"cuda": 8192, "cpu": 1024}
 ENOUGH_ELEMENTS = {"cuda": 1 << 21, "cpu": 0}
 ROW_MULTIPLE = 256  # cuBLAS's largest tile.
 CLASS_MULTIPLE = 8  # A product of halves is several times slower if rows do not start on 16 bytes.
+WIDENED_BLOCK = 2048
 
 
 class Wanted(NamedTuple):
@@ -31,6 +33,14 @@ class Wanted(NamedTuple):
     hidden: bool
     weight: bool
     bias: bool
+
+
+class Gradients(NamedTuple):
+    """Where they are written, if they are wanted. The last two have the `padded_classes`."""
+
+    hidden: Tensor | None
+    weight: Sequence[Tensor]  # In pieces, which follow each other along the classes.
+    bias: Tensor | None
 
 
 def sum_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -46,16 +56,65 @@ def rows_per_chunk(rows: int, width: int, device: torch.device) -> int:
     return -(-max(rows, 1) // (count * ROW_MULTIPLE)) * ROW_MULTIPLE
 
 
+def padded_classes(weight: Tensor, dtype: torch.dtype) -> int:
+    """How many the products have, if they are of that dtype. The extra logits are zeros."""
+    classes = weight.shape[0]
+    return classes + -classes % CLASS_MULTIPLE if weight.is_cuda and dtype in _HALVES else classes
+
+
 def _add_product(total: Tensor, a: Tensor, b: Tensor, is_first: bool) -> None:
     beta = 0 if is_first else 1
     if total.dtype == a.dtype:
         torch.addmm(total, a, b, beta=beta, out=total)
     elif total.is_cuda:
         torch.addmm(total, a, b, out_dtype=total.dtype, beta=beta, out=total)
-    elif is_first:
-        total.copy_(a @ b)
     else:
-        total.add_(a @ b)
+        _add_widened_product(total.zero_() if is_first else total, a, b)
+
+
+def _add_widened_product(total: Tensor, a: Tensor, b: Tensor) -> None:
+    """A CPU has no product of halves that gives floats, so it widens them, a block at a time."""
+    for rows, of_rows in zip(total.split(WIDENED_BLOCK), a.split(WIDENED_BLOCK), strict=True):
+        for x, y in zip(of_rows.split(WIDENED_BLOCK, 1), b.split(WIDENED_BLOCK), strict=True):
+            rows.addmm_(x.to(total.dtype), y.to(total.dtype))
+
+
+def run_in_chunks(
+    function: RowFunction,
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    by_row: Sequence[Tensor],
+    step: int,
+    gradients: Gradients,
+) -> list[Tensor]:
+    """Applies `function` to `hidden @ weight.T + bias`, `step` rows at a time. Gives its values."""
+    rows, classes = len(hidden), len(weight)
+    if padding := padded_classes(weight, weight.dtype) - classes:
+        weight = torch.constant_pad_nd(weight, [0, 0, 0, padding])
+        bias = None if bias is None else torch.constant_pad_nd(bias, [0, padding])
+    chunk = hidden.new_empty(min(step, rows), len(weight))
+    if gradients.bias is not None:
+        gradients.bias.zero_()
+    values = []
+    for start in range(0, max(rows, 1), step):
+        part = slice(start, start + step)
+        inputs = hidden[part]
+        logits = chunk[: len(inputs)]
+        if bias is None:
+            torch.mm(inputs, weight.T, out=logits)
+        else:
+            torch.addmm(bias, inputs, weight.T, out=logits)
+        values.append(function(logits[:, :classes], *(x[part] for x in by_row)))
+        if gradients.hidden is not None:
+            _add_product(gradients.hidden[part], logits, weight, is_first=True)
+        first_class = 0
+        for piece in gradients.weight:
+            _add_product(piece, logits.narrow(1, first_class, len(piece)).T, inputs, start == 0)
+            first_class += len(piece)
+        if gradients.bias is not None:
+            gradients.bias.add_(logits.sum(0, dtype=gradients.bias.dtype))
+    return [torch.cat(x) for x in zip(*values, strict=True)]
 
 
 def linear_loss(
@@ -70,32 +129,13 @@ def linear_loss(
 
     All are contiguous. The gradients of the weight and the bias have the `sum_dtype`.
     """
-    rows, classes = len(hidden), len(weight)
-    padding = -classes % CLASS_MULTIPLE if weight.is_cuda and weight.dtype in _HALVES else 0
-    if padding:  # The extra logits are zeros, and stay so as gradients.
-        weight = torch.constant_pad_nd(weight, [0, 0, 0, padding])
-        bias = None if bias is None else torch.constant_pad_nd(bias, [0, padding])
-    step = rows_per_chunk(rows, hidden.shape[1], hidden.device)
-    wide = sum_dtype(weight.dtype)
-    chunk = hidden.new_empty(min(step, rows), len(weight))
+    rows, width = hidden.shape
+    classes, wide = padded_classes(weight, weight.dtype), sum_dtype(weight.dtype)
     of_hidden = hidden.new_empty(hidden.shape) if wanted.hidden else None
-    of_weight = weight.new_empty(weight.shape, dtype=wide) if wanted.weight else None
-    of_bias = weight.new_zeros(len(weight), dtype=wide) if wanted.bias else None
-    values = []
-    for start in range(0, max(rows, 1), step):
-        part = slice(start, start + step)
-        inputs = hidden[part]
-        logits = chunk[: len(inputs)]
-        if bias is None:
-            torch.mm(inputs, weight.T, out=logits)
-        else:
-            torch.addmm(bias, inputs, weight.T, out=logits)
-        values.append(function(logits[:, :classes], *(x[part] for x in by_row)))
-        if of_hidden is not None:
-            torch.mm(logits, weight, out=of_hidden[part])
-        if of_weight is not None:
-            _add_product(of_weight, logits.T, inputs, start == 0)
-        if of_bias is not None:
-            of_bias += logits.sum(0, dtype=wide)
-    sums = [None if x is None else x[:classes] for x in (of_weight, of_bias)]
-    return [torch.cat(x) for x in zip(*values, strict=True)], [of_hidden, *sums]
+    of_weight = weight.new_empty(classes, width, dtype=wide) if wanted.weight else None
+    of_bias = weight.new_empty(classes, dtype=wide) if wanted.bias else None
+    gradients = Gradients(of_hidden, [] if of_weight is None else [of_weight], of_bias)
+    step = rows_per_chunk(rows, width, hidden.device)
+    values = run_in_chunks(function, hidden, weight, bias, by_row, step, gradients)
+    sums = [None if x is None else x[: len(weight)] for x in (of_weight, of_bias)]
+    return values, [of_hidden, *sums]

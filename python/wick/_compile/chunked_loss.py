@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Graph, Node
 
-from .._linear_loss import LEAST_ROWS, Wanted, sum_dtype
+from .._linear_loss import LEAST_BYTES, LEAST_ROWS, Wanted, sum_dtype
 from .logits import (
     MEAN,
     NLL_LOSSES,
@@ -54,7 +54,6 @@ from .row_operands import Operands
 from .row_values import RowValues
 from .sizes import Sizes, compute_sizes_from_inputs
 
-LEAST_BYTES = 1 << 24  # Of the logits. Fewer do not repay the launches.
 # The largest gradient of a float16 logit is brought to about this. The least probabilities then do
 # not underflow, and a factor of thousands between the product and the loss does not overflow.
 FLOAT16_GRADIENT = 16.0

@@ -1,0 +1,164 @@
+"""The cross-entropy of each row of a product, and its gradients before they are scaled.
+
+The gradients are sums in at least float32, so each is rounded once, when its scale is known.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._linear_loss import (
+    CLASS_MULTIPLE,
+    LEAST_BYTES,
+    Gradients,
+    Wanted,
+    padded_classes,
+    rows_per_chunk,
+    run_in_chunks,
+    sum_dtype,
+)
+from ._parse import parse
+
+MOST_CHUNK_BYTES = 400 << 20
+ROW_MULTIPLE = 128
+# A logit's gradient is at most 1. In float16 it is held as this many times that, as a scaler would
+# have it, or the least probabilities would underflow.
+FLOAT16_UNIT = 2.0**14
+
+
+class Settings(NamedTuple):
+    ignore_index: int
+    label_smoothing: float
+    softcap: float | None
+    dtype: torch.dtype  # Of the products.
+
+    @property
+    def unit(self) -> float:
+        """What the sums are too large by."""
+        return FLOAT16_UNIT if self.dtype == torch.float16 else 1.0
+
+
+@functools.cache
+def _formulas(is_smoothed: bool, is_capped: bool) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """One for the rows' losses, and one that writes the gradient over the logits."""
+    scores = "t = tanh(widen(x) / cap); s = t * cap" if is_capped else "s = widen(x)"
+    picked = "nll_loss_forward(s, target, None, 0, ignored)[0][:, None]"
+    excess = f"largest + {picked}"
+    wanted = "(arange(x.shape[1]).int() == target.int()[:, None]).to(s.dtype)"
+    if is_smoothed:
+        excess = f"(1 - smoothing) * ({excess}) + smoothing * (largest - s.mean(1, True))"
+        wanted = f"(1 - smoothing) * {wanted} + smoothing / x.shape[1]"
+    losses = f"""
+        {scores}
+        largest = s.amax(1, True)
+        mass = exp(s - largest).sum(1, True)
+        loss = where(target != ignored, ({excess} + log(mass))[:, 0], 0)
+        return loss, largest, mass
+    """
+    gradient = f"""
+        {scores}
+        g = (exp(s - largest) * (1 / mass) - ({wanted})) * weights[:, None]
+        x.copy_({"g * (1 - t * t)" if is_capped else "g"})
+        return
+    """
+    return _by_name(losses), _by_name(gradient)
+
+
+def _by_name(text: str) -> Callable[..., Any]:
+    """A formula that takes those of the keywords that it uses."""
+    formula = parse("\n".join(map(str.strip, text.splitlines())))
+    return lambda **given: formula(*(given[name] for name in formula.inputs))
+
+
+def _rows_per_chunk(hidden: Tensor, classes: int) -> int:
+    """The back end's number, or as many fewer as it takes to bound the chunk's memory."""
+    rows, width = hidden.shape
+    row_bytes = max(classes * hidden.itemsize, 1)
+    most = min(rows_per_chunk(rows, width, hidden.device), max(MOST_CHUNK_BYTES // row_bytes, 1))
+    if rows * row_bytes >= LEAST_BYTES:
+        most = min(most, -(-rows // 2))
+    multiple = ROW_MULTIPLE if most >= ROW_MULTIPLE else 1
+    count = -(-max(rows, 1) // (most // multiple * multiple))
+    return -(-max(rows, 1) // (count * multiple)) * multiple
+
+
+def losses_and_sums(
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    target: Tensor,
+    weights: Tensor | None,
+    settings: Settings,
+    sums: Gradients,
+) -> Tensor:
+    """Gives each row's loss. `weights` multiply the rows' gradients, and are at most 1 in float16."""
+    losses_of, write_gradient = _formulas(settings.label_smoothing > 0, bool(settings.softcap))
+    numbers = {
+        "ignored": settings.ignore_index,
+        "smoothing": settings.label_smoothing,
+        "cap": settings.softcap,
+    }
+    wants_any = sums.hidden is not None or bool(sums.weight) or sums.bias is not None
+
+    def on_chunk(x: Tensor, target: Tensor, weights: Tensor) -> list[Tensor]:
+        loss, largest, mass = losses_of(x=x, target=target, **numbers)
+        if wants_any:
+            write_gradient(
+                x=x, target=target, weights=weights, largest=largest, mass=mass, **numbers
+            )
+        return [loss]
+
+    is_counted = target != settings.ignore_index
+    given = is_counted.to(sum_dtype(settings.dtype)) if weights is None else weights
+    by_row = target, torch.where(is_counted, given.detach() * settings.unit, 0)
+    hidden, weight = (x.detach().to(settings.dtype) for x in (hidden, weight))
+    bias = None if bias is None else bias.detach().to(settings.dtype)
+    step = _rows_per_chunk(hidden, len(weight))
+    return run_in_chunks(on_chunk, hidden, weight, bias, by_row, step, sums)[0]
+
+
+def empty_sums(hidden: Tensor, weight: Tensor, dtype: torch.dtype, wanted: Wanted) -> Gradients:
+    classes = padded_classes(weight, dtype)
+    empty = functools.partial(hidden.new_empty, dtype=sum_dtype(dtype))
+    return Gradients(
+        empty(hidden.shape) if wanted.hidden else None,
+        [empty(classes, weight.shape[1])] if wanted.weight else [],
+        empty(classes) if wanted.bias else None,
+    )
+
+
+_write_scaled = parse("out.copy_(x * scale); return")
+
+
+class WeightSum:
+    """The sum for a weight's gradient, as much of which as fits lies in that gradient's memory.
+
+    For a weight of halves that is the first half, since the sum takes twice the bytes.
+    """
+
+    def __init__(self, weight: Tensor, dtype: torch.dtype) -> None:
+        classes, width = padded_classes(weight, dtype), weight.shape[1]
+        self._classes, self._gradient = len(weight), weight.new_empty(classes, width)
+        self.pieces = [self._gradient]
+        if sum_dtype(dtype) != weight.dtype:
+            inside = classes // (2 * CLASS_MULTIPLE) * CLASS_MULTIPLE
+            memory = self._gradient.view(-1)[: 2 * inside * width].view(torch.float32)
+            self.pieces = [memory.view(inside, width), memory.new_empty(classes - inside, width)]
+
+    def finish(self, scale: Tensor) -> Tensor:
+        """Gives the gradient. The sum is lost."""
+        gradient = self._gradient
+        if len(self.pieces) == 1:
+            gradient.mul_(scale)
+        else:
+            inside, outside = self.pieces
+            narrowed = gradient.new_empty(
+                inside.shape
+            )  # It would overwrite what it has yet to read.
+            _write_scaled(out=narrowed, x=inside, scale=scale)
+            gradient[: len(inside)] = narrowed
+            _write_scaled(out=gradient[len(inside) :], x=outside, scale=scale)
+        return gradient if len(gradient) == self._classes else gradient[: self._classes]
