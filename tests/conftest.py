@@ -5,6 +5,10 @@ import gc
 import os
 import signal
 
+# A stored graph would hide the passes from the tests that alter or watch them, and from any test
+# that runs twice. PyTorch reads this as it is imported.
+os.environ.setdefault("TORCHINDUCTOR_AUTOGRAD_CACHE", "0")
+
 import pytest
 import slow_list
 import torch

@@ -140,6 +140,13 @@ def counts() -> tuple[int, int]:
 def log(topic: str, lines: str = ..., /) -> bool:
     """Whether WICK_LOG has the topic. If it does, this writes the lines."""
 
+def has_cache() -> bool:
+    """Whether the cache is on, and its folder is one that no other user can write to."""
+
+def cache_get(key: str, /) -> bytes | None:
+    """None if there is no entry, or if it is damaged."""
+
+def cache_put(key: str, entry: bytes, /) -> None: ...
 def describe(with_sizes: bool, /, *inputs: Any) -> bytes:
     """Equal for inputs of equal dtypes, devices and ranks, and if asked, sizes."""
 

@@ -42,3 +42,9 @@ PyObject *ask_python(const char *module, const char *name, const char *format, .
 
 extern PyType_Spec function_spec, profile_spec, program_spec, view_spec;
 PyObject *describe_layouts(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+
+// ---- cache.c ----
+
+PyObject *cache_is_usable(PyObject *module, PyObject *nothing);
+PyObject *cache_get_program(PyObject *module, PyObject *arguments);
+PyObject *cache_put_program(PyObject *module, PyObject *arguments);

@@ -87,6 +87,9 @@ DEFINE_METHOD(write_numbers)
 static PyMethodDef functions[] = {
     {"counts", counts, METH_NOARGS, NULL},
     {"log", log_function, METH_VARARGS, NULL},
+    {"has_cache", cache_is_usable, METH_NOARGS, NULL},
+    {"cache_get", cache_get_program, METH_VARARGS, NULL},
+    {"cache_put", cache_put_program, METH_VARARGS, NULL},
     {"describe", (PyCFunction)(void (*)(void))describe_layouts, METH_FASTCALL, NULL},
     {"gather_state", gather_state_method, METH_VARARGS, NULL},
     {"are_numbers_on", are_numbers_on_method, METH_VARARGS, NULL},

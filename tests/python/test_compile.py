@@ -386,7 +386,7 @@ def test_a_dropout_that_falls_back_has_the_kernels_mask(device, falls_back, monk
     torch.manual_seed(1)
     fused = run(x)
     for known in group._known.values():
-        monkeypatch.setattr(known, "kernel", None)
+        monkeypatch.setattr(known, "_kernel", None)
     torch.compiler.reset()
     torch.manual_seed(1)
     with falls_back("has not been compiled"):

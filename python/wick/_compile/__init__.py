@@ -26,7 +26,6 @@ from .layouts import pad_products, use_channels_last
 from .lowering import lower
 from .merging import merge_equal_nodes
 from .native import operators_kept_whole
-from .nodes import calls_of
 from .norms import resolve_results_of_norms
 from .partition import Partition
 from .pools import keep_offsets_of_maxima
@@ -43,7 +42,8 @@ from .segments import share_sorts, share_sorts_between
 from .sizes import compute_sizes_from_inputs
 from .snapshots import MutableMemory, Role, role_of, take_snapshots
 from .updates import update_in_place
-from .wrapper import Wrapper, link
+from .warm_start import Entry
+from .wrapper import Compiled, Wrapper
 
 # It is shown each graph's name, schedule and program, and gives the function to call.
 Observer = Callable[[str, Schedule, Program], Wrapper]
@@ -57,18 +57,17 @@ def backend(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    replayer = Replayer(mode, options or {})
+    runner = functools.partial(Compiled, linker=Replayer(mode, options or {}))
+    guard_arithmetic(module)  # Its guards may be on floats, which an entry cannot restore.
+    entry = Entry(module, inputs)
+    if loaded := entry.load(runner):
+        return loaded
+    with entry.storing(runner) as storing_runner:
 
-    def run_of(name: str, schedule: Schedule, program: Program) -> Wrapper:
-        return link(program) if program.kind == "subgraph" else make_boxed(replayer(program))
+        def run_of(name: str, schedule: Schedule, program: Program) -> Wrapper:
+            return Compiled(program) if program.kind == "subgraph" else storing_runner(program)
 
-    return compile_observed(module, inputs, run_of)
-
-
-def make_boxed(run: Wrapper) -> Wrapper:
-    boxed: Any = functools.partial(run)
-    boxed._boxed_call = True
-    return boxed  # type: ignore[no-any-return]
+        return compile_observed(module, inputs, run_of)
 
 
 def compile_observed(
@@ -79,7 +78,6 @@ def compile_observed(
         return module.forward  # It raises eager's error.
     simplify_attention(module)
     check_one_hot_classes(module)
-    guard_arithmetic(module)
     trace_and_compile = aot_autograd(
         decompositions=decompositions(),
         partition_fn=functools.partial(_partition, list(map(role_of, inputs))),

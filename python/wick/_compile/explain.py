@@ -19,13 +19,14 @@ from torch.utils.checkpoint import CheckpointFunction
 from .. import _core
 from .._explanation import Explanation, GraphBreak, GraphReport, Work
 from . import compile_observed
+from .eager_errors import guard_arithmetic
 from .flex import FlexKernel
 from .higher_order import runs_subgraphs
 from .journal import Journal
 from .nodes import Layout, example, has_known_layout, is_alias, is_getitem, tensors_in
 from .program import Program
 from .schedule import Members, Schedule, Step
-from .wrapper import Wrapper, link
+from .wrapper import Compiled, Wrapper
 
 _NOWHERE = "an unknown place"
 MOST_NAMES = 8  # Of the operators that a group is shown with.
@@ -95,8 +96,9 @@ class _Recorder:
         number = self._graph_count
 
         def observe(name: str, schedule: Schedule, program: Program) -> Wrapper:
-            return self._counting(f"graph {number}, {name}", schedule, link(program))
+            return self._counting(f"graph {number}, {name}", schedule, Compiled(program))
 
+        guard_arithmetic(module)
         compiled = compile_observed(module, inputs, observe)
         self._graph_count += 1
 

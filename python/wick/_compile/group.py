@@ -1,9 +1,10 @@
 """A group at run time: its kernels, and the ATen operators to fall back on."""
 
 import os
+import threading
 import weakref
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import torch
@@ -42,13 +43,30 @@ class Recipe(NamedTuple):
 
 
 class Group:
+    """It is compiled in the background. Whatever needs its kernel waits for that."""
+
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
-        self.donors: list[int] = []  # Those of the inputs on offer that `kernel.run_over` takes.
-        self.kernel: _core.Function | None = None
+        self.job: Future[None] | None = None
+        self._donors: list[int] = []
+        self._kernel: _core.Function | None = None
         self._failure = "it has not been compiled"
         self._refused: dict[str, str] = {}  # By the layouts of the inputs.
         self._fallbacks = Fallbacks(recipe.name)
+
+    @property
+    def kernel(self) -> _core.Function | None:
+        if job := self.job:
+            # Such as for lack of memory. It is raised to this caller, unless it has passed.
+            if job.exception():
+                self.compile()
+            self.job = None
+        return self._kernel
+
+    @property
+    def donors(self) -> list[int]:
+        """Those of the inputs on offer that `kernel.run_over` writes over."""
+        return self._donors if self.kernel else []
 
     @property
     def falls_back(self) -> bool:
@@ -59,19 +77,20 @@ class Group:
         source = self.recipe.source
         try:
             kernel = source.function()
-            self.donors = kernel.prepare(source.inputs, (*source.place, *self.recipe.offered))
-            self.kernel = kernel
+            self._donors = kernel.prepare(source.inputs, (*source.place, *self.recipe.offered))
+            self._kernel = kernel
         except _REFUSALS as error:
             self._failure = message_of(error)
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         """It writes over no donor. A program calls the kernel itself, until that refuses."""
-        if self.kernel is None:
+        kernel = self.kernel
+        if kernel is None:
             return self._fall_back(self._failure, inputs)
         if self._refused and (reason := self._refused.get(_layouts_of(inputs))):
             return self._fall_back(reason, inputs)
         try:
-            return self.kernel.run(inputs, ())
+            return kernel.run(inputs, ())
         except _REFUSALS as error:
             reason = message_of(error) or "its tensors are on several devices"
         results = self._fall_back(reason, inputs)
@@ -131,16 +150,33 @@ def _recipe_of(key: str, members: Members, subgraph: Subgraph) -> Recipe:
 
 # Equal layers share a group, and so its kernels, its tables and its scratch memory.
 _known: weakref.WeakValueDictionary[str, Group] = weakref.WeakValueDictionary()
+_lock = threading.Lock()  # Guards that, and the pool.
+_pool: ThreadPoolExecutor | None = None
 
 
 def groups_from(recipes: Sequence[Recipe]) -> list[Group]:
-    """Compiles the new ones side by side. The longest start first, so that all end soonest."""
-    known = {x.key: group for x in recipes if (group := _known.get(x.key))}
-    new = {x.key: Group(x) for x in recipes if x.key not in known}
-    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MOST_THREADS)) as pool:
-        list(pool.map(Group.compile, [new[key] for key in sorted(new, key=len, reverse=True)]))
-    _known.update(new)
-    return [known.get(x.key) or new[x.key] for x in recipes]
+    """Starts to compile the new ones side by side. The longest start first, to end soonest."""
+    global _pool
+    with _lock:
+        groups = {x.key: group for x in recipes if (group := _known.get(x.key))}
+        for recipe in sorted(recipes, key=lambda x: len(x.key), reverse=True):
+            if recipe.key not in groups:
+                _pool = _pool or ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MOST_THREADS))
+                group = groups[recipe.key] = _known[recipe.key] = Group(recipe)
+                group.job = _pool.submit(group.compile)
+    return [groups[x.key] for x in recipes]
+
+
+def finish_compiling() -> None:
+    """No thread is then left to meet a fork, or the capture of a CUDA graph."""
+    global _pool
+    with _lock:
+        if _pool:
+            _pool.shutdown()
+        _pool = None
+
+
+os.register_at_fork(before=finish_compiling)
 
 
 def compile_groups(wanted: Iterable[Members]) -> dict[Members, Group]:

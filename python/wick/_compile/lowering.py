@@ -70,7 +70,7 @@ class _Lowering:
         updates = [x for x in members.nodes if is_update(x)]
         # An update may be of a view that is inlined, or of an earlier update.
         written = [x for x in members.inputs if base_of(x) in map(base_of, updates)]
-        donors = [members.inputs[i] for i in group.donors]
+        donors = [members.inputs[i] for i in members.donors]
         call = Call(
             group,
             self._argument(tuple(members.inputs)),
@@ -157,7 +157,7 @@ class _Lowering:
 
 
 def lower(module: GraphModule, schedule: Schedule) -> Program:
-    """Compiles the groups too."""
+    """It starts to compile the groups too."""
     offer_donors(schedule)
     groups = compile_groups(x for x in schedule.order if isinstance(x, Members))
     lowering = _Lowering(module)

@@ -6,6 +6,7 @@ from typing import get_args
 from torch._guards import TracingContext
 from torch.fx import Graph, Node
 
+from .nodes import base_of
 from .partition import Partition
 from .program import Kind, Program
 
@@ -25,7 +26,8 @@ def mark_roles(partition: Partition, result_count: int) -> None:
     """The backward graph is compiled much later, when only its own nodes are at hand."""
     static = set(_static_inputs(partition.forward))
     for saved in partition.backward.find_nodes(op="placeholder"):
-        if partition.in_forward(saved) in static:
+        value = partition.in_forward(saved)
+        if value and base_of(value) in static:
             saved.meta[_STATIC] = True
     partition.forward.output_node().meta[_RESULT_COUNT] = result_count
 

@@ -1,6 +1,7 @@
 """Makes a program callable. A run of it is one call into C, which calls ATen in its turn."""
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch._ops import OpOverload
 
 from .. import _core
 from .donation import has_other_holders
-from .group import Group
+from .group import Group, finish_compiling
 from .nodes import aten
 from .program import Call, Program, Value, items_of, values_in
 from .undo import keep, undone_on_error
@@ -30,6 +31,7 @@ _BINDINGS: dict[Any, Any] = {
     aten.sym_stride.int: Tensor.stride,
     aten.sym_numel.default: Tensor.numel,
 }
+_linking = threading.Lock()
 
 
 def _entry_of(function: Any) -> Any:
@@ -69,7 +71,8 @@ class _Linker:
         self._slots.update(x for x in zip(call.results, results, strict=True) if x[0])
         function, kernel = _entry_of(call.function), None
         if isinstance(function, Group) and function.kernel:
-            saved = tuple(self._slots[x] for x in call.saved)
+            taken = (call.args[i] for i in function.donors)
+            saved = tuple(self._slots[x] for x in taken if x in call.saved)
             kernel = function.kernel.run, function.kernel.run_over, has_other_holders, saved
         self._add(function, operands, results, call.is_unpacked, keywords, kernel)
 
@@ -124,3 +127,28 @@ def link(program: Program) -> Wrapper:
         linker.add_call(call)
     run = _core.Program(*linker.finish(program.outputs))
     return undone_on_error(run) if any(x.function is keep for x in program.calls) else run
+
+
+class Compiled:
+    """What AOTAutograd and the higher-order operators call. It is stored as its program.
+
+    It is linked at its first call, so that its kernels compile beside the work until then.
+    """
+
+    def __init__(self, program: Program, linker: Callable[[Program], Wrapper] = link) -> None:
+        self.program, self._linker = program, linker
+        self._run: Wrapper | None = None
+        self._boxed_call = True
+
+    def __reduce__(self) -> Any:
+        return Compiled, (self.program,)
+
+    def __call__(self, inputs: list[Any]) -> Sequence[Any]:
+        if self._run:
+            return self._run(inputs)
+        try:
+            with _linking:
+                self._run = self._run or self._linker(self.program)
+            return self._run(inputs)
+        finally:
+            finish_compiling()

@@ -14,7 +14,8 @@
 
 enum { REMEMBERED = 1 << 14 };
 
-const char *const log_topic_names[LOG_TOPICS] = {"fallbacks", "groups", "breaks", "plan", "source"};
+const char *const log_topic_names[LOG_TOPICS] = {"fallbacks", "groups", "breaks", "cache",
+                                                 "replays",   "plan",   "source"};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 // The digests of earlier messages. If two share a slot, the first may be written again.

@@ -7,6 +7,8 @@ typedef enum log_topic {
     LOG_FALLBACKS,
     LOG_GROUPS,
     LOG_BREAKS,
+    LOG_CACHE,
+    LOG_REPLAYS,
     LOG_PLAN,
     LOG_SOURCE,
     LOG_TOPICS
