@@ -1,6 +1,7 @@
 """Times training steps under bfloat16 autocast: eager, Inductor and wick's back end.
 
 Many processes take their first step at once. Then each is timed, while all the others sleep.
+Last, each compiler restarts with the caches that it left, beside Dynamo with no back end.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import os
 import statistics
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from multiprocessing import connection
 from pathlib import Path
@@ -25,7 +27,7 @@ import networks
 import torch
 import varied_networks
 from torch.backends import cudnn
-from trial import Settings, run_trial
+from trial import DYNAMO, Settings, run_trial
 
 SETS = {
     "core": common_networks.WORKLOADS | networks.WORKLOADS,
@@ -33,7 +35,14 @@ SETS = {
 }
 WORKLOADS = {name: workload for each in SETS.values() for name, workload in each.items()}
 BACKENDS = ("inductor", "wick", "eager")  # The slowest to start comes first.
-FIGURES = {"ms": "step ms", "gpu_ms": "GPU ms", "peak_gb": "peak GB", "first_s": "first step s"}
+FIGURES = {
+    "ms": "step ms",
+    "gpu_ms": "GPU ms",
+    "host_ms": "host ms",
+    "peak_gb": "peak GB",
+    "first_s": "first step s",
+    "restart_s": "restart s",
+}
 PRELOADED = ["torch", "torch._dynamo", "transformers.modeling_utils"]
 EXIT_SECONDS = 5
 CONTEXT_GB = 0.8  # What CUDA holds for a process, beside its tensors.
@@ -51,7 +60,9 @@ class Trial:
     def start(self, settings: Settings, folder: str) -> None:
         context = multiprocessing.get_context("forkserver")
         self.pipe, theirs = context.Pipe()
-        arguments = WORKLOADS[self.name], self.backend, settings, tempfile.mkdtemp(dir=folder)
+        caches = os.path.join(folder, f"{self.name}-{self.backend}")
+        os.makedirs(caches, 0o700, exist_ok=True)
+        arguments = WORKLOADS[self.name], self.backend, settings, caches
         self.process = context.Process(target=run_trial, args=(*arguments, theirs))
         self.process.start()
         theirs.close()
@@ -59,7 +70,9 @@ class Trial:
     @property
     def gigabytes(self) -> float:
         """The GPU's memory that it may hold now."""
-        busy = WORKLOADS[self.name].gigabytes + EAGER_EXCESS_GB * (self.backend == "eager")
+        busy = WORKLOADS[self.name].gigabytes + EAGER_EXCESS_GB * (
+            self.backend in ("eager", DYNAMO)
+        )
         return CONTEXT_GB + float(self.found.get("idle_gb", busy))
 
     def listen(self) -> None:
@@ -69,8 +82,12 @@ class Trial:
             self.process.join()
             self.found = {"error": f"its process ended with {self.process.exitcode}"}
 
+    @property
+    def is_over(self) -> bool:
+        return "error" in self.found or "restart_s" in self.found
+
     def finish(self) -> None:
-        if "error" not in self.found:
+        if not self.is_over:
             self.pipe.send("time")
             self.listen()
         self.process.join(EXIT_SECONDS)
@@ -85,7 +102,7 @@ def take_first_steps(
     ready: list[Trial] = []
     while True:
         for trial in list(waiting):
-            started = [*busy.values(), *ready]
+            started = [*busy.values(), *(x for x in ready if not x.is_over)]
             fits = sum(x.gigabytes for x in (*started, trial)) <= gigabytes
             has_room = len(busy) < jobs and len(started) < len(BACKENDS) * jobs
             if not started or (fits and has_room):
@@ -97,8 +114,25 @@ def take_first_steps(
         for pipe in connection.wait(list(busy)):
             ready.append(busy.pop(pipe))
             ready[-1].listen()
-            if "error" in ready[-1].found:
+            if ready[-1].is_over:
                 ready[-1].finish()
+
+
+def run_trials(
+    names: list[str], backends: list[str], jobs: int, gigabytes: float, *shared: Any
+) -> Iterator[Trial]:
+    # A model's back ends start near each other in time, so that they meet the same load.
+    waiting = [
+        Trial(name, backend)
+        for first in range(0, len(names), jobs)
+        for backend in backends
+        for name in names[first : first + jobs]
+    ]
+    while waiting:
+        # The last to get ready has run beside all the others, so there is memory for it.
+        for trial in take_first_steps(waiting, jobs, gigabytes, *shared)[::-1]:
+            trial.finish()
+            yield trial
 
 
 def print_row(name: str, backend: str, cells: list[str]) -> None:
@@ -119,14 +153,15 @@ def print_ratios(rows: Rows, names: list[str], peer: str) -> None:
         key: {name: a[key] / b[key] for name, (a, b) in pairs.items() if a.get(key) and b.get(key)}
         for key in keys
     }
+    compared = [name for name in names if any(name in x for x in ratios.values())]
     print()
     print_row("wick over", peer, [FIGURES[key] for key in keys])
     for name in names:
         cells = [f"{x[name]:.3f}" if name in x else "" for x in ratios.values()]
-        print_row(name, "" if name in ratios["ms"] else "failed", cells)
+        print_row(name, "" if name in compared else "failed", cells)
     for label, combine in (("geometric mean", statistics.geometric_mean), ("worst", max)):
         cells = [f"{combine(x.values()):.3f}" if x else "" for x in ratios.values()]
-        print_row(label, f"of {len(ratios['ms'])}", cells)
+        print_row(label, f"of {len(compared)}", cells)
 
 
 def parse_options() -> argparse.Namespace:
@@ -137,6 +172,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--small", action="store_true", help="small models, for a CPU")
     parser.add_argument("--jobs", type=int, default=1, help="processes that compile at once")
+    parser.add_argument("--no-restarts", action="store_true", help="start each process once")
     parser.add_argument("--json", type=Path, help="a file for the rows, with each kernel's time")
     options = parser.parse_args()
     if unknown := set(options.names) - set(known):
@@ -155,28 +191,23 @@ def main() -> int:
         print(torch.cuda.get_device_name(), torch.__version__, "cuDNN", cudnn.version())
         gigabytes = torch.cuda.mem_get_info()[0] / 1e9
     multiprocessing.set_forkserver_preload(PRELOADED)
-    # A model's back ends start near each other in time, so that they meet the same load.
-    waiting = [
-        Trial(name, backend)
-        for first in range(0, len(names), options.jobs)
-        for backend in backends
-        for name in names[first : first + options.jobs]
-    ]
-    settings = Settings(options.device, options.small)
+    rounds = [(backends, Settings(options.device, options.small))]
+    compilers = [x for x in backends if x != "eager"]
+    if compilers and not options.no_restarts:
+        rounds.append(([*compilers, DYNAMO], Settings(options.device, options.small, True)))
     rows: Rows = {}
     print_row("model", "back end", list(FIGURES.values()))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        while waiting:
-            # The last to get ready has run beside all the others, so there is memory for it.
-            for trial in take_first_steps(waiting, options.jobs, gigabytes, settings, folder)[::-1]:
-                trial.finish()
-                rows[trial.name, trial.backend] = trial.found
+        for contenders, settings in rounds:
+            for trial in run_trials(names, contenders, options.jobs, gigabytes, settings, folder):
+                rows.setdefault((trial.name, trial.backend), {}).update(trial.found)
                 print_row(trial.name, trial.backend, cells_of(trial.found))
                 if options.json:
                     listed = [{"model": x, "backend": y} | row for (x, y), row in rows.items()]
                     options.json.write_text(json.dumps(listed, indent=1))
     if "wick" in backends:
-        for each, peer in itertools.product(sets, (x for x in backends if x != "wick")):
+        peers = dict.fromkeys(x for contenders, _ in rounds for x in contenders if x != "wick")
+        for each, peer in itertools.product(sets, peers):
             print_ratios(rows, each, peer)
     return any("error" in row for row in rows.values())
 
