@@ -57,4 +57,4 @@ def bases_of_results(graph: Graph) -> tuple[int, ...]:
 def moves_elements(nodes: Sequence[Node], index: int) -> bool:
     """Whether a value is a view that has its base's elements at other indices."""
     steps = ancestry(nodes, index, VIEWS)
-    return any(_operator(nodes[i]) in VIEWS - {"detach", "view"} for i in steps)
+    return any(_operator(nodes[i]) in VIEWS - {"alias", "detach", "view"} for i in steps)

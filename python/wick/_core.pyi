@@ -34,7 +34,15 @@ class Function:
         examples: tuple[Any, ...] = ...,
         /,
     ) -> Function: ...
-    def run(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> tuple[Any, ...]: ...
+    def run(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> Any:
+        """Gives a tuple of the results. If the call has a `key`, it gives that and runs nothing."""
+    def key(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> bytes | None:
+        """None unless the call needs gradients. Calls with equal keys have equal `values`."""
+    def values(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> list[Any]:
+        """For each position: what each node is, and each result's layout. See _gradients/facts.py.
+
+        Positions that have one plan share one object.
+        """
     def run_over(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> tuple[Any, ...]:
         """As `run`, but it may write results over the inputs that `prepare` took."""
     def check(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> list[bool]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from . import _core
+from ._differentiable import DifferentiableKernel
 from ._dynamo import hidden_from_dynamo, is_dynamo_tracing
 from ._eager import run_eagerly
 from ._errors import CannotFuse, TraceFailed, message_of
@@ -119,15 +120,21 @@ class Fused(Inlined):
         self._variants = (variant, *(x for x in self._variants if x is not variant))[:MOST_VARIANTS]
 
     def _kernel(
-        self, graph: Graph, tracked: tuple[int, ...], unversioned: tuple[int, ...]
+        self,
+        graph: Graph,
+        tracked: tuple[int, ...],
+        unversioned: tuple[int, ...],
+        untracked: tuple[int, ...],
     ) -> Kernel:
         if self._combine:
             _check_suits_shards(graph)
         # Unlike ==, this tells 1 from 1.0 and 0.0 from -0.0.
-        key = repr((graph, tracked, unversioned))
-        kernel = self._kernels.get(key) or Kernel(
-            graph, tracked, self._combine, unversioned, takes_turns=self._is_user_code
-        )
+        key = repr((graph, tracked, unversioned, untracked))
+        kernel = self._kernels.get(key)
+        if kernel is None and self._is_user_code:
+            kernel = DifferentiableKernel(graph, self._fallbacks, tracked, unversioned, untracked)
+        elif kernel is None:
+            kernel = Kernel(graph, tracked, self._combine, unversioned)
         others = [item for item in self._kernels.items() if item[0] != key]
         self._kernels = dict([(key, kernel), *others][:MOST_KERNELS])
         return kernel

@@ -70,6 +70,13 @@ def _to(x: Any, dtype: Any = None, **options: Any) -> Any:
     return _torch().as_tensor(x, dtype=None if is_torch(x) else dtype).to(dtype=dtype, **options)
 
 
+def _with_tensor(name: str, x: Any, other: Any) -> Any:
+    """For PyTorch's functions that take no number as their second operand."""
+    torch = _torch()
+    typed = other if is_torch(other) else torch.tensor(other, dtype=torch.result_type(x, other))
+    return getattr(torch, name)(x, typed)
+
+
 def _native_batch_norm(*required: Any, **options: Any) -> Any:
     """PyTorch's has no defaults."""
     defaults = {k: x for k, x in parameters_of("native_batch_norm").items() if x is not REQUIRED}
@@ -88,6 +95,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "dtype": lambda x: x.dtype,
     "size": lambda x, dim=None: list(x.shape) if dim is None else x.shape[dim],
     "to": _to,
+    **{name: functools.partial(_with_tensor, name) for name in ("maximum", "minimum")},
     "copy": lambda x, source, non_blocking=False: x.clone().copy_(source),
     "fill": lambda x, value: x.clone().fill_(value),
     "zero": lambda x: _torch().zeros_like(x),
@@ -95,7 +103,9 @@ _OWN: dict[str, Callable[..., Any]] = {
     "native_batch_norm": _native_batch_norm,
     "max_pool_with_offsets": max_pool_with_offsets,
     "max_pool_with_offsets_backward": max_pool_with_offsets_backward,
+    "view_dtype": lambda x, dtype: x.view(dtype),
     "widen": widen,
+    "unrounded_as": lambda x, other: x.to(other.dtype),
     "stochastic_round": lambda x, seed=0: x.clone(),
     "total": total,
     "total_max": lambda x: total(x, "max"),

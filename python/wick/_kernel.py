@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from . import _core
 from ._aliases import MAY_BE_SAME, bases_of_results, root_of
@@ -17,6 +17,11 @@ Combiner = Callable[[Any, int], object]
 
 MOST_RESULTS = 1024  # Of a graph.
 _TOTALS, _CHECK_ELEMENTS = operators_with("LIST_WIDE"), operators_with("CHECKS_ELEMENTS")
+
+
+class TrackedCall(Protocol):
+    def check(self, inputs: Inputs, /) -> None: ...
+    def run(self, inputs: Inputs, /) -> Inputs: ...
 
 
 class Kernel:
@@ -40,8 +45,8 @@ class Kernel:
         self.tracked = tuple(range(len(self.names))) if tracked is None else tracked
         self.operators: set[str] = {name for kind, name, _ in nodes if kind == "op"}
         self.stems = {name.removesuffix("_") for name in self.operators}  # In place or not.
-        self.takes_turns = takes_turns
-        bases = bases_of_results(self.graph)[: MOST_RESULTS - len(results)]
+        self.takes_turns, self.unversioned = takes_turns, unversioned
+        self.bases = bases = bases_of_results(self.graph)[: MOST_RESULTS - len(results)]
         origins = tuple(root_of(nodes, index, MAY_BE_SAME) for index in (*results, *bases))
         self.function.declare_sharing(bases, origins, unversioned)
 
@@ -52,9 +57,27 @@ class Kernel:
             raise TypeError(f"{callee} takes ({', '.join(self.names)}), but was given {given}")
         return (*args, *(kwargs[name] for name in rest))
 
+    def tracked_call(self, key: bytes, inputs: Inputs) -> TrackedCall:
+        """For a call that needs gradients, and has that key."""
+        raise CannotFuse("an input requires a gradient, and this is not under torch.no_grad()")
+
+    def check_piece(self, inputs: Inputs) -> list[bool]:
+        """Raises what `run_piece` would. Gives whether each input is written."""
+        written = self.function.check(inputs, ())
+        if key := self.function.key(inputs, self.tracked):
+            self.tracked_call(key, inputs).check(inputs)
+        return written
+
+    def run_piece(self, inputs: Inputs) -> Inputs:
+        """On positions that the engine takes in one call."""
+        results = self.function.run(inputs, self.tracked)
+        if isinstance(results, tuple):
+            return results
+        return self.tracked_call(results, inputs).run(inputs)
+
     def run(self, inputs: Inputs) -> Inputs:
         try:
-            return self.function.run(inputs, self.tracked)
+            return self.run_piece(inputs)
         except MixedDevices:
             pass
         except InvalidArgument as error:
@@ -101,7 +124,7 @@ def _check(part: Part) -> Iterator[tuple[Part, list[bool]]]:
     count = len(part.positions)
     try:
         try:
-            written = part.kernel.function.check(part.inputs, part.kernel.tracked)
+            written = part.kernel.check_piece(part.inputs)
         except MixedDevices:
             pieces = _by_devices(part)
         except InvalidArgument as error:
@@ -173,7 +196,7 @@ def _run_all_or_none(checked: list[tuple[Part, list[bool]]]) -> list[Inputs]:
             if may_fail:
                 written = itertools.compress(part.inputs, writes)
                 saved += [(x, *_copier().run((x,))) for x in written]
-            results.append(part.kernel.function.run(part.inputs, part.kernel.tracked))
+            results.append(part.kernel.run_piece(part.inputs))
     except OutOfRange:
         for pair in reversed(saved):
             _restorer().run(pair)

@@ -3,12 +3,12 @@
 import functools
 from typing import Any
 
+from ._differentiable import DifferentiableKernel
 from ._dynamo import hidden_from_dynamo, is_dynamo_tracing
 from ._eager import run_eagerly
 from ._errors import CannotFuse, InvalidArgument, message_of
 from ._fallback import Fallbacks
 from ._interpret import check_default_dtype, interpret
-from ._kernel import Kernel
 from ._refusals import can_repeat, is_overlap, is_too_large, reason_of
 from ._values import is_numpy_number
 
@@ -18,8 +18,9 @@ class Parsed:
 
     def __init__(self, text: str | bytes, strict: bool) -> None:
         self._source = text, strict
-        self._kernel = Kernel(text.encode() if isinstance(text, str) else text, takes_turns=True)
         self._fallbacks = Fallbacks("a parsed graph", strict)
+        source = text.encode() if isinstance(text, str) else text
+        self._kernel = DifferentiableKernel(source, self._fallbacks)
         self.inputs = tuple(self._kernel.names)
 
     def __reduce__(self) -> Any:

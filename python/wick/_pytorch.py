@@ -109,7 +109,9 @@ def refuse_if_shared(lazy: Tensor, inputs: tuple[Any, ...]) -> None:
 
 
 def view(base: Tensor, shape: Any, strides: Any, offset: int) -> Tensor:
-    return base.detach().as_strided(shape, strides, base.storage_offset() + offset)
+    """It keeps `base` alive, so autograd takes only one of the two as a leaf's own gradient."""
+    plain = base.detach() if base.requires_grad else base
+    return plain.as_strided(shape, strides, base.storage_offset() + offset)
 
 
 def resolve(lazy: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _core
+from ._differentiable import DifferentiableKernel
 from ._dynamo import hidden_from_dynamo, is_dynamo_tracing
 from ._eager import run_eagerly
 from ._errors import CannotFuse, InvalidArgument, Message, message_of
@@ -35,13 +36,8 @@ _LISTS = list, tuple
 # The other keywords of PyTorch's overloads and of torch.foreach, by the operand that each means.
 _KEYWORDS = {"inputs": 0, "input": 0, "end": 1}
 _KEYWORDS |= dict.fromkeys(("scalar", "scalars", "weights", "min", "max"), -1)
-# As in PyTorch, these refuse a number that the dtype cannot hold.
-_OPERATORS = {
-    "maximum": "clamp_min",
-    "maximum_": "clamp_min_",
-    "minimum": "clamp_max",
-    "minimum_": "clamp_max_",
-}
+# As in PyTorch, these refuse what a clamp does: a number that the dtype cannot hold.
+_CLAMPS = {"maximum": "clamp_min", "minimum": "clamp_max"}
 
 
 class _Operator:
@@ -52,15 +48,18 @@ class _Operator:
     ) -> None:
         self.__name__ = self.__qualname__ = name
         ending = "return" if name.endswith("_") else "return result"
-        call = formula or f"{_OPERATORS.get(name, name)}({operands})"
-        self._formula = f"result = {call}\n{then}\n{ending}"
+        clamp = _CLAMPS.get(name.removesuffix("_"))
+        first = f"clamped = {clamp}({operands})\n" if clamp else ""
+        call = formula or f"{name}({operands})"
+        self._formula = f"{first}result = {call}\n{then}\n{ending}"
         self._takes_pytorchs_operands = not formula
         self._fallbacks = Fallbacks(f"wick.foreach.{name}")
 
     @functools.cached_property
     def _kernel(self) -> Kernel:
         # From the nodes, so that errors do not speak of a line that the user never wrote.
-        return Kernel(_core.Function(self._formula.encode()).nodes(), takes_turns=True)
+        nodes = _core.Function(self._formula.encode()).nodes()
+        return DifferentiableKernel(nodes, self._fallbacks)
 
     def __call__(self, /, *inputs: Operand, **keywords: Operand) -> list[Any]:
         if is_dynamo_tracing():

@@ -83,13 +83,17 @@ _Noreturn void call_refuse_because(call *c, PyObject *type, wick_reason reason, 
 PyObject **hold_items(call *c, PyObject *list, size_t *out_count);
 void read_inputs(call *c, PyObject *const *inputs, size_t count, size_t room);
 void read_tensor(call *c, size_t index, size_t position, DLTensor *out);
-bool find_gradient(call *c, size_t index, size_t *out_position); // A tensor that requires one.
 
 // results.c. These read the outline, or the binding, that the call's arguments fit.
 void allocate_results(call *c, const binding *outline);
 PyObject *collect_results(call *c, const binding *outline);
 void refuse_read_only(call *c, const binding *bound);
 void note_writes(call *c, const binding *bound);
+
+// gradients.c. `tracked` and the answers are as for Function.key and Function.values.
+bool needs_gradients(call *c, PyObject *tracked);
+PyObject *key_of_call(call *c, const binding *outline);
+PyObject *values_of_call(call *c, const binding *outline);
 
 // graphs.c. `source` and `examples` are as for _core.Function. `examples` may be NULL.
 void graph_from_python(call *c, PyObject *source, PyObject *examples, wick_graph **out_graph);

@@ -1,6 +1,7 @@
 // _core.Function: a graph, compiled for each device that its calls use.
 #include "python/pytorch.h"
 #include "python/remote.h"
+#include "runtime/cpu/cpu.h"
 #include "runtime/remote/remote.h"
 #include "support/base/table.h"
 
@@ -115,22 +116,6 @@ static void find_function(invocation *job) {
         called->lender = torch_lender(job->call.device);
 }
 
-// The call will run eagerly, a position at a time, so bad arguments are found first.
-static void refuse_gradients(invocation *job) {
-    call *c = &job->call;
-    const Py_ssize_t count = PyTuple_Size(job->second);
-    if (count == 0 || !call_check(c, torch_grad_is_enabled())) return;
-    for (Py_ssize_t i = 0; i < count; i++) {
-        size_t index = PyLong_AsSize_t(PyTuple_GetItem(job->second, i)), position;
-        if (index >= c->graph->input_count)
-            arena_raise(&c->memory, WICK_INVALID, "there is no such input");
-        if (!find_gradient(c, index, &position)) continue;
-        find_binding(job, BINDING_OUTLINE, &job->outline);
-        call_refuse(c, CannotFuse, index, position,
-                    "requires a gradient, and this is not under torch.no_grad()");
-    }
-}
-
 static void read_arguments(invocation *job) {
     call *c = &job->call;
     size_t count;
@@ -148,12 +133,17 @@ static void read_arguments(invocation *job) {
         c->has_torch = true;
     }
     find_function(job);
-    refuse_gradients(job);
+}
+
+static PyObject *key_for_autograd(invocation *job) {
+    find_binding(job, BINDING_OUTLINE, &job->outline);
+    return key_of_call(&job->call, job->outline);
 }
 
 static PyObject *run(call *c) {
     invocation *job = (invocation *)c;
     read_arguments(job);
+    if (needs_gradients(c, job->second)) return key_for_autograd(job);
     job->timed = span_begin(EVENT_CALL, job->function->callee.label, 0);
     if (!c->remote) call_require(c, torch_prepare(c->device, &job->stream));
     if (c->graph->result_count > 0) {
@@ -190,6 +180,19 @@ static PyObject *check(call *c) {
         call_check(c, PyList_Append(written, is_written ? Py_True : Py_False));
     }
     return Py_NewRef(written);
+}
+
+static PyObject *key(call *c) {
+    invocation *job = (invocation *)c;
+    read_arguments(job);
+    return needs_gradients(c, job->second) ? key_for_autograd(job) : Py_NewRef(Py_None);
+}
+
+static PyObject *values(call *c) {
+    invocation *job = (invocation *)c;
+    read_arguments(job);
+    find_binding(job, BINDING_OUTLINE, &job->outline);
+    return values_of_call(c, job->outline);
 }
 
 static PyObject *result_types(call *c, const wick_layout *results) {
@@ -254,6 +257,9 @@ static PyObject *prepare(call *c) {
     PyObject *offered = call_own(c, PyTuple_GetSlice(job->second, 1, PY_SSIZE_T_MAX));
     PyObject *taken = call_own(c, choose_donors(c, job->function, offered, &job->self->sharing));
     find_binding(job, BINDING_WHOLE, &job->bound);
+    PyThreadState *waiting = PyEval_SaveThread();
+    cpu_compile_ahead(job->bound);
+    PyEval_RestoreThread(waiting);
     return Py_NewRef(taken);
 }
 
@@ -283,6 +289,8 @@ static PyObject *invoke(call_work *work, PyObject *self, PyObject *const *argume
 DEFINE_FAST_METHOD(run)
 DEFINE_FAST_METHOD(run_over)
 DEFINE_FAST_METHOD(check)
+DEFINE_FAST_METHOD(key)
+DEFINE_FAST_METHOD(values)
 DEFINE_FAST_METHOD(infer)
 DEFINE_FAST_METHOD(probe)
 DEFINE_FAST_METHOD(estimate)
@@ -334,6 +342,8 @@ static void destroy(PyObject *object) {
 static PyMethodDef methods[] = {FAST_METHOD(run),
                                 FAST_METHOD(run_over),
                                 FAST_METHOD(check),
+                                FAST_METHOD(key),
+                                FAST_METHOD(values),
                                 FAST_METHOD(infer),
                                 FAST_METHOD(probe),
                                 FAST_METHOD(estimate),

@@ -127,15 +127,6 @@ void read_tensor(call *c, size_t index, size_t position, DLTensor *out) {
         read_array(c, index, position, out);
 }
 
-bool find_gradient(call *c, size_t index, size_t *out_position) {
-    for (size_t at = 0; has_tensors(c->args[index].kind) && at < c->args[index].count; at++) {
-        PyObject *object = c->objects[index][at];
-        *out_position = at;
-        if (torch_kind(object) && call_check(c, torch_requires_grad(object))) return true;
-    }
-    return false;
-}
-
 // ---- Whole arguments ----
 
 // By the time that the engine compares shapes, thousands of tensors have left the processor's

@@ -52,11 +52,10 @@ def test_the_warning_points_at_the_call(falls_back):
     assert seen[0].filename == __file__
 
 
-def test_gradients_flow(device, falls_back):
+def test_gradients_flow(device):
     fused = wick.fuse(lambda x, w: (x * w).tanh())
     x, w = torch.ones(3, device=device), torch.zeros(3, device=device, requires_grad=True)
-    with falls_back("'w' requires a gradient"):
-        sum(fused([x, 2 * x], w)).sum().backward()
+    sum(fused([x, 2 * x], w)).sum().backward()
     assert w.grad.tolist() == [3, 3, 3]
     with torch.no_grad():
         assert not fused(x, w).requires_grad
@@ -157,10 +156,9 @@ def test_every_operator_of_a_parsed_graph_runs_eagerly(expressions, inputs):
         )
 
 
-def test_a_parsed_graph_gives_gradients(falls_back):
+def test_a_parsed_graph_gives_gradients():
     w = torch.ones(2, requires_grad=True)
-    with falls_back("gradient"):
-        wick.parse("y = w * 2; y *= y; z = total(y)")([w, w]).backward()
+    wick.parse("y = w * 2; y *= y; z = total(y)")([w, w]).backward()
     assert w.grad.tolist() == [16, 16]
 
 

@@ -177,14 +177,15 @@ def test_inference_mode(device):
         wick.foreach.add_(inferred(), 1)
 
 
-def test_a_cast_with_nothing_to_do_keeps_its_gradient(falls_back):
+def test_a_cast_with_nothing_to_do_keeps_its_gradient():
     def function(w):
         with torch.no_grad():
             same = w.float()
         return same * 2
 
-    with falls_back("gradient"):
-        assert wick.fuse(function)(torch.ones(1, requires_grad=True)).requires_grad
+    w = torch.ones(1, requires_grad=True)
+    wick.fuse(function)(w).backward()
+    assert w.grad == 2
 
 
 @pytest.mark.parametrize("make", [lambda x: x.to("meta"), lambda x: x.to_sparse()])

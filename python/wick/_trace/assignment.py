@@ -48,7 +48,7 @@ def _is_itself(x: Tensor, value: Tensor) -> bool:
     if x.whole is not None and value.whole is not None:
         return x.parts == value.parts and _is_itself(x.whole, value.whole)
     own, other = x.node, value.node
-    return root_of(x.trace.nodes, own, {"detach"}) == root_of(x.trace.nodes, other, {"detach"})
+    return root_of(x.trace.nodes, own, {"alias"}) == root_of(x.trace.nodes, other, {"alias"})
 
 
 def _without_leading_ones(value: Tensor, x: Tensor) -> Tensor:

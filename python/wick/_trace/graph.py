@@ -56,6 +56,7 @@ class Trace:
         # The operators that chose their own dtype: the result, and the operands that are tensors.
         self.promotions: list[tuple[int, list[int]]] = []
         self.tracked: set[Register] = set()  # Those that a gradient would flow from.
+        self.untracked: list[int] = []  # The operators that were recorded under no_grad.
         # The nodes that own what it updates, through `.data` and otherwise.
         self.updated_as_data: set[int] = set()
         self.updated: set[int] = set()
@@ -70,6 +71,9 @@ class Trace:
         return value[self.position] if register.per_position else value
 
     def add(self, kind: str, detail: Any, operands: tuple[int, ...] = ()) -> int:
+        torch = sys.modules.get("torch")
+        if kind == "op" and torch and not torch.is_grad_enabled():
+            self.untracked.append(len(self.nodes))
         self.nodes.append((kind, detail, operands))
         return len(self.nodes) - 1
 

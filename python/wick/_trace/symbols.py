@@ -39,7 +39,7 @@ def apply(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> "Tensor
     result.is_read_only = first.is_read_only and name in VIEWS
     result.is_data = first.is_data
     result.may_be_input = first.may_be_input if name in MAY_BE_SAME else None
-    if name in _INVERTIBLE and (name != "detach" or first.view_of):
+    if name in _INVERTIBLE and (name not in ("alias", "detach") or first.view_of):
         result.view_of = first, name, {key: x for key, x in bound.items() if key != "input"}
     return result
 
@@ -172,7 +172,7 @@ class Tensor(Symbol):
         items = index if isinstance(index, tuple) else (index,)
         part = self.apply("subscript", [_subscript(item) for item in items])
         if _is_everything(index):
-            part = self.apply("detach")  # Unlike the subscript, the engine can update this.
+            part = self.apply("alias")  # Unlike the subscript, the engine can update this.
             part.may_be_input = self.may_be_input
         part.item_of = self, index
         part.stays_array = any(item is ... for item in items)

@@ -110,7 +110,7 @@ def _subscripted(parent: Tensor, value: Tensor, indices: list[Any], axis: int = 
 
 
 _INVERSES: dict[str, Callable[..., Tensor]] = {
-    **dict.fromkeys(("detach", "view", "view_as", "squeeze", "unsqueeze"), _reshaped),
+    **dict.fromkeys(("alias", "detach", "view", "view_as", "squeeze", "unsqueeze"), _reshaped),
     "t": lambda parent, value: value.apply("t"),
     "numpy_T": lambda parent, value: value.apply("numpy_T"),
     "transpose": lambda parent, value, dim0, dim1: value.apply("transpose", dim0, dim1),

@@ -24,7 +24,7 @@ from .guards import ARGS, KWARGS, Fetch, Guards, Register
 from .modes import check_default_dtype
 from .returns import Builder, Returned, Returns, builder_of
 
-KernelMaker = Callable[[Graph, tuple[int, ...], tuple[int, ...]], Kernel]
+KernelMaker = Callable[[Graph, tuple[int, ...], tuple[int, ...], tuple[int, ...]], Kernel]
 # Makes an error anew. One that was kept would keep the call's tensors alive, by its traceback.
 _Failure = Callable[[], CannotFuse]
 
@@ -36,6 +36,7 @@ class _Recording(NamedTuple):
     inputs: tuple[Register, ...]
     tracked: tuple[int, ...]
     unversioned: tuple[int, ...]
+    untracked: tuple[int, ...]
     returned: Returned
     infers: bool  # It enters inference mode itself.
 
@@ -217,6 +218,7 @@ class Tracer:
             inputs=tuple(trace.inputs),
             tracked=tuple(i for i, x in enumerate(trace.inputs) if x in trace.tracked),
             unversioned=tuple(i for i, x in enumerate(trace.inputs.values()) if x in unversioned),
+            untracked=tuple(trace.untracked),
             returned=described,
             infers=True in trace.inference_modes,
         )
@@ -273,7 +275,9 @@ class Tracer:
         slots: dict[Register, int] = {}
         branches = [
             _Branch(
-                make_kernel(recording.graph, recording.tracked, recording.unversioned),
+                make_kernel(
+                    recording.graph, recording.tracked, recording.unversioned, recording.untracked
+                ),
                 [slots.setdefault(register, len(slots)) for register in recording.inputs],
                 sorted(positions) if len(found) > 1 else None,
             )

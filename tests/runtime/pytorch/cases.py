@@ -85,6 +85,7 @@ ALIASES = [
 
 # x is (5, 6, 70). w and b go with its last axis; m and v, which is positive, with its second.
 SUMS = lines("x.sum(); x.sum(-1); x.sum(0); x.sum((0, 2), keepdim=True); x.mean(1); x.mean()")
+SUMS += lines("x.sum_to_size(6, 1); x.sum_to_size(70); x.sum_to_size(5, 6, 70)")
 
 REDUCTIONS = lines("""
     x.sum(-1, dtype=torch.float64); x[..., :3].prod(-1); x.amax(-1); x.amin((0, 1)); x.max()
@@ -159,7 +160,7 @@ VIEWS = lines("""
 COPIES = lines("""
     x.mT.reshape(-1); x.mT.contiguous(); x.mT.clone(); y.to(memory_format=torch.channels_last)
     y.contiguous(memory_format=torch.channels_last); x.to(dtype(y), copy=True); x.type_as(y > 0)
-    concatenate([x, -x])
+    concatenate([x, -x]); unrounded_as(widen(x), y)
     cat([x, y, -x], 1); concat((-x[..., 5:], x[..., :5]), dim=-1); cat([x, x.double(), x[:0]])
     stack([x, 2 * x], -1); stack([x, x])
     constant_pad_nd(y, [1, 2]); constant_pad_nd(y, [-1, 2, 0, -3, 1, 0], 1); constant_pad_nd(y, [])

@@ -58,6 +58,7 @@ WICKS_OWN = {
     "check": lambda condition: torch._assert_async(condition.all()),
     "widen": lambda x: x.to(torch.promote_types(x.dtype, torch.float32)),
     "view_dtype": torch.Tensor.view,
+    "unrounded_as": torch.Tensor.type_as,
     "stochastic_round": lambda x, seed: x,
     "__not__": torch.logical_not,
 }

@@ -1,0 +1,314 @@
+"""A call as one node of autograd's graph.
+
+All that follows from the inputs' layouts is worked out once, and found again by the engine's key.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from .. import _core
+from .._dynamo import hidden_from_dynamo, is_dynamo_tracing
+from .._errors import CannotFuse, InvalidArgument, message_of
+from .._fallback import Fallbacks
+from .._kernel import Inputs, Kernel, Part, TrackedCall, check_parts, run_parts
+from .._values import grouped, is_array, is_remote, is_torch, leaves_of
+from .eagerly import gradients_eagerly
+from .facts import Layout, Position
+from .lists import backward_of_lists
+from .passes import Output, Passes, Signature
+from .views import view_of
+
+MOST_LAYOUTS, MOST_DERIVATIONS = 64, 16
+
+Place = tuple[int, int | None]  # A slot, and a position if there is a list in it.
+
+
+class FusedFunction(torch.autograd.Function):
+    """`tensors` are only there for autograd to see. The results go back through `shuttle`."""
+
+    @staticmethod
+    def forward(ctx: Any, shuttle: list[Any], *tensors: Tensor) -> Any:
+        call, inputs = shuttle
+        slots = shuttle[1] = inputs + call.forward(inputs, ())
+        ctx.set_materialize_grads(False)
+        call.save(ctx, slots)
+        if call.updated:
+            ctx.mark_dirty(*call.take_updated(slots))
+        return call.take_outputs(slots)
+
+    @staticmethod
+    def backward(ctx: Any, *upstreams: Tensor | None) -> Any:
+        if is_dynamo_tracing():
+            return hidden_from_dynamo(FusedFunction.backward)(ctx, *upstreams)
+        return ctx.call.backward(ctx, upstreams)
+
+
+# Function.apply first looks for torch.func's transforms, under which no call gets this far.
+_apply: Any = super(torch.autograd.Function, FusedFunction).apply  # type: ignore[attr-defined]
+
+
+def _taker(places: Sequence[Place]) -> Callable[[Inputs], Inputs]:
+    if len(places) > 1 and all(position is None for _, position in places):
+        return operator.itemgetter(*(slot for slot, _ in places))
+    if len(places) == 1 and places[0][1] is None:
+        return operator.itemgetter(slice(places[0][0], places[0][0] + 1))
+    return lambda slots: tuple([slots[i] if at is None else slots[i][at] for i, at in places])
+
+
+@functools.cache
+def _one(dtype: torch.dtype, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.ones((), dtype=dtype, device=device)
+
+
+def _stand_in(given: Any) -> Any:
+    """A tensor with that shape, dtype and device, and no memory of its own."""
+    if isinstance(given, list | tuple):
+        return [_stand_in(x) for x in given]
+    return _one(given.dtype, given.device).expand(given.shape)
+
+
+class Call:
+    """The calls on single tensors that have one key."""
+
+    def __init__(
+        self, passes: Passes, positions: list[Position], inputs: Inputs, owner: "Differentiator"
+    ) -> None:
+        self.passes, self.positions, self._owner = passes, positions, owner
+        self.forward = passes.forward.function.run
+        self.outputs = [at for x in passes.outputs for at in self._tracked_places(x, inputs)]
+        self.updated = [place for place in self.outputs if place[0] < len(inputs)]
+        active = (at for i in sorted(passes.signature.active) for at in self._places(i, inputs))
+        requiring = [at for at in active if _taker([at])(inputs)[0].requires_grad]
+        self.arguments = list(dict.fromkeys([*requiring, *self.updated]))
+        self.take_outputs, self.take_updated = _taker(self.outputs), _taker(self.updated)
+        self._take_arguments = _taker(self.arguments)
+        self._take_saved = _taker([(slot, None) for slot in passes.saved_slots])
+        self._take_numbers = _taker([(slot, None) for slot in passes.number_slots])
+        self._stand_ins = tuple(_stand_in(inputs[slot]) for slot in passes.stand_in_slots)
+        self._has_views = any(x.is_view for x in passes.returned)
+        self._take_results = _taker([(x.slot, None) for x in passes.returned])
+        self._check_views(inputs)
+
+    def _places(self, slot: int, inputs: Inputs) -> list[Place]:
+        is_list = isinstance(inputs[slot], list | tuple)
+        return [(slot, at) for at in range(len(self.positions))] if is_list else [(slot, None)]
+
+    def _tracked_places(self, output: Output, inputs: Inputs) -> list[Place]:
+        """In a list, a result requires a gradient only if what it comes from does."""
+        if not output.is_list:
+            return [(output.slot, None)]
+        sources = output.value.sources
+        own = [inputs[x.input] for x in sources if not x.is_through_total]
+        is_everywhere = len(own) < len(sources) or any(map(is_torch, own))
+        positions = range(len(self.positions))
+        tracked = (at for at in positions if is_everywhere or any(x[at].requires_grad for x in own))
+        return [(output.slot, at) for at in tracked]
+
+    def _check_views(self, inputs: Inputs) -> None:
+        """PyTorch's as_strided would share a gradient out among the elements that overlap."""
+        for each in self.passes.returned:
+            is_tracked_view = each.slot < len(inputs) and not (each.may_be_same or each.is_detached)
+            for x in leaves_of(inputs[each.slot]) if is_tracked_view else ():
+                if any(
+                    size > 1 and step == 0 for size, step in zip(x.shape, x.stride(), strict=True)
+                ):
+                    raise CannotFuse("it returns a view of an expanded tensor, with a gradient")
+
+    # ---- Forward ----
+
+    def check(self, inputs: Inputs) -> None:
+        if not self.passes.updated:
+            return
+        for (slot, _), tensor in zip(self.updated, self.take_updated(inputs), strict=True):
+            whole = tensor._base if tensor._is_view() and tensor.requires_grad else tensor
+            if whole.requires_grad and whole.is_leaf:
+                raise RuntimeError(
+                    f"{'' if whole is tensor else 'a view of '}a leaf Variable that requires grad "
+                    f"is being used in an in-place operation: '{self.passes.inputs[slot].detail}'"
+                )
+        if any(x._is_view() for x in self.take_updated(inputs)):
+            raise CannotFuse("it updates a view of another tensor, with a gradient")
+        written = [inputs[slot] for slot in self.passes.updated]
+        others = [x for slot, x in enumerate(inputs) if slot not in self.passes.updated]
+        first, rest = ([x for x in leaves_of(some) if is_torch(x)] for some in (written, others))
+        if _core.find_overlaps(first + rest, len(first)):
+            raise CannotFuse("it updates memory that it is given twice, and needs gradients")
+
+    def run(self, inputs: Inputs) -> Inputs:
+        if self.passes.updated:
+            self.check(inputs)
+        if self.outputs:
+            shuttle: list[Any] = [self, inputs]
+            _apply(shuttle, *self._take_arguments(inputs))
+            slots = shuttle[1]
+        else:
+            slots = inputs + self.forward(inputs, ())
+        return self._with_views(slots) if self._has_views else self._take_results(slots)
+
+    def _with_views(self, slots: Inputs) -> Inputs:
+        results = []
+        for index, each in enumerate(self.passes.returned):
+            owner = slots[each.slot]
+            layouts: list[Layout] = [x.results[index] for x in self.positions]
+            if not each.is_view:
+                results.append(owner)
+            elif index in self.passes.signature.listed_results:
+                owners = [owner] * len(layouts) if is_torch(owner) else owner
+                results.append([view_of(*x, each) for x in zip(owners, layouts, strict=True)])
+            else:
+                results.append(view_of(owner, layouts[0], each))
+        return tuple(results)
+
+    def save(self, ctx: Any, slots: Inputs) -> None:
+        ctx.save_for_backward(*self._take_saved(slots))
+        ctx.call, ctx.numbers = self, self._take_numbers(slots)
+
+    # ---- Backward ----
+
+    def backward(self, ctx: Any, upstreams: Inputs) -> Inputs:
+        kept = ctx.saved_tensors + ctx.numbers + self._stand_ins
+        found = self._gradients(upstreams, kept)
+        return None, *[found.get(slot) for slot, _ in self.arguments]
+
+    def _fused_gradients(self, upstreams: Inputs, kept: Inputs) -> dict[int, Any]:
+        backward = self.passes.backward(tuple([x is not None for x in upstreams]))
+        if backward is None:
+            return {}
+        return dict(zip(backward.inputs, backward.kernel.run(upstreams + kept)))  # noqa: B905
+
+    def _gradients(self, upstreams: Inputs, kept: Inputs) -> dict[int, Any]:
+        """By input."""
+        reason: str = "its gradients are to be differentiated in turn"
+        if not torch.is_grad_enabled():
+            try:
+                return self._fused_gradients(upstreams, kept)
+            except (CannotFuse, InvalidArgument) as error:
+                reason = message_of(error)
+        self._owner.fallbacks.note(reason)
+        return gradients_eagerly(self.passes, upstreams, kept)
+
+
+class ListCall(Call):
+    """The calls on lists that have one key. Autograd takes and gives their tensors one by one."""
+
+    def save(self, ctx: Any, slots: Inputs) -> None:
+        saved = self._take_saved(slots)
+        ctx.save_for_backward(*[x for each in saved for x in ([each] if is_torch(each) else each)])
+        ctx.call, ctx.are_lists = self, [not is_torch(x) for x in saved]
+        ctx.numbers = tuple(
+            list(x) if isinstance(x, list) else x for x in self._take_numbers(slots)
+        )
+
+    def backward(self, ctx: Any, upstreams: Inputs) -> Inputs:
+        tensors, count, start, saved = ctx.saved_tensors, len(self.positions), 0, []
+        for is_list in ctx.are_lists:
+            saved.append(list(tensors[start : start + count]) if is_list else tensors[start])
+            start += count if is_list else 1
+        by_slot: dict[int, Any] = {
+            x.slot: [None] * count if x.is_list else None for x in self.passes.outputs
+        }
+        for (slot, at), upstream in zip(self.outputs, upstreams, strict=True):
+            if at is None:
+                by_slot[slot] = upstream
+            else:
+                by_slot[slot][at] = upstream
+        found = self._gradients(tuple(by_slot.values()), (*saved, *ctx.numbers, *self._stand_ins))
+        return None, *[
+            found.get(slot) if at is None or slot not in found else found[slot][at]
+            for slot, at in self.arguments
+        ]
+
+    def _fused_gradients(self, upstreams: Inputs, kept: Inputs) -> dict[int, Any]:
+        return backward_of_lists(self.passes, self.positions, upstreams, kept)
+
+
+class Split:
+    """The calls whose positions need different derivations. Each group is a call of its own."""
+
+    def __init__(self, kernel: Kernel, groups: list[list[int]]) -> None:
+        self._kernel, self._groups = kernel, groups
+
+    def _parts(self, inputs: Inputs) -> list[Part]:
+        return [Part.whole(self._kernel, inputs).at(indices) for indices in self._groups]
+
+    def check(self, inputs: Inputs) -> None:
+        check_parts(self._parts(inputs))
+
+    def run(self, inputs: Inputs) -> Inputs:
+        return run_parts(self._parts(inputs))
+
+
+class Refused:
+    """The calls that cannot be differentiated, so that each does not find that out anew."""
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    def check(self, _: Inputs) -> NoReturn:
+        raise CannotFuse(self._reason)
+
+    run = check
+
+
+class Differentiator:
+    """The derivations of one kernel. Both tables are replaced, not changed, for threads' sake."""
+
+    def __init__(self, kernel: Kernel, untracked: tuple[int, ...], fallbacks: Fallbacks) -> None:
+        self._kernel, self._untracked, self.fallbacks = kernel, untracked, fallbacks
+        self._input_nodes = [i for i, node in enumerate(kernel.graph[0]) if node[0] == "input"]
+        self._calls: dict[bytes, TrackedCall] = {}
+        self._derivations: tuple[Passes, ...] = ()
+
+    def call_for(self, key: bytes, inputs: Inputs) -> TrackedCall:
+        call = self._calls.get(key)
+        if call is None:
+            try:
+                call = self._new_call(inputs)
+            except CannotFuse as error:
+                call = Refused(message_of(error))
+            self._calls = dict([(key, call), *self._calls.items()][:MOST_LAYOUTS])
+        return call
+
+    def _new_call(self, inputs: Inputs) -> TrackedCall:
+        if any(is_array(x) or is_remote(x) for x in leaves_of(inputs)):
+            raise CannotFuse("it needs gradients, but not all of its tensors are PyTorch's")
+        described = self._kernel.function.values(inputs, ())
+        if not described:
+            raise CannotFuse("it needs gradients, but its lists are empty")
+        distinct = {id(x): x for x in described}
+        by_id = {key: Position(*x, self._input_nodes) for key, x in distinct.items()}
+        positions = [by_id[id(x)] for x in described]
+        signature = self._signature(inputs, list(by_id.values()))
+        passes: dict[Position, Passes] = {}
+        for position in by_id.values():
+            known = (*dict.fromkeys(passes.values()), *self._derivations)
+            passes[position] = self._passes(signature, position, known)
+        groups = grouped(range(len(positions)), lambda at: passes[positions[at]])
+        if len(groups) > 1:
+            return Split(self._kernel, groups)
+        kind = ListCall if signature.lists else Call
+        return kind(passes[positions[0]], positions, inputs, self)
+
+    def _signature(self, inputs: Inputs, positions: list[Position]) -> Signature:
+        def requires_gradient(number: int) -> bool:
+            return any(is_torch(x) and x.requires_grad for x in leaves_of(inputs[number]))
+
+        return Signature(
+            frozenset(filter(requires_gradient, self._kernel.tracked)),
+            frozenset(i for i, x in enumerate(inputs) if isinstance(x, list | tuple)),
+            frozenset(i for at in positions for i, x in enumerate(at.results) if x.is_list),
+        )
+
+    def _passes(self, signature: Signature, position: Position, known: Sequence[Passes]) -> Passes:
+        for passes in known:
+            if passes.signature == signature and passes.facts.hold_at(position):
+                return passes
+        passes = Passes(self._kernel, self._untracked, signature, position)
+        self._derivations = (passes, *self._derivations)[:MOST_DERIVATIONS]
+        return passes

@@ -1,0 +1,94 @@
+"""A backward pass in PyTorch, which first computes the outputs again from what was saved.
+
+It serves when the gradients are to be differentiated in turn, and when the engine refuses.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .._eager import run_eagerly
+from .._interpret import interpret
+from .._kernel import Kernel
+from .._values import is_torch, leaves_of, map_tree
+from .extraction import Extraction
+from .moves import dropout_scale
+from .passes import Passes
+from .tape import Value
+
+
+def _own_name(tensor: Any) -> Any:
+    """A gradient of this is a partial derivative, even if the inputs depend on each other."""
+    return tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
+
+
+def _with_the_same_draws(passes: Passes, inputs: list[Any]) -> tuple[dict[Value, Value], list[Any]]:
+    """PyTorch cannot repeat the engine's random numbers, so those become further inputs."""
+    substitutes, drawn = {}, []
+    for draw in passes.draws:
+        given = draw.tape.add("input", "drawn")
+        if draw.op == "native_dropout":
+            x, p, train, _ = draw.operands
+            kept = x.native_dropout_backward(given, dropout_scale(p, train))
+            substitutes[draw] = draw.tape.value_of([kept, given])
+        else:
+            substitutes[draw] = given
+        drawn.append((given, draw.item(1) if draw.op == "native_dropout" else draw))
+    if not drawn:
+        return {}, []
+    values = [value for _, value in drawn]
+    kernel = Kernel(Extraction(values).graph(passes.inputs, values), ())
+    return substitutes, list(zip((x for x, _ in drawn), kernel.run(tuple(inputs)), strict=True))
+
+
+def _outputs(passes: Passes, inputs: list[Any]) -> Any:
+    substitutes, drawn = _with_the_same_draws(passes, inputs)
+    outputs = [x.value for x in passes.outputs]
+    declared = [*passes.inputs, *(value for value, _ in drawn)]
+    graph = Extraction(outputs, (), substitutes).graph(declared, outputs)
+    given = (*inputs, *(tensor for _, tensor in drawn))
+    names = [f"input {i}" for i in range(len(given))]
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        return run_eagerly(functools.partial(interpret, graph), given, {}, names)
+
+
+def gradients_eagerly(
+    passes: Passes, upstreams: Sequence[Any], kept: Sequence[Any]
+) -> dict[int, Any]:
+    """By input. `upstreams` has one for each output, or a list, with None where there is none."""
+    by_value = dict(zip(passes.kept, kept, strict=True))
+    inputs = [by_value[x] for x in passes.inputs]
+    active = sorted(passes.signature.active)
+    is_differentiated = torch.is_grad_enabled()
+    with torch.enable_grad():
+        for number in active:
+            inputs[number] = map_tree(_own_name, inputs[number])
+        outputs = _outputs(passes, inputs)
+    pairs = [
+        (output, upstream)
+        for made, given in zip(outputs, upstreams, strict=True)
+        for output, upstream in _paired(made, given)
+        if upstream is not None and output.requires_grad
+    ]
+    if not pairs:
+        return {}
+    wanted = [inputs[number] for number in active]
+    gradients = torch.autograd.grad(
+        [output for output, _ in pairs],
+        list(leaves_of(wanted)),
+        [upstream for _, upstream in pairs],
+        create_graph=is_differentiated,
+        allow_unused=True,
+    )
+    remaining = iter(gradients)
+    return dict(zip(active, map_tree(lambda _: next(remaining), wanted), strict=True))
+
+
+def _paired(outputs: Any, upstreams: Any) -> list[tuple[Any, Any]]:
+    """The engine and an eager run may differ on whether a result is the same at every position."""
+    if not isinstance(upstreams, list):
+        return [(outputs if is_torch(outputs) else outputs[0], upstreams)]
+    listed = [outputs] * len(upstreams) if is_torch(outputs) else outputs
+    return list(zip(listed, upstreams, strict=True))
