@@ -1,59 +1,25 @@
-"""The operators that wick lacks, and that PyTorch can say in ones that it has.
-
-They are listed, since most of PyTorch's other decompositions would only trade one ATen kernel for
-several. Attention's must never be here: it splits the CPU's forward pass but not its backward, and
-the gradients are then wrong.
-"""
+"""The table of decompositions that AOTAutograd traces with."""
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import get_decompositions, global_decomposition_table
+from torch._decomp import global_decomposition_table
 from torch._ops import OpOverload
 from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.utils._pytree import tree_map
 
 from .. import _core
+from .._aten.decompositions import pieces_of_operators
+from .._aten.miniatures import has_miniature_form
 from .eager_layouts import decomposed, kept_whole
 from .gradients import GRADIENTS
-from .miniatures import has_miniature_form
 from .nodes import Layout, aten, device_of, has_known_layout, is_view
 from .support import verdict_on
-
-_DECOMPOSED = """
-    _fused_rms_norm _fused_rms_norm_backward native_group_norm native_group_norm_backward
-    cudnn_batch_norm cudnn_batch_norm_backward _weight_norm_interface _safe_softmax
-    glu glu_backward log_sigmoid_forward log_sigmoid_backward _prelu_kernel _prelu_kernel_backward
-    mse_loss mse_loss_backward smooth_l1_loss huber_loss huber_loss_backward
-    binary_cross_entropy_with_logits soft_margin_loss
-    slice_backward select_backward tril triu pixel_shuffle pixel_unshuffle roll
-    new_zeros new_ones new_full nansum logaddexp2
-    aminmax count_nonzero channel_shuffle diag_embed eye rot90 addr im2col
-"""
-# PyTorch traces the body of a scan with a copy in place of each of these views.
-_COPIED_VIEWS = """
-    alias detach t transpose permute squeeze unsqueeze view expand select slice
-    split split_with_sizes unbind
-"""
-
-
-def _copy_of_view(view: OpOverload, *args: Any, **kwargs: Any) -> Any:
-    copy = functools.partial(torch.clone, memory_format=torch.contiguous_format)
-    return tree_map(copy, view(*args, **kwargs))
-
-
-def _copies_of_views() -> Iterator[tuple[OpOverload, Callable[..., Any]]]:
-    for name in _COPIED_VIEWS.split():
-        views, copies = getattr(aten, name), getattr(aten, f"{name}_copy")
-        for overload in set(views.overloads()) & set(copies.overloads()):
-            view = getattr(views, overload)
-            yield getattr(copies, overload), functools.partial(_copy_of_view, view)
 
 
 def _full_like(like: Tensor, value: Any, *, memory_format: Any = None, **options: Any) -> Any:
@@ -64,12 +30,6 @@ def _full_like(like: Tensor, value: Any, *, memory_format: Any = None, **options
     given = {name: option for name, option in options.items() if option is not None}
     defaults = {"dtype": like.dtype, "device": like.device}
     return aten.full.default(like.shape, value, **defaults | given)
-
-
-def _std_mean(x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """PyTorch's takes the root of the variance, which leaves its dtype's range much sooner."""
-    deviation = aten.std.correction(x, *args, **kwargs)
-    return deviation, aten.var_mean.correction(x, *args, **kwargs)[1]
 
 
 def _if_fused(decomposition: Callable[..., Any]) -> Callable[..., Any]:
@@ -113,12 +73,9 @@ def _traced_in_python() -> list[OpOverload]:
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    operators = [getattr(aten, name) for name in _DECOMPOSED.split() if hasattr(aten, name)]
     pieces: dict[Any, Any] = {
-        **get_decompositions(operators),
+        **pieces_of_operators(),
         **GRADIENTS,
-        **dict(_copies_of_views()),
-        aten.std_mean.correction: _std_mean,
         aten.full_like.default: _full_like,
         aten.zeros_like.default: lambda like, **options: _full_like(like, 0, **options),
         aten.ones_like.default: lambda like, **options: _full_like(like, 1, **options),

@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 from torch.utils._pytree import tree_leaves
 
-from .miniatures import error_of_call
+from .._aten.miniatures import error_of_call
 from .nodes import SYMBOLIC, calls_of, dynamo_example, graphs_in, is_in_place, tensors_in
 
 

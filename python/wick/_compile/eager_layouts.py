@@ -3,58 +3,31 @@
 This is done while AOTAutograd traces, since all that follows a result is traced from its layout.
 """
 
-import itertools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from .miniatures import Miniature, Outcome, run_on_miniatures
-from .nodes import Layout, as_sequence, aten, has_known_layout, laid_out, tensors_in
+from .._aten.corrections import Correction, corrections_of
+from .._aten.miniatures import Outcome, run_on_miniatures
+from .nodes import Layout, aten, has_known_layout, laid_out, tensors_in
 
 _thread = threading.local()
 
 
-class _Correction(NamedTuple):
-    dtype: torch.dtype | None = None
-    order: list[int] | None = None
-
-    def applied_to(self, traced: Any) -> Any:
-        if self.dtype:
-            traced = aten._to_copy.default(traced, dtype=self.dtype)
-        return laid_out(traced, self.order) if self.order else traced
-
-
-def _correction(traced: Any, wanted: Miniature | None, casts: bool) -> _Correction:
-    if wanted is None or not isinstance(traced, Tensor) or not has_known_layout(traced):
-        return _Correction()
-    layout, order = Layout.of(traced), wanted.layout.order
-    # An axis that is short only in the miniature could be anywhere in its order.
-    sizes = itertools.zip_longest(layout.sizes, wanted.layout.sizes)
-    if any(real is None or small is None or small < min(real, 2) for real, small in sizes):
-        return _Correction()
-    return _Correction(
-        wanted.dtype if casts and traced.dtype != wanted.dtype else None,
-        order if wanted.layout.is_dense and not layout.is_dense_in(order) else None,
-    )
-
-
-def _corrections(traced: Any, wanted: Outcome) -> list[_Correction]:
-    """Only the first result is cast. A norm's backward pass takes its statistics as they are."""
-    results = as_sequence(traced)
-    pairs = enumerate(itertools.zip_longest(results, wanted.results[: len(results)]))
-    found = [_correction(x, y, casts=i == 0) for i, (x, y) in pairs]
-    return found if wanted.tells_order else [x._replace(order=None) for x in found]
+def _applied(correction: Correction, traced: Any) -> Any:
+    if correction.dtype:
+        traced = aten._to_copy.default(traced, dtype=correction.dtype)
+    return laid_out(traced, correction.order) if correction.order else traced
 
 
 def _corrected(traced: Any, wanted: Outcome) -> Any:
-    corrections = _corrections(traced, wanted)
+    corrections = corrections_of(traced, wanted)
     if not isinstance(traced, list | tuple):
-        return corrections[0].applied_to(traced)
-    return tuple(x.applied_to(y) for x, y in zip(corrections, traced, strict=True))
+        return _applied(corrections[0], traced)
+    return tuple(_applied(x, y) for x, y in zip(corrections, traced, strict=True))
 
 
 def decomposed(op: OpOverload, decomposition: Callable[..., Any]) -> Callable[..., Any]:
@@ -90,7 +63,7 @@ def kept_whole(op: OpOverload) -> Callable[..., Any]:
         finally:
             _thread.tracing = None
         on_cpu = run_on_miniatures(op, args, kwargs, on_cpu=True)
-        if all(x == _Correction() for x in _corrections(traced, on_cpu)):
+        if all(x == Correction() for x in corrections_of(traced, on_cpu)):
             return traced
         return _corrected(traced, run_on_miniatures(op, args, kwargs))
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._decomp.decompositions import pw_cast_for_opmath
 from torch._ops import OpOverload
 
-from .miniatures import without_modes
+from .._aten.miniatures import without_modes
 from .nodes import Layout, aten, has_hints
 
 _MEAN = 1

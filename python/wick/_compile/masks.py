@@ -17,7 +17,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
-from .miniatures import without_modes
+from .._aten.miniatures import without_modes
 from .nodes import arguments_of, example, is_random
 
 Index = tuple[Any, ...]

@@ -1,27 +1,30 @@
 """Reading and making the nodes of an FX graph. Nothing here adds a guard on a symbolic size."""
 
-import functools
-import math
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any
 
-import sympy
 import torch
 from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node, map_arg
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
+from .._aten.calls import SYMBOLIC as SYMBOLIC
+from .._aten.calls import Layout as Layout
+from .._aten.calls import arguments_of as arguments_of
+from .._aten.calls import as_sequence as as_sequence
+from .._aten.calls import aten as aten
+from .._aten.calls import gives_views as gives_views
+from .._aten.calls import has_hints as has_hints
+from .._aten.calls import has_known_layout as has_known_layout
+from .._aten.calls import hint as hint
+from .._aten.calls import is_random as is_random
+from .._aten.calls import tensors_in as tensors_in
 from .._errors import CannotFuse
 
-aten = torch.ops.aten
-
-SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_LIKELY_SIZE = 4096
 HALVES = (torch.float16, torch.bfloat16)
 READ_NO_VALUES = (aten.sym_size.int, aten.sym_numel.default, aten.sym_stride.int)
 _PARTIAL_UPDATE = "wick_partial_update"
@@ -65,82 +68,8 @@ def is_in_place(function: Any) -> bool:
     return bool(_IN_PLACE.fullmatch(getattr(function, "__name__", str(function))))
 
 
-def hint(number: Any) -> Any:
-    """The value that a symbol had when it was traced. Anything else is given back as it is."""
-    if not isinstance(number, SYMBOLIC):
-        return number
-    return number.node.hint if number.node.has_hint() else _guess(number)
-
-
-def _guess(number: Any) -> int:
-    """A size that depends on data had no value. Kernels take any size, so a likely one will do."""
-    if not isinstance(number, torch.SymInt):
-        raise CannotFuse("a number depends on data")
-    shapes, expression = number.node.shape_env, number.node.expr
-    values = {}
-    for symbol in expression.free_symbols:
-        if shapes.is_unbacked_symint(symbol):
-            bounds = shapes.var_to_range[symbol]
-            values[symbol] = min(max(_LIKELY_SIZE, bounds.lower), bounds.upper)
-    try:
-        return int(shapes.size_hint(sympy.sympify(expression.xreplace(values))))
-    except (TypeError, ZeroDivisionError, GuardOnDataDependentSymNode):
-        raise CannotFuse("a size depends on data") from None
-
-
-def has_hints(tensor: Tensor) -> bool:
-    """Whether none of its sizes depends on data."""
-    sizes: Any = tensor.shape
-    return all(isinstance(size, int) or size.node.has_hint() for size in sizes)
-
-
-def has_known_layout(tensor: Tensor) -> bool:
-    return tensor.layout == torch.strided and not tensor.is_nested and has_hints(tensor)
-
-
 def has_known_layouts(node: Node) -> bool:
     return all(map(has_known_layout, tensors_in(example(node))))
-
-
-class Layout(NamedTuple):
-    sizes: tuple[int, ...]
-    strides: tuple[int, ...]
-
-    @classmethod
-    def of(cls, tensor: Tensor) -> "Layout":
-        if not tensor._has_symbolic_sizes_strides:
-            return cls(tuple(tensor.shape), tensor.stride())
-        return cls(tuple(map(hint, tensor.shape)), tuple(map(hint, tensor.stride())))
-
-    @property
-    def length(self) -> int:
-        return math.prod(self.sizes)
-
-    @property
-    def order(self) -> list[int]:
-        """The dimensions, outermost first."""
-        return sorted(range(len(self.sizes)), key=lambda d: -self.strides[d])
-
-    @property
-    def is_dense(self) -> bool:
-        return self.is_dense_in(self.order)
-
-    def is_dense_in(self, order: Any) -> bool:
-        step = 1
-        for d in reversed(order):
-            if self.sizes[d] > 1 and self.strides[d] != step:
-                return self.length == 0
-            step *= self.sizes[d]
-        return True
-
-
-def as_sequence(value: Any) -> Sequence[Any]:
-    """The results of an operator, whether it has one or several."""
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def tensors_in(value: Any) -> list[Tensor]:
-    return [x for x in as_sequence(value) if isinstance(x, Tensor)]
 
 
 def device_of(node: Node) -> torch.device | None:
@@ -177,14 +106,6 @@ def maker_of(node: Node) -> Node:
     return node.all_input_nodes[0] if is_getitem(node) else node
 
 
-# These give views, though their schemas do not say so.
-_HIDDEN_VIEWS = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
-
-
-def gives_views(op: Any) -> bool:
-    return isinstance(op, OpOverload) and (op.is_view or op.overloadpacket in _HIDDEN_VIEWS)
-
-
 def is_view(node: Node) -> bool:
     return gives_views(node.target)
 
@@ -192,24 +113,6 @@ def is_view(node: Node) -> bool:
 def is_alias(node: Node) -> bool:
     """Whether it is a view, or one of the views that an operator such as `split` gives."""
     return is_view(maker_of(node))
-
-
-@functools.cache
-def is_random(op: OpOverload) -> bool:
-    takes_generator = any(x.name == "generator" for x in op._schema.arguments)
-    return takes_generator or torch.Tag.nondeterministic_seeded in op.tags
-
-
-@functools.cache
-def _defaults_of(op: OpOverload) -> dict[str, Any]:
-    """Cached, since PyTorch makes a schema's arguments anew each time that they are read."""
-    return {x.name: x.default_value for x in op._schema.arguments}
-
-
-def arguments_of(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """A call's arguments by name, with the defaults filled in, in the schema's order."""
-    defaults = _defaults_of(op)
-    return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
 
 
 def options_of(node: Any, tensor_count: int) -> list[Any]:

@@ -12,16 +12,11 @@ from torch._ops import OpOverload
 from torch.fx import Node
 
 from .. import _core, _values
+from .._aten.calls import ENUMERATORS
 from .._errors import CannotFuse
 from .nodes import Layout, arguments_of, device_of, example, hint, is_getitem, laid_out
 from .rounding import is_rounded
 
-# The integers that stand for these in a graph.
-_ENUMERATORS: dict[Any, int] = {
-    **{getattr(torch, name): number for name, number in _core.DTYPES.items()},
-    **{getattr(torch, name): number for number, name in enumerate(_values.MEMORY_FORMATS)},
-    torch.strided: 0,
-}
 _CONSTANTS = (type(None), bool, int, float, complex, str)
 
 
@@ -39,11 +34,11 @@ def _described(value: Any) -> Any:
         if type(hint(value)) not in (bool, int, float):
             raise CannotFuse(f"an operand is a {type(value).__name__}")
         return hint(value)
-    if value.dtype not in _ENUMERATORS:
+    if value.dtype not in ENUMERATORS:
         raise CannotFuse(f"wick lacks {value.dtype}")
     if value.layout != torch.strided or value.is_nested or value.is_conj() or value.is_neg():
         raise CannotFuse("a tensor is not plain strided memory")
-    return _gpu_of(value.device), _ENUMERATORS[value.dtype], *Layout.of(value)
+    return _gpu_of(value.device), ENUMERATORS[value.dtype], *Layout.of(value)
 
 
 class Source(NamedTuple):
@@ -124,9 +119,9 @@ class Subgraph:
         if isinstance(value, torch.device):  # A group has one device, so none need be named.
             return self._add("constant", None)
         is_enumerator = isinstance(value, torch.dtype | torch.layout | torch.memory_format)
-        if not is_enumerator or value not in _ENUMERATORS:
+        if not is_enumerator or value not in ENUMERATORS:
             raise CannotFuse(f"wick takes no such operand as {value!r}")
-        return self._add("constant", _ENUMERATORS[value])
+        return self._add("constant", ENUMERATORS[value])
 
     def _add(self, kind: str, detail: Any, operands: tuple[int, ...] = ()) -> int:
         self._nodes.append((kind, detail, operands))

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.fx import Node, map_arg
 
+from .._aten.miniatures import error_of
 from .._errors import CannotFuse, InvalidArgument, message_of
-from .miniatures import error_of
 from .nodes import (
     Layout,
     as_sequence,

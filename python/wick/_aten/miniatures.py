@@ -17,7 +17,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from .._errors import CannotFuse
-from .nodes import SYMBOLIC, Layout, arguments_of, aten, gives_views, hint, is_random, tensors_in
+from .calls import SYMBOLIC, Layout, arguments_of, aten, gives_views, hint, is_random, tensors_in
 
 Result = TypeVar("Result")
 

@@ -1,0 +1,7 @@
+"""What wick.fuse and the back end both know of ATen. It imports PyTorch, but never Dynamo.
+
+decompositions  The operators that are said in simpler ones
+corrections     How traced results differ from eager's in dtype and layout
+miniatures      Eager's own kernels, tried on tiny tensors
+calls           The arguments and the tensors of a call
+"""
