@@ -20,8 +20,9 @@ from ._values import Columns, PerPosition, find_lists, is_tensor, is_torch, map_
 Reduction = Literal["sum", "max", "min"]
 _Modes = Callable[[contextlib.ExitStack], None]
 
-# `meet` takes a reduction and this position's share of it, and gives the total.
-_position = threading.local()
+# `meet` takes a reduction, this position's tensor and whether that has a share in it, and gives
+# the total.
+meeting = threading.local()
 
 
 def total(x: Any, reduction: Reduction = "sum") -> Any:
@@ -32,15 +33,21 @@ def total(x: Any, reduction: Reduction = "sum") -> Any:
         return x.apply("total" if reduction == "sum" else f"total_{reduction}")
     if not is_tensor(x):
         raise TypeError(f"total takes a tensor, not {type(x).__name__}")
-    meet = getattr(_position, "meet", None)
+    meet = getattr(meeting, "meet", None)
     if meet is None:
         return getattr(x, reduction)()
     has_share = reduction == "sum" or 0 not in x.shape
-    whole = meet(reduction, getattr(unmark(x), reduction)() if has_share else None)
+    return meet(reduction, x, has_share)
+
+
+def _meet_with(
+    exchange: Callable[[Reduction, Any], Any], reduction: Reduction, x: Any, has_share: bool
+) -> Any:
+    whole = exchange(reduction, getattr(unmark(x), reduction)() if has_share else None)
     return mark(whole.to(x.device, copy=True) if is_torch(x) else whole)
 
 
-def _combine(reduction: Reduction, shares: list[Any]) -> Any:
+def combine(reduction: Reduction, shares: list[Any]) -> Any:
     if not shares:
         raise ValueError("there are no elements to take the largest or least of")
     if is_torch(shares[0]):
@@ -97,7 +104,7 @@ class _PositionThread:
         threading.Thread(target=in_context, args=(self._main, work, modes), daemon=True).start()
 
     def _main(self, work: Callable[[], Any], modes: _Modes) -> None:
-        _position.meet = self._meet
+        meeting.meet = functools.partial(_meet_with, self._meet)
         failure = None
         try:
             self._wait()
@@ -148,24 +155,24 @@ class _Lockstep:
             work = functools.partial(self._call, position)
             self._followers.append(_PositionThread(work, self._modes))
         shares = [share, *self._resume_followers(to_the_end=False)]
-        self._latest_total = _combine(reduction, [each for each in shares if each is not None])
+        self._latest_total = combine(reduction, [each for each in shares if each is not None])
         return self._latest_total
 
     def _refuse(self, *_: Any) -> None:
         raise RuntimeError("every position must reach the same totals")
 
     def run(self) -> list[Any]:
-        outer = getattr(_position, "meet", None)
+        outer = getattr(meeting, "meet", None)
         try:
-            _position.meet = self._meet
+            meeting.meet = functools.partial(_meet_with, self._meet)
             first = self._call(0)
             if self._followers:
                 self._resume_followers(to_the_end=True)
                 return [first, *(follower.result for follower in self._followers)]
-            _position.meet = self._refuse
+            meeting.meet = self._refuse
             return [first, *map(self._call, range(1, self._length))]
         finally:
-            _position.meet = outer
+            meeting.meet = outer
             for follower in self._followers:
                 follower.abandon()
 

@@ -13,17 +13,18 @@ from ._eager import run_eagerly
 from ._errors import CannotFuse, TraceFailed, message_of
 from ._fallback import Fallbacks
 from ._kernel import Combiner, Inputs, Kernel
+from ._own_frame import OwnFrame
 from ._refusals import REFUSALS
 from ._tables import parameters_of
 from ._trace.captures import Inlined
 from ._trace.graph import Options
 from ._trace.variant import Tracer, Variant
-from ._values import Graph, is_tensor_list
+from ._values import Graph, is_remote, is_tensor_list, leaves_of
 
 MOST_VARIANTS = MOST_KERNELS = 64
 
 
-class Fused(Inlined):
+class Fused(Inlined, OwnFrame):
     """A function that runs as fused kernels where it can."""
 
     def __init__(
@@ -59,7 +60,7 @@ class Fused(Inlined):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_tracing():
-            return hidden_from_dynamo(Fused.__call__)(self, *args, **kwargs)
+            return self._for_dynamo([*args, *kwargs.values()])(*args, **kwargs)
         try:
             return self.attempt(args, kwargs)
         except CannotFuse as error:
@@ -75,6 +76,19 @@ class Fused(Inlined):
         if not is_empty and warns_later:
             self._fallbacks.note(reason)
         return result
+
+    def _for_dynamo(self, arguments: list[Any]) -> Callable[..., Any]:
+        """What stands for it inside torch.compile, where it joins the caller's graph."""
+        if not self._is_user_code or any(map(is_remote, leaves_of(arguments))):
+            return self._call_outside_graph
+        if any(isinstance(x, list | tuple) and is_tensor_list(x) for x in arguments):
+            from ._positions import call_on_lists
+
+            return functools.partial(call_on_lists, self.__wrapped__, self._call_outside_graph)
+        return self.__wrapped__
+
+    def _call_outside_graph(self, /, *args: Any, **kwargs: Any) -> Any:
+        return hidden_from_dynamo(Fused.__call__)(self, *args, **kwargs)
 
     def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any], dry_run: bool = False) -> Any:
         """Runs fused, or raises CannotFuse before anything is written. A dry run only raises."""

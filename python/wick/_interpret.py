@@ -147,7 +147,8 @@ def _as_pytorch_argument(parameter: str, value: Any) -> Any:
 
 def _apply(name: str, operands: list[Any]) -> Any:
     first, *others = operands
-    if all(isinstance(x, NUMBERS) for x in operands):
+    numbers = (*NUMBERS, _torch().SymInt, _torch().SymFloat, _torch().SymBool)
+    if all(isinstance(x, numbers) for x in operands):
         if name in ("add", "sub"):
             other, alpha = others
             return ON_NUMBERS[name](first, other * alpha)
@@ -155,7 +156,7 @@ def _apply(name: str, operands: list[Any]) -> Any:
             return ON_NUMBERS[name](*operands)
         if next(iter(parameters_of(name))) == "input":
             return _apply(name, [_torch().tensor(first, dtype=_torch().float64), *others]).item()
-    if isinstance(first, NUMBERS) and name in ON_NUMBERS and name != "where":
+    if isinstance(first, numbers) and name in ON_NUMBERS and name != "where":
         operands = [_torch().tensor(first, dtype=_torch().result_type(first, others[0])), *others]
     # Defaults are left out, and what follows one goes by keyword.
     args, kwargs = [], {}
@@ -188,15 +189,19 @@ def interpret(graph: Graph, *inputs: Any) -> tuple[Any, ...]:
         elif detail == "skip_if":
             skips |= bool(operands[0])
             values.append(None)
-        elif detail.endswith("_") and is_torch(operands[0]):
-            values.append(_update(detail, operands))
         else:
-            values.append(_apply(detail.removesuffix("_"), operands))
+            values.append(operate(detail, operands))
     for original, copy in zip(tensors, working, strict=True):
         if may_skip and not skips and is_torch(copy) and copy._version > 0:
             original.copy_(copy)
     results = (_torch().as_tensor(values[i]) for i in graph[1])
     return tuple(x.resolve_conj().numpy() if gives_arrays else x for x in results)
+
+
+def operate(name: str, operands: list[Any]) -> Any:
+    if name.endswith("_") and is_torch(operands[0]):
+        return _update(name, operands)
+    return _apply(name.removesuffix("_"), operands)
 
 
 def _update(name: str, operands: list[Any]) -> Any:

@@ -9,11 +9,12 @@ from ._eager import run_eagerly
 from ._errors import CannotFuse, InvalidArgument, message_of
 from ._fallback import Fallbacks
 from ._interpret import check_default_dtype, interpret
+from ._own_frame import OwnFrame
 from ._refusals import can_repeat, is_overlap, is_too_large, reason_of
 from ._values import is_numpy_number
 
 
-class Parsed:
+class Parsed(OwnFrame):
     """A formula or a TorchScript graph. `inputs` names its arguments, in order."""
 
     def __init__(self, text: str | bytes, strict: bool) -> None:
@@ -28,7 +29,7 @@ class Parsed:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_tracing():
-            return hidden_from_dynamo(Parsed.__call__)(self, *args, **kwargs)
+            return self._call_in_graph(args, kwargs)
         if kwargs or len(args) != len(self.inputs):
             args = self._kernel.in_order(args, kwargs, "the graph")
         try:
@@ -43,6 +44,15 @@ class Parsed:
             args = tuple(x.item() if is_numpy_number(x) else x for x in args)
             results = run_eagerly(eager, args, {}, self._kernel.names)
         return results[0] if len(results) == 1 else results or None
+
+    def _call_in_graph(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from . import _in_graph
+
+        text = self._source[0]
+        if not (_in_graph.takes((*args, *kwargs.values())) and _in_graph.is_traceable(text)):
+            return hidden_from_dynamo(Parsed.__call__)(self, *args, **kwargs)
+        results = _in_graph.run_graph(text, self._kernel.in_order(args, kwargs, "the graph"))
+        return results[0] if len(results) == 1 else tuple(results) or None
 
 
 class _DivisionByZero(InvalidArgument, ZeroDivisionError):

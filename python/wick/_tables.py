@@ -30,3 +30,5 @@ def dtypes_of(kind: type, size: int | None = None) -> list[str]:
 
 
 FACTORIES = operators_with("CREATES") - operators_with("LIKE_INPUT") - operators_with("RANDOM")
+# wick.foreach's, by their formulas, which is how a graph of torch.compile's names them.
+FOREACH_OPERATORS: dict[str, Any] = {}

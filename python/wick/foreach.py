@@ -18,6 +18,7 @@ from ._fallback import Fallbacks
 from ._interpret import check_default_dtype, interpret
 from ._kernel import Kernel
 from ._refusals import can_repeat, is_overlap, reason_of
+from ._tables import FOREACH_OPERATORS
 from ._values import (
     MEMORY_FORMATS,
     dtype_name,
@@ -54,6 +55,7 @@ class _Operator:
         self._formula = f"{first}result = {call}\n{then}\n{ending}"
         self._takes_pytorchs_operands = not formula
         self._fallbacks = Fallbacks(f"wick.foreach.{name}")
+        FOREACH_OPERATORS[self._formula] = self
 
     @functools.cached_property
     def _kernel(self) -> Kernel:
@@ -63,7 +65,7 @@ class _Operator:
 
     def __call__(self, /, *inputs: Operand, **keywords: Operand) -> list[Any]:
         if is_dynamo_tracing():
-            return hidden_from_dynamo(_Operator.__call__)(self, *inputs, **keywords)
+            return self._call_in_graph(inputs, keywords)
         kernel = self._kernel
         if keywords or len(inputs) != len(kernel.names):
             inputs = self._in_order(inputs, keywords)
@@ -77,6 +79,25 @@ class _Operator:
         tensors: list[Any] = results[0] if results else inputs[0]
         return tensors
 
+    def _call_in_graph(self, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+        from . import _in_graph
+
+        if not _in_graph.takes((*inputs, *keywords.values())):
+            return hidden_from_dynamo(_Operator.__call__)(self, *inputs, **keywords)
+        results = _in_graph.run_foreach(self._formula, inputs, keywords)
+        updated = [*inputs, *[x for k, x in keywords.items() if k in ("self", "inputs", "input")]]
+        tensors: list[Any] = results[0] if results else updated[0]
+        return tensors
+
+    def checked(self, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        """The operands in order, for a call that does not go to the engine."""
+        inputs = tuple(
+            list(x) if isinstance(x, tuple) else x for x in self._in_order(inputs, keywords)
+        )
+        if not find_lists(dict(zip(self._kernel.names, inputs, strict=True))):
+            raise TypeError(f"'{self._kernel.names[0]}' is {type(inputs[0]).__name__}, not a list")
+        return inputs
+
     def _in_order(self, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
         names = [name for name in self._kernel.names if name not in ("alpha", "value")]
         named = {names[_KEYWORDS[k]] if k in _KEYWORDS else k: v for k, v in keywords.items()}
@@ -88,11 +109,10 @@ class _Operator:
         if isinstance(error, InvalidArgument) and not may_pass:
             raise error
         self._fallbacks.check_possible(str(error), inputs)
-        inputs = tuple(list(x) if isinstance(x, tuple) else x for x in inputs)
-        find_lists(dict(zip(self._kernel.names, inputs, strict=True)))
+        inputs = self.checked(inputs, {})
         if isinstance(error, CannotFuse):
             self._fallbacks.note(message_of(error))
-        results = self._run_in_pytorch(inputs)
+        results = self.run_in_pytorch(inputs)
         if results is None:
             eager = functools.partial(interpret, self._kernel.graph)
             results = run_eagerly(eager, inputs, {}, self._kernel.names)
@@ -100,7 +120,7 @@ class _Operator:
             self._fallbacks.note(message_of(error))
         return results
 
-    def _run_in_pytorch(self, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    def run_in_pytorch(self, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
         """So that a mode sees PyTorch's own operator. None if that lacks these operands."""
         function = getattr(sys.modules.get("torch"), f"_foreach_{self.__name__}", None)
         has_arrays = any(map(is_array, leaves_of(inputs)))
@@ -142,7 +162,8 @@ class _Product(_Operator):
                 "'value' is on a worker, so it must be a list, or have no dimensions"
             )
         if is_tensor(value) and value.ndim == 1:
-            value = value.tolist() if str(value.device) == "cpu" else value.unbind()
+            is_readable = str(value.device) == "cpu" and not is_dynamo_tracing()
+            value = value.tolist() if is_readable else value.unbind()
         return super().__call__(*inputs[:3], *inputs[4:], value=value, **keywords)
 
 

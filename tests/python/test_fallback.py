@@ -212,14 +212,11 @@ def averaged(x):
 @pytest.mark.parametrize(
     ("call", "expected"),
     [
-        (wick.fuse(lambda x: x / wick.total(x * x).sqrt()), [0.6, 0.8]),
-        (wick.parse("x * x"), [9, 16]),
-        (lambda x: wick.foreach.addcmul([x], [x], [x], value=2)[0], [21, 36]),
         (lambda x: wick.optim.get_total_norm([x]).expand(2), [5, 5]),
         (clipped, [5.6, 5.8]),
         (averaged, [6, 8]),
     ],
-    ids=["fuse", "parse", "foreach", "get_total_norm", "clip_grad_norm_", "EMA"],
+    ids=["get_total_norm", "clip_grad_norm_", "EMA"],
 )
 def test_torch_compile_does_not_follow_a_call_into_wick(device, call, expected):
     torch.compiler.reset()

@@ -1,0 +1,176 @@
+"""Inside torch.compile, wick's functions are part of the graph."""
+
+import pytest
+import torch
+from compiling import leaf
+from torch import nn
+from torch.nn import functional
+from torch.testing import assert_close
+
+import wick
+from wick._values import leaves_of, map_tree
+
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
+
+
+def plain_norm(x, w, eps=1e-6):
+    return x * torch.rsqrt((x * x).mean(-1, keepdim=True) + eps) * w
+
+
+rms_norm = wick.fuse(plain_norm)
+parsed_norm = wick.parse("x * rsqrt((x * x).mean(-1, True) + eps) * w")
+parsed_clipping = wick.parse(
+    "n = total(g * g).sqrt(); p -= (1 - keep) * g / n.clamp(min=1.0); return n, total_mean(p)"
+)
+parsed_skipping = wick.parse("skip_if(flag); x += 1; return")
+
+
+@wick.fuse
+def clipped_sgd(p, g, lr, steps):
+    steps += 1
+    g *= 2  # This must happen once, though each position stops at both totals after it.
+    norm = wick.total(g * g).sqrt()
+    p -= lr * g / norm.clamp(min=1.0) / steps
+    return norm, wick.total(p, "max"), p * 2, norm * lr
+
+
+@wick.fuse
+def by_rank(x):
+    return {"sum": x.sum(-1) if x.ndim > 1 else -x, "kind": "rank"}
+
+
+@wick.fuse
+def partly_shared(x, w):
+    return x * w, w * 2, w * x.numel()
+
+
+@wick.fuse
+def nested(x, w):
+    return rms_norm(x, w) / wick.total(x.abs())
+
+
+class Layer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.linspace(1, 2, 4, dtype=torch.float64))
+
+    @wick.fuse
+    def forward(self, x):
+        return plain_norm(x, self.weight.to(x.device))
+
+
+layer = Layer()
+CALLS = {
+    "a function": lambda xs, ys, w: rms_norm(xs[0] + 1, w, eps=1e-3).sin(),
+    "a method": lambda xs, ys, w: layer(xs[0]),
+    "lists": lambda xs, ys, w: rms_norm(xs, w, [1e-3, 0.1]),
+    "empty lists": lambda xs, ys, w: (rms_norm([], w), w + 1),
+    "branches": lambda xs, ys, w: by_rank(xs),
+    "a shared result": lambda xs, ys, w: partly_shared(xs, w),
+    "totals and updates": lambda xs, ys, w: clipped_sgd(xs, ys, [0.1, 0.2], w[0]),
+    "one in another": lambda xs, ys, w: (nested(xs, w), nested(xs[0], w)),
+    "a formula": lambda xs, ys, w: (parsed_norm(xs[0], w=w, eps=0.1), parsed_norm(xs, 0.1, w)),
+    "a formula's totals": lambda xs, ys, w: parsed_clipping(ys, xs, 0.9),
+    "a skip": lambda xs, ys, w: (parsed_skipping(w[0] == w[0], xs), parsed_skipping(w[0] > 9, ys)),
+    "foreach": lambda xs, ys, w: (
+        wick.foreach.addcmul(xs, ys, ys, value=2),
+        wick.foreach.add(xs, w, alpha=3),
+        wick.foreach.where(wick.foreach.gt(xs, 0), xs, ys),
+        wick.foreach.norm(xs, 1),
+        wick.foreach.sum(ys, torch.float32),
+        wick.foreach.clone(xs),
+    ),
+    "foreach in place": lambda xs, ys, w: (
+        wick.foreach.lerp_(xs, ys, 0.25),
+        wick.foreach.mul_(inputs=ys, scalars=[2, 3]),
+        wick.foreach.addcmul_(xs, ys, ys, w[:2]),
+        wick.foreach.copy_(ys, xs),
+    ),
+}
+UPDATING = ("totals and updates", "a formula's totals", "a skip", "foreach in place")
+QUICK = ("a function", "totals and updates", "a formula's totals")
+
+
+def outcome(function, inputs, trains):
+    inputs = map_tree(lambda x: x.detach().clone().requires_grad_(trains), inputs)
+    results = function(*inputs)
+    outputs = [x for x in leaves_of(results) if torch.is_tensor(x) and x.requires_grad]
+    if trains:
+        sum(x.sin().sum() for x in outputs).backward()
+    numbers = map_tree(lambda x: hash(x) if isinstance(x, str) else x, results)
+    return numbers, inputs, map_tree(lambda x: x.grad, inputs)
+
+
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [
+        pytest.param(x, y, marks=[] if x in QUICK and y == "eager" else pytest.mark.slow)
+        for x in CALLS
+        for y in ("eager", "wick")
+    ],
+)
+def test_a_call_is_in_the_graph_and_gives_what_it_does_outside(device, falls_back, name, backend):
+    pair = [leaf(3, 4, device=device), leaf(4, device=device)]
+    inputs = pair, [torch.rand_like(x) for x in pair], torch.rand_like(pair[1]) + 1
+    trains = name not in UPDATING
+    with falls_back("gradient", calls=None):
+        wanted = outcome(CALLS[name], inputs, trains)
+    got = outcome(torch.compile(CALLS[name], backend=backend, fullgraph=True), inputs, trains)
+    assert_close(got, wanted)
+
+
+def graph_of(function, *inputs):
+    graphs = []
+    torch.compile(function, backend=lambda x, _: graphs.append(x) or x, fullgraph=True)(*inputs)
+    (module,) = graphs
+    return [node.target for node in module.graph.nodes if node.op != "placeholder"]
+
+
+def test_the_decorator_leaves_the_graph_as_it_is():
+    inputs = leaf(3, 4), leaf(4)
+    decorated = graph_of(lambda x, w: rms_norm(x + 1, w), *inputs)
+    assert decorated == graph_of(lambda x, w: plain_norm(x + 1, w), *inputs)
+
+
+def test_each_function_that_is_compiled_by_itself_has_its_own_limit_of_recompiles():
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for function in (lambda x: x + 1, lambda x: x * 3):
+            compiled = torch.compile(wick.fuse(function), backend="eager", fullgraph=True)
+            assert compiled(torch.ones(1)) == function(1)
+
+
+@pytest.mark.slow
+def test_numbers_and_sizes_that_change(device):
+    def step(xs, w, eps):
+        return parsed_norm(xs, eps, w), wick.foreach.mul(xs, eps), rms_norm(xs, w, eps)
+
+    compiled = torch.compile(step, backend="wick", fullgraph=True)
+    for rows, eps in ((3, 0.1), (5, 0.2), (6, 0.3)):
+        inputs = [torch.randn(rows, 4, device=device)], torch.randn(4, device=device), eps
+        assert_close(compiled(*inputs), step(*inputs))
+
+
+@pytest.mark.slow
+def test_random_numbers_before_a_total_are_drawn_once():
+    @wick.fuse
+    def share(x):
+        dropped = functional.dropout(x)
+        return dropped / wick.total(dropped)
+
+    xs = [torch.ones(1000), torch.ones(500)]
+    shares = torch.compile(lambda xs: share(xs), backend="aot_eager", fullgraph=True)(xs)
+    assert_close(torch.cat(shares).sum(), torch.tensor(1.0))
+
+
+@pytest.mark.slow
+def test_a_break_inside_the_function_is_a_break_like_any_other(falls_back):
+    @wick.fuse
+    def broken(x):
+        x = x + 1
+        torch._dynamo.graph_break()
+        return x / wick.total(x)
+
+    compiled, x = torch.compile(lambda x: broken(x), backend="eager"), torch.ones(2)
+    assert_close(compiled(x), x / 2)
+    with falls_back("graph_break"):
+        assert_close(compiled([x, x]), [x / 4, x / 4])
