@@ -49,8 +49,8 @@ class Function:
         """Raises what `run` would. Gives whether each input is written."""
     def infer(
         self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /
-    ) -> tuple[list[tuple[str, tuple[int, ...]]], list[bool]]:
-        """Each result's dtype and shape, and whether they depend on each input's value."""
+    ) -> tuple[list[tuple[str, tuple[int, ...]]], list[bool], list[tuple[int, ...]]]:
+        """Each result's dtype and shape, whether they depend on each input's value, and strides."""
     def probe(
         self, inputs: tuple[Any, ...], place: tuple[int], /
     ) -> tuple[list[tuple[str, tuple[int, ...]]], bool]:

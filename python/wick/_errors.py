@@ -58,22 +58,46 @@ class _Noticed(Exception):
 
     def __init__(self, *args: object) -> None:
         super().__init__(*args)
-        if (raised := getattr(_thread, "raised", None)) is not None:
-            raised.append((type(self), args))
+        noticed(self)
 
 
 @contextlib.contextmanager
 def uncatchable() -> Iterator[None]:
     """Raises the first of wick's errors at the end, even if a traced function has caught it."""
     outer = getattr(_thread, "raised", None)
-    raised: list[tuple[type[Exception], tuple[object, ...]]] = []
+    raised: list[tuple[type[Exception], tuple[object, ...], dict[str, Any]]] = []
     _thread.raised = raised
     try:
         yield
     finally:
         _thread.raised = outer
-        for kind, args in raised:
-            raise kind(*args) from None
+        for kind, args, attributes in raised:
+            raise _remade(kind, args, attributes) from None
+
+
+def _remade(kind: type[Exception], args: tuple[object, ...], attributes: Any) -> Exception:
+    error = kind(*args)
+    vars(error).update(attributes)
+    return error
+
+
+@contextlib.contextmanager
+def forgiven() -> Iterator[None]:
+    """Around an attempt of wick's own: `uncatchable` does not learn of the errors made in it."""
+    outer = getattr(_thread, "raised", None)
+    _thread.raised = None
+    try:
+        yield
+    finally:
+        _thread.raised = outer
+
+
+def noticed(error: Exception) -> Exception:
+    """Tells `uncatchable` of an error: a new one, or a forgiven one that is raised after all."""
+    if isinstance(error, _Noticed) and (raised := getattr(_thread, "raised", None)) is not None:
+        # Not the error itself, whose traceback would keep the call's tensors alive.
+        raised.append((type(error), error.args, vars(error)))
+    return error
 
 
 class InvalidArgument(_Noticed, ValueError, RuntimeError):

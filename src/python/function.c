@@ -214,7 +214,10 @@ static PyObject *infer(call *c) {
     PyObject *pinned = call_own(c, PyList_New(0));
     for (size_t i = 0; i < c->graph->input_count; i++)
         call_check(c, PyList_Append(pinned, made->pinned[i] ? Py_True : Py_False));
-    return PyTuple_Pack(2, result_types(c, made->results), pinned);
+    PyObject *strides = call_own(c, PyList_New(0));
+    for (size_t i = 0; i < c->graph->result_count; i++)
+        call_append(c, strides, tuple_of(made->results[i].strides, made->results[i].ndim));
+    return PyTuple_Pack(3, result_types(c, made->results), pinned, strides);
 }
 
 // It opens no device, so it answers for a GPU that wick cannot use too.

@@ -9,7 +9,9 @@ captures    What stands for all else that the function can reach: functions, a p
 protocols   The symbols' special methods, which lead to the modules below
 operators   Python's operators, with subscripts and assignment, and scalars for math and max
 arrays      NumPy's functions as operators, with array_indexing and errstate
-spellings   The same for PyTorch, with composites, bit_casts, indexing, modes, signatures and dtypes
+spellings   The same for PyTorch, with composites, bit_casts, indexing, losses, dropout, modes,
+            signatures and dtypes
+dispatch    PyTorch's other functions, which run on placeholders whose sizes are symbolic
 
 symbols     What stands for tensors, with updates for the operators that work in place
 numbers     What stands for numbers, with arithmetic for Python's part
@@ -18,7 +20,8 @@ graph       The graph being recorded, with origins to tell a library's code from
 guards      The code that fetches a call's inputs, and checks what the trace assumed
 """
 
-from . import indexing, scans, windows  # noqa: F401 - They add handlers to those of composites.
+# These add handlers to those of composites.
+from . import dropout, indexing, losses, scans, windows  # noqa: F401
 from .protocols import add_special_methods
 
 add_special_methods()

@@ -150,15 +150,6 @@ def _addcdiv(trace: Trace, name: str, x: Any, *args: Any, **kwargs: Any) -> Tens
     return update(name, *args, **kwargs) if in_place else apply(trace, name, *args, **kwargs)
 
 
-@handles("dropout")
-def _dropout(trace: Trace, _: str, x: Tensor, p: Any = 0.5, training: Any = True) -> Tensor:
-    if p < 0 or p > 1:
-        raise TraceFailed("dropout takes a probability from 0 to 1", (ValueError,))
-    if training and p != 0:
-        raise CannotFuse("dropout draws from PyTorch's generator")
-    return x
-
-
 @handles("normalize")
 def _normalize(
     trace: Trace, _: str, x: Tensor, p: Any = 2.0, dim: Any = 1, eps: Any = 1e-12
@@ -222,9 +213,14 @@ def _unflatten(trace: Trace, _: str, x: Tensor, dim: Any, sizes: Any) -> Tensor:
 def _empty_like(trace: Trace, _: str, x: Tensor, dtype: Any = None) -> Tensor:
     if not trace.guards.pin(trace.guards.apply(_fills_empty_memory)):
         return x.apply("zeros_like", dtype)
-    dtype = dtype or x.dtype
-    mark = sys.modules["torch"].empty((), dtype=dtype, device="cpu").item()
-    return x.apply("full_like", mark, dtype)
+    return x.apply("full_like", unset_value(trace, dtype or x.dtype), dtype)
+
+
+def unset_value(trace: Trace, dtype: Any) -> Any:
+    """What the elements of an empty tensor hold. Deterministic mode gives them a mark."""
+    if not trace.guards.pin(trace.guards.apply(_fills_empty_memory)):
+        return 0
+    return sys.modules["torch"].empty((), dtype=dtype, device="cpu").item()
 
 
 def _fills_empty_memory() -> bool:

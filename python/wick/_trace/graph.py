@@ -61,10 +61,12 @@ class Trace:
         self.updated_as_data: set[int] = set()
         self.updated: set[int] = set()
         self.warnings: list[tuple[int, str]] = []  # NumPy's, each with the flag that raises it.
+        self.seeds: list[Register] = []  # Of each dropout: see dropout.py.
         self.detail = Detail.NOTHING
         # Once the function has read a number's value, any literal may come from it, and so vary.
         self.distrusts_literals = False
         self._layouts: dict[int, tuple[str, tuple[int, ...]]] = {}
+        self._strides: dict[int, tuple[int, ...]] = {}
 
     def example(self, register: Register) -> Any:
         value = self.guards.value(register)
@@ -137,18 +139,28 @@ class Trace:
             self._layouts[node] = self._infer(node)
         return self._layouts[node]
 
+    def strides(self, node: int) -> tuple[int, ...]:
+        """Those that a tensor has in this call. The caller guards what it makes of them."""
+        self.layout(node, Detail.KINDS)
+        if node not in self._strides:
+            self._ask_engine(node)
+        return self._strides[node]
+
     def _infer(self, node: int) -> tuple[str, tuple[int, ...]]:
         for register, own in self.inputs.items():
             example = self.example(register)
             if own == node and (name := dtype_name(example.dtype)):
                 return name, tuple(example.shape)
+        return self._ask_engine(node)
+
+    def _ask_engine(self, node: int) -> tuple[str, tuple[int, ...]]:
         examples = tuple(self.example(register) for register in self.inputs)
         if any(map(is_remote, examples)):
             names = (name for kind, name, _ in self.nodes if kind == "input")
             devices_of(zip(names, examples, strict=True))
         function = _core.Function((tuple(self.nodes), (node,)))
         try:
-            layouts, pinned = function.infer(examples, ())
+            layouts, pinned, strides = function.infer(examples, ())
         except (InvalidArgument, CannotFuse) as error:
             if isinstance(error, InvalidArgument) or is_too_large(error):
                 self._guard_refusal(function)
@@ -156,6 +168,7 @@ class Trace:
         for register, is_pinned in zip(self.inputs, pinned, strict=True):
             if is_pinned:
                 self.guards.pin(register)
+        self._strides[node] = strides[0]
         return layouts[0]
 
     def _guard_refusal(self, function: _core.Function) -> None:

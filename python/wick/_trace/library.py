@@ -70,6 +70,19 @@ class _Ufunc:
         return getattr(self._ufunc, name)
 
 
+class _Overloads:
+    """One of torch.ops, which may be called as it is or by the name of an overload."""
+
+    def __init__(self, library: "Library", packet: Any, call: Callable[..., Any]) -> None:
+        self._library, self._packet, self._call = library, packet, call
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return self._library.show(getattr(self._packet, name))
+
+
 class Library:
     def __init__(self, captures: Capturing) -> None:
         self._captures, self._trace = captures, captures.trace
@@ -124,7 +137,11 @@ class Library:
         if module == "math":
             return functools.partial(scalars.call_math, value)
         if is_torchs and not isinstance(value, type) and name not in _PURE:
-            return lambda *args, **kwargs: spellings.call(self._trace, value, args, kwargs)
+
+            def call(*args: Any, **kwargs: Any) -> Any:
+                return spellings.call(self._trace, value, args, kwargs)
+
+            return _Overloads(self, value, call) if hasattr(value, "overloads") else call
         return value
 
     def _builtins(self) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def as_autocast(trace: Trace, op: str, args: Any) -> Any:
     if all(x.is_array for x in tensors_in(args)):
         return args
     device = trace.device().type
-    if not torch.is_autocast_enabled(device) or not _has_autocast(op, device):
+    if not torch.is_autocast_enabled(device) or not has_autocast(op, device):
         return args
     halves = (torch.float16, torch.bfloat16)
     return map_tree(lambda x: x.float() if isinstance(x, Tensor) and x.dtype in halves else x, args)
@@ -71,7 +71,7 @@ _PROMOTED_BY_AUTOCAST |= {"index_copy", "index_put", "scatter_add"}
 
 
 @functools.cache
-def _has_autocast(op: str, device: str) -> bool:
+def has_autocast(op: str, device: str) -> bool:
     torch = sys.modules["torch"]
     packet = getattr(torch.ops.aten, _IN_ATEN.get(op, op), None)
     overloads = [getattr(packet, name) for name in packet.overloads()] if packet else []

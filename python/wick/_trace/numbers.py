@@ -49,6 +49,26 @@ class Number(Symbol):
         return self.trace.example(self.register) if self._op == "input" else 1
 
     @property
+    def hint(self) -> Any:
+        """Its value in this call. Asking holds later calls only to the dtypes and ranks."""
+        if self._op == "input":
+            return plain(self.example)
+        if self.function:
+            return self.function(*(x.hint if isinstance(x, Number) else x for x in self._operands))
+        shape = self.trace.layout(self._operands[0].node, Detail.KINDS)[1]
+        return shape[self._operands[1]] if self._op == "size" else math.prod(shape)
+
+    @property
+    def key(self) -> object:
+        """Numbers with equal keys are equal in every call."""
+        if self._op == "input":
+            return self.register
+        return self._op, *(
+            x.key if isinstance(x, Number) else x.node if isinstance(x, Symbol) else repr(x)
+            for x in self._operands
+        )
+
+    @property
     def node(self) -> int:
         if self._op == "input":
             register, label = self._operands

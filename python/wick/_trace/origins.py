@@ -9,6 +9,7 @@ _LIBRARIES = {
     "_functools", "itertools", "contextlib", "typing",
 }  # fmt: skip
 _DEFINITIONS = (ModuleType, FunctionType, BuiltinFunctionType, MethodDescriptorType, type)
+_OPERATOR_TYPES = ("ufunc", "_ArrayFunctionDispatcher", "OpOverload", "OpOverloadPacket")
 
 
 def module_of(value: Any) -> str:
@@ -27,8 +28,8 @@ def is_library(value: Any) -> bool:
         and not isinstance(value.__self__, ModuleType | type | None)
         and type(value.__self__).__name__ != "PyCapsule"
     )
-    is_numpys = type(value).__name__ in ("ufunc", "_ArrayFunctionDispatcher")
-    if is_method or not (isinstance(value, _DEFINITIONS) or is_numpys) or _is_decorated(value):
+    is_operator = type(value).__name__ in _OPERATOR_TYPES
+    if is_method or not (isinstance(value, _DEFINITIONS) or is_operator) or _is_decorated(value):
         return False
     return comes_from_library(value)
 

@@ -99,13 +99,13 @@ def node_of(trace: Trace, value: Operand, parameter: str = "") -> int:
         return trace.add("list", None, tuple(node_of(trace, item) for item in value))
     if is_numpy_number(value):
         value = value.item()
-    if parameter == "memory_format" and value is not None:
+    if parameter == "memory_format" and not isinstance(value, int | None):
         return trace.add("constant", MEMORY_FORMATS.index(str(value).removeprefix("torch.")))
     if value is None or type(value) in (bool, str, *NUMBERS):
         return trace.literal(value)
     if is_tensor(value):
         return trace.input(constant_input(trace, value), "a constant")
-    if parameter == "dtype" and (name := dtype_name(value)):
+    if parameter.endswith("dtype") and (name := dtype_name(value)):
         return trace.add("constant", _core.DTYPES[name])
     raise CannotFuse(f"{value!r} cannot be the '{parameter}' of a fused operator")
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from .. import _core
 from .._aliases import VIEWS
-from .._errors import CannotFuse, as_in_eager, blaming_symbols
+from .._errors import CannotFuse, InvalidArgument, as_in_eager, blaming_symbols, forgiven, noticed
 from .._tables import FACTORIES, operators_with
 from .._values import is_torch
-from .arithmetic import ON_NUMBERS
+from .arithmetic import BINARY, ON_NUMBERS
 from .composites import HANDLERS
 from .dtypes import conditions_of
 from .graph import Trace
@@ -21,7 +21,7 @@ from .origins import is_replacement, module_of
 from .recording import StandIn, require
 from .signatures import check_signature
 from .symbols import Tensor, apply, constant_tensor
-from .updates import check_reads_no_view_of, update
+from .updates import check_reads_no_view_of, count_updates, update
 
 # PyTorch's functions of these names are not wick's operators: they mean something else, or must
 # draw from PyTorch's own generator.
@@ -29,9 +29,16 @@ _NOT_TRACED = operators_with("RANDOM") | {"copy", "dtype", "slice", "index"}
 # These take their operands in another order than torch's functions of the same names.
 _OF_FUNCTIONAL = ("batch_norm", "embedding", "embedding_bag")
 _KEYWORDS = {keyword: parameter for keyword, (parameter, _) in _core.KEYWORDS.items()}
+# The modules whose functions are the operators of the same names.
 _OPERATOR_MODULES = (
     "torch", "torch.functional", "torch.nn.functional", "torch._tensor", "torch._jit_internal",
 )  # fmt: skip
+# The packages whose functions do nothing but call operators.
+_FUNCTIONAL_MODULES = (
+    "torch.functional", "torch.nn.functional", "torch._jit_internal", "torch.masked",
+    "torch.signal",
+)  # fmt: skip
+_REFLECTED = {f"__r{name}__" for name in (*BINARY, "div")}
 # These cast their result to an `out` of another dtype. The others refuse one, or compute in it.
 _CAST_TO_OUT = ON_NUMBERS.keys() - {"neg", "abs", "positive", "where"} | {
     "div", "addcmul", "addcdiv", "maximum", "minimum", "sigmoid", "rsqrt", "reciprocal", "cat",
@@ -41,31 +48,66 @@ _FACTORIES = FACTORIES | {"tensor", "as_tensor"}
 _NEUTRAL = {"requires_grad": False, "pin_memory": False, "generator": None}
 
 
-@blaming_symbols()
 def call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    name = getattr(function, "__name__", repr(function)).removeprefix("special_")
-    if name in _OF_FUNCTIONAL and not inspect.isfunction(function):
-        raise CannotFuse(f"torch.{name} is fused only as torch.nn.functional.{name}")
-    is_python = inspect.isfunction(function)
-    if is_python:
+    """By its name if that fits a row or a handler, and otherwise as PyTorch takes it apart."""
+    name = getattr(function, "__name__", repr(function))
+    if inspect.isfunction(function):
         _check_python_function(trace, function, name)
+    updates = count_updates(trace)
+    try:
+        with forgiven():
+            return _call_directly(trace, function, name.removeprefix("special_"), args, kwargs)
+    except (CannotFuse, InvalidArgument) as error:
+        may_retry = isinstance(error, CannotFuse) and count_updates(trace) == updates
+        if not (may_retry and trace.is_user_code and _is_made_of_operators(function, name)):
+            raise noticed(error) from None
+    from . import dispatch  # It imports PyTorch, which is optional.
+
+    return dispatch.call(trace, function, args, kwargs)
+
+
+def _is_made_of_operators(function: Any, name: str) -> bool:
+    """As against those that do something else, such as torch.save."""
+    is_in_aten = _is_operator(function) or hasattr(sys.modules["torch"].ops.aten, name)
+    return is_in_aten or _is_functional(function) or name in _REFLECTED
+
+
+def _is_functional(function: Any) -> bool:
+    return inspect.isfunction(function) and module_of(function).startswith(_FUNCTIONAL_MODULES)
+
+
+def _is_operator(function: Any) -> bool:
+    """Whether it is from torch.ops, and so takes ATen's arguments and not those of Python."""
+    return type(function).__module__ == "torch._ops"
+
+
+@blaming_symbols()
+def _call_directly(
+    trace: Trace, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    is_python = inspect.isfunction(function)
+    if _is_operator(function) or (is_python and module_of(function) not in _OPERATOR_MODULES):
+        raise CannotFuse(f"{name} is not an operator that wick fuses")
+    if name in _OF_FUNCTIONAL and not is_python:
+        raise CannotFuse(f"torch.{name} is fused only as torch.nn.functional.{name}")
     if function is sys.modules["torch"].Tensor.where:
         return _where(*args, **kwargs)
     if name.startswith("__") and args and not isinstance(args[0], Tensor):
         constant_tensor(trace, args[0])
     # Functions written in Python have parameters of their own, such as `inplace`, among ours.
+    given, keywords = args, kwargs
     has_parameters = is_python and (args or kwargs)
     if has_parameters and not inspect.getfullargspec(inspect.unwrap(function)).varargs:
         first, *others = inspect.signature(function).bind(*args, **kwargs).arguments.items()
-        args, kwargs = (first[1],), dict(others)
-    result = call_by_name(trace, "threshold" if name == "_threshold" else name, args, kwargs)
+        given, keywords = (first[1],), dict(others)
+    result = call_by_name(trace, "threshold" if name == "_threshold" else name, given, keywords)
     check_signature(trace, function, args, kwargs)
     return result
 
 
 def _check_python_function(trace: Trace, function: Any, name: str) -> None:
     """Other modules have functions of the same names. Most of these end in torch's namesake."""
-    if module_of(function) not in _OPERATOR_MODULES:
+    if module_of(function) not in _OPERATOR_MODULES and not _is_functional(function):
         raise CannotFuse(f"{module_of(function)}.{name} is not an operator that wick fuses")
     torch = sys.modules["torch"]
     is_passed_on = trace.is_user_code and name in function.__code__.co_names and name in vars(torch)
@@ -123,6 +165,7 @@ def call_by_name(trace: Trace, name: str, args: tuple[Any, ...], kwargs: dict[st
         check_reads_no_view_of(out, (args, kwargs))
         return update("copy_", out, result)
     if name in HANDLERS:
+        name += "_" * bool(in_place)
         return HANDLERS[name](trace, name, *args, **kwargs)
     plain = name if name.endswith("__") else name.removesuffix("_")
     if plain not in _core.OPERATORS or name in _NOT_TRACED:

@@ -8,6 +8,7 @@ from typing import Any
 
 from .._aliases import VIEWS, moves_elements, root_of
 from .._errors import CannotFuse, TraceFailed
+from .graph import Trace
 from .recording import Operand, record
 from .symbols import Tensor, tensors_in
 
@@ -24,6 +25,10 @@ def update(name: str, target: Operand = None, /, *args: Operand, **kwargs: Opera
     node = record(trace, name, target, *args, **kwargs)
     (trace.updated_as_data if target.is_data else trace.updated).add(root_of(trace.nodes, node))
     return target
+
+
+def count_updates(trace: Trace) -> int:
+    return sum(kind == "op" and name.endswith("_") for kind, name, _ in trace.nodes)
 
 
 def check_reads_no_view_of(target: Tensor, operands: Any) -> None:

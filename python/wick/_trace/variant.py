@@ -19,6 +19,7 @@ from .._refusals import (
 )
 from .._values import Graph, find_lists, grouped, map_tree
 from .captures import Captures
+from .dropout import with_drawn_seeds
 from .graph import Detail, Options, Trace
 from .guards import ARGS, KWARGS, Fetch, Guards, Register
 from .modes import check_default_dtype
@@ -77,7 +78,10 @@ class Variant:
         branches: list[_Branch],
         build: Builder,
         failure: _Failure | None = None,
+        seeds: tuple[int, ...] = (),
     ) -> None:
+        """`seeds` are the slots among the values that each call draws anew."""
+        self._seeds = seeds
         self.fetch, self.facts, self._failure = fetch, facts, failure
         self._branches, self._build = branches, build
         self._only = branches[0].kernel if len(branches) == 1 else None
@@ -93,6 +97,10 @@ class Variant:
         return parts
 
     def run(self, values: Inputs) -> Any:
+        if self._seeds:
+            if self.facts.took_shortcut:
+                self.check(values)  # A careful trace would draw again, and the stream would shift.
+            values = with_drawn_seeds(values, self._seeds)
         if self._only:
             return self._build(self._only.run(values[: self._count]), values)
         return self._build(run_parts(self._parts(values)), values)
@@ -285,7 +293,8 @@ class Tracer:
         ]
         build = builder_of(first.returned, slots)
         kind = _Inferring if first.infers else Variant
-        return kind(self._guards.compile(list(slots)), self._facts(), branches, build)
+        seeds = tuple(i for x, i in slots.items() if any(x in t.seeds for t in self._traces))
+        return kind(self._guards.compile(list(slots)), self._facts(), branches, build, None, seeds)
 
 
 def _failure_of(error: Exception) -> _Failure:

@@ -82,5 +82,8 @@ wick_value graph_add_aten(wick_graph *graph, const char *name, const wick_value 
     if (is_bit_cast(graph, own, operands, count)) own = "view_dtype";
     if (op_spelled(own, NULL) == OP_UNKNOWN)
         return graph_fail(graph, FAIL(WICK_UNSUPPORTED, "unknown operator '%s'", name));
+    // This overload takes only the counts and their sum, and gives indices.
+    if (strcmp(own, "repeat_interleave") == 0 && count == 2)
+        return graph_fail(graph, FAIL(WICK_UNSUPPORTED, "'%s' takes one count in wick", name));
     return wick_graph_op(graph, own, operands, NULL, count);
 }

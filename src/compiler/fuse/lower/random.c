@@ -44,9 +44,11 @@ static expr *random_words(lowering *l, int sequence, const shape *of) {
                             ? new_number(l, DTYPE_I64, real_parts(word(l, 0)))
                             : numeric_operand(l, "seed");
     if (dtypes[seed->dtype].kind > WICK_INT) REFUSE(l, WICK_INVALID, "'seed' must be an integer");
-    expr *position = expr_intern(
-        l->pool,
-        (expr){.kind = EXPR_POSITION, .type = TYPE_I64, .on_host = true, .per_task = true});
+    // With a seed for each position, a backward pass over only some of them finds the same masks.
+    const bool has_own_seed =
+        l->op == OP_native_dropout && seed->kind == VALUE_TENSOR && seed->per_position;
+    const expr place = {.kind = EXPR_POSITION, .type = TYPE_I64, .on_host = true, .per_task = true};
+    expr *position = has_own_seed ? word(l, 0) : expr_intern(l->pool, place);
     expr *key = broadcast(l, seed, DTYPE_I64, of).real;
     key = random_word(l, random_word(l, key, word(l, sequence)), position);
     return random_word(l, key, expr_index(l->pool, shape_length(of)));
