@@ -109,12 +109,11 @@ def outcome(function, inputs, trains):
         for y in ("eager", "wick")
     ],
 )
-def test_a_call_is_in_the_graph_and_gives_what_it_does_outside(device, falls_back, name, backend):
+def test_a_call_is_in_the_graph_and_gives_what_it_does_outside(device, name, backend):
     pair = [leaf(3, 4, device=device), leaf(4, device=device)]
     inputs = pair, [torch.rand_like(x) for x in pair], torch.rand_like(pair[1]) + 1
     trains = name not in UPDATING
-    with falls_back("gradient", calls=None):
-        wanted = outcome(CALLS[name], inputs, trains)
+    wanted = outcome(CALLS[name], inputs, trains)
     got = outcome(torch.compile(CALLS[name], backend=backend, fullgraph=True), inputs, trains)
     assert_close(got, wanted)
 
