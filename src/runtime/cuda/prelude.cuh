@@ -68,20 +68,22 @@ DEVICE f32 refined_reciprocal(f32 b) {
 template <bool HasOneDivisor, int V>
 DEVICE void divide(f32 (&quotients)[V], const f32 (&a)[V], const f32 (&b)[V]) {
     constexpr f32 LEAST = 0x1p-100F; // The remainder of a smaller dividend could be rounded.
-    bool are_right = true;
+    f32 reciprocals[V];
+    bool are_large[V], are_right = true;
     UNROLL for (int k = 0; k < V; k++) {
-        const f32 divisor = b[HasOneDivisor ? 0 : k], reciprocal = refined_reciprocal(divisor);
-        const f32 product = a[k] * reciprocal;
-        quotients[k] = fmaf(-fmaf(divisor, product, -a[k]), reciprocal, product);
-        if constexpr (HasOneDivisor) {
-            // Zeros are common, and come out with the right sign if the divisor is positive.
-            const f32 zero = reciprocal > 0 ? 0 : from_bits_f32(0x7fffffff);
-            are_right &= fabs(quotients[k]) >= LEAST * fmax(fabs(reciprocal), 1.0F) | a[k] == zero;
-        } else {
-            are_right &= fabs(quotients[k]) >= LEAST & fabs(a[k]) >= LEAST;
-        }
+        const f32 divisor = b[HasOneDivisor ? 0 : k];
+        reciprocals[k] = refined_reciprocal(divisor);
+        const f32 product = a[k] * reciprocals[k];
+        quotients[k] = fmaf(-fmaf(divisor, product, -a[k]), reciprocals[k], product);
+        if constexpr (HasOneDivisor) are_large[k] = fabs(quotients[k]) >= LEAST * fmax(fabs(reciprocals[k]), 1.0F);
+        else are_large[k] = fabs(quotients[k]) >= LEAST & fabs(a[k]) >= LEAST;
+        are_right &= are_large[k];
     }
     if (__builtin_expect(are_right, true)) return;
+    // Zeros are common, and have come out with the right sign if the divisor is positive.
+    are_right = true;
+    UNROLL for (int k = 0; k < V; k++) are_right &= are_large[k] | a[k] == 0 & reciprocals[k] > 0;
+    if (are_right) return;
     UNROLL for (int k = 0; k < V; k++) quotients[k] = any_quotient(a[k], b[k]);
 }
 
