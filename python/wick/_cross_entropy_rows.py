@@ -94,7 +94,7 @@ def losses_and_sums(
     settings: Settings,
     sums: Gradients,
 ) -> Tensor:
-    """Gives each row's loss. `weights` multiply the rows' gradients, and are at most 1 in float16."""
+    """Gives each row's loss. `weights` scale the rows' gradients: at most 1 in float16."""
     losses_of, write_gradient = _formulas(settings.label_smoothing > 0, bool(settings.softcap))
     numbers = {
         "ignored": settings.ignore_index,

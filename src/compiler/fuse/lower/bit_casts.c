@@ -62,18 +62,28 @@ static int64_t recounted(lowering *l, int64_t number, int from, int to, const ch
     return number * from / to;
 }
 
-static value *blank_view(lowering *l, const value *input, dtype type) {
-    const int from = dtypes[input->dtype].size, to = dtypes[type].size,
-              last = input->shape.rank - 1;
-    shape size = input->shape;
-    if (from != to && (last < 0 || input->strides[last] != 1))
-        REFUSE(l, WICK_INVALID,
-               "a view as a dtype of another size needs a last dimension with a stride of 1");
-    if (from != to) size.size[last] = recounted(l, size.size[last], from, to, "the last size");
-    value *view = new_tensor(l, type, &size, (parts){0});
+static void take_strides(lowering *l, const value *input, value *view) {
+    const int from = dtypes[input->dtype].size, to = dtypes[view->dtype].size;
+    const int kept_axes = input->shape.rank - (from != to);
+    // Where the results' layouts are declared, no intermediate value has to be a view.
+    if (from != to && l->call->graph->lays_out_as_declared) return;
+    if (from != to && input->strides[kept_axes] != 1)
+        REFUSE(l, WICK_INVALID, "a view as a dtype of another size needs a last stride of 1");
     view->offset = recounted(l, input->offset, from, to, "the offset");
-    for (int d = 0; d < size.rank - (from != to); d++)
+    for (int d = 0; d < kept_axes; d++)
         view->strides[d] = recounted(l, input->strides[d], from, to, "each other stride");
+}
+
+static value *blank_view(lowering *l, const value *input, dtype type) {
+    const int from = dtypes[input->dtype].size, to = dtypes[type].size;
+    shape size = input->shape;
+    if (from != to && size.rank == 0)
+        REFUSE(l, WICK_INVALID, "a view as a dtype of another size needs a dimension");
+    if (from != to)
+        size.size[size.rank - 1] =
+            recounted(l, size.size[size.rank - 1], from, to, "the last size");
+    value *view = new_tensor(l, type, &size, (parts){0});
+    take_strides(l, input, view);
     return view;
 }
 
