@@ -1,5 +1,7 @@
 """Eight-bit floats and bit casts have PyTorch's bits, from every way in."""
 
+import functools
+
 import pytest
 import torch
 from torch.nn import functional
@@ -143,7 +145,8 @@ def test_the_back_end_fuses_casts_and_bit_casts(device, dynamic, counted):
 
 @slow
 @pytest.mark.usefixtures("fresh_compiler")
-def test_the_back_end_trains_through_a_cast(device):
+@pytest.mark.parametrize("wrap", [wick.fuse, functools.partial(torch.compile, backend="wick")])
+def test_a_gradient_is_rounded_as_it_passes_a_cast(device, wrap):
     def gradient(function):
         leaf = x.clone().requires_grad_()
         (function(leaf) * x).sum().backward()
@@ -153,7 +156,7 @@ def test_the_back_end_trains_through_a_cast(device):
         return (x * 4).to(torch.float8_e4m3fn).float() * 2
 
     x = torch.randn(300, device=device)
-    assert_same_bits(gradient(torch.compile(function, backend="wick")), gradient(function))
+    assert_same_bits(gradient(wrap(function)), gradient(function))
 
 
 # ---- Bit casts ----
@@ -201,6 +204,21 @@ def test_a_bit_cast_is_a_view(device, falls_back):
     with falls_back("view"):
         wick.fuse(updates)(x)
     assert torch.equal(x, wanted)
+
+
+@slow
+@pytest.mark.usefixtures("fresh_compiler")
+def test_a_bit_cast_is_a_view_in_the_back_end(device):
+    def function(x):
+        halves = x.view(torch.int16)
+        x.view(torch.int32).bitwise_and_(0x7FFFFFFF)
+        return halves + 1, (x.t() * 2).t().view(torch.int64) >> 3, halves
+
+    x = torch.randn(8, 16, device=device)
+    wanted = function(x.clone())
+    got = torch.compile(function, backend="wick", fullgraph=True)(x)
+    assert_same_bits(got, wanted)
+    assert got[2].data_ptr() == x.data_ptr()
 
 
 def test_a_bit_cast_needs_no_gradient_and_takes_no_elements(device):

@@ -30,6 +30,10 @@ CHOOSE_DTYPES = {f"aten::{x}" for x in ("to", "_to_copy", "zeros", "ones", "full
 Runner = Callable[..., Any]
 
 
+def widest_like(x: Tensor) -> torch.dtype:
+    return torch.complex128 if x.is_complex() else torch.float64
+
+
 class MissingError(Exception):
     """The runner cannot run any graph."""
 
@@ -58,7 +62,7 @@ class Case:
 
         def copied(x: Tensor) -> Tensor:
             is_float = x.is_floating_point() or x.is_complex()
-            dtype = torch.promote_types(x.dtype, torch.float64) if widened and is_float else x.dtype
+            dtype = widest_like(x) if widened and is_float else x.dtype
             flat = x.as_strided([x.untyped_storage().nbytes() // x.itemsize], [1])
             return flat.to(dtype, copy=True).as_strided(x.shape, x.stride())
 
@@ -195,7 +199,7 @@ def difference(case: Case, judged: list[Tensor], standards: list[list[Tensor]]) 
             continue
         if not (got.is_floating_point() or got.is_complex()):
             return f"result {i} differs"
-        exact = case.exact[i].to(torch.promote_types(got.dtype, torch.float64))
+        exact = case.exact[i].to(widest_like(got))
         own, allowed = worst_error(got, exact), 2 * max(worst_error(x, exact) for x in others)
         if own > allowed:
             return f"result {i} differs: it is off by {own:.3g}, and {allowed:.3g} is allowed"

@@ -54,7 +54,7 @@ static int read_integers(const char **cursor, int64_t *out) {
 
 static void read_tensor(const char *type, wick_layout *out) {
     char name[16];
-    assert_int_equal(sscanf(type, "%15[a-z0-9]", name), 1);
+    assert_int_equal(sscanf(type, "%15[a-z0-9_]", name), 1);
     assert_int_not_equal(dtype_from_name(name), DTYPE_UNKNOWN);
     type += strlen(name);
     shape size;

@@ -51,6 +51,12 @@ def test_the_table_says_what_the_baseline_is(wick, device):
     assert "wick kernel of its own" in done.stdout and "1 of 1 graph passed" in done.stdout
 
 
+def test_a_graph_of_float8(wick, device):
+    Path("f.txt").write_text("y = (x.float() * 3).to(torch.float8_e5m2)")
+    done = wick("bench", "f.txt", "--shape", "64", "--dtype", "float8_e4m3fn", "--device", device)
+    assert "1 of 1 graph passed" in done.stdout
+
+
 def test_a_row_names_its_operators(wick):
     Path("f.txt").write_text("y = tanh(sin(cos(exp(abs(sin(x))))))")
     arguments = ("bench", "f.txt", "--shape", "8", "--device", "cpu")

@@ -6,11 +6,11 @@
 // clang-format off
 // Beside the views, and the operators that need no elements.
 static const op_code takers[] = {
-    OP_to, OP_type_as, OP_view_dtype, OP_widen, OP_clone, OP_contiguous, OP_copy, OP_fill, OP_zero,
-    OP_full, OP_full_like, OP_zeros, OP_zeros_like, OP_ones, OP_ones_like, OP_scalar_tensor,
-    OP_slice_scatter, OP_select_scatter, OP_constant_pad_nd, OP_flip, OP_repeat, OP_repeat_interleave,
-    OP_index, OP_index_select, OP_embedding, OP_real, OP_conj, OP_positive, OP_check_length,
-    OP_isnan, OP_any, OP_all,
+    OP_to, OP_type_as, OP_view_dtype, OP_widen, OP_unrounded_as, OP_clone, OP_contiguous, OP_copy,
+    OP_fill, OP_zero, OP_full, OP_full_like, OP_zeros, OP_zeros_like, OP_ones, OP_ones_like,
+    OP_scalar_tensor, OP_slice_scatter, OP_select_scatter, OP_constant_pad_nd, OP_flip, OP_repeat,
+    OP_repeat_interleave, OP_index, OP_index_select, OP_embedding, OP_real, OP_conj, OP_positive,
+    OP_check_length, OP_isnan, OP_any, OP_all,
 };
 // clang-format on
 // These promote their operands, which a float8 allows only if they all have its dtype.
@@ -57,7 +57,7 @@ void check_float8_operands(lowering *l) {
     dtype type = DTYPE_UNKNOWN;
     for (int i = 0; i < l->node->operand_count && type == DTYPE_UNKNOWN; i++)
         type = float8_in(l->operands[i]);
-    if (type == DTYPE_UNKNOWN) return;
+    if (type == DTYPE_UNKNOWN || op_has(l->op, TRAIT_CREATES)) return;
     check_operator(l, type);
     const int first = l->op == OP_where; // Its condition is a bool.
     for (int i = first; i < l->node->operand_count && promotes(l->op); i++)
