@@ -45,7 +45,7 @@ _UNREAD_META = """
     stack_trace torch_fn unbacked_bindings
 """
 _SHAPE_FACTS = """
-    backed_var_to_val var_to_range var_to_hint_override replacements divisible size_like
+    backed_var_to_val var_to_range var_to_hint_override replacements divisible
 """
 _PYTORCH = os.path.dirname(torch.__file__) + os.sep
 # Dynamo puts their functions in its graph, untraced. Their versions stand for their code.
