@@ -335,6 +335,22 @@ def test_a_second_backward_pass_needs_the_graph_to_be_retained():
         loss.backward()
 
 
+def test_independent_results_may_each_have_a_backward_pass():
+    x, y = leaf(3), leaf(3)
+    for call in (
+        lambda: wick.fuse(lambda x: x.exp())([x, y]),
+        lambda: wick.fuse(lambda x, y: (x.exp(), y.exp()))(x, y),
+    ):
+        x.grad = y.grad = None
+        first, second = call()
+        first.sum().backward()
+        assert y.grad is None
+        with pytest.raises(RuntimeError, match="a second time"):
+            first.sum().backward()
+        second.sum().backward()
+        assert_close((x.grad, y.grad), (first, second))
+
+
 def test_updates_that_autograd_could_not_follow_run_eagerly(falls_back):
     def twice(x, y):
         x += 1

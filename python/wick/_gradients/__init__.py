@@ -2,7 +2,7 @@
 
 Each of these groups of modules imports only those below it.
 
-calls       A call as one node of autograd's graph, with lists and views
+calls       A call as one node of autograd's graph, with lists, views and leftovers
 eagerly     A backward pass in PyTorch, for when the engine cannot run it or it is differentiated
 passes      The forward and backward kernels of a graph, and what the first saves for the second
 

@@ -4,6 +4,7 @@ All that follows from the inputs' layouts is worked out once, and found again by
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -12,15 +13,17 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._dynamo import hidden_from_dynamo, is_dynamo_tracing
+from .._dynamo import hidden_from_dynamo
 from .._errors import CannotFuse, InvalidArgument, message_of
 from .._fallback import Fallbacks
 from .._kernel import Inputs, Kernel, Part, TrackedCall, check_parts, run_parts
 from .._values import grouped, is_array, is_remote, is_torch, leaves_of
 from .eagerly import gradients_eagerly
 from .facts import Layout, Position
+from .leftovers import Leftovers, keeps_graph
 from .lists import backward_of_lists
 from .passes import Output, Passes, Signature
+from .tape import Value
 from .views import view_of
 
 MOST_LAYOUTS, MOST_DERIVATIONS = 64, 16
@@ -29,23 +32,39 @@ Place = tuple[int, int | None]  # A slot, and a position if there is a list in i
 
 
 class FusedFunction(torch.autograd.Function):
-    """`tensors` are only there for autograd to see. The results go back through `shuttle`."""
+    """`tensors` are only there for autograd to see. The results go back through `shuttle`.
+
+    On small tensors each call of a Python function is a hundredth of both passes, so the usual way
+    through them is written out here.
+    """
 
     @staticmethod
     def forward(ctx: Any, shuttle: list[Any], *tensors: Tensor) -> Any:
         call, inputs = shuttle
         slots = shuttle[1] = inputs + call.forward(inputs, ())
-        ctx.set_materialize_grads(False)
-        call.save(ctx, slots)
+        ctx.materialize_grads = False
+        ctx.to_save = call.take_saved(slots)
+        ctx.unsaved = call, call.take_numbers(slots)
         if call.updated:
             ctx.mark_dirty(*call.take_updated(slots))
         return call.take_outputs(slots)
 
     @staticmethod
     def backward(ctx: Any, *upstreams: Tensor | None) -> Any:
-        if is_dynamo_tracing():
+        if torch.compiler.is_dynamo_compiling():
             return hidden_from_dynamo(FusedFunction.backward)(ctx, *upstreams)
-        return ctx.call.backward(ctx, upstreams)
+        call, numbers = ctx.unsaved
+        is_whole = True
+        for upstream in upstreams:
+            is_whole &= upstream is not None
+        saved = ctx.saved_tensors if is_whole else call.saved_for_part(ctx, upstreams)
+        kept = saved + numbers + call.stand_ins
+        if is_whole and call.usual_backward and not torch.is_grad_enabled():
+            try:
+                return call.arrange((*call.usual_backward(upstreams + kept, ()), None))
+            except (CannotFuse, InvalidArgument):
+                pass
+        return call.backward(upstreams, kept)
 
 
 # Function.apply first looks for torch.func's transforms, under which no call gets this far.
@@ -88,11 +107,12 @@ class Call:
         self.arguments = list(dict.fromkeys([*requiring, *self.updated]))
         self.take_outputs, self.take_updated = _taker(self.outputs), _taker(self.updated)
         self._take_arguments = _taker(self.arguments)
-        self._take_saved = _taker([(slot, None) for slot in passes.saved_slots])
-        self._take_numbers = _taker([(slot, None) for slot in passes.number_slots])
-        self._stand_ins = tuple(_stand_in(inputs[slot]) for slot in passes.stand_in_slots)
+        self.take_saved = _taker([(slot, None) for slot in passes.saved_slots])
+        self.take_numbers = _taker([(slot, None) for slot in passes.number_slots])
+        self.stand_ins = tuple(_stand_in(inputs[slot]) for slot in passes.stand_in_slots)
         self._has_views = any(x.is_view for x in passes.returned)
         self._take_results = _taker([(x.slot, None) for x in passes.returned])
+        self.usual_backward: Callable[[Inputs, tuple[()]], Inputs] | None = None
         self._check_views(inputs)
 
     def _places(self, slot: int, inputs: Inputs) -> list[Place]:
@@ -165,15 +185,47 @@ class Call:
                 results.append(view_of(owner, layouts[0], each))
         return tuple(results)
 
-    def save(self, ctx: Any, slots: Inputs) -> None:
-        ctx.save_for_backward(*self._take_saved(slots))
-        ctx.call, ctx.numbers = self, self._take_numbers(slots)
-
     # ---- Backward ----
 
-    def backward(self, ctx: Any, upstreams: Inputs) -> Inputs:
-        kept = ctx.saved_tensors + ctx.numbers + self._stand_ins
+    def saved_for_part(self, ctx: Any, upstreams: Inputs) -> Inputs:
+        """For a backward pass in which some outputs have no gradient."""
+        leftovers: Leftovers | None = getattr(ctx, "leftovers", None)
+        if leftovers and (held := leftovers.saved_for(upstreams)) is not None:
+            return held
+        saved: Inputs = ctx.saved_tensors
+        # The copy of an updated input is an output, and would keep its own node alive.
+        if not keeps_graph() and not self.passes.updated:
+            remaining = self._independent_of([x is not None for x in upstreams])
+            ctx.leftovers = Leftovers(saved, remaining) if remaining else None
+        return saved
+
+    def _independent_of(self, is_reached: list[bool]) -> set[int]:
+        """The outputs that have no operator in common with those that are reached."""
+        operators = self.passes.operators_by_slot
+        used: dict[int | None, set[Value]] = {}
+        for slot, at in itertools.compress(self.outputs, is_reached):
+            used.setdefault(at, set()).update(operators[slot])
+        everywhere: set[Value] = set().union(*used.values())
+
+        def is_apart(slot: int, at: int | None) -> bool:
+            if at is None or self.passes.has_total:
+                return operators[slot].isdisjoint(everywhere)
+            return all(operators[slot].isdisjoint(used.get(x, ())) for x in (at, None))
+
+        return {i for i, place in enumerate(self.outputs) if is_apart(*place)}
+
+    def _prepare_usual_backward(self) -> None:
+        """For when every output has a gradient. `arrange` takes its results, and then a None."""
+        backward = self.passes.backward((True,) * len(self.outputs))
+        if backward is not None:
+            places = {number: index for index, number in enumerate(backward.inputs)}
+            self.arrange = operator.itemgetter(-1, *(places.get(i, -1) for i, _ in self.arguments))
+            self.usual_backward = backward.kernel.function.run
+
+    def backward(self, upstreams: Inputs, kept: Inputs) -> Inputs:
         found = self._gradients(upstreams, kept)
+        if self.usual_backward is None and all(x is not None for x in upstreams):
+            self._prepare_usual_backward()
         return None, *[found.get(slot) for slot, _ in self.arguments]
 
     def _fused_gradients(self, upstreams: Inputs, kept: Inputs) -> dict[int, Any]:
@@ -197,19 +249,32 @@ class Call:
 class ListCall(Call):
     """The calls on lists that have one key. Autograd takes and gives their tensors one by one."""
 
-    def save(self, ctx: Any, slots: Inputs) -> None:
-        saved = self._take_saved(slots)
-        ctx.save_for_backward(*[x for each in saved for x in ([each] if is_torch(each) else each)])
-        ctx.call, ctx.are_lists = self, [not is_torch(x) for x in saved]
-        ctx.numbers = tuple(
-            list(x) if isinstance(x, list) else x for x in self._take_numbers(slots)
-        )
+    def __init__(
+        self, passes: Passes, positions: list[Position], inputs: Inputs, owner: "Differentiator"
+    ) -> None:
+        super().__init__(passes, positions, inputs, owner)
+        self._take_whole, self._take_lists = self.take_saved, self.take_numbers
+        self.take_saved, self.take_numbers = self._flattened, self._numbers_and_nesting
 
-    def backward(self, ctx: Any, upstreams: Inputs) -> Inputs:
-        tensors, count, start, saved = ctx.saved_tensors, len(self.positions), 0, []
-        for is_list in ctx.are_lists:
-            saved.append(list(tensors[start : start + count]) if is_list else tensors[start])
+    def _flattened(self, slots: Inputs) -> Inputs:
+        saved = self._take_whole(slots)
+        return tuple([x for each in saved for x in ([each] if is_torch(each) else each)])
+
+    def _numbers_and_nesting(self, slots: Inputs) -> Inputs:
+        """Lists of numbers are copied, since the caller may change them."""
+        numbers = (list(x) if isinstance(x, list) else x for x in self._take_lists(slots))
+        return *numbers, [not is_torch(x) for x in self._take_whole(slots)]
+
+    def _nested(self, kept: Inputs) -> Inputs:
+        end = len(kept) - len(self.stand_ins) - 1
+        count, start, saved = len(self.positions), 0, []
+        for is_list in kept[end]:
+            saved.append(list(kept[start : start + count]) if is_list else kept[start])
             start += count if is_list else 1
+        return *saved, *kept[start:end], *self.stand_ins
+
+    def backward(self, upstreams: Inputs, kept: Inputs) -> Inputs:
+        count = len(self.positions)
         by_slot: dict[int, Any] = {
             x.slot: [None] * count if x.is_list else None for x in self.passes.outputs
         }
@@ -218,7 +283,7 @@ class ListCall(Call):
                 by_slot[slot] = upstream
             else:
                 by_slot[slot][at] = upstream
-        found = self._gradients(tuple(by_slot.values()), (*saved, *ctx.numbers, *self._stand_ins))
+        found = self._gradients(tuple(by_slot.values()), self._nested(kept))
         return None, *[
             found.get(slot) if at is None or slot not in found else found[slot][at]
             for slot, at in self.arguments

@@ -3,6 +3,7 @@
 A slot is an index into a forward call's inputs followed by its kernel's results.
 """
 
+import functools
 import threading
 from typing import NamedTuple
 
@@ -88,9 +89,16 @@ class Passes:
         self._lock = threading.Lock()
 
         operators = [x for x in self._graph.everything if x.kind == "op"]
+        self.has_total = any(x.op in TOTALS for x in operators)
         # No position can be left out of a call, since totals or random numbers would change.
-        self.needs_all_positions = any(x.op in TOTALS or x.op in RANDOM for x in operators)
+        self.needs_all_positions = self.has_total or any(x.op in RANDOM for x in operators)
         self.draws = [x for x in operators if x.op in RANDOM and x.op != "stochastic_round"]
+
+    @functools.cached_property
+    def operators_by_slot(self) -> dict[int, set[Value]]:
+        """Those that each output's gradient goes back through."""
+        read = {x.slot: Extraction([x.value]).read for x in self.outputs}
+        return {slot: {x for x in each if x.op and x.sources} for slot, each in read.items()}
 
     # ---- The forward pass ----
 

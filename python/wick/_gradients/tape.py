@@ -65,7 +65,7 @@ class Value:
     def op(self) -> str:
         return str(self.detail).removesuffix("_") if self.kind == "op" else ""
 
-    @property
+    @functools.cached_property
     def arguments(self) -> dict[str, "Value"]:
         names = (name.lstrip("*") for name in parameters_of(self.op))
         return dict(zip(names, self.operands, strict=True))
