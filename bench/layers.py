@@ -216,7 +216,11 @@ def main() -> None:
     print(f"PyTorch {torch.__version__} on {place}: forward and backward, bfloat16, microseconds.")
     rates = streaming_rates(options.build, options.device)
     # PyTorch's own first backward pass imports much, which is no part of a layer's first step.
-    step(torch.sin, (torch.ones(1, device=options.device, requires_grad=True),), [torch.ones(1, device=options.device)])
+    step(
+        torch.sin,
+        (torch.ones(1, device=options.device, requires_grad=True),),
+        [torch.ones(1, device=options.device)],
+    )
     for name in names:
         measure(name, everything[name], rates, options)
 

@@ -135,6 +135,35 @@ def check_zero_redundancy(name):
         optimizer.load_state_dict(saved)
 
 
+class FusedNorm(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.rand(7))
+
+    def forward(self, x):
+        return x * torch.rsqrt(x.square().mean(-1, keepdim=True)) * self.weight.exp()
+
+
+def check_fused_gradients(wrap):
+    """Under FSDP the norm's weight is freed after the forward pass, and gathered again."""
+    plain = torch.nn.Sequential(make_model()[0], FusedNorm(), FusedNorm()).double()
+    model = copy.deepcopy(plain)
+    for norm in model[1:]:
+        norm.forward = wick.fuse(FusedNorm.forward, strict=True).__get__(norm)
+    wrapped = wrap(model)
+    for _ in range(2):
+        batch = torch.randn(RANKS, 5, 6, dtype=torch.float64)
+        plain(batch).sin().mean().backward()
+        wrapped(batch[dist.get_rank()]).sin().mean().backward()
+    assert_close([whole(p.grad) for p in model.parameters()], [p.grad for p in plain.parameters()])
+
+
+def shard_each_layer(model, mesh):
+    for module in (*model, model):
+        fully_shard(module, mesh=mesh)
+    return model
+
+
 if __name__ == "__main__":
     warnings.simplefilter("error", wick.FallbackWarning)
     dist.init_process_group(
@@ -150,6 +179,8 @@ if __name__ == "__main__":
     check_state_that_is_laid_out_otherwise(cpus)
     for each_name in ("AdamW", "NAdam"):
         check_zero_redundancy(each_name)
+    check_fused_gradients(torch.nn.parallel.DistributedDataParallel)
+    check_fused_gradients(lambda model: shard_each_layer(model, cpus))
     assert wick.stats()["fallbacks"] == 0
     check_formulas_that_need_whole_tensors(cpus)
     dist.destroy_process_group()

@@ -1,8 +1,7 @@
 """Every differentiable operator, on PyTorch's samples and on the engine's own cases."""
 
-import itertools
+import os
 import sys
-import warnings
 
 import cases
 import eager
@@ -10,6 +9,7 @@ import pytest
 import rule
 import samples
 import torch
+from operator_samples import operators, samples_of
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
@@ -17,9 +17,6 @@ import wick
 from wick import _core
 from wick._gradients.rules import NO_GRADIENT, RULES
 from wick._tables import operators_with
-
-MOST_SAMPLES = 12
-PARTS = 4
 
 
 def tracked(results):
@@ -71,33 +68,35 @@ FAMILIES = {
 RUNS_EAGERLY = ("sparse gradients", "scale_grad_by_freq", "complex numbers", "_backward has no")
 
 
-def requiring_gradients(expression, inputs, device):
-    """Those that the case names, but for those of which eager has no gradient."""
-    names = wick.parse(expression).inputs
-
-    def plain(*given):
-        return eager.evaluate(expression, dict(zip(names, given, strict=True)))
-
-    tensors = [eager.copied(inputs[name], device) for name in names]
+def require_gradients(function, tensors):
+    """Of all that eager has one for."""
     for x in tensors:
         x.requires_grad_(x.is_floating_point() or x.is_complex())
-        x.requires_grad_(x.requires_grad and has_gradients(plain, tensors))
-    return plain, tensors
+        x.requires_grad_(x.requires_grad and has_gradients(function, tensors))
+
+
+def fault_of(label, check, *arguments):
+    try:
+        check(*arguments)
+    except Exception as error:
+        if not any(reason in str(error) for reason in RUNS_EAGERLY):
+            return f"{label}: {error!r:.300}"
+    return None
+
+
+def as_function(expression, names):
+    return lambda *given: eager.evaluate(expression, dict(zip(names, given, strict=True)))
 
 
 def faults_in_cases(expressions, inputs, device, check):
     """Gives a fault or None for each case that has a gradient."""
     for expression in expressions:
-        plain, tensors = requiring_gradients(expression, inputs, device)
-        if not tracked(tensors):
-            continue
-        try:
-            check(wick.parse(expression, strict=True), plain, tensors)
-        except Exception as error:
-            if not any(reason in str(error) for reason in RUNS_EAGERLY):
-                yield f"{expression}: {error!r:.300}"
-                continue
-        yield None
+        parsed = wick.parse(expression, strict=True)
+        plain = as_function(expression, parsed.inputs)
+        tensors = [eager.copied(inputs[name], device) for name in parsed.inputs]
+        require_gradients(plain, tensors)
+        if tracked(tensors):
+            yield fault_of(expression, check, parsed, plain, tensors)
 
 
 def assert_no_faults(tried):
@@ -113,6 +112,13 @@ def assert_no_faults(tried):
 def test_cases_agree_with_eager(device, family, dtype):
     expressions, make = FAMILIES[family]
     assert_no_faults(faults_in_cases(expressions, make(dtype), device, assert_gradients_agree))
+
+
+@pytest.mark.slow
+def test_operands_that_broadcast_and_promote():
+    x, y, z = torch.randn(3, 1, 4), torch.randn(5, 1, dtype=torch.float64), torch.randn(())
+    inputs = samples.with_divisor(x, y, z)
+    assert_no_faults(faults_in_cases(ELEMENTWISE, inputs, "cpu", assert_gradients_agree))
 
 
 @pytest.mark.slow
@@ -186,30 +192,7 @@ def test_every_operator_has_a_derivative_or_needs_none():
 # ---- PyTorch's samples ----
 
 # These draw random numbers or leave memory as it is, so two calls differ.
-UNREPEATABLE = ("dropout", "empty", "rand", "rrelu", "normal", "uniform", "bernoulli", "fractional")
-
-
-def as_function(info, sample):
-    leaves = tree_leaves((sample.input, *sample.args, *sample.kwargs.values()))
-    op, names = info.op, list(sample.kwargs)
-    tensors = [x for x in leaves if torch.is_tensor(x)]
-
-    def fill(tree, rest):
-        if torch.is_tensor(tree):
-            return next(rest)
-        is_plain = type(tree) in (list, tuple)
-        return type(tree)(fill(x, rest) for x in tree) if is_plain else tree
-
-    def function(*inputs):
-        rest = iter(inputs)
-        given = fill(template, rest)
-        return op(
-            *given[: len(given) - len(names)],
-            **dict(zip(names, given[len(given) - len(names) :], strict=True)),
-        )
-
-    template = (sample.input, *sample.args, *sample.kwargs.values())
-    return function, tensors
+UNREPEATABLE = ("dropout", "empty", "rand", "rrelu", "normal_", "uniform", "bernoulli", "fraction")
 
 
 def fuses_forward(function, inputs):
@@ -221,38 +204,38 @@ def fuses_forward(function, inputs):
     return True
 
 
-def faults_in_samples(info, device, dtype):
+def faults_in_samples(name, device, dtype, count):
     """Gives a fault or None for each sample that was tried."""
-    found = list(itertools.islice(info.sample_inputs(device, dtype, requires_grad=True), 100))
-    for sample in found[:: 1 + len(found) // MOST_SAMPLES]:
-        function, inputs = as_function(info, sample)
-        if not fuses_forward(function, inputs) or not has_gradients(function, inputs):
-            continue
-        try:
-            assert_gradients_agree(wick.fuse(function, strict=True), function, inputs)
-        except Exception as error:
-            if not any(reason in str(error) for reason in RUNS_EAGERLY):
-                yield f"{info.name} {sample.summary():.300}: {error!r:.300}"
-                continue
-        yield None
+    for index, (function, inputs) in enumerate(samples_of(operators()[name], device, dtype, count)):
+        if not fuses_forward(function, inputs):
+            return
+        require_gradients(function, inputs)
+        if tracked(inputs):
+            fused = wick.fuse(function, strict=True)
+            yield fault_of(f"{name} {index}", assert_gradients_agree, fused, function, inputs)
+
+
+def differentiable_operators(device, dtype):
+    return [
+        name
+        for name, info in operators().items()
+        if info.supports_autograd and dtype in info.supported_backward_dtypes(device)
+        if not any(word in name for word in UNREPEATABLE)
+        if not name.startswith(("linalg.", "fft.", "sparse")) or "norm" in name or "vecdot" in name
+    ]
 
 
 @pytest.mark.slow
 @pytest.mark.wide
-@pytest.mark.parametrize("part", range(PARTS))
-@pytest.mark.parametrize("dtype", [torch.float64])
-def test_pytorchs_samples(device, dtype, part):
-    from torch.testing._internal.common_methods_invocations import op_db  # It takes seconds.
-
-    infos = [
-        x
-        for x in op_db
-        if x.supports_autograd and dtype in x.supported_backward_dtypes(device)
-        if not any(word in x.name for word in UNREPEATABLE)
-        if not x.name.startswith(("linalg.", "fft.", "sparse", "signal")) or "norm" in x.name
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_pytorchs_samples(device):
+    """WICK_FULL_SWEEP takes more samples, and more dtypes."""
+    is_full = "WICK_FULL_SWEEP" in os.environ
+    tried = [
+        fault
+        for dtype in [torch.float64, *([torch.float32, torch.bfloat16] if is_full else [])]
+        for name in differentiable_operators(device, dtype)
+        for fault in faults_in_samples(name, device, dtype, 24 if is_full else 3)
     ]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
-        tried = [x for info in infos[part::PARTS] for x in faults_in_samples(info, device, dtype)]
-    assert not "\n".join(filter(None, tried))
-    assert len(tried) > 100
+    assert_no_faults(tried)
+    assert len(tried) > 500

@@ -211,6 +211,12 @@ def test_the_upstream_gradient_may_have_any_strides():
         assert_close(*found)
 
 
+def test_an_upstream_gradient_of_zeros_with_no_memory():
+    x = leaf(3)
+    wick.fuse(lambda x: x.exp())(x).sgn().sum().backward()
+    assert x.grad.tolist() == [0, 0, 0]
+
+
 def test_two_leaves_never_share_a_gradient():
     x, y = leaf(2, 3), leaf(6)
     (wick.fuse(lambda x, y: (x + y.view(2, 3)).exp())(x, y) * 2).sum().backward()
@@ -515,6 +521,38 @@ def test_the_backward_pass_draws_the_same_numbers(device, formula, falls_back):
 
 
 # ---- The rest of PyTorch ----
+
+
+def test_a_tensor_from_inference_mode_is_as_in_eager(falls_back):
+    with torch.inference_mode():
+        bias = torch.ones(3)
+    with falls_back("inference tensor"):
+        assert wick.fuse(lambda x: (x + bias).exp())(leaf(3)).requires_grad
+    with falls_back("inference tensor"), pytest.raises(RuntimeError, match="cannot be saved"):
+        wick.fuse(lambda x: x * bias)(leaf(3))
+
+
+def test_a_scalar_on_the_cpu_gets_its_gradient_from_a_gpu(gpu):
+    assert_trains_alike(lambda x, scale: (x * scale).tanh(), leaf(3, 4, device=gpu), leaf())
+
+
+def test_positions_on_several_devices(gpu):
+    assert_trains_alike(lambda x: x.tanh() * x, [leaf(3, device=gpu), leaf(4), leaf(5, device=gpu)])
+
+
+def test_both_passes_in_a_cuda_graph(gpu):
+    x, w = (
+        leaf(2048, 1024, dtype=torch.float32, device=gpu),
+        leaf(1024, dtype=torch.float32, device=gpu),
+    )
+    graphed = torch.cuda.make_graphed_callables(wick.fuse(layer_norm), (x, w))
+    with torch.no_grad():
+        x.normal_()
+    upstream = torch.randn_like(x)
+    found = (
+        torch.autograd.grad(f(x, w), (x, w), upstream) for f in (graphed, wick.fuse(layer_norm))
+    )
+    assert_close(*found, rtol=0, atol=0)
 
 
 def test_autocast(device):

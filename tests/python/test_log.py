@@ -45,6 +45,32 @@ def blocks_of(log, folder):
     return log_extract.extract_ir(folder / "train.log")
 
 
+BOTH_PASSES = """
+import torch, wick
+from torch.nn import functional
+
+@wick.fuse(strict=True)
+def loss(x, w, target):
+    x = functional.layer_norm(x, w.shape, w, w).float()
+    x = x * torch.rsqrt(x.square().mean(-1, keepdim=True))
+    return functional.cross_entropy(x[:, ::2].clamp(-1, 1), target)
+
+x, w = (torch.randn(shape).bfloat16().requires_grad_() for shape in ((9, 16), 16))
+loss(x, w, torch.zeros(9, dtype=torch.int64)).backward()
+"""
+
+
+@pytest.mark.slow
+def test_both_passes_of_a_fused_function_are_logged(tmp_path):
+    forward, backward = blocks_of(stderr_of(BOTH_PASSES, "fallbacks"), tmp_path)
+    assert "aten::nll_loss_forward" in forward
+    assert "aten::native_layer_norm_backward" in backward
+    for block in (forward, backward):
+        function, inputs = log_extract.load_graph_and_inputs(block)
+        with log_extract.no_fuser():
+            function(*inputs)
+
+
 @pytest.mark.parametrize("name", ["gpt2", "resnet18"])
 def test_the_round_trip(device, name, tmp_path):
     blocks = blocks_of(stderr_of(TRAINING, "fallbacks", BENCH, name, device), tmp_path)

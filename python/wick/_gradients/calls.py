@@ -92,6 +92,13 @@ def _stand_in(given: Any) -> Any:
     return _one(given.dtype, given.device).expand(given.shape)
 
 
+def _with_memory(upstream: Tensor | None) -> Tensor | None:
+    """Some of PyTorch's derivatives, such as sgn's, give zeros that have none."""
+    if upstream is None or not upstream._is_zerotensor():
+        return upstream
+    return torch.zeros(upstream.shape, dtype=upstream.dtype, device=upstream.device)
+
+
 class Call:
     """The calls on single tensors that have one key."""
 
@@ -105,6 +112,10 @@ class Call:
         active = (at for i in sorted(passes.signature.active) for at in self._places(i, inputs))
         requiring = [at for at in active if _taker([at])(inputs)[0].requires_grad]
         self.arguments = list(dict.fromkeys([*requiring, *self.updated]))
+        saved = (
+            at for i in passes.saved_slots if i < len(inputs) for at in self._places(i, inputs)
+        )
+        self._saved_constants = list(set(saved) - set(requiring))
         self.take_outputs, self.take_updated = _taker(self.outputs), _taker(self.updated)
         self._take_arguments = _taker(self.arguments)
         self.take_saved = _taker([(slot, None) for slot in passes.saved_slots])
@@ -143,8 +154,14 @@ class Call:
     # ---- Forward ----
 
     def check(self, inputs: Inputs) -> None:
-        if not self.passes.updated:
-            return
+        for slot, at in self._saved_constants:
+            # Eager may save only something that it computes from this, and otherwise it raises.
+            if (inputs[slot] if at is None else inputs[slot][at]).is_inference():
+                raise CannotFuse("it would save an inference tensor for its backward pass")
+        if self.passes.updated:
+            self._check_updates(inputs)
+
+    def _check_updates(self, inputs: Inputs) -> None:
         for (slot, _), tensor in zip(self.updated, self.take_updated(inputs), strict=True):
             whole = tensor._base if tensor._is_view() and tensor.requires_grad else tensor
             if whole.requires_grad and whole.is_leaf:
@@ -161,7 +178,7 @@ class Call:
             raise CannotFuse("it updates memory that it is given twice, and needs gradients")
 
     def run(self, inputs: Inputs) -> Inputs:
-        if self.passes.updated:
+        if self._saved_constants or self.passes.updated:
             self.check(inputs)
         if self.outputs:
             shuttle: list[Any] = [self, inputs]
@@ -223,7 +240,7 @@ class Call:
             self.usual_backward = backward.kernel.function.run
 
     def backward(self, upstreams: Inputs, kept: Inputs) -> Inputs:
-        found = self._gradients(upstreams, kept)
+        found = self._gradients(tuple(map(_with_memory, upstreams)), kept)
         if self.usual_backward is None and all(x is not None for x in upstreams):
             self._prepare_usual_backward()
         return None, *[found.get(slot) for slot, _ in self.arguments]
@@ -278,7 +295,7 @@ class ListCall(Call):
         by_slot: dict[int, Any] = {
             x.slot: [None] * count if x.is_list else None for x in self.passes.outputs
         }
-        for (slot, at), upstream in zip(self.outputs, upstreams, strict=True):
+        for (slot, at), upstream in zip(self.outputs, map(_with_memory, upstreams), strict=True):
             if at is None:
                 by_slot[slot] = upstream
             else:

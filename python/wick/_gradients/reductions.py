@@ -92,12 +92,11 @@ def _shared_evenly(g: Value, x: Value, extreme: Value, add_up: Callable[[Value],
 
 @derivative("max", "min")
 def _max_or_min(g: Any, y: Value, x: Value, dim: Value, keepdim: Value, other: Value) -> Any:
-    name = "maximum" if y.op == "max" else "minimum"
-    if not other.is_none:
-        of_input, of_other = shared_out(name, g, x, other)
-        return of_input, None, None, of_other
-    if dim.is_tensor or not x.is_tensor:
-        return shared_out(name, g, x, dim)
+    if not other.is_none or dim.is_tensor or not x.is_tensor:
+        pair = x, dim if other.is_none else other
+        shares = shared_out("maximum" if y.op == "max" else "minimum", g, *pair)
+        first, second = (a.sum_to_size(b.size()) for a, b in zip(shares, pair, strict=True))
+        return first, second, None, second
     if dim.is_none:
         return _shared_evenly(g, x, y, lambda mask: mask.sum())
     scope = Scope.of(y)
