@@ -20,6 +20,7 @@ from ._pytorch import acts_plain, is_watched
 
 _REDUCTIONS = ("mean", "sum", "none")
 _NOTHING = Wanted(False, False, False)
+_UNDIFFERENTIATED = (None,) * 9  # The gradients of the target and of the options.
 Operands = tuple[Tensor, Tensor, Tensor | None, Tensor]  # hidden, weight, bias and target.
 
 
@@ -45,14 +46,12 @@ def linear_cross_entropy(
     rows = hidden.reshape(target.numel(), hidden.shape[-1])
     operands = rows, weight, bias, target.reshape(-1).long()
     needs = [torch.is_grad_enabled() and x is not None and x.requires_grad for x in operands[:3]]
-    if torch.compiler.is_compiling():
-        loss = _Traced.apply(*operands, reduction, *needs, *settings)
-    elif _needs_plain_operators(operands):
+    is_compiling = torch.compiler.is_compiling()
+    if not is_compiling and _needs_plain_operators(operands):
         loss = _plain(operands, reduction, settings)
-    elif is_watched():
-        loss = _Traced.apply(*operands, reduction, *needs, *settings)
     else:
-        loss = _Direct.apply(*operands, reduction, Wanted(*needs), settings)
+        function: Any = _Traced if is_compiling or is_watched() else _Direct
+        loss = function.apply(*operands, reduction, *needs, *settings)
     return loss.view(target.shape) if reduction == "none" else loss
 
 
@@ -135,6 +134,13 @@ def _differentiable_gradients(ctx: Any, operands: Operands, above: Tensor) -> li
 # ---- What both ways through autograd share ----
 
 
+def _keep_options(ctx: Any, arguments: tuple[Any, ...]) -> Any:
+    """Gives the operands. Dynamo takes only flat arguments, so the options come one by one."""
+    ctx.reduction = arguments[4]
+    ctx.wanted, ctx.settings = Wanted(*arguments[5:8]), Settings(*arguments[8:])
+    return arguments[:4]
+
+
 def _reduced(losses: Tensor, target: Tensor, reduction: str, settings: Settings) -> Tensor:
     if reduction == "none":
         return losses
@@ -181,8 +187,7 @@ class _Direct(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        operands: Any = arguments[:4]
-        ctx.reduction, ctx.wanted, ctx.settings = arguments[4:]
+        operands = _keep_options(ctx, arguments)
         ctx.save_for_backward(*operands)
         is_early = ctx.reduction != "none"
         wanted = ctx.wanted if is_early else _NOTHING
@@ -191,25 +196,25 @@ class _Direct(torch.autograd.Function):
         return _reduced(losses, operands[3], ctx.reduction, ctx.settings)
 
     @staticmethod
-    def backward(ctx: Any, *above: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, above: Tensor) -> tuple[Tensor | None, ...]:
         hidden, _, bias, target = operands = ctx.saved_tensors
         found, ctx.sums = ctx.sums, None
         if torch.is_grad_enabled():
-            return *_differentiable_gradients(ctx, operands, *above), *[None] * 4
-        weights, scale = _weights_and_scale(ctx, target, *above)
+            return *_differentiable_gradients(ctx, operands, above), *_UNDIFFERENTIATED
+        weights, scale = _weights_and_scale(ctx, target, above)
         sums, of_weight = found or _run_directly(operands, weights, ctx.settings, ctx.wanted)[1]
         gradients = (
             _scaled(sums.hidden, scale, hidden),
             of_weight.finish(scale) if of_weight else None,
             _scaled(sums.bias, scale, bias),
         )
-        return *gradients, *[None] * 4
+        return *gradients, *_UNDIFFERENTIATED
 
 
 # ---- Under torch.compile or a dispatch mode, where the chunks are one operator ----
 
-_library = torch.library.Library("wick", "FRAGMENT")  # type: ignore[no-untyped-call]
-_library.define(  # type: ignore[no-untyped-call]
+_library: Any = torch.library.Library("wick", "FRAGMENT")
+_library.define(
     "cross_entropy_sums(Tensor hidden, Tensor weight, Tensor? bias, Tensor target, "
     "Tensor? weights, bool[] wanted, int ignore_index, float label_smoothing, float? softcap, "
     "ScalarType dtype) -> Tensor[]"
@@ -220,7 +225,6 @@ def _listed(losses: Tensor, sums: Gradients) -> list[Tensor]:
     return [x for x in (losses, sums.hidden, *sums.weight, sums.bias) if x is not None]
 
 
-@torch.library.impl("wick::cross_entropy_sums", "CompositeExplicitAutograd", lib=_library)
 def _operator(*arguments: Any) -> list[Tensor]:
     """The losses, and then the sums that are wanted."""
     hidden, weight, bias, target, weights, wanted, *rest = arguments
@@ -229,11 +233,14 @@ def _operator(*arguments: Any) -> list[Tensor]:
     return _listed(losses_and_sums(hidden, weight, bias, target, weights, settings, sums), sums)
 
 
-@torch.library.register_fake("wick::cross_entropy_sums", lib=_library)
 def _fake_operator(*arguments: Any) -> list[Tensor]:
     hidden, weight, _, target, _, wanted, *_, dtype = arguments
     losses = target.new_empty(target.shape, dtype=sum_dtype(dtype))
     return _listed(losses, empty_sums(hidden, weight, dtype, Wanted(*wanted)))
+
+
+_library.impl("cross_entropy_sums", _operator, "CompositeExplicitAutograd")
+torch.library.register_fake("wick::cross_entropy_sums", _fake_operator, lib=_library)
 
 
 def _call_operator(
@@ -244,26 +251,25 @@ def _call_operator(
 
 
 class _Traced(torch.autograd.Function):
-    """Dynamo takes only flat arguments here, and the sums may not be changed once they are made."""
+    """The sums are saved, since a traced graph may not change them once they are made."""
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        operands, ctx.reduction = arguments[:4], arguments[4]
-        ctx.wanted, ctx.settings = Wanted(*arguments[5:8]), Settings(*arguments[8:])
+        operands = _keep_options(ctx, arguments)
         wanted = _NOTHING if ctx.reduction == "none" else ctx.wanted
         losses, *sums = _call_operator(operands, None, ctx.settings, wanted)
         ctx.save_for_backward(*operands, *sums)
         return _reduced(losses, operands[3], ctx.reduction, ctx.settings)
 
     @staticmethod
-    def backward(ctx: Any, above: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, above: Tensor) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
         operands, sums = saved[:4], list(saved[4:])
         if not torch.compiler.is_compiling() and torch.is_grad_enabled():
-            return *_differentiable_gradients(ctx, operands, above), *[None] * 9
+            return *_differentiable_gradients(ctx, operands, above), *_UNDIFFERENTIATED
         weights, scale = _weights_and_scale(ctx, operands[3], above)
         if ctx.reduction == "none":
             sums = list(_call_operator(operands, weights, ctx.settings, ctx.wanted)[1:])
         pairs = zip(operands[:3], ctx.wanted, strict=True)
         gradients = [_scaled(sums.pop(0), scale, x) if wants else None for x, wants in pairs]
-        return *gradients, *[None] * 9
+        return *gradients, *_UNDIFFERENTIATED
