@@ -5,8 +5,10 @@ joint graph, which PyTorch's partitioner splits into a forward and a backward gr
 cut into groups for the engine to fuse, between the nodes that stay with ATen.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
@@ -42,13 +44,25 @@ from .segments import share_sorts, share_sorts_between
 from .sizes import compute_sizes_from_inputs
 from .snapshots import MutableMemory, Role, role_of, take_snapshots
 from .updates import update_in_place
-from .warm_start import Entry
+from .warm_start import Entry, Runner
 from .wrapper import Compiled, Wrapper
 
 # It is shown each graph's name, schedule and program, and gives the function to call.
 Observer = Callable[[str, Schedule, Program], Wrapper]
 
 _REWRITTEN = "wick_rewritten"
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Tracing makes millions of objects, which Python would search again and again for cycles."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def backend(
@@ -59,9 +73,14 @@ def backend(
 ) -> Callable[..., Any]:
     runner = functools.partial(Compiled, linker=Replayer(mode, options or {}))
     guard_arithmetic(module)  # Its guards may be on floats, which an entry cannot restore.
-    entry = Entry(module, inputs)
-    if loaded := entry.load(runner):
-        return loaded
+    with _collector_paused():
+        entry = Entry(module, inputs)
+        return entry.load(runner) or _compile_and_store(module, inputs, entry, runner)
+
+
+def _compile_and_store(
+    module: GraphModule, inputs: Sequence[Any], entry: Entry, runner: Runner
+) -> Callable[..., Any]:
     with entry.storing(runner) as storing_runner:
 
         def run_of(name: str, schedule: Schedule, program: Program) -> Wrapper:

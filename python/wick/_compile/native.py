@@ -51,8 +51,9 @@ def _padded(x: Tensor, widths: Any, mode: str = "constant", value: Any = None) -
     """ATen wraps round by copying into slices of an empty tensor, one after another."""
     sides = list(zip(widths[::2], widths[1::2], strict=False))
     fits = 1 <= len(sides) <= 3 and len(widths) % 2 == 0 and x.ndim - len(sides) in (1, 2)
+    fits = fits and mode == "circular" and not value  # Comparing the widths adds guards.
     fits = fits and all(0 <= w <= x.shape[-1 - d] for d, pair in enumerate(sides) for w in pair)
-    if mode != "circular" or value or not fits:
+    if not fits:
         return aten.pad.default._op_dk(_KEYS[1], x, widths, mode, value)
     for back, (before, after) in enumerate(sides, 1):
         last, first = x.narrow(-back, x.shape[-back] - before, before), x.narrow(-back, 0, after)
