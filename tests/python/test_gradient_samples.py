@@ -65,7 +65,7 @@ FAMILIES = {
     **cases.FAMILIES,
 }
 # The forward pass fuses, but wick has no gradient for it.
-RUNS_EAGERLY = ("sparse gradients", "scale_grad_by_freq", "complex numbers", "_backward has no")
+RUNS_EAGERLY = ("sparse gradients", "scale_grad_by_freq", "complex numbers", "_backward")
 
 
 def require_gradients(function, tensors):

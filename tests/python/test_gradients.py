@@ -232,10 +232,18 @@ def without_gradient_inside(x, w):
     return x / scale * same, scale
 
 
+def updates_a_value_unseen(x, w):
+    y = x * w
+    with torch.no_grad():
+        y.clamp_(min=0.5)
+    return y.log()
+
+
 @pytest.mark.parametrize(
     "function",
     [
         without_gradient_inside,
+        updates_a_value_unseen,
         lambda x, w: x + (x.round() - x).detach() * w,
         lambda x, w: x.data * w,
         lambda x, w: x[...] * w[:],
@@ -603,6 +611,15 @@ def test_double_backward(function, falls_back):
         assert torch.autograd.gradgradcheck(
             wick.fuse(function), (leaf(2, 3), leaf(3)), fast_mode=True
         )
+
+
+def test_a_gradient_to_differentiate_is_the_same_gradient(falls_back):
+    arguments = leaf(3, 4), leaf(4)
+    for function in (updates_a_value_unseen, updates_a_value, rotary):
+        result = wick.fuse(function)(*arguments).sum()
+        with falls_back("in turn"):
+            eagerly = torch.autograd.grad(result, arguments, create_graph=True)
+        assert_close(eagerly, torch.autograd.grad(result, arguments))
 
 
 def test_double_backward_through_updates_lists_and_related_inputs(falls_back):

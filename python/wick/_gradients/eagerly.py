@@ -46,6 +46,9 @@ def _with_the_same_draws(passes: Passes, inputs: list[Any]) -> tuple[dict[Value,
 def _outputs(passes: Passes, inputs: list[Any]) -> Any:
     substitutes, drawn = _with_the_same_draws(passes, inputs)
     outputs = [x.value for x in passes.outputs]
+    for update in outputs[0].tape.unseen_updates:
+        old, new, _ = update.operands
+        substitutes[update] = new + (old - old.detach()).nan_to_num()
     declared = [*passes.inputs, *(value for value, _ in drawn)]
     graph = Extraction(outputs, (), substitutes).graph(declared, outputs)
     given = (*inputs, *(tensor for _, tensor in drawn))

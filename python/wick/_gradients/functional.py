@@ -169,9 +169,13 @@ class Functional:
     def _update(self, index: int, target: int, value: Value) -> None:
         owner, old = self._owner_of(target), self.read(target)
         whole = self._values[owner]
-        if whole.sources and (index in self._untracked or not old.sources):
+        is_unseen = bool(whole.sources) and index in self._untracked
+        if (whole.sources and not old.sources) or (is_unseen and self._nodes[owner][0] == "input"):
             raise CannotFuse("it updates a tensor that requires a gradient out of autograd's sight")
         self._values[owner] = self._stored_in(whole, value)
+        if is_unseen:
+            self._values[owner] = self._helper("copy", whole, self._values[owner])
+            self._tape.unseen_updates.add(self._values[owner])
         self._versions[owner] = self._versions.get(owner, 0) + 1
         if value.sources and not self.read(target).sources:
             raise CannotFuse("it gives a gradient to a detached tensor, by updating it")

@@ -59,7 +59,7 @@ _OF_ANY_NUMBERS: dict[str, Callable[..., Any]] = {
     ),
     "where": lambda g, y, condition, *_: (None, condition.where(g, 0), condition.where(0, g)),
     "masked_fill": lambda g, y, x, mask, value: (mask.where(0, g), None, mask.where(g, 0)),
-    "copy": lambda g, y, x, *_: (g.zeros_like(), g),
+    "copy": lambda g, y, x, *_: (g if y in y.tape.unseen_updates else g.zeros_like(), g),
     "fill": lambda g, y, x, value: (g.zeros_like(), g),
     "zero": _nothing,
     "conj": lambda g, y, x: g.conj(),

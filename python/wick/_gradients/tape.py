@@ -145,6 +145,8 @@ class Tape:
         self.statistics: dict[Value, Statistic] = {}  # Those that rules have made.
         # How the backward pass computes a value from its statistics, in place of repeating it.
         self.recomputations: dict[Value, Value] = {}
+        # The copies that stand for updates under no_grad, where the gradient goes to the old value.
+        self.unseen_updates: set[Value] = set()
         self._known: dict[object, Value] = {}
 
     def add(self, kind: str, detail: Any, operands: tuple[Value, ...] = ()) -> Value:
