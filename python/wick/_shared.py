@@ -43,7 +43,9 @@ def _inherit(result: Any, written: bool, *operands: Any) -> Any:
                 "a tensor that is written differs by position, so it must be a list"
             )
         return result
-    return map_tree(lambda x: mark(x) if hasattr(x, "ndim") else x, result)
+    marked = map_tree(lambda x: mark(x) if hasattr(x, "ndim") else x, result)
+    # A torch.Size and the result of `max` are tuples with attributes, which map_tree has dropped.
+    return type(result)(marked) if type(marked) is tuple else marked
 
 
 def is_shared(value: Any) -> bool:

@@ -52,6 +52,12 @@ def test_the_warning_points_at_the_call(falls_back):
     assert seen[0].filename == __file__
 
 
+def test_a_shared_tensors_results_keep_their_attributes(falls_back):
+    fused = wick.fuse(lambda x, w: x @ w.max(0).values * w.shape.numel())
+    with falls_back("matmul"):
+        assert fused([torch.ones(3)], torch.ones(2, 3)) == [18]
+
+
 def test_gradients_flow(device):
     fused = wick.fuse(lambda x, w: (x * w).tanh())
     x, w = torch.ones(3, device=device), torch.zeros(3, device=device, requires_grad=True)

@@ -622,6 +622,18 @@ def test_a_gradient_to_differentiate_is_the_same_gradient(falls_back):
         assert_close(eagerly, torch.autograd.grad(result, arguments))
 
 
+def test_double_backward_does_not_reach_what_was_read_under_no_grad(falls_back):
+    def function(x, w):
+        with torch.no_grad():
+            scale = w * w
+        return (x * scale).exp().sum()
+
+    x, w = leaf(3), leaf(3)
+    with falls_back("in turn"):
+        (gradient,) = torch.autograd.grad(wick.fuse(function)(x, w), x, create_graph=True)
+    assert torch.autograd.grad(gradient.sum(), w, allow_unused=True) == (None,)
+
+
 def test_double_backward_through_updates_lists_and_related_inputs(falls_back):
     functions = [
         lambda x, w: wick.fuse(updates_its_input)(x * 1, w),

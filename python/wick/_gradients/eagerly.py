@@ -24,6 +24,11 @@ def _own_name(tensor: Any) -> Any:
     return tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
 
 
+def _detached(given: Any) -> Any:
+    """An input that is read only under no_grad may require a gradient all the same."""
+    return given.detach() if is_torch(given) else given
+
+
 def _with_the_same_draws(passes: Passes, inputs: list[Any]) -> tuple[dict[Value, Value], list[Any]]:
     """PyTorch cannot repeat the engine's random numbers, so those become further inputs."""
     substitutes, drawn = {}, []
@@ -66,8 +71,8 @@ def gradients_eagerly(
     active = sorted(passes.signature.active)
     is_differentiated = torch.is_grad_enabled()
     with torch.enable_grad():
-        for number in active:
-            inputs[number] = map_tree(_own_name, inputs[number])
+        for number, given in enumerate(inputs):
+            inputs[number] = map_tree(_own_name if number in active else _detached, given)
         outputs = _outputs(passes, inputs)
     pairs = [
         (output, upstream)
