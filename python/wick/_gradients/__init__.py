@@ -2,22 +2,22 @@
 
 Each of these groups of modules imports only those below it.
 
-calls       A call as one node of autograd's graph, with lists, views and leftovers
-eagerly     A backward pass in PyTorch, for when the engine cannot run it or it is differentiated
-passes      The forward and backward kernels of a graph, and what the first saves for the second
+differentiator  Finds the derivation that serves a call, or makes one
+calls           A call as one node of autograd's graph, with lists, views and leftovers
+eagerly         A backward pass in PyTorch, if the engine refuses or it is itself differentiated
+passes          A graph's forward and backward kernels, and what the first saves for the second
 
-statistics  Which reductions are saved, and not computed again
-reverse     The chain rule, from the results back to the inputs
-functional  The graph without its updates, and the inputs that each value has a gradient from
-extraction  The part of a tape that some values need, as a graph
+statistics      Which reductions are saved, and not computed again
+reverse         The chain rule, from the results back to the inputs
+functional      The graph without its updates, and the inputs that each value has a gradient from
 
-rules       The table of derivatives, filled by pointwise, ties, reductions, norms, moves,
-            indexing, scans and windows
-tape        The values of both passes, on which the rules are written
-facts       What a derivation assumed of a call, which decides what other calls it serves
+extraction      The part of a tape that some values need, as a graph
+rules           The table of derivatives, which the modules imported below fill
+tape            The values of both passes, on which the rules are written
+facts           What a derivation assumed of a call, which decides what other calls it serves
 """
 
 from . import indexing, moves, norms, pointwise, reductions, scans, ties, windows  # noqa: F401
-from .calls import Differentiator
+from .differentiator import Differentiator
 
 __all__ = ["Differentiator"]

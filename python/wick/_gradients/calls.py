@@ -7,7 +7,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,17 +16,15 @@ from .. import _core
 from .._dynamo import hidden_from_dynamo
 from .._errors import CannotFuse, InvalidArgument, message_of
 from .._fallback import Fallbacks
-from .._kernel import Inputs, Kernel, Part, TrackedCall, check_parts, run_parts
-from .._values import grouped, is_array, is_remote, is_torch, leaves_of
+from .._kernel import Inputs
+from .._values import is_torch, leaves_of
 from .eagerly import gradients_eagerly
 from .facts import Layout, Position
 from .leftovers import Leftovers, keeps_graph
 from .lists import backward_of_lists
-from .passes import Output, Passes, Signature
+from .passes import Output, Passes
 from .tape import Value
 from .views import view_of
-
-MOST_LAYOUTS, MOST_DERIVATIONS = 64, 16
 
 Place = tuple[int, int | None]  # A slot, and a position if there is a list in it.
 
@@ -68,7 +66,7 @@ class FusedFunction(torch.autograd.Function):
 
 
 # Function.apply first looks for torch.func's transforms, under which no call gets this far.
-_apply: Any = super(torch.autograd.Function, FusedFunction).apply  # type: ignore[attr-defined]
+_apply: Any = super(torch.autograd.Function, FusedFunction).apply
 
 
 def _taker(places: Sequence[Place]) -> Callable[[Inputs], Inputs]:
@@ -103,9 +101,9 @@ class Call:
     """The calls on single tensors that have one key."""
 
     def __init__(
-        self, passes: Passes, positions: list[Position], inputs: Inputs, owner: "Differentiator"
+        self, passes: Passes, positions: list[Position], inputs: Inputs, fallbacks: Fallbacks
     ) -> None:
-        self.passes, self.positions, self._owner = passes, positions, owner
+        self.passes, self.positions, self._fallbacks = passes, positions, fallbacks
         self.forward = passes.forward.function.run
         self.outputs = [at for x in passes.outputs for at in self._tracked_places(x, inputs)]
         self.updated = [place for place in self.outputs if place[0] < len(inputs)]
@@ -259,7 +257,7 @@ class Call:
                 return self._fused_gradients(upstreams, kept)
             except (CannotFuse, InvalidArgument) as error:
                 reason = message_of(error)
-        self._owner.fallbacks.note(reason)
+        self._fallbacks.note(reason)
         return gradients_eagerly(self.passes, upstreams, kept)
 
 
@@ -267,9 +265,9 @@ class ListCall(Call):
     """The calls on lists that have one key. Autograd takes and gives their tensors one by one."""
 
     def __init__(
-        self, passes: Passes, positions: list[Position], inputs: Inputs, owner: "Differentiator"
+        self, passes: Passes, positions: list[Position], inputs: Inputs, fallbacks: Fallbacks
     ) -> None:
-        super().__init__(passes, positions, inputs, owner)
+        super().__init__(passes, positions, inputs, fallbacks)
         self._take_whole, self._take_lists = self.take_saved, self.take_numbers
         self.take_saved, self.take_numbers = self._flattened, self._numbers_and_nesting
 
@@ -308,89 +306,3 @@ class ListCall(Call):
 
     def _fused_gradients(self, upstreams: Inputs, kept: Inputs) -> dict[int, Any]:
         return backward_of_lists(self.passes, self.positions, upstreams, kept)
-
-
-class Split:
-    """The calls whose positions need different derivations. Each group is a call of its own."""
-
-    def __init__(self, kernel: Kernel, groups: list[list[int]]) -> None:
-        self._kernel, self._groups = kernel, groups
-
-    def _parts(self, inputs: Inputs) -> list[Part]:
-        return [Part.whole(self._kernel, inputs).at(indices) for indices in self._groups]
-
-    def check(self, inputs: Inputs) -> None:
-        check_parts(self._parts(inputs))
-
-    def run(self, inputs: Inputs) -> Inputs:
-        return run_parts(self._parts(inputs))
-
-
-class Refused:
-    """The calls that cannot be differentiated, so that each does not find that out anew."""
-
-    def __init__(self, reason: str) -> None:
-        self._reason = reason
-
-    def check(self, _: Inputs) -> NoReturn:
-        raise CannotFuse(self._reason)
-
-    run = check
-
-
-class Differentiator:
-    """The derivations of one kernel. Both tables are replaced, not changed, for threads' sake."""
-
-    def __init__(self, kernel: Kernel, untracked: tuple[int, ...], fallbacks: Fallbacks) -> None:
-        self._kernel, self._untracked, self.fallbacks = kernel, untracked, fallbacks
-        self._input_nodes = [i for i, node in enumerate(kernel.graph[0]) if node[0] == "input"]
-        self._calls: dict[bytes, TrackedCall] = {}
-        self._derivations: tuple[Passes, ...] = ()
-
-    def call_for(self, key: bytes, inputs: Inputs) -> TrackedCall:
-        call = self._calls.get(key)
-        if call is None:
-            try:
-                call = self._new_call(inputs)
-            except CannotFuse as error:
-                call = Refused(message_of(error))
-            self._calls = dict([(key, call), *self._calls.items()][:MOST_LAYOUTS])
-        return call
-
-    def _new_call(self, inputs: Inputs) -> TrackedCall:
-        if any(is_array(x) or is_remote(x) for x in leaves_of(inputs)):
-            raise CannotFuse("it needs gradients, but not all of its tensors are PyTorch's")
-        described = self._kernel.function.values(inputs, ())
-        if not described:
-            raise CannotFuse("it needs gradients, but its lists are empty")
-        distinct = {id(x): x for x in described}
-        by_id = {key: Position(*x, self._input_nodes) for key, x in distinct.items()}
-        positions = [by_id[id(x)] for x in described]
-        signature = self._signature(inputs, list(by_id.values()))
-        passes: dict[Position, Passes] = {}
-        for position in by_id.values():
-            known = (*dict.fromkeys(passes.values()), *self._derivations)
-            passes[position] = self._passes(signature, position, known)
-        groups = grouped(range(len(positions)), lambda at: passes[positions[at]])
-        if len(groups) > 1:
-            return Split(self._kernel, groups)
-        kind = ListCall if signature.lists else Call
-        return kind(passes[positions[0]], positions, inputs, self)
-
-    def _signature(self, inputs: Inputs, positions: list[Position]) -> Signature:
-        def requires_gradient(number: int) -> bool:
-            return any(is_torch(x) and x.requires_grad for x in leaves_of(inputs[number]))
-
-        return Signature(
-            frozenset(filter(requires_gradient, self._kernel.tracked)),
-            frozenset(i for i, x in enumerate(inputs) if isinstance(x, list | tuple)),
-            frozenset(i for at in positions for i, x in enumerate(at.results) if x.is_list),
-        )
-
-    def _passes(self, signature: Signature, position: Position, known: Sequence[Passes]) -> Passes:
-        for passes in known:
-            if passes.signature == signature and passes.facts.hold_at(position):
-                return passes
-        passes = Passes(self._kernel, self._untracked, signature, position)
-        self._derivations = (passes, *self._derivations)[:MOST_DERIVATIONS]
-        return passes

@@ -35,8 +35,8 @@ class Layout(NamedTuple):
 class Position:
     """One position of a call, from Function.values."""
 
-    def __init__(self, nodes: list[Any], results: list[Any], inputs: list[int]) -> None:
-        self._nodes, self._inputs = nodes, inputs
+    def __init__(self, described: tuple[list[Any], list[Any]], inputs: list[int]) -> None:
+        (self._nodes, results), self._inputs = described, inputs
         self.input_count = len(inputs)
         self.results = [Layout(*each) for each in results]
 

@@ -151,7 +151,7 @@ class Functional:
     def _can_have_gradient(self, value: Value) -> bool:
         first = value.operands[0]
         if value.op == "getitem" and first.is_list and first.op not in ALL_ITEMS_HAVE_GRADIENTS:
-            return value.operands[1].constant % len(first.items) == 0
+            return value.item_index == 0
         return value.is_list or value.ask(facts.is_inexact)
 
     def _stored_in(self, like: Value, value: Value) -> Value:

@@ -32,7 +32,7 @@ class Scope(NamedTuple):
         mean = x.total_mean() if self.is_list_wide else x.mean(self.dim, True)
         return x.tape.statistic(mean, x, is_scalar=self.dim is None)
 
-    def count(self) -> Value:
+    def length(self) -> Value:
         x = self.source
         if self.is_list_wide:
             return x.ones_like(x.tape.dtype_named("int64")).total()
@@ -51,7 +51,7 @@ def _sum(g: Value, y: Value, x: Value, *_: Value) -> Any:
 @derivative("mean", "total_mean", takes_complex=True)
 def _mean(g: Value, y: Value, x: Value, *_: Value) -> Any:
     scope = Scope.of(y)
-    return (scope.kept(g) / scope.count()).expand_as(x)
+    return (scope.kept(g) / scope.length()).expand_as(x)
 
 
 @derivative("sum_to_size", takes_complex=True)
@@ -123,8 +123,8 @@ def _correction_of(y: Value) -> Operand:
     return int(next((flag.constant for flag in flags), True))
 
 
-def _of_variance(g: Value, y: Value, scope: Scope) -> Value:
-    x, freedom = scope.source, scope.count() - _correction_of(y)
+def _of_variance(g: Value, y: Value, scope: Scope) -> Any:
+    x, freedom = scope.source, scope.length() - _correction_of(y)
     centred = x - scope.mean()
     if scope.dim is not None:
         return scope.kept(g) * 2 / freedom * centred
@@ -147,7 +147,7 @@ def _var_mean(g: list[Value | None], y: Value, x: Value, *_: Value) -> Any:
     y.tape.recomputations[y.item(1)] = scope.mean().reshape_as(y.item(1))
     parts = [] if of_variance is None else [_of_variance(of_variance, y, scope)]
     if of_mean is not None:
-        parts.append((scope.kept(of_mean) / scope.count()).expand_as(x))
+        parts.append((scope.kept(of_mean) / scope.length()).expand_as(x))
     return sum(parts[1:], parts[0])
 
 
@@ -173,7 +173,7 @@ def _norm(g: Value, y: Value, x: Value, order: Value, *_: Value) -> Any:
     return scaled * norm.eq(0).where(0, g / norm.pow(p - 1))
 
 
-def _of_extreme_size(g: Value, x: Value, scope: Scope, is_largest: bool) -> Value:
+def _of_extreme_size(g: Value, x: Value, scope: Scope, is_largest: bool) -> Any:
     """The extreme is found again, since a saved one may differ in its last bit."""
     size = x.abs()
     if scope.is_list_wide:

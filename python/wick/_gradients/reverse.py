@@ -79,8 +79,7 @@ class Reverse:
     def _step(self, value: Value, gradient: Any, stream: Stream) -> None:
         first = value.operands[0]
         if value.op == "getitem" and first.is_list:
-            item = value.operands[1].constant % len(first.items)
-            self._accumulate(Flow(first, stream, item), gradient)
+            self._accumulate(Flow(first, stream, value.item_index), gradient)
             return
         if value.op not in RULES:
             raise CannotFuse(f"{value.op} has no gradient in wick")

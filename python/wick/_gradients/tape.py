@@ -119,6 +119,12 @@ class Value:
         return [self.item(i) for i in range(count)]
 
     @property
+    def item_index(self) -> int:
+        """Of an item that was taken from a list: its place from the start."""
+        whole, index = self.operands
+        return int(index.constant) % len(whole.items)
+
+    @property
     def constant(self) -> Any:
         """What a flag, an axis or a string is, in every call that the derivation serves."""
         if self.kind == "constant":

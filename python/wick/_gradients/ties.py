@@ -40,13 +40,13 @@ def _examples(count: int) -> dict[Order, Example]:
 
 def _shares_in_pytorch(name: str, are_tensors: tuple[bool, ...], example: Example) -> list[float]:
     options: dict[str, Any] = {"dtype": torch.float32, "device": "cpu"}
-    operands = [
+    operands: list[Any] = [
         torch.tensor(x, requires_grad=True, **options) if is_tensor else x
         for x, is_tensor in zip(example, are_tensors, strict=True)
     ]
     result = (_ONE_SIDED.get(name) or getattr(torch, name))(*operands)
     result.backward()
-    return [float(x.grad) if isinstance(x, torch.Tensor) else 0.0 for x in operands]
+    return [float(x.grad) if torch.is_tensor(x) and x.grad is not None else 0.0 for x in operands]
 
 
 @functools.cache
