@@ -118,8 +118,8 @@ test-threads: $(BUILD)/threads/build.ninja
 # reuses, and it serves any Python.
 NEWEST_TESTS := tests/tools/cli/test_bench.py::test_pytorchs_runners \
 	$(patsubst %,tests/forward/test_exec_%.py,pytorch table) \
-	$(patsubst %,tests/python/test_%.py,compile compile_backward compile_pieces compile_subgraphs \
-		explain fallback foreach fuse modes sharing \
+	$(patsubst %,tests/python/test_%.py,compile compile_backward compile_cache compile_pieces \
+		compile_subgraphs explain fallback foreach fuse modes sharing \
 		optimizers optimizer_checkpoints optimizer_ecosystem optimizer_namesakes)
 NEWEST_LEFT_OUT := pytorchs_samples or random_programs or a_step_waits or wrong_row or rogue
 test-newest: checked

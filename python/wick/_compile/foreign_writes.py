@@ -13,8 +13,8 @@ from torch._higher_order_ops.auto_functionalize import auto_functionalized_v2_de
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
+from .. import _core
 from .._errors import OutOfRange
-from .._parse import parse
 from .._values import grouped
 from .checks import Checks
 from .failures import can_divide_by_zero, indices_of
@@ -86,7 +86,8 @@ def raise_if(failed: torch.Tensor) -> None:
     if failed.is_cuda and torch.cuda.is_current_stream_capturing():  # Nothing may wait there.
         torch._assert_async(~failed)
     elif failed.item():
-        parse("~failed")(failed)  # If a kernel has met the index, this raises its report.
+        # If a kernel has met the index, any call raises its report. It must not come later too.
+        _core.Function(b"return ~failed", None, ()).run((failed,), ())
         raise OutOfRange("an index is out of range")
 
 
