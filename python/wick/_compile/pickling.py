@@ -10,6 +10,7 @@ import torch
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses import FakeTensor
 from torch.fx import Graph, GraphModule, Node
+from torch.utils._python_dispatch import _disable_current_modes
 
 from .cache_key import NotStored
 from .group import Group, Recipe, groups_from
@@ -43,7 +44,8 @@ class _Pickler(pickle.Pickler):
 def dumps(value: Any) -> bytes:
     """`pickle.loads` reads it, and starts to compile each group that it meets."""
     file = io.BytesIO()
-    _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
+    with _disable_current_modes():  # A constant on a GPU is copied, which a fake mode refuses.
+        _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
     return file.getvalue()
 
 
@@ -76,4 +78,5 @@ class Deferred(NamedTuple):
     pickled: bytes
 
     def deserialize(self) -> Any:
-        return pickle.loads(self.pickled)
+        with _disable_current_modes():
+            return pickle.loads(self.pickled)
