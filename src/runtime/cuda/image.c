@@ -9,8 +9,7 @@
 
 #include <stdio.h>
 
-static wick_status image_of_source(const char *source, int sm_arch, bool refresh,
-                                   void **out_image) {
+wick_status cuda_image_of_source(const char *source, int sm_arch, bool refresh, void **out_image) {
     int major, minor;
     TRY(nvrtc_check(nvrtc_Version(&major, &minor), "NVRTC"));
     // With no contraction, a value that is computed twice is the same both times, and as in eager.
@@ -37,7 +36,7 @@ wick_status cuda_image(const kernel *of, int sm_arch, bool refresh, void **out_i
     text source = {0};
     wick_status status = cuda_write_source(&source, of);
     if (status == WICK_OK) dump_source(source.data, cuda_prelude, "cu");
-    if (status == WICK_OK) status = image_of_source(source.data, sm_arch, refresh, out_image);
+    if (status == WICK_OK) status = cuda_image_of_source(source.data, sm_arch, refresh, out_image);
     text_release(&source);
     return status;
 }

@@ -94,6 +94,7 @@ static wick_status give_to_graph(cuda_workspace *space, CUgraph graph) {
     CUuserObject owner;
     TRY_CUDA(UserObjectCreate, &owner, space, disown, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
     space->owners++;
+    if (thread_capture) thread_capture->workspace_bytes += space->bytes;
     const CUresult result = cuda_GraphRetainUserObject(graph, owner, 1, CU_GRAPH_USER_OBJECT_MOVE);
     if (result != CUDA_SUCCESS) cuda_UserObjectRelease(owner, 1);
     return cuda_check(result, "cuGraphRetainUserObject");

@@ -10,6 +10,7 @@
 enum { LOADS_BETWEEN_SWEEPS = 1024, MOST_LOADING_THREADS = 8 };
 
 struct process_counts process_counts;
+_Thread_local capture_counts *thread_capture;
 
 void device_initialise(wick_device *device, const device_operations *operations) {
     device->operations = operations;
@@ -172,6 +173,7 @@ void kernel_release(const kernel *held) {
 wick_status device_take_fault(wick_device *device) {
     if (!device->fault_word || !atomic_load_explicit(device->fault_word, memory_order_relaxed))
         return WICK_OK;
+    if (thread_capture) return WICK_OK;
     TRY_IN(element_fault_status(atomic_exchange(device->fault_word, 0)), "in an earlier call on %s",
            device->name);
     return WICK_OK;

@@ -127,6 +127,15 @@ struct wick_device {
 // What wick_stats gives.
 extern struct process_counts { atomic_uint_least64_t compiles, launches; } process_counts;
 
+// What the calls of a capture would have done. Their launches count at each replay instead.
+typedef struct capture_counts {
+    uint64_t launches;
+    size_t workspace_bytes; // That the graph owns.
+} capture_counts;
+
+// Set while this thread makes a capture of wick's own, whose calls the program has not asked for.
+extern _Thread_local capture_counts *thread_capture;
+
 const target_description *target_of(DLDeviceType kind);
 
 void device_initialise(wick_device *device, const device_operations *operations);
@@ -139,7 +148,8 @@ wick_status device_kernel(wick_device *device, const kernel *wanted, const kerne
 void device_preload(wick_device *device, const kernel *const *wanted, size_t count);
 void kernel_release(const kernel *held); // Which may be NULL.
 
-// The error for what the fault word holds, if anything. It clears the word.
+// The error for what the fault word holds, if anything. It clears the word. A capture of wick's own
+// leaves it for the program's next call.
 wick_status device_take_fault(wick_device *device);
 
 static inline bool same_program(const program *a, const program *b) {

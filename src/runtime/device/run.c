@@ -130,7 +130,10 @@ static wick_status launch_all(binding *bound, wick_stream stream) {
                 owner->launch.table_words * sizeof(uint64_t), stream));
         owner->table_changed = false;
         TRY(launch_one(bound->callee, &owner->launch, stream));
-        atomic_fetch_add_explicit(&process_counts.launches, 1, memory_order_relaxed);
+        if (thread_capture)
+            thread_capture->launches++;
+        else
+            atomic_fetch_add_explicit(&process_counts.launches, 1, memory_order_relaxed);
 
         const int64_t epoch = owner->stage / STAGES_PER_EPOCH;
         const bool ends_epoch = i + 1 == bound->bucket_count ||
