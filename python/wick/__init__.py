@@ -13,6 +13,7 @@ from ._fuse import fuse
 from ._parse import parse
 from ._profile import Profile, profile
 from ._remote import RemoteTensor, Worker, connect
+from ._replay import replay_stats
 
 if TYPE_CHECKING:
     from . import optim as optim
@@ -35,6 +36,7 @@ __all__ = [
     "fuse",
     "parse",
     "profile",
+    "replay_stats",
     "stats",
     "total",
 ]

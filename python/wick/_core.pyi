@@ -142,6 +142,48 @@ class Profile:
         """The summary, the rows with their kernels, and the warnings."""
     def write(self, path: str | PathLike[str], /) -> None: ...
 
+KEPT_ALIGNMENT: int
+
+def hash_layouts(inputs: list[Any], indices: tuple[int, ...], gpu: int, /) -> int | None:
+    """Of those inputs' layouts and numbers. None if a capture on that GPU cannot take one."""
+
+def addresses_of(inputs: list[Any], gpu: int, /) -> tuple[int, ...] | None:
+    """0 for all but a tensor on the GPU. None as for `hash_layouts`."""
+
+def replay_stream(gpu: int, /) -> int | None:
+    """The current stream. None if the call is being captured, traced or profiled by wick."""
+
+@final
+class CapturedGraph:
+    def declare(
+        self,
+        inputs: list[Any],
+        facts: list[tuple[int, int, bool]],
+        results: list[tuple[int, int]],
+        /,
+    ) -> None:
+        """An input's facts are its stand-in's address or 0, its bytes, and whether it is written.
+        A result has an address and bytes.
+        """
+    def fits(self, inputs: list[Any], /) -> bool: ...
+    def launch(self, inputs: list[Any], results: list[Any], /) -> None:
+        """The inputs must fit. The results are new tensors, which it fills."""
+    def workspace_bytes(self) -> int: ...
+
+@final
+class Recorder:
+    """It captures for replays on the stream that is current now, and is never freed."""
+
+    def __new__(cls, gpu: int, /) -> Recorder: ...
+    def streams(self) -> list[int]:
+        """The one that it captures on, then those for branches."""
+    def begin(self) -> None: ...
+    def finish(self) -> CapturedGraph: ...
+    def abandon(self) -> bool:
+        """Whether the capture was sound."""
+    def wait(self) -> None:
+        """For the replays so far."""
+
 def counts() -> tuple[int, int]:
     """Compiles and launches."""
 

@@ -3,6 +3,7 @@
 #include "net/wire/channel.h"
 #include "python/pytorch.h"
 #include "python/remote.h"
+#include "python/replay.h"
 #include "support/base/log.h"
 
 PyObject *InvalidArgument, *OutOfRange, *CannotFuse, *MixedDevices;
@@ -129,6 +130,7 @@ static PyObject *create_module(call *c) {
     call_put(c, members, "Profile", PyType_FromSpec(&profile_spec));
     call_put(c, members, "VERSION", PyUnicode_FromString(wick_version()));
     add_tables(c, members);
+    add_replay(c, module);
     return Py_NewRef(module);
 }
 

@@ -114,10 +114,10 @@ def _passes_on_subgraphs(node: Node) -> bool:
 
 class CompiledSubgraph:
     def __init__(self, run: Callable[[list[Any]], Any]) -> None:
-        self._run = run
+        self.run = run
 
     def __call__(self, *operands: Any) -> Any:
-        results = self._run(list(operands))
+        results = self.run(list(operands))
         return tuple(results) if isinstance(results, list) else results
 
 

@@ -1,6 +1,8 @@
 // The kernels of ../programs/kernels.cuh, carried out on the host.
 #include "double.h"
 
+#include "runtime/cuda/copies.h"
+
 #include <stdio.h>
 #include <unistd.h>
 
@@ -62,12 +64,27 @@ static CUresult insist(const void *data) {
     return chosen ? atoi(chosen) : CUDA_ERROR_ASSERT;
 }
 
+// The one kernel of wick's own that is carried out, so that a replay has true values.
+static CUresult replay_copies(const void *data) {
+    const copy_table *table = &ARGUMENT(copy_table, 0);
+    for (unsigned i = 0; i < table->count; i++) {
+        const size_t bytes = table->each[i].bytes;
+        void *to = reach((uintptr_t)table->each[i].to, bytes);
+        const void *from = reach((uintptr_t)table->each[i].from, bytes);
+        if (!to || !from) return CUDA_ERROR_ILLEGAL_ADDRESS;
+        memcpy(to, from, bytes);
+    }
+    return CUDA_SUCCESS;
+}
+
 work_function *host_kernel(const char *name) {
     static const struct {
         const char *name;
         work_function *run;
-    } known[] = {{"scale", scale},       {"add", add}, {"nap", nap},      {"echo", echo},
-                 {"read_tag", read_tag}, {"say", say}, {"insist", insist}};
+    } known[] = {{"scale", scale},       {"add", add},
+                 {"nap", nap},           {"echo", echo},
+                 {"read_tag", read_tag}, {"say", say},
+                 {"insist", insist},     {"wick_replay_copies", replay_copies}};
     size_t length = strlen(name);
     if (!strncmp(name, "_Z", 2)) length = strtoul(name + 2, (char **)&name, 10);
     for (size_t i = 0; i < COUNT(known); i++)
