@@ -55,37 +55,34 @@ DEVICE f32 smaller(f32 a, f32 b) {
 }
 #endif
 
-CALLED f32 any_quotient(f32 a, f32 b) { return a / b; }
+// ---- Quotients with no branch: see source/division.c ----
 
-DEVICE f32 refined_reciprocal(f32 b) {
-    f32 rough;
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(rough) : "f"(b));
-    return fmaf(rough, fmaf(-b, rough, 1), rough);
+// It is within a unit in the last place, and takes denormals for zeros.
+DEVICE f32 rough_reciprocal(f32 b) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(b));
+    return b;
 }
 
-// Correctly rounded quotients. A product with the reciprocal, corrected by its remainder, is that
-// unless something underflows or is not finite. Then it comes out tiny or NaN, and all is done again.
-template <bool HasOneDivisor, int V>
-DEVICE void divide(f32 (&quotients)[V], const f32 (&a)[V], const f32 (&b)[V]) {
-    constexpr f32 LEAST = 0x1p-100F; // The remainder of a smaller dividend could be rounded.
-    f32 reciprocals[V];
-    bool are_large[V], are_right = true;
-    UNROLL for (int k = 0; k < V; k++) {
-        const f32 divisor = b[HasOneDivisor ? 0 : k];
-        reciprocals[k] = refined_reciprocal(divisor);
-        const f32 product = a[k] * reciprocals[k];
-        quotients[k] = fmaf(-fmaf(divisor, product, -a[k]), reciprocals[k], product);
-        if constexpr (HasOneDivisor) are_large[k] = fabs(quotients[k]) >= LEAST * fmax(fabs(reciprocals[k]), 1.0F);
-        else are_large[k] = fabs(quotients[k]) >= LEAST & fabs(a[k]) >= LEAST;
-        are_right &= are_large[k];
-    }
-    if (__builtin_expect(are_right, true)) return;
-    // Zeros are common, and have come out with the right sign if the divisor is positive.
-    are_right = true;
-    UNROLL for (int k = 0; k < V; k++) are_right &= are_large[k] | a[k] == 0 & reciprocals[k] > 0;
-    if (are_right) return;
-    UNROLL for (int k = 0; k < V; k++) quotients[k] = any_quotient(a[k], b[k]);
+// For a divisor of at least 1. The error is half a unit in the last place, and a few millionths.
+DEVICE f32 sigmoid_quotient(f32 a, f32 b) {
+    const f32 reciprocal = rough_reciprocal(b * 0.25F) * 0.25F; // So that a denormal one is kept.
+    const f32 product = a * reciprocal;
+    // The excess is NaN if an operand is infinite. The product is then right, and stays as it is.
+    const f32 excess = fmin(fmaf(b, product, -a), 0x1p127F);
+    return fmaf(-excess, reciprocal, product);
 }
+
+// It is correctly rounded from 2^-30 to 2^80, and beyond those has the right sign and stays beyond.
+DEVICE f32 float8_quotient(f32 a, f32 b) {
+    const f32 scale = copysignf(fabs(b) < 0x1p-40F ? 0x1p80F : fabs(b) > 0x1p60F ? 0x1p-80F : 1, b);
+    const f32 rough = rough_reciprocal(b * scale), refined = fmaf(rough, fmaf(-b * scale, rough, 1), rough);
+    const bool is_ordinary = refined == refined; // The divisor is neither 0 nor infinite.
+    const f32 reciprocal = is_ordinary ? refined : rough, divisor = is_ordinary ? b * scale : 0;
+    const f32 dividend = a * scale, product = dividend * reciprocal;
+    return fabs(product) < 0x1p100F ? fmaf(-fmaf(divisor, product, -dividend), reciprocal, product) : product;
+}
+
+// ---- Powers ----
 
 template <class T> DEVICE T integer_power(T base, T exponent) {
     if (exponent < 0 && base != 1 && base != -1) return 0;

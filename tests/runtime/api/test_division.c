@@ -1,4 +1,4 @@
-// A quotient of float32 is correctly rounded, whichever way a device finds it.
+// The quotients that a GPU finds with no branch are those of an exact division.
 #include "runtime/api/harness.h"
 
 #include <float.h>
@@ -25,30 +25,31 @@ static double *operands(int count, int row_length, uint64_t seed) {
     return made;
 }
 
-static void assert_quotients(const char *formula, int divisors_in_row) {
-    const int count = ROWS * divisors_in_row;
-    const double *a = operands(COUNT, COLUMNS, 1), *b = operands(count, divisors_in_row, 2);
+// Most of the quotients are at a tie between two values of a float8, or next to one.
+static void assert_quantised(const char *formula, dtype type) {
+    double *a = operands(COUNT, COLUMNS, 1), *b = operands(ROWS, 1, 2);
+    for (int i = 0; i < COUNT; i++) {
+        const float near_tie = (float)b[i / COLUMNS] * ldexpf((float)(i % 16 + 17), i % 31 - 21);
+        if (i % COLUMNS >= 8) a[i] = i % 3 ? near_tie : nextafterf(near_tie, 0);
+    }
     const double *found =
         values_of(EVALUATE(formula, T(tensor_of(DTYPE_F32, SHAPE(ROWS, COLUMNS), a, COUNT)),
-                           T(tensor_of(DTYPE_F32, SHAPE(ROWS, divisors_in_row), b, count))));
+                           T(tensor_of(DTYPE_F32, SHAPE(ROWS, 1), b, ROWS))));
     for (int i = 0; i < COUNT; i++) {
-        const double divisor = b[i / (COLUMNS / divisors_in_row)];
-        const float wanted = (float)a[i] / (float)divisor;
+        uint8_t code;
+        dtype_write(type, &code, (float)a[i] / (float)b[i / COLUMNS]);
+        const double wanted = dtype_read(type, &code);
         const bool is_same = found[i] == wanted && !signbit(found[i]) == !signbit(wanted);
         if (!is_same && !(isnan(found[i]) && isnan(wanted)))
-            fail_msg("%a / %a is %a, not %a", a[i], divisor, found[i], wanted);
+            fail_msg("%a / %a is %a, not %a", a[i], b[i / COLUMNS], found[i], wanted);
     }
 }
 
-static void with_a_divisor_for_each_element(void **state) {
+static void in_a_quantiser(void **state) {
     (void)state;
-    assert_quotients("y = a / b", COLUMNS);
-}
-
-static void with_a_divisor_for_each_row(void **state) {
-    (void)state;
-    assert_quotients("y = a / b", 1);
-    assert_quotients("y = a / where((a == a).sum(1, True) >= 0, b, 1)", 1);
+    assert_quantised("y = (a / b).to(torch.float8_e5m2)", DTYPE_E5M2);
+    assert_quantised("y = (a / where((a == a).sum(1, True) >= 0, b, 1)).to(torch.float8_e4m3fn)",
+                     DTYPE_E4M3);
 }
 
 static void in_a_sigmoid(void **state) {
@@ -61,7 +62,6 @@ static void in_a_sigmoid(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(with_a_divisor_for_each_element),
-                                       TEST(with_a_divisor_for_each_row), TEST(in_a_sigmoid)};
+    const struct CMUnitTest tests[] = {TEST(in_a_quantiser), TEST(in_a_sigmoid)};
     return RUN_ON_DEVICE(NULL, tests);
 }

@@ -29,7 +29,6 @@ typedef struct role {
     int wave;
     int rounds;             // For a DO_LOOP: how many it takes at once.
     bool outlives_its_step; // It is read outside the loop over lanes that computes it.
-    bool feeds_division;    // The one that division.c has in hand.
 } role;
 
 typedef struct codegen {
@@ -126,15 +125,13 @@ static inline char vector_counter(const codegen *g) {
 void cuda_open_unrolled(codegen *g, char counter, int count);
 void cuda_open_vectors(codegen *g); // Those of the block, or of its batch.
 void cuda_write_identity(codegen *g, const char *name, int index);
-bool cuda_runs_for_each_lane(const codegen *g, int index, int wave); // In that wave's loop.
-void cuda_write_step(codegen *g, int index);
 void cuda_write_block(codegen *g);
 void cuda_write_region(codegen *g, region which);
 
 // ---- division.c ----
 
-bool cuda_divides_vectors(const codegen *g, int index); // Its quotients are then in qN.
-void cuda_write_divisions(codegen *g, int wave);
+// The prelude's function that serves for this instruction, or NULL.
+const char *cuda_branchless_division(const codegen *g, int index);
 
 // ---- indexed.c ----
 

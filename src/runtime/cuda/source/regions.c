@@ -117,7 +117,7 @@ void cuda_write_identity(codegen *g, const char *name, int index) {
                reduction_of(step_at(g, index)).text, type);
 }
 
-void cuda_write_step(codegen *g, int index) {
+static void write_step(codegen *g, int index) {
     writer *w = &g->w;
     const instruction *step = step_at(g, index);
     if (step->code == DO_STORE) {
@@ -140,8 +140,10 @@ void cuda_write_step(codegen *g, int index) {
                                      : cuda_value(w, index);
         if (is_indexed(step))
             cuda_write_lane_load(g, left.text, index);
-        else if (cuda_divides_vectors(g, index))
-            write_line(w, "%s = q%d[k];", left.text, index);
+        else if (cuda_branchless_division(g, index))
+            write_line(w, "%s = %s(%s, %s);", left.text, cuda_branchless_division(g, index),
+                       cuda_value(w, step->operands[0]).text,
+                       cuda_value(w, step->operands[1]).text);
         else
             write_computation(w, left.text, index);
     }
@@ -156,11 +158,6 @@ static bool is_in_wave(const codegen *g, int index, int wave) {
 
 #define EACH_IN_WAVE(g, wave, i) EACH_IN_BLOCK(g, i) if (is_in_wave(g, i, wave))
 
-bool cuda_runs_for_each_lane(const codegen *g, int index, int wave) {
-    return cuda_is_in_block(g, index) && is_in_wave(g, index, wave) &&
-           !cuda_runs_once(g, step_at(g, index));
-}
-
 // Stores and reductions are all in a block's last wave.
 static void write_wave(codegen *g, int wave) {
     writer *w = &g->w;
@@ -171,7 +168,7 @@ static void write_wave(codegen *g, int wave) {
     EACH_IN_WAVE(g, wave, i) has[cuda_runs_once(g, step_at(g, i))] = true;
     if (!has[false] && !has[true]) return;
     cuda_open_vectors(g);
-    EACH_IN_WAVE(g, wave, i) if (cuda_runs_once(g, step_at(g, i))) cuda_write_step(g, i);
+    EACH_IN_WAVE(g, wave, i) if (cuda_runs_once(g, step_at(g, i))) write_step(g, i);
     EACH_IN_WAVE(g, wave, i)
     if (step_at(g, i)->code == DO_STORE)
         write_line(w, "%s v%d[%d];", type_name(step_at(g, i)->type), i, lanes);
@@ -179,9 +176,8 @@ static void write_wave(codegen *g, int wave) {
     EACH_IN_WAVE(g, wave, i)
     if (along && is_reduction(step_at(g, i))) cuda_write_identity(g, "lanes", i);
     if (has[false]) {
-        cuda_write_divisions(g, wave);
         cuda_open_unrolled(g, 'k', lanes);
-        EACH_STEP(g, i) if (cuda_runs_for_each_lane(g, i, wave)) cuda_write_step(g, i);
+        EACH_IN_WAVE(g, wave, i) if (!cuda_runs_once(g, step_at(g, i))) write_step(g, i);
         write_line(w, "}");
     }
     EACH_IN_WAVE(g, wave, i)
