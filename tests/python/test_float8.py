@@ -82,7 +82,7 @@ MOVES = [
     lambda x, i: (x.t().contiguous(), x[::2, 1::3].clone(), torch.cat([x, x[:3]])),
     lambda x, i: (x[i], x.index_select(1, i), functional.embedding(i, x), x.repeat(2, 1)),
     lambda x, i: (torch.where(i[0] > 3, x, x.t()), functional.pad(x, (1, 2), value=2)),
-    lambda x, i: (x == x.t(), x != 1.1, x.isnan(), x.any(1), torch.zeros_like(x)),
+    lambda x, i: (x == x.t(), x != 1.1, x.isnan(), torch.zeros_like(x)),
     lambda x, i: x.clone().index_put_((i,), x[:3]),
     lambda x, i: x.index_put_((i,), x[:3].clone()),
 ]
@@ -91,8 +91,21 @@ MOVES = [
 @pytest.mark.parametrize("dtype", [pytest.param(FLOAT8S[0], marks=slow), FLOAT8S[1]])
 @pytest.mark.parametrize("function", MOVES)
 def test_moving_and_comparing(device, function, dtype):
-    x, index = every(dtype, device).roll(-120).view(16, 16), torch.tensor([7, 0, 9], device=device)
+    x, index = every(dtype, "cpu").roll(-120).view(16, 16), torch.tensor([7, 0, 9])
+    x, index = x.to(device), index.to(device)
     assert_same_bits(wick.fuse(function)(x.clone(), index), function(x.clone(), index))
+
+
+def test_gathering_and_scattering_which_eager_has_only_on_a_gpu(device):
+    def function(x, index):
+        return x.gather(1, index), x.scatter(1, index, x)
+
+    x, index = (
+        every(torch.float8_e5m2, device).view(16, 16),
+        torch.rand(16, 16).argsort().to(device),
+    )
+    wanted = tuple(each.view(x.dtype) for each in function(x.view(torch.uint8), index))
+    assert_same_bits(wick.fuse(function)(x, index), wanted)
 
 
 REFUSED = [

@@ -9,8 +9,8 @@ static const op_code takers[] = {
     OP_to, OP_type_as, OP_view_dtype, OP_widen, OP_unrounded_as, OP_clone, OP_contiguous, OP_copy,
     OP_fill, OP_zero, OP_full, OP_full_like, OP_zeros, OP_zeros_like, OP_ones, OP_ones_like,
     OP_scalar_tensor, OP_slice_scatter, OP_select_scatter, OP_constant_pad_nd, OP_flip, OP_repeat,
-    OP_repeat_interleave, OP_index, OP_index_select, OP_embedding, OP_real, OP_conj, OP_positive,
-    OP_check_length, OP_isnan, OP_any, OP_all,
+    OP_repeat_interleave, OP_index, OP_index_select, OP_embedding, OP_gather, OP_take_along_dim,
+    OP_real, OP_conj, OP_positive, OP_check_length, OP_isnan, OP_any, OP_all,
 };
 // clang-format on
 // These promote their operands, which a float8 allows only if they all have its dtype.
@@ -28,6 +28,7 @@ static bool promotes(op_code op) {
 
 static bool takes_float8(lowering *l) {
     if (l->op == OP_pad) return is_string(operand(l, "mode"), "constant");
+    if (l->op == OP_scatter) return operand(l, "reduce")->kind == VALUE_NONE;
     if (l->op == OP_index_put) return !flag_operand(l, "accumulate");
     return op_has(l->op, TRAIT_VIEW | TRAIT_RESHAPES | TRAIT_METADATA) || promotes(l->op) ||
            is_among(l->op, takers, COUNT_OF(takers));

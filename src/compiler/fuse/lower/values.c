@@ -132,7 +132,7 @@ value *pointwise_result(lowering *l, dtype type, value *const *operands, int cou
 static expr *saturated(lowering *l, expr *source, dtype type) {
     if (source->storage == type) return source;
     expr *largest = expr_number(l->pool, source->type, dtypes[type].largest);
-    return RECIPE(l, "abs(x) > y ? copysign(y, x) : x", source, largest);
+    return RECIPE(l, "copysign(min(abs(x), y), x)", source, largest);
 }
 
 expr *narrowed(lowering *l, expr *source, dtype type) {
