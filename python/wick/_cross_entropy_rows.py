@@ -22,8 +22,8 @@ from ._linear_loss import (
 )
 from ._parse import parse
 
-MOST_CHUNK_BYTES = 400 << 20
-ROW_MULTIPLE = 128
+MOST_CHUNK_BYTES = 408 << 20
+ROW_MULTIPLE = 8
 # A logit's gradient is at most 1. In float16 it is held as this many times that, as a scaler would
 # have it, or the least probabilities would underflow.
 FLOAT16_UNIT = 2.0**14
@@ -47,20 +47,22 @@ def _formulas(is_smoothed: bool, is_capped: bool) -> tuple[Callable[..., Any], C
     scores = "t = tanh(widen(x) / cap); s = t * cap" if is_capped else "s = widen(x)"
     picked = "nll_loss_forward(s, target, None, 0, ignored)[0][:, None]"
     excess = f"largest + {picked}"
-    wanted = "(arange(x.shape[1]).int() == target.int()[:, None]).to(s.dtype)"
+    is_target = "arange(x.shape[1]).int() == classes[:, None]"
+    wanted = f"where({is_target}, -weights, 0)"
     if is_smoothed:
         excess = f"(1 - smoothing) * ({excess}) + smoothing * (largest - s.mean(1, True))"
-        wanted = f"(1 - smoothing) * {wanted} + smoothing / x.shape[1]"
+        spread = "-weights * (smoothing / x.shape[1])"
+        wanted = f"where({is_target}, {spread} - weights * (1 - smoothing), {spread})"
     losses = f"""
         {scores}
         largest = s.amax(1, True)
         mass = exp(s - largest).sum(1, True)
         loss = where(target != ignored, ({excess} + log(mass))[:, 0], 0)
-        return loss, largest, mass
+        return loss, target.int(), largest, weights / mass
     """
     gradient = f"""
         {scores}
-        g = (exp(s - largest) * (1 / mass) - ({wanted})) * weights[:, None]
+        g = addcmul({wanted}, exp(s - largest), factor)
         x.copy_({"g * (1 - t * t)" if is_capped else "g"})
         return
     """
@@ -104,11 +106,10 @@ def losses_and_sums(
     wants_any = sums.hidden is not None or bool(sums.weight) or sums.bias is not None
 
     def on_chunk(x: Tensor, target: Tensor, weights: Tensor) -> list[Tensor]:
-        loss, largest, mass = losses_of(x=x, target=target, **numbers)
+        given = {"x": x, "weights": weights[:, None], **numbers}
+        loss, classes, largest, factor = losses_of(target=target, **given)
         if wants_any:
-            write_gradient(
-                x=x, target=target, weights=weights, largest=largest, mass=mass, **numbers
-            )
+            write_gradient(classes=classes, largest=largest, factor=factor, **given)
         return [loss]
 
     is_counted = target != settings.ignore_index
@@ -155,10 +156,14 @@ class WeightSum:
             gradient.mul_(scale)
         else:
             inside, outside = self.pieces
-            narrowed = gradient.new_empty(
-                inside.shape
-            )  # It would overwrite what it has yet to read.
-            _write_scaled(out=narrowed, x=inside, scale=scale)
-            gradient[: len(inside)] = narrowed
+            # The gradient's rows from n to 2n cover only rows of the sum that come before n.
+            done = -(-len(inside) // 8)
+            first = torch.empty_like(gradient[:done])
+            _write_scaled(out=first, x=inside[:done], scale=scale)
+            gradient[:done] = first
+            while done < len(inside):
+                rows = slice(done, min(2 * done, len(inside)))
+                _write_scaled(out=gradient[rows], x=inside[rows], scale=scale)
+                done = rows.stop
             _write_scaled(out=gradient[len(inside) :], x=outside, scale=scale)
         return gradient if len(gradient) == self._classes else gradient[: self._classes]
