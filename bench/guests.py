@@ -109,6 +109,23 @@ class Bench:
             native[0] + 1 if native else None,
         )
 
+    def far(self) -> None:
+        """A first step, in which cuDNN builds its plans and PyTorch's allocator grows."""
+
+        def seconds(side: list[str]) -> float:
+            return float(
+                subprocess.check_output([*side, *self.steps], input=b"resnet50_training 1")
+            )
+
+        guest = seconds(self.guest(round_trip=0.01))
+        show(
+            "resnet50_training at 10 ms",
+            None if self.is_alone else seconds([]),
+            guest,
+            "first step s",
+            None,
+        )
+
     def waits(self) -> None:
         """From the difference between a short run and a longer one. The first fills the cache."""
 
@@ -158,7 +175,7 @@ class Bench:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["calls", "start", "speeds", "waits"])
+    parser.add_argument("parts", nargs="*", default=["calls", "start", "speeds", "waits", "far"])
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--small", action="store_true", help="shrink the models")
     parser.add_argument("--worker", help="one that is running already. Nothing then runs natively")
