@@ -72,7 +72,8 @@ bool overflow_is_cast(const graph_node *node) {
 // `after`, with 1 wherever `before` was finite and it is not. A float8 must be widened for that.
 static wick_value replace_overflows(wick_graph *to, wick_value before, wick_value after) {
     const wick_value was_finite = APPLY(to, "isfinite", APPLY(to, "widen", before));
-    const wick_value wide = APPLY(to, "widen", after);
+    // A cast rounds a half first, which `widen` alone would not.
+    const wick_value wide = APPLY(to, "type_as", after, APPLY(to, "widen", after));
     const wick_value overflows = APPLY(to, "gt", was_finite, APPLY(to, "isfinite", wide));
     const wick_value one = wick_graph_scalar(to, wick_bool(true).scalar);
     return APPLY(to, "type_as", APPLY(to, "masked_fill", wide, overflows, one), after);
