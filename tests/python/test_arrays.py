@@ -128,7 +128,10 @@ def test_what_would_be_wrong_is_not_fused(function):
 
 def test_a_formula_does_not_round_integers_to_tens():
     rounded = wick.parse("return round(x, places)", strict=True)
-    assert rounded(np.array([14, 26]), 1).tolist() == [14, 26]
+    assert rounded(np.array([14, 26]), 0).tolist() == [14, 26]
+    assert wick.fuse(lambda x: np.round(x, 1))(np.array([14, 26])).tolist() == [14, 26]
+    with pytest.raises(wick.InvalidArgument, match="as in PyTorch"):
+        rounded(np.array([14, 26]), 1)
     with pytest.raises(wick.CannotFuse, match="tens"):
         rounded(np.array([14, 26]), -1)
 

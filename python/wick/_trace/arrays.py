@@ -338,6 +338,12 @@ def _transpose(a: Tensor, *order: Any, axes: Any = None) -> Tensor:
     return a.apply("permute", list(range(a.ndim))[::-1] if axes is None else axes)
 
 
+def _round(a: Tensor, decimals: Any = 0) -> Tensor:
+    """NumPy leaves integers as they are, where PyTorch takes no decimals for them."""
+    is_whole = a.dtype.kind in "iu" and decimals > 0
+    return a.apply("round", 0 if is_whole else decimals)
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{op: functools.partial(_sum, op) for op in ("sum", "prod", "mean")},
     **{op: functools.partial(_cumulative, op) for op in ("cumsum", "cumprod")},
@@ -354,7 +360,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "real": lambda a: a.part("real"),
     "imag": lambda a: a.part("imag"),
     **dict.fromkeys(("conj", "conjugate"), lambda a: np.conj(a) if a.dtype.kind == "c" else a),
-    **dict.fromkeys(("round", "around"), lambda a, decimals=0: a.apply("round", decimals)),
+    **dict.fromkeys(("round", "around"), _round),
     "nan_to_num": lambda a, *, nan=0.0, posinf=None, neginf=None: a.apply(
         "nan_to_num", nan, posinf, neginf
     ),

@@ -37,7 +37,7 @@ def _is_among(x: Tensor, *names: str) -> Number:
 
 
 def _lerp(input: Tensor, end: Any, weight: Any) -> list[Number]:
-    conditions = [_is_among(input, *_FLOATS, *dtypes_of(complex))]
+    conditions = []
     if isinstance(end, Tensor):
         conditions.append(_same(input, end))
     if isinstance(weight, Tensor):
@@ -54,25 +54,11 @@ def _normalised(input: Tensor, **others: Any) -> list[Number]:
     return [_either(_same(input, first), is_mixed), *(_same(first, x) for x in rest)]
 
 
-def _some_float(**operands: Any) -> list[Number]:
-    return [_either(*(_is_among(x, *_FLOATS) for x in operands.values()))]
-
-
-def _not_all_bools(**operands: Any) -> list[Number]:
-    given = [x for x in operands.values() if x is not None]
-    if not all(isinstance(x, Tensor) for x in given):
-        return []
-    return [_either(*(Number(x.trace, "ne", _dtype(x), _core.DTYPES["bool"]) for x in given))]
-
-
 _CONDITIONS: dict[str, Callable[..., list[Number]]] = {
     "lerp": _lerp,
     "heaviside": lambda input, values: [_same(input, values)],
     "layer_norm": _normalised,
     "batch_norm": _normalised,
-    "hypot": _some_float,
-    "logaddexp": _some_float,
-    **dict.fromkeys(("pow", "clamp", "softsign", "tanhshrink"), _not_all_bools),
 }
 
 
@@ -80,7 +66,7 @@ def conditions_of(trace: Trace, op: str, args: Any, kwargs: dict[str, Any]) -> l
     if op == "arange" and re.search("bool|complex", str(kwargs.get("dtype"))):
         raise TraceFailed(f"arange makes no {kwargs['dtype']}")
     if op == "round" and "decimals" in kwargs and args and not args[0].is_array:
-        return _some_float(input=args[0])
+        return [_is_among(args[0], *_FLOATS)]  # The engine cannot tell a 0 from the default.
     if op not in _CONDITIONS or not trace.is_user_code:
         return []
     bound = bind(op, args, kwargs)

@@ -122,6 +122,7 @@ static value *updated(lowering *l, value *target, const value *result) {
 
 static value *op_value(lowering *l) {
     check_float8_operands(l);
+    refuse_missing_kernel(l);
     if (op_has(l->op, TRAIT_LIST_WIDE) && !l->node->in_place)
         l->operands[0] = widened_for_total(l, l->operands[0]);
     // Each position of a list draws numbers of its own.

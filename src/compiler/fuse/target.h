@@ -15,6 +15,7 @@ enum { TARGET_LONG_ROWS = 3 };
 
 // wick gives eager PyTorch's answer on each device, and PyTorch's kernels differ in these ways.
 typedef struct eager_rules {
+    bool has_cpu_kernels; // And not a GPU's, which lack other dtypes: see missing_kernels.c.
     bool checks_integer_division; // Dividing by 0 raises, where otherwise the result is undefined.
     bool divides_by_reciprocal;   // A tensor over a number is the tensor times 1 over it.
     bool variance_in_double;      // So one of float32 neither overflows nor underflows on the way.

@@ -76,6 +76,8 @@ def assert_expressions_agree(expressions, inputs, device, optional=(), each_elem
         error = refusal(expression, eager.copied(inputs, device), device)
         if error is None:
             runnable.append(expression)
+        elif not eager_accepts(expression, eager.copied(inputs, device)):
+            continue  # On this device eager has no kernel for the dtype.
         elif error.status != UNSUPPORTED or expression not in optional:
             faults.append(f"{expression}: refused: {error}")
     assert runnable or faults, "nothing was checked"

@@ -236,6 +236,11 @@ void prepare_narrow_floats(lowering *l);
 // its own.
 expr *bits_of_narrow_float(lowering *l, expr *source, dtype type);
 
+// ---- missing_kernels.c ----
+
+// Refuses the operator in hand if eager has no kernel for its dtype on this device.
+void refuse_missing_kernel(lowering *l);
+
 // ---- float8.c ----
 
 // Refuses the operator in hand if it would compute on a float8. That is checked before it is
