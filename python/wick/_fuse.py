@@ -47,7 +47,16 @@ class Fused(Inlined, OwnFrame):
         self._kernels: dict[str, Kernel] = {}
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        if instance is None:
+            return self
+        if is_dynamo_tracing():
+            return functools.partial(self, instance)  # Dynamo cannot make a bound method.
+        return types.MethodType(self._as_function, instance)
+
+    @functools.cached_property
+    def _as_function(self) -> Callable[..., Any]:
+        """Dynamo takes only methods that are made of Python's own functions."""
+        return functools.update_wrapper(self.own_caller(), self.__wrapped__, updated=())
 
     def __reduce__(self) -> Any:
         """By name where it decorates a definition, as the function itself would be."""

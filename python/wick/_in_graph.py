@@ -4,6 +4,7 @@ It is one call in Dynamo's graph, whose operators AOTAutograd then sees, so that
 them with their neighbours. This module is imported only while Dynamo traces.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -11,16 +12,17 @@ from typing import Any
 import torch
 
 from . import _core
+from ._drawing import DRAWN, drawn
 from ._errors import InvalidArgument
 from ._interpret import operate
-from ._tables import FOREACH_OPERATORS, operators_with
+from ._tables import FACTORIES, FOREACH_OPERATORS, operators_with
 from ._values import Graph, PerPosition, find_lists, is_torch, leaves_of
 
 _TOTALS = operators_with("LIST_WIDE")
 _SHARES = {"total": "sum", "total_max": "max", "total_min": "min"}
 _SCALED = ("add", "sub", "addcmul", "addcdiv")  # Their last operand multiplies their second.
-# PyTorch has no operators that give the same as these.
-_ONLY_IN_ENGINE = operators_with("RANDOM") | {"widen"}
+# These need a half as it was before it was rounded, which no operator of PyTorch's can give.
+_ONLY_IN_ENGINE = ("stochastic_round", "widen")
 
 
 def takes(value: Any) -> bool:
@@ -50,6 +52,7 @@ def run_graph(text: str | bytes, inputs: tuple[Any, ...]) -> list[Any]:
     if lists and not next(iter(lists.values())):
         return [[] for _ in results]
     given = [PerPosition(x) if key in lists else x for key, x in zip(names, inputs, strict=True)]
+    device = _device_of(inputs)
     may_skip = any(node[:2] == ("op", "skip_if") for node in nodes)
     working = [_at_each(_copy, x) for x in given] if may_skip else given
     values: list[Any] = []
@@ -65,8 +68,13 @@ def run_graph(text: str | bytes, inputs: tuple[Any, ...]) -> list[Any]:
         elif detail == "skip_if":
             flags.append(operands[0])
             values.append(None)
+        elif detail in DRAWN:
+            positions = PerPosition(range(len(next(iter(lists.values()))))) if lists else 0
+            draw = functools.partial(drawn, detail, len(values), device)
+            values.append(_at_each(draw, positions, *operands))
         else:
-            values.append(_operate_on_lists(detail, operands))
+            with device if detail in FACTORIES else contextlib.nullcontext():
+                values.append(_operate_on_lists(detail, operands))
     if may_skip:
         for original, copy in zip(given, working, strict=True):
             _at_each(_store_unless, original, copy, *flags)
@@ -85,6 +93,12 @@ def run_foreach(formula: str, inputs: tuple[Any, ...], keywords: dict[str, Any])
     reads = is_scaled and any(map(is_torch, leaves_of(inputs[-1])))
     results = operator.run_in_pytorch(inputs) if has_positions and not reads else None
     return run_graph(formula, inputs) if results is None else list(results)
+
+
+def _device_of(inputs: tuple[Any, ...]) -> Any:
+    """Where a formula's new tensors go. A CPU's tensor with no dimensions has no say."""
+    devices = (x.device for x in leaves_of(inputs) if is_torch(x) and not x.is_cpu)
+    return next(devices, torch.device("cpu"))
 
 
 def _at_each(function: Callable[..., Any], *operands: Any) -> Any:

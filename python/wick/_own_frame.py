@@ -23,11 +23,12 @@ class OwnFrame:
     def _own_code(self) -> types.CodeType:
         return _caller_of(self).__code__.replace(co_name=f"call_{next(_numbers)}")
 
-    @property
-    def _torchdynamo_orig_callable(self) -> Callable[..., Any]:
+    def own_caller(self) -> Callable[..., Any]:
         caller = _caller_of(self)
         caller.__code__ = self._own_code
         return caller
+
+    _torchdynamo_orig_callable = property(own_caller)
 
     @property
     def _torchdynamo_wrapper_id(self) -> int:

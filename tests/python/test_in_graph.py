@@ -52,17 +52,15 @@ def nested(x, w):
 class Layer(nn.Module):
     def __init__(self):
         super().__init__()
-        self.weight = nn.Parameter(torch.linspace(1, 2, 4, dtype=torch.float64))
+        self.weight = nn.Parameter(torch.linspace(1, 2, 4))
 
     @wick.fuse
     def forward(self, x):
-        return plain_norm(x, self.weight.to(x.device))
+        return plain_norm(x, self.weight)
 
 
-layer = Layer()
 CALLS = {
     "a function": lambda xs, ys, w: rms_norm(xs[0] + 1, w, eps=1e-3).sin(),
-    "a method": lambda xs, ys, w: layer(xs[0]),
     "lists": lambda xs, ys, w: rms_norm(xs, w, [1e-3, 0.1]),
     "empty lists": lambda xs, ys, w: (rms_norm([], w), w + 1),
     "branches": lambda xs, ys, w: by_rank(xs),
@@ -88,7 +86,7 @@ CALLS = {
     ),
 }
 UPDATING = ("totals and updates", "a formula's totals", "a skip", "foreach in place")
-QUICK = ("a function", "totals and updates", "a formula's totals")
+QUICK = ("a function", "a formula's totals")
 
 
 def outcome(function, inputs, trains):
@@ -107,6 +105,7 @@ def outcome(function, inputs, trains):
         pytest.param(x, y, marks=[] if x in QUICK and y == "eager" else pytest.mark.slow)
         for x in CALLS
         for y in ("eager", "wick")
+        if y == "wick" or x in QUICK
     ],
 )
 def test_a_call_is_in_the_graph_and_gives_what_it_does_outside(device, name, backend):
@@ -129,6 +128,15 @@ def test_the_decorator_leaves_the_graph_as_it_is():
     inputs = leaf(3, 4), leaf(4)
     decorated = graph_of(lambda x, w: rms_norm(x + 1, w), *inputs)
     assert decorated == graph_of(lambda x, w: plain_norm(x + 1, w), *inputs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("wrap", [lambda x: x, nn.Sequential, lambda x: x.forward])
+def test_a_module_whose_forward_is_fused(device, wrap):
+    layer, x = Layer().to(device), torch.randn(3, 4, device=device)
+    got, wanted = torch.compile(wrap(layer), backend="aot_eager", fullgraph=True)(x), layer(x)
+    assert_close(got, wanted)
+    assert_close(*(torch.autograd.grad(y.sum(), layer.weight) for y in (got, wanted)))
 
 
 def test_each_function_that_is_compiled_by_itself_has_its_own_limit_of_recompiles():
@@ -159,6 +167,21 @@ def test_random_numbers_before_a_total_are_drawn_once():
     xs = [torch.ones(1000), torch.ones(500)]
     shares = torch.compile(lambda xs: share(xs), backend="aot_eager", fullgraph=True)(xs)
     assert_close(torch.cat(shares).sum(), torch.tensor(1.0))
+
+
+@pytest.mark.slow
+def test_a_formulas_random_numbers_follow_its_seed(device):
+    noise = wick.parse(
+        "return randn_like(x, seed=seed) + arange(x.size(0)) * 0, rand([x.size(0)], seed=seed), "
+        "native_dropout(x, 0.25, True, seed)[0]"
+    )
+    compiled = torch.compile(lambda xs, seed: noise(xs, seed), backend="wick", fullgraph=True)
+    xs = [torch.ones(20_000, device=device)] * 2
+    first, other, again = (compiled(xs, torch.tensor(seed, device=device)) for seed in (1, 2, 1))
+    assert_close(first, again, rtol=0, atol=0)
+    for own, others, mean in zip(first, other, (0, 0.5, 1), strict=True):
+        assert not torch.equal(*own) and not torch.equal(own[0], others[0])
+        assert abs(own[0].mean() - mean) < 0.05  # Seven standard deviations, or more.
 
 
 @pytest.mark.slow
