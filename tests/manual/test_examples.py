@@ -4,9 +4,12 @@ import re
 import runpy
 import zipfile
 
+import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from workers import ROOT
+
+import wick
 
 EXAMPLES = ROOT / "examples"
 
@@ -40,6 +43,20 @@ def test_the_new_optimizers_first_step_is_the_papers():
     p.grad = torch.tensor([3.0, -0.5])
     runpy.run_path(EXAMPLES / "new_optimizer.py")["AdaBelief"]([p], lr=0.9).step()
     torch.testing.assert_close(p.detach(), torch.tensor([-1.0, 1.0]))
+
+
+@pytest.mark.slow
+def test_fused_llama_follows_the_unpatched_model(device):
+    before = wick.stats()
+    losses = runpy.run_path(str(EXAMPLES / "fused_llama.py"))["losses_of_each"](device, steps=20)
+    unpatched, formulas, float8 = map(torch.tensor, losses.values())
+    assert unpatched[-1] < unpatched[0] / 2
+    torch.testing.assert_close(formulas, unpatched, rtol=1e-3, atol=0)
+    torch.testing.assert_close(float8, unpatched, rtol=2e-2, atol=0)
+    assert not torch.equal(float8, formulas)
+    # In each of two models' steps: five norms, two rotary embeddings and two SwiGLUs, both ways.
+    assert wick.stats()["launches"] - before["launches"] >= 2 * 20 * 9 * 2
+    assert wick.stats()["fallbacks"] == before["fallbacks"]
 
 
 def test_slowest_group(shell):
