@@ -17,7 +17,17 @@ tape            The values of both passes, on which the rules are written
 facts           What a derivation assumed of a call, which decides what other calls it serves
 """
 
-from . import indexing, moves, norms, pointwise, reductions, scans, ties, windows  # noqa: F401
+from . import (  # noqa: F401
+    indexing,
+    moves,
+    norms,
+    pointwise,
+    reductions,
+    scans,
+    strided,
+    ties,
+    windows,
+)
 from .differentiator import Differentiator
 
 __all__ = ["Differentiator"]

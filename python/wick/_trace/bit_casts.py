@@ -12,6 +12,7 @@ from .composites import handles
 from .graph import Trace
 from .symbols import Tensor
 
+_COPIED_VIEWS = {"view_dtype", "view_as_real", "view_as_complex"}
 _DTYPE_NAMES = {number: name for name, number in _core.DTYPES.items()}
 
 
@@ -49,7 +50,7 @@ def before_bit_casts(x: Tensor) -> tuple[Tensor, tuple[str, ...]]:
 def check_no_sharing_is_lost(nodes: Sequence[Node], results: Iterable[int]) -> None:
     """A returned view of a bit cast must share no memory with an input or another result."""
     roots = {root_of(nodes, result) for result in results}
-    owners = [root_of(nodes, root, MAY_SHARE | {"view_dtype"}) for root in roots]
+    owners = [root_of(nodes, root, MAY_SHARE | _COPIED_VIEWS) for root in roots]
     for root, owner in zip(roots, owners, strict=True):
         if root != owner and (nodes[owner][0] == "input" or owners.count(owner) > 1):
             raise CannotFuse(

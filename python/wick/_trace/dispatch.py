@@ -21,7 +21,7 @@ from .. import _core
 from .._aliases import MAY_SHARE
 from .._aten.calls import ENUMERATORS, arguments_of, aten, is_random
 from .._aten.corrections import corrections_of
-from .._aten.decompositions import pieces_of_operators
+from .._aten.decompositions import differentiable_pieces
 from .._aten.miniatures import error_of, run_on_miniatures
 from .._errors import CannotFuse, InvalidArgument, TraceFailed, forgiven, noticed
 from .._tables import operators_with, parameters_of
@@ -153,6 +153,9 @@ class _Recorder(TorchDispatchMode):
         if name in _HANDLED and op.namespace == "aten":
             given = _symbols(arguments_of(op, args, kwargs)).values()
             return map_tree(self._placeholder, HANDLERS[name](self._trace, name, *given))
+        if name == "tensordot" and not args[0].is_floating_point():
+            # On placeholders it does without the product, whose kernels lack most other dtypes.
+            raise CannotFuse("tensordot is fused only on real floats")
         is_composite = op.namespace == "aten" and _is_composite(op)
         if found := _as_wick_operator(op, args, kwargs):
             start = len(self._trace.nodes)
@@ -165,7 +168,7 @@ class _Recorder(TorchDispatchMode):
         if is_composite:
             with self._watching(self._autocasts and not has_autocast(name, self._device)):
                 return op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
-        if op in pieces_of_operators():
+        if op in differentiable_pieces():
             return self._decompose(op, args, kwargs)
         if twin := _functional_twin(op):
             return self._write(twin, args, kwargs)
@@ -194,6 +197,7 @@ class _Recorder(TorchDispatchMode):
             raise TraceFailed(error)
         for condition in conditions_of(trace, name.removesuffix("_"), (), operands):
             require(condition)
+        self._check_options(arguments_of(op, args, kwargs), name, operands)
         first = operands.pop(next(iter(operands)))
         if name.endswith("_"):
             update(name, first, **operands)
@@ -207,17 +211,16 @@ class _Recorder(TorchDispatchMode):
             results = tuple(items_of(like, record(trace, name, first, **operands), count))
         else:
             results = apply(trace, name, first, **operands)
-        placeholders = map_tree(self._placeholder, results)
-        self._check_options(arguments_of(op, args, kwargs), placeholders)
-        return placeholders
+        return map_tree(self._placeholder, results)
 
-    def _check_options(self, given: dict[str, Any], result: Any) -> None:
+    def _check_options(self, given: dict[str, Any], name: str, operands: dict[str, Any]) -> None:
         """The engine drops these, since they mean nothing to a graph."""
         if given.get("pin_memory") or given.get("layout") not in (None, torch.strided):
             raise CannotFuse("it makes a tensor that is pinned or sparse")
         is_new = "device" in given and not any(map(torch.is_tensor, given.values()))
         device = given.get("device") or ("cpu" if is_new else None)
-        if device and not (is_new and str(device) == "cpu" and result.example.ndim == 0):
+        is_scalar = is_new and (name == "scalar_tensor" or operands.get("size") in ([], ()))
+        if device and not (is_scalar and str(device) == "cpu"):  # Such a tensor goes with any.
             check_device(self._trace, device)
 
     def _decompose(self, op: Any, args: Any, kwargs: Any) -> Any:
@@ -227,7 +230,7 @@ class _Recorder(TorchDispatchMode):
         if wanted.error:
             raise TraceFailed(wanted.error)
         with self._watching(autocasts=False):
-            traced = pieces_of_operators()[op](*args, **kwargs)
+            traced = differentiable_pieces()[op](*args, **kwargs)
         if traced is NotImplemented:
             raise CannotFuse(f"{op.overloadpacket.__name__} is not fused with these arguments")
         results = list(traced) if isinstance(traced, list | tuple) else [traced]
@@ -328,6 +331,8 @@ def _as_wick_operator(op: Any, args: Any, kwargs: Any) -> tuple[str, dict[str, A
     # take other operands, so it is taken apart, unless what that gives depends on strides.
     is_unusual = _is_composite(op) and op._overloadname != "default"
     if is_unusual and op.overloadpacket.__name__ not in MAY_SHARE:
+        return None
+    if op is aten.sum_to_size.default:  # The engine's is always a copy, and PyTorch's may not be.
         return None
     nodes: list[Node] = []
     values: list[Any] = []  # What each node stands for.

@@ -5,10 +5,11 @@ import sys
 from typing import Any
 
 from .._errors import CannotFuse
+from .._tables import FACTORIES
 from .._values import map_tree
 from .graph import Detail, Trace
 from .origins import is_replacement
-from .symbols import Tensor, tensors_in
+from .symbols import Tensor, constant_tensor, tensors_in
 
 
 def guard_settings(trace: Trace) -> None:
@@ -45,9 +46,25 @@ def check_default_device(trace: Trace, is_scalar: bool) -> None:
 
 
 def check_device(trace: Trace, device: Any) -> None:
-    wanted, own = sys.modules["torch"].device(device), trace.device()
+    wanted = sys.modules["torch"].device(device)
+    if wanted.type == "cuda" and _has_no_tensors_yet(trace):
+        _run_on(trace, wanted)
+    own = trace.device()
     if wanted.type != own.type or wanted.index not in (None, own.index):
         raise CannotFuse(f"it moves a tensor from {own} to {wanted}")
+
+
+def _has_no_tensors_yet(trace: Trace) -> bool:
+    makes_some = any(kind == "op" and name in FACTORIES for kind, name, _ in trace.nodes)
+    return not trace.tensors and not makes_some
+
+
+def _run_on(trace: Trace, gpu: Any) -> None:
+    """The engine runs where its inputs are, so a function that has none is given one."""
+    torch = sys.modules["torch"]
+    if gpu.index is None:
+        trace.guards.pin(trace.guards.apply(torch.cuda.current_device))
+    _ = constant_tensor(trace, torch.empty(0, device=gpu), is_of_literals=True).node
 
 
 def as_autocast(trace: Trace, op: str, args: Any) -> Any:

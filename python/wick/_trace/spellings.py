@@ -25,7 +25,7 @@ from .updates import check_reads_no_view_of, count_updates, update
 
 # PyTorch's functions of these names are not wick's operators: they mean something else, or must
 # draw from PyTorch's own generator.
-_NOT_TRACED = operators_with("RANDOM") | {"copy", "dtype", "slice", "index"}
+_NOT_TRACED = operators_with("RANDOM") | {"copy", "dtype", "slice", "index", "sum_to_size"}
 # These take their operands in another order than torch's functions of the same names.
 _OF_FUNCTIONAL = ("batch_norm", "embedding", "embedding_bag")
 _KEYWORDS = {keyword: parameter for keyword, (parameter, _) in _core.KEYWORDS.items()}

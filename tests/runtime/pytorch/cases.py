@@ -154,6 +154,8 @@ VIEWS = lines("""
     x.narrow(2, 1, 4); x.select(0, -1); x.chunk(3, -1)[2]; x.split(4, 2)[1]
     x.split_with_sizes([3, 7], -1)[1]; getitem(x, 2); subscript(x, [1, None, [0, 1, None]])
     x[..., 5:]; x[:, None, :, ::2, -3]; x[3:1]; x[..., : x.shape[-1] // 2]
+    y.unfold(-1, 3, 2); y.unfold(2, 4, 1).unfold(3, 10, 7); x[0, 0, 0, 0].unfold(0, 1, 1)
+    y.diagonal(); y.diagonal(2, -1, 0); y.diagonal(-3, 2, 3); y.diagonal(11, 2, 3)
     x.view(x.size(0), x.numel() // x.dim()); x[0, 0].view(x.shape[2:])
 """)
 
@@ -162,6 +164,8 @@ COPIES = lines("""
     y.contiguous(memory_format=torch.channels_last); x.to(dtype(y), copy=True); x.type_as(y > 0)
     concatenate([x, -x]); unrounded_as(widen(x), y)
     cat([x, y, -x], 1); concat((-x[..., 5:], x[..., :5]), dim=-1); cat([x, x.double(), x[:0]])
+    view_as_complex(y.view(-1, 5, 2)) * 2; view_as_real(complex(x.float(), y.float())[1:])
+    cat([x, -y], 1).unfold(1, 3, 1) + 1; (-y).mT.reshape(12, 10, 6).diagonal(1, 0, 1) * 2
     stack([x, 2 * x], -1); stack([x, x])
     constant_pad_nd(y, [1, 2]); constant_pad_nd(y, [-1, 2, 0, -3, 1, 0], 1); constant_pad_nd(y, [])
     slice_scatter(y, x, 1, 1, 2); slice_scatter(y, -y[..., 3:], -1, 3); slice_scatter(x, -x)

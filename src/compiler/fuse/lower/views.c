@@ -267,6 +267,48 @@ value *lower_select(lowering *l) {
     return finish(l, &view);
 }
 
+value *lower_unfold(lowering *l) {
+    draft view = draft_of(tensor_operand(l, "input"));
+    const bool is_scalar = view.shape.rank == 0;
+    const int axis = axis_operand(l, "dimension", view.shape.rank), last = view.shape.rank;
+    const int64_t length = is_scalar ? 1 : view.shape.size[axis];
+    const int64_t size = integer_operand(l, "size"), step = integer_operand(l, "step");
+    if (size < 0 || size > length || step < 1)
+        REFUSE(l, WICK_INVALID, "'size' must be from 0 to %" PRId64 ", and 'step' positive",
+               length);
+    insert_axis(l, &view, last);
+    if (!is_scalar) {
+        copy_axis(&view, last, &view, axis);
+        restrict_axis(&view, axis, 0, (length - size) / step + 1, step);
+    }
+    view.shape.size[last] = size;
+    if (!shape_is_valid(&view.shape)) REFUSE(l, WICK_LIMIT, "the windows have too many elements");
+    return finish(l, &view);
+}
+
+value *lower_diagonal(lowering *l) {
+    draft view = draft_of(tensor_operand(l, "input"));
+    const int rows = axis_operand(l, "dim1", view.shape.rank);
+    const int columns = axis_operand(l, "dim2", view.shape.rank);
+    if (rows == columns) REFUSE(l, WICK_INVALID, "'dim1' and 'dim2' must differ");
+    const int64_t height = view.shape.size[rows], width = view.shape.size[columns];
+    const int64_t offset = min_i64(max_i64(integer_operand(l, "offset"), -height), width);
+    const int64_t top = max_i64(-offset, 0), left = max_i64(offset, 0);
+    const int64_t count = min_i64(height - top, width - left);
+    int64_t steps[SPACES];
+    for (int space = 0; space < SPACES; space++) {
+        const int64_t down = view.strides[space][rows], across = view.strides[space][columns];
+        steps[space] = down + across;
+        if (count > 0) view.offset[space] += top * down + left * across;
+    }
+    remove_axis(&view, rows > columns ? rows : columns);
+    remove_axis(&view, rows > columns ? columns : rows);
+    const int last = view.shape.rank++;
+    view.shape.size[last] = count;
+    for (int space = 0; space < SPACES; space++) view.strides[space][last] = steps[space];
+    return finish(l, &view);
+}
+
 // `tensors` is by the view's axes.
 static value *indexed_view(lowering *l, const value *view, value **tensors) {
     bool has_scalar = false, has_other = false;
