@@ -57,7 +57,7 @@ def assert_agrees(inputs, function=wick.linear_cross_entropy, reference=plain, *
         assert not rule.value_fault(got.cpu(), eager.cpu(), right.cpu)
 
 
-@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("reduction", ["mean", pytest.param("sum", marks=slow), "none"])
 @pytest.mark.parametrize(
     "dtype",
     [
@@ -121,6 +121,7 @@ def test_float16_keeps_small_gradients_and_shows_a_scaler_its_overflow(device):
         assert torch.equal(weight, before) == is_skipped
 
 
+@slow
 def test_with_no_gradients_there_is_one_product(device):
     hidden, weight, target, bias = problem(device)
     weight.requires_grad_()
@@ -132,6 +133,7 @@ def test_with_no_gradients_there_is_one_product(device):
         torch.testing.assert_close(loss, plain(hidden, weight, target))
 
 
+@slow
 def test_backward_twice_and_of_the_backward(device):
     hidden, weight, target, bias = problem(device, shape=(1, 5))
     leaves = [x.requires_grad_() for x in (hidden[..., :2], weight[:, :2], bias)]

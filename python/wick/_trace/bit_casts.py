@@ -1,7 +1,7 @@
 """`x.view(dtype)`. The engine's is a copy, where PyTorch's shares the memory of `x`."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .. import _core
@@ -47,12 +47,14 @@ def before_bit_casts(x: Tensor) -> tuple[Tensor, tuple[str, ...]]:
     return x, steps
 
 
-def check_no_sharing_is_lost(nodes: Sequence[Node], results: Iterable[int]) -> None:
+def check_no_sharing_is_lost(trace: Trace, results: Iterable[int]) -> None:
     """A returned view of a bit cast must share no memory with an input or another result."""
+    nodes = trace.nodes
     roots = {root_of(nodes, result) for result in results}
     owners = [root_of(nodes, root, MAY_SHARE | _COPIED_VIEWS) for root in roots]
     for root, owner in zip(roots, owners, strict=True):
-        if root != owner and (nodes[owner][0] == "input" or owners.count(owner) > 1):
+        is_shared = nodes[owner][0] == "input" or owners.count(owner) > 1
+        if root != owner and is_shared and not trace.is_remote():
             raise CannotFuse(
                 "it returns a view of a bit cast, which shares another tensor's memory"
             )

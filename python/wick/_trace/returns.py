@@ -69,8 +69,7 @@ class Returns:
 
     def describe(self, returned: Any) -> Returned:
         tree = map_tree(self._leaf, returned)
-        if not self._trace.is_remote():
-            check_no_sharing_is_lost(self._trace.nodes, self.nodes)
+        check_no_sharing_is_lost(self._trace, self.nodes)
         flags = tuple((self._result(node), text) for node, text in self._trace.warnings)
         return Returned(tree, tuple(self._finished.values()), flags)
 

@@ -19,7 +19,7 @@ endforeach()
 
 # These wait for the C compiler longest, so `make test` leaves them to `make test-slow`.
 set_tests_properties(api_random_graphs_compiled api_layouts_compiled api_folds_compiled
-  api_scans_compiled PROPERTIES LABELS slow)
+  api_scans_compiled api_float8_compiled PROPERTIES LABELS slow)
 
 # Only compiled code shuffles members, and it does so differently for each width of vector.
 foreach(isa avx2 portable)
