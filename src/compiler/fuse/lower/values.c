@@ -117,15 +117,27 @@ value *pointwise_result(lowering *l, dtype type, value *const *operands, int cou
 
     value *result = new_tensor(l, type, &common, real_parts(NULL));
     int64_t strides[OP_MAX_PARAMETERS][WICK_MAX_RANK];
-    bool all_contiguous = true;
+    bool all_contiguous = true, all_channels_last = common.rank == 4;
     for (int i = 0; i < count; i++) {
         const value *given = operands[i];
         strides_broadcast(&given->shape, given->strides, &common, strides[i]);
         all_contiguous &= given->kind == VALUE_NUMBER ||
                           (shape_equal(&given->shape, &common) &&
                            strides_have_format(&common, given->strides, FORMAT_CONTIGUOUS));
+        // A number counts only where eager makes a tensor of it.
+        if (given->kind == VALUE_NUMBER && given != operand(l, "input") &&
+            given != operand(l, "other"))
+            continue;
+        all_channels_last &= shape_equal(&given->shape, &common) &&
+                             strides_have_format(&common, given->strides, FORMAT_CHANNELS_LAST);
     }
-    if (!all_contiguous) strides_following(&common, strides, count, result->strides);
+    // The short cuts differ from the rule only on axes of one element, whose strides later
+    // operators consult.
+    if (all_contiguous) return result;
+    if (all_channels_last)
+        strides_of_format(&common, FORMAT_CHANNELS_LAST, result->strides);
+    else
+        strides_following(&common, strides, count, result->strides);
     return result;
 }
 
