@@ -80,7 +80,14 @@ typedef struct between {
 static between locate(lowering *l, const resize_axis *axis, expr *at) {
     expr *position = position_of(l, axis, expr_cast(l->pool, at, axis->real));
     if (axis->method == LINEAR) position = RECIPE(l, "max(x, 0)", position);
-    expr *below = RECIPE(l, "min(floor(x), y)", position, known_real(l, axis->in - 1, axis->real));
+    expr *last = known_real(l, axis->in - 1, axis->real);
+    // On a CPU, eager takes the floor in float32. So a double that is just short of an element does
+    // not read the one before, whose NaN would show.
+    if (axis->real == TYPE_F64 && l->call->target->eager.resizes_by_axis) {
+        expr *below = RECIPE(l, "min(floor(round_f32(x)), y)", position, last);
+        return (between){below, RECIPE(l, "min(max(x - y, 0), 1)", position, below)};
+    }
+    expr *below = RECIPE(l, "min(floor(x), y)", position, last);
     return (between){below, RECIPE(l, "min(x - y, 1)", position, below)};
 }
 
