@@ -201,6 +201,11 @@ static inline expr *apply3(lowering *l, primitive op, expr *a, expr *b, expr *c)
     return expr_apply(l->pool, op, a, b, c);
 }
 
+// ---- gelu.c ----
+
+expr *gelu_of_halves(lowering *l, expr *x);
+expr *gelu_gradient_of_halves(lowering *l, expr *gradient, expr *x);
+
 // ---- recipe.c ----
 
 // The recipe of a pointwise operator, on one expression for each of its parameters.

@@ -139,6 +139,9 @@ static expr *read_recipe(reader *in) {
 }
 
 expr *recipe_of_op(lowering *l, op_code op, dtype type, expr *const *arguments) {
+    if (op == OP_gelu_erf && dtype_is_half(type)) return gelu_of_halves(l, arguments[0]);
+    if (op == OP_gelu_erf_backward && dtype_is_half(type))
+        return gelu_gradient_of_halves(l, arguments[0], arguments[1]);
     const bool is_float = dtypes[type].kind >= WICK_FLOAT;
     reader in = {
         .l = l, .at = is_float ? ops[op].float_recipe : ops[op].integer_recipe, .type = type};
