@@ -53,9 +53,17 @@ def _if_fused(decomposition: Callable[..., Any]) -> Callable[..., Any]:
     return trace
 
 
+# These only allocate, and run no kernel.
+_ALLOCATIONS = (
+    aten.empty, aten.empty_like, aten.empty_strided, aten.empty_permuted, aten.new_empty,
+    aten.new_empty_strided,
+)  # fmt: skip
+
+
 def _is_work_for_aten(node: Node) -> bool:
     is_work = isinstance(node.target, OpOverload) and not is_view(node) and device_of(node)
-    return bool(is_work and "empty" not in str(node.target) and verdict_on(node).refusal)
+    allocates = getattr(node.target, "overloadpacket", None) in _ALLOCATIONS
+    return bool(is_work and not allocates and verdict_on(node).refusal)
 
 
 def _traced_in_python() -> list[OpOverload]:
