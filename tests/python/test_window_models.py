@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import wick
-from wick._compile import group, layouts, schedule
+from wick._compile import group, layouts, pools, schedule
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 compiled = functools.partial(torch.compile, backend="wick", fullgraph=True)
@@ -88,6 +88,19 @@ def test_a_max_pool_falls_back(monkeypatch, falls_back):
     monkeypatch.setattr(group.Group, "compile", lambda self: None)
     with falls_back("not been compiled", calls=None):
         assert_agrees(compiled(function), function, image(2, 3, 8, 9))
+
+
+def test_only_a_pools_own_indices_go_unchecked(device, schedules):
+    def function(x):
+        maxima, indices = functional.max_pool2d(x, 2, return_indices=True)
+        backward = torch.ops.aten.max_pool2d_with_indices_backward
+        stray = backward(maxima.detach(), x.detach(), 4, 2, 1, 1, False, indices)
+        return maxima, stray, functional.adaptive_max_pool2d(x, (3, 1))
+
+    assert_agrees(compiled(function), function, image(2, 3, 8, 8, device=device))
+    calls = [x.node.target for each in schedules for x in each.steps.values() if x.is_fused]
+    assert {pools.max_pool2d_with_indices_backward, pools.adaptive_max_pool2d_backward} < set(calls)
+    assert calls.count(torch.ops.aten.max_pool2d_with_indices_backward.default) == 1
 
 
 def test_a_cpu_leaves_to_aten_what_it_runs_faster(schedules):

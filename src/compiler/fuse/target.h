@@ -25,6 +25,8 @@ typedef struct eager_rules {
     // Resizing copies any one axis whose size stays, and its backward pass mirrors its forward
     // pass.
     bool resizes_by_axis;
+    // The backward pass of max_pool2d drops a gradient whose index lies outside its own window.
+    bool max_pool2d_gathers;
 
     // A bag that sums may leave out each index's bag, and gives a size for each bag in place of the
     // maxima's indices.

@@ -61,6 +61,7 @@ static const target_description cuda = {
     .sort_digit_bits = 9,
     .partial_sum_blocks = cuda_partial_sum_blocks,
     .eager = {.divides_by_reciprocal = true,
+              .max_pool2d_gathers = true,
               .widens_statistics = true,
               .inference_statistics = true,
               .widens_coefficients = true,

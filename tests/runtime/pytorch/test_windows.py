@@ -7,7 +7,7 @@ import pytest
 import torch
 import window_cases
 from agree import assert_expressions_agree, dtype_params, eager_accepts, refusal, sample
-from libwick import INVALID, UNSUPPORTED, Function
+from libwick import INVALID, OUT_OF_RANGE, UNSUPPORTED, Function, WickError, synchronize
 from samples import FLOAT_DTYPES
 from window_cases import lines
 
@@ -58,6 +58,18 @@ def test_a_nan_reaches_only_the_elements_that_were_interpolated(device, name):
     assert_expressions_agree([*calls, f"interpolate(g, [33, 9], mode='{name}')"], {"g": g}, device)
 
 
+def test_a_lone_image_that_was_permuted_keeps_its_channels_last(device):
+    x = sample((6, 8, 4)).permute(2, 0, 1)[None]
+    calls = lines("max_pool2d(x.relu(), 2); avg_pool2d(x + x, 2); avg_pool2d(x * 2, 2)")
+    assert_expressions_agree(calls, {"x": x}, device)
+
+
+def test_a_double_just_short_of_an_element_reads_what_eager_does():
+    x = sample((1, 247, 247), torch.float64)
+    x.diagonal(dim1=1, dim2=2).fill_(math.nan)
+    assert_expressions_agree(["upsample_linear1d(x, [419], True)"], {"x": x}, "cpu")
+
+
 def test_sources_that_are_computed(device):
     """A cheap one is computed again at each tap, and a costly one is stored."""
     readers = lines("""
@@ -103,12 +115,29 @@ def test_nearest_elements_are_rounded_as_on_that_device(device, name):
             assert torch.equal(got, own(x, *sizes, None, factor)), (m, n, factor)
 
 
-def test_indices_from_outside_a_window_pass_on_nothing(device):
-    x = sample((1, 2, 4, 4))
-    given = {"x": x, "g": x[..., :2, :2], "i": torch.full((1, 2, 2, 2), 2**40)}
-    call = "max_pool2d_with_indices_backward(g, x, 2, 2, 0, 1, False, i)"
+STRAY_INDICES = {
+    "max_pool2d_with_indices_backward(g, x, 2, 2, 0, 1, False, i)": ((6, 8), (3, 4)),
+    "max_pool2d_with_indices_backward(g, x, 2, 1, 0, 3, False, i)": ((14, 12), (11, 9)),
+    "max_pool3d_with_indices_backward(g, x, 2, 2, 0, 1, False, i)": ((2, 4, 4), (1, 2, 2)),
+    "adaptive_max_pool2d_backward(g, x, i)": ((5, 7), (2, 3)),
+    "adaptive_max_pool3d_backward(g, x, i)": ((3, 4, 2), (1, 1, 1)),
+}
+
+
+@pytest.mark.parametrize("call", STRAY_INDICES)
+def test_indices_from_outside_a_window_are_taken_as_on_that_device(device, call):
+    sizes, pooled = STRAY_INDICES[call]
+    plane, least = math.prod(sizes), 0 if "adaptive" in call else -1
+    given = {"x": sample((2, 3, *sizes)), "g": sample((2, 3, *pooled)).round()}
+    given = eager.copied(given | {"i": torch.randint(least, plane, given["g"].shape)}, device)
     function = Function(f"return {call}", device)
-    assert not function(*function.in_order(eager.copied(given, device)))[0].any()
+    assert torch.equal(function(*function.in_order(given))[0], eager.evaluate(call, given))
+    for bad in (plane, least - 1, 2**40):
+        given["i"].view(-1)[-1] = bad
+        with pytest.raises(WickError) as raised:
+            function(*function.in_order(given))
+            synchronize(device)
+        assert raised.value.status == OUT_OF_RANGE
 
 
 def test_what_eager_refuses():

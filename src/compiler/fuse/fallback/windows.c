@@ -117,6 +117,7 @@ static void restate_from_offsets(printer *p, const value *result) {
     l->operands[1] = named_tensor(l, input);
     memcpy(l->operands + 2, given + KERNEL_SIZE, WINDOW_OPERANDS * sizeof(value *));
     l->operands[2 + WINDOW_OPERANDS] = named_tensor(l, indices);
+    l->operands[3 + WINDOW_OPERANDS] = new_value(l, VALUE_NONE);
 }
 
 static void clamp_indices(printer *p, const value *result) {
@@ -124,7 +125,7 @@ static void clamp_indices(printer *p, const value *result) {
     int64_t plane = 1;
     for (int back = 1; back <= spatial_rank(l); back++)
         plane *= result->shape.size[result->shape.rank - back];
-    value **indices = &l->operands[op_signature_of(l->op)->count - 1];
+    value **indices = &l->operands[op_find_parameter(l->op, "indices", strlen("indices"))];
     *indices = named_tensor(l, clamped(p, (*indices)->name, plane));
 }
 

@@ -2,6 +2,7 @@
 //
 // A chosen element is named by a label: its index in the input's plane, as ATen has it, or its
 // offset in the kernel, which takes one byte to keep for the backward pass.
+#include "compiler/fuse/lower/indexing.h"
 #include "compiler/fuse/lower/windows/pooling.h"
 
 enum { MOST_OFFSETS = 256 };
@@ -19,39 +20,61 @@ static int64_t plane_length(const pooling *pool) {
     return length;
 }
 
-// Labels rise in the order of the taps.
-static expr *label_of_tap(const sweep *s, const search *find) {
+// What the tap in hand adds to its label along one axis. Labels rise in the order of the taps.
+static expr *label_on_axis(const sweep *s, const search *find, int axis) {
     lowering *l = s->l;
     const compute_type type = find->has_offsets ? TYPE_I32 : index_type(plane_length(find->pool));
-    expr *label = NULL;
-    for (int d = 0; d < find->pool->rank; d++) {
-        const pool_axis *axis = &find->pool->axes[d];
-        expr *digit =
-            expr_cast(l->pool, find->has_offsets ? s->taps[d].place : s->taps[d].index, type);
-        expr *base = find->has_offsets ? expr_integer(l->pool, type, axis->kernel)
-                                       : expr_cast(l->pool, expr_known(l->pool, axis->in), type);
-        label = label ? RECIPE(l, "x * y + z", label, base, digit) : digit;
-    }
+    expr *digit = find->has_offsets ? s->taps[axis].place : s->taps[axis].index;
+    digit = expr_cast(l->pool, digit, type);
+    if (axis == find->pool->rank - 1) return digit;
+    int64_t unit = 1;
+    for (int d = axis + 1; d < find->pool->rank; d++)
+        unit *= find->has_offsets ? find->pool->axes[d].kernel : find->pool->axes[d].in;
+    return apply2(l, PRIM_mul, digit,
+                  find->has_offsets ? expr_integer(l->pool, type, unit)
+                                    : expr_cast(l->pool, expr_known(l->pool, unit), type));
+}
+
+static expr *label_of_tap(const sweep *s, const search *find) {
+    expr *label = label_on_axis(s, find, 0);
+    for (int d = 1; d < find->pool->rank; d++)
+        label = apply2(s->l, PRIM_add, label, label_on_axis(s, find, d));
     return label;
 }
 
-// The maxima do not depend on the labels, which then cost nothing where they are not wanted.
-static void search_in_order(sweep *s, search *find) {
+typedef struct choice {
+    expr *maximum, *label;
+} choice;
+
+static choice chosen_from(sweep *s, const search *find, int axis);
+
+// The choice among the later axes, at the tap that is in hand on this one.
+static choice chosen_at_tap(sweep *s, const search *find, int axis) {
+    expr *label = label_on_axis(s, find, axis);
+    if (axis == s->over->rank - 1) return (choice){at_tap(s, find->source), label};
+    const choice later = chosen_from(s, find, axis + 1);
+    return (choice){later.maximum, apply2(s->l, PRIM_add, label, later.label)};
+}
+
+// Each row of a window is searched by itself, so that windows which share a row can share that
+// work. The maxima do not depend on the labels, which then cost nothing where they are not wanted.
+static choice chosen_from(sweep *s, const search *find, int axis) {
     lowering *l = s->l;
-    expr *is_empty = RECIPE(l, "x == 0", choose_tap(s, 0));
-    find->maxima =
-        apply3(l, PRIM_select, is_empty, expr_identity(l->pool, find->source->type, WICK_MAX),
-               at_tap(s, find->source));
-    find->labels = label_of_tap(s, find);
-    for (int64_t number = 1; number < count_taps(s->over); number++) {
-        expr *is_used = choose_tap(s, number), *element = at_tap(s, find->source);
-        expr *wins = RECIPE(l, "x > y | x != x", element, find->maxima);
+    expr *is_empty = RECIPE(l, "x == 0", choose_tap(s, axis, 0));
+    choice best = chosen_at_tap(s, find, axis);
+    best.maximum = apply3(l, PRIM_select, is_empty,
+                          expr_identity(l->pool, find->source->type, WICK_MAX), best.maximum);
+    for (int64_t number = 1; number < s->over->axes[axis].most_taps; number++) {
+        expr *is_used = choose_tap(s, axis, number);
+        const choice next = chosen_at_tap(s, find, axis);
+        expr *wins = RECIPE(l, "x > y | x != x", next.maximum, best.maximum);
         if (!expr_is_literal(is_empty, 0)) wins = apply2(l, PRIM_bit_or, wins, is_empty);
         if (!expr_is_literal(is_used, 1)) wins = apply2(l, PRIM_bit_and, wins, is_used);
-        find->maxima = RECIPE(l, "z ? max(x, y) : x", find->maxima, element, is_used);
-        find->labels = apply3(l, PRIM_select, wins, label_of_tap(s, find), find->labels);
+        best.maximum = RECIPE(l, "z ? max(x, y) : x", best.maximum, next.maximum, is_used);
+        best.label = apply3(l, PRIM_select, wins, next.label, best.label);
         is_empty = RECIPE(l, "y ? 0 : x", is_empty, is_used);
     }
+    return best;
 }
 
 static expr *element_of_tap(sweep *s, void *context) {
@@ -78,7 +101,12 @@ static void find_maxima(lowering *l, search *find) {
     }
     const window over = pool_window(find->pool);
     sweep s = sweep_of(l, &over, &find->pool->input);
-    if (s.is_unrolled) return search_in_order(&s, find);
+    if (s.is_unrolled) {
+        const choice best = chosen_from(&s, find, 0);
+        find->maxima = best.maximum;
+        find->labels = best.label;
+        return;
+    }
     find->maxima = combine_taps(&s, WICK_MAX, element_of_tap, find);
     find->labels = RECIPE(l, "x < 0 ? -1 - x : x", combine_taps(&s, WICK_MAX, rank_of_tap, find));
 }
@@ -138,6 +166,46 @@ static expr *gradient_if_chosen(sweep *s, void *context) {
     return RECIPE(l, "y == z ? x : 0", at_tap(s, find->source), at_tap(s, find->labels), own);
 }
 
+static expr *gathered_gradient(lowering *l, search *find) {
+    const window over = pool_backward_window(find->pool);
+    sweep s = sweep_of(l, &over, &find->pool->output);
+    return combine_taps(&s, WICK_SUM, gradient_if_chosen, find);
+}
+
+// Indices that may be anything, which are checked, and then taken as eager takes them on the
+// device.
+static expr *gradient_at_any_indices(lowering *l, search *find, dtype type) {
+    const int64_t plane = plane_length(find->pool), length = shape_length(&find->pool->output);
+    const int64_t planes = shape_length(&find->pool->input) / plane;
+    const bool slides = l->op == OP_max_pool2d_with_indices_backward ||
+                        l->op == OP_max_pool3d_with_indices_backward;
+    expr *is_used = slides ? RECIPE(l, "x != -1", find->labels) : expr_number(l->pool, TYPE_I32, 1);
+    expr *is_valid = is_in_range(l, find->labels, is_used, plane, length);
+    if (length == 0) return expr_number(l->pool, find->source->type, 0);
+    if (l->op == OP_max_pool2d_with_indices_backward && l->call->target->eager.max_pool2d_gathers) {
+        // There, a dilated window takes in the elements between its taps too.
+        pooling solid = *find->pool;
+        for (pool_axis *axis = solid.axes; axis < solid.axes + solid.rank; axis++) {
+            axis->kernel = (axis->kernel - 1) * axis->dilation + 1;
+            axis->dilation = 1;
+        }
+        return gathered_gradient(l, &(search){&solid, false, find->source, NULL, find->labels});
+    }
+    const shape windows = {2, {planes, length / planes}};
+    expr *keys =
+        RECIPE(l, "y & z ? x : w", find->labels, is_valid, is_used, expr_known(l->pool, plane));
+    const scatter s = {.target = {2, {planes, plane}},
+                       .is_keyed = {false, true},
+                       .source = windows,
+                       .axis = 1,
+                       .key_shape = windows,
+                       .keys = keys,
+                       .dtype = type,
+                       .how = COMBINE_SUM,
+                       .includes_target = true};
+    return scattered(l, &s, expr_number(l->pool, find->source->type, 0), find->source);
+}
+
 value *lower_max_pool_backward(lowering *l) {
     search find = {.has_offsets = l->op == OP_max_pool_with_offsets_backward};
     const int rank = rank_of_pool(l, find.has_offsets);
@@ -157,10 +225,9 @@ value *lower_max_pool_backward(lowering *l) {
     find.labels = optional_tensor(l, name, label_type, &find.pool->output);
 
     expr *sum = expr_number(l->pool, find.source->type, 0);
-    if (shape_length(&input) > 0) {
-        const window over = pool_backward_window(find.pool);
-        sweep s = sweep_of(l, &over, &find.pool->output);
-        sum = combine_taps(&s, WICK_SUM, gradient_if_chosen, &find);
-    }
+    if (!find.has_offsets && !flag_operand(l, "from_pool"))
+        sum = gradient_at_any_indices(l, &find, model->dtype);
+    else if (shape_length(&input) > 0)
+        sum = gathered_gradient(l, &find);
     return laid_out(l, new_tensor(l, model->dtype, &input, real_parts(sum)), model, rank);
 }

@@ -54,7 +54,7 @@ shape window_result(const window *over, const shape *from) {
 
 // ---- Choosing how to read ----
 
-int64_t count_taps(const window *over) {
+static int64_t count_taps(const window *over) {
     double count = 1;
     for (int d = 0; d < over->rank; d++) count *= (double)over->axes[d].most_taps;
     return (int64_t)fmin(count, (double)SHAPE_MAX_LENGTH);
@@ -201,13 +201,9 @@ static void set_number(sweep *s, int d, int64_t number) {
         s->taps[d].is_used = both(l, s->taps[d].is_used, apply2(l, PRIM_lt, counter, range.end));
 }
 
-expr *choose_tap(sweep *s, int64_t number) {
-    expr *is_used = NULL;
-    for (int d = s->over->rank - 1; d >= 0; d--) {
-        set_number(s, d, number % s->over->axes[d].most_taps);
-        number /= s->over->axes[d].most_taps;
-        is_used = both(s->l, is_used, s->taps[d].is_used);
-    }
+expr *choose_tap(sweep *s, int axis, int64_t number) {
+    set_number(s, axis, number);
+    expr *is_used = s->taps[axis].is_used;
     return is_used ? is_used : expr_integer(s->l->pool, TYPE_I32, 1);
 }
 

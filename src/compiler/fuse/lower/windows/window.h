@@ -79,11 +79,8 @@ expr *at_tap(sweep *s, expr *source);
 expr *for_tap(const sweep *s, expr *result);
 // Combines `function` over the taps that are used. Weights apply to a sum.
 expr *combine_taps(sweep *s, wick_reduction reduction, tap_function *function, void *context);
-// If the sweep is unrolled: how many taps it has, and a way to take each in hand in row-major
-// order.
-int64_t count_taps(const window *over);
-// Gives whether that tap is used.
-expr *choose_tap(sweep *s, int64_t number);
+// If the sweep is unrolled, this takes one of an axis's taps in hand, and gives whether it is used.
+expr *choose_tap(sweep *s, int axis, int64_t number);
 
 // A number that the plan knows, in the type of the axis's coordinates.
 expr *on_axis(lowering *l, const window_axis *axis, int64_t number);
