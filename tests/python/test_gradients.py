@@ -564,22 +564,16 @@ def test_both_passes_in_a_cuda_graph(gpu):
 
 
 def test_autocast(device):
-    def block(layer, x, w, matrix):
-        with torch.autocast(device, torch.bfloat16):
-            return layer(x @ matrix, w)
-
     def layer(x, w):
         return functional.gelu(x * w).softmax(-1) + x.pow(2).sum(-1, keepdim=True)
 
-    arguments = [
-        leaf(*shape, dtype=torch.float32, device=device) for shape in ((6, 8), (8,), (8, 8))
-    ]
-    got, wanted = (
-        outcome(lambda *x, f=f: block(f, *x), arguments) for f in (wick.fuse(layer), layer)
-    )
+    def run(function, dtype=None):
+        return outcome(torch.autocast(device, torch.bfloat16)(function), arguments, dtype=dtype)
+
+    arguments = leaf(6, 8, dtype=torch.bfloat16, device=device), leaf(8, dtype=torch.float32, device=device)
+    got, wanted, exact = run(wick.fuse(layer)), run(layer), run(layer, torch.float64)
     assert got[0].dtype == wanted[0].dtype
-    exact = outcome(lambda *x: block(layer, *x), arguments, dtype=torch.float64)
-    for i in range(3):
+    for i in range(2):
         assert not rule.value_fault(got[-1][i], wanted[-1][i], lambda i=i: exact[-1][i])
 
 

@@ -28,6 +28,8 @@ def is_library(value: Any) -> bool:
         and not isinstance(value.__self__, ModuleType | type | None)
         and type(value.__self__).__name__ != "PyCapsule"
     )
+    # From PyTorch 2.16 an autograd.Function's `apply` is built in. It would hide its own gradient.
+    is_method |= isinstance(value, BuiltinFunctionType) and value.__name__ == "apply"
     is_operator = type(value).__name__ in _OPERATOR_TYPES
     if is_method or not (isinstance(value, _DEFINITIONS) or is_operator) or _is_decorated(value):
         return False

@@ -1,4 +1,5 @@
 // Turns a group's expressions into instructions, with a walk for each piece of its loops.
+#include "compiler/fuse/siblings.h"
 #include "compiler/fuse/walk.h"
 
 static void walk_piece(void *context) {
@@ -50,5 +51,6 @@ body *linearise(fusion *f, const group *roots, size_t *out_count) {
     } while (!pieces && f->collects_marks && roots->root_count == 1);
     pass_on_small_pieces(f, &cost, first_fresh);
     *out_count = pieces ? cost.pieces : 0;
+    if (!must_stop(f)) join_siblings(f, pieces, *out_count);
     return pieces;
 }
