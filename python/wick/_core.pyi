@@ -38,6 +38,8 @@ class Function:
         """Gives a tuple of the results. If the call has a `key`, it gives that and runs nothing."""
     def key(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> bytes | None:
         """None unless the call needs gradients. Calls with equal keys have equal `values`."""
+    def compile(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> None:
+        """Makes the kernels for a call on single tensors, whose elements it does not read."""
     def values(self, inputs: tuple[Any, ...], tracked: tuple[int, ...], /) -> list[Any]:
         """For each position: what each node is, and each result's layout. See _gradients/facts.py.
 

@@ -58,6 +58,7 @@ def _detached_view(base: Tensor, shape: Any, strides: Any, offset: int = 0) -> T
 
 
 reinterpret = getattr(_quick, "_reinterpret_tensor", _detached_view)
+reinterprets_freely = reinterpret is not _detached_view  # Even past the end of the memory.
 
 
 def allocator_of(gpu: int) -> Allocator:

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 enum { DEVICE_SLOTS = 65 }; // The CPU, then the GPUs.
+enum { FIRST_FAKE_ADDRESS = 4096 };
 
 typedef struct function_object {
     PyObject base;
@@ -195,6 +196,20 @@ static PyObject *values(call *c) {
     return values_of_call(c, job->outline);
 }
 
+// The device keeps the kernels. They are counted when a call first uses them.
+static PyObject *compile(call *c) {
+    invocation *job = (invocation *)c;
+    read_arguments(job);
+    find_binding(job, BINDING_OUTLINE, &job->outline);
+    if (job->outline->table.listed) arena_raise(&c->memory, WICK_INVALID, "it takes no lists");
+    fake_results(c, job->outline->plans[0]->results, FIRST_FAKE_ADDRESS);
+    binding *unused;
+    check_compiled(c, WITHOUT_LOCK(binding_create(&job->function->callee, BINDING_WHOLE, c->args,
+                                                  argument_count(c->graph), &unused)));
+    binding_destroy(unused);
+    Py_RETURN_NONE;
+}
+
 static PyObject *result_types(call *c, const wick_layout *results) {
     PyObject *types = call_own(c, PyList_New(0));
     for (size_t i = 0; i < c->graph->result_count; i++) {
@@ -293,6 +308,7 @@ DEFINE_FAST_METHOD(run)
 DEFINE_FAST_METHOD(run_over)
 DEFINE_FAST_METHOD(check)
 DEFINE_FAST_METHOD(key)
+DEFINE_FAST_METHOD(compile)
 DEFINE_FAST_METHOD(values)
 DEFINE_FAST_METHOD(infer)
 DEFINE_FAST_METHOD(probe)
@@ -346,6 +362,7 @@ static PyMethodDef methods[] = {FAST_METHOD(run),
                                 FAST_METHOD(run_over),
                                 FAST_METHOD(check),
                                 FAST_METHOD(key),
+                                FAST_METHOD(compile),
                                 FAST_METHOD(values),
                                 FAST_METHOD(infer),
                                 FAST_METHOD(probe),

@@ -570,7 +570,10 @@ def test_autocast(device):
     def run(function, dtype=None):
         return outcome(torch.autocast(device, torch.bfloat16)(function), arguments, dtype=dtype)
 
-    arguments = leaf(6, 8, dtype=torch.bfloat16, device=device), leaf(8, dtype=torch.float32, device=device)
+    arguments = (
+        leaf(6, 8, dtype=torch.bfloat16, device=device),
+        leaf(8, dtype=torch.float32, device=device),
+    )
     got, wanted, exact = run(wick.fuse(layer)), run(layer), run(layer, torch.float64)
     assert got[0].dtype == wanted[0].dtype
     for i in range(2):

@@ -2,7 +2,7 @@
 
 Each of these groups of modules imports only those below it.
 
-differentiator  Finds the derivation that serves a call, or makes one
+differentiator  Finds the derivation that serves a call, or makes one, with ahead
 calls           A call as one node of autograd's graph, with lists, views and leftovers
 eagerly         A backward pass in PyTorch, if the engine refuses or it is itself differentiated
 passes          A graph's forward and backward kernels, and what the first saves for the second

@@ -65,6 +65,8 @@ class FusedFunction(torch.autograd.Function):
         return call.backward(upstreams, kept)
 
 
+# The node's own `apply` would look this up again at every call.
+FusedFunction._backward_cls.apply = FusedFunction.backward  # type: ignore[attr-defined]
 # Function.apply first looks for torch.func's transforms, under which no call gets this far.
 _apply: Any = super(torch.autograd.Function, FusedFunction).apply
 

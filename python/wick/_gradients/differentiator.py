@@ -7,6 +7,7 @@ from .._errors import CannotFuse, message_of
 from .._fallback import Fallbacks
 from .._kernel import Inputs, Kernel, Part, TrackedCall, check_parts, run_parts
 from .._values import grouped, is_array, is_remote, is_torch, leaves_of
+from .ahead import compile_ahead
 from .calls import Call, ListCall
 from .facts import Position
 from .passes import Passes, Signature
@@ -72,14 +73,18 @@ class Differentiator:
         positions = [by_id[id(x)] for x in described]
         signature = self._signature(inputs, list(by_id.values()))
         passes: dict[Position, Passes] = {}
+        earlier = self._derivations
         for position in by_id.values():
             known = (*dict.fromkeys(passes.values()), *self._derivations)
             passes[position] = self._passes(signature, position, known)
         groups = grouped(range(len(positions)), lambda at: passes[positions[at]])
         if len(groups) > 1:
             return Split(self._kernel, groups)
-        kind = ListCall if signature.lists else Call
-        return kind(passes[positions[0]], positions, inputs, self._fallbacks)
+        own = passes[positions[0]]
+        call = (ListCall if signature.lists else Call)(own, positions, inputs, self._fallbacks)
+        if own not in earlier and call.outputs and not signature.lists:
+            compile_ahead(own, inputs)
+        return call
 
     def _signature(self, inputs: Inputs, positions: list[Position]) -> Signature:
         def requires_gradient(number: int) -> bool:
