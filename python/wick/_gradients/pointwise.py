@@ -37,7 +37,11 @@ _OF_ANY_NUMBERS: dict[str, Callable[..., Any]] = {
     "sub": lambda g, y, x, other, alpha: (g, scaled(-g, alpha)),
     "rsub": lambda g, y, x, other, alpha: (scaled(-g, alpha), g),
     "mul": lambda g, y, x, other: (g * _conj(other), g * _conj(x)),
-    "true_divide": lambda g, y, x, other: (g / _conj(other), -g * (_conj(y) / _conj(other))),
+    # A divisor that was broadcast divides the sum, and not each of its terms.
+    "true_divide": lambda g, y, x, other: (
+        g / _conj(other),
+        -(g * _conj(y)).sum_to_size(other.size()) / _conj(other),
+    ),
     "neg": lambda g, y, x: -g,
     "abs": lambda g, y, x: g * x.sgn(),
     "square": lambda g, y, x: g * (2 * _conj(x)),
