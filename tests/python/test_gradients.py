@@ -315,6 +315,12 @@ def test_updates_of_values_and_of_inputs(device):
     assert_trains_alike(keeps_running_statistics, x, w, w.detach(), w.detach().abs())
 
 
+@pytest.mark.parametrize("layer", [rotary, interleaved_rotary])
+def test_pieces_that_read_each_other_may_be_written_in_place(device, layer):
+    x, w = leaf(37, 140, device=device), leaf(140, device=device)
+    assert_trains_alike(lambda x, w: x.copy_(layer(x.clone(), w)), x, w.detach())
+
+
 def test_an_update_of_a_leaf_raises_and_changes_nothing():
     x, other = leaf(2, 3), leaf(2, 3) * 1
     before = x.detach().clone(), other.detach().clone()
