@@ -10,6 +10,7 @@ from .rules import SHAPE_ONLY, derivative
 from .tape import Operand, Value
 
 _RANKS = (1, 2, 3)
+_FROM_POOL = True  # The indices are the pool's own, so they need no sort.
 _RESIZINGS = {
     "nearest": "upsample_nearest",
     "nearest-exact": "_upsample_nearest_exact",
@@ -88,7 +89,7 @@ def _max_pool(g: Any, y: Value, x: Value, *options: Value) -> Any:
     window = *_window(y), _for_each_axis(given["dilation"], rank, 1), given["ceil_mode"]
     upstream = g[0] if y.is_list else g
     pattern = "max_pool{}d_with_indices_backward"
-    return _backward(pattern, rank, upstream, x, *window, _as_image(indices, rank))
+    return _backward(pattern, rank, upstream, x, *window, _as_image(indices, rank), _FROM_POOL)
 
 
 @derivative("max_pool_with_offsets")
@@ -101,7 +102,8 @@ def _adaptive_max_pool(g: Any, y: Value, x: Value, size: Value, *_: Value) -> An
     rank = _rank_of(y)
     indices = y.tape.apply(f"adaptive_max_pool{rank}d_with_indices", x, size).item(1)
     upstream = g[0] if y.is_list else g
-    return _backward("adaptive_max_pool{}d_backward", rank, upstream, x, _as_image(indices, rank))
+    pattern = "adaptive_max_pool{}d_backward"
+    return _backward(pattern, rank, upstream, x, _as_image(indices, rank), _FROM_POOL)
 
 
 # ---- Resizing ----
