@@ -72,9 +72,18 @@ static bool moves_along_row(const domain *loops, const index_map *index) {
     return false;
 }
 
+// A scatter combines a fold for each level of blocks. One temporary then serves for them all.
+static bool is_made_of_folds(const walk *w, const expr *value) {
+    for (; value->kind == EXPR_PRIMITIVE && value->operand_count == 2; value = value->operands[1]) {
+        const expr *first = value->operands[0];
+        if (first->kind != EXPR_FOLD || is_stored(w->f, first)) return false;
+    }
+    return value->kind == EXPR_FOLD && !is_stored(w->f, value);
+}
+
 // A loop costs too much to run again in another group, or for each of many readers.
 static bool is_repeated_fold(const walk *w, const use *first, int other_groups) {
-    if (first->value->kind != EXPR_FOLD) return false;
+    if (!is_made_of_folds(w, first->value)) return false;
     const domain *loops = &w->out.loops;
     double runs = 0;
     for (const use *at = first; at; at = at->sibling) {

@@ -37,6 +37,7 @@ typedef struct expr_state {
     int depth;              // The most arithmetic on any path from an input to it.
     int repeats;            // The earlier stages whose arithmetic computing it goes over again.
     int groups, last_group; // How many groups have computed it, and the number of the last.
+    bool runs_folds;        // Computing it involves a fold that is not stored.
     bool is_live;           // An output or a total depends on it.
     bool is_fresh;          // It has been marked as a temporary since the groups were found.
 } expr_state;

@@ -26,11 +26,17 @@ static bool is_alone(const root *r) {
     return r->marks->alone || is_sparse(r) || runs_routine(r);
 }
 
+// A fold is fast only with vectors along its own rows. Work that just happens to be as long could
+// turn the loops another way.
+static bool keeps_to_family(const fusion *f, const root *r) {
+    return r->marks->with_family || (!r->anchor && f->states[r->value->id].runs_folds);
+}
+
 static bool can_join(const fusion *f, const group *existing, const root *r, const domain *own) {
     const domain *loops = &existing->loops;
     if (existing->root_count == GROUP_MAX_ROOTS || existing->once != r->once) return false;
     if (is_alone(existing->first) || is_alone(r)) return false;
-    if ((r->marks->with_family || existing->first->marks->with_family) &&
+    if ((keeps_to_family(f, r) || keeps_to_family(f, existing->first)) &&
         !are_related(f->families, elements_of(existing->first), elements_of(r)))
         return false;
     if (is_partial_sums(r))

@@ -31,6 +31,7 @@ typedef struct task {
     int64_t bytes;       // Read and written. For an indexed access this is a guess.
     // The instructions, each times the usual rounds of the folds' loops that it lies in.
     int64_t steps_per_point;
+    double usual_rounds; // The most of any of its folds' loops, or 0 if it has none.
     const int64_t *sizes;
     int64_t *strides; // By pattern, then axis.
     address *pointers;

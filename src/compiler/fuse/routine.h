@@ -13,33 +13,41 @@
 
 enum {
     ROUTINE_LENGTH,      // Of the words. It is not 0.
-    ROUTINE_TILE_LENGTH, // Always the target's `sort_tile_length`, so a device may compile it in.
+    ROUTINE_TILE_LENGTH, // The target's `sort_tile_length`. Only sort_tile may have less.
     ROUTINE_SHIFT,
     ROUTINE_BITS,      // A word's digit is this many bits, from `shift` up. It is not 0.
-    ROUTINE_KEY_COUNT, // Only segment_starts and sum_by_key read it.
+    ROUTINE_KEY_COUNT, // Those of a radix pass have none.
     ROUTINE_PARAMETERS,
+    ROUTINE_HAS_SUMS = ROUTINE_KEY_COUNT,     // Only place_digits reads it.
+    ROUTINE_CHUNK_KEYS = ROUTINE_TILE_LENGTH, // Only segment_starts reads it.
     // sum_by_key has no tiles or digits, and these take their places.
     ROUTINE_LINES = ROUTINE_TILE_LENGTH,
     ROUTINE_WIDTH = ROUTINE_SHIFT,
 };
 
-enum { ROUTINE_MAX_INPUTS = 2, DIGITS_PER_CHUNK = 8, KEYS_PER_CHUNK = 256, SUM_CHUNKS = 64 };
+enum { ROUTINE_MAX_INPUTS = 3, SUM_CHUNKS = 64 };
+// A radix pass has at least one chunk's digits. Its counts have 16 bits, and four fill an i64.
+enum { DIGIT_BITS_OF_A_CHUNK = 3, DIGITS_PER_CHUNK = 1 << DIGIT_BITS_OF_A_CHUNK };
+enum { COUNTS_PER_WORD = 4, TILES_PER_GROUP = 16 };
 
 // X(identifier, name, inputs)
 //
 // sort_tile(words) -> sorted[length]
-//     One chunk. The words, which fit one tile, in the order of their digits. Those with equal
-//     digits keep their order. Here alone, `bits` may be more than the target's `sort_digit_bits`.
-// count_digits(words) -> counts[tiles][1 << bits]
+//     A chunk for each tile. Each tile's words, in the order of their digits. Those with equal
+//     digits keep their order. Here alone, `bits` may be more than the target's `sort_digit_bits`,
+//     and a digit is that of the key less `key_count` for each earlier tile.
+// count_digits(words) -> counts[tiles][1 << bits], of u16
 //     A chunk for each tile. How many of the tile's words have each digit.
-// sum_counts(counts) -> earlier[tiles + 1][1 << bits]
-//     A chunk for each DIGITS_PER_CHUNK digits, or one for fewer. How many words with each digit
-//     lie in the tiles before each tile. So the last row has each digit's total.
-// place_digits(words, earlier) -> sorted[length]
-//     A chunk for each tile. What sort_tile gives, for any length: a word's place is the sum of the
-//     totals of the smaller digits, its tile's `earlier`, and its rank among its tile's equals.
+// sum_counts(counts) -> earlier[groups + 1][1 << bits]
+//     A chunk for each DIGITS_PER_CHUNK digits. How many words with each digit lie before each
+//     group of TILES_PER_GROUP tiles. So the last row has each digit's total.
+// place_digits(words, counts, earlier) -> sorted[length]
+//     A chunk for each tile. A stable sort of all the words: a word's place is the sum of the
+//     totals of the smaller digits, its digit's counts in earlier tiles, and its rank among its
+//     tile's equals. Without `has_sums` it ignores `earlier`, and each chunk adds up all the
+//     counts.
 // segment_starts(sorted) -> starts[key_count + 1]
-//     A chunk for each KEYS_PER_CHUNK results. For each key up to and including `key_count`, the
+//     A chunk for each `chunk_keys` results. For each key up to and including `key_count`, the
 //     number of words whose key, `word >> shift`, is smaller.
 // sum_by_key(keys[length], rows[lines][length][width]) -> sums[lines][key_count][width]
 //     SUM_CHUNKS chunks. Only a target with a `narrowest_sorted_row` has it. The rows are floats of
@@ -48,7 +56,7 @@ enum { ROUTINE_MAX_INPUTS = 2, DIGITS_PER_CHUNK = 8, KEYS_PER_CHUNK = 256, SUM_C
     X(SORT_TILE, sort_tile, 1)                                                                     \
     X(COUNT_DIGITS, count_digits, 1)                                                               \
     X(SUM_COUNTS, sum_counts, 1)                                                                   \
-    X(PLACE_DIGITS, place_digits, 2)                                                               \
+    X(PLACE_DIGITS, place_digits, 3)                                                               \
     X(SEGMENT_STARTS, segment_starts, 1)                                                           \
     X(SUM_BY_KEY, sum_by_key, 2)
 

@@ -113,6 +113,8 @@ static void estimate_work(const fusion *f, scheduler *s, const body *source) {
     for (size_t i = 0; i < source->count; i++) {
         const instruction *step = &s->code->instructions[i];
         steps += counter_rounds(counter_of(&source->steps[i]));
+        if (step->code == DO_LOOP)
+            s->out.usual_rounds = fmax(s->out.usual_rounds, source->steps[i].origin->value.real);
         if (!is_access(step)) continue;
         const int64_t bytes = is_indexed(step)
                                   ? (int64_t)indexed_bytes(f, s, step, &source->steps[i])

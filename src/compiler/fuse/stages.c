@@ -53,13 +53,17 @@ static void inherit_state(fusion *f, const expr *value) {
     int64_t stage = value->kind == EXPR_TOTAL ? epoch_start(f, value) : 0;
     const expr *anchor = NULL;
     int deepest = 0;
+    bool runs_folds = value->kind == EXPR_FOLD;
     for (int i = 0; i < value->operand_count; i++) {
         stage = max_i64(stage, ready_stage(f, value->operands[i]));
         deepest = (int)max_i64(deepest, f->states[value->operands[i]->id].depth);
+        runs_folds |=
+            f->states[value->operands[i]->id].runs_folds && !is_stored(f, value->operands[i]);
         const expr *inherited = anchor_for_reader(f, value->operands[i]);
         if (inherited && (!anchor || inherited->id > anchor->id)) anchor = inherited;
     }
     f->states[value->id].stage = stage;
+    f->states[value->id].runs_folds = runs_folds;
     f->states[value->id].depth = deepest + (is_pointwise(value) && !value->on_host);
     f->states[value->id].anchor = value->reduced || value->kind == EXPR_TOTAL ? value : anchor;
 }

@@ -9,6 +9,7 @@ enum { WIDEST_DIGIT = 11, NARROWEST_DIGIT = 4 };
 
 typedef struct digit_field {
     int shift, bits;
+    int64_t least; // It is taken from each word first.
 } digit_field;
 
 typedef struct routine_call {
@@ -24,7 +25,7 @@ static int64_t digit_count(digit_field field) {
 }
 
 static int64_t digit_of(int64_t word, digit_field field) {
-    return word >> field.shift & (digit_count(field) - 1);
+    return (word - field.least) >> field.shift & (digit_count(field) - 1);
 }
 
 static void count_words(int64_t *counts, const int64_t *words, span some, digit_field field) {
@@ -50,19 +51,24 @@ static void place_words(int64_t *sorted, int64_t *places, const int64_t *words, 
     }
 }
 
+static span own_tile(const routine_call *call) {
+    return span_at(call->chunk, call->tile_length, call->length);
+}
+
 static void run_sort_tile(const routine_call *call) {
-    const span all = {0, call->length};
-    const int64_t length_bits = __builtin_ctzll(power_of_two_above(call->length));
+    const span tile = own_tile(call), all = {0, tile.end - tile.begin};
+    const int64_t length_bits = __builtin_ctzll(power_of_two_above(all.end));
     const int64_t widest = min_i64(max_i64(length_bits, NARROWEST_DIGIT), WIDEST_DIGIT);
     const int passes = (int)divide_up(call->digit.bits, widest);
     const int end = call->digit.shift + call->digit.bits;
     int64_t *places = call->scratch, *spare = places + (1 << WIDEST_DIGIT);
-    const int64_t *words = call->arrays[0];
-    digit_field field = {.shift = call->digit.shift};
+    const int64_t *words = call->arrays[0] + tile.begin;
+    digit_field field = {.shift = call->digit.shift,
+                         .least = call->chunk * call->key_count << call->digit.shift};
     for (int left = passes; left > 0; left--) {
         field.bits = (int)divide_up(end - field.shift, left);
         // The two arrays take turns, so that the last pass fills the output.
-        int64_t *sorted = left % 2 ? call->arrays[1] : spare;
+        int64_t *sorted = left % 2 ? call->arrays[1] + tile.begin : spare;
         count_words(places, words, all, field);
         find_first_places(places, places, field);
         place_words(sorted, places, words, all, field);
@@ -71,38 +77,62 @@ static void run_sort_tile(const routine_call *call) {
     }
 }
 
-static span own_tile(const routine_call *call) {
-    return span_at(call->chunk, call->tile_length, call->length);
-}
-
 static int64_t tile_count(const routine_call *call) {
     return divide_up(call->length, call->tile_length);
 }
 
+static uint16_t *counts_of_tile(const routine_call *call, int array, int64_t tile) {
+    return (uint16_t *)call->arrays[array] + tile * digit_count(call->digit);
+}
+
 static void run_count_digits(const routine_call *call) {
-    int64_t *counts = call->arrays[1] + call->chunk * digit_count(call->digit);
-    count_words(counts, call->arrays[0], own_tile(call), call->digit);
+    count_words(call->scratch, call->arrays[0], own_tile(call), call->digit);
+    uint16_t *counts = counts_of_tile(call, 1, call->chunk);
+    for (int64_t digit = 0; digit < digit_count(call->digit); digit++)
+        counts[digit] = (uint16_t)call->scratch[digit];
+}
+
+static void add_counts(int64_t *sums, const routine_call *call, int array, span tiles,
+                       span digits) {
+    for (int64_t tile = tiles.begin; tile < tiles.end; tile++) {
+        const uint16_t *counts = counts_of_tile(call, array, tile);
+        for (int64_t digit = digits.begin; digit < digits.end; digit++)
+            sums[digit] += counts[digit];
+    }
 }
 
 static void run_sum_counts(const routine_call *call) {
     const int64_t digits = digit_count(call->digit), tiles = tile_count(call);
     const span own = span_at(call->chunk, DIGITS_PER_CHUNK, digits);
-    const int64_t *counts = call->arrays[0];
     int64_t *earlier = call->arrays[1];
-    for (int64_t digit = own.begin; digit < own.end; digit++) earlier[digit] = 0;
-    for (int64_t row = 0; row < tiles * digits; row += digits)
-        for (int64_t at = row + own.begin; at < row + own.end; at++)
-            earlier[at + digits] = earlier[at] + counts[at];
+    memset(earlier + own.begin, 0, DIGITS_PER_CHUNK * sizeof *earlier);
+    for (int64_t group = 0; group * TILES_PER_GROUP < tiles; group++) {
+        memcpy(earlier + digits + own.begin, earlier + own.begin,
+               DIGITS_PER_CHUNK * sizeof *earlier);
+        earlier += digits;
+        add_counts(earlier, call, 0, span_at(group, TILES_PER_GROUP, tiles), own);
+    }
 }
 
 static void run_place_digits(const routine_call *call) {
-    const int64_t digits = digit_count(call->digit);
-    const int64_t *earlier = call->arrays[1];
+    const int64_t digits = digit_count(call->digit), tiles = tile_count(call);
+    const span all = {0, digits};
     int64_t *places = call->scratch;
-    find_first_places(places, earlier + tile_count(call) * digits, call->digit);
-    for (int64_t digit = 0; digit < digits; digit++)
-        places[digit] += earlier[call->chunk * digits + digit];
-    place_words(call->arrays[2], places, call->arrays[0], own_tile(call), call->digit);
+    span unsummed = {0, call->chunk};
+    if (call->parameters[ROUTINE_HAS_SUMS]) {
+        const int64_t *earlier = call->arrays[2], group = call->chunk / TILES_PER_GROUP;
+        find_first_places(places, earlier + divide_up(tiles, TILES_PER_GROUP) * digits,
+                          call->digit);
+        for (int64_t digit = 0; digit < digits; digit++)
+            places[digit] += earlier[group * digits + digit];
+        unsummed.begin = group * TILES_PER_GROUP;
+    } else {
+        memset(places, 0, digits * sizeof *places);
+        add_counts(places, call, 1, (span){0, tiles}, all);
+        find_first_places(places, places, call->digit);
+    }
+    add_counts(places, call, 1, unsummed, all);
+    place_words(call->arrays[3], places, call->arrays[0], own_tile(call), call->digit);
 }
 
 // The first place in `range` whose word is not below `bound`, or its end. The steps double until
@@ -126,7 +156,8 @@ static int64_t first_not_below(const int64_t *sorted, span range, int64_t bound)
 }
 
 static void run_segment_starts(const routine_call *call) {
-    const span keys = span_at(call->chunk, KEYS_PER_CHUNK, call->key_count + 1);
+    const span keys =
+        span_at(call->chunk, (int64_t)call->parameters[ROUTINE_CHUNK_KEYS], call->key_count + 1);
     span rest = {0, call->length};
     for (int64_t key = keys.begin; key < keys.end; key++) {
         rest.begin = first_not_below(call->arrays[0], rest, key << call->digit.shift);
@@ -156,7 +187,7 @@ void routine_run(const program *code, const uint64_t *record, int64_t chunk, cha
         .chunk = chunk,
         .threads = threads,
         .parameters = parameters,
-        .digit = {(int)parameters[ROUTINE_SHIFT], (int)parameters[ROUTINE_BITS]},
+        .digit = {.shift = (int)parameters[ROUTINE_SHIFT], .bits = (int)parameters[ROUTINE_BITS]},
         .scratch = (int64_t *)scratch};
     functions[code->routine](&call);
 }

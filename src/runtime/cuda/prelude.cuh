@@ -34,10 +34,10 @@ template <class T> DEVICE T *global(u64 address) { return (T *)__cvta_global_to_
 
 // From Hopper on, blocks may start before the stream's previous kernel ends, which hides most of the
 // gap between kernels. No tensor may be touched before this.
-DEVICE void await_previous_kernel() {
+template <bool LetsNextStart = true> DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
-    asm volatile("griddepcontrol.launch_dependents;");
+    if (LetsNextStart) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

@@ -119,7 +119,8 @@ static void assign_bucket(binding *bound, bucket_index index, uint64_t key, plac
 // A routine takes many registers and much shared memory, which would slow whatever shared its
 // kernel. By itself, its kernel also serves every graph.
 static bool runs_apart(const placed_task *placed) {
-    return placed->task->code->schedule == SCHEDULE_ROUTINE;
+    const program *code = placed->task->code;
+    return code->schedule == SCHEDULE_ROUTINE && code->routine != ROUTINE_SEGMENT_STARTS;
 }
 
 // `placed` is the tasks of one position in one stage.

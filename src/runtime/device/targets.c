@@ -1,6 +1,7 @@
 // The target descriptions are here, and not with their devices, because a remote device and a call
 // that only infers layouts must plan for hardware that this process never opens.
 #include "runtime/device/device.h"
+#include "runtime/device/gpu_sort.h"
 #include "support/base/numbers.h"
 
 // A block is a run of rows, which it adds in float32 to sums that stay in the cache. So it takes at
@@ -57,8 +58,8 @@ static const target_description cuda = {
     .planes_of_a_vector = 8,
     .split_rows = {{1 << 16, 256}, {1 << 22, INT64_MAX}},
     .split_columns = {{1 << 11, 8192}, {1 << 16, INT64_MAX}},
-    .sort_tile_length = 4096,
-    .sort_digit_bits = 9,
+    .sort_tile_length = CUDA_SORT_TILE,
+    .sort_digit_bits = CUDA_SORT_BITS,
     .partial_sum_blocks = cuda_partial_sum_blocks,
     .eager = {.divides_by_reciprocal = true,
               .max_pool2d_gathers = true,

@@ -197,3 +197,26 @@ def test_what_depends_on_a_masks_count_or_on_pythons_rules_is_unsupported(formul
     with pytest.raises(WickError) as raised:
         function(*function.in_order({"x": torch.ones(3), "i": torch.zeros(2, dtype=torch.int64)}))
     assert raised.value.status == UNSUPPORTED
+
+
+@pytest.mark.parametrize("length", [200, 255, 300])
+def test_a_mean_of_integers_counts_in_their_dtype(device, length):
+    inputs = {"x": sample((3,), torch.int8), "y": sample((length,), torch.int8)}
+    inputs["i"] = torch.ones(length, dtype=torch.int64)
+    assert_expressions_agree(["x.scatter_reduce(0, i, y, 'mean')"], inputs, device)
+
+
+OVERLAPPING = indexing_cases.lines("""
+    x[i] = x; x[i] = x[0]; x.index_add_(0, i, x); x.index_copy_(0, i, x); x.scatter_(0, x, 1)
+    x.scatter_add_(0, i[None], x); x[x[0]] = 1; x.index_fill_(0, x[1], 1)
+""")
+
+
+@pytest.mark.parametrize("update", OVERLAPPING)
+def test_a_scatter_in_place_refuses_operands_in_its_own_memory(update):
+    inputs = {"x": torch.tensor([[1, 0], [0, 1]]), "i": torch.tensor([1, 0])}
+    with pytest.raises(RuntimeError, match="single memory location"):
+        exec(update, {}, inputs)
+    function = Function(f"{update}; return", "cpu")
+    with pytest.raises(WickError, match="shares memory"):
+        function(*function.in_order(inputs))

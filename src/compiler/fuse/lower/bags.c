@@ -111,6 +111,7 @@ static bags read_bags(lowering *l) {
     b.by = indexing_of_axis(l, &b.table->shape, 0, indices, false);
     b.rows = rows_shape(&b.by);
     b.keys.length = b.rows.size[0];
+    b.keys.longest = indices->shape.size[indices->shape.rank - 1];
     if (indices->shape.rank == 2)
         read_rows(l, &b, &indices->shape);
     else
@@ -266,15 +267,17 @@ value *lower_embedding_bag_backward(lowering *l) {
     if (flag_operand(l, "scale_grad_by_freq"))
         REFUSE(l, WICK_UNSUPPORTED, "PyTorch's devices differ on 'scale_grad_by_freq'");
     if (mode == BAG_MAX) return gradient_of_maxima(l, gradients);
-    expr *terms = gradients->data.real;
-    if (mode == BAG_MEAN) {
-        expr *sizes = expr_cast(l->pool, sizes_operand(l, &gradients->shape), terms->type);
-        terms = RECIPE(l, "x / max(y, 1)", terms, sizes);
-    }
     const shape rows = resized(gradients->shape, 0, indices->shape.size[0]);
     if (!shape_is_valid(&rows)) REFUSE(l, WICK_LIMIT, "the indices name over 2^48 elements");
-    terms = weighted(l, at_each_index(l, terms, &gradients->shape), &rows, &indices->shape,
-                     gradients->dtype, mode);
+    expr *terms = at_each_index(l, gradients->data.real, &gradients->shape);
+    if (mode == BAG_MEAN) {
+        // Dividing the gradients first would make a temporary as large as they are.
+        const shape each_bag = {1, {gradients->shape.size[0]}};
+        expr *sizes = at_each_index(l, sizes_operand(l, &each_bag), &each_bag);
+        expr *shares = RECIPE(l, "1 / max(x, 1)", expr_cast(l->pool, sizes, terms->type));
+        terms = apply2(l, PRIM_mul, terms, along(l, shares, &rows, 0));
+    }
+    terms = weighted(l, terms, &rows, &indices->shape, gradients->dtype, mode);
     return embedding_gradient(l, indices, terms, gradients->dtype, rows.size[1], COMBINE_SUM);
 }
 

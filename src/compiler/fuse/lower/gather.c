@@ -1,5 +1,5 @@
 // The checks of indices that are data, and the operator `gather`.
-#include "compiler/fuse/lower/lower.h"
+#include "compiler/fuse/lower/indexing.h"
 
 #include <math.h>
 
@@ -65,7 +65,11 @@ value *lower_gather(lowering *l) {
                shape_print(&index->shape).text, shape_print(&input->shape).text);
 
     expr *at = converted(l, index, DTYPE_I64).real;
-    expr *valid = is_in_range(l, at, expr_number(l->pool, TYPE_I32, 1), from->size[axis], length);
+    // An index that is expanded over whole rows is checked once for each row.
+    const shape own = length > 0 ? own_shape_of(index, -1, false) : *to;
+    expr *valid = is_in_range(l, corner(l, at, to, &own), expr_number(l->pool, TYPE_I32, 1),
+                              from->size[axis], shape_length(&own));
+    valid = stretched(l, valid, &own, to);
     parts data =
         real_parts(nan_unless(l, valid, gathered(l, input->data.real, from, axis, at, to)));
     if (input->data.imaginary)

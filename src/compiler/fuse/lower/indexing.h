@@ -28,6 +28,8 @@ static inline shape resized(shape of, int axis, int64_t size) {
 }
 
 const value *index_operand_of(lowering *l, const char *name, bool must_be_int64);
+// The index's shape, with 1 on the axes that it only repeats along, other than `axis`.
+shape own_shape_of(const value *index, int axis, bool by_strides_alone);
 // Both check every index. With `counts_back`, negative ones count from the end.
 indexing indexing_of_axis(lowering *l, const shape *whole, int axis, const value *index,
                           bool counts_back);
@@ -54,6 +56,15 @@ expr *rows_at(lowering *l, expr *source, const shape *from, int axis, expr *indi
 expr *stored(lowering *l, expr *source, int64_t length);
 expr *known_as(lowering *l, int64_t number, compute_type type);
 
+// ---- take.c ----
+
+// About how many loads an element of `source` takes, if `taken` follows it.
+int count_loads(lowering *l, const expr *source);
+// `taken`, by a reader that comes to every element. It loads the graph's own results where they
+// would take many loads to compute again.
+expr *taken_throughout(lowering *l, expr *source, const shape *from, const selector *selectors,
+                       const shape *to);
+
 // ---- lookups.c ----
 
 value *indexed(lowering *l, const value *input, value *const *items, int count);
@@ -79,9 +90,11 @@ typedef struct scatter {
     bool is_keyed[WICK_MAX_RANK]; // A key counts through these axes of the target, in their order.
     shape source; // The target's other axes, with the positions among them at `axis`.
     int axis;
-    shape key_shape;       // The source's, with 1 on the axes that the keys do not vary along.
-    expr *keys;            // i64. One past the last place drops the element.
-    const value *segments; // If the keys have been sorted already.
+    shape key_shape;        // The source's, with 1 on the axes that the keys do not vary along.
+    expr *keys;             // i64. One past the last place drops the element.
+    bool drops_only_faults; // No element is dropped but in a call that fails.
+    int64_t lines;          // If it is not 0, the keys are in lines, as segments_of has them.
+    const value *segments;  // If the keys have been sorted already.
     dtype dtype;
     combination how;
     bool includes_target; // What the target has counts as one more element.
@@ -107,9 +120,10 @@ expr *combine_matches(lowering *l, const scatter *s, expr *wanted, int64_t count
 // Positions in the order of their keys.
 typedef struct sorted_keys {
     int64_t length;
-    expr *order;  // The position at each sorted place, or NULL if that is the place itself.
-    expr *keys;   // At each sorted place.
-    expr *starts; // The first place of each key, and then where the last one ends.
+    expr *order;     // The position at each sorted place, or NULL if that is the place itself.
+    expr *keys;      // At each sorted place.
+    expr *starts;    // The first place of each key, and then where the last one ends.
+    int64_t longest; // No segment has more places.
 } sorted_keys;
 
 // Each of these runs of sorted places holds all those with one key, or is empty.

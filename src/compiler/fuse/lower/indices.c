@@ -45,6 +45,37 @@ expr *stored(lowering *l, expr *source, int64_t length) {
                              &line);
 }
 
+// Whether `of` has one value all through each `size` runs of `run` elements. It looks through a few
+// casts and the like, to a view that repeats its source.
+static bool is_repeated(const expr *of, int64_t run, int64_t size, int depth) {
+    if (of->on_host) return true;
+    if (of->kind == EXPR_PRIMITIVE && depth > 0) {
+        for (int i = 0; i < of->operand_count; i++)
+            if (!is_repeated(of->operands[i], run, size, depth - 1)) return false;
+        return true;
+    }
+    if (of->kind != EXPR_VIEW) return false;
+    int64_t inner = 1;
+    for (int d = of->layout->rank - 1; d >= 0; inner *= of->layout->size[d--]) {
+        const bool spans_it = run % inner == 0 && inner * of->layout->size[d] % (run * size) == 0;
+        if (spans_it && of->layout->stride[d] == 0) return true;
+    }
+    return false;
+}
+
+shape own_shape_of(const value *index, int axis, bool by_strides_alone) {
+    enum { DEPTH_SEARCHED = 4 };
+    shape own = with_an_axis(&index->shape);
+    int64_t run = 1;
+    for (int d = index->shape.rank - 1; d >= 0; run *= index->shape.size[d--]) {
+        if (d == axis || own.size[d] == 1) continue;
+        if (index->strides[d] == 0 ||
+            (!by_strides_alone && is_repeated(index->data.real, run, own.size[d], DEPTH_SEARCHED)))
+            own.size[d] = 1;
+    }
+    return own;
+}
+
 static void require_integers(lowering *l, const value *index, const char *name, bool only_int64) {
     if (index->dtype != DTYPE_I64 && (only_int64 || index->dtype != DTYPE_I32))
         REFUSE_BECAUSE(l, INDEX, "'%s' must be int64%s, but is %s", name,

@@ -1,8 +1,9 @@
 // Scatters that need no sort, since each place can afford to look at every key of its line.
 #include "compiler/fuse/lower/indexing.h"
+#include "compiler/fuse/sorting.h"
 
 // So few positions are written out, and then fuse like any pointwise work.
-enum { LONGEST_UNROLLED = 4, MOST_COMPARED = 64 };
+enum { LONGEST_UNROLLED = 4 };
 // Rows of fewer elements do not repay a sort's table of every row's first place.
 enum { WIDE_ROW = 8 };
 // This many comparisons take less time than the launches of a sort.
@@ -10,7 +11,7 @@ enum { FEW_COMPARISONS = 1 << 20 };
 
 bool is_worth_comparing(const scatter *s, int64_t places) {
     const int64_t positions = s->source.size[s->axis];
-    if (s->segments || positions > MOST_COMPARED) return false;
+    if (s->segments || positions > MOST_COMPARED_POSITIONS) return false;
     const int64_t keys = shape_length(&s->key_shape), elements = shape_length(&s->source);
     const bool has_narrow_lines = keys > positions && elements / keys < WIDE_ROW;
     return positions <= LONGEST_UNROLLED || has_narrow_lines ||

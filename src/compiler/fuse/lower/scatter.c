@@ -86,6 +86,9 @@ static scatter with_one_line_of_keys(lowering *l, const scatter *s, expr **sourc
     scatter merged = scatter_to_rows(l, &by, s->dtype, s->how);
     merged.segments = s->segments;
     merged.includes_target = s->includes_target;
+    bool is_in_lines = s->drops_only_faults;
+    for (int d = s->axis + 1; d < s->target.rank; d++) is_in_lines &= !by.is_indexed[d];
+    if (is_in_lines) merged.lines = shape_length(&s->key_shape) / s->source.size[s->axis];
     const grouping order = grouping_of(&s->source, by.is_indexed, by.axis);
     *source = grouped(l, &order, *source);
     return merged;
@@ -141,7 +144,10 @@ static expr *merged(lowering *l, const scatter *s, expr *before, arrivals at) {
     if (!is_float) total = narrowed(l, total, s->dtype);
     if (s->how != COMBINE_MEAN) return total;
     expr *count = s->includes_target ? RECIPE(l, "x + 1", at.count) : at.count;
-    expr *const operands[] = {total, expr_cast(l->pool, count, total->type)};
+    count = expr_cast(l->pool, count, total->type);
+    // Eager counts in the tensor's own dtype, and takes a count that has wrapped to 0 for 1.
+    if (!is_float) count = RECIPE(l, "x == 0 ? 1 : x", narrowed(l, count, s->dtype));
+    expr *const operands[] = {total, count};
     return recipe_of_op(l, is_float ? OP_true_divide : OP_floor_divide, s->dtype, operands);
 }
 

@@ -2,6 +2,20 @@
 #include "compiler/fuse/lower/indexing.h"
 #include "support/base/words.h"
 
+// As in eager, a scatter in place takes no operand that lies in its target's memory. Eager can tell
+// that only of dense tensors, and lets the others pass.
+static void require_apart(lowering *l, const value *given) {
+    const value *target = operand(l, "input");
+    if (!l->node->in_place || !given || given->kind != VALUE_TENSOR || given->base != target->base)
+        return;
+    const int64_t begin = max_i64(given->offset, target->offset);
+    const int64_t end = min_i64(given->offset + shape_length(&given->shape),
+                                target->offset + shape_length(&target->shape));
+    if (begin < end && strides_are_dense(&given->shape, given->strides) &&
+        strides_are_dense(&target->shape, target->strides))
+        REFUSE(l, WICK_INVALID, "an operand shares memory with the tensor that it updates");
+}
+
 static value *scattered_tensor(lowering *l, const scatter *s, const value *input, parts source) {
     value *result = new_tensor(l, input->dtype, &input->shape, (parts){0});
     result->data.real = scattered(l, s, input->data.real, source.real);
@@ -48,6 +62,7 @@ static indexing rows_operand(lowering *l, const value *input) {
     const bool is_fill = l->op == OP_index_fill;
     const value *index = index_operand_of(l, "index", is_fill || l->op == OP_index_copy);
     if (index->shape.rank > 1) REFUSE_BECAUSE(l, INDEX, "'index' has more than one dimension");
+    require_apart(l, index);
     const shape whole = with_an_axis(&input->shape);
     return indexing_of_axis(l, &whole, axis_operand(l, "dim", input->shape.rank), index, is_fill);
 }
@@ -64,6 +79,7 @@ static parts times_alpha(lowering *l, const value *source) {
 value *lower_index_rows(lowering *l) {
     const value *input = tensor_operand(l, "input");
     const value *source = source_operand(l, "source", input->dtype);
+    require_apart(l, source);
     const indexing by = rows_operand(l, input);
     const combination how = l->op == OP_index_add ? COMBINE_SUM
                             : l->op == OP_index_copy
@@ -144,6 +160,8 @@ value *lower_index_put(lowering *l) {
         result = new_tensor(l, input->dtype, &input->shape,
                             put_under_mask(l, input, tensors[axis], axis, values, accumulates));
     } else {
+        require_apart(l, values);
+        for (int d = 0; d < input->shape.rank; d++) require_apart(l, tensors[d]);
         const indexing by = indexing_of_list(l, &input->shape, list->items, list->item_count);
         const shape picked = picked_shape(l, &by);
         const scatter s =
@@ -155,39 +173,6 @@ value *lower_index_put(lowering *l) {
 }
 
 // ---- An index for each element ----
-
-// Whether `of` has one value all through each `size` runs of `run` elements. It looks through a few
-// casts and the like, to a view that repeats its source.
-static bool is_repeated(const expr *of, int64_t run, int64_t size, int depth) {
-    if (of->on_host) return true;
-    if (of->kind == EXPR_PRIMITIVE && depth > 0) {
-        for (int i = 0; i < of->operand_count; i++)
-            if (!is_repeated(of->operands[i], run, size, depth - 1)) return false;
-        return true;
-    }
-    if (of->kind != EXPR_VIEW) return false;
-    int64_t inner = 1;
-    for (int d = of->layout->rank - 1; d >= 0; inner *= of->layout->size[d--]) {
-        const bool spans_it = run % inner == 0 && inner * of->layout->size[d] % (run * size) == 0;
-        if (spans_it && of->layout->stride[d] == 0) return true;
-    }
-    return false;
-}
-
-// The index's shape without the axes that it only repeats along. Segments that come with it were
-// made by someone who could tell those by its strides alone.
-static shape own_shape_of(const value *index, int axis, bool by_strides_alone) {
-    enum { DEPTH_SEARCHED = 4 };
-    shape own = with_an_axis(&index->shape);
-    int64_t run = 1;
-    for (int d = index->shape.rank - 1; d >= 0; run *= index->shape.size[d--]) {
-        if (d == axis || own.size[d] == 1) continue;
-        if (index->strides[d] == 0 ||
-            (!by_strides_alone && is_repeated(index->data.real, run, own.size[d], DEPTH_SEARCHED)))
-            own.size[d] = 1;
-    }
-    return own;
-}
 
 // The index may cover only a corner of `whole`, and the rest is then joined on as it was.
 static expr *scattered_in_corner(lowering *l, const scatter *s, expr *before, const shape *whole,
@@ -229,6 +214,7 @@ value *lower_scatter(lowering *l) {
     const shape whole = with_an_axis(&input->shape);
     scatter s = {.source = with_an_axis(&index->shape),
                  .axis = axis_operand(l, "dim", input->shape.rank),
+                 .drops_only_faults = true,
                  .segments = segments_attached_to(l, index),
                  .dtype = input->dtype,
                  .how = combination_of_scatter(l, input->dtype),
@@ -241,12 +227,15 @@ value *lower_scatter(lowering *l) {
         return result;
     }
     index_operand_of(l, "index", false);
+    require_apart(l, index);
+    require_apart(l, source);
     require_within(l, index, "input", s.axis);
     if (!is_number) require_within(l, index, "src", -1);
 
     const int64_t size = whole.size[s.axis];
     s.target = resized(s.source, s.axis, size);
     s.is_keyed[s.axis] = true;
+    // Segments that come with the index were made by someone who could see only its strides.
     s.key_shape = own_shape_of(index, s.axis, s.segments != NULL);
     keys = corner(l, keys, &s.source, &s.key_shape);
     expr *is_valid = is_in_range(l, keys, always, size, shape_length(&s.key_shape));

@@ -8,7 +8,11 @@
 
 // A loop has at most two blocks' rounds, each of which waits for memory. A small source cannot
 // hide a long loop behind its other work, so its first blocks are short.
-enum { BLOCK_BITS = 7, SHORT_BLOCK_BITS = 5, SMALL_SOURCE = 1 << 25 };
+enum { BLOCK_BITS = 6, SHORT_BLOCK_BITS = 5, SMALL_SOURCE = 1 << 25 };
+// A segment that can be no longer than this is not worth the launch of any blocks.
+enum { LONGEST_WITHOUT_BLOCKS = 256 };
+// See is_better_stored. A longer source would add too much to the peak of memory.
+enum { NARROW_ROW = 8, MOST_SCATTERED_LOADS = 3, LONGEST_STORED = 1 << 24 };
 // A search takes a multiple of this many steps, so that lengths near each other share a kernel.
 enum { SEARCH_STEPS_TOGETHER = 4 };
 
@@ -59,6 +63,7 @@ static sorted_keys sorted_already(lowering *l, const scatter *s, int64_t length)
         is_made_here ? both->operands[1] : sliced(l, both, &all, 0, length, key_count + 1);
     starts = expr_cast(l->pool, starts, TYPE_I64);
     return (sorted_keys){.length = length,
+                         .longest = length,
                          .order = order,
                          .keys = rows_at(l, s->keys, &(shape){1, {length}}, 0, order, length),
                          .starts =
@@ -68,8 +73,10 @@ static sorted_keys sorted_already(lowering *l, const scatter *s, int64_t length)
 sorted_keys sort_keys(lowering *l, const scatter *s) {
     const int64_t length = s->source.size[s->axis];
     if (s->segments) return sorted_already(l, s, length);
-    const segments made = segments_of(l->pool, l->call->target, s->keys, length, key_count_of(s));
-    return (sorted_keys){length, made.order, made.keys, made.starts};
+    const int64_t lines = max_i64(s->lines, 1);
+    const segments made =
+        segments_of(l->pool, l->call->target, s->keys, length, key_count_of(s), lines);
+    return (sorted_keys){length, made.order, made.keys, made.starts, length / lines};
 }
 
 value *lower_segments(lowering *l) {
@@ -85,7 +92,7 @@ value *lower_segments(lowering *l) {
     if (length > 0 && count > 0) {
         expr *keys = RECIPE(l, "x >= 0 & x < y ? x : y", converted(l, given, DTYPE_I64).real,
                             expr_known(l->pool, count));
-        made = segments_of(l->pool, l->call->target, keys, length, count);
+        made = segments_of(l->pool, l->call->target, keys, length, count, 1);
     }
     expr *pieces[] = {expr_cast(l->pool, made.order, type_of_dtype(type)),
                       expr_cast(l->pool, made.starts, type_of_dtype(type))};
@@ -106,6 +113,14 @@ typedef struct level {
     int span_bits; // Each row stands for 2 to this power of sorted places.
 } level;
 
+// A sorted fold reads each tensor that its source is made from at scattered places, and so gets a
+// whole sector of each for a narrow row. A pass in the source's own order reads them faster.
+static bool is_better_stored(lowering *l, const level *at) {
+    const int64_t width = shape_length(&at->shape) / at->shape.size[at->axis];
+    return at->by->order && width <= NARROW_ROW && shape_length(&at->shape) <= LONGEST_STORED &&
+           count_loads(l, at->rows) > MOST_SCATTERED_LOADS;
+}
+
 // Folds the rows at `places`, which depend on `counter`. Both have `count` elements.
 static expr *folded(lowering *l, const level *at, expr *counter, expr *places, int64_t count) {
     const shape to = resized(at->shape, at->axis, count);
@@ -116,8 +131,9 @@ static expr *folded(lowering *l, const level *at, expr *counter, expr *places, i
     selector selectors[WICK_MAX_RANK];
     for (int d = 0; d < to.rank; d++) selectors[d] = (selector){.axis = d};
     selectors[at->axis].index = along(l, places, &to, at->axis);
-    expr *terms = at->span_bits == 0 ? taken(l, at->rows, &at->shape, selectors, &to)
-                                     : taken_from_memory(l, at->rows, &at->shape, selectors, &to);
+    const bool is_followed = at->span_bits == 0 && !is_better_stored(l, at);
+    expr *terms = is_followed ? taken_throughout(l, at->rows, &at->shape, selectors, &to)
+                              : taken_from_memory(l, at->rows, &at->shape, selectors, &to);
     return expr_fold(l->pool, at->reduction, along(l, counter, &to, at->axis), terms);
 }
 
@@ -134,7 +150,9 @@ static level level_above(lowering *l, const level *at, int bits, bool are_most_w
     expr *size = known_as(l, 1 << bits, type);
     expr *begin = apply2(l, PRIM_mul, expr_cast(l->pool, expr_index(l->pool, blocks), type), size);
     expr *end = RECIPE(l, "z ? x + y : x", begin, size, is_whole);
-    expr *counter = expr_counter(l->pool, begin, end, blocks, are_most_whole ? 1 << bits : 1, NULL);
+    // Where segments are short on average, a few long ones often hold much of the source.
+    const double usual_rounds = (1 << bits) * (are_most_whole ? 1 : 0.25);
+    expr *counter = expr_counter(l->pool, begin, end, blocks, usual_rounds, NULL);
     above.rows = folded(l, at, counter, counter, blocks);
     return above;
 }
@@ -143,11 +161,13 @@ static expr *combined(lowering *l, const level *at, const runs *over) {
     static const primitive steps[] = {PRIM_add, PRIM_mul, PRIM_max, PRIM_min};
     const int64_t length = at->shape.size[at->axis];
     const double mean = (double)length / (double)over->count;
-    if (length <= 2 << BLOCK_BITS) {
+    const bool is_first = at->span_bits == 0;
+    const int64_t longest = at->by->longest >> at->span_bits;
+    if (longest <= (is_first ? LONGEST_WITHOUT_BLOCKS : 2 << BLOCK_BITS)) {
         expr *counter = expr_counter(l->pool, over->begin, over->end, over->count, mean, NULL);
         return folded(l, at, counter, counter, over->count);
     }
-    const bool is_small = at->span_bits == 0 && shape_length(&at->shape) <= SMALL_SOURCE;
+    const bool is_small = is_first && shape_length(&at->shape) <= SMALL_SOURCE;
     const int bits = is_small ? SHORT_BLOCK_BITS : BLOCK_BITS;
     expr *shift = known_as(l, bits, over->begin->type);
     runs blocks = {over->count, RECIPE(l, "shift_right(x - 1, y) + 1", over->begin, shift), NULL};

@@ -1,4 +1,5 @@
 // Reads an expression at a place that depends on data, by doing its work on the chosen elements.
+#include "compiler/fuse/lower/indexing.h"
 #include "compiler/fuse/lower/place.h"
 
 // The steps of a source that are copied for one reading, and for all those of a graph together.
@@ -14,6 +15,8 @@ enum {
 // on one tensor, such as a cast, are cheaper than a trip through memory however often they are
 // done.
 enum { MOST_READINGS = 2, CHEAP_STEPS = 3 };
+// A result that takes more loads than this is cheaper to store twice than to compute twice.
+enum { MOST_LOADS_OF_A_RESULT = 4 };
 
 // What has been done at one place, so that shared work is copied once.
 typedef struct visits {
@@ -43,6 +46,22 @@ static int steps_left_after(lowering *l, const expr *source, visits *done, int s
     for (int i = 0; i < pointwise_operands(source) && steps >= 0; i++)
         steps = steps_left_after(l, source->operands[i], inner, steps);
     return steps;
+}
+
+static int loads_within(lowering *l, const expr *source, visits *done) {
+    if (source->on_host || source->kind == EXPR_INDEX || find_visit(done, source) ||
+        done->count == MOST_STEPS_FOLLOWED)
+        return 0;
+    ARENA_PUSH(l->memory, done->all, done->count)->source = source;
+    if (source->kind != EXPR_VIEW && !is_copied(source)) return 1;
+    int loads = source->kind == EXPR_GATHER;
+    for (int i = 0; i < pointwise_operands(source); i++)
+        loads += loads_within(l, source->operands[i], done);
+    return loads;
+}
+
+int count_loads(lowering *l, const expr *source) {
+    return loads_within(l, source, &(visits){0});
 }
 
 static bool spend_steps(lowering *l, const expr *source) {
@@ -146,11 +165,23 @@ static expr *copied_at(lowering *l, const expr *source, const place *at, visits 
     return apply3(l, source->op, operands[0], operands[1], operands[2]);
 }
 
+static bool is_dear_result(lowering *l, const expr *source) {
+    const wick_graph *graph = l->call->graph;
+    for (size_t i = 0; i < graph->result_count; i++) {
+        const value *result = l->values[graph->results[i].value];
+        if (result && result->data.real == source)
+            return source->kind == EXPR_PRIMITIVE &&
+                   count_loads(l, source) > MOST_LOADS_OF_A_RESULT;
+    }
+    return false;
+}
+
 // Where a broadcast has dropped every index, the rest is an ordinary view. So a cross-entropy finds
 // each row's log-sum-exp in the row's own loop.
 static expr *computed_at(lowering *l, expr *source, const place *at, visits *done) {
     if (!depends_on_data(at) || (source->kind != EXPR_VIEW && !is_copied(source)))
         return loaded_at(l, source, at);
+    if (at->loads_results && is_dear_result(l, source)) return loaded_at(l, source, at);
     const struct visit *earlier = find_visit(done, source);
     if (earlier) return earlier->taken;
     expr *result = copied_at(l, source, at, done);
@@ -248,15 +279,26 @@ static bool has_elements(const shape *from, const shape *to) {
     return shape_length(from) > 0 && shape_length(to) > 0;
 }
 
-expr *taken(lowering *l, expr *source, const shape *from, const selector *selectors,
-            const shape *to) {
+static expr *followed(lowering *l, expr *source, const shape *from, const selector *selectors,
+                      const shape *to, bool loads_results) {
     if (!has_elements(from, to)) return expr_number(l->pool, source->type, 0);
-    const place at = place_of(l, from, selectors, to);
+    place at = place_of(l, from, selectors, to);
+    at.loads_results = loads_results;
     const bool is_read_lightly = readings_of(&at) <= MOST_READINGS * (double)shape_length(from);
     const bool is_followed =
         is_near_memory(source, CHEAP_STEPS) || (is_read_lightly && spend_steps(l, source));
     return is_followed ? computed_at(l, source, &at, &(visits){0})
                        : stored_at(l, source, from, selectors, to);
+}
+
+expr *taken(lowering *l, expr *source, const shape *from, const selector *selectors,
+            const shape *to) {
+    return followed(l, source, from, selectors, to, false);
+}
+
+expr *taken_throughout(lowering *l, expr *source, const shape *from, const selector *selectors,
+                       const shape *to) {
+    return followed(l, source, from, selectors, to, true);
 }
 
 expr *taken_from_memory(lowering *l, expr *source, const shape *from, const selector *selectors,

@@ -7,7 +7,8 @@
 
 enum {
     MOST_ROUNDS = 4,
-    MOST_LOADED_WORDS = 48,   // Registers that the loads in flight may take.
+    MOST_PLAIN_ROUNDS = 8,
+    MOST_LOADED_WORDS = 32,   // Registers that the loads in flight may take.
     MOST_WRITTEN_STEPS = 512, // Unrolling more would cost compile time, and hide no more latency.
 };
 
@@ -32,11 +33,25 @@ static bool has_teams(const codegen *g, int loop) {
     return g->variant.team_rounds && cuda_suits_teams(g->w.code, loop);
 }
 
+// A loop that only adds up stored rows, as those over a long segment's blocks do. Few threads run
+// it at all, but the kernel lasts until they have.
+static bool is_plain(const codegen *g, int loop) {
+    int loads = 0;
+    for (int i = loop + 1; i < step_at(g, loop)->slot; i++) loads += step_at(g, i)->code == DO_LOAD;
+    return loads == 1 && g->roles[loop].loop == NO_LOOP && step_at(g, loop)->is_uniform;
+}
+
+// Beside a team's loop, a plain one takes no more registers than that does.
+static int most_rounds(const codegen *g, int loop) {
+    if (!is_plain(g, loop)) return MOST_ROUNDS;
+    return g->variant.team_rounds ? g->variant.team_rounds : MOST_PLAIN_ROUNDS;
+}
+
 void cuda_plan_loop(codegen *g, int loop) {
     if (has_teams(g, loop))
         cuda_form_team(g, loop);
     else
-        g->roles[loop].rounds = cuda_rounds_at_once(g, loop, loop, MOST_ROUNDS);
+        g->roles[loop].rounds = cuda_rounds_at_once(g, loop, loop, most_rounds(g, loop));
 }
 
 // Whether the loop has not yet ended for lane k, in the round that is `ahead` of the present one.

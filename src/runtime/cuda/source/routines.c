@@ -1,7 +1,7 @@
 #include "runtime/cuda/source/routines.h"
 
 #include "compiler/fuse/expr.h"
-#include "runtime/cuda/sorting.h"
+#include "runtime/device/gpu_sort.h"
 
 bool cuda_is_routine(const section *part) {
     return part->code->schedule == SCHEDULE_ROUTINE;
@@ -17,7 +17,6 @@ size_t cuda_routine_bytes(const section *part) {
 }
 
 void cuda_write_routine(writer *w) {
-    write_line(w, "await_previous_kernel();");
     write_line(w, "%s(record + %d, record + %d, chunk, shared);", routine_name(w->code->routine),
                w->at.pointers, w->at.parameters);
 }

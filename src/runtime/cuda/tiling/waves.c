@@ -2,6 +2,8 @@
 // whose vectors are flipped.
 #include "runtime/cuda/tiling/measures.h"
 
+#include <math.h>
+
 enum {
     MOST_INDEXED_POINTS = 32,
     // A fold is long work for a thread, and of uneven length, so the blocks must be many.
@@ -11,6 +13,7 @@ enum {
 
     LEAST_TEAM = 4,
     MOST_TEAM_ROUNDS = 8,
+    SHORT_FOLD = 2, // Rounds.
 
     SCANNED_RUN = 8, // The points of a column that a thread scans by itself.
     MOST_LANES_OF_RUNS = 4,
@@ -30,12 +33,39 @@ static bool has_bounds_by_lane(const program *code) {
     return false;
 }
 
+static bool has_work_for_teams(const program *code) {
+    for (int i = 0; i < code->instruction_count; i++)
+        if (code->instructions[i].code == DO_LOOP && cuda_suits_teams(code, i)) return true;
+    return false;
+}
+
+// Whether the rows that teams load are of 16 bits or fewer, whatever the blocks' sums are.
+static bool teams_load_halves(const program *code) {
+    for (int i = 0; i < code->instruction_count; i++) {
+        const instruction *start = &code->instructions[i];
+        if (start->code != DO_LOOP || !cuda_suits_teams(code, i)) continue;
+        for (const instruction *step = start; step < code->instructions + start->slot; step++)
+            if (step->code == DO_LOAD && !step->is_uniform &&
+                dtypes[step->storage].size * MOST_LANES > WIDEST_ACCESS)
+                return false;
+    }
+    return true;
+}
+
+// A short fold spends most of its time finding its rows, which longer vectors then share.
+static int lanes_of_teams(const task *work, int lanes) {
+    const bool fills_team = work->sizes[work->code->rank - 1] % (MOST_LANES * LEAST_TEAM) == 0;
+    const bool gains = work->usual_rounds <= SHORT_FOLD || teams_load_halves(work->code);
+    return fills_team && gains ? MOST_LANES : lanes;
+}
+
 // A vector stays within a row, so that one index or one loop serves it. A fold's rounds keep loads
 // in flight, and so take the place of more vectors.
 static tiling retile_pointwise(const task *work, cuda_variant *variant, tiling made) {
     const program *code = work->code;
     int lanes = variant->lanes;
     if (code->rank > 1) lanes = lanes_dividing(work, lanes);
+    if (code->rank > 1 && has_work_for_teams(code)) lanes = lanes_of_teams(work, lanes);
     if (has_bounds_by_lane(code)) lanes = (int)min_i64(lanes, MOST_LANES_APART);
     variant->lanes = lanes;
     variant->is_ragged = false;
@@ -113,12 +143,6 @@ bool cuda_suits_teams(const program *code, int loop) {
     return start->is_uniform && loads[false] && loads[true];
 }
 
-static bool has_work_for_teams(const program *code) {
-    for (int i = 0; i < code->instruction_count; i++)
-        if (code->instructions[i].code == DO_LOOP && cuda_suits_teams(code, i)) return true;
-    return false;
-}
-
 // The longest runs of a warp's threads that always lie along one run of the vectors' axis.
 static int64_t team_size(const task *work, cuda_variant variant, tiling made) {
     if (variant.has_tail || variant.interleave > 1) return 1;
@@ -130,8 +154,26 @@ static int64_t team_size(const task *work, cuda_variant variant, tiling made) {
 static tiling form_teams(const task *work, cuda_variant *variant, tiling made) {
     const int64_t team = team_size(work, *variant, made);
     if (team < LEAST_TEAM || !has_work_for_teams(work->code)) return made;
-    variant->team_rounds = min_i64(team, MOST_TEAM_ROUNDS);
+    // Spare rounds cost instructions and registers.
+    const int64_t usual = power_of_two_above(max_i64(llround(work->usual_rounds), SHORT_FOLD));
+    variant->team_rounds = min_i64(min_i64(team, MOST_TEAM_ROUNDS), usual);
     made.flags |= (uint64_t)team << CUDA_TEAM_SHIFT;
+    return made;
+}
+
+// Checks of indices, which what follows must often wait for. They can be combined in any order.
+static bool only_checks(const program *code) {
+    EACH_INSTRUCTION(code, step)
+    if (is_reduction(step) && (step->code != DO_TOTAL || type_is_float(step->type))) return false;
+    return true;
+}
+
+// Each round of a part waits for memory, so few indices are spread over as many blocks as can be.
+static tiling retile_checks(const task *work, cuda_variant variant, tiling made) {
+    if (!variant.loops || !work->code->splittable || !only_checks(work->code)) return made;
+    const int64_t round = (int64_t)variant.width * variant.unroll * variant.lanes;
+    const int64_t share = round_up(divide_up(work->inner_count, 2 * ENOUGH_BLOCKS), round);
+    made.part_length = min_i64(made.part_length, max_i64(share, round));
     return made;
 }
 
@@ -141,7 +183,8 @@ static tiling retile(const task *work, cuda_variant *variant, tiling made) {
     if (code->schedule == SCHEDULE_POINTWISE)
         return folds || has_whole_vector_index(code) ? retile_pointwise(work, variant, made) : made;
     if (code->schedule == SCHEDULE_ROWS)
-        return folds ? retile_folding_rows(work, variant, made) : made;
+        return folds ? retile_folding_rows(work, variant, made)
+                     : retile_checks(work, *variant, made);
     if (code->scan_count > 0) return retile_scanned_columns(work, variant, made);
     return folds ? retile_folding_columns(work, variant, made) : made;
 }

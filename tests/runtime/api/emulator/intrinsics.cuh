@@ -76,6 +76,7 @@ static unsigned long long __cvta_generic_to_global(const void *to) { return (uns
 static void __threadfence() {}
 template <class T> static T __ldcg(const T *from) { return *from; }
 template <class T, class U> static T atomicAdd(T *to, U more) { return (*to += more) - more; }
+static void atomicOr(unsigned *to, unsigned bits) { *to |= bits; }
 static unsigned atomicInc(unsigned *to, unsigned most) {
     const unsigned old = *to;
     *to = old >= most ? 0 : old + 1;
