@@ -8,6 +8,7 @@ VERSION: str
 # By name or alias: the name, the signature, the traits' bits, and the parameter that names axes.
 OPERATORS: dict[str, tuple[str, str, int, str | None]]
 TRAITS: dict[str, int]
+MOST_COMPARED_POSITIONS: int  # A scatter with no more may need no sort.
 # Rows of spellings.def, by what PyTorch or NumPy says: wick's name, and the third column.
 KEYWORDS: dict[str, tuple[str, None]]
 ATTRIBUTES: dict[str, tuple[str, str]]

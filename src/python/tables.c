@@ -1,6 +1,7 @@
-// The tables of src/compiler/graph, as constants of the module. wick/_tables.py reads them.
+// The compiler's tables, as constants of the module. wick/_tables.py reads them.
 #include "python/call.h"
 
+#include "compiler/fuse/sorting.h"
 #include "compiler/graph/spellings.h"
 
 // Gives a borrowed reference to a new, empty dict.
@@ -35,6 +36,8 @@ void add_tables(call *c, PyObject *members) {
     put_spellings(c, add_table(c, members, "ATTRIBUTES"), SPELLING_ATTRIBUTE);
     put_spellings(c, add_table(c, members, "NUMPY_NAMES"), SPELLING_NUMPY);
     put_spellings(c, add_table(c, members, "WRITTEN_CALLS"), SPELLING_WRITE);
+
+    call_put(c, members, "MOST_COMPARED_POSITIONS", PyLong_FromLong(MOST_COMPARED_POSITIONS));
 
     PyObject *numbers = add_table(c, members, "DTYPES");
     PyObject *facts = add_table(c, members, "DTYPE_TRAITS");

@@ -179,3 +179,19 @@ def test_tied_embeddings_and_bags(device):
     tokens = torch.randint(50, (4, 100), device=device)
     offsets = torch.tensor([0, 3, 3, 390], device=device)
     assert_agrees(model, table, tokens, offsets, torch.rand(400, device=device, requires_grad=True))
+
+
+@pytest.mark.slow
+def test_the_gradients_of_many_bags_are_not_copied_into_temporaries(device, monkeypatch, capfd):
+    def model(tables, items):
+        bags = [functional.embedding_bag(i, x) for i, x in zip(items, tables, strict=True)]
+        features = torch.stack(bags, dim=1)
+        return (features @ features.mT).square().sum()
+
+    tables = [torch.randn(50, 64, device=device, requires_grad=True) for _ in range(6)]
+    items = torch.randint(50, (6, 4096, 3), device=device)
+    monkeypatch.setenv("WICK_LOG", "plan")
+    got, wanted = (torch.autograd.grad(f(tables, items), tables) for f in (compiled(model), model))
+    assert_close(got, wanted, rtol=1e-4, atol=0.1)
+    temporaries = re.findall(r"temporary t\d+: f32\[(\d+)\]", capfd.readouterr().err)
+    assert temporaries and max(map(int, temporaries)) < 4096 * 64

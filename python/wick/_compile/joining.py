@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from .._errors import CannotFuse, InvalidArgument
 from .nodes import base_of, is_update, likely_bytes_of, maker_of
+from .scatters import gathered_operands
 from .subgraph import Subgraph
 
 if TYPE_CHECKING:
@@ -39,6 +40,9 @@ class _Joiner:
     def _can_rise(self, steps: Steps, place: int) -> bool:
         """Such as a bias's gradient, which could run as soon as its operand exists."""
         if not any(x.breaks_because for x in steps):
+            return False
+        # What it gathers from would be stored all the same, but beside that value's own operands.
+        if any(gathered_operands(x.node) for x in steps):
             return False
         return all(x in steps or self._place[x] <= place for step in steps for x in step.before)
 

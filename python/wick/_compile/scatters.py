@@ -65,6 +65,14 @@ def scatter_of(node: Node) -> Scatter | None:
     return Scatter(node, [given["index"]], [result.shape[axis]], axis if is_by_elements else None)
 
 
+def gathered_operands(node: Node) -> list[Node]:
+    """A bag's gradient is read once for each of its indices, and so is stored first."""
+    if getattr(node.target, "overloadpacket", None) is not aten._embedding_bag_backward:
+        return []
+    given = arguments_of(node.target, node.args, node.kwargs)
+    return [] if given["mode"] == _MAXIMUM else [given["grad"]]
+
+
 def is_faster_in_aten(node: Node) -> bool:
     """Whether it scatters many single elements on a CPU, in lines that have keys of their own."""
     scatter = scatter_of(node)

@@ -35,6 +35,7 @@ from .nodes import (
     maker_of,
     reachable,
 )
+from .scatters import gathered_operands
 from .support import Verdict, verdict_on
 
 MOST_NODES = 128  # Of a group, to bound the time that it takes to compile.
@@ -136,7 +137,7 @@ class Schedule:
             waits_for = [x for x in dict.fromkeys((*before, *checks)) if x]
             step = Step(node, self._verdicts[node], reads, waits_for, set(checks))
             step.can_fail = node in failing and (is_partial_update(node) or not is_update(node))
-            step.gathered = gathered
+            step.gathered = gathered.union(*(sources_of[x] for x in gathered_operands(node)))
             self.steps[node] = step
             since_barrier.append(step)
             if is_update(node):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from .. import _index_ops
+from .. import _core, _index_ops
 from .._values import grouped
 from .nodes import arguments_of, aten, base_of, example, insert, is_update
 from .partition import Partition
@@ -27,9 +27,6 @@ _library.define("with_segments(Tensor(a) index, Tensor segments) -> Tensor(a)")
 _library.impl("with_segments", _index_ops.with_segments, "CompositeExplicitAutograd")
 segments, with_segments = torch.ops.wick.segments.default, torch.ops.wick.with_segments.default
 
-# The engine may need no sort for so few positions.
-_FEW_POSITIONS = 64
-
 
 def _sorting_scatters(graph: Graph) -> Iterator[Scatter]:
     """Not those whose index is updated, since its memory has other keys before and after."""
@@ -37,7 +34,8 @@ def _sorting_scatters(graph: Graph) -> Iterator[Scatter]:
     for scatter in filter(None, map(scatter_of, graph.nodes)):
         if not updated.isdisjoint(map(base_of, scatter.indices)):
             continue
-        if not verdict_on(scatter.node).refusal and scatter.positions() > _FEW_POSITIONS:
+        sorts = scatter.positions() > _core.MOST_COMPARED_POSITIONS
+        if sorts and not verdict_on(scatter.node).refusal:
             yield scatter
 
 
@@ -127,10 +125,15 @@ def _share(scatters: list[Scatter]) -> Node:
     return sorted_keys
 
 
+def _with_equal_keys(graphs: list[Graph], owner_of: Callable[[Node], Node]) -> list[list[Scatter]]:
+    """The sets of several scatters that can share a sort, each in the order of the graphs."""
+    scatters = [scatter for graph in graphs for scatter in _sorting_scatters(graph)]
+    return [x for x in grouped(scatters, lambda x: _identity(x, owner_of)) if len(x) > 1]
+
+
 def share_sorts(graph: Graph) -> None:
-    for scatters in grouped(_sorting_scatters(graph), lambda x: _identity(x, base_of)):
-        if len(scatters) > 1:
-            _share(scatters)
+    for scatters in _with_equal_keys([graph], base_of):
+        _share(scatters)
 
 
 def share_sorts_between(partition: Partition) -> None:
@@ -142,11 +145,8 @@ def share_sorts_between(partition: Partition) -> None:
         original = partition.in_forward(owner) if is_saved else None
         return base_of(original) if original else owner
 
-    both = [*_sorting_scatters(partition.forward), *_sorting_scatters(partition.backward)]
-    for scatters in grouped(both, lambda x: _identity(x, owner_of)):
+    for scatters in _with_equal_keys([partition.forward, partition.backward], owner_of):
         forward = [x for x in scatters if x.node.graph is partition.forward]
-        if len(scatters) < 2:
-            continue
         sorted_keys = _share(forward or scatters)
         if forward and len(forward) < len(scatters):
             saved = partition.save(sorted_keys)
