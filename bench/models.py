@@ -24,6 +24,7 @@ os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 
 import common_networks
 import networks
+import stock_networks
 import torch
 import varied_networks
 from torch.backends import cudnn
@@ -32,6 +33,7 @@ from trial import DYNAMO, Settings, run_trial
 SETS = {
     "core": common_networks.WORKLOADS | networks.WORKLOADS,
     "varied": varied_networks.WORKLOADS,
+    "stock": stock_networks.WORKLOADS,
 }
 WORKLOADS = {name: workload for each in SETS.values() for name, workload in each.items()}
 BACKENDS = ("inductor", "wick", "eager")  # The slowest to start comes first.
