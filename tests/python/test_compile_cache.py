@@ -145,21 +145,20 @@ def test_a_loss_in_chunks_is_loaded(cache):
 
 
 @slow
-def test_a_loaded_graph_has_the_guards_that_tracing_added(cache, device):
-    def function(x):
-        return functional.avg_pool1d(x.cos(), 4).expand(2, -1, -1).sum(0).reshape(-1)
+def test_a_loaded_graph_has_the_guards_that_tracing_added(cache, device, monkeypatch):
+    def ask_about_the_length(graph):
+        examples = (x.meta["val"] for x in graph.find_nodes(op="placeholder"))
+        return bool(next(x for x in examples if isinstance(x, torch.Tensor)).shape[0] < 15)
 
-    traces = []
-    for _ in range(2):
-        torch.compiler.reset()
+    monkeypatch.setattr(_compile, "merge_equal_nodes", ask_about_the_length)
+    for traces in (2, 0):
         torch._dynamo.utils.counters.clear()
-        run, before = compiled(function, dynamic=True), cache.traced
-        for length in (12, 16, 4, 21):
-            x = leaf(3, length, device=device)
-            torch.testing.assert_close(outcome(run, [x]), outcome(function, [x]))
-        traces.append((cache.traced - before, torch._dynamo.utils.counters["stats"].copy()))
-    (cold, graphs), (warm, graphs_when_warm) = traces
-    assert (cold > 1, warm, graphs_when_warm) == (True, 0, graphs)
+        with cache.restarted(traces):
+            run = compiled(lambda x: x.cos().view(-1, 1), dynamic=True)
+            for length in (12, 4, 21, 16):
+                x = leaf(length, device=device)
+                torch.testing.assert_close(run(x), x.cos().view(-1, 1))
+        assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 2
 
 
 @slow
@@ -193,6 +192,18 @@ def test_a_loaded_graph_reports_a_bad_index_and_updates_nothing(cache):
         with cache.restarted(traces), pytest.raises(wick.OutOfRange):
             compiled(function)(table, torch.tensor([0, 1 << 17]), total)
         assert not table.any() and not total
+
+
+@slow
+def test_a_loaded_graph_updates_the_tensors_of_its_own_process(cache):
+    """Dynamo makes a tensor whose address it guards an attribute of the graph, and no input."""
+    for traces in (1, 0):
+        total, x = torch.randn(4) + traces, torch.rand(4)
+        torch._dynamo.mark_static_address(total, guard=True)
+        wanted = total + x
+        with cache.restarted(traces):
+            compiled(lambda a, b: a.add_(b))(total, x)
+        torch.testing.assert_close(total, wanted)
 
 
 @slow

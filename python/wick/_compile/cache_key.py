@@ -146,13 +146,14 @@ def _target(node: Node) -> Any:
 
 
 def _graph(module: GraphModule) -> Iterator[Any]:
-    yield _meta(module.meta)
+    attributes = [*module._modules, *module._parameters, *module._buffers]
+    yield _meta(module.meta), attributes
     for node in module.graph.nodes:
         arguments = _described((node.args, node.kwargs))
         yield node.op, node.name, _target(node), arguments, _meta(node.meta)
         if node.op == "placeholder" and dynamo_example(node) is not None:
             yield _layout(dynamo_example(node))
-        if node.op == "get_attr" and node.target not in module._modules:
+        if node.op == "get_attr" and node.target not in attributes:
             raise NotStored("it holds a constant that is not an input")
     # No node names the subgraphs of saved-tensor hooks.
     for name, child in module.named_children():
@@ -162,6 +163,12 @@ def _graph(module: GraphModule) -> Iterator[Any]:
 
 
 # ---- Its inputs ----
+
+
+def tensors_held_by(module: GraphModule) -> list[Tensor]:
+    """Those whose addresses Dynamo guards, such as an optimizer's. They come before the inputs."""
+    parameters = module.named_parameters(remove_duplicate=False)
+    return [x for _, x in (*parameters, *module.named_buffers(remove_duplicate=False))]
 
 
 def _inputs(inputs: Sequence[Any]) -> Iterator[Any]:
@@ -248,6 +255,7 @@ def _devices(module: GraphModule) -> Iterator[Any]:
 def key_of(module: GraphModule, inputs: Sequence[Any], context: TracingContext) -> str:
     """Of Dynamo's graph, before any pass has changed it."""
     assert context.fake_mode is not None
-    parts = _graph(module), _inputs(inputs), _symbols(context.fake_mode.shape_env)
+    operands = [*tensors_held_by(module), *inputs]
+    parts = _graph(module), _inputs(operands), _symbols(context.fake_mode.shape_env)
     facts = [_code(), *map(list, (*parts, _settings(), _devices(module)))]
     return hashlib.sha256(repr(facts).encode(errors="backslashreplace")).hexdigest()

@@ -21,7 +21,7 @@ from torch._guards import TracingContext
 from torch.fx import GraphModule
 
 from .. import _core
-from .cache_key import NotStored, key_of
+from .cache_key import NotStored, key_of, tensors_held_by
 from .pickling import Deferred, dumps
 from .program import Program
 from .wrapper import Wrapper
@@ -83,7 +83,7 @@ class Entry:
     """The place of one of Dynamo's graphs in the cache. Whatever goes wrong with it is a miss."""
 
     def __init__(self, module: GraphModule, inputs: Sequence[Any]) -> None:
-        self._inputs = list(inputs)
+        self._inputs, self._held = list(inputs), tensors_held_by(module)
         self._context: Any = TracingContext.try_get()
         self._name = f"graph {module.meta.get('dynamo_compile_id')}"
         self._programs: dict[str, Program] = {}
@@ -110,7 +110,8 @@ class Entry:
             return None
         _note(f"{self._name} is loaded")
         counters["aot_autograd"]["autograd_cache_hit"] += 1
-        return torch.compiler.disable(lambda *inputs: run(list(inputs)))
+        held = self._held
+        return torch.compiler.disable(lambda *inputs: run([*held, *inputs]))
 
     @contextlib.contextmanager
     def storing(self, runner: Runner) -> Iterator[Runner]:
