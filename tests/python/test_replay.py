@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import wick
+from wick._compile.replay import draws
 
 pytestmark = pytest.mark.usefixtures("gpu", "fresh_compiler")
 
@@ -48,6 +49,11 @@ def mlp(width=64, depth=3):
 
 def layers(x, w):
     return (((x @ w).tanh() @ w).sin() @ w).cos()
+
+
+@pytest.fixture(autouse=True)
+def _parallel_pytest_draws_nothing(monkeypatch):
+    monkeypatch.setattr(draws, "_QUIET", {*draws._QUIET, "execnet"})
 
 
 @pytest.fixture
@@ -238,20 +244,43 @@ def test_a_change_of_precision_is_noticed(serving):
             assert replays_in(lambda: replayed(x)) == 1
 
 
-def test_random_numbers_are_new_and_follow_the_seed(serving):
+@pytest.mark.parametrize("mode, stretches", [("default", 2), ("reduce-overhead", 1)])
+def test_random_numbers_are_new_and_follow_the_seed(serving, mode, stretches):
     def function(x, w):
         y = layers(F.dropout(layers(x, w), 0.5) + torch.randn(16, device="cuda"), w)
         return layers(y + torch.rand_like(y), w)
 
     x, w = random(4, 16), random(16, 16)
     runs = []
-    for run in both(function):
+    for run in both(function, mode=mode):
         run(x, w)
         torch.manual_seed(3)
         runs.append([run(x, w) for _ in range(8)] + [torch.rand(3, device="cuda")])
     same(*runs)
     assert len({y.sum().item() for y in runs[0]}) == 9
-    assert replays_in(lambda: both(function)[0](x, w)) == 2
+    assert replays_in(lambda: both(function, mode=mode)[0](x, w)) == stretches
+
+
+def test_a_thread_that_draws_meanwhile_is_not_refused(serving):
+    def function(x, w):
+        y = layers(x, w)
+        return layers(y + torch.rand_like(y), w)
+
+    def draw():
+        while not is_done.wait(0.0001):
+            torch.rand(3, device="cuda")
+
+    run, is_done = both(function, mode="reduce-overhead")[0], threading.Event()
+    x, w = random(4, 16), random(16, 16)
+    run(x, w)
+    with ThreadPoolExecutor(1) as pool:
+        drawing = pool.submit(draw)
+        try:
+            counts = [replays_in(lambda: run(x, w)) for _ in range(6)]
+        finally:
+            is_done.set()
+    drawing.result()
+    assert counts[-1] == 2
 
 
 # ---- Splitting ----
@@ -601,4 +630,5 @@ def test_attention_trains(dtype, dropout):
         return loss.detach()
 
     layer = nn.TransformerEncoderLayer(64, 2, 128, dropout, batch_first=True).cuda()
-    assert train_both(layer, step) >= 2
+    is_split = dtype == torch.float32 and dropout > 0  # That kernel keeps its seed on the host.
+    assert (train_both(layer, step) > 2) == is_split and wick.replay_stats()["recordings"]

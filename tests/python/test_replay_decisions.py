@@ -115,6 +115,18 @@ def test_draws_keep_their_order():
     assert functions[3:5] == [aten.rand_like.default, aten.randn.default]
 
 
+def test_draws_are_captured_on_request_unless_they_can_go_first():
+    b = Builder()
+    y = b.products(b.input())
+    seeds = b.call(aten.randint.default, 9, [1])
+    b.products(b.call(aten.rand_like.default, y))
+    b.call(aten.randn.default, [2])
+    b.call(aten.randn.default, [2], device=CPU)
+    program, pieces = splitting.split(b.program(), captures_draws=True)
+    assert pieces == [(0, 1, None), (1, 9, 0), (9, 10, None)]
+    assert program.calls[0].results == (seeds,)
+
+
 def test_only_what_a_backward_pass_alone_sees_is_lent():
     b = Builder()
     saved, returned, shown = (b.products(b.input(), 1) for _ in range(3))

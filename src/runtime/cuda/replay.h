@@ -4,14 +4,14 @@
 #include "runtime/device/device.h"
 #include "support/nvidia/driver.h"
 
-enum { RECORDER_SIDE_STREAMS = 2 };
+enum { RECORDER_SIDE_STREAMS = 3 };
 
 // It captures on a stream of its own, for replays on one stream of the caller's. Since they then
 // never overlap, they can share their memory. Like a GPU's device, it lasts as long as the process.
 typedef struct recorder {
     wick_device *device;
     CUstream capture_stream, replay_stream;
-    CUstream side_streams[RECORDER_SIDE_STREAMS]; // For a capture's branches.
+    CUstream side_streams[RECORDER_SIDE_STREAMS]; // For its branches, and captures beside it.
     CUfunction copy_kernel;
     pthread_mutex_t lock; // Keeps other replays from between a replay and its copies.
     capture_counts counts;

@@ -9,6 +9,7 @@
 | inputs.py | Which inputs are read in place, and which are copied |
 | recording.py | One CUDA graph, with the way in for its arguments and the way out for its results |
 | branching.py | Products that run side by side in it |
+| draws.py | Random numbers in it, new at each replay |
 | results.py | Results that stay valid: copied out, or lent until nothing holds them |
 | capture.py | Making a capture without harm to the rest of the program |
 | memory.py | The pools that replays run in, and the cap on them |

@@ -59,7 +59,7 @@ def assemble(program: Program, terms: Terms, excluded: Collection[int] = ()) -> 
     """`excluded` has the indices of calls that have turned out not to be fit for a capture."""
     if not any(map(splitting.gpus_of, program.calls)) or torch.version.hip:
         return link(program)
-    ordered, pieces = splitting.split(program, excluded)
+    ordered, pieces = splitting.split(program, terms.policy.captures_draws, excluded)
     stretches = [
         x
         for x in pieces

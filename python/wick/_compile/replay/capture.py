@@ -1,7 +1,7 @@
 """Making a capture without harm to the rest of the program.
 
-torch.cuda.graph would not do. It empties the cache, it has the generator refuse other threads while
-it captures, and after a failure it leaves the generator so.
+torch.cuda.graph would not do. It empties the cache, it has the generator refuse other threads
+during every capture, and after a failure it leaves the generator so.
 """
 
 import contextlib

@@ -111,7 +111,7 @@ class Arena:
         self.budget, self.gpu = budget, budget.gpu
         self.recorder = _core.Recorder(self.gpu)
         streams = [torch.cuda.ExternalStream(x, self.gpu) for x in self.recorder.streams()]
-        self.capture_stream, *self.side_streams = streams
+        self.capture_stream, self.generator_stream, *self.side_streams = streams
         # cuBLAS's workspaces. Anyone may tell PyTorch to free those while a graph still uses them,
         # so they lie in a pool that is never given back, and that serves nothing else.
         self.libraries = Pool(self)
@@ -144,6 +144,7 @@ class Budget:
     def __init__(self, gpu: int) -> None:
         self.gpu = gpu
         self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+        self.drawing_arena: Arena | None = None  # The one whose replays may draw.
         self.lent_addresses: set[int] = set()
         self._recordings: weakref.WeakSet[Any] = weakref.WeakSet()
         self._arenas: dict[int, Arena] = {}

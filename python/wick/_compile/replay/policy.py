@@ -16,14 +16,15 @@ MOST_HISTORIES, MOST_PLACEMENTS = 4096, 256
 
 class Policy(NamedTuple):
     most_bytes_a_launch: int  # Of the memory that a run allocates.
+    captures_draws: bool
 
     def is_bound_by_launches(self, launches: int, allocated: int) -> bool:
         """Weights do not count: however long they take to read, a replay takes no more memory."""
         return launches >= LEAST_LAUNCHES and allocated <= launches * self.most_bytes_a_launch
 
 
-UNASKED = Policy(BYTES_A_LAUNCH)
-ON_REQUEST = Policy(4 * BYTES_A_LAUNCH)
+UNASKED = Policy(BYTES_A_LAUNCH, captures_draws=False)
+ON_REQUEST = Policy(4 * BYTES_A_LAUNCH, captures_draws=True)
 
 
 @dataclass

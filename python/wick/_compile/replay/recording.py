@@ -4,6 +4,7 @@ An input that stays where it is, as a parameter does, is read there. One that mo
 stand-in before each replay.
 """
 
+import contextlib
 import itertools
 import threading
 import weakref
@@ -18,6 +19,7 @@ from ..._pytorch import allocator_of, reinterpret
 from ..program import Program
 from ..wrapper import Wrapper
 from .capture import capture
+from .draws import Draws
 from .memory import Arena, Pool
 from .policy import REPLAYS_THAT_PAY, History, Ledger, Placement
 from .results import CannotMake, Planner, Results, span_of
@@ -66,6 +68,21 @@ def current_conditions(gpu: int, saves: bool) -> Conditions | None:
     return Conditions(stream, may_lend, current_settings())
 
 
+class Refused(Exception):
+    """The capture was made, but is of no use."""
+
+
+class Request(NamedTuple):
+    program: Program
+    run: Wrapper
+    launches: int
+    written: Collection[int]  # Indices of inputs, as are the next.
+    copied: frozenset[int]
+    lendable: Collection[int]  # Numbers of values.
+    most_copied_bytes: int
+    draws: Draws | None = None
+
+
 class Recording:
     def __init__(
         self,
@@ -73,13 +90,13 @@ class Recording:
         results: Results,
         pool: Pool,
         arena: Arena,
-        request: "Request",
+        request: Request,
     ) -> None:
         self._graph, self._results, self.pool = graph, results, pool
         self._gpu, self._budget = arena.gpu, arena.budget
         self._claim = threading.Lock()  # Between finding that nothing is lent, and lending it.
         self._replays = 0
-        self.copied = request.copied
+        self.copied, self._draws = request.copied, request.draws
         self.driver_bytes = graph.workspace_bytes() + request.launches * DRIVER_BYTES_A_LAUNCH
         self.last_used = next(_clock)
         self.is_dropped = False
@@ -115,11 +132,18 @@ class Recording:
             can_serve = not self.is_lent() and self._graph.fits(inputs)
             return self._launch(inputs) if can_serve else None
 
-    def _launch(self, inputs: list[Any]) -> list[Any]:
+    def _launch(self, inputs: list[Any]) -> list[Any] | None:
         """All memory is found first, so a call that lacks some has updated nothing."""
         global replay_count
         new = list(itertools.starmap(allocator_of(self._gpu), self._results.layouts))
-        self._graph.launch(inputs, new)
+        if self._draws:
+            with self._draws.lock:
+                if not self._draws.advance():
+                    self.drop()
+                    return None
+                self._graph.launch(inputs, new)
+        else:
+            self._graph.launch(inputs, new)
         outputs = self._results.make(inputs, new)
         replay_count += 1
         self.last_used = next(_clock)
@@ -144,27 +168,16 @@ def _stand_in_for(tensor: Tensor) -> Tensor:
     return reinterpret(memory, tuple(tensor.shape), tensor.stride(), offset)  # type: ignore[no-any-return]
 
 
-class Refused(Exception):
-    """The capture was made, but is of no use."""
-
-
-class Request(NamedTuple):
-    program: Program
-    run: Wrapper
-    launches: int
-    written: Collection[int]  # Indices of inputs, as are the next.
-    copied: frozenset[int]
-    lendable: Collection[int]  # Numbers of values.
-    most_copied_bytes: int
-
-
 def _capture_in(
     pool: Pool, arena: Arena, request: Request, inputs: Sequence[Any]
 ) -> tuple[_core.CapturedGraph, Results]:
     """No tensor of the capture's outlives this function, but for those that will be lent."""
-    with pool.allocating():
+    beside = request.draws.capturing() if request.draws else contextlib.nullcontext()
+    with beside, pool.allocating():
         given = [_stand_in_for(x) if i in request.copied else x for i, x in enumerate(inputs)]
         graph, outputs = capture(arena, lambda: request.run(list(given)))
+    if request.draws:
+        request.draws.require_effect()
     results = Planner(request.program, given, request.copied, arena.gpu).plan(
         outputs, request.lendable
     )

@@ -1,7 +1,8 @@
 """Which calls a capture may hold, and so where a program is cut into stretches.
 
 A replay repeats a call's launches and nothing else. So a call is captured only if it is known to do
-nothing more: to draw from no generator, wait for nothing, and leave the host's memory alone.
+nothing more: to wait for nothing, and leave the host's memory alone. draws.py can make up for the
+generator's advance.
 """
 
 import dataclasses
@@ -9,7 +10,7 @@ import enum
 import functools
 import operator
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -31,7 +32,8 @@ _ONLY_LAUNCH = re.compile(
     | gather | take | put_?$ | cum | _backward$ | copy_?$ | fill | zero | ones | empty | full
     | arange | linspace | eye | iota | tri[lu]_?$ | roll | flip | repeat$ | stack | glu | prelu
     | sigmoid | col2im | im2col | shuffle | cdist | isin | laid_out | segments | convert_element
-    | thnn_fused | assert | ^sym_ | ^is_ | ^detach | lift_fresh""",
+    | thnn_fused | assert | ^sym_ | ^is_ | ^detach | lift_fresh | ^rand(n|int)?(_like)?$
+    | bernoulli | uniform | exponential | dropout""",
     re.VERBOSE,
 )
 # These keep plans on the GPU that may be dropped, or send tables from the host.
@@ -49,7 +51,8 @@ _NAMESPACES = ("aten", "prims", "wick")
 class Work(enum.Enum):
     NONE = enum.auto()  # Arithmetic on sizes, or a view.
     KERNELS = enum.auto()  # Launches on one GPU, and nothing else.
-    KNOWN = enum.auto()  # PyTorch's or wick's, but it works on the host, draws or waits.
+    DRAWS = enum.auto()  # Those, and it advances that GPU's default generator.
+    KNOWN = enum.auto()  # PyTorch's or wick's, but it works on the host, or waits.
     FOREIGN = enum.auto()  # It may do anything, and may keep its operands.
 
 
@@ -72,13 +75,15 @@ def _only_launches(op: OpOverload) -> bool:
     return bool(_KNOWN_TAGS.intersection(op.tags) or _ONLY_LAUNCH.search(name))
 
 
-def _draws(call: Call, op: OpOverload) -> bool:
-    """Attention's gradient reads the seed that its forward pass saved. The memory-efficient kernel
-    keeps that on the host, unless the forward pass was captured too.
-    """
-    if not is_random(op) or arguments_of(op, call.args, call.kwargs).get("dropout_p") == 0:
-        return False
-    return not name_of(op).endswith("attention_backward") or "efficient" in name_of(op)
+def _work_of_random(call: Call, op: OpOverload) -> Work:
+    given, name = arguments_of(op, call.args, call.kwargs), name_of(op)
+    if given.get("dropout_p") == 0:
+        return Work.KERNELS
+    # The memory-efficient attention saves its seed on the GPU if it is captured, and otherwise on
+    # the host. Its gradient looks in the same way, so neither may be captured without the other.
+    if "efficient" in name or given.get("generator") is not None:
+        return Work.KNOWN
+    return Work.KERNELS if name.endswith("attention_backward") else Work.DRAWS
 
 
 def _is_arithmetic(call: Call) -> bool:
@@ -137,8 +142,10 @@ def _work_of_function(call: Call) -> Work:
         return Work.NONE if _is_arithmetic(call) else Work.FOREIGN
     if op.namespace not in _NAMESPACES or name_of(op) == "record_stream":
         return Work.FOREIGN
-    if not _only_launches(op) or _draws(call, op):
+    if not _only_launches(op):
         return Work.KNOWN
+    if is_random(op):
+        return _work_of_random(call, op)
     sized_by_data = {torch.Tag.dynamic_output_shape}.intersection(op.tags)
     if sized_by_data and any(x.depends_on_data for x in _results_of(call)):
         return Work.KNOWN
@@ -148,11 +155,11 @@ def _work_of_function(call: Call) -> Work:
 
 def work_of(call: Call) -> Work:
     work = _work_of_function(call)
-    if work not in (Work.NONE, Work.KERNELS):
+    if work in (Work.KNOWN, Work.FOREIGN):
         return work
     if any(map(_is_on_host, (*_results_of(call), *call.updates))) or len(gpus_of(call)) > 1:
         return Work.KNOWN
-    if work is Work.KERNELS and not gpus_of(call):
+    if work is not Work.NONE and not gpus_of(call):
         return Work.KNOWN
     # These take a tensor of the host's by its value. Any other call would copy from its address.
     op = call.function
@@ -164,13 +171,17 @@ def work_of(call: Call) -> Work:
 
 def launches_in(calls: Collection[Call]) -> int:
     """Each call counts as one, though it may be more."""
-    working = [x for x in calls if work_of(x) is Work.KERNELS]
+    working = [x for x in calls if work_of(x) in (Work.KERNELS, Work.DRAWS)]
     inside = [launches_in(region.calls) - 1 for x in working for region in _regions_of(x)]
     return len(working) + sum(inside)
 
 
 def traced_bytes_of(calls: Collection[Call]) -> int:
     return sum(x.bytes for call in calls for x in _results_of(call) if x.base == x.number)
+
+
+def draws_in(calls: Sequence[Call]) -> list[int]:
+    return [i for i, x in enumerate(calls) if work_of(x) is Work.DRAWS]
 
 
 def uses_libraries(calls: Collection[Call]) -> bool:
@@ -202,7 +213,9 @@ class Piece(NamedTuple):
 
 
 class _Cutter:
-    def __init__(self) -> None:
+    def __init__(self, captures_draws: bool) -> None:
+        self._captures_draws = captures_draws
+        self._has_drawn = False  # The open stretch has.
         self.calls: list[Call] = []
         self.pieces: list[Piece] = []
         self._open: list[Call] = []  # The stretch so far, which is not yet among `calls`.
@@ -211,21 +224,25 @@ class _Cutter:
 
     def add(self, call: Call, is_excluded: bool) -> None:
         work = work_of(call)
-        if work in (Work.NONE, Work.KERNELS) and not is_excluded and not self._looks_outside(call):
+        can_go_first = work is not Work.FOREIGN and self._can_go_first(call)
+        draws = work is Work.DRAWS and self._captures_draws and not can_go_first
+        is_fit = draws or work in (Work.NONE, Work.KERNELS)
+        if is_fit and not is_excluded and not self._looks_outside(call):
             gpu = next(iter(gpus_of(call)), self._gpu)
             if self._gpu not in (None, gpu):
                 self.close()
             self._gpu = gpu
+            self._has_drawn |= draws
             self._open.append(call)
             self._made.update(x.number for x in _results_of(call))
             return
-        if work is Work.FOREIGN or not self._can_go_first(call):
+        if not can_go_first:
             self.close()
         self._append([call], None)
 
     def close(self) -> None:
         self._append(self._open, self._gpu)
-        self._open, self._made, self._gpu = [], set(), None
+        self._open, self._made, self._gpu, self._has_drawn = [], set(), None, False
 
     def _append(self, calls: list[Call], gpu: int | None) -> None:
         if calls:
@@ -239,7 +256,9 @@ class _Cutter:
         return bool(reads_storage) and any(x.base not in self._made for x in call.reads if x.device)
 
     def _can_go_first(self, call: Call) -> bool:
-        """Before the open stretch, which draws nothing and writes only to the GPU's memory."""
+        """Before the open stretch, which writes only to the GPU. Draws keep their order."""
+        if self._has_drawn and isinstance(call.function, OpOverload) and is_random(call.function):
+            return False
         if call.updates or call.donors or any(x.number in self._made for x in call.reads):
             return False
         if gives_views(call.function):
@@ -248,14 +267,16 @@ class _Cutter:
         return not reads_gpu and traced_bytes_of([call]) <= BYTES_A_LAUNCH
 
 
-def split(program: Program, excluded: Collection[int] = ()) -> tuple[Program, list[Piece]]:
+def split(
+    program: Program, captures_draws: bool = False, excluded: Collection[int] = ()
+) -> tuple[Program, list[Piece]]:
     """The program, with some calls moved out of a stretch's way, and the pieces of that.
 
     `excluded` has the indices of more calls that must not be captured.
     """
     if any(getattr(x.function, "namespace", "") == "streams" for x in program.calls):
         return program, [Piece(0, len(program.calls), None)]  # The current stream changes midway.
-    cutter = _Cutter()
+    cutter = _Cutter(captures_draws)
     for index, call in enumerate(program.calls):
         cutter.add(call, index in excluded)
     cutter.close()

@@ -15,6 +15,7 @@ from ..program import Program
 from ..wrapper import Wrapper, link
 from . import capture, memory, splitting
 from .branching import with_branches
+from .draws import Draws
 from .inputs import Choice, Inputs
 from .policy import History, Ledger, Placement, Policy
 from .recording import (
@@ -71,6 +72,7 @@ class Stretch:
         self._launches = splitting.launches_in(program.calls)
         self._uses_libraries = splitting.uses_libraries(program.calls)
         self._uses_cudnn = splitting.uses_cudnn(program.calls)
+        self._draws = splitting.draws_in(program.calls)
         made = {x.number for call in program.calls for x in call.results if x}
         self._lendable = terms.lendable & made
         self._inputs = Inputs(program, gpu, self._launches, terms.given)
@@ -241,7 +243,9 @@ class Stretch:
     ) -> Recording | None:
         calls = self._program.calls
         try:
-            return record(arena, request, inputs)
+            return record(
+                arena, request._replace(draws=Draws(arena) if self._draws else None), inputs
+            )
         except (Refused, torch.OutOfMemoryError):
             raise
         except CannotMake as error:
@@ -249,6 +253,10 @@ class Stretch:
             reason = "a replay cannot make its result"
         except Exception as error:
             culprit, reason = None, str(error).partition("\n")[0]
+        if culprit is None and self._draws:
+            capture.forget_error(self._gpu)
+            self._leave_out(self._draws, reason)
+            return None
         if culprit is None:
             culprit = self._first_to_fail(arena, inputs)
         if culprit == len(calls):
