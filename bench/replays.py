@@ -62,7 +62,7 @@ TRAINED: dict[str, Callable[[int], nn.Module]] = {
 
 
 def seconds_of(work: Callable[[], Any], device: str) -> float:
-    wait = torch.cuda.synchronize if device != "cpu" else lambda: None
+    wait = torch.get_device_module(device).synchronize
     wait()
     start = time.perf_counter()
     work()
@@ -95,7 +95,9 @@ def prepare_lengths(order: str, contender: str, device: str, small: bool) -> Cal
     """The time includes all recording, but no compiling: a plain twin has met every length."""
     model = blocks(1 if small else 4).to(device, torch.bfloat16).eval()
     lengths = list(range(9, 9 + (4 if small else LENGTHS))) * (CALLS // LENGTHS)
-    random.Random(0).shuffle(lengths) if order == "shuffled" else lengths.sort()
+    lengths.sort()
+    if order == "shuffled":
+        random.Random(0).shuffle(lengths)
     inputs = {n: torch.randn(1, n, WIDTH, device=device, dtype=torch.bfloat16) for n in lengths}
     twin = torch.compile(model, dynamic=True, **CONTENDERS["wick, replay off"])
     run = torch.compile(model, dynamic=True, **CONTENDERS[contender])
@@ -133,7 +135,9 @@ def main() -> int:
     parser.add_argument("--small", action="store_true", help="small models, for a CPU")
     options = parser.parse_args()
     trainers, servers = list(CONTENDERS)[:3], list(CONTENDERS)[2:]
-    rows = [(prepare_training, name, x) for name in TRAINED for x in trainers]
+    rows: list[tuple[Any, str, str]] = [
+        (prepare_training, name, x) for name in TRAINED for x in trainers
+    ]
     rows += [(prepare_lengths, order, x) for order in ("shuffled", "sorted") for x in servers]
     if options.small:
         rows = [rows[1], rows[-2]]

@@ -17,7 +17,7 @@ def operands():
 def results_stay_valid():
     run = torch.compile(products, backend="wick")
     calls = [operands() for _ in range(6)]
-    sent = [[x.cuda() for x in call] for call in calls]
+    sent = [[x.to("cuda:1") for x in call] for call in calls]  # It is not the current one.
     results = [run(*call) for call in sent]
     assert all(torch.equal(y.cpu(), products(*x)) for x, y in zip(calls, results, strict=True))
 
@@ -62,8 +62,28 @@ def training():
             assert all(torch.equal(p.cpu(), q) for p, q in zip(got, wanted, strict=True))
 
 
+def draws_advance_the_generator():
+    def function(x, a, b):
+        y = products(x, a, b)
+        return products(y + torch.rand_like(y), a, b)
+
+    run = torch.compile(function, backend="wick", mode="reduce-overhead")
+    sent, generator = [x.cuda() for x in operands()], torch.cuda.default_generators[0]
+    steps = set()
+    for _ in range(6):
+        before = generator.get_offset()
+        run(*sent)
+        steps.add(generator.get_offset() - before)
+    assert len(steps) == 1 and 0 not in steps
+
+
 if __name__ == "__main__":
-    for check in (results_stay_valid, a_custom_operator_splits, training):
+    for check in (
+        results_stay_valid,
+        a_custom_operator_splits,
+        training,
+        draws_advance_the_generator,
+    ):
         before = wick.replay_stats()["replays"]
         check()
         print(check.__name__, wick.replay_stats()["replays"] - before)

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import wick
-from wick._compile.replay import draws
+from wick._compile.replay import draws, memory
 
 pytestmark = pytest.mark.usefixtures("gpu", "fresh_compiler")
 
@@ -417,7 +417,11 @@ def test_memory_comes_back_with_the_graph(serving):
     assert reserved() == before
 
 
-def test_a_call_with_no_memory_for_a_capture_runs_plainly(serving):
+@pytest.mark.parametrize("is_foreseen", [True, False])
+def test_a_call_with_no_memory_for_a_capture_runs_plainly(serving, monkeypatch, is_foreseen):
+    if not is_foreseen:
+        monkeypatch.setattr(memory, "can_spare", lambda gpu, size: True)
+    torch.cuda.empty_cache()
     replayed, plain = both(mlp(512))
     x = random(1024, 512)
     wanted = plain(x)

@@ -109,7 +109,7 @@ def place_workspaces(arena: Arena, side_count: int) -> None:
             join(side)
 
     with arena.libraries.allocating():
-        torch.cuda.current_blas_handle()  # type: ignore[no-untyped-call]
+        torch.cuda.current_blas_handle()
         can_capture(arena, multiply_on_each_stream)
     arena.libraries.survey()
     thread = threading.get_ident()

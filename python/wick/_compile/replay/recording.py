@@ -165,7 +165,7 @@ def _stand_in_for(tensor: Tensor) -> Tensor:
     offset = tensor.data_ptr() % _core.KEPT_ALIGNMENT // tensor.itemsize
     length = offset + span_of(tensor) // tensor.itemsize
     memory = allocator_of(tensor.device.index)((length,), (1,), tensor.dtype)
-    return reinterpret(memory, tuple(tensor.shape), tensor.stride(), offset)  # type: ignore[no-any-return]
+    return reinterpret(memory, tuple(tensor.shape), tensor.stride(), offset)
 
 
 def _capture_in(

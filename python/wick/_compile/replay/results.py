@@ -48,7 +48,7 @@ class _Slot(NamedTuple):
     """A place among what a replay has: inputs, new tensors, what it keeps, and views of those."""
 
     section: int
-    index: int
+    at: int
 
 
 _INPUT, _NEW, _KEPT, _VIEW = range(4)
@@ -119,7 +119,7 @@ class Planner:
         counts = (len(self._given), len(results.layouts), len(results.kept))
 
         def flat(slot: _Slot) -> int:
-            return sum(counts[: slot.section]) + slot.index
+            return sum(counts[: slot.section]) + slot.at
 
         results.order = list(map(flat, slots))
         results.views = [(make, flat(source), arguments) for make, source, arguments in self._views]
