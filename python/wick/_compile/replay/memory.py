@@ -1,6 +1,7 @@
 """The pools that replays run in, and the cap on them."""
 
 import contextlib
+import functools
 import os
 import sys
 import threading
@@ -35,6 +36,20 @@ def has_pools() -> bool:
 
 def bytes_allocated_so_far(gpu: int) -> int:
     return int(_C._cuda_memoryStats(gpu)["allocated_bytes"]["all"]["allocated"])
+
+
+@functools.cache
+def workspace_of_a_product(gpu: int) -> int:
+    """Later versions of PyTorch allocate cuBLAS's anew at each, so that all share one block."""
+    square = torch.empty(16, 16, dtype=torch.float32, device=torch.device("cuda", gpu))
+
+    def allocated() -> int:
+        before = bytes_allocated_so_far(gpu)
+        torch.mm(square, square)
+        return bytes_allocated_so_far(gpu) - before - square.nbytes
+
+    # The first may be the thread's first product, and another thread may allocate during any.
+    return min(allocated() for _ in range(3))
 
 
 def _available_bytes(gpu: int) -> int:
@@ -121,7 +136,9 @@ class Arena:
 
     def library_bytes(self, stream_count: int) -> int:
         """What cuBLAS would add, if this thread multiplied on that many of the streams."""
-        return LIBRARY_BYTES * max(stream_count - self.placed.get(threading.get_ident(), 0), 0)
+        are_kept = not stream_count or not workspace_of_a_product(self.gpu)
+        placed = self.placed.get(threading.get_ident(), 0) if are_kept else 0
+        return LIBRARY_BYTES * max(stream_count - placed, 0)
 
     def shared_pool(self) -> Pool:
         pool = self._shared() or Pool(self)

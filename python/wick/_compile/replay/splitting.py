@@ -188,6 +188,12 @@ def uses_libraries(calls: Collection[Call]) -> bool:
     return any(not isinstance(x.function, Group) and work_of(x) is Work.KERNELS for x in calls)
 
 
+def products_in(calls: Collection[Call]) -> int:
+    """The calls of cuBLAS."""
+    inside = sum(products_in(region.calls) for x in calls for region in _regions_of(x))
+    return inside + sum(name_of(x.function).endswith(("mm", "mv", "dot")) for x in calls)
+
+
 def uses_cudnn(calls: Collection[Call]) -> bool:
     in_regions = any(uses_cudnn(region.calls) for x in calls for region in _regions_of(x))
     return in_regions or any(re.search("convolution|cudnn", name_of(x.function)) for x in calls)

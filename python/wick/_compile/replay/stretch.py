@@ -71,6 +71,7 @@ class Stretch:
         self._in_pieces: Wrapper | None = None  # Once some of its calls have had to be left out.
         self._launches = splitting.launches_in(program.calls)
         self._uses_libraries = splitting.uses_libraries(program.calls)
+        self._products = splitting.products_in(program.calls)
         self._uses_cudnn = splitting.uses_cudnn(program.calls)
         self._draws = splitting.draws_in(program.calls)
         made = {x.number for call in program.calls for x in call.results if x}
@@ -173,22 +174,14 @@ class Stretch:
         before = memory.bytes_allocated_so_far(self._gpu)
         outputs = self._run_plainly(list(inputs))
         allocated = memory.bytes_allocated_so_far(self._gpu) - before
-        if not self._policy.is_bound_by_launches(self._launches, allocated):
-            self._refuse(history, "it is not bound by its launches")
-        elif capture.lock.acquire(blocking=False):
-            lendable = self._lendable if conditions.may_lend else ()
-            request = Request(
-                self._program,
-                self._plain,
-                self._launches,
-                self._inputs.written,
-                choice.copied,
-                lendable,
-                self._inputs.most_copied_bytes,
-            )
+        if capture.lock.acquire(blocking=False):
             try:
-                if recording := self._record(conditions.stream, request, inputs, allocated):
+                request = self._request(conditions, choice)
+                needed = self._bytes_needed(request, inputs, allocated)
+                if recording := self._record(conditions.stream, request, inputs, needed):
                     self._enter(recording, history, conditions, choice.placement)
+            except Refused as refusal:
+                self._refuse(history, str(refusal))
             except Exception as error:
                 capture.forget_error(self._gpu)
                 self._refuse(history, str(error).partition("\n")[0])
@@ -197,8 +190,29 @@ class Stretch:
         inputs.clear()
         return outputs
 
+    def _request(self, conditions: Conditions, choice: Choice) -> Request:
+        return Request(
+            self._program,
+            self._plain,
+            self._launches,
+            self._inputs.written,
+            choice.copied,
+            self._lendable if conditions.may_lend else (),
+            self._inputs.most_copied_bytes,
+        )
+
+    def _bytes_needed(self, request: Request, inputs: list[Any], allocated: int) -> int:
+        """At most. `allocated` is the sum of all that a plain run has allocated."""
+        workspace = memory.workspace_of_a_product(self._gpu) if self._products else 0
+        tensors = max(allocated - self._products * workspace, 0)
+        if not self._policy.is_bound_by_launches(self._launches, tensors):
+            raise Refused("it is not bound by its launches")
+        stand_ins = sum(span_of(inputs[i]) for i in request.copied)
+        driver = self._launches * DRIVER_BYTES_A_LAUNCH
+        return tensors + stand_ins + driver + memory.POOL_SLACK_BYTES
+
     def _record(
-        self, stream: int, request: Request, inputs: list[Any], allocated: int
+        self, stream: int, request: Request, inputs: list[Any], needed: int
     ) -> Recording | None:
         calls = self._program.calls
         if lost := [i for i, x in enumerate(calls) if getattr(x.function, "falls_back", False)]:
@@ -208,8 +222,6 @@ class Stretch:
         arena = budget.arena_for(stream)
         if not arena:
             raise Refused(f"{memory.MOST_STREAMS} other streams have replays")
-        needed = allocated + sum(span_of(inputs[i]) for i in request.copied)
-        needed += memory.POOL_SLACK_BYTES + self._launches * DRIVER_BYTES_A_LAUNCH
         if not budget.make_room(needed + arena.library_bytes(self._uses_libraries)):
             raise Refused("there is no memory for it")
         if arena not in self._branched:
