@@ -2,8 +2,10 @@
 // they share one.
 #include "runtime/cuda/copies.h"
 
+typedef copy_table launch; // What every kernel of wick's calls its one argument.
+
 extern "C" __global__ __launch_bounds__(COPY_THREADS) void wick_replay_copies(
-    const __grid_constant__ copy_table table) {
+    const __grid_constant__ launch table) {
     unsigned low = 0, high = table.count - 1;
     while (low < high) {
         const unsigned middle = (low + high) / 2;
@@ -20,7 +22,8 @@ extern "C" __global__ __launch_bounds__(COPY_THREADS) void wick_replay_copies(
     const unsigned tail = head + vectors * COPY_VECTOR_BYTES;
     const unsigned first = block * COPY_THREADS * COPY_VECTORS_A_THREAD + threadIdx.x;
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
 #endif
     uint4 held[COPY_VECTORS_A_THREAD];
 #pragma unroll

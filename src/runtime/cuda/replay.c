@@ -89,7 +89,7 @@ wick_status recorder_wait(const recorder *self) {
 
 // ---- Replaying ----
 
-static wick_status launch_copies(const recorder *self, device_copies all) {
+wick_status recorder_copy(const recorder *self, device_copies all) {
     for (size_t first = 0; first < all.count; first += COPIES_A_LAUNCH) {
         copy_table table = {.count = min_i64((int64_t)(all.count - first), COPIES_A_LAUNCH)};
         unsigned blocks = 0;
@@ -108,11 +108,11 @@ static wick_status launch_copies(const recorder *self, device_copies all) {
 }
 
 static wick_status launch_here(const recording *self, device_copies before, device_copies after) {
-    TRY(launch_copies(self->maker, before));
+    TRY(recorder_copy(self->maker, before));
     TRY_CUDA(GraphLaunch, self->graph, self->maker->replay_stream);
     atomic_fetch_add_explicit(&process_counts.launches, self->counts.launches,
                               memory_order_relaxed);
-    return launch_copies(self->maker, after);
+    return recorder_copy(self->maker, after);
 }
 
 static wick_status launch_in_context(const recording *self, device_copies before,

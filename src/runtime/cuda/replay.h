@@ -43,6 +43,8 @@ wick_status recorder_end(recorder *self, recording *out_recording);
 // Waits for the replays so far, unless the caller is capturing their stream.
 wick_status recorder_wait(const recorder *self);
 
+// In the order of the replays' stream.
+wick_status recorder_copy(const recorder *self, device_copies all);
 // It reports a bad element of an earlier call as any call does, before it has done anything.
 wick_status recording_launch(const recording *self, device_copies before, device_copies after);
 // Replays that are under way still finish.
