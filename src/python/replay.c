@@ -166,7 +166,7 @@ static PyObject *fits(call *c) {
 
 static char *address_at(call *c, PyObject *tensors, size_t index) {
     PyObject *tensor = PyList_GetItem(tensors, (Py_ssize_t)index);
-    DLTensor read;
+    DLTensor read = {0};
     call_require(c, tensor && torch_read(tensor, &read));
     return (char *)read.data + read.byte_offset;
 }

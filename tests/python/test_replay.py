@@ -10,6 +10,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.distributed import _functional_collectives as collectives
+from torch.nn.attention.flex_attention import flex_attention
 
 import wick
 from wick._compile.replay import draws, memory
@@ -340,6 +342,29 @@ def test_regions_are_captured_and_branches_are_not(serving):
         return layers(torch.cond(y[0, 0] > 0.7, torch.sin, torch.cos, (y,)), w)
 
     check(function, lambda: (random(4, 16), random(16, 16)), replays=2, fullgraph=True)
+
+
+def test_a_collective_splits_the_replay(serving, tmp_path, monkeypatch):
+    def function(x, w):
+        total = collectives.all_reduce(layers(x, w), "sum", torch.distributed.group.WORLD)
+        return layers(total + layers(x.cos(), w), w)
+
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
+    store = torch.distributed.FileStore(str(tmp_path / "store"), 1)
+    torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
+    try:
+        check(function, lambda: (random(4, 16), random(16, 16)), replays=2, fullgraph=True)
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+@pytest.mark.slow
+def test_flex_attention_is_captured(serving):
+    def function(x, w):
+        y = layers(x, w)
+        return flex_attention(y, y, y, lambda score, b, h, i, j: score + (i - j) / 64) @ w
+
+    check(function, lambda: (random(1, 2, 128, 16), random(16, 16)), fullgraph=True)
 
 
 # ---- Options ----
