@@ -177,7 +177,7 @@ def test_layers_that_share_a_graph_each_get_a_recording(serving):
     for block, other in zip(model, twin, strict=True):
         block.compile(backend="wick")
         other.compile(backend="wick", options={"replay": False})
-    for _ in range(8):
+    for _ in range(30):
         x = random(4, 64)
         same(model(x), twin(x))
     assert replays_in(lambda: model(x)) == 4

@@ -69,7 +69,7 @@ def current_conditions(gpu: int, saves: bool) -> Conditions | None:
 
 
 class Refused(Exception):
-    """The capture was made, but is of no use."""
+    """A call is not recorded, though nothing has failed."""
 
 
 class Request(NamedTuple):
@@ -113,7 +113,8 @@ class Recording:
         for other in history.recordings:
             is_alike = other._placement is placement and other.conditions == conditions
             if is_alike and other.copied < self.copied and not other.is_lent():
-                other.drop()  # This one serves all the calls that it did.
+                other.drop()  # This one serves all the calls that it did, and takes over its debt.
+                ledger.add_unpaid(-(other._replays < REPLAYS_THAT_PAY))
         self._ledger, self._history = weakref.ref(ledger), weakref.ref(history)
         history.recordings += (self,)
         ledger.add_unpaid(1)
