@@ -72,14 +72,24 @@ DEVICE f32 sigmoid_quotient(f32 a, f32 b) {
     return fmaf(-excess, reciprocal, product);
 }
 
+// An infinity or a NaN becomes a large number.
+DEVICE f32 made_finite(f32 a) {
+#if __CUDA_ARCH__ >= 860
+    asm("min.xorsign.abs.f32 %0, %0, %1;" : "+f"(a) : "f"(0x1p127F));
+    return a;
+#else
+    return fmax(fmin(a, 0x1p127F), -0x1p127F);
+#endif
+}
+
 // It is correctly rounded from 2^-30 to 2^80, and beyond those has the right sign and stays beyond.
 DEVICE f32 float8_quotient(f32 a, f32 b) {
     const f32 scale = copysignf(fabs(b) < 0x1p-40F ? 0x1p80F : fabs(b) > 0x1p60F ? 0x1p-80F : 1, b);
     const f32 rough = rough_reciprocal(b * scale), refined = fmaf(rough, fmaf(-b * scale, rough, 1), rough);
     const bool is_ordinary = refined == refined; // The divisor is neither 0 nor infinite.
-    const f32 reciprocal = is_ordinary ? refined : rough, divisor = is_ordinary ? b * scale : 0;
-    const f32 dividend = a * scale, product = dividend * reciprocal;
-    return fabs(product) < 0x1p100F ? fmaf(-fmaf(divisor, product, -dividend), reciprocal, product) : product;
+    const f32 dividend = a * scale, product = dividend * (is_ordinary ? refined : rough);
+    const f32 excess = made_finite(fmaf(is_ordinary ? b * scale : 0, product, -dividend));
+    return fmaf(-excess, is_ordinary ? refined : 0, product);
 }
 
 // ---- Powers ----

@@ -59,12 +59,13 @@ static void every_primitive_and_dtype(void **state) {
 // Ada was the first to convert to float8 in hardware.
 static void float8_and_bit_casts(void **state) {
     (void)state;
-    const int architectures[] = {86, 89};
+    const int architectures[] = {80, 89};
     for (size_t i = 0; i < COUNT_OF(architectures); i++) {
         const DLTensor *x = FILLED(i ? DTYPE_E4M3 : DTYPE_E5M2, SHAPE(64), 1);
         sm_arch = architectures[i];
         bind(
-            "y = x.float() / 3; a = y.to(torch.float8_e4m3fn); b = y.to(torch.float8_e5m2);"
+            "y = x.float(); a = (y / y.amax()).to(torch.float8_e4m3fn); b = "
+            "y.to(torch.float8_e5m2);"
             "return a, b, a.float() + b.float(), y.view(torch.int32), y.double().view(torch.int64)",
             ARGS(T(x)));
     }

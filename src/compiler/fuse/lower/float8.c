@@ -10,7 +10,7 @@ static const op_code takers[] = {
     OP_fill, OP_zero, OP_full, OP_full_like, OP_zeros, OP_zeros_like, OP_ones, OP_ones_like,
     OP_scalar_tensor, OP_slice_scatter, OP_select_scatter, OP_constant_pad_nd, OP_flip, OP_repeat,
     OP_repeat_interleave, OP_index, OP_index_select, OP_embedding, OP_gather, OP_take_along_dim,
-    OP_real, OP_conj, OP_positive, OP_check_length, OP_isnan, OP_any, OP_all,
+    OP_real, OP_conj, OP_positive, OP_check_length, OP_isnan,
 };
 // clang-format on
 // These promote their operands, which a float8 allows only if they all have its dtype.

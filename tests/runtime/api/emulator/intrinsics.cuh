@@ -120,6 +120,7 @@ static void ptx_griddepcontrol_launch_dependents() {}
 static void ptx_prefetch_global_L2(...) {}
 static float flushed(float a) { return fabs(a) < 0x1p-126F ? copysign(0.0F, a) : a; }
 static void ptx_rcp_approx_ftz_f32(float &a) { a = flushed(1 / flushed(a)); }
+static void ptx_min_xorsign_abs_f32(float &a, float b) { a = copysign(fmin(fabs(a), fabs(b)), copysign(1.0F, a) * b); }
 static void ptx_max_NaN_f32(float &a, float b) { a = a != a || b != b ? a + b : fmax(a, b); }
 static void ptx_min_NaN_f32(float &a, float b) { a = a != a || b != b ? a + b : fmin(a, b); }
 
