@@ -138,6 +138,16 @@ def test_what_the_backward_pass_does_not_read_is_freed():
     )
 
 
+def test_an_input_that_is_not_saved_may_be_viewed_as_complex(falls_back):
+    def function(x, turns):
+        return torch.view_as_real(torch.view_as_complex(x.unflatten(-1, (-1, 2))) * turns) * 2
+
+    x, turns = leaf(3, 8), torch.randn(4, dtype=torch.complex128)
+    assert_trains_alike(function, x, turns)
+    with falls_back("in turn", calls=None):
+        assert torch.autograd.gradgradcheck(wick.fuse(function), (x, turns), fast_mode=True)
+
+
 def test_saved_inputs_are_freed_by_the_backward_pass_with_no_collection():
     gc.disable()
     try:

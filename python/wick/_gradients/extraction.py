@@ -8,13 +8,15 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from .._tables import operators_with
-from .._values import Graph, Node
+from .._values import MEMORY_FORMATS, Graph, Node
 from . import facts
 from .rules import is_shape_only
 from .tape import Value
 
 RANDOM = operators_with("RANDOM")
 _CHECKING = operators_with("CHECKS_ELEMENTS")
+# These would refuse the strides of a stand-in, which are 0.
+_CHECKING_STRIDES = ("view_as_complex", "view_dtype")
 _INDICES = ("index", "indices", "target", "offsets")
 
 
@@ -92,7 +94,9 @@ class Extraction:
         is_computed = value not in self._saved and value not in self._substitutes
         return Use(value, True) if is_computed and value in self.read else use
 
-    def graph(self, inputs: Sequence[Value], results: Sequence[Value]) -> Graph:
+    def graph(
+        self, inputs: Sequence[Value], results: Sequence[Value], has_stand_ins: bool = True
+    ) -> Graph:
         """`inputs` has every input that is needed, and what is saved. `results` are roots."""
         nodes: list[Node] = [
             ("input", x.detail if x.kind == "input" else "saved", ()) for x in inputs
@@ -108,6 +112,10 @@ class Extraction:
                 nodes.append(("op", "unrounded_as", (given[value], *operands)))
             elif self._is_replaced(use):
                 return operands[0]
+            elif has_stand_ins and value.op in _CHECKING_STRIDES:
+                nodes.append(("constant", MEMORY_FORMATS.index("contiguous_format"), ()))
+                nodes.append(("op", "clone", (operands[0], len(nodes) - 1)))
+                nodes.append(("op", value.op, (len(nodes) - 1, *operands[1:])))
             else:
                 nodes.append((value.kind, value.detail, operands))
             return len(nodes) - 1

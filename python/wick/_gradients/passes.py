@@ -161,7 +161,7 @@ class Passes:
             for number, value in self._graph.updates.items()
         ]
         roots = [*self._graph.everything, *self._results, *stores]
-        return Extraction(roots).graph(self.inputs, self._results)
+        return Extraction(roots).graph(self.inputs, self._results, has_stand_ins=False)
 
     # ---- What is saved ----
 
