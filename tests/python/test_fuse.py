@@ -20,7 +20,7 @@ import wick
 NOT_PYTHON = ("_unsafe_view", "alias(", "slice(", "__", "getitem(", "subscript(", "dtype(")
 NOT_PYTHON += ("log_sigmoid(", "linalg_vector_norm(", "_native_batch_norm_legit", "numpy_T(")
 NOT_PYTHON += ("index(", "_unsafe_index", "segments(", "_backward(", "_embedding_bag", "nll_loss2d")
-NOT_PYTHON += ("_with_offsets", "upsample_", "ion_pad", "_pad_circular")
+NOT_PYTHON += ("linalg_vecdot(", "_with_offsets", "upsample_", "ion_pad", "_pad_circular")
 SPELLINGS = """
     x.where(x > 0, y); x.to(y); x.to(x.device, torch.float64); x.type(torch.float16); 2 / (y + 9)
     F.elu(x.clone(), 0.5, True); F.relu(x.clone(), inplace=True); F.threshold(x, 0.5, 2.0)

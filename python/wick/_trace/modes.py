@@ -82,7 +82,7 @@ def as_autocast(trace: Trace, op: str, args: Any) -> Any:
 
 
 # The operator that autocast meets, where that has another name.
-_IN_ATEN = {"vector_norm": "linalg_vector_norm", "square": "pow"}
+_IN_ATEN = {"vector_norm": "linalg_vector_norm", "vecdot": "linalg_vecdot", "square": "pow"}
 _PROMOTED_BY_AUTOCAST = {"addcmul", "addcdiv", "atan2", "cat", "stack"}
 _PROMOTED_BY_AUTOCAST |= {"index_copy", "index_put", "scatter_add"}
 

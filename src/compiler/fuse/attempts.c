@@ -1,5 +1,5 @@
 // Makes attempts at fusion until one sets no mark.
-#include "compiler/fuse/fusion.h"
+#include "compiler/fuse/products.h"
 
 // The first attempts stop at their first mark, which is enough for real graphs. A long chain would
 // take one for each link, so past either bound an attempt collects all the marks that it can.
@@ -74,6 +74,7 @@ void fuse(fusion *f, arena *lasting) {
                    .expr_marks = ARENA_NEW(lasting, marks, count),
                    .output_marks = ARENA_NEW(lasting, marks, f->source->output_count),
                    .uses = ARENA_NEW(lasting, struct use *, count)};
+    store_between_products(&next, lasting);
     size_t attempts = 0, collecting_attempts = 0;
     do {
         attempts++;

@@ -1,5 +1,5 @@
 // Orders a body's loops to follow memory, and merges those that act as one.
-#include "compiler/fuse/fusion.h"
+#include "compiler/fuse/products.h"
 #include "support/base/numbers.h"
 
 enum { SHORTEST_COLUMN = 32 };
@@ -63,11 +63,16 @@ static bool is_better_axis(const domain *loops, const axis_votes *votes, int a, 
     return loops->element.stride[a] < loops->element.stride[b];
 }
 
-static int choose_vector_axis(const domain *loops, const axis_votes *votes,
+static int choose_vector_axis(const body *code, const axis_votes *votes,
                               const target_description *on) {
+    const domain *loops = &code->loops;
     int best = 0;
     for (int axis = 1; axis < loops->rank; axis++)
         if (is_better_axis(loops, votes, axis, best)) best = axis;
+    // A product follows its matrix, and takes its small operand in any layout.
+    for (size_t i = 0; i < code->count; i++)
+        if (code->steps[i].instruction.code == DO_REDUCE && is_product(code->steps[i].origin))
+            return best;
     const bool wants_rows = loops->row_length <= on->longest_tiled_row;
     if (loops->reduced[best] == wants_rows) return best;
     for (int axis = 0; axis < loops->rank; axis++)
@@ -203,7 +208,7 @@ axis_order order_axes(fusion *f, body *code) {
     const domain *loops = &code->loops;
     const target_description *on = f->call->target;
     const axis_votes votes = count_votes(code, on);
-    const int vector = choose_vector_axis(loops, &votes, on);
+    const int vector = choose_vector_axis(code, &votes, on);
     axis_order order = order_along(code, &votes, vector);
     const int longer =
         on->has_cheap_shuffles ? longer_axis(code, &votes, &order, vector, on->lanes) : vector;

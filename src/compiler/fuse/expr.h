@@ -77,7 +77,7 @@ typedef struct expr {
     // The innermost counter that it depends on, which for a counter is itself. Such a value exists
     // only inside its loop, so it is never stored, reduced, scanned, joined or gathered from.
     struct expr *counter;
-    op_code made_by; // The first operator that needed it. Only kernels' names depend on this.
+    op_code made_by; // The first operator that needed it. It names kernels, and tells a product.
 } expr;
 
 // It is computed from its operands at its own index, but for the source of a gather.

@@ -77,6 +77,21 @@ static int *renumbered(arena *memory, const int *ids, int count, const int *step
     return copy;
 }
 
+// In a list, a position's first stage may be left out, and another position may write its tensors.
+static void find_settled(const signature *call, plan *made) {
+    if (call->listed) return;
+    bool *is_written = ARENA_NEW(&made->memory, bool, argument_count(call->graph));
+    for (size_t i = 0; i < argument_count(call->graph); i++)
+        is_written[call->arguments[i].same_as] |= made->written[i];
+    int64_t first_stage = INT64_MAX;
+    for (task *t = made->tasks; t < made->tasks + made->task_count; t++) {
+        if (!t->vacuous) first_stage = min_i64(first_stage, t->stage);
+        for (address *at = t->pointers; at < t->pointers + t->code->pointer_count; at++)
+            at->is_settled = t->stage > first_stage && at->space == IN_ARGUMENT &&
+                             !is_written[call->arguments[at->index].same_as];
+    }
+}
+
 // Copies what runs need out of the passes' much larger working memory.
 static void keep_plan(void *context) {
     planner *p = context;
@@ -111,6 +126,7 @@ static void keep_plan(void *context) {
         t->common = renumbered(memory, t->common, code->common_count, steps);
         t->parameters = renumbered(memory, t->parameters, code->parameter_count, steps);
     }
+    find_settled(f->call, out);
 }
 
 static void run_decompose(void *context) {

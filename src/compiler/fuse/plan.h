@@ -16,6 +16,9 @@ typedef struct address {
     int index;      // Of the argument or total, or the temporary's expression id.
     int64_t offset; // In bytes.
     bool is_number; // The kernel adds an index to it as an integer, so it has a slot of its own.
+    // It is in an argument that the call does not write, and an earlier stage has been launched. So
+    // whatever wrote it before the call has ended by the time that stage starts its work.
+    bool is_settled;
 } address;
 
 // One program over one loop nest. The tasks of a stage do not depend on each other.
@@ -37,7 +40,7 @@ typedef struct task {
     address *pointers;
     int *common, *parameters; // Steps of the plan's scalar code.
     int *totals;
-    op_code *made_by; // By instruction, for the kernel's name.
+    op_code *made_by; // By instruction, for the kernel's name, and to tell a product.
 } task;
 
 // A step of the scalar arithmetic that the host does before a launch.

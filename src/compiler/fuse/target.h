@@ -55,6 +55,9 @@ typedef struct target_description {
     // Pointwise work with several values for each column, such as a norm's for each channel, is
     // best run down the columns, so that each is loaded once.
     bool runs_down_columns;
+    // A product works out an element of its small operand once for several results. So it can
+    // afford to take that operand's norm or softmax itself.
+    bool shares_work_between_products;
     // If indices change along a row, a vector is best the same place in up to this many planes.
     int planes_of_a_vector;
     // For rows that are contiguous in memory, and for those that lie across it. Any entry is

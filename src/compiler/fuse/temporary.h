@@ -10,6 +10,8 @@
     X(ROUTINE_OPERAND, "routine-operand", "a hand-written routine reads it")                       \
     X(REPEATED_FOLD, "repeated-fold", "it is a loop, which its readers would run more than once")  \
     X(PARTIAL_SUMS, "partial-sums", "it holds column sums for each block of another group's rows") \
+    X(EPILOGUE, "epilogue", "it ends the pointwise work that follows a product")                   \
+    X(PROLOGUE, "prologue", "each block of a product would do its long work again")                \
     X(SCAN_MISFITS, "scan-misfits", "a scan needs its reader's loops to run along it in order")    \
     X(OTHER_ROWS, "other-rows", "it is a reduction whose rows are not those of its reader")        \
     X(SPLIT_ROWS, "split-rows", "its rows are shared out in parts, and more work follows them")    \

@@ -1,5 +1,6 @@
 #include "compiler/fuse/walk.h"
 
+#include "compiler/fuse/products.h"
 #include "support/base/numbers.h"
 
 const root *root_of(const group *roots, const expr *value) {
@@ -126,6 +127,14 @@ static bool separate_families(walk *w) {
 // For a view, a cat, a scan or a reduction whose index the loops cannot follow.
 static void give_up_on(walk *w, const expr *value) {
     if (value->kind != EXPR_REDUCE && !w->f->collects_marks && separate_families(w)) return;
+    // The operands of such a cat, as in the rotation of a normalised head, could not have the
+    // reduction's loops to themselves either. Once that is stored, the cat may need no storing.
+    const expr *anchor = w->f->states[value->id].anchor;
+    if (value->kind == EXPR_CAT && anchor && anchor->kind == EXPR_REDUCE &&
+        !is_stored(w->f, anchor) && anchor == w->roots->first->anchor) {
+        stop_at(w, anchor, STORED_OTHER_ROWS);
+        return;
+    }
     const root *r = root_of(w->roots, value);
     const marks *own = &w->f->expr_marks[value->id];
     if (r && own->temporary && (own->is_awaited || !w->f->shares_stages))
@@ -139,8 +148,9 @@ static obstacle map_into_reduction(walk *w, const use *at, index_map *out) {
     const domain *loops = &w->out.loops;
     const expr *reduction = at->value;
     const obstacle stuck = {.kind = OBSTACLE_STUCK};
-    if (w->roots->of_totals || dims_length(reduction->layout) != loops->rows ||
-        dims_length(reduction->reduced) != loops->row_length)
+    const bool has_rows = dims_length(reduction->layout) == loops->rows ||
+                          repeats_reduction(w->f, w->roots, reduction);
+    if (w->roots->of_totals || !has_rows || dims_length(reduction->reduced) != loops->row_length)
         return stuck;
     index_map row = reduction->kind == EXPR_PARTIAL_SUMS ? loops->row : *at->index;
     for (int axis = 0; axis < loops->rank; axis++) {

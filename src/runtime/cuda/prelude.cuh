@@ -30,7 +30,14 @@ DEVICE u64 wrap(i64 a) { return a; }
 
 // Telling the compiler that an address is global gets it the cheaper instructions. In a kernel that
 // does so, a loop that steps a pointer, even a range-based `for`, can make NVRTC 13.0 hang.
-template <class T> DEVICE T *global(u64 address) { return (T *)__cvta_global_to_generic(address); }
+// A product's loops do that too, so a kernel with one does without.
+template <class T> DEVICE T *global(u64 address) {
+#ifdef HAS_PRODUCTS
+    return (T *)address;
+#else
+    return (T *)__cvta_global_to_generic(address);
+#endif
+}
 
 // From Hopper on, blocks may start before the stream's previous kernel ends, which hides most of the
 // gap between kernels. No tensor may be touched before this.
@@ -376,9 +383,13 @@ DEVICE void combine_parts(T (&results)[V], const W *partials, i64 stride, u32 pa
 
 template <int R, class T> DEVICE void add_to_total(const u64 *total, u32 part, T value, exchange &shared) {
     widened<T> *partials = global<widened<T>>(total[TOTAL_PARTIALS]), result[1];
-    if (threadIdx.x == 0) partials[total[TOTAL_FIRST_PART] + part] = value;
-    if (!is_last(total[TOTAL_TICKET], total[TOTAL_PARTS])) return;
-    combine_parts<R, 1>(result, partials, 1, total[TOTAL_PARTS], shared);
+    result[0] = combine<R, widened<T>>(identity<R, widened<T>>(), value);
+    // A ticket's fences take microseconds, which is more than the rest of a check of a few indices.
+    if (total[TOTAL_PARTS] > 1) {
+        if (threadIdx.x == 0) partials[total[TOTAL_FIRST_PART] + part] = value;
+        if (!is_last(total[TOTAL_TICKET], total[TOTAL_PARTS])) return;
+        combine_parts<R, 1>(result, partials, 1, total[TOTAL_PARTS], shared);
+    }
     if (threadIdx.x != 0) return;
     *global<widened<T>>(total[TOTAL_RESULT]) = result[0];
     if (total[TOTAL_FAULT_WORD] && result[0] > 0) *global<widened<T>>(total[TOTAL_FAULT_WORD]) = result[0];

@@ -1,6 +1,7 @@
 #include "runtime/cuda/source.h"
 
 #include "runtime/cuda/source/codegen.h"
+#include "runtime/cuda/source/products.h"
 #include "runtime/cuda/source/routines.h"
 #include "support/base/numbers.h"
 
@@ -58,31 +59,33 @@ static wick_status write_section(text *out, const section *part, int number) {
                  .variant.bits = part->variant,
                  .places = calloc(room, sizeof(placement)),
                  .roles = calloc(room, sizeof(role))};
-    const bool has_room = g.places && g.roles;
+    wick_status status = g.places && g.roles ? WICK_OK : FAIL_NO_MEMORY();
     write_line(
         &g.w,
         "DEVICE void section%d(const u64 *record, const u64 *common, u32 chunk, exchange shared) {",
         number);
     if (cuda_is_routine(part))
         cuda_write_routine(&g.w);
-    else if (has_room)
+    else if (status == WICK_OK && cuda_has_product(part))
+        status = cuda_write_product(&g.w, part);
+    else if (status == WICK_OK)
         write_program(&g);
     write_line(&g.w, "}");
     free(g.places);
     free(g.roles);
-    return has_room ? WICK_OK : FAIL_NO_MEMORY();
+    return status;
 }
 
 // ---- Libraries ----
 
-extern const char cuda_scans[], cuda_tiles[];
+extern const char cuda_products[], cuda_scans[], cuda_tiles[];
 
 static bool has_scans(const section *part) {
     return part->code->scan_count > 0;
 }
 
 static bool has_tiles(const section *part) {
-    return cuda_tile_bytes(part) > 0;
+    return !cuda_has_product(part) && cuda_tile_bytes(part) > 0;
 }
 
 // What only some kernels begin with, since all of a kernel's text costs compile time.
@@ -92,6 +95,7 @@ static const struct library {
     size_t (*tile_bytes)(const section *part); // How much of `shared.tile` it needs, or NULL.
 } libraries[] = {
     {cuda_routines, cuda_is_routine, cuda_routine_bytes},
+    {cuda_products, cuda_has_product, cuda_product_bytes},
     {cuda_scans, has_scans, NULL},
     {cuda_tiles, has_tiles, cuda_tile_bytes},
 };
@@ -113,6 +117,15 @@ static size_t write_libraries(text *out, const kernel *of) {
 
 // ---- The kernel ----
 
+// A product is fastest if the next one's blocks find room beside it, and start their loads.
+static phrase launch_bounds(const kernel *of) {
+    int64_t blocks = INT32_MAX;
+    for (const section *part = of->sections; part < of->sections + of->section_count; part++)
+        if (cuda_has_product(part))
+            blocks = min_i64(blocks, (product_variant){.bits = part->variant}.resident);
+    return blocks == INT32_MAX ? phrase_of("THREADS") : phrase_of("THREADS, %d", (int)blocks);
+}
+
 // A direct kernel reads its record at fixed places among its arguments, which costs no instruction.
 static void write_entry(text *out, const kernel *of, size_t tile_bytes) {
     writer w = {.out = out};
@@ -120,9 +133,9 @@ static void write_entry(text *out, const kernel *of, size_t tile_bytes) {
     write_line(&w, "struct launch { u64 words[%d]; };",
                table + (of->direct ? of->section_count * of->record_words : CUDA_INLINE_WORDS));
     write_line(&w,
-               "extern \"C\" __global__ __launch_bounds__(THREADS) void %s"
+               "extern \"C\" __global__ __launch_bounds__(%s) void %s"
                "(const __grid_constant__ launch all) {",
-               of->name);
+               launch_bounds(of).text, of->name);
     write_line(&w, "__shared__ u64 halves[2][THREADS];");
     if (tile_bytes) write_line(&w, "__shared__ packed<u32, 4> tile[%zu];", (tile_bytes + 15) / 16);
     write_line(&w, "const u64 *record = all.words + %d;", table);
@@ -145,7 +158,14 @@ static void write_entry(text *out, const kernel *of, size_t tile_bytes) {
     write_line(&w, "}");
 }
 
+static bool has_products(const kernel *of) {
+    for (int i = 0; i < of->section_count; i++)
+        if (cuda_has_product(&of->sections[i])) return true;
+    return false;
+}
+
 wick_status cuda_write_source(text *out, const kernel *of) {
+    if (has_products(of)) text_print(out, "#define HAS_PRODUCTS\n");
     text_append(out, cuda_prelude, strlen(cuda_prelude));
     const size_t tile_bytes = write_libraries(out, of);
     cuda_write_primitives(out, of);

@@ -1,3 +1,4 @@
+#include "runtime/cuda/products.h"
 #include "runtime/cuda/tiling/measures.h"
 
 #include <assert.h>
@@ -168,7 +169,7 @@ static tiling tile_rows(const task *work, cuda_variant *variant) {
                     .part_length = splits ? part : work->inner_count};
 }
 
-static bool needs_wide_indices(const task *work) {
+bool cuda_needs_wide_indices(const task *work) {
     const program *code = work->code;
     const int64_t limit = 1 << 30; // Leaves room for a block that starts near the end.
     for (int pattern = 0; pattern < code->pattern_count; pattern++) {
@@ -183,8 +184,9 @@ static bool needs_wide_indices(const task *work) {
 tiling cuda_tile(const task *work) {
     if (work->code->schedule == SCHEDULE_ROUTINE)
         return (tiling){.outer_step = 1, .part_length = 1, .parts = 1};
+    if (cuda_is_product(work)) return cuda_tile_product(work);
     cuda_variant variant = {.bits = 0};
-    variant.is_wide = needs_wide_indices(work);
+    variant.is_wide = cuda_needs_wide_indices(work);
     tiling made = work->code->schedule == SCHEDULE_ROWS      ? tile_rows(work, &variant)
                   : work->code->schedule == SCHEDULE_COLUMNS ? cuda_tile_columns(work, &variant)
                                                              : tile_pointwise(work, &variant);

@@ -55,6 +55,7 @@ static const target_description cuda = {
     .vectors_span_rows = true,
     .longest_tiled_row = 2048,
     .runs_down_columns = true,
+    .shares_work_between_products = true,
     .planes_of_a_vector = 8,
     .split_rows = {{1 << 16, 256}, {1 << 22, INT64_MAX}},
     .split_columns = {{1 << 11, 8192}, {1 << 16, INT64_MAX}},

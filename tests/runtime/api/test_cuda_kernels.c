@@ -102,6 +102,13 @@ static void scans(void **state) {
          ARGS(T(x)));
 }
 
+static void products(void **state) {
+    (void)state;
+    const DLTensor *x = FILLED(DTYPE_BF16, SHAPE(2, 1, 64), 1);
+    bind("h = vecdot(softmax(x, 2), w); return vecdot(h.unsqueeze(1), w.t())",
+         ARGS(T(x), T(FILLED(DTYPE_BF16, SHAPE(4096, 64), 1))));
+}
+
 static void folds_and_indexed_stores(void **state) {
     (void)state;
     const DLTensor *x = FILLED(DTYPE_BF16, SHAPE(5000, 128), 1),
@@ -142,6 +149,7 @@ int main(void) {
                                        TEST(every_schedule),
                                        TEST(gathers_and_dropout),
                                        TEST(scans),
+                                       TEST(products),
                                        TEST(folds_and_indexed_stores),
                                        TEST(halves_that_are_both_moved_and_computed_on),
                                        TEST(tiles_and_running_sums),

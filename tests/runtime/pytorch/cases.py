@@ -93,6 +93,7 @@ REDUCTIONS = lines("""
     (x == 1).any(-1); x.all(0); x.var(-1); x.var((0, 2), correction=0); x.std()
     x.std(1, False, True); var_mean(x, -1)[0]; var_mean(x, -1)[1]; x.norm(); x.norm(1, -1)
     vector_norm(x, inf, -1); vector_norm(x, 3, 0); linalg_vector_norm(x, 0, -1); logsumexp(x, -1)
+    linalg_vecdot(x, w); vecdot(x, w); vecdot(x[:2, :1], x[2]); vecdot(x[0], m[:, None], dim=0)
 """)
 
 NORMS = lines("""

@@ -56,6 +56,26 @@ value *lower_mean(lowering *l) {
     return reduced_tensor(l, type, &over, data);
 }
 
+value *lower_vecdot(lowering *l) {
+    const value *x = tensor_operand(l, "x"), *y = tensor_operand(l, "y");
+    require_floating(l, x->dtype);
+    if (x->dtype != y->dtype)
+        REFUSE(l, WICK_INVALID, "'x' is %s, but 'y' is %s", dtypes[x->dtype].name,
+               dtypes[y->dtype].name);
+    if (is_complex(x->dtype)) REFUSE(l, WICK_UNSUPPORTED, "it does not take complex numbers");
+    shape both = x->shape;
+    // Eager does not broadcast two vectors.
+    const bool are_vectors = x->shape.rank == 1 && y->shape.rank == 1;
+    if (are_vectors ? !shape_equal(&both, &y->shape) : !shape_broadcast(&both, &y->shape))
+        refuse_shape(l, y, "y", &x->shape);
+    if (!shape_is_valid(&both)) REFUSE(l, WICK_LIMIT, "it has too many terms");
+    const int axis = axis_operand(l, "dim", both.rank);
+    const scope over = scope_of_axes(&both, axis, axis + 1);
+    expr *terms = apply2(l, PRIM_mul, broadcast(l, x, x->dtype, &both).real,
+                         broadcast(l, y, x->dtype, &both).real);
+    return reduced_tensor(l, x->dtype, &over, real_parts(reduce(l, terms, &over, WICK_SUM)));
+}
+
 static wick_reduction extreme_of(op_code op) {
     const bool largest = op == OP_amax || op == OP_max || op == OP_argmax || op == OP_total_max;
     return largest ? WICK_MAX : WICK_MIN;

@@ -66,6 +66,9 @@ static inline int unroll_for(const task *work, int lanes, int64_t bytes) {
                         MOST_UNROLL);
 }
 
+// tiling.c
+bool cuda_needs_wide_indices(const task *work);
+
 // columns.c
 tiling cuda_tile_columns(const task *work, cuda_variant *variant);
 
