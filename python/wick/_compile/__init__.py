@@ -31,6 +31,7 @@ from .native import operators_kept_whole
 from .norms import resolve_results_of_norms
 from .partition import Partition
 from .pools import keep_offsets_of_maxima
+from .products import fuse_small_products
 from .program import Program
 from .randomness import repeat_random_numbers
 from .recomputation import postpone_readers_of_repeated_values, split
@@ -41,6 +42,7 @@ from .rounding import round_repeated_halves, round_stored_halves
 from .saved_tensors import shrink_saved_tensors
 from .schedule import Schedule
 from .segments import share_sorts, share_sorts_between
+from .siblings import join_sibling_products
 from .sizes import compute_sizes_from_inputs
 from .snapshots import MutableMemory, Role, role_of, take_snapshots
 from .updates import update_in_place
@@ -150,6 +152,7 @@ def _partition(
 
 def _compile_whole(module: GraphModule, name: str, observe: Observer) -> Wrapper:
     _rewrite(module.graph)
+    join_sibling_products(module.graph)
     share_sorts(module.graph)
     return _compile(module, name, observe)
 
@@ -169,6 +172,7 @@ def _compile(module: GraphModule, name: str, observe: Observer) -> Wrapper:
     compile_subgraphs(module, lambda subgraph: _compile_subgraph(subgraph, name, observe))
     compile_flex_attention(module)
     skip_copies_for_foreign_writes(graph)
+    fuse_small_products(graph)
     round_stored_halves(graph)
     update_in_place(graph)
     cancel_updates_on_bad_indices(graph)

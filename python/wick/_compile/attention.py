@@ -16,9 +16,11 @@ from torch.nn.attention import SDPBackend
 from torch.nn.functional import scaled_dot_product_attention
 
 from . import layouts
+from .few_queries import attend_with_few_queries, has_few_queries
 from .masks import Pattern, pattern_of
 from .nodes import Layout, arguments_of, aten, calls_of, dynamo_example, graphs_in, has_known_layout
 from .origins import Origins
+from .products import MOST_ROWS
 
 _RESHAPES = ("reshape", "view", "flatten", "contiguous", "clone")
 
@@ -46,6 +48,21 @@ def _takes_groups(query: Tensor, key: Tensor, value: Tensor, options: dict[str, 
     return any(tests[x](parameters) for x in before_math if x in tests)
 
 
+def _attend_in_aten(
+    operands: list[Tensor], groups: list[Tensor], dtype: torch.dtype, options: dict[str, Any]
+) -> Tensor:
+    mask = options["attn_mask"]
+    is_broadcast = mask is not None and mask.ndim and statically_known_true(mask.stride(-1) == 0)
+    if is_broadcast and layouts.has_tensor_cores(mask.device):
+        options["attn_mask"] = _with_dense_rows(mask)
+    if groups:
+        query, key, value = (x.to(dtype) for x in (operands[0], *groups))  # As autocast would.
+        if _takes_groups(query, key, value, options):
+            operands, options["enable_gqa"] = [query, key, value], True
+    query, key, value = operands
+    return scaled_dot_product_attention(query, key, value, **options)
+
+
 def _attend(
     operands: list[Tensor],
     groups: list[Tensor],
@@ -57,16 +74,11 @@ def _attend(
 
     `dtype` and `order` are those of the result that the rest of the graph was traced with.
     """
-    mask = options["attn_mask"]
-    is_broadcast = mask is not None and mask.ndim and statically_known_true(mask.stride(-1) == 0)
-    if is_broadcast and layouts.has_tensor_cores(mask.device):
-        options["attn_mask"] = _with_dense_rows(mask)
-    if groups:
-        query, key, value = (x.to(dtype) for x in (operands[0], *groups))  # As autocast would.
-        if _takes_groups(query, key, value, options):
-            operands, options["enable_gqa"] = [query, key, value], True
-    query, key, value = operands
-    result = scaled_dot_product_attention(query, key, value, **options)
+    query, (key, value) = operands[0], groups or operands[1:]
+    if has_few_queries(query, key, value, dtype, options):
+        result = attend_with_few_queries(query, key, value, dtype, options)
+    else:
+        result = _attend_in_aten(operands, groups, dtype, options)
     if not order or Layout.of(result).is_dense_in(order):
         return result
     return result.permute(order).contiguous().permute([order.index(x) for x in range(len(order))])
@@ -169,7 +181,8 @@ def simplify_attention(module: GraphModule) -> None:
             if patterns[key] is not Pattern.OTHER:
                 options |= {"attn_mask": None, "is_causal": patterns[key] is Pattern.CAUSAL}
         groups = _groups(node, operands, origins)
-        if mask is not None or groups:
+        is_short = statically_known_true(result.shape[-2] <= MOST_ROWS)
+        if mask is not None or groups or is_short:
             order = Layout.of(result).order if Layout.of(result).is_dense else []
             changes.append((node, (operands, groups, result.dtype, order), options))
     for node, args, options in changes:

@@ -6,6 +6,7 @@ Under autocast, most groups only cast one weight, or one weight's gradient.
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from . import layouts
 from .nodes import (
     Layout,
     bytes_of,
@@ -24,6 +25,9 @@ Steps = list["Step"]
 MOST_GROUPS = 16  # Their records then still travel among a kernel's arguments.
 MOST_STEPS = 3
 MOST_BYTES = 1 << 25  # Of a batch's results.
+# A group that makes no more than this takes a GPU about as long as its launch does.
+MOST_RIDING_BYTES = 1 << 23
+MOST_STEPS_BACK = 2  # ATen's, between a group and the one that it rides with.
 
 
 def _kind_of(steps: Steps) -> Any:
@@ -85,3 +89,31 @@ def with_small_groups_batched(order: list[Steps]) -> list[Steps]:
             joined |= {steps[0]: [] for steps in batch}
             joined[batch[place][0]] = [step for steps in batch for step in steps]
     return [x for x in (joined.get(steps[0], steps) for steps in order) if x]
+
+
+def _is_brief(steps: Steps) -> bool:
+    is_plain = all(x.is_fused and not is_update(x.node) for x in steps)
+    return is_plain and _size(steps) <= MOST_RIDING_BYTES
+
+
+def with_riders_joined(order: list[Steps], most_steps: int) -> list[Steps]:
+    """A group that needs only inputs, such as a weight's copy, joins the group just before it."""
+    joined: list[Steps] = []
+    for steps in order:
+        device = steps[0].device
+        rides = _is_simple(steps) and _can_run_first(steps) and _is_brief(steps)
+        recent = reversed(joined[-1 - MOST_STEPS_BACK :])
+        host = next((x for x in recent if x[0].is_fused), None)
+        if (
+            rides
+            and device
+            and layouts.has_tensor_cores(device)
+            and host
+            and host[0].device == device
+            and _is_brief(host)
+            and len(host) + len(steps) <= most_steps
+        ):
+            host += steps
+        else:
+            joined.append(steps.copy())
+    return joined

@@ -27,16 +27,32 @@ from .nodes import (
     reachable,
 )
 from .partition import is_repeated
+from .products import is_matrix_of
 from .support import Verdict
 
 MOST_NODES = 24  # Behind one value, since each of its readers' groups compiles them all.
 LEAST_GROWTH = 4  # From the bytes that a value is computed from to its own.
 
 
+def _find_parts_of_matrices(graph: Graph, verdicts: Mapping[Node, Verdict]) -> set[Node]:
+    """What is done to a matrix for a product of few rows, such as a cast or a dequantisation."""
+    reads: dict[Node, int] = {}  # By node that only products need: the elements that they read.
+    for node in reversed(graph.nodes):
+        verdict = verdicts.get(node)
+        if verdict is None or verdict.refusal or verdict.reduces or is_update(node):
+            continue
+        if node.users and all(x in reads or is_matrix_of(x, node) for x in node.users):
+            count = sum(reads.get(x) or length_of(node) for x in node.users)
+            if is_alias(node) or count <= length_of(node):
+                reads[node] = count
+    return set(reads)
+
+
 def _find_cheap(graph: Graph, verdicts: Mapping[Node, Verdict]) -> dict[Node, set[Node]]:
     """By node that is worth inlining: the stored values that it would then read."""
     sources: dict[Node, set[Node]] = {}
     counts: dict[Node, int] = defaultdict(int)
+    of_matrices = _find_parts_of_matrices(graph, verdicts)
     for node in graph.nodes:
         verdict = verdicts.get(maker_of(node))
         if verdict is None or verdict.refusal or is_update(node):
@@ -49,6 +65,7 @@ def _find_cheap(graph: Graph, verdicts: Mapping[Node, Verdict]) -> dict[Node, se
         if not is_cheap and is_plain and count <= MOST_NODES:
             grows = LEAST_GROWTH * sum(map(likely_bytes_of, found)) <= bytes_of(node)
             is_cheap = (grows or is_repeated(node)) and not _is_broadcast(node)
+            is_cheap |= node in of_matrices
         if is_cheap:
             sources[node], counts[node] = found, count
     return sources

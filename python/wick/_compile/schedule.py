@@ -17,7 +17,7 @@ from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
 from .._values import grouped
-from .batching import with_small_groups_batched
+from .batching import with_riders_joined, with_small_groups_batched
 from .failures import can_fail, checks_of
 from .inlining import find_inlined
 from .joining import with_neighbours_joined
@@ -35,6 +35,7 @@ from .nodes import (
     maker_of,
     reachable,
 )
+from .products import is_matrix_of
 from .scatters import gathered_operands
 from .support import Verdict, verdict_on
 
@@ -227,6 +228,9 @@ class Schedule:
         tables = (x for x in step.gathered if self.step_of(x) is earlier)
         if any(bytes_of(x) >= LEAST_TABLE_BYTES and example(x).is_floating_point() for x in tables):
             return "it gathers from a large value, which is computed once and stored"
+        matrices = [x for x in step.node.all_input_nodes if is_matrix_of(step.node, x)]
+        if any(self.step_of(x) is earlier for x in reachable(matrices, self._inlined_operands)):
+            return "it multiplies by a matrix that is computed once and stored"
         # Fused with a norm's gradient, the sum for a bias may do the norm's work again. Where the
         # engine says that it would not, joining.py undoes this.
         if step.verdict.reduces and earlier.has_reduced:
@@ -235,6 +239,9 @@ class Schedule:
                 if is_stored and self.step_of(value) is earlier and _is_main_operand(value, step):
                     return "it reduces a value that follows a reduction, and is stored anyway"
         return ""
+
+    def _inlined_operands(self, node: Node) -> list[Node]:
+        return node.all_input_nodes if node in self._inlined else []
 
     # ---- Groups ----
 
@@ -274,6 +281,7 @@ class Schedule:
         others = [[x] for x in self.steps.values() if not x.is_fused]
         order = sorted([*groups, *others], key=_time_of)
         order = with_small_groups_batched(with_neighbours_joined(order, self._members, MOST_NODES))
+        order = with_riders_joined(order, MOST_NODES)
         return [self._members(steps) if steps[0].is_fused else steps[0] for steps in order]
 
     def _is_inlined_into(self, node: Node, own: set[Step]) -> bool:
