@@ -19,9 +19,10 @@ from ._tables import parameters_of
 from ._trace.captures import Inlined
 from ._trace.graph import Options
 from ._trace.variant import Tracer, Variant
-from ._values import Graph, is_remote, is_tensor_list, leaves_of
+from ._values import Graph, is_tensor_list
 
 MOST_VARIANTS = MOST_KERNELS = 64
+_NOT_PLAIN = list, tuple, _core.Remote
 
 
 class Fused(Inlined, OwnFrame):
@@ -87,13 +88,17 @@ class Fused(Inlined, OwnFrame):
         return result
 
     def _for_dynamo(self, arguments: list[Any]) -> Callable[..., Any]:
-        """What stands for it inside torch.compile, where it joins the caller's graph."""
-        if not self._is_user_code or any(map(is_remote, leaves_of(arguments))):
-            return self._call_outside_graph
-        if any(isinstance(x, list | tuple) and is_tensor_list(x) for x in arguments):
-            from ._positions import call_on_lists
+        """What stands for it inside torch.compile, where it joins the caller's graph.
 
-            return functools.partial(call_on_lists, self.__wrapped__, self._call_outside_graph)
+        All that this reads becomes a guard, which each compiled call pays for.
+        """
+        if not self._is_user_code:
+            return self._call_outside_graph
+        for value in arguments:
+            if isinstance(value, _NOT_PLAIN):
+                from ._positions import stand_in_for
+
+                return stand_in_for(self.__wrapped__, self._call_outside_graph, arguments)
         return self.__wrapped__
 
     def _call_outside_graph(self, /, *args: Any, **kwargs: Any) -> Any:

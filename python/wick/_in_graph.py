@@ -37,13 +37,13 @@ def _graph_of(text: str | bytes) -> Graph:
     return _core.Function(text.encode() if isinstance(text, str) else text).nodes()
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def is_traceable(text: str | bytes) -> bool:
     names = (name for kind, name, _ in _graph_of(text)[0] if kind == "op")
     return not any(name.removesuffix("_") in _ONLY_IN_ENGINE for name in names)
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def run_graph(text: str | bytes, inputs: tuple[Any, ...]) -> list[Any]:
     """An operator at a time, at all the positions, so that a total has all its shares."""
     nodes, results = _graph_of(text)
@@ -82,7 +82,7 @@ def run_graph(text: str | bytes, inputs: tuple[Any, ...]) -> list[Any]:
     return [list(x) if type(x) is PerPosition else x for x in tensors]
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def run_foreach(formula: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
     """As PyTorch's operator on lists if that takes these operands, since Inductor batches those."""
     operator = FOREACH_OPERATORS[formula]

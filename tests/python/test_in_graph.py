@@ -6,6 +6,7 @@ from compiling import leaf
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import wick
 from wick._values import leaves_of, map_tree
@@ -17,6 +18,7 @@ def plain_norm(x, w, eps=1e-6):
     return x * torch.rsqrt((x * x).mean(-1, keepdim=True) + eps) * w
 
 
+SCALE = torch.tensor(3.0)
 rms_norm = wick.fuse(plain_norm)
 parsed_norm = wick.parse("x * rsqrt((x * x).mean(-1, True) + eps) * w")
 parsed_clipping = wick.parse(
@@ -47,6 +49,11 @@ def partly_shared(x, w):
 @wick.fuse
 def nested(x, w):
     return rms_norm(x, w) / wick.total(x.abs())
+
+
+@wick.fuse
+def with_a_formula(x, w):
+    return parsed_norm(x, 0.1, w) * 2, x.data.sum() + 1, wick.total(x) * SCALE
 
 
 class Layer(nn.Module):
@@ -124,6 +131,19 @@ def graph_of(function, *inputs):
     return [node.target for node in module.graph.nodes if node.op != "placeholder"]
 
 
+@pytest.mark.slow
+def test_in_a_checkpoint_under_autocast_with_a_tuple_of_sizes(device):
+    norm = wick.fuse(lambda x, sizes: functional.layer_norm(x, sizes) / wick.total(x.abs()))
+
+    def step(x):
+        with torch.autocast(device, torch.bfloat16):
+            return checkpoint(norm, x, (4,), use_reentrant=False)
+
+    inputs = [leaf(3, 4, device=device)]
+    got = outcome(torch.compile(step, backend="wick", fullgraph=True), inputs, trains=True)
+    assert_close(got, outcome(step, inputs, trains=True))
+
+
 def test_the_decorator_leaves_the_graph_as_it_is():
     inputs = leaf(3, 4), leaf(4)
     decorated = graph_of(lambda x, w: rms_norm(x + 1, w), *inputs)
@@ -139,6 +159,7 @@ def test_a_module_whose_forward_is_fused(device, wrap):
     assert_close(*(torch.autograd.grad(y.sum(), layer.weight) for y in (got, wanted)))
 
 
+@pytest.mark.slow
 def test_each_function_that_is_compiled_by_itself_has_its_own_limit_of_recompiles():
     with torch._dynamo.config.patch(recompile_limit=1):
         for function in (lambda x: x + 1, lambda x: x * 3):
@@ -158,6 +179,17 @@ def test_numbers_and_sizes_that_change(device):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_formula_inside_a_function_on_lists_gives_each_position_its_own(count):
+    xs, w = [torch.randn(3, 4) for _ in range(count)], torch.randn(4)
+    compiled = torch.compile(with_a_formula, backend="aot_eager", fullgraph=True)
+    normed, sums, scaled = compiled(xs, w)
+    assert_close(normed, [plain_norm(x, w, 0.1) * 2 for x in xs])
+    assert_close(sums, [x.sum() + 1 for x in xs])
+    assert count == 1 or torch.allclose(scaled, torch.cat(xs).sum() * 3, atol=1e-4)
+
+
+@pytest.mark.slow
 def test_random_numbers_before_a_total_are_drawn_once():
     @wick.fuse
     def share(x):
@@ -167,6 +199,9 @@ def test_random_numbers_before_a_total_are_drawn_once():
     xs = [torch.ones(1000), torch.ones(500)]
     shares = torch.compile(lambda xs: share(xs), backend="aot_eager", fullgraph=True)(xs)
     assert_close(torch.cat(shares).sum(), torch.tensor(1.0))
+    of_shared = wick.fuse(lambda _, w: functional.dropout(w))
+    first, second = torch.compile(of_shared, backend="aot_eager", fullgraph=True)(xs, xs[0] + 1)
+    assert not torch.equal(first, second)
 
 
 @pytest.mark.slow
