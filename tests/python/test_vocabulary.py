@@ -1,5 +1,7 @@
 """Whatever the back end fuses, wick.fuse fuses, and it gives what eager does."""
 
+import subprocess
+import sys
 import warnings
 
 import pytest
@@ -100,6 +102,7 @@ NAMED = {
     "kl_div": (lambda x, t: F.kl_div(x.log_softmax(1), t, reduction="batchmean"), scores),
     "group_norm": (lambda x, w: F.group_norm(x, 3, w, w), images),
     "channels last": (lambda x, w: F.group_norm(x, 3, w, w), last_channels),
+    "shuffled": (lambda x, w: F.channel_shuffle(x, 3), last_channels),
     "pad": (lambda x, t: F.pad(x, (1, x.shape[0])), scores),
     "tril": (lambda x, t: x.tril(-1) + t.triu(), scores),
     "in place": (lambda x, t: x.tril_(1), scores),
@@ -148,6 +151,20 @@ def test_a_size_that_takes_another_branch_of_pytorchs_code(device, sizes):
     fused = wick.fuse(function)
     for x in (torch.randn(n, 3, device=device) for n in sizes):
         assert_close(fused(x), function(x))
+
+
+@pytest.mark.slow
+def test_the_commonest_functions_import_neither_dynamo_nor_sympy():
+    program = """if True:
+        import sys, torch, wick
+        from torch.nn import functional as F
+        def loss(x):
+            y = F.group_norm(F.dropout(x).tril().roll(1, 0), 2)
+            return F.kl_div(y, x, reduction="sum") + F.binary_cross_entropy_with_logits(y, x)
+        wick.fuse(loss, strict=True)(torch.rand(4, 4, requires_grad=True)).backward()
+        assert not {"sympy", "torch._dynamo"} & sys.modules.keys()
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_function_of_sizes_alone(device):
@@ -199,6 +216,12 @@ def test_autocast(device, function):
 def test_where_eager_raises(function):
     assert outcome(function, [torch.ones(3, 6)])[1]
     assert_as_plain(function, lambda: [torch.ones(3, 6)])
+
+
+def test_an_out_of_another_dtype_is_left_to_eager_to_refuse(falls_back):
+    fused = wick.fuse(lambda x, low, high: torch.aminmax(x, dim=0, out=(low, high)))
+    with falls_back("aminmax"), pytest.raises(RuntimeError, match="dtype"):
+        fused(torch.ones(3, 2), torch.ones(2).double(), torch.ones(2).double())
 
 
 def test_sizes_that_only_a_later_call_gets_wrong():

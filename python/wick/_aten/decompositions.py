@@ -6,7 +6,6 @@ the gradients are then wrong.
 """
 
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -77,25 +76,4 @@ def pieces_of_operators() -> dict[Any, Callable[..., Any]]:
         aten.polar.default: _polar,
         aten.linspace.default: _linspace,
         aten.std_mean.correction: _std_mean,
-    }
-
-
-def _safe_softmax(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
-    """A row that is all hidden never reaches the softmax, whose gradient there would be NaN."""
-    is_hidden = (x == -math.inf).all(dim, keepdim=True)
-    return x.masked_fill(is_hidden, 0).softmax(dim, dtype).masked_fill(is_hidden, 0)
-
-
-def _addr(x: Tensor, *vectors: Tensor, beta: Any = 1, alpha: Any = 1) -> Any:
-    """With a `beta` of 0, `x` is not read, but it still has a gradient of zeros."""
-    result = pieces_of_operators()[aten.addr.default](x, *vectors, beta=beta, alpha=alpha)
-    return result if beta != 0 else result.where(torch.ones_like(x, dtype=torch.bool), x)
-
-
-@functools.cache
-def differentiable_pieces() -> dict[Any, Callable[..., Any]]:
-    """The same operators, for wick.fuse. The back end's pieces are never differentiated."""
-    return pieces_of_operators() | {
-        aten._safe_softmax.default: _safe_softmax,
-        aten.addr.default: _addr,
     }

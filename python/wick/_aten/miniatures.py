@@ -28,7 +28,7 @@ _SHAPES = ("size", "normalized_shape", "N", "C", "output_size", "repeats")
 _WINDOWS = ("kernel_size", "stride", "dilation")
 _WIDTHS = ("pad", "padding")
 _NOT_SIZES = ("shifts", "diagonal", "ignore_index")
-_FACTORS = ("upscale_factor", "downscale_factor", "group")
+_FACTORS = ("upscale_factor", "downscale_factor", "group", "groups")
 # The size of every axis that is longer than 1. A few operators divide theirs.
 _SIZE = 2
 _SIZES = {aten.glu.default: 4, aten.pixel_shuffle.default: 8, aten.pixel_unshuffle.default: 4}
@@ -105,7 +105,7 @@ def has_miniature_form(op: OpOverload) -> bool:
     """It has none if it takes a size that this file does not know how to shrink."""
     sizes = set(re.findall(r"SymInt\S* (\w+)", str(op._schema)))
     return (
-        sizes <= {*_SHAPES, *_NOT_SIZES, *_WIDTHS, "HxW"}
+        sizes <= {*_SHAPES, *_NOT_SIZES, *_WIDTHS, *_FACTORS, "HxW"}
         and not (gives_views(op) or is_random(op) or op._schema.is_mutable)
         and op.overloadpacket is not aten.arange
         and "backward" not in op.__name__  # Its forward pass has been accepted.

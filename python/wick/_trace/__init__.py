@@ -11,7 +11,7 @@ operators   Python's operators, with subscripts and assignment, and scalars for 
 arrays      NumPy's functions as operators, with array_indexing and errstate
 spellings   The same for PyTorch, with composites, bit_casts, indexing, losses, dropout, modes,
             signatures and dtypes
-dispatch    PyTorch's other functions, which run on placeholders whose sizes are symbolic
+dispatch    PyTorch's other functions, which run on placeholders: with overloads and symbolic
 
 symbols     What stands for tensors, with updates for the operators that work in place
 numbers     What stands for numbers, with arithmetic for Python's part

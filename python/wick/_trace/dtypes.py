@@ -54,9 +54,14 @@ def _normalised(input: Tensor, **others: Any) -> list[Number]:
     return [_either(_same(input, first), is_mixed), *(_same(first, x) for x in rest)]
 
 
+def _like_output(grad_output: Tensor, output: Tensor, **_: Any) -> list[Number]:
+    return [_same(grad_output, output)]
+
+
 _CONDITIONS: dict[str, Callable[..., list[Number]]] = {
     "lerp": _lerp,
     "heaviside": lambda input, values: [_same(input, values)],
+    **dict.fromkeys(("_softmax_backward_data", "_log_softmax_backward_data"), _like_output),
     "layer_norm": _normalised,
     "batch_norm": _normalised,
 }
@@ -71,5 +76,6 @@ def conditions_of(trace: Trace, op: str, args: Any, kwargs: dict[str, Any]) -> l
         return []
     bound = bind(op, args, kwargs)
     tensors = [x for x in bound.values() if isinstance(x, Tensor)]
-    is_torch_tensor = isinstance(bound["input"], Tensor) and not any(x.is_array for x in tensors)
+    first = next(iter(bound.values()))
+    is_torch_tensor = isinstance(first, Tensor) and not any(x.is_array for x in tensors)
     return _CONDITIONS[op](**bound) if is_torch_tensor else []

@@ -19,7 +19,7 @@ def _scatter(trace: Trace, name: str, *args: Any, **kwargs: Any) -> Tensor:
 
 
 @handles("one_hot")
-def _one_hot(trace: Trace, _: str, x: Any, num_classes: Any = -1) -> Tensor:
+def _one_hot(trace: Trace, _: str, x: Tensor, num_classes: Any = -1) -> Tensor:
     """PyTorch's own pieces would give zeros for a class that is out of range."""
     if str(x.dtype) != "torch.int64":
         raise TraceFailed("one_hot takes only int64")

@@ -4,19 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._prims_common import suggest_memory_format
 
-from .._aten.calls import Layout
+from .._aten.calls import Layout, aten
 from .._errors import CannotFuse
-from .._values import MEMORY_FORMATS
+from .._values import MEMORY_FORMATS, map_tree
 from .graph import Detail, Trace
 from .numbers import Number
-from .symbolic import Assumptions, symbolic
+from .symbolic import Assumptions, number_of, symbolic
 from .symbols import Tensor
 
 
 class _Hollow(torch.Tensor):
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, *_: Any, **__: Any) -> Any:  # type: ignore[override]
@@ -80,7 +79,15 @@ class Placeholder(_Hollow):
 
     def has_strides_like(self, wanted: Any) -> bool:
         guard_orders(self.symbol.trace)
-        return bool(suggest_memory_format(self.example) == wanted)
+        return bool(aten.is_strides_like_format(self.example, wanted))
+
+
+def symbols_of(tree: Any) -> Any:
+    return map_tree(lambda x: x.symbol if type(x) is Placeholder else number_of(x), tree)
+
+
+def examples_of(tree: Any) -> Any:
+    return map_tree(lambda x: x.example if type(x) is Placeholder else x, tree)
 
 
 def _is_on_cpu(value: Any) -> bool:

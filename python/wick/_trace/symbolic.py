@@ -11,12 +11,13 @@ from typing import Any
 import torch
 import torch.fx.experimental.sym_node  # Importing it gives SymInt its operators.
 
+from .._aten.calls import SYMBOLIC
 from .arithmetic import ON_NUMBERS
 from .graph import Trace
 from .numbers import Number, on_numbers
 from .recording import require
 
-_SYMBOLIC = {int: torch.SymInt, float: torch.SymFloat, bool: torch.SymBool}
+_BY_KIND: dict[type, Any] = {int: torch.SymInt, float: torch.SymFloat}
 
 
 class Assumptions:
@@ -53,14 +54,14 @@ class Assumptions:
 
 
 def symbolic(assumptions: Assumptions, number: Number) -> Any:
-    if number.kind not in (int, float):
+    if number.kind not in _BY_KIND:
         return number.concrete()
-    return _SYMBOLIC[number.kind](_Node(assumptions, number, number.hint, number.key))
+    return _BY_KIND[number.kind](_Node(assumptions, number, number.hint, number.key))
 
 
 def number_of(value: Any) -> Any:
     """The reverse of `symbolic`. Anything else is given back as it is."""
-    return value.node.value if isinstance(value, tuple(_SYMBOLIC.values())) else value
+    return value.node.value if isinstance(value, SYMBOLIC) else value
 
 
 def _operator(op: str) -> Callable[..., "_Node"]:
@@ -165,7 +166,7 @@ class _Node:
     def has_hint(self) -> bool:
         return True
 
-    def _graph_repr(self) -> "Any":
+    def _graph_repr(self) -> Any:
         return repr(self.hint)
 
     __repr__ = str = _graph_repr

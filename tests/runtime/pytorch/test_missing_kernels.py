@@ -43,7 +43,8 @@ def test_no_case_gives_a_result_where_eager_raises(device, family):
         for expression in expressions
         if eager_raises(expression, inputs)
     ]
-    assert not [(expression, dtype) for expression, dtype, error in refused if error is None]
+    taken = [f"{expression} of {dtype}" for expression, dtype, error in refused if error is None]
+    assert not taken, "\n".join(taken)
 
 
 def test_the_refusal_names_the_dtype_and_the_device():
