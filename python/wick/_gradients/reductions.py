@@ -59,6 +59,12 @@ def _sum_to_size(g: Value, y: Value, x: Value, size: Value) -> Any:
     return g.expand_as(x)
 
 
+@derivative("vecdot")
+def _vecdot(g: Value, y: Value, x: Value, other: Value, dim: Value) -> Any:
+    spread = Scope(x * other, dim).kept(g).expand_as(x * other)
+    return (spread * other).sum_to_size(x.size()), (spread * x).sum_to_size(other.size())
+
+
 @derivative("prod")
 def _prod(g: Value, y: Value, x: Value, *_: Value) -> Any:
     """The product of the other elements. Only a lone zero has one that is not zero."""
