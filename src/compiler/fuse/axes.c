@@ -161,10 +161,7 @@ static int axis_of_columns(const body *code, const axis_order *order) {
     return best;
 }
 
-// That axis becomes the inner side, as if it were reduced.
-static void run_down_columns(const body *code, axis_order *order) {
-    const int axis = axis_of_columns(code, order);
-    if (axis < 0) return;
+void run_down_axis(axis_order *order, int axis) {
     const struct ordered_axis down = order->axes[axis];
     order->outer_rank = order->rank - 1;
     memmove(&order->axes[axis], &order->axes[axis + 1], (order->outer_rank - axis) * sizeof down);
@@ -216,9 +213,11 @@ axis_order order_axes(fusion *f, body *code) {
     for (size_t i = 0; i < code->count && on->has_cheap_shuffles; i++)
         if (footprint(loops, &code->steps[i]) >= votes.large)
             unroll_short_axes(f, code, &order, &code->steps[i]);
-    if (loops->row_length == 0 && run_across_planes(f, code, &order)) return order;
+    if (loops->row_length == 0 && order_windows(f, code, &order)) return order;
     if (on->runs_down_columns && loops->row_length == 0 && order.rank >= 2 &&
-        !has_transposed_access(code, &votes, &order))
-        run_down_columns(code, &order);
+        !has_transposed_access(code, &votes, &order)) {
+        const int axis = axis_of_columns(code, &order);
+        if (axis >= 0) run_down_axis(&order, axis);
+    }
     return order;
 }

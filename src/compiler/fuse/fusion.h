@@ -203,8 +203,10 @@ typedef struct axis_order {
 axis_order order_axes(fusion *f, body *code);
 // Unrolls the short axes that lie between the lanes of a load or store, if there are any.
 void unroll_short_axes(fusion *f, body *code, axis_order *order, const struct body_step *access);
-// Makes a few planes the last axis of pointwise work, if that suits it. Gives whether it did.
-bool run_across_planes(fusion *f, const body *code, axis_order *order);
+// That axis of pointwise work becomes the inner side, as if it were reduced.
+void run_down_axis(axis_order *order, int axis);
+// Reorders pointwise work to suit its indices, if the target gains by it. Gives whether it did.
+bool order_windows(fusion *f, const body *code, axis_order *order);
 void find_interleaved(program *code, const task *numbers);
 
 static inline int64_t ordered_stride(const axis_order *order, const index_map *map, int axis) {

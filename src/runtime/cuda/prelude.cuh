@@ -356,6 +356,18 @@ template <int R, int First, int Last, class T> DEVICE T across(T value, exchange
     return value;
 }
 
+// The same as across<R, 1, Last>, in two halves, so that several values can share the barrier between
+// them. Each has a slot of its own, in a half that has had its turn.
+template <int R, int Slot, class T> DEVICE void offer(T value, exchange &shared) {
+    value = across<R, 1, 32>(value, shared);
+    if (threadIdx.x % 32 == 0) ((T *)(shared.halves[shared.turn] + Slot * (THREADS / 32)))[threadIdx.x / 32] = value;
+}
+template <int R, int Slot, int Last, class T> DEVICE void collect(T &value, exchange &shared) {
+    const T *offers = (const T *)(shared.halves[shared.turn] + Slot * (THREADS / 32)) + threadIdx.x / Last * (Last / 32);
+    value = offers[0];
+    UNROLL for (int warp = 1; warp < Last / 32; warp++) value = combine<R>(value, offers[warp]);
+}
+
 // Partial results are doubles or 64-bit integers.
 template <class T> using widened = typename either<(T(0.5) != 0), f64, i64>::type;
 

@@ -88,7 +88,48 @@ template <class T, int V> struct partial : packed<T, V> {
     }
 };
 
-// Starts to bring the address into the second-level cache, which takes no register.
+// Starts to bring the address into the second-level cache, which takes no register. Each thread's
+// request takes a cycle of its own, even if its neighbours name the same sector.
 DEVICE void prefetch(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
+}
+
+// Starts to copy a vector to shared memory, which from Ampere on takes no register either. The copies
+// that a thread starts between two calls of close_stage are a stage.
+template <class S, int V> DEVICE void copy_later(pack<S, V> &to, const typename S::bits *from, bool is_aligned) {
+#if __CUDA_ARCH__ >= 800
+    const u64 place = __cvta_generic_to_shared(&to), source = __cvta_generic_to_global(from);
+    if (is_aligned) {
+        if constexpr (sizeof to == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"l"(place), "l"(source) : "memory");
+        else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"l"(place), "l"(source), "n"((int)sizeof to) : "memory");
+        return;
+    }
+#endif
+    pack<S, V> loaded;
+    if (is_aligned) loaded.load(from);
+    else loaded.load_strided(from, 1, V);
+    to = loaded;
+}
+
+DEVICE void close_stage() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits for the earliest of the thread's last so many stages.
+template <int Stages> DEVICE void await_stage() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(Stages - 1) : "memory");
+#endif
+}
+
+// A prefetch that a warp makes as one request. It is a copy of an element to `spare`, in shared memory,
+// that nothing reads. Only aligned words can be copied, so others are left to the neighbours.
+template <class T> DEVICE void touch(const T *address, u32 *spare) {
+#if __CUDA_ARCH__ >= 800
+    if (sizeof(T) >= 4 || (u64)address % 4 == 0)
+        asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 4, %2;" ::"l"((u64)__cvta_generic_to_shared(spare)),
+                     "l"((u64)__cvta_generic_to_global(address)), "n"(sizeof(T) < 4 ? (int)sizeof(T) : 4));
+#endif
 }

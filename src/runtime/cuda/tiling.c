@@ -37,10 +37,9 @@ static bool strides_keep_alignment(const task *work, cuda_variant variant) {
     return true;
 }
 
-// The lanes lie in different planes, and share their indices: see compiler/fuse/planes.c.
-static bool runs_across_planes(const task *work) {
+bool cuda_runs_across_planes(const task *work) {
     const program *code = work->code;
-    const int last = code->rank - 1;
+    const int last = vector_axis(code);
     if (last == 0 || work->sizes[last] > MOST_LANES) return false;
     EACH_ACCESS(code, step)
     if (is_indexed(step) && code->instructions[index_operand(step)].is_uniform &&
@@ -51,7 +50,7 @@ static bool runs_across_planes(const task *work) {
 
 static tiling tile_pointwise(const task *work, cuda_variant *variant) {
     const program *code = work->code;
-    const bool has_planes = runs_across_planes(work);
+    const bool has_planes = cuda_runs_across_planes(work);
     const int transposed = has_planes ? 0 : cuda_transposed_patterns(work);
     if (transposed) return cuda_tile_patches(work, variant, transposed);
     variant->lanes = has_planes ? lanes_dividing(work, MOST_LANES) : full_lanes(work);
@@ -125,9 +124,19 @@ static tiling tile_short_rows(const task *work, cuda_variant *variant, int trans
     const int64_t rows = transposed ? tiled_rows(work, variant->lanes, transposed) : 1;
     variant->interleave = 1;
     tiling made = tile_held_rows(work, variant, CUDA_THREADS / rows);
+    // A band is limited by its arithmetic, so shorter vectors are better than a quarter of them
+    // idle.
+    const int64_t points = (int64_t)variant->width * variant->unroll * variant->lanes;
+    if (work->block_count > 0 && !transposed && variant->lanes == MOST_LANES &&
+        4 * work->inner_count == 3 * points) {
+        variant->lanes /= 2;
+        made = tile_held_rows(work, variant, CUDA_THREADS);
+    }
     if (transposed && made.outer_step > 1)
         cuda_use_tiles(work, variant, transposed, made.outer_step);
-    if (work->block_count > 0) made.outer_step = band;
+    if (work->block_count == 0) return made;
+    made.outer_step = band;
+    variant->stages = cuda_count_stages(work->code, *variant);
     return made;
 }
 
@@ -181,16 +190,22 @@ bool cuda_needs_wide_indices(const task *work) {
     return work->outer_count >= limit || work->inner_count >= limit;
 }
 
+static tiling tile_by_schedule(const task *work, cuda_variant *variant) {
+    if (cuda_marches(work->code)) return cuda_tile_marches(work, variant);
+    const tiling made = work->code->schedule == SCHEDULE_ROWS ? tile_rows(work, variant)
+                        : work->code->schedule == SCHEDULE_COLUMNS
+                            ? cuda_tile_columns(work, variant)
+                            : tile_pointwise(work, variant);
+    return cuda_retile_for_waves(work, variant, made);
+}
+
 tiling cuda_tile(const task *work) {
     if (work->code->schedule == SCHEDULE_ROUTINE)
         return (tiling){.outer_step = 1, .part_length = 1, .parts = 1};
     if (cuda_is_product(work)) return cuda_tile_product(work);
     cuda_variant variant = {.bits = 0};
     variant.is_wide = cuda_needs_wide_indices(work);
-    tiling made = work->code->schedule == SCHEDULE_ROWS      ? tile_rows(work, &variant)
-                  : work->code->schedule == SCHEDULE_COLUMNS ? cuda_tile_columns(work, &variant)
-                                                             : tile_pointwise(work, &variant);
-    made = cuda_retile_for_waves(work, &variant, made);
+    tiling made = tile_by_schedule(work, &variant);
     made.variant = variant.bits;
     if (made.parts == 0) made.parts = divide_up(work->inner_count, made.part_length);
     const bool is_aligned =

@@ -35,6 +35,9 @@ typedef union cuda_variant {
         // source/teams.c.
         unsigned team_rounds : 5;
         bool reverses : 1; // Each affine access with a given stride along the vectors has -1.
+        bool marches : 1;  // Each thread goes down a column of windows: see source/marches.c.
+        // The rounds of a band's rows that shared memory holds ahead of time: see source/bands.c.
+        unsigned stages : 2;
     };
     uint64_t bits;
 } cuda_variant;
@@ -59,6 +62,41 @@ static inline bool cuda_splits_columns(const program *code) {
 
 // Whether teams gain by sharing the fold's loop that instruction `loop` begins.
 bool cuda_suits_teams(const program *code, int loop);
+
+// ---- Bands ----
+
+// If so, nothing is fetched ahead of time.
+bool cuda_has_enough_in_flight(const program *code, cuda_variant variant);
+// Whether a load passes through shared memory, if there are any stages.
+bool cuda_is_staged(const program *code, cuda_variant variant, const instruction *step);
+int cuda_stage_bytes(const program *code, cuda_variant variant);
+
+// ---- Marches ----
+
+enum { CUDA_LONGEST_MARCH = 32, CUDA_MOST_TAPS = 16, CUDA_MOST_MARCHING_STEPS = 1024 };
+
+// The parts of a marching program that each depend on one row of a source.
+typedef struct cuda_taps {
+    int count;
+    int keys[CUDA_MOST_TAPS];     // The instructions that give the rows' offsets.
+    int families[CUDA_MOST_TAPS]; // The first tap that does the same work.
+    bool is_kept[CUDA_MOST_TAPS], keeps_any;
+    struct tap_step {
+        int8_t tap;      // Or -1.
+        bool is_of_row;  // It follows from the row alone, and so is the same in all threads.
+        bool is_result;  // It is read outside its tap, or outside the steps that are of the row.
+        uint16_t number; // Among the steps of its tap.
+    } steps[CUDA_MOST_MARCHING_STEPS];
+} cuda_taps;
+
+void cuda_find_taps(const program *code, int lanes, cuda_taps *out);
+// The tap's first instruction after that one, or -1.
+int cuda_next_in_tap(const program *code, const cuda_taps *taps, int tap, int after);
+// If the instruction adds a term that changes down a column to one that changes only across the
+// columns, this says which operand the first is. Otherwise -1.
+int cuda_moving_term(const program *code, int index);
+// What is left of a value without all such terms.
+int cuda_moving_part(const program *code, int index);
 
 // ---- Tiles ----
 

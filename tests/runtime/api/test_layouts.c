@@ -161,6 +161,12 @@ static void rows_and_columns_in_one_pass(void **state) {
     for (size_t i = 0; i < COUNT_OF(sizes); i++, harness_free(state))
         check_rows_and_columns(small_integers(DTYPE_BF16, sizes[i], 1),
                                small_integers(DTYPE_BF16, sizes[i], 2));
+    // Long rows pass through shared memory, whether or not they are aligned.
+    const shape staged = SHAPE(1, 1029, 2056);
+    const DLTensor *memory = small_integers(DTYPE_BF16, SHAPE(shape_length(&staged) + 1), 1);
+    for (int64_t offset = 0; offset < 2; offset++)
+        check_rows_and_columns(view_of(memory, offset, staged, STRIDES(0, 2056, 1)),
+                               small_integers(DTYPE_BF16, staged, 2));
     check_rows_and_columns(transposed(DTYPE_BF16, sizes[1], 0, 1),
                            small_integers(DTYPE_F32, sizes[1], 2));
 }

@@ -40,6 +40,12 @@ static value *with_affine_gradients(lowering *l, value *of_input, const shape *a
     return new_list(l, items, COUNT_OF(items));
 }
 
+// At each of the row's elements. A GPU's threads all wait for it, so the host does the division.
+static expr *mean_of_row(lowering *l, expr *source, const scope *row) {
+    expr *sum = reduce(l, source, row, WICK_SUM);
+    return spread(l, RECIPE(l, "x * (1 / y)", sum, scope_count(l, row, source->type)), row);
+}
+
 value *lower_layer_norm_backward(lowering *l) {
     const value *input = tensor_operand(l, "input");
     const dtype type = input->dtype;
@@ -53,8 +59,8 @@ value *lower_layer_norm_backward(lowering *l) {
     expr *weight =
         stretched(l, optional_tensor(l, "weight", type, &trailing), &trailing, &input->shape);
     expr *weighted = weight ? apply2(l, PRIM_mul, upstream, weight) : upstream;
-    expr *shift = spread(l, reduce_mean(l, weighted, &row), &row);
-    expr *slope = spread(l, reduce_mean(l, apply2(l, PRIM_mul, weighted, normal), &row), &row);
+    expr *shift = mean_of_row(l, weighted, &row);
+    expr *slope = mean_of_row(l, apply2(l, PRIM_mul, weighted, normal), &row);
     expr *centred = RECIPE(l, "fma(-z, w, x - y)", weighted, shift, normal, slope);
     value *of_input =
         new_tensor(l, type, &input->shape, real_parts(apply2(l, PRIM_mul, centred, scale)));

@@ -4,38 +4,86 @@
 
 #define EACH_PARTIAL_SUM(g, i) EACH_STEP(g, i) if (step_at(g, i)->code == DO_PARTIAL_SUM)
 
-// With up to this many points to a thread, two blocks fit on a multiprocessor. If each thread then
-// loads this many bytes, one block's loads cover the other's reductions.
-enum { FEW_POINTS = 16, ENOUGH_BYTES = 128 };
+#define EACH_STAGED(g, i)                                                                          \
+    EACH_STEP(g, i)                                                                                \
+    if ((g)->variant.stages && cuda_is_staged((g)->w.code, (g)->variant, step_at(g, i)))
 
-static bool loads_rows(const codegen *g, const instruction *step) {
-    return step->code == DO_LOAD && cuda_moves_vectors(g, step) &&
-           pattern_moves_on(g->w.code, step->pattern, SIDE_OUTER);
+// Opens a block, for the rows from `first` on if the band has any, that declares the offset
+// `ahead`N of the thread's row in pattern N.
+static void open_later_rows(codegen *g, const char *first) {
+    writer *w = &g->w;
+    write_line(w, "if (%s < band_end) {", first);
+    write_line(w, "const index later = smaller<index>(%s + threadIdx.x / WIDTH, band_end - 1);",
+               first);
+    cuda_write_coordinates(g, SIDE_OUTER, "later");
+    EACH_MOVING_PATTERN(g, SIDE_OUTER, pattern)
+    write_offset(w, phrase_of("const index ahead%d", pattern).text, pattern, SIDE_OUTER, "c");
 }
 
-static bool has_enough_in_flight(const codegen *g) {
-    const int points = g->variant.unroll * g->variant.lanes;
-    int bytes = 0;
-    EACH_INSTRUCTION(g->w.code, step)
-    if (loads_rows(g, step)) bytes += points * dtypes[step->storage].size;
-    return points <= FEW_POINTS && bytes >= ENOUGH_BYTES;
+static bool is_prefetched(const codegen *g, const instruction *step) {
+    return is_loaded_first(step) && pattern_moves_on(g->w.code, step->pattern, SIDE_OUTER) &&
+           !is_tiled(g, step) &&
+           !(g->variant.stages && cuda_is_staged(g->w.code, g->variant, step));
 }
 
 // The sums take so many registers that few blocks fit on a multiprocessor, and those load nothing
-// while they reduce. So the next rows are on their way meanwhile.
-static void write_prefetches(codegen *g) {
+// while they reduce. So later rows are on their way meanwhile: to stage `stage` of shared memory if
+// they fit, and otherwise to the cache. Each thread reads only what it has copied itself. A
+// prefetch brings a whole line, so a few threads make it.
+static void write_fetches(codegen *g, const char *first) {
     writer *w = &g->w;
-    if (has_enough_in_flight(g)) return;
-    write_line(w, "if (own_row + ROWS < band_end) {");
-    cuda_write_coordinates(g, SIDE_OUTER, "own_row + ROWS");
-    EACH_STEP(g, i) {
+    open_later_rows(g, first);
+    EACH_STAGED(g, i) {
         const instruction *step = step_at(g, i);
-        if (!loads_rows(g, step)) continue;
-        write_offset(w, phrase_of("const index next%d", i).text, step->pattern, SIDE_OUTER, "c");
-        write_line(w, "UNROLL for (int u = 0; u < U; u++) prefetch(p%d + (next%d + m%d[u]));",
-                   step->slot, i, step->pattern);
+        write_line(
+            w,
+            "UNROLL for (int u = 0; u < U; u++) "
+            "copy_later(staged%d[(stage * U + u) * THREADS], p%d + (ahead%d + m%d[u]), whole);",
+            i, step->slot, step->pattern, step->pattern);
+    }
+    EACH_INSTRUCTION(w->code, step) {
+        if (!is_prefetched(g, step)) continue;
+        if (step->level == LEVEL_ROW)
+            write_line(w, "if (rank == 0) prefetch(p%d + ahead%d);", step->slot, step->pattern);
+        else if (cuda_moves_vectors(g, step))
+            write_line(w,
+                       "UNROLL for (int u = 0; u < U; u++) if (rank %% 4 == 0) prefetch(p%d + "
+                       "(ahead%d + m%d[u]));",
+                       step->slot, step->pattern, step->pattern);
     }
     write_line(w, "}");
+    if (g->variant.stages) write_line(w, "close_stage();");
+}
+
+static void write_first_stages(codegen *g) {
+    writer *w = &g->w;
+    int offset = 0;
+    EACH_STAGED(g, i) {
+        const dtype storage = step_at(g, i)->storage;
+        write_line(w, "auto *const staged%d = (pack<as_%s, V> *)(shared.tile + %d) + threadIdx.x;",
+                   i, storage_name(storage), offset);
+        offset += g->variant.stages * g->variant.unroll * CUDA_THREADS * g->variant.lanes *
+                  dtypes[storage].size;
+    }
+    write_line(w, "_Pragma(\"unroll 1\") for (int stage = 0; stage < STAGES; stage++) {");
+    write_fetches(g, "band_begin + stage * ROWS");
+    write_line(w, "}");
+    write_line(w, "int stage = 0;");
+}
+
+// The element loops then have these loads already, and leave them out.
+static void write_staged_loads(codegen *g) {
+    writer *w = &g->w;
+    write_line(w, "await_stage<STAGES>();");
+    EACH_STAGED(g, i) {
+        write_line(w, "pack<as_%s, V> r%d[U];", storage_name(step_at(g, i)->storage), i);
+        write_line(
+            w, "UNROLL for (int u = 0; u < U; u++) r%d[u] = staged%d[(stage * U + u) * THREADS];",
+            i, i);
+        g->places[i].runs_in = 0;
+    }
+    write_fetches(g, "first_row + STAGES * ROWS");
+    write_line(w, "stage = stage + 1 < STAGES ? stage + 1 : 0;");
 }
 
 static void write_sums(codegen *g, int index) {
@@ -68,13 +116,19 @@ void cuda_write_bands(codegen *g) {
     EACH_PARTIAL_SUM(g, i) write_line(w, "%s v%d[U][V] = {};", type_name(step_at(g, i)->type), i);
     write_line(w, "const index band = record[RECORD_OUTER_STEP], band_begin = chunk * band;");
     write_line(w, "const index band_end = smaller<index>(band_begin + band, outer_count);");
+    write_line(w, "constexpr int STAGES = %d;", g->variant.stages);
+    if (g->variant.stages) write_first_stages(g);
     write_line(w, "_Pragma(\"unroll 1\") for (index first_row = band_begin; first_row < band_end; "
                   "first_row += ROWS) {");
     write_line(w, "const index own_row = first_row + threadIdx.x / WIDTH;");
-    write_line(w, "const bool row_is_live = own_row < band_end, leads = row_is_live && rank == 0;");
+    write_line(w, "const bool row_is_live = ROWS == 1 || own_row < band_end;");
+    write_line(w, "const bool leads = row_is_live && rank == 0;");
     write_line(w, "const index row = row_is_live ? own_row : first_row;");
     cuda_write_row_offsets(g);
-    write_prefetches(g);
+    if (g->variant.stages)
+        write_staged_loads(g);
+    else if (!cuda_has_enough_in_flight(w->code, g->variant))
+        write_fetches(g, "first_row + ROWS");
     cuda_write_row_loops(g);
     cuda_write_region(g, (region){REGION_ROW, w->code->loop_count});
     write_line(w, "}");

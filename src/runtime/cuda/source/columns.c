@@ -55,21 +55,13 @@ static void write_sum_of_parts(codegen *g, int index) {
     write_line(w, "}");
 }
 
-// The last part to finish combines those of its strip.
-static void write_combining(codegen *g) {
-    writer *w = &g->w;
-    write_line(w, "if (parts > 1) {");
-    write_line(w, "const i64 vectors = wrap(outer_count) / V;");
-    EACH_REDUCTION(g, 0, i) {
-        write_line(w,
-                   "auto *partials%d = global<partial<%s, V>>(record[RECORD_PARTIALS] + (u64)%d * "
-                   "parts * outer_count * sizeof(u64)) + row / V;",
-                   i, type_name(step_at(g, i)->type), step_at(g, i)->slot);
-        write_line(w, "if (leads) partials%d[part * vectors].keep(v%d);", i, i);
-    }
-    write_line(w, "if (!is_last(record[RECORD_TICKETS] + first_row * sizeof(u32), parts)) return;");
-    EACH_REDUCTION(g, 0, i) write_sum_of_parts(g, i);
-    write_line(w, "}");
+static void write_part(codegen *g, int index) {
+    const instruction *step = step_at(g, index);
+    write_line(&g->w,
+               "auto *partials%d = global<partial<%s, V>>(record[RECORD_PARTIALS] + (u64)%d * "
+               "parts * outer_count * sizeof(u64)) + row / V;",
+               index, type_name(step->type), step->slot);
+    write_line(&g->w, "if (leads) partials%d[part * vectors].keep(v%d);", index, index);
 }
 
 void cuda_write_columns(codegen *g) {
@@ -79,6 +71,9 @@ void cuda_write_columns(codegen *g) {
         cuda_write_region(g, (region){REGION_ROW, phase});
         write_loop(g, phase);
     }
-    if (code->splittable) write_combining(g);
+    if (code->splittable) {
+        write_line(&g->w, "const i64 vectors = wrap(outer_count) / V;");
+        cuda_write_combining(g, write_part, write_sum_of_parts);
+    }
     cuda_write_region(g, (region){REGION_ROW, code->loop_count});
 }

@@ -118,6 +118,31 @@ static void write_place_in_block(codegen *g) {
     cuda_write_row_offsets(g);
 }
 
+// Gives each of a row's threads the results of the loop's reductions.
+static void write_exchange(codegen *g, int loop) {
+    enum { WARP = 32, MOST_SLOTS = 32 };
+    writer *w = &g->w;
+    int count = 0;
+    EACH_REDUCTION(g, loop, i) count++;
+    if (schedule_of(g) != SCHEDULE_ROWS || g->variant.interleave > 1 || g->variant.width <= WARP ||
+        count == 0 || count > MOST_SLOTS) {
+        EACH_REDUCTION(g, loop, i)
+        write_line(
+            w,
+            "UNROLL for (int k = 0; k < %d; k++) v%d[k] = across<%s, FIRST, LAST>(v%d[k], shared);",
+            row_lanes(g), i, reduction_of(step_at(g, i)).text, i);
+        return;
+    }
+    int offered = 0, collected = 0;
+    write_line(w, "shared.turn ^= 1;");
+    EACH_REDUCTION(g, loop, i)
+    write_line(w, "offer<%s, %d>(v%d[0], shared);", reduction_of(step_at(g, i)).text, offered++, i);
+    write_line(w, "__syncthreads();");
+    EACH_REDUCTION(g, loop, i)
+    write_line(w, "collect<%s, %d, LAST>(v%d[0], shared);", reduction_of(step_at(g, i)).text,
+               collected++, i);
+}
+
 // Along a row, each vector and each round of the loop has a sum of its own, since short chains of
 // additions have less rounding error.
 static void write_element_loop(codegen *g, int loop) {
@@ -138,10 +163,7 @@ static void write_element_loop(codegen *g, int loop) {
         write_line(w, "v%d[0] = combine<%s>(v%d[0], round%d);", i, reduction_of(step_at(g, i)).text,
                    i, i);
     if (g->variant.loops) write_line(w, "}");
-    EACH_REDUCTION(g, loop, i)
-    write_line(
-        w, "UNROLL for (int k = 0; k < %d; k++) v%d[k] = across<%s, FIRST, LAST>(v%d[k], shared);",
-        row_lanes(g), i, reduction_of(step_at(g, i)).text, i);
+    write_exchange(g, loop);
 }
 
 // Threads leave a running sum's loop at different times, which teams cannot allow.
@@ -160,24 +182,27 @@ void cuda_write_row_loops(codegen *g) {
     }
 }
 
-static void write_combining(codegen *g) {
+void cuda_write_combining(codegen *g, reduction_writer *write_part, reduction_writer *write_sum) {
     writer *w = &g->w;
     write_line(w, "if (parts > 1) {");
-    EACH_REDUCTION(g, 0, i) {
-        write_line(w,
-                   "auto *partials%d = global<widened<%s>>(record[RECORD_PARTIALS]) + (i64)%d * "
-                   "parts * outer_count + row;",
-                   i, type_name(step_at(g, i)->type), step_at(g, i)->slot);
-        write_line(w,
-                   "UNROLL for (int k = 0; k < %d; k++) if (leads) partials%d[(i64)part * "
-                   "outer_count + k] = v%d[k];",
-                   row_lanes(g), i, i);
-    }
+    EACH_REDUCTION(g, 0, i) write_part(g, i);
     write_line(w, "if (!is_last(record[RECORD_TICKETS] + first_row * sizeof(u32), parts)) return;");
-    EACH_REDUCTION(g, 0, i)
-    write_line(w, "combine_parts<%s, FIRST>(v%d, partials%d, outer_count, parts, shared);",
-               reduction_of(step_at(g, i)).text, i, i);
+    EACH_REDUCTION(g, 0, i) write_sum(g, i);
     write_line(w, "}");
+}
+
+static void write_part_of_row(codegen *g, int index) {
+    const instruction *step = step_at(g, index);
+    write_line(&g->w,
+               "auto *partials%d = global<widened<%s>>(record[RECORD_PARTIALS]) + (i64)%d * "
+               "parts * outer_count + row;",
+               index, type_name(step->type), step->slot);
+    write_line(&g->w, "if (leads) partials%d[(i64)part * outer_count] = v%d[0];", index, index);
+}
+
+static void write_sum_of_row(codegen *g, int index) {
+    write_line(&g->w, "combine_parts<%s, FIRST>(v%d, partials%d, outer_count, parts, shared);",
+               reduction_of(step_at(g, index)).text, index, index);
 }
 
 static void write_reducing(codegen *g) {
@@ -194,7 +219,8 @@ static void write_reducing(codegen *g) {
         write_line(w, "add_to_total<%s>(record + %d, part, v%d[0], shared);",
                    reduction_of(step_at(g, i)).text,
                    w->at.totals + step_at(g, i)->slot * TOTAL_WORDS, i);
-    if (code->reduction_count > 0 && code->splittable && g->variant.loops) write_combining(g);
+    if (code->reduction_count > 0 && code->splittable && g->variant.loops)
+        cuda_write_combining(g, write_part_of_row, write_sum_of_row);
     cuda_write_region(g, (region){REGION_ROW, code->loop_count});
 }
 
@@ -203,6 +229,8 @@ void cuda_write_loops(codegen *g) {
         cuda_write_patches(g);
     else if (schedule_of(g) == SCHEDULE_POINTWISE)
         write_pointwise(g);
+    else if (g->variant.marches)
+        cuda_write_marches(g);
     else if (schedule_of(g) == SCHEDULE_COLUMNS && g->w.code->scan_count == 0)
         cuda_write_columns(g);
     else if (g->w.code->partial_sum_count > 0)

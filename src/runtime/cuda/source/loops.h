@@ -21,10 +21,18 @@ void cuda_write_elements(codegen *g, int loop);
 // Every loop of a row, and the row code before each.
 void cuda_write_row_loops(codegen *g);
 
-// bands.c, columns.c and patches.c each write a whole nest.
+// Each part of a split reduction stores its results, and the last to finish combines them all.
+typedef void reduction_writer(codegen *g, int index);
+void cuda_write_combining(codegen *g, reduction_writer *write_part, reduction_writer *write_sum);
+
+// bands.c, columns.c, marches.c and patches.c each write a whole nest.
 void cuda_write_bands(codegen *g);
 void cuda_write_columns(codegen *g);
+void cuda_write_marches(codegen *g);
 void cuda_write_patches(codegen *g);
+
+// marches.c: how much of `shared.tile` its table takes.
+size_t cuda_march_table_bytes(const program *code, cuda_variant variant);
 
 // softmax.c: the reduction of the next loop that can run within this one, or -1. And both loops.
 int cuda_running_sum(const codegen *g, int loop);

@@ -146,7 +146,9 @@ void cuda_write_tiled_stores(codegen *g, int loop) {
 size_t cuda_tile_bytes(const section *part) {
     const program *code = part->code;
     const cuda_variant variant = {.bits = part->variant};
-    const int64_t for_tiles = variant.tiled ? cuda_shape_of_tile(code, variant).bytes : 0;
+    if (variant.marches) return cuda_march_table_bytes(code, variant);
+    const int64_t for_tiles = variant.tiled ? cuda_shape_of_tile(code, variant).bytes
+                                            : variant.stages * cuda_stage_bytes(code, variant);
     // down_columns takes every thread's lanes, which may be of 64 bits.
     const bool combines = code->partial_sum_count > 0 ||
                           (code->schedule == SCHEDULE_COLUMNS && code->reduction_count > 0);

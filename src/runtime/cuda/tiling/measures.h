@@ -68,6 +68,15 @@ static inline int unroll_for(const task *work, int lanes, int64_t bytes) {
 
 // tiling.c
 bool cuda_needs_wide_indices(const task *work);
+// The lanes lie in different planes, and share their indices: see compiler/fuse/planes.c.
+bool cuda_runs_across_planes(const task *work);
+
+// bands.c
+int cuda_count_stages(const program *code, cuda_variant variant);
+
+// marches.c
+bool cuda_marches(const program *code);
+tiling cuda_tile_marches(const task *work, cuda_variant *variant);
 
 // columns.c
 tiling cuda_tile_columns(const task *work, cuda_variant *variant);

@@ -121,6 +121,18 @@ static void ptx_prefetch_global_L2(...) {}
 static float flushed(float a) { return fabs(a) < 0x1p-126F ? copysign(0.0F, a) : a; }
 static void ptx_rcp_approx_ftz_f32(float &a) { a = flushed(1 / flushed(a)); }
 static void ptx_min_xorsign_abs_f32(float &a, float b) { a = copysign(fmin(fabs(a), fabs(b)), copysign(1.0F, a) * b); }
+static unsigned long long __cvta_generic_to_shared(const void *address) { return (unsigned long long)address; }
+static void ptx_cp_async_ca_shared_global(unsigned long long to, unsigned long long from, int bytes) {
+    if (to % bytes != 0 || from % bytes != 0) __builtin_trap();
+    __builtin_memcpy((void *)to, (const void *)from, bytes);
+}
+static void ptx_cp_async_cg_shared_global(unsigned long long to, unsigned long long from) { ptx_cp_async_ca_shared_global(to, from, 16); }
+static void ptx_cp_async_ca_shared_global_L2__128B(unsigned long long to, unsigned long long from, int bytes) {
+    if (to % 4 != 0 || from % 4 != 0) __builtin_trap();
+    __builtin_memcpy((void *)to, (const void *)from, bytes);
+}
+static void ptx_cp_async_commit_group() {}
+static void ptx_cp_async_wait_group(int) {}
 static void ptx_max_NaN_f32(float &a, float b) { a = a != a || b != b ? a + b : fmax(a, b); }
 static void ptx_min_NaN_f32(float &a, float b) { a = a != a || b != b ? a + b : fmin(a, b); }
 
