@@ -16,6 +16,7 @@ from torch.fx import Graph, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .._errors import CannotFuse
+from .filters import is_short_filter, written_out
 from .nodes import (
     HALVES,
     Layout,
@@ -33,6 +34,7 @@ from .nodes import (
     is_view,
     laid_out,
     replace,
+    tensors_in,
 )
 from .support import verdict_on
 
@@ -54,6 +56,7 @@ def has_tensor_cores(device: torch.device) -> bool:
 
 _CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
 _CHANNELS_LAST = (0, 2, 3, 1)
+_CHANNELS_FIRST = (0, 1, 2)
 _READ_ONLY_SIZES = (aten.sym_size.int, aten.sym_numel.default)
 # What these show of a tensor does not depend on its strides, as it does for as_strided.
 _LOGICAL_VIEWS = (
@@ -108,6 +111,15 @@ def _is_convolution(node: Node) -> bool:
     return _suits_tensor_cores(example(node.args[0]), 4) or _convolves_in_tf32(node)
 
 
+def _convolves_sequences(node: Node) -> bool:
+    """ATen makes their operands contiguous, in each pass, with a slow copy."""
+    if node.target not in _CONVOLUTIONS:
+        return False
+    tensors = [x for source in node.all_input_nodes for x in tensors_in(example(source))]
+    is_known = all(map(has_known_layout, tensors))
+    return is_known and tensors[0].ndim == 3 and has_tensor_cores(tensors[0].device)
+
+
 def _traced_again(node: Node) -> Any:
     args, kwargs = map_arg((node.args, node.kwargs), example)
     assert callable(node.target)
@@ -129,7 +141,12 @@ class _ChannelsLast:
     def visit(self, node: Node) -> None:
         leading = [x for x in node.all_input_nodes if x in self._leading]
         if _is_convolution(node):
-            self._convolve(node)
+            self._convolve(node, _CHANNELS_LAST)
+            self._retrace(node, _traced_again(node))
+        elif is_short_filter(node):
+            self._write_out(node)
+        elif _convolves_sequences(node):
+            self._convolve(node, _CHANNELS_FIRST)
         elif not leading or node.target in _READ_ONLY_SIZES:
             return
         elif not self._takes_any_layout(node):
@@ -151,8 +168,8 @@ class _ChannelsLast:
             return False
         if is_alias(node):
             return all(map(self._takes_any_layout, node.users))
-        is_known = _is_convolution(node) or node.target in _READ_ONLY_SIZES
-        return is_known or not verdict_on(node).refusal
+        is_convolution = _is_convolution(node) or _convolves_sequences(node)
+        return is_convolution or node.target in _READ_ONLY_SIZES or not verdict_on(node).refusal
 
     def _convert(self, reader: Node, source: Node, order: Sequence[int]) -> None:
         key = source, tuple(order)
@@ -171,12 +188,20 @@ class _ChannelsLast:
                 self._leading.add(result)
             result.meta["val"] = new
 
-    def _convolve(self, node: Node) -> None:
+    def _convolve(self, node: Node, order: Sequence[int]) -> None:
         for source in node.all_input_nodes:
             layout = _layout_of(example(source))
-            if layout and len(layout.sizes) == 4 and not layout.is_dense_in(_CHANNELS_LAST):
-                self._convert(node, source, _CHANNELS_LAST)
-        self._retrace(node, _traced_again(node))
+            if layout and len(layout.sizes) == len(order) and not layout.is_dense_in(order):
+                self._convert(node, source, order)
+
+    def _write_out(self, node: Node) -> None:
+        for old, new in written_out(node).items():
+            value, new.meta["val"] = example(new), example(old)
+            old.replace_all_uses_with(new)
+            self._retrace(new, value)
+        for dead in (*node.users, node):
+            dead.replace_all_uses_with(None)
+            node.graph.erase_node(dead)
 
     def _view(self, node: Node, source: Node) -> None:
         try:
