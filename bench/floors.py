@@ -19,17 +19,31 @@ import wick
 aten = torch.ops.aten
 Case = tuple[str, Callable[..., Any], tuple[Tensor, ...]]
 
-FEATURES, ROWS_IN_SEGMENT, NORM_LENGTH, PLANE = 128, 16, 4096, 128
+FEATURES, ROWS_IN_SEGMENT, NORM_LENGTH, CHANNELS, SIDE = 128, 16, 4096, 16, 256
+# Each is the side of the smaller image, and whether the corners are aligned.
+RESIZINGS = {
+    "2x": (128, False),
+    "2x, corners": (128, True),
+    "1.7x": (150, False),
+    "8x": (32, False),
+}
 
 
-def resize(x: Tensor) -> Tensor:
-    return functional.interpolate(x, scale_factor=2.0, mode="bilinear")
+def resizings(large: Tensor, side: int, corners: bool) -> Iterator[Case]:
+    is_first = large.is_contiguous()
+    layout = torch.contiguous_format if is_first else torch.channels_last
+    small = large[:, :, :side, :side].contiguous(memory_format=layout)
+    sizes = list(small.shape)
 
+    def forward(x: Tensor) -> Tensor:
+        return functional.interpolate(x, (SIDE, SIDE), mode="bilinear", align_corners=corners)
 
-def resize_backward(gradient: Tensor) -> Any:
-    *planes, height, width = gradient.shape
-    source = [*planes, height // 2, width // 2]
-    return aten.upsample_bilinear2d_backward(gradient, [height, width], source, False, 2.0, 2.0)
+    def backward(gradient: Tensor) -> Any:
+        return aten.upsample_bilinear2d_backward(gradient, [SIDE, SIDE], sizes, corners)
+
+    channels = "channels first" if is_first else "channels last"
+    yield channels, forward, (small,)
+    yield f"backward, {channels}", backward, (large,)
 
 
 def layer_norm_backward(gradient: Tensor, x: Tensor, mean: Tensor, scale: Tensor, w: Tensor) -> Any:
@@ -70,15 +84,12 @@ def cases(size: int, device: str) -> Iterator[Case]:
             (table, index),
         )
 
-    images = table.view(-1, 16, 2 * PLANE, 2 * PLANE)
-    for name, layout in (("first", torch.contiguous_format), ("last", torch.channels_last)):
-        small = images[:, :, :PLANE, :PLANE].contiguous(memory_format=layout)
-        yield f"bilinear, channels {name}", resize, (small,)
-        yield (
-            f"bilinear backward, channels {name}",
-            resize_backward,
-            (images.contiguous(memory_format=layout),),
-        )
+    for name, dtype in dtypes.items():
+        images = matrix(SIDE, dtype).view(-1, CHANNELS, SIDE, SIDE)
+        for large in (images, images.contiguous(memory_format=torch.channels_last)):
+            for scale, (side, corners) in RESIZINGS.items():
+                for way, function, arguments in resizings(large, side, corners):
+                    yield f"bilinear {scale}, {way}, {name}", function, arguments
 
     for name, dtype in dtypes.items():
         x, w = matrix(NORM_LENGTH, dtype), torch.randn(NORM_LENGTH, dtype=dtype, device=device)
@@ -143,7 +154,7 @@ def main() -> None:
         }
         times = microseconds_in_turn(contenders, options.device)
         figures = [f"{key} {us:,.0f} ({us / floor:.2f}x)" for key, us in times.items()]
-        print(f"{name:34} floor {floor:,.0f};", "; ".join(figures), flush=True)
+        print(f"{name:56} floor {floor:,.0f};", "; ".join(figures), flush=True)
 
 
 if __name__ == "__main__":
