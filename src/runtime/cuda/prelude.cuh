@@ -28,15 +28,15 @@ DEVICE f64 from_bits_f64(u64 bits) { return __longlong_as_double(bits); }
 DEVICE u32 wrap(i32 a) { return a; }
 DEVICE u64 wrap(i64 a) { return a; }
 
-// Telling the compiler that an address is global gets it the cheaper instructions. In a kernel that
-// does so, a loop that steps a pointer, even a range-based `for`, can make NVRTC 13.0 hang.
-// A product's loops do that too, so a kernel with one does without.
+// Telling the compiler that an address is global gets it the cheaper instructions. A cast from the
+// global space would tell it too, but that can make NVRTC 13.0 hang on a loop. Kernels with products
+// were tuned without either.
 template <class T> DEVICE T *global(u64 address) {
-#ifdef HAS_PRODUCTS
-    return (T *)address;
-#else
-    return (T *)__cvta_global_to_generic(address);
+    T *const at = (T *)address;
+#ifndef HAS_PRODUCTS
+    __builtin_assume(__isGlobal(at));
 #endif
+    return at;
 }
 
 // From Hopper on, blocks may start before the stream's previous kernel ends, which hides most of the
@@ -283,7 +283,7 @@ template <class S, int V> struct pack : packed<typename S::bits, V> {
 
 // ---- Indices ----
 
-// This block's record. The search counts tasks, since no loop may step a pointer (see `global`).
+// This block's record.
 DEVICE const u64 *find_record(const u64 *launch, const u64 *inline_table, u32 record_words) {
     const u64 *table = launch[LAUNCH_TABLE] ? (const u64 *)launch[LAUNCH_TABLE] : inline_table;
     u32 task = ((const u32 *)(table + launch[LAUNCH_DIRECTORY]))[blockIdx.x >> launch[LAUNCH_SHIFT]];

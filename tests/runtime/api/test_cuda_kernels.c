@@ -3,6 +3,7 @@
 #include "runtime/api/generator.h"
 #include "runtime/cuda/image.h"
 #include "runtime/cuda/tiling.h"
+#include "support/base/text.h"
 #include "support/nvidia/nvrtc.h"
 
 #include <stdio.h>
@@ -118,6 +119,24 @@ static void folds_and_indexed_stores(void **state) {
          ARGS(T(x), T(i), T(FILLED(DTYPE_BF16, SHAPE(3, 128), 1))));
 }
 
+// Their blocks share one loop. NVRTC once never finished with it.
+static void many_bags(void **state) {
+    (void)state;
+    enum { BAGS = 12 };
+    text formula = {0};
+    wick_arg inputs[2 * BAGS];
+    for (int i = 0; i < BAGS; i++) {
+        text_print(&formula, "b%d = embedding_bag(i%d, w%d, arange(0, 1000, 10)); ", i, i, i);
+        inputs[2 * i] = T(FILLED(DTYPE_I64, SHAPE(1000), 1));
+        inputs[2 * i + 1] = T(FILLED(DTYPE_F32, SHAPE(10, 128), 1));
+    }
+    text_print(&formula, "return stack([b0");
+    for (int i = 1; i < BAGS; i++) text_print(&formula, ", b%d", i);
+    text_print(&formula, "], 1)");
+    bind(formula.data, inputs, COUNT_OF(inputs));
+    text_release(&formula);
+}
+
 static void halves_that_are_both_moved_and_computed_on(void **state) {
     (void)state;
     for (dtype type = DTYPE_F16; type <= DTYPE_BF16; type++) {
@@ -151,6 +170,7 @@ int main(void) {
                                        TEST(scans),
                                        TEST(products),
                                        TEST(folds_and_indexed_stores),
+                                       TEST(many_bags),
                                        TEST(halves_that_are_both_moved_and_computed_on),
                                        TEST(tiles_and_running_sums),
                                        TEST(random_graphs)};

@@ -71,7 +71,7 @@ static unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a 
 
 // ---- Memory. A thread runs until it waits, so nothing can come between a read and a write. ----
 
-static void *__cvta_global_to_generic(unsigned long long address) { return (void *)address; }
+#define __builtin_assume(condition)
 static unsigned long long __cvta_generic_to_global(const void *to) { return (unsigned long long)to; }
 static void __threadfence() {}
 template <class T> static T __ldcg(const T *from) { return *from; }
