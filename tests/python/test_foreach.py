@@ -248,7 +248,7 @@ def test_mm(device):
 def test_lerp_takes_the_dtypes_that_pytorchs_does():
     x = torch.ones(2)
     for start, end in [(x, x.double()), (x.long(), x.long())]:
-        with pytest.raises(RuntimeError, match="position 1: lerp takes"):
+        with pytest.raises(RuntimeError, match="position 1: lerp:? .*take"):
             wick.foreach.lerp([x, start], [x, end], 0.5)
     assert_close(wick.foreach.lerp([x], 3, 0.5), [x * 2])
     assert wick.foreach.lerp_([x], x.double() * 3, 0.5)[0] is x

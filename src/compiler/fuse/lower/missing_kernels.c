@@ -34,6 +34,11 @@ static bool has_only_bools(lowering *l) {
     return are_all(l, BOOLS);
 }
 
+// With one bound, it is `maximum` or `minimum`.
+static bool has_two_bounds_of_bools(lowering *l) {
+    return is_tensor_of(operand(l, "min"), BOOLS) && is_tensor_of(operand(l, "max"), BOOLS);
+}
+
 static bool has_no_floats(lowering *l) {
     return are_all(l, BOOLS | INTEGERS);
 }
@@ -60,7 +65,8 @@ static bool is_not_a_sum(lowering *l) {
 static const missing_kernel missing[] = {
     {"lerp", BOOLS | INTEGERS, ANYWHERE, NULL},
     {"hypot logaddexp", BOOLS | INTEGERS, ANYWHERE, has_no_floats},
-    {"pow clamp softsign tanhshrink", BOOLS, ANYWHERE, has_only_bools},
+    {"pow softsign tanhshrink", BOOLS, ANYWHERE, has_only_bools},
+    {"clamp", BOOLS, ANYWHERE, has_two_bounds_of_bools},
     {"round", INTEGERS, ANYWHERE, has_decimals},
     {POOLS("adaptive_max_pool"), INTEGERS, ANYWHERE, NULL},
     {"avg_pool3d avg_pool3d_backward", HALVES, ON_CPU, NULL},
