@@ -47,7 +47,8 @@ def poolformer(small: bool) -> Network:
 def gmlp(small: bool) -> Network:
     import timm
 
-    model = timm.create_model("gmlp_s16_224", num_blocks=1 if small else 12)
+    model: Any = timm.create_model("gmlp_s16_224")
+    model.blocks = model.blocks[: 1 if small else 12]
     return _images(model, 2 if small else 128, 3, 224, 224)
 
 

@@ -187,6 +187,12 @@ class Recorder:
     def wait(self) -> None:
         """For the replays so far."""
 
+def run_whole(run: Callable[[list[Any]], Sequence[Any]], inputs: list[Any], /) -> Sequence[Any]:
+    """Of the kernels that it calls, only the first reports a GPU's earlier fault."""
+
+def report_again() -> None:
+    """Inside `run_whole`: so does the next."""
+
 def counts() -> tuple[int, int]:
     """Compiles and launches."""
 

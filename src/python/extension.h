@@ -43,6 +43,11 @@ PyObject *ask_python(const char *module, const char *name, const char *format, .
 extern PyType_Spec function_spec, profile_spec, program_spec, view_spec;
 PyObject *describe_layouts(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
+// ---- faults.c ----
+
+PyObject *run_whole(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *report_again(PyObject *module, PyObject *nothing);
+
 // ---- cache.c ----
 
 PyObject *cache_is_usable(PyObject *module, PyObject *nothing);

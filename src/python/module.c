@@ -92,6 +92,8 @@ static PyMethodDef functions[] = {
     {"cache_get", cache_get_program, METH_VARARGS, NULL},
     {"cache_put", cache_put_program, METH_VARARGS, NULL},
     {"describe", (PyCFunction)(void (*)(void))describe_layouts, METH_FASTCALL, NULL},
+    {"run_whole", (PyCFunction)(void (*)(void))run_whole, METH_FASTCALL, NULL},
+    {"report_again", report_again, METH_NOARGS, NULL},
     {"gather_state", gather_state_method, METH_VARARGS, NULL},
     {"are_numbers_on", are_numbers_on_method, METH_VARARGS, NULL},
     {"are_same", are_same_method, METH_VARARGS, NULL},

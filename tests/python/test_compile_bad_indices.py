@@ -139,3 +139,26 @@ def test_a_custom_operators_write(device, is_large, is_derived, monkeypatch):
     run(cache, table, good, good.clone())
     assert cache[0].all() and not cache[1:].any()
     assert (addresses[-1] == cache.data_ptr()) == (is_large and not is_derived)
+
+
+@torch.library.custom_op("wick_tests::after_waiting", mutates_args=[])
+def after_waiting(x: torch.Tensor) -> torch.Tensor:
+    return x.cpu().to(x.device)
+
+
+after_waiting.register_fake(torch.empty_like)
+
+
+def test_a_report_never_comes_between_a_graphs_updates(gpu):
+    def step(cache, new, at, derived):
+        cache[:, :, at] = new
+        scores = cache @ new.mT
+        return after_waiting(scores[scores.argmax() * 0 + derived]).sin()
+
+    run, (cache, new, at) = compiled(step), cache_and_rows(gpu)
+    updated = cache.clone()
+    run(updated, new, at, at + 9)
+    assert torch.equal(updated, cache)
+    with pytest.raises(IndexError):
+        run(updated, new, at, at * 0)
+    assert torch.equal(updated, cache)

@@ -87,6 +87,7 @@ def raise_if(failed: torch.Tensor) -> None:
         torch._assert_async(~failed)
     elif failed.item():
         # If a kernel has met the index, any call raises its report. It must not come later too.
+        _core.report_again()
         _core.Function(b"return ~failed", None, ()).run((failed,), ())
         raise OutOfRange("an index is out of range")
 

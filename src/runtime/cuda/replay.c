@@ -4,6 +4,7 @@
 #include "runtime/cuda/copies.h"
 #include "runtime/cuda/image.h"
 #include "runtime/cuda/tiling.h"
+#include "runtime/device/faults.h"
 #include "support/base/numbers.h"
 
 #include <stdlib.h>
@@ -121,7 +122,7 @@ static wick_status launch_in_context(const recording *self, device_copies before
 }
 
 wick_status recording_launch(const recording *self, device_copies before, device_copies after) {
-    TRY(device_take_fault(self->maker->device));
+    TRY(fault_report_before_call(self->maker->device));
     pthread_mutex_lock(&self->maker->lock);
     const wick_status status = launch_in_context(self, before, after);
     pthread_mutex_unlock(&self->maker->lock);

@@ -1,5 +1,6 @@
 // Running a binding: patching what changed, and launching.
 #include "runtime/device/binding.h"
+#include "runtime/device/faults.h"
 #include "support/profile/span.h"
 
 static uint64_t in_workspace(const binding *bound, size_t offset) {
@@ -221,7 +222,7 @@ wick_status binding_check_pointers(binding *bound) {
 
 wick_status binding_run(binding **bound, wick_stream stream) {
     binding *current = *bound;
-    TRY(device_take_fault(current->callee->device));
+    TRY(fault_report_before_call(current->callee->device));
     TRY(binding_check_pointers(current));
     if (current->is_stale) {
         TRY(binding_recreate(current, bound));
