@@ -38,12 +38,17 @@ $(VENV)/ready: requirements-dev.txt
 package: $(VENV)/ready
 	$(QUIETLY) $(VENV)/bin/pip install --no-build-isolation --config-settings=build-dir=$(BUILD)/package .
 
+SMALL_ON_A_CPU := $$(nvidia-smi >/dev/null 2>&1 || echo --small)
 bench: all package
 	@tools/setup.sh bench
 	$(VENV)/bin/python bench/peers.py --build $(BUILD)
 	$(VENV)/bin/python bench/package.py --build $(BUILD) --compile
 	$(VENV)/bin/python bench/floors.py --build $(BUILD) --compile
-	$(VENV)/bin/python bench/models.py --jobs $(COMPILE_JOBS) $$(nvidia-smi >/dev/null 2>&1 || echo --small)
+	$(VENV)/bin/python bench/layers.py --build $(BUILD) --compile --jobs $(COMPILE_JOBS)
+	$(VENV)/bin/python bench/float8_and_loss.py --build $(BUILD) --compile
+	$(VENV)/bin/python bench/models.py core varied stock --jobs $(COMPILE_JOBS) $(SMALL_ON_A_CPU)
+	$(VENV)/bin/python bench/serving.py --jobs $(COMPILE_JOBS) $(SMALL_ON_A_CPU)
+	$(VENV)/bin/python bench/replays.py $(SMALL_ON_A_CPU)
 	$(VENV)/bin/python bench/fatbin.py --build $(BUILD)
 	$(BUILD)/wick-remote-targets
 	$(VENV)/bin/python bench/guests.py --build $(BUILD)
@@ -117,9 +122,10 @@ test-threads: $(BUILD)/threads/build.ninja
 # A short suite on the newest PyTorch. The wheel is made in the other environment, whose build it
 # reuses, and it serves any Python.
 NEWEST_TESTS := tests/tools/cli/test_bench.py::test_pytorchs_runners \
-	$(patsubst %,tests/forward/test_exec_%.py,pytorch table) \
+	$(patsubst %,tests/forward/test_exec_%.py,pytorch replay table) \
+	tests/python/test_gradient_samples.py::test_ties_and_kinks_of_elements \
 	$(patsubst %,tests/python/test_%.py,compile compile_backward compile_cache compile_pieces \
-		compile_subgraphs explain fallback foreach fuse modes sharing \
+		compile_subgraphs explain fallback float8 foreach fuse gradients linear_cross_entropy modes sharing \
 		optimizers optimizer_checkpoints optimizer_ecosystem optimizer_namesakes)
 NEWEST_LEFT_OUT := pytorchs_samples or random_programs or a_step_waits or wrong_row or rogue
 test-newest: checked
