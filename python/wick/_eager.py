@@ -13,7 +13,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Literal
 
-from ._shared import is_shared, mark, unmark
+from ._shared import are_one, mark, unmark
 from ._trace.symbols import Tensor as Symbol
 from ._values import Columns, PerPosition, find_lists, is_tensor, is_torch, map_tree
 
@@ -192,7 +192,7 @@ def _at(value: Any, position: int, is_last: bool, shared: dict[int, Any]) -> Any
 
 
 def _gather(*leaves: Any) -> Any:
-    if all(map(is_shared, leaves)):
+    if are_one(leaves):
         return unmark(leaves[-1])
     if not any(hasattr(leaf, "ndim") for leaf in leaves) and all(x == leaves[0] for x in leaves):
         return leaves[0]

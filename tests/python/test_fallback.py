@@ -58,6 +58,14 @@ def test_a_shared_tensors_results_keep_their_attributes(falls_back):
         assert fused([torch.ones(3)], torch.ones(2, 3)) == [18]
 
 
+@pytest.mark.parametrize("ones", [torch.ones, np.ones])
+def test_a_shared_tensor_times_a_positions_number_differs_by_position(ones, falls_back):
+    fused = wick.fuse(lambda x, w, rate: (x @ x, (w * rate)[:1], w * x.shape[0], w * 5))
+    with falls_back("matmul"):
+        _, by_rate, by_size, same = fused([ones(2), ones(3)], ones(1), [1.0, 4.0])
+    assert [x.item() for x in (*by_rate, *by_size, same)] == [1, 4, 2, 3, 5]
+
+
 def test_gradients_flow(device):
     fused = wick.fuse(lambda x, w: (x * w).tanh())
     x, w = torch.ones(3, device=device), torch.zeros(3, device=device, requires_grad=True)
