@@ -104,6 +104,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "max_pool_with_offsets": max_pool_with_offsets,
     "max_pool_with_offsets_backward": max_pool_with_offsets_backward,
     "view_dtype": lambda x, dtype: x.view(dtype),
+    "unfold": lambda x, *window: x.unfold(*window),  # Not the function, which is for images.
     "widen": widen,
     "unrounded_as": lambda x, other: x.to(other.dtype),
     "stochastic_round": lambda x, seed=0: x.clone(),
@@ -167,6 +168,8 @@ def _apply(name: str, operands: list[Any]) -> Any:
             args.append(_as_pytorch_argument(key, value))
         elif type(value) is not type(default) or value != default:
             kwargs[key] = _as_pytorch_argument(key, value)
+    if name in ("var", "std", "var_mean") and isinstance(kwargs.get("dim"), bool):
+        kwargs["unbiased"] = kwargs.pop("dim")  # As in var(x, False).
     if name in ("max", "min") and is_torch(kwargs.get("dim")):
         args.append(kwargs.pop("dim"))
     return (_OWN.get(name) or _function(name))(*args, **kwargs)

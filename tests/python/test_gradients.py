@@ -616,6 +616,7 @@ def test_checkpointing(device, reentrant):
         layer_norm,
         lambda x, w: functional.silu(x) * w.sum(),
         lambda x, w: x.cumsum(0) + w,
+        lambda x, w: x.unfold(1, 2, 1) * w.var(False),
         lambda x, w: (x * 1).mul_(w).mul_(x),
     ],
 )
