@@ -27,6 +27,7 @@ typedef struct eager_rules {
     bool resizes_by_axis;
     // The backward pass of max_pool2d drops a gradient whose index lies outside its own window.
     bool max_pool2d_gathers;
+    bool padding_keeps_format; // Reflecting or replicating a channels-last input gives that format.
 
     // A bag that sums may leave out each index's bag, and gives a size for each bag in place of the
     // maxima's indices.

@@ -32,6 +32,7 @@ static const target_description cpu = {
               .rms_norm_keeps_format = true,
               .short_bag_results = true,
               .resizes_by_axis = true,
+              .padding_keeps_format = true,
               .widens_threshold = true,
               .widens_exponent = true,
               .unchecked_half_fills = true},

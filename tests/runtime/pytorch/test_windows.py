@@ -4,6 +4,7 @@ import math
 
 import eager
 import pytest
+import rule
 import torch
 import window_cases
 from agree import assert_expressions_agree, dtype_params, eager_accepts, refusal, sample
@@ -58,6 +59,22 @@ def test_a_nan_reaches_only_the_elements_that_were_interpolated(device, name):
     assert_expressions_agree([*calls, f"interpolate(g, [33, 9], mode='{name}')"], {"g": g}, device)
 
 
+@pytest.mark.parametrize("family", window_cases.FAMILIES)
+def test_channels_last_operands_give_the_layouts_of_that_device(device, family):
+    expressions, make_inputs = window_cases.FAMILIES[family]
+    given = eager.copied(make_inputs(torch.float32), device)
+    given["x"] = given["c"]
+    given["v"] = given["v"].contiguous(memory_format=torch.channels_last_3d)
+    faults = []
+    for call in (x.removesuffix(".contiguous()") for x in expressions):
+        function, wanted = Function(f"return {call}", device), eager.evaluate(call, given)
+        (layout,) = function.infer(function.in_order(given))
+        got = torch.empty_strided(wanted.shape, layout.strides[: layout.ndim], device="meta")
+        if rule.strides_that_matter(got) != rule.strides_that_matter(wanted):
+            faults.append(f"{call}: {got.stride()}, eager has {wanted.stride()}")
+    assert not faults, "\n".join(faults)
+
+
 def test_a_lone_image_that_was_permuted_keeps_its_channels_last(device):
     x = sample((6, 8, 4)).permute(2, 0, 1)[None]
     calls = lines("max_pool2d(x.relu(), 2); avg_pool2d(x + x, 2); avg_pool2d(x * 2, 2)")
@@ -74,7 +91,7 @@ def test_sources_that_are_computed(device):
     """A cheap one is computed again at each tap, and a costly one is stored."""
     readers = lines("""
         max_pool2d({}, 3, 2, 1); avg_pool2d({}, 3, 1); interpolate({}, [9, 23], mode='bilinear')
-        pad({}, [1, 2, 3, 0], 'reflect')
+        pad({}, [1, 2, 3, 0], 'reflect').contiguous()
     """)
     sources = [
         "(c * 2).relu()",
@@ -92,7 +109,7 @@ def test_large_windows(device, channels_last):
         avg_pool2d(x, 13, 1, 6); avg_pool2d(x, [10, 12]); adaptive_avg_pool2d(x, [3, 5])
         max_pool2d(x, 13, 2, 6, return_indices=True)[1]; adaptive_max_pool2d(x, [3, 1], True)[1]
         upsample_bilinear2d_backward(x, [40, 48], [1, 8, 3, 5], False)
-        replication_pad2d_backward(x, x[:, :, :4, :9].clone(), [30, 9, 16, 20])
+        replication_pad2d_backward(x, x[:, :, :4, :9].clone(), [30, 9, 16, 20]).contiguous()
     """)
     x = sample((1, 8, 40, 48))
     inputs = {"x": x.contiguous(memory_format=torch.channels_last) if channels_last else x}

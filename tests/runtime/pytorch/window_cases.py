@@ -23,13 +23,15 @@ COPIES = lines("""
     slice_scatter(c, x[:, :, :2], 2, 1, 5, 3); unfold_backward(x[..., :3], [2, 9, 6], 1, 3, 2)
 """)
 
+# Devices differ in the layout of a padding of `c`, which test_windows.py checks by itself.
 PADDINGS = lines("""
-    pad(x, [1, -2, 0, 3], value=2); pad(c, [2, 3, 1, 5], 'reflect'); pad(s, [4, -1], 'replicate')
+    pad(x, [1, -2, 0, 3], value=2); pad(c, [2, 3, 1, 5], 'reflect').contiguous()
+    pad(s, [4, -1], 'replicate')
     pad(x, [3, -1, 6, 2], 'circular'); _pad_circular(s, [1, 2]); reflection_pad1d(s, [3, 0])
     reflection_pad2d(x, [1, 1, -1, 2]); reflection_pad3d(v, [1, 2, 3, 0, 1, 1])
-    replication_pad1d(s[0], [0, 20]); replication_pad2d(c, [1, 1, 2, 0])
+    replication_pad1d(s[0], [0, 20]); replication_pad2d(c, [1, 1, 2, 0]).contiguous()
     replication_pad3d(v, [1, 0, 0, 1, -1, 2]); reflection_pad1d_backward(s, s[..., :5], [4, 2])
-    reflection_pad2d_backward(c, c[:, :, 2:, 2:].clone(), [1, 1, 2, 0])
+    reflection_pad2d_backward(c, c[:, :, 2:, 2:].clone(), [1, 1, 2, 0]).contiguous()
     reflection_pad3d_backward(v, v[:, :, 1:, 1:, 1:], [1, 0, 0, 1, 1, 0])
     replication_pad1d_backward(s, s[..., :3], [7, 1])
     replication_pad2d_backward(x, x[:, :, 2:, 2:], [1, 1, 1, 1])

@@ -137,7 +137,8 @@ static const borders *border_operands(lowering *l, const value *input) {
 }
 
 static value *laid_out(const lowering *l, value *result, const value *input, int rank) {
-    if (l->op == OP__pad_circular || rank == 1) return result;
+    if (l->op == OP__pad_circular || rank == 1 || !l->call->target->eager.padding_keeps_format)
+        return result;
     // Eager takes a lone volume for a batch of images.
     return keeping_format(result, input, input->shape.rank == 4 ? 2 : rank);
 }
