@@ -235,7 +235,7 @@ static int choose_lanes(const task *work, bool *out_keeps) {
 }
 
 tiling cuda_tile_marches(const task *work, cuda_variant *variant) {
-    bool keeps;
+    bool keeps = false;
     variant->marches = true;
     variant->loops = true;
     variant->lanes = choose_lanes(work, &keeps);
