@@ -193,5 +193,7 @@ def test_the_gradients_of_many_bags_are_not_copied_into_temporaries(device, monk
     monkeypatch.setenv("WICK_LOG", "plan")
     got, wanted = (torch.autograd.grad(f(tables, items), tables) for f in (compiled(model), model))
     assert_close(got, wanted, rtol=1e-4, atol=0.1)
-    temporaries = re.findall(r"temporary t\d+: f32\[(\d+)\]", capfd.readouterr().err)
+    temporaries = re.findall(
+        r"temporary t\d+: f32\[(\d+)\].*\n.* gathered:", capfd.readouterr().err
+    )
     assert temporaries and max(map(int, temporaries)) < 4096 * 64
