@@ -246,8 +246,8 @@ DEVICE void add_up_counts(sort_memory &memory, const u16 *counts, int bits, int 
 
 // The tile is sorted first, so that neighbouring threads write to neighbouring places.
 //
-// That need not wait for the previous kernel, and so runs beside the counting. This kernel starts
-// only once the one that counts has itself waited, and by then the words are complete.
+// That need not wait for the previous kernel, and so runs beside the summing of the counts. This
+// kernel starts only once the one that counts has itself waited, and by then the words are complete.
 DEVICE void place_digits(const u64 *pointers, const u64 *parameters, u32 tile, exchange &shared) {
     sort_memory &memory = *(sort_memory *)shared.tile;
     const u32 count = words_in_tile(parameters, tile), first = threadIdx.x * DIGITS_PER_THREAD;
