@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ._kernel import Kernel
 from ._linear_loss import (
     CLASS_MULTIPLE,
     LEAST_BYTES,
@@ -20,7 +21,6 @@ from ._linear_loss import (
     run_in_chunks,
     sum_dtype,
 )
-from ._parse import parse
 
 MOST_CHUNK_BYTES = 408 << 20
 ROW_MULTIPLE = 8
@@ -71,8 +71,8 @@ def _formulas(is_smoothed: bool, is_capped: bool) -> tuple[Callable[..., Any], C
 
 def _by_name(text: str) -> Callable[..., Any]:
     """A formula that takes those of the keywords that it uses."""
-    formula = parse("\n".join(map(str.strip, text.splitlines())))
-    return lambda **given: formula(*(given[name] for name in formula.inputs))
+    kernel = Kernel("\n".join(map(str.strip, text.splitlines())).encode(), tracked=())
+    return lambda **given: kernel.run(tuple(given[name] for name in kernel.names))
 
 
 def _rows_per_chunk(hidden: Tensor, classes: int) -> int:
@@ -131,7 +131,7 @@ def empty_sums(hidden: Tensor, weight: Tensor, dtype: torch.dtype, wanted: Wante
     )
 
 
-_write_scaled = parse("out.copy_(x * scale); return")
+_write_scaled = _by_name("out.copy_(x * scale); return")
 
 
 class WeightSum:

@@ -85,6 +85,15 @@ def test_no_rows_or_none_that_counts(device, reduction):
     assert_agrees((hidden[:0], weight, target[:0], bias), reduction=reduction)
 
 
+def test_the_default_dtype_does_not_matter(device):
+    inputs = problem(device, torch.float32)
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        assert_agrees(inputs, label_smoothing=0.1)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_strided_operands_and_masked_classes(device):
     hidden, weight, target, bias = problem(device)
     bias[5] = -torch.inf
