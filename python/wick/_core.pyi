@@ -233,6 +233,6 @@ def write_numbers(tensors: Sequence[Any], values: float | list[float], /) -> Non
 def refuse_if_watched() -> None:
     """Raises CannotFuse under PyTorch's tracers and transforms, which must see each operator."""
 
-def saturate_float8() -> None: ...
+def follow_casts(saturates_e4m3: bool, rounds_doubles_once: bool, /) -> None: ...
 def use_shortcuts(wanted: bool, /) -> bool:
     """Chooses how PyTorch's tensors are read (see libtorch.h). Gives whether it is by shortcut."""

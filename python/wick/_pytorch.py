@@ -30,16 +30,14 @@ with torch._C.DisableTorchFunction():
     sample_address = sample._cdata
 
 
-def _saturates_float8() -> bool:
-    """Whether this PyTorch casts a number that float8_e4m3fn cannot hold to 448, or else to NaN."""
+def _casts_to(number: float, wanted: float) -> bool:
+    """Whether this PyTorch makes that float8_e4m3fn of that double. Its versions differ."""
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        large = torch.full((1,), 1000.0, dtype=torch.float32, device="cpu")
-        cast = large.to(torch.float8_e4m3fn).float()
-        return torch.equal(cast, large.clamp(max=448))
+        given = torch.full((1,), number, dtype=torch.float64, device="cpu")
+        return torch.equal(given.to(torch.float8_e4m3fn).double(), torch.full_like(given, wanted))
 
 
-if _saturates_float8():
-    _core.saturate_float8()
+_core.follow_casts(_casts_to(1000, 448), _casts_to(17 + 2**-40, 18))
 
 # Inductor's allocators skip the dispatcher, which is most of the cost of torch.empty_strided.
 _quick: Any = torch._C._dynamo.guards

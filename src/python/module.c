@@ -73,8 +73,11 @@ static PyObject *log_function(PyObject *Py_UNUSED(module), PyObject *arguments) 
     Py_RETURN_TRUE;
 }
 
-static PyObject *saturate_float8(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
-    graph_saturate_float8_from_now_on();
+static PyObject *follow_casts(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int saturates, rounds_once;
+    if (!PyArg_ParseTuple(arguments, "pp", &saturates, &rounds_once)) return NULL;
+    graph_follow_cast_rules((saturates ? CASTS_SATURATE_E4M3 : 0) |
+                            (rounds_once ? CASTS_ROUND_DOUBLES_ONCE : 0));
     Py_RETURN_NONE;
 }
 
@@ -101,7 +104,7 @@ static PyMethodDef functions[] = {
     {"read_numbers", read_numbers_method, METH_VARARGS, NULL},
     {"write_numbers", write_numbers_method, METH_VARARGS, NULL},
     {"refuse_if_watched", torch_refuse_if_watched, METH_NOARGS, NULL},
-    {"saturate_float8", saturate_float8, METH_NOARGS, NULL},
+    {"follow_casts", follow_casts, METH_VARARGS, NULL},
     {"use_shortcuts", torch_use_shortcuts, METH_O, NULL},
     {0},
 };

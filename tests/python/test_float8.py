@@ -61,6 +61,14 @@ def test_every_code_widens_as_in_pytorch(device, dtype):
         assert_same_bits(cast(codes, target), codes.to(target))
 
 
+@pytest.mark.parametrize("half", HALVES)
+def test_a_double_beside_a_tie_becomes_the_half_that_this_pytorch_makes(device, half):
+    values = every(half, device)[: 0x7C00 if half == torch.float16 else 0x7F80].double()
+    ties = (values[1:] + values[:-1]) / 2
+    x = torch.cat([ties, ties * (1 + 2**-40), ties * (2**-40 - 1)])
+    assert_same_bits(wick.fuse(lambda x: x.to(half))(x), x.to(half))
+
+
 def test_a_cast_rounds_inside_a_kernel_and_on_the_host(device):
     def function(x, number):
         filled = torch.full_like(x, number, dtype=torch.float8_e5m2)

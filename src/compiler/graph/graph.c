@@ -286,14 +286,14 @@ bool graph_has_values(wick_graph *graph, const wick_value *values, size_t count)
     return build(step_check, call) != WICK_NO_VALUE;
 }
 
-static atomic_bool pytorch_saturates_float8;
+static atomic_int pytorchs_cast_rules;
 
-void graph_saturate_float8_from_now_on(void) {
-    pytorch_saturates_float8 = true;
+void graph_follow_cast_rules(int rules) {
+    pytorchs_cast_rules = rules;
 }
 
-bool graph_saturates_float8(const wick_graph *graph) {
-    return graph->saturates_float8 || pytorch_saturates_float8;
+int graph_cast_rules(const wick_graph *graph) {
+    return graph->cast_rules | pytorchs_cast_rules;
 }
 
 bool graph_updates_inputs(const wick_graph *graph) {

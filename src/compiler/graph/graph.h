@@ -71,8 +71,8 @@ struct wick_graph {
     int earlier_random_ops;
     // Each result is a new dense tensor, with its dimensions in the order of its declared strides.
     bool lays_out_as_declared;
-    bool skips_dropout;    // So that results can be compared with those of another generator.
-    bool saturates_float8; // On a worker: what graph_saturates_float8 gave its client.
+    bool skips_dropout; // So that results can be compared with those of another generator.
+    int cast_rules;     // On a worker: what graph_cast_rules gave its client.
     size_t node_count, input_count, result_count;
     graph_node *nodes;
     graph_input *inputs;
@@ -82,10 +82,15 @@ struct wick_graph {
 // Shares the graph, which can then no longer be extended. wick_graph_destroy drops a share.
 wick_graph *graph_retain(wick_graph *graph);
 
-// PyTorch 2.11 casts what is too large for float8_e4m3fn to NaN, and newer versions cast it to the
-// largest value. Graphs do the first, until the Python package finds a PyTorch that saturates.
-void graph_saturate_float8_from_now_on(void);
-bool graph_saturates_float8(const wick_graph *graph);
+// The ways in which newer versions of PyTorch cast otherwise than 2.11.
+enum {
+    CASTS_SATURATE_E4M3 = 1,      // What is too large becomes the largest value, and not NaN.
+    CASTS_ROUND_DOUBLES_ONCE = 2, // To a half or a float8, and not to a float32 first.
+};
+
+// Graphs cast as 2.11 does, until the Python package gives the rules of the PyTorch that it finds.
+void graph_follow_cast_rules(int rules);
+int graph_cast_rules(const wick_graph *graph);
 
 bool graph_updates_inputs(const wick_graph *graph);
 // Whether a report should list it: the nodes that only unpack a list are left out.

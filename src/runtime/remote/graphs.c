@@ -70,7 +70,7 @@ static void get_node(decoder *in, wick_graph *graph) {
 void put_graph(text *out, const wick_graph *graph) {
     put_u32(out, graph->earlier_random_ops);
     PUT_EACH(uint8_t, out, graph->lays_out_as_declared, graph->skips_dropout,
-             graph_saturates_float8(graph));
+             graph_cast_rules(graph));
     put_u32(out, graph->node_count);
     for (size_t i = 0; i < graph->node_count; i++) put_node(out, graph, &graph->nodes[i]);
     put_u32(out, graph->result_count);
@@ -88,7 +88,7 @@ wick_status get_graph(decoder *in, wick_graph **out_graph) {
     graph->earlier_random_ops = (int)min_i64(get_u32(in), GRAPH_MAX_NODES);
     graph->lays_out_as_declared = get_u8(in);
     graph->skips_dropout = get_u8(in);
-    graph->saturates_float8 = get_u8(in);
+    graph->cast_rules = get_u8(in);
     for (uint32_t left = get_count(in); left > 0 && !in->failed && graph->status == WICK_OK; left--)
         get_node(in, graph);
     for (uint32_t left = get_count(in); left > 0 && !in->failed && graph->status == WICK_OK;

@@ -17,6 +17,7 @@ parts cast(lowering *l, const value *input, dtype type) {
     value rounded = *input;
     if (dtype_is_half(input->dtype))
         rounded.data.real = narrowed(l, input->data.real, input->dtype);
+    if (dtype_is_half(type)) rounded.data.real = ready_to_narrow(l, rounded.data.real);
     parts data = converted(l, &rounded, type);
     if (dtypes[type].kind == WICK_FLOAT) data.real = narrowed(l, data.real, type);
     return data;

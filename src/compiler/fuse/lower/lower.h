@@ -174,6 +174,9 @@ parts converted(lowering *l, const value *source, dtype type);
 parts broadcast(lowering *l, const value *source, dtype type, const shape *target);
 // `source`, which has the shape `from`, broadcast to `to`. NULL stays NULL.
 expr *stretched(lowering *l, expr *source, const shape *from, const shape *to);
+// For what is about to become a half or a float8: a double that would be rounded twice on the way
+// is made safe for that, if eager rounds it once.
+expr *ready_to_narrow(lowering *l, expr *source);
 // Brings a value of the compute type into the range and precision of `type`.
 expr *narrowed(lowering *l, expr *source, dtype type);
 

@@ -148,7 +148,7 @@ static expr *saturated(lowering *l, expr *source, dtype type) {
 }
 
 expr *narrowed(lowering *l, expr *source, dtype type) {
-    if (type == DTYPE_E4M3 && graph_saturates_float8(l->call->graph))
+    if (type == DTYPE_E4M3 && graph_cast_rules(l->call->graph) & CASTS_SATURATE_E4M3)
         source = saturated(l, source, type);
     if (dtype_is_narrow_float(type)) return apply1(l, format_of_dtype(type)->round, source);
     switch (type) {
@@ -162,12 +162,25 @@ expr *narrowed(lowering *l, expr *source, dtype type) {
     }
 }
 
+// The double keeps two more bits than a float16 has, and the last is set if any after it were. So a
+// float32 holds it, and it is on the same side of every tie.
+expr *ready_to_narrow(lowering *l, expr *source) {
+    enum { DROPPED = 52 - 12 };
+    const bool rounds_once = graph_cast_rules(l->call->graph) & CASTS_ROUND_DOUBLES_ONCE;
+    if (source->type != TYPE_F64 || !rounds_once) return source;
+    expr *last_bit = expr_integer(l->pool, TYPE_I64, (int64_t)1 << DROPPED);
+    expr *bits = apply1(l, PRIM_bits_f64, source);
+    return apply1(l, PRIM_decode_f64,
+                  RECIPE(l, "(x & -y) | (((x & (y - 1)) + (y - 1)) & y)", bits, last_bit));
+}
+
 parts converted(lowering *l, const value *source, dtype type) {
-    const parts data = source->data;
+    parts data = source->data;
     if (source->dtype == type) return data;
     if (type == DTYPE_BOOL)
         return real_parts(data.imaginary ? RECIPE(l, "x != 0 | y != 0", data.real, data.imaginary)
                                          : narrowed(l, data.real, type));
+    if (dtype_is_float8(type)) data.real = ready_to_narrow(l, data.real);
     const compute_type target = type_of_dtype(type);
     parts result = real_parts(expr_cast(l->pool, data.real, target));
     const bool wraps = dtypes[type].kind == WICK_INT && dtype_promote(source->dtype, type) != type;
