@@ -162,6 +162,25 @@ def test_attention_that_takes_gradients_stays_whole(device):
     assert_agrees(attend, *inputs)
 
 
+@slow
+def test_attention_in_a_branch_takes_gradients(device):
+    def either(q, k, v):
+        return torch.cond(q.sum() > -99, attend, lambda q, k, v: attend(2 * q, k, v), (q, k, v))
+
+    assert_agrees(either, *(x.requires_grad_() for x in randn(device, *[(2, 2, 3, 32)] * 3)))
+
+
+@slow
+@torch.no_grad()
+def test_under_autocast(device):
+    def step(x, w, k, v):
+        return attend(F.linear(x, w).view(1, 2, 1, 32), k, v)
+
+    inputs = randn(device, (1, 64), (64, 64), (1, 1, 50, 32), (1, 1, 50, 32))
+    with torch.autocast(device, torch.bfloat16):
+        assert_fused(step, *inputs)
+
+
 # ---- Whole models ----
 
 

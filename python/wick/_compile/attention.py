@@ -68,14 +68,16 @@ def _attend(
     groups: list[Tensor],
     dtype: torch.dtype,
     order: list[int],
+    takes_gradient: bool,
     **options: Any,
 ) -> Tensor:
     """`groups` are the keys and values before they were repeated, if they were.
 
-    `dtype` and `order` are those of the result that the rest of the graph was traced with.
+    The next three describe the result that the rest of the graph was traced with. Only Dynamo knows
+    the last, since a branch or a loop's body is traced again with no gradients.
     """
     query, (key, value) = operands[0], groups or operands[1:]
-    if has_few_queries(query, key, value, dtype, options):
+    if not takes_gradient and has_few_queries(query, key, value, dtype, options):
         result = attend_with_few_queries(query, key, value, dtype, options)
     else:
         result = _attend_in_aten(operands, groups, dtype, options)
@@ -184,7 +186,9 @@ def simplify_attention(module: GraphModule) -> None:
         is_short = statically_known_true(result.shape[-2] <= MOST_ROWS)
         if mask is not None or groups or is_short:
             order = Layout.of(result).order if Layout.of(result).is_dense else []
-            changes.append((node, (operands, groups, result.dtype, order), options))
+            changes.append(
+                (node, (operands, groups, result.dtype, order, result.requires_grad), options)
+            )
     for node, args, options in changes:
         node.target, node.args, node.kwargs = _attend, args, options
     for each in graphs if changes else ():

@@ -21,12 +21,10 @@ MOST_TERMS = 1 << 25
 def has_few_queries(
     query: Tensor, key: Tensor, value: Tensor, dtype: torch.dtype, options: dict[str, Any]
 ) -> bool:
-    """`dtype` is the result's, which autocast may have chosen."""
+    """`dtype` is the result's, which autocast may have chosen. It must take no gradient."""
     mask = options["attn_mask"]
     tensors = [x for x in (query, key, value, mask) if x is not None]
     if not products.fuses_products(query.device) or dtype not in products.DTYPES:
-        return False
-    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
         return False
     if not all(has_known_layout(x) and x.device == query.device for x in tensors):
         return False
@@ -77,4 +75,5 @@ def attend_with_few_queries(
     largest = scores.amax(-1, keepdim=True)
     weights = (scores - largest.masked_fill(largest == -math.inf, 0)).exp()
     total = weights.sum(-1, keepdim=True)
-    return (_product(weights, value.mT) / total.masked_fill(total == 0, 1)).to(dtype)
+    result: Tensor = _product(weights, value.mT) / total.masked_fill(total == 0, 1)
+    return result.to(dtype)

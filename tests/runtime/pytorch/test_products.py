@@ -46,6 +46,11 @@ def test_with_its_neighbours(device, formula, rows, n, k, dtype, is_transposed):
     assert_formula_agrees(formula, inputs_of(rows, n, k, dtype, is_transposed), device)
 
 
+def test_an_update_of_its_own_rows_waits_for_all_their_readers(device):
+    inputs = {"x": sample((2, 300)), "w": sample((300, 300))}
+    assert_formula_agrees("x += vecdot(softmax(x, 1).unsqueeze(1), w)", inputs, device)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", dtype_params([torch.float32, torch.float64]))
 def test_pytorchs_samples(device, dtype):

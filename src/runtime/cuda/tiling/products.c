@@ -38,10 +38,11 @@ static budget budget_for(int m) {
 
 #define EACH_MATRIX_LOAD(code, step) EACH_INSTRUCTION(code, step) if (is_matrix_load(code, step))
 
+// A product has at least one.
 static int count_matrices(const program *code) {
     int count = 0;
     EACH_MATRIX_LOAD(code, step) count++;
-    return count;
+    return (int)max_i64(count, 1);
 }
 
 bool cuda_is_product(const task *work) {
@@ -49,15 +50,16 @@ bool cuda_is_product(const task *work) {
     if (code->reduction_count == 0 || code->reduction_count > MOST_REDUCTIONS ||
         code->total_count + code->fold_count + code->scan_count + code->partial_sum_count > 0)
         return false;
-    bool has_product = false, has_shared_load = false;
+    bool has_product = false, has_matrix = false, has_shared_load = false;
     EACH_INSTRUCTION(code, step) {
         if (step->code == DO_STORE && step->level == LEVEL_ELEMENT) return false;
         has_product |=
             step->code == DO_REDUCE && work->made_by[step - code->instructions] == OP_vecdot;
+        has_matrix |= is_matrix_load(code, step);
         has_shared_load |=
             step->code == DO_LOAD && step->level == LEVEL_ELEMENT && !is_matrix_load(code, step);
     }
-    return has_product && has_shared_load && count_matrices(code) > 0 &&
+    return has_product && has_shared_load && has_matrix &&
            work->sizes[long_axis(code)] >= SHORTEST_LONG_AXIS;
 }
 
