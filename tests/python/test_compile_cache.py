@@ -349,6 +349,15 @@ def test_updated_inputs_that_overlap_are_not_given_the_graph_of_those_that_do_no
 
 
 @slow
+def test_a_region_that_updates_its_input_is_not_stored(cache):
+    """Its program holds a schema, which would come back in part."""
+    count = torch.compiler.nested_compile_region(lambda x, total: x * total.add_(1))
+    for _ in range(2):
+        with cache.restarted(1), torch.no_grad():
+            assert_agrees(lambda x, total: count(x, total), torch.randn(3), torch.zeros(3))
+
+
+@slow
 def test_flex_attention_is_not_stored(key_of):
     with pytest.raises(Exception, match="it calls flex_attention"):
         key_of(flex_attention, *[torch.randn(1, 1, 16, 16)] * 3)

@@ -90,7 +90,7 @@ class Group:
         if self._refused and (reason := self._refused.get(_layouts_of(inputs))):
             return self._fall_back(reason, inputs)
         try:
-            return kernel.run(inputs, ())
+            return tuple(kernel.run(inputs, ()))
         except _REFUSALS as error:
             reason = message_of(error) or "its tensors are on several devices"
         results = self._fall_back(reason, inputs)

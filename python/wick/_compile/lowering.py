@@ -99,7 +99,7 @@ class _Lowering:
             function = operator.attrgetter(function)(self._module)
         args, kwargs = self._argument((node.args, node.kwargs))
         items = _items_taken(node)
-        results = tuple(x and self._declare(x) for x in items or [node])
+        results = tuple(self._declare(x) if x else None for x in items or [node])
         updates = self._values(_written_by(node))
         self._calls.append(Call(function, args, kwargs, results, bool(items), updates))
         # Each result is taken at once, and can then be freed by itself.

@@ -26,6 +26,12 @@ def _group_from(recipe: Recipe) -> Group:
     return groups_from([recipe])[0]
 
 
+def _loses_attributes(value: Any) -> bool:
+    """An object of PyTorch's C++ is stored without those that Python gave it, as a schema is."""
+    is_bound = type(type(value)).__name__ == "pybind11_type"
+    return is_bound and bool(getattr(value, "__dict__", None))
+
+
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, OpOverload | OpOverloadPacket):
@@ -36,7 +42,7 @@ class _Pickler(pickle.Pickler):
             return _group_from, (value.recipe,)
         if isinstance(value, GraphModule):
             return PlainGraph.deserialize, (PlainGraph.of(value),)
-        if isinstance(value, (Node, FakeTensor, *SYMBOLIC)):
+        if isinstance(value, (Node, FakeTensor, *SYMBOLIC)) or _loses_attributes(value):
             raise NotStored(f"its program holds a {type(value).__name__}")
         return NotImplemented
 

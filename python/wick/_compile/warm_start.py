@@ -21,6 +21,7 @@ from torch._guards import TracingContext
 from torch.fx import GraphModule
 
 from .. import _core
+from .._dynamo import hidden_from_dynamo
 from .cache_key import NotStored, key_of, tensors_held_by
 from .pickling import Deferred, dumps
 from .program import Program
@@ -50,7 +51,7 @@ class _Half(NamedTuple):
     def post_compile(self, program: Program, given: dict[str, Any]) -> Any:
         run = given["runner"](program)
         # Autograd calls it, outside the forward pass's own shield from Dynamo.
-        return torch.compiler.disable(run) if program.kind == "backward" else run
+        return hidden_from_dynamo(run) if program.kind == "backward" else run
 
 
 @contextlib.contextmanager
@@ -84,10 +85,12 @@ class Entry:
 
     def __init__(self, module: GraphModule, inputs: Sequence[Any]) -> None:
         self._inputs, self._held = list(inputs), tensors_held_by(module)
-        self._context: Any = TracingContext.try_get()
+        context: Any = TracingContext.try_get()
+        self._context = context
         self._name = f"graph {module.meta.get('dynamo_compile_id')}"
         self._programs: dict[str, Program] = {}
         self._key = ""
+        self._old_guards = 0  # How many there were before tracing.
         try:
             _require_cache(module, self._context)
             self._key = key_of(module, inputs, self._context)
@@ -111,7 +114,7 @@ class Entry:
         _note(f"{self._name} is loaded")
         counters["aot_autograd"]["autograd_cache_hit"] += 1
         held = self._held
-        return torch.compiler.disable(lambda *inputs: run([*held, *inputs]))
+        return hidden_from_dynamo(lambda *inputs: run([*held, *inputs]))
 
     @contextlib.contextmanager
     def storing(self, runner: Runner) -> Iterator[Runner]:

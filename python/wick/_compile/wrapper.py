@@ -68,7 +68,7 @@ class _Linker:
         operands = [self._operand(x, may_share) for x in call.args]
         keywords = self._operand(call.kwargs, may_share) if call.kwargs else self._nothing
         results = [self._new_slot() for _ in call.results]
-        self._slots.update(x for x in zip(call.results, results, strict=True) if x[0])
+        self._slots |= {x: slot for x, slot in zip(call.results, results, strict=True) if x}
         function, kernel = _entry_of(call.function), None
         if isinstance(function, Group) and function.kernel:
             taken = (call.args[i] for i in function.donors)
