@@ -23,7 +23,7 @@ FEATURES, ROWS_IN_SEGMENT, NORM_LENGTH, CHANNELS, SIDE = 128, 16, 4096, 16, 256
 # Each is the side of the smaller image, and whether the corners are aligned.
 RESIZINGS = {
     "2x": (128, False),
-    "2x, corners": (128, True),
+    "2x aligned": (128, True),
     "1.7x": (150, False),
     "8x": (32, False),
 }
@@ -143,7 +143,8 @@ def main() -> None:
         if options.words and not any(word in name for word in options.words):
             continue
         forms: dict[str, Any] = {"wick": fused(function), "eager": function}
-        if options.compile:
+        # Inductor takes seconds to compile each resizing, so it is given only the first scale.
+        if options.compile and (name.startswith("bilinear 2x,") or "bilinear" not in name):
             forms["Inductor"] = torch.compile(function, dynamic=False)
         results = as_tuple(forms["wick"](*arguments))
         check(results, function, arguments)

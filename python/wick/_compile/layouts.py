@@ -199,8 +199,9 @@ class _ChannelsLast:
             value, new.meta["val"] = example(new), example(old)
             old.replace_all_uses_with(new)
             self._retrace(new, value)
+        unwanted: Any = None  # What a gradient that the call leaves out was traced as.
         for dead in (*node.users, node):
-            dead.replace_all_uses_with(None)
+            dead.replace_all_uses_with(unwanted)
             node.graph.erase_node(dead)
 
     def _view(self, node: Node, source: Node) -> None:

@@ -53,7 +53,7 @@ def adaptive_max_pool3d_backward(*operands: Any) -> Any:
     return aten.adaptive_max_pool3d_backward.default(*operands[:-1])
 
 
-_BACKWARD_PASSES = {
+_BACKWARD_PASSES: dict[Any, Any] = {
     aten.max_pool2d_with_indices.default: max_pool2d_with_indices_backward,
     aten.max_pool3d_with_indices.default: max_pool3d_with_indices_backward,
     aten.adaptive_max_pool2d.default: adaptive_max_pool2d_backward,
@@ -61,7 +61,7 @@ _BACKWARD_PASSES = {
 }
 # The calls that the engine is given.
 for _call in (max_pool_with_offsets, max_pool_with_offsets_backward, *_BACKWARD_PASSES.values()):
-    _call.aten_name = f"aten::{_call.__name__}"  # type: ignore[attr-defined]
+    _call.aten_name = f"aten::{_call.__name__}"  # type: ignore[union-attr]
 
 
 def _replace_call(node: Node, function: Any, args: tuple[Any, ...], value: Any) -> None:
