@@ -24,6 +24,7 @@ from .eager_errors import check_one_hot_classes, guard_arithmetic, has_refused_w
 from .flex import compile_flex_attention
 from .foreign_writes import skip_copies_for_foreign_writes
 from .higher_order import compile_subgraphs, expose_aliases, live_copy_of
+from .host_indices import move_host_indices
 from .layouts import pad_products, use_channels_last
 from .lowering import lower
 from .merging import merge_equal_nodes
@@ -113,6 +114,7 @@ def compile_observed(
 
 def _rewrite(graph: Graph) -> None:
     """The passes over a joint graph, or over one for inference."""
+    move_host_indices(graph)
     seed_dropouts(graph)
     chunk_losses(graph)
     shrink_saved_tensors(graph)
