@@ -145,10 +145,10 @@ class Compiled:
 
     def __call__(self, inputs: list[Any]) -> Sequence[Any]:
         if self._run:
-            return self._run(inputs)
+            return _core.run_whole(self._run, inputs)
         try:
             with _linking:
                 self._run = self._run or self._linker(self.program)
-            return self._run(inputs)
+            return _core.run_whole(self._run, inputs)
         finally:
             finish_compiling()
