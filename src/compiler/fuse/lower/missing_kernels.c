@@ -5,7 +5,7 @@
 
 #include "support/base/words.h"
 
-typedef enum dtype_class { BOOLS = 1, INTEGERS = 2, HALVES = 4 } dtype_class;
+typedef enum dtype_class { BOOLS = 1, INTEGERS = 2, FLOAT16 = 4, BFLOAT16 = 8 } dtype_class;
 typedef enum place { ON_CPU = 1, ON_GPU = 2, ANYWHERE = ON_CPU | ON_GPU } place;
 
 typedef struct missing_kernel {
@@ -17,7 +17,8 @@ typedef struct missing_kernel {
 
 static bool is_tensor_of(const value *given, int classes) {
     if (given->kind != VALUE_TENSOR) return false;
-    if (dtype_is_half(given->dtype)) return classes & HALVES;
+    if (given->dtype == DTYPE_F16) return classes & FLOAT16;
+    if (given->dtype == DTYPE_BF16) return classes & BFLOAT16;
     if (given->dtype == DTYPE_BOOL) return classes & BOOLS;
     return dtypes[given->dtype].kind == WICK_INT && classes & INTEGERS;
 }
@@ -58,6 +59,11 @@ static bool is_not_a_sum(lowering *l) {
     return how->kind == VALUE_STRING && !is_one_of(how->string, "sum add");
 }
 
+static bool is_of_maxima(lowering *l) {
+    enum { MODE_MAX = 2 }; // PyTorch's number for a bag's mode.
+    return integer_operand(l, "mode") == MODE_MAX;
+}
+
 #define POOLS(name)                                                                                \
     name "1d " name "2d " name "3d " name "1d_with_indices " name "2d_with_indices " name          \
          "3d_with_indices"
@@ -69,9 +75,11 @@ static const missing_kernel missing[] = {
     {"clamp", BOOLS, ANYWHERE, has_two_bounds_of_bools},
     {"round", INTEGERS, ANYWHERE, has_decimals},
     {POOLS("adaptive_max_pool"), INTEGERS, ANYWHERE, NULL},
-    {"avg_pool3d avg_pool3d_backward", HALVES, ON_CPU, NULL},
+    {"avg_pool3d avg_pool3d_backward", FLOAT16 | BFLOAT16, ON_CPU, NULL},
     {"max_pool1d", INTEGERS, ON_CPU, gives_no_indices},
-    {POOLS("max_pool"), INTEGERS, ON_GPU, NULL},
+    {POOLS("max_pool") " max_pool_with_offsets", INTEGERS, ON_GPU, NULL},
+    {"_embedding_bag_per_sample_weights_backward", BFLOAT16, ON_GPU, NULL},
+    {"_embedding_bag_backward", BFLOAT16, ON_GPU, is_of_maxima},
     {"native_dropout_backward", BOOLS | INTEGERS, ON_GPU, NULL},
     {"scatter scatter_reduce", BOOLS, ON_GPU, is_not_a_sum},
 };
