@@ -26,7 +26,7 @@ CONTENDERS: dict[str, dict[str, Any]] = {
     "wick": {"backend": "wick"},
     "wick, replay off": {"backend": "wick", "options": {"replay": False}},
 }
-WIDTH, LENGTHS, CALLS = 256, 200, 1000
+WIDTH, SHORTEST, LENGTHS, CALLS = 256, 9, 200, 1000
 WARM_STEPS, BATCHES = 8, 5
 
 
@@ -92,9 +92,11 @@ def prepare_training(name: str, contender: str, device: str, small: bool) -> Cal
 
 
 def prepare_lengths(order: str, contender: str, device: str, small: bool) -> Callable[[], Any]:
-    """The time includes all recording, but no compiling: a plain twin has met every length."""
+    """The time includes recording, but nothing that a process does once: a plain twin has met every
+    length, and a length that is not timed has been replayed.
+    """
     model = blocks(1 if small else 4).to(device, torch.bfloat16).eval()
-    lengths = list(range(9, 9 + (4 if small else LENGTHS))) * (CALLS // LENGTHS)
+    lengths = list(range(SHORTEST, SHORTEST + (4 if small else LENGTHS))) * (CALLS // LENGTHS)
     lengths.sort()
     if order == "shuffled":
         random.Random(0).shuffle(lengths)
@@ -112,7 +114,8 @@ def prepare_lengths(order: str, contender: str, device: str, small: bool) -> Cal
         return {"ms": 1e3 * seconds / len(lengths)}
 
     call(twin, inputs)
-    call(run, lengths[:1])
+    inputs[SHORTEST - 1] = inputs[SHORTEST][:, 1:].clone()
+    call(run, [SHORTEST - 1] * WARM_STEPS * 2)
     return measure
 
 

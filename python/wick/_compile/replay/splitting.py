@@ -10,6 +10,7 @@ import enum
 import functools
 import operator
 import re
+import weakref
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -169,11 +170,22 @@ def work_of(call: Call) -> Work:
     return Work.KNOWN if reads_host and not takes_values else work
 
 
+_stages: weakref.WeakKeyDictionary[Group, int] = weakref.WeakKeyDictionary()
+
+
+def _launches_of(call: Call) -> int:
+    """A group may be several layers' products, one to a stage. A call of ATen counts as one."""
+    group = call.function
+    if isinstance(group, Group) and group.kernel:
+        if group not in _stages:
+            source = group.recipe.source
+            _stages[group] = group.kernel.estimate(source.inputs, source.place)[0]
+        return max(_stages[group], 1)
+    return max(sum(launches_in(region.calls) for region in _regions_of(call)), 1)
+
+
 def launches_in(calls: Collection[Call]) -> int:
-    """Each call counts as one, though it may be more."""
-    working = [x for x in calls if work_of(x) in (Work.KERNELS, Work.DRAWS)]
-    inside = [launches_in(region.calls) - 1 for x in working for region in _regions_of(x)]
-    return len(working) + sum(inside)
+    return sum(_launches_of(x) for x in calls if work_of(x) in (Work.KERNELS, Work.DRAWS))
 
 
 def traced_bytes_of(calls: Collection[Call]) -> int:
