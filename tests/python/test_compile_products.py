@@ -31,7 +31,9 @@ def randn(device, *shapes, dtype=torch.float32):
 
 
 def assert_as_exact_as_eager(got, wanted, exact):
-    assert (got.dtype, got.shape, got.stride()) == (wanted.dtype, wanted.shape, wanted.stride())
+    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+    # PyTorch traces attention with another stride for a lone query than its kernels give.
+    assert got.squeeze().stride() == wanted.squeeze().stride()
     if not torch.allclose(got, wanted, rtol=1.3e-6, atol=1e-5):
         assert (got - exact).abs().max() <= 2 * (wanted - exact).abs().max()
 

@@ -12,9 +12,11 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from . import products
-from .nodes import Layout, has_known_layout
+from .nodes import HALVES, Layout, has_known_layout
 
-# Of the first product. Past this, the arithmetic outweighs the launches, and tensor cores win.
+# Of the first product. Past these, the arithmetic outweighs the launches. cuDNN's kernel, which
+# takes only halves, shares a long cache out among blocks too, and on an H200 then draws level.
+MOST_TERMS_OF_HALVES = 1 << 22
 MOST_TERMS = 1 << 25
 
 
@@ -40,7 +42,7 @@ def has_few_queries(
         return False
     terms = Layout.of(query).length * Layout.of(key).sizes[2]
     return (
-        0 < terms <= MOST_TERMS
+        0 < terms <= (MOST_TERMS_OF_HALVES if dtype in HALVES else MOST_TERMS)
         and statically_known_true(count <= products.MOST_ROWS)
         and statically_known_true(heads % groups == 0)
     )

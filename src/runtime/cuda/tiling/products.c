@@ -32,7 +32,7 @@ typedef struct budget {
 } budget;
 
 static budget budget_for(int m) {
-    static const budget by_rows[MOST_M] = {{2, 16, 4}, {2, 8, 1}, {1, 16, 2}, {1, 16, 2}};
+    static const budget by_rows[MOST_M] = {{2, 16, 2}, {2, 16, 2}, {1, 16, 2}, {1, 16, 2}};
     return by_rows[m - 1];
 }
 
