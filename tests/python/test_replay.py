@@ -14,7 +14,7 @@ from torch.distributed import _functional_collectives as collectives
 from torch.nn.attention.flex_attention import flex_attention
 
 import wick
-from wick._compile.replay import draws, memory
+from wick._compile.replay import draws, memory, stretch
 
 pytestmark = pytest.mark.usefixtures("gpu", "fresh_compiler")
 
@@ -56,6 +56,12 @@ def layers(x, w):
 @pytest.fixture(autouse=True)
 def _parallel_pytest_draws_nothing(monkeypatch):
     monkeypatch.setattr(draws, "_QUIET", {*draws._QUIET, "execnet"})
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_recordings():
+    for budget in memory.budgets.values():
+        budget.drop_all()
 
 
 @pytest.fixture
@@ -202,6 +208,22 @@ def test_updated_inputs_are_updated_once_a_call(serving):
         version = inputs[2]._version
         same((replayed(*inputs), inputs), (plain(*twins), twins))
         assert inputs[2]._version > version
+
+
+def test_a_large_cache_that_moves_is_updated_where_it_lies(serving, monkeypatch):
+    def function(x, w, cache):
+        cache[:4] = layers(x, w)
+
+    monkeypatch.setattr(stretch, "MOST_RECORDINGS", 2)
+    replayed, plain = both(function)
+    x, w = random(4, 16), random(16, 16)
+    for cache in [random(1 << 14, 16) for _ in range(4)]:
+        twin = cache.clone()
+        plain(x, w, twin)
+        assert replays_in(lambda: [replayed(x, w, cache) for _ in range(10)]) == 8  # noqa: B023
+        same(cache, twin)
+        recordings = memory.budget_of(0).recordings()
+        assert len(recordings) <= 2 and all(len(y.copied) < 3 for y in recordings)
 
 
 def test_an_argument_that_comes_to_overlap_an_updated_one(serving):

@@ -81,6 +81,9 @@ class Inputs:
             is_cheap = spans[i] <= SMALL_BYTES and i not in self.written
             if not 0 < spans[i] <= room or not (is_cheap or i in moving):
                 continue
+            # Only a part of a large tensor may be updated, as of a cache, but all would be copied.
+            if i in self.written and spans[i] > SMALL_BYTES:
+                continue
             # The gaps between its elements would be copied back too.
             has_gaps = i in self.written and spans[i] != tensors[i].nbytes
             is_shared = storages[i] in written and sharers[storages[i]] > 1

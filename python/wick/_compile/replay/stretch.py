@@ -51,6 +51,12 @@ def _drop_when_thread_ends(recording: Recording) -> None:
     weakref.finalize(end, _drop, weakref.ref(recording))
 
 
+def _has_place_in(history: History) -> bool:
+    """Or a recording that could give up its own."""
+    recordings = history.recordings
+    return len(recordings) < MOST_RECORDINGS or not all(x.is_lent() for x in recordings)
+
+
 class Terms(NamedTuple):
     """What the stretches of one graph share."""
 
@@ -145,8 +151,7 @@ class Stretch:
 
     def _wish(self, history: History, inputs: list[Any]) -> tuple[Conditions, Choice] | None:
         """If this call is to be recorded: under what conditions, and which inputs are copied."""
-        has_room = len(history.recordings) < MOST_RECORDINGS
-        is_due = has_room and history.misses >= self._ledger.repeats
+        is_due = history.misses >= self._ledger.repeats and _has_place_in(history)
         choice = self._inputs.choose(history, inputs, is_due)
         if choice is None:
             return None
@@ -245,6 +250,8 @@ class Stretch:
         if not memory.budget_of(self._gpu).make_room(0):
             raise Refused("it took more memory than was foreseen")
         history.misses = 0
+        if len(history.recordings) >= MOST_RECORDINGS:
+            min(history.recordings, key=lambda x: (x.is_lent(), x.last_used)).drop()
         recording.enter(self._ledger, history, conditions, placement)
         if self._uses_cudnn:
             _drop_when_thread_ends(recording)
