@@ -211,6 +211,24 @@ def test_the_branch_that_where_did_not_take_gives_eagers_nan():
     assert_trains_alike(lambda x: torch.where(x > 0, x.sqrt(), 0), x)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, low, high: x.clamp(low, high),
+        lambda x, low, high: x.clamp(torch.nan, 1.0) + low.clamp(0.0, torch.nan),
+        lambda x, low, high: x.clamp(min=low).maximum(high),
+    ],
+)
+def test_clamp_shares_its_gradient_among_nans_as_eager_does(device, function):
+    values = torch.tensor([0, 1, 2, torch.nan], device=device)
+    operands = [x.clone().requires_grad_() for x in torch.cartesian_prod(values, values, values).T]
+    got, wanted = (
+        torch.autograd.grad(each(*operands).sum(), operands, allow_unused=True)
+        for each in (wick.fuse(function, strict=True), function)
+    )
+    assert_close(got, wanted, rtol=0, atol=0)
+
+
 def test_the_upstream_gradient_may_have_any_strides():
     x, w = leaf(6, 4), leaf(4)
     for upstream in (torch.ones((), dtype=x.dtype).expand(6, 4), leaf(4, 6).detach().T):

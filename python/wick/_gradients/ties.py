@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -26,7 +26,6 @@ _ONE_SIDED = {
     "clamp_from_below": lambda x, bound: torch.clamp(x, min=bound),
     "clamp_from_above": lambda x, bound: torch.clamp(x, max=bound),
 }
-_WITH_NAN: tuple[Example, ...] = ((math.nan, 0.0), (0.0, math.nan), (math.nan, math.nan))
 
 
 def _order_of(example: Example) -> Order:
@@ -36,6 +35,18 @@ def _order_of(example: Example) -> Order:
 @functools.cache
 def _examples(count: int) -> dict[Order, Example]:
     return {_order_of(x): x for x in itertools.product((0.0, 1.0, 2.0), repeat=count)}
+
+
+def _examples_with_nan(count: int) -> Iterator[Example]:
+    """With NaNs in each choice of places, and the other operands in each order."""
+    for nans in itertools.product((True, False), repeat=count):
+        for others in _examples(nans.count(False)).values() if any(nans) else ():
+            remaining = iter(others)
+            yield tuple(math.nan if is_nan else next(remaining) for is_nan in nans)
+
+
+def _has_nan(example: Example) -> bool:
+    return any(map(math.isnan, example))
 
 
 def _shares_in_pytorch(name: str, are_tensors: tuple[bool, ...], example: Example) -> list[float]:
@@ -53,7 +64,7 @@ def _shares_in_pytorch(name: str, are_tensors: tuple[bool, ...], example: Exampl
 def _shares(name: str, are_tensors: tuple[bool, ...]) -> dict[Example, list[float]]:
     """By example: each operand's share of the gradient."""
     count = len(are_tensors)
-    examples = [*_examples(count).values(), *(_WITH_NAN if count == 2 else ())]
+    examples = [*_examples(count).values(), *_examples_with_nan(count)]
     ask = functools.partial(_shares_in_pytorch, name, are_tensors)
     # A new thread has none of the caller's modes, nor the hooks by which a checkpoint counts saves.
     with ThreadPoolExecutor(1) as thread:
@@ -82,18 +93,40 @@ def _is_in(orders: Collection[Order], operands: tuple[Value, ...]) -> Value:
     return functools.reduce(operator.and_, (_compared(*pair, each) for pair, each in pairs))
 
 
-def _is_like(examples: list[Example], operands: tuple[Value, ...]) -> Value:
-    orders = [_order_of(x) for x in examples if x not in _WITH_NAN]
-    conditions = [_is_in(orders, operands)] if orders else []
-    has = [x in examples for x in _WITH_NAN]
-    first, second = (x.ne(x) for x in operands[:2])
+def _is_like_one_with_nan(example: Example, operands: tuple[Value, ...]) -> Value:
+    pairs = list(zip(example, operands, strict=True))
+    conditions = [x.ne(x) for number, x in pairs if math.isnan(number)]
+    numbers = tuple(number for number in example if not math.isnan(number))
+    others = tuple(x for number, x in pairs if not math.isnan(number))
+    if len(others) == 1:
+        conditions.append(others[0].eq(others[0]))
+    elif others:
+        conditions.append(_is_in([_order_of(numbers)], others))
+    return functools.reduce(operator.and_, conditions)
+
+
+def _are_like_pairs_with_nan(examples: list[Example], operands: tuple[Value, ...]) -> list[Value]:
+    """Fewer conditions than one for each example, since `maximum` and its kin are common."""
+    places = {tuple(map(math.isnan, x)) for x in examples}
+    has = [x in places for x in ((True, False), (False, True), (True, True))]
+    first, second = (x.ne(x) for x in operands)
+    conditions = []
     if has[0]:
         conditions.append(first if has[2] else first & second.logical_not())
     if has[1]:
         conditions.append(second if has[2] else second & first.logical_not())
     if has[2] and not (has[0] or has[1]):
         conditions.append(first & second)
-    return _any_of(conditions)
+    return conditions
+
+
+def _is_like(examples: list[Example], operands: tuple[Value, ...]) -> Value:
+    orders = [_order_of(x) for x in examples if not _has_nan(x)]
+    conditions = [_is_in(orders, operands)] if orders else []
+    if len(operands) == 2:
+        return _any_of(conditions + _are_like_pairs_with_nan(examples, operands))
+    with_nan = [_is_like_one_with_nan(x, operands) for x in examples if _has_nan(x)]
+    return _any_of(conditions + with_nan)
 
 
 def shared_out(name: str, g: Value, *operands: Value) -> tuple[Value, ...]:
