@@ -245,6 +245,15 @@ def test_an_upstream_gradient_of_zeros_with_no_memory():
     assert x.grad.tolist() == [0, 0, 0]
 
 
+def test_a_result_sees_only_its_gradient_from_outside_the_call():
+    x = leaf(3)
+    y, z = wick.fuse(lambda x: (y := x.exp(), y * 2))(x)
+    assert torch.autograd.grad(z.sum(), y, allow_unused=True, retain_graph=True) == (None,)
+    y.retain_grad()
+    (y + z).sum().backward()
+    assert_close((y.grad, x.grad), (torch.ones_like(y), 3 * x.exp()))
+
+
 def test_two_leaves_never_share_a_gradient():
     x, y = leaf(2, 3), leaf(6)
     (wick.fuse(lambda x, y: (x + y.view(2, 3)).exp())(x, y) * 2).sum().backward()
