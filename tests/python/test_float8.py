@@ -258,3 +258,26 @@ def test_a_bit_cast_needs_eagers_layout(take):
     for each in (function, wick.fuse(function)):
         with pytest.raises(RuntimeError):
             each(torch.ones(4, 4))
+
+
+WIDENINGS = [
+    lambda x: x.view(torch.int64) + 1,
+    lambda x: x.float()[2:].view(torch.uint8).view(torch.int64) + 1,
+    lambda x: torch.view_as_complex(x.view(4, 2)).clone(),
+]
+
+
+@pytest.mark.parametrize("function", WIDENINGS)
+def test_a_wider_view_needs_an_input_that_starts_at_a_whole_element(device, function):
+    fused, storage = wick.fuse(function), torch.randn(10, device=device)
+    assert_same_bits(fused(storage[:8]), function(storage[:8]))
+    for each in (function, fused, lambda x: fused([storage[:8], x])):
+        with pytest.raises(RuntimeError, match="storage_offset"):
+            each(storage[1:9])
+    assert_same_bits(fused(storage[2:]), function(storage[2:]))
+
+
+def test_a_wider_view_of_a_result_does_not_mind_where_the_input_starts(device):
+    function = wick.fuse(lambda x: (x * 2).view(torch.int64) + 1, strict=True)
+    x = torch.randn(9, device=device)[1:]
+    assert_same_bits(function(x), function.__wrapped__(x))

@@ -6,10 +6,10 @@ from typing import Any
 
 from .. import _core
 from .._aliases import MAY_SHARE, root_of
-from .._errors import CannotFuse
-from .._values import Node
+from .._errors import CannotFuse, TraceFailed
+from .._values import Node, is_torch
 from .composites import handles
-from .graph import Trace
+from .graph import Detail, Trace
 from .symbols import Tensor
 
 _COPIED_VIEWS = {"view_dtype", "view_as_real", "view_as_complex"}
@@ -58,3 +58,34 @@ def check_no_sharing_is_lost(trace: Trace, results: Iterable[int]) -> None:
             raise CannotFuse(
                 "it returns a view of a bit cast, which shares another tensor's memory"
             )
+
+
+def _starts_at_multiple(x: Any, size: int) -> bool:
+    return not is_torch(x) or x.storage_offset() * x.element_size() % size == 0
+
+
+def _size_of_viewed_elements(trace: Trace, index: int) -> int:
+    """In bytes. It is 1 for a node that is no view as another dtype."""
+    node = trace.nodes[index]
+    if _is_bit_cast(node):
+        name = _DTYPE_NAMES[trace.nodes[node[2][1]][1]]
+    elif node[:2] == ("op", "view_as_complex"):
+        name = trace.layout(index, Detail.KINDS)[0]
+    else:
+        return 1
+    return int(getattr(sys.modules["torch"], name).itemsize)
+
+
+def guard_storage_offsets(trace: Trace) -> None:
+    """Eager views elements only at a multiple of their size from the start of the storage.
+
+    The engine counts from the start of an input, so that must be at such a multiple too.
+    """
+    registers = {node: register for register, node in trace.inputs.items()}
+    for index in range(len(trace.nodes)):
+        size = _size_of_viewed_elements(trace, index)
+        if size == 1:
+            continue
+        viewed = registers.get(root_of(trace.nodes, index, MAY_SHARE | _COPIED_VIEWS))
+        if viewed and not trace.decide(trace.guards.apply(_starts_at_multiple, viewed, size)):
+            raise TraceFailed(f"a bit cast's input does not start at a multiple of {size} bytes")

@@ -18,6 +18,7 @@ from .._refusals import (
     may_pass_eagerly,
 )
 from .._values import Graph, find_lists, grouped, map_tree
+from .bit_casts import guard_storage_offsets
 from .captures import Captures
 from .dropout import with_drawn_seeds
 from .graph import Detail, Options, Trace
@@ -220,6 +221,7 @@ class Tracer:
         for number in trace.deferred:
             number.compute_if_unused()
         check_default_dtype(trace)
+        guard_storage_offsets(trace)
         unversioned = trace.updated_as_data - trace.updated
         return _Recording(
             graph=(tuple(trace.nodes), tuple(returns.nodes)),
