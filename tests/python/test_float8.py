@@ -104,16 +104,61 @@ def test_moving_and_comparing(device, function, dtype):
     assert_same_bits(wick.fuse(function)(x.clone(), index), function(x.clone(), index))
 
 
-def test_gathering_and_scattering_which_eager_has_only_on_a_gpu(device):
-    def function(x, index):
-        return x.gather(1, index), x.scatter(1, index, x)
+def assign_by_mask(x, index):
+    x[index > 7] = 1.0
+    return x
 
-    x, index = (
-        every(torch.float8_e5m2, device).view(16, 16),
-        torch.rand(16, 16).argsort().to(device),
-    )
-    wanted = tuple(each.view(x.dtype) for each in function(x.view(torch.uint8), index))
-    assert_same_bits(wick.fuse(function)(x, index), wanted)
+
+# On a CPU, PyTorch 2.11 has a kernel for the first of these alone.
+MOVES_THAT_EAGER_MAY_LACK = [
+    lambda x, i: x.flip(0),
+    lambda x, i: x.flip(1),
+    lambda x, i: x.float().to(torch.float8_e4m3fn).t().flip(0),
+    lambda x, i: x.gather(1, i),
+    lambda x, i: x.take_along_dim(i, 1),
+    lambda x, i: x.scatter(1, i, x),
+    lambda x, i: x.scatter_(1, i, 1.0),
+    lambda x, i: x.index_put((i > 7,), x[0, 1]),
+    assign_by_mask,
+]
+
+
+def assert_moves_or_raises_as_eager(wrapped, function, x, index):
+    given = x.clone()
+    try:
+        wanted = function(x.clone(), index)
+    except NotImplementedError:
+        with pytest.raises(NotImplementedError, match="not implemented for"):
+            wrapped(given, index)
+        assert_same_bits(given, x)
+    else:
+        assert_same_bits(wrapped(given, index), wanted)
+
+
+@pytest.mark.parametrize("function", MOVES_THAT_EAGER_MAY_LACK)
+def test_a_move_raises_where_eager_has_no_kernel(device, function):
+    fused, index = wick.fuse(function), torch.rand(16, 16, device=device).argsort()
+    x = torch.randn(16, 16, device=device).to(torch.float8_e5m2)
+    # Neither the trace of another dtype nor that of other strides may stand for the next call's.
+    for each in (x.float(), x, x.t(), x):
+        assert_moves_or_raises_as_eager(fused, function, each, index)
+
+
+@slow
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("function", MOVES_THAT_EAGER_MAY_LACK)
+def test_a_move_raises_in_the_back_end_where_eager_has_no_kernel(device, function):
+    x = torch.randn(16, 16, device=device).to(torch.float8_e5m2)
+    index = torch.rand(16, 16, device=device).argsort()
+    assert_moves_or_raises_as_eager(torch.compile(function, backend="wick"), function, x, index)
+
+
+def test_a_formula_gathers_and_scatters(device):
+    x = every(torch.float8_e5m2, device).view(16, 16)
+    index, bits = torch.rand(16, 16, device=device).argsort(), x.view(torch.uint8)
+    wanted = bits.gather(1, index).view(x.dtype), bits.scatter(1, index, bits).view(x.dtype)
+    formula = wick.parse("return gather(x, 1, index), scatter(x, 1, index, x)")
+    assert_same_bits(formula(x, index), wanted)
 
 
 REFUSED = [

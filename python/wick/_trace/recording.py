@@ -21,6 +21,7 @@ from .guards import Register
 Operand: TypeAlias = Any  # A symbol, or a constant.
 
 _METADATA = operators_with("METADATA")
+_MOVES_AND_LOOKUPS = operators_with("MOVES") | operators_with("CHECKS_ELEMENTS")
 _WITHOUT_GRADIENTS = {
     "detach", "view_dtype", *_METADATA,
     *operators_with("INTEGRAL"), *operators_with("CREATES", "LIKE_INPUT"),
@@ -120,6 +121,10 @@ def record(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> int:
         trace.tracked.update(x.may_be_input for x in used if x.may_be_input)
     if torch and used and name not in _METADATA:
         trace.inference_modes.add(torch.is_inference_mode_enabled())
+    if torch and used and stem in _MOVES_AND_LOOKUPS:
+        from .float8 import check_eager_has_kernel  # It imports PyTorch, which is optional.
+
+        check_eager_has_kernel(trace, stem, bound)
     operands = tuple(node_of(trace, value, key) for key, value in bound.items())
     return trace.add("op", _core.OPERATORS[stem][0] + name[len(stem) :], operands)
 
