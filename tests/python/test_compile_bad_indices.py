@@ -58,6 +58,7 @@ def test_a_cache_is_left_alone_and_is_not_copied(device, update, dynamic):
         assert_raises_and_leaves(run, cache, bad, good)
     wanted = cache.clone()
     torch.testing.assert_close((run(cache, *good), cache), (step(wanted, *good), wanted))
+    run(cache, *good)  # On a GPU this call is recorded, which takes memory once.
     assert peak_bytes(lambda: run(cache, *good), device) < cache.nbytes / 4
 
 
