@@ -81,6 +81,22 @@ def test_a_gpus_way_of_taking_an_update_back(update, monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_bad_index_of_a_later_update_takes_an_earlier_one_back(device):
+    def step(caches, new, at, derived):
+        first, second = caches
+        first[:, :, at] = new
+        second[:, :, (first @ new.mT).argmax() * 0 + derived] = new
+        return first[:, :, (second @ new.mT).argmax().view(1) * 0]
+
+    run, (cache, new, at) = compiled(step), cache_and_rows(device)
+    caches = [cache.clone(), cache.clone()]
+    with pytest.raises(IndexError):
+        run(caches, new, at, at + 9999).sum().item()
+        run(caches, new, at, at + 1)
+    assert all(torch.equal(x, cache) for x in caches)
+
+
+@pytest.mark.slow
 def test_later_indices_that_need_only_inputs_are_checked_first(monkeypatch):
     def layers(caches, new, lengths):
         for cache, length in zip(caches, lengths, strict=True):

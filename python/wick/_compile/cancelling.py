@@ -23,6 +23,7 @@ from .nodes import (
     base_of,
     device_of,
     example,
+    fence,
     insert,
     is_getitem,
     is_partial_update,
@@ -79,6 +80,9 @@ def _cancel_on_gpu(graph: Graph, updates: list[Node]) -> None:
             _choose_old_values(update, failed)
     end = graph.output_node()
     if kept and (failed := checks.any_failed(end)):
+        # A group that meets the bad index updates nothing, so it cannot be the one to restore.
+        with graph.inserting_before(end):
+            graph.call_function(fence)
         for old in reversed(kept):
             old.restore_if(failed, end)
 

@@ -16,6 +16,7 @@ from .nodes import (
     arguments_of,
     base_of,
     example,
+    fence,
     has_hints,
     is_alias,
     is_getitem,
@@ -90,7 +91,7 @@ class _Lowering:
             self._made[node] = operator.attrgetter(str(node.target))(self._module)
             return
         self._make_operands(node.all_input_nodes)
-        if node.op == "output":
+        if node.op == "output" or node.target is fence:
             return
         function: Any = node.target
         if node.op == "call_method":
@@ -146,7 +147,7 @@ class _Lowering:
             elif chain:
                 self._add_chain(chain, operands)
             else:
-                self.add_node(node)
+                self.add_node(waiting.pop())
 
     def _add_chain(self, nodes: list[Node], operands: list[Node]) -> None:
         """Equal layers share a chain, so that only the first meets a new size."""

@@ -184,6 +184,10 @@ def is_fresh(node: Node) -> bool:
     return memory_of(node) not in (None, *map(memory_of, maker.all_input_nodes))
 
 
+def fence() -> None:
+    """A node that no group reaches across. It is never called."""
+
+
 def has_streams(graph: Graph) -> bool:
     """If so, the order of its nodes is not the order in which they run."""
     return any(getattr(x.target, "namespace", "") == "streams" for x in graph.nodes)

@@ -1,5 +1,6 @@
 """The old values of what an update in place changes, and how they are written back."""
 
+import operator
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -39,25 +40,33 @@ class OldValues(NamedTuple):
 
 
 def _place_of(scatter: Node) -> tuple[str, tuple[Any, ...]]:
-    """The indices are copied, since they may be updated themselves before they are used again."""
-
-    def copied(index: Node | None) -> Node | None:
-        return index and insert(scatter, aten.clone.default, index)
-
+    """The indices are clamped, since a bad one would cancel all the updates of its group."""
     given = arguments_of(scatter.target, scatter.args, scatter.kwargs)
-    name = getattr(scatter.target, "__name__", "")
+    target, name = given["self"], getattr(scatter.target, "__name__", "")
+
+    def clamped(index: Node | None, axis: int, counts_back: bool = True) -> Node | None:
+        if index is None:
+            return None
+        size: Any = example(target).shape[axis]
+        if isinstance(size, int):
+            return insert(scatter, aten.clamp.default, index, -size * counts_back, size - 1)
+        size = insert(scatter, aten.sym_size.int, target, axis)
+        least = insert(scatter, operator.neg, size) if counts_back else 0
+        last = insert(scatter, operator.sub, size, 1)
+        return insert(scatter, aten.clamp.default, index, least, last)
+
     if "indices" in given:
-        is_mask = (example(x).dtype in (torch.bool, torch.uint8) for x in given["indices"] if x)
-        return ("whole", ()) if any(is_mask) else ("subscript", ([*map(copied, given["indices"])],))
-    if "index" not in given or example(given["self"]).ndim == 0:
+        if any(example(x).dtype in (torch.bool, torch.uint8) for x in given["indices"] if x):
+            return "whole", ()
+        return "subscript", ([clamped(x, axis) for axis, x in enumerate(given["indices"])],)
+    if "index" not in given or example(target).ndim == 0:
         return "whole", ()
-    index = copied(given["index"])
-    if "dim" not in given:
-        return "put", (index,)
-    axis = given["dim"] % example(given["self"]).ndim
+    if "dim" not in given:  # Only ATen runs it, and only a CPU's is taken back.
+        return "put", (insert(scatter, aten.clone.default, given["index"]),)
+    axis = given["dim"] % example(target).ndim
     if name.startswith("scatter"):
-        return "scatter", (axis, index)
-    return "subscript", ([*[None] * axis, index],)
+        return "scatter", (axis, clamped(given["index"], axis, counts_back=False))
+    return "subscript", ([*[None] * axis, clamped(given["index"], axis)],)
 
 
 def read_old_values(writer: Node) -> OldValues:
