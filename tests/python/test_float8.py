@@ -326,3 +326,16 @@ def test_a_wider_view_of_a_result_does_not_mind_where_the_input_starts(device):
     function = wick.fuse(lambda x: (x * 2).view(torch.int64) + 1, strict=True)
     x = torch.randn(9, device=device)[1:]
     assert_same_bits(function(x), function.__wrapped__(x))
+
+
+@slow
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("function", WIDENINGS)
+def test_the_back_end_checks_where_each_calls_input_starts(device, function, dynamic):
+    compiled = torch.compile(function, backend="wick", dynamic=dynamic)
+    storage = torch.randn(10, device=device)
+    assert_same_bits(compiled(storage[:8]), function(storage[:8]))
+    with pytest.raises(RuntimeError, match="storage_offset"):
+        compiled(storage[1:9])
+    assert_same_bits(compiled(storage[2:]), function(storage[2:]))

@@ -46,6 +46,7 @@ from .segments import share_sorts, share_sorts_between
 from .siblings import join_sibling_products
 from .sizes import compute_sizes_from_inputs
 from .snapshots import MutableMemory, Role, role_of, take_snapshots
+from .storage_offsets import with_checked_offsets
 from .updates import update_in_place
 from .warm_start import Entry, Runner
 from .wrapper import Compiled, Wrapper
@@ -78,7 +79,8 @@ def backend(
     guard_arithmetic(module)  # Its guards may be on floats, which an entry cannot restore.
     with _collector_paused():
         entry = Entry(module, inputs)
-        return entry.load(runner) or _compile_and_store(module, inputs, entry, runner)
+        compiled = entry.load(runner) or _compile_and_store(module, inputs, entry, runner)
+    return with_checked_offsets(module, inputs, compiled)
 
 
 def _compile_and_store(
