@@ -458,7 +458,7 @@ def test_memory_comes_back_with_the_graph(serving):
         torch.cuda.empty_cache()
         return torch.cuda.memory_reserved(), wick.replay_stats()["recordings"]
 
-    check(mlp(), lambda: (random(4, 64),))
+    check(mlp(), lambda: (random(64, 64),))  # Enough rows for cuBLAS, whose workspaces are kept.
     before = reserved()
     check(mlp(512), lambda: (random(1024, 512),))
     assert reserved() == before

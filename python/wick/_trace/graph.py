@@ -3,6 +3,7 @@
 import enum
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import _core
@@ -41,8 +42,11 @@ def _start_together(first: Any, second: Any) -> bool:
 class Trace:
     """`position` is the index into the call's lists whose items serve as examples."""
 
-    def __init__(self, guards: Guards, position: int, options: Options) -> None:
+    def __init__(
+        self, guards: Guards, position: int, options: Options, check_move: Callable[..., None]
+    ) -> None:
         self.guards, self.position = guards, position
+        self.check_move = check_move  # It is shown each move of PyTorch's tensors, and may raise.
         self.is_user_code, self.is_careful = options
         self.took_shortcut = False
         self.catches = False  # Some of the code has an `except` or a `finally`.

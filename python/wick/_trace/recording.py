@@ -122,9 +122,7 @@ def record(trace: Trace, name: str, *args: Operand, **kwargs: Operand) -> int:
     if torch and used and name not in _METADATA:
         trace.inference_modes.add(torch.is_inference_mode_enabled())
     if torch and used and stem in _MOVES_AND_LOOKUPS:
-        from .float8 import check_eager_has_kernel  # It imports PyTorch, which is optional.
-
-        check_eager_has_kernel(trace, stem, bound)
+        trace.check_move(trace, stem, bound)
     operands = tuple(node_of(trace, value, key) for key, value in bound.items())
     return trace.add("op", _core.OPERATORS[stem][0] + name[len(stem) :], operands)
 

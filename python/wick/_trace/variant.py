@@ -31,6 +31,12 @@ KernelMaker = Callable[[Graph, tuple[int, ...], tuple[int, ...], tuple[int, ...]
 _Failure = Callable[[], CannotFuse]
 
 
+def _check_move(trace: Trace, op: str, operands: dict[str, Any]) -> None:
+    from .float8 import check_eager_has_kernel  # It imports PyTorch, which is optional.
+
+    check_eager_has_kernel(trace, op, operands)
+
+
 class _Recording(NamedTuple):
     """All of a trace. Positions whose recordings are equal run together."""
 
@@ -199,7 +205,7 @@ class Tracer:
         return self._record_once(position, compares_identities=True)
 
     def _record_once(self, position: int, compares_identities: bool) -> _Recording:
-        trace = Trace(self._guards, position, self._options)
+        trace = Trace(self._guards, position, self._options, _check_move)
         trace.compares_identities = compares_identities
         self._traces.append(trace)
         captures = Captures(trace, self._arguments)

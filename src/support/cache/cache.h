@@ -1,5 +1,5 @@
-// Compiled kernels and programs on disk, shared by all of a user's processes and threads. The cache is only ever
-// a short cut: whatever goes wrong with it is a miss.
+// Compiled kernels and programs on disk, shared by all of a user's processes and threads. The
+// cache is only ever a short cut: whatever goes wrong with it is a miss.
 //
 // The folder is WICK_CACHE_DIR, else XDG_CACHE_HOME/wick, else ~/.cache/wick, and a WICK_CACHE_DIR
 // that is empty or "off" means none. Entries are code that will run, so a folder that anyone else
