@@ -20,7 +20,8 @@ for entry in once.values():
 # The tests build their double of NVIDIA's libraries themselves, against the wheels' headers.
 wheels = sysconfig.get_path("purelib") + "/nvidia"
 headers = ["-isystem" + wheels + "/cu13/include", "-isystem" + wheels + "/cudnn/include",
-           "-isystem" + os.path.abspath("third_party/dlpack"), "-I" + os.path.abspath("include")]
+           "-isystem" + os.path.abspath("third_party/dlpack"), "-I" + os.path.abspath("include"),
+           "-I" + os.path.abspath("src")]
 for file in glob.glob(os.path.abspath("tests/forward/double/*.c")):
     once[file] = {"directory": entries[0]["directory"], "file": file, "arguments": ["cc", *headers, file]}
 json.dump(list(once.values()), open(f"{sys.argv[1]}/lint/compile_commands.json", "w"))

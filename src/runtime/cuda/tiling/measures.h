@@ -57,7 +57,7 @@ static inline int full_lanes(const task *work) {
 }
 
 static inline int lanes_dividing(const task *work, int lanes) {
-    while (work->sizes[vector_axis(work->code)] % lanes != 0) lanes /= 2;
+    while (lanes > 1 && work->sizes[vector_axis(work->code)] % lanes != 0) lanes /= 2;
     return lanes;
 }
 

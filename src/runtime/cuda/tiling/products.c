@@ -102,7 +102,8 @@ static int choose_lanes(const task *work) {
 
 static int64_t count_blocks(const task *work, product_variant variant, int64_t tiles_each) {
     const int last = long_axis(work->code);
-    int64_t blocks = divide_up(work->sizes[last], tiles_each * variant.teams * variant.n);
+    const int64_t results = max_i64(tiles_each * variant.teams * variant.n, 1); // Of a block.
+    int64_t blocks = divide_up(work->sizes[last], results);
     for (int axis = 0; axis < last; axis++)
         blocks *= divide_up(work->sizes[axis], axis == variant.short_axis ? variant.m : 1);
     return blocks;
