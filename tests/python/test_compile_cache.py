@@ -349,11 +349,13 @@ def test_updated_inputs_that_overlap_are_not_given_the_graph_of_those_that_do_no
 
 
 @slow
-def test_a_region_that_updates_its_input_is_not_stored(cache):
-    """Its program holds a schema, which would come back in part."""
+def test_a_region_that_updates_its_input_survives_a_restart(cache):
+    """With PyTorch 2.11 its program holds a schema that would come back in part, so it is traced
+    again. With 2.16 it is stored.
+    """
     count = torch.compiler.nested_compile_region(lambda x, total: x * total.add_(1))
-    for _ in range(2):
-        with cache.restarted(1), torch.no_grad():
+    for traces in 1, int(torch.__version__ < (2, 12)):
+        with cache.restarted(traces), torch.no_grad():
             assert_agrees(lambda x, total: count(x, total), torch.randn(3), torch.zeros(3))
 
 
