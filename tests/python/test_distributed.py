@@ -1,13 +1,10 @@
 """Two gloo ranks on loopback, against one process that sees the whole batch."""
 
 import copy
-import datetime
-import os
-import subprocess
-import sys
 import warnings
 
 import pytest
+import ranks
 import torch
 import torch.distributed as dist
 from references import PLAIN
@@ -24,22 +21,7 @@ RANKS = 2
 
 
 def test_two_ranks(tmp_path):
-    environment = os.environ | {
-        "GLOO_SOCKET_IFNAME": "lo",
-        "CUDA_VISIBLE_DEVICES": "",
-        "PYTHONPATH": os.pathsep.join(sys.path),
-    }
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, __file__, str(rank), str(tmp_path / "store")], env=environment
-        )
-        for rank in range(RANKS)
-    ]
-    try:
-        assert [rank.wait(timeout=300) for rank in ranks] == [0] * RANKS
-    finally:
-        for rank in ranks:
-            rank.kill()
+    ranks.run(__file__, RANKS, tmp_path)
 
 
 def make_model():
@@ -164,11 +146,7 @@ def shard_each_layer(model, mesh):
     return model
 
 
-if __name__ == "__main__":
-    warnings.simplefilter("error", wick.FallbackWarning)
-    dist.init_process_group(
-        "gloo", f"file://{sys.argv[2]}", datetime.timedelta(seconds=60), RANKS, int(sys.argv[1])
-    )
+def check_everything():
     cpus = init_device_mesh("cpu", (RANKS,))
     for each_name in ("AdamW", "Lamb", "NAdam"):
         for is_folded in (True, False):
@@ -183,4 +161,9 @@ if __name__ == "__main__":
     check_fused_gradients(lambda model: shard_each_layer(model, cpus))
     assert wick.stats()["fallbacks"] == 0
     check_formulas_that_need_whole_tensors(cpus)
-    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("error", wick.FallbackWarning)
+    with ranks.joined():
+        check_everything()
