@@ -18,6 +18,7 @@ from test_compile_memory import (
 
 import wick
 from wick._compile import failures, foreign_writes
+from wick._tables import operators_with
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -127,6 +128,73 @@ def test_a_scatter_in_aten_that_stops_midway_is_taken_back():
     assert_raises_and_leaves(compiled(step), table, (bad, values), (good, values))
 
 
+def bag(table, indices, offsets):
+    return torch.nn.functional.embedding_bag(indices, table, offsets)
+
+
+def table_gradient(table, indices, offsets):
+    return torch.ops.aten.embedding_dense_backward(table[:4], indices, len(table), -1, False)
+
+
+def pool_gradient(table, indices, offsets):
+    gradient, plane, places = table[None, :2, :2], table[None, :4, :4], indices.view(1, 2, 2)
+    return torch.ops.aten.max_pool2d_with_indices_backward(
+        gradient, plane, [2, 2], [2, 2], [0, 0], [1, 1], False, places
+    )
+
+
+GOOD_INDICES, GOOD_OFFSETS = [0, 2, 8, 10], [0, 1, 1, 4]
+BAD_LOOKUPS = {
+    bag: [(GOOD_INDICES, x) for x in ([1, 1, 1, 4], [0, 3, 1, 4], [0, 1, 1, 5], [0, -1, 1, 4])],
+    table_gradient: [([0, 2, 8, 12], GOOD_OFFSETS), ([0, -1, 8, 10], GOOD_OFFSETS)],
+    pool_gradient: [([0, 2, 8, 16], GOOD_OFFSETS), ([0, -2, 8, 10], GOOD_OFFSETS)],
+}
+
+
+def after_an_update(look_up, cache, new, at, table, indices, offsets):
+    cache[:, :, at] = new
+    return look_up(table * (cache @ new.mT).amax(), indices, offsets)
+
+
+def lookup_inputs(device, indices=GOOD_INDICES, offsets=GOOD_OFFSETS):
+    table = torch.arange(60.0, device=device).view(12, 5)
+    return table, torch.tensor(indices, device=device), torch.tensor(offsets, device=device)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("look_up", BAD_LOOKUPS)
+def test_offsets_and_the_indices_of_gradients(device, look_up):
+    step = functools.partial(after_an_update, look_up)
+    run, (cache, new, at) = compiled(step), cache_and_rows(device)
+    good = new, at, *lookup_inputs(device)
+    for bad in BAD_LOOKUPS[look_up]:
+        assert_raises_and_leaves(run, cache, (new, at, *lookup_inputs(device, *bad)), good)
+    wanted = cache.clone()
+    torch.testing.assert_close((run(cache, *good), cache), (step(wanted, *good), wanted))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("look_up", BAD_LOOKUPS)
+def test_a_gpus_flags_for_them(look_up, dynamic, monkeypatch):
+    """With nothing kept to write back, only the flag can stop the update."""
+    monkeypatch.setattr(failures, "reports_errors_late", lambda device: True)
+    step = functools.partial(after_an_update, look_up)
+    run, (cache, new, at) = compiled(step, dynamic=dynamic), cache_and_rows("cpu")
+    good = new, at, *lookup_inputs("cpu")
+    for bad in BAD_LOOKUPS[look_up]:
+        assert_raises_and_leaves(run, cache, (new, at, *lookup_inputs("cpu", *bad)), good)
+    wanted = cache.clone()
+    torch.testing.assert_close((run(cache, *good), cache), (step(wanted, *good), wanted))
+
+
+def test_the_back_end_knows_every_operator_that_checks_an_index():
+    known = {x.__name__ for x in (*failures._INDEXED, *failures._DIVISIONS)}
+    # Tracing decomposes the first two. The rest take no index.
+    others = {"embedding_bag", "take_along_dim", "check", "masked_fill", "trunc_divide"}
+    assert operators_with("CHECKS_ELEMENTS") - known == others
+
+
 addresses = []
 
 
@@ -156,6 +224,23 @@ def test_a_custom_operators_write(device, is_large, is_derived, monkeypatch):
     run(cache, table, good, good.clone())
     assert cache[0].all() and not cache[1:].any()
     assert (addresses[-1] == cache.data_ptr()) == (is_large and not is_derived)
+
+
+def test_a_custom_operators_write_in_the_users_own_capture(gpu, monkeypatch):
+    def step(cache, table, at):
+        fill_first(cache, table[at])
+        return cache[at] * 2
+
+    monkeypatch.setattr(foreign_writes, "LEAST_BYTES_TO_CHECK_FIRST", 0)
+    run, graph = compiled(step), torch.cuda.CUDAGraph()
+    cache, table = torch.zeros(9, 4, device=gpu), torch.rand(3, 4, device=gpu)
+    at = torch.tensor([2], device=gpu)
+    run(cache, table, at)
+    with torch.cuda.graph(graph):
+        result = run(cache, table, at)
+    at.zero_()
+    graph.replay()
+    assert torch.equal(result[0], table[0] * 2) and addresses[-1] == cache.data_ptr()
 
 
 @torch.library.custom_op("wick_tests::after_waiting", mutates_args=[])

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -97,17 +98,32 @@ class Checks:
             return size
         if not has_source:
             return self._sizes.find(size.node.expr)
-        if index.axis is None:
-            return insert(place, aten.sym_numel.default, index.source)
-        return insert(
-            place, aten.sym_size.int, index.source, index.axis % example(index.source).ndim
+        source: Any = index.source
+        if isinstance(example(source), SYMBOLIC):
+            return source
+        if index.axes is None:
+            return insert(place, aten.sym_numel.default, source)
+        sizes = (
+            insert(place, aten.sym_size.int, source, x % example(source).ndim) for x in index.axes
         )
+        return functools.reduce(functools.partial(insert, place, operator.mul), sizes)
 
 
-def _is_bad(index: Index, size: Node | int, place: Node) -> Node:
-    indices = index.node
-    if example(indices).dtype != torch.int64:
-        indices = insert(place, aten._to_copy.default, indices, dtype=torch.int64)
+def _are_out_of_order(offsets: Node, length: Node | int, place: Node) -> Node:
+    count = example(offsets).shape[0]
+    if not isinstance(count, int):
+        count = insert(place, aten.sym_size.int, offsets, 0)
+    positions = insert(place, aten.arange.default, count, device=example(offsets).device)
+    earlier = insert(place, aten.constant_pad_nd.default, offsets, [1, -1])
+    falls = insert(place, aten.lt.Tensor, offsets, earlier)
+    is_first = insert(place, aten.eq.Scalar, positions, 0)
+    is_not_zero = insert(place, aten.ne.Scalar, offsets, 0)
+    is_misplaced = insert(place, aten.where.self, is_first, is_not_zero, falls)
+    is_beyond = insert(place, aten.gt.Scalar, offsets, length)
+    return insert(place, aten.logical_or.default, is_misplaced, is_beyond)
+
+
+def _are_out_of_range(index: Index, indices: Node, size: Node | int, place: Node) -> Node:
     least = insert(place, aten.add.Tensor, indices, size) if index.counts_back else indices
     below = insert(place, aten.lt.Scalar, least, 0)
     above = insert(place, aten.ge.Scalar, indices, size)
@@ -115,4 +131,13 @@ def _is_bad(index: Index, size: Node | int, place: Node) -> Node:
     if index.ignored is not None:
         counted = insert(place, aten.ne.Scalar, indices, index.ignored)
         bad = insert(place, aten.logical_and.default, bad, counted)
-    return insert(place, aten.any.default, bad)
+    return bad
+
+
+def _is_bad(index: Index, size: Node | int, place: Node) -> Node:
+    indices = index.node
+    if example(indices).dtype != torch.int64:
+        indices = insert(place, aten._to_copy.default, indices, dtype=torch.int64)
+    if index.are_offsets:
+        return insert(place, aten.any.default, _are_out_of_order(indices, size, place))
+    return insert(place, aten.any.default, _are_out_of_range(index, indices, size, place))

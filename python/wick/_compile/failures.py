@@ -1,5 +1,7 @@
 """The nodes that can fail on the values of a call, and the indices that they check."""
 
+import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -11,60 +13,87 @@ from .support import verdict_on
 
 class _Indexing(NamedTuple):
     indices: str = "index"  # The name of that argument. A list has an index, or None, by axis.
-    source: str = "self"
-    axis: int | None = None  # Unless there is a `dim`. None for the flattened tensor.
+    source: str = "self"  # A tensor, or the number of rows of one.
+    axes: tuple[int, ...] | None = None  # Unless there is a `dim`. None for all of them.
     counts_back: bool = False  # A negative index counts from the end.
+    ignored: int | None = None  # Unless there is an `ignore_index`.
+    are_offsets: bool = False  # They start at 0, never fall, and may reach the end.
 
 
-_INDEXED: dict[Any, _Indexing] = {
-    **dict.fromkeys((aten.gather, aten.index_select), _Indexing()),
-    **dict.fromkeys((aten.index_add, aten.index_copy, aten.index_reduce), _Indexing()),
-    **dict.fromkeys((aten.scatter, aten.scatter_add, aten.scatter_reduce), _Indexing()),
-    **dict.fromkeys((aten.index_fill, aten.take), _Indexing(counts_back=True)),
-    **dict.fromkeys(
-        (aten.index, aten._unsafe_index, aten.index_put, aten._unsafe_index_put),
-        _Indexing("indices", counts_back=True),
+def _rows(operators: str, *kinds: _Indexing) -> dict[Any, tuple[_Indexing, ...]]:
+    return {getattr(aten, name): kinds for name in operators.split()}
+
+
+_TABLE_ROWS = _Indexing("indices", "weight", (0,))
+_PLANE, _VOLUME = _Indexing("indices", axes=(-2, -1)), _Indexing("indices", axes=(-3, -2, -1))
+_INDEXED = {
+    **_rows("gather index_select index_add index_copy index_reduce", _Indexing()),
+    **_rows("scatter scatter_add scatter_reduce", _Indexing()),
+    **_rows("index_fill take", _Indexing(counts_back=True)),
+    **_rows(
+        "index _unsafe_index index_put _unsafe_index_put", _Indexing("indices", counts_back=True)
     ),
-    **dict.fromkeys(
-        (aten.embedding, aten._embedding_bag, aten._embedding_bag_forward_only),
-        _Indexing("indices", "weight", 0),
+    **_rows("embedding _embedding_bag_per_sample_weights_backward", _TABLE_ROWS),
+    **_rows(
+        "_embedding_bag _embedding_bag_forward_only",
+        _TABLE_ROWS,
+        _Indexing("offsets", "indices", (0,), are_offsets=True),
     ),
-    **dict.fromkeys((aten.nll_loss_forward, aten.nll_loss_backward), _Indexing("target", axis=-1)),
-    **dict.fromkeys(
-        (aten.nll_loss2d_forward, aten.nll_loss2d_backward), _Indexing("target", axis=1)
+    **_rows(
+        "embedding_dense_backward _embedding_bag_backward", _Indexing("indices", "num_weights")
     ),
+    **_rows("nll_loss_forward nll_loss_backward", _Indexing("target", axes=(-1,))),
+    **_rows("nll_loss2d_forward nll_loss2d_backward", _Indexing("target", axes=(1,))),
+    **_rows("adaptive_max_pool2d_backward", _PLANE),
+    **_rows("adaptive_max_pool3d_backward", _VOLUME),
+    **_rows("max_pool2d_with_indices_backward", _PLANE._replace(ignored=-1)),
+    **_rows("max_pool3d_with_indices_backward", _VOLUME._replace(ignored=-1)),
 }
 _DIVISIONS = (aten.div, aten.floor_divide, aten.remainder, aten.fmod)
 
 
 class Index(NamedTuple):
     node: Node
-    source: Node
-    axis: int | None
+    source: Node | int
+    axes: tuple[int, ...] | None
     counts_back: bool
     ignored: int | None
+    are_offsets: bool
 
     def size(self) -> Any:
-        tensor = example(self.source)
-        return tensor.numel() if self.axis is None or not tensor.ndim else tensor.shape[self.axis]
+        source = example(self.source)
+        if not isinstance(source, torch.Tensor):
+            return source
+        if self.axes is None or not source.ndim:
+            return source.numel()
+        return math.prod(source.shape[axis] for axis in self.axes)
 
     def key(self) -> Any:
         """Equal for indices that are good or bad together."""
-        return self.node, str(self.size()), self.counts_back, self.ignored
+        return self.node, str(self.size()), self.counts_back, self.ignored, self.are_offsets
+
+
+def has_mask(indices: Iterable[Node | None]) -> bool:
+    return any(example(x).dtype in (torch.bool, torch.uint8) for x in indices if x)
+
+
+def _indices_named(kind: _Indexing, given: dict[str, Any]) -> list[Index]:
+    listed, source = given[kind.indices], given[kind.source]
+    options = kind.counts_back, given.get("ignore_index", kind.ignored), kind.are_offsets
+    if not isinstance(listed, list | tuple):
+        return [Index(listed, source, (given["dim"],) if "dim" in given else kind.axes, *options)]
+    if has_mask(listed):
+        return []
+    return [Index(x, source, (axis,), *options) for axis, x in enumerate(listed) if x]
 
 
 def indices_of(node: Node) -> list[Index]:
     """Those of integers, since a mask cannot be out of range."""
-    kind = _INDEXED.get(getattr(node.target, "overloadpacket", None))
-    if kind is None:
+    kinds = _INDEXED.get(getattr(node.target, "overloadpacket", None))
+    if kinds is None:
         return []
     given = arguments_of(node.target, node.args, node.kwargs)
-    listed = given[kind.indices]
-    by_axis = enumerate(listed) if isinstance(listed, list | tuple) else [(kind.axis, listed)]
-    options = kind.counts_back, given.get("ignore_index")
-    found = [Index(x, given[kind.source], given.get("dim", d), *options) for d, x in by_axis if x]
-    is_mask = (example(x.node).dtype in (torch.bool, torch.uint8) for x in found)
-    return [] if isinstance(listed, list | tuple) and any(is_mask) else found
+    return [index for kind in kinds for index in _indices_named(kind, given)]
 
 
 def checks_of(node: Node) -> set[Any]:

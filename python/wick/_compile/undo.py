@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
+from .failures import has_mask
 from .nodes import arguments_of, aten, example, insert, mark_partial_update
 
 # By the way in which a place is named: the operators that read it, write it, and write it in place.
@@ -56,7 +57,7 @@ def _place_of(scatter: Node) -> tuple[str, tuple[Any, ...]]:
         return insert(scatter, aten.clamp.default, index, least, last)
 
     if "indices" in given:
-        if any(example(x).dtype in (torch.bool, torch.uint8) for x in given["indices"] if x):
+        if has_mask(given["indices"]):
             return "whole", ()
         return "subscript", ([clamped(x, axis) for axis, x in enumerate(given["indices"])],)
     if "index" not in given or example(target).ndim == 0:
