@@ -37,7 +37,7 @@ def init_like(torch_class: type[torch.optim.Optimizer]) -> Callable[..., None]:
         if "betas" in options:  # A config's 0 is an int, which PyTorch would refuse.
             options["betas"] = tuple(float(x) if type(x) is int else x for x in options["betas"])
         own = {name: options.pop(name) for name in list(options) if name in withheld}
-        defaults = torch_class([torch.empty(0, device="cpu")], **options).defaults
+        defaults = torch_class([torch.empty(0, 0, device="cpu")], **options).defaults
         check_ranges(own, SHARED_RANGES)
         self._set_up(params, defaults | own)
 

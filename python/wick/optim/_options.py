@@ -91,6 +91,8 @@ def read_options(group: Group) -> tuple[Group, bool]:
 
 def _merge_values(values: list[Any], counts: list[int], is_scheduled: bool = False) -> Any:
     first = values[0]
+    if type(first) is PerPosition:
+        return PerPosition(item for value in values for item in value)
     are_numbers = all(type(x) in (int, float) for x in values)
     are_plain = all(type(x) in _PLAIN for x in values)
     are_equal = all(x is first or (are_plain and x == first) for x in values)
