@@ -54,11 +54,21 @@ def rotary(queries: Tensor, keys: Tensor, cos: Tensor, sin: Tensor) -> tuple[Ten
     return turned(queries), turned(keys)
 
 
+def rotary_of_neighbours(
+    queries: Tensor, keys: Tensor, cos: Tensor, sin: Tensor
+) -> tuple[Tensor, Tensor]:
+    def turned(x: Tensor) -> Tensor:
+        swapped = torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2)
+        return x * cos.unsqueeze(1) + swapped * sin.unsqueeze(1)
+
+    return turned(queries), turned(keys)
+
+
 def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
     return functional.cross_entropy(logits.float(), target)
 
 
-def in_liger(layer: Layer) -> Layer:
+def in_liger(layer: Layer) -> Layer | None:
     ops = importlib.import_module("liger_kernel.ops")
     forms: dict[Layer, Layer] = {
         rms_norm: lambda x, w: ops.LigerRMSNormFunction.apply(x, w, 1e-6),
@@ -68,7 +78,7 @@ def in_liger(layer: Layer) -> Layer:
         rotary: ops.LigerRopeFunction.apply,
         cross_entropy: lambda *given: ops.LigerCrossEntropyFunction.apply(*given, None)[0],
     }
-    return forms[layer]
+    return forms.get(layer)
 
 
 class Case(NamedTuple):
@@ -99,6 +109,7 @@ def cases(rows: int, device: str) -> dict[str, Case]:
         "layer norm, written out": Case(layer_norm_written_out, lambda: of_norm(rows, 2)),
         "SwiGLU": Case(swiglu, lambda: (leaf(rows, WIDTH), leaf(rows, WIDTH))),
         "rotary embedding": Case(rotary, of_rotary, is_linear=True),
+        "rotary embedding of neighbours": Case(rotary_of_neighbours, of_rotary, is_linear=True),
         "cross-entropy": Case(cross_entropy, of_loss),
         f"RMS norm, {FEW_ROWS} rows": Case(rms_norm, lambda: of_norm(FEW_ROWS, 1)),
         f"layer norm, {FEW_ROWS} rows": Case(layer_norm, lambda: of_norm(FEW_ROWS, 2)),
@@ -156,8 +167,9 @@ def kernel_microseconds(work: Work, calls: int = 10) -> float:
 def peers_of(layer: Layer, options: argparse.Namespace) -> Iterator[tuple[str, Layer]]:
     if options.compile:
         yield "Inductor", torch.compile(layer, dynamic=False)
-    if options.device != "cpu" and importlib.util.find_spec("liger_kernel"):
-        yield "Liger", in_liger(layer)
+    has_liger = options.device != "cpu" and importlib.util.find_spec("liger_kernel")
+    if has_liger and (form := in_liger(layer)):
+        yield "Liger", form
 
 
 def compile_peers(name: str, options: argparse.Namespace) -> None:

@@ -180,6 +180,12 @@ static axis_order order_along(const body *code, const axis_votes *votes, int vec
     return order;
 }
 
+static bool is_affine(const body *code) {
+    for (const struct body_step *step = code->steps; step < code->steps + code->count; step++)
+        if (step->instruction.code == DO_LOOP || is_indexed(&step->instruction)) return false;
+    return true;
+}
+
 // Strips of a few points cost more to start than to run. The vectors then run along the axis that
 // is next in memory, and the short one is taken apart in registers. That would lose what the lanes
 // of a gathered row share, so such work keeps its axis.
@@ -189,8 +195,7 @@ static int longer_axis(const body *code, const axis_votes *votes, const axis_ord
     const bool is_reduced = order->schedule == SCHEDULE_ROWS;
     const int64_t points = order->axes[(is_reduced ? order->rank : order->outer_rank) - 1].size;
     if (points >= (is_reduced ? lanes : lanes / 2)) return vector;
-    for (const struct body_step *step = code->steps; step < code->steps + code->count; step++)
-        if (step->instruction.code == DO_LOOP || is_indexed(&step->instruction)) return vector;
+    if (!is_affine(code)) return vector;
     int best = vector;
     for (int axis = 0; axis < loops->rank; axis++) {
         if (loops->size[axis] < max_i64(2 * points, lanes / 2) ||
@@ -199,6 +204,23 @@ static int longer_axis(const body *code, const axis_votes *votes, const axis_ord
         if (best == vector || votes->least_stride[axis] < votes->least_stride[best]) best = axis;
     }
     return best;
+}
+
+static void unroll_for_large_accesses(fusion *f, body *code, const axis_votes *votes,
+                                      axis_order *order) {
+    for (size_t i = 0; i < code->count; i++)
+        if (footprint(&code->loops, &code->steps[i]) >= votes->large)
+            unroll_short_axes(f, code, order, &code->steps[i]);
+}
+
+// Whole vectors gain more than loading each column's values once would.
+static bool has_interleaved_store(const body *code, const target_description *on,
+                                  const axis_order *order) {
+    for (const struct body_step *step = code->steps; step < code->steps + code->count; step++)
+        if (step->instruction.code == DO_STORE && step->map &&
+            can_interleave(on, order->schedule, ordered_stride(order, step->map, order->rank - 1)))
+            return true;
+    return false;
 }
 
 axis_order order_axes(fusion *f, body *code) {
@@ -210,11 +232,10 @@ axis_order order_axes(fusion *f, body *code) {
     const int longer =
         on->has_cheap_shuffles ? longer_axis(code, &votes, &order, vector, on->lanes) : vector;
     if (longer != vector) order = order_along(code, &votes, longer);
-    for (size_t i = 0; i < code->count && on->has_cheap_shuffles; i++)
-        if (footprint(loops, &code->steps[i]) >= votes.large)
-            unroll_short_axes(f, code, &order, &code->steps[i]);
-    if (loops->row_length == 0 && order_windows(f, code, &order)) return order;
-    if (on->runs_down_columns && loops->row_length == 0 && order.rank >= 2 &&
+    if (on->has_cheap_shuffles) unroll_for_large_accesses(f, code, &votes, &order);
+    if (loops->row_length > 0 || order_windows(f, code, &order)) return order;
+    if (on->widens_vectors && is_affine(code)) unroll_for_large_accesses(f, code, &votes, &order);
+    if (on->runs_down_columns && order.rank >= 2 && !has_interleaved_store(code, on, &order) &&
         !has_transposed_access(code, &votes, &order)) {
         const int axis = axis_of_columns(code, &order);
         if (axis >= 0) run_down_axis(&order, axis);

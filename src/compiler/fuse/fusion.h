@@ -207,7 +207,8 @@ void unroll_short_axes(fusion *f, body *code, axis_order *order, const struct bo
 void run_down_axis(axis_order *order, int axis);
 // Reorders pointwise work to suit its indices, if the target gains by it. Gives whether it did.
 bool order_windows(fusion *f, const body *code, axis_order *order);
-void find_interleaved(program *code, const task *numbers);
+bool can_interleave(const target_description *on, schedule kind, int64_t members);
+void find_interleaved(const target_description *on, program *code, const task *numbers);
 
 static inline int64_t ordered_stride(const axis_order *order, const index_map *map, int axis) {
     return order->axes[axis].source < 0

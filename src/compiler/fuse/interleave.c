@@ -1,10 +1,15 @@
 // An operand whose fastest axis is short, such as pixels of three channels, has gaps between the
 // lanes of a vector. With that axis unrolled, a few accesses interleave to fill each other's gaps,
-// and a target with cheap shuffles can move whole vectors and take them apart in registers.
+// and a target can move whole vectors and take them apart in registers.
 #include "compiler/fuse/fusion.h"
 #include "support/base/numbers.h"
 
 enum { MOST_STEPS = 512 };
+
+bool can_interleave(const target_description *on, schedule kind, int64_t members) {
+    if (on->has_cheap_shuffles) return members >= 2 && members <= PROGRAM_MAX_MEMBERS;
+    return on->widens_vectors && kind == SCHEDULE_POINTWISE && (members == 2 || members == 4);
+}
 
 static void remove_kept_axis(axis_order *order, int axis) {
     order->axes[axis].size = 1;
@@ -63,7 +68,7 @@ void unroll_short_axes(fusion *f, body *code, axis_order *order, const struct bo
     const index_map *map = is_indexed(&access->instruction) ? NULL : access->map;
     const int vector = (order->schedule == SCHEDULE_ROWS ? order->rank : order->outer_rank) - 1;
     const int64_t members = map ? ordered_stride(order, map, vector) : 0;
-    if (members < 2 || members > PROGRAM_MAX_MEMBERS ||
+    if (!can_interleave(f->call->target, order->schedule, members) ||
         order->axes[vector].size < f->call->target->lanes || code->count * members > MOST_STEPS ||
         !can_unroll(code))
         return;
@@ -95,12 +100,12 @@ static int find_member(const program *code, const task *numbers, const instructi
     return -1;
 }
 
-void find_interleaved(program *code, const task *numbers) {
+void find_interleaved(const target_description *on, program *code, const task *numbers) {
     for (int i = 0; i < code->instruction_count; i++) {
         const instruction *first = &code->instructions[i];
         if (!is_affine_access(first) || first->level != LEVEL_ELEMENT || first->members) continue;
         const int64_t members = numbers->strides[first->pattern * code->rank + vector_axis(code)];
-        if (members < 2 || members > PROGRAM_MAX_MEMBERS) continue;
+        if (!can_interleave(on, code->schedule, members)) continue;
         int steps[PROGRAM_MAX_MEMBERS] = {i}, found = 1;
         while (found < members && (steps[found] = find_member(code, numbers, first, found)) >= 0)
             found++;

@@ -216,7 +216,7 @@ task schedule_body(fusion *f, const group *roots, body *source) {
     }
     program_analyse(s.code);
     estimate_work(f, &s, source);
-    if (f->call->target->has_cheap_shuffles) find_interleaved(s.code, &s.out);
+    find_interleaved(f->call->target, s.code, &s.out);
 
     if (s.code->loop_count > 1 && must_be_splittable(f, &s, source))
         store_first_reductions(f, s.code, source);

@@ -1,5 +1,7 @@
 #include "compiler/fuse/siblings.h"
 
+#include "support/base/numbers.h"
+
 #include <string.h>
 
 // A joined piece keeps the values of all its parts in registers. And each piece is compared with
@@ -28,18 +30,21 @@ static bool have_same_loops(const domain *a, const domain *b) {
            memcmp(a->element.stride, b->element.stride, sizeof a->element.stride) == 0;
 }
 
-static bool have_same_place(const struct body_step *a, const struct body_step *b) {
+// An axis that was cut down to one point has kept whatever stride it had.
+static bool move_together(const domain *loops, const struct body_step *a,
+                          const struct body_step *b) {
+    for (int axis = 0; axis < loops->rank; axis++)
+        if (loops->size[axis] > 1 && a->map->stride[axis] != b->map->stride[axis]) return false;
     return a->address.space == b->address.space && a->address.index == b->address.index &&
-           a->address.offset == b->address.offset && a->address.is_number == b->address.is_number &&
-           memcmp(a->map->stride, b->map->stride, sizeof a->map->stride) == 0;
+           a->address.is_number == b->address.is_number;
 }
 
 // Their operands must be numbered alike.
-static bool are_equal(const struct body_step *a, const struct body_step *b) {
+static bool are_equal(const domain *loops, const struct body_step *a, const struct body_step *b) {
     if (memcmp(&a->instruction, &b->instruction, sizeof a->instruction) != 0) return false;
     const instruction_code code = a->instruction.code;
     if (code == DO_COMMON || code == DO_PARAMETER) return a->origin == b->origin;
-    return !a->map || have_same_place(a, b);
+    return !a->map || (move_together(loops, a, b) && a->address.offset == b->address.offset);
 }
 
 // Whether it loads a new element at every point. A broadcast operand stays in the cache anyway.
@@ -53,14 +58,35 @@ static bool is_streamed(const struct body_step *step, const domain *loops) {
 static bool share_a_stream(const body *a, const body *b) {
     for (const struct body_step *load = a->steps; load < a->steps + a->count; load++)
         for (size_t i = 0; i < b->count && is_streamed(load, &a->loops); i++)
-            if (are_equal(load, &b->steps[i])) return true;
+            if (are_equal(&a->loops, load, &b->steps[i])) return true;
+    return false;
+}
+
+static int64_t least_stride(const domain *loops, const struct body_step *step) {
+    int64_t least = INT64_MAX;
+    for (int axis = 0; axis < loops->rank; axis++)
+        if (loops->size[axis] > 1) least = min_i64(least, abs_i64(step->map->stride[axis]));
+    return least;
+}
+
+// Apart, each piece would write a part of every cache line, as those of a stack's last axis do.
+static bool interleave_stores(const body *a, const body *b) {
+    for (const struct body_step *own = a->steps; own < a->steps + a->count; own++) {
+        if (!is_store(own) || least_stride(&a->loops, own) > PROGRAM_MAX_MEMBERS) continue;
+        const int64_t gap = least_stride(&a->loops, own) * dtypes[own->instruction.storage].size;
+        for (const struct body_step *other = b->steps; other < b->steps + b->count; other++)
+            if (is_store(other) && move_together(&a->loops, own, other) &&
+                abs_i64(own->address.offset - other->address.offset) < gap)
+                return true;
+    }
     return false;
 }
 
 static bool are_siblings(const body *a, const body *b) {
     return a->count + b->count <= MOST_STEPS && is_plainly_pointwise(a) &&
            is_plainly_pointwise(b) && store_count(a) + store_count(b) <= MOST_STORES &&
-           have_same_loops(&a->loops, &b->loops) && share_a_stream(a, b);
+           have_same_loops(&a->loops, &b->loops) &&
+           (share_a_stream(a, b) || interleave_stores(a, b));
 }
 
 // Adds the stores of `from`, or else its other steps, but none that is there already. `places` has
@@ -72,7 +98,7 @@ static void add_steps(body *to, const body *from, bool wants_stores, uint16_t *p
         for (int j = 0; j < step.instruction.operand_count; j++)
             step.instruction.operands[j] = places[step.instruction.operands[j]];
         size_t found = 0;
-        while (found < to->count && !are_equal(&to->steps[found], &step)) found++;
+        while (found < to->count && !are_equal(&to->loops, &to->steps[found], &step)) found++;
         if (found == to->count) to->steps[to->count++] = step;
         places[i] = (uint16_t)found;
     }

@@ -1,4 +1,4 @@
-// Joins the pieces of a `cat` that read the same elements, so that those are read once.
+// Joins the pieces of a `cat` that read the same elements, or whose stores fill each other's gaps.
 //
 // Each half of a rotary embedding reads both halves of its input. As tasks of their own they run
 // far apart in time, and the input comes from memory twice.

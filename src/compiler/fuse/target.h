@@ -49,6 +49,8 @@ typedef struct target_description {
     // Shuffles are cheaper than strided accesses, so interleaved operands, such as the channels of
     // pixels, are best moved as whole vectors and taken apart in registers.
     bool has_cheap_shuffles;
+    // Without those, pointwise work can still move 2 or 4 interleaved operands as one wider vector.
+    bool widens_vectors;
     // A transposed operand goes by tiles that stay on the chip. So if some operand is contiguous
     // along a reduction's rows and another across them, vectors run along rows of up to this
     // length, and across longer ones.

@@ -33,6 +33,12 @@ static void write_pointers(codegen *g) {
                            word, reversed * (g->variant.lanes - 1) * dtypes[user->storage].size,
                            storage_name(user->storage));
     }
+    EACH_STEP(g, i) {
+        const instruction *step = step_at(g, i);
+        if (cuda_is_widened(g->variant, step) && step->member == 0)
+            write_line(w, "misaligned |= (u32)record[%d] & (alignof(pack<as_%s, V * %d>) - 1);",
+                       w->at.pointers + step->slot, storage_name(step->storage), step->members);
+    }
     write_line(w, "const bool aligned = misaligned == 0;");
 }
 

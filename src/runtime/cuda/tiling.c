@@ -30,10 +30,13 @@ static bool stores_long_rows_apart(const task *work) {
 static bool strides_keep_alignment(const task *work, cuda_variant variant) {
     const program *code = work->code;
     for (int pattern = 0; pattern < code->pattern_count && !variant.is_ragged; pattern++)
-        for (int axis = 0; axis < code->rank && cuda_is_contiguous(code, variant, pattern); axis++)
-            if (axis != vector_axis(code) && work->sizes[axis] > 1 &&
-                work->strides[pattern * code->rank + axis] % variant.lanes != 0)
-                return false;
+        if (cuda_is_contiguous(code, variant, pattern) &&
+            !strides_are_multiples(work, pattern, variant.lanes))
+            return false;
+    EACH_ACCESS(code, step)
+    if (cuda_is_widened(variant, step) &&
+        !strides_are_multiples(work, step->pattern, variant.lanes * step->members))
+        return false;
     return true;
 }
 
@@ -56,6 +59,9 @@ static tiling tile_pointwise(const task *work, cuda_variant *variant) {
     variant->lanes = has_planes ? lanes_dividing(work, MOST_LANES) : full_lanes(work);
     if (code->rank > 1 && stores_long_rows_apart(work))
         variant->lanes = lanes_dividing(work, variant->lanes);
+    const int widening = has_planes ? 0 : cuda_widening_lanes(work);
+    variant->widens = widening > 0;
+    if (variant->widens) variant->lanes = widening;
     variant->width = CUDA_THREADS;
     variant->is_ragged = code->rank > 1 && lanes_dividing(work, variant->lanes) != variant->lanes;
     variant->has_tail = code->rank == 1 || variant->is_ragged;

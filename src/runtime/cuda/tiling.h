@@ -38,6 +38,7 @@ typedef union cuda_variant {
         bool marches : 1;  // Each thread goes down a column of windows: see source/marches.c.
         // The rounds of a band's rows that shared memory holds ahead of time: see source/bands.c.
         unsigned stages : 2;
+        bool widens : 1; // Each set of interleaved accesses is one wider vector.
     };
     uint64_t bits;
 } cuda_variant;
@@ -49,6 +50,11 @@ static inline bool cuda_is_contiguous(const program *code, cuda_variant variant,
     const struct pattern *kinds = &program_patterns(code)[pattern];
     return variant.is_ragged ? kinds->dense[SIDE_OUTER]
                              : kinds->strides[vector_axis(code)] == STRIDE_ONE;
+}
+
+// The first of its set then moves a vector for all the members.
+static inline bool cuda_is_widened(cuda_variant variant, const instruction *step) {
+    return variant.widens && !variant.is_ragged && step->members > 0;
 }
 
 // Whether each strip of columns may be shared out in parts along its length. With nothing to

@@ -54,6 +54,7 @@ static int64_t cuda_partial_sum_blocks(int64_t rows, int64_t row_length, int sum
 static const target_description cuda = {
     .lanes = 16,
     .vectors_span_rows = true,
+    .widens_vectors = true,
     .longest_tiled_row = 2048,
     .runs_down_columns = true,
     .shares_work_between_products = true,

@@ -34,6 +34,34 @@ static void members_with_a_gap_leave_it_alone(void **state) {
     assert_values(pixels, 1, 1, 7);
 }
 
+// `first` takes the rows off their alignment, and so does a `pitch` that is odd.
+static void check_rotation(dtype type, int64_t rows, int64_t pairs, int64_t first, int64_t pitch) {
+    const shape size = SHAPE(rows, 2 * pairs);
+    const DLTensor *x = view_of(small_integers(type, SHAPE(first + rows * pitch), 1), first, size,
+                                STRIDES(pitch, 1));
+    const DLTensor *w = small_integers(type, SHAPE(2 * pairs), 2);
+    const double *old = values_of(x), *weights = values_of(w);
+    double *wanted = values_of(x);
+    for (int64_t i = 0; i < length_of(x); i++)
+        wanted[i] = old[i] + (i % 2 ? old[i - 1] : -old[i + 1]) + weights[i % (2 * pairs)];
+#define TURNED "stack([-x[:, 1::2], x[:, ::2]], -1).flatten(-2)"
+    assert_array(EVALUATE("y = x + " TURNED " + w", T(x), T(w)), wanted);
+    assert_ok(CALL("x += " TURNED " + w", T(x), T(w)));
+#undef TURNED
+    assert_array(x, wanted);
+}
+
+static void neighbours_change_places(void **state) {
+    static const dtype types[] = {DTYPE_I8, DTYPE_F16, DTYPE_F32, DTYPE_F64};
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        check_rotation(types[i], 40, 32, 0, 64);
+        check_rotation(types[i], 1, 1031, 0, 2062);
+        check_rotation(types[i], 5, 34, 2 * (int64_t)i, 70);
+        check_rotation(types[i], 5, 32, i % 2, 65 - i % 2);
+        harness_free(state);
+    }
+}
+
 // It is large enough for the output to go past the cache.
 static void two_short_axes_make_one_weave(void **state) {
     (void)state;
@@ -66,6 +94,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(any_number_of_members_of_any_width),
         TEST(members_with_a_gap_leave_it_alone),
+        TEST(neighbours_change_places),
         TEST(two_short_axes_make_one_weave),
         TEST(values_outlast_the_rows_that_follow_them),
     };

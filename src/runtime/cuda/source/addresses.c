@@ -92,6 +92,9 @@ phrase cuda_value(const writer *w, int index) {
     const bool is_in_team = g->loop != NO_LOOP && step_at(g, g->loop)->code == DO_END_LOOP;
     if (is_in_team && scope_of(g, index) == g->roles[g->loop].loop)
         return phrase_of("x%d[t]", index);
+    if (step->code == DO_LOAD && cuda_is_widened(g->variant, step))
+        return phrase_of("(%s)r%d[u].get(%s * %d + %d)", type, step->first_member, lane,
+                         step->members, step->member);
     if (is_packed(g, step))
         return phrase_of("(%s)r%d[%s].get(%s)", type, index, vector_of(g, index),
                          cuda_layout(g, step) == LANES_SAME ? "0" : lane);

@@ -40,7 +40,12 @@ static void write_load(codegen *g, int index, bool is_aligned) {
     const instruction *step = step_at(g, index);
     const phrase place = cuda_element(g, step);
     const lane_layout layout = cuda_layout(g, step);
-    if (layout == LANES_APART)
+    if (cuda_is_widened(g->variant, step) && is_aligned)
+        write_line(&g->w, "r%d[u].load(%s);", index, place.text);
+    else if (cuda_is_widened(g->variant, step))
+        write_line(&g->w, "r%d[u].load_strided(%s, 1, %s * %d);", index, place.text, cuda_span(g),
+                   step->members);
+    else if (layout == LANES_APART)
         write_line(&g->w, "UNROLL for (int k = 0; k < V; k++) r%d[u].set(k, *(%s));", index,
                    place.text);
     else if (layout == LANES_SAME || (layout == LANES_CONTIGUOUS && is_aligned))
@@ -50,16 +55,23 @@ static void write_load(codegen *g, int index, bool is_aligned) {
                    cuda_lane_stride(g, step).text, cuda_span(g));
 }
 
+static bool follows_first_member(const codegen *g, const instruction *step) {
+    return cuda_is_widened(g->variant, step) && step->member > 0;
+}
+
 static bool is_loaded_here(const codegen *g, const instruction *step) {
-    return is_loaded_first(step) && !is_tiled(g, step);
+    return is_loaded_first(step) && !is_tiled(g, step) && !follows_first_member(g, step);
+}
+
+static bool is_contiguous(const codegen *g, const instruction *step) {
+    return cuda_layout(g, step) == LANES_CONTIGUOUS || cuda_is_widened(g->variant, step);
 }
 
 // Writes the loads that are contiguous, or those that are not.
 static void write_some_loads(codegen *g, bool contiguous, bool is_aligned) {
     cuda_open_vectors(g);
     EACH_IN_BLOCK(g, i)
-    if (is_loaded_here(g, step_at(g, i)) &&
-        (cuda_layout(g, step_at(g, i)) == LANES_CONTIGUOUS) == contiguous)
+    if (is_loaded_here(g, step_at(g, i)) && is_contiguous(g, step_at(g, i)) == contiguous)
         write_load(g, i, is_aligned);
     write_line(&g->w, "}");
 }
@@ -67,8 +79,7 @@ static void write_some_loads(codegen *g, bool contiguous, bool is_aligned) {
 static void write_loads(codegen *g) {
     bool has[2] = {false, false}; // By whether they are contiguous.
     EACH_IN_BLOCK(g, i)
-    if (is_loaded_here(g, step_at(g, i)))
-        has[cuda_layout(g, step_at(g, i)) == LANES_CONTIGUOUS] = true;
+    if (is_loaded_here(g, step_at(g, i))) has[is_contiguous(g, step_at(g, i))] = true;
     if (has[true]) {
         write_line(&g->w, g->region.kind == REGION_LOOP ? "if (whole) {" : "if (aligned) {");
         write_some_loads(g, true, true);
@@ -79,9 +90,28 @@ static void write_loads(codegen *g) {
     if (has[false]) write_some_loads(g, false, false);
 }
 
+static void write_widened_store(codegen *g, int first) {
+    writer *w = &g->w;
+    const instruction *step = step_at(g, first);
+    const phrase place = cuda_element(g, step);
+    write_line(w, "if (live[u]) {");
+    write_line(w, "%s all[V * %d];", type_name(step->type), step->members);
+    EACH_STEP(g, i)
+    if (step_at(g, i)->members && step_at(g, i)->first_member == first)
+        write_line(w, "UNROLL for (int k = 0; k < V; k++) all[k * %d + %d] = v%d[k];",
+                   step->members, step_at(g, i)->member, i);
+    write_line(w, "pack<as_%s, V * %d> out;", storage_name(step->storage), step->members);
+    write_line(w, "out.fill(all);");
+    write_line(w, "if (whole) out.store(%s); else", place.text);
+    write_line(w, "out.store_strided(%s, 1, %s * %d);", place.text, cuda_span(g), step->members);
+    write_line(w, "}");
+}
+
 static void write_store(codegen *g, int index) {
     writer *w = &g->w;
     const instruction *step = step_at(g, index);
+    if (follows_first_member(g, step)) return;
+    if (cuda_is_widened(g->variant, step)) return write_widened_store(g, index);
     if (is_tiled(g, step)) return write_line(w, "w%d[u].fill(v%d);", index, index);
     const phrase place = cuda_element(g, step);
     const lane_layout layout = cuda_layout(g, step);
@@ -201,7 +231,10 @@ static void end_wave(codegen *g, int wave) {
 static void declare(codegen *g, int index) {
     const instruction *step = step_at(g, index);
     const char *type = type_name(step->type);
-    if (is_packed(g, step))
+    if (cuda_is_widened(g->variant, step))
+        write_line(&g->w, "pack<as_%s, V * %d> r%d[U];", storage_name(step->storage), step->members,
+                   index);
+    else if (is_packed(g, step))
         write_line(&g->w, "pack<as_%s, %s> r%d[%d];", storage_name(step->storage),
                    cuda_layout(g, step) == LANES_SAME ? "1" : "V", index, vectors_in_block(g));
     else if (!has_many_vectors(g))
@@ -216,7 +249,7 @@ static void declare_values(codegen *g) {
         const bool is_value =
             step->code == DO_LOAD || (!is_addressed(step) && !is_reduction(step) &&
                                       step->code != DO_LOOP && step->code != DO_END_LOOP);
-        if (is_value && !is_tiled(g, step) &&
+        if (is_value && !is_tiled(g, step) && !follows_first_member(g, step) &&
             cuda_is_in_block(g, step->code == DO_FOLD ? step->operands[0] : i))
             declare(g, i);
     }

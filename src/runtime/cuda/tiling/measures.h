@@ -66,6 +66,15 @@ static inline int unroll_for(const task *work, int lanes, int64_t bytes) {
                         MOST_UNROLL);
 }
 
+// Whether its strides, but for the one along the vectors, are all multiples of that.
+static inline bool strides_are_multiples(const task *work, int pattern, int of) {
+    for (int axis = 0; axis < work->code->rank; axis++)
+        if (axis != vector_axis(work->code) && work->sizes[axis] > 1 &&
+            stride_of(work, pattern, axis) % of != 0)
+            return false;
+    return true;
+}
+
 // tiling.c
 bool cuda_needs_wide_indices(const task *work);
 // The lanes lie in different planes, and share their indices: see compiler/fuse/planes.c.
@@ -73,6 +82,11 @@ bool cuda_runs_across_planes(const task *work);
 
 // bands.c
 int cuda_count_stages(const program *code, cuda_variant variant);
+
+// interleaved.c
+// The lanes with which each set of interleaved accesses is one instruction, or 0 to leave them
+// strided.
+int cuda_widening_lanes(const task *work);
 
 // marches.c
 bool cuda_marches(const program *code);
