@@ -26,7 +26,8 @@ CONTENDERS: dict[str, dict[str, Any]] = {
     "wick": {"backend": "wick"},
     "wick, replay off": {"backend": "wick", "options": {"replay": False}},
 }
-WIDTH, SHORTEST, LENGTHS, CALLS = 256, 9, 200, 1000
+PLAIN = "wick, replay off"
+WIDTH, SHORTEST, LENGTHS, CALLS, CALLS_A_TURN = 256, 9, 200, 1000, 10
 WARM_STEPS, BATCHES = 8, 5
 
 
@@ -85,7 +86,7 @@ def prepare_training(name: str, contender: str, device: str, small: bool) -> Cal
 
     def measure() -> dict[str, float]:
         seconds = statistics.median(seconds_of(steps, device) for _ in range(BATCHES))
-        return {"ms": 1e3 * seconds / len(batches)}
+        return {contender: 1e3 * seconds / len(batches)}
 
     steps(WARM_STEPS)
     return measure
@@ -93,7 +94,8 @@ def prepare_training(name: str, contender: str, device: str, small: bool) -> Cal
 
 def prepare_lengths(order: str, contender: str, device: str, small: bool) -> Callable[[], Any]:
     """The time includes recording, but nothing that a process does once: a plain twin has met every
-    length, and a length that is not timed has been replayed.
+    length, and a length that is not timed has been replayed. The twin is timed too, by turns, since
+    a host's speed drifts by more than the two differ.
     """
     model = blocks(1 if small else 4).to(device, torch.bfloat16).eval()
     lengths = list(range(SHORTEST, SHORTEST + (4 if small else LENGTHS))) * (CALLS // LENGTHS)
@@ -101,7 +103,7 @@ def prepare_lengths(order: str, contender: str, device: str, small: bool) -> Cal
     if order == "shuffled":
         random.Random(0).shuffle(lengths)
     inputs = {n: torch.randn(1, n, WIDTH, device=device, dtype=torch.bfloat16) for n in lengths}
-    twin = torch.compile(model, dynamic=True, **CONTENDERS["wick, replay off"])
+    twin = torch.compile(model, dynamic=True, **CONTENDERS[PLAIN])
     run = torch.compile(model, dynamic=True, **CONTENDERS[contender])
 
     @torch.no_grad()
@@ -110,8 +112,13 @@ def prepare_lengths(order: str, contender: str, device: str, small: bool) -> Cal
             compiled(inputs[length])
 
     def measure() -> dict[str, float]:
-        seconds = seconds_of(lambda: call(run, lengths), device)
-        return {"ms": 1e3 * seconds / len(lengths)}
+        seconds, turns = {contender: 0.0, PLAIN: 0.0}, [(contender, run), (PLAIN, twin)]
+        for start in range(0, len(lengths), CALLS_A_TURN):
+            some = lengths[start : start + CALLS_A_TURN]
+            for name, compiled in turns:
+                seconds[name] += seconds_of(functools.partial(call, compiled, some), device)
+            turns.reverse()
+        return {name: 1e3 * total / len(lengths) for name, total in seconds.items()}
 
     call(twin, inputs)
     inputs[SHORTEST - 1] = inputs[SHORTEST][:, 1:].clone()
@@ -119,17 +126,18 @@ def prepare_lengths(order: str, contender: str, device: str, small: bool) -> Cal
     return measure
 
 
-def trial(prepare: Any, arguments: tuple[Any, ...], ready: Any, turn: Any) -> dict[str, float]:
+def trial(prepare: Any, arguments: tuple[Any, ...], ready: Any, turn: Any) -> Any:
+    """Gives the milliseconds by contender, and what this process has replayed."""
     torch.manual_seed(0)
     try:
         measure = prepare(*arguments)
     finally:
         ready.wait()
     with turn:
-        found: dict[str, float] = measure()
+        times = measure()
     if compiler := sys.modules.get("torch._inductor.async_compile"):
         compiler.shutdown_compile_workers()
-    return found | wick.replay_stats()
+    return times, wick.replay_stats()
 
 
 def main() -> int:
@@ -137,13 +145,13 @@ def main() -> int:
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--small", action="store_true", help="small models, for a CPU")
     options = parser.parse_args()
-    trainers, servers = list(CONTENDERS)[:3], list(CONTENDERS)[2:]
+    trainers = [x for x in CONTENDERS if x != PLAIN]
     rows: list[tuple[Any, str, str]] = [
         (prepare_training, name, x) for name in TRAINED for x in trainers
     ]
-    rows += [(prepare_lengths, order, x) for order in ("shuffled", "sorted") for x in servers]
+    rows += [(prepare_lengths, order, "wick") for order in ("shuffled", "sorted")]
     if options.small:
-        rows = [rows[1], rows[-2]]
+        rows = [rows[1], rows[-1]]
     context = multiprocessing.get_context("spawn")
     print(f"{'work':14}{'back end':28}{'ms a call':>10}{'replays':>9}{'graphs':>8}{'MB held':>9}")
     with context.Manager() as manager, ProcessPoolExecutor(len(rows), context) as pool:
@@ -156,8 +164,11 @@ def main() -> int:
             if error := each.exception():
                 print(f"{name:14}{contender:28}failed: {error!r:.200}")
                 continue
-            ms, replays, graphs, held = each.result().values()
-            print(f"{name:14}{contender:28}{ms:10.3f}{replays:9}{graphs:8}{held / 1e6:9.0f}")
+            times, stats = each.result()
+            replays, graphs, held = stats.values()
+            for timed, ms in times.items():
+                counts = f"{replays:9}{graphs:8}{held / 1e6:9.0f}" if timed == contender else ""
+                print(f"{name:14}{timed:28}{ms:10.3f}{counts}")
     return any(x.exception() for x in trials)
 
 
