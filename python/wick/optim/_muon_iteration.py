@@ -75,8 +75,9 @@ class Iteration:
         x, spare = (stack.mT, spare.mT) if rows > columns else (stack, spare)
         squared_fractions = None
         if self.least_divisor < self.eps:
-            squares_of_divisors = (roots * math.sqrt(self.eps)).pow_(-4)  # In units of eps.
-            squared_fractions = squares_of_divisors.clamp_(max=1).to(self.dtype).view(-1, 1, 1)
+            # A root is a divisor to the power -1/2.
+            squared_fractions = (roots * math.sqrt(self.eps)).clamp_(min=1).pow_(-4)
+            squared_fractions = squared_fractions.to(self.dtype).view(-1, 1, 1)
 
         runs = self._runs(shape)
         a, b, c = self.coefficients
@@ -157,9 +158,10 @@ def aligned_bytes(shape: Shape, dtype: torch.dtype) -> int:
 
 def carve(memory: Tensor, wanted: list[tuple[Shape, torch.dtype]]) -> list[Tensor]:
     """Stacks that lie one after another in some bytes."""
-    stacks, start = [], 0
+    typed = {dtype: memory.view(dtype) for dtype in {dtype for _, dtype in wanted}}
+    stacks, start = [], memory.storage_offset()
     for shape, dtype in wanted:
-        end = start + math.prod(shape) * dtype.itemsize
-        stacks.append(memory[start:end].view(dtype).view(shape))
+        strides = shape[1] * shape[2], shape[2], 1
+        stacks.append(typed[dtype].as_strided(shape, strides, start // dtype.itemsize))
         start += aligned_bytes(shape, dtype)
     return stacks

@@ -5,6 +5,7 @@ orthogonalise the stacks. The second call updates the weights. A large model tak
 of that through the same scratch memory.
 """
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,7 @@ from torch.optim._muon import _adjust_lr
 
 from .. import _core
 from .._errors import InvalidArgument
-from .._values import Columns, PerPosition, fault_of, grouped
+from .._values import Columns, PerPosition, grouped
 from ._muon_iteration import (
     LEAST_NORM,
     Iteration,
@@ -75,20 +76,28 @@ def apply_direction(p: Any, direction: Any, group: Group) -> None:
 # ---- The plan ----
 
 
-@dataclass
+@dataclass(eq=False)
+class _Kind:
+    """What the matrices of a stack have in common. A step has one object for each."""
+
+    layout: Layout
+    iteration: Iteration
+
+    def __post_init__(self) -> None:
+        # A shard is divided by its own norm, however small, until the whole matrix's is known.
+        is_sharded = bool(self.layout.sharded_axes)
+        self.least_divisor = LEAST_NORM if is_sharded else self.iteration.least_divisor
+
+
+@dataclass(slots=True)
 class _Matrix:
     batch: Batch
     position: int
-    layout: Layout
-    iteration: Iteration
+    shape: torch.Size  # Of this rank's part.
+    kind: _Kind
     rate_factor: float
     direction: Tensor = field(init=False)
     root: Tensor = field(init=False)
-
-    @property
-    def least_divisor(self) -> float:
-        """A shard is divided by its own norm, however small, until the whole one's is known."""
-        return LEAST_NORM if self.layout.sharded_axes else self.iteration.least_divisor
 
 
 class _Stack:
@@ -96,19 +105,19 @@ class _Stack:
 
     def __init__(self, members: list[_Matrix]) -> None:
         self.members = members
-        self.layout, self.iteration = members[0].layout, members[0].iteration
+        self.layout, self.iteration = members[0].kind.layout, members[0].kind.iteration
         rows, columns = self.layout.padded
         self.shape: Shape = len(members), rows, columns
         self.bytes = aligned_bytes(self.shape, self.iteration.dtype)
 
     def place(self, directions: Tensor) -> None:
         self.directions = directions
-        self.roots = directions.new_empty(len(directions), dtype=torch.float32)
+        self.roots = directions.new_empty(len(self.members), dtype=torch.float32)
         self.is_padded = False
-        for matrix, direction, root in zip(self.members, directions, self.roots, strict=True):
-            rows, columns = matrix.batch.params[matrix.position].shape
-            if (rows, columns) != self.layout.padded:
-                direction, self.is_padded = direction[:rows, :columns], True
+        views = zip(self.members, directions.unbind(), self.roots.unbind(), strict=True)
+        for matrix, direction, root in views:
+            if matrix.shape != self.layout.padded:
+                direction, self.is_padded = direction[: matrix.shape[0], : matrix.shape[1]], True
             matrix.direction, matrix.root = direction, root
 
     def normalise_over_shards(self) -> None:
@@ -120,8 +129,8 @@ class _Stack:
 
 
 def _stacks(matrices: list[_Matrix]) -> Iterator[_Stack]:
-    for alike in grouped(matrices, lambda matrix: (matrix.layout, matrix.iteration)):
-        layout, dtype = alike[0].layout, alike[0].iteration.dtype
+    for alike in grouped(matrices, lambda matrix: matrix.kind):
+        layout, dtype = alike[0].kind.layout, alike[0].kind.iteration.dtype
         each = max(math.prod(layout.padded) * dtype.itemsize, 1)
         most = max(STACK_BYTES // (each * layout.ranks), 1) * layout.ranks
         for start in range(0, len(alike), most):
@@ -189,11 +198,11 @@ def _passes(matrices: list[_Matrix]) -> Iterator[_Pass]:
 
 def _calls(matrices: list[_Matrix]) -> tuple[Batch, Batch]:
     """What is run before the products and after them, for some matrices of one batch."""
-    batch, iteration = matrices[0].batch, matrices[0].iteration
+    batch, iteration = matrices[0].batch, matrices[0].kind.iteration
+    positions = [matrix.position for matrix in matrices]
 
     def picked(column: Any) -> Any:
-        is_column = isinstance(column, list | tuple)
-        return [column[matrix.position] for matrix in matrices] if is_column else column
+        return [column[at] for at in positions] if isinstance(column, list | tuple) else column
 
     state = {name: picked(column) for name, column in batch.state.items()}
     momenta = {name: state.pop(name) for name in batch.state if name.startswith(MOMENTUM)}
@@ -202,14 +211,14 @@ def _calls(matrices: list[_Matrix]) -> tuple[Batch, Batch]:
     local = replace(batch, numbers=numbers, shards=WHOLE, dtensors=None, afterwards=())
     options = batch.options | {
         "eps": iteration.eps,
-        "least_divisor": PerPosition(matrix.least_divisor for matrix in matrices),
+        "least_divisor": PerPosition(matrix.kind.least_divisor for matrix in matrices),
         "root": PerPosition(matrix.root for matrix in matrices),
         "rate_factor": PerPosition(matrix.rate_factor for matrix in matrices),
     }
     directions = [matrix.direction for matrix in matrices]
     before = replace(
         local,
-        options=Columns(options, call="before"),
+        options=Columns(options, call="before", half_weights=None),
         params=directions,
         grads=picked(batch.grads),
         state=scalars | momenta,
@@ -266,8 +275,8 @@ class MuonStepper(Stepper):
         self, optimizer: "Optimizer", batches: list[Batch], given: StepInputs
     ) -> tuple[list[_Pass], list[_Call], StepInputs]:
         """The passes, all the fused calls in order, and what is given with the norm to clip by."""
-        _refuse_what_is_not_dense_and_apart(optimizer, batches)
-        matrices = [x for batch in batches for x in self._matrices(optimizer, batch)]
+        _refuse_ties(batches)
+        matrices = self._matrices(optimizer, [x for x in batches if uses_muon(x.options)])
         passes, given = list(_passes(matrices)), _with_norm(given, batches)
         calls: list[_Call] = []
         for each in passes:
@@ -277,30 +286,33 @@ class MuonStepper(Stepper):
             calls.append((self._adamw, others, given))
         return passes, calls, given
 
-    def _matrices(self, optimizer: "Optimizer", batch: Batch) -> Iterator[_Matrix]:
-        if not uses_muon(batch.options):
-            return
-        iteration = iteration_of(batch.options, batch.device)
-        known: dict[Any, tuple[Layout, float]] = {}
-        for position, p in enumerate((batch.dtensors or batch).params):
-            if p.ndim != 2:
-                raise InvalidArgument(no_matrix(name_of(optimizer, p), p))
-            momentum, local = batch.state[MOMENTUM][position], batch.params[position]
-            if momentum.shape != local.shape:
-                raise InvalidArgument(
-                    f"{name_of(optimizer, p)} has the shape {tuple(local.shape)}, "
-                    f"and its {MOMENTUM!r} has {tuple(momentum.shape)}"
-                )
-            key = (p.shape, p.device_mesh, p.placements) if batch.dtensors else p.shape
-            if key not in known:
-                layout = (
-                    layout_of_dtensor(p)
-                    if batch.dtensors
-                    else layout_of_replica(p.shape, self.process_group)
-                )
-                known[key] = layout, _adjust_lr(1.0, batch.options["adjust_lr_fn"], p.shape)
-            layout, rate_factor = known[key]
-            yield _Matrix(batch, position, layout, iteration, rate_factor)
+    def _matrices(self, optimizer: "Optimizer", batches: list[Batch]) -> list[_Matrix]:
+        matrices = []
+        kind_of = functools.cache(_Kind)
+        for batch in batches:
+            iteration = iteration_of(batch.options, batch.device)
+            known: dict[Any, tuple[_Kind, float]] = {}
+            params = (batch.dtensors or batch).params
+            for at, (p, local) in enumerate(zip(params, batch.params, strict=True)):
+                shape, momentum = local.shape, batch.state[MOMENTUM][at]
+                if len(shape) != 2:
+                    raise InvalidArgument(no_matrix(name_of(optimizer, p), p))
+                if momentum.shape != shape:
+                    raise InvalidArgument(
+                        f"{name_of(optimizer, p)} has the shape {tuple(shape)}, "
+                        f"and its {MOMENTUM!r} has {tuple(momentum.shape)}"
+                    )
+                key = (p.shape, p.device_mesh, p.placements) if batch.dtensors else shape
+                if key not in known:
+                    layout = (
+                        layout_of_dtensor(p)
+                        if batch.dtensors
+                        else layout_of_replica(shape, self.process_group)
+                    )
+                    rate_factor = _adjust_lr(1.0, batch.options["adjust_lr_fn"], p.shape)
+                    known[key] = kind_of(layout, iteration), rate_factor
+                matrices.append(_Matrix(batch, at, shape, *known[key]))
+        return matrices
 
     def _check_replicas(self, batches: list[Batch]) -> None:
         """Only at steps 1, 2, 4, 8 and so on, since it waits for the GPU."""
@@ -314,16 +326,12 @@ class MuonStepper(Stepper):
         self._shared_steps += 1
 
 
-def _refuse_what_is_not_dense_and_apart(optimizer: "Optimizer", batches: list[Batch]) -> None:
-    """The optimizer then takes its slow path, which steps tied parameters in turn."""
+def _refuse_ties(batches: list[Batch]) -> None:
+    """The optimizer then steps tied parameters in turn. A gradient may be another's weights."""
     params = [p for batch in batches for p in batch.params]
-    tensors = params + [grad for batch in batches for grad in batch.grads]
-    for at, tensor in enumerate(tensors):
-        if fault := fault_of(tensor):
-            raise Refused(f"{name_of(optimizer, params[at % len(params)])} {fault}")
-    if any(
-        a % len(params) != b % len(params) for a, b in _core.find_overlaps(tensors, len(params))
-    ):
+    grads = [grad for batch in batches for grad in batch.grads]
+    pairs = _core.find_overlaps(params + grads, len(params))
+    if any(a % len(params) != b % len(params) for a, b in pairs):
         raise Refused("some parameters share memory")
 
 
