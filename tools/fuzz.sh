@@ -1,7 +1,8 @@
 #!/bin/sh
 # Runs libFuzzer under ASan and UBSan: `fuzz.sh FOLDER SECONDS [TARGET...]`. The targets are `formats`
-# (formulas, IR and logs), `files` (npy, safetensors and an index), `fatbin` and `service` (a client's
-# frames and requests). Their first inputs need nvcc, NumPy and safetensors.
+# (formulas, IR and logs), `files` (npy, safetensors and an index), `fatbin`, `service` (a client's
+# frames and requests) and `wire` (segments, greetings and joinings). Their first inputs need
+# nvcc, NumPy and safetensors.
 set -eu
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -9,7 +10,7 @@ mkdir -p "$1"
 cd "$1"
 seconds=$2
 shift 2
-[ $# -gt 0 ] || set -- formats files fatbin service
+[ $# -gt 0 ] || set -- formats files fatbin service wire
 
 # A plan that breaks the compiler's own rules is a finding too.
 export WICK_VERIFY=1
@@ -45,6 +46,11 @@ PYTHON
 }
 
 seed_service() { :; }
+
+# A whole greeting, and a segment that holds a heartbeat.
+seed_wire() {
+    { printf '\002\120'; head -c 76 /dev/zero; printf '\241\0\0\0\024'; head -c 31 /dev/zero; } >corpus/wire/greeting
+}
 
 seed_fatbin() {
     seed a.cubin -cubin -arch=sm_90a

@@ -2,6 +2,7 @@
 
 #include "runtime/remote/remote.h"
 
+#include <stdio.h>
 #include <unistd.h>
 
 PyTypeObject *remote_type;
@@ -159,11 +160,18 @@ PyType_Spec remote_spec = {
 
 // ---- Connections ----
 
+// It goes past sys.stderr, since the thread that calls this must not wait for the interpreter.
+static void report_link(bool is_lost, const char *words) {
+    (void)is_lost;
+    dprintf(STDERR_FILENO, "wick: %s\n", words);
+}
+
 static PyObject *create_connection(PyTypeObject *type, PyObject *arguments,
                                    PyObject *Py_UNUSED(keywords)) {
     const char *name;
     wick_device *device;
     if (!PyArg_ParseTuple(arguments, "s", &name)) return NULL;
+    channel_set_reporter(report_link);
     const wick_status status = WITHOUT_LOCK(remote_open(name, &device));
     if (status != WICK_OK) return raise_status(status);
     connection_object *self = (connection_object *)PyType_GenericAlloc(type, 0);

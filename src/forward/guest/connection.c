@@ -169,8 +169,14 @@ static bool receive_push(frame *arrived, const void *bulk) {
     }
 }
 
+static void report_link(bool is_lost, const char *words) {
+    (void)is_lost;
+    SAY("%s", words);
+}
+
 static int open_connection(void) {
     static const push_handler handler = {receive_push, has_pending_downloads};
+    channel_set_reporter(report_link);
     const wick_status status =
         address ? reach_host(address, &line, &driver_version_there)
                 : FAIL(WICK_INVALID, "this library is for programs that 'wick exec' has started");

@@ -69,7 +69,7 @@ void clients_describe(const client_table *all, text *out) {
         const client_record *record = &all->records[index];
         text_print(&lines, "  %-21.*s  ", (int)sizeof record->peer.text, record->peer.text);
         record_describe(record, false, &lines);
-        text_print(&lines, "\n");
+        text_print(&lines, "%s\n", record->has_lost_link ? ", link lost" : "");
         taken++;
     }
     text_print(out, "Clients: %zu of %zu\n%s", taken, all->seat_count,

@@ -13,6 +13,7 @@ typedef struct client_record {
     int64_t started;
     char device[32];
     char ending[512]; // Why the session ended, if its process knew.
+    atomic_bool has_lost_link;
     atomic_uint_least64_t messages, memory, peak_memory;
 } client_record;
 

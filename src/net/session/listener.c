@@ -12,6 +12,7 @@
 #include <errno.h>
 #include <ftw.h>
 #include <malloc.h>
+#include <openssl/rand.h>
 #include <openssl/ssl.h>
 #include <poll.h>
 #include <signal.h>
@@ -32,15 +33,17 @@ enum { MOST_HANDSHAKES = 256, SPARE_PROCESSES = 16, OWN_DESCRIPTORS = 2 };
 #define REFUSAL_BURST 500
 #define REFUSAL_INTERVAL SECOND
 
-// A connection whose peer has yet to prove the secret.
+// A connection whose peer has yet to prove the secret, or to be given a process.
 typedef struct handshake {
     transport *link;
     endpoint peer;
     int64_t deadline;
+    bool is_proven;
 } handshake;
 
 typedef struct process {
     pid_t id; // 0 if there is none.
+    session_id session;
     int handoff;
     endpoint peer;
     char *folder; // For its temporary files, which it cannot remove if it is killed.
@@ -49,6 +52,7 @@ typedef struct process {
 struct listener {
     worker_options options;
     SSL_CTX *tls;
+    uint64_t id; // By which a client that returns can tell that the worker has restarted.
     client_table clients;
     int socket, signals;
     bool is_stopping;
@@ -109,14 +113,22 @@ static _Noreturn void become_client(listener *self, size_t index, transport *lin
     const session own = {.options = &self->options,
                          .clients = &self->clients,
                          .record = &self->clients.records[index]};
-    process_serve(own, link, handoff);
+    process_serve(own, self->processes[index].session, link, handoff);
+}
+
+static wick_status invent_number(uint64_t *out) {
+    return RAND_bytes((unsigned char *)out, sizeof *out) == 1
+               ? WICK_OK
+               : FAIL(WICK_UNAVAILABLE, "there are no random numbers to name a session");
 }
 
 static wick_status start_process(listener *self, const handshake *proven) {
+    session_id name = {.worker = self->id};
+    TRY(invent_number(&name.client));
     size_t index = 0;
     while (self->processes[index].id) index++;
     process *fresh = &self->processes[index];
-    *fresh = (process){.peer = proven->peer, .folder = make_temporary_folder()};
+    *fresh = (process){.session = name, .peer = proven->peer, .folder = make_temporary_folder()};
     self->clients.records[index] =
         (client_record){.peer = proven->peer, .started = now_nanoseconds()};
     const pid_t parent = getpid();
@@ -142,15 +154,16 @@ static size_t find_process(const listener *self, pid_t id) {
     return index;
 }
 
-// A stripe that comes after its client has gone is dropped.
-static wick_status admit(listener *self, const handshake *proven) {
-    pid_t owner;
-    uint32_t number;
-    if (!is_joining(proven->link, &owner, &number)) return start_process(self, proven);
-    const size_t index = find_process(self, owner);
-    if (index < self->most_processes)
-        handoff_send(self->processes[index].handoff, number, transport_socket(proven->link));
-    return WICK_OK;
+// The name proves nothing. It is for the session's process to check that this is its client.
+static void pass_on(const listener *self, transport *link, session_id name, uint32_t number) {
+    for (const process *each = self->processes; each < self->processes + self->most_processes;
+         each++) {
+        if (!each->id || memcmp(&each->session, &name, sizeof name) != 0) continue;
+        joining_answer(link, SESSION_FOUND);
+        handoff_send(each->handoff, number, transport_socket(link));
+        return;
+    }
+    joining_answer(link, name.worker == self->id ? SESSION_ENDED : WORKER_RESTARTED);
 }
 
 static void process_ended(listener *self, size_t index, int status) {
@@ -236,16 +249,24 @@ static bool is_full(const listener *self) {
     return self->process_count == self->most_processes;
 }
 
+// A newcomer waits for room, but a client that has a process already must get through.
 static void advance_handshake(listener *self, size_t index, bool is_readable) {
-    const handshake *own = &self->handshakes[index];
-    bool is_proven = false;
-    wick_status status =
-        is_readable && !is_full(self) ? transport_handshake(own->link, &is_proven) : WICK_OK;
-    if (status == WICK_OK && is_proven) status = admit(self, own);
-    if (status != WICK_OK || is_proven)
+    handshake *own = &self->handshakes[index];
+    session_id name;
+    uint32_t number;
+    if (is_readable && transport_handshake(own->link, &own->is_proven) != WICK_OK) {
+        drop_handshake(self, index, wick_error_message());
+    } else if (own->is_proven && is_joining(own->link, &name, &number)) {
+        pass_on(self, own->link, name, number);
+        drop_handshake(self, index, NULL);
+    } else if (own->is_proven && !is_full(self)) {
+        const wick_status status = start_process(self, own);
         drop_handshake(self, index, status == WICK_OK ? NULL : wick_error_message());
-    else if (now_nanoseconds() > own->deadline)
-        drop_handshake(self, index, "no secret was proved in time");
+    } else if (now_nanoseconds() > own->deadline) {
+        drop_handshake(self, index,
+                       own->is_proven ? "no process came free in time"
+                                      : "no secret was proved in time");
+    }
 }
 
 // When there is no room, the oldest handshake is dropped. A real client's takes one round trip, so
@@ -268,13 +289,14 @@ static void accept_peer(listener *self) {
 static wick_status poll_once(listener *self) {
     const bool accepts = now_nanoseconds() >= self->accepts_from;
     struct pollfd watched[OWN_DESCRIPTORS + MOST_HANDSHAKES] = {
-        {self->signals, POLLIN, 0}, {accepts && !is_full(self) ? self->socket : -1, POLLIN, 0}};
+        {self->signals, POLLIN, 0}, {accepts ? self->socket : -1, POLLIN, 0}};
     for (size_t i = 0; i < self->handshake_count; i++)
         watched[OWN_DESCRIPTORS + i] = (struct pollfd){
-            is_full(self) ? -1 : transport_socket(self->handshakes[i].link), POLLIN, 0};
+            self->handshakes[i].is_proven ? -1 : transport_socket(self->handshakes[i].link), POLLIN,
+            0};
     const bool has_deadline = self->handshake_count || self->unlogged_refusals || !accepts;
     if (poll(watched, OWN_DESCRIPTORS + self->handshake_count,
-             has_deadline ? TRANSPORT_SLICE_MILLISECONDS : -1) < 0 &&
+             has_deadline ? WAIT_SLICE_MILLISECONDS : -1) < 0 &&
         errno != EINTR)
         return FAIL(WICK_IO, "cannot wait for connections: %s", strerror(errno));
     if (watched[0].revents) take_signals(self);
@@ -331,6 +353,7 @@ wick_status listener_create(const char *address, const secret *shared,
     allow_many_open_files();             // Each client's handoff is one.
     TRY(clients_create(self->options.most_clients, self->most_processes, &self->clients));
     TRY(tls_create(shared, TLS_WORKER, &self->tls));
+    TRY(invent_number(&self->id));
     TRY(take_over_signals(self));
     return socket_listen(address, &self->socket, out_bound);
 }

@@ -3,7 +3,7 @@
 #include "net/session/process.h"
 
 #include "net/session/handoff.h"
-#include "net/wire/stripes.h"
+#include "net/wire/monitor.h"
 #include "support/base/clock.h"
 
 #include <fcntl.h>
@@ -18,31 +18,48 @@
 
 typedef struct client_process {
     session session;
-    int socket, handoff;
+    session_id id;
+    int handoff;
+    int first_socket; // A copy, since a greeting that fails closes the transport's.
 } client_process;
 
-// Closing with unread data would reset the connection before the client had read the reason.
+static client_record *own_record;
+
+static void record_link(bool is_lost, const char *words) {
+    (void)words;
+    own_record->has_lost_link = is_lost;
+}
+
+// Closing with unread data would reset the connection before the client had read the greeting.
+static void linger(int socket, int64_t deadline) {
+    char unread[1 << 14];
+    shutdown(socket, SHUT_WR);
+    while (socket_wait(socket, POLLIN, deadline) &&
+           recv(socket, unread, sizeof unread, MSG_DONTWAIT) > 0)
+        continue;
+}
+
 static _Noreturn void leave(const client_process *self, const char *reason) {
     static atomic_flag is_leaving = ATOMIC_FLAG_INIT;
     while (atomic_flag_test_and_set(&is_leaving)) pause();
     const session *own = &self->session;
     record_ending(own->record, reason, strlen(reason));
-    shutdown(self->socket, SHUT_WR);
-    char unread[1 << 14];
-    const int64_t deadline = now_nanoseconds() + LONGEST_GOODBYE;
-    while (socket_wait(self->socket, POLLIN, deadline) &&
-           recv(self->socket, unread, sizeof unread, MSG_DONTWAIT) > 0)
-        continue;
+    if (own->line) {
+        channel_close(own->line, reason);
+        channel_linger(own->line, now_nanoseconds() + LONGEST_GOODBYE);
+    } else {
+        linger(self->first_socket, now_nanoseconds() + LONGEST_GOODBYE);
+    }
     for (const service *const *each = own->options->services; *each; each++)
         if ((*each)->before_exit && own->line && channel_was_left(own->line))
             (*each)->before_exit();
     _exit(EXIT_SUCCESS);
 }
 
-static void take_stripes(const client_process *self) {
+static void admit_connections(const client_process *self) {
     uint32_t number;
     for (int socket; handoff_receive(self->handoff, &number, &socket);)
-        stripes_adopt(self->session.line, number, socket);
+        monitor_admit(self->session.line, number, socket);
 }
 
 // A second thread, since the first may be deep in a request when the client goes, or when the
@@ -53,10 +70,10 @@ static void *watch(void *context) {
     sigemptyset(&stop);
     sigaddset(&stop, SIGTERM);
     struct pollfd watched[] = {{signalfd(-1, &stop, SFD_CLOEXEC), POLLIN, 0},
-                               {self->socket, POLLRDHUP, 0},
+                               {monitor_ending(self->session.line), POLLIN, 0},
                                {self->handoff, POLLIN, 0}};
     while (poll(watched, 3, -1) <= 0 || !(watched[0].revents || watched[1].revents))
-        take_stripes(self);
+        admit_connections(self);
     if (watched[0].revents) {
         channel_close(self->session.line, "the worker is shutting down");
         leave(self, "the worker is shutting down");
@@ -68,16 +85,20 @@ static void *watch(void *context) {
 
 static wick_status serve(client_process *self, transport *link) {
     const worker_options *options = self->session.options;
-    TRY(greet_client(link, options->timeout, options->encrypts, &self->session.line));
+    const session_terms offered = {
+        .id = self->id, .encrypts = options->encrypts, .resume_within = options->resume_within};
+    own_record = self->session.record;
+    channel_set_reporter(record_link);
+    TRY(greet_client(link, options->timeout, offered, &self->session.line));
+    close(self->first_socket);
     pthread_t watcher;
     if (pthread_create(&watcher, NULL, watch, self) != 0)
         return FAIL(WICK_NO_MEMORY, "cannot start a thread");
     return session_run(&self->session);
 }
 
-void process_serve(session own, transport *link, int handoff) {
-    // The socket is duplicated because a greeting that fails closes the transport's descriptor.
-    client_process self = {own, fcntl(transport_socket(link), F_DUPFD_CLOEXEC, 0), handoff};
+void process_serve(session own, session_id id, transport *link, int handoff) {
+    client_process self = {own, id, handoff, fcntl(transport_socket(link), F_DUPFD_CLOEXEC, 0)};
     serve(&self, link);
     const channel *line = self.session.line;
     leave(&self, line && channel_was_left(line) ? "it left" : wick_error_message());

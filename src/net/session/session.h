@@ -42,6 +42,7 @@ typedef struct worker_options {
     size_t most_clients;
     uint64_t memory_limit; // For each. UINT64_MAX for none.
     int64_t timeout;       // Nanoseconds for which a client may be silent.
+    int64_t resume_within; // And for which one that has lost its link is waited for.
     bool encrypts;
     void (*log)(const char *format, ...) PRINTF_LIKE(1); // One line, of printable ASCII.
     const service *const *services;                      // The last is NULL.

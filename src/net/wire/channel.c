@@ -1,12 +1,13 @@
 // A channel's life, and how it breaks.
+#include "net/wire/forks.h"
 #include "net/wire/internal.h"
+#include "net/wire/monitor.h"
 #include "net/wire/stripes.h"
 #include "support/base/numbers.h"
 
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 
 wick_status channel_create(transport *link, const char *name, int64_t timeout, channel **out) {
     channel *line = *out = calloc(1, sizeof *line);
@@ -24,11 +25,28 @@ wick_status channel_create(transport *link, const char *name, int64_t timeout, c
     return WICK_OK;
 }
 
+wick_status channel_start(channel *line, int64_t peers_timeout) {
+    forks_watch(line);
+    TRY(flusher_start(line, peers_timeout));
+    return monitor_start(line);
+}
+
+void channel_linger(channel *line, int64_t deadline) {
+    circuit *own = transport_circuit(line->link);
+    while (circuit_state_of(own) < CIRCUIT_CUT && now_nanoseconds() < deadline) {
+        circuit_read_ahead(own, false);
+        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+    }
+}
+
 void channel_destroy(channel *line) {
     if (!line || is_inherited(line)) return;
     channel_close(line, "");
     flusher_stop(line);
+    monitor_stop(line);
+    forks_forget(line);
     stripes_destroy(line);
+    monitor_destroy(line);
     transport_destroy(line->link);
     pthread_mutex_destroy(&line->queueing);
     pthread_mutex_destroy(&line->sending);
@@ -61,13 +79,11 @@ bool channel_was_left(const channel *line) {
     return line->was_left;
 }
 
-// Only this end's sending is shut. Closing with unread data would reset the connection, which can
-// take a farewell with it.
 void mark_broken(channel *line, const char *reason) {
     if (!atomic_compare_exchange_strong(&line->state, &(int){SOUND}, BREAKING)) return;
     snprintf(line->failure, sizeof line->failure, "%s", reason);
     line->state = BROKEN;
-    shutdown(transport_socket(line->link), SHUT_WR);
+    circuit_end(transport_circuit(line->link));
 }
 
 wick_status break_on(channel *line, wick_status status) {
@@ -77,9 +93,10 @@ wick_status break_on(channel *line, wick_status status) {
 }
 
 wick_status check_timeout(channel *line, wait_timer *timer) {
-    const int64_t now = now_nanoseconds(), most = 2 * MILLISECOND * TRANSPORT_SLICE_MILLISECONDS;
+    const int64_t now = now_nanoseconds(), most = 2 * MILLISECOND * WAIT_SLICE_MILLISECONDS;
     const uint64_t frames = line->frames_received;
-    const bool was_silent = timer->last_check && timer->frames_seen == frames;
+    const bool was_silent =
+        timer->last_check && timer->frames_seen == frames && !monitor_is_waiting(line);
     timer->waited = was_silent ? timer->waited + min_i64(now - timer->last_check, most) : 0;
     timer->last_check = now;
     timer->frames_seen = frames;
@@ -96,8 +113,8 @@ void channel_set_interrupter(bool (*hook)(void)) {
 
 bool is_interrupted(wait_timer *timer) {
     if (!timer->last_interrupt_check) timer->last_interrupt_check = timer->last_check;
-    if (!interrupter || timer->last_check - timer->last_interrupt_check <
-                            TRANSPORT_SLICE_MILLISECONDS * MILLISECOND / 2)
+    if (!interrupter ||
+        timer->last_check - timer->last_interrupt_check < WAIT_SLICE_MILLISECONDS * MILLISECOND / 2)
         return false;
     timer->last_interrupt_check = timer->last_check;
     return interrupter();

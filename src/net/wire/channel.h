@@ -5,7 +5,8 @@
 // is waited for, until they fill a record, or for a fifth of a millisecond.
 //
 // Each end sends a heartbeat when it has nothing to say, so a peer that is busy is told from one
-// that is gone. Any failure breaks the channel, and all later calls give that same error.
+// that is gone. A lost connection is replaced beneath the channel, whose users only wait for longer
+// (monitor.h). Any other failure breaks the channel, and all later calls give that same error.
 #pragma once
 
 #include "net/wire/codec.h"
@@ -41,10 +42,14 @@ typedef struct channel channel;
 // Takes the transport, even if it fails. `name` begins its errors, unless it is "". A wait fails
 // after `timeout` nanoseconds in which no whole frame came.
 wick_status channel_create(transport *link, const char *name, int64_t timeout, channel **out);
-// Starts the thread that sends the heartbeats, and whatever is left in the queue.
+// Starts its threads, once it has a monitor.
 wick_status channel_start(channel *line, int64_t peers_timeout);
-// Gives the peer the reason, or "" for none, and breaks the channel. It does not wait.
+// Gives the peer the reason, or "" for none, and breaks the channel. It waits only briefly, and
+// only behind a peer that is not reading.
 void channel_close(channel *line, const char *reason);
+// Once it is closed, reads until the peer has closed too, or until that time by now_nanoseconds.
+// Unread data would reset the connection before the peer had read the reason.
+void channel_linger(channel *line, int64_t deadline);
 void channel_destroy(channel *line);
 
 const char *channel_name(const channel *line);
@@ -60,6 +65,12 @@ bool channel_was_left(const channel *line);
 void channel_set_interrupter(bool (*hook)(void));
 // Fails with WICK_IO if the latest wait to send was cut short and the hook still gives true.
 wick_status channel_check_interrupt(channel *line);
+
+// The library prints nothing itself. `hook` is told when any channel's link is lost and when it is
+// back, on any thread. It must not fork or use a channel. `words` is a line for the user, with no
+// newline.
+typedef void link_reporter(bool is_lost, const char *words);
+void channel_set_reporter(link_reporter *hook);
 
 // ---- Sending ----
 

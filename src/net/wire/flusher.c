@@ -1,21 +1,14 @@
 // The flusher is a channel's own thread. It sends heartbeats, and whatever is left in the queue
-// with nobody waiting for it. It does not survive a fork, so this file also cuts a child off its
-// parent's channels.
+// with nobody waiting for it.
 //
 // Waking a thread costs more than a message may. So once woken it looks at the queue by the clock,
 // and sleeps only after a stretch with nothing to do.
 #include "net/wire/internal.h"
-#include "net/wire/stripes.h"
 #include "support/base/numbers.h"
 #include "support/base/threads.h"
 
-#include <unistd.h>
-
 enum { AWAKE, ASLEEP, STOPPING };
 enum { TICK_NANOSECONDS = 150000, IDLE_TICKS = 50 };
-
-static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, channel) open_channels;
 
 static void *keep_flushing(void *context) {
     channel *line = context;
@@ -52,39 +45,10 @@ void flusher_sleep(channel *line) {
     atomic_compare_exchange_strong(&line->flusher_state, &(uint32_t){AWAKE}, ASLEEP);
 }
 
-static void lock_channels(void) {
-    pthread_mutex_lock(&open_lock);
-}
-
-static void unlock_channels(void) {
-    pthread_mutex_unlock(&open_lock);
-}
-
-// A child must neither speak on its parent's connection, nor keep it open once the parent is gone.
-static void disown_channels(void) {
-    for (channel *line = LIST_FIRST(&open_channels); line; line = LIST_NEXT(line, among_open)) {
-        if (is_inherited(line)) continue;
-        line->state = INHERITED;
-        close(transport_socket(line->link));
-        stripes_disown(line);
-    }
-    unlock_channels();
-}
-
-static void watch_forks(void) {
-    pthread_atfork(lock_channels, unlock_channels, disown_channels);
-}
-
-wick_status channel_start(channel *line, int64_t peers_timeout) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
+wick_status flusher_start(channel *line, int64_t peers_timeout) {
     line->heartbeat_interval = max_i64(min_i64(peers_timeout / 4, SECOND), 10 * MILLISECOND);
     line->has_flusher = thread_start(&line->flusher, keep_flushing, line);
-    if (!line->has_flusher) return FAIL(WICK_NO_MEMORY, "cannot start a thread");
-    lock_channels();
-    LIST_INSERT_HEAD(&open_channels, line, among_open);
-    unlock_channels();
-    return WICK_OK;
+    return line->has_flusher ? WICK_OK : FAIL(WICK_NO_MEMORY, "cannot start a thread");
 }
 
 void flusher_stop(channel *line) {
@@ -92,7 +56,4 @@ void flusher_stop(channel *line) {
     line->flusher_state = STOPPING;
     wake_sleepers(&line->flusher_state, 1);
     pthread_join(line->flusher, NULL);
-    lock_channels();
-    LIST_REMOVE(line, among_open);
-    unlock_channels();
 }

@@ -8,6 +8,8 @@
 
 enum { LEAST_ROOM = 32 << 10 };
 
+#define WAIT_FOR_A_REASON SECOND
+
 static size_t buffered(const channel *line) {
     return line->inbox_end - line->inbox_start;
 }
@@ -61,7 +63,8 @@ static wick_status peek_frame(channel *line, frame *out, bool *out_is_whole) {
         }
         const push_handler *handler =
             !is_own && header->flags & FRAME_PUSHED ? line->on_push : NULL;
-        const bool is_dropped = is_own || handler || is_abandoned(line, header->sequence);
+        const bool is_dropped =
+            is_own || handler || line->seeks_farewell || is_abandoned(line, header->sequence);
         const bool is_striped = !handler && header->flags & FRAME_STRIPED;
         const size_t size = sizeof *header + header->body_size +
                             (is_dropped && !is_striped ? header->bulk_size : 0);
@@ -91,7 +94,7 @@ static wick_status wait_for_frame(channel *line, const uint32_t *sequence, frame
         if (is_interrupted(&timer)) return FAIL(WICK_IO, "it was interrupted");
         if (is_whole)
             wait_briefly(&line->frame_taken, &line->receiving,
-                         TRANSPORT_SLICE_MILLISECONDS * MILLISECOND);
+                         WAIT_SLICE_MILLISECONDS * MILLISECOND);
         else
             TRY(fill(line, true, &(size_t){0}));
     }
@@ -110,6 +113,15 @@ void inbox_try_receive(channel *line) {
     if (pthread_mutex_trylock(&line->receiving) != 0) return;
     read_what_has_come(line);
     pthread_mutex_unlock(&line->receiving);
+}
+
+// The frames before the reason may be replies, which their own threads are still to take.
+wick_status inbox_await_reason(channel *line) {
+    const int64_t until = now_nanoseconds() + WAIT_FOR_A_REASON;
+    for (inbox_try_receive(line); line->state == SOUND && now_nanoseconds() < until;
+         inbox_try_receive(line))
+        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+    return break_on(line, WICK_CONNECTION);
 }
 
 void channel_handle_pushes(channel *line, const push_handler *handler) {
@@ -161,7 +173,13 @@ static wick_status read_striped_bulk(channel *line, void *to) {
     const size_t size = line->bulk_left;
     line->bulk_left = 0;
     line->is_bulk_striped = false;
-    return to ? stripes_receive(line, to, size) : stripes_discard(line, size);
+    if (!to) return stripes_discard(line, size);
+    if (stripes_receive(line, to, size) == WICK_OK) return WICK_OK;
+    // The stripes end with the session, and the reason may lie behind frames that they were to
+    // fill.
+    line->seeks_farewell = true;
+    read_what_has_come(line);
+    return break_on(line, WICK_CONNECTION);
 }
 
 // With `to` NULL, it passes through the inbox and is dropped.

@@ -22,10 +22,12 @@ typedef struct wait_timer {
 } wait_timer;
 
 typedef struct stripes stripes;
+typedef struct monitor monitor;
 
 struct channel {
     transport *link;
     stripes *stripes; // NULL if either end wants none.
+    monitor *monitor; // NULL until the greetings are done.
     char name[CHANNEL_MAX_NAME];
     int64_t timeout;
 
@@ -53,6 +55,7 @@ struct channel {
     size_t inbox_start, inbox_end, inbox_capacity;
     size_t bulk_left; // Of the frame in hand.
     bool is_bulk_striped;
+    bool seeks_farewell;                // Nobody will take any more frames.
     uint32_t abandoned[MOST_ABANDONED]; // The latest requests whose replies nobody will take.
     size_t abandoned_count;
     atomic_uint_least64_t frames_received; // Any frame shows that the peer is alive.
@@ -64,11 +67,14 @@ struct channel {
     bool has_flusher;
     int64_t heartbeat_interval;
     _Atomic uint32_t flusher_state;
-    LIST_ENTRY(channel) among_open;
+
+    // forks.c
+    bool is_watched;
+    LIST_ENTRY(channel) among_watched;
 };
 
 // Adds the time since the last call, or starts again if a frame has come since. It breaks the
-// channel once the sum is past its timeout.
+// channel once the sum is past its timeout. A wait for a lost link does not count.
 wick_status check_timeout(channel *line, wait_timer *timer);
 // Whether the host program wants the wait to end. It is asked once a slice, at most.
 bool is_interrupted(wait_timer *timer);
@@ -88,8 +94,13 @@ bool outbox_try_send(channel *line, bool needs_heartbeat, bool may_sleep);
 // Reads what has come, up to the first frame that some thread will want to take.
 void inbox_try_receive(channel *line);
 
+// For a sender whose connection has failed. It breaks the channel with the peer's reason if some
+// thread soon reads one, and otherwise with the current error.
+wick_status inbox_await_reason(channel *line);
+
 // With `queueing` held.
 void flusher_wake(channel *line);
 void flusher_sleep(channel *line);
 
+wick_status flusher_start(channel *line, int64_t peers_timeout);
 void flusher_stop(channel *line);

@@ -1,6 +1,8 @@
 // A channel's sending half. The flusher takes the queue away before it sends it, so that writers go
 // on meanwhile: one that met a held lock would sleep for as long as a hundred messages take.
 #include "net/wire/internal.h"
+#include "net/wire/locks.h"
+#include "net/wire/monitor.h"
 #include "net/wire/stripes.h"
 #include "support/profile/span.h"
 
@@ -9,6 +11,8 @@ enum {
     BULK_PIECE = 256 << 10, // It is still in the cache when it is sent.
 };
 
+#define WAIT_TO_SAY_FAREWELL (250 * MILLISECOND)
+
 static wick_status seal(channel *line, text *frames) {
     const size_t length = frames->length;
     frames->length = 0;
@@ -16,9 +20,7 @@ static wick_status seal(channel *line, text *frames) {
 }
 
 static wick_status send_some(channel *line, bool may_wait) {
-    if (transport_send(line->link, may_wait) == WICK_OK) return WICK_OK;
-    inbox_try_receive(line); // The peer may have said why.
-    return break_on(line, WICK_CONNECTION);
+    return transport_send(line->link, may_wait) == WICK_OK ? WICK_OK : inbox_await_reason(line);
 }
 
 // A peer that is busy reads nothing for a while, but its heartbeats go on.
@@ -145,9 +147,9 @@ wick_status channel_end(channel *line, const void *bulk, size_t size, uint32_t *
     return status;
 }
 
-static bool try_both_locks(channel *line) {
-    if (pthread_mutex_trylock(&line->queueing) != 0) return false;
-    if (pthread_mutex_trylock(&line->sending) == 0) return true;
+static bool lock_both_within(channel *line, int64_t nanoseconds) {
+    if (!lock_within(&line->queueing, nanoseconds)) return false;
+    if (lock_within(&line->sending, nanoseconds)) return true;
     pthread_mutex_unlock(&line->queueing);
     return false;
 }
@@ -164,39 +166,33 @@ static void take_queue(channel *line) {
     line->queue = emptied;
 }
 
-// It lets go of both locks, and does not wait.
-static void send_taken(channel *line) {
-    pthread_mutex_unlock(&line->queueing);
-    if (line->state == SOUND && seal(line, &line->taken) == WICK_OK) send_some(line, false);
-    pthread_mutex_unlock(&line->sending);
-}
-
 bool outbox_try_send(channel *line, bool needs_heartbeat, bool may_sleep) {
-    if (!try_both_locks(line)) return true;
+    if (!lock_both_within(line, 0)) return true;
     const bool is_sound = line->state == SOUND, is_behind = transport_has_unsent(line->link),
                has_work = is_sound && (line->queue.length || is_behind);
     if (!has_work && needs_heartbeat && is_sound) put_own_frame(line, FRAME_HEARTBEAT, NULL, 0);
     if (!has_work && may_sleep) flusher_sleep(line);
     // Behind a peer that reads nothing, the queue must fill, so that its writers wait.
     if (!is_behind) take_queue(line);
-    send_taken(line);
+    pthread_mutex_unlock(&line->queueing);
+    if (line->state == SOUND && seal(line, &line->taken) == WICK_OK) send_some(line, false);
+    pthread_mutex_unlock(&line->sending);
     return has_work;
 }
 
 void channel_close(channel *line, const char *reason) {
     if (line->state != SOUND) return;
+    monitor_notice_return(line);
     char kept[sizeof line->failure] = ""; // The reason may be this thread's error message.
     const size_t size = strnlen(reason, sizeof kept - 1) + 1;
     memcpy(kept, reason, size - 1);
     // A thread that holds the queue for long is stuck behind a peer that would not read this.
-    for (int tries = 0; tries < 20; tries++) {
-        if (try_both_locks(line)) {
-            put_own_frame(line, FRAME_FAREWELL, kept, size);
-            take_queue(line);
-            send_taken(line);
-            break;
-        }
-        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+    if (lock_both_within(line, WAIT_TO_SAY_FAREWELL)) {
+        put_own_frame(line, FRAME_FAREWELL, kept, size);
+        if (line->state == SOUND && seal(line, &line->queue) == WICK_OK)
+            transport_send(line->link, false);
+        pthread_mutex_unlock(&line->sending);
+        pthread_mutex_unlock(&line->queueing);
     }
     mark_broken(line, *kept ? kept : "the connection has been closed");
 }

@@ -6,10 +6,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netdb.h>
-#include <netinet/tcp.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static wick_status resolve(const char *address, struct addrinfo **out) {
@@ -49,21 +50,36 @@ bool socket_wait(int socket, short events, int64_t deadline) {
     return false;
 }
 
-static int open_socket(const struct addrinfo *kind) {
-    return socket(kind->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+static int open_socket(int family) {
+    return socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+}
+
+int socket_begin_connecting(const socket_address *to, int *out_socket) {
+    const int own = *out_socket = open_socket(to->bytes.ss_family);
+    if (own < 0) return errno;
+    if (connect(own, (const struct sockaddr *)&to->bytes, to->size) == 0 || errno == EINPROGRESS)
+        return 0;
+    const int cause = errno;
+    close(own);
+    return cause;
+}
+
+int socket_finish_connecting(int socket) {
+    int cause = 0;
+    getsockopt(socket, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
+    fcntl(socket, F_SETFL, 0);
+    return cause;
 }
 
 // Gives an errno.
-static int reach(const struct addrinfo *to, int64_t deadline, int *out_socket) {
-    const int own = *out_socket = open_socket(to);
-    if (own < 0) return errno;
-    int cause = ETIMEDOUT;
-    if (connect(own, to->ai_addr, to->ai_addrlen) != 0 && errno != EINPROGRESS)
-        cause = errno;
-    else if (socket_wait(own, POLLOUT, deadline))
-        getsockopt(own, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
-    fcntl(own, F_SETFL, 0);
-    if (cause) close(own);
+static int reach(const struct addrinfo *found, int64_t deadline, int *out_socket) {
+    socket_address to = {.size = found->ai_addrlen};
+    memcpy(&to.bytes, found->ai_addr, to.size);
+    int cause = socket_begin_connecting(&to, out_socket);
+    if (cause) return cause;
+    cause = socket_wait(*out_socket, POLLOUT, deadline) ? socket_finish_connecting(*out_socket)
+                                                        : ETIMEDOUT;
+    if (cause) close(*out_socket);
     return cause;
 }
 
@@ -82,19 +98,30 @@ wick_status socket_connect(const char *address, int64_t deadline, int *out_socke
                  : WICK_OK;
 }
 
-wick_status socket_connect_beside(int other, int64_t deadline, int *out_socket) {
-    struct sockaddr_storage peer = {0};
-    struct addrinfo to = {.ai_addr = (struct sockaddr *)&peer, .ai_addrlen = sizeof peer};
-    getpeername(other, to.ai_addr, &to.ai_addrlen);
-    to.ai_family = peer.ss_family;
-    const int cause = reach(&to, deadline, out_socket);
-    return cause ? FAIL(WICK_CONNECTION, "cannot connect: %s", strerror(cause)) : WICK_OK;
+socket_address socket_peer(int socket) {
+    socket_address peer = {.size = sizeof peer.bytes};
+    getpeername(socket, (struct sockaddr *)&peer.bytes, &peer.size);
+    return peer;
 }
 
-void socket_keep_alive(int socket) {
-    const int idle_seconds = 20;
-    setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
-    setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &idle_seconds, sizeof idle_seconds);
+static uint16_t port_of(const socket_address *address) {
+    const void *bytes = &address->bytes;
+    switch (address->bytes.ss_family) {
+    case AF_INET: return ntohs(((const struct sockaddr_in *)bytes)->sin_port);
+    case AF_INET6: return ntohs(((const struct sockaddr_in6 *)bytes)->sin6_port);
+    default: return 0;
+    }
+}
+
+uint16_t socket_own_port(int socket) {
+    socket_address own = {.size = sizeof own.bytes};
+    getsockname(socket, (struct sockaddr *)&own.bytes, &own.size);
+    return port_of(&own);
+}
+
+uint16_t socket_peers_port(int socket) {
+    const socket_address peer = socket_peer(socket);
+    return port_of(&peer);
 }
 
 wick_status socket_listen(const char *address, int *out_socket, endpoint *out_bound) {
@@ -104,7 +131,7 @@ wick_status socket_listen(const char *address, int *out_socket, endpoint *out_bo
     socklen_t size = sizeof bound;
     int cause = ENOENT;
     for (const struct addrinfo *each = found; each && cause; each = each->ai_next) {
-        const int own = open_socket(each);
+        const int own = open_socket(each->ai_family);
         const bool listens =
             own >= 0 && setsockopt(own, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
             bind(own, each->ai_addr, each->ai_addrlen) == 0 && listen(own, SOMAXCONN) == 0 &&

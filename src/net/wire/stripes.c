@@ -2,16 +2,14 @@
 #include "net/wire/stripes.h"
 
 #include "net/wire/internal.h"
+#include "net/wire/monitor.h"
 #include "support/base/numbers.h"
 #include "support/base/processors.h"
 #include "support/base/threads.h"
 
-#include <openssl/ssl.h>
-#include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 enum {
     LEAST_STRIPED = FRAME_MAX_BULK / 2,
@@ -33,29 +31,28 @@ typedef struct stripe {
     io_thread receiver, sender;
     channel *line;
     uint32_t number;
-    int socket;                 // At the worker's end, until it has joined.
-    _Atomic uint32_t has_tried; // To join.
     transport *_Atomic link;
-    atomic_bool is_behind;  // A whole slice was not enough to send what it had.
-    atomic_size_t unwanted; // Bytes to drop before the next share.
+    atomic_bool is_behind;   // A whole slice was not enough to send what it had.
+    atomic_bool was_cut_off; // The session ended before its share had come.
+    atomic_size_t unwanted;  // Bytes to drop before the next share.
 } stripe;
 
 struct stripes {
     stripe all[MOST_STRIPES];
-    stripe_terms terms;
+    uint32_t count;
     atomic_uint joined;
     atomic_size_t noted; // Bytes of large frames so far, either way.
     atomic_bool is_stopping;
 };
 
 #define EACH_STRIPE(set, name)                                                                     \
-    for (stripe * (name) = (set)->all; (name) < (set)->all + (set)->terms.count; (name)++)
+    for (stripe * (name) = (set)->all; (name) < (set)->all + (set)->count; (name)++)
 
 // ---- Waiting ----
 
 // The next frame of a copy comes sooner than a thread wakes.
 static void wait_while_equal(_Atomic uint32_t *word, uint32_t value) {
-    const int64_t until = now_nanoseconds() + TRANSPORT_SPIN_NANOSECONDS;
+    const int64_t until = now_nanoseconds() + WAIT_SPIN_NANOSECONDS;
     while (*word == value && now_nanoseconds() < until) sched_yield();
     while (*word == value) sleep_while_equal(word, value);
 }
@@ -72,7 +69,6 @@ static void finish_share(io_thread *self) {
 
 // ---- The threads. A failure breaks the channel, and that ends every wait of theirs. ----
 
-// It counts as running from the start, as the peer may use a stripe the moment that it has joined.
 static bool start_thread(io_thread *who, void *(*work)(void *), stripe *own) {
     who->is_running = true;
     if (!thread_start(&who->thread, work, own)) who->is_running = false;
@@ -80,14 +76,7 @@ static bool start_thread(io_thread *who, void *(*work)(void *), stripe *own) {
 }
 
 static void send_for_a_slice(stripe *own) {
-    if (transport_send(own->link, true) != WICK_OK) {
-        // The peer may have said why, and another thread may be reading that.
-        for (int tries = 0; tries < 20 && channel_is_sound(own->line); tries++) {
-            inbox_try_receive(own->line);
-            nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
-        }
-        break_on(own->line, WICK_CONNECTION);
-    }
+    if (transport_send(own->link, true) != WICK_OK) inbox_await_reason(own->line);
     own->is_behind = transport_has_unsent(own->link);
 }
 
@@ -112,7 +101,6 @@ static void *keep_sending(void *context) {
 static wick_status receive_bytes(stripe *own, char *to, size_t left) {
     char sink[16 << 10];
     wait_timer timer = {0};
-    if (left > 0 && !own->link) return FAIL(WICK_CONNECTION, "a stripe that never joined was used");
     for (size_t size; left > 0; left -= size, to = to ? to + size : NULL) {
         TRY(transport_receive(own->link, to ? to : sink,
                               to || left < sizeof sink ? left : sizeof sink, true, &size));
@@ -122,28 +110,24 @@ static wick_status receive_bytes(stripe *own, char *to, size_t left) {
     return WICK_OK;
 }
 
-static void join(stripe *own) {
-    stripes *set = own->line->stripes;
-    transport *link;
-    if ((set->terms.proof
-             ? join_as_client(own->line, &set->terms, own->number, &link)
-             : join_as_worker(&set->terms, own->number, own->socket, &link)) != WICK_OK)
-        return;
-    own->link = link;
-    if (start_thread(&own->sender, keep_sending, own)) set->joined++;
+// If the whole session has ended, it is for the channel's reader to find out why.
+static void receive_or_note(stripe *own, char *to, size_t size) {
+    const wick_status status = receive_bytes(own, to, size);
+    if (status == WICK_OK) return;
+    if (circuit_state_of(transport_circuit(own->line->link)) == CIRCUIT_OVER)
+        own->was_cut_off = true;
+    else
+        break_on(own->line, status);
 }
 
 static void *keep_receiving(void *context) {
     stripe *own = context;
     io_thread *self = &own->receiver;
-    join(own);
-    own->has_tried = true;
-    wake_sleepers(&own->has_tried, 1);
     for (uint32_t calls = self->calls; !own->line->stripes->is_stopping; calls = self->calls) {
         const bool has_share = self->has_share;
-        break_on(own->line, receive_bytes(own, NULL, atomic_exchange(&own->unwanted, 0)));
+        receive_or_note(own, NULL, atomic_exchange(&own->unwanted, 0));
         if (has_share) {
-            break_on(own->line, receive_bytes(own, self->share, self->size));
+            receive_or_note(own, self->share, self->size);
             finish_share(self);
         }
         wait_while_equal(&self->calls, calls);
@@ -154,8 +138,7 @@ static void *keep_receiving(void *context) {
 // ---- Frames ----
 
 static size_t share_start(const stripes *set, uint32_t number, size_t size) {
-    return number == set->terms.count ? size
-                                      : size * number / set->terms.count / CACHE_LINE * CACHE_LINE;
+    return number == set->count ? size : size * number / set->count / CACHE_LINE * CACHE_LINE;
 }
 
 static size_t share_size(const stripes *set, uint32_t number, size_t size) {
@@ -171,20 +154,18 @@ static void give_share(io_thread *who, const stripes *set, uint32_t number, char
 }
 
 // Behind a busy peer they may stay full for long, and it is the channel that knows how to wait. A
-// proxy may also have closed them while they were idle.
+// proxy may also have closed them, and may not let them back.
 static bool have_room(stripes *set) {
-    struct pollfd watched[MOST_STRIPES];
     EACH_STRIPE(set, each) {
-        if (each->is_behind) return false;
-        watched[each->number] = (struct pollfd){transport_socket(each->link), POLLRDHUP, 0};
+        if (each->is_behind || circuit_state_of(transport_circuit(each->link)) != CIRCUIT_UP)
+            return false;
     }
-    return poll(watched, set->terms.count, 0) == 0;
+    return true;
 }
 
 bool stripes_offer(channel *line, const void *bulk, size_t size) {
     stripes *set = line->stripes;
-    if (size < LEAST_STRIPED || !set || set->joined < set->terms.count || !have_room(set))
-        return false;
+    if (size < LEAST_STRIPED || !set || set->joined < set->count || !have_room(set)) return false;
     EACH_STRIPE(set, each) give_share(&each->sender, set, each->number, (char *)bulk, size);
     return true;
 }
@@ -205,6 +186,9 @@ wick_status stripes_receive(channel *line, void *to, size_t size) {
     stripes *set = line->stripes;
     EACH_STRIPE(set, each) give_share(&each->receiver, set, each->number, to, size);
     EACH_STRIPE(set, each) wait_while_equal(&each->receiver.has_share, true);
+    EACH_STRIPE(set, each) {
+        if (each->was_cut_off) return FAIL(WICK_CONNECTION, "the other end closed the connection");
+    }
     return channel_status(line);
 }
 
@@ -236,12 +220,11 @@ wick_status stripes_wanted(uint32_t *out_count) {
     return WICK_OK;
 }
 
-wick_status stripes_create(channel *line, const stripe_terms *terms) {
-    if (terms->count == 0) return WICK_OK;
+wick_status stripes_create(channel *line, uint32_t count) {
+    if (count == 0) return WICK_OK;
     stripes *set = line->stripes = aligned_alloc(_Alignof(stripes), sizeof *set);
     if (!set) return FAIL_NO_MEMORY();
-    *set = (stripes){.terms = *terms};
-    if (terms->proof) SSL_CTX_up_ref(terms->proof);
+    *set = (stripes){.count = count};
     EACH_STRIPE(set, each) {
         each->line = line;
         each->number = each - set->all;
@@ -251,20 +234,21 @@ wick_status stripes_create(channel *line, const stripe_terms *terms) {
 
 void stripes_note(channel *line, size_t size) {
     stripes *set = line->stripes;
-    if (size < LEAST_STRIPED || !set || !set->terms.proof) return;
+    if (size < LEAST_STRIPED || !set) return;
     const size_t before = atomic_fetch_add(&set->noted, size);
-    if (before >= BYTES_BEFORE_JOINING || before + size < BYTES_BEFORE_JOINING) return;
-    EACH_STRIPE(set, each) start_thread(&each->receiver, keep_receiving, each);
-    // The caller may fork or exit next, which a thread in OpenSSL's handshake would not survive.
-    EACH_STRIPE(set, each) if (each->receiver.is_running) wait_while_equal(&each->has_tried, false);
+    if (before < BYTES_BEFORE_JOINING && before + size >= BYTES_BEFORE_JOINING)
+        monitor_open_stripes(line);
 }
 
-void stripes_adopt(channel *line, uint32_t number, int socket) {
+void stripes_adopt(channel *line, uint32_t index, transport *link) {
     stripes *set = line->stripes;
-    stripe *own = set && number < set->terms.count ? &set->all[number] : NULL;
-    const bool is_wanted = own && !own->receiver.is_running;
-    if (is_wanted) own->socket = socket;
-    if (!is_wanted || !start_thread(&own->receiver, keep_receiving, own)) close(socket);
+    stripe *own = &set->all[index];
+    own->link = link;
+    if (start_thread(&own->receiver, keep_receiving, own) &&
+        start_thread(&own->sender, keep_sending, own))
+        set->joined++;
+    else
+        circuit_abandon(transport_circuit(link), "cannot start a thread");
 }
 
 static void stop(io_thread *who) {
@@ -284,12 +268,5 @@ void stripes_destroy(channel *line) {
         stop(&each->sender);
     }
     EACH_STRIPE(set, each) transport_destroy(each->link);
-    SSL_CTX_free(set->terms.proof);
-    OPENSSL_cleanse(set->terms.key, sizeof set->terms.key);
     free(set);
-}
-
-void stripes_disown(channel *line) {
-    if (line->stripes)
-        EACH_STRIPE(line->stripes, each) if (each->link) close(transport_socket(each->link));
 }

@@ -76,7 +76,14 @@ wick_status tls_create(const secret *shared, tls_role role, SSL_CTX **out) {
     return WICK_OK;
 }
 
+bool tls_met_another_secret(void) {
+    const int reason = ERR_GET_REASON(ERR_peek_error());
+    return reason == SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER ||
+           reason == SSL_R_TLSV1_ALERT_DECRYPT_ERROR;
+}
+
 wick_status tls_failure(const SSL *link) {
+    const bool is_another_secret = tls_met_another_secret();
     const unsigned long code = ERR_peek_error();
     const char *words = ERR_reason_error_string(code);
     const int reason = ERR_GET_REASON(code);
@@ -85,8 +92,7 @@ wick_status tls_failure(const SSL *link) {
         return FAIL(WICK_CONNECTION, "the data was damaged on the way (%s)",
                     words ? words : "TLS ended");
     if (reason == SSL_R_BINDER_DOES_NOT_VERIFY) return FAIL(WICK_CONNECTION, "wrong secret");
-    if (reason == SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER || reason == SSL_R_TLSV1_ALERT_DECRYPT_ERROR)
-        return FAIL(WICK_CONNECTION, "the worker has another secret");
+    if (is_another_secret) return FAIL(WICK_CONNECTION, "the worker has another secret");
     return FAIL(WICK_CONNECTION, "it is not %s of wick's (%s)",
                 SSL_is_server(link) ? "a client" : "a worker",
                 words ? words : "no secret was proved");

@@ -1,3 +1,4 @@
+#include "net/wire/channel.h"
 #include "support/base/numbers.h"
 #include "tools/cli/cli.h"
 
@@ -48,7 +49,13 @@ static int dispatch(int argc, char **argv) {
     return EXIT_SUCCESS;
 }
 
+static void report_link(bool is_lost, const char *words) {
+    (void)is_lost;
+    report("%s", words);
+}
+
 int main(int argc, char **argv) {
+    channel_set_reporter(report_link);
     const int status = dispatch(argc > 0 ? argc - 1 : 0, argv + 1);
     errno = 0;
     if (fflush(stdout) == 0 && !ferror(stdout)) return status;

@@ -12,9 +12,11 @@ static const char usage[] =
     "\n"
     "Lends this machine's GPUs and CPU to clients that know its secret, each in a process of its\n"
     "own. The secret is WICK_TOKEN, or a file that the first run makes. It logs a line as each\n"
-    "connection ends, and stops on SIGTERM.\n";
+    "session ends, and stops on SIGTERM.\n";
 
 enum { USUAL_CLIENTS = 64, MOST_CLIENTS = 4096 };
+
+#define USUAL_RESUME_WITHIN (120 * SECOND)
 
 // As 512M, 1.5GiB or 80GB. A bare letter is a power of 1,024. Gives 0 for anything else.
 static uint64_t parse_bytes(const char *words) {
@@ -34,6 +36,15 @@ static size_t parse_clients(const char *words) {
     char *end;
     const long count = strtol(words, &end, 10);
     return !*end && count > 0 && count <= MOST_CLIENTS ? count : 0;
+}
+
+// With only --timeout, that is still how long a client that is gone may hold its memory. Gives -1
+// for anything but seconds.
+static int64_t parse_resume_within(const char *seconds, const char *timeout) {
+    if (!seconds) return timeout ? parse_timeout(timeout) : USUAL_RESUME_WITHIN;
+    if (strcmp(seconds, "0") == 0) return 0;
+    const int64_t nanoseconds = parse_timeout(seconds);
+    return nanoseconds ? nanoseconds : -1;
 }
 
 // `bound` is NULL if it could not listen.
@@ -66,7 +77,7 @@ static wick_status serve(const char *address, const char *secret_path,
 
 int command_serve(int argc, char **argv) {
     const char *address = NULL, *clients = NULL, *memory = NULL, *timeout = NULL,
-               *secret_path = NULL;
+               *resume_within = NULL, *secret_path = NULL;
     choice tls = CHOICE_UNSAID, guests = CHOICE_UNSAID;
     const option options[] = {
         {"listen", 0, "HOST:PORT", "Port 0 picks one (default: 127.0.0.1:" DEFAULT_PORT ")",
@@ -74,7 +85,10 @@ int command_serve(int argc, char **argv) {
         {"max-clients", 0, "N", "How many at once (default: 64)", .word = &clients},
         {"max-memory", 0, "SIZE", "For each client's tensors, such as 20G (default: no limit)",
          .word = &memory},
-        {"timeout", 0, "SECONDS", "Drop a client that is silent for this long (default: 60)",
+        {"resume-within", 0, "SECONDS",
+         "Wait this long for a client that lost its link (default: 120, or --timeout)",
+         .word = &resume_within},
+        {"timeout", 0, "SECONDS", "Drop a client that sends no message for this long (default: 60)",
          .word = &timeout},
         {"token-file", 0, "PATH", "The secret (default: ~/.config/wick/secret)",
          .word = &secret_path},
@@ -89,6 +103,7 @@ int command_serve(int argc, char **argv) {
     const worker_options chosen = {.most_clients = clients ? parse_clients(clients) : USUAL_CLIENTS,
                                    .memory_limit = memory ? parse_bytes(memory) : UINT64_MAX,
                                    .timeout = timeout ? parse_timeout(timeout) : 60 * SECOND,
+                                   .resume_within = parse_resume_within(resume_within, timeout),
                                    .encrypts = tls != CHOICE_NO,
                                    .services = worker_services(guests != CHOICE_NO),
                                    .log = report};
@@ -99,5 +114,8 @@ int command_serve(int argc, char **argv) {
         return report_usage("serve", "'%s' is not a size, such as 512M or 20G", memory);
     if (!chosen.timeout)
         return report_usage("serve", "--timeout takes seconds from 0.1 up, not '%s'", timeout);
+    if (chosen.resume_within < 0)
+        return report_usage("serve", "--resume-within takes 0, or seconds from 0.1 up, not '%s'",
+                            resume_within);
     return report_status(serve(address ? address : "127.0.0.1", secret_path, &chosen));
 }

@@ -16,8 +16,8 @@ static void stay_quiet(const char *format, ...) {
 }
 
 static _Noreturn void serve(const secret *shared, const worker_options *options, int report) {
-    static const worker_options usual = {64, UINT64_MAX, 60 * SECOND, .encrypts = true,
-                                         .log = stay_quiet};
+    static const worker_options usual = {64,           UINT64_MAX,       60 * SECOND,
+                                         120 * SECOND, .encrypts = true, .log = stay_quiet};
     worker_options chosen = options ? *options : usual;
     chosen.services = worker_services(true);
     listener *self;

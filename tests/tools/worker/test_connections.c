@@ -24,11 +24,8 @@ static transport *shake_hands(int socket, tls_role role) {
     assert_ok(tls_create(&shared, role, &tls));
     assert_ok(transport_create(socket, tls, &link));
     SSL_CTX_free(tls);
-    for (bool is_done = false;;
-         assert_true(socket_wait(socket, POLLIN, now_nanoseconds() + 10 * SECOND))) {
-        assert_ok(transport_handshake(link, &is_done));
-        if (is_done) return link;
-    }
+    assert_ok(transport_shake_hands(link, now_nanoseconds() + 60 * SECOND));
+    return link;
 }
 
 static void say(transport *link, const void *bytes, size_t size) {
@@ -39,8 +36,9 @@ static void say(transport *link, const void *bytes, size_t size) {
 static void greet_as(transport *link, uint32_t version) {
     script hello = {0};
     text *out = script_add(&hello, FRAME_GREETING, 0);
-    put_u32(out, version), put_string(out, "9.9\x1b"), put_i64(out, SECOND), put_u8(out, true);
-    put_u8(out, 0), put_u32(out, 0), put_bytes(out, (char[SECRET_BYTES]){0}, SECRET_BYTES);
+    put_u32(out, version), put_string(out, "9.9\x1b"), PUT_EACH(int64_t, out, SECOND, 0);
+    PUT_EACH(uint8_t, out, true, 0), PUT_EACH(uint32_t, out, 0, 0), put_string(out, "");
+    put_bytes(out, (char[sizeof(session_id) + SECRET_BYTES]){0}, sizeof(session_id) + SECRET_BYTES);
     script_end(&hello, NULL, 0);
     say(link, hello.bytes.data, hello.bytes.length);
     text_release(&hello.bytes);
@@ -52,6 +50,10 @@ static transport *intrude(void) {
         socket_connect(far.name + strlen(REMOTE_SCHEME), now_nanoseconds() + 10 * SECOND, &socket));
     transport *link = shake_hands(socket, TLS_CLIENT);
     greet_as(link, WIRE_VERSION);
+    char greeting[1024];
+    for (size_t size = 0; size == 0;)
+        assert_ok(transport_receive(link, greeting, sizeof greeting, true, &size));
+    circuit_begin_segments(transport_circuit(link));
     return link;
 }
 
@@ -59,7 +61,8 @@ static transport *intrude(void) {
 static void assert_dropped(transport *link, bool drips) {
     char piece[256];
     const int64_t deadline = now_nanoseconds() + 20 * SECOND;
-    while (transport_receive(link, piece, sizeof piece, true, &(size_t){0}) == WICK_OK) {
+    while (transport_receive(link, piece, sizeof piece, true, &(size_t){0}) == WICK_OK &&
+           circuit_state_of(transport_circuit(link)) != CIRCUIT_CUT) {
         assert_true(now_nanoseconds() < deadline);
         if (drips) say(link, "x", 1);
     }
@@ -74,7 +77,12 @@ static void bad_peers_end_only_their_own_connections(void **state) {
     assert_dropped(link, false);
 
     link = intrude();
-    assert_int_equal(write(transport_socket(link), "not a record of TLS's", 21), 21);
+    assert_int_equal(write(transport_socket(link), "this is not a segment", 21), 21);
+    assert_dropped(link, false);
+
+    link = intrude();
+    assert_true(circuit_write(transport_circuit(link), "not a record of TLS's", 21));
+    assert_ok(transport_send(link, true));
     assert_dropped(link, false);
 
     link = intrude();
@@ -195,9 +203,9 @@ int main(void) {
                                        cmocka_unit_test(a_worker_is_no_way_to_other_machines),
                                        cmocka_unit_test(a_mismatch_shows_both_versions),
                                        cmocka_unit_test(a_long_connection_changes_its_keys)};
-    if (private_worker_start(
-            &(worker_options){8, UINT64_MAX, TIMEOUT, .encrypts = true, .log = log_nothing},
-            &far) != WICK_OK ||
+    if (private_worker_start(&(worker_options){8, UINT64_MAX, TIMEOUT, 60 * SECOND,
+                                               .encrypts = true, .log = log_nothing},
+                             &far) != WICK_OK ||
         wick_device_open(far.name, &bystander) != WICK_OK)
         return puts(wick_error_message()), 1;
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);

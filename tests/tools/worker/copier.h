@@ -1,0 +1,27 @@
+// A client that copies random bytes to a worker's CPU, and back.
+#pragma once
+
+#include "tools/worker/private.h"
+
+enum { COPIER_BYTES = (9 << 20) + 700001 };
+
+typedef struct copier {
+    wick_device *device;
+    char *there, *sent, *fetched;
+    uint64_t seed;
+} copier;
+
+copier copier_on(wick_device *device, uint64_t seed);
+copier connect_to(const private_worker *far);
+// These make round trips until one goes by stripes.
+void await_stripes(copier *own);
+copier striped_to(const private_worker *far);
+void hang_up(copier *own);
+
+wick_status upload(copier *own, size_t bytes);
+bool fetches_what_was_sent(copier *own, size_t bytes);
+bool round_trip(copier *own, size_t bytes);
+
+int first_socket(const copier *own);
+uint64_t carried_by(int socket);
+uint64_t unstriped_in_a_round_trip(copier *own);
