@@ -1,5 +1,8 @@
 """Operators that only wick has, for the optimizers' formulas. Each works eagerly too."""
 
+import math
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 from ._trace.symbols import Tensor as Symbol
@@ -30,3 +33,44 @@ def skips_if(flag: Any) -> bool:
 def is_traced(x: Any) -> bool:
     """A traced function cannot ask this itself, since its symbols pass for tensors."""
     return isinstance(x, Symbol)
+
+
+# ---- Blocks: runs of elements in the order that a tensor has in memory ----
+
+BLOCK_LENGTH = 64
+
+
+def axes_in_memory_order(x: Any) -> list[int]:
+    """From the largest stride to the least."""
+    return sorted(range(x.ndim), key=lambda axis: -x.stride(axis))
+
+
+def laid_out_in_order(flat: Any, shape: Sequence[int], axes: Sequence[int]) -> Any:
+    """A view of the first elements of `flat`, whose axes lie in memory in that order."""
+    ordered = flat[: math.prod(shape)].view([shape[axis] for axis in axes])
+    return ordered.permute([list(axes).index(axis) for axis in range(len(axes))])
+
+
+def block_amax(x: Any, like: Any) -> Any:
+    """The largest integer of each block."""
+    if isinstance(x, Symbol):
+        return x.apply("block_amax", like)
+    flat = x.permute(axes_in_memory_order(like)).reshape(-1)
+    filling = flat[-1:].repeat(-len(flat) % BLOCK_LENGTH)
+    return sys.modules["torch"].cat([flat, filling]).view(-1, BLOCK_LENGTH).amax(1)
+
+
+def block_expand(x: Any, like: Any) -> Any:
+    """Each block's integer, at all of its elements."""
+    if isinstance(x, Symbol):
+        return x.apply("block_expand", like)
+    flat = x.repeat_interleave(BLOCK_LENGTH)
+    return laid_out_in_order(flat, like.shape, axes_in_memory_order(like))
+
+
+def memory_order(like: Any) -> Any:
+    """Each element's place in the order of the blocks, as an int32."""
+    if isinstance(like, Symbol):
+        return like.apply("memory_order")
+    flat = sys.modules["torch"].arange(like.numel(), device=like.device).int()
+    return laid_out_in_order(flat, like.shape, axes_in_memory_order(like))

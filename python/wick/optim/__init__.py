@@ -3,6 +3,7 @@
 from ._adam import Adam, Adamax, AdamW, Lamb, NAdam, RAdam
 from ._adaptive import Adadelta, Adafactor, Adagrad, RMSprop, Rprop
 from ._averaging import EMA, get_ema_multi_avg_fn, get_swa_multi_avg_fn
+from ._buffers import Buffer
 from ._clipping import clip_grad_norm_, get_total_norm
 from ._muon import Muon
 from ._optimizer import Optimizer
@@ -21,6 +22,7 @@ __all__ = [
     "Adam",
     "AdamW",
     "Adamax",
+    "Buffer",
     "Lamb",
     "Lion",
     "Muon",

@@ -5,9 +5,10 @@ from typing import Any, ClassVar
 
 import torch
 
+from ._buffers import Initial
 from ._drop_in import DropIn, init_like
 from ._formula import State, with_decay
-from ._optimizer import Initial, Optimizer
+from ._optimizer import Optimizer
 from ._options import BETAS, NOT_NEGATIVE, Group, Params, Range, Rate
 
 Betas = tuple[Rate, Rate]

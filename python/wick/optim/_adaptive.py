@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from ._buffers import Buffer, Initial
 from ._drop_in import DropIn, init_like
 from ._formula import State, with_decay
-from ._optimizer import Initial, Subset
+from ._optimizer import Subset
 from ._options import Group, Params, read_options
 from ._sharding import laid_out_like
 
@@ -21,8 +22,8 @@ class Adagrad(DropIn, torch.optim.Adagrad):
         super()._set_up(params, defaults)
         # Unlike the others, PyTorch's Adagrad has its state from the start.
         for group in self.param_groups:
-            options, _ = read_options(group)
-            self._keep(self._new_states(group["params"], options, self.buffers(options)))
+            for subset in self._split(group["params"], read_options(group)[0]):
+                self._keep(self._new_states(*subset))
 
     def buffers(self, group: Group) -> Initial:
         return {"sum": self.defaults["initial_accumulator_value"]}  # PyTorch ignores a group's.
@@ -52,7 +53,10 @@ class RMSprop(DropIn, torch.optim.RMSprop):
         variance = state["square_avg"].mul_(alpha).addcmul_(g, g, value=1 - alpha)
         if group["centered"]:
             mean = state["grad_avg"].lerp_(g, 1 - alpha)
+            # int8 has both terms to some hundredths, so a smaller difference may even be negative.
+            least = variance / 16 if group["state_dtype"] is torch.int8 else None
             variance = variance.addcmul(mean, mean, value=-1)
+            variance = variance if least is None else torch.maximum(variance, least)
         change = g / (variance.sqrt() + group["eps"])
         if "momentum_buffer" in state:
             change = state["momentum_buffer"].mul_(group["momentum"]).add_(change)
@@ -94,6 +98,12 @@ def _root_mean_square(x: Any) -> Any:
     return x.square().mean().sqrt()
 
 
+_FACTORS = {
+    "row_var": Buffer(shape=lambda shape: (*shape[:-1], 1)),
+    "col_var": Buffer(shape=lambda shape: (*shape[:-2], 1, shape[-1])),
+}
+
+
 class Adafactor(DropIn, torch.optim.Adafactor):
     __init__ = init_like(torch.optim.Adafactor)
 
@@ -105,20 +115,17 @@ class Adafactor(DropIn, torch.optim.Adafactor):
         for (is_factored, dtype), members in kinds.items():
             needs_eps = dtype.is_floating_point and eps1 is None
             own = options | {"eps": (torch.finfo(dtype).eps, eps2)} if needs_eps else options
-            buffers = {"row_var": 0.0, "col_var": 0.0} if is_factored else {"variance": 0.0}
-            subsets.append(Subset(members, own, buffers))
+            subsets.append(Subset(members, own, _FACTORS if is_factored else {"variance": 0.0}))
         return subsets
 
     def _new_buffer(
-        self, p: torch.Tensor, name: str, value: float, dtype: torch.dtype
+        self, p: torch.Tensor, name: str, buffer: Buffer, dtype: torch.dtype
     ) -> torch.Tensor:
         if p.is_complex():
             raise RuntimeError("Adafactor does not support complex parameters")
         if name == "variance":
             return torch.zeros_like(p, dtype=dtype)
-        shape = list(p.shape)
-        shape[-1 if name == "row_var" else -2] = 1
-        return p.new_zeros(shape, dtype=dtype)
+        return p.new_zeros(buffer.shape_for(p), dtype=dtype)  # Not sharded, as PyTorch has it.
 
     def update(self, p: Any, g: Any, state: State, group: Group) -> None:
         (eps1, eps2), step = group["eps"], state["step"]

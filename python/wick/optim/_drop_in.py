@@ -67,7 +67,7 @@ class DropIn(Optimizer):
         has_options = any(
             group.get(name, SHARED.get(name)) not in (None, False)
             for group in self.param_groups
-            for name in ("max_grad_norm", "state_dtype", "stochastic_rounding")
+            for name in ("max_grad_norm", "state_dtype", "master_bits", "stochastic_rounding")
         )
         if not reason or has_options or not self._has_builtin_update:
             return False

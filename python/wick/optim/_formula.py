@@ -8,8 +8,10 @@ import torch
 from .._errors import InvalidArgument
 from .._optimizer_ops import is_traced, skips_if, widen
 from ._clipping import clipping_factor, norm_over_list
+from ._master import join, split_
 from ._options import Group
-from ._precision import store
+from ._precision import rounding_noise, store, store_with_noise
+from ._quantised import SCALE_SUFFIX, decode, encode_
 
 if TYPE_CHECKING:
     from ._optimizer import Optimizer
@@ -35,7 +37,10 @@ def formula(
         # wick's own updates round a half once, at the end. A user's sees each rounding, as Kahan
         # summation must, unless it runs eagerly and would leave nothing to round at random.
         is_random = group["stochastic_rounding"]
-        is_wide = optimizer._has_builtin_update or (is_random and not is_traced(param))
+        scales = {x: stored.pop(x + SCALE_SUFFIX) for x in [*stored] if x + SCALE_SUFFIX in stored}
+        lows = {x: stored.pop(x) for x in ("low_bits_24", "low_bits_32") if x in stored}
+        is_packed = bool(scales or lows)
+        is_wide = optimizer._has_builtin_update or is_packed or (is_random and not is_traced(param))
         g, own_norm = grad if grad_scale is None else grad.div_(grad_scale), None
         g = widen(g) if is_wide else g
         if group["max_grad_norm"] is not None:
@@ -46,9 +51,13 @@ def formula(
             return own_norm, ()
 
         p, state = widen(param) if is_wide else param, dict(stored)
+        for name, low in lows.items():
+            p = join(param, low, name)
         buffers = [name for name in stored if name not in scalars]
         for name in buffers:
-            if is_wide:
+            if name in scales:
+                state[name] = decode(stored[name], scales[name]).type_as(p)
+            elif is_wide:
                 state[name] = widen(stored[name])
             elif group["differentiable"]:
                 state[name] = stored[name].clone()  # Autograd may need it after it is overwritten.
@@ -65,12 +74,25 @@ def formula(
             if state[name] is not stored[name] and isinstance(state[name], torch.Tensor):
                 state[name] = state[name].clone()
         rounding = (state["step"], group["seed"]) if is_random else None
-        store(param, p, rounding)
+        noise = rounding_noise(param, *rounding) if rounding and is_packed else None
+        for name, low in lows.items():
+            split_(param, low, name, p, noise)
+        if not lows and noise is not None and group["half_weights"] is not None:
+            store_with_noise(param, p, group["half_weights"], noise)
+        elif not lows:
+            store(param, p, None if is_packed else rounding)
         for name in buffers:
-            store(stored[name], state[name], rounding)
+            if name in scales:
+                encode_(stored[name], scales[name], _shaped_like(state[name], p), noise)
+            else:
+                store(stored[name], state[name], rounding)
         for name in scalars if not on_host else ():
             stored[name][...] = state[name]
         return own_norm, tuple(state[name] for name in scalars) if on_host else ()
+
+
+def _shaped_like(value: Any, p: Any) -> Any:
+    return value.expand_as(p) if isinstance(value, torch.Tensor) else torch.full_like(p, value)
 
 
 def with_decay(g: Any, p: Any, group: Group) -> Any:

@@ -1,19 +1,30 @@
 """The base of the optimizers: their groups and state, and the order of a step."""
 
+import dataclasses
 import functools
-import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar, NamedTuple, TypeAlias, overload
 
 import torch
 
 from .. import _core
 from .._dynamo import hidden_from_dynamo
-from .._errors import InvalidArgument, callers_level
+from .._errors import InvalidArgument
 from .._values import fault_of, grouped
 from ._batching import by_placement, without_sparse
+from ._buffers import (
+    Buffer,
+    Initial,
+    as_buffer,
+    has_own_shape,
+    is_quantised,
+    new_buffer,
+    stored_names,
+)
+from ._checkpoints import prepare_to_load, prepare_to_save, prepare_to_save_plainly
 from ._clipping import get_total_norm, scale_
 from ._formula import State
+from ._master import LOW_NAMES, new_low_bits, read_master, write_master
 from ._options import (
     COMMON_RANGES,
     SHARED,
@@ -25,23 +36,15 @@ from ._options import (
     plain,
     read_options,
 )
-from ._precision import HALVES, find_underflow, is_narrower, refuse_underflow
+from ._precision import NARROW, options_for, refuse_underflow
+from ._quantised import SCALE_SUFFIX, encoded
 from ._rounds import find_rounds
 from ._scalars import new_scalar, refuse_capture
-from ._sharding import local
+from ._sharding import local, sharded_like
 from ._step import Batch, Refused, StepInputs, Stepper, name_of
-from ._stored import (
-    FORMAT,
-    FORMAT_KEY,
-    MissingState,
-    Uncast,
-    buffer_dtype,
-    loaded_buffer,
-    loaded_group,
-    saved_group,
-)
+from ._stored import FORMAT, FORMAT_KEY, MissingState, Uncast, buffer_dtype
+from ._stored_blocks import BLOCKS_KEY
 
-Initial: TypeAlias = dict[str, Any]  # By name in the state: the number that it starts at.
 States: TypeAlias = dict[torch.Tensor, State]
 
 
@@ -60,13 +63,16 @@ class Optimizer(torch.optim.Optimizer):
     """
 
     ranges: ClassVar[dict[str, Range]] = {}
-    _optional: ClassVar[Collection[str]] = ()  # Keys of a group that PyTorch's checkpoints lack.
+    # Keys of a group that some checkpoints lack: PyTorch's, or those of format 1.
+    _optional: ClassVar[Collection[str]] = ("master_bits",)
     _takes_sparse: ClassVar[bool] = False
 
     def __init__(self, params: Params, defaults: Group, **options: Any) -> None:
         for name in options.keys() - SHARED.keys():
             raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {name!r}")
         given = {**SHARED, **defaults, **options, FORMAT_KEY: FORMAT}
+        if given["master_bits"] is None:
+            del given["master_bits"]  # A flattened checkpoint must have every key of the group.
         defaults = {name: plain(value) for name, value in given.items()}
         self._check_group(defaults)
         self._set_up(params, defaults)
@@ -91,7 +97,7 @@ class Optimizer(torch.optim.Optimizer):
         raise NotImplementedError
 
     def buffers(self, group: Group) -> Initial:
-        """The state that has a value for each element of the parameter."""
+        """The state that is a tensor. A number starts one like the parameter: see Buffer."""
         return {}
 
     def scalars(self, group: Group) -> Initial:
@@ -104,14 +110,13 @@ class Optimizer(torch.optim.Optimizer):
         return [Subset(params, options, self.buffers(options))]
 
     def _new_buffer(
-        self, p: torch.Tensor, name: str, value: float, dtype: torch.dtype
+        self, p: torch.Tensor, name: str, buffer: Buffer, dtype: torch.dtype
     ) -> torch.Tensor:
-        fill = complex(value, value) if p.is_complex() else value
-        return torch.full_like(p, fill, dtype=dtype)
+        return new_buffer(p, buffer, dtype)
 
     def _may_start_afresh(self, state: State) -> bool:
         """Whether missing entries may be made anew, or mean a damaged checkpoint."""
-        return not state
+        return not state.keys() - LOW_NAMES.values()
 
     def _first_options(self, options: Group) -> Group:
         """The options that differ in a parameter's first step."""
@@ -214,14 +219,17 @@ class Optimizer(torch.optim.Optimizer):
         for group in groups:
             options, has_device_options = read_options(group)
             needs_device = may_skip or has_device_options or options["capturable"]
-            subsets = self._subsets(group["params"], options)
-            if options["stochastic_rounding"] is None and options["state_dtype"] in HALVES:
-                subsets = [each for subset in subsets for each in _by_rounding(subset)]
-            for subset in subsets:
+            for subset in self._split(group["params"], options):
                 for batch in self._gather(subset, self.state, has_sparse):
                     self._stepper.place_scalars(batch, needs_device)
                     batches.append(batch)
         return batches
+
+    def _split(self, params: list[Any], options: Group) -> list[Subset]:
+        subsets = self._subsets(params, options)
+        if options["state_dtype"] in NARROW or options["master_bits"]:
+            return [each for subset in subsets for each in _by_precision(subset)]
+        return subsets
 
     def _scalars(self, options: Group) -> Initial:
         scalars = self.scalars(options)
@@ -231,7 +239,7 @@ class Optimizer(torch.optim.Optimizer):
         """The parameters that have gradients, with their gradients and state."""
         params, options, buffers = subset
         scalars = tuple(self._scalars(options))
-        names = (*scalars, *buffers)
+        names = (*scalars, *stored_names(buffers, options))
         found = _core.gather_state(params, states, names)
         if found is None:
             return self._gather_with_new_state(subset, has_sparse)
@@ -241,7 +249,10 @@ class Optimizer(torch.optim.Optimizer):
         state = dict(zip(names, columns, strict=True))
         batch = Batch(options, active, grads, state, scalars, None, grads[0].device)
         if has_sparse:
-            batch = without_sparse(batch, self._moves_without_gradient(options))
+            has_rows = not any(
+                is_quantised(x, options) or has_own_shape(x) for x in buffers.values()
+            )
+            batch = without_sparse(batch, self._moves_without_gradient(options) or not has_rows)
         return [batch] if is_plain else list(by_placement(batch))
 
     def _gather_with_new_state(self, subset: Subset, has_sparse: bool) -> list[Batch]:
@@ -249,7 +260,10 @@ class Optimizer(torch.optim.Optimizer):
         params, options, buffers = subset
         active = [p for p in params if p.grad is not None]
         new, changes = self._new_states(active, options, buffers), self._first_options(options)
-        first = {p: new.pop(p) for p in list(new) if changes and new[p].keys() & buffers.keys()}
+        starting = (
+            p for p in list(new) if new[p].keys() & buffers.keys() - _held(self.state.get(p))
+        )
+        first = {p: new.pop(p) for p in starting if changes}
         self._keep(new)
         later = Subset([p for p in active if p not in first], options, buffers)
         beginning = Subset([p for p in active if p in first], options | changes, buffers)
@@ -280,15 +294,33 @@ class Optimizer(torch.optim.Optimizer):
             for name, value in scalars.items():
                 if not isinstance(state.get(name), torch.Tensor):
                     made[name] = new_scalar(state.get(name, value), device)
-            dtype = buffer_dtype(p, options["state_dtype"])
-            for name, value in buffers.items():
-                if not isinstance(state.get(name), torch.Tensor):
-                    made[name] = self._new_buffer(p, name, float(state.get(name) or value), dtype)
+            for name, declared in buffers.items():
+                made |= self._new_tensors(p, state, name, declared, options)
+            if (bits := options["master_bits"]) and LOW_NAMES[bits] not in state:
+                made[LOW_NAMES[bits]] = new_low_bits(p, bits)
             if made:
                 new[p] = made
         for name in scalars:
             self._stepper.scalars.pack(list(new.values()), name)
         return new
+
+    def _new_tensors(
+        self, p: torch.Tensor, state: State, name: str, declared: Any, options: Group
+    ) -> State:
+        """What the state lacks of one buffer."""
+        found, buffer = state.get(name), as_buffer(declared)
+        is_held = isinstance(found, torch.Tensor)
+        if not is_held and found:
+            buffer = dataclasses.replace(buffer, initial=float(found))
+        if not is_quantised(declared, options):
+            dtype = buffer.dtype or buffer_dtype(p, options["state_dtype"])
+            return {} if is_held else {name: self._new_buffer(p, name, buffer, dtype)}
+        if is_held and name + SCALE_SUFFIX in state:
+            return {}
+        if is_held and not found.is_floating_point():
+            raise MissingState(f"the state of {name_of(self, p)} lacks {name + SCALE_SUFFIX!r}")
+        codes, scales = encoded(found if is_held else buffer.initial, p)
+        return {name: codes, name + SCALE_SUFFIX: scales}
 
     def _keep(self, new: States) -> None:
         for p, made in new.items():
@@ -305,24 +337,67 @@ class Optimizer(torch.optim.Optimizer):
                 param_group[name] = plain(param_group[name])
             self._check_group(param_group)
         super().add_param_group(param_group)
-        # The check runs `update`, which a user's class may not allow until its first step.
-        if _is_builtin(type(self)):
-            try:
+        if param_group.get("state_dtype") is torch.int8:
+            param_group[BLOCKS_KEY] = None  # A flattened checkpoint loads only the keys it finds.
+        try:
+            options, _ = read_options(param_group)
+            for dtype in {p.dtype for p in param_group["params"]}:
+                options_for(dtype, options, has_buffers=True)  # Only for what it raises.
+            # This check runs `update`, which a user's class may not allow until its first step.
+            if _is_builtin(type(self)):
                 refuse_underflow(self, param_group)
-            except ValueError:
-                self.param_groups.pop()
-                raise
+        except ValueError:
+            self.param_groups.pop()
+            raise
+
+    # ---- Master weights ----
+
+    def master_weight(self, param: torch.Tensor) -> torch.Tensor:
+        """A copy of the parameter with all the bits that are kept of it, as float32 or wider."""
+        bits = self._master_bits_of(param)
+        low = self.state.get(param, {}).get(LOW_NAMES.get(bits))
+        if low is None:
+            return param.detach().to(torch.promote_types(param.dtype, torch.float32), copy=True)
+        return read_master(param, low, bits)
+
+    def set_master_weight(self, param: torch.Tensor, value: torch.Tensor) -> None:
+        """Sets the parameter, and its low bits if it has any. `value` may be whole or sharded."""
+        bits = self._master_bits_of(param)
+        if value.shape != param.shape:
+            raise InvalidArgument(
+                f"the value has the shape {list(value.shape)}, and {name_of(self, param)} "
+                f"has {list(param.shape)}"
+            )
+        value = sharded_like(value.detach(), param)
+        if not bits:
+            param.detach().copy_(value)
+            return
+        low = self.state.get(param, {}).get(LOW_NAMES[bits])
+        low = new_low_bits(param, bits) if low is None else low
+        write_master(param, low, bits, value)
+        self.state[param][LOW_NAMES[bits]] = low
+
+    def _master_bits_of(self, param: torch.Tensor) -> int:
+        for group in self.param_groups:
+            if id(param) in map(id, group["params"]):
+                return (group.get("master_bits") or 0) if param.dtype == torch.bfloat16 else 0
+        raise InvalidArgument("this tensor is not among the optimizer's parameters")
 
     # ---- Storing ----
 
     def state_dict(self) -> dict[str, Any]:
         # This hook runs first, so that the user's hooks see what will be stored.
-        with self.register_state_dict_post_hook(_prepare_to_save, prepend=True):
+        with self.register_state_dict_post_hook(prepare_to_save, prepend=True):
+            return super().state_dict()
+
+    def plain_state_dict(self) -> dict[str, Any]:
+        """A state dict that torch.optim can load: int8 state as float32, and no low bits."""
+        with self.register_state_dict_post_hook(prepare_to_save_plainly, prepend=True):
             return super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # This hook runs last, so that the user's hooks see real tensors and not Uncast.
-        with self.register_load_state_dict_pre_hook(_prepare_to_load):
+        with self.register_load_state_dict_pre_hook(prepare_to_load):
             super().load_state_dict(state_dict)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -330,17 +405,10 @@ class Optimizer(torch.optim.Optimizer):
         if "defaults" in state:
             self._set_transient_state(self.defaults)
         for group in self.param_groups:
-            options, _ = read_options(group)
-            scalars = {"step", *self.scalars(options)}
-            for p in group["params"]:
-                for name, value in self.state.get(p, {}).items():
-                    if isinstance(value, Uncast) and name in scalars:
-                        device = p.device if options["capturable"] else "cpu"
-                        self.state[p][name] = new_scalar(value.tensor, device)
-                    elif isinstance(value, Uncast):
-                        self.state[p][name] = loaded_buffer(value.tensor, p, options["state_dtype"])
             states = [x for x in map(self.state.get, group["params"]) if x]
-            for name in scalars:
+            for state in states:
+                state.update({key: x.tensor for key, x in state.items() if isinstance(x, Uncast)})
+            for name in {"step", *self.scalars(read_options(group)[0])}:
                 self._stepper.scalars.pack(states, name)
 
 
@@ -348,45 +416,22 @@ def _is_builtin(definition: Any) -> bool:
     return str(definition.__module__).startswith(f"{__package__}.")
 
 
-def _by_rounding(subset: Subset) -> Iterator[Subset]:
-    """State that is narrower than its weights is rounded stochastically."""
+def _held(state: State | None) -> set[str]:
+    return {name for name, value in (state or {}).items() if isinstance(value, torch.Tensor)}
+
+
+def _by_precision(subset: Subset) -> list[Subset]:
     params, options, buffers = subset
-    dtypes = {p.dtype for p in params}
-    wider = {dtype for dtype in dtypes if buffers and is_narrower(options["state_dtype"], dtype)}
-    for kept, is_random in ((wider, True), (dtypes - wider, False)):
-        if kept:
-            members = params if kept == dtypes else [p for p in params if p.dtype in kept]
-            yield Subset(members, options | {"stochastic_rounding": is_random}, buffers)
+    dtypes = sorted({p.dtype for p in params}, key=str)
+    owns = {dtype: options_for(dtype, options, bool(buffers)) for dtype in dtypes}
+    subsets = []
+    for alike in grouped(dtypes, lambda dtype: tuple(owns[dtype].values())):
+        members = params if alike == dtypes else [p for p in params if p.dtype in alike]
+        subsets.append(Subset(members, options | owns[alike[0]], buffers))
+    return subsets
 
 
 def _regrouped(members: list[tuple[Group, Any]]) -> list[Group]:
     """Copies of the parameters' groups, that hold only them."""
     by_group = grouped(members, lambda member: id(member[0]))
     return [each[0][0] | {"params": [p for _, p in each]} for each in by_group]
-
-
-def _prepare_to_save(optimizer: Any, saved: dict[str, Any]) -> None:
-    saved["param_groups"] = [saved_group(x, optimizer._optional) for x in saved["param_groups"]]
-
-
-def _prepare_to_load(optimizer: Any, saved: dict[str, Any]) -> dict[str, Any]:
-    groups = [loaded_group(each, optimizer._optional) for each in saved["param_groups"]]
-    states = dict(saved["state"])
-    # PyTorch goes on to refuse groups that do not match.
-    for group, live in zip(groups, optimizer.param_groups, strict=False):
-        # PyTorch's checkpoints lack wick's options, and its older ones some of its own.
-        own = {**optimizer.defaults, **live}
-        for name in own:
-            if name in optimizer.defaults or name in SHARED:
-                group[name] = plain(group.get(name, own[name]))
-        if name := find_underflow(optimizer, group | {"params": live["params"]}):
-            group["state_dtype"] = torch.float32
-            message = f"{name!r} underflows in float16, so the saved state goes on in float32"
-            warnings.warn(message, stacklevel=callers_level())
-        options, _ = read_options(group)
-        for index in states.keys() & group["params"]:
-            states[index] = {
-                name: Uncast(value) if isinstance(value, torch.Tensor) else value
-                for name, value in optimizer._migrated(states[index], options).items()
-            }
-    return {**saved, "state": states, "param_groups": groups}

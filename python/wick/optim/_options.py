@@ -22,12 +22,13 @@ SHARED: Group = {
     "differentiable": False,
     "max_grad_norm": None,
     "state_dtype": None,
+    "master_bits": None,
     "stochastic_rounding": None,
     "seed": 0,
 }
 
 _PLAIN = {float, int, bool, str, type(None), torch.dtype}
-_STATE_DTYPES = (None, torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_STATE_DTYPES = (None, torch.int8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
 Range = tuple[str, Callable[[Any], Any]]
 NOT_NEGATIVE: Range = "at least 0", lambda x: x >= 0
 FRACTION: Range = "from 0 to 1", lambda x: 0 <= x <= 1
@@ -35,7 +36,8 @@ BETAS: Range = "two numbers in [0, 1)", lambda xs: len(xs) == 2 and all(0 <= x <
 COMMON_RANGES: dict[str, Range] = {"lr": NOT_NEGATIVE, "weight_decay": NOT_NEGATIVE}
 SHARED_RANGES: dict[str, Range] = {
     "max_grad_norm": ("None, or above 0", lambda x: x is None or x > 0),
-    "state_dtype": ("None, or a dtype of floats", lambda x: x in _STATE_DTYPES),
+    "state_dtype": ("None, torch.int8 or a dtype of floats", lambda x: x in _STATE_DTYPES),
+    "master_bits": ("None, 24 or 32", lambda x: x in (None, 24, 32)),
     "seed": ("an integer in [0, 2**63)", lambda x: isinstance(x, int) and 0 <= x < 2**63),
 }
 

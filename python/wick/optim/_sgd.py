@@ -4,10 +4,13 @@ from typing import Any, ClassVar
 
 import torch
 
+from ._buffers import Initial
 from ._drop_in import DropIn, init_like
 from ._formula import State, with_decay
-from ._optimizer import Initial, Optimizer
+from ._master import LOW_NAMES
+from ._optimizer import Optimizer
 from ._options import BETAS, Group, Params, Range, Rate
+from ._quantised import SCALE_SUFFIX
 from ._stored import MissingState
 
 
@@ -33,13 +36,15 @@ class SGD(DropIn, torch.optim.SGD):
         return bool(options["momentum"] != 0) or not self._has_builtin_update
 
     def _migrated(self, state: State, options: Group) -> State:
-        others = state.keys() - {"step", "momentum_buffer"}
+        own = {"step", "momentum_buffer", "momentum_buffer" + SCALE_SUFFIX}
+        kept = state.keys() - own
+        others = kept - {*LOW_NAMES.values()}
         if options["momentum"] != 0 and others and "momentum_buffer" not in state:
             raise MissingState(f"the saved state lacks 'momentum_buffer', and has {sorted(others)}")
         # Format 1 may have a count of 0 beside an empty buffer, where the first step was skipped.
         momentum = state.get("momentum_buffer")
         is_empty = momentum is not None and state.get("step") == 0 and not momentum.any()
-        return {key: state[key] for key in others} if is_empty else state
+        return {key: state[key] for key in kept} if is_empty else state
 
     def update(self, p: Any, g: Any, state: State, group: Group) -> None:
         g, momentum = with_decay(g, p, group), group["momentum"]

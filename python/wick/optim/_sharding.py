@@ -1,6 +1,7 @@
 """DTensors, as FSDP2 makes of parameters: their local shards, and reducing over their ranks."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -57,3 +58,42 @@ def laid_out_like(tensor: Any, like: Any) -> Any:
 def local(tensor: Any) -> Any:
     """This rank's part of a DTensor. Anything else is unchanged."""
     return tensor._local_tensor if is_dtensor(tensor) else tensor
+
+
+def shard_of(tensor: Any, like: Any = None) -> Any:
+    """As `local`, once it is spread over the ranks as `like` is. A formula may call this."""
+    if is_traced(tensor):
+        return tensor
+    return local(tensor if like is None else laid_out_like(tensor, like))
+
+
+def spread_like(shard: Any, like: Any, shape: Sequence[int] | None = None) -> Any:
+    """The DTensor of which this is a rank's part, if `like` is one. By default it has its shape."""
+    if is_traced(shard) or not is_dtensor(like):
+        return shard
+    whole = like if shape is None else torch.empty(shape, device="meta")
+    return sys.modules["torch.distributed.tensor"].DTensor.from_local(
+        shard, like.device_mesh, like.placements, shape=whole.shape, stride=whole.stride()
+    )
+
+
+def sharded_like(value: Any, like: Any) -> Any:
+    """A tensor that every rank has whole, or a DTensor, spread over the ranks as `like` is."""
+    if is_dtensor(value) or not is_dtensor(like):
+        return laid_out_like(value, like)
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(value, like.device_mesh, like.placements, src_data_rank=None)
+
+
+def full_beside(p: Any, shape: Sequence[int], fill: Any, dtype: torch.dtype) -> Any:
+    """It is sharded along the axes that it has in common with the parameter."""
+    made = p.new_full(shape, fill, dtype=dtype)
+    if not is_dtensor(made):
+        return made
+    from torch.distributed.tensor import Replicate
+
+    def is_shared(place: Any) -> bool:
+        return bool(place.is_shard() and made.shape[place.dim :][:1] == p.shape[place.dim :][:1])
+
+    return made.redistribute(placements=[x if is_shared(x) else Replicate() for x in p.placements])

@@ -9,7 +9,8 @@ import torch
 from .._errors import InvalidArgument
 from ._options import Group, plain
 
-FORMAT_KEY, FORMAT = "wick_format", 1
+# A group has the later format only if it needs it: for int8 state, or for master bits.
+FORMAT_KEY, FORMAT, PACKED_FORMAT = "wick_format", 1, 2
 
 
 class MissingState(InvalidArgument, KeyError):
@@ -43,6 +44,10 @@ class SavedGroup(dict[str, Any]):
 
 def saved_group(group: Group, optional: Collection[str]) -> Group:
     saved = {key: value if key == "params" else plain(value) for key, value in group.items()}
+    if saved.get("state_dtype") is torch.int8 or saved.get("master_bits"):
+        saved[FORMAT_KEY] = PACKED_FORMAT
+    elif FORMAT_KEY in saved:
+        saved[FORMAT_KEY] = FORMAT
     if saved.keys().isdisjoint(optional):
         return saved
     marked = SavedGroup({FORMAT_KEY: FORMAT} | saved)
@@ -57,7 +62,7 @@ def loaded_group(saved: Group, optional: Collection[str]) -> Group:
         for key in saved
         if not (key in optional and isinstance(saved[key], dict) and not saved[key])
     }
-    check_format(group)
+    check_format(group, PACKED_FORMAT)
     return group
 
 
@@ -79,4 +84,7 @@ def loaded_buffer(saved: torch.Tensor, p: torch.Tensor, dtype: torch.dtype | Non
 
 
 def buffer_dtype(p: torch.Tensor, state_dtype: torch.dtype | None) -> torch.dtype:
+    """For a buffer that is not quantised."""
+    if state_dtype is torch.int8 and not p.is_complex():
+        return torch.promote_types(p.dtype, torch.float32)
     return p.dtype if p.is_complex() else state_dtype or p.dtype

@@ -1,4 +1,5 @@
 // Makes attempts at fusion until one sets no mark.
+#include "compiler/fuse/blocks.h"
 #include "compiler/fuse/products.h"
 
 // The first attempts stop at their first mark, which is enough for real graphs. A long chain would
@@ -32,6 +33,10 @@ static void make_tasks(void *context) {
     body *pieces = linearise(f, roots, &count);
     for (size_t piece = 0; piece < count && !must_stop(f); piece++) {
         if (pieces[piece].count == 0) continue;
+        if (reduces_blocks(&pieces[piece])) {
+            schedule_blocks(f, roots, &pieces[piece]);
+            continue;
+        }
         find_hazards(f, roots, &pieces[piece]);
         const task made = schedule_body(f, roots, &pieces[piece]);
         *ARENA_PUSH(&f->memory, f->tasks, f->task_count) = made;

@@ -17,6 +17,7 @@ typedef struct output {
     // For an update of only some places, or else NULL: what to add to the offset that `layout`
     // gives, and whether to write the element at all.
     expr *index, *mask;
+    bool is_by_blocks; // Each block's first element stores at the number of the block.
 } output;
 
 // What a store of it reads, with NULL after the last.
@@ -42,8 +43,9 @@ typedef struct decomposition {
     requirement *requirements;
     size_t output_count, total_count, requirement_count;
     wick_layout *results;
-    bool *pinned;  // By argument: a scalar whose value was used as an axis, size or flag.
-    bool *written; // By argument.
+    bool *pinned;    // By argument: a scalar whose value was used as an axis, size or flag.
+    bool *written;   // By argument.
+    bool has_blocks; // Some expression is an EXPR_BLOCK_MAX.
 } decomposition;
 
 // Everything comes from `memory`, and faults are raised on it.

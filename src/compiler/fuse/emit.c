@@ -117,6 +117,7 @@ static instruction_code code_of(const expr *value) {
     switch (value->kind) {
     case EXPR_COUNTER: return DO_LOOP;
     case EXPR_FOLD: return DO_FOLD;
+    case EXPR_BLOCK_MAX:
     case EXPR_REDUCE: return DO_REDUCE;
     case EXPR_TOTAL: return DO_TOTAL;
     case EXPR_SCAN: return DO_SCAN;
@@ -141,6 +142,7 @@ static void emit_operation(walk *w, use *at) {
         .origin = value};
     for (int i = 0; i < step.instruction.operand_count; i++)
         step.instruction.operands[i] = step_of(w, at->operands[i]);
+    if (value->kind == EXPR_BLOCK_MAX) step.map = at->index; // For blocks.c, which removes it.
     if (value->kind == EXPR_PARTIAL_SUMS) {
         step.instruction.storage = temporary_storage(value);
         step.map = &w->out.loops.within_row;
@@ -231,7 +233,8 @@ static void find_generations(use_list uses) {
         use *at = uses.all[i];
         for (size_t j = 0; j < COUNT_OF(at->operands) && at->operands[j]; j++)
             at->generation = (int)max_i64(at->generation, at->operands[j]->generation);
-        at->generation += at->value->kind == EXPR_FOLD || at->value->kind == EXPR_REDUCE;
+        const expr_kind kind = at->value->kind;
+        at->generation += kind == EXPR_FOLD || kind == EXPR_REDUCE || kind == EXPR_BLOCK_MAX;
     }
 }
 

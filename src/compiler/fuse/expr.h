@@ -12,6 +12,7 @@
 #include "support/base/digest.h"
 
 enum { EXPR_LIMIT = 1 << 18 };
+enum { SCALED_BLOCK_BITS = 6, SCALED_BLOCK = 1 << SCALED_BLOCK_BITS }; // See lower/blocks.c.
 
 // Beside the four wick_reductions, a scan of floats can combine as logaddexp does.
 #define SCAN_LOG_ADD_EXP ((wick_reduction)(WICK_MIN + 1))
@@ -50,6 +51,7 @@ typedef enum expr_kind {
     // A table with a row for each block of the operand's rows, which holds that block's column
     // sums. Its rows start at the places in `layout`, and run along `reduced`.
     EXPR_PARTIAL_SUMS,
+    EXPR_BLOCK_MAX, // The operand's largest in the run of SCALED_BLOCK that the index lies in.
 } expr_kind;
 
 typedef struct expr {

@@ -23,7 +23,7 @@ static int compare_roots(const void *left, const void *right) {
 }
 
 static bool is_alone(const root *r) {
-    return r->marks->alone || is_sparse(r) || runs_routine(r);
+    return r->marks->alone || (is_sparse(r) && !r->output->is_by_blocks) || runs_routine(r);
 }
 
 // A fold is fast only with vectors along its own rows. Work that just happens to be as long could

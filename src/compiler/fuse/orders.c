@@ -159,7 +159,7 @@ static void add_member(arena *memory, families *all, const expr *value) {
         relate(memory, all, value, value->operands[0], kept(memory, *value->layout));
     } else if (own->reduction && is_spread(value, own->reduction)) {
         relate(memory, all, value, own->reduction->operands[0], (permutation){0});
-    } else if (is_pointwise(value) || value->kind == EXPR_SCAN) {
+    } else if (is_pointwise(value) || value->kind == EXPR_SCAN || value->kind == EXPR_BLOCK_MAX) {
         if (leading) relate(memory, all, value, leading, (permutation){0});
         for (int i = 0; i < pointwise_operands(value); i++)
             if (!value->operands[i]->on_host)

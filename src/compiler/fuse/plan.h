@@ -21,6 +21,9 @@ typedef struct address {
     bool is_settled;
 } address;
 
+// Which of a tensor's blocks a task has for rows: see blocks.h.
+typedef enum block_part { NO_BLOCKS, WHOLE_BLOCKS, LAST_BLOCK } block_part;
+
 // One program over one loop nest. The tasks of a stage do not depend on each other.
 typedef struct task {
     const program *code;
@@ -29,6 +32,7 @@ typedef struct task {
     int64_t stage;
     bool once;    // Only the first position runs it.
     bool vacuous; // All that it does is to add no elements to totals.
+    block_part blocks;
     int64_t outer_count, inner_count;
     int64_t block_count; // With partial sums: the blocks that its rows are shared among.
     int64_t bytes;       // Read and written. For an indexed access this is a guess.

@@ -27,6 +27,9 @@ static void store_what_must_be(fusion *f, const expr *value) {
     if (value->kind == EXPR_GATHER && gathered_source(value)->kind != EXPR_MEMORY)
         f->expr_marks[gathered_source(value)->id].temporary = STORED_GATHERED;
     if (value->kind == EXPR_PARTIAL_SUMS) f->expr_marks[value->id].temporary = STORED_PARTIAL_SUMS;
+    // The loops over blocks have no room for other rows.
+    if (f->source->has_blocks && value->kind == EXPR_REDUCE)
+        f->expr_marks[value->id].temporary = STORED_OTHER_ROWS;
     if (value->kind != EXPR_ROUTINE) return;
     f->expr_marks[value->id].temporary = STORED_ROUTINE;
     for (int i = 0; i < routine_inputs(value->index); i++)

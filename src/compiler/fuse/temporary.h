@@ -18,6 +18,7 @@
     X(MANY_LOOPS, "many-loops", "a kernel can pass over each row only so many times")              \
     X(VIEW_MISFITS, "view-misfits", "no splitting of its reader's loops lines them up with it")    \
     X(CAT_MISFITS, "cat-misfits", "its reader's loops cannot be cut where its operands meet")      \
+    X(BLOCKS_MISFIT, "blocks-misfit", "the loops around it cannot be cut into whole blocks")       \
     X(UPDATE_HAZARD, "update-hazard", "it updates a tensor whose old values are read elsewhere")   \
     X(UPDATE_BROADCAST, "update-broadcast", "many elements read it, and its source is updated")    \
     X(UPDATE_WAITS, "update-waits", "it updates a tensor, which must wait for the last stage")     \

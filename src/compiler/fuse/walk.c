@@ -183,7 +183,7 @@ static void expand(walk *w, use *at) {
         at->operands[0] = need(w, at, value->operands[0], &loops->element);
         return;
     }
-    if (is_pointwise(value)) {
+    if (is_pointwise(value) || value->kind == EXPR_BLOCK_MAX) {
         for (int i = 0; i < pointwise_operands(value); i++)
             at->operands[i] = need(w, at, value->operands[i], at->index);
         return;

@@ -146,7 +146,18 @@ static tiling tile_short_rows(const task *work, cuda_variant *variant, int trans
     return made;
 }
 
+// With two vectors to a thread, the threads of a block move whole sectors even of bytes. A last
+// block has one variant for every length.
+static tiling tile_blocks(const task *work, cuda_variant *variant) {
+    variant->lanes = work->blocks == LAST_BLOCK ? 1 : full_lanes(work);
+    variant->unroll = 2;
+    variant->width = SCALED_BLOCK / (variant->unroll * variant->lanes);
+    variant->interleave = 1;
+    return (tiling){.outer_step = CUDA_THREADS / variant->width, .part_length = work->inner_count};
+}
+
 static tiling tile_rows(const task *work, cuda_variant *variant) {
+    if (work->blocks) return tile_blocks(work, variant);
     const program *code = work->code;
     const int transposed = cuda_transposed_patterns(work);
     variant->lanes = lanes_dividing(work, full_lanes(work));

@@ -123,12 +123,21 @@ static bool runs_apart(const placed_task *placed) {
     return code->schedule == SCHEDULE_ROUTINE && code->routine != ROUTINE_SEGMENT_STARTS;
 }
 
+// A tensor has whole blocks, a last short one, or both, and shares a launch with the others.
+static uint64_t key_with(uint64_t key, const placed_task *placed, const placed_task *before) {
+    const task *work = placed->task;
+    if (!work->blocks) return hash_word(key, section_hash(placed));
+    if (work->blocks == LAST_BLOCK && before && before->task->blocks == WHOLE_BLOCKS) return key;
+    return hash_word(hash_word(key, work->code_hash), work->common_identity.low);
+}
+
 // `placed` is the tasks of one position in one stage.
 static void assign_buckets(binding *bound, bucket_index index, placed_task *placed,
                            const placed_task *end) {
     uint64_t key = 0;
     for (const placed_task *each = placed; each < end; each++)
-        if (!each->task->once && !runs_apart(each)) key = hash_word(key, section_hash(each));
+        if (!each->task->once && !runs_apart(each))
+            key = key_with(key, each, each > placed ? each - 1 : NULL);
     for (; placed < end; placed++)
         assign_bucket(bound, index, runs_apart(placed) ? section_hash(placed) : key, placed);
 }

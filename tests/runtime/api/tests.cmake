@@ -3,7 +3,7 @@ target_link_libraries(support_api PUBLIC wick_worker wick_measure)
 target_sources(support_api PRIVATE tools/worker/private.c)
 set(on_every_device
   edge_cases float8 division bounds folds huge fusion interleaved layouts lists marches scans sorting updates random_graphs
-  products threads)
+  products threads blocks)
 foreach(name ${on_every_device})
   set(cache WICK_CACHE_DIR=${CMAKE_BINARY_DIR}/kernel-cache)
   set_tests_properties(api_${name} PROPERTIES ENVIRONMENT "${cache};WICK_CPU_TIER=interpret")

@@ -1,5 +1,6 @@
 """A case or more for each row of ops.def. Each is both a wick formula and Python."""
 
+import block_cases
 import indexing_cases
 import scan_cases
 import window_cases
@@ -210,4 +211,4 @@ ALL += [ROUNDED_AT_RANDOM, DROPOUT, CHECKED_STEP, SKIPPABLE_STEP, BIT_CAST]
 # a dtype to their inputs.
 FAMILIES = indexing_cases.FAMILIES | scan_cases.FAMILIES | window_cases.FAMILIES
 ALL += [case for expressions, _ in FAMILIES.values() for case in expressions]
-ALL += [indexing_cases.SORTED_BEFOREHAND]
+ALL += [indexing_cases.SORTED_BEFOREHAND, *block_cases.BLOCKS]

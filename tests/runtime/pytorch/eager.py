@@ -8,6 +8,7 @@ import runpy
 import textwrap
 
 import torch
+from block_cases import BLOCK_OPS
 from libwick import ROOT, at_position, list_length
 
 TABLES = "".join(path.read_text() for path in sorted(ROOT.glob("src/compiler/graph/**/*.def")))
@@ -43,6 +44,7 @@ def segments(keys, count, dtype=None):
 WINDOW_OPS = runpy.run_path(ROOT / "python/wick/_window_ops.py")
 WICKS_OWN = {
     **{name: function for name, function in WINDOW_OPS.items() if name in OP_NAMES},
+    **BLOCK_OPS,
     "segments": segments,
     "with_segments": lambda index, segments: index,
     "trunc_divide": lambda x, y: torch.div(x, y, rounding_mode="trunc"),

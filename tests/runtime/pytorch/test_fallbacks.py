@@ -2,6 +2,7 @@
 
 import itertools
 
+import block_cases
 import cases
 import eager
 import pytest
@@ -198,3 +199,8 @@ def test_integer_divisors_may_be_zeros(logged):
         "return x // d, x % d, div(x, d, rounding_mode='trunc')", inputs, "cpu"
     )
     in_pytorch(block, [x * 0 for x in given])
+
+
+def test_blocks(logged):
+    inputs = block_cases.block_inputs(torch.int16)
+    assert_round_trip(logged, f"return {', '.join(block_cases.BLOCKS)}", inputs)

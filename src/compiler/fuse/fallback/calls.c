@@ -241,7 +241,7 @@ static void print_subscript(printer *p, value *result) {
 }
 
 void print_operator(printer *p, value *result) {
-    if (print_window(p, result)) return;
+    if (print_window(p, result) || print_blocks(p, result)) return;
     normalise_operands(p->l);
     if (p->l->op == OP_getitem || p->l->op == OP_subscript)
         print_subscript(p, result);

@@ -15,7 +15,7 @@ int64_t indexed_size(lowering *l) {
     return whole.size[axis_operand(l, "dim", whole.rank)];
 }
 
-static const char *print_aten(printer *p, const char *name, const char *operands) {
+const char *print_aten(printer *p, const char *name, const char *operands) {
     return print_statement(p, "Tensor", FORMATTED(p, "aten::%s", name), operands);
 }
 
@@ -45,7 +45,7 @@ static const char *print_flattened(printer *p, const char *name) {
 }
 
 // From 0 to below `end`.
-static const char *print_range(printer *p, int64_t end, dtype type) {
+const char *print_range(printer *p, int64_t end, dtype type) {
     const char *length = print_integer(p, end), *none = print_none(p);
     const char *scalar_type = print_integer(p, dtypes[type].scalar_type);
     return print_aten(p, "arange",

@@ -39,6 +39,8 @@ const char *print_as_tensor(printer *p, const value *number, dtype type);
 
 // ---- indices.c ----
 
+const char *print_aten(printer *p, const char *name, const char *operands); // It gives a tensor.
+const char *print_range(printer *p, int64_t count, dtype type);
 // The size of what the current operator's indices are into.
 int64_t indexed_size(lowering *l);
 // A list with a tensor or None for each axis of `whole`, up to the last that has a tensor.
@@ -53,7 +55,8 @@ void print_operator(printer *p, value *result);
 // Likewise for one over the whole list, which has a lowering for each position.
 void print_total(printer *p, lowering *const *positions, size_t count, value *result);
 
-// ---- windows.c ----
+// ---- windows.c and blocks.c ----
 
 // Either prints the current operator and gives true, or leaves it as one that a row can write.
 bool print_window(printer *p, value *result);
+bool print_blocks(printer *p, value *result);

@@ -282,6 +282,13 @@ expr *gathered(lowering *l, expr *source, const shape *from, int axis, expr *ind
 // NaN where it is not valid, or for integers 0.
 expr *nan_unless(lowering *l, expr *is_valid, expr *value);
 
+// ---- blocks.c ----
+
+// From the largest stride to the least. Gives the rank.
+int axes_in_memory_order(const value *tensor, int *out_axes);
+// Has an update that is made of blocks' maxima written from the loops over their elements.
+void store_by_blocks(lowering *l, output *made);
+
 // ---- outputs.c ----
 
 // If `after` comes to be written over the tensor that `before` was read from, only the places that

@@ -157,6 +157,7 @@ void collect_outputs(lowering *l) {
         make_sparse(l, &l->out->outputs[i]);
         // A result of torch.compile's takes an input's place only if nothing needs that any more.
         if (i < update_count || !graph->lays_out_as_declared) guard(l, &l->out->outputs[i]);
+        if (l->out->has_blocks) store_by_blocks(l, &l->out->outputs[i]);
     }
     prepare_narrow_floats(l);
 }

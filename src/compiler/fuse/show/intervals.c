@@ -45,6 +45,10 @@ static reach interval_of_binary(const expr *value, const reach *earlier) {
     case PRIM_mul: return is_constant ? scaled(a, b.least) : anything;
     case PRIM_div:
         return is_constant && b.least > 0 ? (reach){a.least / b.least, a.most / b.least} : anything;
+    case PRIM_shift_right:
+        return is_constant && b.least >= 0 && b.least < 64
+                   ? (reach){a.least >> b.least, a.most >> b.least}
+                   : anything;
     default: return anything;
     }
 }

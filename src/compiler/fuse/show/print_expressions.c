@@ -67,6 +67,7 @@ static void print_definition(text *out, const signature *call, const expr *value
     switch (value->kind) {
     case EXPR_PRIMITIVE: print_call(out, call, primitive_name(value->op), value); break;
     case EXPR_INDEX: print_call(out, call, "index", value); break;
+    case EXPR_BLOCK_MAX: print_call(out, call, "block_max", value); break;
     case EXPR_GATHER: print_gather(out, call, value); break;
     case EXPR_COUNTER: print_call(out, call, "counter", value); break;
     case EXPR_FOLD:

@@ -197,6 +197,7 @@ static bool has_right_operand_count(const expr *value) {
     case EXPR_PARTIAL_SUMS:
     case EXPR_VIEW:
     case EXPR_REDUCE:
+    case EXPR_BLOCK_MAX:
     case EXPR_TOTAL: return value->operand_count == 1;
     default: return value->operand_count == 0;
     }
@@ -226,6 +227,9 @@ static wick_status verify_expression(const verifier *v, size_t id) {
     case EXPR_SCAN:
     case EXPR_PARTIAL_SUMS:
     case EXPR_REDUCE: return verify_affine(v, value);
+    case EXPR_BLOCK_MAX:
+        EXPECT(value->type == value->operands[0]->type, "its type is not its operand's");
+        return verify_length(value, value->operands[0]->length);
     case EXPR_CAT: return verify_cat(value);
     case EXPR_TOTAL: return verify_total(v, value);
     case EXPR_COUNTER: return verify_counter(value);
