@@ -35,6 +35,11 @@ def divisor_of(root: Tensor) -> Tensor:
     return 1 / root.double().square()
 
 
+def fraction_of(root: Tensor, eps: float, power: int = 1) -> Tensor:
+    """A power of the divisor's share of eps, where that share is below 1."""
+    return (root * math.sqrt(eps)).clamp(min=1.0).pow(-2 * power)
+
+
 @dataclass(frozen=True)
 class Iteration:
     coefficients: tuple[float, ...]
@@ -75,9 +80,7 @@ class Iteration:
         x, spare = (stack.mT, spare.mT) if rows > columns else (stack, spare)
         squared_fractions = None
         if self.least_divisor < self.eps:
-            # A root is a divisor to the power -1/2.
-            squared_fractions = (roots * math.sqrt(self.eps)).clamp_(min=1).pow_(-4)
-            squared_fractions = squared_fractions.to(self.dtype).view(-1, 1, 1)
+            squared_fractions = fraction_of(roots, self.eps, power=2).to(self.dtype).view(-1, 1, 1)
 
         runs = self._runs(shape)
         a, b, c = self.coefficients

@@ -25,6 +25,7 @@ from ._muon_iteration import (
     aligned_bytes,
     carve,
     divisor_of,
+    fraction_of,
     iteration_of,
     root_of,
 )
@@ -68,7 +69,7 @@ def find_direction(direction: Any, g: Any, state: dict[str, Any], group: Group) 
 
 
 def apply_direction(p: Any, direction: Any, group: Group) -> None:
-    fraction = (divisor_of(group["root"]) / group["eps"]).clamp(max=1.0)
+    fraction = fraction_of(group["root"], group["eps"])
     p *= 1 - group["lr"] * group["weight_decay"]
     p -= direction.to(p.dtype) * (fraction * (group["lr"] * group["rate_factor"]))
 
