@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from typing import Any, Self, final
 
@@ -223,16 +223,26 @@ def are_numbers_on(tensors: Sequence[Any], gpu: int, /) -> bool:
 def are_same(first: Sequence[Any], second: Sequence[Any], /) -> bool:
     """Whether they hold the very same objects."""
 
+def join(parts: Iterable[Sequence[Any]], /) -> tuple[Any, ...]:
+    """The items of one after another."""
+
+def dtypes_of(tensors: Sequence[Any], /) -> set[Any]: ...
 def find_overlaps(tensors: Sequence[Any], written_count: int, /) -> list[tuple[int, int]]:
     """The pairs whose spans of memory meet, of which one is among the first `written_count`."""
 
-def read_numbers(tensors: Sequence[Any], /) -> float | list[float] | None:
-    """One number if all are equal. None unless all are CPU floats with no dimensions."""
+def read_numbers(tensors: Any, /) -> float | list[float] | None:
+    """One number if all are equal. None unless all are floats on the CPU.
 
-def write_numbers(tensors: Sequence[Any], values: float | list[float], /) -> None: ...
+    They are a sequence of tensors with no dimensions, or one contiguous tensor with one.
+    """
+
+def write_numbers(tensors: Any, values: float | list[float], /) -> None: ...
 def refuse_if_watched() -> None:
     """Raises CannotFuse under PyTorch's tracers and transforms, which must see each operator."""
 
 def follow_casts(saturates_e4m3: bool, rounds_doubles_once: bool, /) -> None: ...
-def use_shortcuts(wanted: bool, /) -> bool:
-    """Chooses how PyTorch's tensors are read (see libtorch.h). Gives whether it is by shortcut."""
+def use_shortcuts(level: int, /) -> int:
+    """Reads PyTorch's tensors by 0: its public ways, 1: libtorch.h, or 2: fields.h.
+
+    Gives the level in force, which is lower if this PyTorch lacks that one.
+    """

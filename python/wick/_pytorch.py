@@ -23,11 +23,36 @@ is_conj, is_neg = Tensor.is_conj, Tensor.is_neg
 is_inferring = torch.is_inference_mode_enabled
 is_grad_enabled, get_num_threads = torch.is_grad_enabled, torch.get_num_threads
 forward_ad, dual_level = torch.autograd.forward_ad, "_current_level"
-requires_grad = "requires_grad"
+requires_grad, grad = "requires_grad", "grad"
+grad_getter = vars(torch._C.TensorBase)[grad]
 library = torch._C.__file__
 with torch._C.DisableTorchFunction():
     sample = torch.empty(0)
     sample_address = sample._cdata
+
+
+def _make_field_samples() -> tuple[Any, ...]:
+    """Tensors whose fields are known, by which fields.c checks where this PyTorch keeps them."""
+    with (
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableTorchDispatch(),
+        torch._C._DisableFuncTorch(),
+        torch.inference_mode(False),
+    ):
+        base, *others = (torch.empty(64, dtype=torch.float32, device="cpu") for _ in range(3))
+        for _ in range(3):
+            base.zero_()
+        strided = base.as_strided((3, 5), (13, 2), 7).detach()
+        strided.grad = torch.empty_like(strided)
+        lazy = [torch._lazy_clone(each) for each in others]
+        storage = base.untyped_storage()._cdata
+        return strided, storage, strided._version, strided._neg_view(), *lazy
+
+
+try:
+    field_samples = _make_field_samples()
+except (AttributeError, RuntimeError):
+    field_samples = ()  # Tensors are then read by libtorch's functions.
 
 
 def _casts_to(number: float, wanted: float) -> bool:

@@ -26,11 +26,12 @@ typedef struct sharing {
 
 typedef struct call {
     arena memory;
-    PyObject *self, *arguments; // As Python passed them to a method.
-    const wick_graph *graph;    // Names the arguments. It may be NULL.
-    const sharing *sharing;     // Of a call that runs.
-    wick_arg *args;             // The inputs, then the results.
-    PyObject ***objects;        // By argument: one, or one for each position.
+    PyObject *self, *arguments;   // As Python passed them to a method.
+    const wick_graph *graph;      // Names the arguments. It may be NULL.
+    const sharing *sharing;       // Of a call that runs.
+    wick_arg *args;               // The inputs, then the results.
+    PyObject ***objects;          // By argument: one, or one for each position.
+    _Atomic uint32_t ***versions; // Likewise: an input's version count, if fields.h has found it.
     DLDevice device;
     struct remote_object *remote; // An argument that is on a worker, for results to be like.
     bool has_device, has_torch, is_mixed;
@@ -80,7 +81,7 @@ _Noreturn void call_refuse_because(call *c, PyObject *type, wick_reason reason, 
 
 // operands.c
 // The items of a list or a tuple, which another thread may change while a kernel runs.
-PyObject **hold_items(call *c, PyObject *list, size_t *out_count);
+PyObject *const *hold_items(call *c, PyObject *list, size_t *out_count);
 void read_inputs(call *c, PyObject *const *inputs, size_t count, size_t room);
 void read_tensor(call *c, size_t index, size_t position, DLTensor *out);
 
@@ -100,7 +101,8 @@ void graph_from_python(call *c, PyObject *source, PyObject *examples, wick_graph
 PyObject *nodes_of_graph(call *c, const wick_graph *graph);
 
 // optimizer.c and numbers.c: functions of the module.
-call_work gather_state, are_same, find_overlaps, are_numbers_on, read_numbers, write_numbers;
+call_work gather_state, are_same, join, dtypes_of, find_overlaps, are_numbers_on, read_numbers,
+    write_numbers;
 
 // tables.c. `members` is the module's dict.
 void add_tables(call *c, PyObject *members);
@@ -128,7 +130,3 @@ typedef struct plan_cost {
 } plan_cost;
 
 plan_cost cost_of(const plan *made);
-
-static inline bool same_device(DLDevice a, DLDevice b) {
-    return a.device_type == b.device_type && a.device_id == b.device_id;
-}

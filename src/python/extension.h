@@ -16,6 +16,14 @@
 
 #define RUN_WITHOUT_LOCK(statement) (void)WITHOUT_LOCK((statement, WICK_OK))
 
+// gcc takes a function that only prefetches to have no effect, and drops the call unless it is
+// inlined.
+#define PREFETCHER static inline __attribute__((always_inline)) void
+
+static inline bool same_device(DLDevice a, DLDevice b) {
+    return a.device_type == b.device_type && a.device_id == b.device_id;
+}
+
 // ---- errors.c ----
 
 extern PyObject *InvalidArgument, *OutOfRange, *CannotFuse, *MixedDevices;
@@ -33,6 +41,8 @@ PyObject *string_of(const char *bytes); // What is not UTF-8 is replaced.
 void free_object(PyObject *object);
 // Gives false, with no exception, for anything but a bool, a float, a complex or an int of 64 bits.
 bool read_number(PyObject *object, wick_scalar *out);
+// The items of an exact tuple, in place. The limited API's call for each is slow on long lists.
+PyObject **tuple_items(PyObject *tuple);
 PyObject *tuple_of(const int64_t *numbers, int count);
 // Calls a function of the package's. `format` makes the tuple of its arguments, as in
 // Py_BuildValue.

@@ -120,7 +120,7 @@ static void find_function(invocation *job) {
 static void read_arguments(invocation *job) {
     call *c = &job->call;
     size_t count;
-    PyObject **inputs = hold_items(c, job->inputs, &count);
+    PyObject *const *inputs = hold_items(c, job->inputs, &count);
     if (count != c->graph->input_count)
         arena_raise(&c->memory, WICK_INVALID, "the graph has %zu inputs, but the call has %zu",
                     c->graph->input_count, count);

@@ -1,9 +1,10 @@
 #include "python/libtorch.h"
 
 #include "python/torch_profiler.h"
-#include "support/base/processors.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
 
 // An at::Tensor, which is one pointer. A Python tensor has it just after its header.
 typedef const void *const *handle;
@@ -22,6 +23,7 @@ static handle handle_of(PyObject *tensor) {
     X(int32_t, layout, (handle, int32_t *), "aoti_torch_get_layout")                               \
     X(int32_t, device_type, (handle, int32_t *), "aoti_torch_get_device_type")                     \
     X(int32_t, device_index, (handle, int32_t *), "aoti_torch_get_device_index")                   \
+    X(bool, has_storage, (const void *), "_ZNK3c1010TensorImpl11has_storageEv")                    \
     X(bool, is_conj, (handle), "_ZN2at6native7is_conjERKNS_6TensorE")                              \
     X(bool, is_neg, (handle), "_ZN2at6native6is_negERKNS_6TensorE")                                \
     X(bool, is_inference, (handle), "_ZN2at6native12is_inferenceERKNS_6TensorE")                   \
@@ -55,7 +57,7 @@ bool libtorch_open(const char *library, PyObject *sample, const void *implementa
     return true;
 }
 
-bool libtorch_read_kind(PyObject *tensor, DLTensor *out) {
+static bool read_kind(PyObject *tensor, DLTensor *out) {
     const handle own = handle_of(tensor);
     int32_t type, device, index = 0;
     if (torch.dtype(own, &type) || type >= SCALAR_TYPES || !torch.dtypes[type].lanes ||
@@ -67,17 +69,28 @@ bool libtorch_read_kind(PyObject *tensor, DLTensor *out) {
     return true;
 }
 
-bool libtorch_read(PyObject *tensor, DLTensor *out) {
+bool libtorch_read_layout(PyObject *tensor, DLTensor *out) {
     const handle own = handle_of(tensor);
     int32_t layout;
     int64_t rank;
-    if (torch.layout(own, &layout) || layout != LAYOUT_STRIDED ||
-        !libtorch_read_kind(tensor, out) || torch.sizes(own, &out->shape) ||
-        torch.strides(own, &out->strides) || torch.rank(own, &rank) || torch.data(own, &out->data))
+    if (torch.layout(own, &layout) || layout != LAYOUT_STRIDED || !read_kind(tensor, out) ||
+        torch.sizes(own, &out->shape) || torch.strides(own, &out->strides) ||
+        torch.rank(own, &rank))
         return false;
     out->ndim = (int32_t)rank;
     out->byte_offset = 0;
     return true;
+}
+
+bool libtorch_read(PyObject *tensor, DLTensor *out) {
+    // PyTorch would print its error for a tensor with no storage, such as a batched gradient.
+    const handle own = handle_of(tensor);
+    return torch.has_storage(*own) && libtorch_read_layout(tensor, out) &&
+           torch.data(own, &out->data) == 0;
+}
+
+bool libtorch_is_inference(PyObject *tensor) {
+    return torch.is_inference(handle_of(tensor));
 }
 
 bool libtorch_is_lazy(PyObject *tensor, bool is_complex) {
@@ -93,22 +106,9 @@ bool libtorch_may_be_watched(void) {
 
 // An inference tensor has no version, and asking for it would throw.
 bool libtorch_bump_version(PyObject *tensor) {
-    if (torch.is_inference(handle_of(tensor))) return false;
+    if (libtorch_is_inference(tensor)) return false;
     torch.bump_version(handle_of(tensor));
     return true;
-}
-
-static void prefetch(uintptr_t start, uintptr_t bytes) {
-    for (uintptr_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch((void *)(start + at));
-    __builtin_prefetch((void *)(start + bytes - 1));
-}
-
-void libtorch_prefetch_implementation(PyObject *tensor) {
-    prefetch((uintptr_t)*handle_of(tensor), 184);
-}
-
-void libtorch_prefetch_part(PyObject *tensor, tensor_part part) {
-    prefetch(((const uintptr_t *)*handle_of(tensor))[part], part == PART_VERSION ? 24 : 80);
 }
 
 // ---- Threads ----

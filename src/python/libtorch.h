@@ -1,8 +1,8 @@
 // Functions of the libtorch that the program has loaded, found by name.
 //
 // Through Python, reading a tensor, testing its lazy bits and bumping its version take 70 to 120 ns
-// each, which for thousands of small tensors is several times the kernel. These take a few. They
-// are only shortcuts: pytorch.c has a public way to do each, for a libtorch that lacks any of them.
+// each. These take a few, and fields.h is quicker still for the usual tensors. They are only
+// shortcuts: pytorch.c has a public way to do each, for a libtorch that lacks any of them.
 #pragma once
 
 #include "python/extension.h"
@@ -19,12 +19,7 @@ bool libtorch_may_be_watched(void);
 // These take any torch.Tensor. Reading gives false for one that is not plain memory of a dtype and
 // a device that wick has.
 bool libtorch_read(PyObject *tensor, DLTensor *out);
-bool libtorch_read_kind(PyObject *tensor, DLTensor *out); // Only its dtype and device.
+bool libtorch_read_layout(PyObject *tensor, DLTensor *out); // All but its data.
 bool libtorch_is_lazy(PyObject *tensor, bool is_complex);
+bool libtorch_is_inference(PyObject *tensor);
 bool libtorch_bump_version(PyObject *tensor); // Gives whether it has one.
-
-// A tensor is a Python object, which points to a TensorImpl, whose words point to these parts. They
-// are only ever prefetched, so a libtorch that has moved them is slower and no less right.
-typedef enum tensor_part { PART_STORAGE = 2, PART_AUTOGRAD = 3, PART_VERSION = 5 } tensor_part;
-void libtorch_prefetch_implementation(PyObject *tensor);
-void libtorch_prefetch_part(PyObject *tensor, tensor_part part);

@@ -34,6 +34,20 @@ bool read_number(PyObject *object, wick_scalar *out) {
     return !overflows;
 }
 
+static size_t tuple_header_bytes;
+
+PyObject **tuple_items(PyObject *tuple) {
+    return (PyObject **)((char *)tuple + tuple_header_bytes);
+}
+
+// The items of an object of variable size follow its type's basic size.
+static void find_tuple_items(call *c) {
+    PyObject *size = PyObject_GetAttrString((PyObject *)&PyTuple_Type, "__basicsize__");
+    tuple_header_bytes = PyLong_AsSize_t(call_own(c, size));
+    if (tuple_items(call_own(c, PyTuple_Pack(1, size)))[0] != size)
+        arena_raise(&c->memory, WICK_UNSUPPORTED, "this Python lays out its tuples in a new way");
+}
+
 PyObject *tuple_of(const int64_t *numbers, int count) {
     PyObject *tuple = PyTuple_New(count);
     for (int i = 0; tuple && i < count; i++) {
@@ -84,6 +98,8 @@ static PyObject *follow_casts(PyObject *Py_UNUSED(module), PyObject *arguments) 
 DEFINE_METHOD(gather_state)
 DEFINE_METHOD(are_numbers_on)
 DEFINE_METHOD(are_same)
+DEFINE_METHOD(join)
+DEFINE_METHOD(dtypes_of)
 DEFINE_METHOD(find_overlaps)
 DEFINE_METHOD(read_numbers)
 DEFINE_METHOD(write_numbers)
@@ -100,6 +116,8 @@ static PyMethodDef functions[] = {
     {"gather_state", gather_state_method, METH_VARARGS, NULL},
     {"are_numbers_on", are_numbers_on_method, METH_VARARGS, NULL},
     {"are_same", are_same_method, METH_VARARGS, NULL},
+    {"join", join_method, METH_VARARGS, NULL},
+    {"dtypes_of", dtypes_of_method, METH_VARARGS, NULL},
     {"find_overlaps", find_overlaps_method, METH_VARARGS, NULL},
     {"read_numbers", read_numbers_method, METH_VARARGS, NULL},
     {"write_numbers", write_numbers_method, METH_VARARGS, NULL},
@@ -122,6 +140,7 @@ static PyObject *create_module(call *c) {
     CannotFuse = find_exception(c, "CannotFuse");
     OutOfRange = find_exception(c, "OutOfRange");
     MixedDevices = find_exception(c, "MixedDevices");
+    find_tuple_items(c);
     remote_type = (PyTypeObject *)PyType_FromSpec(&remote_spec);
     call_require(c, remote_type);
 

@@ -93,10 +93,15 @@ static _Noreturn void refuse_tensor(call *c, size_t index, size_t position) {
                 PyUnicode_AsUTF8AndSize(PyTuple_GetItem(verdict, 1), NULL));
 }
 
+static void note_torch(call *c) {
+    if (c->has_torch) return;
+    if (!c->is_unseen) call_require(c, torch_is_unwatched());
+    c->has_torch = true;
+}
+
 static void read_torch(call *c, size_t index, size_t position, int kind, DLTensor *out) {
     PyObject **object = &c->objects[index][position];
-    if (!c->has_torch && !c->is_unseen) call_require(c, torch_is_unwatched());
-    c->has_torch = true;
+    note_torch(c);
     if (kind == TORCH_SUBCLASS &&
         call_own(c, ask_python("wick._pytorch", "acts_plain", "(O)", *object)) != Py_True)
         refuse_tensor(c, index, position);
@@ -129,56 +134,58 @@ void read_tensor(call *c, size_t index, size_t position, DLTensor *out) {
 
 // ---- Whole arguments ----
 
-// By the time that the engine compares shapes, thousands of tensors have left the processor's
-// cache. So shapes are copied side by side now, and a run of equal ones shares a copy.
-static void copy_layout(call *c, DLTensor *tensor, const DLTensor *previous) {
-    bool repeats = previous && previous->ndim == tensor->ndim;
-    for (int d = 0; repeats && d < tensor->ndim; d++)
-        repeats =
-            previous->shape[d] == tensor->shape[d] && previous->strides[d] == tensor->strides[d];
-    int64_t *copy = repeats ? previous->shape : ARENA_NEW(&c->memory, int64_t, 2 * tensor->ndim);
-    for (int d = 0; !repeats && d < tensor->ndim; d++) {
-        copy[d] = tensor->shape[d];
-        copy[tensor->ndim + d] = tensor->strides[d];
+static void read_unusual_tensors(call *c, size_t index, DLTensor *tensors, size_t count) {
+    for (size_t position = 0; position < count; position++) {
+        DLTensor *each = &tensors[position];
+        if (each->data) {
+            note_torch(c);
+        } else {
+            read_tensor(c, index, position, each);
+            copy_layout(&c->memory, each, position ? each - 1 : NULL);
+        }
+        c->is_mixed |= !same_device(each->device, tensors[0].device);
     }
-    tensor->shape = copy;
-    tensor->strides = copy + tensor->ndim;
 }
 
 // CPU tensors with no dimensions go with any device, so they do not decide the call's.
 static void read_tensors(call *c, size_t index, DLTensor *tensors, size_t count) {
+    if (count == 0) return;
+    c->versions[index] = ARENA_UNFILLED(&c->memory, version_count *, count);
+    if (torch_read_usual(&c->memory, c->objects[index], count, tensors, c->versions[index]))
+        note_torch(c);
+    else
+        read_unusual_tensors(c, index, tensors, count);
     bool decides_device = false;
-    for (size_t position = 0; position < count; position++) {
-        torch_look_ahead(c->objects[index], count, position, 1, PART_STORAGE);
-        read_tensor(c, index, position, &tensors[position]);
-        copy_layout(c, &tensors[position], position ? &tensors[position - 1] : NULL);
-        decides_device |=
-            tensors[position].ndim > 0 || tensors[position].device.device_type != kDLCPU;
-        c->is_mixed |= !same_device(tensors[position].device, tensors[0].device);
-    }
+    for (const DLTensor *each = tensors; each < tensors + count && !decides_device; each++)
+        decides_device = each->ndim > 0 || each->device.device_type != kDLCPU;
     if (!decides_device) return;
     c->is_mixed |= c->has_device && !same_device(c->device, tensors[0].device);
     c->device = tensors[0].device;
     c->has_device = true;
 }
 
-PyObject **hold_items(call *c, PyObject *list, size_t *out_count) {
+PyObject *const *hold_items(call *c, PyObject *list, size_t *out_count) {
     PyObject *tuple = call_own(c, PySequence_Tuple(list));
-    const size_t count = *out_count = PyTuple_Size(tuple);
-    PyObject **objects = ARENA_NEW(&c->memory, PyObject *, count);
-    for (size_t i = 0; i < count; i++) objects[i] = PyTuple_GetItem(tuple, (Py_ssize_t)i);
-    return objects;
+    *out_count = PyTuple_Size(tuple);
+    return tuple_items(tuple);
 }
 
 static void read_list(call *c, size_t index, PyObject *list) {
     size_t count;
-    PyObject **objects = c->objects[index] = hold_items(c, list, &count);
-    if (count > 0 && is_python_number(objects[0])) {
-        wick_scalar *scalars = ARENA_NEW(&c->memory, wick_scalar, count);
+    PyObject *const *items = hold_items(c, list, &count);
+    // A copy, since another tensor may come to stand in for one of them.
+    c->objects[index] = arena_copy(&c->memory, items, count, sizeof(PyObject *));
+    if (count > 0 && is_python_number(items[0])) {
+        wick_scalar *scalars = ARENA_UNFILLED(&c->memory, wick_scalar, count);
         c->args[index] = wick_scalars(scalars, count);
-        for (size_t i = 0; i < count; i++) read_scalar(c, index, i, &scalars[i]);
+        for (size_t i = 0; i < count; i++) {
+            if (i > 0 && items[i] == items[i - 1])
+                scalars[i] = scalars[i - 1];
+            else
+                read_scalar(c, index, i, &scalars[i]);
+        }
     } else {
-        DLTensor *tensors = ARENA_NEW(&c->memory, DLTensor, count);
+        DLTensor *tensors = ARENA_UNFILLED(&c->memory, DLTensor, count);
         c->args[index] = wick_tensors(tensors, count);
         read_tensors(c, index, tensors, count);
     }
@@ -189,6 +196,7 @@ void read_inputs(call *c, PyObject *const *inputs, size_t count, size_t room) {
     c->device = (DLDevice){kDLCPU, 0};
     c->args = ARENA_NEW(&c->memory, wick_arg, room);
     c->objects = ARENA_NEW(&c->memory, PyObject **, room);
+    c->versions = ARENA_NEW(&c->memory, version_count **, room);
     PyObject **singles = arena_copy(&c->memory, inputs, count, sizeof(PyObject *));
     for (size_t index = 0; index < count; index++) {
         PyObject *input = singles[index];

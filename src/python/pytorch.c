@@ -10,7 +10,7 @@
     X(Tensor) X(Parameter) X(exchange_api) X(dtypes) X(allocate_cpu) X(allocator_of) X(is_conj)    \
     X(is_neg) X(bump_version) X(is_grad_enabled) X(get_num_threads) X(requires_grad) X(is_watched) \
     X(forward_ad) X(dual_level) X(library) X(sample) X(sample_address) X(is_inferring) \
-    X(reinterpret)
+    X(reinterpret) X(field_samples) X(grad) X(grad_getter)
 // clang-format on
 
 static struct {
@@ -18,7 +18,7 @@ static struct {
     HOOKS(MEMBER)
 #undef MEMBER
     const DLPackExchangeAPI *exchange; // NULL until all the rest is set.
-    bool has_shortcuts, uses_shortcuts;
+    bool has_shortcuts, uses_shortcuts, has_fields, uses_fields;
     long threads;
 } torch;
 
@@ -37,6 +37,7 @@ static bool find_hooks(PyObject *module) {
     }
     torch.uses_shortcuts = torch.has_shortcuts =
         libtorch_open(library, torch.sample, PyLong_AsVoidPtr(torch.sample_address));
+    torch.uses_fields = torch.has_fields = torch.has_shortcuts && fields_open(torch.field_samples);
     libtorch_share_threads(library);
     torch.exchange = exchange;
     return true;
@@ -55,8 +56,11 @@ int torch_connect(void) {
 
 PyObject *torch_use_shortcuts(PyObject *Py_UNUSED(module), PyObject *wanted) {
     if (torch_connect() < 0) return NULL;
-    torch.uses_shortcuts = torch.has_shortcuts && wanted == Py_True;
-    return PyBool_FromLong(torch.uses_shortcuts);
+    const long level = PyLong_AsLong(wanted);
+    if (level == -1 && PyErr_Occurred()) return NULL;
+    torch.uses_shortcuts = torch.has_shortcuts && level >= 1;
+    torch.uses_fields = torch.has_fields && level >= 2;
+    return PyLong_FromLong(torch.uses_shortcuts + torch.uses_fields);
 }
 
 int torch_kind(PyObject *object) {
@@ -67,15 +71,14 @@ int torch_kind(PyObject *object) {
                                                                                 : 0;
 }
 
-void torch_look_ahead(PyObject *const *objects, size_t count, size_t at, ptrdiff_t step,
-                      tensor_part part) {
-    const size_t near = at + 6 * step, middle = at + 12 * step, far = at + 18 * step;
-    if (far >= count || !torch.uses_shortcuts) return;
-    __builtin_prefetch(objects[far]);
-    __builtin_prefetch(objects[far] + 1);
-    if (torch_kind(objects[middle]) == TORCH_PLAIN)
-        libtorch_prefetch_implementation(objects[middle]);
-    if (torch_kind(objects[near]) == TORCH_PLAIN) libtorch_prefetch_part(objects[near], part);
+bool torch_read_usual(arena *memory, PyObject *const *objects, size_t count, DLTensor *out,
+                      version_count **out_versions) {
+    if (torch.uses_fields) return fields_read(memory, objects, count, out, out_versions);
+    for (size_t i = 0; i < count; i++) {
+        out[i] = (DLTensor){0};
+        out_versions[i] = NULL;
+    }
+    return false;
 }
 
 bool torch_read(PyObject *tensor, DLTensor *out) {
@@ -84,7 +87,8 @@ bool torch_read(PyObject *tensor, DLTensor *out) {
 }
 
 bool torch_read_kind(PyObject *tensor, DLTensor *out) {
-    return (torch.uses_shortcuts && libtorch_read_kind(tensor, out)) || torch_read(tensor, out);
+    const bool has_fields = torch.uses_fields && torch_kind(tensor) == TORCH_PLAIN;
+    return (has_fields && fields_read_kind(tensor, out)) || torch_read(tensor, out);
 }
 
 static int truth_of(PyObject *answer) {
@@ -125,6 +129,26 @@ bool torch_is_unwatched(void) {
             CannotFuse,
             "PyTorch is tracing or transforming the call, so it must see each operator");
     return !is_watched;
+}
+
+static bool has_own_grad_getter(PyObject *type) {
+    PyObject *found = PyObject_GetAttr(type, torch.grad);
+    Py_XDECREF(found);
+    return or_clear_error(found) && found == torch.grad_getter;
+}
+
+bool torch_get_gradients(arena *memory, PyObject *const *objects, size_t count, PyObject **out) {
+    // A mode sees each `.grad`, and may answer for it. So may a program that has patched the class.
+    const int is_watched = is_under_a_watcher();
+    if (is_watched < 0) return false;
+    if (torch.uses_fields && !is_watched && has_own_grad_getter(torch.Tensor) &&
+        has_own_grad_getter(torch.Parameter))
+        fields_find_gradients(memory, objects, count, out);
+    for (size_t i = 0; i < count; i++) {
+        if (!out[i]) out[i] = PyObject_GetAttr(objects[i], torch.grad);
+        if (!out[i]) return false;
+    }
+    return true;
 }
 
 PyObject *torch_refuse_if_watched(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {

@@ -2,6 +2,7 @@
 // NULL or -1, and has set an exception.
 #pragma once
 
+#include "python/fields.h"
 #include "python/libtorch.h"
 
 // For a caller that takes a failure here as a plain "no".
@@ -16,10 +17,11 @@ int torch_connect(void);
 enum { TORCH_PLAIN = 1, TORCH_SUBCLASS };
 int torch_kind(PyObject *object);
 
-// For a loop that is at `objects[at]`, moves by `step`, and needs that part of each. Thousands of
-// tensors outgrow the cache, and a part is three dependent loads away.
-void torch_look_ahead(PyObject *const *objects, size_t count, size_t at, ptrdiff_t step,
-                      tensor_part part);
+// As fields_read, where that can be used. The rest are for torch_read.
+bool torch_read_usual(arena *memory, PyObject *const *objects, size_t count, DLTensor *out,
+                      version_count **out_versions);
+// A new reference to each object's `.grad`. `out` starts as NULLs.
+bool torch_get_gradients(arena *memory, PyObject *const *objects, size_t count, PyObject **out);
 
 // The shape and strides are borrowed from the tensor.
 bool torch_read(PyObject *tensor, DLTensor *out);

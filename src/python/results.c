@@ -191,18 +191,31 @@ static void refuse_inference_updates(call *c) {
     arena_unwind(&c->memory, WICK_INVALID);
 }
 
+// Gives whether each tensor that was written has a version.
+static bool bump_versions(call *c, const binding *bound, size_t index) {
+    enum { COUNTS_AHEAD = 16 };
+    version_count *const *counts = c->versions[index];
+    const size_t length = c->args[index].count;
+    bool all_have = true;
+    const bool is_uniform = bound->distinct_count == 1;
+    if (is_uniform && length > 0 && !is_written(bound, index, 0)) return true;
+    for (size_t position = 0; position < length; position++) {
+        if (!is_uniform && !is_written(bound, index, position)) continue;
+        if (position + COUNTS_AHEAD < length)
+            __builtin_prefetch(counts[position + COUNTS_AHEAD], 1);
+        if (counts[position])
+            atomic_fetch_add_explicit(counts[position], 1, memory_order_relaxed);
+        else if (torch_kind(c->objects[index][position]))
+            all_have &= call_check(c, torch_bump_version(c->objects[index][position]));
+    }
+    return all_have;
+}
+
 void note_writes(call *c, const binding *bound) {
     bool has_inference = false;
-    // Backwards, since the tensors that were read last are the ones still in the cache.
-    for (size_t index = c->has_torch ? c->graph->input_count : 0; index-- > 0;) {
+    for (size_t index = 0; c->has_torch && index < c->graph->input_count; index++) {
         if (c->sharing->is_unversioned && c->sharing->is_unversioned[index]) continue;
-        for (size_t position = has_tensors(c->args[index].kind) ? c->args[index].count : 0;
-             position-- > 0;) {
-            PyObject *object = c->objects[index][position];
-            if (!is_written(bound, index, position) || !torch_kind(object)) continue;
-            torch_look_ahead(c->objects[index], c->args[index].count, position, -1, PART_VERSION);
-            has_inference |= !call_check(c, torch_bump_version(object));
-        }
+        if (has_tensors(c->args[index].kind)) has_inference |= !bump_versions(c, bound, index);
     }
     for (const stand_in *each = c->stand_ins; each < c->stand_ins + c->stand_in_count; each++)
         if (is_written(bound, each->index, each->position))

@@ -236,8 +236,9 @@ def test_conjugate_and_negative_bits(device):
         assert_close(lazy, wanted)
 
 
-def test_tensors_are_read_alike_without_the_shortcuts(device):
-    assert not wick._core.use_shortcuts(False)
+@pytest.mark.parametrize("level", [0, 1])
+def test_tensors_are_read_alike_without_the_shortcuts(device, level):
+    assert wick._core.use_shortcuts(level) == level
     try:
         test_conjugate_and_negative_bits(device)
         test_updates_are_in_place_and_bump_versions(device)
@@ -245,7 +246,7 @@ def test_tensors_are_read_alike_without_the_shortcuts(device):
         with pytest.raises(wick.CannotFuse, match="must see"):
             torch.vmap(wick.fuse(lambda x: x + 1, strict=True))(torch.ones(2, 1))
     finally:
-        assert wick._core.use_shortcuts(True), "this PyTorch lacks a shortcut"
+        assert wick._core.use_shortcuts(2) == 2, "this PyTorch lacks a shortcut"
 
 
 def test_no_grad_inside_the_function_counts(device):

@@ -422,7 +422,7 @@ def _held(state: State | None) -> set[str]:
 
 def _by_precision(subset: Subset) -> list[Subset]:
     params, options, buffers = subset
-    dtypes = sorted({p.dtype for p in params}, key=str)
+    dtypes = sorted(_core.dtypes_of(params), key=str)
     owns = {dtype: options_for(dtype, options, bool(buffers)) for dtype in dtypes}
     subsets = []
     for alike in grouped(dtypes, lambda dtype: tuple(owns[dtype].values())):

@@ -33,7 +33,7 @@ class HostScalars:
             return
         with torch.inference_mode(False):
             array = states[0][name].new_empty(len(states))
-            _assign(array, values)
+            _core.write_numbers(array, values)
             views, storage = array.unbind(), array.untyped_storage()
         for state, view in zip(states, views, strict=True):
             state[name] = view
@@ -41,33 +41,18 @@ class HostScalars:
             del self._packs[next(iter(self._packs))]
         self._packs[id(views[0])] = _Pack(views, array, storage, _count_users(storage._cdata))
 
-    def _array_of(self, column: Sequence[Any]) -> torch.Tensor | None:
+    def _holder_of(self, column: Sequence[Any]) -> Any:
+        """The array that they are views of, or else themselves."""
         pack = self._packs.get(id(column[0]))
-        if pack and _count_users(pack.storage._cdata) == pack.users:
-            return pack.array if _core.are_same(pack.views, column) else None
-        return None
+        is_intact = pack and _count_users(pack.storage._cdata) == pack.users
+        return pack.array if pack and is_intact and _core.are_same(pack.views, column) else column
 
     def read(self, column: Sequence[Any]) -> float | list[float] | None:
         """One number if all are equal. None unless all are on the host."""
-        array = self._array_of(column)
-        if array is None:
-            return _core.read_numbers(column)
-        least, most = array.aminmax()
-        return most.item() if least.item() == most.item() else array.tolist()
+        return _core.read_numbers(self._holder_of(column))
 
     def write(self, column: Sequence[Any], values: Any) -> None:
-        array = self._array_of(column)
-        if array is None:
-            _core.write_numbers(column, values)
-        else:
-            _assign(array, values)
-
-
-def _assign(array: torch.Tensor, values: Any) -> None:
-    if isinstance(values, list):
-        array.copy_(array.new_tensor([float(value) for value in values]))
-    else:
-        array.fill_(float(values))
+        _core.write_numbers(self._holder_of(column), values)
 
 
 def new_scalar(value: Any, device: torch.device | str) -> torch.Tensor:

@@ -1,8 +1,6 @@
 """One step of an optimizer: running its batches in as few calls as they allow."""
 
-import functools
-import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -55,19 +53,16 @@ class Batch:
         return tuple(self.state), self.scalars, self.numbers is None, self.device, self.shards
 
 
-def _joined(lists: Iterable[Sequence[Any]]) -> list[Any]:
-    return functools.reduce(operator.iadd, lists, [])
-
-
 def _merge(batches: list[Batch]) -> Batch:
     def numbers(name: str) -> Any:
         found = [(each.numbers or {})[name] for each in batches]
         # The others may follow the groups' rates: see merge_options.
         if name == "step" and all(type(x) is float and x == found[0] for x in found):
             return found[0]
-        return _joined(
-            x if isinstance(x, list) else [x] * n for x, n in zip(found, counts, strict=True)
-        )
+        joined: list[Any] = []  # A tuple of numbers would be one value that all positions share.
+        for x, count in zip(found, counts, strict=True):
+            joined += x if isinstance(x, list) else [x] * count
+        return joined
 
     first, counts = batches[0], [len(each.params) for each in batches]
     return replace(
@@ -75,10 +70,12 @@ def _merge(batches: list[Batch]) -> Batch:
         members=batches,
         dtensors=None,
         options=merge_options([each.options for each in batches], counts),
-        params=_joined(each.params for each in batches),
-        grads=_joined(each.grads for each in batches),
+        params=_core.join(each.params for each in batches),
+        grads=_core.join(each.grads for each in batches),
         state={
-            name: _joined(each.state[name] for each in batches if name not in (each.numbers or ()))
+            name: _core.join(
+                each.state[name] for each in batches if name not in (each.numbers or ())
+            )
             for name in first.state
         },
         numbers=first.numbers and {name: numbers(name) for name in first.scalars},
@@ -253,6 +250,6 @@ def _with_norm(given: StepInputs, batches: list[Batch]) -> StepInputs:
 
 def _refuse_ties(batches: list[Batch]) -> None:
     """Several calls would step tied parameters out of order. One call checks that itself."""
-    params = _joined(batch.params for batch in batches)
+    params = _core.join(batch.params for batch in batches)
     if _core.find_overlaps(params, len(params)):
         raise Refused("some parameters share memory")

@@ -148,7 +148,8 @@ static double evaluate_floats(primitive op, double a, double b, double c) {
     }
 }
 
-static int64_t evaluate_integers(primitive op, int64_t a, int64_t b, int64_t c) {
+static inline __attribute__((always_inline)) int64_t evaluate_integers(primitive op, int64_t a,
+                                                                       int64_t b, int64_t c) {
     switch (op) {
 #define PRIMITIVE(name, arity, types, on_floats, on_integers)                                      \
     case PRIM_##name:                                                                              \
@@ -182,6 +183,36 @@ host_value primitive_evaluate(primitive op, compute_type type, const host_value 
         if (type_is_float(result_type)) return (host_value){.real = (double)integer};
     }
     return (host_value){.integer = result_type == TYPE_I32 ? (int32_t)integer : integer};
+}
+
+// For primitives from i64 to i64. Each has a loop of its own, so that no element pays for the
+// choice.
+static void evaluate_many_words(primitive op, host_column first, host_column second, size_t count,
+                                host_value *out) {
+    switch (op) {
+#define PRIMITIVE(name, ...)                                                                       \
+    case PRIM_##name:                                                                              \
+        for (size_t at = 0; at < count; at++)                                                      \
+            out[at].integer =                                                                      \
+                evaluate_integers(PRIM_##name, first.values[at * first.stride].integer,            \
+                                  second.values[at * second.stride].integer, 0);                   \
+        return;
+#define LIBM(name, arity)
+#include "compiler/fuse/primitives.def"
+    default: return;
+    }
+}
+
+void primitive_evaluate_many(primitive op, compute_type type, const host_column *operands,
+                             size_t count, host_value *out) {
+    const int arity = primitive_arity(op);
+    if (type == TYPE_I64 && arity == 2 && primitive_result_type(op, type) == TYPE_I64)
+        return evaluate_many_words(op, operands[0], operands[1], count, out);
+    for (size_t at = 0; at < count; at++) {
+        host_value own[3] = {0};
+        for (int i = 0; i < arity; i++) own[i] = operands[i].values[at * operands[i].stride];
+        out[at] = primitive_evaluate(op, type, own);
+    }
 }
 
 uint64_t host_value_bits(host_value value, compute_type type) {

@@ -53,6 +53,15 @@ const float_format *format_of_primitive(primitive op);
 compute_type primitive_result_type(primitive op, compute_type type);
 host_value primitive_evaluate(primitive op, compute_type type, const host_value *operands);
 
+// An operand at many places. A stride of 0 repeats one value.
+typedef struct host_column {
+    const host_value *values;
+    size_t stride;
+} host_column;
+
+void primitive_evaluate_many(primitive op, compute_type type, const host_column *operands,
+                             size_t count, host_value *out);
+
 // The bits that a kernel reads as a value of `type`.
 uint64_t host_value_bits(host_value value, compute_type type);
 

@@ -5,13 +5,6 @@
 
 #define MAX_SPAN_BYTES ((int64_t)1 << 56)
 
-// Thousands of these are compared at every step, so they are small and side by side, and a run of
-// tensors with one layout shares it.
-typedef struct watched {
-    const argument *layout;
-    char *data;
-} watched;
-
 argument_label arguments_label(const argument_table *table, size_t tuple, size_t index) {
     return (argument_label){argument_name(table->graph, index), index,
                             table->arguments[index].per_position, tuple};
@@ -198,8 +191,13 @@ static void find_widest(argument_table *table, const wick_arg *args) {
 static void watch_columns(argument_table *table, arena *memory) {
     table->moved = ARENA_NEW(memory, size_t, table->tuples);
     table->moved_count = SIZE_MAX;
+    table->scalars_changed = true;
+    table->pointers_changed = ARENA_NEW(memory, bool, table->width);
+    memset(table->pointers_changed, true, table->width);
     table->watched = ARENA_NEW(memory, watched *, table->width);
     table->numbers = ARENA_NEW(memory, wick_scalar *, table->width);
+    table->lists = ARENA_NEW(memory, wick_scalar *, table->width);
+    table->list_count = 0;
     for (size_t i = 0; i < table->width; i++) {
         for (size_t tuple = 0; table->arguments[i].per_position && tuple < table->tuples; tuple++) {
             const argument *own = &table->arguments[tuple * table->width + i];
@@ -208,6 +206,7 @@ static void watch_columns(argument_table *table, arena *memory) {
                 table->numbers[i] = ARENA_NEW(memory, wick_scalar, table->tuples);
             table->numbers[i][tuple] = own->scalar;
         }
+        if (table->numbers[i]) table->lists[table->list_count++] = table->numbers[i];
         if (!has_tensors(table->kinds[i])) continue;
         const size_t tuples = table->arguments[i].per_position ? table->tuples : 1;
         watched *column = table->watched[i] = ARENA_NEW(memory, watched, tuples);
@@ -232,7 +231,6 @@ void arguments_read(argument_table *table, arena *memory, const wick_arg *args, 
     table->extents = ARENA_NEW(memory, extent, table->tuples * width);
     table->kinds = ARENA_NEW(memory, wick_arg_kind, width);
     table->pinned = ARENA_NEW(memory, bool, width);
-    table->pointers_changed = table->scalars_changed = true;
 
     const wick_arg none = wick_none();
     for (size_t i = 0; i < width; i++) {
@@ -281,24 +279,36 @@ static bool update_scalar(argument_table *table, size_t index, size_t tuple,
     return true;
 }
 
+// Whether they are described by the same words, which tells that without following any pointer.
+static bool are_described_alike(const DLTensor *a, const DLTensor *b) {
+    const size_t start = offsetof(DLTensor, device), end = offsetof(DLTensor, byte_offset);
+    return memcmp((const char *)a + start, (const char *)b + start, end - start) == 0;
+}
+
 static bool update_tensors(argument_table *table, size_t index, const DLTensor *tensors,
                            size_t count) {
+    watched *const column = table->watched[index];
+    const argument *matched = NULL; // The layout of the previous tensor, if that is on the device.
     for (size_t tuple = 0, at = index; tuple < count; tuple++, at += table->width) {
-        watched *known = &table->watched[index][tuple];
-        if (!has_layout(&tensors[tuple], known->layout)) return false;
-        if (known->layout->kind == ARGUMENT_HOST_TENSOR) {
+        watched *known = &column[tuple];
+        const bool repeats = tuple > 0 && known->layout == matched &&
+                             are_described_alike(&tensors[tuple], &tensors[tuple - 1]);
+        if (!repeats && !has_layout(&tensors[tuple], known->layout)) return false;
+        if (!repeats && known->layout->kind == ARGUMENT_HOST_TENSOR) {
+            matched = NULL;
             if (!is_host_number(table, &tensors[tuple])) return false;
             const wick_scalar number = read_host_number(&tensors[tuple]);
             if (!update_scalar(table, index, tuple, &number)) return false;
             continue;
         }
-        if (!is_on_device(&tensors[tuple], table->device)) return false;
+        if (!repeats && !is_on_device(&tensors[tuple], table->device)) return false;
+        matched = known->layout;
         char *data = first_element(&tensors[tuple]);
         const size_t first = table->has_aliases ? (size_t)table->arguments[at].same_as : index;
         if (first != index && data != table->extents[at - index + first].data) return false;
         if (known->data == data) continue;
         table->extents[at].data = known->data = data;
-        table->pointers_changed = true;
+        table->pointers_changed[index] = true;
         if (table->moved_count < table->tuples)
             table->moved[table->moved_count++] = at;
         else
@@ -337,7 +347,6 @@ void arguments_copy(argument_table *to, arena *memory, const argument_table *fro
     to->extents = arena_copy(memory, from->extents, cells, sizeof(extent));
     to->kinds = arena_copy(memory, from->kinds, from->width, sizeof(wick_arg_kind));
     to->pinned = ARENA_NEW(memory, bool, from->width);
-    to->pointers_changed = to->scalars_changed = true;
     for (argument *cell = to->arguments; cell < to->arguments + cells; cell++) {
         cell->shape = arena_copy(memory, cell->shape, cell->rank, sizeof(int64_t));
         cell->strides = arena_copy(memory, cell->strides, cell->rank, sizeof(int64_t));

@@ -27,6 +27,13 @@ wick_status tensor_measure(const DLTensor *tensor, extent *out);
 // The number of elements of a tensor that is laid out in row-major order with no gaps, or else -1.
 int64_t contiguous_length(int rank, const int64_t *sizes, const int64_t *strides);
 
+// All that comparing a tensor reads. Thousands of these are compared at every step, so they are
+// small and side by side, and a run of tensors with one layout shares it.
+typedef struct watched {
+    const argument *layout;
+    char *data;
+} watched;
+
 // Each position has a tuple of `width` arguments. An empty list still has one, in which an empty
 // tensor stands in for it. An argument that all positions share is current in tuple 0 alone.
 typedef struct argument_table {
@@ -37,14 +44,17 @@ typedef struct argument_table {
     argument *arguments;
     extent *extents;
     wick_arg_kind *kinds;
-    struct watched **watched; // By argument, then tuple: all that comparing a tensor reads.
+    watched **watched; // By argument, then tuple.
     // By argument, then tuple: the numbers of a list. arguments_tuple copies them to their cells.
     wick_scalar **numbers;
+    wick_scalar **lists; // Those of `numbers` that are not NULL.
+    size_t list_count;
     bool has_aliases;               // Some `same_as` names another argument.
     bool *pinned;                   // Scalars that must keep their value for the table to match.
     dtype widest[WICK_COMPLEX + 1]; // As in a signature.
     bool checks_differ;             // Likewise.
-    bool pointers_changed, scalars_changed;
+    bool scalars_changed;
+    bool *pointers_changed; // By argument: since the launches last took them.
     // The cells whose pointers have changed since the last check. A count of SIZE_MAX means any.
     size_t *moved, moved_count;
 } argument_table;

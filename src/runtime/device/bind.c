@@ -105,13 +105,6 @@ static bool finds_that_checks_differ(binding *bound) {
     return bound->table.checks_differ;
 }
 
-static void make_room_for_scalars(binding *bound) {
-    int64_t most = 0;
-    for (size_t i = 0; i < bound->distinct_count; i++)
-        most = max_i64(most, (int64_t)bound->distinct_plans[i]->scalar_count);
-    bound->scalars = ARENA_NEW(&bound->memory, host_value, most);
-}
-
 typedef struct request {
     binding *bound;
     const wick_arg *args;
@@ -119,6 +112,20 @@ typedef struct request {
     const argument_table *copied;
     binding_kind kind;
 } request;
+
+static void prepare_launches(binding *bound) {
+    report_fallback(bound);
+    match_totals(bound);
+    if (bound->callee->device->operations->forward) return;
+    build_buckets(bound);
+    if (bound->callee->most_workspace_bytes &&
+        bound->workspace_bytes > bound->callee->most_workspace_bytes)
+        arena_raise(&bound->memory, WICK_NO_MEMORY,
+                    "its partial results take %zu bytes, which is over the limit",
+                    bound->workspace_bytes);
+    list_pointer_patches(bound);
+    report_group(bound);
+}
 
 static void bind(void *context) {
     const request *call = context;
@@ -135,18 +142,8 @@ static void bind(void *context) {
         must_replan |= finds_that_checks_differ(bound);
     }
     if (!bound->plans[0]) return;
-    make_room_for_scalars(bound);
-    if (bound->kind != BINDING_WHOLE) return;
-    report_fallback(bound);
-    match_totals(bound);
-    if (bound->callee->device->operations->forward) return;
-    build_buckets(bound);
-    if (bound->callee->most_workspace_bytes &&
-        bound->workspace_bytes > bound->callee->most_workspace_bytes)
-        arena_raise(&bound->memory, WICK_NO_MEMORY,
-                    "its partial results take %zu bytes, which is over the limit",
-                    bound->workspace_bytes);
-    report_group(bound);
+    if (bound->kind == BINDING_WHOLE) prepare_launches(bound);
+    list_scalar_patches(bound);
 }
 
 static wick_status create(const callee *called, request call, binding **out) {

@@ -1,7 +1,7 @@
 // A binding: a call with its plans made, its kernels loaded and its tables laid out.
 //
 // bind.c plans each position, buckets.c gathers their tasks into launches, scalars.c fills in the
-// numbers, and run.c fills in the pointers and launches.
+// numbers, pointers.c fills in the addresses, and run.c launches.
 #pragma once
 
 #include "runtime/device/device.h"
@@ -116,12 +116,14 @@ typedef struct binding {
     bucket **schedule; // In order of stage.
     bound_total *totals;
     size_t distinct_count, task_count, bucket_count, total_count;
-    host_value *scalars; // Room for any plan's.
+    struct scalar_patches *scalar_patches;
+    struct pointer_patches *pointer_patches;
 
     size_t workspace_bytes, zeroed_bytes;
     workspace *workspace; // From the first run on.
     size_t borrowed_bytes;
-    void *borrowed; // For the latest run.
+    void *borrowed;        // For the latest run.
+    bool has_own_pointers; // The launches point at the present workspace and loan.
     bool borrows_partials;
     bool borrows_workspace; // The driver had no memory for it, so each run sets one up anew.
 } binding;
@@ -148,6 +150,22 @@ wick_status binding_run(binding **bound, wick_stream stream);
 // buckets.c. The first refuses positions whose totals do not agree.
 void match_totals(binding *bound);
 void build_buckets(binding *bound);
+
+// scalars.c and pointers.c. These list the words of the launches that a run may have to change.
+void list_scalar_patches(binding *bound);
+void list_pointer_patches(binding *bound);
+
+// pointers.c. The first is for a new workspace. The second follows the arguments and the loan.
+void point_at_workspace(binding *bound);
+void patch_pointers(binding *bound);
+
+static inline uint64_t in_workspace(const binding *bound, size_t offset) {
+    return (uintptr_t)bound->workspace->base + offset;
+}
+
+static inline uint64_t total_result(const binding *bound, const bound_total *of, size_t position) {
+    return in_workspace(bound, of->results + instance_index(of, position) * sizeof(uint64_t));
+}
 
 // report.c. The first logs the fallback, once there are plans. The second logs the launches.
 void report_fallback(binding *bound);

@@ -6,7 +6,6 @@
 
 typedef struct written_range {
     uintptr_t start, end;
-    uintptr_t furthest; // The largest end up to here.
     size_t cell;
 } written_range;
 
@@ -20,11 +19,13 @@ void overlap_prepare(overlap_checker *checker, arena *memory, const argument_tab
     for (size_t cell = 0; cell < table->tuples * table->width; cell++)
         if (written[cell] && !is_empty(&table->extents[cell]))
             ARENA_PUSH(memory, checker->ranges, checker->count)->cell = cell;
+    checker->furthest = ARENA_NEW(memory, uintptr_t, checker->count + 1);
+    checker->furthest[checker->count] = UINTPTR_MAX;
 }
 
 static written_range range_of(const argument_table *table, size_t cell) {
     const extent *at = &table->extents[cell];
-    return (written_range){(uintptr_t)at->data + at->low, (uintptr_t)at->data + at->high, 0, cell};
+    return (written_range){(uintptr_t)at->data + at->low, (uintptr_t)at->data + at->high, cell};
 }
 
 static int compare_ranges(const void *a, const void *b) {
@@ -41,8 +42,10 @@ static void sort_ranges(overlap_checker *checker, const argument_table *table) {
     }
     if (!in_order) qsort(checker->ranges, checker->count, sizeof *checker->ranges, compare_ranges);
     uintptr_t furthest = 0;
-    for (written_range *range = checker->ranges; range < checker->ranges + checker->count; range++)
-        range->furthest = furthest = range->end > furthest ? range->end : furthest;
+    for (size_t i = 0; i < checker->count; i++) {
+        if (checker->ranges[i].end > furthest) furthest = checker->ranges[i].end;
+        checker->furthest[i] = furthest;
+    }
 }
 
 static bool are_one_tensor(const argument_table *table, size_t first, size_t second) {
@@ -125,18 +128,24 @@ static wick_status refuse_overlap(const argument_table *table, size_t written, s
     return status;
 }
 
-static wick_status check_against_writes(const overlap_checker *checker, argument_table *table,
+// The first range that reaches past `start`. Neighbours in a list often lie between the same two
+// ranges, so the previous answer is tried first. The search has no branch to mispredict.
+static size_t first_beyond(overlap_checker *checker, uintptr_t start) {
+    const uintptr_t *furthest = checker->furthest;
+    size_t found = checker->latest;
+    if (furthest[found] > start && (found == 0 || furthest[found - 1] <= start)) return found;
+    found = 0;
+    for (size_t left = checker->count + 1; left > 1; left -= left / 2)
+        found += furthest[found + left / 2 - 1] <= start ? left / 2 : 0;
+    checker->latest = found;
+    return found;
+}
+
+static wick_status check_against_writes(overlap_checker *checker, argument_table *table,
                                         size_t cell, bool *out_must_replan) {
     const size_t width = table->width;
     const written_range own = range_of(table, cell), *ranges = checker->ranges;
-    size_t low = 0;
-    for (size_t high = checker->count; low < high;) {
-        const size_t middle = (low + high) / 2;
-        if (ranges[middle].furthest > own.start)
-            high = middle;
-        else
-            low = middle + 1;
-    }
+    const size_t low = first_beyond(checker, own.start);
     for (const written_range *other = ranges + low;
          other < ranges + checker->count && other->start < own.end; other++) {
         if (other->cell == cell || other->end <= own.start) continue;
@@ -149,7 +158,7 @@ static wick_status check_against_writes(const overlap_checker *checker, argument
     return WICK_OK;
 }
 
-static wick_status check_cell(const overlap_checker *checker, argument_table *table, size_t cell,
+static wick_status check_cell(overlap_checker *checker, argument_table *table, size_t cell,
                               bool *out_must_replan) {
     const extent *at = &table->extents[cell];
     if (is_empty(at)) return WICK_OK;

@@ -6,7 +6,8 @@
 // The written tensors, kept in order of address from one check to the next.
 typedef struct overlap_checker {
     struct written_range *ranges;
-    size_t count;
+    uintptr_t *furthest;  // By range: the largest end up to there. A last one is beyond all others.
+    size_t count, latest; // The second is where the latest search ended.
     const bool *written;
 } overlap_checker;
 

@@ -1,66 +1,11 @@
-// Running a binding: patching what changed, and launching.
+// Running a binding: finding its memory, and launching.
 #include "runtime/device/binding.h"
 #include "runtime/device/faults.h"
 #include "support/profile/span.h"
 
-static uint64_t in_workspace(const binding *bound, size_t offset) {
-    return (uintptr_t)bound->workspace->base + offset;
-}
-
-static uint64_t total_result(const binding *bound, const bound_total *of, size_t position) {
-    return in_workspace(bound, of->results + instance_index(of, position) * sizeof(uint64_t));
-}
-
-static uint64_t resolve(const binding *bound, size_t position, const address *at) {
-    const argument_table *table = &bound->table;
-    switch (at->space) {
-    case IN_ARGUMENT:
-        return (uintptr_t)table->extents[arguments_index(table, position, at->index)].data +
-               at->offset;
-    case IN_TEMPORARY:
-        return (uintptr_t)(bound->borrowed_bytes ? bound->borrowed : bound->workspace->base) +
-               bound->temporaries[position] + at->offset;
-    case IN_TOTAL: return total_result(bound, &bound->totals[at->index], position);
-    default: return at->offset;
-    }
-}
-
-static void patch_pointers(binding *bound, const placed_task *placed) {
-    bucket *owner = &bound->buckets[placed->bucket];
-    for (int i = 0; i < placed->task->code->pointer_count; i++)
-        bucket_patch(owner, &placed->record[placed->at.pointers + i],
-                     resolve(bound, placed->position, &placed->task->pointers[i]));
-    if (bound->borrows_partials)
-        bucket_patch(owner, &placed->record[RECORD_PARTIALS],
-                     (uintptr_t)bound->borrowed + placed->partials);
-}
-
-static void point_at_workspace(const binding *bound, const placed_task *placed) {
-    placed->record[RECORD_TICKETS] = in_workspace(bound, placed->tickets);
-    placed->record[RECORD_PARTIALS] = in_workspace(bound, placed->partials);
-    for (int i = 0; i < placed->task->code->total_count; i++) {
-        const bound_total *of = &bound->totals[placed->task->totals[i]];
-        const size_t instance = instance_index(of, placed->position);
-        uint64_t *words = placed->record + placed->at.totals + i * TOTAL_WORDS;
-        words[TOTAL_RESULT] = total_result(bound, of, placed->position);
-        words[TOTAL_TICKET] = in_workspace(bound, of->tickets + instance * sizeof(uint32_t));
-        words[TOTAL_PARTIALS] = in_workspace(bound, of->instances[instance].partials);
-        words[TOTAL_FIRST_PART] = placed->first_parts[i];
-        words[TOTAL_PARTS] = of->instances[instance].parts;
-        words[TOTAL_FAULT_WORD] =
-            of->total.is_check ? (uintptr_t)bound->callee->device->fault_word : 0;
-    }
-}
-
 static void move_into_workspace(binding *bound) {
     bound->callee->device->workspace_bytes += bound->workspace_bytes;
-    for (size_t i = 0; i < bound->task_count; i++) point_at_workspace(bound, &bound->tasks[i]);
-    for (bucket *owner = bound->buckets; owner < bound->buckets + bound->bucket_count; owner++) {
-        if (owner->in_workspace)
-            owner->launch.words[LAUNCH_TABLE] = in_workspace(bound, owner->table_offset);
-        owner->table_changed = true;
-    }
-    bound->table.pointers_changed = true;
+    point_at_workspace(bound);
 }
 
 static bool is_capturing(const binding *bound, wick_stream stream) {
@@ -154,9 +99,7 @@ static wick_status read_checks(const binding *bound) {
 static wick_status run_checked(binding *bound, wick_stream stream) {
     wick_device *device = bound->callee->device;
     const device_operations *operations = device->operations;
-    if (bound->table.pointers_changed)
-        for (size_t i = 0; i < bound->task_count; i++) patch_pointers(bound, &bound->tasks[i]);
-    bound->table.pointers_changed = false;
+    patch_pointers(bound);
     if (!bound->workspace) return launch_all(bound, stream);
 
     if (operations->enter_workspace)
@@ -196,7 +139,7 @@ static wick_status run_borrowing(binding *bound, wick_stream stream) {
     const lender *from = bound->callee->lender;
     loan lent;
     TRY(from->lend(bound->callee->device->dlpack, bound->borrowed_bytes, &lent));
-    bound->table.pointers_changed |= lent.memory != bound->borrowed;
+    if (lent.memory != bound->borrowed) bound->has_own_pointers = false;
     bound->borrowed = lent.memory;
     const wick_status status = run_in_workspace(bound, stream);
     from->take_back(&lent);

@@ -73,7 +73,7 @@ static struct arena_block *add_block(arena *memory, size_t at_least) {
     return block;
 }
 
-void *arena_alloc(arena *memory, size_t count, size_t size) {
+void *arena_alloc_unfilled(arena *memory, size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4)
         arena_unwind(memory, FAIL_NO_MEMORY());
@@ -82,11 +82,16 @@ void *arena_alloc(arena *memory, size_t count, size_t size) {
     if (!block || block->capacity - block->used < bytes) block = add_block(memory, bytes);
     void *start = block->bytes + block->used;
     block->used += bytes;
-    return memset(start, 0, bytes);
+    return start;
+}
+
+void *arena_alloc(arena *memory, size_t count, size_t size) {
+    void *start = arena_alloc_unfilled(memory, count, size);
+    return memset(start, 0, count * size);
 }
 
 void *arena_copy(arena *memory, const void *from, size_t count, size_t size) {
-    void *to = arena_alloc(memory, count, size);
+    void *to = arena_alloc_unfilled(memory, count, size);
     return count ? memcpy(to, from, count * size) : to;
 }
 

@@ -30,6 +30,9 @@ void arena_check(arena *memory, wick_status status);
 
 // These are only for use under arena_try: they raise WICK_NO_MEMORY. New memory is zeroed.
 void *arena_alloc(arena *memory, size_t count, size_t size) __attribute__((returns_nonnull));
+// For large arrays that are about to be filled, which zeroing would take through the cache twice.
+void *arena_alloc_unfilled(arena *memory, size_t count, size_t size)
+    __attribute__((returns_nonnull));
 void *arena_copy(arena *memory, const void *from, size_t count, size_t size)
     __attribute__((returns_nonnull));
 char *arena_string(arena *memory, const char *text, size_t length) __attribute__((returns_nonnull));
@@ -39,6 +42,8 @@ void *arena_grow(arena *memory, void *items, size_t count, size_t size)
     __attribute__((returns_nonnull));
 
 #define ARENA_NEW(memory, type, count) ((type *)arena_alloc(memory, count, sizeof(type)))
+#define ARENA_UNFILLED(memory, type, count)                                                        \
+    ((type *)arena_alloc_unfilled(memory, count, sizeof(type)))
 
 // Appends to an array that starts as NULL with a count of 0, and gives the new item's address.
 // Earlier addresses go stale.
