@@ -15,12 +15,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from ._cross_entropy_rows import Settings, WeightSum, empty_sums, losses_and_sums
+from ._dynamo import hidden_from_dynamo
 from ._linear_loss import LEAST_ROWS, Gradients, Wanted, sum_dtype
 from ._pytorch import acts_plain, is_watched
 
 _REDUCTIONS = ("mean", "sum", "none")
 _NOTHING = Wanted(False, False, False)
-_UNDIFFERENTIATED = (None,) * 9  # The gradients of the target and of the options.
 Operands = tuple[Tensor, Tensor, Tensor | None, Tensor]  # hidden, weight, bias and target.
 
 
@@ -46,12 +46,13 @@ def linear_cross_entropy(
     rows = hidden.reshape(target.numel(), hidden.shape[-1])
     operands = rows, weight, bias, target.reshape(-1).long()
     needs = [torch.is_grad_enabled() and x is not None and x.requires_grad for x in operands[:3]]
-    is_compiling = torch.compiler.is_compiling()
-    if not is_compiling and _needs_plain_operators(operands):
+    if _needs_plain_operators(operands):
         loss = _plain(operands, reduction, settings)
+    elif torch.compiler.is_compiling() or is_watched():
+        early = list(_NOTHING) if reduction == "none" else needs
+        loss = torch.ops.wick.cross_entropy_sums(*operands, None, reduction, early, *settings)[0]
     else:
-        function: Any = _Traced if is_compiling or is_watched() else _Direct
-        loss = function.apply(*operands, reduction, *needs, *settings)
+        loss = _Direct.apply(*operands, reduction, Wanted(*needs), settings)  # type: ignore[no-untyped-call]
     return loss.view(target.shape) if reduction == "none" else loss
 
 
@@ -75,6 +76,8 @@ def _check_shapes(hidden: Tensor, weight: Tensor, bias: Tensor | None, target: T
 def _check_options(reduction: str, label_smoothing: float, softcap: float | None) -> None:
     if reduction not in _REDUCTIONS:
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+    if any(isinstance(x, Tensor) and x.requires_grad for x in (label_smoothing, softcap)):
+        raise TypeError("label_smoothing and softcap are numbers, and cannot take gradients")
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"label_smoothing must be between 0 and 1, but is {label_smoothing}")
     if softcap is not None and not 0 < softcap < math.inf:
@@ -95,14 +98,22 @@ def _product_dtype(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> torch
 # ---- In PyTorch's own operators ----
 
 
+def _is_plain(tensor: Tensor) -> bool:
+    # torch.export runs this code on stand-ins, whose types are PyTorch's own.
+    if torch.compiler.is_compiling() and not torch.compiler.is_dynamo_compiling():
+        return not hasattr(type(tensor), "__tensor_flatten__")
+    return type(tensor) in (Tensor, torch.nn.Parameter) or acts_plain(tensor)
+
+
 def _needs_plain_operators(operands: Operands) -> bool:
     """For a transform, forward-mode gradients, a subclass such as DTensor, or another device."""
-    if torch._C._are_functorch_transforms_active() or torch._C._is_tracing():
+    is_recorded = not torch.compiler.is_dynamo_compiling() and torch._C._is_tracing()
+    if is_recorded or torch._C._are_functorch_transforms_active():
         return True
     tensors = [x for x in operands if x is not None]
     return (
         tensors[0].device.type not in LEAST_ROWS
-        or not all(type(x) is Tensor or acts_plain(x) for x in tensors)
+        or not all(map(_is_plain, tensors))
         or any(torch.autograd.forward_ad.unpack_dual(x).tangent is not None for x in tensors)
     )
 
@@ -122,23 +133,24 @@ def _plain(operands: Operands, reduction: str, settings: Settings) -> Tensor:
     )
 
 
-def _differentiable_gradients(ctx: Any, operands: Operands, above: Tensor) -> list[Tensor | None]:
-    # A view of each keeps their gradients apart if one is computed from another.
-    views: Any = [None if x is None else x.view_as(x) for x in operands]
-    loss = _plain(views, ctx.reduction, ctx.settings)
+def _needs_plain_gradients(above: Tensor) -> bool:
+    """If they are to be differentiated in turn, or there is a batch of them."""
+    is_batched = torch._C._functorch.is_legacy_batchedtensor(above)
+    return torch.is_grad_enabled() or is_batched or torch._C._are_functorch_transforms_active()
+
+
+def _plain_gradients(ctx: Any, operands: Operands, above: Tensor) -> list[Tensor | None]:
+    is_differentiated = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # A view of each keeps their gradients apart if one is computed from another.
+        views: Any = [None if x is None else x.view_as(x) for x in operands]
+        loss = _plain(views, ctx.reduction, ctx.settings)
     inputs = list(itertools.compress(views, ctx.wanted))
-    found = iter(torch.autograd.grad(loss, inputs, above, create_graph=True))
+    found = iter(torch.autograd.grad(loss, inputs, above, create_graph=is_differentiated))
     return [next(found) if is_wanted else None for is_wanted in ctx.wanted]
 
 
 # ---- What both ways through autograd share ----
-
-
-def _keep_options(ctx: Any, arguments: tuple[Any, ...]) -> Any:
-    """Gives the operands. Dynamo takes only flat arguments, so the options come one by one."""
-    ctx.reduction = arguments[4]
-    ctx.wanted, ctx.settings = Wanted(*arguments[5:8]), Settings(*arguments[8:])
-    return arguments[:4]
 
 
 def _reduced(losses: Tensor, target: Tensor, reduction: str, settings: Settings) -> Tensor:
@@ -187,7 +199,8 @@ class _Direct(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        operands = _keep_options(ctx, arguments)
+        operands: Any = arguments[:4]
+        ctx.reduction, ctx.wanted, ctx.settings = arguments[4:]
         ctx.save_for_backward(*operands)
         is_early = ctx.reduction != "none"
         wanted = ctx.wanted if is_early else _NOTHING
@@ -196,19 +209,31 @@ class _Direct(torch.autograd.Function):
         return _reduced(losses, operands[3], ctx.reduction, ctx.settings)
 
     @staticmethod
-    def backward(ctx: Any, above: Tensor) -> tuple[Tensor | None, ...]:
-        hidden, _, bias, target = operands = ctx.saved_tensors
+    def backward(ctx: Any, above: Tensor) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return hidden_from_dynamo(_Direct.backward)(ctx, above)
+        operands = ctx.saved_tensors
         found, ctx.sums = ctx.sums, None
-        if torch.is_grad_enabled():
-            return *_differentiable_gradients(ctx, operands, above), *_UNDIFFERENTIATED
-        weights, scale = _weights_and_scale(ctx, target, above)
-        sums, of_weight = found or _run_directly(operands, weights, ctx.settings, ctx.wanted)[1]
-        gradients = (
-            _scaled(sums.hidden, scale, hidden),
-            of_weight.finish(scale) if of_weight else None,
-            _scaled(sums.bias, scale, bias),
-        )
-        return *gradients, *_UNDIFFERENTIATED
+        if _needs_plain_gradients(above):
+            gradients = _plain_gradients(ctx, operands, above)
+        elif is_watched():
+            gradients = _gradients_by_operator(ctx, operands, above, [])
+        else:
+            gradients = _direct_gradients(ctx, operands, above, found)
+        return *gradients, None, None, None, None
+
+
+def _direct_gradients(
+    ctx: Any, operands: Operands, above: Tensor, found: Any
+) -> list[Tensor | None]:
+    hidden, _, bias, target = operands
+    weights, scale = _weights_and_scale(ctx, target, above)
+    sums, of_weight = found or _run_directly(operands, weights, ctx.settings, ctx.wanted)[1]
+    return [
+        _scaled(sums.hidden, scale, hidden),
+        of_weight.finish(scale) if of_weight else None,
+        _scaled(sums.bias, scale, bias),
+    ]
 
 
 # ---- Under torch.compile or a dispatch mode, where the chunks are one operator ----
@@ -216,60 +241,70 @@ class _Direct(torch.autograd.Function):
 _library: Any = torch.library.Library("wick", "FRAGMENT")
 _library.define(
     "cross_entropy_sums(Tensor hidden, Tensor weight, Tensor? bias, Tensor target, "
-    "Tensor? weights, bool[] wanted, int ignore_index, float label_smoothing, float? softcap, "
-    "ScalarType dtype) -> Tensor[]"
+    "Tensor? weights, str reduction, bool[] wanted, int ignore_index, float label_smoothing, "
+    "float? softcap, ScalarType dtype) -> Tensor[]"
 )
 
 
-def _listed(losses: Tensor, sums: Gradients) -> list[Tensor]:
-    return [x for x in (losses, sums.hidden, *sums.weight, sums.bias) if x is not None]
+def _listed(loss: Tensor, sums: Gradients) -> list[Tensor]:
+    return [x for x in (loss, sums.hidden, *sums.weight, sums.bias) if x is not None]
 
 
 def _operator(*arguments: Any) -> list[Tensor]:
-    """The losses, and then the sums that are wanted."""
-    hidden, weight, bias, target, weights, wanted, *rest = arguments
+    """The loss, and then the sums that are wanted."""
+    hidden, weight, bias, target, weights, reduction, wanted, *rest = arguments
     settings = Settings(*rest)
     sums = empty_sums(hidden, weight, settings.dtype, Wanted(*wanted))
-    return _listed(losses_and_sums(hidden, weight, bias, target, weights, settings, sums), sums)
+    losses = losses_and_sums(hidden, weight, bias, target, weights, settings, sums)
+    return _listed(_reduced(losses, target, reduction, settings), sums)
 
 
 def _fake_operator(*arguments: Any) -> list[Tensor]:
-    hidden, weight, _, target, _, wanted, *_, dtype = arguments
-    losses = target.new_empty(target.shape, dtype=sum_dtype(dtype))
-    return _listed(losses, empty_sums(hidden, weight, dtype, Wanted(*wanted)))
+    hidden, weight, _, target, _, reduction, wanted, *_, dtype = arguments
+    loss = target.new_empty(target.shape if reduction == "none" else (), dtype=sum_dtype(dtype))
+    return _listed(loss, empty_sums(hidden, weight, dtype, Wanted(*wanted)))
+
+
+def _save_for_operator(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    """The sums are saved, since a traced graph may not change them once they are made."""
+    ctx.reduction, early, *settings = inputs[5:]
+    ctx.settings = Settings(*settings)
+    ctx.wanted = Wanted(*(x is not None and x.requires_grad for x in inputs[:3]))
+    # An exported graph may be given other operands that take gradients than it was traced with.
+    sums = output[1:] if ctx.wanted == tuple(early) else []
+    ctx.save_for_backward(*inputs[:4], *sums)
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+
+
+def _gradients_by_operator(
+    ctx: Any, operands: Operands, above: Tensor, sums: Sequence[Tensor]
+) -> list[Tensor | None]:
+    """With no `sums`, it computes the logits again."""
+    weights, scale = _weights_and_scale(ctx, operands[3], above)
+    if not sums:
+        options = weights, "none", list(ctx.wanted), *ctx.settings
+        sums = torch.ops.wick.cross_entropy_sums(*operands, *options)[1:]
+    remaining, pairs = iter(sums), zip(operands[:3], ctx.wanted, strict=True)
+    return [_scaled(next(remaining), scale, x) if wants else None for x, wants in pairs]
+
+
+def _backward_of_operator(ctx: Any, upstreams: list[Tensor | None]) -> tuple[Tensor | None, ...]:
+    saved, above = ctx.saved_tensors, upstreams[0]
+    if above is None:
+        gradients: Sequence[Tensor | None] = (None,) * 3
+    elif _needs_plain_gradients(above):
+        gradients = _plain_gradients(ctx, saved[:4], above)
+    else:
+        gradients = _gradients_by_operator(ctx, saved[:4], above, saved[4:])
+    return *gradients, *(None,) * 8
 
 
 _library.impl("cross_entropy_sums", _operator, "CompositeExplicitAutograd")
 torch.library.register_fake("wick::cross_entropy_sums", _fake_operator, lib=_library)
-
-
-def _call_operator(
-    operands: Sequence[Any], weights: Tensor | None, settings: Settings, wanted: Wanted
-) -> Any:
-    detached = [None if x is None else x.detach() for x in operands]
-    return torch.ops.wick.cross_entropy_sums(*detached, weights, list(wanted), *settings)
-
-
-class _Traced(torch.autograd.Function):
-    """The sums are saved, since a traced graph may not change them once they are made."""
-
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
-        operands = _keep_options(ctx, arguments)
-        wanted = _NOTHING if ctx.reduction == "none" else ctx.wanted
-        losses, *sums = _call_operator(operands, None, ctx.settings, wanted)
-        ctx.save_for_backward(*operands, *sums)
-        return _reduced(losses, operands[3], ctx.reduction, ctx.settings)
-
-    @staticmethod
-    def backward(ctx: Any, above: Tensor) -> tuple[Tensor | None, ...]:
-        saved = ctx.saved_tensors
-        operands, sums = saved[:4], list(saved[4:])
-        if not torch.compiler.is_compiling() and torch.is_grad_enabled():
-            return *_differentiable_gradients(ctx, operands, above), *_UNDIFFERENTIATED
-        weights, scale = _weights_and_scale(ctx, operands[3], above)
-        if ctx.reduction == "none":
-            sums = list(_call_operator(operands, weights, ctx.settings, ctx.wanted)[1:])
-        pairs = zip(operands[:3], ctx.wanted, strict=True)
-        gradients = [_scaled(sums.pop(0), scale, x) if wants else None for x, wants in pairs]
-        return *gradients, *_UNDIFFERENTIATED
+torch.library.register_autograd(
+    "wick::cross_entropy_sums",
+    _backward_of_operator,
+    setup_context=_save_for_operator,
+    lib=_library,
+)

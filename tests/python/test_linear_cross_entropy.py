@@ -6,6 +6,7 @@ import pytest
 import rule
 import torch
 from memory import peak_bytes
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
@@ -195,6 +196,78 @@ def test_inside_torch_compile(device, backend, reduction, dynamic):
         assert_agrees(inputs, lambda *x, **y: compiled(*x, **y) / 2, reduction=reduction, **OPTIONS)
 
 
+def by_transforms(function, hidden, weight, target, bias):
+    def loss(weight, hidden=hidden, target=target):
+        return function(hidden, weight, target, bias)
+
+    each = torch.vmap(torch.func.grad(loss), (None, 0, 0))(weight, hidden, target)
+    return torch.func.grad(loss)(weight), torch.func.jvp(loss, (weight,), (weight,)), each
+
+
+@slow
+@pytest.mark.usefixtures("fresh_compiler")
+def test_under_transforms_inside_torch_compile(device):
+    inputs = problem(device)
+    compiled = torch.compile(by_transforms, backend="eager", fullgraph=True)
+    wanted = by_transforms(plain, *inputs)
+    torch.testing.assert_close(compiled(wick.linear_cross_entropy, *inputs), wanted)
+
+
+class Loss(torch.nn.Module):
+    def forward(self, hidden, weight, target, bias):
+        return wick.linear_cross_entropy(hidden, weight, target, bias)
+
+
+TRACERS = {
+    "compile": lambda inputs: torch.compile(Loss(), backend="eager", fullgraph=True),
+    "export": lambda inputs: torch.export.export(Loss(), inputs).module(),
+    "make_fx": lambda inputs: make_fx(Loss())(*inputs),
+}
+
+
+def with_a_penalty(function, hidden, weight, target, bias):
+    loss = function(hidden, weight, target, bias)
+    return loss + torch.autograd.grad(loss, weight, create_graph=True)[0].square().sum()
+
+
+@slow
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_traced_graph_can_be_differentiated_twice(device, tracer):
+    inputs = problem(device)
+    traced = TRACERS[tracer](inputs)
+    assert_agrees(inputs, traced)
+    got, wanted = (outcome(functools.partial(with_a_penalty, x), inputs) for x in (traced, plain))
+    torch.testing.assert_close(got, wanted)
+
+
+def under_a_mode(gradient, above):
+    with FlopCounterMode(display=False):
+        return gradient(above[0])
+
+
+BACKWARD_PASSES = {
+    "batched": lambda gradient, above: gradient(above, is_grads_batched=True),
+    "vmap": lambda gradient, above: torch.vmap(gradient)(above),
+    "a mode": under_a_mode,
+    "compile": lambda gradient, above: torch.compile(gradient, backend="eager")(above[0]),
+}
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("way", ["batched", "vmap", "a mode", pytest.param("compile", marks=slow)])
+def test_a_backward_pass_that_pytorch_watches(device, way, reduction):
+    hidden, weight, target, bias = problem(device)
+    leaves = [x.requires_grad_() for x in (hidden, weight, bias)]
+    above = torch.randn(2, *(SHAPE if reduction == "none" else ()), dtype=torch.float64).to(device)
+    found = []
+    for function in (wick.linear_cross_entropy, plain):
+        loss = function(hidden, weight, target, bias, reduction=reduction)
+        gradient = functools.partial(torch.autograd.grad, loss, leaves)
+        found.append(BACKWARD_PASSES[way](gradient, above))
+    torch.testing.assert_close(*found)
+
+
 @slow
 def test_under_ddp(tmp_path):
     class Tied(torch.nn.Embedding):
@@ -245,6 +318,7 @@ def test_bad_arguments():
         (ValueError, {"reduction": "average"}),
         (RuntimeError, {"label_smoothing": 1.5}),
         (ValueError, {"softcap": 0}),
+        (TypeError, {"softcap": torch.ones((), requires_grad=True)}),
     ):
         with pytest.raises(kind):
             wick.linear_cross_entropy(**good | changes)
