@@ -34,11 +34,15 @@ def _draw(kind: str, like: Tensor, seed: Tensor) -> Tensor:
 _draw.register_fake(lambda kind, like, seed: torch.empty_like(like))
 
 
-def drawn(name: str, place: int, device: Any, position: int, first: Any, *operands: Any) -> Any:
+def seed_at(place: int, position: int, given: Any) -> Tensor:
     """`place` is the operator's in the graph, and `position` that in the call's lists."""
-    *options, given = operands
     seed = given if isinstance(given, Tensor) else torch.full((), given or 0, device="cpu")
-    seed = seed + (place * _PLACE_STEP + position * _POSITION_STEP)
+    return seed.long() + (place * _PLACE_STEP + position * _POSITION_STEP)
+
+
+def drawn(name: str, place: int, device: Any, position: int, first: Any, *operands: Any) -> Any:
+    *options, given = operands
+    seed = seed_at(place, position, given)
     if name != "native_dropout":
         kind, _, like = name.partition("_")
         with device:

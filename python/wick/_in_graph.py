@@ -6,23 +6,21 @@ them with their neighbours. This module is imported only while Dynamo traces.
 
 import contextlib
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from . import _core
-from ._drawing import DRAWN, drawn
+from ._drawing import DRAWN, drawn, seed_at
 from ._errors import InvalidArgument
-from ._interpret import operate
+from ._interpret import operate, working_copy
 from ._tables import FACTORIES, FOREACH_OPERATORS, operators_with
-from ._values import Graph, PerPosition, find_lists, is_torch, leaves_of
+from ._unrounded import READERS, Unrounded, rounded_stochastically, widened
+from ._values import Graph, PerPosition, at_each, find_lists, is_torch, leaves_of
 
 _TOTALS = operators_with("LIST_WIDE")
 _SHARES = {"total": "sum", "total_max": "max", "total_min": "min"}
 _SCALED = ("add", "sub", "addcmul", "addcdiv")  # Their last operand multiplies their second.
-# These need a half as it was before it was rounded, which no operator of PyTorch's can give.
-_ONLY_IN_ENGINE = ("stochastic_round", "widen")
 
 
 def takes(value: Any) -> bool:
@@ -37,16 +35,10 @@ def _graph_of(text: str | bytes) -> Graph:
     return _core.Function(text.encode() if isinstance(text, str) else text).nodes()
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def is_traceable(text: str | bytes) -> bool:
-    names = (name for kind, name, _ in _graph_of(text)[0] if kind == "op")
-    return not any(name.removesuffix("_") in _ONLY_IN_ENGINE for name in names)
-
-
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def run_graph(text: str | bytes, inputs: tuple[Any, ...]) -> list[Any]:
     """An operator at a time, at all the positions, so that a total has all its shares."""
-    nodes, results = _graph_of(text)
+    nodes, results = graph = _graph_of(text)
     names = [name for kind, name, _ in nodes if kind == "input"]
     lists = find_lists(dict(zip(names, inputs, strict=True)))
     if lists and not next(iter(lists.values())):
@@ -54,31 +46,37 @@ def run_graph(text: str | bytes, inputs: tuple[Any, ...]) -> list[Any]:
     given = [PerPosition(x) if key in lists else x for key, x in zip(names, inputs, strict=True)]
     device = _device_of(inputs)
     may_skip = any(node[:2] == ("op", "skip_if") for node in nodes)
-    working = [_at_each(_copy, x) for x in given] if may_skip else given
+    working = [at_each(working_copy, x) for x in given] if may_skip else given
     values: list[Any] = []
     remaining, flags = iter(working), []
-    for kind, detail, indices in nodes:
+    positions = PerPosition(range(len(next(iter(lists.values()))))) if lists else 0
+    unrounded = Unrounded(graph, _operate_on_lists)
+    for place, (kind, detail, indices) in enumerate(nodes):
         operands = [values[i] for i in indices]
         if kind == "input":
             values.append(next(remaining))
         elif kind == "constant":
             values.append(detail)
         elif kind == "list":
-            values.append(_at_each(lambda *items: list(items), *operands))
+            values.append(at_each(lambda *items: list(items), *operands))
         elif detail == "skip_if":
             flags.append(operands[0])
             values.append(None)
         elif detail in DRAWN:
-            positions = PerPosition(range(len(next(iter(lists.values()))))) if lists else 0
-            draw = functools.partial(drawn, detail, len(values), device)
-            values.append(_at_each(draw, positions, *operands))
+            draw = functools.partial(drawn, detail, place, device)
+            values.append(at_each(draw, positions, *operands))
+        elif detail.removesuffix("_") in READERS:
+            wide = unrounded.of(indices[0], operands[0])
+            unrounded.follow(place, operands)
+            values.append(_read_unrounded(detail, place, positions, wide, *operands))
         else:
+            unrounded.follow(place, operands)
             with device if detail in FACTORIES else contextlib.nullcontext():
                 values.append(_operate_on_lists(detail, operands))
     if may_skip:
         for original, copy in zip(given, working, strict=True):
-            _at_each(_store_unless, original, copy, *flags)
-    tensors = (_at_each(_as_tensor, values[i]) for i in results)
+            at_each(_store_unless, original, copy, *flags)
+    tensors = (at_each(_as_tensor, values[i]) for i in results)
     return [list(x) if type(x) is PerPosition else x for x in tensors]
 
 
@@ -101,14 +99,6 @@ def _device_of(inputs: tuple[Any, ...]) -> Any:
     return next(devices, torch.device("cpu"))
 
 
-def _at_each(function: Callable[..., Any], *operands: Any) -> Any:
-    lengths = [len(x) for x in operands if type(x) is PerPosition]
-    if not lengths:
-        return function(*operands)
-    columns = [x if type(x) is PerPosition else [x] * lengths[0] for x in operands]
-    return PerPosition(map(function, *columns))
-
-
 def _operate_on_lists(name: str, operands: list[Any]) -> Any:
     first, *others = operands
     if name in _TOTALS and type(first) is PerPosition:
@@ -119,8 +109,8 @@ def _operate_on_lists(name: str, operands: list[Any]) -> Any:
     if name.endswith("_") and is_torch(first) and any(type(x) is PerPosition for x in others):
         raise InvalidArgument("a tensor that is written differs by position, so it must be a list")
     if name == "check":
-        return _at_each(_check, first)
-    return _at_each(functools.partial(_operate, name), *operands)
+        return at_each(_check, first)
+    return at_each(functools.partial(_operate, name), *operands)
 
 
 def _operate(name: str, *operands: Any) -> Any:
@@ -131,15 +121,21 @@ def _operate(name: str, *operands: Any) -> Any:
     return operate(name, list(operands))
 
 
+def _read_unrounded(name: str, place: int, positions: Any, wide: Any, x: Any, seed: Any = 0) -> Any:
+    if name.startswith("widen"):
+        result = at_each(widened, wide, x)
+    else:
+        positions = positions if type(x) is PerPosition else 0
+        seeds = at_each(functools.partial(seed_at, place), positions, seed)
+        result = at_each(rounded_stochastically, wide, x, seeds)
+    return _operate_on_lists("copy_", [x, result, False]) if name.endswith("_") else result
+
+
 def _check(condition: Any) -> None:
     if is_torch(condition):
         torch._assert_async(condition.all(), "a check of the formula has failed")
     elif not condition:
         raise InvalidArgument("check: the condition is false")
-
-
-def _copy(value: Any) -> Any:
-    return value.clone() if is_torch(value) else value
 
 
 def _store_unless(original: Any, copy: Any, *flags: Any) -> None:

@@ -176,12 +176,22 @@ def _apply(name: str, operands: list[Any]) -> Any:
     return (_OWN.get(name) or _function(name))(*args, **kwargs)
 
 
+def working_copy(value: Any) -> Any:
+    """Its version shows whether it has been updated, which that of an inference tensor cannot."""
+    if not is_torch(value):
+        return value
+    if not _torch().is_inference_mode_enabled():
+        return value.clone()
+    with _torch().inference_mode(False), _torch().no_grad():
+        return value.clone()
+
+
 def interpret(graph: Graph, *inputs: Any) -> tuple[Any, ...]:
     """At one position. Arrays go through PyTorch too, since a graph has its meaning."""
     gives_arrays = any(map(is_array, inputs)) and not any(map(is_torch, inputs))
     tensors = [_torch().from_numpy(x) if is_array(x) else x for x in inputs]
     may_skip = any(node[:2] == ("op", "skip_if") for node in graph[0])
-    working = [x.clone() if may_skip and is_torch(x) else x for x in tensors]
+    working = list(map(working_copy, tensors)) if may_skip else tensors
     values: list[Any] = []
     remaining, skips = iter(working), False
     for kind, detail, indices in graph[0]:

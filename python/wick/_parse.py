@@ -49,7 +49,7 @@ class Parsed(OwnFrame):
         from . import _in_graph
 
         text = self._source[0]
-        if not (_in_graph.takes((*args, *kwargs.values())) and _in_graph.is_traceable(text)):
+        if not _in_graph.takes((*args, *kwargs.values())):
             return hidden_from_dynamo(Parsed.__call__)(self, *args, **kwargs)
         results = _in_graph.run_graph(text, self._kernel.in_order(args, kwargs, "the graph"))
         return results[0] if len(results) == 1 else tuple(results) or None

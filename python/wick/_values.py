@@ -24,6 +24,14 @@ class PerPosition(list[Any]):
     """A list with an item for each position."""
 
 
+def at_each(function: Callable[..., Any], *operands: Any) -> Any:
+    lengths = [len(x) for x in operands if type(x) is PerPosition]
+    if not lengths:
+        return function(*operands)
+    columns = [x if type(x) is PerPosition else [x] * lengths[0] for x in operands]
+    return PerPosition(map(function, *columns))
+
+
 class Columns(dict[str, Any]):
     """An argument whose values, or the items of its tuples, may be PerPosition."""
 

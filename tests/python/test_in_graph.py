@@ -231,3 +231,60 @@ def test_a_break_inside_the_function_is_a_break_like_any_other(falls_back):
     assert_close(compiled(x), x / 2)
     with falls_back("graph_break"):
         assert_close(compiled([x, x]), [x / 4, x / 4])
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "z = x + y; x *= 3; return widen(z.to(bfloat16).t()), widen(total(x * y))",
+        *(
+            pytest.param(x, marks=pytest.mark.slow)
+            for x in (
+                "z = x + y; return z, widen(z * 2), widen(softmax(x * y, 1))",
+                "x += y; y *= x; return widen(x), widen(y * 2)",
+                "x.copy_(y.float() * 1.001); w = widen(x); w += y; return w, widen(x)",
+            )
+        ),
+    ],
+)
+def test_widen_reads_a_half_before_it_is_rounded(device, formula):
+    parsed = wick.parse(formula)
+    inputs = [[torch.randn(4, 6, device=device).bfloat16() for _ in range(2)] for _ in range(2)]
+    compiled = torch.compile(lambda x, y: parsed(x=x, y=y), backend="eager", fullgraph=True)
+    assert_close(outcome(compiled, inputs, False), outcome(parsed, inputs, False))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dtype", "formula"),
+    [
+        (torch.bfloat16, "stochastic_round(x + y, seed)"),
+        (torch.float16, "z = x * 1; z += y; z.stochastic_round_(seed); return z"),
+    ],
+)
+def test_stochastic_rounding_is_unbiased_and_follows_its_seed(device, dtype, formula):
+    parsed = wick.parse(formula)
+    compiled = torch.compile(lambda *given: parsed(*given), backend="wick", fullgraph=True)
+    limits = torch.finfo(dtype)
+    starts = torch.tensor([1, -3, -0.0, torch.inf, torch.nan], dtype=dtype, device=device)
+    x = starts[:, None].repeat(1, 20_000).requires_grad_()
+    y = torch.tensor([limits.eps / 4] * 2 + [-0.0] * 3, dtype=dtype, device=device)[:, None]
+    first, other, again = (compiled([x, x], y, torch.tensor(seed)) for seed in (1, 2, 1))
+    assert_close(first, again, rtol=0, atol=0, equal_nan=True)
+    assert not torch.equal(first[0][0], first[1][0]) and not torch.equal(first[0][0], other[0][0])
+    steps = (first[0][:2].double() - starts[:2, None]) / limits.eps
+    assert steps[0].unique().tolist() == [0, 1] and steps[1].unique().tolist() == [0, 2]
+    assert (steps.mean(1) - 0.25).abs().max() < 0.03  # Six standard deviations, or more.
+    assert_close(first[0][2:], x[2:], equal_nan=True)
+    assert first[0][2].signbit().all()
+    first[0].backward(torch.ones_like(x))
+    assert torch.equal(x.grad, torch.ones_like(x))
+
+
+def test_a_skip_in_inference_mode():
+    compiled = torch.compile(lambda *x: parsed_skipping(*x), backend="eager", fullgraph=True)
+    with torch.inference_mode():
+        x = torch.zeros(3)
+        for flag in (False, True):
+            compiled(torch.tensor(flag), x)
+    assert x.tolist() == [1, 1, 1]
