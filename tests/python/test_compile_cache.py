@@ -7,6 +7,7 @@ import os
 import pickle
 import subprocess
 import sys
+import weakref
 
 import pytest
 import torch
@@ -81,6 +82,19 @@ def layer(x, weight, count):
 def test_a_training_graph_is_loaded(cache, device):
     count = torch.zeros((), device=device)
     assert_loaded_alike(cache, layer, leaf(3, 4, device=device), leaf(5, 4, device=device), count)
+
+
+@slow
+def test_the_first_calls_inputs_are_not_kept(cache):
+    weight = leaf(4, 4)
+    for traces in (1, 0):
+        with cache.restarted(traces):
+            function, x = compiled(lambda x: (x @ weight).sin()), leaf(3, 4).detach()
+            memory = weakref.ref(x.untyped_storage())
+            function(x).sum().backward()
+            del x
+            gc.collect()
+            assert memory() is None
 
 
 def test_a_damaged_entry_costs_only_time(cache):

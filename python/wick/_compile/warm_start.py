@@ -123,9 +123,12 @@ class Entry:
             yield runner
             return
 
+        # The compiled graph keeps this function, which so must not hold the first call's inputs.
+        programs = self._programs
+
         def noted(program: Program) -> Wrapper:
             run: Any = runner(program)
-            self._programs[program.kind] = program
+            programs[program.kind] = program
             run._fx_graph_cache_key = "wick"  # Without one, PyTorch makes no entry.
             return run  # type: ignore[no-any-return]
 
