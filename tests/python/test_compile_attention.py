@@ -184,6 +184,24 @@ def test_grouped_keys_are_not_repeated_even_in_a_checkpoint(calls, name):
     assert calls == {("causal", is_grouped)}
 
 
+def repeated_without_gradient(x):
+    with torch.no_grad():
+        return x.repeat_interleave(2, 1)
+
+
+def repeated_as_integers(x):
+    return x.detach().view(torch.int64).repeat_interleave(2, 1).view(torch.float64)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("repeat", [repeated_without_gradient, repeated_as_integers])
+def test_a_repeat_that_does_more_is_kept(repeat):
+    def function(q, k, v):
+        return functional.scaled_dot_product_attention(q, repeat(k), repeat(v))
+
+    assert_agrees(function, leaf(2, 4, 7, 8), leaf(2, 2, 7, 8), leaf(2, 2, 7, 8))
+
+
 def test_grouped_keys_are_repeated_for_a_kernel_that_needs_it(gpu, calls):
     def function(q, k):
         return functional.scaled_dot_product_attention(q, expanded(k), expanded(k), is_causal=True)

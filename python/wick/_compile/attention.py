@@ -99,16 +99,27 @@ def _has_shape(node: Any, *shape: Any) -> bool:
     return len(found) == len(shape) and statically_known_true(sym_eq(tuple(found), shape))
 
 
-def _unrepeated(node: Node, origins: Origins) -> Node | None:
+def _only_moves(original: Tensor, made: Tensor, takes_gradient: bool) -> bool:
+    """A view may also change the dtype, and a step under no_grad stops the gradient."""
+    is_cut_off = takes_gradient and original.requires_grad and made.grad_fn is None
+    return made.dtype == original.dtype and not is_cut_off
+
+
+def _unrepeated(node: Node, origins: Origins, takes_gradient: bool) -> Node | None:
     """What was repeated along the heads to make it: with 4 axes, or 5 of which the third is 1."""
     batch, heads, length, width = dynamo_example(node).shape
-    source: Any = node
-    while _is_call(source, *_RESHAPES) and not origins.writers_of(source):
-        source = source.args[0]
+    steps: list[Any] = [node]
+    while _is_call(steps[-1], *_RESHAPES) and not origins.writers_of(steps[-1]):
+        steps.append(steps[-1].args[0])
+    source = steps[-1]
     if not _is_call(source, "expand", "repeat_interleave"):
         return None
     small = source.args[0]
     if origins.writers_of(source) or origins.writers_of(small) or dynamo_example(small).ndim < 4:
+        return None
+    if not all(
+        _only_moves(dynamo_example(small), dynamo_example(x), takes_gradient) for x in steps
+    ):
         return None
     count = dynamo_example(small).shape[1]
     if _is_call(source, "expand"):
@@ -129,7 +140,8 @@ def _groups(node: Node, operands: list[Node], origins: Origins) -> list[Node]:
     examples = list(map(dynamo_example, operands))
     if not all(x.ndim == 4 and has_known_layout(x) and Layout.of(x).length for x in examples):
         return []
-    found = [y for x in operands[1:] if (y := _unrepeated(x, origins))]
+    takes_gradient = dynamo_example(node).requires_grad
+    found = [y for x in operands[1:] if (y := _unrepeated(x, origins, takes_gradient))]
     if len(found) < 2:
         return []
     counts = [x.shape[1] for x in (*examples, *map(dynamo_example, found))]
