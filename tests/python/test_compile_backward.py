@@ -4,6 +4,7 @@ import functools
 
 import pytest
 import torch
+from compiling import leaf
 from torch._functorch import config
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -216,3 +217,28 @@ def test_a_maximum_of_halves_is_found_again(device, dtype):
     (gradient,) = torch.autograd.grad(compiled(forward)(x)[1].sum(), x)
     sums = gradient.float().sum(1)
     torch.testing.assert_close(sums, torch.full_like(sums, 1.37 * 0.73), atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_two_leaves_never_share_a_gradient(device, dynamic):
+    def function(token, positions, flat):
+        tokens = torch.cat([token[None], positions[1:].detach()])
+        return (tokens + positions + flat.view(3, 5)).sin()
+
+    inputs = [leaf(*shape, device=device) for shape in ((5,), (3, 5), (15,))]
+    wanted = torch.autograd.grad(function(*inputs).sum(), inputs)
+    run = compiled(function, dynamic=dynamic)
+    for _ in range(2):
+        run(*inputs).sum().backward()
+    torch.testing.assert_close([x.grad for x in inputs], [2 * x for x in wanted])
+
+
+@pytest.mark.slow
+def test_a_hook_may_give_saved_tensors_back_contiguous(device):
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 32, 0.0, batch_first=True, device=device)
+    x, found = leaf(2, 5, 16, device=device, dtype=torch.float32), []
+    for function in (compiled(layer), layer):
+        with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.contiguous, lambda x: x):
+            loss = function(x).sin().sum()
+        found.append(torch.autograd.grad(loss, [x, *layer.parameters()]))
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)

@@ -341,3 +341,25 @@ def test_moving_halves_changes_no_bit(device, dtype):
         for run in (compiled(function), function)
     )
     torch.testing.assert_close(got, wanted)
+
+
+class Image(torch.Tensor):
+    """As torchvision's and MONAI's are, it is a subclass with only a `__torch_function__`."""
+
+
+@pytest.mark.slow
+def test_an_input_of_a_subclass_is_fused_updated_and_differentiated(device):
+    def function(x, scale, weight):
+        x *= 2
+        return (x.sin() * scale) @ weight
+
+    found = []
+    for run in (torch.compile(function, backend="wick", fullgraph=True), function):
+        torch.manual_seed(0)
+        x, scale, weight = torch.randn(3, 4, 4, device=device).unbind()
+        x, scale = x.clone().as_subclass(Image), scale.clone().as_subclass(Image).requires_grad_()
+        result = run(x, scale, weight)
+        result.sum().backward()
+        assert type(result) is Image
+        found.append([each.as_subclass(torch.Tensor) for each in (result, x, scale.grad)])
+    torch.testing.assert_close(*found)

@@ -26,6 +26,7 @@ from .foreign_writes import skip_copies_for_foreign_writes
 from .higher_order import compile_subgraphs, expose_aliases, live_copy_of
 from .host_indices import move_host_indices
 from .layouts import pad_products, use_channels_last
+from .leaf_gradients import separate_gradients_of_leaves
 from .lowering import lower
 from .merging import merge_equal_nodes
 from .native import operators_kept_whole
@@ -47,6 +48,7 @@ from .siblings import join_sibling_products
 from .sizes import compute_sizes_from_inputs
 from .snapshots import MutableMemory, Role, role_of, take_snapshots
 from .storage_offsets import with_checked_offsets
+from .subclasses import with_plain_inputs
 from .updates import update_in_place
 from .warm_start import Entry, Runner
 from .wrapper import Compiled, Wrapper
@@ -80,7 +82,7 @@ def backend(
     with _collector_paused():
         entry = Entry(module, inputs)
         compiled = entry.load(runner) or _compile_and_store(module, inputs, entry, runner)
-    return with_checked_offsets(module, inputs, compiled)
+    return with_plain_inputs(inputs, with_checked_offsets(module, inputs, compiled))
 
 
 def _compile_and_store(
@@ -102,9 +104,10 @@ def compile_observed(
         return module.forward  # It raises eager's error.
     simplify_attention(module)
     check_one_hot_classes(module)
+    non_leaves = {i for i, x in enumerate(inputs) if getattr(x, "grad_fn", None)}
     trace_and_compile = aot_autograd(
         decompositions=decompositions(),
-        partition_fn=functools.partial(_partition, list(map(role_of, inputs))),
+        partition_fn=functools.partial(_partition, list(map(role_of, inputs)), non_leaves),
         fw_compiler=lambda graph, _: _compile(graph, "forward", observe),
         bw_compiler=lambda graph, _: _compile(graph, "backward", observe),
         inference_compiler=lambda graph, _: _compile_whole(graph, "inference", observe),
@@ -129,6 +132,7 @@ def _rewrite(graph: Graph) -> None:
 
 def _partition(
     roles: Sequence[Role],
+    non_leaves: set[int],
     joint: GraphModule,
     inputs: Any,
     *,
@@ -139,6 +143,7 @@ def _partition(
     expose_aliases(joint)
     mutable = MutableMemory(joint.graph, roles, num_fwd_outputs)
     _rewrite(joint.graph)
+    separate_gradients_of_leaves(joint.graph, num_fwd_outputs, non_leaves)
     forward, backward = split(joint, inputs, mutable, num_fwd_outputs=num_fwd_outputs, **options)
     partition = Partition(forward.graph, backward.graph, num_fwd_outputs)
     repeat_random_numbers(partition)

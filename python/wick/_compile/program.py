@@ -51,6 +51,8 @@ class Program:
     kind: Kind = "subgraph"
     static: frozenset[Value] = frozenset()  # The inputs that are parameters or buffers.
     result_count: int = 0  # A forward pass's outputs after these are saved for the backward pass.
+    # Of a backward pass's saved tensors that are not contiguous: the index, and the axes' order.
+    saved_orders: tuple[tuple[int, list[int]], ...] = ()
 
     def updated(self) -> frozenset[Value]:
         """The inputs whose memory some call writes to."""

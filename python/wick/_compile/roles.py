@@ -3,11 +3,12 @@
 import dataclasses
 from typing import get_args
 
+from torch import Tensor
 from torch._guards import TracingContext
 from torch.fx import Graph, Node
 
-from .nodes import base_of
-from .partition import Partition
+from .nodes import Layout, base_of, example, has_known_layout
+from .partition import Partition, is_gradient_input
 from .program import Kind, Program
 
 _STATIC, _RESULT_COUNT = "wick_static", "wick_result_count"
@@ -32,6 +33,12 @@ def mark_roles(partition: Partition, result_count: int) -> None:
     partition.forward.output_node().meta[_RESULT_COUNT] = result_count
 
 
+def _saved_orders(inputs: list[Node]) -> tuple[tuple[int, list[int]], ...]:
+    saved = ((i, example(x)) for i, x in enumerate(inputs) if not is_gradient_input(x))
+    layouts = ((i, Layout.of(x)) for i, x in saved if isinstance(x, Tensor) and has_known_layout(x))
+    return tuple((i, x.order) for i, x in layouts if not x.is_dense_in(range(len(x.sizes))))
+
+
 def described_as(name: str, program: Program, graph: Graph) -> Program:
     """A subgraph's name is longer than its kind, and it stays as it is."""
     kind = next((x for x in get_args(Kind) if x == name), None)
@@ -50,4 +57,5 @@ def described_as(name: str, program: Program, graph: Graph) -> Program:
             x for x, node in zip(program.inputs, inputs, strict=True) if node in static
         ),
         result_count=graph.output_node().meta.get(_RESULT_COUNT, len(program.outputs)),
+        saved_orders=_saved_orders(inputs) if kind == "backward" else (),
     )

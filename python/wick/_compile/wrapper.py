@@ -12,7 +12,7 @@ from torch._ops import OpOverload
 from .. import _core
 from .donation import has_other_holders
 from .group import Group, finish_compiling
-from .nodes import aten
+from .nodes import aten, laid_out
 from .program import Call, Program, Value, items_of, values_in
 from .undo import keep, undone_on_error
 
@@ -144,6 +144,10 @@ class Compiled:
         return Compiled, (self.program,)
 
     def __call__(self, inputs: list[Any]) -> Sequence[Any]:
+        # A hook, such as that of a pinned save_on_cpu, may give a saved tensor back contiguous.
+        for index, order in self.program.saved_orders:
+            if inputs[index].is_contiguous():
+                inputs[index] = laid_out(inputs[index], order)
         if self._run:
             return _core.run_whole(self._run, inputs)
         try:
