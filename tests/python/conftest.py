@@ -67,3 +67,19 @@ def fresh_compiler():
     # PyTorch's sample inputs forbid setting this for good.
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield
+
+
+@pytest.fixture
+def fresh_replays(gpu, fresh_compiler, monkeypatch):
+    """No earlier recordings. The threads of a parallel pytest draw no random numbers."""
+    from wick._compile.replay import draws, memory
+
+    monkeypatch.setattr(draws, "_QUIET", {*draws._QUIET, "execnet"})
+    for budget in memory.budgets.values():
+        budget.drop_all()
+
+
+@pytest.fixture
+def serving():
+    with torch.no_grad():
+        yield

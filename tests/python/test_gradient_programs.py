@@ -5,8 +5,9 @@ import random
 
 import pytest
 import torch
-from test_gradients import leaf, on_lists, outcome
+from compiling import leaf
 from torch.testing import assert_close
+from training import on_lists, outcome
 
 import wick
 
