@@ -1,28 +1,20 @@
 """Times calls at batch 1: eager, Inductor and wick's back end, each with and without CUDA graphs.
 
-Many processes compile at once. Then each is timed, while all the others sleep. The floor is the
-time that the GPU takes just to read a decoder's weights and cache. `generate` is transformers',
-with a static cache, and its time is for one token.
+The floor is the time that the GPU takes just to read a decoder's weights and cache. `generate` is
+transformers', with a static cache, and its time is for one token.
 """
 
 import argparse
-import multiprocessing
-import os
+import functools
 import statistics
 import sys
-import tempfile
 import time
-import traceback
-from collections.abc import Callable
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-# Processes are forked from one that has imported PyTorch, and so must not have started CUDA.
-os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-
 import torch
+from processes import AwaitTurn, Driver, Figures, Job, parse_options
 from serving_networks import SETS, language_model
-from trial import CACHES, stop_inductors_workers
 
 import wick
 
@@ -37,14 +29,14 @@ CONTENDERS: dict[str, dict[str, Any] | None] = {
     "eager": None,
 }
 PEER = "reduce-overhead"
-PRELOADED = ["torch", "torch._dynamo", "transformers.modeling_utils"]
 WARM_UP_CALLS, BATCHES, BATCH_SECONDS = 4, 5, 0.04
+TURNS = 3  # The contenders are timed in turn, since a host's speed drifts.
 HOST_CALLS = 15
 PROMPT_TOKENS, NEW_TOKENS = 32, 64
-EXIT_SECONDS = 5
+GIGABYTES = 6  # About the most that a model takes as it is built, in float32.
 
 
-class Job(NamedTuple):
+class Trial(NamedTuple):
     model: str
     contender: str
     device: str
@@ -57,22 +49,22 @@ class Ready(NamedTuple):
     floor_bytes: int = 0
 
 
-def ready_to_call(job: Job) -> Ready:
-    with torch.device(job.device):
-        model, inputs, floor_bytes = MODELS[job.model](job.small)
-    settings = CONTENDERS[job.contender]
+def ready_to_call(trial: Trial) -> Ready:
+    with torch.device(trial.device):
+        model, inputs, floor_bytes = MODELS[trial.model](trial.small)
+    settings = CONTENDERS[trial.contender]
     run = torch.compile(model.eval(), **settings) if settings else model.eval()
     return Ready(lambda: run(*inputs), floor_bytes=floor_bytes)
 
 
-def ready_to_generate(job: Job) -> Ready:
+def ready_to_generate(trial: Trial) -> Ready:
     import transformers
 
-    with torch.device(job.device):
-        model: Any = language_model(job.small).eval()
+    with torch.device(trial.device):
+        model: Any = language_model(trial.small).eval()
         prompt = torch.randint(model.config.vocab_size, (1, PROMPT_TOKENS))
     options: dict[str, Any] = {"disable_compile": True}
-    if settings := CONTENDERS[job.contender]:
+    if settings := CONTENDERS[trial.contender]:
         options = {"compile_config": transformers.CompileConfig(**settings)}
         options["compile_config"]._compile_all_devices = True
     options |= {"max_new_tokens": NEW_TOKENS, "do_sample": False, "cache_implementation": "static"}
@@ -114,59 +106,27 @@ def floor_milliseconds(size: int, device: str) -> float:
 
 
 @torch.no_grad()
-def measure(job: Job, parent: Connection) -> None:
-    torch.manual_seed(0)
-    ready = ready_to_generate(job) if job.model == GENERATE else ready_to_call(job)
+def measure(trial: Trial, await_turn: AwaitTurn) -> Figures:
+    ready = ready_to_generate(trial) if trial.model == GENERATE else ready_to_call(trial)
     for _ in range(WARM_UP_CALLS if ready.steps == 1 else 2):
         result = ready.call().double().cpu().numpy()
-    stop_inductors_workers()
-    parent.send({})
-    parent.recv()
-    found = {"ms": milliseconds(ready.call, job.device) / ready.steps, "result": result}
-    if job.device != "cpu" and job.model != GENERATE:
+    times = []
+    for _ in range(TURNS):
+        await_turn({})
+        times.append(milliseconds(ready.call, trial.device) / ready.steps)
+    found = {"ms": statistics.median(times), "result": result}
+    if trial.device != "cpu" and trial.model != GENERATE:
         found["host_ms"] = host_milliseconds(ready.call)
-    if ready.floor_bytes and job.contender == "wick":
-        found["floor"] = floor_milliseconds(ready.floor_bytes, job.device)
-    if fallbacks := wick.stats()["fallbacks"]:
-        raise RuntimeError(f"{fallbacks} calls fell back to ATen")
-    parent.send(found)
-
-
-def run_job(job: Job, caches: str, parent: Connection) -> None:
-    os.environ.update(dict.fromkeys(CACHES, caches))
-    try:
-        measure(job, parent)
-    except Exception as error:
-        traceback.print_exc()
-        stop_inductors_workers()
-        parent.send({"error": f"{type(error).__name__}: {error}".splitlines()[0][:200]})
-
-
-def listen(pipe: Connection) -> dict[str, Any]:
-    try:
-        found: dict[str, Any] = pipe.recv()
-    except (EOFError, OSError):
-        return {"error": "its process ended"}
+    if ready.floor_bytes and trial.contender == "wick":
+        found["floor"] = floor_milliseconds(ready.floor_bytes, trial.device)
     return found
 
 
-def run_together(jobs: list[Job], folder: str) -> dict[Job, dict[str, Any]]:
-    context = multiprocessing.get_context("forkserver")
-    started = []
-    for job in jobs:
-        pipe, theirs = context.Pipe()
-        process = context.Process(target=run_job, args=(job, tempfile.mkdtemp(dir=folder), theirs))
-        process.start()
-        theirs.close()
-        started.append((job, pipe, process))
-    found = {job: listen(pipe) for job, pipe, _ in started}
-    for job, pipe, process in started:
-        if "error" not in found[job]:
-            pipe.send("time")
-            found[job] = listen(pipe)
-        process.join(EXIT_SECONDS)
-        process.kill()
-    return found
+def jobs_of(models: Sequence[str], options: argparse.Namespace) -> list[Job]:
+    trials = (
+        Trial(x, y, options.device, options.small) for y in options.contenders for x in models
+    )
+    return [Job(x.model, x.contender, functools.partial(measure, x), GIGABYTES) for x in trials]
 
 
 def difference(model: str, got: Any, wanted: Any) -> str:
@@ -176,7 +136,7 @@ def difference(model: str, got: Any, wanted: Any) -> str:
     return f"differs from eager by {abs(got - wanted).max() / abs(wanted).max():.1e} of its largest"
 
 
-def print_model(model: str, rows: dict[str, dict[str, Any]]) -> None:
+def print_model(model: str, rows: dict[str, Figures]) -> None:
     wanted = rows.get("eager", {}).get("result")
     for contender, row in rows.items():
         if "error" in row:
@@ -191,10 +151,11 @@ def print_model(model: str, rows: dict[str, dict[str, Any]]) -> None:
         print(f"{model:14}{'floor':18}{floor:9.3f}{'':9}   wick takes {ratio:.2f} x")
 
 
-def print_ratios(by_model: dict[str, dict[str, dict[str, Any]]]) -> None:
+def print_ratios(by_model: dict[str, dict[str, Figures]]) -> None:
     pairs = {x: [rows.get(y, {}).get("ms") for y in ("wick", PEER)] for x, rows in by_model.items()}
     ratios = {model: own / peer for model, (own, peer) in pairs.items() if own and peer}
-    print(f"\nwick over {PEER}")
+    if ratios:
+        print(f"\nwick over {PEER}")
     for model, ratio in ratios.items():
         print(f"{model:32}{ratio:9.3f}")
     for name, models in SETS.items():
@@ -203,39 +164,21 @@ def print_ratios(by_model: dict[str, dict[str, dict[str, Any]]]) -> None:
             print(f"{f'geometric mean of {name}':32}{mean:9.3f}")
 
 
-def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    known = [*SETS, *MODELS, GENERATE]
-    usual = ["core", GENERATE]
-    parser.add_argument("names", nargs="*", default=usual, help=f"some of: {', '.join(known)}")
-    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--small", action="store_true", help="small models, for a CPU")
-    parser.add_argument("--jobs", type=int, default=1, help="processes that compile at once")
-    options = parser.parse_args()
-    if unknown := set(options.names) - set(known):
-        parser.error(f"there is no model {min(unknown)}")
-    return options
-
-
 def main() -> int:
-    options = parse_options()
-    models = list(dict.fromkeys(x for name in options.names for x in SETS.get(name, [name])))
-    contenders = [x for x in CONTENDERS if x in options.contenders]
-    jobs = [Job(x, y, options.device, options.small) for y in contenders for x in models]
-    multiprocessing.set_forkserver_preload(PRELOADED)
-    found: dict[Job, dict[str, Any]] = {}
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        for first in range(0, len(jobs), options.jobs):
-            found |= run_together(jobs[first : first + options.jobs], folder)
-    by_model = {x: {y.contender: row for y, row in found.items() if y.model == x} for x in models}
-    if options.device != "cpu":
-        print(torch.cuda.get_device_name(), torch.__version__)
-    print(f"{'model':14}{'contender':18}{'ms':>9}{'host ms':>9}")
-    for model, rows in by_model.items():
-        print_model(model, rows)
-    print_ratios(by_model)
-    return any("error" in row for row in found.values())
+    parser = argparse.ArgumentParser(description=__doc__)
+    options = parse_options(parser, SETS, ["core", GENERATE], list(CONTENDERS))
+    by_model: dict[str, dict[str, Figures]] = {x: {} for x in options.models}
+    with Driver(options) as driver:
+        driver.callback(print_ratios, by_model)
+        print(f"{'model':14}{'contender':18}{'ms':>9}{'host ms':>9}", flush=True)
+        for models in driver.rounds(options.models):
+            for job, found in driver.run(jobs_of(models, options)):
+                if found:
+                    by_model[job.model][job.contender] = found
+            for model in models:
+                print_model(model, {x: by_model[model][x] for x in options.contenders})
+            sys.stdout.flush()
+    return any("error" in row for rows in by_model.values() for row in rows.values())
 
 
 if __name__ == "__main__":

@@ -6,22 +6,16 @@ A restart has the caches that an earlier process left, and ends after its first 
 """
 
 import gc
-import os
 import statistics
-import sys
 import time
-import traceback
 from collections import Counter
 from collections.abc import Callable
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import torch
+from processes import AwaitTurn, Figures
 from workload import Workload
 
-import wick
-
-CACHES = ("WICK_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 DYNAMO = "dynamo"  # Its graphs run eagerly, so a first step has only what every back end pays.
 BATCHES, STEPS, PROFILED_STEPS = 5, 4, 2
 
@@ -81,14 +75,8 @@ def _kernel_milliseconds(step: Callable[[], Any]) -> dict[str, float]:
     return {name: total / 1e6 / PROFILED_STEPS for name, total in nanoseconds.most_common()}
 
 
-def stop_inductors_workers() -> None:
-    if compiler := sys.modules.get("torch._inductor.async_compile"):
-        compiler.shutdown_compile_workers()
-
-
-def _measure(workload: Workload, backend: str, settings: Settings, parent: Connection) -> None:
+def measure(workload: Workload, backend: str, settings: Settings, await_turn: AwaitTurn) -> Figures:
     device = settings.device
-    torch.manual_seed(0)
     with torch.device(device):
         model, batch = workload.build(settings.small)
     model.train().to(device)
@@ -107,21 +95,16 @@ def _measure(workload: Workload, backend: str, settings: Settings, parent: Conne
     _wait(device)
     start = time.perf_counter()
     loss = float(step())
-    found: dict[str, Any] = {"first_s": time.perf_counter() - start, "first_loss": loss}
+    seconds = time.perf_counter() - start
     if settings.is_restart:
-        stop_inductors_workers()
-        parent.send({"restart_s": found["first_s"], "restart_loss": loss})
-        return
+        return {"restart_s": seconds, "restart_loss": loss}
     step()  # Some models change their state in a first step, and are then compiled again.
     model.zero_grad()
-    stop_inductors_workers()
     gc.collect()
     if device != "cpu":
         torch.cuda.empty_cache()
-        found["idle_gb"] = torch.cuda.memory_reserved() / 1e9
-    parent.send(found)
-    parent.recv()
-    found["ms"] = _milliseconds(step, device)
+    await_turn({"first_s": seconds, "first_loss": loss})
+    found: Figures = {"ms": _milliseconds(step, device)}
     if device != "cpu":
         found["host_ms"] = _host_milliseconds(step, device)
         model.zero_grad()
@@ -130,18 +113,4 @@ def _measure(workload: Workload, backend: str, settings: Settings, parent: Conne
         found["peak_gb"] = torch.cuda.max_memory_allocated() / 1e9
         found["kernels"] = _kernel_milliseconds(step)
         found["gpu_ms"] = sum(found["kernels"].values())
-    if fallbacks := wick.stats()["fallbacks"]:
-        raise RuntimeError(f"{fallbacks} calls fell back to ATen")
-    parent.send(found)
-
-
-def run_trial(
-    workload: Workload, backend: str, settings: Settings, caches: str, parent: Connection
-) -> None:
-    os.environ.update(dict.fromkeys(CACHES, caches))
-    try:
-        _measure(workload, backend, settings, parent)
-    except Exception as error:
-        traceback.print_exc()
-        stop_inductors_workers()
-        parent.send({"error": f"{type(error).__name__}: {error}".splitlines()[0][:200]})
+    return found
