@@ -30,7 +30,8 @@ wick_module(runtime/api wick_cpu wick_cuda wick_remote wick_formats)
 wick_module(runtime/bandwidth wick_cuda wick_remote)
 wick_module(runtime/service wick_api wick_bandwidth)
 
-add_library(wick_forward STATIC src/forward/calls.c src/forward/settings.c)
+add_library(wick_forward STATIC src/forward/calls.c src/forward/descriptors.c
+  src/forward/digest_map.c src/forward/settings.c)
 target_link_libraries(wick_forward PUBLIC wick_session wick_cache)
 wick_module(forward/host wick_forward)
 

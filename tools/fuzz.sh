@@ -1,8 +1,8 @@
 #!/bin/sh
 # Runs libFuzzer under ASan and UBSan: `fuzz.sh FOLDER SECONDS [TARGET...]`. The targets are `formats`
 # (formulas, IR and logs), `files` (npy, safetensors and an index), `fatbin`, `service` (a client's
-# frames and requests) and `wire` (segments, greetings and joinings). Their first inputs need
-# nvcc, NumPy and safetensors.
+# frames and requests), `wire` (segments, greetings and joinings) and `host` (a guest's descriptors
+# and saved answers). Their first inputs need nvcc, NumPy and safetensors.
 set -eu
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -10,7 +10,7 @@ mkdir -p "$1"
 cd "$1"
 seconds=$2
 shift 2
-[ $# -gt 0 ] || set -- formats files fatbin service wire
+[ $# -gt 0 ] || set -- formats files fatbin service wire host
 
 # A plan that breaks the compiler's own rules is a finding too.
 export WICK_VERIFY=1
@@ -46,6 +46,8 @@ PYTHON
 }
 
 seed_service() { :; }
+
+seed_host() { :; }
 
 # A whole greeting, and a segment that holds a heartbeat.
 seed_wire() {

@@ -54,3 +54,9 @@ const call_traits call_table[CALL_COUNT] = {
 #define OWN_AS(library, name, mode, ...) {#name, LIBRARY_##library, mode, false, 0, NULL, NULL},
 #include "forward/calls.def"
 };
+
+word base_of_places(const call_traits *traits, const word *arguments) {
+    for (int i = 0; i < traits->count; i++)
+        if (traits->parameters[i].passing == AS_DEVICE) return arguments[i];
+    return 0;
+}

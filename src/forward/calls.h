@@ -106,17 +106,18 @@ typedef enum passing {
     AS_GPU, // NVML's handle, which is an index plus 1.
     AS_HANDLE,
     AS_CHANGED, // A handle, whose object the call changes.
+    AS_FILLED,  // Likewise, but it replaces all that the object held.
     AS_NEW,     // Where to put a new handle.
     AS_BOUND, // Likewise on the worker, but the guest has made its object already and passes that.
     AS_GONE,  // A handle, whose object the call destroys.
     // From here on, a pointer to some bytes, or NULL.
     AS_IN,
-    AS_HANDLES,
     AS_ADDRESSES, // Of a cuDNN variant pack: each is on the GPU, or is the index plus 1 of a
                   // scalar.
     AS_SCALAR,    // In, unless the GPU reads it.
     AS_SCRATCH,   // Neither in nor out.
     AS_OUT,       // It goes in too, so that what the function leaves alone stays as it was.
+    AS_PLACE,     // Out: an address in the call's one DEVICE. It travels as an offset plus 1, or 0.
     AS_RESULT,    // Out, unless the GPU writes it.
 } passing;
 
@@ -135,15 +136,16 @@ typedef enum passing {
 #define FOUND_GPU (pointer, AS_OUT, NVML_DEVICE, 8)
 #define HANDLE(kind) (pointer, AS_HANDLE, kind, 0)
 #define CHANGED(kind) (pointer, AS_CHANGED, kind, 0)
+#define FILLED(kind) (pointer, AS_FILLED, kind, 0)
 #define NEW(kind) (pointer, AS_NEW, kind, 0)
 #define BOUND(kind) (pointer, AS_BOUND, kind, 0)
 #define GONE(kind) (pointer, AS_GONE, kind, 0)
 #define IN(bytes) (pointer, AS_IN, NO_HANDLE, bytes)
-#define HANDLES(kind, count) (pointer, AS_HANDLES, kind, 8 * (count))
 #define ADDRESSES(count) (pointer, AS_ADDRESSES, NO_HANDLE, 8 * (count))
 #define SCALAR (pointer, AS_SCALAR, NO_HANDLE, SCALAR_BYTES)
 #define SCRATCH(bytes) (pointer, AS_SCRATCH, NO_HANDLE, bytes)
 #define OUT(bytes) (pointer, AS_OUT, NO_HANDLE, bytes)
+#define PLACE (pointer, AS_PLACE, NO_HANDLE, 8)
 #define RESULT(bytes) (pointer, AS_RESULT, NO_HANDLE, bytes)
 
 enum {
@@ -223,6 +225,9 @@ typedef struct call_traits {
     const parameter *parameters;
     void (*measure)(const word *arguments, size_t *out_bytes); // What each points at.
 } call_traits;
+
+// What the address of an AS_PLACE counts from.
+word base_of_places(const call_traits *traits, const word *arguments);
 
 extern const library_traits libraries[LIBRARY_COUNT];
 extern const call_traits call_table[CALL_COUNT];

@@ -32,11 +32,15 @@ enum {
     FORWARD_RECORD,   // stream, event, flags, ticket or 0
     FORWARD_AWAIT,    // what, a stream or a ticket
     FORWARD_IMAGE,    // bulk: the next piece of a module
-    FORWARD_LOAD, // module, digest. It is the pieces so far, or if there are none, from the cache.
-    FORWARD_FUNCTION, // function, module, name -> attributes, count, each parameter's offset and
-                      // size
+    // The image is the pieces so far, or if there are none, one that is held or in the cache.
+    FORWARD_LOAD,     // module, its key, a kernel's name or "", count, keys of images to hold ->
+                      // whether the cache had it, whether each is held, the kernel's layout if any
+    FORWARD_FUNCTION, // function, module, name, whether its layout is known, that one's digest ->
+                      // its layout: attributes, count, each parameter's offset and size
     FORWARD_VARIABLE, // module, name -> address, bytes
     FORWARD_LAUNCH,   // function, stream, shape, count, attributes, parameters
+    FORWARD_DESCRIPTOR,  // See descriptors.h.
+    FORWARD_FINGERPRINT, // library -> a digest of all on the worker that its answers depend on
     FORWARD_REQUESTS_END,
 
     FORWARD_ANSWER, // status, an earlier call's status, that call's name, the driver's log
@@ -74,4 +78,5 @@ enum {
     MOST_PARAMETER_BYTES = 32 << 10,
     MOST_LAUNCH_ATTRIBUTES = 16,
     MOST_IMAGE_BYTES = 1 << 30,
+    MOST_HELD_IMAGES = 128,
 };

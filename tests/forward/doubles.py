@@ -28,6 +28,8 @@ SONAMES = [
     "libcusolver.so.12",
     "libcusparse.so.12",
 ]
+# With a cache of answers, what a guest asks would depend on the tests before it.
+GUEST_SETTINGS = {"CUDA_VISIBLE_DEVICES": None, "WICK_CACHE_DIR": "off"}
 Row = namedtuple("Row", "calls bytes waits")
 CHECKS = [
     name
@@ -132,7 +134,7 @@ def guest(worker, *command, flags=(), status=0, input="", timeout=PATIENCE, **se
         capture_output=True,
         text=True,
         timeout=timeout,
-        env=environment(**{"CUDA_VISIBLE_DEVICES": None} | settings),
+        env=environment(**GUEST_SETTINGS | settings),
     )
     assert status in (None, done.returncode), "\n".join(
         [done.stdout, done.stderr, *worker.log()[-5:]]
@@ -150,7 +152,7 @@ def started(worker, *command, errors=subprocess.PIPE, **settings):
         stderr=errors,
         text=True,
         bufsize=1,
-        env=environment(CUDA_VISIBLE_DEVICES=None, **settings),
+        env=environment(**GUEST_SETTINGS | settings),
         start_new_session=True,
     ) as process:
 

@@ -1,6 +1,7 @@
 // Sends a worker each request that no guest would, on a connection of its own. It prints what came
 // of each.
 #include "forward/calls.h"
+#include "forward/descriptors.h"
 #include "forward/messages.h"
 #include "forward/settings.h"
 #include "support/base/numbers.h"
@@ -40,13 +41,33 @@ static wick_status set_up(const char *address) {
     TRY(reach_host(address, &line, &(int){0}));
     TRY((start(), finish()));
     TRY((BEGIN_CALL(create_event, EVENT_NUMBER, 0), finish()));
-    TRY((BEGIN_CALL(create_descriptor, VARIANT_PACK, PACK_NUMBER), finish()));
+    TRY((BEGIN_CALL(create_pack, VARIANT_PACK, PACK_NUMBER), finish()));
     TRY((BEGIN_CALL(create_event, STALE_NUMBER, 0), finish()));
     return BEGIN_CALL(destroy_event, STALE_NUMBER), finish();
 }
 
 #define SET_ADDRESSES                                                                              \
     BEGIN_CALL(pack_addresses, PACK_NUMBER, DATA_POINTERS, TYPE_POINTER, 1, BYTES_FOLLOW)
+
+static text *begin_verb(int verb, uint32_t number) {
+    text *out = begin(FORWARD_DESCRIPTOR);
+    put_u8(out, verb);
+    put_u32(out, number);
+    put_digest(out, (digest){0});
+    put_u8(out, KEY_IS_LASTING);
+    return out;
+}
+
+static void set_an_event(void) {
+    text *out = begin_verb(VERB_SET, PACK_NUMBER);
+    put_setting(out, (setting){0, TYPE_DESCRIPTOR, 1, (const char *)&(digest){0}});
+    put_u32(out, EVENT_NUMBER);
+}
+
+static void ask_for_everything(void) {
+    const query asked = {0, TYPE_INT64, INT64_MAX, true, true};
+    put_bytes(begin_verb(VERB_GET, PACK_NUMBER), &asked, sizeof asked);
+}
 
 // clang-format off
 #define REQUESTS(X)                                                                                \
@@ -68,6 +89,11 @@ static wick_status set_up(const char *address) {
     X(an_unknown_device, put_u8(channel_begin(line, FORWARD_COUNT, FRAME_WANTS_REPLY), 9))         \
     X(an_unknown_kind, begin(FORWARD_REQUESTS_END))                                                \
     X(an_unknown_variable, put_bytes(begin(FORWARD_ENVIRONMENT), "\xff\1", 3))                      \
+    X(an_unknown_verb, begin_verb(VERB_COUNT, PACK_NUMBER))                                        \
+    X(finalizing_an_event, begin_verb(VERB_FINALIZE, EVENT_NUMBER))                                \
+    X(an_event_in_a_descriptor, set_an_event())                                                    \
+    X(too_much_room_for_an_attribute, ask_for_everything())                                        \
+    X(an_unknown_library, put_u8(begin(FORWARD_FINGERPRINT), LIBRARY_COUNT))                       \
     X(a_second_start, start())
 // clang-format on
 

@@ -77,6 +77,15 @@ def test_the_same_bits(sides, digests, part):
     assert not differences(native, guest)
 
 
+def test_the_same_bits_with_an_empty_cache_of_answers_and_a_warm_one(sides, digests, tmp_path):
+    names = ["resnet50_training", "cudnn_attention", "lstm", "products"]
+    guest = ["env", f"WICK_CACHE_DIR={tmp_path}", *sides["guest"]]
+    native, cold = digests(names, sides["native"], guest)
+    assert list(native) == names and "FAILED" not in native.values()
+    assert list(tmp_path.glob("*.wick"))
+    assert cold == native == digests(names, guest)[0]
+
+
 @pytest.mark.parametrize("part", range(PARTS))
 def test_the_same_bits_from_each_of_pytorchs_operators(sides, digests, part):
     names = list(operators())[part::PARTS]

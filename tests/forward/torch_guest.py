@@ -160,6 +160,25 @@ def lstm():
         assert first.data_ptr() + first.nbytes == second.data_ptr()
 
 
+def moving_lstm():
+    """Its weights lie at a new address each time."""
+    layers = [torch.nn.LSTM(12, 20).cuda() for _ in range(3)]
+    for layer in layers:
+        weights = sorted(layer.parameters(), key=torch.Tensor.data_ptr)
+        assert weights[0].data_ptr() == weights[0].untyped_storage().data_ptr()
+        layer(torch.zeros(7, 3, 12, device="cuda"))
+
+
+def weights():
+    """Each is uploaded on one stream and synchronised, and then read on another."""
+    here = [torch.randn(50_000) for _ in range(40)]
+    there = [x.cuda() for x in here]
+    with torch.cuda.stream(torch.cuda.Stream()):
+        back = [x.to("cpu", non_blocking=True) for x in reversed(there)]
+    torch.cuda.synchronize()
+    assert all(map(torch.equal, back, reversed(here)))
+
+
 def fft():
     torch.fft.irfft(torch.fft.rfft(torch.zeros(5, 48, device="cuda")))
 

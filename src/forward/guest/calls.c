@@ -24,7 +24,9 @@ typedef struct outgoing_call {
     object *objects[MOST_ARGUMENTS];
     int device;
     bool has_results, changes_objects, has_pinned;
-    digest key; // Of all that its answer depends on.
+    digest key;      // Of all that its answer depends on.
+    bool is_lasting; // The key would be the same in another run.
+    answers *known;  // Where its answer is kept.
 } outgoing_call;
 
 void read_scalar(const void *number, char out[SCALAR_BYTES]) {
@@ -70,7 +72,7 @@ static bool is_for_the_gpu(const outgoing_call *call, int i) {
 
 static int check_buffer(outgoing_call *call, int i) {
     const parameter own = call->traits->parameters[i];
-    void *const *items = pointer_of_word(call->given[i]);
+    const void *items = pointer_of_word(call->given[i]);
     if (!items || (is_scalar(own.passing) && is_on_device(items))) return 0;
     if (call->bytes[i] > most_bytes(own.passing)) return INVALID_VALUE;
     if (is_scalar(own.passing) && is_for_the_gpu(call, i) && is_in_pinned_memory(items)) {
@@ -79,9 +81,6 @@ static int check_buffer(outgoing_call *call, int i) {
     }
     call->sent[i] = BYTES_FOLLOW;
     call->has_results |= own.passing >= AS_OUT;
-    for (size_t item = 0; own.passing == AS_HANDLES && item < call->bytes[i] / sizeof *items;
-         item++)
-        if (items[item] && !object_at(items[item], own.kind)) return INVALID_HANDLE;
     return 0;
 }
 
@@ -104,11 +103,12 @@ static int check_argument(outgoing_call *call, int i) {
         break;
     case AS_HANDLE:
     case AS_CHANGED:
+    case AS_FILLED:
     case AS_BOUND:
     case AS_GONE:
         if (given && !(*found = object_at(given, own.kind))) return INVALID_HANDLE;
         if (given && own.kind <= FUNCTION && call->device < 0) call->device = (*found)->device;
-        call->changes_objects |= own.passing == AS_CHANGED;
+        call->changes_objects |= own.passing == AS_CHANGED || own.passing == AS_FILLED;
         // A call that does any work has its library's handle first.
         call->has_pinned |= i > 0 && given && (*found)->held;
         break;
@@ -168,6 +168,7 @@ static digest digest_argument(const outgoing_call *call, int i) {
     const passing how = call->traits->parameters[i].passing;
     if (how == AS_NEW)
         return makes_library_handle(call->traits) ? environment_digest() : (digest){0};
+    if (how == AS_FILLED) return (digest){call->objects[i] != NULL, 0};
     if (call->objects[i]) return call->objects[i]->digest;
     if (has_bytes(call, i)) return digest_buffer(call, i);
     const bool is_there =
@@ -177,23 +178,38 @@ static digest digest_argument(const outgoing_call *call, int i) {
 
 static digest digest_call(const outgoing_call *call) {
     digest parts[1 + MOST_ARGUMENTS];
-    parts[0] = (digest){call->id, call->device};
+    // The choice between cache and shared memory sways the occupancy of every kernel.
+    const uint64_t choice = is_of_cuda(call->traits) ? cache_choice_of(call->device) : 0;
+    parts[0] = (digest){call->id, choice << 32 | call->device};
     for (int i = 0; i < call->traits->count; i++) parts[1 + i] = digest_argument(call, i);
     return digest_of(parts, (1 + call->traits->count) * sizeof *parts);
+}
+
+static bool has_lasting_key(const outgoing_call *call) {
+    for (int i = 0; i < call->traits->count; i++) {
+        const passing how = call->traits->parameters[i].passing;
+        if (how == AS_KEPT && call->has_results) return false;
+        if (how == AS_NEW || how == AS_FILLED) continue;
+        if (call->objects[i] && !call->objects[i]->is_lasting) return false;
+    }
+    return true;
+}
+
+// A worker has no fingerprint until CUDA has started.
+static answers *answers_for(const outgoing_call *call) {
+    const bool may_be_saved = call->is_lasting && call->traits->mode != ONCE_EARLY;
+    return may_be_saved ? saved_answers(call->traits->library) : unsaved_answers();
 }
 
 // ---- Sending ----
 
 static void put_buffer(text *out, const outgoing_call *call, int i) {
     const parameter own = call->traits->parameters[i];
-    void *const *given = pointer_of_word(call->given[i]);
+    const void *given = pointer_of_word(call->given[i]);
     char scalar[SCALAR_BYTES];
     if (own.passing == AS_SCALAR) {
         read_scalar(given, scalar);
         put_bytes(out, scalar, sizeof scalar);
-    } else if (own.passing == AS_HANDLES) {
-        for (size_t item = 0; item < call->bytes[i] / sizeof *given; item++)
-            put_u64(out, number_of(given[item]));
     } else if (own.passing != AS_SCRATCH) {
         put_bytes(out, given, call->bytes[i]);
     }
@@ -208,14 +224,20 @@ static void put_call(text *out, const outgoing_call *call) {
 
 static int take_results(void *context, decoder in) {
     const outgoing_call *call = context;
-    for (int i = 0; i < call->traits->count; i++)
-        if (has_bytes(call, i) && call->traits->parameters[i].passing >= AS_OUT)
-            get_bytes(&in, pointer_of_word(call->given[i]), call->bytes[i]);
+    for (int i = 0; i < call->traits->count; i++) {
+        const passing how = call->traits->parameters[i].passing;
+        if (!has_bytes(call, i) || how < AS_OUT) continue;
+        void *result = pointer_of_word(call->given[i]);
+        get_bytes(&in, result, call->bytes[i]);
+        if (how == AS_PLACE && *(word *)result)
+            *(word *)result += base_of_places(call->traits, call->given) - 1;
+    }
     return 0;
 }
 
 static int take_and_remember(void *context, decoder in) {
-    remember_answer(((const outgoing_call *)context)->key, in);
+    const outgoing_call *call = context;
+    remember_answer(call->known, call->key, in);
     return take_results(context, in);
 }
 
@@ -228,9 +250,13 @@ static int send_call(const outgoing_call *call) {
 static int perform(outgoing_call *call) {
     const call_mode mode = call->traits->mode;
     const bool is_once = mode == ONCE || mode == ONCE_EARLY || mode == TRIES;
-    if (is_once || call->changes_objects) call->key = digest_call(call);
+    if (is_once || call->changes_objects) {
+        call->key = digest_call(call);
+        call->is_lasting = has_lasting_key(call);
+    }
+    if (is_once) call->known = answers_for(call);
     // The worker's objects must change too, even if the answer is known.
-    if (is_once && recall_answer(call->key, take_results, call))
+    if (is_once && recall_answer(call->known, call->key, take_results, call))
         return call->changes_objects || mode == TRIES ? send_call(call) : 0;
     if ((mode == SENT || mode == RUNS) && !call->has_results) return send_call(call);
     put_call(begin_question(FORWARD_CALL, call->device), call);
@@ -241,8 +267,10 @@ static void update_objects(const outgoing_call *call, bool succeeded) {
     for (int i = 0; i < call->traits->count; i++) {
         const passing how = call->traits->parameters[i].passing;
         object *own = call->objects[i];
-        if (own && succeeded && (how == AS_NEW || how == AS_CHANGED))
+        if (own && succeeded && (how == AS_NEW || how == AS_CHANGED || how == AS_FILLED)) {
             own->digest = digest_of((digest[]){call->key, {i, 0}}, 2 * sizeof(digest));
+            own->is_lasting = call->is_lasting;
+        }
         if (how == AS_NEW && succeeded) *(void **)pointer_of_word(call->given[i]) = own;
         if (own && (how == AS_GONE || (how == AS_NEW && !succeeded))) {
             mirrors_drop(own);

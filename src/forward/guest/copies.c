@@ -93,6 +93,7 @@ static int start_download(void *to, const void *from, size_t bytes, const object
 static int upload(char *to, const char *from, size_t bytes, const object *stream,
                   bool must_finish) {
     PASS(await_downloads(from, bytes));
+    const bool is_plain = !is_in_pinned_memory(from) && range_around(to).kind == ALLOCATED;
     for (size_t done = 0, piece; done < bytes; done += piece) {
         piece = bulk_of(bytes - done);
         text *out = begin_message(FORWARD_UPLOAD, device_of(stream));
@@ -100,6 +101,7 @@ static int upload(char *to, const char *from, size_t bytes, const object *stream
         put_u64(out, (uintptr_t)to + done);
         put_u8(out, must_finish && done + piece == bytes);
         PASS(send_message(from + done, piece));
+        if (is_plain) note_plain_upload(stream);
     }
     return 0;
 }

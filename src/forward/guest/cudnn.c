@@ -1,30 +1,42 @@
 #include "forward/guest/cudnn.h"
 
+#include "forward/descriptors.h"
 #include "forward/guest/addresses.h"
 #include "forward/guest/calls.h"
+#include "forward/guest/descriptors.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/mirrors.h"
-#include "forward/sizes.h"
-#include "support/base/numbers.h"
 
 #include <stdlib.h>
 
 #define BAD_PARAMETER (libraries[LIBRARY_CUDNN].invalid)
 #define FAILED (libraries[LIBRARY_CUDNN].failed)
 
-// cuDNN changes descriptors in ways that the guest cannot follow. So each change gives a new
-// digest, under which no answer has been remembered.
-static void renew(object *own) {
-    if (own) own->digest = unique_digest();
+static object *pack_at(const void *handle) {
+    object *own = object_at(handle, DNN_BACKEND);
+    return own && own->backend.type == VARIANT_PACK ? own : NULL;
 }
 
 int cudnn_create(int type, void **out) {
-    PASS(inner_create_descriptor(type, out));
-    object *own = *out;
-    own->backend.is_pack = type == VARIANT_PACK;
-    own->backend.is_cache = type == KERNEL_CACHE;
-    renew(own);
+    if (type != VARIANT_PACK) return descriptor_create(type, out);
+    PASS(inner_create_pack(type, out));
+    ((object *)*out)->backend.type = type;
     return 0;
+}
+
+// A pack's digest serves only to say whether a plan will accept it, which an address sways by its
+// alignment alone.
+static void digest_setting(object *pack, setting given) {
+    if (given.type != TYPE_POINTER || !given.values) {
+        pack->digest = key_of_set(pack->digest, given);
+        return;
+    }
+    pack->digest = key_of_set(pack->digest, (setting){given.name, given.type, given.count, NULL});
+    for (int64_t i = 0; i < given.count; i++) {
+        const void *address = ((const void *const *)given.values)[i];
+        const word alignment = is_on_device(address) ? alignment_of((uintptr_t)address) : !!address;
+        pack->digest = digest_after(pack->digest, &alignment, sizeof alignment);
+    }
 }
 
 // A variant pack lists the addresses of a plan's tensors. For one that is passed by value, that is
@@ -53,52 +65,27 @@ static int set_addresses(object *pack, int64_t count, void *const *addresses) {
     return inner_pack_addresses(pack, DATA_POINTERS, TYPE_POINTER, count, sent);
 }
 
-int cudnn_set(void *descriptor, int name, int type, int64_t count, void *values) {
-    object *own = object_at(descriptor, DNN_BACKEND);
-    if (!own) return BAD_PARAMETER;
-    renew(own);
-    if (type == TYPE_HANDLE) return inner_set_handles(own, name, type, count, values);
-    if (type == TYPE_DESCRIPTOR) return inner_set_descriptors(own, name, type, count, values);
-    if (!own->backend.is_pack) return inner_set_values(own, name, type, count, values);
-    if (name == DATA_POINTERS && type == TYPE_POINTER) return set_addresses(own, count, values);
+static int set_in_pack(object *pack, int name, int type, int64_t count, void *values) {
+    if (name == DATA_POINTERS && type == TYPE_POINTER) return set_addresses(pack, count, values);
     for (int64_t i = 0; type == TYPE_POINTER && values && i < count; i++)
         if (is_in_pinned_memory(((void **)values)[i]))
             return status_in(LIBRARY_CUDNN, refuse_pinned("a variant pack", "as a workspace"));
-    return inner_pack_values(own, name, type, count, values);
+    return inner_pack_values(pack, name, type, count, values);
 }
 
-// cuDNN's own front end claims more room than its arrays have, so only the values that there are
-// may be touched.
-static int get_values(void *descriptor, int name, int type, int64_t most, int64_t *out_count,
-                      void *out) {
-    const size_t size = size_of_attribute_type(type);
-    if (!out || most <= 0) return inner_get_values(descriptor, name, type, most, out_count, NULL);
-    if ((size_t)most > MOST_BUFFER_BYTES / size) return BAD_PARAMETER;
-    void *values = calloc(most, size);
-    if (!values) return FAILED;
-    int64_t count = most;
-    const int status = inner_get_values(descriptor, name, type, most, &count, values);
-    if (!status && count > 0) memcpy(out, values, min_i64(count, most) * size);
-    if (!status && out_count) *out_count = count;
-    free(values);
-    return status;
-}
-
-// Descriptors are made by the caller, for cuDNN to fill.
-int cudnn_get(void *descriptor, int name, int type, int64_t most, int64_t *out_count, void *out) {
-    object *own = object_at(descriptor, DNN_BACKEND);
-    if (own && own->backend.is_cache) renew(own); // Building a plan may have added to it.
-    if (type != TYPE_DESCRIPTOR) return get_values(descriptor, name, type, most, out_count, out);
-    PASS(inner_get_descriptors(descriptor, name, type, most, out_count, out));
-    for (int64_t i = 0; out && i < most; i++) renew(((object **)out)[i]);
+int cudnn_set(void *descriptor, int name, int type, int64_t count, void *values) {
+    object *pack = pack_at(descriptor);
+    if (!pack || is_object_type(type)) return descriptor_set(descriptor, name, type, count, values);
+    PASS(set_in_pack(pack, name, type, count, values));
+    digest_setting(pack, (setting){name, type, count, values});
     return 0;
 }
 
 int cudnn_finalize(void *descriptor) {
-    object *own = object_at(descriptor, DNN_BACKEND);
-    if (!own) return BAD_PARAMETER;
-    renew(own);
-    return (own->backend.is_pack ? inner_finalize_pack : inner_finalize)(own);
+    object *pack = pack_at(descriptor);
+    if (!pack) return descriptor_finalize(descriptor);
+    pack->digest = key_of_final(pack->digest);
+    return inner_finalize_pack(pack);
 }
 
 static int send_scalars(const object *pack) {
@@ -116,7 +103,7 @@ static int send_scalars(const object *pack) {
 }
 
 int cudnn_execute(void *handle, void *plan, void *pack) {
-    const object *own = object_at(pack, DNN_BACKEND);
+    const object *own = pack_at(pack);
     if (own && own->scalars && send_scalars(own)) return FAILED;
     object *chosen = object_at(plan, DNN_BACKEND);
     if (!chosen || chosen->backend.has_run) return inner_execute(handle, plan, pack);
@@ -124,10 +111,4 @@ int cudnn_execute(void *handle, void *plan, void *pack) {
     PASS(inner_try_execute(handle, plan, pack));
     chosen->backend.has_run = true;
     return 0;
-}
-
-int cudnn_last_error(char *out, size_t size) {
-    if (!out || !size) return 0;
-    *out = '\0';
-    return inner_backend_error(out, (int64_t)size);
 }

@@ -1,6 +1,5 @@
 #include "forward/guest/devices.h"
 
-#include "forward/guest/answers.h"
 #include "forward/guest/calls.h"
 #include "support/base/numbers.h"
 
@@ -107,11 +106,14 @@ int device_properties(void *out, int device) {
     return 0;
 }
 
-// It sways the occupancy of every kernel.
 int device_prefer_cache(int choice) {
     PASS(inner_set_device_cache(choice));
-    if (atomic_exchange(&gpus[device_of(NULL)].cache_choice, choice) != choice) forget_answers();
+    gpus[device_of(NULL)].cache_choice = choice;
     return 0;
+}
+
+int cache_choice_of(int device) {
+    return gpus[device].cache_choice;
 }
 
 // ---- Contexts ----

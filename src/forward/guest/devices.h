@@ -34,6 +34,7 @@ int device_set(int device);
 int device_attribute(int *out, int which, int device);
 int device_properties(void *out, int device);
 int device_prefer_cache(int choice);
+int cache_choice_of(int device);
 
 int device_in(const void *context); // -1 if it is no context.
 int context_retain(void **out, int device);

@@ -3,6 +3,7 @@
 #include "forward/guest/copies.h"
 #include "forward/guest/cublaslt.h"
 #include "forward/guest/cudnn.h"
+#include "forward/guest/descriptors.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/errors.h"
 #include "forward/guest/graphs.h"

@@ -28,6 +28,7 @@ int worker_allocate(int device, bool is_on_host, void **out, size_t bytes) {
     put_u64(request, bytes);
     put_u8(request, is_on_host);
     PASS(ask_for(&memory, sizeof memory));
+    note_no_work();
     if (range_add((range){memory, bytes, ALLOCATED, device})) {
         send_free(device, memory);
         return OUT_OF_MEMORY;

@@ -1,6 +1,7 @@
 #include "forward/guest/modules.h"
 
 #include "forward/guest/addresses.h"
+#include "forward/guest/answers.h"
 #include "forward/guest/calls.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/images.h"
@@ -27,12 +28,16 @@ static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
 // ---- Modules ----
 
 int module_load(void **out, const void *image) {
+    return module_load_for(out, image, NULL);
+}
+
+int module_load_for(void **out, const void *image, const char *kernel) {
     PASS(guest_enter());
     if (!out || !image) return INVALID_VALUE;
     object *own = object_create(MODULE, device_of(NULL));
     if (!own) return OUT_OF_MEMORY;
     pthread_mutex_lock(&loading);
-    const int status = load_image(own, image);
+    const int status = load_image(own, image, kernel);
     pthread_mutex_unlock(&loading);
     if (status) return object_discard(own, status);
     *out = own;
@@ -94,7 +99,7 @@ int module_unload(void *module) {
 
 // ---- Their members ----
 
-static int read_function(void *function, decoder in) {
+static int read_layout(object *function, decoder in) {
     int attributes[FUNCTION_ATTRIBUTES];
     get_bytes(&in, attributes, sizeof attributes);
     const uint32_t count = get_count(&in);
@@ -107,7 +112,7 @@ static int read_function(void *function, decoder in) {
     for (uint32_t i = 0; i < count; i++)
         bytes = max_i64(bytes, (int64_t)own->parameters[i].offset + own->parameters[i].size);
     own->parameter_bytes = bytes;
-    ((object *)function)->function = own;
+    function->function = own;
     return is_fully_read(&in) && bytes <= MOST_PARAMETER_BYTES ? 0 : UNKNOWN_ERROR;
 }
 
@@ -116,16 +121,35 @@ static void renew_digest(object *own) {
     own->digest = digest_of(&own->function->settings, sizeof own->function->settings);
 }
 
+// `out_layout` starts empty. If it is remembered, the worker is only told to find the kernel.
+static int find_layout(const object *own, const object *module, const char *name,
+                       text *out_layout) {
+    answers *known = saved_answers(LIBRARY_CUDA);
+    const digest key = key_of_kernel(module, name);
+    const bool is_known = recall_answer(known, key, copy_answer, out_layout);
+    if (out_layout->failed) return OUT_OF_MEMORY;
+    text *out = (is_known ? begin_message : begin_question)(FORWARD_FUNCTION, module->device);
+    PUT_EACH(uint32_t, out, number_of(own), number_of(module));
+    put_string(out, name);
+    put_u8(out, is_known);
+    put_digest(out, digest_of(out_layout->data, out_layout->length));
+    if (is_known) return send_message(NULL, 0);
+    PASS(ask_question(copy_answer, out_layout));
+    remember_answer(known, key, decoder_of(out_layout));
+    return 0;
+}
+
 static int ask_for_function(const object *module, member *fresh) {
     object *own = object_create(FUNCTION, module->device);
     if (!own) return OUT_OF_MEMORY;
-    text *out = begin_question(FORWARD_FUNCTION, module->device);
-    PUT_EACH(uint32_t, out, number_of(own), number_of(module));
-    put_string(out, fresh->name);
-    const int status = ask_question(read_function, own);
+    text layout = {0};
+    int status = find_layout(own, module, fresh->name, &layout);
+    if (!status) status = read_layout(own, decoder_of(&layout));
+    text_release(&layout);
     if (status) return object_discard(own, status);
     own->function->name = fresh->name;
-    own->function->settings.serial = take_ticket();
+    own->function->settings.identity = key_of_kernel(module, fresh->name);
+    own->is_lasting = true;
     renew_digest(own);
     fresh->function = own;
     return 0;

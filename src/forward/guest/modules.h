@@ -6,7 +6,8 @@
 typedef struct function_state {
     const char *name;
     struct {
-        uint64_t serial, cache_choice;
+        digest identity; // Of its image, its device and its name.
+        uint64_t cache_choice;
         int attributes[FUNCTION_ATTRIBUTES];
     } settings; // All that a question's answer depends on.
     uint32_t parameter_count, parameter_bytes;
@@ -27,6 +28,8 @@ int read_image(const char *path, text *out);
 
 // These load on the current device.
 int module_load(void **out, const void *image);
+// For the sake of one kernel, which may be NULL. The same round trip then finds that too.
+int module_load_for(void **out, const void *image, const char *kernel);
 int module_load_file(void **out, const char *path);
 int module_load_with(void **out, const void *image, load_options jit);
 int module_unload(void *module);

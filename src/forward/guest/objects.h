@@ -5,7 +5,7 @@
 #include "forward/guest/connection.h"
 #include "support/base/digest.h"
 
-// A digest that equals no other.
+// A digest that equals no other of this run.
 digest unique_digest(void);
 
 typedef struct object object;
@@ -23,6 +23,7 @@ struct object {
     uint32_t next_free;
     // Of all that makes it what it is. Objects with the same digests get the same answers.
     digest digest;
+    bool is_lasting; // The digest would be the same in another run.
     // These two may still be read after the object has been released, so they are not in the union.
     atomic_uint_least64_t awaited; // The ticket of an event's record, until the GPU passes it.
     uint64_t capture_id;           // Of a graph that is being captured.
@@ -33,7 +34,8 @@ struct object {
         struct lt_settings *settings;
         struct library_state *library;
         struct function_state *function;
-        const void **scalars; // For each address in a cuDNN pack: NULL, or the program's scalar.
+        struct outline *outline; // Of another of cuDNN's descriptors, or NULL.
+        const void **scalars;    // For each address in a cuDNN pack: NULL, or the program's scalar.
     };
     union {
         word slots[SLOTS]; // A library's handle.
@@ -56,7 +58,10 @@ struct object {
         } user;
         struct member *members; // Of a module.
         struct {
-            bool is_pack, is_cache, has_run;
+            int type;
+            bool is_complete; // It has been finalized, or filled by cuDNN.
+            bool has_run;
+            uint64_t names; // A bit for each attribute that has been set, by its name modulo 64.
             uint32_t scalar_count;
         } backend;
     };

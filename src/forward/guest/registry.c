@@ -120,13 +120,14 @@ static symbol *find_symbol(const void *key) {
     return found;
 }
 
-static int module_of(symbol *wanted, void **out) {
+static int module_of(symbol *wanted, bool is_kernel, void **out) {
+    const char *kernel = is_kernel ? wanted->name : NULL;
     void **module = &wanted->owner->modules[device_of(NULL)];
     pthread_mutex_lock(&resolving);
     if (!wanted->functions) wanted->functions = calloc(MOST_GPUS, sizeof *wanted->functions);
     const int status = !wanted->functions ? OUT_OF_MEMORY
                        : *module          ? 0
-                                          : module_load(module, wanted->owner->wrapper);
+                                          : module_load_for(module, wanted->owner->wrapper, kernel);
     *out = *module;
     pthread_mutex_unlock(&resolving);
     return status;
@@ -179,7 +180,7 @@ int function_of(void **out, const void *stub) {
     const int device = device_of(NULL);
     if (found->functions && (*out = found->functions[device])) return 0;
     void *module;
-    PASS(module_of(found, &module));
+    PASS(module_of(found, true, &module));
     int status = module_function(out, module, found->name);
     if (!status) status = apply_settings(found, device, *out);
     if (!status) found->functions[device] = *out;
@@ -206,7 +207,7 @@ int variable_of(void **out, size_t *out_bytes, const void *shadow) {
     symbol *found = find_symbol(shadow);
     void *module;
     if (!found) return INVALID_SYMBOL;
-    PASS(module_of(found, &module));
+    PASS(module_of(found, false, &module));
     const int status = module_variable(out, out_bytes, module, found->name);
     return status == NOT_FOUND ? INVALID_SYMBOL : status;
 }

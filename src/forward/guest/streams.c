@@ -1,5 +1,6 @@
 #include "forward/guest/streams.h"
 
+#include "forward/guest/answers.h"
 #include "forward/guest/calls.h"
 #include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
@@ -49,6 +50,7 @@ static _Thread_local struct last_wait {
     const object *stream;
     int device;
     uint64_t request;
+    bool has_uploads; // The only work since: see note_plain_upload.
 } last_wait;
 
 static bool is_idle(const object *stream) {
@@ -56,11 +58,35 @@ static bool is_idle(const object *stream) {
            last_wait.device == device_of(stream);
 }
 
+void note_no_work(void) {
+    if (last_wait.request && last_wait.request + 1 == latest_own_request()) last_wait.request++;
+}
+
+void note_plain_upload(const object *stream) {
+    if (last_wait.stream != stream || last_wait.device != device_of(stream)) return;
+    note_no_work();
+    last_wait.has_uploads = true;
+}
+
+// Only a later request could tell whether they have landed, so it is enough that the worker waits
+// for them. PyTorch synchronises after each of a model's weights.
+static int finish_uploads(object *stream) {
+    if (!last_wait.has_uploads) return 0;
+    PASS(inner_finish_uploads(stream));
+    note_no_work();
+    last_wait.has_uploads = false;
+    return 0;
+}
+
 static int await(int device, int what, uint64_t which) {
     text *out = begin_question(FORWARD_AWAIT, device);
     put_u8(out, what);
     put_u64(out, which);
-    return ask_question(NULL, NULL);
+    const int status = ask_question(NULL, NULL);
+    // A library's call failed with nobody waiting, which a stale answer may have brought about.
+    if (status == UNKNOWN_ERROR) discard_answers();
+    save_answers_when_due();
+    return status;
 }
 
 int await_ticket(uint64_t ticket) {
@@ -96,9 +122,9 @@ int stream_synchronize(void *stream) {
     object *own;
     PASS(enter_stream(stream, &own));
     if (capture_of(own)) return capture_invalidate(own, inner_block_on_stream(own));
-    if (is_idle(own)) return 0;
+    if (is_idle(own)) return finish_uploads(own);
     PASS(await(device_of(own), AWAIT_STREAM, number_of(own)));
-    last_wait = (struct last_wait){own, device_of(own), latest_own_request()};
+    last_wait = (struct last_wait){own, device_of(own), latest_own_request(), false};
     return 0;
 }
 

@@ -12,6 +12,12 @@ int stream_create(void **out, unsigned flags, int priority);
 int stream_device(void *stream, int *out);
 int stream_wait(void *stream, void *event, unsigned flags);
 int stream_query(void *stream);
+// These follow a request of this thread's. The first is for one that gives the GPU no work. The
+// second is for an upload from pageable memory to an address that is known to be good. After only
+// such requests, a stream that this thread has waited for needs no round trip to synchronise.
+void note_no_work(void);
+void note_plain_upload(const object *stream);
+
 int stream_synchronize(void *stream);
 int device_synchronize(const void *context); // NULL is the current one.
 // Waits for that download or record. With 0, only for all that the worker has already pushed.

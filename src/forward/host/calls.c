@@ -38,12 +38,6 @@ static host_object *first_handle(const invocation *job) {
     return find_handle(job->self, job->asked, job->sent[0], job->traits->parameters[0].kind);
 }
 
-static void translate_handles(invocation *job, word *items, size_t count, handle_kind kind) {
-    for (size_t i = 0; i < count; i++)
-        if (items[i])
-            items[i] = word_of_pointer(find_handle(job->self, job->asked, items[i], kind)->real);
-}
-
 // A pack keeps the addresses until it is executed, so its scalars are made once, and never move.
 static void translate_addresses(invocation *job, word *items, size_t count) {
     host_object *pack = first_handle(job);
@@ -68,7 +62,6 @@ static word make_buffer(invocation *job, int i) {
         (uintptr_t)arena_alloc(&job->self->buffers, bytes + BUFFER_ALIGNMENT, 1);
     void *buffer = (void *)((start + BUFFER_ALIGNMENT - 1) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT);
     if (own.passing != AS_SCRATCH) get_bytes(&job->asked->in, buffer, bytes);
-    if (own.passing == AS_HANDLES) translate_handles(job, buffer, bytes / sizeof(word), own.kind);
     if (own.passing == AS_ADDRESSES) translate_addresses(job, buffer, bytes / sizeof(word));
     return word_of_pointer(buffer);
 }
@@ -88,7 +81,10 @@ static word translate(invocation *job, int i) {
     case AS_GPU: job->status = nvml_handle(job->self, value - 1, &gpu); return word_of_pointer(gpu);
     case AS_HANDLE:
     case AS_CHANGED:
-    case AS_GONE: translate_handles(job, &value, 1, own.kind); return value;
+    case AS_FILLED:
+    case AS_GONE:
+        return value ? word_of_pointer(find_handle(job->self, job->asked, value, own.kind)->real)
+                     : 0;
     case AS_NEW:
     case AS_BOUND:
         renew_handle(job->self, job->asked, value, own.kind);
@@ -116,14 +112,39 @@ static void finish(invocation *job) {
         void *const *result = pointer_of_word(job->real[i]);
         if (own.kind == NVML_DEVICE)
             put_u64(&job->asked->answer, number_of_gpu(self, *result));
+        else if (own.passing == AS_PLACE && *result)
+            put_u64(&job->asked->answer,
+                    word_of_pointer(*result) - base_of_places(job->traits, job->sent) + 1);
         else
             put_bytes(&job->asked->answer, result, job->bytes[i]);
     }
 }
 
+// The guest may believe in a kernel or a plan that could not be made.
+static int check_objects(invocation *job) {
+    for (int i = 0; i < job->traits->count; i++) {
+        const parameter own = job->traits->parameters[i];
+        if ((own.passing != AS_HANDLE && own.passing != AS_CHANGED) || !job->sent[i]) continue;
+        host_object *object = &job->self->handles[job->sent[i]];
+        if (object->descriptor && object->descriptor->failure) return object->descriptor->failure;
+        if (own.kind != FUNCTION) continue;
+        const int status = find_kernel(job->self, object);
+        if (status) return status;
+        job->real[i] = word_of_pointer(object->real);
+    }
+    return 0;
+}
+
 // A library's work goes to the stream that its handle was last given.
 static int invoke(invocation *job, call_id id, void *real) {
     const call_traits *traits = job->traits;
+    const int failure = check_objects(job);
+    if (failure) return failure;
+    if (id == CALL_cudnnDestroy) forget_handles(&job->self->ahead);
+    // The guest has heard why such an object was never made, if it had any use for it.
+    const bool is_unmade = (id == CALL_unload_module || id == CALL_cudnnBackendDestroyDescriptor) &&
+                           job->sent[0] && !job->real[0];
+    if (is_unmade) return 0;
     host_object *handle =
         traits->parameters[0].passing == AS_HANDLE && job->sent[0] ? first_handle(job) : NULL;
     if (handle && job->has_stream && traits->mode == SENT) handle->stream = job->stream;

@@ -98,6 +98,12 @@ static bool is_on(const char *variable) {
     return value && strcmp(value, "0") != 0;
 }
 
+void put_attributes(text *out, int device) {
+    for (int which = 0, value; which < DEVICE_ATTRIBUTES; which++)
+        put_u32(out, cuda_DeviceGetAttribute(&value, which, device) == CUDA_SUCCESS ? value
+                                                                                    : NO_ATTRIBUTE);
+}
+
 int host_start(host *self, request *asked) {
     const bool has_list = get_u8(&asked->in);
     const char *wanted = get_string(&asked->in);
@@ -116,12 +122,7 @@ int host_start(host *self, request *asked) {
     self->gpu_count = (int)min_i64(count, MOST_GPUS);
     put_u8(&asked->answer, is_on("CUDA_FORCE_PTX_JIT") || is_on("CUDA_FORCE_JIT"));
     put_u32(&asked->answer, self->gpu_count);
-    for (int device = 0; device < self->gpu_count; device++) {
-        for (int which = 0, value; which < DEVICE_ATTRIBUTES; which++)
-            put_u32(&asked->answer, cuda_DeviceGetAttribute(&value, which, device) == CUDA_SUCCESS
-                                        ? value
-                                        : NO_ATTRIBUTE);
-    }
+    for (int device = 0; device < self->gpu_count; device++) put_attributes(&asked->answer, device);
     // Another stream's capture must not make this thread's own calls illegal.
     cuda_ThreadExchangeStreamCaptureMode(&(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_RELAXED});
     return 0;

@@ -36,6 +36,8 @@ host_object *renew_handle(host *self, request *asked, uint64_t number, handle_ki
     free(own->function.name);
     free(own->function.offsets);
     free(own->scalars);
+    free(own->image);
+    descriptor_release(self, own->descriptor);
     if (own->bytes) set_allocated(self, self->allocated - own->bytes);
     *own = (host_object){.kind = kind};
     return own;
@@ -113,6 +115,8 @@ static const struct {
     ROW(FUNCTION, host_function, "cuModuleGetFunction", 0),
     ROW(VARIABLE, host_variable, "cuModuleGetGlobal", 0),
     ROW(LAUNCH, host_launch, "a launch", 0),
+    ROW(DESCRIPTOR, host_descriptor, "a call on a descriptor of cuDNN's", 0),
+    ROW(FINGERPRINT, host_fingerprint, "a fingerprint", BEFORE_START),
 #undef ROW
 };
 

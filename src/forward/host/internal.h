@@ -2,15 +2,20 @@
 #pragma once
 
 #include "forward/calls.h"
+#include "forward/host/lookahead.h"
 #include "forward/messages.h"
 #include "net/session/session.h"
 #include "support/base/arena.h"
+#include "support/cache/cache.h"
 #include "support/profile/gpu_timer.h"
 
 // A function, as a launch needs it.
 typedef struct function_layout {
     char *name;
     uint32_t parameter_count, parameter_bytes, *offsets;
+    uint32_t module;
+    bool is_expected; // The guest has a layout already, whose digest is this.
+    digest expected;
 } function_layout;
 
 // What one of the guest's numbers stands for.
@@ -21,13 +26,22 @@ typedef struct host_object {
     char *scalars;   // Of a cuDNN variant pack: copies of the scalars that it points at.
     uint32_t scalar_count;
     function_layout function;
-    uint64_t bytes; // Of physical memory, which count against the guest's limit.
+    char *image;            // Of a module that has yet to load.
+    descriptor *descriptor; // Of cuDNN's backend.
+    uint64_t bytes;         // Of physical memory, which count against the guest's limit.
 } host_object;
 
 typedef struct allocation {
     uint64_t address, bytes;
     bool is_pinned;
 } allocation;
+
+// An image that the guest will soon load, and that the cache can therefore no longer drop.
+typedef struct held_image {
+    cache_key key;
+    char *bytes;
+    size_t size;
+} held_image;
 
 typedef struct host {
     session *session;
@@ -41,7 +55,10 @@ typedef struct host {
     allocation *allocations;
     size_t allocation_count, allocation_capacity;
     uint64_t allocated;
-    text image;    // The pieces so far of the module that is to be loaded.
+    text image; // The pieces so far of the module that is to be loaded.
+    held_image held[MOST_HELD_IMAGES];
+    size_t held_count, held_bytes;
+    lookahead ahead;
     arena buffers; // For what the current call's arguments point at.
 
     // Of the request that is being served.
@@ -59,6 +76,8 @@ typedef int handler(host *self, request *asked);
 handler host_text, host_environment;                                      // libraries.c
 handler host_start, host_count;                                           // devices.c
 handler host_call, host_scalars;                                          // calls.c
+handler host_descriptor;                                                  // descriptors.c
+handler host_fingerprint;                                                 // fingerprints.c
 handler host_allocate, host_free, host_upload, host_download;             // memory.c
 handler host_record, host_await;                                          // host.c
 handler host_image, host_load, host_function, host_variable, host_launch; // modules.c
@@ -77,6 +96,16 @@ CUstream find_stream(host *self, request *asked, uint64_t number);
 bool timing_begins(host *self, CUstream stream, const char *name, double bytes);
 void timing_ends(host *self, bool began, CUstream stream, int status);
 
+// ---- descriptors.c ----
+
+void descriptor_release(host *self, descriptor *own); // It may be NULL.
+
+// ---- modules.c ----
+
+// A guest does not wait for a kernel that it has loaded in an earlier run, and this time the GPU
+// may lack the memory. So each use tries again, and gives the failure. The device must be current.
+int find_kernel(host *self, host_object *function);
+
 // ---- memory.c ----
 
 bool has_room_for(const host *self, uint64_t bytes);
@@ -93,6 +122,7 @@ bool start_nvml(void);
 
 // Makes the request's device current.
 int enter_device(host *self, int device);
+void put_attributes(text *out, int device);
 wick_status check_driver(host *self, text *answer);
 int nvml_handle(const host *self, uint64_t index, void **out);
 // The index plus 1, or 0 for a GPU that the worker does not lend.

@@ -1,11 +1,15 @@
 // cuDNN's handle and backend API. Every graph has three engines, and the first makes no plan, so
 // that a caller must see true statuses. Executing checks the variant pack against the graph.
+//
+// With DOUBLE_ENGINES, a graph has about that many, as with the real library. Their number, their
+// notes and knobs, and which of them make no plan, then vary from one graph to the next.
+// DOUBLE_WORKSPACE_UNIT and DOUBLE_REFUSED_ENGINE change its answers with nothing to show for it.
 #include "double.h"
 
 #include <cudnn.h>
 #include <stdio.h>
 
-enum { ENGINES = 3, WORKSPACE_UNIT = 4096 };
+enum { FEW_ENGINES = 3, MOST_ENGINES = 256, MOST_KNOBS = 6, WORKSPACE_UNIT = 4096 };
 
 struct cudnnContext {
     CUstream stream;
@@ -46,8 +50,11 @@ const char *cudnnGetErrorString(cudnnStatus_t status) {
     return status ? "CUDNN_STATUS_BAD_PARAM" : "CUDNN_STATUS_SUCCESS";
 }
 
+static _Thread_local char last_error[64];
+
 void cudnnGetLastErrorString(char *out, size_t size) {
-    if (size) *out = 0;
+    snprintf(out, size, "%s", last_error);
+    *last_error = 0;
 }
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *out) {
@@ -133,18 +140,74 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t target,
     return CUDNN_STATUS_SUCCESS;
 }
 
+static uint32_t mix(uint32_t hash, uint32_t value) {
+    hash = (hash ^ value) * 0x9e3779b1;
+    return hash ^ hash >> 15;
+}
+
+// Of all that a descriptor holds, apart from addresses.
+static uint32_t hash_of(const descriptor *node) {
+    uint32_t hash = node->type;
+    for (const attribute *each = node->attributes; each; each = each->next) {
+        if (each->type == CUDNN_TYPE_HANDLE || each->type == CUDNN_TYPE_VOID_PTR) continue;
+        const bool has_parts = each->type == CUDNN_TYPE_BACKEND_DESCRIPTOR;
+        for (size_t i = 0; i < each->count * (has_parts ? 1 : element_size(each->type)); i++)
+            hash = mix(hash, has_parts ? hash_of((const descriptor *)each->elements + i)
+                                       : ((const uint8_t *)each->elements)[i]);
+    }
+    return hash;
+}
+
+static int64_t count_engines(const descriptor *graph) {
+    const int usual = number_in("DOUBLE_ENGINES", 0);
+    return usual ? (usual * 3 / 4 + hash_of(graph) % (usual / 2 + 1)) % MOST_ENGINES : FEW_ENGINES;
+}
+
+static bool makes_no_plan(const descriptor *engine) {
+    const int64_t index = FIRST(int64_t, engine, ENGINE_GLOBAL_INDEX);
+    if (index == number_in("DOUBLE_REFUSED_ENGINE", -1)) return true;
+    return number_in("DOUBLE_ENGINES", 0) ? hash_of(engine) % 8 == 0 : index == 0;
+}
+
+static void add_notes(descriptor *engine, uint32_t hash) {
+    const cudnnBackendNumericalNote_t notes[] = {CUDNN_NUMERICAL_NOTE_TENSOR_CORE,
+                                                 CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC,
+                                                 CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS};
+    put(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, hash % 4, notes);
+    put(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, hash / 4 % 2,
+        &(int){CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION});
+}
+
+static void add_knobs(descriptor *config, uint32_t hash) {
+    descriptor knobs[MOST_KNOBS];
+    const int count = hash % (MOST_KNOBS + 1);
+    for (int i = 0; i < count; i++) {
+        knobs[i] = (descriptor){CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, true, NULL};
+        put(&knobs[i], CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE, 1, &i);
+        put(&knobs[i], CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, CUDNN_TYPE_INT64, 1,
+            &(int64_t){mix(hash, i) % 16});
+    }
+    put(config, CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, CUDNN_TYPE_BACKEND_DESCRIPTOR, count, knobs);
+}
+
 static void suggest_engines(descriptor *heuristic) {
-    descriptor configs[ENGINES];
-    for (int64_t i = 0; i < ENGINES; i++) {
+    const descriptor *graph = &FIRST(descriptor, heuristic, ENGINEHEUR_OPERATION_GRAPH);
+    const int64_t count = count_engines(graph);
+    const uint32_t hash = hash_of(graph);
+    descriptor configs[MOST_ENGINES];
+    for (int64_t i = 0; i < count; i++) {
         descriptor engine = {CUDNN_BACKEND_ENGINE_DESCRIPTOR, true, NULL};
         put(&engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1, &i);
-        put(&engine, CUDNN_ATTR_ENGINE_OPERATION_GRAPH, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
-            &FIRST(descriptor, heuristic, ENGINEHEUR_OPERATION_GRAPH));
+        put(&engine, CUDNN_ATTR_ENGINE_OPERATION_GRAPH, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, graph);
         configs[i] = (descriptor){CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, true, NULL};
+        if (number_in("DOUBLE_ENGINES", 0)) {
+            add_notes(&engine, mix(hash, 2 * i));
+            add_knobs(&configs[i], mix(hash, 2 * i + 1));
+        }
         put(&configs[i], CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &engine);
         put(&configs[i], CUDNN_ATTR_ENGINECFG_SHARED_MEMORY_USED, CUDNN_TYPE_INT32, 1, &(int){0});
     }
-    put(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, ENGINES, configs);
+    put(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, count, configs);
 }
 
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t target) {
@@ -152,13 +215,16 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t target) {
     if (self->type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR) suggest_engines(self);
     if (self->type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
         put(self, CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT, CUDNN_TYPE_INT64, 1,
-            &(int64_t){ENGINES});
+            &(int64_t){count_engines(self)});
     if (self->type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
         int64_t engine = FIRST(int64_t, engine_of(self), ENGINE_GLOBAL_INDEX);
-        note("plan", "engine=%ld", engine);
-        if (!engine) return CUDNN_STATUS_NOT_SUPPORTED;
+        note("plan", "engine=%ld identity=%x", engine, hash_of(engine_of(self)));
+        if (makes_no_plan(engine_of(self))) {
+            snprintf(last_error, sizeof last_error, "engine %ld makes no plan", engine);
+            return CUDNN_STATUS_NOT_SUPPORTED;
+        }
         put(self, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
-            &(int64_t){engine * WORKSPACE_UNIT});
+            &(int64_t){engine * number_in("DOUBLE_WORKSPACE_UNIT", WORKSPACE_UNIT)});
     }
     self->is_final = true;
     return CUDNN_STATUS_SUCCESS;
@@ -236,11 +302,11 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
         return CUDNN_STATUS_BAD_PARAM_NOT_FINALIZED;
     const descriptor *graph = &FIRST(descriptor, engine_of(plan), ENGINE_OPERATION_GRAPH);
     char values[MAX_WORDS] = "";
-    bool is_sound =
-        is_bound(graph, pack, values) && reach(FIRST(CUdeviceptr, pack, VARIANT_PACK_WORKSPACE),
-                                               FIRST(int64_t, plan, EXECUTION_PLAN_WORKSPACE_SIZE));
-    NOTE("engine=%ld operations=%ld values=%s stream=%d sound=%d",
-         FIRST(int64_t, engine_of(plan), ENGINE_GLOBAL_INDEX),
+    const int64_t needed = FIRST(int64_t, plan, EXECUTION_PLAN_WORKSPACE_SIZE);
+    bool is_sound = is_bound(graph, pack, values) &&
+                    (!needed || reach(FIRST(CUdeviceptr, pack, VARIANT_PACK_WORKSPACE), needed));
+    NOTE("identity=%x engine=%ld operations=%ld values=%s stream=%d sound=%d",
+         hash_of(engine_of(plan)), FIRST(int64_t, engine_of(plan), ENGINE_GLOBAL_INDEX),
          get(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS)->count, values, stream_number(handle->stream),
          is_sound);
     if (!is_sound) return CUDNN_STATUS_BAD_PARAM;

@@ -2,7 +2,8 @@
 // calls, but computes almost nothing: it is no evidence that a model trains.
 //
 // DOUBLE_LOG names the log, and DOUBLE_DRIVER_VERSION changes the version that it claims.
-// DOUBLE_FAULT is the status of a failed assertion.
+// DOUBLE_FAULT is the status of a failed assertion. After a process's first module,
+// DOUBLE_FULL_LOADS loads fail for lack of memory.
 // What queued work may still refer to, such as a stream or a module, is never freed.
 #ifndef DOUBLE_H
 #define DOUBLE_H
@@ -32,6 +33,10 @@ static inline void *zeroed(size_t size) {
 
 static inline void *duplicate(const void *data, size_t size) {
     return size ? memcpy(zeroed(size), data, size) : zeroed(0);
+}
+
+static inline int number_in(const char *variable, int otherwise) {
+    return getenv(variable) ? atoi(getenv(variable)) : otherwise;
 }
 
 // ---- log.c ----

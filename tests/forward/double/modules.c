@@ -89,7 +89,10 @@ static const wick_entry *choose(const wick_fatbin *fatbin) {
 }
 
 CUresult cuModuleLoadData(CUmodule *out, const void *image) {
+    static int tries;
     TRY(check_context());
+    const int before = tries++;
+    if (before && before <= number_in("DOUBLE_FULL_LOADS", 0)) return CUDA_ERROR_OUT_OF_MEMORY;
     wick_binary *binary;
     size_t size = image_size(image);
     if (wick_binary_from_memory(image, size, &binary)) return CUDA_ERROR_INVALID_IMAGE;
