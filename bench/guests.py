@@ -31,6 +31,8 @@ TARGETS = [
     ("gpt2_training", 0.01, 1.25),
 ]
 COUNTED = ("gpt2_training", "resnet50_training", "gpt2_generate")
+STARTED = ("resnet50", "efficientnet_b0")
+MOST_EXTRA_SECONDS = {"cold": 6, "warm": 3}  # For a first step at 10 ms, beyond a native one.
 FIRST_RESULT = "import torch; x = torch.ones(64, 64, device='cuda'); (x @ x).relu().sum().item()"
 
 
@@ -52,13 +54,14 @@ def running(*command: str | Path) -> Iterator["subprocess.Popen[str]"]:
 def show(name: str, native: float | None, guest: float, unit: str, most: float | None) -> None:
     ratio = f"{native:10.2f} {guest:10.2f} {guest / native:6.2f} x" if native else f"{guest:21.2f}"
     verdict = "" if most is None else f"{most:.2f}: {'met' if guest <= most else 'MISSED'}"
-    print(f"{name + ', ' + unit:44} {ratio:30} {verdict}", flush=True)
+    print(f"{name + ', ' + unit:48} {ratio:30} {verdict}", flush=True)
 
 
 class Bench:
     def __init__(self, options: argparse.Namespace, address: str) -> None:
         self.wick, self.address, self.is_alone = options.build / "wick", address, options.worker
         self.steps = [sys.executable, str(HERE / "steps.py"), *["--small"] * options.small]
+        self.batch = 2 if options.small else 64
 
     def guest(self, *flags: str, round_trip: float = 0) -> list[str]:
         address = delayed(self.address, round_trip) if round_trip else self.address
@@ -110,21 +113,33 @@ class Bench:
         )
 
     def far(self) -> None:
-        """A first step, in which cuDNN builds its plans and PyTorch's allocator grows."""
+        """A first step, in which the weights go up, cuDNN builds its plans and the allocator grows.
 
-        def seconds(side: list[str]) -> float:
-            return float(
-                subprocess.check_output([*side, *self.steps], input=b"resnet50_training 1")
-            )
+        The worker's own cache is filled first. Cold and warm are of the guest's cache of answers.
+        """
 
-        guest = seconds(self.guest(round_trip=0.01))
-        show(
-            "resnet50_training at 10 ms",
-            None if self.is_alone else seconds([]),
-            guest,
-            "first step s",
-            None,
-        )
+        def seconds(side: list[str], model: str, cache: str | Path) -> float:
+            command = [
+                *side,
+                sys.executable,
+                HERE / "first_steps.py",
+                model,
+                f"--batch={self.batch}",
+            ]
+            settings = os.environ | {"WICK_CACHE_DIR": str(cache)}
+            return float(subprocess.check_output(command, env=settings))
+
+        for model in STARTED:
+            try:
+                seconds(self.guest(), model, "off")
+                native = None if self.is_alone else seconds([], model, "off")
+                with tempfile.TemporaryDirectory() as cache:
+                    for state, allowance in MOST_EXTRA_SECONDS.items():
+                        guest = seconds(self.guest(round_trip=0.01), model, cache)
+                        label = f"{model} at 10 ms, {state}"
+                        show(label, native, guest, "first step s", native and native + allowance)
+            except subprocess.CalledProcessError as error:
+                print(f"{model} failed with status {error.returncode}", flush=True)
 
     def waits(self) -> None:
         """From the difference between a short run and a longer one. The first fills the cache."""
@@ -190,7 +205,7 @@ def main() -> None:
         bench = Bench(options, address)
         if subprocess.run([*bench.guest(), "true"]).returncode:
             return print("Skipped: wick exec needs a worker with a GPU")
-        print(f"{'':44} {'native':>10} {'guest':>10} {'':8} target")
+        print(f"{'':48} {'native':>10} {'guest':>10} {'':8} target")
         for part in options.parts:
             if part != "speeds" or not options.worker:
                 getattr(bench, part)()
