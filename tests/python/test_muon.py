@@ -433,6 +433,28 @@ def test_narrow_state_and_small_updates_of_halves_add_up(device):
         assert {state["momentum_buffer"].dtype for state in optimizer.state.values()} == {dtype}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("bits", [24, 32])
+def test_int8_state_and_master_bits(device, bits):
+    """Most of these steps are too small to move a bfloat16 weight."""
+    params = matrices(device, torch.bfloat16, [(24, 50), (50, 24), (16, 64)])
+    start, twins = ([p.detach().float() for p in params] for _ in range(2))
+    optimizer, plain = Muon(params, state_dtype=torch.int8, master_bits=bits), Muon(twins)
+    for _ in range(10):
+        set_grads(params)
+        for p, twin in zip(params, twins, strict=True):
+            twin.grad = p.grad.float()
+        optimizer.step(), plain.step()
+    assert_moved_alike([optimizer.master_weight(p) for p in params], twins, start)
+    for p in params:
+        state = optimizer.state[p]
+        assert state["momentum_buffer"].dtype == torch.int8 and state["step"] == 10
+    theirs = torch.optim.Muon(twins)
+    theirs.load_state_dict(optimizer.plain_state_dict())
+    for twin in twins:
+        assert distance(*(x.state[twin]["momentum_buffer"] for x in (theirs, plain))) < 0.05
+
+
 # ---- Stored state ----
 
 
@@ -471,9 +493,11 @@ def continued(optimizer):
     return params_of(optimizer)
 
 
-def test_a_saved_run_continues_with_the_same_bits():
-    options = {"lr": 0.01, "stochastic_rounding": True, "seed": 3}
-    model, optimizer = whole_model(**options)
+@pytest.mark.parametrize(
+    "options", [{"stochastic_rounding": True}, {"state_dtype": torch.int8, "master_bits": 24}]
+)
+def test_a_saved_run_continues_with_the_same_bits(options):
+    model, optimizer = whole_model(lr=0.01, seed=3, **options)
     continued(optimizer)
     other_model, loaded = whole_model()
     other_model.load_state_dict(model.state_dict())

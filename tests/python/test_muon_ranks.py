@@ -109,6 +109,22 @@ def check_placements(mesh, placements, dtype):
         assert distance(p, wanted) < NOISE[dtype] if wanted.any() else not p.any()
 
 
+def check_int8_state(mesh):
+    torch.manual_seed(0)
+    plain = [torch.randn(shape).bfloat16().float() for shape in ((30, 50), (30, 50), (2, 70))]
+    start = copy.deepcopy(plain)
+    params = [distribute_tensor(p.bfloat16(), mesh, [Shard(0)]) for p in plain]
+    reference = Muon(plain, lr=0.01)
+    optimizer = Muon(params, lr=0.01, state_dtype=torch.int8, master_bits=24)
+    for _ in range(3):
+        for p, other in zip(params, plain, strict=True):
+            other.grad = torch.randn_like(other).bfloat16().float()
+            p.grad = distribute_tensor(other.grad.bfloat16(), mesh, [Shard(0)])
+        reference.step(), optimizer.step()
+    for p, wanted, old in zip(params, plain, start, strict=True):
+        assert distance(whole(optimizer.master_weight(p)) - old, wanted - old) < 0.05
+
+
 def check_nothing_is_shared_unasked(mesh):
     """Each rank has a model of its own, as a pipeline's stages do, and steps when it likes."""
     torch.manual_seed(dist.get_rank())
@@ -178,6 +194,7 @@ if __name__ == "__main__":
             check_placements(line, [Shard(1)], each_dtype)
             for places in ([Shard(0), Shard(0)], [Shard(1), Shard(0)], [Shard(0), Replicate()]):
                 check_placements(square, places, each_dtype)
+        check_int8_state(line)
         check_nothing_is_shared_unasked(line)
         check_stages_share_within_their_own_groups(square)
         check_ranks_without_replicas_are_refused()

@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 
 from ._adam import Adam
+from ._buffers import Initial
 from ._drop_in import DropIn, init_like
 from ._formula import State
 from ._muon_step import (
@@ -19,7 +20,7 @@ from ._muon_step import (
     no_matrix,
     uses_muon,
 )
-from ._optimizer import Initial, Subset
+from ._optimizer import Subset
 from ._options import BETAS, Group, Range, check_ranges, plain
 from ._step import name_of
 
