@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
 from relay import Way
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -20,6 +21,17 @@ BINARY = str(Path(os.environ.get("WICK_BINARY", ROOT / "build" / "wick")).resolv
 BUILD = Path(BINARY).parent
 TOKEN = "0123456789abcdef" * 4
 PATIENCE = 60  # Only a failing test waits this long.
+
+
+def _has_pidfd():
+    try:
+        os.close(os.pidfd_open(os.getpid()))
+    except (AttributeError, OSError):
+        return False
+    return True
+
+
+needs_pidfd = pytest.mark.skipif(not _has_pidfd(), reason="this kernel cannot watch a process")
 
 
 def until(condition):

@@ -60,6 +60,7 @@ def is_hung_up(peer):
         *[(f"--max-clients={n}", "--max-clients takes") for n in ("0", "-1", "2x", "99999")],
         *[(f"--max-memory={n}", "not a size") for n in ("0", "-1G", "1X", "G", "nan", "1e30")],
         *[(f"--timeout={n}", "--timeout takes") for n in ("0", "-1", "soon", "inf", "nan")],
+        *[(f"--resume-within={n}", "--resume-within takes") for n in ("-1", "soon", "inf")],
     ],
 )
 def test_wrong_usage(refused_to_serve, flags, message):
