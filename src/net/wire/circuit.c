@@ -258,6 +258,16 @@ static bool is_within_segment(const sending_half *out) {
     return out->segment.header_left || out->segment.data_left;
 }
 
+// For a small message, joining the parts here costs less than the kernel's handling of a list.
+static ssize_t send_parts(int socket, struct iovec *parts, size_t count, size_t size, int flags) {
+    char joined[1024];
+    if (size > sizeof joined)
+        return sendmsg(socket, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count}, flags);
+    for (size_t i = 0, at = 0; i < count; at += parts[i++].iov_len)
+        memcpy(joined + at, parts[i].iov_base, parts[i].iov_len);
+    return send(socket, joined, size, flags);
+}
+
 // Gives whether the socket took all that it was offered.
 static bool push_part(circuit *self, int flags) {
     sending_half *out = &self->out;
@@ -269,8 +279,8 @@ static bool push_part(circuit *self, int flags) {
         size = min_i64((int64_t)size, (int64_t)(own->data_left - data));
         parts[count++] = (struct iovec){bytes, size};
     }
-    const struct msghdr message = {.msg_iov = parts, .msg_iovlen = count};
-    const ssize_t size = sendmsg(self->socket, &message, flags | MSG_NOSIGNAL);
+    const ssize_t size =
+        send_parts(self->socket, parts, count, own->header_left + data, flags | MSG_NOSIGNAL);
     if (size < 0) {
         if (is_passing_error(size)) return false;
         // The peer's last words may still be unread, so it is for a receiver to find the end.

@@ -191,7 +191,7 @@ static wick_status open_arrived(transport *link, void *to, size_t most, size_t *
     const bool has_input = circuit_has_input(link->line) || SSL_pending(link->tls) ||
                            circuit_state_of(link->line) == CIRCUIT_BARE;
     // SSL_get_error would take an error of the host program's for this call's.
-    if (has_input) ERR_clear_error();
+    if (has_input && ERR_peek_error()) ERR_clear_error();
     const bool is_sound = !has_input || SSL_read_ex(link->tls, to, most, out_size) ||
                           SSL_get_error(link->tls, 0) == SSL_ERROR_WANT_READ;
     const wick_status status = is_sound ? WICK_OK : tls_failure(link->tls);
