@@ -309,9 +309,20 @@ static bool push(circuit *self, int flags, bool even_if_empty) {
     return false;
 }
 
+// Bulk data comes from main memory and goes to it, and each copy that meets it would wait in turn.
+// Asking for the next one's memory during this one makes those waits overlap.
+static void copy_and_prefetch(char *to, const char *from, size_t size, const char *upcoming) {
+    size_t done = 0;
+    for (; upcoming && done + CACHE_LINE <= size; done += CACHE_LINE) {
+        memcpy(to + done, from + done, CACHE_LINE);
+        __builtin_prefetch((const void *)((uintptr_t)upcoming + done), 0, 2);
+    }
+    memcpy(to + done, from + done, size - done);
+}
+
 // ---- Sending ----
 
-bool circuit_write(circuit *self, const void *from, size_t size) {
+bool circuit_write(circuit *self, const void *from, size_t size, const void *upcoming) {
     sending_half *out = &self->out;
     pthread_mutex_lock(&out->lock);
     // A peer may claim to have read bytes that are still to be sent, or to be sent again.
@@ -321,7 +332,7 @@ bool circuit_write(circuit *self, const void *from, size_t size) {
         char *to = byte_queue_room(&out->kept, &room);
         if (!to) break;
         room = size < room ? size : room;
-        memcpy(to, from, room);
+        copy_and_prefetch(to, from, room, upcoming);
         out->kept.end += room;
         from = (const char *)from + room;
     }
@@ -402,7 +413,7 @@ wick_status circuit_receive(circuit *self, bool may_wait) {
     return self->state == CIRCUIT_OVER && !circuit_has_input(self) ? status_of(self) : WICK_OK;
 }
 
-size_t circuit_read(circuit *self, void *to, size_t most) {
+size_t circuit_read(circuit *self, void *to, size_t most, const void *upcoming) {
     receiving_half *in = &self->in;
     if (!circuit_has_input(self)) {
         if (!self->has_segments) self->wanted = most;
@@ -412,7 +423,7 @@ size_t circuit_read(circuit *self, void *to, size_t most) {
     pthread_mutex_lock(&in->lock);
     const char *bytes = byte_queue_view(&in->unread, in->unread.start, &size);
     size = size < most ? size : most;
-    memcpy(to, bytes, size);
+    copy_and_prefetch(to, bytes, size, upcoming);
     byte_queue_drop(&in->unread, in->unread.start + size);
     PUBLISH(in->read, in->unread.start);
     pthread_mutex_unlock(&in->lock);

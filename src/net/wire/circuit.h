@@ -47,16 +47,17 @@ int circuit_take_socket(circuit *self);
 
 // ---- Sending and receiving. A lost socket is no failure, only a lack of progress. ----
 
-// False if memory has run out.
-bool circuit_write(circuit *self, const void *from, size_t size);
+// False if memory has run out. `upcoming` is memory of about that size which the caller will touch
+// next, and which is fetched into the cache meanwhile. It may be NULL.
+bool circuit_write(circuit *self, const void *from, size_t size, const void *upcoming);
 wick_status circuit_send(circuit *self, bool may_wait);
 bool circuit_has_unsent(const circuit *self);
 
 // Takes bytes from the socket. It fails only once all that ever arrived has been read.
 wick_status circuit_receive(circuit *self, bool may_wait);
 bool circuit_has_input(const circuit *self);
-// Gives the number of bytes, which is 0 if none has been received.
-size_t circuit_read(circuit *self, void *to, size_t most);
+// Gives the number of bytes, which is 0 if none has been received. `upcoming` is as above.
+size_t circuit_read(circuit *self, void *to, size_t most, const void *upcoming);
 
 // ---- Its socket's life ----
 

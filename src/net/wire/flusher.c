@@ -4,18 +4,20 @@
 // Waking a thread costs more than a message may. So once woken it looks at the queue by the clock,
 // and sleeps only after a stretch with nothing to do.
 #include "net/wire/internal.h"
+#include "net/wire/monitor.h"
 #include "support/base/numbers.h"
 #include "support/base/threads.h"
 
 enum { AWAKE, ASLEEP, STOPPING };
-enum { TICK_NANOSECONDS = 150000, IDLE_TICKS = 50 };
+enum { TICK_NANOSECONDS = 150000, TICK_WITHOUT_A_LINK = 10000000, IDLE_TICKS = 50 };
 
 static void *keep_flushing(void *context) {
     channel *line = context;
     int64_t next_heartbeat = 0;
     for (uint32_t state, idle_ticks = 0; (state = line->flusher_state) != STOPPING;) {
+        const int64_t tick = monitor_is_waiting(line) ? TICK_WITHOUT_A_LINK : TICK_NANOSECONDS;
         nap_while_equal(&line->flusher_state, state,
-                        state == AWAKE ? TICK_NANOSECONDS : line->heartbeat_interval);
+                        state == AWAKE ? tick : line->heartbeat_interval);
         // It has just been woken, and more is probably on its way.
         if (state == ASLEEP && line->flusher_state == AWAKE) {
             idle_ticks = 0;

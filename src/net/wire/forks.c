@@ -4,6 +4,8 @@
 #include "net/wire/locks.h"
 #include "net/wire/monitor.h"
 
+#include <unistd.h>
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, channel) watched;
 
@@ -24,11 +26,12 @@ static void disown_channels(void) {
     forks_release();
 }
 
-// Its priority puts it after any destructor that still uses a channel.
+// Its priority puts it after any destructor that still uses a channel. A child that was made
+// without fork's handlers comes here too.
 __attribute__((destructor(101))) static void close_channels(void) {
     if (!lock_within(&lock, SECOND)) return;
     for (channel *line = LIST_FIRST(&watched); line; line = LIST_NEXT(line, among_watched))
-        channel_close(line, "");
+        if (line->owner == getpid()) channel_close(line, "");
     forks_release();
 }
 
@@ -41,12 +44,12 @@ void forks_watch(channel *line) {
     pthread_once(&once, install_handlers);
     forks_hold();
     LIST_INSERT_HEAD(&watched, line, among_watched);
+    line->owner = getpid();
     forks_release();
-    line->is_watched = true;
 }
 
 void forks_forget(channel *line) {
-    if (!line->is_watched) return;
+    if (!line->owner) return;
     forks_hold();
     LIST_REMOVE(line, among_watched);
     forks_release();

@@ -69,7 +69,7 @@ struct channel {
     _Atomic uint32_t flusher_state;
 
     // forks.c
-    bool is_watched;
+    pid_t owner; // 0 until it is watched.
     LIST_ENTRY(channel) among_watched;
 };
 

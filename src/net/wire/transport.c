@@ -22,13 +22,16 @@ struct transport {
     bool is_sealing; // Anything else that OpenSSL writes is an alert, as the connection ends.
     bool lacks_memory, met_another_secret;
     size_t records, records_a_key;
+    // What OpenSSL will copy after the record that it is handling, if that is bulk.
+    const char *unsealed, *destination;
+    size_t unsealed_size;
 };
 
 // ---- OpenSSL's view of the circuit ----
 
 static int give_to_tls(BIO *buffers, char *to, size_t most, size_t *out_size) {
     const transport *link = BIO_get_data(buffers);
-    *out_size = circuit_read(link->line, to, most);
+    *out_size = circuit_read(link->line, to, most, link->destination);
     BIO_clear_retry_flags(buffers);
     if (*out_size == 0) BIO_set_retry_read(buffers);
     return *out_size > 0;
@@ -36,8 +39,11 @@ static int give_to_tls(BIO *buffers, char *to, size_t most, size_t *out_size) {
 
 static int take_from_tls(BIO *buffers, const char *from, size_t size, size_t *out_size) {
     transport *link = BIO_get_data(buffers);
+    const bool has_next = link->unsealed_size > RECORD_BYTES;
+    link->unsealed = has_next ? link->unsealed + RECORD_BYTES : NULL;
+    link->unsealed_size = has_next ? link->unsealed_size - RECORD_BYTES : 0;
     if (link->is_sealing && !link->lacks_memory)
-        link->lacks_memory = !circuit_write(link->line, from, size);
+        link->lacks_memory = !circuit_write(link->line, from, size, link->unsealed);
     *out_size = size;
     return 1;
 }
@@ -165,13 +171,15 @@ void transport_set_records_a_key(transport *link, size_t records) {
 
 wick_status transport_seal(transport *link, const void *from, size_t size) {
     if (size == 0) return WICK_OK;
-    if (!link->tls) return circuit_write(link->line, from, size) ? WICK_OK : FAIL_NO_MEMORY();
+    if (!link->tls) return circuit_write(link->line, from, size, NULL) ? WICK_OK : FAIL_NO_MEMORY();
     pthread_mutex_lock(&link->lock);
     link->records += size / RECORD_BYTES + 1;
     if (link->records > link->records_a_key &&
         SSL_key_update(link->tls, SSL_KEY_UPDATE_NOT_REQUESTED))
         link->records = 0;
     link->is_sealing = true;
+    link->unsealed = from;
+    link->unsealed_size = size;
     wick_status status =
         SSL_write_ex(link->tls, from, size, &size) ? WICK_OK : tls_failure(link->tls);
     if (link->lacks_memory) status = FAIL_NO_MEMORY();
@@ -183,7 +191,7 @@ wick_status transport_seal(transport *link, const void *from, size_t size) {
 // One record at most. A bare circuit learns only from a read how much to take from its socket.
 static wick_status open_arrived(transport *link, void *to, size_t most, size_t *out_size) {
     if (!link->tls) {
-        *out_size = circuit_read(link->line, to, most);
+        *out_size = circuit_read(link->line, to, most, NULL);
         return WICK_OK;
     }
     *out_size = 0;
@@ -192,6 +200,7 @@ static wick_status open_arrived(transport *link, void *to, size_t most, size_t *
                            circuit_state_of(link->line) == CIRCUIT_BARE;
     // SSL_get_error would take an error of the host program's for this call's.
     if (has_input && ERR_peek_error()) ERR_clear_error();
+    link->destination = most > 2 * RECORD_BYTES ? to : NULL;
     const bool is_sound = !has_input || SSL_read_ex(link->tls, to, most, out_size) ||
                           SSL_get_error(link->tls, 0) == SSL_ERROR_WANT_READ;
     const wick_status status = is_sound ? WICK_OK : tls_failure(link->tls);

@@ -53,7 +53,7 @@ static const char *stream_at(uint64_t position) {
 }
 
 static void write_some(end *own, size_t size) {
-    REQUIRE(circuit_write(own->line, stream_at(own->written), size));
+    REQUIRE(circuit_write(own->line, stream_at(own->written), size, NULL));
     own->written += size;
     circuit_send(own->line, false);
 }
@@ -62,7 +62,7 @@ static char scratch[LONGEST_WRITE];
 
 static void read_and_check(end *own, size_t most) {
     REQUIRE(circuit_receive(own->line, false) == WICK_OK);
-    const size_t size = circuit_read(own->line, scratch, most);
+    const size_t size = circuit_read(own->line, scratch, most, NULL);
     REQUIRE(memcmp(scratch, stream_at(own->read), size) == 0);
     own->read += size;
 }
@@ -133,7 +133,7 @@ void exercise_lying_peer(const uint8_t *choices, size_t size) {
             break;
         }
         case 3: recv(own.path, scratch, sizeof scratch, MSG_DONTWAIT); break;
-        case 4: circuit_read(own.line, scratch, get_size(&in)); break;
+        case 4: circuit_read(own.line, scratch, get_size(&in), NULL); break;
         case 5: circuit_read_ahead(own.line, false); break;
         case 6: circuit_keep_alive(own.line, 0); break;
         default: replace_socket(&own);

@@ -48,7 +48,7 @@ static void a_false_segment_ends_it(void **state) {
     for (size_t i = 0; i < COUNT_OF(lies); i++) {
         int peer;
         circuit *line = open_circuit(&peer);
-        assert_true(circuit_write(line, "ten bytes", 10));
+        assert_true(circuit_write(line, "ten bytes", 10, NULL));
         assert_ok(circuit_send(line, false));
         say(peer, (segment_header){SEGMENT_DATA, 0, 4});
         assert_ok(circuit_receive(line, false));
@@ -74,7 +74,7 @@ static void a_closed_socket_is_no_end_but_the_peers_word_is(void **state) {
     assert_int_equal(write(peer, "!", 1), 1);
     say(peer, (segment_header){SEGMENT_END, 0, 0});
     assert_ok(circuit_receive(line, false));
-    assert_int_equal(circuit_read(line, &last, 1), 1);
+    assert_int_equal(circuit_read(line, &last, 1, NULL), 1);
     assert_int_equal(last, '!');
     assert_fails(circuit_receive(line, false), WICK_CONNECTION, "closed");
     circuit_destroy(line);
@@ -97,7 +97,7 @@ static void no_more_than_the_window_goes_unacknowledged(void **state) {
     int peer;
     circuit *line = open_circuit(&peer);
     for (size_t i = 0; i < CIRCUIT_WINDOW / sizeof zeros + 1; i++)
-        assert_true(circuit_write(line, zeros, sizeof zeros));
+        assert_true(circuit_write(line, zeros, sizeof zeros, NULL));
     assert_int_equal(swallow(line, peer), sizeof(segment_header) + CIRCUIT_WINDOW);
     assert_true(circuit_has_unsent(line));
     say(peer, (segment_header){SEGMENT_DATA, 0, 100});

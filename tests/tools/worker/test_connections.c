@@ -81,7 +81,7 @@ static void bad_peers_end_only_their_own_connections(void **state) {
     assert_dropped(link, false);
 
     link = intrude();
-    assert_true(circuit_write(transport_circuit(link), "not a record of TLS's", 21));
+    assert_true(circuit_write(transport_circuit(link), "not a record of TLS's", 21, NULL));
     assert_ok(transport_send(link, true));
     assert_dropped(link, false);
 
