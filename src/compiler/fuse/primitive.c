@@ -48,12 +48,12 @@ primitive primitive_find(const char *name, size_t length) {
 }
 
 static const float_format formats[] = {
-    {DTYPE_E4M3, PRIM_round_e4m3, PRIM_bits_e4m3, PRIM_decode_e4m3},
-    {DTYPE_E5M2, PRIM_round_e5m2, PRIM_bits_e5m2, PRIM_decode_e5m2},
-    {DTYPE_F16, PRIM_round_f16, PRIM_bits_f16, PRIM_decode_f16},
-    {DTYPE_BF16, PRIM_round_bf16, PRIM_bits_bf16, PRIM_decode_bf16},
-    {DTYPE_F32, PRIM_round_f32, PRIM_bits_f32, PRIM_decode_f32},
-    {DTYPE_F64, PRIM_COUNT, PRIM_bits_f64, PRIM_decode_f64},
+    {DTYPE_E4M3, PRIM_round_e4m3, PRIM_bits_e4m3, PRIM_decode_e4m3, PRIM_COUNT},
+    {DTYPE_E5M2, PRIM_round_e5m2, PRIM_bits_e5m2, PRIM_decode_e5m2, PRIM_COUNT},
+    {DTYPE_F16, PRIM_round_f16, PRIM_bits_f16, PRIM_decode_f16, PRIM_dither_f16},
+    {DTYPE_BF16, PRIM_round_bf16, PRIM_bits_bf16, PRIM_decode_bf16, PRIM_dither_bf16},
+    {DTYPE_F32, PRIM_round_f32, PRIM_bits_f32, PRIM_decode_f32, PRIM_COUNT},
+    {DTYPE_F64, PRIM_COUNT, PRIM_bits_f64, PRIM_decode_f64, PRIM_COUNT},
 };
 
 const float_format *format_of_dtype(dtype type) {
@@ -64,14 +64,16 @@ const float_format *format_of_dtype(dtype type) {
 
 const float_format *format_of_primitive(primitive op) {
     for (const float_format *each = formats; each < formats + COUNT_OF(formats); each++)
-        if (each->round == op || each->bits == op || each->decode == op) return each;
+        if (each->round == op || each->bits == op || each->decode == op || each->dither == op)
+            return each;
     return NULL;
 }
 
 compute_type primitive_result_type(primitive op, compute_type type) {
     const float_format *format = format_of_primitive(op);
     if (format && op == format->bits) return format->dtype == DTYPE_F64 ? TYPE_I64 : TYPE_I32;
-    if (format && op == format->decode) return type_of_dtype(format->dtype);
+    if (format && (op == format->decode || op == format->dither))
+        return type_of_dtype(format->dtype);
     switch (op) {
     case PRIM_eq:
     case PRIM_ne:
@@ -127,6 +129,16 @@ static double nearest_in(dtype type, double value) {
     return decoded(type, bits_in(type, value));
 }
 
+static double dithered(dtype type, int64_t bits, int64_t noise) {
+    const double value = decoded(DTYPE_F32, bits);
+    if (!isfinite(value) || value == 0) return value;
+    const int kept = dtypes[type].fraction_bits, dropped = dtypes[DTYPE_F32].fraction_bits - kept;
+    const int spacing = (int)max_i64(ilogb(value), type == DTYPE_F16 ? -14 : -126) - kept;
+    const int64_t fine = llrint(ldexp(fabs(value), dropped - spacing));
+    const int64_t steps = (fine + ((uint32_t)noise >> (32 - dropped))) >> dropped;
+    return nearest_in(type, copysign(ldexp((double)steps, spacing), value));
+}
+
 // The C library's lgamma writes a global.
 static double reentrant_lgamma(double value) {
     int sign;
@@ -170,6 +182,9 @@ host_value primitive_evaluate(primitive op, compute_type type, const host_value 
         return (host_value){.integer = bits_in(format->dtype, operands[0].real)};
     if (format && op == format->decode)
         return (host_value){.real = decoded(format->dtype, operands[0].integer)};
+    if (format && op == format->dither)
+        return (host_value){.real =
+                                dithered(format->dtype, operands[0].integer, operands[1].integer)};
     const int arity = primitive_arity(op);
     const host_value a = operands[0], b = operands[arity > 1], c = operands[arity - 1];
     const compute_type result_type = primitive_result_type(op, type);

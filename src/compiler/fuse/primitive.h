@@ -39,13 +39,13 @@ const char *primitive_name(primitive op);
 int primitive_arity(primitive op);
 primitive primitive_find(const char *name, size_t length); // PRIM_COUNT if there is none.
 
-// The primitives that go with a float dtype. `round` is PRIM_COUNT for float64.
+// The primitives that go with a float dtype. Those that it lacks are PRIM_COUNT.
 typedef struct float_format {
     dtype dtype;
-    primitive round, bits, decode;
+    primitive round, bits, decode, dither;
 } float_format;
 
-// These give NULL for a dtype that is no real float, and for a primitive that is none of the three.
+// These give NULL for a dtype that is no real float, and for a primitive that is none of these.
 const float_format *format_of_dtype(dtype type);
 const float_format *format_of_primitive(primitive op);
 

@@ -61,6 +61,9 @@ typedef struct target_description {
     // A product works out an element of its small operand once for several results. So it can
     // afford to take that operand's norm or softmax itself.
     bool shares_work_between_products;
+    // Lanes of 64 bits would halve a whole kernel's vectors, and narrowing is done in software. So
+    // stochastic rounding draws words of 32 bits, and adds them to the bits that it cuts off.
+    bool dithers;
     // If indices change along a row, a vector is best the same place in up to this many planes.
     int planes_of_a_vector;
     // For rows that are contiguous in memory, and for those that lie across it. Any entry is

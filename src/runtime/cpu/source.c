@@ -49,6 +49,7 @@ wick_status cpu_write_source(text *out, const section *part, const isa *set) {
                  .lanes = isa_ops_for(set, code)->lanes,
                  .places = calloc(code->instruction_count, sizeof(placement)),
                  .spills = calloc(code->instruction_count, sizeof(spill_slot)),
+                 .has_short_nans = cpu_has_short_nans(code),
                  .loop = -1};
     const wick_status status =
         g.places && g.spills ? cpu_lay_out(&g, part->variant) : FAIL_NO_MEMORY();

@@ -19,6 +19,7 @@ static int64_t cpu_partial_sum_blocks(int64_t rows, int64_t row_length, int sums
 static const target_description cpu = {
     .lanes = 16,
     .has_cheap_shuffles = true,
+    .dithers = true,
     .longest_tiled_row = 2048,
     .split_rows = {{1 << 18, 64}, {1 << 22, INT64_MAX}},
     .split_columns = {{1 << 13, 8192}, {1 << 16, INT64_MAX}},

@@ -299,6 +299,49 @@ static void every_instruction_set_gives_the_same_pointwise_bits(void **state) {
 
 #define TIER_TEST(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)
 
+enum { HALF_PATTERNS = 1 << 16, HALF_COUNT = HALF_PATTERNS + 5 };
+
+// Every bfloat16, in an order of its own for each odd `stride`.
+static DLTensor *every_bfloat16(unsigned stride) {
+    DLTensor *made = FILLED(DTYPE_BF16, SHAPE(HALF_COUNT), 0);
+    for (unsigned i = 0; i < HALF_COUNT; i++) ((uint16_t *)made->data)[i] = (uint16_t)(i * stride);
+    return made;
+}
+
+// Compiled code leaves out roundings that it can show to change nothing, NaNs included.
+static void both_tiers_round_halves_to_the_same_bits(void **state) {
+    (void)state;
+    static const char *const sets[] = {"portable", "avx2", "avx512"};
+    static const char *const formulas[] = {
+        "p *= s; m.mul_(0.75).add_(g); p -= m / sqrt(abs(g)); m.mul_(s); return",
+        "p += g; p.stochastic_round_(3); m *= s; m.stochastic_round_(3); return"};
+    const union {
+        uint64_t bits;
+        double real;
+    } numbers[] = {{.real = 1.5}, {.real = 1 + 0x1p-8}, {.bits = INT64_MAX}};
+    unsetenv("WICK_CC");
+    static uint16_t interpreted[COUNT_OF(formulas)][COUNT_OF(numbers)][2][HALF_COUNT];
+    for (size_t i = 0; i < 2 * COUNT_OF(sets); i++) {
+        setenv("WICK_CPU_ISA", sets[i / 2], 1);
+        setenv("WICK_CPU_TIER", i % 2 ? "compile" : "interpret", 1);
+        if (!harness_open("cpu")) continue;
+        for (size_t j = 0; j < COUNT_OF(formulas) * COUNT_OF(numbers); j++) {
+            const size_t which = j / COUNT_OF(numbers), number = j % COUNT_OF(numbers);
+            DLTensor *p = every_bfloat16(1), *m = every_bfloat16(3), *g = every_bfloat16(40503);
+            const wick_arg s = wick_float(numbers[number].real);
+            assert_ok(which == 0 ? CALL(formulas[0], T(p), s, T(m), T(g))
+                                 : CALL(formulas[1], T(p), T(g), T(m), s));
+            for (int k = 0; k < 2; k++) {
+                uint16_t *kept = interpreted[which][number][k];
+                if (i % 2 == 0) memcpy(kept, (k ? m : p)->data, HALF_COUNT * sizeof *kept);
+                assert_memory_equal((k ? m : p)->data, kept, HALF_COUNT * sizeof *kept);
+            }
+        }
+        harness_free(NULL);
+        harness_close(0);
+    }
+}
+
 static void forgotten_kernels_are_dropped_and_held_ones_are_not(void **state) {
     (void)state;
     assert_true(harness_open("cpu"));
@@ -340,6 +383,7 @@ int main(int argc, char **argv) {
         TIER_TEST(no_end_of_a_program_leaves_a_process_or_a_file),
         TIER_TEST(short_programs_fill_the_cache_in_the_end),
         TIER_TEST(a_broken_compiler_is_not_asked_again),
+        TIER_TEST(both_tiers_round_halves_to_the_same_bits),
         TIER_TEST(every_instruction_set_gives_the_same_pointwise_bits)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

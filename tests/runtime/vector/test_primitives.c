@@ -63,6 +63,20 @@ static double decoded(int type, int64_t bits) {
     return bits & own->sign ? -size : size;
 }
 
+// It walks up from the half below, where the kernels work on bits.
+static double dithered(int type, int64_t bits, int64_t noise) {
+    const double value = decoded(DTYPE_F32, bits), size = fabs(value);
+    const int dropped = 23 - formats[type].fraction;
+    int64_t below = bits_in(type, size);
+    if (!isfinite(value) || size >= ldexp(2.0, formats[type].bias)) return nearest_in(type, value);
+    if (decoded(type, below) > size) below--;
+    const double low = decoded(type, below);
+    const double high = fmin(decoded(type, below + 1), ldexp(2.0, formats[type].bias));
+    const double share = rint(ldexp((size - low) / (high - low), dropped));
+    const bool goes_up = share + ((uint32_t)noise >> (32 - dropped)) >= 1 << dropped;
+    return copysign(decoded(type, below + goes_up), value);
+}
+
 static int64_t integer_power(int64_t base, int64_t exponent) {
     if (exponent < 0) return base == 1 ? 1 : base != -1 ? 0 : exponent % 2 ? -1 : 1;
     if (exponent == 0) return 1;

@@ -38,8 +38,8 @@ static int precision(dtype type) {
     return dtypes[type].fraction_bits + 1;
 }
 
-// A word for each element. Each sequence, at each position, has words of its own.
-static expr *random_words(lowering *l, int sequence, const shape *of) {
+// Each sequence, at each position, has a key of its own.
+static expr *random_key(lowering *l, int sequence, const shape *of) {
     const value *seed = operand(l, "seed")->kind == VALUE_NONE && l->op == OP_native_dropout
                             ? new_number(l, DTYPE_I64, real_parts(word(l, 0)))
                             : numeric_operand(l, "seed");
@@ -50,19 +50,57 @@ static expr *random_words(lowering *l, int sequence, const shape *of) {
     const expr place = {.kind = EXPR_POSITION, .type = TYPE_I64, .on_host = true, .per_task = true};
     expr *position = has_own_seed ? word(l, 0) : expr_intern(l->pool, place);
     expr *key = broadcast(l, seed, DTYPE_I64, of).real;
-    key = random_word(l, random_word(l, key, word(l, sequence)), position);
+    return random_word(l, random_word(l, key, word(l, sequence)), position);
+}
+
+// A word for each element.
+static expr *random_words(lowering *l, expr *key, const shape *of) {
     return random_word(l, key, expr_index(l->pool, shape_length(of)));
 }
 
+// Neighbouring stochastic roundings share the cost of a word.
+enum { SHARERS = 4 };
+
+static expr *short_word(lowering *l, uint32_t bits) {
+    return expr_integer(l->pool, TYPE_I32, (int32_t)bits);
+}
+
+static expr *xor_shifted(lowering *l, expr *bits, int shift) {
+    return RECIPE(l, "bit_xor(x, shift_right(x, y) & z)", bits, short_word(l, shift),
+                  short_word(l, UINT32_MAX >> shift));
+}
+
+// A word of 32 bits for each element, whose top bits are the most random. Each step can be undone,
+// so over all keys an element's word is exactly uniform. The key's second half goes in midway, or
+// every sequence would be a stretch of one cycle. Sharers differ in the last multiplier.
+static expr *short_random_words(lowering *l, expr *key, const shape *of, int sharer) {
+    // The leading bits of the fractions of the square roots of primes, made odd.
+    static const uint32_t last_multipliers[SHARERS] = {0xbb67ae85, 0x3c6ef373, 0xa54ff53b,
+                                                       0x510e527f};
+    expr *index = expr_cast(l->pool, expr_index(l->pool, shape_length(of)), TYPE_I32);
+    expr *low = expr_cast(l->pool, key, TYPE_I32);
+    expr *high = expr_cast(l->pool, bit_field(l, key, 32, 32), TYPE_I32);
+    expr *bits = RECIPE(l, "x * y + z", index, short_word(l, 0x9e3779b9), low);
+    bits = RECIPE(l, "x * y + z", xor_shifted(l, bits, 16), short_word(l, 0x9b05688d), high);
+    return apply2(l, PRIM_mul, xor_shifted(l, bits, 15), short_word(l, last_multipliers[sharer]));
+}
+
 value *lower_stochastic_round(lowering *l) {
-    enum { BITS = 16, SHARERS = 64 / BITS }; // Neighbouring operators share the cost of a word.
+    enum { BITS = 64 / SHARERS };
     const value *input = tensor_operand(l, "input");
     value *result = blank_tensor(l, input->dtype);
     const int number = l->random_ops++;
-    expr *bits = random_words(l, ~(number / SHARERS), &input->shape), *x = input->data.real;
+    expr *key = random_key(l, ~(number / SHARERS), &input->shape), *x = input->data.real;
     result->data = input->data;
     if (!dtype_is_half(input->dtype)) return result;
+    if (l->call->target->dithers) {
+        expr *noise = short_random_words(l, key, &input->shape, number % SHARERS);
+        result->data.real =
+            apply2(l, format_of_dtype(input->dtype)->dither, apply1(l, PRIM_bits_f32, x), noise);
+        return result;
+    }
 
+    expr *bits = random_words(l, key, &input->shape);
     expr *least_normal =
         expr_number(l->pool, TYPE_F32, input->dtype == DTYPE_F16 ? 0x1p-14 : 0x1p-126);
     expr *spacing = RECIPE(l, "max(binade(x), y) * z", x, least_normal,
@@ -78,7 +116,7 @@ value *lower_random(lowering *l) {
     if (dtypes[result->dtype].kind != WICK_FLOAT)
         REFUSE(l, WICK_UNSUPPORTED, "it makes only real floats, not %s",
                dtypes[result->dtype].name);
-    expr *bits = random_words(l, l->random_ops++, &result->shape);
+    expr *bits = random_words(l, random_key(l, l->random_ops++, &result->shape), &result->shape);
 
     // No more bits than the dtype holds, so that rounding never gives 1.
     const compute_type type = type_of_dtype(result->dtype);
@@ -113,7 +151,8 @@ value *lower_dropout(lowering *l) {
         enum { BITS = 24 };
         expr *odds = coefficient(l, "p", DTYPE_F64, &(shape){0}), *x = input->data.real;
         expr *least = RECIPE(l, "rint(x * y)", odds, expr_number(l->pool, TYPE_F64, 1 << BITS));
-        expr *drawn = bit_field(l, random_words(l, sequence, &input->shape), 64 - BITS, BITS);
+        expr *key = random_key(l, sequence, &input->shape);
+        expr *drawn = bit_field(l, random_words(l, key, &input->shape), 64 - BITS, BITS);
         expr *kept = apply2(l, PRIM_le, expr_cast(l->pool, least, TYPE_I32),
                             expr_cast(l->pool, drawn, TYPE_I32));
         both[1]->data.real = kept;

@@ -29,6 +29,7 @@ typedef struct codegen {
     int panel_pitch;          // In elements, or 0 if the loops do not go by panels.
     bool flattens, pipelines; // See write_flattened and write_pipeline.
     bool keeps_columns, renews_columns;
+    bool has_short_nans; // See roundings.c.
     int loop;            // The element loop being written, or -1.
     int stage;           // In a pipeline: which of the rows under way the code is for.
     int vector, vectors; // Which of the loop's unrolled vectors, and of how many. 0 of 0 is a tail.
@@ -95,6 +96,13 @@ void cpu_write_store(codegen *g, int index);
 void cpu_write_partial_sum(codegen *g, int index);
 void cpu_write_prefetch(codegen *g, int index);
 void cpu_write_row_prefetch(codegen *g, int index); // For a load at an index that lanes share.
+
+// roundings.c
+bool cpu_has_short_nans(const program *code);
+phrase cpu_shortened(const codegen *g, int index, phrase value); // As the element loop reads it.
+bool cpu_write_short_rounding(codegen *g, int index);            // False if it is no such step.
+// The storage to store as. It may change the value to suit.
+const char *cpu_stored_form(const codegen *g, const instruction *store, phrase *value);
 
 // columns.c
 void cpu_place_columns(codegen *g);

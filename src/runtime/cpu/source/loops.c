@@ -21,6 +21,9 @@ static int vectors_side_by_side(const codegen *g, uint32_t loops) {
         streams++;
         narrowest = (int)min_i64(narrowest, g->lanes * dtypes[step->storage].size);
     }
+    // Roundings keep four constants, and 16 registers cannot hold four long chains beside them.
+    const bool is_crowded = g->has_short_nans && g->lanes <= 8 && count > LONGEST_UNROLLED / 2;
+    if (is_crowded && streams == 0) return 2;
     if (count <= LONGEST_UNROLLED) return UNROLLED_VECTORS;
     return streams > UNFINISHED_LINES ? (int)min_i64(CACHE_LINE / narrowest, UNROLLED_VECTORS) : 1;
 }

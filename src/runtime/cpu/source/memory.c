@@ -175,8 +175,9 @@ static void write_store_by_lanes(codegen *g, const instruction *step, phrase pla
 void cpu_write_store(codegen *g, int index) {
     writer *w = &g->w;
     const instruction *step = step_at(g, index);
-    const phrase place = write_place(g, index), value = cpu_value(w, step->operands[0]);
-    const char *storage = storage_name(step->storage);
+    const phrase place = write_place(g, index);
+    phrase value = cpu_value(w, step->operands[0]);
+    const char *storage = cpu_stored_form(g, step, &value);
     if (stores_by_lanes(w->code, step)) return write_store_by_lanes(g, step, place);
     if (is_indexed(step)) write_line(w, "if (%s)", cpu_scalar(g, mask_operand(step)).text);
     if (has_panel(g, index)) {

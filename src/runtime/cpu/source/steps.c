@@ -67,7 +67,7 @@ phrase cpu_value(const writer *w, int index) {
     if (!is_in_variable(g, index) && !is_spilled_as_scalar(g, index))
         return phrase_of("load_%s(%s, LANES)", type, spill_address(g, index).text);
     if (is_scalar(w->code, step)) return phrase_of("splat_%s(%s)", type, cpu_scalar(g, index).text);
-    return variable_of(g, index);
+    return cpu_shortened(g, index, variable_of(g, index));
 }
 
 // In a pipeline, the points after these still hold what a later stage has to read.
@@ -168,7 +168,7 @@ static void write_value(codegen *g, int index) {
         write_scan(g, index);
     else if (is_computed_as_scalar(g, step))
         write_scalar_computation(g, index);
-    else
+    else if (!cpu_write_short_rounding(g, index))
         write_computation(&g->w, cpu_definition(g, index).text, index);
     cpu_spill(g, index);
 }

@@ -188,6 +188,17 @@ INLINE packed16 pack_f16(vf32 a) {
 #endif
 }
 
+#if HAS_AVX2 && LANES == 8
+INLINE vi32 in_both_halves(packed16 a) {
+#if __has_builtin(__builtin_ia32_vbroadcastsi256)
+    typedef long long pair VECTOR_OF(16);
+    return (vi32)__builtin_ia32_vbroadcastsi256((pair)a);
+#else
+    return (vi32)__builtin_shufflevector(a, a, INDICES_8(0), INDICES_8(0));
+#endif
+}
+#endif
+
 INLINE vf32 unpack_bf16(packed16 a) {
 #if HAS_AVX512 && LANES == 16
     // One shuffle, into the upper halves. %g names the whole of the register that `a` is half of.
@@ -196,8 +207,27 @@ INLINE vf32 unpack_bf16(packed16 a) {
             : "=v"(result)
             : "v"(a), "v"(iota_i32() << 16), "Yk"(0xaaaaaaaa));
     return result;
+#elif HAS_AVX2 && LANES == 8
+    // Loading into both halves of a register costs no arithmetic, and one shuffle then does it all.
+    vi32 result;
+    __asm__("vpshufb %2, %1, %0"
+            : "=x"(result)
+            : "x"(in_both_halves(a)), "xm"(iota_i32() * 0x02020000 + 0x01008080));
+    return (vf32)result;
 #else
     return (vf32)((vu32)unpack_u16(a) << 16);
+#endif
+}
+
+// `bits`, but with this instruction set's one NaN wherever `a` has any.
+INLINE vu32 with_nans_of(vf32 a, vu32 bits) {
+#if HAS_AVX512
+    // This table puts a quiet NaN wherever `a` has either kind, and leaves the other lanes alone.
+    __asm__("vfixupimmps $0, %2, %1, %0" : "+v"(bits) : "v"(a), "v"(splat_i32(0x33)));
+    return bits;
+#else
+    const vi32 is_nan = a != a; // NOLINT(misc-redundant-expression)
+    return bits | (vu32)is_nan;
 #endif
 }
 
@@ -211,17 +241,14 @@ INLINE vu32 bf16_in_upper_half(vf32 a) {
     __asm__("vpaddd %2, %1, %0%{%3%}"
             : "+v"(rounded)
             : "v"(bits), "v"(splat_i32(0x8000)), "Yk"(odd));
-    // This table puts a quiet NaN wherever `a` has either kind, and leaves the other lanes alone.
-    __asm__("vfixupimmps $0, %2, %1, %0" : "+v"(rounded) : "v"(a), "v"(splat_i32(0x33)));
-    return rounded;
+    return with_nans_of(a, rounded);
 #else
-    const vi32 is_nan = a != a; // NOLINT(misc-redundant-expression)
-    return (bits + 0x7fff + (bits >> 16 & 1)) | (vu32)is_nan;
+    return with_nans_of(a, bits + 0x7fff + (bits >> 16 & 1));
 #endif
 }
 
-INLINE packed16 pack_bf16(vf32 a) {
-    vu32 rounded = bf16_in_upper_half(a);
+INLINE packed16 pack_upper_halves(vf32 a) {
+    vu32 rounded = (vu32)a;
 #if HAS_AVX512
     const vi32 odd_halves = iota_i32() * 0x40004 + 0x30001;
     __asm__("vpermw %1, %2, %0" : "=v"(rounded) : "v"(rounded), "v"(odd_halves));
@@ -235,6 +262,10 @@ INLINE packed16 pack_bf16(vf32 a) {
 #else
     return pack_16((vi32)(rounded >> 16));
 #endif
+}
+
+INLINE packed16 pack_bf16(vf32 a) {
+    return pack_upper_halves((vf32)bf16_in_upper_half(a));
 }
 
 #define DEFINE_ROUNDING(T)                                                                         \
@@ -257,4 +288,29 @@ INLINE packed16 pack_bf16(vf32 a) {
 DEFINE_ROUNDING(f32)
 #if HAS_64_BIT_LANES
 DEFINE_ROUNDING(f64)
+#endif
+
+// ---- Rounding at random ----
+
+INLINE vf32 dither_bf16_i32(vi32 a, vi32 noise) {
+    return (vf32)(with_nans_of((vf32)a, (vu32)a + ((vu32)noise >> 16)) & 0xffff0000);
+}
+
+// Denormal halves are as far apart as the least normal ones, so they are lifted among those.
+INLINE vf32 dither_f16_i32(vi32 a, vi32 noise) {
+    const vi32 magnitude = a & 0x7fffffff, least_normal = (vi32)splat_f32(0x1p-14F);
+    const vf32 lift = (vf32)((magnitude < least_normal) & least_normal);
+    const vu32 cut = ((vu32)((vf32)magnitude + lift) + ((vu32)noise >> 19)) & ~0x1fffU;
+    const vu32 rounded = (vu32)((vf32)cut - lift) | (vu32)(a ^ magnitude);
+    return round_f16_f32((vf32)with_nans_of((vf32)a, rounded)); // What is too large is infinite.
+}
+
+#if HAS_64_BIT_LANES
+INLINE vf32 dither_bf16_i64(vi64 a, vi64 noise) {
+    return dither_bf16_i32(to_i32_i64(a), to_i32_i64(noise));
+}
+
+INLINE vf32 dither_f16_i64(vi64 a, vi64 noise) {
+    return dither_f16_i32(to_i32_i64(a), to_i32_i64(noise));
+}
 #endif
