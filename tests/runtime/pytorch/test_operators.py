@@ -195,7 +195,7 @@ def test_random_numbers(device, expression):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_stochastic_rounding_picks_a_neighbour_and_keeps_the_mean(device, dtype):
     draws, limits = 20_000, torch.finfo(dtype)
-    values = [1, -3, 2 - limits.eps, 1000, limits.tiny / 2, 0, math.inf, math.nan]
+    values = [1, -3, 2 - limits.eps, 1100, limits.tiny / 2, 0, math.inf, math.nan]
     x = torch.tensor(values, dtype=dtype, device=device).repeat(draws, 1)
     rounded, exact = Function(cases.ROUNDED_AT_RANDOM, device)(x, 7)
     torch.testing.assert_close(exact, x.float() * 1.001, rtol=0, atol=0, equal_nan=True)

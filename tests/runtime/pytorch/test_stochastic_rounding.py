@@ -45,6 +45,7 @@ def test_the_mean_is_kept_at_every_magnitude(device, dtype):
     assert_frequency((rounded == outwards[:, None]).cpu(), 0.375)
 
 
+@pytest.mark.slow
 def test_draws_are_independent(device):
     """Between roundings, positions, seeds, and elements that are neighbours or a row apart."""
     first, second = (went_up(device, torch.bfloat16, 0.25, seed, positions=2) for seed in (7, 8))
@@ -55,6 +56,7 @@ def test_draws_are_independent(device):
     assert_frequency(first.all(0), 0.25**5)
 
 
+@pytest.mark.slow
 def test_each_element_is_unbiased_over_the_steps(device):
     steps = [went_up(device, torch.bfloat16, 0.25, seed, 8, positions=2) for seed in range(400)]
     assert_frequency(torch.stack(steps, -1), 0.25)
