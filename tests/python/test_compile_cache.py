@@ -335,6 +335,29 @@ def test_a_changed_gradient_of_a_custom_operator_is_used(cache):
 
 
 @slow
+def test_a_changed_rule_is_used_though_the_graph_itself_asks_for_it(cache):
+    @torch.library.custom_op("wick_tests::copied", mutates_args=())
+    def copied(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    @torch.enable_grad()
+    def with_gradient(x):
+        return copied(x) + 1
+
+    copied.register_fake(torch.empty_like)
+    for factor in (2, 3):
+        copied.register_autograd(lambda _, gradient, factor=factor: gradient * factor)
+        x = leaf(1)
+        with cache.restarted(1), torch.no_grad():
+            result = compiled(with_gradient)(x)
+        assert torch.autograd.grad(result, x)[0] == factor
+    for factor in (2, 3):
+        copied.register_vmap(lambda _, axes, x, factor=factor: (x * factor, axes[0]))
+        with cache.restarted(1), torch.no_grad():
+            assert compiled(torch.vmap(lambda x: copied(x)))(torch.ones(1)) == factor
+
+
+@slow
 def test_a_function_that_dynamo_does_not_look_into_is_traced_again(cache):
     factors = []
 

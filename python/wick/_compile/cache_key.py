@@ -23,7 +23,7 @@ from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.fx import GraphModule, Node
 
 from .. import _core
-from .nodes import SYMBOLIC, dynamo_example
+from .nodes import SYMBOLIC, dynamo_example, tensors_in
 
 
 class NotStored(Exception):
@@ -71,7 +71,7 @@ def _is_opaque(op: Any) -> bool:
     made = torch._library.custom_ops._maybe_get_opdef(op) if isinstance(op, OpOverload) else None
     if made is None or made._torch_dispatch_fns or torch._C._is_any_autocast_enabled():
         return False
-    return made._backward_fn is None or not torch.is_grad_enabled()
+    return made._vmap_fn is None and (made._backward_fn is None or not torch.is_grad_enabled())
 
 
 def _operator(op: Any) -> Any:
@@ -128,12 +128,18 @@ def _unread_meta() -> frozenset[str]:
     return frozenset(_UNREAD_META.split())
 
 
+def _takes_gradient(node: Node) -> bool:
+    return any(x.requires_grad for x in tensors_in(dynamo_example(node)))
+
+
 def _target(node: Node) -> Any:
     op = node.target
     if node.op == "call_module":
         raise NotStored("it calls a module, whose code is not in the graph")
     if isinstance(op, OpOverload) and op.namespace not in _OWN_NAMESPACES:
-        return _operator(op), _layout(dynamo_example(node))
+        # The graph may have turned gradients on for itself.
+        with torch.set_grad_enabled(torch.is_grad_enabled() or _takes_gradient(node)):
+            return _operator(op), _layout(dynamo_example(node))
     if isinstance(op, OpOverload | OpOverloadPacket | HigherOrderOperator):
         return _operator(op)
     is_wicks = str(getattr(op, "__module__", "")).startswith("wick.")
