@@ -148,3 +148,11 @@ def test_transforms_and_batched_gradients(falls_back):
     with falls_back("", calls=None):
         for transform in transforms:
             assert_close(transform(wick.fuse(layer_norm)), transform(layer_norm))
+
+
+def test_a_batched_gradient_prints_nothing(falls_back, capfd):
+    x, upstream = leaf(4), torch.eye(4, dtype=torch.float64)
+    with falls_back("", calls=None):
+        results = [each(x) for each in (wick.fuse(torch.sin), torch.sin)]
+        assert_close(*(torch.autograd.grad(y, x, upstream, is_grads_batched=True) for y in results))
+    assert capfd.readouterr().err == ""

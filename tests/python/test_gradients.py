@@ -14,10 +14,12 @@ from training import (
     assert_trains_alike,
     interleaved_rotary,
     layer_norm,
+    on_lists,
     outcome,
     rms_norm,
     rotary,
     saved_by,
+    tensors_in,
     updates_a_value_unseen,
 )
 
@@ -201,6 +203,22 @@ def test_two_leaves_never_share_a_gradient():
     x, y = leaf(2, 3), leaf(6)
     (wick.fuse(lambda x, y: (x + y.view(2, 3)).exp())(x, y) * 2).sum().backward()
     assert x.grad.data_ptr() != y.grad.data_ptr()
+
+
+@pytest.mark.parametrize("count", [None, 2])
+def test_a_leafs_gradient_is_no_part_of_anothers(device, count):
+    def embed(token, positions, patches):
+        return (torch.cat([token, patches], 1) + positions).sin()
+
+    def accumulated(function):
+        torch.manual_seed(0)
+        rows = [[leaf(1, n, 4, device=device) for n in (1, 3, 2)] for _ in range(count or 1)]
+        arguments = list(map(list, zip(*rows, strict=True))) if count else rows[0]
+        for _ in range(3):
+            sum(x.sum() for x in tensors_in(function(*arguments))).backward()
+        return [x.grad for x in tensors_in(rows)]
+
+    assert_close(accumulated(wick.fuse(embed, strict=True)), accumulated(on_lists(embed)))
 
 
 # ---- What stops a gradient ----

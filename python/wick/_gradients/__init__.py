@@ -6,6 +6,7 @@ differentiator  Finds the derivation that serves a call, or makes one, with ahea
 calls           A call as one node of autograd's graph, with lists, views and leftovers
 eagerly         A backward pass in PyTorch, if the engine refuses or it is itself differentiated
 passes          A graph's forward and backward kernels, and what the first saves for the second
+sharing         Gradients that are views of each other, of which leaves need copies
 
 statistics      Which reductions are saved, and not computed again
 reverse         The chain rule, from the results back to the inputs

@@ -23,6 +23,7 @@ from .facts import Layout, Position
 from .leftovers import Leftovers, keeps_graph
 from .lists import backward_of_lists
 from .passes import Output, Passes
+from .sharing import separated
 from .tape import Value
 from .views import view_of
 
@@ -62,7 +63,10 @@ class FusedFunction(torch.autograd.Function):
                 return call.arrange((*call.usual_backward(upstreams + kept, ()), None))
             except (CannotFuse, InvalidArgument):
                 pass
-        return call.backward(upstreams, kept)
+        gradients = call.backward(upstreams, kept)
+        if call.passes.may_share_gradients:
+            gradients = separated(gradients, ctx.next_functions)
+        return None, *gradients
 
 
 # The node's own `apply` would look this up again at every call.
@@ -234,16 +238,16 @@ class Call:
     def _prepare_usual_backward(self) -> None:
         """For when every output has a gradient. `arrange` takes its results, and then a None."""
         backward = self.passes.backward((True,) * len(self.outputs))
-        if backward is not None:
+        if backward is not None and not self.passes.may_share_gradients:
             places = {number: index for index, number in enumerate(backward.inputs)}
             self.arrange = operator.itemgetter(-1, *(places.get(i, -1) for i, _ in self.arguments))
             self.usual_backward = backward.kernel.function.run
 
-    def backward(self, upstreams: Inputs, kept: Inputs) -> Inputs:
+    def backward(self, upstreams: Inputs, kept: Inputs) -> list[Tensor | None]:
         found = self._gradients(tuple(map(_with_memory, upstreams)), kept)
         if self.usual_backward is None and all(x is not None for x in upstreams):
             self._prepare_usual_backward()
-        return None, *[found.get(slot) for slot, _ in self.arguments]
+        return [found.get(slot) for slot, _ in self.arguments]
 
     def _fused_gradients(self, upstreams: Inputs, kept: Inputs) -> dict[int, Any]:
         backward = self.passes.backward(tuple([x is not None for x in upstreams]))
@@ -290,7 +294,7 @@ class ListCall(Call):
             start += count if is_list else 1
         return *saved, *kept[start:end], *self.stand_ins
 
-    def backward(self, upstreams: Inputs, kept: Inputs) -> Inputs:
+    def backward(self, upstreams: Inputs, kept: Inputs) -> list[Tensor | None]:
         count = len(self.positions)
         by_slot: dict[int, Any] = {
             x.slot: [None] * count if x.is_list else None for x in self.passes.outputs
@@ -301,7 +305,7 @@ class ListCall(Call):
             else:
                 by_slot[slot][at] = upstream
         found = self._gradients(tuple(by_slot.values()), self._nested(kept))
-        return None, *[
+        return [
             found.get(slot) if at is None or slot not in found else found[slot][at]
             for slot, at in self.arguments
         ]

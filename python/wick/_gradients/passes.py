@@ -16,6 +16,7 @@ from .extraction import RANDOM, Extraction, checked_operands, has_own_seed
 from .facts import Facts, Position
 from .functional import TOTALS, Functional
 from .reverse import SHARED, Flow, Reverse, Stream
+from .sharing import may_return_views_of_each_other
 from .statistics import choose_statistics
 from .tape import Tape, Value
 
@@ -86,6 +87,7 @@ class Passes:
         self._plan_saving()
         self.forward = Kernel(self._forward_graph(), (), unversioned=kernel.unversioned)
         self._backwards: dict[Reach, Backward | None] = {}
+        self.may_share_gradients = False  # By one of those so far.
         self._lock = threading.Lock()
 
         operators = [x for x in self._graph.everything if x.kind == "op"]
@@ -244,4 +246,5 @@ class Passes:
             raise CannotFuse("its backward pass needs an input that was not saved")
         gates = [x for x, has in zip(self._gates, reach, strict=True) if has is None]
         graph = extraction.graph([*self._upstreams, *self.kept, *gates], gradients)
+        self.may_share_gradients |= may_return_views_of_each_other(graph)
         return Backward(Kernel(graph, ()), list(found), [x.input for x in found])
