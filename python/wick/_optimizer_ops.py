@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from ._errors import InvalidArgument
 from ._trace.symbols import Tensor as Symbol
 from ._trace.updates import update
 
@@ -64,6 +65,8 @@ def block_expand(x: Any, like: Any) -> Any:
     """Each block's integer, at all of its elements."""
     if isinstance(x, Symbol):
         return x.apply("block_expand", like)
+    if like.is_floating_point() or x.shape != (-(-like.numel() // BLOCK_LENGTH),):
+        raise InvalidArgument(f"{len(x)} scales do not suit {like.numel()} codes of {like.dtype}")
     flat = x.repeat_interleave(BLOCK_LENGTH)
     return laid_out_in_order(flat, like.shape, axes_in_memory_order(like))
 

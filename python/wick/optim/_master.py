@@ -37,7 +37,7 @@ def split_(p: Any, low: Any, name: str, value: Any, noise: Any) -> None:
     """`noise` is from _precision.rounding_noise, or None for the nearest value."""
     bits = finite_bits(shard_of(value, p).float())
     if name == "low_bits_24":
-        bits = bits + (0x80 if noise is None else noise >> 16)
+        bits = bits + (0x80 if noise is None else noise >> 15)
     shard_of(low).copy_(bits >> 8 if name == "low_bits_24" else bits)
     shard_of(p).copy_(((bits + 0x8000) >> 16).short().view(torch.bfloat16))
 

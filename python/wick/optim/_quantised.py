@@ -29,21 +29,25 @@ SCALE_SUFFIX = "_block_scale"
 _CHUNK_LENGTH = 1 << 20
 
 
-def _root_of(scale: Any) -> tuple[Any, Any, Any]:
-    """`(bits >> shift) + offset` are those of an unrounded code. The last is its sign bit."""
-    exponent, has_signs = scale & 0xFF, (scale >> 8) & 1
-    shift, code_limit = 2 - has_signs, (127 + 8 - has_signs) << 23
-    return shift, code_limit - ((exponent + 1) << (23 - shift)), has_signs << 31
+def _form_of(scale: Any) -> tuple[Any, Any, Any]:
+    """The exponent, whether the codes have signs, and how far a root shifts a float's bits."""
+    has_signs = (scale >> 8) & 1
+    return scale & 0xFF, has_signs, 2 - has_signs
 
 
 def decode_with(codes: Any, scale: Any) -> Any:
     """As float32. `scale` has the int32 of its block for each element."""
-    shift, offset, sign_bit = _root_of(scale)
-    codes = (codes | 0).int()  # This refuses floats that were put in the codes' place.
-    magnitude = (codes & (0xFF >> (2 - shift))).float().view(torch.int32)
-    least = (((scale >> 9) & 1) * 0x7FC00000) >> shift  # 0, or what becomes a NaN.
-    bits = torch.maximum(magnitude - offset, least) << shift
-    return (bits | (codes & sign_bit)).view(torch.float32).clone()  # A view takes no update.
+    exponent, has_signs, shift = _form_of(scale)
+    # The last bits of this float count ones, so a code becomes a float with no conversion.
+    zero, zero_bits = 1.5 * 2**23, 0x4B400000
+    counted = ((codes.int() & (0xFF + has_signs * 0x7FFF00)) ^ zero_bits).view(torch.float32)
+    # The unit takes the code after the last to where the shift gives an exponent of 256.
+    unit = (((256 >> shift) - 8 + has_signs) << 23).view(torch.float32)
+    root = (unit * -zero).addcmul(counted, unit).view(torch.int32)
+    least = ((scale >> 9) & 1) * 0x7FC00000  # 0, or a NaN.
+    # The product undoes the shift and drops the sign, in a unit of a GPU that is less busy.
+    bits = torch.maximum(root * (4 - 2 * has_signs) + ((exponent - 255) << 23), least)
+    return (bits | (root & -0x80000000)).view(torch.float32).clone()  # A view takes no update.
 
 
 def decode(codes: Any, scales: Any) -> Any:
@@ -54,23 +58,25 @@ def decode(codes: Any, scales: Any) -> Any:
 def encode_(codes: Any, scales: Any, value: Any, noise: Any) -> None:
     """`noise` is from _precision.rounding_noise, or None for the nearest code."""
     value, codes = shard_of(value, codes).float(), shard_of(codes)
-    bits = value.clone().view(torch.int32)
-    magnitude, infinity = bits & 0x7FFFFFFF, 0x7F800000
+    magnitude, infinity = value.abs().view(torch.int32), 0x7F800000
     peak = block_amax(magnitude, codes)
-    has_signs = block_amax((-value).view(torch.int32), codes) > 0
+    any_negative = block_amax((-value).view(torch.int32), codes) > 0
     # The last code is 63/64 of the scale, so a peak above that takes the next power of two.
-    exponent = (peak.clamp(max=infinity) + 0x3FFFF) >> 23
-    scale = torch.where(peak > infinity, 1 << 9, exponent | (has_signs.int() << 8))
+    top = (peak.clamp(max=infinity) + 0x3FFFF) >> 23
+    scale = torch.where(peak > infinity, 1 << 9, top | (any_negative.int() << 8))
 
-    shift, offset, sign_bit = _root_of(block_expand(scale, codes))
+    exponent, has_signs, shift = _form_of(block_expand(scale, codes))
+    offset = ((127 + 8 - has_signs) << 23) - ((exponent + 1) << (23 - shift))
     # An update may divide by a value that has no sign, so none becomes 0. Its least code is 2,
     # whose square root is the least signed value: a rounded mean over its root stays near 1.
-    least = (shift - 1) * 0x40000000
-    root = torch.where(magnitude == 0, 0, torch.maximum((magnitude >> shift) + offset, least))
-    # The sum has 14 bits of fraction, and the product moves the code to the top byte.
-    fixed = (root.view(torch.float32) + 512.0).view(torch.int32) * 1024
-    rounded = fixed + (1 << 23 if noise is None else noise)
-    codes.copy_((rounded | (bits & sign_bit)) >> 24)
+    root = torch.maximum((magnitude >> shift) + offset, (1 - has_signs) * 0x40000000)
+    signed = (root | (value.clone().view(torch.int32) & -0x80000000)).view(torch.float32)
+    is_kept = (value != 0).float()
+    if noise is None:
+        code = signed * is_kept
+    else:
+        code = ((noise | 0x3F800080).view(torch.float32) - 1.5).addcmul(signed, is_kept)
+    codes.copy_((code + 1.5 * 2**23).view(torch.int32))  # The sum is rounded to a whole number.
     scales.copy_(scale.reshape_as(scales))
 
 

@@ -45,6 +45,7 @@ static void write_pointers(codegen *g) {
 static void write_program(codegen *g) {
     writer *w = &g->w;
     program_place(w->code, g->variant.loops ? KEEP_NOTHING : KEEP_ALL, g->places);
+    if (g->variant.blocks) cuda_load_in_first_loop(g);
     cuda_find_roles(g);
     write_line(w, "typedef %s index;", g->variant.is_wide ? "i64" : "i32");
     write_line(w, "constexpr int V = %d, U = %d, WIDTH = %d;", g->variant.lanes, g->variant.unroll,
@@ -84,7 +85,7 @@ static wick_status write_section(text *out, const section *part, int number) {
 
 // ---- Libraries ----
 
-extern const char cuda_products[], cuda_scans[], cuda_tiles[];
+extern const char cuda_blocks[], cuda_products[], cuda_scans[], cuda_tiles[];
 
 static bool has_scans(const section *part) {
     return part->code->scan_count > 0;
@@ -102,6 +103,7 @@ static const struct library {
 } libraries[] = {
     {cuda_routines, cuda_is_routine, cuda_routine_bytes},
     {cuda_products, cuda_has_product, cuda_product_bytes},
+    {cuda_blocks, cuda_has_blocks, NULL},
     {cuda_scans, has_scans, NULL},
     {cuda_tiles, has_tiles, cuda_tile_bytes},
 };
@@ -123,12 +125,15 @@ static size_t write_libraries(text *out, const kernel *of) {
 
 // ---- The kernel ----
 
-// A product is fastest if the next one's blocks find room beside it, and start their loads.
+// A product is fastest if the next one's blocks find room beside it, and start their loads. Work on
+// scaled blocks needs one block of threads to load while another computes.
 static phrase launch_bounds(const kernel *of) {
     int64_t blocks = INT32_MAX;
     for (const section *part = of->sections; part < of->sections + of->section_count; part++)
         if (cuda_has_product(part))
             blocks = min_i64(blocks, (product_variant){.bits = part->variant}.resident);
+        else if (cuda_has_blocks(part))
+            blocks = min_i64(blocks, 2);
     return blocks == INT32_MAX ? phrase_of("THREADS") : phrase_of("THREADS, %d", (int)blocks);
 }
 

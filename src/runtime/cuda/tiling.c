@@ -146,11 +146,20 @@ static tiling tile_short_rows(const task *work, cuda_variant *variant, int trans
     return made;
 }
 
-// With two vectors to a thread, the threads of a block move whole sectors even of bytes. A last
-// block has one variant for every length.
+// Whether two vectors of all that a thread keeps between its loops would spill.
+static bool is_crowded(const program *code) {
+    enum { MOST_MAXIMA = 4, MOST_STORES = 4 };
+    int stores = 0;
+    EACH_ACCESS(code, step) stores += step->code == DO_STORE && step->level == LEVEL_ELEMENT;
+    return code->reduction_count > MOST_MAXIMA || stores > MOST_STORES;
+}
+
+// With two vectors to a thread, the threads of a row move whole sectors even of bytes. A last block
+// has one variant for every length.
 static tiling tile_blocks(const task *work, cuda_variant *variant) {
     variant->lanes = work->blocks == LAST_BLOCK ? 1 : full_lanes(work);
-    variant->unroll = 2;
+    variant->blocks = work->blocks;
+    variant->unroll = variant->lanes == MOST_LANES && is_crowded(work->code) ? 1 : 2;
     variant->width = SCALED_BLOCK / (variant->unroll * variant->lanes);
     variant->interleave = 1;
     return (tiling){.outer_step = CUDA_THREADS / variant->width, .part_length = work->inner_count};

@@ -38,7 +38,8 @@ typedef union cuda_variant {
         bool marches : 1;  // Each thread goes down a column of windows: see source/marches.c.
         // The rounds of a band's rows that shared memory holds ahead of time: see source/bands.c.
         unsigned stages : 2;
-        bool widens : 1; // Each set of interleaved accesses is one wider vector.
+        bool widens : 1;     // Each set of interleaved accesses is one wider vector.
+        unsigned blocks : 2; // A block_part: see source/blocks.c.
     };
     uint64_t bits;
 } cuda_variant;

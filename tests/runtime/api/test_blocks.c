@@ -5,8 +5,9 @@
 
 enum { BLOCK = 64 };
 
-static const char rescale[] = "skip_if(flag); y = x + block_expand(s, x) + memory_order(x) % 5; "
-                              "m = block_amax(y, x); x.copy_(y - block_expand(m, x)); s.copy_(m)";
+static const char rescale[] =
+    "skip_if(flag); y = x + block_expand(s, x) + memory_order(x) % 5; "
+    "m = block_amax(y, x); x.copy_(y - block_expand(m, x)); s.copy_(m); return";
 
 // `x` and `s` become what the formula should make of them.
 static void rescale_plainly(double *x, double *s, int64_t length) {
@@ -60,10 +61,25 @@ static void tensors_need_no_alignment(void **state) {
     check_lengths(DTYPE_I8, 3);
 }
 
+// A GPU takes these quickly beside blocks. Each result may then be two units in the last place off.
+static void roots_and_quotients_have_their_whole_range(void **state) {
+    (void)state;
+    const shape size = SHAPE(BLOCK + 8);
+    const DLTensor *x = tensor_of(DTYPE_F32, size, VALUES(0, 0x1p-140, 0x1p126, INFINITY));
+    const DLTensor *y = tensor_of(DTYPE_F32, size, VALUES(2, 0x1p-130, 0x1p127, -1));
+    const DLTensor *i = FILLED(DTYPE_I8, size, 1);
+    assert_ok(
+        CALL("x.copy_(sqrt(x) / y * block_expand(block_amax(i, i), i)); return", T(x), T(y), T(i)));
+    const double wanted[] = {0, 0x1p60, 0x1p-64, -INFINITY}, *found = values_of(x);
+    for (int64_t at = 0; at < length_of(x); at++)
+        assert_true(found[at] == wanted[at % 4] || fabs(found[at] / wanted[at % 4] - 1) <= 0x1p-21);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(any_lengths_share_a_launch),
         TEST(tensors_need_no_alignment),
+        TEST(roots_and_quotients_have_their_whole_range),
     };
     return RUN_ON_DEVICE(NULL, tests);
 }

@@ -30,7 +30,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
-    "ending", ["s.copy_(m)", "s.copy_(m + x.sum())", "s.copy_(m.flip(0))", "return m"]
+    "ending", [*(f"s.copy_({x}); return" for x in ("m", "m + x.sum()", "m.flip(0)")), "return m"]
 )
 def test_updates_in_any_layout(device, layout, ending):
     x, g = LAYOUTS[layout]()

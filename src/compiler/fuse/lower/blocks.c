@@ -100,8 +100,11 @@ static expr *expanded(expansion *e, expr *source) {
 
     const bool is_line = source->kind == EXPR_VIEW && source->layout->rank == 1;
     const dims same = {.rank = 1, .size = {e->length}};
+    // With the first dimension it is not the view that broadcasts in row-major order. Sharing that
+    // one would tell orders.c that the two orders are the same.
+    const dims apart = {.rank = 2, .size = {1, e->length}};
     if (is_line && source->layout->stride[0] == 0)
-        return expr_view(pool, source->operands[0], &same, source->offset);
+        return expr_view(pool, source->operands[0], &apart, source->offset);
     expr *numbers = block_numbers(e->l, e->length);
     if (is_line && source->layout->stride[0] == 1 && source->operands[0]->kind == EXPR_MEMORY)
         return expr_gather_from(pool, source->operands[0], &same, source->offset, numbers);
@@ -134,16 +137,24 @@ void store_by_blocks(lowering *l, output *made) {
 
 // ---- The operators ----
 
-static const value *integer_tensor(lowering *l) {
-    const value *input = tensor_operand(l, "input");
-    if (dtypes[input->dtype].kind != WICK_INT)
-        REFUSE(l, WICK_INVALID, "'input' must be of integers, not %s", dtypes[input->dtype].name);
-    return input;
+// Eager has no such operators, so the reasons say that it would not take these operands either.
+static const value *integer_tensor(lowering *l, const char *name) {
+    const value *given = tensor_operand(l, name);
+    if (dtypes[given->dtype].kind != WICK_INT)
+        REFUSE_BECAUSE(l, CANNOT_STORE, "'%s' must be of integers, not %s", name,
+                       dtypes[given->dtype].name);
+    return given;
+}
+
+static void require_shape(lowering *l, const value *input, const shape *wanted) {
+    if (!shape_equal(&input->shape, wanted))
+        REFUSE_BECAUSE(l, SHAPES, "'input' must have the shape %s, but has %s",
+                       shape_print(wanted).text, shape_print(&input->shape).text);
 }
 
 value *lower_block_amax(lowering *l) {
-    const value *input = integer_tensor(l), *like = tensor_operand(l, "like");
-    if (!shape_equal(&input->shape, &like->shape)) refuse_shape(l, input, "input", &like->shape);
+    const value *input = integer_tensor(l, "input"), *like = integer_tensor(l, "like");
+    require_shape(l, input, &like->shape);
     const int64_t length = shape_length(&like->shape);
     const shape blocks = {1, {block_count(length)}};
     expr *source = in_memory_order(l, like, input->data.real);
@@ -161,10 +172,10 @@ value *lower_block_amax(lowering *l) {
 }
 
 value *lower_block_expand(lowering *l) {
-    const value *input = integer_tensor(l), *like = tensor_operand(l, "like");
+    const value *input = integer_tensor(l, "input"), *like = integer_tensor(l, "like");
     const int64_t length = shape_length(&like->shape);
     const shape blocks = {1, {block_count(length)}};
-    if (!shape_equal(&input->shape, &blocks)) refuse_shape(l, input, "input", &blocks);
+    require_shape(l, input, &blocks);
     expr *flat = expanded(&(expansion){.l = l, .length = length}, input->data.real);
     return laid_out_like(l, like, input->dtype, flat);
 }

@@ -133,6 +133,16 @@ void cuda_write_region(codegen *g, region which);
 // The prelude's function that serves for this instruction, or NULL.
 const char *cuda_branchless_division(const codegen *g, int index);
 
+// ---- blocks.c ----
+
+bool cuda_has_blocks(const section *part);
+void cuda_load_in_first_loop(codegen *g);
+const char *cuda_pack_name(const codegen *g, const instruction *step);
+// A store of bytes needs no sign extension first. This is the instruction that it can read.
+int cuda_stored_value(const codegen *g, const instruction *store);
+// Writes a root or a quotient that need not be correctly rounded. False for any other instruction.
+bool cuda_write_quickly(codegen *g, const char *target, int index);
+
 // ---- indexed.c ----
 
 void cuda_write_lane_load(codegen *g, const char *target, int index);

@@ -113,8 +113,12 @@ static void write_place_in_block(codegen *g) {
     write_line(w, "const index row = row_is_live ? own_row : first_row;");
     write_line(w,
                "const index length = record[RECORD_PART_LENGTH], begin = part * length + start;");
-    write_line(
-        w, "const index end = smaller<index>((part + 1) * length, record[RECORD_INNER_COUNT]);");
+    if (g->variant.blocks == WHOLE_BLOCKS)
+        write_line(w, "constexpr index end = ROUND;");
+    else
+        write_line(
+            w,
+            "const index end = smaller<index>((part + 1) * length, record[RECORD_INNER_COUNT]);");
     cuda_write_row_offsets(g);
 }
 

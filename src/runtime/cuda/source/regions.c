@@ -117,7 +117,8 @@ static void write_store(codegen *g, int index) {
     const lane_layout layout = cuda_layout(g, step);
     const bool in_loop = g->region.kind == REGION_LOOP;
     write_line(w, in_loop ? "if (live[u] && row_is_live) {" : "if (leads) {");
-    write_line(w, "pack<as_%s, %d> out;", storage_name(step->storage), cuda_lanes(g, step));
+    write_line(w, "%s<as_%s, %d> out;", cuda_pack_name(g, step), storage_name(step->storage),
+               cuda_lanes(g, step));
     write_line(w, "out.fill(v%d);", index);
     if (is_indexed(step)) {
         cuda_write_indexed_store(g, index);
@@ -151,7 +152,7 @@ static void write_step(codegen *g, int index) {
     writer *w = &g->w;
     const instruction *step = step_at(g, index);
     if (step->code == DO_STORE) {
-        write_line(w, "v%d[k] = %s;", index, cuda_value(w, step->operands[0]).text);
+        write_line(w, "v%d[k] = %s;", index, cuda_value(w, cuda_stored_value(g, step)).text);
     } else if (step->code == DO_FOLD) {
         cuda_write_fold(g, index);
     } else if (step->code == DO_PARTIAL_SUM) {
@@ -174,7 +175,7 @@ static void write_step(codegen *g, int index) {
             write_line(w, "%s = %s(%s, %s);", left.text, cuda_branchless_division(g, index),
                        cuda_value(w, step->operands[0]).text,
                        cuda_value(w, step->operands[1]).text);
-        else
+        else if (!cuda_write_quickly(g, left.text, index))
             write_computation(w, left.text, index);
     }
 }
@@ -235,8 +236,9 @@ static void declare(codegen *g, int index) {
         write_line(&g->w, "pack<as_%s, V * %d> r%d[U];", storage_name(step->storage), step->members,
                    index);
     else if (is_packed(g, step))
-        write_line(&g->w, "pack<as_%s, %s> r%d[%d];", storage_name(step->storage),
-                   cuda_layout(g, step) == LANES_SAME ? "1" : "V", index, vectors_in_block(g));
+        write_line(&g->w, "%s<as_%s, %s> r%d[%d];", cuda_pack_name(g, step),
+                   storage_name(step->storage), cuda_layout(g, step) == LANES_SAME ? "1" : "V",
+                   index, vectors_in_block(g));
     else if (!has_many_vectors(g))
         write_line(&g->w, "%s v%d[%d];", type, index, cuda_lanes(g, step));
     else if (cuda_is_array(g, index))

@@ -120,6 +120,16 @@ static void ptx_griddepcontrol_launch_dependents() {}
 static void ptx_prefetch_global_L2(...) {}
 static float flushed(float a) { return fabs(a) < 0x1p-126F ? copysign(0.0F, a) : a; }
 static void ptx_rcp_approx_ftz_f32(float &a) { a = flushed(1 / flushed(a)); }
+static void ptx_sqrt_approx_f32(float &a) { a = sqrt(a); }
+static void ptx_div_full_f32(float &a, float b) { a /= b; }
+static void ptx_prmt_b32(unsigned &a, unsigned b, unsigned selector) {
+    const unsigned long long bytes = (unsigned long long)b << 32 | a;
+    a = 0;
+    for (int i = 0; i < 4; i++) {
+        const signed char byte = bytes >> 8 * (selector >> 4 * i & 7);
+        a |= (unsigned)(unsigned char)(selector >> 4 * i & 8 ? byte >> 7 : byte) << 8 * i;
+    }
+}
 static void ptx_min_xorsign_abs_f32(float &a, float b) { a = copysign(fmin(fabs(a), fabs(b)), copysign(1.0F, a) * b); }
 static unsigned long long __cvta_generic_to_shared(const void *address) { return (unsigned long long)address; }
 static void ptx_cp_async_ca_shared_global(unsigned long long to, unsigned long long from, int bytes) {
