@@ -111,7 +111,7 @@ def test_one_launch_and_three_bytes(device, counted):
             optimizer.step()
     for states in (optimizer.state, optimizer.state_dict()["state"]):
         held = sum(x.nbytes for state in states.values() for x in state.values())
-        assert held <= 3.1 * sum(p.numel() for p in params)
+        assert held <= 3.2 * sum(p.numel() for p in params)
 
 
 @pytest.mark.slow
@@ -441,7 +441,7 @@ def test_a_users_update_with_int8_state(device, falls_back):
     params = halves(device, MATRICES)
     start, packed, exact = flat(params), RowWise(params, **PACKED), RowWise(widened(params))
     eager = Eager(copies(params), **PACKED)
-    with falls_back("tolist", calls=10):
+    with falls_back("reads it", calls=10):
         step_alike(10, packed, exact, eager)
     assert drift(packed, exact, start) < 0.05 and drift(eager, exact, start) < 0.05
     kinds = {name: x.dtype for name, x in packed.state[params[0]].items()}
@@ -496,7 +496,7 @@ def test_to_pytorch_and_back(device, name):
 
 
 @pytest.mark.slow
-def test_loading_into_other_strides_or_floats():
+def test_loading_into_other_strides_or_floats(counted):
     first = wick.optim.AdamW(halves(), **PACKED)
     step_alike(3, first)
     wanted, saved = first.plain_state_dict()["state"], first.state_dict()
@@ -505,8 +505,11 @@ def test_loading_into_other_strides_or_floats():
         for at, state in saved["state"].items()
     }
     same = wick.optim.AdamW(copies(params_of(first)))
-    same.load_state_dict(saved)
+    same.load_state_dict(through_file(saved))
     assert_same_bits(same, first)
+    set_grads(params_of(same))
+    with counted(launches=1):
+        same.step()
     other = wick.optim.AdamW([p.detach().contiguous() for p in params_of(first)])
     other.load_state_dict(saved)
     assert_close(other.plain_state_dict()["state"], wanted, rtol=0.1, atol=2e-3)

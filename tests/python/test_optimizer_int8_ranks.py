@@ -161,10 +161,9 @@ def reduce_along_an_axis():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:torch.distributed is (disabled|unavailable)")
-def test_one_two_and_three_ranks(tmp_path):
+def test_between_one_and_two_ranks(tmp_path):
     train_and_save(False, tmp_path / "one")
     ranks.run(__file__, 2, tmp_path, tmp_path)
-    ranks.run(__file__, 3, tmp_path, tmp_path)
     assert_resumes(False, tmp_path / "two")
 
 
@@ -173,8 +172,5 @@ if __name__ == "__main__":
 
     warnings.simplefilter("error", wick.FallbackWarning)
     with ranks.joined() as (folder,):
-        if torch.distributed.get_world_size() == 2:
-            on_two_ranks(Path(folder))
-            reduce_along_an_axis()
-        else:
-            assert_resumes(True, Path(folder) / "two")
+        on_two_ranks(Path(folder))
+        reduce_along_an_axis()

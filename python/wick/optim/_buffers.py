@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from ._master import LOW_NAMES
+from ._master import low_names
 from ._options import Group
 from ._quantised import SCALE_SUFFIX
 from ._sharding import full_beside
@@ -56,7 +56,7 @@ def stored_names(buffers: Initial, options: Group) -> list[str]:
     if options["state_dtype"] is torch.int8:
         names += [name + SCALE_SUFFIX for name in buffers if is_quantised(buffers[name], options)]
     if options["master_bits"]:
-        names.append(LOW_NAMES[options["master_bits"]])
+        names += low_names(options["master_bits"])
     return names
 
 

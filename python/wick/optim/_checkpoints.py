@@ -14,7 +14,14 @@ from ._precision import find_underflow
 from ._quantised import SCALE_SUFFIX, encoded, plain_buffer
 from ._scalars import new_scalar
 from ._stored import MissingState, Uncast, loaded_buffer, loaded_group, saved_group
-from ._stored_blocks import BLOCKS_KEY, loaded_blocks, quantised_names, records_of, save_blocks
+from ._stored_blocks import (
+    BLOCKS_KEY,
+    loaded_blocks,
+    quantised_names,
+    records_of,
+    save_blocks,
+    with_strides_of,
+)
 
 if TYPE_CHECKING:
     from ._optimizer import Optimizer
@@ -33,7 +40,7 @@ def prepare_to_save(optimizer: "Optimizer", saved: dict[str, Any]) -> None:
 def prepare_to_save_plainly(optimizer: "Optimizer", saved: dict[str, Any]) -> None:
     for at, state in saved["state"].items():
         names = quantised_names(state)
-        dropped = {*LOW_NAMES.values(), *(name + SCALE_SUFFIX for name in names)}
+        dropped = {*LOW_NAMES, *(name + SCALE_SUFFIX for name in names)}
         decoded = {name: plain_buffer(state[name], state[name + SCALE_SUFFIX]) for name in names}
         saved["state"][at] = {
             key: decoded.get(key, state[key]) for key in state if key not in dropped
@@ -99,6 +106,8 @@ def _loaded(
             if not value.is_floating_point():
                 raise MissingState(f"the saved state lacks {name + SCALE_SUFFIX!r}")
             state[name], state[name + SCALE_SUFFIX] = encoded(value, p)
+        elif name in LOW_NAMES:
+            state[name] = with_strides_of(p, value)
         elif dtype := as_buffer(declared).dtype:
             state[name] = value.to(p.device, dtype)
         else:

@@ -8,7 +8,7 @@ import torch
 from .._errors import InvalidArgument
 from .._optimizer_ops import is_traced, skips_if, widen
 from ._clipping import clipping_factor, norm_over_list
-from ._master import join, split_
+from ._master import LOW_NAMES, join, split_
 from ._options import Group
 from ._precision import rounding_noise, store, store_with_noise
 from ._quantised import SCALE_SUFFIX, decode, encode_
@@ -38,7 +38,7 @@ def formula(
         # summation must, unless it runs eagerly and would leave nothing to round at random.
         is_random = group["stochastic_rounding"]
         scales = {x: stored.pop(x + SCALE_SUFFIX) for x in [*stored] if x + SCALE_SUFFIX in stored}
-        lows = {x: stored.pop(x) for x in ("low_bits_24", "low_bits_32") if x in stored}
+        lows = [stored.pop(x) for x in LOW_NAMES if x in stored]
         is_packed = bool(scales or lows)
         is_wide = optimizer._has_builtin_update or is_packed or (is_random and not is_traced(param))
         g, own_norm = grad if grad_scale is None else grad.div_(grad_scale), None
@@ -51,8 +51,8 @@ def formula(
             return own_norm, ()
 
         p, state = widen(param) if is_wide else param, dict(stored)
-        for name, low in lows.items():
-            p = join(param, low, name)
+        if lows:
+            p = join(param, *lows)
         buffers = [name for name in stored if name not in scalars]
         for name in buffers:
             if name in scales:
@@ -75,11 +75,11 @@ def formula(
                 state[name] = state[name].clone()
         rounding = (state["step"], group["seed"]) if is_random else None
         noise = rounding_noise(param, *rounding) if rounding and is_packed else None
-        for name, low in lows.items():
-            split_(param, low, name, p, noise)
-        if not lows and noise is not None and group["half_weights"] is not None:
+        if lows:
+            split_(p, noise, param, *lows)
+        elif noise is not None and group["half_weights"] is not None:
             store_with_noise(param, p, group["half_weights"], noise)
-        elif not lows:
+        else:
             store(param, p, None if is_packed else rounding)
         for name in buffers:
             if name in scales:

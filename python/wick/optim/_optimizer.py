@@ -24,7 +24,7 @@ from ._buffers import (
 from ._checkpoints import prepare_to_load, prepare_to_save, prepare_to_save_plainly
 from ._clipping import get_total_norm, scale_
 from ._formula import State
-from ._master import LOW_NAMES, new_low_bits, read_master, write_master
+from ._master import LOW_NAMES, low_names, new_low_bits, read_master, write_master
 from ._options import (
     COMMON_RANGES,
     SHARED,
@@ -116,7 +116,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def _may_start_afresh(self, state: State) -> bool:
         """Whether missing entries may be made anew, or mean a damaged checkpoint."""
-        return not state.keys() - LOW_NAMES.values()
+        return not state.keys() - LOW_NAMES
 
     def _first_options(self, options: Group) -> Group:
         """The options that differ in a parameter's first step."""
@@ -296,8 +296,9 @@ class Optimizer(torch.optim.Optimizer):
                     made[name] = new_scalar(state.get(name, value), device)
             for name, declared in buffers.items():
                 made |= self._new_tensors(p, state, name, declared, options)
-            if (bits := options["master_bits"]) and LOW_NAMES[bits] not in state:
-                made[LOW_NAMES[bits]] = new_low_bits(p, bits)
+            made |= {
+                x: new_low_bits(p) for x in low_names(options["master_bits"]) if x not in state
+            }
             if made:
                 new[p] = made
         for name in scalars:
@@ -354,33 +355,33 @@ class Optimizer(torch.optim.Optimizer):
 
     def master_weight(self, param: torch.Tensor) -> torch.Tensor:
         """A copy of the parameter with all the bits that are kept of it, as float32 or wider."""
-        bits = self._master_bits_of(param)
-        low = self.state.get(param, {}).get(LOW_NAMES.get(bits))
-        if low is None:
+        state = self.state.get(param, {})
+        lows = [state[name] for name in self._low_names_of(param) if name in state]
+        if not lows:
             return param.detach().to(torch.promote_types(param.dtype, torch.float32), copy=True)
-        return read_master(param, low, bits)
+        return read_master(param, lows)
 
     def set_master_weight(self, param: torch.Tensor, value: torch.Tensor) -> None:
         """Sets the parameter, and its low bits if it has any. `value` may be whole or sharded."""
-        bits = self._master_bits_of(param)
+        names = self._low_names_of(param)
         if value.shape != param.shape:
             raise InvalidArgument(
                 f"the value has the shape {list(value.shape)}, and {name_of(self, param)} "
                 f"has {list(param.shape)}"
             )
         value = sharded_like(value.detach(), param)
-        if not bits:
+        if not names:
             param.detach().copy_(value)
             return
-        low = self.state.get(param, {}).get(LOW_NAMES[bits])
-        low = new_low_bits(param, bits) if low is None else low
-        write_master(param, low, bits, value)
-        self.state[param][LOW_NAMES[bits]] = low
+        state = self.state.get(param, {})
+        lows = {name: state[name] if name in state else new_low_bits(param) for name in names}
+        write_master(param, list(lows.values()), value)
+        self._keep({param: lows})
 
-    def _master_bits_of(self, param: torch.Tensor) -> int:
+    def _low_names_of(self, param: torch.Tensor) -> tuple[str, ...]:
         for group in self.param_groups:
             if id(param) in map(id, group["params"]):
-                return (group.get("master_bits") or 0) if param.dtype == torch.bfloat16 else 0
+                return low_names(group.get("master_bits")) if param.dtype == torch.bfloat16 else ()
         raise InvalidArgument("this tensor is not among the optimizer's parameters")
 
     # ---- Storing ----

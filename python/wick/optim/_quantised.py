@@ -7,8 +7,8 @@ powers of two. The codes are then a float whose precision tapers: 32 values betw
 the top of a block's range, and one at the bottom. Those values stay the same while the scale does,
 and a larger scale only leaves some out, so a moment that hardly changes is hardly disturbed.
 
-A scale is an int16: a float32's exponent in bits 0 to 7, bit 8 if the codes have signs, and bit 9
-if the block had a NaN. Zeros in both tensors are zeros.
+A scale is an int32: a float32's exponent in bits 0 to 7, bit 8 if the codes have signs, and bit 9
+if the block had a NaN. Neither NCCL nor gloo could send an int16. Zeros in both tensors are zeros.
 
 The functions are traced, where a constant of the module would become an argument of the kernel. So
 their numbers are written out.
@@ -21,7 +21,7 @@ import torch
 from .._errors import InvalidArgument
 from .._fuse import Fused
 from .._optimizer_ops import BLOCK_LENGTH, axes_in_memory_order, block_amax, block_expand
-from ._sharding import local, shard_of, spread_like
+from ._sharding import local, shard_of, sharded_like, spread_like
 
 SCALE_SUFFIX = "_block_scale"
 
@@ -52,7 +52,7 @@ def decode_with(codes: Any, scale: Any) -> Any:
 
 def decode(codes: Any, scales: Any) -> Any:
     own = shard_of(codes)
-    return spread_like(decode_with(own, block_expand(scales.reshape(-1), own).int()), codes)
+    return spread_like(decode_with(own, block_expand(scales.reshape(-1), own)), codes)
 
 
 def encode_(codes: Any, scales: Any, value: Any, noise: Any) -> None:
@@ -109,7 +109,7 @@ def zeros_like(p: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Codes and scales. Blocks belong to a rank's own shard, so the scales are a plain tensor."""
     codes = torch.zeros_like(p, dtype=torch.int8)
     own = local(codes)
-    return codes, own.new_zeros(shape_of_scales(own.shape), dtype=torch.int16)
+    return codes, own.new_zeros(shape_of_scales(own.shape), dtype=torch.int32)
 
 
 @torch.no_grad()
@@ -127,7 +127,10 @@ def encoded(value: torch.Tensor | float, p: torch.Tensor) -> tuple[torch.Tensor,
         raise InvalidArgument(f"a buffer has the shape {list(value.shape)}, not {list(p.shape)}")
     value = value.to_dense() if value.is_sparse else value
     axes = axes_in_memory_order(own)
-    flat, source = own.permute(axes).view(-1), shard_of(value, codes).permute(axes).reshape(-1)
+    flat, source = (
+        own.permute(axes).view(-1),
+        local(sharded_like(value, p)).permute(axes).reshape(-1),
+    )
     pieces = scales.view(-1).split(_CHUNK_LENGTH // BLOCK_LENGTH)
     for chunk in zip(flat.split(_CHUNK_LENGTH), pieces, source.split(_CHUNK_LENGTH), strict=True):
         _encode_nearest(chunk[0], chunk[1], chunk[2].to(own.device))

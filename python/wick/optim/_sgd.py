@@ -38,7 +38,7 @@ class SGD(DropIn, torch.optim.SGD):
     def _migrated(self, state: State, options: Group) -> State:
         own = {"step", "momentum_buffer", "momentum_buffer" + SCALE_SUFFIX}
         kept = state.keys() - own
-        others = kept - {*LOW_NAMES.values()}
+        others = kept - {*LOW_NAMES}
         if options["momentum"] != 0 and others and "momentum_buffer" not in state:
             raise MissingState(f"the saved state lacks 'momentum_buffer', and has {sorted(others)}")
         # Format 1 may have a count of 0 beside an empty buffer, where the first step was skipped.

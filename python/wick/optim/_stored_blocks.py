@@ -15,13 +15,16 @@ import torch
 import torch.distributed as dist
 
 from .._errors import InvalidArgument
+from .._fuse import Fused
 from .._optimizer_ops import BLOCK_LENGTH, axes_in_memory_order, laid_out_in_order
 from .._values import grouped
 from ._formula import State
 from ._quantised import SCALE_SUFFIX, decode_with, encoded, shape_of_scales
-from ._sharding import WHOLE, is_dtensor, laid_out_like, local, shards_of, spread_like
+from ._sharding import WHOLE, is_dtensor, laid_out_like, local, sharded_like, shards_of, spread_like
 
 BLOCKS_KEY = "wick_blocks"
+
+_decode_by_itself = Fused(decode_with)
 
 
 class Piece(NamedTuple):
@@ -133,24 +136,29 @@ def _scale_of_each(own: Piece, pieces: list[Piece], scales: Iterable[torch.Tenso
     return found
 
 
-def _with_strides_of(p: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
-    if _piece_of(codes) == _piece_of(p):
-        return codes.to(p.device)
-    return torch.empty_like(p, dtype=torch.int8).copy_(codes)
+def with_strides_of(p: torch.Tensor, saved: torch.Tensor) -> torch.Tensor:
+    """One launch needs all of a parameter's tensors in one order."""
+    if saved.shape != p.shape:
+        raise InvalidArgument(f"saved state has the shape {list(saved.shape)}, not {list(p.shape)}")
+    saved = sharded_like(saved, p)
+    if _piece_of(saved) == _piece_of(p):
+        return saved.to(p.device)
+    return torch.empty_like(p, dtype=saved.dtype).copy_(saved)
 
 
 def loaded_blocks(state: State, name: str, record: Any, p: torch.Tensor) -> tuple[Any, Any]:
     """The codes and the scales of a saved buffer, as `p` needs them."""
-    codes, scales = laid_out_like(state[name], p), state[name + SCALE_SUFFIX]
-    if (codes.dtype, scales.dtype, codes.shape) != (torch.int8, torch.int16, p.shape):
+    codes, scales = state[name], state[name + SCALE_SUFFIX]
+    if (codes.dtype, scales.dtype, codes.shape) != (torch.int8, torch.int32, p.shape):
         raise InvalidArgument(
-            f"{name!r} and its scales must be int8 of the shape {list(p.shape)}, and int16. They "
+            f"{name!r} and its scales must be int8 of the shape {list(p.shape)}, and int32. They "
             f"are {codes.dtype} of the shape {list(codes.shape)}, and {scales.dtype}"
         )
     pieces = [Piece(*each) for each in record["pieces"]] if record else [_piece_of(codes)]
+    codes = sharded_like(codes, p)
     own, own_shape = _piece_of(p), shape_of_scales(local(p).shape)
     if is_dtensor(scales) and pieces == [_whole_piece(p)] and _has_whole_rows(p):
-        return _with_strides_of(p, codes), local(laid_out_like(scales, p)).to(p.device)
+        return with_strides_of(p, codes), local(laid_out_like(scales, p)).to(p.device)
 
     flat = (scales.full_tensor() if is_dtensor(scales) else scales).reshape(-1)
     if rest := (record or {}).get("rest", {}).get(name):
@@ -160,6 +168,9 @@ def loaded_blocks(state: State, name: str, record: Any, p: torch.Tensor) -> tupl
         raise InvalidArgument(f"{name!r} has {len(flat)} scales for {sum(counts)} blocks")
     if own in pieces:
         found = flat.split(counts)[pieces.index(own)].view(own_shape)
-        return _with_strides_of(p, codes), found.to(p.device, copy=len(pieces) > 1)
+        # As in PyTorch, state may share memory with the dict. But then both of the pair must.
+        codes = with_strides_of(p, codes)
+        return codes, found.to(p.device, copy=codes is not state[name] or len(pieces) > 1)
     scale = _scale_of_each(own, pieces, flat.cpu().split(counts))
-    return encoded(decode_with(local(codes).cpu(), scale), p)
+    value = _decode_by_itself(local(codes).cpu(), scale)
+    return encoded(spread_like(value.to(p.device), p), p)
