@@ -225,6 +225,13 @@ def test_state_is_quantised_when_a_group_asks_for_it_later():
     assert drift(changed, exact, start) < 0.05
 
 
+def test_adagrad_shares_its_scales_with_its_codes():
+    optimizer = wick.optim.Adagrad(halves(shapes=[(5,)]), **PACKED)
+    optimizer.share_memory()
+    (state,) = optimizer.state.values()
+    assert [name for name in state if not state[name].is_shared()] == ["step"]
+
+
 # ---- Codes ----
 
 
@@ -447,6 +454,23 @@ def test_a_users_update_with_int8_state(device, falls_back):
     kinds = {name: x.dtype for name, x in packed.state[params[0]].items()}
     assert [kinds[x] for x in ("mean", "rows", "rises")] == [torch.int8, torch.float32, torch.int32]
     assert torch.equal(packed.state[params[1]]["rises"], exact.state[params_of(exact)[1]]["rises"])
+
+
+class Namesakes(RowWise):
+    def buffers(self, group):
+        return {"low_bits": 0.0, "sum": 0.0, "sum_block_scale": 0.0}
+
+    def update(self, p, g, state, group):
+        for name in ("low_bits", "sum", "sum_block_scale"):
+            state[name] += g
+
+
+def test_the_names_of_packed_state_are_free_without_it():
+    (p,) = make_params(shapes=[(5,)])
+    first, second = Namesakes([p]), Namesakes([p])
+    step_alike(1, first)
+    second.load_state_dict(first.state_dict())
+    assert all(torch.equal(second.state[p][name], p.grad) for name in first.buffers({}))
 
 
 @pytest.mark.parametrize("options", [{"dtype": "int8"}, {"shape": 3}])

@@ -9,8 +9,10 @@ import torch
 from ._buffers import Buffer, Initial
 from ._drop_in import DropIn, init_like
 from ._formula import State, with_decay
+from ._master import LOW_NAMES
 from ._optimizer import Subset
 from ._options import Group, Params, read_options
+from ._quantised import SCALE_SUFFIX
 from ._sharding import laid_out_like
 
 
@@ -27,6 +29,12 @@ class Adagrad(DropIn, torch.optim.Adagrad):
 
     def buffers(self, group: Group) -> Initial:
         return {"sum": self.defaults["initial_accumulator_value"]}  # PyTorch ignores a group's.
+
+    def share_memory(self) -> None:
+        """PyTorch's would leave out the scales and the low bits."""
+        for state in self.state.values():
+            for name in state.keys() & {"sum", "sum" + SCALE_SUFFIX, *LOW_NAMES}:
+                state[name].share_memory_()
 
     def _moves_without_gradient(self, options: Group) -> bool:
         return not self._has_builtin_update

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ._optimizer import Optimizer
 
 
-def prepare_to_save(optimizer: "Optimizer", saved: dict[str, Any]) -> None:
+def prepare_to_save(optimizer: Any, saved: dict[str, Any]) -> None:
     states = saved["state"]
     for group in saved["param_groups"]:
         if group.get("state_dtype") is torch.int8:
@@ -37,7 +37,7 @@ def prepare_to_save(optimizer: "Optimizer", saved: dict[str, Any]) -> None:
     saved["param_groups"] = [saved_group(x, optimizer._optional) for x in saved["param_groups"]]
 
 
-def prepare_to_save_plainly(optimizer: "Optimizer", saved: dict[str, Any]) -> None:
+def prepare_to_save_plainly(optimizer: Any, saved: dict[str, Any]) -> None:
     for at, state in saved["state"].items():
         names = quantised_names(state)
         dropped = {*LOW_NAMES, *(name + SCALE_SUFFIX for name in names)}
@@ -53,7 +53,7 @@ def prepare_to_save_plainly(optimizer: "Optimizer", saved: dict[str, Any]) -> No
     prepare_to_save(optimizer, saved)
 
 
-def prepare_to_load(optimizer: "Optimizer", saved: dict[str, Any]) -> dict[str, Any]:
+def prepare_to_load(optimizer: Any, saved: dict[str, Any]) -> dict[str, Any]:
     """Makes the state all that it will be, so that a bad one is refused before any is replaced."""
     groups = [loaded_group(each, optimizer._optional) for each in saved["param_groups"]]
     states = dict(saved["state"])
@@ -81,19 +81,21 @@ def _complete_options(optimizer: "Optimizer", group: Group, live: Group) -> None
     for name in own:
         if name in optimizer.defaults or name in SHARED:
             group[name] = plain(group.get(name, own[name]))
-    if name := find_underflow(optimizer, group | {"params": live["params"]}):
+    if lost := find_underflow(optimizer, group | {"params": live["params"]}):
         group["state_dtype"] = torch.float32
-        message = f"{name!r} underflows in float16, so the saved state goes on in float32"
+        message = f"{lost!r} underflows in float16, so the saved state goes on in float32"
         warnings.warn(message, stacklevel=callers_level())
 
 
 def _loaded(
     saved: State, p: torch.Tensor, options: Group, buffers: Initial, scalars: set[str], record: Any
 ) -> State:
-    state, quantised = dict(saved), quantised_names(saved)
+    state = dict(saved)
+    quantised = [name for name in quantised_names(saved) if name + SCALE_SUFFIX not in buffers]
+    scales = {name + SCALE_SUFFIX for name in quantised}
     for name, value in saved.items():
         declared = buffers.get(name, 0.0)
-        if not isinstance(value, torch.Tensor) or name.removesuffix(SCALE_SUFFIX) != name:
+        if not isinstance(value, torch.Tensor) or name in scales:
             continue
         if name in scalars:
             state[name] = new_scalar(value, p.device if options["capturable"] else "cpu")
@@ -106,7 +108,7 @@ def _loaded(
             if not value.is_floating_point():
                 raise MissingState(f"the saved state lacks {name + SCALE_SUFFIX!r}")
             state[name], state[name + SCALE_SUFFIX] = encoded(value, p)
-        elif name in LOW_NAMES:
+        elif name in LOW_NAMES and name not in buffers:
             state[name] = with_strides_of(p, value)
         elif dtype := as_buffer(declared).dtype:
             state[name] = value.to(p.device, dtype)

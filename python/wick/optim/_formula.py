@@ -37,8 +37,12 @@ def formula(
         # wick's own updates round a half once, at the end. A user's sees each rounding, as Kahan
         # summation must, unless it runs eagerly and would leave nothing to round at random.
         is_random = group["stochastic_rounding"]
-        scales = {x: stored.pop(x + SCALE_SUFFIX) for x in [*stored] if x + SCALE_SUFFIX in stored}
-        lows = [stored.pop(x) for x in LOW_NAMES if x in stored]
+        # Without those options, the names are a user's own.
+        coded = [
+            x for x in stored if x + SCALE_SUFFIX in stored and group["state_dtype"] is torch.int8
+        ]
+        scales = {x: stored.pop(x + SCALE_SUFFIX) for x in coded}
+        lows = [stored.pop(x) for x in LOW_NAMES if x in stored and group["master_bits"]]
         is_packed = bool(scales or lows)
         is_wide = optimizer._has_builtin_update or is_packed or (is_random and not is_traced(param))
         g, own_norm = grad if grad_scale is None else grad.div_(grad_scale), None

@@ -260,6 +260,7 @@ class Optimizer(torch.optim.Optimizer):
         params, options, buffers = subset
         active = [p for p in params if p.grad is not None]
         new, changes = self._new_states(active, options, buffers), self._first_options(options)
+        # A buffer that is only being quantised is not new.
         starting = (
             p for p in list(new) if new[p].keys() & buffers.keys() - _held(self.state.get(p))
         )
@@ -309,8 +310,8 @@ class Optimizer(torch.optim.Optimizer):
         self, p: torch.Tensor, state: State, name: str, declared: Any, options: Group
     ) -> State:
         """What the state lacks of one buffer."""
-        found, buffer = state.get(name), as_buffer(declared)
-        is_held = isinstance(found, torch.Tensor)
+        found: Any = state.get(name)
+        buffer, is_held = as_buffer(declared), isinstance(found, torch.Tensor)
         if not is_held and found:
             buffer = dataclasses.replace(buffer, initial=float(found))
         if not is_quantised(declared, options):

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -86,14 +86,15 @@ def sharded_like(value: Any, like: Any) -> Any:
     return distribute_tensor(value, like.device_mesh, like.placements, src_data_rank=None)
 
 
-def full_beside(p: Any, shape: Sequence[int], fill: Any, dtype: torch.dtype) -> Any:
+def full_beside(p: Any, shape: Sequence[int], fill: Any, dtype: torch.dtype) -> torch.Tensor:
     """It is sharded along the axes that it has in common with the parameter."""
-    made = p.new_full(shape, fill, dtype=dtype)
+    made: torch.Tensor = p.new_full(shape, fill, dtype=dtype)
     if not is_dtensor(made):
         return made
-    from torch.distributed.tensor import Replicate
+    from torch.distributed.tensor import DTensor, Replicate
 
     def is_shared(place: Any) -> bool:
         return bool(place.is_shard() and made.shape[place.dim :][:1] == p.shape[place.dim :][:1])
 
-    return made.redistribute(placements=[x if is_shared(x) else Replicate() for x in p.placements])
+    placements = [x if is_shared(x) else Replicate() for x in p.placements]
+    return cast(DTensor, made).redistribute(placements=placements)

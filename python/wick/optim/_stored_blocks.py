@@ -140,10 +140,10 @@ def with_strides_of(p: torch.Tensor, saved: torch.Tensor) -> torch.Tensor:
     """One launch needs all of a parameter's tensors in one order."""
     if saved.shape != p.shape:
         raise InvalidArgument(f"saved state has the shape {list(saved.shape)}, not {list(p.shape)}")
-    saved = sharded_like(saved, p)
-    if _piece_of(saved) == _piece_of(p):
-        return saved.to(p.device)
-    return torch.empty_like(p, dtype=saved.dtype).copy_(saved)
+    shard: torch.Tensor = sharded_like(saved, p)
+    if _piece_of(shard) == _piece_of(p):
+        return shard.to(p.device)
+    return torch.empty_like(p, dtype=saved.dtype).copy_(shard)
 
 
 def loaded_blocks(state: State, name: str, record: Any, p: torch.Tensor) -> tuple[Any, Any]:
