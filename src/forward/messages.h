@@ -25,7 +25,8 @@ enum {
     FORWARD_CALL,     // call, a word for each argument, the bytes that go in -> those that come out
     FORWARD_TEXT,     // kind, code -> text
     FORWARD_SCALARS,  // handle, then an index and SCALAR_BYTES for each
-    FORWARD_ALLOCATE, // bytes, whether it is the worker's pinned memory -> address
+    FORWARD_ALLOCATE, // bytes, whether it is the worker's pinned memory -> address, whether the GPU
+                      // is nearly full
     FORWARD_FREE,     // address
     FORWARD_UPLOAD,   // stream, address, whether later requests must find it done, and bulk
     FORWARD_DOWNLOAD, // stream, address, bytes, ticket

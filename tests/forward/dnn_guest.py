@@ -207,10 +207,11 @@ def convolve(handle, kind, channels, banned_note):
         print(words.value)
 
 
-def train(first, last, is_deterministic=False):
+def train(first, last, is_deterministic=False, held_megabytes=0):
     """A layer for each count of channels, and then their gradients."""
     handle = c_void_p()
     assert dnn.cudnnCreate(byref(handle)) == 0
+    allocate(held_megabytes << 20)
     layers = range(first, last + 1)
     calls = [(0, x) for x in layers] + [(kind, x) for x in reversed(layers) for kind in (1, 2)]
     banned = CODES["NUMERICAL_NOTE_NONDETERMINISTIC"] if is_deterministic else None

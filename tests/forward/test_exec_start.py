@@ -123,6 +123,14 @@ def test_guests_share_a_cache(worker, tmp_path):
     assert train(worker, tmp_path, 1, 3).waits == 0
 
 
+def test_on_a_full_gpu_a_plan_that_once_worked_is_asked_about_again(serve_double, tmp_path):
+    train(serve_double(), tmp_path)
+    changed = serve_double(DOUBLE_REFUSED_ENGINE=1)
+    full = train(changed, tmp_path, 1, 2, 0, 3900)
+    assert full.stdout == train(changed, "off", CUDA_LAUNCH_BLOCKING=1).stdout
+    assert "wick: " not in full.stderr
+
+
 # ---- Kernels and cuBLASLt ----
 
 
@@ -150,7 +158,7 @@ def test_modules_load_with_no_wait_only_if_the_worker_has_them(serve_double, tmp
     shutil.rmtree(tmp_path / "images")
     emptied = load_modules(worker, tmp_path / "answers")
     assert cold.launched == warm.launched == emptied.launched == names
-    # The first load also starts CUDA, asks for the fingerprint, and finds out if the worker lacks it.
+    # The first load also starts CUDA, asks for the fingerprint, and may find no image.
     assert [cold.waits, warm.waits, emptied.waits] == [3 + 4 + 4, 3, 3 + 4]
 
 

@@ -5,6 +5,7 @@
 #include "forward/guest/cublaslt.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/environment.h"
+#include "forward/guest/memory.h"
 #include "forward/guest/mirrors.h"
 #include "forward/guest/streams.h"
 
@@ -197,6 +198,7 @@ static bool has_lasting_key(const outgoing_call *call) {
 
 // A worker has no fingerprint until CUDA has started.
 static answers *answers_for(const outgoing_call *call) {
+    if (call->traits->mode == TRIES && is_nearly_full(call->device)) return unsaved_answers();
     const bool may_be_saved = call->is_lasting && call->traits->mode != ONCE_EARLY;
     return may_be_saved ? saved_answers(call->traits->library) : unsaved_answers();
 }

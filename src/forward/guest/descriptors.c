@@ -3,6 +3,7 @@
 #include "forward/guest/answers.h"
 #include "forward/guest/calls.h"
 #include "forward/guest/devices.h"
+#include "forward/guest/memory.h"
 #include "forward/guest/outlines.h"
 #include "support/base/numbers.h"
 
@@ -74,9 +75,12 @@ static int find_answer(descriptor_call *call) {
     const int device = device_of(NULL);
     call->is_lasting &= !every_call_waits;
     if (call->is_lasting) call->known = saved_answers(LIBRARY_CUDNN);
+    const bool may_lack_memory = call->verb == VERB_FINALIZE &&
+                                 call->own->backend.type == EXECUTION_PLAN &&
+                                 is_nearly_full(device);
     if (call->is_sure && !every_call_waits)
         put_u32(&call->answer, 0);
-    else if (call->is_lasting)
+    else if (call->is_lasting && !may_lack_memory)
         recall_answer(call->known, call->question, copy_answer, &call->answer);
     if (call->fields.failed || call->answer.failed) return OUT_OF_MEMORY;
     if (call->answer.length) {

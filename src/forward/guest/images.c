@@ -3,6 +3,7 @@
 #include "fatbin/image.h"
 #include "forward/guest/answers.h"
 #include "forward/guest/devices.h"
+#include "forward/guest/memory.h"
 #include "support/base/numbers.h"
 #include "support/cache/cache.h"
 
@@ -111,7 +112,7 @@ static int load_by_key(loading *job) {
     const bool has_loaded = recall_answer(job->known, job->module->digest, NULL, NULL);
     const bool is_held = is_in(&held, &job->key);
     drop_held(&job->key);
-    if (has_loaded && is_held) {
+    if (has_loaded && is_held && !is_nearly_full(job->module->device)) {
         put_load(begin_message(FORWARD_LOAD, job->module->device), job, NULL);
         return send_message(NULL, 0);
     }

@@ -5,6 +5,7 @@
 #include "forward/guest/calls.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/images.h"
+#include "forward/guest/memory.h"
 #include "forward/guest/refusals.h"
 #include "support/base/numbers.h"
 
@@ -126,7 +127,8 @@ static int find_layout(const object *own, const object *module, const char *name
                        text *out_layout) {
     answers *known = saved_answers(LIBRARY_CUDA);
     const digest key = key_of_kernel(module, name);
-    const bool is_known = recall_answer(known, key, copy_answer, out_layout);
+    const bool is_known =
+        !is_nearly_full(module->device) && recall_answer(known, key, copy_answer, out_layout);
     if (out_layout->failed) return OUT_OF_MEMORY;
     text *out = (is_known ? begin_message : begin_question)(FORWARD_FUNCTION, module->device);
     PUT_EACH(uint32_t, out, number_of(own), number_of(module));

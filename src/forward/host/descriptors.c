@@ -95,7 +95,7 @@ static int earlier_failure(const descriptor_call *call) {
 static void *make_array(const descriptor_call *call) {
     const size_t size = call->number_count ? 0 : size_of_setting(call->given);
     void **array = calloc(1, size + (call->number_count + 1) * sizeof *array);
-    if (array && size) memcpy(array, call->given.values, size);
+    if (array && call->given.values) memcpy(array, call->given.values, size);
     for (int64_t i = 0; array && i < call->number_count; i++)
         array[i] = object_at(call, i) ? object_at(call, i)->real : NULL;
     return array;

@@ -234,7 +234,7 @@ static digest ask_for_descriptors(walk *job, scratch source, const habit *own, q
     if (targets && made == asked.most) seen = ask_query(job, source, asked, key, targets, &count);
     for (int64_t i = 0; i < made; i++) {
         scratch target = {targets[i], own->target_type, digest_of_filled(key, i)};
-        if (i < count && source.type == HEURISTICS && target.type == ENGINE_CONFIG)
+        if (i < count && depth == 0 && source.type == HEURISTICS && target.type == ENGINE_CONFIG)
             consider(job, &target);
         else if (i < count)
             seen = key_of_target(seen, follow_habits(job, target, own->is_chosen, depth + 1));

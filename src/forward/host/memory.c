@@ -12,6 +12,13 @@ void set_allocated(host *self, uint64_t bytes) {
     record_memory(self->session->record, bytes);
 }
 
+// NVIDIA's libraries take some memory of their own as they load kernels.
+static bool is_nearly_full(void) {
+    enum { AMPLE_BYTES = 512 << 20 };
+    size_t free_bytes, total;
+    return cuda_MemGetInfo(&free_bytes, &total) != CUDA_SUCCESS || free_bytes < AMPLE_BYTES;
+}
+
 int host_allocate(host *self, request *asked) {
     const uint64_t bytes = get_u64(&asked->in);
     const bool is_pinned = get_u8(&asked->in);
@@ -28,6 +35,7 @@ int host_allocate(host *self, request *asked) {
     self->allocations[self->allocation_count++] = (allocation){address, bytes, is_pinned};
     set_allocated(self, self->allocated + bytes);
     put_u64(&asked->answer, address);
+    put_u8(&asked->answer, is_nearly_full());
     return 0;
 }
 

@@ -36,7 +36,8 @@ static inline void *duplicate(const void *data, size_t size) {
 }
 
 static inline int number_in(const char *variable, int otherwise) {
-    return getenv(variable) ? atoi(getenv(variable)) : otherwise;
+    const char *digits = getenv(variable);
+    return digits ? (int)strtol(digits, NULL, 10) : otherwise;
 }
 
 // ---- log.c ----

@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 enum { SLOT_COUNT = 16, HANDLE_NUMBER = SLOT_COUNT + 1, CONFIGS = 3, REFUSED = 3000 };
+enum { MOST_WORK = 50000 };
 
 // ---- A cuDNN whose answers depend on all that a descriptor holds ----
 
@@ -17,6 +18,7 @@ typedef struct fake {
 } fake;
 
 static int live_fakes, plans_finalized;
+static int64_t work_done; // A short program can ask for a great deal.
 
 static int fake_create(int type, void **out) {
     fake *own = malloc(sizeof *own);
@@ -24,6 +26,7 @@ static int fake_create(int type, void **out) {
     *own = (fake){type, false, type};
     *out = own;
     live_fakes++;
+    work_done++;
     return 0;
 }
 
@@ -59,6 +62,7 @@ static int fake_get(void *source, int name, int type, int64_t most, int64_t *out
     const fake *own = source;
     if (!own || !own->is_final) return DNN_BAD_PARAMETER;
     const uint64_t hash = hash_word(own->hash, name);
+    work_done += 1 + (out ? most / 100 : 0);
     if (out_count) *out_count = CONFIGS;
     if (out && type != TYPE_DESCRIPTOR)
         memset(out, (int)(hash % 2), size_of_room((query){name, type, most, true, true}));
@@ -227,7 +231,9 @@ tally exercise_descriptors(const void *steps, size_t size) {
     worker->ahead.dnn = &fake_backend;
     renew_handle(worker, &(request){0}, HANDLE_NUMBER, DNN)->real = self;
     plans_finalized = 0;
-    for (decoder in = {steps, size, false}; in.left && !in.failed;) take_step(self, &in);
+    work_done = 0;
+    for (decoder in = {steps, size, false}; in.left && !in.failed && work_done < MOST_WORK;)
+        take_step(self, &in);
     tally counts = self->counts;
     counts.plans = plans_finalized;
     for (uint32_t number = 1; number < worker->handle_count; number++) destroy_object(self, number);
