@@ -189,8 +189,8 @@ def test_dtypes_and_layouts_share_a_stack(device):
 
 def test_a_matrix_without_elements():
     params = matrices(shapes=[(0, 4), (3, 4)])
-    Muon(params).step()
-    assert params[1].isfinite().all()
+    Muon(params[:1]).step()
+    assert errors_of_step(Muon(params))[1] < BFLOAT16_NOISE
 
 
 # ---- Cost ----
