@@ -160,7 +160,7 @@ def test_format_1_loads():
 
 def test_a_newer_format_is_refused(stepped):
     saved = stepped.state_dict()
-    saved["param_groups"][0].update(wick_format=2, lr=9)
+    saved["param_groups"][0].update(wick_format=3, lr=9)
     with pytest.raises(ValueError, match="newer wick"):
         stepped.load_state_dict(saved)
     assert stepped.param_groups[0]["lr"] == 0.1
@@ -207,7 +207,7 @@ def test_a_bad_gradient_stops_the_step_before_any_write(stepped):
         {"betas": (0.9, 1.0)},
         {"eps": -1},
         {"max_grad_norm": 0},
-        {"state_dtype": torch.int8},
+        {"state_dtype": torch.int16},
         {"weight_decay": float("nan")},
     ],
 )

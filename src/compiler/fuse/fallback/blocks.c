@@ -14,7 +14,7 @@ static const char *print_with(printer *p, const char *name, const char *tensor, 
 // The operands of a `permute` that gives `flat` the shape and the order of memory of `like`.
 static const char *print_laid_out(printer *p, const char *flat) {
     const value *like = operand(p->l, "like");
-    int axes[WICK_MAX_RANK];
+    int axes[WICK_MAX_RANK] = {0};
     int64_t sizes[WICK_MAX_RANK], inverse[WICK_MAX_RANK];
     const int rank = axes_in_memory_order(like, axes);
     for (int i = 0; i < rank; i++) {
@@ -28,7 +28,7 @@ static const char *print_laid_out(printer *p, const char *flat) {
 // A short last block is filled up with its last element.
 static const char *print_maxima(printer *p, const value *result) {
     const value *like = operand(p->l, "like");
-    int axes[WICK_MAX_RANK];
+    int axes[WICK_MAX_RANK] = {0};
     int64_t order[WICK_MAX_RANK];
     const int rank = axes_in_memory_order(like, axes);
     for (int i = 0; i < rank; i++) order[i] = axes[i];

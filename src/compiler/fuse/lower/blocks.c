@@ -26,7 +26,7 @@ int axes_in_memory_order(const value *tensor, int *out_axes) {
 // A tensor of the shape of `like`, with no gaps, whose elements are `flat` in the order of memory.
 static value *laid_out_like(lowering *l, const value *like, dtype type, expr *flat) {
     value *result = new_tensor(l, type, &like->shape, (parts){0});
-    int axes[WICK_MAX_RANK];
+    int axes[WICK_MAX_RANK] = {0};
     int64_t stride = 1;
     for (int i = axes_in_memory_order(like, axes) - 1; i >= 0; i--) {
         result->strides[axes[i]] = stride;
@@ -38,7 +38,7 @@ static value *laid_out_like(lowering *l, const value *like, dtype type, expr *fl
 }
 
 static expr *in_memory_order(lowering *l, const value *like, expr *source) {
-    int axes[WICK_MAX_RANK];
+    int axes[WICK_MAX_RANK] = {0};
     int64_t row_major[WICK_MAX_RANK], sizes[WICK_MAX_RANK], strides[WICK_MAX_RANK];
     strides_contiguous(&like->shape, row_major);
     const int rank = axes_in_memory_order(like, axes);
