@@ -112,6 +112,27 @@ class Bench:
             {"wick": rounded.step, "fused": torch.optim.AdamW(params, fused=True).step},
         )
 
+    def new_gradients(self) -> None:
+        """Each step finds its gradients at new addresses, as it may after `zero_grad`."""
+        params = self.parameters("small")
+        grads = [p.grad for p in params]
+        wait = torch.cuda.synchronize if self.device != "cpu" else lambda: None
+        optimizers = wick.optim.AdamW(params), torch.optim.AdamW(params, fused=True)
+        times: tuple[list[float], ...] = [], []
+        for _ in range(41):
+            for optimizer, own in zip(optimizers, times, strict=True):
+                grads = grads[1:] + grads[:1]
+                for p, grad in zip(params, grads, strict=True):
+                    p.grad = grad
+                wait()
+                start = time.perf_counter()
+                optimizer.step()
+                wait()
+                own.append(1e6 * (time.perf_counter() - start))
+        ours, theirs = map(statistics.median, times)
+        name = "AdamW small, new gradients"
+        print(f"{name:36} wick {ours:,.1f}; fused {theirs:,.1f} ({theirs / ours:.2f}x)", flush=True)
+
     def others(self) -> None:
         params = self.parameters("gpt2")
         for name in ("NAdam", "RMSprop"):
@@ -205,7 +226,7 @@ def first_step(kind: str, device: str) -> None:
 
 
 def main() -> None:
-    parts = ("adamw", "variations", "others", "clipping", "graphs", "cold")
+    parts = ("adamw", "variations", "new_gradients", "others", "clipping", "graphs", "cold")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"some of: {', '.join(parts)}")
     parser.add_argument("--build", type=Path, default=Path("build"))

@@ -104,25 +104,63 @@ PREFETCHER prefetch_entries(PyObject *dict) {
     const uintptr_t entries = ((const uintptr_t *)dict)[4];
     __builtin_prefetch((const void *)entries);
     __builtin_prefetch((const void *)(entries + CACHE_LINE));
+    __builtin_prefetch((const void *)(entries + 2 * (uintptr_t)CACHE_LINE));
+}
+
+// One parameter's dict mostly has the very same keys as the one before, in the same order. So each
+// place in that order remembers its key, and which of the names that is.
+typedef struct entry_finder {
+    PyObject *const *names;
+    size_t name_count;
+    struct {
+        const PyObject *key;
+        size_t name; // `name_count` if it is none of them.
+    } places[16];
+} entry_finder;
+
+static size_t name_at(entry_finder *finder, size_t place, PyObject *key) {
+    place %= COUNT_OF(finder->places);
+    if (finder->places[place].key == key) return finder->places[place].name;
+    size_t name = PyUnicode_Check(key) ? 0 : finder->name_count;
+    while (name < finder->name_count && PyUnicode_Compare(key, finder->names[name]) != 0) name++;
+    finder->places[place].key = key;
+    finder->places[place].name = name;
+    return name;
+}
+
+// Puts the entry for each name in `out`, `stride` apart. Gives whether it has them all.
+static bool take_entries(entry_finder *finder, PyObject *state, PyObject **out, size_t stride) {
+    PyObject *key, *entry;
+    size_t found = 0, place = 0;
+    for (Py_ssize_t at = 0; found < finder->name_count && PyDict_Next(state, &at, &key, &entry);) {
+        const size_t name = name_at(finder, place++, key);
+        if (name == finder->name_count) continue;
+        out[name * stride] = entry;
+        found++;
+    }
+    if (found == finder->name_count) return true;
+    // A name may have been asked for twice.
+    for (size_t name = 0; name < finder->name_count; name++) {
+        out[name * stride] = PyDict_GetItem(state, finder->names[name]);
+        if (!out[name * stride]) return false;
+    }
+    return true;
 }
 
 // By name, then parameter. NULL if one is missing.
 static PyObject **find_entries(call *c, PyObject *const *states, size_t count,
                                PyObject *const *names, size_t name_count) {
     enum { STATES_AHEAD = 12 };
+    for (size_t j = 0; j < name_count; j++)
+        if (!PyUnicode_Check(names[j]))
+            arena_raise(&c->memory, WICK_INVALID, "the names of an optimizer's state are strings");
     for (size_t i = 0; i < count; i++)
         if (!states[i] || !(PyDict_CheckExact(states[i]) || PyDict_Check(states[i]))) return NULL;
-    PyObject **entries = ARENA_UNFILLED(&c->memory, PyObject *, name_count * count);
+    PyObject **entries = ARENA_NEW(&c->memory, PyObject *, name_count * count);
+    entry_finder finder = {.names = names, .name_count = name_count};
     for (size_t i = 0; i < count; i++) {
         if (i + STATES_AHEAD < count) prefetch_entries(states[i + STATES_AHEAD]);
-        Py_ssize_t at = 0;
-        for (size_t j = 0; j < name_count; j++) {
-            // The names mostly come in the dict's own order, as the very same strings.
-            PyObject *key, **entry = &entries[j * count + i];
-            if (!PyDict_Next(states[i], &at, &key, entry) || key != names[j])
-                *entry = PyDict_GetItem(states[i], names[j]);
-            if (!*entry) return NULL;
-        }
+        if (!take_entries(&finder, states[i], &entries[i], count)) return NULL;
     }
     return entries;
 }
@@ -142,7 +180,7 @@ static bool gather_entries(call *c, PyObject *by_parameter, PyObject *const *par
     for (size_t j = 0; j < name_count; j++) {
         PyObject **items = tuple_items(tuples[j]);
         for (size_t i = 0; i < count; i++, entry++) {
-            if (!torch_kind(*entry)) return false;
+            if (!*entry || !torch_kind(*entry)) return false;
             items[i] = Py_NewRef(*entry);
         }
         call_check(c, PyList_Append(columns, tuples[j]));

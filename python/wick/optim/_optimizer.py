@@ -325,8 +325,10 @@ class Optimizer(torch.optim.Optimizer):
         return {name: codes, name + SCALE_SUFFIX: scales}
 
     def _keep(self, new: States) -> None:
+        keys: dict[str, str] = {}
         for p, made in new.items():
-            self.state.setdefault(p, {}).update(made)
+            # A step finds keys sooner if all the parameters have the very same strings.
+            self.state.setdefault(p, {}).update({keys.setdefault(k, k): x for k, x in made.items()})
 
     # ---- Groups ----
 
