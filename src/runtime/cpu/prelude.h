@@ -29,6 +29,12 @@ INLINE vf64 from_bits_f64(u64 bits) {
 // For a value that is a bfloat16 already.
 DEFINE_STORAGE(upper_half, 16, f32, 32, unpack_bf16, pack_upper_halves)
 
+#if HAS_AVX512
+// A whole rounding is only five instructions here, so each one sees to its own NaNs.
+#define with_usual_nans(a) (a)
+#define with_short_nans(a) (a)
+#define round_bf16_keeping_nans round_bf16_f32
+#else
 INLINE vf32 with_usual_nans(vf32 a) {
     return (vf32)with_nans_of(a, (vu32)a);
 }
@@ -41,9 +47,6 @@ INLINE vf32 with_short_nans(vf32 a) {
 // Ties are first rounded up, and then lose their last bit. A lower half of 0x8000 is the least
 // 16-bit integer, and no upper half is less than that.
 INLINE vf32 round_bf16_keeping_nans(vf32 a) {
-#if HAS_AVX512
-    return round_bf16_f32(a);
-#else
     typedef i16 halves VECTOR_OF(LANES * 4);
     halves limits = (halves)splat_i32(0x80008001);
 #if HAS_AVX2
@@ -51,8 +54,8 @@ INLINE vf32 round_bf16_keeping_nans(vf32 a) {
 #endif
     const vu32 is_tie = (vu32)((halves)a < limits);
     return (vf32)(((vu32)a + 0x8000) & (0xffff0000 - is_tie));
-#endif
 }
+#endif
 
 // ---- Prefetching ----
 
