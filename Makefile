@@ -46,12 +46,16 @@ bench: all package
 	$(VENV)/bin/python bench/floors.py --build $(BUILD) --compile
 	$(VENV)/bin/python bench/layers.py --build $(BUILD) --compile --jobs $(COMPILE_JOBS)
 	$(VENV)/bin/python bench/float8_and_loss.py --build $(BUILD) --compile
+	$(QUIETLY) $(VENV)/bin/pip install --no-deps --upgrade --target $(BUILD)/peers -r requirements-bench.txt
+	PYTHONPATH=$(BUILD)/peers $(VENV)/bin/python bench/optimizers.py --build $(BUILD)
+	$(VENV)/bin/python bench/quality.py
 	$(VENV)/bin/python bench/models.py core varied stock --jobs $(COMPILE_JOBS) $(SMALL_ON_A_CPU)
 	$(VENV)/bin/python bench/serving.py --jobs $(COMPILE_JOBS) $(SMALL_ON_A_CPU)
 	$(VENV)/bin/python bench/replays.py $(SMALL_ON_A_CPU)
 	$(VENV)/bin/python bench/fatbin.py --build $(BUILD)
 	$(BUILD)/wick-remote-targets
 	$(VENV)/bin/python bench/guests.py --build $(BUILD)
+	$(VENV)/bin/python bench/cuts.py --build $(BUILD)
 	$(VENV)/bin/python bench/scaling.py --build $(BUILD)
 
 soak: all package
@@ -113,7 +117,7 @@ $(BUILD)/threads/build.ninja: $(VENV)/ready
 
 # ThreadSanitizer cannot start where addresses are very random, as they are on Ubuntu 24.04.
 THREADED := api_threads api_tiers base_pool base_status nvidia_binding service_requests \
-	session_services worker_connections worker_stripes
+	session_services worker_connections worker_resume worker_stripes
 test-threads: $(BUILD)/threads/build.ninja
 	$(QUIETLY) cmake --build $(<D) --target $(THREADED)
 	$$(setarch -R true 2>/dev/null && echo setarch -R) \
@@ -126,7 +130,7 @@ NEWEST_TESTS := tests/tools/cli/test_bench.py::test_pytorchs_runners \
 	tests/python/test_gradient_samples.py::test_ties_and_kinks_of_elements \
 	$(patsubst %,tests/python/test_%.py,compile compile_backward compile_cache compile_pieces \
 		compile_subgraphs explain fallback float8 foreach fuse fuse_dropout gradients \
-		in_graph linear_cross_entropy modes sharing vocabulary \
+		in_graph linear_cross_entropy modes muon sharing vocabulary \
 		optimizers optimizer_checkpoints optimizer_ecosystem optimizer_namesakes)
 NEWEST_LEFT_OUT := pytorchs_samples or random_programs or a_step_waits or wrong_row or rogue
 test-newest: checked

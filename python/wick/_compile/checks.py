@@ -98,7 +98,7 @@ class Checks:
             return size
         if not has_source:
             return self._sizes.find(size.node.expr)
-        source: Any = index.source
+        source = index.source
         if isinstance(example(source), SYMBOLIC):
             return source
         if index.axes is None:
