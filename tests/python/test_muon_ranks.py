@@ -125,6 +125,20 @@ def check_int8_state(mesh):
         assert distance(whole(optimizer.master_weight(p)) - old, wanted - old) < 0.05
 
 
+def check_a_matrix_that_is_listed_twice(mesh):
+    """Two of the ranks have none of its rows, so there it overlaps nothing."""
+    torch.manual_seed(0)
+    start, grad = torch.randn(2, 2, 10, dtype=torch.float64)
+    results = []
+    for spread in (torch.clone, lambda x: distribute_tensor(x.clone(), mesh, [Shard(0)])):
+        p = spread(start).requires_grad_()
+        p.grad = spread(grad)
+        with pytest.warns(UserWarning, match="duplicate"):
+            Muon([p, p], lr=0.01, max_grad_norm=0.1).step()
+        results.append(whole(p).detach() - start)
+    assert distance(*results) < NOISE[torch.float32]
+
+
 def check_nothing_is_shared_unasked(mesh):
     """Each rank has a model of its own, as a pipeline's stages do, and steps when it likes."""
     torch.manual_seed(dist.get_rank())
@@ -195,6 +209,7 @@ if __name__ == "__main__":
             for places in ([Shard(0), Shard(0)], [Shard(1), Shard(0)], [Shard(0), Replicate()]):
                 check_placements(square, places, each_dtype)
         check_int8_state(line)
+        check_a_matrix_that_is_listed_twice(line)
         check_nothing_is_shared_unasked(line)
         check_stages_share_within_their_own_groups(square)
         check_ranks_without_replicas_are_refused()

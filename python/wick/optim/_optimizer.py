@@ -180,9 +180,11 @@ class Optimizer(torch.optim.Optimizer):
         rounds = find_rounds(
             [[local(x) for x in (p, *self.state.get(p, {}).values())] for _, p in active],
             [[local(p.grad)] for _, p in active],
+            [p for _, p in active],
         )
         is_differentiable = bool(self.defaults.get("differentiable"))
-        self._needs_slow_path = has_sparse or len(rounds) > 1 or is_differentiable
+        has_overlaps = len(rounds) > 1 or any(map(_has_repeats, self.param_groups))
+        self._needs_slow_path = has_sparse or has_overlaps or is_differentiable
         groups_by_round = [_regrouped([active[at] for at in members]) for members in rounds]
         for groups in groups_by_round[1:]:
             batches = self._batches(groups, found_inf is not None, has_sparse)
@@ -353,6 +355,7 @@ class Optimizer(torch.optim.Optimizer):
         except ValueError:
             self.param_groups.pop()
             raise
+        self._needs_slow_path |= _has_repeats(param_group)
 
     # ---- Master weights ----
 
@@ -409,6 +412,7 @@ class Optimizer(torch.optim.Optimizer):
         if "defaults" in state:
             self._set_transient_state(self.defaults)
         for group in self.param_groups:
+            self._needs_slow_path |= _has_repeats(group)
             states = [x for x in map(self.state.get, group["params"]) if x]
             for state in states:
                 state.update({key: x.tensor for key, x in state.items() if isinstance(x, Uncast)})
@@ -418,6 +422,11 @@ class Optimizer(torch.optim.Optimizer):
 
 def _is_builtin(definition: Any) -> bool:
     return str(definition.__module__).startswith(f"{__package__}.")
+
+
+def _has_repeats(group: Group) -> bool:
+    """Where its shard is empty a repeat overlaps nothing, yet all ranks must take one path."""
+    return len(set(group["params"])) < len(group["params"])
 
 
 def _held(state: State | None) -> set[str]:

@@ -1,22 +1,30 @@
 """Tensors that share memory. PyTorch updates one after another, so they cannot share a launch."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _core
 from .._errors import InvalidArgument
+from .._values import grouped
 
 
-def find_rounds(written: Sequence[Sequence[Any]], read: Sequence[Sequence[Any]]) -> list[list[int]]:
+def find_rounds(
+    written: Sequence[Sequence[Any]], read: Sequence[Sequence[Any]], keys: Sequence[Any] = ()
+) -> list[list[int]]:
     """Sorts positions into rounds, so that each runs after the earlier ones that it overlaps.
 
-    `written` and `read` have the tensors of each position.
+    `written` and `read` have the tensors of each position. Positions whose `keys` are one object
+    overlap even if their tensors are empty.
     """
     tensors = [x for rows in (written, read) for row in rows for x in row]
     owners = [at for rows in (written, read) for at, row in enumerate(rows) for _ in row]
-    pairs = _core.find_overlaps(tensors, sum(map(len, written)))
+    overlaps = _core.find_overlaps(tensors, sum(map(len, written)))
+    pairs = [(owners[a], owners[b]) for a, b in overlaps]
+    for places in grouped(range(len(keys)), lambda at: id(keys[at])):
+        pairs += itertools.pairwise(places)
     round_of = [0] * len(written)
-    for later, earlier in sorted(sorted((owners[a], owners[b]), reverse=True) for a, b in pairs):
+    for later, earlier in sorted(sorted(pair, reverse=True) for pair in pairs):
         if later != earlier:
             round_of[later] = max(round_of[later], round_of[earlier] + 1)
     rounds: list[list[int]] = [[] for _ in range(max(round_of, default=0) + 1)]
