@@ -205,3 +205,12 @@ def test_weights_attention_and_recurrent_layers(worker, tmp_path):
     assert cold["cudaStreamSynchronize"] < 10 and cold["total"] < 250
     assert cold["cudnnGetRNNWeightParams"] <= 16 and not warm["cudnnGetRNNWeightParams"]
     assert warm["total"] - warm["cudaMalloc"] < 35
+
+
+@pytest.mark.slow
+def test_grouped_and_transposed_convolutions(worker):
+    """The newest PyTorch takes the best engine first, and lists the others only if that fails."""
+    done = first_steps(worker, "off", "convolutions")
+    waits = waits_of(done)
+    assert len(set(executed(done))) == waits["cudnnBackendExecute"] == 20
+    assert waits["cudnnBackendFinalize"] <= 16 and waits["cudnnBackendGetAttribute"] <= 16

@@ -140,13 +140,14 @@ static int get(descriptor_call *call, void **array) {
     const descriptor *first = call->number_count ? part_at(call, 0) : NULL;
     const bool is_new = habits_note_query(&ahead->habits, call->own, call->wanted,
                                           first ? first->type : 0, status ? 0 : count);
-    call->is_novel = is_new && call->own->from.has_peers;
+    const bool fills_several = !status && call->number_count > 1 && count > 1;
+    call->is_novel = is_new && (fills_several || call->own->from.has_peers);
     for (int64_t i = 0; i < call->number_count; i++) {
         descriptor *target = part_at(call, i);
         if (!target) continue;
         target->digest = digest_of_filled(call->key, i);
         target->from = call->own->from;
-        target->from.has_peers |= count > 1;
+        target->from.has_peers |= fills_several;
         target->origin = call->key;
         target->index = i < MOST_TARGETS ? i : 0;
     }
