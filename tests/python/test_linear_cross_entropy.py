@@ -255,7 +255,9 @@ BACKWARD_PASSES = {
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
-@pytest.mark.parametrize("way", ["batched", "vmap", "a mode", pytest.param("compile", marks=slow)])
+@pytest.mark.parametrize(
+    "way", ["batched", *(pytest.param(x, marks=slow) for x in ("vmap", "a mode", "compile"))]
+)
 def test_a_backward_pass_that_pytorch_watches(device, way, reduction):
     hidden, weight, target, bias = problem(device)
     leaves = [x.requires_grad_() for x in (hidden, weight, bias)]
