@@ -116,7 +116,7 @@ class Bench:
         """Each step finds its gradients at new addresses, as it may after `zero_grad`."""
         params = self.parameters("small")
         grads = [p.grad for p in params]
-        wait = torch.cuda.synchronize if self.device != "cpu" else lambda: None
+        wait: Work = torch.cuda.synchronize if self.device != "cpu" else lambda: None
         optimizers = wick.optim.AdamW(params), torch.optim.AdamW(params, fused=True)
         times: tuple[list[float], ...] = [], []
         for _ in range(41):

@@ -172,12 +172,10 @@ static const struct {
     tensor_body body;
 } no_tensor;
 
-// The array ends with some more, to look ahead into.
 static const tensor_head **heads_of(arena *memory, PyObject *const *objects, size_t count) {
-    const tensor_head **heads = ARENA_UNFILLED(memory, const tensor_head *, count + TENSORS_AHEAD);
+    const tensor_head **heads = ARENA_UNFILLED(memory, const tensor_head *, count);
     for (size_t i = 0; i < count; i++)
         heads[i] = torch_kind(objects[i]) == TORCH_PLAIN ? head_of(objects[i]) : &no_tensor.head;
-    for (size_t i = count; i < count + TENSORS_AHEAD; i++) heads[i] = &no_tensor.head;
     return heads;
 }
 
@@ -236,7 +234,7 @@ bool fields_read(arena *memory, PyObject *const *objects, size_t count, DLTensor
     tensor_form form = {.described.ndim = -1};
     bool are_alike = true;
     for (size_t i = 0; i < count; i++) {
-        look_ahead(&heads[i]);
+        if (i + TENSORS_AHEAD < count) look_ahead(&heads[i]);
         const tensor_head *head = heads[i];
         bool is_usual = has_form(head, &form);
         if (!is_usual) {

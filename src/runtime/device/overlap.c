@@ -172,6 +172,7 @@ static wick_status check_cell(overlap_checker *checker, argument_table *table, s
 // In training the gradients move, and what is written does not. Then only those need a look.
 wick_status overlap_check(overlap_checker *checker, argument_table *table, bool *out_must_replan) {
     *out_must_replan = false;
+    if (table->width == 0) return WICK_OK;
     for (size_t i = 0; table->moved_count != SIZE_MAX && i < table->moved_count; i++)
         if (checker->written[table->moved[i]]) table->moved_count = SIZE_MAX;
     const bool checks_all = table->moved_count == SIZE_MAX;
