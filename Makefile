@@ -130,7 +130,7 @@ NEWEST_TESTS := tests/tools/cli/test_bench.py::test_pytorchs_runners \
 	tests/python/test_gradient_samples.py::test_ties_and_kinks_of_elements \
 	$(patsubst %,tests/python/test_%.py,compile compile_backward compile_cache compile_pieces \
 		compile_subgraphs explain fallback float8 foreach fuse fuse_dropout gradients \
-		in_graph linear_cross_entropy modes muon sharing vocabulary \
+		in_graph linear_cross_entropy modes muon sharing step_checks vocabulary \
 		optimizers optimizer_checkpoints optimizer_ecosystem optimizer_namesakes)
 NEWEST_LEFT_OUT := pytorchs_samples or random_programs or a_step_waits or wrong_row or rogue
 test-newest: checked
