@@ -241,7 +241,7 @@ def test_a_break_inside_the_function_is_a_break_like_any_other(falls_back):
             pytest.param(x, marks=pytest.mark.slow)
             for x in (
                 "z = x + y; return z, widen(z * 2), widen(softmax(x * y, 1))",
-                "x += y; y *= x; return widen(x), widen(y * 2)",
+                "x += y; y *= y; return widen(x), widen(y * 2)",
                 "x.copy_(y.float() * 1.001); w = widen(x); w += y; return w, widen(x)",
             )
         ),
