@@ -43,6 +43,7 @@ struct channel {
     frame_header header;
     bool is_request;
     uint32_t last_sequence;
+    atomic_bool is_closing;    // A thread is waiting for the queue, to say farewell.
     atomic_bool was_cut_short; // The latest wait to send was interrupted.
     // It guards `taken` and what the transport has sealed, and is locked after `queueing`.
     pthread_mutex_t sending;

@@ -348,6 +348,10 @@ static void *keep_watch(void *context) {
             circuit_abandon(self->routes[number].line, "the other end closed the connection");
     self->is_waiting = false;
     eventfd_write(self->ending, 1);
+    // A worker's process exits without joining it, and sanitizers call an ended thread a leak.
+    while (!self->is_stopping)
+        if (socket_wait(self->wake, POLLIN, INT64_MAX / 2))
+            eventfd_read(self->wake, &(eventfd_t){0});
     return NULL;
 }
 

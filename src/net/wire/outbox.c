@@ -144,6 +144,9 @@ wick_status channel_end(channel *line, const void *bulk, size_t size, uint32_t *
     const wick_status status = end(line, bulk, size);
     if (out_sequence) *out_sequence = line->header.sequence;
     pthread_mutex_unlock(&line->queueing);
+    // A long copy would take the lock again before the thread that is closing had woken.
+    while (size && line->is_closing && line->state == SOUND)
+        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
     return status;
 }
 
@@ -187,6 +190,7 @@ void channel_close(channel *line, const char *reason) {
     const size_t size = strnlen(reason, sizeof kept - 1) + 1;
     memcpy(kept, reason, size - 1);
     // A thread that holds the queue for long is stuck behind a peer that would not read this.
+    line->is_closing = true;
     if (lock_both_within(line, WAIT_TO_SAY_FAREWELL)) {
         put_own_frame(line, FRAME_FAREWELL, kept, size);
         if (line->state == SOUND && seal(line, &line->queue) == WICK_OK)

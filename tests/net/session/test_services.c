@@ -93,8 +93,21 @@ static uint32_t apply(channel *line, uint32_t number) {
     return total;
 }
 
+// A client keeps its seat until its process has ended, which a sanitizer can make slow.
+static void await_empty_seats(void) {
+    const int64_t deadline = now_nanoseconds() + 60 * SECOND;
+    for (bool is_empty = false; !is_empty; usleep(is_empty ? 0 : 200000)) {
+        text words = {0};
+        assert_true(now_nanoseconds() < deadline);
+        assert_ok(session_describe(worker.text, &words));
+        is_empty = strstr(words.data, "Clients: 0 of") != NULL;
+        text_release(&words);
+    }
+}
+
 static void each_session_has_the_service_that_it_names(void **state) {
     (void)state;
+    await_empty_seats();
     channel *adding = connect_to_worker(), *multiplying = connect_to_worker();
     assert_ok(open_service(adding, "sums", 2));
     assert_ok(open_service(multiplying, "products", 2));

@@ -21,7 +21,7 @@
     for (const int64_t deadline = now_nanoseconds() + PATIENCE; !(condition); usleep(1000))        \
     assert_true(now_nanoseconds() < deadline)
 
-static private_worker encrypting, plain, doomed;
+static private_worker encrypting, plain, doomed[2];
 static atomic_int losses, returns;
 
 static void count_report(bool is_lost, const char *words) {
@@ -273,16 +273,24 @@ static void dawdlers_do_not_keep_the_client_out(void **state) {
 
 // ---- Ends ----
 
-static void a_worker_that_stops_during_a_striped_upload_says_why(void **state) {
-    const private_worker *far = *state;
+static void assert_stop_is_explained(const private_worker *far, bool uploads) {
     copier own = striped_to(far);
     wick_status status = WICK_OK;
     for (int i = 0; status == WICK_OK; i++) {
         if (i == 1) kill(far->id, SIGTERM);
-        status = wick_upload(own.device, own.there, own.sent, COPIER_BYTES, NULL);
+        status = uploads ? wick_upload(own.device, own.there, own.sent, COPIER_BYTES, NULL)
+                         : wick_download(own.device, own.fetched, own.there, COPIER_BYTES, NULL);
     }
     assert_fails(status, WICK_CONNECTION, "the worker is shutting down");
     hang_up(&own);
+}
+
+static void a_worker_that_stops_during_a_striped_upload_says_why(void **state) {
+    assert_stop_is_explained(*state, true);
+}
+
+static void a_worker_that_stops_during_a_striped_download_says_why(void **state) {
+    assert_stop_is_explained(*state, false);
 }
 
 static void a_child_that_is_forked_meanwhile_does_no_harm(void **state) {
@@ -329,15 +337,18 @@ int main(void) {
         WITH(encrypting, an_old_connection_gets_nothing),
         WITH(encrypting, dawdlers_do_not_keep_the_client_out),
         WITH(encrypting, a_child_that_is_forked_meanwhile_does_no_harm),
-        WITH(doomed, a_worker_that_stops_during_a_striped_upload_says_why)};
+        WITH(doomed[0], a_worker_that_stops_during_a_striped_upload_says_why),
+        WITH(doomed[1], a_worker_that_stops_during_a_striped_download_says_why)};
     const worker_options unencrypted = {8, UINT64_MAX, PATIENCE, PATIENCE, .log = log_nothing};
     wish_for_three(NULL);
     if (private_worker_start(NULL, &encrypting) != WICK_OK ||
-        private_worker_start(NULL, &doomed) != WICK_OK ||
+        private_worker_start(NULL, &doomed[0]) != WICK_OK ||
+        private_worker_start(NULL, &doomed[1]) != WICK_OK ||
         private_worker_start(&unencrypted, &plain) != WICK_OK)
         return puts(wick_error_message()), 1;
     channel_set_reporter(count_report);
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    private_worker_stop(&encrypting), private_worker_stop(&plain), private_worker_stop(&doomed);
+    private_worker_stop(&encrypting), private_worker_stop(&plain);
+    private_worker_stop(&doomed[0]), private_worker_stop(&doomed[1]);
     return failures;
 }
