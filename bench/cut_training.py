@@ -11,15 +11,15 @@ import torch
 WIDTH, BATCH, STEPS = (64, 32, 20) if "--small" in sys.argv else (1024, 1024, 200)
 
 torch.manual_seed(0)
-layers = [torch.nn.Linear(WIDTH, WIDTH), torch.nn.GELU(), torch.nn.Linear(WIDTH, WIDTH)]
-model = torch.nn.Sequential(*layers).cuda()
+first = torch.nn.Linear(WIDTH, WIDTH)
+model = torch.nn.Sequential(first, torch.nn.GELU(), torch.nn.Linear(WIDTH, WIDTH)).cuda()
 optimizer = torch.optim.AdamW(model.parameters(), capturable=True)
 batches = torch.randn(8, BATCH, WIDTH).pin_memory()
 x = batches[0].cuda()
 
 
 def step() -> torch.Tensor:
-    loss = (model(x) - x.roll(1, 1)).square().mean()
+    loss: torch.Tensor = (model(x) - x.roll(1, 1)).square().mean()
     loss.backward()
     optimizer.step()
     return loss.detach()
@@ -42,5 +42,5 @@ input()
 for number in range(STEPS):
     x.copy_(batches[number % len(batches)], non_blocking=True)
     graph.replay()
-    fetched = [each.detach().cpu().numpy().tobytes() for each in (loss, layers[0].weight, x)]
+    fetched = [each.detach().cpu().numpy().tobytes() for each in (loss, first.weight, x)]
     print(hashlib.sha256(b"".join(fetched)).hexdigest())

@@ -100,7 +100,9 @@ static void carry(relay *self, path *own, int side) {
     if (sent < 0 && errno != EAGAIN) from->start = from->end;
     if (sent <= 0) return;
     from->start += sent;
-    if (most_apart && (self->until_cut -= sent) == 0) cut(self, own, most_apart);
+    if (!most_apart) return;
+    self->until_cut -= sent;
+    if (self->until_cut == 0) cut(self, own, most_apart);
 }
 
 static void *keep_relaying(void *context) {

@@ -1,4 +1,5 @@
 // Sessions whose connections are cut, fall silent, or come back from another address.
+#include "net/session/client.h"
 #include "net/wire/internal.h"
 #include "net/wire/monitor.h"
 #include "runtime/remote/protocol.h"
@@ -271,6 +272,22 @@ static void dawdlers_do_not_keep_the_client_out(void **state) {
     close_scene(&own);
 }
 
+// This worker has room for 8 clients, and for 16 more processes that use no device.
+static void a_client_returns_to_a_worker_that_is_full(void **state) {
+    const private_worker *far = *state;
+    scene own;
+    channel *crowd[8 + 16 - 1];
+    open_scene(&own, far, false);
+    for (size_t i = 0; i < COUNT_OF(crowd); i++)
+        assert_ok(session_connect(far->name, &crowd[i], &(const char *){NULL}));
+    relay_cut_at_random(own.path, 6, 20000);
+    while (relay_cuts(own.path) == 0) tally_check(&own.sum);
+    relay_cut_at_random(own.path, 0, 0);
+    tally_check(&own.sum);
+    for (size_t i = 0; i < COUNT_OF(crowd); i++) channel_destroy(crowd[i]);
+    close_scene(&own);
+}
+
 // ---- Ends ----
 
 static void assert_stop_is_explained(const private_worker *far, bool uploads) {
@@ -336,6 +353,7 @@ int main(void) {
         WITH(encrypting, only_its_own_client_joins_a_session),
         WITH(encrypting, an_old_connection_gets_nothing),
         WITH(encrypting, dawdlers_do_not_keep_the_client_out),
+        WITH(plain, a_client_returns_to_a_worker_that_is_full),
         WITH(encrypting, a_child_that_is_forked_meanwhile_does_no_harm),
         WITH(doomed[0], a_worker_that_stops_during_a_striped_upload_says_why),
         WITH(doomed[1], a_worker_that_stops_during_a_striped_download_says_why)};
