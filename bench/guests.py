@@ -122,7 +122,7 @@ class Bench:
             command = [
                 *side,
                 sys.executable,
-                HERE / "first_steps.py",
+                str(HERE / "first_steps.py"),
                 model,
                 f"--batch={self.batch}",
             ]

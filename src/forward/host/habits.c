@@ -31,6 +31,20 @@ static void keep_recipe(habits *all, const descriptor *own, digest key) {
     text_release(&entry);
 }
 
+static digest digest_of_names(const habits *all, digest finalized) {
+    int type;
+    decoder recipe;
+    digest names = {0};
+    if (!find_recipe(all, finalized, &type, &recipe)) return names;
+    for (setting each; get_setting(&recipe, &each);)
+        names = digest_after(names, &each.name, sizeof each.name);
+    return names;
+}
+
+bool is_like_latest_graph(const habits *all, const style *own, digest graph) {
+    return same_digest(digest_of_names(all, graph), digest_of_names(all, own->graph));
+}
+
 // ---- Choosing among engines ----
 
 void note_mark(habits *all, digest config, digest mark) {
@@ -70,7 +84,10 @@ bool tries_every_engine(const style *own) {
 }
 
 void habits_note_part(habits *all, descriptor *whole, descriptor *part) {
-    if (!part->from.has_graph) return;
+    // An operation may hold a graph too, as attention does for its masks.
+    const bool leads_to_a_plan = whole->type == HEURISTICS || whole->type == ENGINE_DESCRIPTOR ||
+                                 whole->type == ENGINE_CONFIG || whole->type == EXECUTION_PLAN;
+    if (!part->from.has_graph || !leads_to_a_plan) return;
     if (whole->type == EXECUTION_PLAN && part->type == ENGINE_CONFIG) note_choice(all, part);
     whole->from = part->from;
 }

@@ -59,6 +59,9 @@ void habits_note_final(habits *all, descriptor *own, digest key, int status);
 bool habits_note_query(habits *all, descriptor *source, query asked, int target_type,
                        int64_t count);
 
+// Whether it has the attributes of the latest graph that the heuristics were asked about. One that
+// does not may be only a part of an operation.
+bool is_like_latest_graph(const habits *all, const style *own, digest graph);
 // Whether the program builds a plan for every engine, as it does to time them.
 bool tries_every_engine(const style *own);
 void note_mark(habits *all, digest config, digest mark);

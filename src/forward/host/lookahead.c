@@ -5,7 +5,8 @@
 #include <stdlib.h>
 
 enum {
-    DEEPEST = 4,          // Of the descriptors in a graph, or of those that queries fill.
+    DEEPEST_PART = 8,     // Of a graph.
+    DEEPEST_TARGET = 4,   // Of the descriptors that queries fill.
     MOST_CALLS = 1 << 17, // That one reply may cost.
     MOST_AHEAD_BYTES = 8 << 20,
     MOST_PLANS_OF_A_GRAPH = 64,
@@ -197,7 +198,7 @@ static scratch rebuild(walk *job, digest wanted, int depth) {
         if (same_digest(job->base->parts[i].digest, wanted)) return job->base->parts[i];
     int type;
     decoder recipe;
-    if (depth > DEEPEST || !find_recipe(&job->self->habits, wanted, &type, &recipe))
+    if (depth > DEEPEST_PART || !find_recipe(&job->self->habits, wanted, &type, &recipe))
         return (scratch){0};
     return complete(job, fill(job, type, recipe, NULL, depth));
 }
@@ -221,7 +222,7 @@ static digest ask_query(walk *job, scratch source, query asked, digest key, void
 
 static digest ask_for_descriptors(walk *job, scratch source, const habit *own, query asked,
                                   int depth) {
-    if (asked.most > MOST_TARGETS || depth > DEEPEST) return (digest){0};
+    if (asked.most > MOST_TARGETS || depth > DEEPEST_TARGET) return (digest){0};
     void **targets = calloc(asked.most + 1, sizeof *targets);
     digest key = key_of_query(source.digest, asked), seen = {0};
     int64_t made = 0, count = 0;
@@ -352,6 +353,7 @@ void look_ahead(lookahead *self, int device, const descriptor *own, void *real, 
                 .calls_left = MOST_CALLS,
                 .out = out};
     if (!job.style->heuristics_count || !job.style->habit_count) return;
+    if (!is_like_latest_graph(&self->habits, job.style, own->from.graph)) return;
     walk_graph(&job, own->from.graph, NULL);
     if (own->type == OPERATION_GRAPH) guess_gradients(&job, own->from.graph);
     job.plans_wanted = 0;
