@@ -40,7 +40,7 @@ const char *print_as_tensor(printer *p, const value *number, dtype type);
 // ---- indices.c ----
 
 const char *print_aten(printer *p, const char *name, const char *operands); // It gives a tensor.
-const char *print_range(printer *p, int64_t count, dtype type);
+const char *print_range(printer *p, int64_t end, dtype type);
 // The size of what the current operator's indices are into.
 int64_t indexed_size(lowering *l);
 // A list with a tensor or None for each axis of `whole`, up to the last that has a tensor.
