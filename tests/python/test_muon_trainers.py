@@ -5,6 +5,7 @@ import lightning
 import pytest
 import torch
 from muon_references import distance
+from test_trainer import scaled
 
 import wick
 
@@ -46,10 +47,6 @@ def assert_trains_alike(train):
 @pytest.mark.parametrize("precision", ["32-true", "16-mixed", "bf16-true"])
 def test_lightning(device, precision, tmp_path):
     def train(task):
-        how = {"precision": precision}
-        if precision == "16-mixed":  # Lightning has no scaler on the CPU unless it is handed one.
-            scaler = torch.amp.GradScaler(device)
-            how = {"plugins": lightning.pytorch.plugins.MixedPrecision(precision, device, scaler)}
         trainer = lightning.Trainer(
             accelerator=device,
             devices=1,
@@ -57,7 +54,7 @@ def test_lightning(device, precision, tmp_path):
             gradient_clip_val=0.01,
             default_root_dir=tmp_path,
             barebones=True,
-            **how,
+            **scaled(lightning.pytorch.plugins, precision, device),
         )
         trainer.fit(task, torch.utils.data.DataLoader(task.batches, batch_size=None))
 

@@ -33,9 +33,7 @@ typedef struct ordering {
 } ordering;
 
 static bool is_same_map(const domain *loops, const index_map *a, const index_map *b) {
-    for (int axis = 0; axis < loops->rank; axis++)
-        if (loops->size[axis] > 1 && a->stride[axis] != b->stride[axis]) return false;
-    return a->offset == b->offset;
+    return have_same_strides(loops, a, b) && a->offset == b->offset;
 }
 
 // False unless the loops go over each element once, from the first.

@@ -46,6 +46,13 @@ domain domain_cut(domain *loops, int axis, int64_t at);
 // Makes the axis run from its last point to its first.
 void domain_reverse(domain *loops, int axis);
 
+// An axis that was cut down to one point has kept whatever stride it had, so it does not count.
+static inline bool have_same_strides(const domain *loops, const index_map *a, const index_map *b) {
+    for (int axis = 0; axis < loops->rank; axis++)
+        if (loops->size[axis] > 1 && a->stride[axis] != b->stride[axis]) return false;
+    return true;
+}
+
 // Adds to `out` where `index`, a place in `layout`, leads by the layout's strides.
 obstacle map_through(const domain *loops, const index_map *index, const dims *layout,
                      index_map *out);

@@ -40,3 +40,7 @@ void write_offset(writer *w, const char *target, int pattern, side which, const 
 // The pattern's stride on an axis: a number, or the variable that write_strides declares.
 phrase stride_phrase(const writer *w, int pattern, int axis);
 void write_strides(writer *w, const char *type);
+
+static inline bool is_primitive(const instruction *step, primitive op) {
+    return step->code == DO_PRIMITIVE && step->op == op;
+}

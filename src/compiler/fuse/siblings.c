@@ -30,13 +30,10 @@ static bool have_same_loops(const domain *a, const domain *b) {
            memcmp(a->element.stride, b->element.stride, sizeof a->element.stride) == 0;
 }
 
-// An axis that was cut down to one point has kept whatever stride it had.
 static bool move_together(const domain *loops, const struct body_step *a,
                           const struct body_step *b) {
-    for (int axis = 0; axis < loops->rank; axis++)
-        if (loops->size[axis] > 1 && a->map->stride[axis] != b->map->stride[axis]) return false;
-    return a->address.space == b->address.space && a->address.index == b->address.index &&
-           a->address.is_number == b->address.is_number;
+    return have_same_strides(loops, a->map, b->map) && a->address.space == b->address.space &&
+           a->address.index == b->address.index && a->address.is_number == b->address.is_number;
 }
 
 // Their operands must be numbered alike.

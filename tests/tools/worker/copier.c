@@ -77,3 +77,8 @@ copier striped_to(const private_worker *far) {
     await_stripes(&own);
     return own;
 }
+
+int wish_for_three(void **state) {
+    (void)state;
+    return setenv("WICK_STRIPES", "3", true);
+}

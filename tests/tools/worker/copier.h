@@ -25,3 +25,7 @@ bool round_trip(copier *own, size_t bytes);
 int first_socket(const copier *own);
 uint64_t carried_by(int socket);
 uint64_t unstriped_in_a_round_trip(copier *own);
+
+// A test of that worker, whose clients ask for three stripes.
+int wish_for_three(void **state);
+#define WITH(far, test) cmocka_unit_test_prestate_setup_teardown(test, wish_for_three, NULL, &(far))

@@ -15,3 +15,7 @@ typedef struct private_worker {
 // log.
 wick_status private_worker_start(const worker_options *options, private_worker *out);
 void private_worker_stop(const private_worker *own);
+
+static inline void log_nothing(const char *format, ...) {
+    (void)format;
+}

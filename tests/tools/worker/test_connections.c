@@ -192,10 +192,6 @@ static void a_long_connection_changes_its_keys(void **state) {
     close(listening);
 }
 
-static void log_nothing(const char *format, ...) {
-    (void)format;
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(bad_peers_end_only_their_own_connections),
                                        cmocka_unit_test(a_stale_handle_is_explained),

@@ -332,17 +332,6 @@ static void a_child_that_is_forked_meanwhile_does_no_harm(void **state) {
     close_scene(&own);
 }
 
-static int wish_for_three(void **state) {
-    (void)state;
-    return setenv("WICK_STRIPES", "3", true);
-}
-
-static void log_nothing(const char *format, ...) {
-    (void)format;
-}
-
-#define WITH(far, test) cmocka_unit_test_prestate_setup_teardown(test, wish_for_three, NULL, &(far))
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         WITH(encrypting, calls_run_once_through_100_cuts),

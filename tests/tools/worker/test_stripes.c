@@ -155,17 +155,6 @@ static void a_striped_frame_needs_stripes(void **state) {
     hang_up(&own);
 }
 
-static int wish_for_three(void **state) {
-    (void)state;
-    return setenv("WICK_STRIPES", "3", true);
-}
-
-static void log_nothing(const char *format, ...) {
-    (void)format;
-}
-
-#define WITH(far, test) cmocka_unit_test_prestate_setup_teardown(test, wish_for_three, NULL, &(far))
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         WITH(encrypting, copies_of_any_size_are_whole),

@@ -7,10 +7,6 @@
 // are short and only a store can show their bits, the store alone sees to them.
 #include "runtime/cpu/source/codegen.h"
 
-static bool is_primitive(const instruction *step, primitive op) {
-    return step->code == DO_PRIMITIVE && step->op == op;
-}
-
 // Whether it neither makes a NaN with low bits, nor gives any sign of a NaN's bits.
 static bool keeps_nans_short(const program *code, const instruction *step) {
     if (is_access(step)) return step->storage == DTYPE_BF16 || !type_is_float(step->type);

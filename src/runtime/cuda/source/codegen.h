@@ -64,10 +64,6 @@ static inline bool is_tiled(const codegen *g, const instruction *step) {
     return cuda_is_among(g->variant.tiled, step);
 }
 
-static inline bool is_primitive(const instruction *step, primitive op) {
-    return step->code == DO_PRIMITIVE && step->op == op;
-}
-
 static inline phrase reduction_of(const instruction *step) {
     return phrase_of("REDUCE_%s", reduction_name(step->op));
 }
