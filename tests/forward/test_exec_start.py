@@ -183,7 +183,7 @@ def first_steps(worker, cache, *words):
     ("model", "plans", "queries"), [("resnet50", 68, 6228), ("efficientnet_b0", 101, 15706)]
 )
 def test_waits_before_the_third_step(serve_double, tmp_path, model, plans, queries):
-    """The counts of plans and queries are those of the real library on an H100."""
+    """The queries were counted on the real library. The plans are those that the double runs."""
     pytest.importorskip("torchvision")
     worker = serve_double(DOUBLE_ENGINES=queries // plans // 2)
     cold, warm = (first_steps(worker, tmp_path, model) for _ in range(2))
