@@ -448,7 +448,7 @@ def test_int8_state_and_master_bits(device, bits):
     assert_moved_alike([optimizer.master_weight(p) for p in params], twins, start)
     for p in params:
         state = optimizer.state[p]
-        assert state["momentum_buffer"].dtype == torch.int8 and state["step"] == 10
+        assert state["momentum_buffer_block_codes"].dtype == torch.int8 and state["step"] == 10
     theirs = torch.optim.Muon(twins)
     theirs.load_state_dict(optimizer.plain_state_dict())
     for twin in twins:

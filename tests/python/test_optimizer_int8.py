@@ -215,14 +215,17 @@ def test_sparse_gradients():
 
 
 @pytest.mark.slow
-def test_state_is_quantised_when_a_group_asks_for_it_later():
-    params = make_params(shapes=SHAPES)
-    start, changed, exact = flat(params), wick.optim.Adam(params), wick.optim.Adam(copies(params))
-    step_alike(3, changed, exact)
-    changed.param_groups[0]["state_dtype"] = torch.int8
-    step_alike(3, changed, exact)
-    assert changed.state[params[0]]["exp_avg"].dtype == torch.int8
-    assert drift(changed, exact, start) < 0.05
+@pytest.mark.parametrize(("name", "buffer"), [("Adam", "exp_avg"), ("SGD", "momentum_buffer")])
+def test_a_group_takes_up_int8_state_and_gives_it_up(name, buffer):
+    params, kind = make_params(shapes=SHAPES), getattr(wick.optim, name)
+    start = flat(params)
+    changed, exact = (kind(x, **OPTIONS[name]) for x in (params, copies(params)))
+    for dtype in (None, torch.int8, None):
+        changed.param_groups[0]["state_dtype"] = dtype
+        step_alike(3, changed, exact)
+        keys = {key for key in changed.state[params[0]] if key.startswith(buffer)}
+        assert (buffer in keys) != (f"{buffer}_block_codes" in keys) == (dtype is torch.int8)
+        assert drift(changed, exact, start) < 0.05
 
 
 def test_adagrad_shares_its_scales_with_its_codes():
@@ -351,7 +354,7 @@ def test_damaged_state_changes_nothing(fault):
     if fault == "no scales":
         del state["exp_avg_block_scale"]
     elif fault == "floats":
-        state["exp_avg"] = state["exp_avg"].float()
+        state["exp_avg_block_codes"] = state["exp_avg_block_codes"].float()
     else:
         state["exp_avg_block_scale"] = state["exp_avg_block_scale"][1:]
     with pytest.raises(wick.InvalidArgument):
@@ -451,17 +454,17 @@ def test_a_users_update_with_int8_state(device, falls_back):
     with falls_back("reads it", calls=10):
         step_alike(10, packed, exact, eager)
     assert drift(packed, exact, start) < 0.05 and drift(eager, exact, start) < 0.05
-    kinds = {name: x.dtype for name, x in packed.state[params[0]].items()}
-    assert [kinds[x] for x in ("mean", "rows", "rises")] == [torch.int8, torch.float32, torch.int32]
+    kinds = [packed.state[params[0]][x].dtype for x in ("mean_block_codes", "rows", "rises")]
+    assert kinds == [torch.int8, torch.float32, torch.int32]
     assert torch.equal(packed.state[params[1]]["rises"], exact.state[params_of(exact)[1]]["rises"])
 
 
 class Namesakes(RowWise):
     def buffers(self, group):
-        return {"low_bits": 0.0, "sum": 0.0, "sum_block_scale": 0.0}
+        return dict.fromkeys(("low_bits", "sum", "sum_block_codes", "sum_block_scale"), 0.0)
 
     def update(self, p, g, state, group):
-        for name in ("low_bits", "sum", "sum_block_scale"):
+        for name in self.buffers(group):
             state[name] += g
 
 
@@ -517,6 +520,45 @@ def test_to_pytorch_and_back(device, name):
     again.load_state_dict(saved)
     step_alike(3, packed, again)
     assert drift(packed, again, start) < 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("foreach", [False, True])
+@pytest.mark.parametrize("name", [*(x for x in NAMES.split() if hasattr(torch.optim, x)), "Muon"])
+def test_pytorch_cannot_take_codes_for_values(name, foreach):
+    params = make_params(shapes=[(1, 1), (3, 64)] if name == "Muon" else [(1,), (70,)])
+    options = OPTIONS.get(name, {})
+    packed = getattr(wick.optim, name)(params, state_dtype=torch.int8, foreach=foreach, **options)
+    step_alike(1, packed)
+    plain, before = getattr(torch.optim, name)(params, **options), flat(params)
+    with pytest.raises((KeyError, AttributeError, TypeError, AssertionError)):
+        plain.load_state_dict(through_file(packed.state_dict()))
+        plain.step()
+    assert torch.equal(flat(params), before)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lost", [["codes"], ["scale"], ["codes", "scale"]], ids="+".join)
+def test_a_momentum_that_has_lost_a_part_does_not_restart(lost):
+    optimizer = wick.optim.SGD(halves(), momentum=0.9, **PACKED)
+    step_alike(1, optimizer)
+    saved = through_file(optimizer.state_dict())
+    for part in lost:
+        del saved["state"][0][f"momentum_buffer_block_{part}"]
+    with pytest.raises(KeyError, match=lost[0]):
+        optimizer.load_state_dict(saved)
+
+
+@pytest.mark.slow
+def test_low_bits_that_pytorch_has_cast():
+    first = wick.optim.AdamW(halves(), master_bits=24)
+    step_alike(2, first)
+    between = torch.optim.AdamW(copies(params_of(first)))
+    between.load_state_dict(through_file(first.state_dict()))
+    second = wick.optim.AdamW(params_of(between))
+    second.load_state_dict(between.state_dict())
+    step_alike(2, first, second)
+    assert_same_bits(first, second)
 
 
 @pytest.mark.slow

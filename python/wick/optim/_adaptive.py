@@ -12,7 +12,7 @@ from ._formula import State, with_decay
 from ._master import LOW_NAMES
 from ._optimizer import Subset
 from ._options import Group, Params, read_options
-from ._quantised import SCALE_SUFFIX
+from ._quantised import packed_names
 from ._sharding import laid_out_like
 
 
@@ -31,9 +31,9 @@ class Adagrad(DropIn, torch.optim.Adagrad):
         return {"sum": self.defaults["initial_accumulator_value"]}  # PyTorch ignores a group's.
 
     def share_memory(self) -> None:
-        """PyTorch's would leave out the scales and the low bits."""
+        """PyTorch's would leave out int8 state and the low bits."""
         for state in self.state.values():
-            for name in state.keys() & {"sum", "sum" + SCALE_SUFFIX, *LOW_NAMES}:
+            for name in state.keys() & {"sum", *packed_names("sum"), *LOW_NAMES}:
                 state[name].share_memory_()
 
     def _moves_without_gradient(self, options: Group) -> bool:

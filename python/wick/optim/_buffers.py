@@ -8,7 +8,7 @@ import torch
 
 from ._master import low_names
 from ._options import Group
-from ._quantised import SCALE_SUFFIX
+from ._quantised import packed_names
 from ._sharding import full_beside
 
 Initial: TypeAlias = dict[str, Any]  # By name in the state: the number that it starts at.
@@ -52,9 +52,9 @@ def is_quantised(declared: Any, options: Group) -> bool:
 
 def stored_names(buffers: Initial, options: Group) -> list[str]:
     """The tensors of a parameter's state, but for its scalars."""
-    names = list(buffers)
-    if options["state_dtype"] is torch.int8:
-        names += [name + SCALE_SUFFIX for name in buffers if is_quantised(buffers[name], options)]
+    names: list[str] = []
+    for name, declared in buffers.items():
+        names += packed_names(name) if is_quantised(declared, options) else (name,)
     if options["master_bits"]:
         names += low_names(options["master_bits"])
     return names

@@ -11,7 +11,7 @@ from ._clipping import clipping_factor, norm_over_list
 from ._master import LOW_NAMES, join, split_
 from ._options import Group
 from ._precision import rounding_noise, store, store_with_noise
-from ._quantised import SCALE_SUFFIX, decode, encode_
+from ._quantised import decode, encode_, packed_names, quantised_names
 
 if TYPE_CHECKING:
     from ._optimizer import Optimizer
@@ -38,12 +38,10 @@ def formula(
         # summation must, unless it runs eagerly and would leave nothing to round at random.
         is_random = group["stochastic_rounding"]
         # Without those options, the names are a user's own.
-        coded = [
-            x for x in stored if x + SCALE_SUFFIX in stored and group["state_dtype"] is torch.int8
-        ]
-        scales = {x: stored.pop(x + SCALE_SUFFIX) for x in coded}
+        coded = quantised_names(stored) if group["state_dtype"] is torch.int8 else []
+        blocks = {name: [stored.pop(key) for key in packed_names(name)] for name in coded}
         lows = [stored.pop(x) for x in LOW_NAMES if x in stored and group["master_bits"]]
-        is_packed = bool(scales or lows)
+        is_packed = bool(blocks or lows)
         is_wide = optimizer._has_builtin_update or is_packed or (is_random and not is_traced(param))
         g, own_norm = grad if grad_scale is None else grad.div_(grad_scale), None
         g = widen(g) if is_wide else g
@@ -58,10 +56,10 @@ def formula(
         if lows:
             p = join(param, *lows)
         buffers = [name for name in stored if name not in scalars]
+        for name, (codes, scales) in blocks.items():
+            state[name] = decode(codes, scales).type_as(p)
         for name in buffers:
-            if name in scales:
-                state[name] = decode(stored[name], scales[name]).type_as(p)
-            elif is_wide:
+            if is_wide:
                 state[name] = widen(stored[name])
             elif group["differentiable"]:
                 state[name] = stored[name].clone()  # Autograd may need it after it is overwritten.
@@ -71,7 +69,7 @@ def formula(
             state["step"] += 1
         optimizer.update(p, -g if group["maximize"] else g, state, group)
 
-        for name in state.keys() - stored.keys():
+        for name in state.keys() - stored.keys() - blocks.keys():
             raise InvalidArgument(f"update adds {name!r} to the state: declare it in buffers()")
         for name in buffers if not is_wide else ():
             # What was assigned may be the memory of another, which is about to be overwritten.
@@ -85,11 +83,10 @@ def formula(
             store_with_noise(param, p, group["half_weights"], noise)
         else:
             store(param, p, None if is_packed else rounding)
+        for name, (codes, scales) in blocks.items():
+            encode_(codes, scales, _shaped_like(state[name], p), noise)
         for name in buffers:
-            if name in scales:
-                encode_(stored[name], scales[name], _shaped_like(state[name], p), noise)
-            else:
-                store(stored[name], state[name], rounding)
+            store(stored[name], state[name], rounding)
         for name in scalars if not on_host else ():
             stored[name][...] = state[name]
         return own_norm, tuple(state[name] for name in scalars) if on_host else ()

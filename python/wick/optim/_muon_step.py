@@ -39,6 +39,7 @@ from ._muon_ranks import (
     norms_over_shards,
 )
 from ._options import Group
+from ._quantised import CODES_SUFFIX
 from ._sharding import WHOLE
 from ._step import Batch, Refused, StepInputs, Stepper, _with_norm, name_of
 
@@ -294,8 +295,9 @@ class MuonStepper(Stepper):
             iteration = iteration_of(batch.options, batch.device)
             known: dict[Any, tuple[_Kind, float]] = {}
             params = (batch.dtensors or batch).params
+            momenta = batch.state.get(MOMENTUM) or batch.state[MOMENTUM + CODES_SUFFIX]
             for at, (p, local) in enumerate(zip(params, batch.params, strict=True)):
-                shape, momentum = local.shape, batch.state[MOMENTUM][at]
+                shape, momentum = local.shape, momenta[at]
                 if len(shape) != 2:
                     raise InvalidArgument(no_matrix(name_of(optimizer, p), p))
                 if momentum.shape != shape:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Collection
-from typing import Any, ClassVar, NamedTuple, TypeAlias, overload
+from typing import Any, ClassVar, NamedTuple, TypeAlias, cast, overload
 
 import torch
 
@@ -37,7 +37,7 @@ from ._options import (
     read_options,
 )
 from ._precision import NARROW, options_for, refuse_underflow
-from ._quantised import SCALE_SUFFIX, encoded
+from ._quantised import encoded, packed_names, plain_buffer, quantised_names
 from ._rounds import find_rounds
 from ._scalars import new_scalar, refuse_capture
 from ._sharding import local, sharded_like
@@ -262,10 +262,7 @@ class Optimizer(torch.optim.Optimizer):
         params, options, buffers = subset
         active = [p for p in params if p.grad is not None]
         new, changes = self._new_states(active, options, buffers), self._first_options(options)
-        # A buffer that is only being quantised is not new.
-        starting = (
-            p for p in list(new) if new[p].keys() & buffers.keys() - _held(self.state.get(p))
-        )
+        starting = (p for p in list(new) if buffers.keys() - _held(self.state.get(p, {})))
         first = {p: new.pop(p) for p in starting if changes}
         self._keep(new)
         later = Subset([p for p in active if p not in first], options, buffers)
@@ -285,7 +282,8 @@ class Optimizer(torch.optim.Optimizer):
         new: States = {}
         for p in params:
             state = self.state.get(p, {})
-            lacking = [name for name in needed if state.get(name) is None]
+            held = _held(state)
+            lacking = [name for name in needed if name not in held and state.get(name) is None]
             if lacking and not self._may_start_afresh(state):
                 raise MissingState(
                     f"the state of {name_of(self, p)} lacks {lacking}, and has "
@@ -311,26 +309,36 @@ class Optimizer(torch.optim.Optimizer):
     def _new_tensors(
         self, p: torch.Tensor, state: State, name: str, declared: Any, options: Group
     ) -> State:
-        """What the state lacks of one buffer."""
-        found: Any = state.get(name)
+        """What the state lacks of one buffer, and None for what it must lose.
+
+        A group may take up int8 state, or give it up, between two steps.
+        """
+        keys, found = packed_names(name), cast(Any, state.get(name))
+        is_packed = name in quantised_names(state)
         buffer, is_held = as_buffer(declared), isinstance(found, torch.Tensor)
         if not is_held and found:
             buffer = dataclasses.replace(buffer, initial=float(found))
         if not is_quantised(declared, options):
             dtype = buffer.dtype or buffer_dtype(p, options["state_dtype"])
+            if is_packed and not is_held:
+                values = plain_buffer(*(state[key] for key in keys))
+                return {name: values.to(dtype), **dict.fromkeys(keys)}
             return {} if is_held else {name: self._new_buffer(p, name, buffer, dtype)}
-        if is_held and name + SCALE_SUFFIX in state:
+        if is_packed:
             return {}
-        if is_held and not found.is_floating_point():
-            raise MissingState(f"the state of {name_of(self, p)} lacks {name + SCALE_SUFFIX!r}")
-        codes, scales = encoded(found if is_held else buffer.initial, p)
-        return {name: codes, name + SCALE_SUFFIX: scales}
+        tensors = encoded(found if is_held else buffer.initial, p)
+        return {name: None, **dict(zip(keys, tensors, strict=True))}
 
     def _keep(self, new: States) -> None:
         keys: dict[str, str] = {}
         for p, made in new.items():
-            # A step finds keys sooner if all the parameters have the very same strings.
-            self.state.setdefault(p, {}).update({keys.setdefault(k, k): x for k, x in made.items()})
+            state = self.state.setdefault(p, {})
+            for key, tensor in made.items():
+                if tensor is None:
+                    state.pop(key, None)
+                else:
+                    # A step finds keys sooner if all the parameters have the very same strings.
+                    state[keys.setdefault(key, key)] = tensor
 
     # ---- Groups ----
 
@@ -429,8 +437,10 @@ def _has_repeats(group: Group) -> bool:
     return len(set(group["params"])) < len(group["params"])
 
 
-def _held(state: State | None) -> set[str]:
-    return {name for name, value in (state or {}).items() if isinstance(value, torch.Tensor)}
+def _held(state: State) -> set[str]:
+    """The scalars and buffers that it has tensors for, quantised or not."""
+    keys = {key for key, value in state.items() if isinstance(value, torch.Tensor)}
+    return {*keys, *quantised_names(keys)}
 
 
 def _by_precision(subset: Subset) -> list[Subset]:

@@ -14,6 +14,7 @@ The functions are traced, where a constant of the module would become an argumen
 their numbers are written out.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -23,10 +24,22 @@ from .._fuse import Fused
 from .._optimizer_ops import BLOCK_LENGTH, axes_in_memory_order, block_amax, block_expand
 from ._sharding import local, shard_of, sharded_like, spread_like
 
-SCALE_SUFFIX = "_block_scale"
+# Under the buffer's own name, whoever does not know them would take the codes for values.
+CODES_SUFFIX, SCALE_SUFFIX = "_block_codes", "_block_scale"
 
 # The most elements of a saved tensor that are on another device at once, while it is encoded.
 _CHUNK_LENGTH = 1 << 20
+
+
+def packed_names(name: str) -> tuple[str, str]:
+    """The keys of a quantised buffer's codes and scales."""
+    return name + CODES_SUFFIX, name + SCALE_SUFFIX
+
+
+def quantised_names(keys: Collection[str]) -> list[str]:
+    """The buffers whose codes and scales are both among the keys."""
+    stems = [key.removesuffix(CODES_SUFFIX) for key in keys if str(key).endswith(CODES_SUFFIX)]
+    return [name for name in stems if name + SCALE_SUFFIX in keys]
 
 
 def _form_of(scale: Any) -> tuple[Any, Any, Any]:

@@ -10,8 +10,10 @@ from ._formula import State, with_decay
 from ._master import LOW_NAMES
 from ._optimizer import Optimizer
 from ._options import BETAS, Group, Params, Range, Rate
-from ._quantised import SCALE_SUFFIX
+from ._quantised import packed_names
 from ._stored import MissingState
+
+_MOMENTUM_KEYS = ("momentum_buffer", *packed_names("momentum_buffer"))
 
 
 class SGD(DropIn, torch.optim.SGD):
@@ -30,20 +32,21 @@ class SGD(DropIn, torch.optim.SGD):
 
     def _may_start_afresh(self, state: State) -> bool:
         """A momentum may be taken up at any step."""
-        return state.get("momentum_buffer") is None
+        return all(state.get(key) is None for key in _MOMENTUM_KEYS)
 
     def _moves_without_gradient(self, options: Group) -> bool:
         return bool(options["momentum"] != 0) or not self._has_builtin_update
 
     def _migrated(self, state: State, options: Group) -> State:
-        own = {"step", "momentum_buffer", "momentum_buffer" + SCALE_SUFFIX}
-        kept = state.keys() - own
+        kept = state.keys() - {"step", *_MOMENTUM_KEYS}
         others = kept - {*LOW_NAMES}
-        if options["momentum"] != 0 and others and "momentum_buffer" not in state:
+        if options["momentum"] != 0 and others and state.keys().isdisjoint(_MOMENTUM_KEYS):
             raise MissingState(f"the saved state lacks 'momentum_buffer', and has {sorted(others)}")
         # Format 1 may have a count of 0 beside an empty buffer, where the first step was skipped.
         momentum = state.get("momentum_buffer")
-        is_empty = momentum is not None and state.get("step") == 0 and not momentum.any()
+        is_empty = (
+            isinstance(momentum, torch.Tensor) and state.get("step") == 0 and not momentum.any()
+        )
         return {key: state[key] for key in kept} if is_empty else state
 
     def update(self, p: Any, g: Any, state: State, group: Group) -> None:

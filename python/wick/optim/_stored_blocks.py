@@ -19,7 +19,14 @@ from .._fuse import Fused
 from .._optimizer_ops import BLOCK_LENGTH, axes_in_memory_order, laid_out_in_order
 from .._values import grouped
 from ._formula import State
-from ._quantised import SCALE_SUFFIX, decode_with, encoded, shape_of_scales
+from ._quantised import (
+    CODES_SUFFIX,
+    SCALE_SUFFIX,
+    decode_with,
+    encoded,
+    quantised_names,
+    shape_of_scales,
+)
 from ._sharding import WHOLE, is_dtensor, laid_out_like, local, sharded_like, shards_of, spread_like
 
 BLOCKS_KEY = "wick_blocks"
@@ -59,10 +66,6 @@ def _has_whole_rows(tensor: Any) -> bool:
     return by_rows and len(shape_of_scales(tensor.shape)) == 2 and local(tensor).is_contiguous()
 
 
-def quantised_names(state: State) -> list[str]:
-    return [name for name in state if f"{name}{SCALE_SUFFIX}" in state]
-
-
 # ---- Saving ----
 
 
@@ -80,9 +83,10 @@ def _join_scales(state: State, shares: list[tuple[Piece, dict[str, torch.Tensor]
     rest = {}
     for name in quantised_names(state):
         joined = torch.cat([scales[name].view(-1) for _, scales in shares])
-        shape = torch.Size(shape_of_scales(state[name].shape))
+        codes = state[name + CODES_SUFFIX]
+        shape = torch.Size(shape_of_scales(codes.shape))
         rest[name] = joined[shape.numel() :].tolist()
-        state[name + SCALE_SUFFIX] = joined[: shape.numel()].view(shape).to(state[name].device)
+        state[name + SCALE_SUFFIX] = joined[: shape.numel()].view(shape).to(codes.device)
     return {"pieces": [piece for piece, _ in shares], "rest": rest}
 
 
@@ -94,7 +98,7 @@ def save_blocks(states: list[State]) -> str:
         names = quantised_names(state)
         if not names:
             continue
-        codes = state[names[0]]
+        codes = state[names[0] + CODES_SUFFIX]
         if shards_of(codes) == WHOLE:
             records[at] = {"pieces": [_piece_of(local(codes))]}
         elif _has_whole_rows(codes):
@@ -148,11 +152,11 @@ def with_strides_of(p: torch.Tensor, saved: torch.Tensor) -> torch.Tensor:
 
 def loaded_blocks(state: State, name: str, record: Any, p: torch.Tensor) -> tuple[Any, Any]:
     """The codes and the scales of a saved buffer, as `p` needs them."""
-    codes, scales = state[name], state[name + SCALE_SUFFIX]
+    codes, scales = state[name + CODES_SUFFIX], state[name + SCALE_SUFFIX]
     if (codes.dtype, scales.dtype, codes.shape) != (torch.int8, torch.int32, p.shape):
         raise InvalidArgument(
-            f"{name!r} and its scales must be int8 of the shape {list(p.shape)}, and int32. They "
-            f"are {codes.dtype} of the shape {list(codes.shape)}, and {scales.dtype}"
+            f"the codes and scales of {name!r} must be int8 of the shape {list(p.shape)}, and "
+            f"int32. They are {codes.dtype} of the shape {list(codes.shape)}, and {scales.dtype}"
         )
     pieces = [Piece(*each) for each in record["pieces"]] if record else [_piece_of(codes)]
     codes = sharded_like(codes, p)
@@ -170,7 +174,8 @@ def loaded_blocks(state: State, name: str, record: Any, p: torch.Tensor) -> tupl
         found = flat.split(counts)[pieces.index(own)].view(own_shape)
         # As in PyTorch, state may share memory with the dict. But then both of the pair must.
         codes = with_strides_of(p, codes)
-        return codes, found.to(p.device, copy=codes is not state[name] or len(pieces) > 1)
+        is_shared = codes is state[name + CODES_SUFFIX] and len(pieces) == 1
+        return codes, found.to(p.device, copy=not is_shared)
     scale = _scale_of_each(own, pieces, flat.cpu().split(counts))
     value = _decode_by_itself(local(codes).cpu(), scale)
     return encoded(spread_like(value.to(p.device), p), p)
