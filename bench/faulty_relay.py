@@ -31,6 +31,8 @@ class FaultyRelay:
         self._lock = threading.Lock()
         self._live: set[Path] = set()
         self._dead: set[Path] = set()  # They stay open, and pass nothing on.
+        self._ages: dict[Path, int] = {}
+        self._spared: Path | None = None
         self._due: list[int] = []  # The last is the next.
         self._is_down = self._is_silent = False
         self._flowing = threading.Event()
@@ -62,8 +64,10 @@ class FaultyRelay:
         self._is_silent = False
 
     @contextlib.contextmanager
-    def stalled(self) -> Iterator[None]:
-        """Holds all bytes, and then passes them on."""
+    def stalled(self, spares_first: bool = False) -> Iterator[None]:
+        """Holds all bytes, or all but the oldest connection's, and then passes them on."""
+        with self._lock:
+            self._spared = min(self._live, key=self._ages.__getitem__) if spares_first else None
         self._flowing.clear()
         yield
         self._flowing.set()
@@ -86,6 +90,7 @@ class FaultyRelay:
                     far.bind((f"127.0.0.{2 + count % 200}", 0))
                     if far.connect_ex(self._worker) == 0:
                         self._live.add(path)
+                        self._ages[path] = count
                 elif self._is_silent:
                     self._dead.add(path)
             threading.Thread(target=self._serve, args=[path], daemon=True).start()
@@ -102,11 +107,13 @@ class FaultyRelay:
             with self._lock:
                 self._live.discard(path)
                 self._dead.discard(path)
+                self._ages.pop(path, None)
 
     def _carry(self, path: Path, source: socket.socket, target: socket.socket) -> None:
         with contextlib.suppress(OSError):
             while (path in self._live or path in self._dead) and (piece := source.recv(1 << 16)):
-                self._flowing.wait()
+                if path != self._spared:
+                    self._flowing.wait()
                 with self._lock:
                     room = self._due[-1] - self.carried if self._due else len(piece) + 1
                     passed = piece[:room] if path in self._live else b""

@@ -25,6 +25,7 @@ SETTLED, COUNTED_STEPS = 8, 20  # PyTorch's allocator still grows after ResNet's
 TARGETS = [
     ("gpt2_training", 0.0, 1.05),
     ("resnet50_resident", 0.0, 1.05),
+    ("resnet50_prefetched", 0.0, 1.1),
     ("resnet50_training", 0.0, None),
     ("gpt2_generate", 0.0, 1.1),
     ("gpt2_training", 0.001, 1.1),

@@ -3,10 +3,11 @@
 For each line of its input, which is a name and a count, it prints the median seconds of a step.
 """
 
+import itertools
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -14,15 +15,39 @@ import torch
 import transformers
 
 Step = Callable[[], list[torch.Tensor]]
+Batch = dict[str, torch.Tensor]
 
 
-def _training(model: Any, batch: dict[str, torch.Tensor], uploads: bool = True) -> Step:
+def _resident(batch: Batch) -> Iterator[Batch]:
+    return itertools.repeat({key: x.cuda() for key, x in batch.items()})
+
+
+def _uploaded(batch: Batch) -> Iterator[Batch]:
+    while True:
+        yield {key: x.pin_memory().cuda(non_blocking=True) for key, x in batch.items()}
+
+
+def _prefetched(batch: Batch) -> Iterator[Batch]:
+    """Each batch goes up on a stream of its own during the step before, as from a DataLoader."""
+    side, main = torch.cuda.Stream(), torch.cuda.current_stream()  # type: ignore[no-untyped-call]
+    pinned = [{key: x.roll(i, 0).pin_memory() for key, x in batch.items()} for i in range(3)]
+    ready = None
+    for near in itertools.cycle(pinned):
+        main.wait_stream(side)
+        with torch.cuda.stream(side):
+            coming = {key: x.cuda(non_blocking=True) for key, x in near.items()}
+        for x in coming.values():
+            x.record_stream(main)
+        if ready:
+            yield ready
+        ready = coming
+
+
+def _training(model: Any, batches: Iterator[Batch]) -> Step:
     optimizer = torch.optim.AdamW(model.train().parameters())
-    there = {key: x.cuda() for key, x in batch.items()}
 
     def step() -> list[torch.Tensor]:
-        if uploads:
-            there.update({key: x.pin_memory().cuda(non_blocking=True) for key, x in batch.items()})
+        there = next(batches)
         with torch.autocast("cuda", torch.bfloat16):
             loss = model(**there).loss
         optimizer.zero_grad()
@@ -40,18 +65,18 @@ def _gpt2(small: bool) -> Any:
         return transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes))
 
 
-def resnet50_training(small: bool, uploads: bool = True) -> Step:
+def resnet50_training(small: bool, feed: Callable[[Batch], Iterator[Batch]] = _uploaded) -> Step:
     sizes: Any = {"depths": [1] * 4, "hidden_sizes": [32, 64, 128, 256]} if small else {}
     sizes["num_labels"], count = 1000, 2 if small else 64
     with torch.device("cuda"):
         model = transformers.ResNetForImageClassification(transformers.ResNetConfig(**sizes))
     images, labels = torch.randn(count, 3, 224, 224), torch.randint(1000, (count,))
-    return _training(model, {"pixel_values": images, "labels": labels}, uploads)
+    return _training(model, feed({"pixel_values": images, "labels": labels}))
 
 
 def gpt2_training(small: bool) -> Step:
     tokens = torch.randint(50257, (2, 64) if small else (8, 1024))
-    return _training(_gpt2(small), {"input_ids": tokens, "labels": tokens})
+    return _training(_gpt2(small), _uploaded({"input_ids": tokens, "labels": tokens}))
 
 
 def gpt2_generate(small: bool) -> Step:
@@ -67,7 +92,8 @@ def gpt2_generate(small: bool) -> Step:
 
 PROGRAMS: dict[str, Callable[[bool], Step]] = {
     "resnet50_training": resnet50_training,
-    "resnet50_resident": partial(resnet50_training, uploads=False),
+    "resnet50_resident": partial(resnet50_training, feed=_resident),
+    "resnet50_prefetched": partial(resnet50_training, feed=_prefetched),
     "gpt2_training": gpt2_training,
     "gpt2_generate": gpt2_generate,
 }

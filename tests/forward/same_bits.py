@@ -216,7 +216,7 @@ def three_steps(name, small):
     yield from results
 
 
-for name in ("resnet50_training", "gpt2_training", "gpt2_generate"):
+for name in ("resnet50_training", "resnet50_prefetched", "gpt2_training", "gpt2_generate"):
     PROGRAMS[name] = partial(three_steps, name)
 
 

@@ -81,8 +81,12 @@ static text *begin(int kind, int device, bool waits) {
     return queue;
 }
 
+static void count_bytes(size_t bulk_size) {
+    stats_add_bytes(latest.queue->length - latest.start + bulk_size);
+}
+
 static wick_status end(const void *bulk, size_t size, uint32_t *out_sequence) {
-    stats_add_bytes(latest.queue->length - latest.start + size);
+    count_bytes(size);
     return channel_end(line, bulk, size, out_sequence);
 }
 
@@ -114,6 +118,16 @@ text *begin_message(int kind, int device) {
 
 int send_message(const void *bulk, size_t size) {
     return every_call_waits ? end_and_wait(bulk, size, NULL, NULL) : check(end(bulk, size, NULL));
+}
+
+int send_detached(const void *bulk, size_t size) {
+    if (every_call_waits) return send_message(bulk, size);
+    count_bytes(size);
+    return check(channel_end_detached(line, bulk, size));
+}
+
+int await_uploads(void) {
+    return connected == 0 ? check(channel_await_detached(line)) : 0;
 }
 
 text *begin_question(int kind, int device) {

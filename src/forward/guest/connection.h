@@ -34,6 +34,10 @@ extern bool every_call_waits;
 // A message is not answered, and a question is.
 text *begin_message(int kind, int device);
 int send_message(const void *bulk, size_t size);
+// The same, but `bulk` may go on being read until the worker has it, or await_uploads has returned.
+int send_detached(const void *bulk, size_t size);
+// It may be called at any time, and has waited even if it fails.
+int await_uploads(void);
 
 text *begin_question(int kind, int device);
 // Is given an answer of 0, and gives the question's status. It must make no request itself.

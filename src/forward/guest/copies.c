@@ -90,9 +90,8 @@ static int start_download(void *to, const void *from, size_t bytes, const object
     return send_message(NULL, 0);
 }
 
-static int upload(char *to, const char *from, size_t bytes, const object *stream,
-                  bool must_finish) {
-    PASS(await_downloads(from, bytes));
+static int send_pieces(char *to, const char *from, size_t bytes, const object *stream,
+                       bool must_finish, bool detaches) {
     const bool is_plain = !is_in_pinned_memory(from) && range_around(to).kind == ALLOCATED;
     for (size_t done = 0, piece; done < bytes; done += piece) {
         piece = bulk_of(bytes - done);
@@ -100,10 +99,28 @@ static int upload(char *to, const char *from, size_t bytes, const object *stream
         put_u32(out, number_of(stream));
         put_u64(out, (uintptr_t)to + done);
         put_u8(out, must_finish && done + piece == bytes);
-        PASS(send_message(from + done, piece));
+        PASS((detaches ? send_detached : send_message)(from + done, piece));
         if (is_plain) note_plain_upload(stream);
     }
     return 0;
+}
+
+static bool is_all_pinned(const char *start, size_t bytes) {
+    const range found = range_around(start);
+    return is_pinned(found.kind) && bytes <= found.bytes - (start - found.start);
+}
+
+// Only pinned memory may be read after the call. For any other, the caller waits. If the upload has
+// a stream of its own it is detached even so, which leaves the connection to the other threads.
+static int upload(char *to, const char *from, size_t bytes, const object *stream,
+                  bool must_finish) {
+    PASS(await_downloads(from, bytes));
+    if (!must_finish && is_all_pinned(from, bytes))
+        return send_pieces(to, from, bytes, stream, false, true);
+    const bool detaches = stream && !must_finish && bytes > FRAME_MAX_BULK;
+    const int sent = send_pieces(to, from, bytes, stream, must_finish, detaches);
+    const int freed = detaches ? await_uploads() : 0;
+    return sent ? sent : freed;
 }
 
 static int copy_run(void *to, const void *from, size_t bytes, int direction, object *stream,

@@ -1,5 +1,6 @@
-// Copies and fills. An upload takes its bytes at the call. A download's land as the worker sends
-// them, which is before it reports anything that follows them on the GPU.
+// Copies and fills. A large upload from pinned memory goes on after its call, while its stream
+// waits for it on the GPU. Any other takes its bytes at the call. A download's land as the worker
+// sends them, which is before it reports anything that follows them on the GPU.
 #pragma once
 
 #include "forward/guest/objects.h"

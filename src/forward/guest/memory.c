@@ -140,6 +140,7 @@ int pinned_free(void *memory) {
     PASS(guest_enter());
     const range freed = range_remove(memory, PINNED);
     if (!freed.start) return memory ? INVALID_VALUE : 0;
+    PASS(await_uploads());
     PASS(await_downloads(memory, freed.bytes));
     free(memory);
     return 0;
@@ -151,6 +152,7 @@ int pinned_register(void *memory, size_t bytes) {
 }
 
 int pinned_unregister(void *memory) {
+    PASS(await_uploads()); // The program will free the memory even if CUDA has had a fault.
     PASS(guest_enter());
     const range freed = range_remove(memory, REGISTERED);
     return freed.start ? await_downloads(memory, freed.bytes) : NOT_REGISTERED;

@@ -104,9 +104,10 @@ static int hear_all_that_has_passed(void) {
     return 0;
 }
 
-// A program reads downloaded memory with no further call, so that must arrive now. It learns of an
-// event only by a call, which can do the waiting then.
+// A program reads downloaded memory, and writes to what it has uploaded, with no further call. So
+// those copies must end now. It learns of an event only by a call, which can do the waiting then.
 int catch_up(void) {
+    PASS(await_uploads());
     unheard_below = take_ticket();
     return has_pending_downloads() ? hear_all_that_has_passed() : 0;
 }

@@ -23,7 +23,7 @@ int device_synchronize(const void *context); // NULL is the current one.
 // Waits for that download or record. With 0, only for all that the worker has already pushed.
 int await_ticket(uint64_t ticket);
 // After a call that has made the worker wait for the GPU, as it would have made the program. The
-// program may then count on the downloads and events that came before.
+// program may then count on the copies and events that came before.
 int catch_up(void);
 
 // The calling thread waits for the stream, and runs the function itself.

@@ -1,6 +1,8 @@
 #include "forward/host/chunks.h"
 
 #include "net/wire/channel.h"
+#include "support/base/processors.h"
+#include "support/base/threads.h"
 #include "support/nvidia/driver.h"
 
 #include <pthread.h>
@@ -20,17 +22,25 @@ static size_t staged_bytes;
 static void add_slab(int size_class) {
     const size_t bytes = class_bytes[size_class];
     chunk *fresh = calloc(CHUNKS_A_SLAB, sizeof *fresh);
+    const unsigned flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
     void *memory;
-    if (!fresh || cuda_MemHostAlloc(&memory, CHUNKS_A_SLAB * bytes, CU_MEMHOSTALLOC_PORTABLE)) {
+    if (!fresh || cuda_MemHostAlloc(&memory, CHUNKS_A_SLAB * (bytes + CACHE_LINE), flags)) {
         free(fresh);
         return;
     }
     has_slab[size_class] = true;
     staged_bytes += CHUNKS_A_SLAB * bytes;
     for (int i = 0; i < CHUNKS_A_SLAB; i++) {
-        fresh[i] = (chunk){(char *)memory + i * bytes, size_class, NULL};
+        void *fills = (char *)memory + CHUNKS_A_SLAB * bytes + (size_t)i * CACHE_LINE;
+        fresh[i] = (chunk){(char *)memory + i * bytes, size_class, .fills = fills};
+        *fresh[i].fills = 0;
         chunk_give_back(&fresh[i]);
     }
+}
+
+void chunk_await_filling(const chunk *own) {
+    for (uint32_t seen; (seen = *own->fills) != own->fills_due;)
+        sleep_while_equal(own->fills, seen);
 }
 
 static chunk *take_spare(int size_class, bool waits) {
@@ -39,6 +49,7 @@ static chunk *take_spare(int size_class, bool waits) {
     chunk *taken = spare[size_class];
     if (taken) spare[size_class] = taken->next;
     pthread_mutex_unlock(&lock);
+    if (taken) chunk_await_filling(taken); // The chunk of a copy that failed comes back early.
     return taken;
 }
 

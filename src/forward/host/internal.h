@@ -78,7 +78,8 @@ handler host_start, host_count;                                           // dev
 handler host_call, host_scalars;                                          // calls.c
 handler host_descriptor;                                                  // descriptors.c
 handler host_fingerprint;                                                 // fingerprints.c
-handler host_allocate, host_free, host_upload, host_download;             // memory.c
+handler host_allocate, host_free;                                         // memory.c
+handler host_upload, host_download;                                       // copies.c
 handler host_record, host_await;                                          // host.c
 handler host_image, host_load, host_function, host_variable, host_launch; // modules.c
 

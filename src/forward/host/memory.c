@@ -1,6 +1,5 @@
-// A guest's memory on the GPU, and its copies. The driver checks their addresses.
+// A guest's memory on the GPU.
 #include "forward/host/internal.h"
-#include "forward/host/watcher.h"
 #include "support/base/table.h"
 
 bool has_room_for(const host *self, uint64_t bytes) {
@@ -49,42 +48,4 @@ int host_free(host *self, request *asked) {
     set_allocated(self, self->allocated - freed.bytes);
     self->allocations[after - 1] = self->allocations[--self->allocation_count];
     return freed.is_pinned ? cuda_MemFreeHost(pointer_of_word(address)) : cuda_MemFree(address);
-}
-
-int host_upload(host *self, request *asked) {
-    CUstream stream = find_stream(self, asked, get_u32(&asked->in));
-    const uint64_t address = get_u64(&asked->in), bytes = asked->header.bulk_size;
-    const bool must_finish = get_u8(&asked->in);
-    if (!is_well_formed(asked)) return INVALID_VALUE;
-    chunk *staged = chunk_take(bytes);
-    if (!staged) return OUT_OF_MEMORY;
-    int status =
-        channel_read_bulk(self->session->line, staged->memory) == WICK_OK ? 0 : DEVICE_UNAVAILABLE;
-    const bool is_timed = timing_begins(self, stream, "copy to the GPU", (double)bytes);
-    if (!status) status = cuda_MemcpyHtoDAsync(address, staged->memory, bytes, stream);
-    timing_ends(self, is_timed, stream, status);
-    watch(self, stream, (action){.kind = ACTION_RECYCLE, .status = status, .staged = staged});
-    return must_finish && !status ? (int)cuda_StreamSynchronize(stream) : status;
-}
-
-int host_download(host *self, request *asked) {
-    CUstream stream = find_stream(self, asked, get_u32(&asked->in));
-    const uint64_t address = get_u64(&asked->in), bytes = get_u64(&asked->in),
-                   ticket = get_u64(&asked->in);
-    if (!is_well_formed(asked)) return INVALID_VALUE;
-    request_release(asked);
-    action piece = {.kind = ACTION_DELIVER, .ticket = ticket};
-    for (; !piece.is_last; piece.offset += piece.bytes) {
-        piece.bytes = bulk_of(bytes - piece.offset);
-        piece.staged = chunk_take(piece.bytes);
-        const bool is_timed = timing_begins(self, stream, "copy from the GPU", (double)piece.bytes);
-        piece.status = piece.staged
-                           ? (int)cuda_MemcpyDtoHAsync(piece.staged->memory, address + piece.offset,
-                                                       piece.bytes, stream)
-                           : OUT_OF_MEMORY;
-        timing_ends(self, is_timed, stream, piece.status);
-        piece.is_last = piece.status || piece.offset + piece.bytes == bytes;
-        watch(self, stream, piece);
-    }
-    return piece.status;
 }

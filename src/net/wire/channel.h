@@ -22,8 +22,9 @@ static inline size_t bulk_of(size_t bytes) {
 // The channel's own kinds. Any others are its user's.
 enum { FRAME_HEARTBEAT, FRAME_FAREWELL, FRAME_FIRST_KIND };
 
-// The last is the channel's own, and its user never sees it.
-enum { FRAME_WANTS_REPLY = 1, FRAME_PUSHED = 2, FRAME_STRIPED = 4 };
+// The last two are the channel's own, and its user never sees them. Each says that the bulk goes by
+// the stripes: shared among them all, or whole on the next one in turn.
+enum { FRAME_WANTS_REPLY = 1, FRAME_PUSHED = 2, FRAME_STRIPED = 4, FRAME_DETACHED = 8 };
 
 // This never changes, so that any two versions can tell each other which they are.
 typedef struct frame_header {
@@ -83,6 +84,12 @@ text *channel_begin_push(channel *line, uint16_t kind);
 wick_status channel_end(channel *line, const void *bulk, size_t size, uint32_t *out_sequence);
 wick_status channel_flush(channel *line);
 
+// As channel_end, but if there are stripes they send the bulk in the background, and later frames
+// do not wait for it. So `bulk` may be read until the peer has it, or until the next of these.
+wick_status channel_end_detached(channel *line, const void *bulk, size_t size);
+// Returns once all the bulk that has been detached so far is free again, even if it fails.
+wick_status channel_await_detached(channel *line);
+
 // ---- Receiving ----
 
 // These give a frame, which is the caller's alone until channel_finish.
@@ -91,6 +98,9 @@ wick_status channel_receive(channel *line, frame *out);
 wick_status channel_await(channel *line, uint32_t sequence, frame *out);
 // All of the frame's bulk. The body is no longer valid afterwards.
 wick_status channel_read_bulk(channel *line, void *to);
+// If the frame's bulk was detached, this gives true at once. Another thread then fills `to`, adds 1
+// to `*fills` and wakes its sleepers. It counts so even if the session ends first.
+bool channel_expect_bulk(channel *line, void *to, _Atomic uint32_t *fills);
 // Skips any bulk that is unread.
 wick_status channel_finish(channel *line);
 

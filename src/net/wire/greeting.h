@@ -6,7 +6,7 @@
 #include "net/wire/joining.h"
 
 // Any change to any message needs a new one.
-enum { WIRE_VERSION = 7 };
+enum { WIRE_VERSION = 8 };
 
 enum { FRAME_GREETING = FRAME_FIRST_KIND, FRAME_FIRST_MESSAGE };
 

@@ -65,9 +65,9 @@ static wick_status peek_frame(channel *line, frame *out, bool *out_is_whole) {
             !is_own && header->flags & FRAME_PUSHED ? line->on_push : NULL;
         const bool is_dropped =
             is_own || handler || line->seeks_farewell || is_abandoned(line, header->sequence);
-        const bool is_striped = !handler && header->flags & FRAME_STRIPED;
-        const size_t size = sizeof *header + header->body_size +
-                            (is_dropped && !is_striped ? header->bulk_size : 0);
+        const uint16_t way = handler ? 0 : header->flags & BY_STRIPES;
+        const size_t size =
+            sizeof *header + header->body_size + (is_dropped && !way ? header->bulk_size : 0);
         if (buffered(line) < size) break;
         out->body = (decoder){start + sizeof *header, header->body_size, false};
         if (header->kind == FRAME_FAREWELL) return take_farewell(line, out->body);
@@ -75,7 +75,7 @@ static wick_status peek_frame(channel *line, frame *out, bool *out_is_whole) {
         if (*out_is_whole) break;
         if (handler && !handler->receive(out, out->body.at + header->body_size))
             return break_on(line, FAIL(WICK_CONNECTION, "a message from the worker is malformed"));
-        if (is_striped) TRY(stripes_discard(line, header->bulk_size));
+        if (way) TRY(stripes_expect(line, NULL, header->bulk_size, way, NULL));
         line->inbox_start += size;
         line->frames_received++;
     }
@@ -154,9 +154,9 @@ static wick_status take(channel *line, const uint32_t *sequence, frame *out) {
     }
     line->inbox_start += sizeof out->header + out->header.body_size;
     line->bulk_left = out->header.bulk_size;
-    line->is_bulk_striped = out->header.flags & FRAME_STRIPED;
-    out->header.flags &= ~FRAME_STRIPED;
-    stripes_note(line, line->bulk_left);
+    line->bulk_way = out->header.flags & BY_STRIPES;
+    out->header.flags &= ~BY_STRIPES;
+    stripes_note(line, line->bulk_left, FRAME_STRIPED);
     line->frames_received++;
     return WICK_OK;
 }
@@ -169,12 +169,21 @@ wick_status channel_await(channel *line, uint32_t sequence, frame *out) {
     return take(line, &sequence, out);
 }
 
-static wick_status read_striped_bulk(channel *line, void *to) {
-    const size_t size = line->bulk_left;
+static wick_status leave_to_stripes(channel *line, void *to, _Atomic uint32_t *fills) {
+    const wick_status status = stripes_expect(line, to, line->bulk_left, line->bulk_way, fills);
     line->bulk_left = 0;
-    line->is_bulk_striped = false;
-    if (!to) return stripes_discard(line, size);
-    if (stripes_receive(line, to, size) == WICK_OK) return WICK_OK;
+    line->bulk_way = 0;
+    return status;
+}
+
+bool channel_expect_bulk(channel *line, void *to, _Atomic uint32_t *fills) {
+    return line->bulk_way == FRAME_DETACHED && leave_to_stripes(line, to, fills) == WICK_OK;
+}
+
+static wick_status read_striped_bulk(channel *line, void *to) {
+    const wick_status status = leave_to_stripes(line, to, NULL);
+    if (!to) return status;
+    if (stripes_await_arrival(line) == WICK_OK) return WICK_OK;
     // The stripes end with the session, and the reason may lie behind frames that they were to
     // fill.
     line->seeks_farewell = true;
@@ -184,7 +193,7 @@ static wick_status read_striped_bulk(channel *line, void *to) {
 
 // With `to` NULL, it passes through the inbox and is dropped.
 wick_status channel_read_bulk(channel *line, void *to) {
-    if (line->is_bulk_striped) return read_striped_bulk(line, to);
+    if (line->bulk_way) return read_striped_bulk(line, to);
     wait_timer timer = {0};
     for (char *next = to; line->bulk_left > 0;) {
         size_t size = min_i64((int64_t)buffered(line), (int64_t)line->bulk_left);

@@ -13,6 +13,9 @@
 enum { SOUND, BREAKING, BROKEN, INHERITED };
 
 enum { MOST_ABANDONED = 64 };
+enum { BY_STRIPES = FRAME_STRIPED | FRAME_DETACHED };
+// Bulk is sealed in pieces of this size, each of which is still in the cache when it is sent.
+enum { BULK_PIECE = 256 << 10 };
 
 // How long a thread has waited for the peer. It is added up a slice at a time, because a slice that
 // took far too long means that this process was stopped, which is not the peer's fault.
@@ -54,8 +57,8 @@ struct channel {
     pthread_cond_t frame_taken;
     char *inbox;
     size_t inbox_start, inbox_end, inbox_capacity;
-    size_t bulk_left; // Of the frame in hand.
-    bool is_bulk_striped;
+    size_t bulk_left;                   // Of the frame in hand.
+    uint16_t bulk_way;                  // Its flags among BY_STRIPES.
     bool seeks_farewell;                // Nobody will take any more frames.
     uint32_t abandoned[MOST_ABANDONED]; // The latest requests whose replies nobody will take.
     size_t abandoned_count;

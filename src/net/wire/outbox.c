@@ -6,10 +6,7 @@
 #include "net/wire/stripes.h"
 #include "support/profile/span.h"
 
-enum {
-    FULL_QUEUE = 16000,     // Just under a record.
-    BULK_PIECE = 256 << 10, // It is still in the cache when it is sent.
-};
+enum { FULL_QUEUE = 16000 }; // Just under a record.
 
 #define WAIT_TO_SAY_FAREWELL (250 * MILLISECOND)
 
@@ -109,26 +106,34 @@ static wick_status complete_frame(channel *line, size_t bulk_size) {
     return WICK_OK;
 }
 
+static void add_flag(channel *line, uint16_t flag) {
+    line->header.flags |= flag;
+    memcpy(line->queue.data + line->frame_start, &line->header, sizeof line->header);
+}
+
 // Pushed frames are read by threads that may not wait, so they are never striped.
 static wick_status send_with_bulk(channel *line, const void *bulk, size_t size) {
     if (line->header.flags & FRAME_PUSHED) return flush(line, bulk, size);
     if (!stripes_offer(line, bulk, size)) {
-        stripes_note(line, size);
+        stripes_note(line, size, FRAME_STRIPED);
         return flush(line, bulk, size);
     }
-    line->header.flags |= FRAME_STRIPED;
-    memcpy(line->queue.data + line->frame_start, &line->header, sizeof line->header);
+    add_flag(line, FRAME_STRIPED);
     const wick_status status = flush(line, "", 0);
     stripes_await_sealing(line);
     return status;
 }
 
-static wick_status end(channel *line, const void *bulk, size_t size) {
+static wick_status end(channel *line, const void *bulk, size_t size, bool may_detach) {
     const wick_status status = complete_frame(line, size);
     if (status != WICK_OK) {
         line->queue.length = line->frame_start;
         line->queue.failed = false;
         return status;
+    }
+    if (may_detach && stripes_detach(line, bulk, size)) {
+        add_flag(line, FRAME_DETACHED);
+        size = 0;
     }
     if (size >= FULL_QUEUE) return send_with_bulk(line, bulk, size);
     put_bytes(&line->queue, bulk, size);
@@ -139,15 +144,29 @@ static wick_status end(channel *line, const void *bulk, size_t size) {
     return WICK_OK;
 }
 
-wick_status channel_end(channel *line, const void *bulk, size_t size, uint32_t *out_sequence) {
+static wick_status end_and_unlock(channel *line, const void *bulk, size_t size, bool may_detach,
+                                  uint32_t *out_sequence) {
     if (is_inherited(line)) return channel_status(line);
-    const wick_status status = end(line, bulk, size);
+    const wick_status status = end(line, bulk, size, may_detach);
     if (out_sequence) *out_sequence = line->header.sequence;
     pthread_mutex_unlock(&line->queueing);
     // A long copy would take the lock again before the thread that is closing had woken.
     while (size && line->is_closing && line->state == SOUND)
         nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
     return status;
+}
+
+wick_status channel_end(channel *line, const void *bulk, size_t size, uint32_t *out_sequence) {
+    return end_and_unlock(line, bulk, size, false, out_sequence);
+}
+
+wick_status channel_end_detached(channel *line, const void *bulk, size_t size) {
+    return end_and_unlock(line, bulk, size, true, NULL);
+}
+
+wick_status channel_await_detached(channel *line) {
+    if (!is_inherited(line)) stripes_await_detached(line);
+    return channel_status(line);
 }
 
 static bool lock_both_within(channel *line, int64_t nanoseconds) {

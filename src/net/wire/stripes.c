@@ -3,6 +3,7 @@
 
 #include "net/wire/internal.h"
 #include "net/wire/monitor.h"
+#include "net/wire/share_queue.h"
 #include "support/base/numbers.h"
 #include "support/base/processors.h"
 #include "support/base/threads.h"
@@ -13,16 +14,15 @@
 
 enum {
     LEAST_STRIPED = FRAME_MAX_BULK / 2,
+    LEAST_DETACHED = FRAME_MAX_BULK / 8,
     BYTES_BEFORE_JOINING = 16 << 20,
     MOST_BY_DEFAULT = 8,
 };
 
-// A thread that moves one stripe's bytes in one direction, and its share of the current frame.
+// A thread that moves one stripe's bytes in one direction.
 typedef struct io_thread {
     _Alignas(CACHE_LINE) _Atomic uint32_t calls; // It sleeps until this changes.
-    _Atomic uint32_t has_share; // Whoever gave it the share sleeps until this is false.
-    char *share;
-    size_t size;
+    share_queue shares;
     pthread_t thread;
     atomic_bool is_running;
 } io_thread;
@@ -34,7 +34,6 @@ typedef struct stripe {
     transport *_Atomic link;
     atomic_bool is_behind;   // A whole slice was not enough to send what it had.
     atomic_bool was_cut_off; // The session ended before its share had come.
-    atomic_size_t unwanted;  // Bytes to drop before the next share.
 } stripe;
 
 struct stripes {
@@ -43,6 +42,8 @@ struct stripes {
     atomic_uint joined;
     atomic_size_t noted; // Bytes of large frames so far, either way.
     atomic_bool is_stopping;
+    // Of detached frames, which take the stripes in turn. The channel's locks guard them.
+    uint64_t detached_sent, detached_received;
 };
 
 #define EACH_STRIPE(set, name)                                                                     \
@@ -62,9 +63,11 @@ static void wake(io_thread *who) {
     wake_sleepers(&who->calls, 1);
 }
 
-static void finish_share(io_thread *self) {
-    self->has_share = false;
-    wake_sleepers(&self->has_share, 1);
+// For all the shares that it has been given so far.
+static void await_shares(io_thread *who) {
+    const uint32_t given = who->shares.given;
+    for (uint32_t seen; is_before(seen = who->shares.finished, given);)
+        wait_while_equal(&who->shares.finished, seen);
 }
 
 // ---- The threads. A failure breaks the channel, and that ends every wait of theirs. ----
@@ -80,18 +83,33 @@ static void send_for_a_slice(stripe *own) {
     own->is_behind = transport_has_unsent(own->link);
 }
 
-// A share is done once it is sealed, so the next is waiting by the time that this has been sent.
+// A share is done once it is sealed. One that is waited for is sealed at once, so that the next is
+// ready by the time that it has been sent. Nothing but the socket holds detached bulk back.
+static void seal_some(stripe *own, share *work) {
+    if (!channel_is_sound(own->line)) work->size = 0;
+    if (work->is_detached && transport_has_unsent(own->link)) return;
+    const size_t size = work->is_detached && work->size > BULK_PIECE ? BULK_PIECE : work->size;
+    break_on(own->line, transport_seal(own->link, work->bytes, size));
+    work->bytes += size;
+    work->size -= size;
+}
+
 static void *keep_sending(void *context) {
     stripe *own = context;
     io_thread *self = &own->sender;
+    share work;
+    bool has_work = false;
     for (uint32_t calls = self->calls; !own->line->stripes->is_stopping; calls = self->calls) {
-        if (self->has_share) {
-            break_on(own->line, transport_seal(own->link, self->share, self->size));
-            finish_share(self);
+        has_work = has_work || share_take(&self->shares, &work);
+        const bool was_idle = !has_work;
+        if (has_work) seal_some(own, &work);
+        if (has_work && work.size == 0) {
+            share_finish(&self->shares, &work);
+            has_work = false;
         }
         if (transport_has_unsent(own->link) && channel_is_sound(own->line))
             send_for_a_slice(own);
-        else
+        else if (was_idle)
             wait_while_equal(&self->calls, calls);
     }
     return NULL;
@@ -101,11 +119,15 @@ static void *keep_sending(void *context) {
 static wick_status receive_bytes(stripe *own, char *to, size_t left) {
     char sink[16 << 10];
     wait_timer timer = {0};
-    for (size_t size; left > 0; left -= size, to = to ? to + size : NULL) {
+    for (size_t size; left > 0 && channel_is_sound(own->line);
+         left -= size, to = to ? to + size : NULL) {
         TRY(transport_receive(own->link, to ? to : sink,
                               to || left < sizeof sink ? left : sizeof sink, true, &size));
-        if (!to && size > 0) timer.waited = 0; // These may be of many frames.
-        if (check_timeout(own->line, &timer) != WICK_OK) break;
+        // Frames may go on arriving while this stripe is lost for good, so only its own bytes
+        // count.
+        timer.frames_seen = own->line->frames_received;
+        if (size > 0) timer.waited = 0;
+        check_timeout(own->line, &timer);
     }
     return WICK_OK;
 }
@@ -124,12 +146,8 @@ static void *keep_receiving(void *context) {
     stripe *own = context;
     io_thread *self = &own->receiver;
     for (uint32_t calls = self->calls; !own->line->stripes->is_stopping; calls = self->calls) {
-        const bool has_share = self->has_share;
-        receive_or_note(own, NULL, atomic_exchange(&own->unwanted, 0));
-        if (has_share) {
-            receive_or_note(own, self->share, self->size);
-            finish_share(self);
-        }
+        for (share work; share_take(&self->shares, &work); share_finish(&self->shares, &work))
+            receive_or_note(own, work.bytes, work.size);
         wait_while_equal(&self->calls, calls);
     }
     return NULL;
@@ -137,27 +155,40 @@ static void *keep_receiving(void *context) {
 
 // ---- Frames ----
 
+// Sharing a frame out gains nothing with one stripe.
+static bool suits(const stripes *set, size_t size, uint16_t way) {
+    if (!set) return false;
+    return way == FRAME_DETACHED ? size >= LEAST_DETACHED : size >= LEAST_STRIPED && set->count > 1;
+}
+
 static size_t share_start(const stripes *set, uint32_t number, size_t size) {
     return number == set->count ? size : size * number / set->count / CACHE_LINE * CACHE_LINE;
 }
 
-static size_t share_size(const stripes *set, uint32_t number, size_t size) {
-    return share_start(set, number + 1, size) - share_start(set, number, size);
+static share share_of(const stripes *set, uint32_t number, char *bulk, size_t size) {
+    const size_t start = share_start(set, number, size);
+    return (share){bulk ? bulk + start : NULL, .size = share_start(set, number + 1, size) - start};
 }
 
-static void give_share(io_thread *who, const stripes *set, uint32_t number, char *bulk,
-                       size_t size) {
-    who->share = bulk + share_start(set, number, size);
-    who->size = share_size(set, number, size);
-    who->has_share = true;
+static wick_status give(channel *line, io_thread *who, share work) {
+    if (!share_give(&who->shares, work)) return break_on(line, FAIL_NO_MEMORY());
     wake(who);
+    return WICK_OK;
 }
 
-// Behind a busy peer they may stay full for long, and it is the channel that knows how to wait. A
-// proxy may also have closed them, and may not let them back.
+// A proxy may have closed them, and may not let them back.
+static bool are_up(stripes *set) {
+    if (set->joined < set->count) return false;
+    EACH_STRIPE(set, each) {
+        if (circuit_state_of(transport_circuit(each->link)) != CIRCUIT_UP) return false;
+    }
+    return true;
+}
+
+// Behind a busy peer they may stay full for long, and it is the channel that knows how to wait.
 static bool have_room(stripes *set) {
     EACH_STRIPE(set, each) {
-        if (each->is_behind || circuit_state_of(transport_circuit(each->link)) != CIRCUIT_UP)
+        if (each->is_behind || each->sender.shares.finished != each->sender.shares.given)
             return false;
     }
     return true;
@@ -165,13 +196,44 @@ static bool have_room(stripes *set) {
 
 bool stripes_offer(channel *line, const void *bulk, size_t size) {
     stripes *set = line->stripes;
-    if (size < LEAST_STRIPED || !set || set->joined < set->count || !have_room(set)) return false;
-    EACH_STRIPE(set, each) give_share(&each->sender, set, each->number, (char *)bulk, size);
+    if (!suits(set, size, FRAME_STRIPED) || !are_up(set) || !have_room(set)) return false;
+    EACH_STRIPE(set, each)
+    give(line, &each->sender, share_of(set, each->number, (char *)bulk, size));
     return true;
 }
 
 void stripes_await_sealing(channel *line) {
-    EACH_STRIPE(line->stripes, each) wait_while_equal(&each->sender.has_share, true);
+    EACH_STRIPE(line->stripes, each) await_shares(&each->sender);
+}
+
+bool stripes_detach(channel *line, const void *bulk, size_t size) {
+    stripes *set = line->stripes;
+    if (!suits(set, size, FRAME_DETACHED)) return false;
+    if (!are_up(set)) {
+        // Any that also suits the other way is counted as it is sent.
+        if (!suits(set, size, FRAME_STRIPED)) stripes_note(line, size, FRAME_DETACHED);
+        return false;
+    }
+    stripe *next = &set->all[set->detached_sent++ % set->count];
+    give(line, &next->sender, (share){(char *)bulk, size, .is_detached = true});
+    return true;
+}
+
+// A peer that is busy reads nothing for a while, but its heartbeats go on. Once the channel is
+// broken, the senders soon finish all that they have.
+void stripes_await_detached(channel *line) {
+    if (!line->stripes) return;
+    wait_timer timer = {0};
+    EACH_STRIPE(line->stripes, each) {
+        share_queue *shares = &each->sender.shares;
+        const uint32_t given = shares->given;
+        for (uint32_t seen; is_before(seen = shares->finished, given);) {
+            nap_while_equal(&shares->finished, seen, WAIT_SLICE_MILLISECONDS * MILLISECOND);
+            inbox_try_receive(line);
+            if (shares->finished != seen) timer.waited = 0;
+            check_timeout(line, &timer);
+        }
+    }
 }
 
 static wick_status check_receivers(channel *line) {
@@ -181,24 +243,25 @@ static wick_status check_receivers(channel *line) {
     return break_on(line, FAIL(WICK_CONNECTION, "a frame is striped, but there are no stripes"));
 }
 
-wick_status stripes_receive(channel *line, void *to, size_t size) {
+wick_status stripes_expect(channel *line, void *to, size_t size, uint16_t way,
+                           _Atomic uint32_t *fills) {
     TRY(check_receivers(line));
     stripes *set = line->stripes;
-    EACH_STRIPE(set, each) give_share(&each->receiver, set, each->number, to, size);
-    EACH_STRIPE(set, each) wait_while_equal(&each->receiver.has_share, true);
-    EACH_STRIPE(set, each) {
+    if (way == FRAME_DETACHED) {
+        stripe *next = &set->all[set->detached_received++ % set->count];
+        return give(line, &next->receiver, (share){to, size, .fills = fills});
+    }
+    EACH_STRIPE(set, each) TRY(give(line, &each->receiver, share_of(set, each->number, to, size)));
+    return WICK_OK;
+}
+
+wick_status stripes_await_arrival(channel *line) {
+    TRY(check_receivers(line));
+    EACH_STRIPE(line->stripes, each) await_shares(&each->receiver);
+    EACH_STRIPE(line->stripes, each) {
         if (each->was_cut_off) return FAIL(WICK_CONNECTION, "the other end closed the connection");
     }
     return channel_status(line);
-}
-
-wick_status stripes_discard(channel *line, size_t size) {
-    TRY(check_receivers(line));
-    EACH_STRIPE(line->stripes, each) {
-        each->unwanted += share_size(line->stripes, each->number, size);
-        wake(&each->receiver);
-    }
-    return WICK_OK;
 }
 
 // ---- Their life ----
@@ -208,7 +271,7 @@ wick_status stripes_wanted(uint32_t *out_count) {
     const char *setting = getenv("WICK_STRIPES");
     if (!setting || !*setting) {
         const int64_t spare = (int64_t)processors_available() / 2 - 2;
-        *out_count = spare < 2 ? 0 : min_i64(spare, MOST_BY_DEFAULT);
+        *out_count = max_i64(min_i64(spare, MOST_BY_DEFAULT), 1);
         return WICK_OK;
     }
     char *end;
@@ -228,13 +291,15 @@ wick_status stripes_create(channel *line, uint32_t count) {
     EACH_STRIPE(set, each) {
         each->line = line;
         each->number = each - set->all;
+        share_queue_init(&each->receiver.shares);
+        share_queue_init(&each->sender.shares);
     }
     return WICK_OK;
 }
 
-void stripes_note(channel *line, size_t size) {
+void stripes_note(channel *line, size_t size, uint16_t way) {
     stripes *set = line->stripes;
-    if (size < LEAST_STRIPED || !set) return;
+    if (!suits(set, size, way)) return;
     const size_t before = atomic_fetch_add(&set->noted, size);
     if (before < BYTES_BEFORE_JOINING && before + size >= BYTES_BEFORE_JOINING)
         monitor_open_stripes(line);
@@ -256,6 +321,7 @@ static void stop(io_thread *who) {
         wake(who);
         pthread_join(who->thread, NULL);
     }
+    share_queue_release(&who->shares);
 }
 
 void stripes_destroy(channel *line) {

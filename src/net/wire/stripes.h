@@ -3,6 +3,9 @@
 // One connection goes no faster than one thread can encrypt and send. So a client that has moved
 // much opens these. Unless all of them are up, bulk stays on the channel's own connection. Headers
 // always do, and they alone set the order.
+//
+// They also carry detached bulk, which neither its sender nor its receiver waits for. One stripe
+// is enough for that. `way` is FRAME_STRIPED or FRAME_DETACHED.
 #pragma once
 
 #include "net/wire/channel.h"
@@ -19,13 +22,19 @@ void stripes_adopt(channel *line, uint32_t index, transport *link);
 void stripes_destroy(channel *line);
 
 // Counts bulk, either way, towards opening them.
-void stripes_note(channel *line, size_t size);
+void stripes_note(channel *line, size_t size, uint16_t way);
 
 // Gives whether they take it. If so, it is theirs until stripes_await_sealing returns.
 bool stripes_offer(channel *line, const void *bulk, size_t size);
 void stripes_await_sealing(channel *line);
+// Likewise, but the wait for it needs none of the channel's locks.
+bool stripes_detach(channel *line, const void *bulk, size_t size);
+void stripes_await_detached(channel *line);
 
-// For the reader of a frame whose bulk is striped. The first may fail and leave the channel sound,
-// if the session has ended. The second does not wait.
-wick_status stripes_receive(channel *line, void *to, size_t size);
-wick_status stripes_discard(channel *line, size_t size);
+// For the reader of a frame whose bulk goes by them. It does not wait. With `to` NULL, the bulk is
+// dropped. `fills` is NULL, or as for channel_expect_bulk.
+wick_status stripes_expect(channel *line, void *to, size_t size, uint16_t way,
+                           _Atomic uint32_t *fills);
+// Waits for all that is expected. It may fail and leave the channel sound, if the session has
+// ended.
+wick_status stripes_await_arrival(channel *line);

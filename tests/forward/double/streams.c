@@ -237,6 +237,26 @@ CUresult cuCtxSynchronize(void) {
     return check_context();
 }
 
+typedef struct awaited_value {
+    const _Atomic uint32_t *word;
+    uint32_t value;
+} awaited_value;
+
+static CUresult poll_value(const void *data) {
+    const awaited_value *own = data;
+    while (*own->word != own->value) nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value,
+                             unsigned flags) {
+    NOTE("stream=%d", stream_number(stream));
+    if (getenv("DOUBLE_NO_VALUE_WAITS")) return CUDA_ERROR_NOT_SUPPORTED;
+    const awaited_value wanted = {reach(address, sizeof value), value};
+    if (!wanted.word || flags != CU_STREAM_WAIT_VALUE_EQ) return CUDA_ERROR_INVALID_VALUE;
+    return submit(stream, poll_value, &wanted, sizeof wanted);
+}
+
 // ---- Events ----
 
 static CUresult check_event(CUevent event) {

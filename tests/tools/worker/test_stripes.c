@@ -147,12 +147,15 @@ static void a_forked_child_keeps_none(void **state) {
 }
 
 static void a_striped_frame_needs_stripes(void **state) {
-    copier own = connect_to(*state);
-    channel *line = remote_channel(own.device);
-    put_u64(channel_begin(line, REMOTE_UPLOAD, FRAME_STRIPED), (uintptr_t)own.there);
-    assert_ok(channel_end(line, "bulk", 4, NULL));
-    assert_int_equal(wick_synchronize(own.device, NULL), WICK_CONNECTION);
-    hang_up(&own);
+    static const uint16_t ways[] = {FRAME_STRIPED, FRAME_DETACHED, FRAME_STRIPED | FRAME_DETACHED};
+    for (size_t i = 0; i < COUNT_OF(ways); i++) {
+        copier own = connect_to(*state);
+        channel *line = remote_channel(own.device);
+        put_u64(channel_begin(line, REMOTE_UPLOAD, ways[i]), (uintptr_t)own.there);
+        assert_ok(channel_end(line, "bulk", 4, NULL));
+        assert_int_equal(wick_synchronize(own.device, NULL), WICK_CONNECTION);
+        hang_up(&own);
+    }
 }
 
 int main(void) {
