@@ -4,6 +4,7 @@ import torch
 from torch_guest import whole_numbers
 
 import wick
+from wick._compile.replay import memory
 
 
 def products(x, a, b):
@@ -77,8 +78,27 @@ def draws_advance_the_generator():
     assert len(steps) == 1 and 0 not in steps
 
 
+def equal_layers_share_a_workspace():
+    """The double does not run wick's kernels, so this looks only at what a recording holds."""
+
+    def centred_layers(x, w, depth):
+        for _ in range(depth):
+            x = (x - x.mean()) @ w
+        return x
+
+    run = torch.compile(centred_layers, backend="wick", dynamic=False)
+    x, w = whole_numbers(16384, 8).cuda(), whole_numbers(8, 8).cuda()
+    for depth in (3, 9):
+        for _ in range(3):
+            run(x, w, depth)
+    latest = sorted(memory.budget_of(0).recordings(), key=lambda x: x.last_used)[-2:]
+    shallow, deep = (x._graph.workspace_bytes() for x in latest)
+    assert 0 < shallow == deep
+
+
 if __name__ == "__main__":
     for check in (
+        equal_layers_share_a_workspace,
         results_stay_valid,
         a_custom_operator_splits,
         training,

@@ -15,5 +15,6 @@ def test_replays_give_true_values(far, tmp_path):
     replays = {name: int(count) for name, count in map(str.split, done.stdout.splitlines())}
     assert replays["results_stay_valid"] == 4 and replays["a_custom_operator_splits"] == 12
     assert replays["training"] >= 16 and replays["draws_advance_the_generator"] >= 4
+    assert replays["equal_layers_share_a_workspace"] == 2
     assert len(done.calls.of("cuGraphLaunch")) >= sum(replays.values())
     assert "wick: " not in done.stderr

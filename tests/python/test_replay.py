@@ -85,6 +85,17 @@ def test_products_that_run_side_by_side(serving):
     check(function, lambda: (random(512, 512), *weights), calls=20)
 
 
+def test_groups_take_turns_in_one_workspace(serving):
+    def centred_layers(x, w):
+        for _ in range(4):  # So long a sum is split, and has tickets and partial results.
+            x = (x - x.mean()) @ w
+            x = (x / x.abs().amax()) @ w
+        return x
+
+    w = random(64, 64)
+    check(centred_layers, lambda: (random(2048, 64), w))
+
+
 def test_parameters_that_change_or_move_are_noticed(serving):
     model = mlp()
     replayed, plain = both(model)

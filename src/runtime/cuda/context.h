@@ -48,8 +48,9 @@ wick_status cuda_launch(const cuda_device *device, CUfunction function, unsigned
                         void **parameters, CUstream stream);
 
 // workspace.c
-wick_status cuda_open_workspace(wick_device *device, size_t bytes, size_t zeroed,
-                                wick_stream stream, workspace **out_workspace);
+workspace_opener cuda_open_workspace, cuda_share_workspace;
+// For the end of a capture of wick's own: later calls share none of its workspaces.
+void cuda_stop_sharing_workspaces(void);
 wick_status cuda_wrap_workspace(wick_device *device, void *memory, size_t zeroed,
                                 wick_stream stream, workspace **out_workspace);
 void cuda_close_workspace(wick_device *device, workspace *space);

@@ -145,6 +145,7 @@ static const device_operations operations = {
     .close_workspace = cuda_close_workspace,
     .alloc_pinned = allocate_pinned,
     .free_pinned = release_pinned,
+    .share_workspace = cuda_share_workspace,
     .wrap_workspace = cuda_wrap_workspace,
     .is_capturing = cuda_is_capturing,
     .write_workspace = cuda_write_workspace,

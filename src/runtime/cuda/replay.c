@@ -78,6 +78,7 @@ static wick_status end_here(recorder *self, recording *out_recording) {
 
 wick_status recorder_end(recorder *self, recording *out_recording) {
     thread_capture = NULL;
+    cuda_stop_sharing_workspaces();
     RETURN_IN_CONTEXT(self->device, true, end_here(self, out_recording));
 }
 

@@ -17,7 +17,10 @@ typedef struct cuda_workspace {
     CUevent done;    // and its end.
     bool is_captured;
     bool is_lent; // The memory is the caller's, for one run, so there is nothing to order or free.
-    atomic_int owners; // A captured one has two: its binding and its graph.
+    // A captured one has its binding and its graph, and its capture too while that shares it.
+    atomic_int owners;
+    CUstream shared_on; // If it is shared: the stream that is being captured,
+    size_t zeroed;      // and the bytes that every run leaves as 0.
     struct cuda_workspace *next;
 } cuda_workspace;
 
@@ -136,10 +139,14 @@ static wick_status prepare(cuda_workspace *space, size_t zeroed, CUstream stream
     return space->is_captured ? give_to_graph(space, graph) : WICK_OK;
 }
 
+static size_t block_for(size_t bytes) {
+    if (bytes > LARGEST_KEPT_BLOCK) return bytes;
+    return power_of_two_above(max_i64((int64_t)bytes, SMALLEST_BLOCK));
+}
+
 wick_status cuda_open_workspace(wick_device *device, size_t bytes, size_t zeroed,
                                 wick_stream stream, workspace **out_workspace) {
-    if (bytes <= LARGEST_KEPT_BLOCK)
-        bytes = power_of_two_above(max_i64((int64_t)bytes, SMALLEST_BLOCK));
+    bytes = block_for(bytes);
     cuda_workspace *space = take_spare((cuda_device *)device, bytes);
     if (!space) space = calloc(1, sizeof *space);
     if (!space) return FAIL_NO_MEMORY();
@@ -156,6 +163,39 @@ wick_status cuda_open_workspace(wick_device *device, size_t bytes, size_t zeroed
     }
     *out_workspace = &space->base;
     return WICK_OK;
+}
+
+// Those of this thread's capture. The calls on one stream never overlap, so they can take turns in
+// one workspace. That spares the capture an allocation and a wait for each, and lets a replay keep
+// their temporaries in the cache.
+static _Thread_local cuda_workspace *shared_workspaces;
+
+wick_status cuda_share_workspace(wick_device *device, size_t bytes, size_t zeroed,
+                                 wick_stream stream, workspace **out_workspace) {
+    for (cuda_workspace *space = shared_workspaces; space; space = space->next) {
+        const bool is_alike = space->bytes == block_for(bytes) && space->zeroed == zeroed;
+        if (!is_alike || space->shared_on != stream) continue;
+        space->owners++;
+        *out_workspace = &space->base;
+        return WICK_OK;
+    }
+    TRY(cuda_open_workspace(device, bytes, zeroed, stream, out_workspace));
+    cuda_workspace *fresh = (cuda_workspace *)*out_workspace;
+    if (!fresh->is_captured) return WICK_OK;
+    fresh->owners++;
+    fresh->shared_on = stream;
+    fresh->zeroed = zeroed;
+    fresh->next = shared_workspaces;
+    shared_workspaces = fresh;
+    return WICK_OK;
+}
+
+void cuda_stop_sharing_workspaces(void) {
+    while (shared_workspaces) {
+        cuda_workspace *space = shared_workspaces;
+        shared_workspaces = space->next;
+        disown(space);
+    }
 }
 
 static wick_status zero(wick_device *device, void *memory, size_t bytes, CUstream stream) {

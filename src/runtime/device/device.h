@@ -56,6 +56,9 @@ typedef struct workspace {
     char *base;
 } workspace;
 
+typedef wick_status workspace_opener(wick_device *device, size_t bytes, size_t zeroed,
+                                     wick_stream stream, workspace **out_workspace);
+
 struct callee;
 struct argument_table;
 
@@ -77,8 +80,7 @@ typedef struct device_operations {
 
     // None of these waits for the device. The first `zeroed` bytes start as 0. A workspace that is
     // opened while `stream` is being captured belongs to the capture, and outlives its closing.
-    wick_status (*open_workspace)(wick_device *device, size_t bytes, size_t zeroed,
-                                  wick_stream stream, workspace **out_workspace);
+    workspace_opener *open_workspace;
     void (*close_workspace)(wick_device *device, workspace *space);
 
     // For a device with streams, and otherwise NULL.
@@ -86,6 +88,8 @@ typedef struct device_operations {
     wick_status (*alloc_pinned)(wick_device *device, size_t bytes, void **out_memory);
     void (*free_pinned)(wick_device *device, void *memory);
     bool (*is_capturing)(wick_device *device, wick_stream stream);
+    // For a call in a capture of wick's own. It may be one that the capture's other calls have too.
+    workspace_opener *share_workspace;
     // A workspace for one run, in memory that the caller holds in the order of `stream`.
     wick_status (*wrap_workspace)(wick_device *device, void *memory, size_t zeroed,
                                   wick_stream stream, workspace **out_workspace);

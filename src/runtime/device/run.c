@@ -13,14 +13,23 @@ static bool is_capturing(const binding *bound, wick_stream stream) {
     return device->operations->is_capturing && device->operations->is_capturing(device, stream);
 }
 
+// A table is put in place once, so its workspace can serve no other call of the same capture.
+static bool can_share_workspace(const binding *bound) {
+    for (size_t i = 0; i < bound->bucket_count; i++)
+        if (bound->buckets[i].in_workspace) return false;
+    return thread_capture && bound->callee->device->operations->share_workspace;
+}
+
 // A workspace outlasts the run, so it is the driver's. The lender's allocator may just then be
 // filling a pool that is not for keeping things in, such as a CUDA graph's.
 static wick_status open_workspace(binding *bound, wick_stream stream) {
     wick_device *device = bound->callee->device;
-    const wick_status status = MAKING_ROOM(
-        bound->callee,
-        device->operations->open_workspace(device, bound->workspace_bytes, bound->zeroed_bytes,
-                                           stream, &bound->workspace));
+    workspace_opener *const opener = can_share_workspace(bound)
+                                         ? device->operations->share_workspace
+                                         : device->operations->open_workspace;
+    const wick_status status =
+        MAKING_ROOM(bound->callee, opener(device, bound->workspace_bytes, bound->zeroed_bytes,
+                                          stream, &bound->workspace));
     if (status == WICK_OK) move_into_workspace(bound);
     // A caching allocator cannot return the free parts of its blocks, but it can lend them.
     bound->borrows_workspace = status == WICK_NO_MEMORY && lender_can_make_room(bound->callee) &&
@@ -146,13 +155,17 @@ static wick_status run_borrowing(binding *bound, wick_stream stream) {
     return status;
 }
 
-// A replay must find its tables and scratch as they were, so the capture gets a binding of its own.
-static wick_status run_captured(const binding *bound, wick_stream stream) {
-    binding *own;
-    TRY(binding_recreate(bound, &own));
-    wick_status status = binding_take_scalars(own);
-    if (status == WICK_OK) status = run_borrowing(own, stream);
-    binding_destroy(own);
+// A replay must find its tables and scratch as they were, so the capture gets another workspace.
+static wick_status run_captured(binding *bound, wick_stream stream) {
+    workspace *const usual = bound->workspace;
+    const bool usually_borrows = bound->borrows_workspace;
+    bound->workspace = NULL;
+    bound->borrows_workspace = false;
+    const wick_status status = run_borrowing(bound, stream);
+    binding_close_workspace(bound);
+    bound->workspace = usual;
+    bound->borrows_workspace = usually_borrows;
+    if (usual) point_at_workspace(bound);
     return status;
 }
 
