@@ -25,12 +25,13 @@ def waits_of(done):
 
 
 def train(worker, cache, *numbers, **settings):
-    """The result's `waits` are those for descriptors and plans."""
+    """The result's `waits` are those for descriptors and plans, `first_runs` among them."""
     command = [*DNN_GUEST, "train", *map(str, numbers or (1, 2))]
     done = worker.exec(*command, flags=["--stats"], WICK_CACHE_DIR=cache, **settings)
     names = "cudnnBackendSetAttribute cudnnBackendGetAttribute cudnnBackendFinalize"
     names += " cudnnBackendExecute cudnnGetLastErrorString"
     done.waits = sum(waits_of(done)[name] for name in names.split())
+    done.first_runs = waits_of(done)["cudnnBackendExecute"]
     return done
 
 
@@ -47,7 +48,8 @@ def test_a_program_is_told_the_same_however_it_asks(worker, tmp_path, is_determi
     for done in (cold, warm):
         assert done.stdout == asked.stdout and executed(done) == executed(asked)
     # Each plan's first run waits, and so does each forward graph. The first graph shows the habits.
-    assert asked.waits > 3000 and cold.waits <= 36 + 12 + 20 and warm.waits == 0
+    assert asked.waits > 3000 and cold.waits <= 36 + 12 + 20 and warm.waits <= 12 + 20
+    assert cold.first_runs == 36 and warm.first_runs == 0
     built = Counter(call.identity for call in cold.calls.of("plan"))
     assert all(built[identity] == 1 for identity, _ in executed(cold))
 
@@ -76,38 +78,48 @@ def test_a_damaged_cache_costs_only_time(worker, tmp_path):
         file.write_bytes(damage(file.read_bytes()))
         again = train(worker, tmp_path)
         assert (again.stdout, again.waits) == (cold.stdout, cold.waits)
-    assert train(worker, tmp_path).waits == 0
+    assert train(worker, tmp_path).first_runs == 0
 
 
 @pytest.mark.slow
 def test_answers_are_of_one_gpu_driver_library_and_environment(serve_double, double, tmp_path):
     copy = shutil.copytree(double, tmp_path / "copy", symlinks=True)
     cache, usual = tmp_path / "cache", serve_double()
-    cold = train(usual, cache).waits
-    assert train(serve_double(), cache).waits == 0 < cold
-    assert train(usual, cache, CUDA_VISIBLE_DEVICES=1).waits == cold
-    assert train(usual, cache, NVIDIA_TF32_OVERRIDE=0).waits == cold
+    cold = train(usual, cache).first_runs
+    assert train(serve_double(), cache).first_runs == 0 < cold
+    assert train(usual, cache, CUDA_VISIBLE_DEVICES=1).first_runs == cold
+    assert train(usual, cache, NVIDIA_TF32_OVERRIDE=0).first_runs == cold
     for change in (
         {"DOUBLE_DRIVER_VERSION": 13990},
         {"CUDNN_FORWARD_COMPAT_DISABLE": 1},
         {"WICK_CUDA_LIBRARIES": copy, "WICK_LIBCUDA": copy / "libcuda.so.1"},
     ):
         other = serve_double(**change)
-        assert train(other, cache).waits == cold
+        assert train(other, cache).first_runs == cold
     (copy / "double.so").touch()
-    assert train(other, cache).waits == cold
-    assert train(usual, cache).waits == 0
+    assert train(other, cache).first_runs == cold
+    assert train(usual, cache).first_runs == 0
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("change", [{"DOUBLE_WORKSPACE_UNIT": 8192}, {"DOUBLE_REFUSED_ENGINE": 1}])
-def test_a_library_that_changes_its_mind_unseen_runs_nothing_wrong(serve_double, tmp_path, change):
-    train(serve_double(), tmp_path)
+@pytest.mark.parametrize(
+    "change", [{"DOUBLE_WORKSPACE_UNIT": 8192}, {"DOUBLE_REFUSED_ENGINE": 1}, {"DOUBLE_ENGINES": 9}]
+)
+def test_a_library_that_changes_its_mind_unseen_costs_only_time(serve_double, tmp_path, change):
+    """As when a plan that loaded in an earlier run cannot now, and the program takes the next."""
+    before = train(serve_double(), tmp_path)
     changed = serve_double(**change)
-    stale = train(changed, tmp_path)
-    assert not executed(stale) and "synchronised 999" in stale.stdout
-    assert "wick: an earlier call failed on the worker: cudnnBackend" in stale.stderr
-    assert train(changed, tmp_path).stdout == train(changed, "off", CUDA_LAUNCH_BLOCKING=1).stdout
+    stale, asked = train(changed, tmp_path), train(changed, "off", CUDA_LAUNCH_BLOCKING=1)
+    assert stale.stdout == asked.stdout != before.stdout
+    assert executed(stale) == executed(asked) and "wick: an earlier" not in stale.stderr
+
+
+@pytest.mark.slow
+def test_a_saved_algorithm_that_is_refused_costs_only_time(serve_double, program, tmp_path):
+    check = "cublaslt_runs_the_algorithm_that_it_chose"
+    serve_double().exec(program, check, WICK_CACHE_DIR=tmp_path)
+    stale = serve_double(DOUBLE_ALGORITHM=1).exec(program, check, WICK_CACHE_DIR=tmp_path)
+    assert not stale.calls.of("cublasLtMatmulAlgoGetHeuristic") and not stale.stderr
 
 
 @pytest.mark.slow
@@ -120,15 +132,13 @@ def test_guests_share_a_cache(worker, tmp_path):
         together = list(pool.map(run, [1, 2, 3] * 2))
     # Of two that save at the same moment, one may have to ask again.
     assert together == [run(layer) for layer in (1, 2, 3)] * 2
-    assert train(worker, tmp_path, 1, 3).waits == 0
+    assert train(worker, tmp_path, 1, 3).first_runs == 0
 
 
-def test_on_a_full_gpu_a_plan_that_once_worked_is_asked_about_again(serve_double, tmp_path):
-    train(serve_double(), tmp_path)
-    changed = serve_double(DOUBLE_REFUSED_ENGINE=1)
-    full = train(changed, tmp_path, 1, 2, 0, 3900)
-    assert full.stdout == train(changed, "off", CUDA_LAUNCH_BLOCKING=1).stdout
-    assert "wick: " not in full.stderr
+def test_on_a_full_gpu_a_plan_that_once_ran_waits_again(worker, tmp_path):
+    train(worker, tmp_path)
+    full = train(worker, tmp_path, 1, 2, 0, 3900)
+    assert full.first_runs == len(executed(full)) > 0
 
 
 # ---- Kernels and cuBLASLt ----

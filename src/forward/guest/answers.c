@@ -90,9 +90,9 @@ void remember_answer(answers *known, digest question, decoder answer) {
     pthread_mutex_unlock(&guest_lock);
 }
 
-void remember_ahead(answers *known, decoder records) {
+void remember_ahead(decoder records) {
     pthread_mutex_lock(&guest_lock);
-    map_read(&known->map, records, false);
+    map_read(&unsaved.map, records, false);
     pthread_mutex_unlock(&guest_lock);
 }
 

@@ -15,8 +15,8 @@ answers *saved_answers(library_id library);
 answers *unsaved_answers(void);
 
 void remember_answer(answers *known, digest question, decoder answer);
-// For records of answers that nobody has wanted yet. Only those that are then recalled are saved.
-void remember_ahead(answers *known, decoder records);
+// For records of answers that nobody has wanted yet. They join the unsaved ones.
+void remember_ahead(decoder records);
 // If the answer is known, this calls `use`, which may be NULL, under guest_lock.
 bool recall_answer(answers *known, digest question, answer_reader *use, void *context);
 // An answer_reader that appends to a text.

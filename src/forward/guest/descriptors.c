@@ -17,7 +17,6 @@ typedef struct descriptor_call {
     digest question; // What its answer is filed under. Only a setting's differs from the key.
     bool is_lasting, is_sure;
     text fields, answer;
-    answers *known;
 } descriptor_call;
 
 // ---- The words for this thread's latest failure, which a front end reads after each ----
@@ -66,22 +65,45 @@ static int read_reply(void *context, decoder in) {
     descriptor_call *call = context;
     const uint32_t size = get_count(&in);
     PASS(copy_answer(&call->answer, (decoder){take_bytes(&in, size), size, false}));
-    if (call->is_lasting) remember_ahead(call->known, in);
+    if (call->is_lasting) remember_ahead(in);
     return 0;
+}
+
+// An earlier run may only say that a part of a graph was accepted. If that is no longer so, the
+// graph or its plan fails in the part's stead, since their answers are always of this run. So are
+// all that a program chooses a plan by, and the worker has built a plan before it says that it can.
+static bool may_save_success(const descriptor_call *call) {
+    const int type = call->own->backend.type;
+    if (call->verb != VERB_FINALIZE) return call->verb == VERB_SET;
+    return type != OPERATION_GRAPH && type != HEURISTICS && type != EXECUTION_PLAN;
+}
+
+static void recall(descriptor_call *call) {
+    if (!recall_answer(unsaved_answers(), call->question, copy_answer, &call->answer) &&
+        may_save_success(call))
+        recall_answer(saved_answers(LIBRARY_CUDNN), call->question, copy_answer, &call->answer);
+}
+
+static void remember(const descriptor_call *call) {
+    const int status = status_of(&call->answer);
+    // A setting's question leaves out much that could make it fail.
+    if (call->verb == VERB_SET ? status : !is_repeatable(status)) return;
+    answers *known =
+        !status && may_save_success(call) ? saved_answers(LIBRARY_CUDNN) : unsaved_answers();
+    remember_answer(known, call->question, decoder_of(&call->answer));
 }
 
 // Fills `answer`, and gives a status of CUDA's.
 static int find_answer(descriptor_call *call) {
     const int device = device_of(NULL);
     call->is_lasting &= !every_call_waits;
-    if (call->is_lasting) call->known = saved_answers(LIBRARY_CUDNN);
     const bool may_lack_memory = call->verb == VERB_FINALIZE &&
                                  call->own->backend.type == EXECUTION_PLAN &&
                                  is_nearly_full(device);
     if (call->is_sure && !every_call_waits)
         put_u32(&call->answer, 0);
     else if (call->is_lasting && !may_lack_memory)
-        recall_answer(call->known, call->question, copy_answer, &call->answer);
+        recall(call);
     if (call->fields.failed || call->answer.failed) return OUT_OF_MEMORY;
     if (call->answer.length) {
         put_digest(put_call(begin_message(FORWARD_DESCRIPTOR, device), call, ANSWER_IS_KNOWN),
@@ -90,10 +112,7 @@ static int find_answer(descriptor_call *call) {
     }
     put_call(begin_question(FORWARD_DESCRIPTOR, device), call, 0);
     PASS(ask_question(read_reply, call));
-    const int status = status_of(&call->answer);
-    // A setting's question leaves out much that could make it fail.
-    if (call->is_lasting && (call->verb == VERB_SET ? !status : is_repeatable(status)))
-        remember_answer(call->known, call->question, decoder_of(&call->answer));
+    if (call->is_lasting) remember(call);
     return 0;
 }
 

@@ -135,6 +135,14 @@ static int check_objects(invocation *job) {
     return 0;
 }
 
+// The guest may have this product's algorithm from an earlier run, and has told the program that it
+// works. Given none, the library chooses one as its heuristics would today.
+static int multiply_without_algorithm(invocation *job, void *real) {
+    enum { ALGORITHM = 12 };
+    job->real[ALGORITHM] = 0;
+    return invokers[CALL_cublasLtMatmul](real, job->real);
+}
+
 // A library's work goes to the stream that its handle was last given.
 static int invoke(invocation *job, call_id id, void *real) {
     const call_traits *traits = job->traits;
@@ -151,7 +159,10 @@ static int invoke(invocation *job, call_id id, void *real) {
     CUstream stream = handle && !job->has_stream ? handle->stream : job->stream;
     const bool runs = traits->mode == RUNS || traits->mode == TRIES;
     const bool is_timed = runs && timing_begins(job->self, stream, traits->name, 0);
-    const int status = invokers[id](real, job->real);
+    int status = invokers[id](real, job->real);
+    if (id == CALL_cublasLtMatmul && status == libraries[LIBRARY_CUBLASLT].unsupported &&
+        !wants_reply(job->asked))
+        status = multiply_without_algorithm(job, real);
     timing_ends(job->self, is_timed, stream, status);
     return id == CALL_backend_error ? 0 : status; // The one function that returns nothing.
 }

@@ -82,7 +82,8 @@ static cublasLtMatmulAlgo_t choose(cublasLtMatmulDesc_t operation, cublasLtMatri
                                    cublasLtMatrixLayout_t d, uint64_t alignment) {
     return (cublasLtMatmulAlgo_t){{alignment, GET(operation, MATMUL_DESC_EPILOGUE),
                                    GET(a, MATRIX_LAYOUT_TYPE), GET(a, MATRIX_LAYOUT_ROWS),
-                                   GET(d, MATRIX_LAYOUT_ROWS), GET(d, MATRIX_LAYOUT_COLS)}};
+                                   GET(d, MATRIX_LAYOUT_ROWS), GET(d, MATRIX_LAYOUT_COLS),
+                                   number_in("DOUBLE_ALGORITHM", 0)}};
 }
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,

@@ -4,6 +4,7 @@
 // DOUBLE_LOG names the log, and DOUBLE_DRIVER_VERSION changes the version that it claims.
 // DOUBLE_FAULT is the status of a failed assertion. After a process's first module,
 // DOUBLE_FULL_LOADS loads fail for lack of memory.
+// DOUBLE_ALGORITHM is part of the only algorithm that cuBLASLt accepts for a product.
 // With DOUBLE_NO_VALUE_WAITS, a stream cannot wait for a value in memory.
 // What queued work may still refer to, such as a stream or a module, is never freed.
 #ifndef DOUBLE_H

@@ -81,9 +81,9 @@ struct lt_product {
     template <class T> void set(cublasLtMatmulDescAttributes_t which, T value) {
         OK(cublasLtMatmulDescSetAttribute(operation, which, &value, sizeof value));
     }
-    void run(const float *alpha, const float *beta) {
+    void run(const float *alpha, const float *beta, const cublasLtMatmulAlgo_t *chosen = nullptr) {
         OK(cublasLtMatmul(handle, operation, alpha, a, layout, a, layout, beta, d, layout, d,
-                          layout, nullptr, nullptr, 0, nullptr));
+                          layout, chosen, nullptr, 0, nullptr));
     }
 };
 
@@ -114,6 +114,20 @@ CHECK(cublaslt_reads_a_pinned_bias_at_each_product) {
         OK(cudaFreeHost(bias));
     }
     OK(cublasLtMatmulDescDestroy(product.operation));
+}
+
+CHECK(cublaslt_runs_the_algorithm_that_it_chose) {
+    lt_product product;
+    float one = 1, zero = 0;
+    cublasLtMatmulPreference_t wishes;
+    cublasLtMatmulHeuristicResult_t found;
+    int count;
+    auto layout = product.layout;
+    OK(cublasLtMatmulPreferenceCreate(&wishes));
+    OK(cublasLtMatmulAlgoGetHeuristic(product.handle, product.operation, layout, layout, layout,
+                                      layout, wishes, 1, &found, &count));
+    product.run(&one, &zero, &found.algo);
+    GIVES(fetch(product.d), 4);
 }
 
 // One descriptor is set again and again, and its scalars move.
