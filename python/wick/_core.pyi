@@ -128,7 +128,8 @@ class Remote:
         """Fills a tensor or an array of the same layout, and gives that."""
 
 class Connection:
-    def __new__(cls, address: str, /) -> Self: ...
+    def __new__(cls, address: str, program: str | None = None, /) -> Self:
+        """`program` is the path of `wick`, which can tell the worker if this process is killed."""
     def close(self) -> None:
         """The worker frees its tensors, and drops any work that is still queued."""
     def synchronize(self) -> None:

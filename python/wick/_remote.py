@@ -1,6 +1,7 @@
 """wick.connect."""
 
 import math
+import os
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -164,6 +165,15 @@ def _plain_array(array: Any) -> Any:
     return array if is_usable else array.copy()
 
 
+def _program() -> str | None:
+    """The `wick` that was built or installed with this package."""
+    import sysconfig
+
+    folders = os.path.dirname(os.path.realpath(_core.__file__)), sysconfig.get_path("scripts")
+    paths = (os.path.join(folder, "wick") for folder in folders)
+    return next(filter(os.path.isfile, paths), None)
+
+
 def connect(address: str) -> Worker:
     """Connects to `wick serve` at HOST:PORT. "/cpu" or "/cuda:N" after that picks a device."""
-    return Worker(address)
+    return Worker(address, _program())

@@ -5,6 +5,7 @@
 
 // Variables of the environment, so that the program's own children are guests too.
 #define SETTING_WORKER "WICK_WORKER"
+#define SETTING_PROGRAM "WICK_EXEC_PROGRAM" // The path of `wick`, for a sentinel.
 #define SETTING_STATS "WICK_EXEC_STATS"
 #define SETTING_PROFILE "WICK_EXEC_PROFILE"
 #define SETTING_ACTIVITIES "WICK_EXEC_ACTIVITIES"

@@ -1,5 +1,6 @@
 #include "python/remote.h"
 
+#include "net/wire/sentinel.h"
 #include "runtime/remote/remote.h"
 
 #include <stdio.h>
@@ -168,9 +169,10 @@ static void report_link(bool is_lost, const char *words) {
 
 static PyObject *create_connection(PyTypeObject *type, PyObject *arguments,
                                    PyObject *Py_UNUSED(keywords)) {
-    const char *name;
+    const char *name, *program = NULL;
     wick_device *device;
-    if (!PyArg_ParseTuple(arguments, "s", &name)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "s|z", &name, &program)) return NULL;
+    if (program) sentinel_set_program(program);
     channel_set_reporter(report_link);
     const wick_status status = WITHOUT_LOCK(remote_open(name, &device));
     if (status != WICK_OK) return raise_status(status);

@@ -1,5 +1,6 @@
 """Guests whose link drops."""
 
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -58,3 +59,28 @@ def test_a_guest_that_is_killed_behind_a_relay_is_not_waited_for(serve_double, p
         assert guest.stdout.readline() == "ready\n"
         guest.kill()
         until(lambda: not worker.children())
+
+
+@pytest.mark.slow
+def test_a_guests_sentinel_tells_a_worker_that_cannot_watch_its_process(serve_double):
+    """The process goes on as another program, and a child that it has forked lives on too."""
+    worker = serve_double("--resume-within", "1000")
+    script = """
+import ctypes, os, sys
+assert ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+try:
+    os.waitpid(-1, os.WNOHANG)
+except ChildProcessError:
+    print("no child", flush=True)
+if os.fork() == 0:
+    sys.stdin.read()
+    os._exit(0)
+os.execlp("cat", "cat")
+"""
+    with (
+        FaultyRelay(worker.address) as relay,
+        started(relay, sys.executable, "-S", "-c", script) as guest,
+    ):
+        assert guest.stdout.readline() == "no child\n"
+        until(lambda: worker.log("its process ended") and not worker.children())
+        assert guest.poll() is None

@@ -127,11 +127,18 @@ def test_a_client_that_is_killed_is_not_waited_for(serve, path):
 
 
 @pytest.mark.slow
-def test_the_clients_own_kernel_is_believed_when_it_closes(serve):
-    """Its process goes on, as another program, so this is all that a far worker would see."""
+@pytest.mark.parametrize("path", ["direct", "relayed"])
+def test_a_client_whose_process_the_worker_cannot_watch(serve, path):
+    """Its process goes on, as another program, so this is all that a far worker would see.
+
+    That is a closed socket, and behind a relay the word of the client's sentinel.
+    """
     own = serve("--resume-within", "1000")
     program = "far.synchronize(); print('ready'); os.execlp('cat', 'cat')"
-    with python_client(own.address, program) as client:
+    with (
+        FaultyRelay(own.address) as relay,
+        python_client((own if path == "direct" else relay).address, program) as client,
+    ):
         read_until(client, "ready")
         until(lambda: own.log("its process ended"))
         assert client.poll() is None

@@ -8,6 +8,7 @@
 #include "forward/guest/streams.h"
 #include "forward/guest/tracing.h"
 #include "forward/settings.h"
+#include "net/wire/sentinel.h"
 #include "support/base/clock.h"
 #include "support/base/escape.h"
 #include "support/base/io.h"
@@ -262,6 +263,8 @@ static void begin_child(void) {
 __attribute__((constructor)) static void begin_process(void) {
     const char *named = getenv(SETTING_WORKER);
     address = named ? strdup(named) : NULL;
+    const char *program = getenv(SETTING_PROGRAM);
+    if (program) sentinel_set_program(program);
     pthread_atfork(lock_tables, unlock_tables, begin_child);
 }
 

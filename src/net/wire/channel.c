@@ -83,6 +83,7 @@ void mark_broken(channel *line, const char *reason) {
     if (!atomic_compare_exchange_strong(&line->state, &(int){SOUND}, BREAKING)) return;
     snprintf(line->failure, sizeof line->failure, "%s", reason);
     line->state = BROKEN;
+    monitor_note_end(line);
     circuit_end(transport_circuit(line->link));
 }
 

@@ -155,11 +155,12 @@ wick_status greet_worker(const char *address, const char *name, channel **out) {
     TRY(stripes_wanted(&own.terms.stripe_count));
     TRY_IN(secret_load(NULL, false, &shared), "%s", name);
     wick_status status = tls_create(&shared, TLS_CLIENT, &own.terms.proof);
-    secret_forget(&shared);
-    TRY_IN(status, "%s", name);
-    bool was_cut = true;
+    if (status != WICK_OK) status_add_context("%s", name);
+    bool was_cut = status == WICK_OK;
     for (int i = 0; i < MOST_BEGINNINGS && was_cut; i++)
         status = begin_session(&own, out, &was_cut);
+    if (status == WICK_OK) monitor_post_sentinel(*out, &shared);
+    secret_forget(&shared);
     SSL_CTX_free(own.terms.proof);
     return status;
 }

@@ -43,6 +43,9 @@ typedef struct join_claim {
     uint16_t own_port; // As the client sees it.
 } join_claim;
 
+// The serial of a claim that is a sentinel's, and wants no connection.
+#define CLIENT_HAS_ENDED UINT32_MAX
+
 typedef enum join_stage {
     JOIN_CONNECTING,
     JOIN_PROVING_SECRET,

@@ -2,6 +2,7 @@
 
 #include "net/wire/forks.h"
 #include "net/wire/internal.h"
+#include "net/wire/sentinel.h"
 #include "net/wire/stripes.h"
 #include "support/base/numbers.h"
 #include "support/base/threads.h"
@@ -32,6 +33,8 @@ enum { MOST_ROUTES = 1 + MOST_STRIPES, MOST_ATTEMPTS = 64 };
 #define PAUSE_BETWEEN_ATTEMPTS (250 * MILLISECOND)
 #define LONGEST_PAUSE_FOR_A_STRIPE (30 * SECOND)
 
+#define PROCESS_ENDED "its process ended"
+
 // One of the session's connections, through all its sockets.
 typedef struct route {
     circuit *line; // NULL for a stripe that has yet to join.
@@ -52,7 +55,9 @@ struct monitor {
     channel *line;
     session_terms terms;
     peer_evidence peer;
-    int wake, ending; // Both are eventfds.
+    int wake, ending;    // Both are eventfds.
+    atomic_int lifeline; // The sentinel's, or -1.
+    bool began_direct;
     pthread_t thread;
     bool is_running;
     atomic_bool is_stopping, wants_stripes, is_waiting;
@@ -179,7 +184,10 @@ static void adopt(monitor *self, attempt *finished) {
     joining *done = &finished->join;
     const uint32_t number = done->number;
     route *own = &self->routes[number];
-    if (done->claim.serial <= own->serial || done->claim.is_first != (own->line == NULL)) {
+    const bool has_ended = done->claim.serial == CLIENT_HAS_ENDED;
+    if (has_ended) give_up(self, PROCESS_ENDED);
+    if (has_ended || done->claim.serial <= own->serial ||
+        done->claim.is_first != (own->line == NULL)) {
         drop_attempt(finished);
         return;
     }
@@ -272,7 +280,7 @@ static void limit_wait(monitor *self) {
     const int64_t limit = is_client(self) || has_spoken ? allowed : min_i64(allowed, FIRST_RETURN);
     char reason[96];
     if (has_clients_process_ended(self)) {
-        give_up(self, "its process ended");
+        give_up(self, PROCESS_ENDED);
     } else if (!allowed) {
         if (is_cut(own)) give_up(self, "the other end closed the connection");
     } else if (own->silence > limit) {
@@ -366,6 +374,8 @@ wick_status monitor_create(channel *line, const session_terms *terms, peer_evide
     self->line = line;
     self->terms = *terms;
     self->peer = peer;
+    self->began_direct = peer.is_direct;
+    self->lifeline = -1;
     if (terms->proof) SSL_CTX_up_ref(terms->proof);
     self->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     self->ending = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -391,7 +401,7 @@ void monitor_stop(channel *line) {
 }
 
 static void close_descriptors(const monitor *self) {
-    const int all[] = {self->wake, self->ending, self->peer.process};
+    const int all[] = {self->wake, self->ending, self->peer.process, self->lifeline};
     for (size_t i = 0; i < COUNT_OF(all); i++)
         if (all[i] >= 0) close(all[i]);
 }
@@ -414,6 +424,21 @@ void monitor_disown(channel *line) {
         if (self->attempts[i].join.link) close(transport_socket(self->attempts[i].join.link));
     close_descriptors(self);
     OPENSSL_cleanse(self->terms.key, sizeof self->terms.key);
+}
+
+void monitor_post_sentinel(channel *line, const secret *shared) {
+    monitor *self = line->monitor;
+    if (self->began_direct || !self->terms.resume_within) return;
+    forks_hold();
+    self->lifeline = sentinel_start(shared, &self->terms);
+    forks_release();
+}
+
+// While the link is down the worker hears no farewell, so the sentinel may yet be of use.
+void monitor_note_end(channel *line) {
+    monitor *self = line->monitor;
+    if (self && !self->is_waiting && circuit_state_of(transport_circuit(line->link)) != CIRCUIT_CUT)
+        sentinel_dismiss(self->lifeline);
 }
 
 void monitor_open_stripes(channel *line) {

@@ -24,6 +24,11 @@ void monitor_destroy(channel *line);
 // In a forked child.
 void monitor_disown(channel *line);
 
+// At the client's end. If the worker could not tell this process's death from a cut, it starts a
+// sentinel.
+void monitor_post_sentinel(channel *line, const secret *shared);
+// As the channel breaks, and tells its peer so if it can.
+void monitor_note_end(channel *line);
 // At the client's end. It does not wait for them.
 void monitor_open_stripes(channel *line);
 // At the worker's end. It takes the socket, and drops one that is not wanted.

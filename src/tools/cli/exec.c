@@ -89,6 +89,7 @@ static wick_status prepare(const char *address, bool wants_stats, const profilin
     *strrchr(path, '/') = '\0';
     TRY(set("TRITON_LIBCUDA_PATH", "%s", path));
     TRY(set(SETTING_WORKER, "%s", address));
+    if (realpath("/proc/self/exe", path)) TRY(set(SETTING_PROGRAM, "%s", path));
     if (wants_stats) TRY(set(SETTING_STATS, "1"));
     return profile->path ? set_profile(profile) : WICK_OK;
 }

@@ -1,4 +1,5 @@
 #include "net/wire/channel.h"
+#include "net/wire/sentinel.h"
 #include "support/base/numbers.h"
 #include "tools/cli/cli.h"
 
@@ -38,6 +39,7 @@ static int dispatch(int argc, char **argv) {
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(word, commands[i].name) == 0) return commands[i].run(argc, argv);
 
+    if (strcmp(word, SENTINEL_COMMAND) == 0) sentinel_run();
     if (strcmp(word, "help") == 0 && argc > 1)
         return dispatch(2, (char *[]){argv[1], "--help", NULL});
     if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
