@@ -53,15 +53,20 @@ def test_a_call_with_no_memory_for_a_capture_runs_plainly(serving, monkeypatch, 
     torch.cuda.empty_cache()
     replayed, plain = both(mlp(512))
     x = random(1024, 512)
-    wanted = plain(x)
-    replayed(x)
+    wanted = plain(x).cpu()  # Comparing on the GPU would need memory too.
+
+    def call(count):
+        for _ in range(count):
+            same(replayed(x).cpu(), wanted)
+
+    call(1)
     total = torch.cuda.get_device_properties(0).total_memory
     torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + (1 << 20)) / total)
     try:
-        assert replays_in(lambda: [same(replayed(x), wanted) for _ in range(WARM + 1)]) == 0
+        assert replays_in(lambda: call(WARM + 1)) == 0
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert replays_in(lambda: [same(replayed(x), wanted) for _ in range(40)]) > 0
+    assert replays_in(lambda: call(40)) > 0
 
 
 def test_freeing_the_workspaces_of_cublas_does_no_harm(serving):
