@@ -12,7 +12,10 @@ import wick
 from wick._compile import donation, failures, recomputation, updates
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
-compiled = functools.partial(torch.compile, backend="wick", fullgraph=True)
+# A call that records a replay takes memory for that too, which test_replay_memory.py looks at.
+compiled = functools.partial(
+    torch.compile, backend="wick", fullgraph=True, options={"replay": False}
+)
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
