@@ -146,6 +146,31 @@ static void a_forked_child_keeps_none(void **state) {
     hang_up(&own);
 }
 
+// The frames overwrite one another, so any that overtook another would show.
+static void detached_frames_keep_their_order_among_others(void **state) {
+    enum { FRAMES = 60, SPAN = 3 << 20 };
+    copier own = striped_to(*state);
+    channel *line = remote_channel(own.device);
+    char *wanted = calloc(1, SPAN);
+    assert_true(round_trip(&own, BYTES));
+    memcpy(wanted, own.sent, SPAN);
+    for (uint64_t i = 0; i < FRAMES; i++) {
+        const uint64_t choice = hash_word(7, i + 1) >> 8;
+        const size_t size = choice % FRAME_MAX_BULK + 1, at = (choice >> 20) % (SPAN - size);
+        const char *from = own.sent + SPAN + i * 4099;
+        memcpy(wanted + at, from, size);
+        put_u64(channel_begin(line, REMOTE_UPLOAD, 0), (uintptr_t)own.there + at);
+        assert_ok(i % 3 ? channel_end_detached(line, from, size)
+                        : channel_end(line, from, size, NULL));
+    }
+    assert_ok(channel_await_detached(line));
+    memset(own.sent, 0, BYTES);
+    memcpy(own.sent, wanted, SPAN);
+    assert_true(fetches_what_was_sent(&own, SPAN));
+    free(wanted);
+    hang_up(&own);
+}
+
 static void a_striped_frame_needs_stripes(void **state) {
     static const uint16_t ways[] = {FRAME_STRIPED, FRAME_DETACHED, FRAME_STRIPED | FRAME_DETACHED};
     for (size_t i = 0; i < COUNT_OF(ways); i++) {
@@ -168,6 +193,7 @@ int main(void) {
         WITH(encrypting, idle_stripes_that_are_cut_come_back),
         WITH(encrypting, a_worker_that_dies_is_an_error),
         WITH(encrypting, a_forked_child_keeps_none),
+        WITH(encrypting, detached_frames_keep_their_order_among_others),
         WITH(encrypting, a_striped_frame_needs_stripes)};
     wish_for_three(NULL);
     if (private_worker_start(NULL, &encrypting) != WICK_OK ||
