@@ -183,6 +183,11 @@ def test_a_module_that_cannot_load_this_time_says_so_and_is_tried_again(serve_do
 # ---- PyTorch ----
 
 
+def for_plans(waits):
+    """Those that no cache of answers spares."""
+    return waits["cudnnBackendFinalize"] + waits["cudnnBackendGetAttribute"]
+
+
 def first_steps(worker, cache, *words):
     command = [sys.executable, ROOT / "bench" / "first_steps.py", "--steps=2", "--batch=8", *words]
     return worker.exec(*command, flags=["--stats"], WICK_CACHE_DIR=cache, timeout=5 * PATIENCE)
@@ -200,7 +205,9 @@ def test_waits_before_the_third_step(serve_double, tmp_path, model, plans, queri
     assert len(set(executed(cold))) == plans and executed(warm) == executed(cold)
     assert read_stats(cold.stderr)["cudnnBackendGetAttribute"].calls >= queries
     assert waits_of(cold)["total"] < 300
-    assert waits_of(warm)["total"] - waits_of(warm)["cudaMalloc"] < 25
+    warm = waits_of(warm)
+    assert for_plans(warm) < 2 * plans / 3 and not warm["cudnnBackendExecute"]
+    assert warm["total"] - warm["cudaMalloc"] - for_plans(warm) < 25
 
 
 @pytest.mark.slow
@@ -214,7 +221,7 @@ def test_weights_attention_and_recurrent_layers(worker, tmp_path):
     cold, warm = waits_of(cold), waits_of(warm)
     assert cold["cudaStreamSynchronize"] < 10 and cold["total"] < 250
     assert cold["cudnnGetRNNWeightParams"] <= 16 and not warm["cudnnGetRNNWeightParams"]
-    assert warm["total"] - warm["cudaMalloc"] < 35
+    assert for_plans(warm) < 20 and warm["total"] - warm["cudaMalloc"] - for_plans(warm) < 25
 
 
 @pytest.mark.slow
