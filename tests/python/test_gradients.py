@@ -299,3 +299,20 @@ def test_the_backward_pass_draws_the_same_numbers(device, formula, falls_back):
     assert_close(gradient * xs[1], results[1])
     with falls_back("in turn"):
         assert_close(torch.autograd.grad(results[1].sum(), xs[1], create_graph=True)[0], gradient)
+
+
+@pytest.mark.parametrize(
+    ("rows", "targets"), [(5, [0, -1, 3, 3, -7]), (3, [2, 0, 1]), (5, [-2]), (1, [4, 4, 0])]
+)
+def test_a_score_that_is_picked_from_each_row(device, rows, targets):
+    def by_index(x, target):
+        return x.log_softmax(-1)[torch.arange(rows, device=x.device), target]
+
+    def by_gather(x, target):
+        return x.log_softmax(1).gather(-1, target[:, None].expand(-1, 2) % 7)
+
+    x, target = leaf(5, 7, device=device), torch.tensor(targets, device=device)
+    assert_trains_alike(by_index, x, target)
+    assert_trains_alike(by_index, x, target.int())
+    assert_trains_alike(by_gather, x, target)
+    assert_trains_alike(lambda x, target: x.log_softmax(0).gather(1, target[None] % 7), x, target)

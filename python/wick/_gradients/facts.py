@@ -99,6 +99,11 @@ def is_left_out_of_cat(at: Position, node: int) -> bool:
     return at[node].shape == (0,)
 
 
+def is_broadcast_line(at: Position, node: int) -> bool:
+    """Whether a tensor of one axis would stretch to any length."""
+    return at[node].shape == (1,)
+
+
 def is_bool(at: Position, node: int) -> bool:
     return at[node].dtype == "bool"
 

@@ -25,8 +25,30 @@ def _gather(g: Value, y: Value, x: Value, dim: Value, index: Value, sparse: Valu
     return x.zeros_like().scatter_add(dim, index, g)
 
 
+def _counts_from_zero(index: Value) -> bool:
+    if index.op != "arange":
+        return False
+    start, end, step, _ = index.operands
+    is_from_zero = end.is_none or (start.kind == "constant" and start.detail == 0)
+    return is_from_zero and step.kind == "constant" and step.detail == 1
+
+
+def _picks_from_each_row(x: Value, indices: list[Value]) -> bool:
+    """As `x[arange(n), target]` does."""
+    if x.rank != 2 or len(indices) != 2 or not _counts_from_zero(indices[0]):
+        return False
+    rows, columns = indices
+    is_line = columns.is_tensor and columns.rank == 1 and not columns.ask(facts.is_mask)
+    return is_line and not rows.ask(facts.is_broadcast_line)
+
+
 @derivative("index", takes_complex=True)
 def _index(g: Value, y: Value, x: Value, indices: Value) -> Any:
+    if _picks_from_each_row(x, indices.items):
+        # Each place then compares itself with its row's one index, and nothing is sorted.
+        given = indices.item(1).to(y.tape.dtype_named("int64"))
+        columns = (given < 0).where(given + x.size(1), given).expand_as(y)
+        return x.zeros_like().scatter_add(1, columns.unsqueeze(1), g.unsqueeze(1))
     return x.zeros_like().index_put(indices, g, True)
 
 

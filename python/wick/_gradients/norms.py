@@ -16,6 +16,11 @@ _LOSS_GRADIENTS = ("nll_loss_backward", "nll_loss2d_backward")
 _FLOAT32_EPSILON = 2.0**-23
 
 
+def _is_of_gather(g: Value) -> bool:
+    """Whether it is zeros, but for the places that a gather read."""
+    return g.op == "scatter_add" and g.operands[0].op == "zeros_like"
+
+
 def _sum_along(g: Value, dim: Value, of: Value) -> Value:
     """The sums of the gradient of `of`. Where a few places were picked, they take no pass."""
     first = g.operands[0] if g.operands else g
@@ -25,6 +30,11 @@ def _sum_along(g: Value, dim: Value, of: Value) -> Value:
         return _sum_along(first, dim, of) + _sum_along(g.operands[1], dim, of) * g.operands[2]
     if g.op in _LOSS_GRADIENTS and dim.constant % of.rank == min(1, of.rank - 1):
         return _row_sums_of_loss(g, dim, of)
+    if _is_of_gather(g) and (g.operands[1].constant - dim.constant) % max(of.rank, 1) == 0:
+        # A gather may leave out the last rows, so its sums are put in their places.
+        sums = g.operands[3].sum(dim, True)
+        places = sums.zeros_like(g.tape.dtype_named("int64"))
+        return of.sum(dim, True).zeros_like().scatter_add(dim, places, sums)
     return g.sum(dim, True)
 
 
