@@ -1,14 +1,11 @@
 """The kernels of users' own graphs, which are differentiable."""
 
 import functools
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from ._fallback import Fallbacks
 from ._kernel import Inputs, Kernel, TrackedCall
 from ._values import Graph
-
-if TYPE_CHECKING:
-    from ._gradients import Differentiator
 
 
 class DifferentiableKernel(Kernel):
@@ -29,10 +26,8 @@ class DifferentiableKernel(Kernel):
         self._fallbacks, self._untracked = fallbacks, untracked
 
     @functools.cached_property
-    def _differentiator(self) -> "Differentiator":
+    def tracked_call(self) -> Callable[[bytes, Inputs], TrackedCall]:
+        """The differentiator's own method, which spares each call a frame."""
         from ._gradients import Differentiator  # It imports PyTorch.
 
-        return Differentiator(self, self._untracked, self._fallbacks)
-
-    def tracked_call(self, key: bytes, inputs: Inputs) -> TrackedCall:
-        return self._differentiator.call_for(key, inputs)
+        return Differentiator(self, self._untracked, self._fallbacks).call_for

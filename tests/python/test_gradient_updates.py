@@ -1,5 +1,7 @@
 """Gradients through fused functions that update tensors in place, or return views."""
 
+import weakref
+
 import pytest
 import torch
 from compiling import leaf
@@ -84,6 +86,74 @@ def test_independent_results_may_each_have_a_backward_pass():
             first.sum().backward()
         second.sum().backward()
         assert_close((x.grad, y.grad), (first, second))
+
+
+@pytest.mark.parametrize("is_list", [False, True])
+def test_a_result_that_remains_keeps_only_what_its_own_gradient_reads(is_list):
+    def norm(x):
+        return x * x.square().sum().rsqrt()
+
+    leaves = [leaf(3) for _ in range(3)]
+    given = [x.clone() for x in leaves]
+    memories = [weakref.ref(x.untyped_storage()) for x in given]
+    results = wick.fuse(norm)(given) if is_list else wick.fuse(lambda *xs: [*map(norm, xs)])(*given)
+    del given
+    for count, (result, x) in enumerate(zip(results, leaves, strict=True), 1):
+        result[0].backward()
+        assert [each() is None for each in memories] == [True] * count + [False] * (3 - count)
+        assert_close(x.grad, torch.autograd.grad(norm(x)[0], x)[0])
+
+
+def test_what_only_a_finished_result_needed_may_be_updated():
+    x, y = leaf(3), leaf(3)
+    first, second = wick.fuse(lambda x, y: (x.sin(), y.sin() + x))(x, y)
+    first.sum().backward()
+    with torch.no_grad():
+        x.zero_()
+    assert_close(torch.autograd.grad(second.sum(), y)[0], y.cos())
+
+
+REBOUND = [lambda x, w: x.exp() * w, lambda x, w: (x * w).relu() * x, rms_norm]
+
+
+def gradients_after_rebinding(function, index, values, is_list=False, **options):
+    inputs = [torch.arange(-3.0, 5).view(2, 4) / 4, torch.arange(1.0, 5)]
+    inputs = [x.requires_grad_() for x in inputs]
+    result = function([inputs[0]], inputs[1])[0] if is_list else function(*inputs)
+    inputs[index].data = values(inputs[index].detach())
+    return torch.autograd.grad(result.square().sum(), inputs, **options)
+
+
+@pytest.mark.parametrize("function", REBOUND)
+def test_an_input_that_is_given_other_values_through_data(function, falls_back):
+    for index, is_list, create_graph in [(1, False, False), (0, True, False), (0, False, True)]:
+        wanted = gradients_after_rebinding(function, index, torch.cos)
+        with falls_back("through .data"):
+            got = gradients_after_rebinding(
+                wick.fuse(function), index, torch.cos, is_list, create_graph=create_graph
+            )
+        assert_close(got, wanted)
+
+
+def test_an_input_that_is_moved_through_data_stays_fused():
+    def moved_and_freed(x):
+        copy = x.clone()
+        x.untyped_storage().resize_(0)
+        return copy
+
+    wanted = gradients_after_rebinding(rms_norm, 1, torch.clone)
+    for move in (torch.clone, moved_and_freed):
+        assert_close(gradients_after_rebinding(wick.fuse(rms_norm, strict=True), 1, move), wanted)
+
+
+def test_an_input_that_eager_has_no_more_use_for_may_be_emptied_through_data(falls_back):
+    x = leaf(3)
+    hidden = x * 2
+    result = wick.fuse(lambda x: x.exp())(hidden)
+    hidden.data = torch.empty(0)
+    with falls_back("through .data"):
+        result.sum().backward()
+    assert_close(x.grad, 2 * result.detach())
 
 
 def test_updates_that_autograd_could_not_follow_run_eagerly(falls_back):

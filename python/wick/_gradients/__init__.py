@@ -3,7 +3,7 @@
 Each of these groups of modules imports only those below it.
 
 differentiator  Finds the derivation that serves a call, or makes one, with ahead
-calls           A call as one node of autograd's graph, with lists, views and leftovers
+calls           A call as one node of autograd's graph, with lists, views, leftovers and rebinding
 eagerly         A backward pass in PyTorch, if the engine refuses or it is itself differentiated
 passes          A graph's forward and backward kernels, and what the first saves for the second
 sharing         Gradients that are views of each other, of which leaves need copies

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch.compiler import is_dynamo_compiling
 
 from .. import _core
 from .._dynamo import hidden_from_dynamo
@@ -23,6 +24,7 @@ from .facts import Layout, Position
 from .leftovers import Leftovers, keeps_graph
 from .lists import backward_of_lists
 from .passes import Output, Passes
+from .rebinding import Form, as_they_were, offset_of, saving_hooks, storage_of, without_unneeded
 from .sharing import separated
 from .tape import Value
 from .views import view_of
@@ -42,7 +44,9 @@ class FusedFunction(torch.autograd.Function):
         call, inputs = shuttle
         slots = shuttle[1] = inputs + call.forward(inputs, ())
         ctx.materialize_grads = False
-        ctx.to_save = call.take_saved(slots)
+        ctx.to_save = saved = call.take_saved(slots)
+        watched = () if saving_hooks(True) else saved[: call.saved_input_count]
+        ctx.memory = (*map(storage_of, watched), *map(offset_of, watched))
         ctx.unsaved = call, call.take_numbers(slots)
         if call.updated:
             ctx.mark_dirty(*call.take_updated(slots))
@@ -50,32 +54,46 @@ class FusedFunction(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *upstreams: Tensor | None) -> Any:
-        if torch.compiler.is_dynamo_compiling():
+        if is_dynamo_compiling():
             return hidden_from_dynamo(FusedFunction.backward)(ctx, *upstreams)
         call, numbers = ctx.unsaved
         is_whole = True
         for upstream in upstreams:
             is_whole &= upstream is not None
-        saved = ctx.saved_tensors if is_whole else call.saved_for_part(ctx, upstreams)
+        memory = ctx.memory
+        saved = ctx.saved_tensors if is_whole else call.saved_for_part(ctx, upstreams, numbers)
+        if is_whole and not keeps_graph():
+            ctx.memory = ()
         kept = saved + numbers + call.stand_ins
-        if is_whole and call.usual_backward and not torch.is_grad_enabled():
+        watched, earlier = saved[: call.saved_input_count], None
+        if memory and memory != (*map(storage_of, watched), *map(offset_of, watched)):
+            earlier = as_they_were(kept, call.saved_forms, memory)
+        elif is_whole and call.usual_backward and not is_grad_enabled():
             try:
                 return call.arrange((*call.usual_backward(upstreams + kept, ()), None))
             except (CannotFuse, InvalidArgument):
                 pass
-        gradients = call.backward(upstreams, kept)
+        gradients = call.backward(upstreams, kept, earlier)
         if call.passes.may_share_gradients:
             gradients = separated(gradients, ctx.next_functions)
         return None, *gradients
 
 
-# The node's own `apply` would look this up again at every call.
-FusedFunction._backward_cls.apply = FusedFunction.backward  # type: ignore[attr-defined]
+class FusedFunctionBackward(FusedFunction._backward_cls):  # type: ignore[name-defined,misc]
+    """The node. PyTorch's own would make a dict, and look `backward` up, at every call."""
+
+    __slots__ = ("leftovers", "memory", "unsaved")
+    apply = FusedFunction.backward
+
+
+FusedFunction._backward_cls = FusedFunctionBackward
 # Function.apply first looks for torch.func's transforms, under which no call gets this far.
 _apply: Any = super(torch.autograd.Function, FusedFunction).apply
 
 
 def _taker(places: Sequence[Place]) -> Callable[[Inputs], Inputs]:
+    if not places:
+        return operator.itemgetter(slice(0))
     if len(places) > 1 and all(position is None for _, position in places):
         return operator.itemgetter(*(slot for slot, _ in places))
     if len(places) == 1 and places[0][1] is None:
@@ -94,6 +112,14 @@ def _stand_in(given: Any) -> Any:
     if isinstance(given, list | tuple):
         return [_stand_in(x) for x in given]
     return _one(given.dtype, given.device).expand(given.shape)
+
+
+def _with_stand_ins(saved: Inputs, needs: list[bool]) -> Inputs:
+    """Integers stay, since they may be seeds, or be checked whether or not their result is read."""
+    return tuple(
+        x if is_needed or not (x.is_floating_point() or x.is_complex()) else _stand_in(x)
+        for x, is_needed in zip(saved, needs, strict=True)
+    )
 
 
 def _with_memory(upstream: Tensor | None) -> Tensor | None:
@@ -120,6 +146,10 @@ class Call:
             at for i in passes.saved_slots if i < len(inputs) for at in self._places(i, inputs)
         )
         self._saved_constants = list(set(saved) - set(requiring))
+        saved_inputs = passes.kept[: len(passes.saved_slots) - len(passes.statistics)]
+        tensors = leaves_of([inputs[passes.inputs.index(x)] for x in saved_inputs])
+        self.saved_forms = [Form(x.dtype, x.shape, x.stride()) for x in tensors]
+        self.saved_input_count = len(self.saved_forms)
         self.take_outputs, self.take_updated = _taker(self.outputs), _taker(self.updated)
         self._take_arguments = _taker(self.arguments)
         self.take_saved = _taker([(slot, None) for slot in passes.saved_slots])
@@ -208,17 +238,32 @@ class Call:
 
     # ---- Backward ----
 
-    def saved_for_part(self, ctx: Any, upstreams: Inputs) -> Inputs:
+    def saved_for_part(self, ctx: Any, upstreams: Inputs, numbers: Inputs) -> Inputs:
         """For a backward pass in which some outputs have no gradient."""
+        is_reached = [x is not None for x in upstreams]
         leftovers: Leftovers | None = getattr(ctx, "leftovers", None)
-        if leftovers and (held := leftovers.saved_for(upstreams)) is not None:
-            return held
-        saved: Inputs = ctx.saved_tensors
-        # The copy of an updated input is an output, and would keep its own node alive.
-        if not keeps_graph() and not self.passes.updated:
-            remaining = self._independent_of([x is not None for x in upstreams])
-            ctx.leftovers = Leftovers(saved, remaining) if remaining else None
+        if leftovers is not None and not leftovers.serves(upstreams):
+            leftovers = None
+        saved: Inputs = ctx.saved_tensors if leftovers is None else leftovers.saved
+        if keeps_graph():
+            return saved
+        if leftovers is not None:
+            remaining = {i for i in leftovers.remaining if not is_reached[i]}
+        elif self.passes.updated:
+            remaining = set()  # The copy of an updated input would keep its own node alive.
+        else:
+            remaining = self._independent_of(is_reached)
+        memory, ctx.memory, ctx.leftovers = ctx.memory, (), None
+        if remaining:
+            needs = self._needs_of(remaining, numbers)
+            ctx.leftovers = Leftovers(_with_stand_ins(saved, needs), remaining)
+            ctx.memory = without_unneeded(memory, needs)
         return saved
+
+    def _needs_of(self, outputs: set[int], numbers: Inputs) -> list[bool]:
+        """For each saved tensor: whether a backward pass through those outputs may read it."""
+        slots = {self.outputs[i][0] for i in outputs}
+        return self.passes.needed_for(tuple(x.slot in slots for x in self.passes.outputs))
 
     def _independent_of(self, is_reached: list[bool]) -> set[int]:
         """The outputs that have no operator in common with those that are reached."""
@@ -243,8 +288,11 @@ class Call:
             self.arrange = operator.itemgetter(-1, *(places.get(i, -1) for i, _ in self.arguments))
             self.usual_backward = backward.kernel.function.run
 
-    def backward(self, upstreams: Inputs, kept: Inputs) -> list[Tensor | None]:
-        found = self._gradients(tuple(map(_with_memory, upstreams)), kept)
+    def backward(
+        self, upstreams: Inputs, kept: Inputs, earlier: Inputs | None
+    ) -> list[Tensor | None]:
+        """`earlier` is what was kept as the forward pass saw it, if that has changed."""
+        found = self._gradients(tuple(map(_with_memory, upstreams)), kept, earlier)
         if self.usual_backward is None and all(x is not None for x in upstreams):
             self._prepare_usual_backward()
         return [found.get(slot) for slot, _ in self.arguments]
@@ -255,16 +303,18 @@ class Call:
             return {}
         return dict(zip(backward.inputs, backward.kernel.run(upstreams + kept)))  # noqa: B905
 
-    def _gradients(self, upstreams: Inputs, kept: Inputs) -> dict[int, Any]:
+    def _gradients(self, upstreams: Inputs, kept: Inputs, earlier: Inputs | None) -> dict[int, Any]:
         """By input."""
         reason: str = "its gradients are to be differentiated in turn"
-        if not torch.is_grad_enabled():
+        if earlier is not None:
+            reason = "an input was given other values through .data before its backward pass"
+        elif not is_grad_enabled():
             try:
                 return self._fused_gradients(upstreams, kept)
             except (CannotFuse, InvalidArgument) as error:
                 reason = message_of(error)
         self._fallbacks.note(reason)
-        return gradients_eagerly(self.passes, upstreams, kept)
+        return gradients_eagerly(self.passes, upstreams, kept, earlier)
 
 
 class ListCall(Call):
@@ -294,7 +344,20 @@ class ListCall(Call):
             start += count if is_list else 1
         return *saved, *kept[start:end], *self.stand_ins
 
-    def backward(self, upstreams: Inputs, kept: Inputs) -> list[Tensor | None]:
+    def _needs_of(self, outputs: set[int], numbers: Inputs) -> list[bool]:
+        positions = {self.outputs[i][1] for i in outputs}
+        has_all = None in positions or self.passes.needs_all_positions
+        by_position = [has_all or at in positions for at in range(len(self.positions))]
+        by_slot = zip(super()._needs_of(outputs, numbers), numbers[-1], strict=True)
+        return [
+            is_needed and is_needed_there
+            for is_needed, is_list in by_slot
+            for is_needed_there in (by_position if is_list else [True])
+        ]
+
+    def backward(
+        self, upstreams: Inputs, kept: Inputs, earlier: Inputs | None
+    ) -> list[Tensor | None]:
         count = len(self.positions)
         by_slot: dict[int, Any] = {
             x.slot: [None] * count if x.is_list else None for x in self.passes.outputs
@@ -304,7 +367,8 @@ class ListCall(Call):
                 by_slot[slot] = upstream
             else:
                 by_slot[slot][at] = upstream
-        found = self._gradients(tuple(by_slot.values()), self._nested(kept))
+        earlier = None if earlier is None else self._nested(earlier)
+        found = self._gradients(tuple(by_slot.values()), self._nested(kept), earlier)
         return [
             found.get(slot) if at is None or slot not in found else found[slot][at]
             for slot, at in self.arguments

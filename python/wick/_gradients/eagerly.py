@@ -21,7 +21,8 @@ from .tape import Value
 
 def _own_name(tensor: Any) -> Any:
     """A gradient of this is a partial derivative, even if the inputs depend on each other."""
-    return tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
+    tracked = tensor if tensor.requires_grad else tensor.detach().requires_grad_()
+    return tracked.view_as(tracked)
 
 
 def _detached(given: Any) -> Any:
@@ -62,18 +63,36 @@ def _outputs(passes: Passes, inputs: list[Any]) -> Any:
         return run_eagerly(functools.partial(interpret, graph), given, {}, names)
 
 
-def gradients_eagerly(
-    passes: Passes, upstreams: Sequence[Any], kept: Sequence[Any]
-) -> dict[int, Any]:
-    """By input. `upstreams` has one for each output, or a list, with None where there is none."""
+def _inputs_among(passes: Passes, kept: Sequence[Any]) -> list[Any]:
     by_value = dict(zip(passes.kept, kept, strict=True))
-    inputs = [by_value[x] for x in passes.inputs]
+    return [by_value[x] for x in passes.inputs]
+
+
+def _rebind(inputs: list[Any], memory: list[Any]) -> None:
+    for own, other in zip(leaves_of(inputs), leaves_of(memory), strict=True):
+        if is_torch(own):
+            own.data = other.data
+
+
+def gradients_eagerly(
+    passes: Passes, upstreams: Sequence[Any], kept: Sequence[Any], earlier: Sequence[Any] | None
+) -> dict[int, Any]:
+    """By input. `upstreams` has one for each output, or a list, with None where there is none.
+
+    `earlier` is what was kept as the forward pass saw it, if that has changed: see rebinding.py.
+    """
     active = sorted(passes.signature.active)
     is_differentiated = torch.is_grad_enabled()
+    # Only the inputs themselves have a history to be differentiated through.
+    inputs = _inputs_among(passes, kept if is_differentiated or earlier is None else earlier)
     with torch.enable_grad():
         for number, given in enumerate(inputs):
             inputs[number] = map_tree(_own_name if number in active else _detached, given)
+        if earlier is not None:
+            _rebind(inputs, _inputs_among(passes, earlier))
         outputs = _outputs(passes, inputs)
+        if earlier is not None:
+            _rebind(inputs, _inputs_among(passes, kept))
     pairs = [
         (output, upstream)
         for made, given in zip(outputs, upstreams, strict=True)

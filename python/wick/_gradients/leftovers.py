@@ -1,7 +1,8 @@
 """Backward passes through a call's independent outputs, one after another.
 
 Eager has a graph for each, and frees only the one that it ran. A call is one node, whose saved
-tensors all go after its first backward pass. So those are held here for the outputs that remain.
+tensors all go after its first backward pass. So those that the remaining outputs need are held
+here.
 """
 
 from collections.abc import Sequence
@@ -13,21 +14,13 @@ from torch import Tensor
 
 class Leftovers:
     def __init__(self, saved: tuple[Tensor, ...], remaining: set[int]) -> None:
-        self._saved, self._remaining = saved, remaining
+        self.saved, self.remaining = saved, remaining
         self._versions = [x._version for x in saved]
 
-    def saved_for(self, upstreams: Sequence[Any]) -> tuple[Tensor, ...] | None:
-        """None if eager would raise too."""
+    def serves(self, upstreams: Sequence[Any]) -> bool:
+        """False if eager would raise too."""
         reached = {i for i, x in enumerate(upstreams) if x is not None}
-        saved = self._saved
-        if not reached <= self._remaining or self._versions != [x._version for x in saved]:
-            return None
-        if not keeps_graph():
-            self._remaining -= reached
-        if not self._remaining:
-            self._saved = ()
-        return saved
+        return reached <= self.remaining and self._versions == [x._version for x in self.saved]
 
 
-def keeps_graph() -> bool:
-    return torch._C._autograd._get_current_graph_task_keep_graph()
+keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph

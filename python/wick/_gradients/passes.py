@@ -87,6 +87,7 @@ class Passes:
         self._plan_saving()
         self.forward = Kernel(self._forward_graph(), (), unversioned=kernel.unversioned)
         self._backwards: dict[Reach, Backward | None] = {}
+        self._needs: dict[Reach, list[bool]] = {}
         self.may_share_gradients = False  # By one of those so far.
         self._lock = threading.Lock()
 
@@ -185,6 +186,16 @@ class Passes:
         # What a backward pass is given, after the outputs' gradients.
         self.kept = [*(self.inputs[i] for i in saved), *self.statistics]
         self.kept += [self.inputs[i] for i in (*numbers, *self.stand_in_slots)]
+
+    def needed_for(self, reach: Reach) -> list[bool]:
+        """For each saved slot: whether a backward pass through those outputs may read it."""
+        with self._lock:
+            if reach not in self._needs:
+                gradients = list(self._gradients(reach).values())
+                read = Extraction(gradients, (), self._tape.recomputations).read
+                read |= Extraction(gradients, self.statistics, self._tape.recomputations).read
+                self._needs[reach] = [x in read for x in self.kept[: len(self.saved_slots)]]
+            return self._needs[reach]
 
     def _slot_before_update(self, number: int) -> int:
         """The copy is an output, so that a double backward pass gets through it to the input."""
