@@ -117,6 +117,17 @@ def test_it_is_as_close_to_float64_as_pytorchs(device, each_precision, label):
     assert ours < theirs * (1.1 if each_precision == torch.bfloat16 else 0.6)
 
 
+@pytest.mark.slow
+def test_a_tall_matrix_with_a_few_large_rows(monkeypatch):
+    """It is the hardest case for several steps on one Gram matrix, and only if it is large."""
+    monkeypatch.setattr(_muon_iteration, "_dtype_for", lambda *_: torch.float16)
+    ours, theirs = (
+        mean_errors(kind, GRADIENTS["uneven rows"], "cpu", [(768, 192)])
+        for kind in (Muon, torch.optim.Muon)
+    )
+    assert ours < 0.6 * theirs
+
+
 @pytest.mark.parametrize("label", GRADIENTS)
 def test_large_matrices_are_as_close_too(gpu, label):
     shapes = [(1024, 4096), (3072, 768), (1024, 1024), (64, 50257)]

@@ -57,12 +57,16 @@ class Iteration:
         return LEAST_NORM if self.dtype == torch.float16 else self.eps
 
     def _runs(self, shape: Shape) -> list[int]:
-        """How many steps are taken on each Gram matrix."""
+        """How many steps are taken on each Gram matrix.
+
+        The longer runs come first. A run's polynomials are large for the small singular values,
+        and their rounding errors fall on the large ones too. Only later steps even those out.
+        """
         short, long = sorted(shape[1:])
         if self.dtype == torch.bfloat16 or long < _LEAST_ASPECT * short:
             return [1] * self.steps
         count = math.ceil(self.steps / _LONGEST_RUN)
-        return [(self.steps + at) // count for at in range(count)]
+        return [(self.steps + at) // count for at in reversed(range(count))]
 
     def _work_shapes(self, shape: Shape) -> list[Shape]:
         side = min(shape[1:])
