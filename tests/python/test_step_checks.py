@@ -65,11 +65,15 @@ CHANGES = {
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_change_between_steps_is_seen(device, name):
-    results = []
-    for module in (wick.optim, torch.optim):
-        params, optimizer = make(module, device)
+    results, runs = [], [make(module, device) for module in (wick.optim, torch.optim)]
+    for _, optimizer in runs * 2:
         optimizer.step()
-        optimizer.step()
+    # A tensor that is widened must not show the float32 roundings of those steps.
+    ours, theirs = ([x[CHANGED], *optimizer.state[x[CHANGED]].values()] for x, optimizer in runs)
+    assert_close(ours, theirs)
+    for own, other in zip(ours, theirs, strict=True):
+        other.detach().copy_(own)
+    for params, optimizer in runs:
         CHANGES[name](params[CHANGED], optimizer.state[params[CHANGED]])
         optimizer.step()
         optimizer.step()
