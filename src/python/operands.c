@@ -165,7 +165,11 @@ static void read_tensors(call *c, size_t index, DLTensor *tensors, size_t count)
 }
 
 PyObject *const *hold_items(call *c, PyObject *list, size_t *out_count) {
-    PyObject *tuple = call_own(c, PySequence_Tuple(list));
+    // PySequence_Tuple would take a subclass's items one by one, through an iterator.
+    const bool iterates_as_list =
+        !PyTuple_CheckExact(list) &&
+        PyType_GetSlot(Py_TYPE(list), Py_tp_iter) == PyType_GetSlot(&PyList_Type, Py_tp_iter);
+    PyObject *tuple = call_own(c, iterates_as_list ? PyList_AsTuple(list) : PySequence_Tuple(list));
     *out_count = PyTuple_Size(tuple);
     return tuple_items(tuple);
 }
