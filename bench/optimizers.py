@@ -3,6 +3,7 @@
 import argparse
 import functools
 import importlib
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -36,14 +37,25 @@ def torchao(params: list[Tensor]) -> Any:
     return peer("torchao.optim", "AdamW8bit")(params)
 
 
-ADAMWS: dict[str, Maker] = {
+def flashoptim(params: list[Tensor], bits: int | None) -> Any:
+    """It would tune the kernels that make its state for each length. A step uses none of those."""
+    for kernel in vars(importlib.import_module("flashoptim.optimizers")).values():
+        if type(kernel).__name__ == "Autotuner":
+            del kernel.configs[1:]
+    return peer("flashoptim", "FlashAdamW", master_weight_bits=bits)(params)
+
+
+# In the order that they are timed. The later ones are slow to compile.
+OWN: dict[str, Maker] = {
     "wick, int8 and 24 bits": peer("wick.optim", "AdamW", state_dtype=torch.int8, master_bits=24),
     "wick, int8": peer("wick.optim", "AdamW", state_dtype=torch.int8),
     "wick, bfloat16 state": peer("wick.optim", "AdamW"),
+}
+PEERS: dict[str, Maker] = {
     "PyTorch fused, bfloat16 state": peer("torch.optim", "AdamW", fused=True),
-    "FlashOptim, 24 bits": peer("flashoptim", "FlashAdamW", master_weight_bits=24),
-    "FlashOptim": peer("flashoptim", "FlashAdamW", master_weight_bits=None),
     "bitsandbytes": peer("bitsandbytes.optim", "AdamW8bit"),
+    "FlashOptim, 24 bits": functools.partial(flashoptim, bits=24),
+    "FlashOptim": functools.partial(flashoptim, bits=None),
     "torchao": torchao,
 }
 
@@ -112,8 +124,10 @@ class Entrant:
 def enter(make: Maker, params: list[Tensor], device: str) -> Entrant:
     optimizer = make(params)
     notes = memory_note("in the first step", temporary_megabytes(optimizer.step, device))
+    before = wick.stats()["launches"]
     notes += memory_note("in a later one", temporary_megabytes(optimizer.step, device))
     if isinstance(optimizer, wick.optim.Optimizer):
+        notes = f"; in {wick.stats()['launches'] - before} launch{notes}"
         saved = tree_map_only(Tensor, Tensor.cpu, optimizer.state_dict())
         load = functools.partial(make(params).load_state_dict, saved)
         notes += memory_note("while loading", temporary_megabytes(load, device))
@@ -125,28 +139,34 @@ def bytes_moved(state_per_element: float) -> float:
     return BFLOAT16_BYTES + 2 * (BFLOAT16_BYTES + state_per_element)
 
 
-def time_adamw(name: str, options: argparse.Namespace) -> dict[str, Work]:
+class Weights:
+    """One of the lists, in bfloat16."""
+
+    def __init__(self, name: str, options: argparse.Namespace) -> None:
+        self.name, self.device, share = name, options.device, SMALL_SHARE if options.small else 1
+        row = Bench(options.build, self.device, False).from_c(f"adamw {name} bfloat16")
+        self.floor_per_byte = row["reference_us"] / share / bytes_moved(2 * BFLOAT16_BYTES)
+        self.params = parameters([n // share for n in row["lengths"]], torch.bfloat16, self.device)
+
+
+def time_adamws(lists: list[Weights], makers: dict[str, Maker]) -> dict[str, Work]:
     """Each one's floor is its own bytes, at the rate of the floor of a step with bfloat16 state."""
-    device, share = options.device, SMALL_SHARE if options.small else 1
-    row = Bench(options.build, device, False).from_c(f"adamw {name} bfloat16")
-    floor_per_byte = row["reference_us"] / share / bytes_moved(2 * BFLOAT16_BYTES)
-    params = parameters([n // share for n in row["lengths"]], torch.bfloat16, device)
-    print(f"AdamW on {name}, {sum(p.numel() for p in params) / 1e6:.1f} M bfloat16 weights")
-    entrants = {}
-    for label, make in ADAMWS.items():
+    steps = {}
+    for (label, make), weights in itertools.product(makers.items(), lists):
+        title = f"{weights.name:5} {label:30}"
         try:
-            entrants[label] = enter(make, params, device)
+            each = enter(make, weights.params, weights.device)
         except Exception as error:
-            if label.startswith("wick"):
+            if label in OWN:
                 raise
             reason = str(error).strip().partition("\n")[0]
-            print(f"  {label:30} did not run: {type(error).__name__}: {reason}", flush=True)
-    steps = {label: each.step for label, each in entrants.items()}
-    for label, us in microseconds_in_turn(steps, device).items():
-        each = entrants[label]
-        floor = floor_per_byte * bytes_moved(each.state_per_element)
+            print(f"  {title} did not run: {type(error).__name__}: {reason}", flush=True)
+            continue
+        steps[title] = each.step
+        us = microseconds_in_turn({label: each.step}, weights.device)[label]
+        floor = weights.floor_per_byte * bytes_moved(each.state_per_element)
         print(
-            f"  {label:30} {us:9,.0f}, {us / floor:.2f}x its floor of {floor:,.0f}; "
+            f"  {title} {us:9,.0f}, {us / floor:.2f}x its floor of {floor:,.0f}; "
             f"{each.state_per_element:.2f} bytes of state a parameter{each.notes}",
             flush=True,
         )
@@ -230,15 +250,19 @@ def main() -> None:
     os.environ["WICK_CPU_TIER"] = "compile"  # Or a warm-up could end before the compiler does.
     place = "the CPU" if options.device == "cpu" else torch.cuda.get_device_name()
     print(f"PyTorch {torch.__version__} on {place}. Times are in microseconds.")
-    timed = {
-        part: time_muon(options) if part == "muon" else time_adamw(part, options)
-        for part in parts
-        if not options.parts or part in options.parts
-    }
+    chosen = options.parts or parts
+    lists = [Weights(name, options) for name in parts if name in chosen and name != "muon"]
+    for weights in lists:
+        print(f"AdamW on {weights.name}: {sum(map(Tensor.numel, weights.params)):,} weights")
+    timed = time_adamws(lists, OWN)
+    if "muon" in chosen:
+        timed |= {f"muon  {label}": step for label, step in time_muon(options).items()}
+    if lists:
+        print("AdamW's peers")
+        timed |= time_adamws(lists, PEERS)
     print("Launches in a step")
-    for part, steps in timed.items():
-        for label, step in steps.items():
-            print(f"  {part:5} {label:33} {kernels_of(step, options.device)}", flush=True)
+    for title, step in timed.items():
+        print(f"  {title:39} {kernels_of(step, options.device)}", flush=True)
     assert wick.stats()["fallbacks"] == 0
 
 
