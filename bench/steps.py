@@ -29,7 +29,7 @@ def _uploaded(batch: Batch) -> Iterator[Batch]:
 
 def _prefetched(batch: Batch) -> Iterator[Batch]:
     """Each batch goes up on a stream of its own during the step before, as from a DataLoader."""
-    side, main = torch.cuda.Stream(), torch.cuda.current_stream()  # type: ignore[no-untyped-call]
+    side, main = torch.cuda.Stream(), torch.cuda.current_stream()
     pinned = [{key: x.roll(i, 0).pin_memory() for key, x in batch.items()} for i in range(3)]
     ready = None
     for near in itertools.cycle(pinned):
