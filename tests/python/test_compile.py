@@ -294,6 +294,16 @@ def test_a_contiguous_copy_of_a_convolution_can_be_viewed(device, monkeypatch):
     torch.testing.assert_close(compiled(function)(x, w), function(x, w), check_stride=True)
 
 
+def test_a_convolutions_result_has_eagers_strides_on_axes_of_one_element(device, monkeypatch):
+    def function(x, to_one_channel, to_one_pixel):
+        return functional.conv2d(x, to_one_channel), functional.conv2d(x, to_one_pixel)[1:]
+
+    monkeypatch.setattr(layouts, "has_tensor_cores", lambda device: True)
+    shapes = (3, 8, 5, 5), (1, 8, 3, 3), (4, 8, 5, 5)
+    inputs = [torch.randint(2, shape, device=device).bfloat16() for shape in shapes]
+    torch.testing.assert_close(compiled(function)(*inputs), function(*inputs), check_stride=True)
+
+
 def test_a_comparison_in_another_default_dtype():
     torch.set_default_dtype(torch.float64)
     try:

@@ -120,6 +120,11 @@ def _convolves_sequences(node: Node) -> bool:
     return is_known and tensors[0].ndim == 3 and has_tensor_cores(tensors[0].device)
 
 
+def _is_returned(node: Node) -> bool:
+    """Whether it is the graph's output, or a view that leads there."""
+    return node.op == "output" or (is_alias(node) and any(map(_is_returned, node.users)))
+
+
 def _traced_again(node: Node) -> Any:
     args, kwargs = map_arg((node.args, node.kwargs), example)
     assert callable(node.target)
@@ -134,6 +139,8 @@ class _ChannelsLast:
 
     def __init__(self) -> None:
         self._traced: dict[Node, Layout] = {}  # Of the values that have changed.
+        # Of those whose strides have changed only on axes of one element.
+        self._nearly_traced: dict[Node, Layout] = {}
         self._leading: set[Node] = set()  # Those, and the images that were traced in that layout.
         self._copies: dict[tuple[Node, tuple[int, ...]], Node] = {}
         self._takes_any_layout = functools.cache(self._find_whether_it_takes_any_layout)
@@ -150,8 +157,9 @@ class _ChannelsLast:
         elif not leading or node.target in _READ_ONLY_SIZES:
             return
         elif not self._takes_any_layout(node):
-            for source in (x for x in leading if x in self._traced):
-                self._convert(node, source, self._traced[source].order)
+            changed = self._traced | self._nearly_traced if _is_returned(node) else self._traced
+            for source in (x for x in leading if x in changed):
+                self._convert(node, source, changed[source].order)
         elif is_view(node):
             self._view(node, leading[0])
         elif not is_update(node) and not self._is_copy_for_aten(node):
@@ -183,8 +191,10 @@ class _ChannelsLast:
             old, layout = _layout_of(example(result)), _layout_of(new)
             if old and layout and _steps_of(old) != _steps_of(layout):
                 self._traced[result] = old
+            elif old and layout and old != layout:
+                self._nearly_traced[result] = old
             is_image = layout and len(layout.sizes) >= 4 and (not model or _can_lead(model, layout))
-            if is_image or result in self._traced:
+            if is_image or result in self._traced or result in self._nearly_traced:
                 self._leading.add(result)
             result.meta["val"] = new
 
