@@ -56,6 +56,7 @@ bench: all package
 	$(BUILD)/wick-remote-targets
 	$(VENV)/bin/python bench/guests.py --build $(BUILD)
 	$(VENV)/bin/python bench/cuts.py --build $(BUILD)
+	$(VENV)/bin/python bench/turns.py --build $(BUILD)
 	$(VENV)/bin/python bench/scaling.py --build $(BUILD)
 
 soak: all package

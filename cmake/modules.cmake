@@ -17,6 +17,7 @@ wick_module(fatbin wick_base ${LZ4_LIBRARY} ${ZSTD_LIBRARY})
 
 wick_module(net/wire wick_profile OpenSSL::SSL)
 wick_module(net/session wick_wire)
+wick_module(net/sharing wick_session)
 
 wick_module(compiler/graph wick_base)
 wick_module(compiler/formats wick_graph)
@@ -28,11 +29,11 @@ wick_module(runtime/cuda wick_device wick_cache wick_nvidia)
 wick_module(runtime/remote wick_device wick_session)
 wick_module(runtime/api wick_cpu wick_cuda wick_remote wick_formats)
 wick_module(runtime/bandwidth wick_cuda wick_remote)
-wick_module(runtime/service wick_api wick_bandwidth)
+wick_module(runtime/service wick_api wick_bandwidth wick_sharing)
 
 add_library(wick_forward STATIC src/forward/calls.c src/forward/descriptors.c
   src/forward/digest_map.c src/forward/settings.c)
 target_link_libraries(wick_forward PUBLIC wick_session wick_cache)
-wick_module(forward/host wick_forward)
+wick_module(forward/host wick_forward wick_sharing)
 
 wick_module(tools/worker wick_service wick_host)

@@ -22,11 +22,15 @@ enum {
                                               // count, attributes
     FORWARD_COUNT,                            // -> the GPUs that NVML shows, or -1
     FORWARD_ENVIRONMENT, // which of shared_variables, whether it is set, its value
-    FORWARD_CALL,     // call, a word for each argument, the bytes that go in -> those that come out
-    FORWARD_TEXT,     // kind, code -> text
-    FORWARD_SCALARS,  // handle, then an index and SCALAR_BYTES for each
-    FORWARD_ALLOCATE, // bytes, whether it is the worker's pinned memory -> address, whether the GPU
-                      // is nearly full
+    FORWARD_CALL,    // call, a word for each argument, the bytes that go in -> those that come out
+    FORWARD_TEXT,    // kind, code -> text
+    FORWARD_SCALARS, // handle, then an index and SCALAR_BYTES for each
+    // A grant is the bytes that may be mapped with no wait, the nanoseconds for which they may, and
+    // whether the GPU is nearly full.
+    FORWARD_RESERVE,  // -> the addresses that the guest picks from: start, bytes, granule or 0
+    FORWARD_MAP,      // address, bytes, whether they were granted -> a grant, if they were not
+    FORWARD_UNMAP,    // address, bytes. It waits for the GPU first, and may have no bytes
+    FORWARD_ALLOCATE, // bytes, whether it is the worker's pinned memory -> address, a grant
     FORWARD_FREE,     // address
     FORWARD_UPLOAD,   // stream, address, whether later requests must find it done, and bulk
     FORWARD_DOWNLOAD, // stream, address, bytes, ticket
@@ -72,6 +76,7 @@ enum { BYTES_FOLLOW = 1 };
 
 enum {
     MOST_GPUS = 64,
+    LEAST_GRANULE = 2 << 20,
     MOST_HANDLES = 1 << 22,
     DEVICE_ATTRIBUTES = 192,
     FUNCTION_ATTRIBUTES = 20,

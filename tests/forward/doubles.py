@@ -180,9 +180,18 @@ def read_stats(text):
 
 
 def added_waits(before, after):
-    """By function, from two runs' `--stats`."""
+    """By function, from two runs' `--stats`.
+
+    Whether an allocation waits depends on the time since the one before, so each counts as a wait.
+    """
     before, after = (
-        Counter({name: row.waits for name, row in read_stats(text).items() if name != "total"})
+        Counter(
+            {
+                name: row.calls if name == "cudaMalloc" else row.waits
+                for name, row in read_stats(text).items()
+                if name != "total"
+            }
+        )
         for text in (before, after)
     )
     return dict(after - before)

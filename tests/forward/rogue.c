@@ -69,6 +69,12 @@ static void ask_for_everything(void) {
     put_bytes(begin_verb(VERB_GET, PACK_NUMBER), &asked, sizeof asked);
 }
 
+static void map_granule(void) {
+    text *out = begin(FORWARD_MAP);
+    PUT_EACH(uint64_t, out, 0, LEAST_GRANULE);
+    put_u8(out, false);
+}
+
 // clang-format off
 #define REQUESTS(X)                                                                                \
     X(sound, BEGIN_CALL(query_event, EVENT_NUMBER))                                                \
@@ -85,6 +91,7 @@ static void ask_for_everything(void) {
     X(a_negative_length, BEGIN_CALL(name_bus, BYTES_FOLLOW, UINT32_MAX, 0))                        \
     X(a_cell_past_the_last, put_u64(SET_ADDRESSES, 2))                                             \
     X(freeing_what_is_not_its_own, put_u64(begin(FORWARD_FREE), 4096))                             \
+    X(mapping_before_reserving, map_granule())                                                     \
     X(launching_an_event, put_u64(begin(FORWARD_LAUNCH), EVENT_NUMBER))                            \
     X(an_unknown_device, put_u8(channel_begin(line, FORWARD_COUNT, FRAME_WANTS_REPLY), 9))         \
     X(an_unknown_kind, begin(FORWARD_REQUESTS_END))                                                \

@@ -189,7 +189,7 @@ def for_plans(waits):
 
 
 def first_steps(worker, cache, *words):
-    command = [sys.executable, ROOT / "bench" / "first_steps.py", "--steps=2", "--batch=8", *words]
+    command = [sys.executable, ROOT / "bench" / "first_steps.py", "--steps=2", "--batch=64", *words]
     return worker.exec(*command, flags=["--stats"], WICK_CACHE_DIR=cache, timeout=5 * PATIENCE)
 
 
@@ -205,6 +205,7 @@ def test_waits_before_the_third_step(serve_double, tmp_path, model, plans, queri
     assert len(set(executed(cold))) == plans and executed(warm) == executed(cold)
     assert read_stats(cold.stderr)["cudnnBackendGetAttribute"].calls >= queries
     assert waits_of(cold)["total"] < 300
+    assert waits_of(cold)["cudaMalloc"] < read_stats(cold.stderr)["cudaMalloc"].calls / 2
     warm = waits_of(warm)
     assert for_plans(warm) < 2 * plans / 3 and not warm["cudnnBackendExecute"]
     assert warm["total"] - warm["cudaMalloc"] - for_plans(warm) < 25

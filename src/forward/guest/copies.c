@@ -171,14 +171,18 @@ static int copy_each_row(const row_copy *job, int direction, object *stream, boo
     return 0;
 }
 
-// The driver puts such a copy after the work of both devices, and before their next.
-static int copy_rows_across(const row_copy *job, int to_device, int from_device) {
+// The driver puts a synchronous one after the work of both devices, and before their next. An
+// ordinary copy would not reach mapped memory on a GPU that is no peer.
+static int copy_rows_across(const row_copy *job, int to_device, int from_device, object *stream,
+                            bool is_synchronous) {
     const bool is_dense = job->to_pitch == job->width && job->from_pitch == job->width;
     const size_t rows = is_dense ? 1 : job->height, bytes = job->width * (job->height / rows);
-    for (size_t row = 0; row < rows; row++)
-        PASS(inner_copy_peer_now(job->to + row * job->to_pitch, to_device,
-                                 (char *)job->from + row * job->from_pitch, from_device,
-                                 (int64_t)bytes));
+    for (size_t row = 0; row < rows; row++) {
+        char *to = job->to + row * job->to_pitch, *from = (char *)job->from + row * job->from_pitch;
+        PASS(is_synchronous
+                 ? inner_copy_peer_now(to, to_device, from, from_device, (int64_t)bytes)
+                 : inner_copy_peer_async(to, to_device, from, from_device, (int64_t)bytes, stream));
+    }
     return 0;
 }
 
@@ -204,8 +208,9 @@ int copy_rows(const row_copy *job, int direction, void *stream, bool is_synchron
                 : from.is_there ? COPY_TO_HOST
                                 : COPY_ON_HOST;
     if (direction == COPY_ON_HOST) PASS(await_turn(own));
-    if (is_synchronous && to.device >= 0 && from.device >= 0 && to.device != from.device)
-        return copy_rows_across(job, to.device, from.device);
+    const bool is_across = to.device >= 0 && from.device >= 0 && to.device != from.device;
+    if (is_across && (is_synchronous || !capture_of(own)))
+        return copy_rows_across(job, to.device, from.device, own, is_synchronous);
     PASS(copy_each_row(job, direction, own, is_synchronous));
     if (direction == COPY_TO_DEVICE && is_synchronous) return catch_up();
     const bool must_land =

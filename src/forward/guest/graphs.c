@@ -2,6 +2,7 @@
 
 #include "forward/guest/calls.h"
 #include "forward/guest/devices.h"
+#include "forward/guest/heap.h"
 #include "forward/guest/refusals.h"
 #include "forward/guest/streams.h"
 
@@ -98,7 +99,9 @@ int capture_begin(void *stream) {
     if (!graph || !(graph->graph = calloc(1, sizeof *graph->graph)))
         return object_discard(graph, OUT_OF_MEMORY);
     *graph->graph = (graph_state){.users = 1, .origin = own};
+    heap_capture_begins();
     const int status = inner_begin_capture(own, CAPTURE_RELAXED);
+    if (status) heap_capture_ends();
     if (status) return abandon(graph, status);
     graph->capture_id = take_ticket();
     own->capture = (capture_link){graph, graph->capture_id, NULL};
@@ -113,6 +116,7 @@ int capture_end(void *stream, void **out_graph) {
     if (graph->graph->origin != own) return CAPTURE_UNMATCHED;
     const int status = inner_end_capture(own, graph);
     graph->capture_id = 0;
+    heap_capture_ends();
     if (out_graph) *out_graph = status ? NULL : graph;
     if (status) return abandon(graph, status);
     return out_graph ? 0 : graph_destroy(graph, GRAPH);

@@ -14,42 +14,15 @@
 
 enum { PINNED_ALIGNMENT = 4096 };
 
-static int send_free(int device, const void *memory) {
-    put_u64(begin_message(FORWARD_FREE, device), (uintptr_t)memory);
-    return send_message(NULL, 0);
-}
-
-static atomic_bool nearly_full[MOST_GPUS];
-
-bool is_nearly_full(int device) {
-    return nearly_full[device];
-}
-
-typedef struct allocation {
-    int device;
-    char *memory;
-} allocation;
-
-static int read_allocation(void *context, decoder in) {
-    allocation *made = context;
-    made->memory = pointer_of_word(get_u64(&in));
-    nearly_full[made->device] = get_u8(&in);
-    return 0;
-}
-
 int worker_allocate(int device, bool is_on_host, void **out, size_t bytes) {
     if (!out) return INVALID_VALUE;
     *out = NULL;
     if (!bytes) return 0;
-    allocation made = {device, NULL};
-    text *request = begin_question(FORWARD_ALLOCATE, device);
-    put_u64(request, bytes);
-    put_u8(request, is_on_host);
-    PASS(ask_question(read_allocation, &made));
-    char *memory = made.memory;
-    note_no_work();
-    if (range_add((range){memory, bytes, ALLOCATED, device})) {
-        send_free(device, memory);
+    char *memory;
+    PASS(heap_allocate(device, is_on_host, bytes, &memory));
+    const range made = {memory, bytes, ALLOCATED, device};
+    if (range_add(made)) {
+        heap_free(made);
         return OUT_OF_MEMORY;
     }
     *out = memory;
@@ -64,7 +37,7 @@ int memory_allocate(void **out, size_t bytes) {
 int worker_free(void *memory) {
     PASS(guest_enter());
     const range freed = range_remove(memory, ALLOCATED);
-    return freed.start ? send_free(freed.device, memory) : INVALID_VALUE;
+    return freed.start ? heap_free(freed) : INVALID_VALUE;
 }
 
 int memory_free(void *memory) {

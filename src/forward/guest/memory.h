@@ -4,15 +4,12 @@
 
 #include "support/nvidia/driver.h"
 
+#include "forward/guest/heap.h"
 #include "forward/guest/layouts.h"
 
 // `is_on_host` asks for the worker's own pinned memory. Freeing does not wait.
 int worker_allocate(int device, bool is_on_host, void **out, size_t bytes);
 int worker_free(void *memory);
-
-// As of the latest allocation. Then loading a kernel or a plan may fail though it succeeded in an
-// earlier run, and a program may recover from that, so the guest waits for the status.
-bool is_nearly_full(int device);
 
 int memory_allocate(void **out, size_t bytes);
 int memory_free(void *memory);

@@ -159,12 +159,19 @@ static int invoke(invocation *job, call_id id, void *real) {
     CUstream stream = handle && !job->has_stream ? handle->stream : job->stream;
     const bool runs = traits->mode == RUNS || traits->mode == TRIES;
     const bool is_timed = runs && timing_begins(job->self, stream, traits->name, 0);
-    int status = invokers[id](real, job->real);
+    own_call *instead = memory_call(id);
+    int status = instead ? instead(job->self, real, job->real) : invokers[id](real, job->real);
     if (id == CALL_cublasLtMatmul && status == libraries[LIBRARY_CUBLASLT].unsupported &&
         !wants_reply(job->asked))
         status = multiply_without_algorithm(job, real);
     timing_ends(job->self, is_timed, stream, status);
     return id == CALL_backend_error ? 0 : status; // The one function that returns nothing.
+}
+
+// A program whose memory is parked can still watch the GPU, give things up, and end.
+static bool is_work(call_id id) {
+    return call_table[id].parameters[0].passing != AS_GONE && id != CALL_cuMemGetInfo_v2 &&
+           id != CALL_cuMemUnmap && id != CALL_unreserve && id != CALL_query_stream;
 }
 
 int host_call(host *self, request *asked) {
@@ -183,9 +190,7 @@ int host_call(host *self, request *asked) {
     if (!is_well_formed(asked)) return INVALID_VALUE;
     request_release(asked);
 
-    const uint64_t charge = id == CALL_cuMemCreate ? job.sent[1] : 0;
-    if (!has_room_for(self, charge)) return OUT_OF_MEMORY;
-    const int entered = needs_context ? enter_device(self, self->served.device) : 0;
+    const int entered = needs_context ? enter_request(self, is_work(id)) : 0;
     if (!bound[id]) bound[id] = find_function(library, job.traits->name);
     const int status = job.status  ? job.status
                        : entered   ? (self->served.is_of_cuda ? entered : libraries[library].failed)
@@ -196,10 +201,6 @@ int host_call(host *self, request *asked) {
     if (job.traits->mode == RUNS && asked->answer.length && watcher_has_failure()) {
         self->served.reports_earlier = true;
         return libraries[library].failed;
-    }
-    if (charge && !status) {
-        self->handles[job.sent[0]].bytes = charge;
-        set_allocated(self, self->allocated + charge);
     }
     return status;
 }

@@ -1,6 +1,7 @@
 // Finding the worker's GPUs, and starting CUDA.
 #include "forward/host/internal.h"
 #include "forward/host/logs.h"
+#include "forward/host/parking.h"
 #include "support/base/numbers.h"
 
 #include <stdio.h>
@@ -132,12 +133,18 @@ int enter_device(host *self, int device) {
     if (device == self->current) return 0;
     gpu_timer *gpu = &self->gpus[device];
     if (!gpu->context) {
-        CUcontext context;
-        const CUresult status = cuda_DevicePrimaryCtxRetain(&context, device);
-        if (status != CUDA_SUCCESS) return status;
-        gpu_timer_initialise(gpu, context, device);
+        const int status = open_gpu(self, device);
+        if (status) return status;
+        gpu_timer_initialise(gpu, self->memory.table.gpus[device].share.context, device);
     }
     const CUresult status = cuda_CtxSetCurrent(gpu->context);
     if (status == CUDA_SUCCESS) self->current = device;
     return status;
+}
+
+// A new context takes memory, so making one is work too.
+int enter_request(host *self, bool is_work) {
+    const int device = self->served.device;
+    const int status = is_work || !self->gpus[device].context ? bring_back(self) : 0;
+    return status ? status : enter_device(self, device);
 }

@@ -2,6 +2,7 @@
 
 #include "forward/host/internal.h"
 #include "forward/host/logs.h"
+#include "forward/host/parking.h"
 #include "forward/host/watcher.h"
 #include "support/base/numbers.h"
 #include "support/base/table.h"
@@ -38,7 +39,6 @@ host_object *renew_handle(host *self, request *asked, uint64_t number, handle_ki
     free(own->scalars);
     free(own->image);
     descriptor_release(self, own->descriptor);
-    if (own->bytes) set_allocated(self, self->allocated - own->bytes);
     *own = (host_object){.kind = kind};
     return own;
 }
@@ -90,7 +90,8 @@ int host_await(host *self, request *asked) {
 
 // ---- Serving ----
 
-enum { BEFORE_START = 1, HAS_BULK = 2 };
+// A request that is NO_WORK is served while memory is parked, and leaves the guest idle.
+enum { BEFORE_START = 1, HAS_BULK = 2, NO_WORK = 4 };
 
 static const struct {
     handler *serve;
@@ -104,12 +105,15 @@ static const struct {
     ROW(CALL, host_call, "a call", BEFORE_START),
     ROW(TEXT, host_text, "an error's name", BEFORE_START),
     ROW(SCALARS, host_scalars, "cudnnBackendExecute", 0),
+    ROW(RESERVE, host_reserve, "cudaMalloc", 0),
+    ROW(MAP, host_map, "cudaMalloc", 0),
+    ROW(UNMAP, host_unmap, "cudaFree", NO_WORK),
     ROW(ALLOCATE, host_allocate, "cudaMalloc", 0),
-    ROW(FREE, host_free, "cudaFree", 0),
+    ROW(FREE, host_free, "cudaFree", NO_WORK),
     ROW(UPLOAD, host_upload, "a copy to the GPU", HAS_BULK),
     ROW(DOWNLOAD, host_download, "a copy from the GPU", 0),
-    ROW(RECORD, host_record, "cudaEventRecord", 0),
-    ROW(AWAIT, host_await, "a synchronisation", 0),
+    ROW(RECORD, host_record, "cudaEventRecord", NO_WORK),
+    ROW(AWAIT, host_await, "a synchronisation", NO_WORK),
     ROW(IMAGE, host_image, "sending a module", HAS_BULK),
     ROW(LOAD, host_load, "cuModuleLoadData", 0),
     ROW(FUNCTION, host_function, "cuModuleGetFunction", 0),
@@ -129,7 +133,7 @@ static int dispatch(host *self, request *asked) {
     self->served.name = handlers[index].name;
     asked->in.failed |= asked->header.bulk_size && !(traits & HAS_BULK);
     if (fail_if(&asked->in, !self->gpu_count && !(traits & BEFORE_START))) return INVALID_VALUE;
-    const int entered = traits & BEFORE_START ? 0 : enter_device(self, self->served.device);
+    const int entered = traits & BEFORE_START ? 0 : enter_request(self, !(traits & NO_WORK));
     return entered ? entered : handlers[index].serve(self, asked);
 }
 
@@ -150,7 +154,9 @@ static wick_status serve(void *state, request *asked) {
                              : (span){0};
     self->served = (struct served){.name = "it", .is_of_cuda = true};
     logs_forget();
+    hold_keeper();
     const int status = dispatch(self, asked);
+    release_keeper();
     request_release(asked);
     span_end(serving,
              status && serving.generation ? FAIL(WICK_DEVICE_FAULT, "status %d", status) : WICK_OK);
@@ -173,6 +179,7 @@ static wick_status open_service(request *asked, void **out_state) {
     *out_state = &self;
     snprintf(self.session->record->device, sizeof self.session->record->device, "exec");
     TRY(check_driver(&self, &asked->answer));
+    TRY(parking_start(&self));
     return watcher_start(self.session->line);
 }
 

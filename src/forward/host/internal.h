@@ -3,6 +3,7 @@
 
 #include "forward/calls.h"
 #include "forward/host/lookahead.h"
+#include "forward/host/memory.h"
 #include "forward/messages.h"
 #include "net/session/session.h"
 #include "support/base/arena.h"
@@ -28,13 +29,7 @@ typedef struct host_object {
     function_layout function;
     char *image;            // Of a module that has yet to load.
     descriptor *descriptor; // Of cuDNN's backend.
-    uint64_t bytes;         // Of physical memory, which count against the guest's limit.
 } host_object;
-
-typedef struct allocation {
-    uint64_t address, bytes;
-    bool is_pinned;
-} allocation;
 
 // An image that the guest will soon load, and that the cache can therefore no longer drop.
 typedef struct held_image {
@@ -43,7 +38,7 @@ typedef struct held_image {
     size_t size;
 } held_image;
 
-typedef struct host {
+struct host {
     session *session;
     const char *own_gpus;      // The worker's CUDA_VISIBLE_DEVICES, or NULL.
     int gpu_count;             // 0 until CUDA has started.
@@ -52,9 +47,7 @@ typedef struct host {
 
     host_object *handles;
     size_t handle_count;
-    allocation *allocations;
-    size_t allocation_count, allocation_capacity;
-    uint64_t allocated;
+    guest_memory memory;
     text image; // The pieces so far of the module that is to be loaded.
     held_image held[MOST_HELD_IMAGES];
     size_t held_count, held_bytes;
@@ -68,7 +61,7 @@ typedef struct host {
         bool is_of_cuda;      // Its status is CUDA's, and not another library's.
         bool reports_earlier; // Its answer also gives the failure of a call that nobody waited for.
     } served;
-} host;
+};
 
 // A handler gives a status of CUDA's, or of its library's. With `in.failed` set, it has done
 // nothing.
@@ -78,7 +71,7 @@ handler host_start, host_count;                                           // dev
 handler host_call, host_scalars;                                          // calls.c
 handler host_descriptor;                                                  // descriptors.c
 handler host_fingerprint;                                                 // fingerprints.c
-handler host_allocate, host_free;                                         // memory.c
+handler host_reserve, host_map, host_unmap, host_allocate, host_free;     // memory.c
 handler host_upload, host_download;                                       // copies.c
 handler host_record, host_await;                                          // host.c
 handler host_image, host_load, host_function, host_variable, host_launch; // modules.c
@@ -107,11 +100,6 @@ void descriptor_release(host *self, descriptor *own); // It may be NULL.
 // may lack the memory. So each use tries again, and gives the failure. The device must be current.
 int find_kernel(host *self, host_object *function);
 
-// ---- memory.c ----
-
-bool has_room_for(const host *self, uint64_t bytes);
-void set_allocated(host *self, uint64_t bytes);
-
 // ---- libraries.c ----
 
 // NULL, after a line to the guest, if the library or the function is missing.
@@ -123,6 +111,8 @@ bool start_nvml(void);
 
 // Makes the request's device current.
 int enter_device(host *self, int device);
+// Likewise, after bringing back any parked memory if the request `is_work`.
+int enter_request(host *self, bool is_work);
 void put_attributes(text *out, int device);
 wick_status check_driver(host *self, text *answer);
 int nvml_handle(const host *self, uint64_t index, void **out);

@@ -31,9 +31,12 @@ static wick_status serve_describe(const session *self, request *asked) {
                options->encrypts ? "over TLS 1.3" : "with no encryption");
     for (const service *const *each = options->services; *each; each++)
         if ((*each)->describe) (*each)->describe(out);
-    clients_describe(self->clients, out);
+    clients_describe(self->clients, options->idle_after, out);
     if (options->memory_limit != UINT64_MAX)
         text_print(out, "Each may hold %.1f MB.\n", (double)options->memory_limit / 1e6);
+    if (options->total_memory)
+        text_print(out, "All together may hold %.1f MB of each GPU.\n",
+                   (double)options->total_memory / 1e6);
     put_u8(out, '\0');
     return WICK_OK;
 }

@@ -46,6 +46,10 @@ typedef struct worker_options {
     bool encrypts;
     void (*log)(const char *format, ...) PRINTF_LIKE(1); // One line, of printable ASCII.
     const service *const *services;                      // The last is NULL.
+
+    uint64_t total_memory; // For all clients together, on each GPU. 0 for no limit.
+    int64_t parked_memory; // The most bytes of all guests' that may be parked on the host.
+    int64_t idle_after;    // Nanoseconds without work, before a guest's memory may be parked.
 } worker_options;
 
 // Its owner sets the first four fields, and zeroes the rest. A process has one at a time.

@@ -4,7 +4,7 @@
 // costs a CPU its page faults. All work is in one stream, so any block can be used again at once.
 #pragma once
 
-#include "net/session/client_table.h"
+#include "net/sharing/sharing.h"
 
 typedef struct memory_pool {
     wick_device *device;
@@ -12,6 +12,7 @@ typedef struct memory_pool {
     uint64_t limit, used, spare_bytes;
     struct spare *spares; // The latest first.
     size_t holds;         // While there are any, what is given back may still be in use.
+    gpu_share share;      // It has no context unless the device is a GPU.
 } memory_pool;
 
 wick_status memory_pool_take(memory_pool *own, uint64_t bytes, void **out_memory);

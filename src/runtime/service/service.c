@@ -93,6 +93,17 @@ wick_status graph_service_lend(request *asked, wick_device *device, void **out_s
     return WICK_OK;
 }
 
+// Before the device is opened, since idle guests may have to make way for its context. A failure is
+// left for wick_device_open to explain.
+static gpu_share share_gpu(const session *own, const char *name) {
+    gpu_share share = {0};
+    const char *colon = strchr(name, ':');
+    const long ordinal = colon ? strtol(colon + 1, NULL, 10) : 0;
+    if (strcmp(name, "cpu") != 0 && ordinal >= 0 && ordinal < cuda_gpu_count())
+        share_open(own, (int)ordinal, &share);
+    return share;
+}
+
 static wick_status open_service(request *asked, void **out_state) {
     char name[64];
     snprintf(name, sizeof name, "%s", get_string(&asked->in));
@@ -102,8 +113,11 @@ static wick_status open_service(request *asked, void **out_state) {
         return FAIL(WICK_INVALID, "a worker lends only its own devices");
     TRY(clients_take_seat(asked->from->clients, asked->from->record));
     wick_device *device;
+    const gpu_share share = share_gpu(asked->from, name);
     TRY(wick_device_open(*name ? name : NULL, &device));
-    return graph_service_lend(asked, device, out_state);
+    TRY(graph_service_lend(asked, device, out_state));
+    if (device->kind == kDLCUDA) ((graph_session *)*out_state)->pool.share = share;
+    return WICK_OK;
 }
 
 static void close_service(void *state) {

@@ -17,6 +17,8 @@ static const char usage[] =
 enum { USUAL_CLIENTS = 64, MOST_CLIENTS = 4096 };
 
 #define USUAL_RESUME_WITHIN (120 * SECOND)
+#define USUAL_IDLE_AFTER (10 * SECOND)
+#define ALL_MEMORY ((int64_t)1e18)
 
 // As 512M, 1.5GiB or 80GB. A bare letter is a power of 1,024. Gives 0 for anything else.
 static uint64_t parse_bytes(const char *words) {
@@ -29,7 +31,15 @@ static uint64_t parse_bytes(const char *words) {
     const bool is_decimal = strcasecmp(rest, "B") == 0;
     if (*rest && !is_decimal && !(unit && strcasecmp(rest, "iB") == 0)) return 0;
     for (const char *each = units; unit && each <= unit; each++) bytes *= is_decimal ? 1000 : 1024;
-    return bytes >= 1 && bytes < 1e18 ? (uint64_t)bytes : 0;
+    return bytes >= 1 && bytes < ALL_MEMORY ? (uint64_t)bytes : 0;
+}
+
+// Gives -1 for anything but a size or 0.
+static int64_t parse_parked(const char *words) {
+    if (!words) return ALL_MEMORY;
+    if (strcmp(words, "0") == 0) return 0;
+    const uint64_t bytes = parse_bytes(words);
+    return bytes ? (int64_t)bytes : -1;
 }
 
 static size_t parse_clients(const char *words) {
@@ -77,7 +87,8 @@ static wick_status serve(const char *address, const char *secret_path,
 
 int command_serve(int argc, char **argv) {
     const char *address = NULL, *clients = NULL, *memory = NULL, *timeout = NULL,
-               *resume_within = NULL, *secret_path = NULL;
+               *resume_within = NULL, *secret_path = NULL, *total = NULL, *parked = NULL,
+               *idle_after = NULL;
     choice tls = CHOICE_UNSAID, guests = CHOICE_UNSAID;
     const option options[] = {
         {"listen", 0, "HOST:PORT", "Port 0 picks one (default: 127.0.0.1:" DEFAULT_PORT ")",
@@ -85,6 +96,13 @@ int command_serve(int argc, char **argv) {
         {"max-clients", 0, "N", "How many at once (default: 64)", .word = &clients},
         {"max-memory", 0, "SIZE", "For each client's tensors, such as 20G (default: no limit)",
          .word = &memory},
+        {"total-memory", 0, "SIZE", "For all clients together, on each GPU (default: no limit)",
+         .word = &total},
+        {"idle-after", 0, "SECONDS",
+         "Without work for this long, a guest's memory may make way (default: 10)",
+         .word = &idle_after},
+        {"max-parked", 0, "SIZE",
+         "Host memory for guests that made way, or 0 (default: what is free)", .word = &parked},
         {"resume-within", 0, "SECONDS",
          "Wait this long for a client that lost its link (default: 120, or --timeout)",
          .word = &resume_within},
@@ -106,12 +124,22 @@ int command_serve(int argc, char **argv) {
                                    .resume_within = parse_resume_within(resume_within, timeout),
                                    .encrypts = tls != CHOICE_NO,
                                    .services = worker_services(guests != CHOICE_NO),
-                                   .log = report};
+                                   .log = report,
+                                   .total_memory = total ? parse_bytes(total) : 0,
+                                   .parked_memory = parse_parked(parked),
+                                   .idle_after =
+                                       idle_after ? parse_timeout(idle_after) : USUAL_IDLE_AFTER};
     if (!chosen.most_clients)
         return report_usage("serve", "--max-clients takes 1 to %d, not '%s'", MOST_CLIENTS,
                             clients);
-    if (!chosen.memory_limit)
-        return report_usage("serve", "'%s' is not a size, such as 512M or 20G", memory);
+    const char *bad_size = !chosen.memory_limit       ? memory
+                           : chosen.parked_memory < 0 ? parked
+                           : !chosen.total_memory     ? total
+                                                      : NULL;
+    if (bad_size) return report_usage("serve", "'%s' is not a size, such as 512M or 20G", bad_size);
+    if (!chosen.idle_after)
+        return report_usage("serve", "--idle-after takes seconds from 0.1 up, not '%s'",
+                            idle_after);
     if (!chosen.timeout)
         return report_usage("serve", "--timeout takes seconds from 0.1 up, not '%s'", timeout);
     if (chosen.resume_within < 0)

@@ -105,6 +105,8 @@ CUresult cuDeviceGet(CUdevice *out, int ordinal) {
 CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute attribute, CUdevice device) {
     if (attribute < 1 || attribute >= CU_DEVICE_ATTRIBUTE_MAX) return CUDA_ERROR_INVALID_VALUE;
     *out = attributes[attribute];
+    if (attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)
+        *out = !number_in("DOUBLE_CANNOT_MAP", 0);
     return check_device(device);
 }
 
@@ -146,12 +148,22 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *out, int device) {
     return (cudaError_t)cuDeviceGetName(out->name, sizeof out->name, device);
 }
 
+CUcontext context_of(CUdevice device) {
+    return check_device(device) ? NULL : &contexts[device];
+}
+
 CUresult check_context(void) {
     return current ? current->fault : CUDA_ERROR_INVALID_CONTEXT;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device) {
     TRY(check_device(device));
+    // Where processes share a GPU, each one's context takes some of its memory.
+    static bool is_made[DEVICES];
+    if (!is_made[device] && getenv("DOUBLE_BOARDS") &&
+        !board_take(contexts[device].board, 64 << 20))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    is_made[device] = true;
     *out = &contexts[device];
     const char *order = getenv("CUDA_DEVICE_ORDER");
     NOTE("board=%d order=%s", contexts[device].board, order ? order : "unset");

@@ -6,6 +6,8 @@
 // DOUBLE_FULL_LOADS loads fail for lack of memory.
 // DOUBLE_ALGORITHM is part of the only algorithm that cuBLASLt accepts for a product.
 // With DOUBLE_NO_VALUE_WAITS, a stream cannot wait for a value in memory.
+// DOUBLE_BOARDS names a file through which processes share the GPUs' memory (boards.c), and
+// DOUBLE_CANNOT_MAP makes GPUs that have no virtual memory management.
 // What queued work may still refer to, such as a stream or a module, is never freed.
 #ifndef DOUBLE_H
 #define DOUBLE_H
@@ -58,21 +60,36 @@ void complain(const char *message);
 struct CUctx_st {
     int board; // Its number before CUDA_VISIBLE_DEVICES.
     _Atomic CUresult fault;
-    size_t used;
     CUstream legacy;
 };
 
 extern const char *const board_names[DEVICES], *const board_uuids[DEVICES];
 extern _Thread_local CUcontext current;
 
+CUcontext context_of(CUdevice device); // NULL if there is no such device.
+
 // Fails if this thread has no context, or a kernel has faulted in it.
 CUresult check_context(void);
 
-// ---- memory.c ----
+// ---- boards.c ----
+
+size_t board_free(int board);
+// False, and nothing is taken, if the board lacks the memory.
+bool board_take(int board, size_t size);
+void board_give_back(int board, size_t size);
+
+// ---- allocations.c ----
 
 // Where those bytes of device or pinned memory are kept. NULL unless one allocation holds them all.
 void *reach(CUdeviceptr address, size_t size);
 bool is_on_device(const void *address);
+bool is_pageable(const void *address);
+CUcontext owner_of(const void *address);
+// As memset, but whole pages of zeros take no memory.
+void fill_bytes(char *to, int value, size_t size);
+
+// ---- memory.c ----
+
 size_t size_of_type(cudaDataType type);
 
 // ---- streams.c ----

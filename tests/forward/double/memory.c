@@ -1,40 +1,7 @@
-// Allocations, copies and fills. A device address is unreadable, as it is with a GPU, and its bytes
-// are kept in the mapping that follows it.
+// Copies and fills.
 #include "double.h"
 
 #include <cuda_runtime_api.h>
-#include <pthread.h>
-#include <sys/mman.h>
-
-typedef struct block {
-    struct block *next;
-    CUdeviceptr address;
-    size_t size, mapped;
-    char *bytes;
-    CUcontext owner; // NULL if it is pinned.
-} block;
-
-static block *blocks;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-
-static block find(CUdeviceptr address) {
-    pthread_mutex_lock(&lock);
-    const block *each = blocks;
-    while (each && address - each->address >= each->size) each = each->next;
-    block found = each ? *each : (block){0};
-    pthread_mutex_unlock(&lock);
-    return found;
-}
-
-void *reach(CUdeviceptr address, size_t size) {
-    block found = find(address);
-    size_t offset = address - found.address;
-    return found.bytes && size <= found.size - offset ? found.bytes + offset : NULL;
-}
-
-bool is_on_device(const void *address) {
-    return find((CUdeviceptr)address).owner;
-}
 
 size_t size_of_type(cudaDataType type) {
     switch (type) {
@@ -47,112 +14,6 @@ size_t size_of_type(cudaDataType type) {
     case CUDA_C_64F: return 16;
     default: return 1;
     }
-}
-
-static CUresult allocate(CUdeviceptr *out, size_t size, CUcontext owner) {
-    TRY(check_context());
-    TRY(check_unsafe_call());
-    if (!size) return CUDA_ERROR_INVALID_VALUE;
-    if (size > DEVICE_MEMORY - (owner ? owner->used : 0)) return CUDA_ERROR_OUT_OF_MEMORY;
-    size_t rounded = (size + 0xffff) & ~(size_t)0xffff, gap = owner ? rounded : 0;
-    char *start =
-        mmap(NULL, gap + rounded, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (start == MAP_FAILED || mprotect(start + gap, rounded, PROT_READ | PROT_WRITE))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    *out = (CUdeviceptr)start;
-    pthread_mutex_lock(&lock);
-    if (owner) owner->used += size;
-    blocks =
-        duplicate(&(block){blocks, *out, size, gap + rounded, start + gap, owner}, sizeof(block));
-    pthread_mutex_unlock(&lock);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemAlloc(CUdeviceptr *out, size_t size) {
-    return allocate(out, size, current);
-}
-
-CUresult cuMemHostAlloc(void **out, size_t size, unsigned flags) {
-    return allocate((CUdeviceptr *)out, size, NULL);
-}
-
-CUresult cuMemFree(CUdeviceptr address) {
-    TRY(check_context());
-    TRY(check_unsafe_call());
-    CUcontext owner = find(address).owner;
-    drain(owner ? owner : current);
-    pthread_mutex_lock(&lock);
-    block **link = &blocks;
-    while (*link && (*link)->address != address) link = &(*link)->next;
-    block *found = *link;
-    if (found) {
-        *link = found->next;
-        if (owner) owner->used -= found->size;
-        munmap((void *)address, found->mapped);
-    }
-    pthread_mutex_unlock(&lock);
-    CUresult result = found || !address ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-    free(found);
-    return result;
-}
-
-CUresult cuMemFreeHost(void *address) {
-    return cuMemFree((CUdeviceptr)address);
-}
-
-CUresult cuMemGetInfo(size_t *out_free, size_t *out_total) {
-    TRY(check_context());
-    *out_total = DEVICE_MEMORY;
-    *out_free = DEVICE_MEMORY - current->used;
-    return CUDA_SUCCESS;
-}
-
-// Reserved addresses are usable at once. Physical memory is only counted, and its handle is its
-// size.
-CUresult cuMemAddressReserve(CUdeviceptr *out, size_t size, size_t alignment, CUdeviceptr wanted,
-                             unsigned long long flags) {
-    static struct CUctx_st nobody;
-    TRY(allocate(out, size < DEVICE_MEMORY ? size : DEVICE_MEMORY, &nobody));
-    nobody.used = 0;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemAddressFree(CUdeviceptr address, size_t size) {
-    return cuMemUnmap(address, 1);
-}
-
-CUresult cuMemGetAllocationGranularity(size_t *out, const CUmemAllocationProp *wanted,
-                                       CUmemAllocationGranularity_flags flags) {
-    *out = 2 << 20;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t size,
-                     const CUmemAllocationProp *wanted, unsigned long long flags) {
-    if (size > DEVICE_MEMORY - current->used) return CUDA_ERROR_OUT_OF_MEMORY;
-    current->used += *out = size;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
-    current->used -= handle;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
-                  CUmemGenericAllocationHandle handle, unsigned long long flags) {
-    NOTE("size=%zu", size);
-    return reach(address, size) && size == handle ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult cuMemUnmap(CUdeviceptr address, size_t size) {
-    return reach(address, size) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *access,
-                        size_t count) {
-    return access[count - 1].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ? CUDA_SUCCESS
-                                                                         : CUDA_ERROR_INVALID_VALUE;
 }
 
 typedef struct copy {
@@ -175,8 +36,8 @@ static CUresult start_copy(copy job, CUstream stream) {
     if (!job.width || !job.height) return check_context();
     size_t read = (job.height - 1) * job.from_pitch + job.width;
     size_t written = (job.height - 1) * job.to_pitch + job.width;
-    bool reads_pageable = !find((CUdeviceptr)job.from).bytes;
-    bool writes_pageable = !find((CUdeviceptr)job.to).bytes;
+    bool reads_pageable = is_pageable(job.from);
+    bool writes_pageable = is_pageable(job.to);
     if (!reads_pageable) job.from = reach((CUdeviceptr)job.from, read);
     if (!writes_pageable) job.to = reach((CUdeviceptr)job.to, written);
     if (!job.from || !job.to) return CUDA_ERROR_INVALID_VALUE;
@@ -214,8 +75,8 @@ cudaError_t cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int f
 cudaError_t cudaMemcpyPeer(void *to, int to_device, const void *from, int from_device,
                            size_t size) {
     NOTE("to=%d from=%d", to_device, from_device);
-    drain(find((CUdeviceptr)to).owner);
-    drain(find((CUdeviceptr)from).owner);
+    drain(owner_of(to));
+    drain(owner_of(from));
     const CUresult result = start_copy((copy){to, from, size, .height = 1}, NULL);
     drain(current);
     return (cudaError_t)result;
@@ -238,7 +99,7 @@ typedef struct fill {
 static CUresult run_fill(const void *data) {
     const fill *job = data;
     if (job->width == 1)
-        memset(job->to, (int)job->value, job->count);
+        fill_bytes(job->to, (int)job->value, job->count);
     else
         for (size_t i = 0; i < job->count; i++)
             memcpy(job->to + i * job->width, &job->value, job->width);

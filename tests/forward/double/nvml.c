@@ -43,7 +43,8 @@ int nvmlDeviceGetName(const int *board, char *out, unsigned size) {
 }
 
 int nvmlDeviceGetMemoryInfo(const int *board, unsigned long long total_free_used[3]) {
-    total_free_used[0] = total_free_used[1] = DEVICE_MEMORY;
-    total_free_used[2] = 0;
+    total_free_used[0] = DEVICE_MEMORY;
+    total_free_used[1] = board_free(*board);
+    total_free_used[2] = DEVICE_MEMORY - total_free_used[1];
     return SUCCESS;
 }

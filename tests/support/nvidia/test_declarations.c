@@ -7,6 +7,7 @@
 #include <nvrtc.h>
 
 #include "support/nvidia/launch.h"
+#include "support/nvidia/mapping.h"
 
 // The headers of CUDA 13 describe these older symbols only as types.
 #undef cuEventElapsedTime
@@ -59,6 +60,17 @@ static void the_launch_structures_match(void **state) {
     assert_int_equal(offsetof(launch_config, attribute_count), offsetof(CUlaunchConfig, numAttrs));
 }
 
+static void the_mapping_structures_match(void **state) {
+    (void)state;
+    assert_int_equal(sizeof(memory_properties), sizeof(CUmemAllocationProp));
+    assert_int_equal(offsetof(memory_properties, location.id),
+                     offsetof(CUmemAllocationProp, location.id));
+    assert_int_equal(offsetof(memory_properties, for_windows),
+                     offsetof(CUmemAllocationProp, win32HandleMetaData));
+    assert_int_equal(sizeof(memory_access), sizeof(CUmemAccessDesc));
+    assert_int_equal(offsetof(memory_access, flags), offsetof(CUmemAccessDesc, flags));
+}
+
 static void the_nvrtc_table_matches(void **state) {
     (void)state;
 #define TYPE CHECK_TYPE
@@ -74,6 +86,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_driver_table_matches),
         cmocka_unit_test(the_launch_structures_match),
+        cmocka_unit_test(the_mapping_structures_match),
         cmocka_unit_test(the_nvrtc_table_matches),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
