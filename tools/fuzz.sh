@@ -1,8 +1,8 @@
 #!/bin/sh
 # Runs libFuzzer under ASan and UBSan: `fuzz.sh FOLDER SECONDS [TARGET...]`. The targets are `formats`
 # (formulas, IR and logs), `files` (npy, safetensors and an index), `fatbin`, `service` (a client's
-# frames and requests), `wire` (segments, greetings and joinings) and `host` (a guest's descriptors
-# and saved answers). Their first inputs need nvcc, NumPy and safetensors.
+# frames and requests), `wire` (segments, greetings and joinings) and `host` (a guest's descriptors,
+# memory and saved answers). Their first inputs need nvcc, NumPy and safetensors.
 set -eu
 
 root=$(cd "$(dirname "$0")/.." && pwd)

@@ -334,4 +334,13 @@ int LLVMFuzzerInitialize(const int *argc, char ***argv) {
     return 0;
 }
 
-FUZZ_TARGET(size % 8 == 1 ? exercise_records(data, size) : (void)exercise_descriptors(data, size))
+static void exercise_by_size(const void *data, size_t size) {
+    if (size % 8 == 1)
+        exercise_records(data, size);
+    else if (size % 2)
+        exercise_memory(data, size);
+    else
+        exercise_descriptors(data, size);
+}
+
+FUZZ_TARGET(exercise_by_size(data, size))

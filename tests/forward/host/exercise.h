@@ -16,3 +16,8 @@ void write_training(text *out, int layers);
 
 // Reads the bytes as a file of answers, and aborts unless writing that loses nothing.
 void exercise_records(const void *bytes, size_t size);
+
+// Plays a guest that allocates, maps and frees, on small_gpu.h. Each step is three bytes: one of
+// the acts in exercise_memory.c, and two arguments. It aborts if memory is lost, miscounted, left
+// over or not blank when new. It gives how often parked memory came back.
+int exercise_memory(const void *steps, size_t size);

@@ -1,3 +1,4 @@
+#include "support/base/host_memory.h"
 #include "support/base/processors.h"
 #include "testing.h"
 
@@ -58,6 +59,32 @@ static void affinity_limits_the_count(void **state) {
     assert_int_equal(processors_available(), 1);
 }
 
+static size_t available_for(const char *membership) {
+    write_file("summary", "MemTotal: 16 kB\nMemFree: 1 kB\nMemAvailable:    8 kB\n");
+    write_file("membership", membership);
+    return host_memory_available_in("summary", "membership", ".");
+}
+
+static void the_tightest_group_counts_and_its_cached_files_are_room(void **state) {
+    assert_int_equal(chdir(*state) | mkdir("pod", 0700) | mkdir("pod/box", 0700), 0);
+    write_file("pod/box/memory.max", "max\n");
+    assert_int_equal(available_for("0::/pod/box\n"), 8192);
+    write_file("pod/memory.max", "5000\n");
+    write_file("pod/memory.current", "5100\n");
+    assert_int_equal(available_for("0::/pod/box\n"), 0);
+    write_file("pod/memory.stat", "active_file 900\ninactive_file 700\n");
+    assert_int_equal(available_for("0::/pod/box\n"), 600);
+}
+
+static void version_1_groups_limit_memory_too(void **state) {
+    assert_int_equal(chdir(*state) | mkdir("memory", 0700), 0);
+    write_file("memory/memory.limit_in_bytes", "9223372036854771712\n");
+    write_file("memory/memory.usage_in_bytes", "1000\n");
+    assert_int_equal(available_for("5:memory:/docker/1f\n"), 8192);
+    write_file("memory/memory.limit_in_bytes", "3000\n");
+    assert_int_equal(available_for("5:memory:/docker/1f\n"), 2000);
+}
+
 int main(void) {
 #define TEST(name)                                                                                 \
     cmocka_unit_test_setup_teardown(name, make_temporary_folder, remove_temporary_folder)
@@ -65,6 +92,8 @@ int main(void) {
         TEST(the_tightest_ancestor_sets_the_quota),
         TEST(version_1_groups_count_too),
         TEST(nonsense_is_no_quota),
+        TEST(the_tightest_group_counts_and_its_cached_files_are_room),
+        TEST(version_1_groups_limit_memory_too),
         cmocka_unit_test(affinity_limits_the_count),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
