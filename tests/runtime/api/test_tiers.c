@@ -301,9 +301,9 @@ static void every_instruction_set_gives_the_same_pointwise_bits(void **state) {
 
 enum { HALF_PATTERNS = 1 << 16, HALF_COUNT = HALF_PATTERNS + 5 };
 
-// Every bfloat16, in an order of its own for each odd `stride`.
-static DLTensor *every_bfloat16(unsigned stride) {
-    DLTensor *made = FILLED(DTYPE_BF16, SHAPE(HALF_COUNT), 0);
+// Every value of a half, in an order of its own for each odd `stride`.
+static DLTensor *every_half(dtype type, unsigned stride) {
+    DLTensor *made = FILLED(type, SHAPE(HALF_COUNT), 0);
     for (unsigned i = 0; i < HALF_COUNT; i++) ((uint16_t *)made->data)[i] = (uint16_t)(i * stride);
     return made;
 }
@@ -314,7 +314,9 @@ static void both_tiers_round_halves_to_the_same_bits(void **state) {
     static const char *const sets[] = {"portable", "avx2", "avx512"};
     static const char *const formulas[] = {
         "p *= s; m.mul_(0.75).add_(g); p -= m / sqrt(abs(g)); m.mul_(s); return",
+        "p += g; p.stochastic_round_(3); m *= s; m.stochastic_round_(3); return",
         "p += g; p.stochastic_round_(3); m *= s; m.stochastic_round_(3); return"};
+    static const dtype types[] = {DTYPE_BF16, DTYPE_BF16, DTYPE_F16};
     const union {
         uint64_t bits;
         double real;
@@ -327,10 +329,11 @@ static void both_tiers_round_halves_to_the_same_bits(void **state) {
         if (!harness_open("cpu")) continue;
         for (size_t j = 0; j < COUNT_OF(formulas) * COUNT_OF(numbers); j++) {
             const size_t which = j / COUNT_OF(numbers), number = j % COUNT_OF(numbers);
-            DLTensor *p = every_bfloat16(1), *m = every_bfloat16(3), *g = every_bfloat16(40503);
+            DLTensor *p = every_half(types[which], 1), *m = every_half(types[which], 3);
+            const DLTensor *g = every_half(types[which], 40503);
             const wick_arg s = wick_float(numbers[number].real);
             assert_ok(which == 0 ? CALL(formulas[0], T(p), s, T(m), T(g))
-                                 : CALL(formulas[1], T(p), T(g), T(m), s));
+                                 : CALL(formulas[which], T(p), T(g), T(m), s));
             for (int k = 0; k < 2; k++) {
                 uint16_t *kept = interpreted[which][number][k];
                 if (i % 2 == 0) memcpy(kept, (k ? m : p)->data, HALF_COUNT * sizeof *kept);

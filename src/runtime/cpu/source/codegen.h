@@ -102,6 +102,8 @@ bool cpu_has_short_nans(const program *code);
 phrase cpu_shortened(const codegen *g, int index, phrase value); // As the element loop reads it.
 bool cpu_write_short_rounding(codegen *g, int index);            // False if it is no such step.
 // The storage to store as. It may change the value to suit.
+// The store's own conversion then finishes that rounding.
+bool cpu_stores_dithered_f16(const codegen *g, const instruction *step);
 const char *cpu_stored_form(const codegen *g, const instruction *store, phrase *value);
 
 // columns.c

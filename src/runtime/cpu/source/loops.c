@@ -11,12 +11,13 @@ enum { LONGEST_UNROLLED = 48, UNFINISHED_LINES = 4 };
 // it has many outputs it must fill a cache line of each before it turns to the next: a processor
 // holds only a few unfinished lines that are going past the cache.
 static int vectors_side_by_side(const codegen *g, uint32_t loops) {
-    int count = 0, streams = 0, narrowest = CACHE_LINE;
+    int count = 0, streams = 0, dithers = 0, narrowest = CACHE_LINE;
     EACH_STEP(g, i) {
         const instruction *step = step_at(g, i);
         // Vectors side by side would all go round as often as the longest lane among them.
         if (step->code == DO_LOOP && !step->is_uniform && g->places[i].runs_in & loops) return 1;
         if (!is_scalar(g->w.code, step)) count += __builtin_popcount(g->places[i].runs_in & loops);
+        dithers += cpu_stores_dithered_f16(g, step);
         if (!(g->places[i].runs_in & loops) || !cpu_can_stream(g, step)) continue;
         streams++;
         narrowest = (int)min_i64(narrowest, g->lanes * dtypes[step->storage].size);
@@ -24,6 +25,8 @@ static int vectors_side_by_side(const codegen *g, uint32_t loops) {
     // Roundings keep four constants, and 16 registers cannot hold four long chains beside them.
     const bool is_crowded = g->has_short_nans && g->lanes <= 8 && count > LONGEST_UNROLLED / 2;
     if (is_crowded && streams == 0) return 2;
+    // Several random roundings to float16 are such chains themselves, and keep more constants.
+    if (dithers > 1 && g->lanes <= 8 && streams <= UNFINISHED_LINES) return 1;
     if (count <= LONGEST_UNROLLED) return UNROLLED_VECTORS;
     return streams > UNFINISHED_LINES ? (int)min_i64(CACHE_LINE / narrowest, UNROLLED_VECTORS) : 1;
 }

@@ -1,5 +1,5 @@
-// Cheaper ways to the same bfloat16 results. A CPU rounds in software, and in a chain of updates in
-// place that is more work than the arithmetic.
+// Cheaper ways to the same halves. A CPU rounds to bfloat16 in software, and in a chain of updates
+// in place that is more work than the arithmetic.
 //
 // A value that has just been rounded is stored with no second rounding. And much of a rounding is
 // for NaN, whose low bits could carry into its sign. But arithmetic only passes a NaN's bits on, or
@@ -49,8 +49,19 @@ bool cpu_write_short_rounding(codegen *g, int index) {
     return true;
 }
 
+bool cpu_stores_dithered_f16(const codegen *g, const instruction *step) {
+    if (step->code != DO_STORE || step->storage != DTYPE_F16 || is_indexed(step)) return false;
+    const instruction *source = step_at(g, step->operands[0]);
+    return g->w.code->schedule == SCHEDULE_POINTWISE && source->level == LEVEL_ELEMENT &&
+           is_primitive(source, PRIM_dither_f16) && operand_type(g->w.code, source) == TYPE_I32;
+}
+
 const char *cpu_stored_form(const codegen *g, const instruction *store, phrase *value) {
     const instruction *source = step_at(g, store->operands[0]);
+    if (cpu_stores_dithered_f16(g, store))
+        *value =
+            phrase_of("unbounded_dither_f16(%s, %s)", cpu_value(&g->w, source->operands[0]).text,
+                      cpu_value(&g->w, source->operands[1]).text);
     const bool is_rounded =
         is_primitive(source, PRIM_round_bf16) || is_primitive(source, PRIM_dither_bf16);
     if (store->storage != DTYPE_BF16 || !is_rounded || is_indexed(store))

@@ -296,13 +296,18 @@ INLINE vf32 dither_bf16_i32(vi32 a, vi32 noise) {
     return (vf32)(with_nans_of((vf32)a, (vu32)a + ((vu32)noise >> 16)) & 0xffff0000);
 }
 
-// Denormal halves are as far apart as the least normal ones, so they are lifted among those.
-INLINE vf32 dither_f16_i32(vi32 a, vi32 noise) {
+// Denormal halves are as far apart as the least normal ones, so they are lifted among those. What
+// is too large for a half is left finite, for the conversion that follows to see to.
+INLINE vf32 unbounded_dither_f16(vi32 a, vi32 noise) {
     const vi32 magnitude = a & 0x7fffffff, least_normal = (vi32)splat_f32(0x1p-14F);
     const vf32 lift = (vf32)((magnitude < least_normal) & least_normal);
     const vu32 cut = ((vu32)((vf32)magnitude + lift) + ((vu32)noise >> 19)) & ~0x1fffU;
     const vu32 rounded = (vu32)((vf32)cut - lift) | (vu32)(a ^ magnitude);
-    return round_f16_f32((vf32)with_nans_of((vf32)a, rounded)); // What is too large is infinite.
+    return (vf32)with_nans_of((vf32)a, rounded);
+}
+
+INLINE vf32 dither_f16_i32(vi32 a, vi32 noise) {
+    return round_f16_f32(unbounded_dither_f16(a, noise));
 }
 
 #if HAS_64_BIT_LANES
