@@ -82,13 +82,17 @@ def save(run, folder, options=None):
     dcp.save(state_of(run, options), checkpoint_id=folder)
 
 
-def loaded(sharded, folder, options=None):
-    run = new_run(sharded)
+def load(run, folder, options):
     saved = state_of(run, options)
     dcp.load(saved, checkpoint_id=folder)
     states.set_state_dict(
         *run, model_state_dict=saved["model"], optim_state_dict=saved["optimizer"], options=options
     )
+
+
+def loaded(sharded, folder, options=None):
+    run = new_run(sharded)
+    load(run, folder, options)
     return run
 
 
@@ -165,6 +169,25 @@ def test_between_one_and_two_ranks(tmp_path):
     train_and_save(False, tmp_path / "one")
     ranks.run(__file__, 2, tmp_path, tmp_path)
     assert_resumes(False, tmp_path / "two")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:torch.distributed is (disabled|unavailable)")
+@pytest.mark.parametrize("options", [None, FLATTENED], ids=["nested", "flattened"])
+@pytest.mark.parametrize(("name", "own"), [("AdamW", {}), ("SGD", {"momentum": 0.9})])
+def test_master_weights_that_were_set_before_loading(name, own, options, tmp_path):
+    """A script that starts from float32 weights does so whether or not it then resumes."""
+    models = new_model(), new_model()
+    first, second = (
+        (model, getattr(wick.optim, name)(model.parameters(), **own, **PACKED)) for model in models
+    )
+    train(*first, range(3))
+    save(first, tmp_path, options)
+    second[1].set_master_weight(second[0][0].weight, torch.ones(37, 128))
+    load(second, tmp_path, options)
+    for run in (first, second):
+        train(*run, range(3, 6))
+    assert_close(masters(first[1]), masters(second[1]), rtol=0, atol=0)
 
 
 if __name__ == "__main__":

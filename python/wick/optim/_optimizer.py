@@ -387,10 +387,24 @@ class Optimizer(torch.optim.Optimizer):
         if not names:
             param.detach().copy_(value)
             return
+        if not self.state.get(param):
+            self._start_state(param)
         state = self.state.get(param, {})
         lows = {name: state[name] if name in state else new_low_bits(param) for name in names}
         write_master(param, list(lows.values()), value)
         self._keep({param: lows})
+
+    def _start_state(self, param: torch.Tensor) -> None:
+        """Makes the state of all that is trained, unless that is for a first gradient to do.
+
+        Once an optimizer has any state, a distributed checkpoint loads only the entries that it
+        finds there. With low bits alone, the moments would start afresh and nothing would say so.
+        """
+        for group in self.param_groups:
+            params = [p for p in group["params"] if p.requires_grad or p is param]
+            for subset in self._split(params, read_options(group)[0]):
+                if not self._first_options(subset.options):
+                    self._keep(self._new_states(*subset))
 
     def _low_names_of(self, param: torch.Tensor) -> tuple[str, ...]:
         for group in self.param_groups:
