@@ -19,7 +19,7 @@ target_link_libraries(wick_guest PRIVATE wick_forward wick_fatbin
   -Wl,-z,nodelete -Wl,--exclude-libs,ALL -Wl,--no-undefined)
 wick_guest_file(wick_guest libwick-guest.so)
 
-add_library(wick_audit MODULE src/forward/stand_ins/audit.c)
+add_library(wick_audit MODULE src/forward/stand_ins/audit.c src/forward/stand_ins/ranks.c)
 target_link_libraries(wick_audit PRIVATE ${CMAKE_DL_LIBS})
 wick_guest_file(wick_audit libwick-audit.so)
 
@@ -45,6 +45,15 @@ foreach(row ${rows})
   endif()
   wick_guest_file(stand_in_${id} ${file})
 endforeach()
+
+# It has a folder to itself, which goes on a guest's PATH.
+file(GLOB smi_sources CONFIGURE_DEPENDS src/forward/smi/*.c)
+add_executable(wick_smi ${smi_sources})
+target_link_libraries(wick_smi wick_base)
+set_target_properties(wick_smi PROPERTIES OUTPUT_NAME nvidia-smi
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/guest/bin)
+add_dependencies(wick wick_smi)
+install(TARGETS wick_smi DESTINATION ${guest_destination}/bin)
 
 # For -lcuda. A wheel cannot hold a link, so this is a linker's script.
 file(CONFIGURE OUTPUT ${CMAKE_BINARY_DIR}/guest/libcuda.so CONTENT "INPUT(libcuda.so.1)\n")

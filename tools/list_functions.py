@@ -31,7 +31,8 @@ def declared(header: str, name: str, macro: str) -> set[str]:
 
 def exported(file: str) -> set[str]:
     (path,) = WHEELS.glob(f"*/lib/{file}")
-    return set(re.findall(r" T (\w+)", output_of("nm", "--dynamic", "--defined-only", path)))
+    symbols = output_of("nm", "--dynamic", "--defined-only", path)
+    return set(re.findall(r" (?:T |W (?=nccl))(\w+)", symbols))  # NCCL's are weak, for profilers.
 
 
 def functions_of(file: str) -> set[str]:

@@ -31,7 +31,8 @@ enum { FORWARDED_CUDA = 13000 };
     X(CUDNN, "libcudnn.so.9", 2000, 3000, 5000)                                                    \
     X(CUFFT, "libcufft.so.12", 4, 16, 6)                                                           \
     X(CUSOLVER, "libcusolver.so.12", 3, 9, 6)                                                      \
-    X(CUSPARSE, "libcusparse.so.12", 3, 10, 6)
+    X(CUSPARSE, "libcusparse.so.12", 3, 10, 6)                                                     \
+    X(NCCL, "libnccl.so.2", 4, 5, 1)
 
 typedef enum library_id {
 #define ENUMERATOR(id, ...) LIBRARY_##id,
@@ -95,6 +96,8 @@ typedef enum handle_kind {
     VECTOR_SYSTEM,
     DENSE_MATRIX,
     DENSE_VECTOR,
+    COMMUNICATOR,
+    REGISTRATION,
 } handle_kind;
 
 // How an argument gets to the worker.

@@ -44,8 +44,12 @@ enum {
                       // its layout: attributes, count, each parameter's offset and size
     FORWARD_VARIABLE, // module, name -> address, bytes
     FORWARD_LAUNCH,   // function, stream, shape, count, attributes, parameters
-    FORWARD_DESCRIPTOR,  // See descriptors.h.
-    FORWARD_FINGERPRINT, // library -> a digest of all on the worker that its answers depend on
+    FORWARD_DESCRIPTOR,    // See descriptors.h.
+    FORWARD_FINGERPRINT,   // library -> a digest of all on the worker that its answers depend on
+    FORWARD_NCCL_START,    // its settings, each as NAME=value -> an abort_key
+    FORWARD_COMMUNICATORS, // count, steps -> their results: see communicators.h
+    FORWARD_GROUP,         // whether it starts one of NCCL's groups, or else ends it
+    FORWARD_ABORT,         // another session's abort_key, the ticket of one of its communicators
     FORWARD_REQUESTS_END,
 
     FORWARD_ANSWER, // status, an earlier call's status, that call's name, the driver's log
@@ -53,6 +57,7 @@ enum {
     FORWARD_DATA,   // ticket, offset, whether it is the last, and bulk unless it failed
     FORWARD_PASSED, // ticket, event, status, whether an earlier call's failure is unreported
     FORWARD_OUTPUT, // descriptor, and bulk: what kernels have printed
+    FORWARD_STATE,  // a communicator or 0, its ticket, its status, NCCL's words for a failure
 };
 
 enum { AWAIT_STREAM, AWAIT_TICKET, AWAIT_DEVICE, AWAIT_KINDS };
@@ -68,6 +73,7 @@ typedef enum text_kind {
     TEXT_CUDNN,
     TEXT_CUSPARSE,
     TEXT_CUSPARSE_NAME,
+    TEXT_NCCL,
     TEXT_KINDS
 } text_kind;
 

@@ -17,6 +17,8 @@ from workers import BINARY, PATIENCE, ROOT, Proxy, Worker, environment
 HERE = Path(__file__).resolve().parent
 LIBRARY = Path(os.environ.get("WICK_LIBRARY", ROOT / "build" / "libwick.so")).resolve()
 DNN = PACKAGES / "nvidia" / "cudnn"
+NCCL = PACKAGES / "nvidia" / "nccl"
+INCLUDES = [folder / "include" for folder in (WHEELS, DNN, NCCL)]
 SONAMES = [
     "libcuda.so.1",
     "libcudart.so.13",
@@ -27,6 +29,7 @@ SONAMES = [
     "libcufft.so.12",
     "libcusolver.so.12",
     "libcusparse.so.12",
+    "libnccl.so.2",
 ]
 # With a cache of answers, what a guest asks would depend on the tests before it.
 GUEST_SETTINGS = {"CUDA_VISIBLE_DEVICES": None, "WICK_CACHE_DIR": "off"}
@@ -40,7 +43,7 @@ CHECKS = [
 
 def build_double(folder):
     """Fills the folder with every library that a worker looks for."""
-    headers = [WHEELS / "include", DNN / "include", ROOT / "third_party/dlpack"]
+    headers = [*INCLUDES, ROOT / "third_party/dlpack"]
     command = ["cc", "-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Wno-unused-parameter"]
     command += ["-Werror", "-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic,--no-undefined"]
     command += [f"-isystem{each}" for each in headers] + [

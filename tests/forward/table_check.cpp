@@ -21,6 +21,7 @@ constexpr auto cublasHgemm = cublasSgemm_v2; // Only C++ has it, and it differs 
 #include <cufftXt.h>
 #include <cusolverDn.h>
 #include <cusparse.h>
+#include <nccl.h>
 #include <nvml.h>
 
 #include <cstddef>
@@ -45,6 +46,7 @@ cudaError_t cudaLaunchHostFunc_v2(cudaStream_t, cudaHostFn_t, void *, unsigned);
 
 #include "forward/calls.h"
 #include "forward/guest/layouts.h"
+#include "forward/nccl_layouts.h"
 
 template <class Result, class... Parameters> struct signature {
     signature(Result (*)(Parameters...));
@@ -172,6 +174,8 @@ static_assert(has_statuses(LIBRARY_CUDNN, CUDNN_STATUS_BAD_PARAM, CUDNN_STATUS_N
                            CUDNN_STATUS_EXECUTION_FAILED));
 static_assert(has_statuses(LIBRARY_CUFFT, CUFFT_INVALID_VALUE, CUFFT_NOT_SUPPORTED,
                            CUFFT_EXEC_FAILED));
+static_assert(has_statuses(LIBRARY_NCCL, ncclInvalidArgument, ncclInvalidUsage,
+                           ncclUnhandledCudaError));
 #define HAS_USUAL_STATUSES(id, prefix)                                                             \
     has_statuses(LIBRARY_##id, prefix##_STATUS_INVALID_VALUE, prefix##_STATUS_NOT_SUPPORTED,       \
                  prefix##_STATUS_EXECUTION_FAILED)
@@ -193,3 +197,8 @@ SAME_PLACE(function_attributes, cluster_policy, cudaFuncAttributes,
            clusterSchedulingPolicyPreference);
 SAME_PLACE(function_attributes, allows_any_cluster, cudaFuncAttributes,
            nonPortableClusterSizeAllowed);
+
+static_assert(sizeof(nccl_id) == sizeof(ncclUniqueId) &&
+              offsetof(nccl_config, net_name) == offsetof(ncclConfig_t, netName) &&
+              offsetof(nccl_config, name) == offsetof(ncclConfig_t, commName));
+static_assert(sizeof(nccl_config) >= sizeof(ncclConfig_t), "it has grown: look for new pointers");

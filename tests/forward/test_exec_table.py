@@ -6,7 +6,7 @@ import subprocess
 from collections import defaultdict
 
 import pytest
-from doubles import DNN, HERE, SONAMES
+from doubles import DNN, HERE, INCLUDES, SONAMES
 from nvidia_tools import PACKAGES, WHEELS
 from workers import BINARY, BUILD, PATIENCE, ROOT
 
@@ -29,7 +29,7 @@ def forwarded():
 
 def complaints(source):
     command = ["g++", "-std=gnu++20", "-fsyntax-only", "-w", "-DNVML_NO_UNVERSIONED_FUNC_DEFS"]
-    command += [f"-isystem{x}" for x in (WHEELS / "include", DNN / "include")]
+    command += [f"-isystem{x}" for x in INCLUDES]
     command += ["-I", source, HERE / "table_check.cpp"]
     return subprocess.run(command, capture_output=True, text=True).stderr
 
@@ -129,7 +129,8 @@ def test_every_address_in_a_product_is_known():
 def test_every_function_of_the_wheels_has_a_stand_in():
     for soname in SONAMES:
         for path in PACKAGES.glob(f"nvidia/*/lib/{soname}"):
-            theirs = re.findall(r" T (\w+)", output_of("nm", "--dynamic", "--defined-only", path))
+            symbols = output_of("nm", "--dynamic", "--defined-only", path)
+            theirs = re.findall(r" (?:T |W (?=nccl))(\w+)", symbols)
             assert set(theirs) <= exported(soname), "run: python tools/list_functions.py"
 
 
@@ -148,7 +149,7 @@ def test_all_that_pytorch_imports_exists():
     symbols = output_of("nm", "--dynamic", "--undefined-only", *PACKAGES.glob("torch/lib/*.so"))
     versions = "|".join(map(re.escape, SONAMES))
     wanted = re.findall(rf" U (\w+)@(?:{versions})$", symbols, re.MULTILINE)
-    wanted += re.findall(r" U ((?:cu|nvml)[A-Z]\w+)$", symbols, re.MULTILINE)
+    wanted += re.findall(r" U ((?:cu|nccl|nvml)[A-Z]\w+)$", symbols, re.MULTILINE)
     assert len(set(wanted)) > 500
     assert {name for name in wanted if not name.startswith("cuFile")} <= provided
 

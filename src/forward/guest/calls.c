@@ -7,6 +7,7 @@
 #include "forward/guest/environment.h"
 #include "forward/guest/memory.h"
 #include "forward/guest/mirrors.h"
+#include "forward/guest/nccl.h"
 #include "forward/guest/streams.h"
 
 #include <errno.h>
@@ -361,7 +362,7 @@ static bool waits_for_the_gpu(const outgoing_call *call) {
            (call->traits->mode == RUNS || (call->traits->mode == WAITS && first.kind == SPARSE));
 }
 
-int forward_call(call_id id, const word *arguments) {
+int make_call(call_id id, const word *arguments) {
     outgoing_call call; // Its arrays are filled as far as they are used.
     call.id = id;
     call.traits = &call_table[id];
@@ -373,6 +374,11 @@ int forward_call(call_id id, const word *arguments) {
     update_objects(&call, status == 0);
     if (!status && waits_for_the_gpu(&call)) return status_in(call.traits->library, catch_up());
     return status == DEVICE_UNAVAILABLE ? libraries[call.traits->library].failed : status;
+}
+
+int forward_call(call_id id, const word *arguments) {
+    return call_table[id].library == LIBRARY_NCCL ? group_call(id, arguments)
+                                                  : make_call(id, arguments);
 }
 
 // ---- The state of a library's handle ----

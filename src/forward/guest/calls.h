@@ -5,6 +5,8 @@
 
 // Gives a status of the function's own library.
 int forward_call(call_id id, const word *arguments);
+// Likewise, but it is never held back for a group of NCCL's.
+int make_call(call_id id, const word *arguments);
 // A status of CUDA's, as that library would give it.
 int status_in(library_id id, int status);
 

@@ -1,9 +1,11 @@
 #include "forward/guest/connection.h"
 
+#include "forward/guest/communicators.h"
 #include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/environment.h"
 #include "forward/guest/logs.h"
+#include "forward/guest/refusals.h"
 #include "forward/guest/stats.h"
 #include "forward/guest/streams.h"
 #include "forward/guest/tracing.h"
@@ -180,6 +182,7 @@ static bool receive_push(frame *arrived, const void *bulk) {
     case FORWARD_DATA: return receive_data(arrived, bulk);
     case FORWARD_PASSED: return receive_passed(&arrived->body);
     case FORWARD_OUTPUT: return receive_output(arrived, bulk);
+    case FORWARD_STATE: return receive_communicator_state(&arrived->body);
     default: return false;
     }
 }
@@ -236,6 +239,10 @@ int guest_enter(void) {
     return fault;
 }
 
+const char *worker_address(void) {
+    return address;
+}
+
 int worker_driver_version(void) {
     return guest_connect() == 0 ? driver_version_there : 0;
 }
@@ -257,6 +264,7 @@ static void begin_child(void) {
     connected = started = started == UNTRIED ? UNTRIED : NOT_INITIALIZED;
     fault = 0;
     stats_forget();
+    refusals_forget();
 }
 
 // The program may change its environment before its first call.
@@ -268,12 +276,16 @@ __attribute__((constructor)) static void begin_process(void) {
     pthread_atfork(lock_tables, unlock_tables, begin_child);
 }
 
-// This comes after the destructors of everything that uses CUDA. Other threads may still be
-// running.
-__attribute__((destructor)) static void end_process(void) {
-    if (connected != 0) return;
+static void end_session(void) {
     started = connected = UNLOADING;
     stats_report();
     tracing_finish();
     channel_close(line, "");
+}
+
+// This comes after the destructors of everything that uses CUDA. Other threads may still be
+// running.
+__attribute__((destructor)) static void end_process(void) {
+    if (connected == 0) end_session();
+    refusals_report();
 }

@@ -22,6 +22,7 @@ int guest_start(void);
 // That, and fails after a kernel's fault, or the loss of the worker. Most calls begin with it.
 int guest_enter(void);
 
+const char *worker_address(void);
 // 0 if the worker cannot be reached.
 int worker_driver_version(void);
 // Keeps `status` for guest_enter if it is one that makes CUDA unusable.

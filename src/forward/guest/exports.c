@@ -1,5 +1,6 @@
 // The table's functions, as the stand-ins find them.
 #include "forward/guest/calls.h"
+#include "forward/guest/communicators.h"
 #include "forward/guest/copies.h"
 #include "forward/guest/cublaslt.h"
 #include "forward/guest/cudnn.h"
@@ -12,6 +13,7 @@
 #include "forward/guest/logs.h"
 #include "forward/guest/memory.h"
 #include "forward/guest/modules.h"
+#include "forward/guest/nccl.h"
 #include "forward/guest/nvml.h"
 #include "forward/guest/refusals.h"
 #include "forward/guest/registry.h"

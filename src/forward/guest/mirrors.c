@@ -3,6 +3,7 @@
 #include "forward/guest/copies.h"
 #include "forward/guest/graphs.h"
 #include "forward/guest/memory.h"
+#include "forward/guest/refusals.h"
 #include "support/base/numbers.h"
 
 #include <stdlib.h>
@@ -10,9 +11,9 @@
 enum { KEPT_ALIGNMENT = 256 };
 
 int refuse_pinned(const char *function, const char *how) {
-    SAY("%.200s was given pinned memory %s, which a worker's GPU cannot reach. Copy it there",
+    return refuse_because(
+        "%.200s was given pinned memory %s, which a worker's GPU cannot reach. Copy it there",
         function, how);
-    return NOT_SUPPORTED;
 }
 
 // ---- Addresses ----

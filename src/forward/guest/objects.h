@@ -56,6 +56,11 @@ struct object {
             void (*destroy)(void *);
             atomic_uint references;
         } user;
+        struct {
+            uint64_t ticket;
+            int ranks, rank;
+            atomic_int state; // The worker pushes each change.
+        } communicator;
         struct member *members; // Of a module.
         struct {
             int type;

@@ -7,12 +7,47 @@
 #include "support/base/words.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-int refuse(const char *what, atomic_bool *was_said) {
-    if (!atomic_exchange(was_said, true)) SAY("wick exec does not support %s", what);
+// ---- Saying so ----
+
+static atomic_int refusals;
+static const char *_Atomic first_refusal;
+
+int refuse_because(const char *format, ...) {
+    text words = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    text_print_v(&words, format, arguments);
+    va_end(arguments);
+    SAY("%s", words.failed ? format : words.data);
+    if (refusals++ == 0)
+        first_refusal = words.data;
+    else
+        text_release(&words);
     return NOT_SUPPORTED;
+}
+
+void refusals_forget(void) {
+    refusals = 0;
+    first_refusal = NULL;
+}
+
+void refusals_report(void) {
+    const char *first = first_refusal;
+    if (!first) return;
+    char others[32] = "";
+    if (refusals > 1) snprintf(others, sizeof others, " (and %d more above)", refusals - 1);
+    SAY("%s met a refusal%s, so some of its work may have run on the CPU, or not at all: %s. "
+        "Otherwise, run it on the GPU's own machine. 'wick exec --list' shows what is forwarded",
+        program_invocation_short_name, others, first);
+}
+
+int refuse(const char *what, atomic_bool *was_said) {
+    if (atomic_exchange(was_said, true)) return NOT_SUPPORTED;
+    return refuse_because("wick exec does not support %s", what);
 }
 
 int wick_guest_refuse(library_id library, const char *name, atomic_bool *was_said) {
@@ -32,13 +67,13 @@ int refuse_export_table(const void *caller) {
     // The compilers ask for the driver's cache, and do without it.
     if (starts_with(file, "libnvrtc") || starts_with(file, "libnvJitLink")) return NOT_SUPPORTED;
     if (version && starts_with(file, "libcudart"))
-        SAY("the program loads %s, for CUDA %d, but wick exec runs programs for CUDA %d", path,
+        return refuse_because(
+            "the program loads %s, for CUDA %d, but wick exec runs programs for CUDA %d", path,
             (int)strtol(version + strlen(".so."), NULL, 10), FORWARDED_CUDA / 1000);
-    else
-        SAY("%s has CUDA's runtime linked into it, so its calls cannot be forwarded. If it is "
-            "yours, build it with 'nvcc -cudart shared'",
-            path);
-    return NOT_SUPPORTED;
+    return refuse_because(
+        "%s has CUDA's runtime linked into it, so its calls cannot be forwarded. If it is "
+        "yours, build it with 'nvcc -cudart shared'",
+        path);
 }
 
 // ---- Entry points ----

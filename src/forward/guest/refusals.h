@@ -3,7 +3,14 @@
 
 #include "forward/guest/connection.h"
 
-// Says so, unless `was_said` is set already, and gives NOT_SUPPORTED.
+// Says it, and gives NOT_SUPPORTED.
+int refuse_because(const char *format, ...) PRINTF_LIKE(1);
+// A program may take a refusal in its stride, and go on without its GPU. The line is then far up
+// its output, so this says it again, as the process's last.
+void refusals_report(void);
+void refusals_forget(void); // In a forked child.
+
+// Says that it is not supported, unless `was_said` is set already, and gives NOT_SUPPORTED.
 int refuse(const char *what, atomic_bool *was_said);
 
 // Once for each place in the source.

@@ -1,5 +1,6 @@
 // The calls of the table, from their words to the real functions.
 #include "forward/host/internal.h"
+#include "forward/host/nccl.h"
 #include "forward/host/watcher.h"
 
 #include <stdlib.h>
@@ -127,6 +128,7 @@ static int check_objects(invocation *job) {
         if ((own.passing != AS_HANDLE && own.passing != AS_CHANGED) || !job->sent[i]) continue;
         host_object *object = &job->self->handles[job->sent[i]];
         if (object->descriptor && object->descriptor->failure) return object->descriptor->failure;
+        if (own.kind == COMMUNICATOR) return nccl_before_call(object->communicator, &job->real[i]);
         if (own.kind != FUNCTION) continue;
         const int status = find_kernel(job->self, object);
         if (status) return status;
@@ -192,10 +194,11 @@ int host_call(host *self, request *asked) {
 
     const int entered = needs_context ? enter_request(self, is_work(id)) : 0;
     if (!bound[id]) bound[id] = find_function(library, job.traits->name);
-    const int status = job.status  ? job.status
-                       : entered   ? (self->served.is_of_cuda ? entered : libraries[library].failed)
-                       : bound[id] ? invoke(&job, id, bound[id])
-                                   : libraries[library].unsupported;
+    int status = job.status  ? job.status
+                 : entered   ? (self->served.is_of_cuda ? entered : libraries[library].failed)
+                 : bound[id] ? invoke(&job, id, bound[id])
+                             : libraries[library].unsupported;
+    if (library == LIBRARY_NCCL) status = nccl_after_call(id, status);
     finish(&job);
     // The program will use this result with no synchronisation, so it must hear of a failure now.
     if (job.traits->mode == RUNS && asked->answer.length && watcher_has_failure()) {

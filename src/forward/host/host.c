@@ -121,6 +121,10 @@ static const struct {
     ROW(LAUNCH, host_launch, "a launch", 0),
     ROW(DESCRIPTOR, host_descriptor, "a call on a descriptor of cuDNN's", 0),
     ROW(FINGERPRINT, host_fingerprint, "a fingerprint", BEFORE_START),
+    ROW(NCCL_START, host_nccl_start, "starting NCCL", 0),
+    ROW(COMMUNICATORS, host_communicators, "making or ending a communicator", 0),
+    ROW(GROUP, host_group, "a group of NCCL's", 0),
+    ROW(ABORT, host_abort, "ncclCommAbort", BEFORE_START),
 #undef ROW
 };
 

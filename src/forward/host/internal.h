@@ -19,6 +19,8 @@ typedef struct function_layout {
     digest expected;
 } function_layout;
 
+typedef struct communicator communicator; // Of NCCL's.
+
 // What one of the guest's numbers stands for.
 typedef struct host_object {
     void *real; // NVIDIA's handle.
@@ -29,6 +31,7 @@ typedef struct host_object {
     function_layout function;
     char *image;            // Of a module that has yet to load.
     descriptor *descriptor; // Of cuDNN's backend.
+    communicator *communicator;
 } host_object;
 
 // An image that the guest will soon load, and that the cache can therefore no longer drop.
@@ -75,6 +78,9 @@ handler host_reserve, host_map, host_unmap, host_allocate, host_free;     // mem
 handler host_upload, host_download;                                       // copies.c
 handler host_record, host_await;                                          // host.c
 handler host_image, host_load, host_function, host_variable, host_launch; // modules.c
+handler host_nccl_start, host_group;                                      // nccl.c
+handler host_communicators;                                               // communicators.c
+handler host_abort;                                                       // aborts.c
 
 // ---- host.c ----
 

@@ -93,7 +93,8 @@ int host_text(host *self, request *asked) {
                              [TEXT_CUBLAS_NAME] = {LIBRARY_CUBLASLT, "cublasLtGetStatusName"},
                              [TEXT_CUDNN] = {LIBRARY_CUDNN, "cudnnGetErrorString"},
                              [TEXT_CUSPARSE] = {LIBRARY_CUSPARSE, "cusparseGetErrorString"},
-                             [TEXT_CUSPARSE_NAME] = {LIBRARY_CUSPARSE, "cusparseGetErrorName"}};
+                             [TEXT_CUSPARSE_NAME] = {LIBRARY_CUSPARSE, "cusparseGetErrorName"},
+                             [TEXT_NCCL] = {LIBRARY_NCCL, "ncclGetErrorString"}};
     const text_kind kind = get_below(&asked->in, TEXT_KINDS);
     const int code = (int)get_u32(&asked->in);
     if (!is_well_formed(asked)) return INVALID_VALUE;

@@ -1,5 +1,6 @@
 // For LD_AUDIT: it sends every search for one of NVIDIA's libraries to the stand-in beside it.
 // Nothing else wins over an absolute path or an RPATH, and PyTorch uses both.
+#include "forward/stand_ins/ranks.h"
 #include "forward/stand_ins/stand_in.h"
 
 #include <dlfcn.h>
@@ -18,6 +19,7 @@ EXPORTED unsigned la_version(unsigned version) {
     for (int id = 0; slash && id < LIBRARY_COUNT; id++)
         snprintf(paths[id], sizeof paths[id], "%.*s/%s", (int)(slash - own.dli_fname),
                  own.dli_fname, files[id]);
+    place_rank();
     return slash ? version : 0;
 }
 

@@ -41,6 +41,17 @@ static void describe(const struct sockaddr_storage *address, socklen_t size, end
     out->is_loopback = strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0;
 }
 
+bool is_loopback_address(const char *address) {
+    struct addrinfo *found;
+    if (resolve(address, &found) != WICK_OK) return false;
+    struct sockaddr_storage first = {0};
+    endpoint described;
+    memcpy(&first, found->ai_addr, found->ai_addrlen);
+    describe(&first, found->ai_addrlen, &described);
+    freeaddrinfo(found);
+    return described.is_loopback;
+}
+
 bool socket_wait(int socket, short events, int64_t deadline) {
     for (int64_t left; (left = deadline - now_nanoseconds()) > 0;) {
         const int ready = poll(&(struct pollfd){socket, events, 0}, 1,

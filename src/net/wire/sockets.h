@@ -18,6 +18,8 @@ typedef struct socket_address {
     socklen_t size;
 } socket_address;
 
+bool is_loopback_address(const char *address);
+
 // `deadline` is by now_nanoseconds.
 wick_status socket_connect(const char *address, int64_t deadline, int *out_socket);
 // The same in two steps, which do not wait, and give an errno. The second is for once the socket is

@@ -43,9 +43,9 @@ static void try_file(lazy_library *library, const char *folder, const char *belo
     library_try_under(library, folder, pattern);
 }
 
-// Wheels have nvidia/cu13/lib and nvidia/cudnn/lib, and for CUDA 12 nvidia/cuda_nvrtc/lib.
+// Wheels have nvidia/cu13/lib and nvidia/nccl/lib, and for CUDA 12 nvidia/cuda_nvrtc/lib.
 static void try_environment(lazy_library *library, const char *prefix, const char *file) {
-    try_file(library, prefix, "lib/python*/*-packages/nvidia/cu*/lib", file);
+    try_file(library, prefix, "lib/python*/*-packages/nvidia/*/lib", file);
 }
 
 static void try_list(lazy_library *library, const char *folders, const char *file) {
@@ -64,7 +64,7 @@ void toolkit_search(lazy_library *library, const char *file) {
     package_folders found = {0};
     dl_iterate_phdr(note_folders, &found);
     for (size_t index = 0; index < found.count; index++) {
-        try_file(library, found.paths[index], "nvidia/cu*/lib", file);
+        try_file(library, found.paths[index], "nvidia/*/lib", file);
         free(found.paths[index]);
     }
     try_environment(library, secure_getenv("VIRTUAL_ENV"), file);

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-enum { SUCCESS, INVALID_ARGUMENT = 2 };
+enum { SUCCESS, INVALID_ARGUMENT = 2, NOT_SUPPORTED };
 
 static const int boards[DEVICES] = {0, 1};
 
@@ -47,4 +47,42 @@ int nvmlDeviceGetMemoryInfo(const int *board, unsigned long long total_free_used
     total_free_used[1] = board_free(*board);
     total_free_used[2] = DEVICE_MEMORY - total_free_used[1];
     return SUCCESS;
+}
+
+int nvmlDeviceGetMemoryInfo_v2(const int *board, unsigned long long out[5]) {
+    if ((unsigned)out[0] != (5 * sizeof *out | 2 << 24)) return INVALID_ARGUMENT;
+    out[1] = DEVICE_MEMORY;
+    out[2] = 1 << 20;
+    out[4] = (size_t)(100 + *board) << 20;
+    out[3] = out[1] - out[2] - out[4];
+    return SUCCESS;
+}
+
+int nvmlSystemGetDriverVersion(char *out, unsigned size) {
+    snprintf(out, size, "580.1.2");
+    return SUCCESS;
+}
+
+int nvmlSystemGetCudaDriverVersion_v2(int *out) {
+    return (int)cuDriverGetVersion(out);
+}
+
+int nvmlDeviceGetPciInfo_v3(const int *board, char out[68]) {
+    snprintf(out + 36, 32, "00000000:%02X:00.0", FIRST_BUS + *board);
+    return SUCCESS;
+}
+
+int nvmlDeviceGetCudaComputeCapability(const int *board, int *major, int *minor) {
+    *major = SM / 10;
+    *minor = SM % 10;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetPowerUsage(const int *board, unsigned *milliwatts) {
+    *milliwatts = 71250;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetFanSpeed(const int *board, unsigned *out) {
+    return NOT_SUPPORTED;
 }
