@@ -1,6 +1,7 @@
 """CUDA C programs as guests of the double."""
 
 import re
+import sys
 
 import pytest
 from doubles import CHECKS, Relay, added_waits, guest, read_stats, started
@@ -79,7 +80,24 @@ def test_visible_devices(serve_double, program, lent, chosen, boards):
 def test_an_unsupported_function_names_itself_once(far, program):
     done = far.exec(program, "call_the_unsupported")
     assert done.stdout.split() == ["cudaErrorNotSupported"] * 2
-    assert done.stderr.count("cudaMallocArray") == 1
+    first, last = done.stderr.splitlines()
+    assert first == "wick: wick exec does not support cudaMallocArray"
+    assert last.startswith("wick: shared met a refusal") and "cudaMallocArray" in last
+
+
+def test_the_last_line_tells_of_a_refusal_that_the_program_passed_over(far):
+    text = """if True:
+        import ctypes, os, sys
+        cuda = ctypes.CDLL("libcudart.so.13")
+        cuda.cudaMallocArray(), cuda.cudaMallocManaged()
+        if os.fork() == 0:
+            sys.exit()
+        os.wait()
+        print("Going on with the CPU", file=sys.stderr)
+    """
+    *_, own, last = far.exec(sys.executable, "-c", text, flags=["--stats"]).stderr.splitlines()
+    assert own == "Going on with the CPU"
+    assert "(and 1 more above), so some of its work may have run on the CPU" in last
 
 
 def test_managed_memory_is_refused(far, program):
