@@ -32,7 +32,8 @@ enum { FORWARDED_CUDA = 13000 };
     X(CUFFT, "libcufft.so.12", 4, 16, 6)                                                           \
     X(CUSOLVER, "libcusolver.so.12", 3, 9, 6)                                                      \
     X(CUSPARSE, "libcusparse.so.12", 3, 10, 6)                                                     \
-    X(NCCL, "libnccl.so.2", 4, 5, 1)
+    X(NCCL, "libnccl.so.2", 4, 5, 1)                                                               \
+    X(CUPTI, "libcupti.so.13", 1, 27, 999)
 
 typedef enum library_id {
 #define ENUMERATOR(id, ...) LIBRARY_##id,

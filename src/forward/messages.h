@@ -50,6 +50,10 @@ enum {
     FORWARD_COMMUNICATORS, // count, steps -> their results: see communicators.h
     FORWARD_GROUP,         // whether it starts one of NCCL's groups, or else ends it
     FORWARD_ABORT,         // another session's abort_key, the ticket of one of its communicators
+    FORWARD_TRACE, // this request's number, a kind of CUPTI's, whether it is on -> CUPTI's status,
+                   // its words
+    FORWARD_RECORDS, // CUPTI's flags -> whether there are more, how many were dropped, and for each
+                     // the number of its request, its size, its bytes, its name
     FORWARD_REQUESTS_END,
 
     FORWARD_ANSWER, // status, an earlier call's status, that call's name, the driver's log

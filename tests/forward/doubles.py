@@ -30,6 +30,7 @@ SONAMES = [
     "libcusolver.so.12",
     "libcusparse.so.12",
     "libnccl.so.2",
+    "libcupti.so.13",
 ]
 # With a cache of answers, what a guest asks would depend on the tests before it.
 GUEST_SETTINGS = {"CUDA_VISIBLE_DEVICES": None, "WICK_CACHE_DIR": "off"}

@@ -19,6 +19,7 @@ constexpr auto cublasHgemm = cublasSgemm_v2; // Only C++ has it, and it differs 
 #include <cuda.h>
 #include <cudnn.h>
 #include <cufftXt.h>
+#include <cupti.h>
 #include <cusolverDn.h>
 #include <cusparse.h>
 #include <nccl.h>
@@ -44,9 +45,13 @@ cudaError_t cudaLaunchHostFunc_v2(cudaStream_t, cudaHostFn_t, void *, unsigned);
 #endif
 }
 
+#include "forward/activity.h"
 #include "forward/calls.h"
 #include "forward/guest/layouts.h"
 #include "forward/nccl_layouts.h"
+
+using buffer_lender = void;
+using buffer_taker = void;
 
 template <class Result, class... Parameters> struct signature {
     signature(Result (*)(Parameters...));
@@ -176,6 +181,8 @@ static_assert(has_statuses(LIBRARY_CUFFT, CUFFT_INVALID_VALUE, CUFFT_NOT_SUPPORT
                            CUFFT_EXEC_FAILED));
 static_assert(has_statuses(LIBRARY_NCCL, ncclInvalidArgument, ncclInvalidUsage,
                            ncclUnhandledCudaError));
+static_assert(has_statuses(LIBRARY_CUPTI, CUPTI_ERROR_INVALID_PARAMETER, CUPTI_ERROR_NOT_SUPPORTED,
+                           CUPTI_ERROR_UNKNOWN));
 #define HAS_USUAL_STATUSES(id, prefix)                                                             \
     has_statuses(LIBRARY_##id, prefix##_STATUS_INVALID_VALUE, prefix##_STATUS_NOT_SUPPORTED,       \
                  prefix##_STATUS_EXECUTION_FAILED)
@@ -202,3 +209,25 @@ static_assert(sizeof(nccl_id) == sizeof(ncclUniqueId) &&
               offsetof(nccl_config, net_name) == offsetof(ncclConfig_t, netName) &&
               offsetof(nccl_config, name) == offsetof(ncclConfig_t, commName));
 static_assert(sizeof(nccl_config) >= sizeof(ncclConfig_t), "it has grown: look for new pointers");
+
+#define CALLBACK(kind, name, version, id)                                                          \
+    static_assert((id) == CUPTI_##kind##_TRACE_CBID_##name##version);
+#include "forward/callbacks.def"
+
+template <class Record> constexpr bool is_record_of(size_t correlation) {
+    return offsetof(Record, start) == RECORD_START && offsetof(Record, end) == RECORD_END &&
+           offsetof(Record, correlationId) == correlation && sizeof(Record) <= MOST_RECORD_BYTES;
+}
+using kernel_record = CUpti_ActivityKernel10;
+static_assert(is_record_of<kernel_record>(KERNEL_CORRELATION) &&
+              is_record_of<CUpti_ActivityMemcpy6>(COPY_CORRELATION) &&
+              is_record_of<CUpti_ActivityMemset4>(COPY_CORRELATION) &&
+              is_record_of<CUpti_ActivityMemcpyPtoP4>(PEER_COPY_CORRELATION));
+static_assert(offsetof(kernel_record, completed) == KERNEL_COMPLETED &&
+              offsetof(kernel_record, name) == KERNEL_NAME &&
+              offsetof(kernel_record, queued) == KERNEL_QUEUED &&
+              offsetof(kernel_record, submitted) == KERNEL_SUBMITTED &&
+              offsetof(kernel_record, pAccessPolicyWindow) == KERNEL_POLICY);
+SAME_PLACE(call_record, thread, CUpti_ActivityAPI, threadId);
+SAME_PLACE(call_record, correlation, CUpti_ActivityAPI, correlationId);
+SAME_PLACE(external_record, correlation, CUpti_ActivityExternalCorrelation, correlationId);

@@ -1,5 +1,6 @@
 #include "forward/guest/connection.h"
 
+#include "forward/guest/activity.h"
 #include "forward/guest/communicators.h"
 #include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
@@ -10,6 +11,7 @@
 #include "forward/guest/streams.h"
 #include "forward/guest/tracing.h"
 #include "forward/settings.h"
+#include "net/session/client_profile.h"
 #include "net/wire/sentinel.h"
 #include "support/base/clock.h"
 #include "support/base/escape.h"
@@ -80,6 +82,7 @@ static text *begin(int kind, int device, bool waits) {
     latest = (struct latest){queue, queue->length,
                              atomic_load_explicit(&requests, memory_order_relaxed) + 1};
     atomic_store_explicit(&requests, latest.number, memory_order_relaxed);
+    if (activity_is_on) activity_note_request(latest.number);
     put_u8(queue, device);
     return queue;
 }
@@ -154,6 +157,10 @@ int ask_for(void *out, size_t size) {
 int poll_worker(void) {
     PASS(check(channel_poll(line)));
     return fault;
+}
+
+int read_workers_clock(clock_sample *out) {
+    return check(worker_read_clock(line, out));
 }
 
 uint64_t latest_own_request(void) {

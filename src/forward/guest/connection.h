@@ -4,6 +4,7 @@
 #pragma once
 
 #include "forward/messages.h"
+#include "support/profile/merge.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -49,6 +50,7 @@ int ask_for(void *out, size_t size);
 
 // Sends what is queued, and takes the pushed frames that have come, with no wait.
 int poll_worker(void);
+int read_workers_clock(clock_sample *out);
 // The numbers of this thread's latest request, and of the process's.
 uint64_t latest_own_request(void);
 uint64_t latest_request(void);

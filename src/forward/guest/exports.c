@@ -1,4 +1,7 @@
 // The table's functions, as the stand-ins find them.
+#include "forward/guest/activity.h"
+#include "forward/guest/activity_buffers.h"
+#include "forward/guest/activity_clock.h"
 #include "forward/guest/calls.h"
 #include "forward/guest/communicators.h"
 #include "forward/guest/copies.h"

@@ -1,5 +1,6 @@
 #include "forward/guest/stats.h"
 
+#include "forward/guest/activity.h"
 #include "forward/guest/connection.h"
 #include "forward/settings.h"
 #include "support/base/clock.h"
@@ -10,7 +11,7 @@
 
 enum { CALLS, BYTES, WAITS_MADE, NANOSECONDS, COLUMNS };
 
-bool stats_are_on;
+atomic_bool stats_are_on;
 
 static atomic_uint_least64_t counts[CALL_COUNT + 1][COLUMNS]; // The last is for no function.
 static _Thread_local call_id current = CALL_COUNT;
@@ -28,15 +29,19 @@ static void count(int column, uint64_t amount) {
 
 stats_scope stats_open(call_id id) {
     const call_mode mode = call_table[id].mode;
-    stats_scope open = {.outer = current};
+    stats_scope open = {.outer = current, .is_open = true};
     current = id;
     count(CALLS, 1);
     if (mode != LOCAL)
         open.timed = span_begin(mode == SYNCS ? EVENT_WAIT : EVENT_CALL, call_table[id].name, 0);
+    open.is_recorded = activity_is_on && mode != LOCAL && open.outer == CALL_COUNT &&
+                       call_table[id].library != LIBRARY_CUPTI;
+    if (open.is_recorded) activity_begin_call();
     return open;
 }
 
 void stats_close(stats_scope open, int status) {
+    if (open.is_recorded) activity_end_call(current, status);
     current = open.outer;
     const bool failed = open.timed.generation && status && status != NOT_READY;
     span_end(open.timed, failed ? FAIL(WICK_DEVICE_FAULT, "status %d", status) : WICK_OK);

@@ -1,14 +1,18 @@
-// What `wick exec --stats` counts, and `--profile` records. With neither, a call pays for one load.
+// What `wick exec --stats` counts, and what `--profile` or the program's own profiler records. With
+// none of them, a call pays for one load.
 #pragma once
 
 #include "forward/calls.h"
 #include "support/profile/span.h"
 
-extern bool stats_are_on;
+#include <stdatomic.h>
+
+extern atomic_bool stats_are_on;
 
 typedef struct stats_scope {
     span timed;
     call_id outer;
+    bool is_open, is_recorded;
 } stats_scope;
 
 stats_scope stats_open(call_id id);
@@ -19,7 +23,7 @@ static inline stats_scope stats_begin(call_id id) {
 }
 
 static inline void stats_end(stats_scope open, int status) {
-    if (stats_are_on) stats_close(open, status);
+    if (open.is_open) stats_close(open, status);
 }
 
 // These count against the one of NVIDIA's functions that this thread is in.

@@ -1,5 +1,6 @@
 #include "forward/host/host.h"
 
+#include "forward/host/activity.h"
 #include "forward/host/internal.h"
 #include "forward/host/logs.h"
 #include "forward/host/parking.h"
@@ -125,6 +126,8 @@ static const struct {
     ROW(COMMUNICATORS, host_communicators, "making or ending a communicator", 0),
     ROW(GROUP, host_group, "a group of NCCL's", 0),
     ROW(ABORT, host_abort, "ncclCommAbort", BEFORE_START),
+    ROW(TRACE, host_trace, "cuptiActivityEnable", NO_WORK),
+    ROW(RECORDS, host_records, "cuptiActivityFlushAll", NO_WORK),
 #undef ROW
 };
 
@@ -159,7 +162,9 @@ static wick_status serve(void *state, request *asked) {
     self->served = (struct served){.name = "it", .is_of_cuda = true};
     logs_forget();
     hold_keeper();
+    activity_begin_request();
     const int status = dispatch(self, asked);
+    activity_end_request();
     release_keeper();
     request_release(asked);
     span_end(serving,

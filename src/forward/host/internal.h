@@ -81,6 +81,7 @@ handler host_image, host_load, host_function, host_variable, host_launch; // mod
 handler host_nccl_start, host_group;                                      // nccl.c
 handler host_communicators;                                               // communicators.c
 handler host_abort;                                                       // aborts.c
+handler host_trace, host_records;                                         // activity.c
 
 // ---- host.c ----
 

@@ -32,8 +32,8 @@ static void get_event(decoder *in, const merge *into) {
     if (!in->failed) merge_add(into, &theirs, track_name);
 }
 
-// The quickest of a few round trips. The first also waits for whatever the worker was doing.
-static wick_status read_clock(channel *line, clock_sample *out) {
+// The first round trip also waits for whatever the worker was doing.
+wick_status worker_read_clock(channel *line, clock_sample *out) {
     int64_t until = INT64_MAX;
     for (int i = 0; i < MOST_SAMPLES && now_nanoseconds() < until; i++) {
         clock_sample sample = {.before = now_nanoseconds()};
@@ -61,7 +61,7 @@ static wick_status gather(channel *line, const char *name, merge *job) {
     while (reply.body.left > 0 && !reply.body.failed)
         profile_warn(job->profile, "%s: %s", name, get_string(&reply.body));
     TRY(finish_reply(line, &reply, MESSAGE_DONE));
-    return read_clock(line, &job->late);
+    return worker_read_clock(line, &job->late);
 }
 
 static void warn_of_loss(const merge *job) {
@@ -79,7 +79,7 @@ void worker_profile_gather(channel *line, const char *name, merge *job) {
 }
 
 static wick_status start(channel *line, merge *job) {
-    TRY(read_clock(line, &job->early));
+    TRY(worker_read_clock(line, &job->early));
     put_u8(channel_begin(line, MESSAGE_START_PROFILE, 0), job->profile->activities);
     return channel_end(line, NULL, 0, NULL);
 }

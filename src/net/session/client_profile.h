@@ -4,6 +4,9 @@
 #include "net/wire/channel.h"
 #include "support/profile/merge.h"
 
+// By the quickest of a few round trips.
+wick_status worker_read_clock(channel *line, clock_sample *out);
+
 // Starts recording on the worker. The caller sets `job->profile`, and a failure sets it to NULL.
 void worker_profile_start(channel *line, merge *job);
 // Adds the worker's events as the node `name`, if `job` has a profile, and empties `job`.

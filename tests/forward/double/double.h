@@ -8,6 +8,7 @@
 // With DOUBLE_NO_VALUE_WAITS, a stream cannot wait for a value in memory.
 // DOUBLE_BOARDS names a file through which processes share the GPUs' memory (boards.c), and
 // DOUBLE_CANNOT_MAP makes GPUs that have no virtual memory management.
+// With DOUBLE_NO_TRACING, CUPTI lacks its privileges.
 // What queued work may still refer to, such as a stream or a module, is never freed.
 #ifndef DOUBLE_H
 #define DOUBLE_H
@@ -120,6 +121,12 @@ typedef struct launch {
 work_function *host_kernel(const char *name);
 // The module's variable whose symbol holds that word.
 void *module_variable(CUmodule module, const char *word);
+
+// ---- cupti.c ----
+
+// They bracket the submitting of a kernel.
+void *trace_launch(const CUlaunchConfig *shape, const char *name);
+CUresult trace_end(CUstream stream, void *traced);
 
 // ---- blas.c ----
 

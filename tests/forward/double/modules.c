@@ -218,8 +218,10 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *shape, CUfunction function, void
          kernel->name, shape->gridDimX, shape->gridDimY, shape->gridDimZ, shape->blockDimX,
          shape->blockDimY, shape->blockDimZ, shape->sharedMemBytes, stream_number(shape->hStream),
          current->board, attributes);
-    return submit(shape->hStream, host_kernel(kernel->name), &job,
-                  offsetof(launch, bytes) + job.starts[job.count]);
+    void *traced = trace_launch(shape, kernel->name);
+    TRY(submit(shape->hStream, host_kernel(kernel->name), &job,
+               offsetof(launch, bytes) + job.starts[job.count]));
+    return trace_end(shape->hStream, traced);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
