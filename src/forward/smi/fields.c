@@ -128,7 +128,7 @@ static bool read_memory(const field *own, const gpu *subject, reading *out) {
         unsigned long long bytes[4];
     } memory = {.version = sizeof memory | 2 << 24};
     return ASK(own->function, (void *, void *), subject->handle, &memory) &&
-           WRITE(out, "%llu", (memory.bytes[own->which] + (1 << 19)) >> 20);
+           WRITE(out, "%llu", (memory.bytes[own->which] + (1 << 20) - 1) >> 20);
 }
 
 // ---- The table ----
