@@ -1,4 +1,4 @@
-"""Ranks that call NCCL itself. The arguments are a function's name, a folder, the rank and the count."""
+"""Ranks that call NCCL. The arguments are a function's name, a folder, the rank and the count."""
 
 import ctypes
 import os
@@ -37,7 +37,9 @@ class Config(ctypes.Structure):
 
 def config(blocking=1):
     first = (blocking, UNSET, UNSET, UNSET)
-    return byref(Config(ctypes.sizeof(Config), 0xCAFEBEEF, 22800, first, None, (UNSET,) * 2, b"ours"))
+    return byref(
+        Config(ctypes.sizeof(Config), 0xCAFEBEEF, 22800, first, None, (UNSET,) * 2, b"ours")
+    )
 
 
 def ok(status):

@@ -1,4 +1,4 @@
-"""Runs a few operators under torch.profiler, twice, and prints the second trace's events as JSON."""
+"""Runs a few operators under torch.profiler, twice, and prints the second trace as JSON."""
 
 import json
 import sys

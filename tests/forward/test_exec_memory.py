@@ -220,6 +220,16 @@ def test_a_guest_at_work_keeps_its_memory(serve_double, join, work):
 
 
 @slow
+def test_memory_that_nccl_may_know_of_is_never_moved(serve_double, join):
+    worker = serve_double(*SCARCE)
+    first = join(worker, "allocate(6, 2)", "fill()")
+    assert first("ctypes.CDLL('libnccl.so.2').ncclCommInitAll(byref(c_void_p()), 1, None)") == 0
+    second = join(worker, "allocate(2)", "sync()")
+    await_idle(worker)  # The second, whose last call came later.
+    assert second("allocate(8)") == OUT_OF_MEMORY and parked(worker) == []
+
+
+@slow
 def test_memory_stays_until_idle_after(serve_double, join):
     worker = serve_double("--total-memory", "20M", "--idle-after", "1000")
     join(worker, "allocate(12)", "sync()")

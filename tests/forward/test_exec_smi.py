@@ -68,10 +68,14 @@ def test_a_gpu_that_is_not_there(far):
     assert smi(far, "-L", "-i", "2", status=6).stdout == "No devices were found\n"
 
 
-@pytest.mark.skipif(not torch.cuda.is_available() or not shutil.which("nvidia-smi"), reason="no GPU")
+@pytest.mark.skipif(
+    not torch.cuda.is_available() or not shutil.which("nvidia-smi"), reason="no GPU"
+)
 def test_it_agrees_with_nvidias(serve):
     worker = serve(gpu=True)
-    changing = "timestamp|used|free|utilization|fan|temperature|draw|current\\.|pstate|link.*current"
+    changing = (
+        "timestamp|used|free|utilization|fan|temperature|draw|current\\.|pstate|link.*current"
+    )
     fields = smi(worker, "--help-query-gpu").stdout.split()
     steady = [x for x in fields if not re.search(changing, x) and x != "display_mode"]
     for words in (["-L"], [f"--query-gpu={','.join(steady)}", "--format=csv"]):

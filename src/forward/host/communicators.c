@@ -1,5 +1,6 @@
 // Making and ending NCCL's communicators: the steps of forward/communicators.h.
 #include "forward/host/nccl.h"
+#include "forward/host/parking.h"
 #include "forward/host/watcher.h"
 #include "support/base/threads.h"
 
@@ -148,6 +149,7 @@ int host_communicators(host *self, request *asked) {
     int status = 0;
     for (size_t i = 0; i < count && !status; i++) status = read_step(self, asked, &own->steps[i]);
     if (!status && !is_well_formed(asked)) status = INVALID_VALUE;
+    forbid_parking(); // NCCL may show a buffer to other processes, and does not say which.
     pthread_t thread;
     if (!status && !thread_start(&thread, run_job, own)) status = OUT_OF_MEMORY;
     if (status) {

@@ -183,20 +183,28 @@ static bool read_uuid(void *gpu, unsigned char out[16]) {
     return true;
 }
 
-static int describe_memory_in_nvml(host *self, void *real, const word *arguments) {
+// The result is a struct of 64-bit fields, in which the bytes used follow the bytes free.
+static int ask_nvml(host *self, void *real, const word *arguments, int free_field) {
     void *gpu = pointer_of_word(arguments[0]);
-    struct {
-        int64_t total, free, used;
-    } *out = pointer_of_word(arguments[1]);
+    int64_t *fields = pointer_of_word(arguments[1]);
     unsigned char uuid[16];
-    const int status = ((int (*)(void *, void *))real)(gpu, out);
+    const int status = ((int (*)(void *, void *))real)(gpu, fields);
     if (status || !read_uuid(gpu, uuid)) return status;
     const size_t number = number_of_uuid(self->session, uuid);
     if (number == MOST_SHARED_GPUS) return 0;
-    const int64_t seen = free_for_guest(self, number, out->free);
-    out->used = max_i64(out->used + out->free - seen, 0);
-    out->free = seen;
+    int64_t *free = &fields[free_field], *used = free + 1;
+    const int64_t seen = free_for_guest(self, number, *free);
+    *used = max_i64(*used + *free - seen, 0);
+    *free = seen;
     return 0;
+}
+
+static int describe_memory_in_nvml(host *self, void *real, const word *arguments) {
+    return ask_nvml(self, real, arguments, 1);
+}
+
+static int describe_memory_in_nvml_v2(host *self, void *real, const word *arguments) {
+    return ask_nvml(self, real, arguments, 3);
 }
 
 own_call *memory_call(call_id id) {
@@ -209,6 +217,7 @@ own_call *memory_call(call_id id) {
     case CALL_cudaDeviceEnablePeerAccess: return enable_peer;
     case CALL_cuMemGetInfo_v2: return describe_memory;
     case CALL_nvmlDeviceGetMemoryInfo: return describe_memory_in_nvml;
+    case CALL_nvmlDeviceGetMemoryInfo_v2: return describe_memory_in_nvml_v2;
     default: return NULL;
     }
 }
