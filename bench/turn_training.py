@@ -17,25 +17,27 @@ class Trainer:
         torch.manual_seed(seed)
         layers = [torch.nn.Linear(WIDTH, WIDTH), torch.nn.GELU(), torch.nn.Linear(WIDTH, WIDTH)]
         self.model = torch.nn.Sequential(*layers).cuda()
-        self.optimizer = torch.optim.AdamW(self.model.parameters(), capturable=True)
         self.x = torch.randn(WIDTH, WIDTH, device="cuda")
         self.state: list[torch.Tensor] = []
         # PyTorch asks for a step on a side stream before a capture.
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
             self.step()
-            self.optimizer.zero_grad()
         self.graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self.graph):
             self.step()
 
     def step(self) -> None:
-        (self.model(self.x) - self.x.roll(1, 1)).square().mean().backward()
-        self.optimizer.step()
+        loss = (self.model(self.x) - self.x.roll(1, 1)).square().mean()
+        weights = list(self.model.parameters())
+        for weight, gradient in zip(weights, torch.autograd.grad(loss, weights), strict=True):
+            weight.detach().sub_(gradient, alpha=0.1)
 
     def grow(self, size: int) -> None:
-        sizes = [min(PART_BYTES, size - done) for done in range(0, size, PART_BYTES)]
-        self.state = [torch.empty(each // 8, dtype=torch.int64, device="cuda") for each in sizes]
+        """To that size in all. Only the last size may have part of a part."""
+        for done in range(len(self.state) * PART_BYTES, size, PART_BYTES):
+            count = min(PART_BYTES, size - done) // 8
+            self.state.append(torch.empty(count, dtype=torch.int64, device="cuda"))
 
     def fill(self) -> None:
         for part in self.state:

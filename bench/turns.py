@@ -15,7 +15,8 @@ from cuts import read_line, running
 
 TRAINING = [sys.executable, str(Path(__file__).with_name("turn_training.py"))]
 STANDARD_ERROR = 2
-SHARE, TURNS, IDLE_AFTER, TARGET = 0.6, 2, 0.1, 10e9
+SHARE, IDLE_AFTER, TARGET = 0.6, 0.1, 10e9
+GIB = 1 << 30
 
 
 @dataclass
@@ -42,18 +43,18 @@ def tell(program: "subprocess.Popen[str]", command: str, number: int = 0) -> tup
     return float(seconds), result
 
 
-def native_digests(program: "subprocess.Popen[str]", size: int) -> list[str]:
+def native_digests(program: "subprocess.Popen[str]", size: int, turns: int) -> list[str]:
     """In the order in which the guests will give theirs."""
     by_seed = []
     for seed in range(2):
         for command, number in [("start", seed), ("grow", size), ("fill", 0)]:
             tell(program, command, number)
-        by_seed.append([tell(program, "turn")[1] for _ in range(TURNS)])
+        by_seed.append([tell(program, "turn")[1] for _ in range(turns)])
         tell(program, "drop")
     return [digest for pair in zip(*by_seed, strict=True) for digest in pair]
 
 
-def take_turns(wick: str, address: str) -> Outcome:
+def take_turns(wick: str, address: str, turns: int = 2) -> Outcome:
     """The worker's --idle-after must be IDLE_AFTER."""
     with contextlib.ExitStack() as stack:
         words = [wick, "exec", "--worker", address, "--"]
@@ -61,10 +62,11 @@ def take_turns(wick: str, address: str) -> Outcome:
             stack.enter_context(running([*before, *TRAINING], STANDARD_ERROR))
             for before in ([], words, words)
         )
-        size = int(SHARE * int(tell(first, "free")[1])) >> 21 << 21
+        free = int(tell(first, "free")[1])
+        size = int(SHARE * free) >> 21 << 21
         for seed, guest in enumerate((first, second)):
             print("start", seed, file=guest.stdin, flush=True)
-        expected = native_digests(native, size)
+        expected = native_digests(native, size, turns)
         native.communicate()
         for guest in (first, second):
             read_line(guest)
@@ -82,22 +84,23 @@ def take_turns(wick: str, address: str) -> Outcome:
         parked_once_idle()
         tell(first, "grow", size)
         tell(first, "fill")
-        parked_once_idle()
+        tell(second, "grow", max((free - size) // GIB - 3, 0) * GIB)  # Nothing moves for this part.
+        before = parked_once_idle()
         seconds = tell(second, "grow", size)[0]
         tell(second, "fill")
-        out = Move(parked_once_idle(), seconds)
-        digests, turns, parked = [], [], out.bytes
-        for guest in (first, second) * TURNS:
-            turns.append(Move(parked, tell(guest, "touch")[0]))
+        out = Move((parked := parked_once_idle()) - before, seconds)
+        digests, moves = [], []
+        for guest in (first, second) * turns:
+            moves.append(Move(parked, tell(guest, "touch")[0]))
             digests.append(tell(guest, "turn")[1])
             parked = parked_once_idle()
         tell(second, "drop")
-        return Outcome(size, expected, digests, out, turns, Move(parked, tell(first, "touch")[0]))
+        return Outcome(size, expected, digests, out, moves, Move(parked, tell(first, "touch")[0]))
 
 
 def show(outcome: Outcome) -> None:
     bits = "native bits" if outcome.guests == outcome.native else "OTHER BITS"
-    print(f"Two guests of {outcome.size / 1e9:.1f} GB, {TURNS} turns each: {bits}")
+    print(f"Two guests of {outcome.size / 1e9:.1f} GB, {len(outcome.turns)} turns: {bits}")
     for name, move in [("To the host", outcome.out), ("Back", outcome.back)]:
         rate = move.bytes / move.seconds
         verdict = "met" if rate >= TARGET else "MISSED"
@@ -113,6 +116,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--total-memory", metavar="SIZE", help="use only so much of the GPU")
+    parser.add_argument("--turns", type=int, default=2, help="for each guest")
     options = parser.parse_args()
     wick = str(options.build / "wick")
     os.environ["WICK_TOKEN"] = secrets.token_hex(32)
@@ -122,7 +126,7 @@ def main() -> None:
         address = read_line(worker).split()[-1]
         if subprocess.run([wick, "exec", "--worker", address, "true"]).returncode:
             return print("Skipped: wick exec needs a worker with a GPU")
-        show(take_turns(wick, address))
+        show(take_turns(wick, address, options.turns))
 
 
 if __name__ == "__main__":

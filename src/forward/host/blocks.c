@@ -177,9 +177,11 @@ static CUresult copy_batch(gpu_memory *gpu, const batch *some, direction way) {
         if (own->saved)
             each[count++] = (transfer){own->address, own->saved, own->bytes};
         else
-            status = wipe_memory(gpu, own->address, own->bytes);
+            status = cuda_MemsetD8Async(own->address, 0, own->bytes, gpu->stream);
     }
-    return status || !count ? status : move_memory(each, count, way, gpu->stream);
+    if (!status && count) status = move_memory(each, count, way, gpu->stream);
+    const CUresult landed = gpu->stream ? cuda_StreamSynchronize(gpu->stream) : CUDA_SUCCESS;
+    return status ? status : landed;
 }
 
 // From `*next` on, which it advances.

@@ -14,5 +14,6 @@ typedef struct transfer {
 
 typedef enum direction { TO_HOST, TO_GPU } direction;
 
-// The context that is current must be `stream`'s. It returns once all have landed.
+// The context that is current must be `stream`'s. It returns once all have landed, or after a
+// failure with some perhaps still in the stream.
 CUresult move_memory(const transfer *each, size_t count, direction way, CUstream stream);

@@ -19,7 +19,7 @@ typedef struct granule {
 small_gpu the_gpu;
 static granule granules[ADDRESS_GRANULES];
 static size_t reserved;
-static _Alignas(uint64_t) char pinned[32 << 20];
+static _Alignas(uint64_t) char pinned[64 << 20];
 
 void small_gpu_reset(void) {
     the_gpu = (small_gpu){.free_granules = GPU_GRANULES};
