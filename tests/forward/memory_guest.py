@@ -91,6 +91,7 @@ def pattern(address, size):
 def fill():
     for address, size in held:
         call("MemcpyHtoD_v2", address, pattern(address, size), size)
+    sync()
 
 
 def read(address, size):

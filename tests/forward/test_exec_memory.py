@@ -142,7 +142,7 @@ def test_running_out_is_reported_by_the_call_though_the_gpu_filled_after_a_grant
     guest = join(serve_double(DOUBLE_BOARDS=board.path), "allocate(2)")
     board.leave(0)
     assert guest("allocate(2, 100)") == OUT_OF_MEMORY
-    assert guest.do("fill()", "sync()")("is_intact()") is True
+    assert guest.do("fill()")("is_intact()") is True
     board.leave(1024)
     assert guest("allocate(2048)") == guest("allocate(2 ** 43)") == OUT_OF_MEMORY
     guest.do("allocate(512)", "sync()")
@@ -151,7 +151,7 @@ def test_running_out_is_reported_by_the_call_though_the_gpu_filled_after_a_grant
 @slow
 def test_freed_memory_is_not_used_again_before_its_work_has_ended(lend, join):
     guest = join(lend(), "allocate(0.1, 2)")
-    guest("nap(200), set_later(), free(), allocate(0.1), fill(), sync()")
+    guest("nap(200), set_later(), free(), allocate(0.1), fill()")
     assert guest("is_intact()") is True
 
 
@@ -238,7 +238,7 @@ def test_memory_stays_until_idle_after(serve_double, join):
 
 def displace(worker, join, through=None):
     """Gives a guest that is parked, and one that is at work in its place."""
-    first = join(through or worker, "allocate(12)", "fill()", "sync()")
+    first = join(through or worker, "allocate(12)", "fill()")
     await_idle(worker)
     second = join(worker, "allocate(12)")
     keep_busy(second)
@@ -299,14 +299,15 @@ def test_a_guest_that_dies_as_it_is_asked_to_park_holds_nobody_up(serve_double, 
 def test_parking_and_waiting_outlast_a_cut_link(serve_double, join):
     worker = serve_double(*SCARCE)
     with FaultyRelay(worker.address) as relay:
-        first = join(relay, "allocate(12)", "fill()", "sync()")
+        first = join(relay, "allocate(12)", "fill()")
         with relay.down():
             assert "the link is lost" in first.said()
             await_idle(worker)
             second = join(worker, "allocate(12)")
             keep_busy(second)
             first.begin("fill(), is_intact()")
-        assert "the link is back" in first.said() and "waiting" in first.said()
+        said = first.said() + first.said()
+        assert "the link is back" in said and "waiting for the GPU" in said
         with relay.down():
             second.process.kill()
             until(lambda: parked(worker) == [])
@@ -320,7 +321,7 @@ def test_three_guests_that_all_wait_all_get_their_turns(lend, join):
     guests = []
     for _ in range(3):
         await_idle(worker, len(guests))
-        guests.append(join(worker, "allocate(2, 7)", "fill()", "sync()"))
+        guests.append(join(worker, "allocate(2, 7)", "fill()"))
     for _ in range(2):
         for guest in guests:
             guest.begin("is_intact()")
@@ -333,7 +334,7 @@ def test_if_the_host_is_full_the_newcomer_runs_out_and_the_first_loses_nothing(
     serve_double, join, room
 ):
     worker = serve_double(*SCARCE, "--max-parked", room)
-    first = join(worker, "allocate(2, 8)", "fill()", "sync()")
+    first = join(worker, "allocate(2, 8)", "fill()")
     await_idle(worker)
     second = join(worker)
     assert second("free_memory()") == 4 + int(room.rstrip("M"))
@@ -345,7 +346,7 @@ def test_if_the_host_is_full_the_newcomer_runs_out_and_the_first_loses_nothing(
 def test_likewise_if_the_system_refuses_the_memory(serve_double, join):
     resource = pytest.importorskip("resource")
     worker = serve_double(*SCARCE)
-    first = join(worker, "allocate(12)", "fill()", "sync()")
+    first = join(worker, "allocate(12)", "fill()")
     await_idle(worker)
     (process,) = until(lambda: len(found := worker.children()) == 1 and found)
     before = resource.prlimit(process, resource.RLIMIT_AS)
@@ -358,7 +359,7 @@ def test_likewise_if_the_system_refuses_the_memory(serve_double, join):
 @slow
 def test_guests_change_places_though_the_host_holds_only_one(serve_double, join):
     worker = serve_double(*SCARCE, "--max-parked", "12M")
-    first = join(worker, "allocate(16)", "free()", "allocate(2, 8)", "fill()", "sync()")
+    first = join(worker, "allocate(2, 8)", "fill()")
     await_idle(worker)
     second = join(worker, "allocate(2, 8)", "fill()")
     assert first("is_intact()") is second("is_intact()") is True
@@ -380,7 +381,7 @@ def test_on_a_full_gpu_a_newcomers_context_and_kernels_get_room(serve_double, bo
 @slow
 def test_clients_that_see_the_gpus_in_other_orders_share_the_same_one(serve_double, join):
     worker = serve_double(*SCARCE)
-    first = join(worker, "allocate(12)", "use(1)", "allocate(14)", "fill()", "sync()")
+    first = join(worker, "allocate(12)", "use(1)", "allocate(14)", "fill()")
     await_idle(worker)
     join(worker, "allocate(12)", CUDA_VISIBLE_DEVICES=1)
     assert parked(worker) == [14] and first("is_intact()") is True
@@ -389,7 +390,7 @@ def test_clients_that_see_the_gpus_in_other_orders_share_the_same_one(serve_doub
 @slow
 def test_a_guest_makes_way_for_a_client_of_graphs(lend, join):
     worker = lend(*SCARCE)
-    first = join(worker, "allocate(12)", "fill()", "sync()")
+    first = join(worker, "allocate(12)", "fill()")
     await_idle(worker)
     values = np.arange(3 * MIB, dtype="f4")
     with wick.connect(f"{worker.address}/cuda") as far:

@@ -20,11 +20,11 @@ typedef struct run {
 } run;
 
 typedef struct heap {
-    bool is_open;
     char *start;
     size_t bytes, granule; // Both are 0 if the GPU cannot map memory.
     run *runs;             // By address.
     size_t count, capacity;
+    bool is_open;
     atomic_bool is_nearly_full;
 } heap;
 

@@ -128,7 +128,8 @@ static void set_resident(block_table *all, block *own, bool is_resident) {
     holding *shown = all->gpus[gpu_of(own)].share.own;
     const int64_t change = is_resident ? own->bytes : -own->bytes;
     own->is_resident = is_resident;
-    shown->parked -= change;
+    all->gpus[gpu_of(own)].absent -= change;
+    if (own->saved) shown->parked -= change;
     shown->movable += change;
 }
 
@@ -136,14 +137,18 @@ CUresult block_add(block_table *all, block fresh) {
     if (!table_reach(&all->blocks, &all->block_capacity, sizeof fresh, all->block_count))
         return CUDA_ERROR_OUT_OF_MEMORY;
     all->blocks[all->block_count++] = fresh;
-    all->gpus[gpu_of(&fresh)].share.own->parked += fresh.bytes;
+    all->gpus[gpu_of(&fresh)].absent += fresh.bytes;
     return CUDA_SUCCESS;
 }
 
 void block_remove(block_table *all, block *gone) {
-    holding *shown = all->gpus[gpu_of(gone)].share.own;
-    if (gone->is_resident) take_memory(all, gone);
-    *(gone->is_resident ? &shown->movable : &shown->parked) -= gone->bytes;
+    gpu_memory *gpu = &all->gpus[gpu_of(gone)];
+    if (gone->is_resident) {
+        take_memory(all, gone);
+        set_resident(all, gone, false);
+    }
+    gpu->absent -= gone->bytes;
+    if (gone->saved) gpu->share.own->parked -= gone->bytes;
     drop_saved(gone);
     if (gone->is_physical) cuda_MemAddressFree(gone->address, gone->bytes);
     *gone = all->blocks[--all->block_count];
@@ -199,8 +204,8 @@ static CUresult bring_in_batch(block_table *all, int device, size_t *next) {
         if (copied) {
             take_memory(all, some.blocks[i]);
         } else {
-            drop_saved(some.blocks[i]);
             set_resident(all, some.blocks[i], true);
+            drop_saved(some.blocks[i]);
         }
     }
     return copied ? copied : given;

@@ -33,6 +33,7 @@ typedef struct gpu_memory {
     uint64_t peers;    // The other GPUs that may reach what cudaMalloc gives on this one.
     CUdeviceptr start; // Of the addresses that the guest picks from.
     int64_t bytes, granule;
+    int64_t absent; // The bytes of blocks that are not resident, be they parked or new.
 } gpu_memory;
 
 typedef struct block_table {
@@ -59,7 +60,7 @@ void physical_release(const gpu_share *share, CUmemGenericAllocationHandle handl
 // Zeroes new memory, so that it shows nothing of another client's.
 CUresult wipe_memory(gpu_memory *gpu, CUdeviceptr address, int64_t bytes);
 
-// A new block counts as parked, and has no memory anywhere until it is brought in.
+// A new block has no memory anywhere until it is brought in.
 CUresult block_add(block_table *all, block fresh);
 // The last block takes its place. No work may be using it.
 void block_remove(block_table *all, block *gone);

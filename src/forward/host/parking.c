@@ -118,21 +118,19 @@ void forbid_parking(void) {
     is_forbidden = true;
 }
 
-static int64_t parked_bytes(const host *self) {
+static int64_t absent_bytes(const host *self) {
     int64_t bytes = 0;
-    for (int device = 0; device < self->gpu_count; device++) {
-        const gpu_share *share = &self->memory.table.gpus[device].share;
-        if (share->context) bytes += share->own->parked;
-    }
+    for (int device = 0; device < self->gpu_count; device++)
+        bytes += self->memory.table.gpus[device].absent;
     return bytes;
 }
 
 // Nothing moves unless all can come back, or two guests that wait would park each other in vain.
 static bool could_fit(const host *self) {
     for (int device = 0; device < self->gpu_count; device++) {
-        const gpu_share *share = &self->memory.table.gpus[device].share;
-        if (share->context && share->own->parked &&
-            share->own->parked > share_free(share) + share_idle(self->session, share->number))
+        const gpu_memory *gpu = &self->memory.table.gpus[device];
+        if (gpu->absent &&
+            gpu->absent > share_free(&gpu->share) + share_idle(self->session, gpu->share.number))
             return false;
     }
     return true;
@@ -143,11 +141,11 @@ static CUresult bring_in_all(host *self) {
     block_table *all = &self->memory.table;
     CUresult status = CUDA_SUCCESS;
     for (int device = 0; device < self->gpu_count && !status; device++) {
-        const gpu_share *share = &all->gpus[device].share;
-        if (!share->context || !share->own->parked) continue;
-        if (share->own->parked > share_free(share)) share_exchange(share);
+        const gpu_memory *gpu = &all->gpus[device];
+        if (!gpu->absent) continue;
+        if (gpu->absent > share_free(&gpu->share)) share_exchange(&gpu->share, gpu->absent);
         do status = blocks_bring_in(all, device, 0);
-        while (status == CUDA_ERROR_OUT_OF_MEMORY && share_exchange(share));
+        while (status == CUDA_ERROR_OUT_OF_MEMORY && share_exchange(&gpu->share, gpu->absent));
     }
     return status;
 }
@@ -184,7 +182,7 @@ static CUresult await_memory(host *self) {
     fprintf(stderr,
             "wick: waiting for the GPU: %.1f MB of this program's memory is parked on the worker's "
             "host, and %s. 'wick info --worker' shows who holds what\n",
-            (double)parked_bytes(self) / 1e6,
+            (double)absent_bytes(self) / 1e6,
             would_fit ? "the idle programs that have its place cannot be parked there too"
                       : "other programs are using its place");
     self->session->record->is_waiting = true;
@@ -204,7 +202,7 @@ static CUresult await_memory(host *self) {
 
 int bring_back(host *self) {
     client_record *record = self->session->record;
-    const CUresult status = parked_bytes(self) ? await_memory(self) : CUDA_SUCCESS;
+    const CUresult status = absent_bytes(self) ? await_memory(self) : CUDA_SUCCESS;
     is_working = true;
     if (record->idle_since) end_idleness(record);
     // Once a tick, in case another guest has filled the GPU and then become idle.

@@ -168,9 +168,10 @@ static bool make_way(const gpu_share *share, int64_t bytes) {
            ask_clients(share, shortfall(share, bytes, 2 * AMPLE_BYTES), room_on_host(own));
 }
 
-bool share_exchange(const gpu_share *share) {
-    return ask_clients(share, shortfall(share, share->own->parked, 2 * AMPLE_BYTES),
-                       room_on_host(share->session) + EXCHANGE_ALLOWANCE);
+bool share_exchange(const gpu_share *share, int64_t bytes) {
+    const int64_t allowance = share->own->parked ? EXCHANGE_ALLOWANCE : 0;
+    return ask_clients(share, shortfall(share, bytes, 2 * AMPLE_BYTES),
+                       room_on_host(share->session) + allowance);
 }
 
 CUresult share_obtain(const gpu_share *share, int64_t bytes, CUresult (*attempt)(void *context),

@@ -52,6 +52,6 @@ void share_keep_headroom(const gpu_share *share);
 
 void turn_take(const session *own);
 void turn_end(const session *own);
-// For a client that has the turn, and wants its own parked memory back. It may take several rounds
-// if the host cannot hold both clients' at once. False if nothing was parked.
-bool share_exchange(const gpu_share *share);
+// For a client that has the turn, and wants so many of its own bytes back. It may take several
+// rounds if the host cannot hold both clients' at once. False if nothing was parked.
+bool share_exchange(const gpu_share *share, int64_t bytes);

@@ -96,9 +96,10 @@ static void check_blocks(player *self) {
     const guest_memory *memory = &self->worker.memory;
     const block_table *all = &memory->table;
     bool is_written[ADDRESS_GRANULES] = {0};
-    int64_t resident = 0, parked = 0;
+    int64_t resident = 0, absent = 0, parked = 0;
     for (const block *each = all->blocks; each < all->blocks + all->block_count; each++) {
-        *(each->is_resident ? &resident : &parked) += each->bytes;
+        *(each->is_resident ? &resident : &absent) += each->bytes;
+        if (each->saved) parked += each->bytes;
         for (uint64_t at = each->address; at < each->address + each->bytes; at += LEAST_GRANULE) {
             const bool was_written = self->is_written[at / LEAST_GRANULE];
             uint64_t *found = word_at(at);
@@ -111,10 +112,10 @@ static void check_blocks(player *self) {
     for (const alias *each = all->aliases; each < all->aliases + all->alias_count; each++)
         REQUIRE(!each->readers || word_at(each->address) == word_at(each->of));
     const holding *shown = all->gpus[0].share.own;
-    REQUIRE(shown->movable == resident && shown->parked == parked);
+    REQUIRE(shown->movable == resident && shown->parked == parked && all->gpus[0].absent == absent);
     REQUIRE(shown->resident == (int64_t)bytes_of_granules(GPU_GRANULES - the_gpu.free_granules));
     for (size_t i = 0; i < memory->fixed_count; i++) resident += memory->fixed[i].bytes;
-    REQUIRE(memory->allocated == resident + parked);
+    REQUIRE(memory->allocated == resident + absent);
 }
 
 static void free_everything(player *self) {

@@ -180,7 +180,7 @@ static CUresult current_context(CUcontext *out) {
 // Each function of support/nvidia/driver.h is one of those, or does nothing, or else is refused.
 #define TYPE(...)
 #define ENUMERATION(...)
-#define FUNCTION(name, suffix, parameters, arguments) CUresult(*name) parameters;
+#define FUNCTION(name, suffix, parameters, arguments) __typeof__(cuda_##name) *(name);
 static const struct {
 #include "support/nvidia/driver.def"
 } own = {.MemAddressReserve = reserve,
