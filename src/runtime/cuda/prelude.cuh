@@ -29,13 +29,10 @@ DEVICE u32 wrap(i32 a) { return a; }
 DEVICE u64 wrap(i64 a) { return a; }
 
 // Telling the compiler that an address is global gets it the cheaper instructions. A cast from the
-// global space would tell it too, but that can make NVRTC 13.0 hang on a loop. Kernels with products
-// were tuned without either.
+// global space would tell it too, but that can make NVRTC 13.0 hang on a loop.
 template <class T> DEVICE T *global(u64 address) {
     T *const at = (T *)address;
-#ifndef HAS_PRODUCTS
     __builtin_assume(__isGlobal(at));
-#endif
     return at;
 }
 

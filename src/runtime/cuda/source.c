@@ -169,14 +169,7 @@ static void write_entry(text *out, const kernel *of, size_t tile_bytes) {
     write_line(&w, "}");
 }
 
-static bool has_products(const kernel *of) {
-    for (int i = 0; i < of->section_count; i++)
-        if (cuda_has_product(&of->sections[i])) return true;
-    return false;
-}
-
 wick_status cuda_write_source(text *out, const kernel *of) {
-    if (has_products(of)) text_print(out, "#define HAS_PRODUCTS\n");
     text_append(out, cuda_prelude, strlen(cuda_prelude));
     const size_t tile_bytes = write_libraries(out, of);
     cuda_write_primitives(out, of);
