@@ -14,12 +14,35 @@ DEVICE void ask_for(const void *from) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
 }
 
+// A block's warps ask for their first round one after another, so many cycles apart. The previous
+// kernel is still running, and if all asked at once, its last accesses would queue behind them.
+DEVICE void await_turn(u32 gap) {
+#if __CUDA_ARCH__ >= 900
+    const u32 cycles = gap * (threadIdx.x / 32), start = clock();
+    while ((u32)clock() - start < cycles) continue;
+#endif
+}
+
 template <int Bytes> struct word_of;
 template <> struct word_of<1> { typedef u8 type; };
 template <> struct word_of<2> { typedef u16 type; };
 template <> struct word_of<4> { typedef u32 type; };
 template <> struct word_of<8> { typedef uint2 type; };
 template <> struct word_of<16> { typedef uint4 type; };
+
+template <class Word> DEVICE Word load_once(const Word *from) { return __ldcg(from); }
+#if __CUDA_ARCH__ >= 800
+// The L2 cache drops these lines first. A model's matrices would otherwise push out all that each
+// of its kernels waits for as it starts: the code, the arguments and the small operands.
+DEVICE uint4 load_once(const uint4 *from) {
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    uint4 word;
+    asm volatile("ld.global.cg.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(from), "l"(policy));
+    return word;
+}
+#endif
 
 // A matrix is read once, so these pass the multiprocessor's own cache by. That cache may also be
 // stale until the previous kernel has been waited for.
@@ -28,7 +51,7 @@ template <class Pack> DEVICE void stream(Pack &to, const typename Pack::bits *fr
     const union {
         word whole;
         Pack lanes;
-    } loaded = {__ldcg((const word *)from)};
+    } loaded = {load_once((const word *)from)};
     to = loaded.lanes;
 }
 template <class S, int V, class Index>

@@ -9,6 +9,10 @@
 
 enum { PRODUCT_SLOTS = 16 }; // The pointers that a variant has a bit for.
 
+// A record's flags count a block's tiles, and from this bit on, the cycles between its warps'
+// turns.
+enum { PRODUCT_GAP_SHIFT = 32 };
+
 typedef union product_variant {
     struct {
         unsigned zero : 4; // Where every other variant has its lanes.
@@ -22,6 +26,7 @@ typedef union product_variant {
         // The pointers whose matrices are loaded before the previous kernel has ended.
         unsigned settled : PRODUCT_SLOTS;
         bool loops : 1;        // The sums take several rounds.
+        bool has_one_step : 1; // A block has one tile, of one round.
         bool splits : 1;       // The sums are shared out in parts.
         unsigned resident : 4; // The blocks that a multiprocessor must have registers for.
     };

@@ -166,8 +166,7 @@ wick_status cuda_open_workspace(wick_device *device, size_t bytes, size_t zeroed
 }
 
 // Those of this thread's capture. The calls on one stream never overlap, so they can take turns in
-// one workspace. That spares the capture an allocation and a wait for each, and lets a replay keep
-// their temporaries in the cache.
+// one workspace, which spares the capture an allocation and a wait for each.
 static _Thread_local cuda_workspace *shared_workspaces;
 
 wick_status cuda_share_workspace(wick_device *device, size_t bytes, size_t zeroed,

@@ -21,6 +21,9 @@ enum {
     LONGEST_UNSPLIT_STRIP = 2048,
     MOST_UNSPLIT_ROUNDS = 6,
     FEW_PARTS = 16,
+    BYTES_A_CYCLE = 2200, // That an H200's memory gives.
+    LEAN_BLOCKS = 4,      // That a multiprocessor has registers for, if they need so few,
+    LEAN_VECTORS = 8,     // which they do with this many vectors in flight.
     MOST_TILES = 16, // Of a block. A smaller GPU has several waves of blocks, and a tail of one.
 };
 
@@ -191,6 +194,29 @@ static int64_t tiles_of_a_block(const task *work, product_variant variant) {
     return variant.splits ? 1 : min_i64(divide_up(along, max_i64(blocks, 1)), MOST_TILES);
 }
 
+// Of the matrices, in a thread's round.
+static int vectors_in_flight(const program *code, product_variant variant) {
+    return variant.unroll * count_matrices(code) *
+           (code->schedule == SCHEDULE_ROWS ? variant.n : 1);
+}
+
+// A block with no next round to ask for needs few registers, so the next kernel's fit beside it.
+static bool is_lean(const program *code, product_variant variant) {
+    return variant.has_one_step && variant.m == 1 && code->schedule == SCHEDULE_ROWS &&
+           vectors_in_flight(code, variant) <= LEAN_VECTORS;
+}
+
+// See await_turn in products.cuh. The turns come no more slowly than the memory serves them. Blocks
+// of a later wave have no previous kernel to make way for, so they take no turns.
+static uint64_t gap_between_turns(const program *code, product_variant variant, int64_t blocks) {
+    if (variant.m > 1 || variant.splits || blocks > budget_for(1).blocks * MULTIPROCESSORS)
+        return 0;
+    const int64_t bytes = blocks * WARP * vectors_in_flight(code, variant) * WIDEST_ACCESS;
+    const int64_t cycles = bytes / BYTES_A_CYCLE;
+    // Tuned on an H200, for one row. A longer product gains more by an early start.
+    return variant.has_one_step ? cycles : cycles * 2 / 5;
+}
+
 tiling cuda_tile_product(const task *work) {
     const program *code = work->code;
     product_variant variant = {.bits = 0};
@@ -206,10 +232,13 @@ tiling cuda_tile_product(const task *work) {
     if (step->slot < PRODUCT_SLOTS && work->pointers[step->slot].is_settled)
         variant.settled |= 1U << step->slot;
     const int64_t tiles = tiles_of_a_block(work, variant);
+    const int64_t blocks = count_blocks(work, variant, tiles);
+    variant.has_one_step = tiles == 1 && !variant.loops;
+    if (is_lean(code, variant)) variant.resident = LEAN_BLOCKS;
     // Any chunks that this step gives beyond the blocks have nothing to do.
     return (tiling){.variant = variant.bits,
-                    .flags = tiles,
-                    .outer_step = work->outer_count / count_blocks(work, variant, tiles),
+                    .flags = tiles | gap_between_turns(code, variant, blocks) << PRODUCT_GAP_SHIFT,
+                    .outer_step = work->outer_count / blocks,
                     .part_length = part_length,
                     .parts = divide_up(work->inner_count, part_length)};
 }

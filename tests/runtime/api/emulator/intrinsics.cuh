@@ -83,6 +83,10 @@ static unsigned atomicInc(unsigned *to, unsigned most) {
     return old;
 }
 
+// Time flies, so that no thread spins for long.
+static thread_local unsigned cycles_so_far;
+#define clock() (cycles_so_far += 1 << 16)
+
 // ---- Meeting other threads ----
 
 static void __syncthreads() { emulated->meet_block(0); }
@@ -118,6 +122,15 @@ static void ptx_(...) {}
 static void ptx_griddepcontrol_wait() {}
 static void ptx_griddepcontrol_launch_dependents() {}
 static void ptx_prefetch_global_L2(...) {}
+static void ptx_createpolicy_fractional_L2__evict_first_b64(unsigned long long &policy) { policy = 0; }
+static void ptx_ld_global_cg_L2__cache_hint_v4_u32(unsigned &x, unsigned &y, unsigned &z, unsigned &w,
+                                                   const uint4 *from, unsigned long long policy) {
+    const uint4 word = *from;
+    x = word.x;
+    y = word.y;
+    z = word.z;
+    w = word.w;
+}
 static float flushed(float a) { return fabs(a) < 0x1p-126F ? copysign(0.0F, a) : a; }
 static void ptx_rcp_approx_ftz_f32(float &a) { a = flushed(1 / flushed(a)); }
 static void ptx_sqrt_approx_f32(float &a) { a = sqrt(a); }

@@ -67,15 +67,16 @@ static bool is_short_axis(const product_codegen *g, int axis) {
     return g->variant.m > 1 && axis == g->variant.short_axis;
 }
 
-// Declares `corner`, the coordinates of the block's first result. The flags count its tiles.
+// Declares `corner`, the coordinates of the block's first result.
 static void write_corner(product_codegen *g) {
     writer *w = &g->w;
     write_line(w, "const u32 parts = %s;", g->variant.splits ? "record[RECORD_PARTS]" : "1");
+    write_line(w, "const u32 tiles = record[RECORD_FLAGS];");
     write_line(w, "const u32 part = chunk %% parts, tile = chunk / parts;");
     write_line(w, "index sizes[%d], corner[%d];", w->code->outer_rank, w->code->outer_rank);
     write_line(w, "u32 rest = tile, count;");
     for (int axis = long_axis(w->code); axis >= 0; axis--) {
-        const char *extent = axis == long_axis(w->code) ? "(TILE * (index)record[RECORD_FLAGS])"
+        const char *extent = axis == long_axis(w->code) ? "(TILE * (index)tiles)"
                              : is_short_axis(g, axis)   ? "M"
                                                         : "1";
         write_line(w, "sizes[%d] = record[%d];", axis, w->at.sizes + axis);
@@ -104,10 +105,8 @@ static void write_places(product_codegen *g) {
         g->variant.m > 1 ? phrase_of("sizes[%d]", g->variant.short_axis) : (phrase){"1"};
     write_line(w, "const index first_m = %s, end_m = %s;", first_m.text, end_m.text);
     write_line(w, "product_step<index> now = {0, corner[%d]};", last);
-    write_line(
-        w,
-        "const index end_n = smaller<i64>(now.first_n + TILE * record[RECORD_FLAGS], sizes[%d]);",
-        last);
+    write_line(w, "const index end_n = smaller<i64>(now.first_n + TILE * (i64)tiles, sizes[%d]);",
+               last);
     write_line(w, "const auto after = [&](product_step<index> step) {");
     if (g->variant.loops)
         write_line(w, "if (part * length + step.offset + ROUND < end) return "
@@ -195,7 +194,8 @@ static void write_pipelined_rounds(product_codegen *g, int loop) {
     write_line(w, "const index base = start + now.offset;");
     write_round(g, loop);
     write_line(w, "now = after(now);");
-    product_write_loads(g, loop, g->variant.loops ? ALL_LOADS : MATRICES, "now");
+    if (!g->variant.has_one_step)
+        product_write_loads(g, loop, g->variant.loops ? ALL_LOADS : MATRICES, "now");
     write_line(w, "} while (%s);", g->variant.loops ? "now.offset > 0" : "false");
 }
 
@@ -294,7 +294,7 @@ static void write_epilogue(product_codegen *g) {
                    count.text, axes & ALONG_M ? "result_m" : "0", product_extent(axes, ALONG_N),
                    axes & ALONG_N ? "result_n % N" : "0", count.text);
     }
-    write_line(w, "if (now.first_n < end_n) __syncthreads();");
+    if (!g->variant.has_one_step) write_line(w, "if (now.first_n < end_n) __syncthreads();");
     if (g->variant.splits) write_combining(g);
     write_line(w, "if (has_result) {");
     EACH_STEP(g, i) {
@@ -313,6 +313,7 @@ static void write_epilogue(product_codegen *g) {
 
 static void write_first_loads(product_codegen *g, int loop) {
     product_declare_loads(g, loop);
+    write_line(&g->w, "await_turn(record[RECORD_FLAGS] >> %d);", PRODUCT_GAP_SHIFT);
     product_write_loads(g, loop, SETTLED_MATRICES, "now");
     product_write_prefetches(g, loop, OTHER_MATRICES, "now");
     write_line(&g->w, "if (chunk < %d) {", PREFETCHING_BLOCKS);
@@ -335,7 +336,7 @@ static void write_tiles(product_codegen *g, int first_loop, int pipelined_loop) 
         if (loop >= first_loop) write_element_loop(g, loop, loop == pipelined_loop);
     }
     write_epilogue(g);
-    write_line(w, "} while (now.first_n < end_n);");
+    write_line(w, "} while (%s);", g->variant.has_one_step ? "false" : "now.first_n < end_n");
 }
 
 static void write_nest(product_codegen *g) {
