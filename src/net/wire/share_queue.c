@@ -1,7 +1,5 @@
 #include "net/wire/share_queue.h"
 
-#include "support/base/threads.h"
-
 #include <stdlib.h>
 
 struct queued_share {
@@ -52,12 +50,10 @@ bool share_take(share_queue *queue, share *out) {
     return true;
 }
 
-static void count_one_more(_Atomic uint32_t *count) {
-    (*count)++;
-    wake_sleepers(count, INT32_MAX);
-}
-
 void share_finish(share_queue *queue, const share *work) {
-    if (work->fills) count_one_more(work->fills);
-    count_one_more(&queue->finished);
+    if (work->fills) {
+        (*work->fills)++;
+        wake_sleepers(work->fills, INT32_MAX);
+    }
+    tally_raise(&queue->finished);
 }

@@ -1,10 +1,7 @@
 // The work of one of a stripe's threads: the runs of bytes that it is to move, in order.
 #pragma once
 
-#include <pthread.h>
-#include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
+#include "net/wire/tally.h"
 
 typedef struct share {
     char *bytes; // NULL for those that a receiver is to drop.
@@ -18,7 +15,9 @@ typedef struct queued_share queued_share;
 typedef struct share_queue {
     pthread_mutex_t lock;
     queued_share *first, *last;
-    _Atomic uint32_t given, finished; // Counts, which wrap. A thread may sleep on the second.
+    // Counts of shares, which wrap.
+    _Atomic uint32_t given;
+    tally finished;
 } share_queue;
 
 static inline bool is_before(uint32_t count, uint32_t other) {

@@ -21,7 +21,7 @@ enum {
 
 // A thread that moves one stripe's bytes in one direction.
 typedef struct io_thread {
-    _Alignas(CACHE_LINE) _Atomic uint32_t calls; // It sleeps until this changes.
+    _Alignas(CACHE_LINE) tally calls; // It sleeps until this changes.
     share_queue shares;
     pthread_t thread;
     atomic_bool is_running;
@@ -52,21 +52,16 @@ struct stripes {
 // ---- Waiting ----
 
 // The next frame of a copy comes sooner than a thread wakes.
-static void wait_while_equal(_Atomic uint32_t *word, uint32_t value) {
+static void wait_while_equal(tally *own, uint32_t seen) {
     const int64_t until = now_nanoseconds() + WAIT_SPIN_NANOSECONDS;
-    while (*word == value && now_nanoseconds() < until) sched_yield();
-    while (*word == value) sleep_while_equal(word, value);
-}
-
-static void wake(io_thread *who) {
-    who->calls++;
-    wake_sleepers(&who->calls, 1);
+    while (own->count == seen && now_nanoseconds() < until) sched_yield();
+    while (own->count == seen) tally_nap(own, seen, 3600 * SECOND);
 }
 
 // For all the shares that it has been given so far.
 static void await_shares(io_thread *who) {
     const uint32_t given = who->shares.given;
-    for (uint32_t seen; is_before(seen = who->shares.finished, given);)
+    for (uint32_t seen; is_before(seen = who->shares.finished.count, given);)
         wait_while_equal(&who->shares.finished, seen);
 }
 
@@ -99,7 +94,8 @@ static void *keep_sending(void *context) {
     io_thread *self = &own->sender;
     share work;
     bool has_work = false;
-    for (uint32_t calls = self->calls; !own->line->stripes->is_stopping; calls = self->calls) {
+    for (uint32_t calls = self->calls.count; !own->line->stripes->is_stopping;
+         calls = self->calls.count) {
         has_work = has_work || share_take(&self->shares, &work);
         const bool was_idle = !has_work;
         if (has_work) seal_some(own, &work);
@@ -145,7 +141,8 @@ static void receive_or_note(stripe *own, char *to, size_t size) {
 static void *keep_receiving(void *context) {
     stripe *own = context;
     io_thread *self = &own->receiver;
-    for (uint32_t calls = self->calls; !own->line->stripes->is_stopping; calls = self->calls) {
+    for (uint32_t calls = self->calls.count; !own->line->stripes->is_stopping;
+         calls = self->calls.count) {
         for (share work; share_take(&self->shares, &work); share_finish(&self->shares, &work))
             receive_or_note(own, work.bytes, work.size);
         wait_while_equal(&self->calls, calls);
@@ -172,7 +169,7 @@ static share share_of(const stripes *set, uint32_t number, char *bulk, size_t si
 
 static wick_status give(channel *line, io_thread *who, share work) {
     if (!share_give(&who->shares, work)) return break_on(line, FAIL_NO_MEMORY());
-    wake(who);
+    tally_raise(&who->calls);
     return WICK_OK;
 }
 
@@ -188,7 +185,7 @@ static bool are_up(stripes *set) {
 // Behind a busy peer they may stay full for long, and it is the channel that knows how to wait.
 static bool have_room(stripes *set) {
     EACH_STRIPE(set, each) {
-        if (each->is_behind || each->sender.shares.finished != each->sender.shares.given)
+        if (each->is_behind || each->sender.shares.finished.count != each->sender.shares.given)
             return false;
     }
     return true;
@@ -227,10 +224,10 @@ void stripes_await_detached(channel *line) {
     EACH_STRIPE(line->stripes, each) {
         share_queue *shares = &each->sender.shares;
         const uint32_t given = shares->given;
-        for (uint32_t seen; is_before(seen = shares->finished, given);) {
-            nap_while_equal(&shares->finished, seen, WAIT_SLICE_MILLISECONDS * MILLISECOND);
+        for (uint32_t seen; is_before(seen = shares->finished.count, given);) {
+            tally_nap(&shares->finished, seen, WAIT_SLICE_MILLISECONDS * MILLISECOND);
             inbox_try_receive(line);
-            if (shares->finished != seen) timer.waited = 0;
+            if (shares->finished.count != seen) timer.waited = 0;
             check_timeout(line, &timer);
         }
     }
@@ -318,7 +315,7 @@ void stripes_adopt(channel *line, uint32_t index, transport *link) {
 
 static void stop(io_thread *who) {
     if (who->is_running) {
-        wake(who);
+        tally_raise(&who->calls);
         pthread_join(who->thread, NULL);
     }
     share_queue_release(&who->shares);
