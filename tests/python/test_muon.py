@@ -118,12 +118,19 @@ def test_it_is_as_close_to_float64_as_pytorchs(device, each_precision, label):
 
 
 @pytest.mark.slow
-def test_a_tall_matrix_with_a_few_large_rows(monkeypatch):
-    """It is the hardest case for several steps on one Gram matrix, and only if it is large."""
+@pytest.mark.parametrize(
+    ("shape", "make_grad"),
+    [
+        ((768, 192), GRADIENTS["uneven rows"]),
+        ((24, 96), lambda shape: with_spectrum(shape, torch.reciprocal)),
+    ],
+    ids=["a few large rows", "harmonic"],
+)
+def test_the_hardest_cases_for_steps_on_one_gram_matrix(monkeypatch, shape, make_grad):
+    """Three such steps fail the first if they come last, and the second if they come first."""
     monkeypatch.setattr(_muon_iteration, "_dtype_for", lambda *_: torch.float16)
     ours, theirs = (
-        mean_errors(kind, GRADIENTS["uneven rows"], "cpu", [(768, 192)])
-        for kind in (Muon, torch.optim.Muon)
+        mean_errors(kind, make_grad, "cpu", [shape]) for kind in (Muon, torch.optim.Muon)
     )
     assert ours < 0.6 * theirs
 

@@ -1,9 +1,9 @@
 """Muon's Newton-Schulz iteration, on a stack of matrices of one shape.
 
 A step is X <- (a + b G + c G^2) X, where G is the Gram matrix X X^T. It multiplies G by the same
-polynomial from both sides. So several steps can be taken on G alone, which is the smaller matrix,
-and their product applied to X once. Rounding errors in G grow by a^2 at each step, so G is made
-anew from X after a few, and bfloat16 has too few bits for any.
+polynomial from both sides. So two steps can be taken on G alone, which is the smaller matrix,
+and their product applied to X once. Rounding errors in G grow by a^2 at each step. After a third,
+float16 may be further off than bfloat16's single steps are, and bfloat16 has too few bits for two.
 """
 
 import functools
@@ -19,8 +19,7 @@ Shape = tuple[int, int, int]  # Of a stack: its matrices, their rows and their c
 
 # Below any norm of float32 numbers, and its inverse square root is still a float32.
 LEAST_NORM = 1e-70
-_LONGEST_RUN = 3  # Of steps on one Gram matrix.
-_LEAST_ASPECT = 1.5  # Where a run of steps takes as much arithmetic as single steps do.
+_LEAST_ASPECT = 1.5  # Where a pair of steps takes as much arithmetic as two single ones do.
 
 # Within these, a Gram matrix stays below 3.5^8, which is a third of float16's largest value.
 _MOST_FLOAT16_STEPS, _MOST_FLOAT16_GAIN, _MOST_SINGULAR_VALUE = 5, 3.5, 1.5
@@ -57,16 +56,11 @@ class Iteration:
         return LEAST_NORM if self.dtype == torch.float16 else self.eps
 
     def _runs(self, shape: Shape) -> list[int]:
-        """How many steps are taken on each Gram matrix.
-
-        The longer runs come first. A run's polynomials are large for the small singular values,
-        and their rounding errors fall on the large ones too. Only later steps even those out.
-        """
+        """How many steps are taken on each Gram matrix."""
         short, long = sorted(shape[1:])
         if self.dtype == torch.bfloat16 or long < _LEAST_ASPECT * short:
             return [1] * self.steps
-        count = math.ceil(self.steps / _LONGEST_RUN)
-        return [(self.steps + at) // count for at in reversed(range(count))]
+        return [2] * (self.steps // 2) + [1] * (self.steps % 2)
 
     def _work_shapes(self, shape: Shape) -> list[Shape]:
         side = min(shape[1:])
@@ -96,25 +90,21 @@ class Iteration:
                 torch.baddbmm(gram, gram, gram, beta=b, alpha=c, out=squares[0])
                 torch.baddbmm(x, squares[0], x, beta=a, out=spare)
             else:
-                torch.bmm(self._product_of_steps(length, gram, *squares), x, out=spare)
+                torch.bmm(self._product_of_two_steps(gram, *squares), x, out=spare)
             x, spare = spare, x
         if len(runs) % 2:
             spare.copy_(x)
 
-    def _product_of_steps(self, length: int, gram: Tensor, *squares: Tensor) -> Tensor:
+    def _product_of_two_steps(self, gram: Tensor, *squares: Tensor) -> Tensor:
+        first, second, spare = squares
+        self._polynomial(gram, out=first)
+        torch.bmm(torch.bmm(first, gram, out=spare), first, out=gram)
+        self._polynomial(gram, out=second)
+        return torch.bmm(second, first, out=spare)
+
+    def _polynomial(self, gram: Tensor, out: Tensor) -> None:
         a, b, c = self.coefficients
-        product, later, spare = squares
-        for step in range(length):
-            polynomial = later if step else product
-            torch.baddbmm(gram, gram, gram, beta=b, alpha=c, out=polynomial)
-            polynomial.diagonal(0, 1, 2).add_(a)
-            if step:
-                torch.bmm(polynomial, product, out=spare)
-                product, spare = spare, product
-            if step + 1 < length:
-                torch.bmm(polynomial, gram, out=spare)
-                torch.bmm(spare, polynomial, out=gram)
-        return product
+        torch.baddbmm(gram, gram, gram, beta=b, alpha=c, out=out).diagonal(0, 1, 2).add_(a)
 
 
 def iteration_of(options: Group, device: torch.device) -> Iteration:
