@@ -1,4 +1,4 @@
-"""Trainers stop and resume a run with int8 state and master bits, and it ends with the same bits."""
+"""Trainers resume a run with int8 state and master bits, and it ends with the same bits."""
 
 import accelerate
 import lightning
