@@ -1,4 +1,4 @@
-"""Runs a test file as a script, once for each rank of a gloo group on loopback."""
+"""Runs a test file as a script, once for each rank of a group on loopback."""
 
 import contextlib
 import datetime
@@ -9,13 +9,15 @@ import sys
 import torch.distributed as dist
 
 
-def run(script, count, folder, *arguments):
+def run(script, count, folder, *arguments, on_gpu=False):
     """Fails unless every rank ends well. The script finds `arguments` through `joined`."""
     environment = os.environ | {
         "GLOO_SOCKET_IFNAME": "lo",
-        "CUDA_VISIBLE_DEVICES": "",
+        "NCCL_SOCKET_IFNAME": "lo",
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
+    if not on_gpu:
+        environment["CUDA_VISIBLE_DEVICES"] = ""
     store = folder / "store"
     store.unlink(missing_ok=True)
     commands = [[sys.executable, script, store, count, rank, *arguments] for rank in range(count)]
@@ -29,11 +31,11 @@ def run(script, count, folder, *arguments):
 
 
 @contextlib.contextmanager
-def joined():
+def joined(backend="gloo"):
     """The body of a rank. The process ends with it."""
     store, count, rank, *arguments = sys.argv[1:]
     patience = datetime.timedelta(seconds=300)
-    dist.init_process_group("gloo", f"file://{store}", patience, int(count), int(rank))
+    dist.init_process_group(backend, f"file://{store}", patience, int(count), int(rank))
     yield arguments
     dist.barrier()
     # DTensor's caches keep gloo's threads alive past destroy_process_group. One that lets go of a
