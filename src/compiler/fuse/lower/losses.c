@@ -86,8 +86,12 @@ value *lower_nll_loss_backward(lowering *l) {
     gradient = RECIPE(l, "z ? -x * y : 0", gradient, of.weight, of.is_counted);
 
     const shape classes = {2, {of.scores.size[1], 1}};
-    expr *class = stretched(l, expr_index(l->pool, classes.size[0]), &classes, &of.scores);
+    // A target that this would cut short is either ignored or refused.
+    const compute_type narrow = index_type(classes.size[0]);
+    expr *target = expr_cast(l->pool, of.target, narrow);
+    expr *numbers = expr_cast(l->pool, expr_index(l->pool, classes.size[0]), narrow);
+    expr *class = stretched(l, numbers, &classes, &of.scores);
     expr *spread_out = RECIPE(l, "y == z ? x : 0", stretched(l, gradient, &of.targets, &of.scores),
-                              class, stretched(l, of.target, &of.targets, &of.scores));
+                              class, stretched(l, target, &of.targets, &of.scores));
     return new_tensor(l, type, &of.input->shape, real_parts(spread_out));
 }
