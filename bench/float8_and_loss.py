@@ -25,6 +25,9 @@ MATRIX, SMALL_MATRIX = (16384, 4096), (4096, 4096)
 # The rows, their width, and the classes.
 PRODUCT, SMALL_PRODUCT = (8192, 2048, 128_256), (1024, 128, 16_032)
 INPUTS = 2  # They take turns, so that no cache holds the next one.
+# In each turn. Products run into a GPU's limit of power, so a shorter turn would be timed at the
+# clock rate that the contender before it had left.
+STEPS = 8
 
 
 def quantise(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -84,6 +87,11 @@ def gigabytes_beyond_results(work: Callable[[], tuple[Tensor, ...]]) -> float:
     return (torch.cuda.max_memory_allocated() - before - results) / 1e9
 
 
+def in_a_row(work: Work) -> None:
+    for _ in range(STEPS):
+        work()
+
+
 def time_loss(options: argparse.Namespace) -> None:
     """The floor is the three products alone, each as one call."""
     rows, width, classes = SMALL_PRODUCT if options.small else PRODUCT
@@ -105,7 +113,8 @@ def time_loss(options: argparse.Namespace) -> None:
     for ours, eagers in zip(steps["wick"](), steps["eager"](), strict=True):
         assert (ours - eagers).abs().max() <= 0.02 * eagers.abs().max()
     contenders: dict[str, Work] = {"floor": products, **steps}
-    times = microseconds_in_turn(contenders, options.device)
+    turns = {k: functools.partial(in_a_row, x) for k, x in contenders.items()}
+    times = {k: us / STEPS for k, us in microseconds_in_turn(turns, options.device).items()}
     notes = {}
     if options.device != "cpu":
         notes = {k: f", {gigabytes_beyond_results(x):.2f} GB more" for k, x in steps.items()}

@@ -4,6 +4,7 @@ The gradients are sums in at least float32, so each is rounded once, when its sc
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -41,24 +42,40 @@ class Settings(NamedTuple):
         return FLOAT16_UNIT if self.dtype == torch.float16 else 1.0
 
 
+class _Formulas(NamedTuple):
+    """A block is a chunk's logits for some of the classes, from class `first` on."""
+
+    statistics: Callable[..., Any]  # Of each row of a block.
+    losses: Callable[..., Any]  # From the statistics, with a column for each block.
+    write_gradient: Callable[..., Any]  # Over a block.
+
+
 @functools.cache
-def _formulas(is_smoothed: bool, is_capped: bool) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """One for the rows' losses, and one that writes the gradient over the logits."""
+def _formulas(is_smoothed: bool, is_capped: bool) -> _Formulas:
     scores = "t = tanh(widen(x) / cap); s = t * cap" if is_capped else "s = widen(x)"
-    picked = "nll_loss_forward(s, target, None, 0, ignored)[0][:, None]"
-    excess = f"largest + {picked}"
-    is_target = "arange(x.shape[1]).int() == classes[:, None]"
+    excess = "top + nll_loss_forward(picked, target, None, 0, ignored)[0][:, None]"
+    is_target = "arange(x.shape[1]).int() == (classes - first)[:, None]"
     wanted = f"where({is_target}, -weights, 0)"
     if is_smoothed:
-        excess = f"(1 - smoothing) * ({excess}) + smoothing * (largest - s.mean(1, True))"
-        spread = "-weights * (smoothing / x.shape[1])"
+        mean = "totals.sum(1, True) / count"
+        excess = f"(1 - smoothing) * ({excess}) + smoothing * (top - {mean})"
+        spread = "-weights * (smoothing / count)"
         wanted = f"where({is_target}, {spread} - weights * (1 - smoothing), {spread})"
-    losses = f"""
+    statistics = f"""
         {scores}
         largest = s.amax(1, True)
-        mass = exp(s - largest).sum(1, True)
+        own = target[:, None] - first
+        place = own.clamp(0, x.shape[1] - 1)
+        pick = where(own == place, s.gather(1, place), 0)
+        return largest, exp(s - largest).sum(1, True), pick{", s.sum(1, True)" * is_smoothed}
+    """
+    # With the score of its target in every class, a row's target is checked as eager checks it.
+    losses = f"""
+        top = largest.amax(1, True)
+        mass = where(isneginf(largest), 0, masses * exp(largest - top)).sum(1, True)
+        picked = picks.sum(1, True).expand(-1, count)
         loss = where(target != ignored, ({excess} + log(mass))[:, 0], 0)
-        return loss, target.int(), largest, weights / mass
+        return loss, target.int(), top, weights / mass
     """
     gradient = f"""
         {scores}
@@ -66,7 +83,7 @@ def _formulas(is_smoothed: bool, is_capped: bool) -> tuple[Callable[..., Any], C
         x.copy_({"g * (1 - t * t)" if is_capped else "g"})
         return
     """
-    return _by_name(losses), _by_name(gradient)
+    return _Formulas(*map(_by_name, (statistics, losses, gradient)))
 
 
 def _by_name(text: str) -> Callable[..., Any]:
@@ -97,19 +114,25 @@ def losses_and_sums(
     sums: Gradients,
 ) -> Tensor:
     """Gives each row's loss. `weights` scale the rows' gradients: at most 1 in float16."""
-    losses_of, write_gradient = _formulas(settings.label_smoothing > 0, bool(settings.softcap))
+    formulas = _formulas(settings.label_smoothing > 0, bool(settings.softcap))
     numbers = {
         "ignored": settings.ignore_index,
         "smoothing": settings.label_smoothing,
         "cap": settings.softcap,
+        "count": len(weight),
     }
     wants_any = sums.hidden is not None or bool(sums.weight) or sums.bias is not None
 
-    def on_chunk(x: Tensor, target: Tensor, weights: Tensor) -> list[Tensor]:
-        given = {"x": x, "weights": weights[:, None], **numbers}
-        loss, classes, largest, factor = losses_of(target=target, **given)
-        if wants_any:
-            write_gradient(classes=classes, largest=largest, factor=factor, **given)
+    def on_chunk(blocks: list[Tensor], target: Tensor, weights: Tensor) -> list[Tensor]:
+        given = {"target": target, "weights": weights[:, None], **numbers}
+        firsts = itertools.accumulate((x.shape[1] for x in blocks), initial=0)
+        each = [given | {"x": x, "first": first} for x, first in zip(blocks, firsts, strict=False)]
+        found = zip(*(formulas.statistics(**own) for own in each), strict=True)
+        columns = (torch.cat(x, 1) if x[1:] else x[0] for x in found)
+        statistics = dict(zip(("largest", "masses", "picks", "totals"), columns, strict=False))
+        loss, classes, largest, factor = formulas.losses(**statistics, **given)
+        for own in each if wants_any else ():
+            formulas.write_gradient(classes=classes, largest=largest, factor=factor, **own)
         return [loss]
 
     is_counted = target != settings.ignore_index

@@ -4,7 +4,8 @@ A language model's logits are its largest tensor. Here only one chunk of them ev
 overwritten by its own gradient, so the work is the same three products as eager's.
 """
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -79,6 +80,64 @@ def _add_widened_product(total: Tensor, a: Tensor, b: Tensor) -> None:
             rows.addmm_(x.to(total.dtype), y.to(total.dtype))
 
 
+def _blocks_for_two_chunks(pieces: Sequence[Tensor], hidden: Tensor, step: int) -> list[Tensor]:
+    """Room for the logits of the first two chunks together, or nothing if there is none.
+
+    Every chunk after the first reads the weight's sum and writes it again. But until then the sum's
+    second piece is free, so it can hold the logits of the first piece's classes.
+    """
+    if len(pieces) != 2 or len(hidden) <= 2 * step:
+        return []
+    free, count = pieces[1].view(hidden.dtype).view(-1), 2 * step * len(pieces[0])
+    if not 0 < count <= len(free):
+        return []
+    return [free[:count].view(2 * step, -1), hidden.new_empty(2 * step, len(pieces[1]))]
+
+
+def _chunks(
+    hidden: Tensor, classes: int, step: int, pieces: Sequence[Tensor]
+) -> Iterator[tuple[slice, list[Tensor]]]:
+    """The rows of each, and room for their logits in blocks of classes, which the next reuses."""
+    rows, first = len(hidden), 0
+    if blocks := _blocks_for_two_chunks(pieces, hidden, step):
+        first, room = 2 * step, blocks[1].view(-1)
+        yield slice(first), blocks
+    else:
+        room = hidden.new_empty(min(step, rows) * classes)
+    for start in range(first, max(rows, 1), step):
+        count = min(step, rows - start)
+        yield slice(start, start + count), [room[: count * classes].view(count, classes)]
+
+
+def _write_logits(
+    blocks: list[Tensor], inputs: Tensor, weight: Tensor, bias: Tensor | None
+) -> None:
+    for block, classes in zip(blocks, _ranges([x.shape[1] for x in blocks]), strict=True):
+        if bias is None:
+            torch.mm(inputs, weight[classes].T, out=block)
+        else:
+            torch.addmm(bias[classes], inputs, weight[classes].T, out=block)
+
+
+def _add_gradients(
+    gradients: Gradients, blocks: list[Tensor], inputs: Tensor, weight: Tensor, part: slice
+) -> None:
+    """The weight's comes last, since it may be written over a block."""
+    for block, classes in zip(blocks, _ranges([x.shape[1] for x in blocks]), strict=True):
+        if gradients.hidden is not None:
+            _add_product(gradients.hidden[part], block, weight[classes], block is blocks[0])
+        if gradients.bias is not None:
+            gradients.bias[classes].add_(block.sum(0, dtype=gradients.bias.dtype))
+    ranges = _ranges([len(x) for x in gradients.weight])
+    by_piece = blocks if len(blocks) > 1 else [blocks[0][:, x] for x in ranges]
+    for piece, block in zip(gradients.weight, by_piece, strict=True):
+        _add_product(piece, block.T, inputs, is_first=not part.start)
+
+
+def _ranges(lengths: list[int]) -> list[slice]:
+    return [slice(*x) for x in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
+
+
 def run_in_chunks(
     function: RowFunction,
     hidden: Tensor,
@@ -88,32 +147,22 @@ def run_in_chunks(
     step: int,
     gradients: Gradients,
 ) -> list[Tensor]:
-    """Applies `function` to `hidden @ weight.T + bias`, `step` rows at a time. Gives its values."""
-    rows, classes = len(hidden), len(weight)
-    if padding := padded_classes(weight, weight.dtype) - classes:
+    """Applies `function` to `hidden @ weight.T + bias`, `step` rows at a time. Gives its values.
+
+    It gets the logits as a list of blocks that follow each other along the classes. There is only
+    one, unless the weight's gradient is in pieces.
+    """
+    if padding := padded_classes(weight, weight.dtype) - len(weight):
         weight = torch.constant_pad_nd(weight, [0, 0, 0, padding])
         bias = None if bias is None else torch.constant_pad_nd(bias, [0, padding])
-    chunk = hidden.new_empty(min(step, rows), len(weight))
     if gradients.bias is not None:
         gradients.bias.zero_()
     values = []
-    for start in range(0, max(rows, 1), step):
-        part = slice(start, start + step)
-        inputs = hidden[part]
-        logits = chunk[: len(inputs)]
-        if bias is None:
-            torch.mm(inputs, weight.T, out=logits)
-        else:
-            torch.addmm(bias, inputs, weight.T, out=logits)
-        values.append(function(logits[:, :classes], *(x[part] for x in by_row)))
-        if gradients.hidden is not None:
-            _add_product(gradients.hidden[part], logits, weight, is_first=True)
-        first_class = 0
-        for piece in gradients.weight:
-            _add_product(piece, logits.narrow(1, first_class, len(piece)).T, inputs, start == 0)
-            first_class += len(piece)
-        if gradients.bias is not None:
-            gradients.bias.add_(logits.sum(0, dtype=gradients.bias.dtype))
+    for part, blocks in _chunks(hidden, len(weight), step, gradients.weight):
+        _write_logits(blocks, hidden[part], weight, bias)
+        unpadded = [*blocks[:-1], blocks[-1][:, : blocks[-1].shape[1] - padding]]
+        values.append(function(unpadded, *(x[part] for x in by_row)))
+        _add_gradients(gradients, blocks, hidden[part], weight, part)
     return [torch.cat(x) for x in zip(*values, strict=True)]
 
 
@@ -136,6 +185,10 @@ def linear_loss(
     of_bias = weight.new_empty(classes, dtype=wide) if wanted.bias else None
     gradients = Gradients(of_hidden, [] if of_weight is None else [of_weight], of_bias)
     step = rows_per_chunk(rows, width, hidden.device)
-    values = run_in_chunks(function, hidden, weight, bias, by_row, step, gradients)
+
+    def on_blocks(blocks: list[Tensor], *others: Tensor) -> Sequence[Tensor]:
+        return function(blocks[0], *others)
+
+    values = run_in_chunks(on_blocks, hidden, weight, bias, by_row, step, gradients)
     sums = [None if x is None else x[: len(weight)] for x in (of_weight, of_bias)]
     return values, [of_hidden, *sums]

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import wick
-from wick import _cross_entropy_rows
+from wick import _cross_entropy_rows, _linear_loss
 
 SHAPE, WIDTH, CLASSES = (3, 23), 16, 53
 OPTIONS = {"label_smoothing": 0.1, "softcap": 3.0, "ignore_index": 7}
@@ -304,6 +304,24 @@ def test_it_never_holds_all_the_logits(device, reduction, monkeypatch):
     )
     work()
     assert peak_bytes(work, device) < logits_bytes / 3
+
+
+@pytest.mark.parametrize("options", [{}, OPTIONS])
+def test_a_first_chunk_that_lies_in_the_sum(device, options, monkeypatch):
+    """Its logits are in two blocks of classes, of which one may be wholly masked."""
+    widths, write_logits = [], _linear_loss._write_logits
+
+    def watched(blocks, *others):
+        widths.append([x.shape[1] for x in blocks])
+        write_logits(blocks, *others)
+
+    monkeypatch.setattr(_linear_loss, "_write_logits", watched)
+    ignored = options.get("ignore_index", -100)
+    hidden, weight, target, bias = problem(device, torch.bfloat16, ignored=ignored)
+    assert_agrees((hidden, weight, target, bias), **options)
+    first, _ = widths[0]
+    bias[:first] = -torch.inf
+    assert_agrees((hidden, weight, target.clamp(min=first), bias))
 
 
 def test_bad_arguments():
