@@ -23,7 +23,7 @@ import wick
 Layer = Callable[..., Any]
 
 WIDTH, HEAD, HEADS, KEY_HEADS, VOCABULARY = 4096, 128, 32, 8, 128_256
-FEW_ROWS = 8
+FEW_ROWS, NARROW_WIDTH, ODD_VOCABULARY = 8, 768, 50_257
 
 
 def rms_norm(x: Tensor, w: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ def rms_norm(x: Tensor, w: Tensor) -> Tensor:
 
 
 def layer_norm(x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
-    return functional.layer_norm(x, (WIDTH,), w, bias)
+    return functional.layer_norm(x, x.shape[-1:], w, bias)
 
 
 def layer_norm_written_out(x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
@@ -40,6 +40,11 @@ def layer_norm_written_out(x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
     centred = wide - wide.mean(-1, keepdim=True)
     normal = centred * torch.rsqrt(centred.pow(2).mean(-1, keepdim=True) + 1e-5)
     return (normal * w + bias).to(x.dtype)
+
+
+def layer_norm_with_var(x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
+    deviation = torch.sqrt(x.var(-1, keepdim=True, unbiased=False) + 1e-5)
+    return (x - x.mean(-1, keepdim=True)) / deviation * w + bias
 
 
 def swiglu(gate: Tensor, up: Tensor) -> Tensor:
@@ -72,8 +77,10 @@ def in_liger(layer: Layer) -> Layer | None:
     ops = importlib.import_module("liger_kernel.ops")
     forms: dict[Layer, Layer] = {
         rms_norm: lambda x, w: ops.LigerRMSNormFunction.apply(x, w, 1e-6),
-        layer_norm: lambda *given: ops.LigerLayerNormFunction.apply(*given, 1e-5),
-        layer_norm_written_out: lambda *given: ops.LigerLayerNormFunction.apply(*given, 1e-5),
+        **dict.fromkeys(
+            (layer_norm, layer_norm_written_out, layer_norm_with_var),
+            lambda *given: ops.LigerLayerNormFunction.apply(*given, 1e-5),
+        ),
         swiglu: ops.LigerSiLUMulFunction.apply,
         rotary: ops.LigerRopeFunction.apply,
         cross_entropy: lambda *given: ops.LigerCrossEntropyFunction.apply(*given, None)[0],
@@ -91,8 +98,8 @@ def cases(rows: int, device: str) -> dict[str, Case]:
     def leaf(*shape: int) -> Tensor:
         return torch.randn(shape, dtype=torch.bfloat16, device=device, requires_grad=True)
 
-    def of_norm(rows: int, parameters: int) -> tuple[Tensor, ...]:
-        return leaf(rows, WIDTH), *(leaf(WIDTH) for _ in range(parameters))
+    def of_norm(rows: int, parameters: int, width: int = WIDTH) -> tuple[Tensor, ...]:
+        return leaf(rows, width), *(leaf(width) for _ in range(parameters))
 
     def of_rotary() -> tuple[Tensor, ...]:
         """The heads are transposed views, as an attention's projections give them."""
@@ -100,17 +107,24 @@ def cases(rows: int, device: str) -> dict[str, Case]:
         angles = leaf(1, rows // 4, HEAD // 2).detach().repeat(1, 1, 2)
         return *(x.detach().requires_grad_() for x in heads), angles.cos(), angles.sin()
 
-    def of_loss() -> tuple[Tensor, ...]:
-        return leaf(rows // 4, VOCABULARY), torch.randint(VOCABULARY, [rows // 4], device=device)
+    def of_loss(classes: int = VOCABULARY) -> tuple[Tensor, ...]:
+        return leaf(rows // 4, classes), torch.randint(classes, [rows // 4], device=device)
 
     return {
         "RMS norm": Case(rms_norm, lambda: of_norm(rows, 1)),
         "layer norm": Case(layer_norm, lambda: of_norm(rows, 2)),
         "layer norm, written out": Case(layer_norm_written_out, lambda: of_norm(rows, 2)),
+        "layer norm, with var": Case(layer_norm_with_var, lambda: of_norm(rows, 2)),
+        f"layer norm, {NARROW_WIDTH} wide": Case(
+            layer_norm, lambda: of_norm(rows * WIDTH // NARROW_WIDTH, 2, NARROW_WIDTH)
+        ),
         "SwiGLU": Case(swiglu, lambda: (leaf(rows, WIDTH), leaf(rows, WIDTH))),
         "rotary embedding": Case(rotary, of_rotary, is_linear=True),
         "rotary embedding of neighbours": Case(rotary_of_neighbours, of_rotary, is_linear=True),
         "cross-entropy": Case(cross_entropy, of_loss),
+        f"cross-entropy, {ODD_VOCABULARY:,} classes": Case(
+            cross_entropy, lambda: of_loss(ODD_VOCABULARY)
+        ),
         f"RMS norm, {FEW_ROWS} rows": Case(rms_norm, lambda: of_norm(FEW_ROWS, 1)),
         f"layer norm, {FEW_ROWS} rows": Case(layer_norm, lambda: of_norm(FEW_ROWS, 2)),
     }
@@ -204,7 +218,7 @@ def measure(name: str, case: Case, rates: dict[float, float], options: argparse.
         floor = floor_of_step(rates, case, inputs, upstreams)
         own = times["wick"] if options.device == "cpu" else kernel_microseconds(contenders["wick"])
         figures += [f"floor {floor:,.0f}", f"wick's kernels {own:,.0f} ({own / floor:.2f}x)"]
-    print(f"{name:24}", "; ".join(figures), f"; first step {first:.2f} s", flush=True)
+    print(f"{name:30}", "; ".join(figures), f"; first step {first:.2f} s", flush=True)
 
 
 def main() -> None:

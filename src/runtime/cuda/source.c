@@ -54,7 +54,7 @@ static void write_program(codegen *g) {
     write_strides(w, "index");
     write_pointers(g);
     write_line(w, "await_previous_kernel();");
-    cuda_write_region(g, (region){REGION_TASK, 0});
+    if (!cuda_defers_task_code(g)) cuda_write_region(g, (region){REGION_TASK, 0});
     cuda_write_loops(g);
 }
 
@@ -85,14 +85,15 @@ static wick_status write_section(text *out, const section *part, int number) {
 
 // ---- Libraries ----
 
-extern const char cuda_blocks[], cuda_products[], cuda_scans[], cuda_tiles[];
+extern const char cuda_blocks[], cuda_products[], cuda_scans[], cuda_sums[], cuda_tiles[];
 
 static bool has_scans(const section *part) {
     return part->code->scan_count > 0;
 }
 
 static bool has_tiles(const section *part) {
-    return !cuda_has_product(part) && cuda_tile_bytes(part) > 0;
+    if (cuda_has_product(part)) return false;
+    return cuda_tile_bytes(part) > 0 || (cuda_variant){.bits = part->variant}.looks_ahead;
 }
 
 // What only some kernels begin with, since all of a kernel's text costs compile time.
@@ -105,6 +106,7 @@ static const struct library {
     {cuda_products, cuda_has_product, cuda_product_bytes},
     {cuda_blocks, cuda_has_blocks, NULL},
     {cuda_scans, has_scans, NULL},
+    {cuda_sums, cuda_has_row_sums, NULL},
     {cuda_tiles, has_tiles, cuda_tile_bytes},
 };
 
@@ -125,14 +127,19 @@ static size_t write_libraries(text *out, const kernel *of) {
 
 // ---- The kernel ----
 
+static bool has_light_bands(const section *part) {
+    return part->code->partial_sum_count > 0 &&
+           cuda_resident_bands(part->code, (cuda_variant){.bits = part->variant}) == 2;
+}
+
 // A product is fastest if the next one's blocks find room beside it, and start their loads. Work on
-// scaled blocks needs one block of threads to load while another computes.
+// scaled blocks needs one block of threads to load while another computes, and so does a band.
 static phrase launch_bounds(const kernel *of) {
     int64_t blocks = INT32_MAX;
     for (const section *part = of->sections; part < of->sections + of->section_count; part++)
         if (cuda_has_product(part))
             blocks = min_i64(blocks, (product_variant){.bits = part->variant}.resident);
-        else if (cuda_has_blocks(part))
+        else if (cuda_has_blocks(part) || has_light_bands(part))
             blocks = min_i64(blocks, 2);
     return blocks == INT32_MAX ? phrase_of("THREADS") : phrase_of("THREADS, %d", (int)blocks);
 }

@@ -10,13 +10,14 @@ enum {
     HELD_POINTS = 16,
     MOST_HELD_POINTS = 64,
     MOST_HELD_VECTORS = 16,
-    MOST_SUMMED_POINTS = 24, // In a tile, if each has partial sums too.
 
     // The rounds of a thread's loop in one part. It adds in float32, so they are bounded for
     // accuracy too.
     LEAST_ROUNDS = 4,
     MOST_ROW_ROUNDS = 16,
     LONG_ROW = 1024, // From here on, what is done once for a row or its end costs nothing.
+    // Pointwise work peels rows from this length, at which a row's last block wastes little.
+    LEAST_PEELED_ROW = 16384,
 };
 
 // Vectors that run on from row to row would be stored a lane at a time, each into its own sector.
@@ -29,6 +30,7 @@ static bool stores_long_rows_apart(const task *work) {
 
 static bool strides_keep_alignment(const task *work, cuda_variant variant) {
     const program *code = work->code;
+    if (variant.peels) return true;
     for (int pattern = 0; pattern < code->pattern_count && !variant.is_ragged; pattern++)
         if (cuda_is_contiguous(code, variant, pattern) &&
             !strides_are_multiples(work, pattern, variant.lanes))
@@ -51,11 +53,30 @@ bool cuda_runs_across_planes(const task *work) {
     return false;
 }
 
+static int pointwise_unroll(const task *work, int lanes) {
+    int unroll = unroll_for(work, lanes, BYTES_IN_FLIGHT);
+    while (unroll > 1 && unroll * lanes > 16) unroll /= 2;
+    return unroll;
+}
+
+// Each row has blocks of its own, which are its parts.
+static tiling tile_peeled_pointwise(const task *work, cuda_variant *variant) {
+    variant->peels = true;
+    variant->width = CUDA_THREADS;
+    variant->lanes = full_lanes(work);
+    variant->unroll = pointwise_unroll(work, variant->lanes);
+    const int64_t length = work->sizes[work->code->rank - 1];
+    const int64_t in_block = CUDA_THREADS * variant->unroll * variant->lanes;
+    return (tiling){.outer_step = length, .part_length = 1, .parts = divide_up(length, in_block)};
+}
+
 static tiling tile_pointwise(const task *work, cuda_variant *variant) {
     const program *code = work->code;
     const bool has_planes = cuda_runs_across_planes(work);
     const int transposed = has_planes ? 0 : cuda_transposed_patterns(work);
     if (transposed) return cuda_tile_patches(work, variant, transposed);
+    if (work->sizes[code->rank - 1] >= LEAST_PEELED_ROW && cuda_can_peel(work))
+        return tile_peeled_pointwise(work, variant);
     variant->lanes = has_planes ? lanes_dividing(work, MOST_LANES) : full_lanes(work);
     if (code->rank > 1 && stores_long_rows_apart(work))
         variant->lanes = lanes_dividing(work, variant->lanes);
@@ -65,8 +86,7 @@ static tiling tile_pointwise(const task *work, cuda_variant *variant) {
     variant->width = CUDA_THREADS;
     variant->is_ragged = code->rank > 1 && lanes_dividing(work, variant->lanes) != variant->lanes;
     variant->has_tail = code->rank == 1 || variant->is_ragged;
-    variant->unroll = unroll_for(work, variant->lanes, BYTES_IN_FLIGHT);
-    while (variant->unroll > 1 && variant->unroll * variant->lanes > 16) variant->unroll /= 2;
+    variant->unroll = pointwise_unroll(work, variant->lanes);
     // One kernel then serves a list's tensors of any size, at the price of a few instructions.
     variant->is_wide |= code->rank == 1;
     return (tiling){.outer_step = CUDA_THREADS * variant->unroll * variant->lanes,
@@ -102,6 +122,28 @@ static tiling tile_held_rows(const task *work, cuda_variant *variant, int64_t wi
     return (tiling){.outer_step = CUDA_THREADS / variant->width, .part_length = work->inner_count};
 }
 
+static bool leaves_a_quarter_idle(const task *work, cuda_variant variant) {
+    const int64_t points = (int64_t)variant.width * variant.unroll * variant.lanes;
+    return variant.lanes == MOST_LANES && variant.unroll == 2 &&
+           4 * work->inner_count <= 3 * points;
+}
+
+// Rows that take no part in bands or tiles. With several loops, their threads wait for each other
+// more than for memory, so none should be idle, and later rows should be on their way meanwhile.
+static tiling tile_plain_rows(const task *work, cuda_variant *variant, int64_t widest) {
+    tiling made = tile_held_rows(work, variant, widest);
+    if (work->code->loop_count == 1 || variant->interleave > 1) return made;
+    if (variant->width >= WARP && leaves_a_quarter_idle(work, *variant)) {
+        variant->width /= 2;
+        variant->unroll = 3;
+        made.outer_step *= 2;
+    }
+    // Wider elements already keep enough bytes in flight, and are slower with more.
+    variant->looks_ahead = variant->lanes == MOST_LANES && streamed_bytes(work) <= 2 &&
+                           work->code->fold_count + work->code->scan_count == 0;
+    return made;
+}
+
 static int64_t most_held(int lanes) {
     return min_i64(MOST_HELD_POINTS, MOST_HELD_VECTORS * lanes);
 }
@@ -116,32 +158,20 @@ static int64_t tiled_rows(const task *work, int lanes, int transposed) {
     return rows;
 }
 
-// With partial sums, a block goes through a band of rows. A tile's vectors must not run on into the
-// next band, so it is a whole number of those if the count of blocks allows.
-static int64_t band_rows(const task *work) {
-    const int64_t least = divide_up(work->outer_count, work->block_count);
-    const int64_t rounded = round_up(least, MOST_LANES);
-    return divide_up(work->outer_count, rounded) == work->block_count ? rounded : least;
-}
-
 static tiling tile_short_rows(const task *work, cuda_variant *variant, int transposed) {
-    const int64_t band = work->block_count > 0 ? band_rows(work) : MOST_LANES;
-    if (band % MOST_LANES != 0) transposed = 0;
     const int64_t rows = transposed ? tiled_rows(work, variant->lanes, transposed) : 1;
     variant->interleave = 1;
     tiling made = tile_held_rows(work, variant, CUDA_THREADS / rows);
     // A band is limited by its arithmetic, so shorter vectors are better than a quarter of them
     // idle.
-    const int64_t points = (int64_t)variant->width * variant->unroll * variant->lanes;
-    if (work->block_count > 0 && !transposed && variant->lanes == MOST_LANES &&
-        4 * work->inner_count == 3 * points) {
+    if (work->block_count > 0 && !transposed && leaves_a_quarter_idle(work, *variant)) {
         variant->lanes /= 2;
         made = tile_held_rows(work, variant, CUDA_THREADS);
     }
     if (transposed && made.outer_step > 1)
         cuda_use_tiles(work, variant, transposed, made.outer_step);
     if (work->block_count == 0) return made;
-    made.outer_step = band;
+    made.outer_step = divide_up(work->outer_count, work->block_count);
     variant->stages = cuda_count_stages(work->code, *variant);
     return made;
 }
@@ -182,11 +212,14 @@ static tiling tile_rows(const task *work, cuda_variant *variant) {
     variant->has_tail = (is_whole_tensor || is_padded) && code->rank - code->outer_rank == 1;
     variant->is_wide |= variant->has_tail && is_whole_tensor;
     if (variant->has_tail) variant->lanes = full.lanes;
-    const int lanes = variant->lanes;
     variant->interleave = interleaved_rows(work);
     const int widest = CUDA_THREADS / variant->interleave;
-    variant->loops = is_whole_tensor || work->inner_count > widest * most_held(lanes);
-    if (!variant->loops) return tile_held_rows(work, variant, widest);
+    variant->loops = is_whole_tensor || work->inner_count > widest * most_held(variant->lanes);
+    if (!variant->loops) return tile_plain_rows(work, variant, widest);
+    variant->peels = !is_whole_tensor && widest == CUDA_THREADS && cuda_can_peel(work);
+    variant->has_tail &= !variant->peels;
+    if (variant->peels) variant->lanes = full.lanes;
+    const int lanes = variant->lanes;
     variant->width = widest;
     variant->unroll = unroll_for(work, lanes, LOOP_BYTES);
     // A length with few factors of two gives short vectors, so it takes more of them.

@@ -17,14 +17,16 @@ typedef union cuda_variant {
         unsigned lanes : 4;  // Elements to a vector.
         unsigned unroll : 6; // Vectors that a thread loads before it uses any.
         // Threads side by side along the vectors' axis. For columns, 0 leaves that to the record.
-        unsigned width : 11;
+        unsigned width : 9;
         // Rows whose threads alternate, since an operand has those rows side by side.
         unsigned interleave : 7;
         // Or else the unrolled vectors are a thread's whole share, and stay in registers.
         bool loops : 1;
-        bool has_tail : 1;  // The last vector may be partial.
-        bool is_ragged : 1; // A vector may run on from one row into the next.
-        bool is_wide : 1;   // Indices have 64 bits.
+        bool has_tail : 1;    // The last vector may be partial.
+        bool is_ragged : 1;   // A vector may run on from one row into the next.
+        bool is_wide : 1;     // Indices have 64 bits.
+        bool looks_ahead : 1; // A block prefetches the rows of a later one.
+        bool peels : 1; // A row's ends are taken apart from its vectors: see tiling/peeling.c.
 
         // A bit for each pattern that lies across the vectors, and passes through a tile.
         unsigned tiled : CUDA_TILED_PATTERNS;
@@ -46,12 +48,23 @@ typedef union cuda_variant {
 
 tiling cuda_tile(const task *work);
 
-// Whether a pattern's vectors are contiguous in memory.
+// Whether a pattern moves on any axis but the last.
+static inline bool cuda_differs_by_row(const program *code, int pattern) {
+    for (int axis = 0; axis < code->rank - 1; axis++)
+        if (program_patterns(code)[pattern].strides[axis] != STRIDE_ZERO) return true;
+    return false;
+}
+
+// Whether a pattern's vectors are contiguous in memory, and so move whole if they are aligned.
 static inline bool cuda_is_contiguous(const program *code, cuda_variant variant, int pattern) {
     const struct pattern *kinds = &program_patterns(code)[pattern];
+    if (variant.peels && !cuda_differs_by_row(code, pattern)) return false;
     return variant.is_ragged ? kinds->dense[SIDE_OUTER]
                              : kinds->strides[vector_axis(code)] == STRIDE_ONE;
 }
+
+// The pattern whose alignment a peeled row follows, or -1 if it has none.
+int cuda_peeled_pattern(const program *code);
 
 // The first of its set then moves a vector for all the members.
 static inline bool cuda_is_widened(cuda_variant variant, const instruction *step) {
@@ -72,6 +85,10 @@ bool cuda_suits_teams(const program *code, int loop);
 
 // ---- Bands ----
 
+// The blocks whose registers fit on a multiprocessor: 1 or 2.
+int cuda_resident_bands(const program *code, cuda_variant variant);
+// Whether a load is the same for all rows, and is made once, before them.
+bool cuda_is_held_column(const program *code, cuda_variant variant, const instruction *step);
 // If so, nothing is fetched ahead of time.
 bool cuda_has_enough_in_flight(const program *code, cuda_variant variant);
 // Whether a load passes through shared memory, if there are any stages.

@@ -44,11 +44,13 @@ static const target_description cpu = {
 // pass, which then costs less than another launch.
 static int64_t cuda_partial_sum_blocks(int64_t rows, int64_t row_length, int sums) {
     enum { LONGEST_ROW = 8192, MOST_SUMS = 3 * LONGEST_ROW, FEWEST_ROWS = 1024 };
-    enum { FEWEST_POINTS = 1 << 20, BLOCKS = 264, BAND_MULTIPLE = 8 };
+    enum { FEWEST_POINTS = 1 << 20, PROCESSORS = 132, SHORTEST_BAND = 8 };
+    enum { LONGEST_SHARING_ROW = 6144 }; // That leaves registers for two blocks on each processor.
     if (row_length > LONGEST_ROW || sums * row_length > MOST_SUMS || rows < FEWEST_ROWS ||
         rows * row_length < FEWEST_POINTS)
         return 0;
-    return divide_up(rows, round_up(divide_up(rows, BLOCKS), BAND_MULTIPLE));
+    const int64_t blocks = row_length > LONGEST_SHARING_ROW ? PROCESSORS : 2 * PROCESSORS;
+    return divide_up(rows, max_i64(divide_up(rows, blocks), SHORTEST_BAND));
 }
 
 // A GPU takes hundreds of blocks to fill, so it splits rows sooner.

@@ -61,7 +61,26 @@ static void in_a_sigmoid(void **state) {
     assert_array(EVALUATE("y = silu(x)", T(x)), wanted);
 }
 
+// Adding a sum of zeros changes no quotient but -0.
+static void by_a_value_of_the_row_beside_a_sum(void **state) {
+    (void)state;
+    const double *a = operands(COUNT, COLUMNS, 4), *b = operands(ROWS, 1, 5);
+    const double *found =
+        values_of(EVALUATE("y = a / b + zeros.sum(1, keepdim=True)",
+                           T(tensor_of(DTYPE_F32, SHAPE(ROWS, COLUMNS), a, COUNT)),
+                           T(tensor_of(DTYPE_F32, SHAPE(ROWS, 1), b, ROWS)),
+                           T(FILLED(DTYPE_F32, SHAPE(ROWS, COLUMNS), 0))));
+    for (int i = 0; i < COUNT; i++) {
+        const float wanted = (float)a[i] / (float)b[i / COLUMNS];
+        const bool is_tiny = fabs(a[i]) < 0x1p-100 || fabsf(wanted) < 0x1p-100F;
+        const double allowed = is_tiny ? nextafterf(wanted, (float)found[i]) : wanted;
+        if (found[i] != allowed && !(isnan(found[i]) && isnan(wanted)))
+            fail_msg("%a / %a is %a, not %a", a[i], b[i / COLUMNS], found[i], wanted);
+    }
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(in_a_quantiser), TEST(in_a_sigmoid)};
+    const struct CMUnitTest tests[] = {TEST(in_a_quantiser), TEST(in_a_sigmoid),
+                                       TEST(by_a_value_of_the_row_beside_a_sum)};
     return RUN_ON_DEVICE(NULL, tests);
 }

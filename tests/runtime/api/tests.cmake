@@ -2,7 +2,7 @@
 target_link_libraries(support_api PUBLIC wick_worker wick_measure)
 target_sources(support_api PRIVATE tools/worker/private.c)
 set(on_every_device
-  edge_cases float8 division bounds folds huge fusion interleaved layouts lists marches scans sorting updates random_graphs
+  edge_cases float8 division bounds folds huge fusion interleaved layouts lists long_rows marches scans sorting updates random_graphs
   products threads blocks)
 foreach(name ${on_every_device})
   set(cache WICK_CACHE_DIR=${CMAKE_BINARY_DIR}/kernel-cache)
@@ -19,6 +19,7 @@ endforeach()
 
 # These wait for the C compiler longest, so `make test` leaves them to `make test-slow`.
 set_tests_properties(api_random_graphs_compiled api_layouts_compiled api_folds_compiled
+  api_long_rows_compiled api_long_rows_worker_cpu
   api_marches_compiled api_scans_compiled api_float8_compiled PROPERTIES LABELS slow)
 
 # Only compiled code shuffles members, and it does so differently for each width of vector.

@@ -29,6 +29,8 @@ typedef struct role {
     int wave;
     int rounds;             // For a DO_LOOP: how many it takes at once.
     bool outlives_its_step; // It is read outside the loop over lanes that computes it.
+    bool is_fetched;        // A load whose pack the loop nest has declared and filled.
+    bool is_running_term;   // An exponential, while it is written for a running sum: see softmax.c.
 } role;
 
 typedef struct codegen {
@@ -36,7 +38,8 @@ typedef struct codegen {
     cuda_variant variant;
     placement *places;
     role *roles;
-    bool has_waves; // The program has indexed accesses, folds or scans.
+    bool has_waves;     // The program has indexed accesses, folds or scans.
+    bool has_task_code; // It has been written.
     region region;
     int loop; // Whose body is being written, or NO_LOOP.
 } codegen;
@@ -121,6 +124,8 @@ static inline char vector_counter(const codegen *g) {
 void cuda_open_unrolled(codegen *g, char counter, int count);
 void cuda_open_vectors(codegen *g); // Those of the block, or of its batch.
 void cuda_write_identity(codegen *g, const char *name, int index);
+// If so, the task's own code is written with the elements', after their loads.
+bool cuda_defers_task_code(const codegen *g);
 void cuda_write_block(codegen *g);
 void cuda_write_region(codegen *g, region which);
 
@@ -128,6 +133,13 @@ void cuda_write_region(codegen *g, region which);
 
 // The prelude's function that serves for this instruction, or NULL.
 const char *cuda_branchless_division(const codegen *g, int index);
+
+// ---- sums.c ----
+
+bool cuda_has_row_sums(const section *part);
+// Each writes the instruction in a cheaper way that a sum allows, or gives false.
+bool cuda_write_beside_sum(codegen *g, const char *target, int index);
+bool cuda_add_product(codegen *g, const char *sum, const char *condition, int index);
 
 // ---- blocks.c ----
 

@@ -20,6 +20,13 @@ static void write_moving_offsets(codegen *g, bool apart) {
     }
 }
 
+// A band's rows fill all but the last third or less of a thread's vectors: see tile_held_rows.
+static int surely_live(const codegen *g) {
+    const int unroll = g->variant.unroll;
+    if (g->w.code->partial_sum_count == 0) return 0;
+    return unroll <= 4 ? unroll - 1 : 2 * unroll / 3;
+}
+
 void cuda_write_vectors(codegen *g) {
     writer *w = &g->w;
     const program *code = w->code;
@@ -33,8 +40,9 @@ void cuda_write_vectors(codegen *g) {
         if (pattern_moves_on(code, pattern, moving_side(g)))
             write_line(w, is_apart(g, pattern) ? "index m%d[U][V];" : "index m%d[U];", pattern);
     cuda_open_unrolled(g, 'u', g->variant.unroll);
-    write_line(w, "live[u] = base + u * STEP < end;");
-    write_line(w, "const index at = live[u] ? base + u * STEP : 0;");
+    write_line(w, "live[u] = u < %d || base + u * STEP < end;", surely_live(g));
+    write_line(w, "const index at = live[u] ? base + u * STEP : %s;",
+               g->variant.peels ? "inner_begin" : "0");
     if (g->variant.has_tail) {
         write_line(w, "span[u] = smaller<index>(end - at, V);");
         write_line(w, "whole &= span[u] == V;");
@@ -73,14 +81,83 @@ void cuda_write_elements(codegen *g, int loop) {
     cuda_write_tiled_stores(g, loop);
 }
 
+// ---- Peeled rows: see tiling/peeling.c ----
+
+// Declares the bounds of the whole vectors between `row_begin` and `row_end`. `offset` is where the
+// peeled pattern has the row.
+static void write_inner_bounds(codegen *g, const char *offset) {
+    write_line(&g->w, "const index inner_begin = row_begin + (-%s & V - 1);", offset);
+    write_line(&g->w, "const index inner_end = inner_begin + (row_end - inner_begin & -V);");
+}
+
+// The first threads of a row's first part each take one of the elements that were peeled off.
+static void write_peeled_elements(codegen *g, round_writer *write_round, int subject) {
+    writer *w = &g->w;
+    const cuda_variant whole = g->variant;
+    g->variant.lanes = 1;
+    g->variant.unroll = 1;
+    write_line(w, "{");
+    write_line(w, "constexpr int V = 1, U = 1;");
+    write_line(w, "const index place = row_begin + (index)threadIdx.x, end = row_end;");
+    write_line(w,
+               "const index base = place < inner_begin ? place : place - inner_begin + inner_end;");
+    write_line(w, "if (part == 0 && base < end) {");
+    cuda_write_vectors(g);
+    write_round(g, subject);
+    write_line(w, "}");
+    write_line(w, "}");
+    g->variant = whole;
+}
+
+// ---- Pointwise work ----
+
+static void write_place_in_peeled_row(codegen *g) {
+    writer *w = &g->w;
+    write_line(w, "const u32 parts = record[RECORD_PARTS], part = chunk %% parts;");
+    write_line(w, "const index length = record[RECORD_OUTER_STEP];");
+    write_line(w, "const index row_begin = chunk / parts * length, row_end = row_begin + length;");
+    cuda_write_coordinates(g, SIDE_OUTER, "row_begin");
+    write_offset(w, "const index offset", cuda_peeled_pattern(w->code), SIDE_OUTER, "c");
+    write_inner_bounds(g, "offset");
+    write_line(w, "const index base = inner_begin + (index)part * (STEP * U) + threadIdx.x * V;");
+    write_line(w, "const index end = inner_end;");
+}
+
 static void write_pointwise(codegen *g) {
     write_line(&g->w, "constexpr int STEP = THREADS * V;");
     write_line(&g->w, "constexpr bool row_is_live = true;");
-    write_line(
-        &g->w,
-        "const index base = (index)chunk * (STEP * U) + threadIdx.x * V, end = outer_count;");
+    if (g->variant.peels)
+        write_place_in_peeled_row(g);
+    else
+        write_line(
+            &g->w,
+            "const index base = (index)chunk * (STEP * U) + threadIdx.x * V, end = outer_count;");
     cuda_write_vectors(g);
-    cuda_write_region(g, (region){REGION_LOOP, 0});
+    cuda_write_elements(g, 0);
+    if (g->variant.peels) write_peeled_elements(g, cuda_write_elements, 0);
+}
+
+// ---- Reductions ----
+
+// Declares `begin`, the thread's first point in its part of the row, and the part's `end`.
+static void write_bounds_of_part(codegen *g) {
+    writer *w = &g->w;
+    write_line(w, "const index length = record[RECORD_PART_LENGTH];");
+    if (g->variant.peels) {
+        write_line(w, "const index row_begin = 0, row_end = record[RECORD_INNER_COUNT];");
+        write_inner_bounds(g, phrase_of("o%d", cuda_peeled_pattern(w->code)).text);
+        write_line(w, "const index begin = inner_begin + part * length + start;");
+        write_line(w, "const index end = smaller<index>(inner_begin + (part + 1) * length, "
+                      "inner_end);");
+        return;
+    }
+    write_line(w, "const index begin = part * length + start;");
+    if (g->variant.blocks == WHOLE_BLOCKS)
+        write_line(w, "constexpr index end = ROUND;");
+    else
+        write_line(
+            w,
+            "const index end = smaller<index>((part + 1) * length, record[RECORD_INNER_COUNT]);");
 }
 
 // The threads that share a row or a column are FIRST apart.
@@ -111,15 +188,8 @@ static void write_place_in_block(codegen *g) {
     write_line(w,
                "const bool row_is_live = own_row < outer_count, leads = row_is_live && rank == 0;");
     write_line(w, "const index row = row_is_live ? own_row : first_row;");
-    write_line(w,
-               "const index length = record[RECORD_PART_LENGTH], begin = part * length + start;");
-    if (g->variant.blocks == WHOLE_BLOCKS)
-        write_line(w, "constexpr index end = ROUND;");
-    else
-        write_line(
-            w,
-            "const index end = smaller<index>((part + 1) * length, record[RECORD_INNER_COUNT]);");
     cuda_write_row_offsets(g);
+    write_bounds_of_part(g);
 }
 
 // Gives each of a row's threads the results of the loop's reductions.
@@ -147,26 +217,34 @@ static void write_exchange(codegen *g, int loop) {
                collected++, i);
 }
 
+void cuda_write_rounds(codegen *g, round_writer *write_round, int subject) {
+    writer *w = &g->w;
+    if (!g->variant.loops) return write_round(g, subject);
+    // A scan or a team takes all the threads, so none may leave before the others.
+    write_line(w, "_Pragma(\"unroll 1\") for (index base = begin; %s < end; base += ROUND) {",
+               w->code->scan_count > 0 || g->variant.team_rounds ? "base - start" : "base");
+    cuda_write_vectors(g);
+    write_round(g, subject);
+    write_line(w, "}");
+    if (g->variant.peels) write_peeled_elements(g, write_round, subject);
+}
+
 // Along a row, each vector and each round of the loop has a sum of its own, since short chains of
 // additions have less rounding error.
-static void write_element_loop(codegen *g, int loop) {
-    writer *w = &g->w;
+void cuda_write_round(codegen *g, int loop) {
     const bool along = schedule_of(g) == SCHEDULE_ROWS;
-    cuda_write_accumulators(g, loop);
-    cuda_write_carries(g, loop);
-    if (g->variant.loops) {
-        // A scan or a team takes all the threads, so none may leave before the others.
-        write_line(w, "_Pragma(\"unroll 1\") for (index base = begin; %s < end; base += ROUND) {",
-                   w->code->scan_count > 0 || g->variant.team_rounds ? "base - start" : "base");
-        cuda_write_vectors(g);
-    }
     EACH_REDUCTION(g, loop, i) if (along) cuda_write_identity(g, "round", i);
     cuda_write_elements(g, loop);
     EACH_REDUCTION(g, loop, i)
     if (along)
-        write_line(w, "v%d[0] = combine<%s>(v%d[0], round%d);", i, reduction_of(step_at(g, i)).text,
-                   i, i);
-    if (g->variant.loops) write_line(w, "}");
+        write_line(&g->w, "v%d[0] = combine<%s>(v%d[0], round%d);", i,
+                   reduction_of(step_at(g, i)).text, i, i);
+}
+
+static void write_element_loop(codegen *g, int loop) {
+    cuda_write_accumulators(g, loop);
+    cuda_write_carries(g, loop);
+    cuda_write_rounds(g, cuda_write_round, loop);
     write_exchange(g, loop);
 }
 
@@ -209,6 +287,25 @@ static void write_sum_of_row(codegen *g, int index) {
                reduction_of(step_at(g, index)).text, index, index);
 }
 
+// Starts to bring the rows of a block that will run a little later into the cache.
+static void write_look_ahead(codegen *g) {
+    enum { BLOCKS_AHEAD = 640 }; // About as many as a large GPU runs at once.
+    writer *w = &g->w;
+    write_line(w, "const index later = row + %d * (THREADS / WIDTH);", BLOCKS_AHEAD);
+    write_line(w, "if (later < outer_count && rank %% 4 == 0) {");
+    cuda_write_coordinates(g, SIDE_OUTER, "later");
+    EACH_STEP(g, i) {
+        const instruction *step = step_at(g, i);
+        if (!is_loaded_first(step) || !cuda_moves_vectors(g, step) ||
+            !pattern_moves_on(w->code, step->pattern, SIDE_OUTER))
+            continue;
+        write_offset(w, phrase_of("const index ahead%d", i).text, step->pattern, SIDE_OUTER, "c");
+        write_line(w, "UNROLL for (int u = 0; u < U; u++) prefetch(p%d + (ahead%d + m%d[u]));",
+                   step->slot, i, step->pattern);
+    }
+    write_line(w, "}");
+}
+
 static void write_reducing(codegen *g) {
     writer *w = &g->w;
     const program *code = w->code;
@@ -217,6 +314,7 @@ static void write_reducing(codegen *g) {
         write_line(w, "const index base = start;");
         cuda_write_vectors(g);
     }
+    if (g->variant.looks_ahead) write_look_ahead(g);
     cuda_write_row_loops(g);
     EACH_STEP(g, i)
     if (step_at(g, i)->code == DO_TOTAL)

@@ -18,6 +18,11 @@ void cuda_write_vectors(codegen *g);
 void cuda_write_accumulators(codegen *g, int loop);
 // The body of an element loop, with its passes through tiles.
 void cuda_write_elements(codegen *g, int loop);
+// One round of an element loop, with its share of the loop's reductions.
+void cuda_write_round(codegen *g, int loop);
+// Every round of a thread's part of its row, each of which `write_round` writes.
+typedef void round_writer(codegen *g, int subject);
+void cuda_write_rounds(codegen *g, round_writer *write_round, int subject);
 // Every loop of a row, and the row code before each.
 void cuda_write_row_loops(codegen *g);
 

@@ -59,8 +59,14 @@ static bool follows_first_member(const codegen *g, const instruction *step) {
     return cuda_is_widened(g->variant, step) && step->member > 0;
 }
 
-static bool is_loaded_here(const codegen *g, const instruction *step) {
-    return is_loaded_first(step) && !is_tiled(g, step) && !follows_first_member(g, step);
+// Whether something other than its own region declares the variable, and fills it.
+static bool is_provided(const codegen *g, int index) {
+    const instruction *step = step_at(g, index);
+    return g->roles[index].is_fetched || is_tiled(g, step) || follows_first_member(g, step);
+}
+
+static bool is_loaded_here(const codegen *g, int index) {
+    return is_loaded_first(step_at(g, index)) && !is_provided(g, index);
 }
 
 static bool is_contiguous(const codegen *g, const instruction *step) {
@@ -71,7 +77,7 @@ static bool is_contiguous(const codegen *g, const instruction *step) {
 static void write_some_loads(codegen *g, bool contiguous, bool is_aligned) {
     cuda_open_vectors(g);
     EACH_IN_BLOCK(g, i)
-    if (is_loaded_here(g, step_at(g, i)) && is_contiguous(g, step_at(g, i)) == contiguous)
+    if (is_loaded_here(g, i) && is_contiguous(g, step_at(g, i)) == contiguous)
         write_load(g, i, is_aligned);
     write_line(&g->w, "}");
 }
@@ -79,7 +85,7 @@ static void write_some_loads(codegen *g, bool contiguous, bool is_aligned) {
 static void write_loads(codegen *g) {
     bool has[2] = {false, false}; // By whether they are contiguous.
     EACH_IN_BLOCK(g, i)
-    if (is_loaded_here(g, step_at(g, i))) has[is_contiguous(g, step_at(g, i))] = true;
+    if (is_loaded_here(g, i)) has[is_contiguous(g, step_at(g, i))] = true;
     if (has[true]) {
         write_line(&g->w, g->region.kind == REGION_LOOP ? "if (whole) {" : "if (aligned) {");
         write_some_loads(g, true, true);
@@ -142,8 +148,11 @@ static void write_accumulation(codegen *g, const instruction *step, const char *
     write_line(&g->w, "accumulate<%s>(%s, %s, %s);", reduction_of(step).text, sum, mask, value);
 }
 
+// These are parts of a sum that starts from 0. Adding to -0 changes nothing, and so costs nothing.
 void cuda_write_identity(codegen *g, const char *name, int index) {
     const char *type = type_name(step_at(g, index)->type);
+    if (step_at(g, index)->op == WICK_SUM && type_is_float(step_at(g, index)->type))
+        return write_line(&g->w, "%s %s%d = -0.0;", type, name, index);
     write_line(&g->w, "%s %s%d = identity<%s, %s>();", type, name, index,
                reduction_of(step_at(g, index)).text, type);
 }
@@ -156,15 +165,18 @@ static void write_step(codegen *g, int index) {
     } else if (step->code == DO_FOLD) {
         cuda_write_fold(g, index);
     } else if (step->code == DO_PARTIAL_SUM) {
-        write_line(w, "accumulate<REDUCE_sum>(v%d[u][k], row_is_live, %s);", index,
-                   cuda_value(w, step->operands[0]).text);
+        const phrase sum = phrase_of("v%d[u][k]", index);
+        if (!cuda_add_product(g, sum.text, "row_is_live", index))
+            write_line(w, "if (row_is_live) %s += %s;", sum.text,
+                       cuda_value(w, step->operands[0]).text);
     } else if (is_reduction(step)) {
         const phrase value = cuda_value(w, step->operands[0]);
+        const phrase of_lanes = phrase_of("lanes%d", index);
+        const char *counts = g->variant.has_tail ? "k < span[u]" : "true";
         if (schedule_of(g) == SCHEDULE_COLUMNS)
             write_accumulation(g, step, cuda_value(w, index).text, "live[u]", value.text);
-        else
-            write_accumulation(g, step, phrase_of("lanes%d", index).text,
-                               g->variant.has_tail ? "k < span[u]" : "true", value.text);
+        else if (!cuda_add_product(g, of_lanes.text, counts, index))
+            write_accumulation(g, step, of_lanes.text, counts, value.text);
     } else {
         const bool is_local = has_many_vectors(g) && !cuda_is_array(g, index);
         const phrase left = is_local ? phrase_of("const %s v%d", type_name(step->type), index)
@@ -175,7 +187,8 @@ static void write_step(codegen *g, int index) {
             write_line(w, "%s = %s(%s, %s);", left.text, cuda_branchless_division(g, index),
                        cuda_value(w, step->operands[0]).text,
                        cuda_value(w, step->operands[1]).text);
-        else if (!cuda_write_quickly(g, left.text, index))
+        else if (!cuda_write_quickly(g, left.text, index) &&
+                 !cuda_write_beside_sum(g, left.text, index))
             write_computation(w, left.text, index);
     }
 }
@@ -251,10 +264,27 @@ static void declare_values(codegen *g) {
         const bool is_value =
             step->code == DO_LOAD || (!is_addressed(step) && !is_reduction(step) &&
                                       step->code != DO_LOOP && step->code != DO_END_LOOP);
-        if (is_value && !is_tiled(g, step) && !follows_first_member(g, step) &&
+        if (is_value && !is_provided(g, i) &&
             cuda_is_in_block(g, step->code == DO_FOLD ? step->operands[0] : i))
             declare(g, i);
     }
+}
+
+// A division takes a branch, which no later load can pass. So where a loss's backward pass divides
+// its gradient by a count, each thread would wait for memory twice, one time after the other.
+bool cuda_defers_task_code(const codegen *g) {
+    if (schedule_of(g) != SCHEDULE_POINTWISE || g->w.code->rank == 1 || g->variant.tiled ||
+        g->has_waves || g->variant.unroll > BATCH_VECTORS)
+        return false;
+    EACH_INSTRUCTION(g->w.code, step)
+    if (step->level == LEVEL_TASK && is_primitive(step, PRIM_div)) return true;
+    return false;
+}
+
+static void write_deferred_task_code(codegen *g) {
+    const region own = g->region;
+    cuda_write_region(g, (region){REGION_TASK, 0});
+    g->region = own;
 }
 
 void cuda_write_block(codegen *g) {
@@ -263,6 +293,7 @@ void cuda_write_block(codegen *g) {
     if (has_batches(g))
         write_line(&g->w, "UNROLL for (int batch = 0; batch < U; batch += %d) {", BATCH_VECTORS);
     write_loads(g);
+    if (!g->has_task_code) write_deferred_task_code(g);
     for (int wave = 0; wave <= last; wave++) {
         write_wave(g, wave);
         end_wave(g, wave);
@@ -273,5 +304,6 @@ void cuda_write_block(codegen *g) {
 void cuda_write_region(codegen *g, region which) {
     g->region = which;
     g->loop = NO_LOOP;
+    g->has_task_code |= which.kind == REGION_TASK;
     cuda_write_block(g);
 }

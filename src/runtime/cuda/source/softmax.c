@@ -44,9 +44,19 @@ static void write_round_of_sum(codegen *g, int sum, int largest) {
     write_line(w, "{");
     write_line(w, "const %s v%d[1] = {shift};", type, largest);
     cuda_write_identity(g, "round", sum);
+    role *const power = &g->roles[step_at(g, sum)->operands[0]];
+    power->is_running_term = true;
     cuda_write_elements(g, step_at(g, sum)->phase);
+    power->is_running_term = false;
     write_line(w, "v%d[0] = v%d[0] * exp_%s(before - shift) + round%d;", sum, sum, type, sum);
     write_line(w, "}");
+}
+
+static void write_round_of_both(codegen *g, int sum) {
+    const int largest = largest_for(g, step_at(g, sum));
+    write_line(&g->w, "const %s before = v%d[0];", type_name(step_at(g, sum)->type), largest);
+    cuda_write_round(g, step_at(g, largest)->phase);
+    write_round_of_sum(g, sum, largest);
 }
 
 static void write_across(codegen *g, int index) {
@@ -60,16 +70,7 @@ void cuda_write_running_sum(codegen *g, int sum) {
     const char *type = type_name(step_at(g, sum)->type);
     cuda_write_accumulators(g, loop);
     cuda_write_accumulators(g, loop + 1);
-    write_line(w, "_Pragma(\"unroll 1\") for (index base = begin; base < end; base += STEP * U) {");
-    cuda_write_vectors(g);
-    write_line(w, "const %s before = v%d[0];", type, largest);
-    EACH_REDUCTION(g, loop, i) cuda_write_identity(g, "round", i);
-    cuda_write_elements(g, loop);
-    EACH_REDUCTION(g, loop, i)
-    write_line(w, "v%d[0] = combine<%s>(v%d[0], round%d);", i, reduction_of(step_at(g, i)).text, i,
-               i);
-    write_round_of_sum(g, sum, largest);
-    write_line(w, "}");
+    cuda_write_rounds(g, write_round_of_both, sum);
     write_line(w, "const %s own%d = v%d[0];", type, largest, largest);
     EACH_REDUCTION(g, loop, i) write_across(g, i);
     write_line(w, "v%d[0] *= exp_%s(own%d - v%d[0]);", sum, type, largest, largest);

@@ -18,6 +18,8 @@ enum {
     MOST_LOADED_BYTES = 256,
 
     ENOUGH_BLOCKS = 256,
+    // The points that a thread can keep partial sums of, and leave room for a second block.
+    MOST_SUMMED_POINTS = 24,
 };
 
 #define EACH_ACCESS(code, step) EACH_INSTRUCTION(code, step) if (is_access(step))
@@ -91,6 +93,9 @@ int cuda_widening_lanes(const task *work);
 // marches.c
 bool cuda_marches(const program *code);
 tiling cuda_tile_marches(const task *work, cuda_variant *variant);
+
+// peeling.c
+bool cuda_can_peel(const task *work); // With the full number of lanes.
 
 // columns.c
 tiling cuda_tile_columns(const task *work, cuda_variant *variant);
