@@ -11,7 +11,14 @@ from typing import Any
 from . import _core, _index_ops
 from ._eager import total
 from ._errors import CannotFuse
-from ._optimizer_ops import block_amax, block_expand, memory_order, widen
+from ._optimizer_ops import (
+    block_amax,
+    block_expand,
+    memory_order,
+    rough_reciprocal,
+    rough_sqrt,
+    widen,
+)
 from ._tables import FACTORIES, REQUIRED, operators_with, parameters_of
 from ._trace.arithmetic import ON_NUMBERS
 from ._values import MEMORY_FORMATS, NUMBERS, Graph, is_array, is_torch, leaves_of
@@ -106,6 +113,8 @@ _OWN: dict[str, Callable[..., Any]] = {
     "view_dtype": lambda x, dtype: x.view(dtype),
     "unfold": lambda x, *window: x.unfold(*window),  # Not the function, which is for images.
     **{function.__name__: function for function in (block_amax, block_expand, memory_order)},
+    "rough_sqrt": rough_sqrt,
+    "rough_reciprocal": rough_reciprocal,
     "widen": widen,
     "unrounded_as": lambda x, other: x.to(other.dtype),
     "stochastic_round": lambda x, seed=0: x.clone(),

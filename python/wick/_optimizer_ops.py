@@ -23,6 +23,16 @@ def round_stochastically_(x: Any, seed: Any) -> None:
         update("stochastic_round_", x, seed)
 
 
+def rough_sqrt(x: Any) -> Any:
+    """On a GPU, a float32 may be two units in the last place off."""
+    return x.apply("rough_sqrt") if isinstance(x, Symbol) else x.sqrt()
+
+
+def rough_reciprocal(x: Any) -> Any:
+    """As rough_sqrt, and there it takes denormals for zeros."""
+    return x.apply("rough_reciprocal") if isinstance(x, Symbol) else x.reciprocal()
+
+
 def skips_if(flag: Any) -> bool:
     """Cancels the call's updates where the flag is set. If this gives True, make none."""
     if isinstance(flag, Symbol):
@@ -53,7 +63,7 @@ def laid_out_in_order(flat: Any, shape: Sequence[int], axes: Sequence[int]) -> A
 
 
 def block_amax(x: Any, like: Any) -> Any:
-    """The largest integer of each block."""
+    """The largest element of each block."""
     if isinstance(x, Symbol):
         return x.apply("block_amax", like)
     flat = x.permute(axes_in_memory_order(like)).reshape(-1)

@@ -289,7 +289,8 @@ def test_small_gradients_beside_a_huge_one_neither_stop_nor_explode(device):
     start, optimizer = params[0].detach().clone(), wick.optim.Adam(params, state_dtype=torch.int8)
     step_alike(100, optimizer, gradient=lambda p: sizes * (0.5 + torch.rand_like(p)))
     progress = (start - params[0].detach()) / (100 * 1e-3)
-    assert progress[:3].min() > 0.7 and progress.min() > 0 and progress.max() < 3
+    assert_close(progress[:3].mean(1), progress.new_ones(3), rtol=0.15, atol=0)
+    assert progress[:3].min() > 0.5 and progress.min() > 0 and progress.max() < 2
 
 
 @pytest.mark.slow
@@ -308,7 +309,8 @@ def test_rows_that_are_rarely_touched(device):
     error, way = (x.view(256, 8) for x in (masters(packed), flat(params_of(exact))))
     error, way = error - way, way - start.view(256, 8)
     assert not error[1::8].any()
-    assert error[chances[:, 0] < 1].norm() < 0.1 * way[chances[:, 0] < 1].norm()
+    # A sum of squares would be that of a few elements, and vary threefold with the seed.
+    assert error[chances[:, 0] < 1].abs().sum() < 0.08 * way[chances[:, 0] < 1].abs().sum()
 
 
 def test_a_nan_is_not_hidden(device):
@@ -457,6 +459,34 @@ def test_a_users_update_with_int8_state(device, falls_back):
     kinds = [packed.state[params[0]][x].dtype for x in ("mean_block_codes", "rows", "rises")]
     assert kinds == [torch.int8, torch.float32, torch.int32]
     assert torch.equal(packed.state[params[1]]["rises"], exact.state[params_of(exact)[1]]["rises"])
+
+
+class Optimistic(RowWise):
+    """It moves one quantised buffer into another, and has buffers of one value and of bools."""
+
+    def buffers(self, group):
+        norm, seen = wick.optim.Buffer(1.0, shape=()), wick.optim.Buffer(0, torch.bool)
+        return {"last": 0.0, "older": 0.0, "unused": 3.0, "norm": norm, "seen": seen}
+
+    def update(self, p, g, state, group):
+        state["seen"] |= g > 1
+        g = g / state["norm"].lerp_(g.square().mean(), 0.5).sqrt()
+        p -= group["lr"] * (3 * g - 2 * state["last"] + state["older"]) * state["seen"]
+        state["older"], state["last"] = state["last"], g
+
+
+@pytest.mark.slow
+def test_a_users_state_is_saved_and_given_back(device):
+    params = halves(device, MATRICES)
+    start, packed, exact = flat(params), Optimistic(params, **PACKED), Optimistic(widened(params))
+    step_alike(5, packed, exact)
+    resumed, plain = Optimistic(copies(params)), Optimistic(list(map(packed.master_weight, params)))
+    resumed.load_state_dict(through_file(packed.state_dict()))
+    plain.load_state_dict(through_file(packed.plain_state_dict()))
+    step_alike(5, packed, exact, resumed, plain)
+    assert_same_bits(packed, resumed)
+    assert drift(packed, exact, start) < 0.05 and drift(packed, plain, start) < 0.05
+    assert (plain.state[params_of(plain)[0]]["unused"] == 3).all()
 
 
 class Namesakes(RowWise):

@@ -46,6 +46,7 @@ _OF_ANY_NUMBERS: dict[str, Callable[..., Any]] = {
     "abs": lambda g, y, x: g * x.sgn(),
     "square": lambda g, y, x: g * (2 * _conj(x)),
     "reciprocal": lambda g, y, x: -g * (_conj(y) * _conj(y)),
+    "rough_reciprocal": lambda g, y, x: -g * (y * y),
     "addcmul": lambda g, y, x, a, b, value: (
         g,
         scaled(g * _conj(b), value),
@@ -76,7 +77,7 @@ _OF_ANY_NUMBERS: dict[str, Callable[..., Any]] = {
 }
 
 _OF_REAL_NUMBERS: dict[str, Callable[..., Any]] = {
-    "sqrt": lambda g, y, x: g / (2 * y),
+    **dict.fromkeys(("sqrt", "rough_sqrt"), lambda g, y, x: g / (2 * y)),
     "rsqrt": lambda g, y, x: -0.5 * g * y.pow(3),
     "fmod": lambda g, y, x, other: (g, -g * x.trunc_divide(other)),
     "remainder": lambda g, y, x, other: (g, -g * (x // other)),

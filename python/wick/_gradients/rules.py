@@ -24,7 +24,7 @@ COMPLEX_RULES: set[str] = set()
 UNDEFINED = object()
 
 # The operators whose results never require a gradient, though they are floats.
-NO_GRADIENT = {"detach", "view_dtype", *operators_with("CREATES", "LIKE_INPUT")}
+NO_GRADIENT = {"detach", "view_dtype", "block_amax", *operators_with("CREATES", "LIKE_INPUT")}
 
 # The operators that give several tensors with gradients. Of other lists, only the first has one.
 ALL_ITEMS_HAVE_GRADIENTS = {"var_mean", *operators_with("VIEW", "GIVES_LIST")}

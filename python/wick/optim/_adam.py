@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import torch
 
+from .._optimizer_ops import rough_reciprocal, rough_sqrt
 from ._buffers import Initial
 from ._drop_in import DropIn, init_like
 from ._formula import State, with_decay
@@ -35,6 +36,17 @@ def _bias_corrections(state: State, group: Group) -> tuple[Any, Any]:
     return 1 - beta1 ** state["step"], 1 - beta2 ** state["step"]
 
 
+def _add_quotient_(p: Any, m: Any, v: Any, correction: Any, rate: Any, group: Group) -> None:
+    """Adds `rate * m / (sqrt(v / correction) + eps)`."""
+    root = math.sqrt(correction)
+    if group["state_dtype"] is not torch.int8:
+        p.addcdiv_(m, v.sqrt() * (1 / root) + group["eps"], value=rate)
+        return
+    # The moments have some five bits, and exact roots and quotients would limit a GPU's speed.
+    eps = group["eps"] * root + (group["eps"] > 0) * 2.0**-126  # It must not be a denormal.
+    p.addcmul_(m, rough_reciprocal(rough_sqrt(v) + eps), value=rate * root)
+
+
 class _WithMoments(Optimizer):
     def buffers(self, group: Group) -> Initial:
         return {"exp_avg": 0.0, "exp_avg_sq": 0.0}
@@ -51,8 +63,7 @@ class Adam(_WithMoments, DropIn, torch.optim.Adam):
         if group["amsgrad"]:
             v = state["max_exp_avg_sq"] = torch.maximum(state["max_exp_avg_sq"], v)
         correction1, correction2 = _bias_corrections(state, group)
-        denominator = v.sqrt() * (1 / math.sqrt(correction2)) + group["eps"]
-        p.addcdiv_(m, denominator, value=-group["lr"] / correction1)
+        _add_quotient_(p, m, v, correction2, -group["lr"] / correction1, group)
 
 
 class AdamW(Adam, torch.optim.AdamW):
@@ -79,8 +90,7 @@ class NAdam(_WithMoments, DropIn, torch.optim.NAdam):
         )
         product = state["mu_product"] = state["mu_product"] * mu
         ahead = g * ((1 - mu) / (1 - product)) + m * (mu_next / (1 - product * mu_next))
-        denominator = v.sqrt() * (1 / math.sqrt(_bias_corrections(state, group)[1])) + group["eps"]
-        p.addcdiv_(ahead, denominator, value=-group["lr"])
+        _add_quotient_(p, ahead, v, _bias_corrections(state, group)[1], -group["lr"], group)
 
 
 class RAdam(_WithMoments, DropIn, torch.optim.RAdam):

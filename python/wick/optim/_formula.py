@@ -84,7 +84,8 @@ def formula(
         else:
             store(param, p, None if is_packed else rounding)
         for name, (codes, scales) in blocks.items():
-            encode_(codes, scales, _shaped_like(state[name], p), noise)
+            is_square = optimizer._has_builtin_update and name in optimizer._squares
+            encode_(codes, scales, _shaped_like(state[name], p), noise, is_square)
         for name in buffers:
             store(stored[name], state[name], rounding)
         for name in scalars if not on_host else ():

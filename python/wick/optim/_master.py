@@ -44,7 +44,7 @@ def split_(value: Any, noise: Any, p: Any, low: Any, lowest: Any = None) -> None
     """`noise` is from _precision.rounding_noise, or None for the nearest value."""
     bits = finite_bits(shard_of(value, p).float())
     if lowest is None:
-        bits = bits + (0x80 if noise is None else noise >> 15)
+        bits = bits + (0x80 if noise is None else noise >> 24 & 0xFF)
     else:
         shard_of(lowest).copy_(bits)
     shard_of(low).copy_(bits >> 8)

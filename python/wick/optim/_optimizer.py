@@ -66,6 +66,8 @@ class Optimizer(torch.optim.Optimizer):
     # Keys of a group that some checkpoints lack: PyTorch's, or those of format 1.
     _optional: ClassVar[Collection[str]] = ("master_bits",)
     _takes_sparse: ClassVar[bool] = False
+    # The buffers that wick's own updates never make negative.
+    _squares: ClassVar[Collection[str]] = ("exp_avg_sq", "max_exp_avg_sq", "square_avg", "sum")
 
     def __init__(self, params: Params, defaults: Group, **options: Any) -> None:
         for name in options.keys() - SHARED.keys():

@@ -48,7 +48,7 @@ def options_for(weights: torch.dtype, options: Group, has_buffers: bool) -> Grou
 
 
 def rounding_noise(like: Any, step: Any, seed: Any) -> Any:
-    """For each element, 15 random bits at the top of a float32's fraction.
+    """For each element, an int32 of 15 random bits, a one and 16 zeros.
 
     They are multiples of the golden ratio, moved by one random number for the step. That costs an
     addition, and keeps the mean of every element as well as a hash of each would.
@@ -56,17 +56,17 @@ def rounding_noise(like: Any, step: Any, seed: Any) -> Any:
     key = torch.as_tensor(step, dtype=torch.float64).long() + torch.as_tensor(seed) * _SEED_STRIDE
     for multiplier in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x2545F4914F6CDD1D):
         key = (key ^ (key >> 32)) * multiplier
-    return (memory_order(shard_of(like)) * 0x4F1BBD + (key >> 40).int()) & 0x7FFF00
+    return memory_order(shard_of(like)) * (12517 << 17) + ((key >> 48 | 1) << 16).int()
 
 
 def store_with_noise(target: Any, value: Any, dtype: torch.dtype, noise: Any) -> None:
     """Rounds a half up or down by that noise."""
     value, target = shard_of(value, target), shard_of(target)
     if dtype == torch.bfloat16:
-        target.copy_(((finite_bits(value) + (noise >> 7)) >> 16).short().view(dtype))
+        target.copy_(((finite_bits(value) + (noise >> 16 & 0xFFFF)) >> 16).short().view(dtype))
         return
     # This lines float16's denormals up with float32's, so that every value loses 13 bits.
-    bits = (finite_bits(value * 2.0**-112) + (noise >> 10)) & -0x2000
+    bits = (finite_bits(value * 2.0**-112) + (noise >> 19 & 0x1FFF)) & -0x2000
     _assign(target, bits.view(torch.float32) * 2.0**112)
 
 

@@ -1,7 +1,8 @@
 """State of one byte an element: codes, and a scale for each block of them.
 
 A block's scale is the power of two above its largest value. A code is the square root of a value's
-share of that, with a sign. In a block with no negative value it is the fourth root, in all 8 bits.
+share of that, with a sign, plus 128. In a block with no negative value it is the fourth root,
+in all 8 bits. Either is read as an unsigned byte.
 A root is taken by shifting a float's bits, so it is exact on every device, and linear between
 powers of two. The codes are then a float whose precision tapers: 32 values between two powers at
 the top of a block's range, and one at the bottom. Those values stay the same while the scale does,
@@ -52,8 +53,8 @@ def decode_with(codes: Any, scale: Any) -> Any:
     """As float32. `scale` has the int32 of its block for each element."""
     exponent, has_signs, shift = _form_of(scale)
     # The last bits of this float count ones, so a code becomes a float with no conversion.
-    zero, zero_bits = 1.5 * 2**23, 0x4B400000
-    counted = ((codes.int() & (0xFF + has_signs * 0x7FFF00)) ^ zero_bits).view(torch.float32)
+    counted = ((codes.int() & 0xFF) | 0x4B400000).view(torch.float32)
+    zero = (0x4B400000 + (has_signs << 7)).view(torch.float32)
     # The unit takes the code after the last to where the shift gives an exponent of 256.
     unit = (((256 >> shift) - 8 + has_signs) << 23).view(torch.float32)
     root = (unit * -zero).addcmul(counted, unit).view(torch.int32)
@@ -68,28 +69,38 @@ def decode(codes: Any, scales: Any) -> Any:
     return spread_like(decode_with(own, block_expand(scales.reshape(-1), own)), codes)
 
 
-def encode_(codes: Any, scales: Any, value: Any, noise: Any) -> None:
-    """`noise` is from _precision.rounding_noise, or None for the nearest code."""
+def encode_(codes: Any, scales: Any, value: Any, noise: Any, is_square: bool = False) -> None:
+    """`noise` is from _precision.rounding_noise, or None for the nearest code.
+
+    If `is_square`, no value is negative, and the work on signs is saved.
+    """
     value, codes = shard_of(value, codes).float(), shard_of(codes)
-    magnitude, infinity = value.abs().view(torch.int32), 0x7F800000
-    peak = block_amax(magnitude, codes)
-    any_negative = block_amax((-value).view(torch.int32), codes) > 0
+    bits, infinity = value.clone().view(torch.int32), 0x7F800000
+    peak = block_amax(value.abs(), codes).view(torch.int32) & 0x7FFFFFFF  # A NaN may have a sign.
     # The last code is 63/64 of the scale, so a peak above that takes the next power of two.
-    top = (peak.clamp(max=infinity) + 0x3FFFF) >> 23
-    scale = torch.where(peak > infinity, 1 << 9, top | (any_negative.int() << 8))
+    scale = (peak.clamp(max=infinity) + 0x3FFFF) >> 23
+    if not is_square:
+        scale = scale | ((block_amax(-value, codes) > 0).int() << 8)
+    scale = torch.where(peak > infinity, 1 << 9, scale)
 
     exponent, has_signs, shift = _form_of(block_expand(scale, codes))
+    magnitude, sign = value.abs().view(torch.int32), bits & -0x80000000
+    middle = 128 * has_signs.float()
+    if is_square:
+        magnitude, sign, middle, has_signs, shift = bits, 0, 0, 0, 2
     offset = ((127 + 8 - has_signs) << 23) - ((exponent + 1) << (23 - shift))
     # An update may divide by a value that has no sign, so none becomes 0. Its least code is 2,
     # whose square root is the least signed value: a rounded mean over its root stays near 1.
-    root = torch.maximum((magnitude >> shift) + offset, (1 - has_signs) * 0x40000000)
-    signed = (root | (value.clone().view(torch.int32) & -0x80000000)).view(torch.float32)
-    is_kept = (value != 0).float()
+    root = ((magnitude >> shift) + offset).clamp(min=(1 - has_signs) * 0x40000000)
+    signed, is_kept = (root | sign).view(torch.float32), (value != 0).float()
+    zero = 1.5 * 2**23 + middle  # A sum with this is rounded to a whole number.
     if noise is None:
-        code = signed * is_kept
+        code = signed * is_kept + zero
     else:
-        code = ((noise | 0x3F800080).view(torch.float32) - 1.5).addcmul(signed, is_kept)
-    codes.copy_((code + 1.5 * 2**23).view(torch.int32))  # The sum is rounded to a whole number.
+        # It lies between 2.5 and 3.5. The last code less that is exact, so it is never rounded up.
+        fraction = ((noise >> 10) + 0x40400000).view(torch.float32)
+        code = (-fraction).addcmul(signed, is_kept) + (zero + 3)
+    codes.copy_(code.view(torch.int32))
     scales.copy_(scale.reshape_as(scales))
 
 

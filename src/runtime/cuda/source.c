@@ -104,7 +104,7 @@ static const struct library {
 } libraries[] = {
     {cuda_routines, cuda_is_routine, cuda_routine_bytes},
     {cuda_products, cuda_has_product, cuda_product_bytes},
-    {cuda_blocks, cuda_has_blocks, NULL},
+    {cuda_blocks, cuda_needs_block_library, NULL},
     {cuda_scans, has_scans, NULL},
     {cuda_sums, cuda_has_row_sums, NULL},
     {cuda_tiles, has_tiles, cuda_tile_bytes},

@@ -61,25 +61,67 @@ static void tensors_need_no_alignment(void **state) {
     check_lengths(DTYPE_I8, 3);
 }
 
-// A GPU takes these quickly beside blocks. Each result may then be two units in the last place off.
-static void roots_and_quotients_have_their_whole_range(void **state) {
+// A GPU picks these bytes out as it unpacks and packs its vectors.
+static void bytes_are_placed_and_picked(void **state) {
     (void)state;
-    const shape size = SHAPE(BLOCK + 8);
-    const DLTensor *x = tensor_of(DTYPE_F32, size, VALUES(0, 0x1p-140, 0x1p126, INFINITY));
-    const DLTensor *y = tensor_of(DTYPE_F32, size, VALUES(2, 0x1p-130, 0x1p127, -1));
+    const shape size = SHAPE(3 * BLOCK + 5);
+    const DLTensor *x = tensor_of(DTYPE_I8, size, VALUES(-128, -1, 0, 127, 5));
+    const DLTensor *y = FILLED(DTYPE_I8, size, 0), *z = FILLED(DTYPE_I16, size, 0);
+    assert_ok(CALL("w = (x.int() & 255 | 256) * -70001 + block_expand(block_amax(x, x), x); "
+                   "x.copy_(w); y.copy_(w >> 8); z.copy_(w >> 16); return",
+                   T(x), T(y), T(z)));
+    static const int32_t bytes[] = {128, 255, 0, 127, 5};
+    const double *lowest = values_of(x), *second = values_of(y), *upper = values_of(z);
+    for (int64_t at = 0; at < length_of(x); at++) {
+        const int32_t word = (bytes[at % 5] | 256) * -70001 + 127;
+        assert_true(lowest[at] == (int8_t)word && second[at] == (int8_t)(word >> 8));
+        assert_true(upper[at] == (int16_t)(word >> 16));
+    }
+}
+
+static void the_largest_float_may_be_a_nan(void **state) {
+    (void)state;
+    const DLTensor *x = tensor_of(DTYPE_F32, SHAPE(BLOCK + 2), VALUES(-3, -2.5, -7));
+    const DLTensor *y = tensor_of(DTYPE_F32, SHAPE(BLOCK + 2), VALUES(1, NAN, 2));
+    const DLTensor *like = FILLED(DTYPE_I8, SHAPE(BLOCK + 2), 0);
+    const DLTensor *s = FILLED(DTYPE_F32, SHAPE(2), 0), *t = FILLED(DTYPE_F32, SHAPE(2), 0);
+    assert_ok(CALL("s.copy_(block_amax(x, like)); t.copy_(block_amax(y, like)); return", T(s), T(x),
+                   T(like), T(t), T(y)));
+    assert_true(values_of(s)[0] == -2.5 && values_of(s)[1] == -2.5);
+    assert_true(isnan(values_of(t)[0]) && isnan(values_of(t)[1]));
+}
+
+static void roots_and_quotients_beside_blocks_are_exact(void **state) {
+    (void)state;
+    const shape size = SHAPE(8 * BLOCK + 8);
+    const DLTensor *x = tensor_of(DTYPE_F32, size, VALUES(0, 0x1p-140, 0x1p126, 2, 3, 5, 7));
+    const DLTensor *y = tensor_of(DTYPE_F32, size, VALUES(3, 0x1p-130, 0x1p127, -11, 13));
     const DLTensor *i = FILLED(DTYPE_I8, size, 1);
+    const double *squares = values_of(x), *divisors = values_of(y);
     assert_ok(
         CALL("x.copy_(sqrt(x) / y * block_expand(block_amax(i, i), i)); return", T(x), T(y), T(i)));
-    const double wanted[] = {0, 0x1p60, 0x1p-64, -INFINITY}, *found = values_of(x);
+    const double *found = values_of(x);
     for (int64_t at = 0; at < length_of(x); at++)
-        assert_true(found[at] == wanted[at % 4] || fabs(found[at] / wanted[at % 4] - 1) <= 0x1p-21);
+        assert_true(found[at] == sqrtf((float)squares[at]) / (float)divisors[at]);
+}
+
+static void a_rough_root_has_its_whole_range(void **state) {
+    (void)state;
+    const DLTensor *x = tensor_of(DTYPE_F32, SHAPE(4), VALUES(0, 0x1p-140, 0x1p126, INFINITY));
+    assert_ok(CALL("x.copy_(rough_reciprocal(rough_sqrt(x))); return", T(x)));
+    const double wanted[] = {INFINITY, 0x1p70, 0x1p-63, 0}, *found = values_of(x);
+    for (int at = 0; at < 4; at++)
+        assert_true(found[at] == wanted[at] || fabs(found[at] / wanted[at] - 1) <= 0x1p-21);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(any_lengths_share_a_launch),
         TEST(tensors_need_no_alignment),
-        TEST(roots_and_quotients_have_their_whole_range),
+        TEST(bytes_are_placed_and_picked),
+        TEST(the_largest_float_may_be_a_nan),
+        TEST(roots_and_quotients_beside_blocks_are_exact),
+        TEST(a_rough_root_has_its_whole_range),
     };
     return RUN_ON_DEVICE(NULL, tests);
 }

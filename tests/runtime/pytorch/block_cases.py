@@ -1,4 +1,4 @@
-"""The cases for the operators on blocks, and what they mean in PyTorch."""
+"""The cases for the operators of int8 state, and what they mean in PyTorch."""
 
 import torch
 
@@ -11,6 +11,8 @@ BLOCKS = [
     "block_expand(s.flip(0), x)",
     "memory_order(y)",
     "memory_order(x[:, 1:])",
+    "rough_sqrt(x.abs() / 3)",
+    "rough_reciprocal(x / 3)",
 ]
 
 
@@ -34,6 +36,8 @@ def block_amax(x, like):
 
 
 BLOCK_OPS = {
+    "rough_sqrt": torch.sqrt,
+    "rough_reciprocal": torch.reciprocal,
     "block_amax": block_amax,
     "block_expand": lambda x, like: x[numbered_like(like) // 64],
     "memory_order": lambda like: numbered_like(like).int(),

@@ -14,6 +14,13 @@ def test_operators(device, dtype):
     assert_expressions_agree(BLOCKS, block_inputs(dtype), device)
 
 
+def test_the_largest_float_is_a_nan(device):
+    inputs = block_inputs(torch.int32)
+    inputs["x"] = inputs["x"] / 7
+    inputs["x"][1, 2, 3] = torch.nan
+    assert_expressions_agree(["block_amax(x, y)"], inputs, device)
+
+
 def whole(*shape):
     return torch.randint(-999, 999, shape, dtype=torch.int32)
 
@@ -42,7 +49,7 @@ def test_updates_in_any_layout(device, layout, ending):
 @pytest.mark.parametrize(
     ("expression", "words"),
     [
-        ("block_amax(x.float(), x)", "must be of integers"),
+        ("block_amax(x.half(), x)", "must be of integers"),
         ("block_amax(x[1:], x)", "shape"),
         ("block_expand(s[1:], x)", "shape"),
     ],

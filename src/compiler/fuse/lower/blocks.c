@@ -153,7 +153,8 @@ static void require_shape(lowering *l, const value *input, const shape *wanted) 
 }
 
 value *lower_block_amax(lowering *l) {
-    const value *input = integer_tensor(l, "input"), *like = integer_tensor(l, "like");
+    const value *input = tensor_operand(l, "input"), *like = integer_tensor(l, "like");
+    if (input->dtype != DTYPE_F32) integer_tensor(l, "input");
     require_shape(l, input, &like->shape);
     const int64_t length = shape_length(&like->shape);
     const shape blocks = {1, {block_count(length)}};

@@ -34,6 +34,8 @@
     DEFINE_COMMON(T, T, BITS)                                                                      \
     DEFINE_BINARY(div, T, a / b)                                                                   \
     DEFINE_UNARY(rsqrt, T, 1 / sqrt_##T(a))                                                        \
+    DEFINE_UNARY(rough_sqrt, T, sqrt_##T(a))                                                       \
+    DEFINE_UNARY(rough_reciprocal, T, 1 / a)                                                       \
     DEFINE_UNARY(abs, T, (vi##BITS)a &__INT##BITS##_MAX__)                                         \
     DEFINE_BINARY(copysign, T, (vi##BITS)abs_##T(a) | ((vi##BITS)b & ~__INT##BITS##_MAX__))        \
     DEFINE_UNARY(binade, T, (vi##BITS)a &(vi##BITS)splat_##T(__builtin_inff()))                    \

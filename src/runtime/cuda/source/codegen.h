@@ -144,12 +144,13 @@ bool cuda_add_product(codegen *g, const char *sum, const char *condition, int in
 // ---- blocks.c ----
 
 bool cuda_has_blocks(const section *part);
+bool cuda_needs_block_library(const section *part);
 void cuda_load_in_first_loop(codegen *g);
 const char *cuda_pack_name(const codegen *g, const instruction *step);
-// A store of bytes needs no sign extension first. This is the instruction that it can read.
+// The instruction whose value fills the store's pack, which may pick bytes out of it.
 int cuda_stored_value(const codegen *g, const instruction *store);
-// Writes a root or a quotient that need not be correctly rounded. False for any other instruction.
-bool cuda_write_quickly(codegen *g, const char *target, int index);
+// Writes `byte & 0xff | literal` as one move of a loaded byte. False for any other instruction.
+bool cuda_write_placed_byte(codegen *g, const char *target, int index);
 
 // ---- indexed.c ----
 

@@ -16,6 +16,8 @@ static const struct {
     [PRIM_pow] = {"pow(a, b)", "integer_power(a, b)", true},
     [PRIM_pow_uniform] = {"b == 2 ? a * a : b == 3 ? a * a * a : b == 1 ? a : other_power(a, b)",
                           NULL, false},
+    [PRIM_rough_sqrt] = {"sizeof a == 4 ? rough_root(a) : sqrt(a)", NULL, false},
+    [PRIM_rough_reciprocal] = {"sizeof a == 4 ? rough_reciprocal(a) : 1 / a", NULL, false},
     [PRIM_abs] = {"fabs(a)", NULL, false},
     [PRIM_binade] = {"sizeof a == 4 ? __int_as_float(__float_as_int(a) & 0x7f800000) : "
                      "__longlong_as_double(__double_as_longlong(a) & 0x7ffLL << 52)",

@@ -187,7 +187,7 @@ static void write_step(codegen *g, int index) {
             write_line(w, "%s = %s(%s, %s);", left.text, cuda_branchless_division(g, index),
                        cuda_value(w, step->operands[0]).text,
                        cuda_value(w, step->operands[1]).text);
-        else if (!cuda_write_quickly(g, left.text, index) &&
+        else if (!cuda_write_placed_byte(g, left.text, index) &&
                  !cuda_write_beside_sum(g, left.text, index))
             write_computation(w, left.text, index);
     }

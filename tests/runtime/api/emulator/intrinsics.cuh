@@ -135,7 +135,6 @@ static float flushed(float a) { return fabs(a) < 0x1p-126F ? copysign(0.0F, a) :
 static void ptx_rcp_approx_ftz_f32(float &a) { a = flushed(1 / flushed(a)); }
 static void ptx_ex2_approx_ftz_f32(float &a) { a = flushed(exp2(a)); }
 static void ptx_sqrt_approx_f32(float &a) { a = sqrt(a); }
-static void ptx_div_full_f32(float &a, float b) { a /= b; }
 static void ptx_prmt_b32(unsigned &a, unsigned b, unsigned selector) {
     const unsigned long long bytes = (unsigned long long)b << 32 | a;
     a = 0;
