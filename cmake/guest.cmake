@@ -55,6 +55,10 @@ set_target_properties(wick_smi PROPERTIES OUTPUT_NAME nvidia-smi
 add_dependencies(wick wick_smi)
 install(TARGETS wick_smi DESTINATION ${guest_destination}/bin)
 
+configure_file(src/forward/stand_ins/jax_plugin.py guest/python/jax_plugins/wick_exec.py COPYONLY)
+install(FILES src/forward/stand_ins/jax_plugin.py
+  DESTINATION ${guest_destination}/python/jax_plugins RENAME wick_exec.py)
+
 # For -lcuda. A wheel cannot hold a link, so this is a linker's script.
 file(CONFIGURE OUTPUT ${CMAKE_BINARY_DIR}/guest/libcuda.so CONTENT "INPUT(libcuda.so.1)\n")
 install(FILES ${CMAKE_BINARY_DIR}/guest/libcuda.so DESTINATION ${guest_destination})

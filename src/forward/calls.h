@@ -97,6 +97,7 @@ typedef enum handle_kind {
     VECTOR_SYSTEM,
     DENSE_MATRIX,
     DENSE_VECTOR,
+    LINK,
     COMMUNICATOR,
     REGISTRATION,
 } handle_kind;

@@ -30,3 +30,9 @@ static inline bool is_plain_launch_attribute(unsigned id) {
     return id <= LAST_PLAIN_ATTRIBUTE && id != PROGRAMMATIC_EVENT && id != COMPLETION_EVENT &&
            id != UPDATABLE_NODE;
 }
+
+// Likewise of a compiler's options: those whose value is a number that goes in.
+static inline bool is_plain_jit_option(int id) {
+    return id == JIT_REGISTERS || (id >= JIT_OPTIMIZATION && id <= JIT_CACHE_MODE) ||
+           (id >= JIT_RELOCATABLE && id <= JIT_SPLIT);
+}

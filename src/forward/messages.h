@@ -54,6 +54,10 @@ enum {
                    // its words
     FORWARD_RECORDS, // CUPTI's flags -> whether there are more, how many were dropped, and for each
                      // the number of its request, its size, its bytes, its name
+    FORWARD_NODE,    // See nodes.h.
+    FORWARD_NODES, // which list, whether with edges, a graph or a node, room -> count, nodes, edges
+    FORWARD_LINK, // options, then for each input its options, type, name, size and bytes -> status,
+                  // two logs, image
     FORWARD_REQUESTS_END,
 
     FORWARD_ANSWER, // status, an earlier call's status, that call's name, the driver's log
@@ -94,5 +98,6 @@ enum {
     MOST_PARAMETER_BYTES = 32 << 10,
     MOST_LAUNCH_ATTRIBUTES = 16,
     MOST_IMAGE_BYTES = 1 << 30,
+    MOST_LINKED_BYTES = 48 << 20,
     MOST_HELD_IMAGES = 128,
 };

@@ -60,13 +60,13 @@ def build_programs(folder):
     """Makes `shared` and `static`, which differ in how they link the runtime."""
     sources = sorted(HERE.glob("programs/*.cu"))
     flags = targets("sm_90", "compute_75")
+
+    def compile_one(source):
+        own = ["--default-stream=per-thread"] if source.stem == "per_thread" else []
+        nvcc(*flags, *own, f"-I{DNN / 'include'}", "-c", source, cwd=folder)
+
     with ThreadPoolExecutor() as pool:
-        list(
-            pool.map(
-                lambda source: nvcc(*flags, f"-I{DNN / 'include'}", "-c", source, cwd=folder),
-                sources,
-            )
-        )
+        list(pool.map(compile_one, sources))
     # The wheel lacks the name that the linker looks for.
     (folder / "libcudart.so").symlink_to(WHEELS / "lib" / "libcudart.so.13")
     flags += [f"{source.stem}.o" for source in sources]

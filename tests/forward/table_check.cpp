@@ -49,6 +49,7 @@ cudaError_t cudaLaunchHostFunc_v2(cudaStream_t, cudaHostFn_t, void *, unsigned);
 #include "forward/calls.h"
 #include "forward/guest/layouts.h"
 #include "forward/nccl_layouts.h"
+#include "forward/nodes.h"
 
 using buffer_lender = void;
 using buffer_taker = void;
@@ -231,3 +232,12 @@ static_assert(offsetof(kernel_record, completed) == KERNEL_COMPLETED &&
 SAME_PLACE(call_record, thread, CUpti_ActivityAPI, threadId);
 SAME_PLACE(call_record, correlation, CUpti_ActivityAPI, correlationId);
 SAME_PLACE(external_record, correlation, CUpti_ActivityExternalCorrelation, correlationId);
+
+SAME_PLACE(kernel_node, parameters, CUDA_KERNEL_NODE_PARAMS, kernelParams);
+static_assert(offsetof(kernel_node, kernel) == sizeof(cudaKernelNodeParams));
+SAME_PLACE(fill_node, width, cudaMemsetParams, width);
+SAME_PLACE(copy_node, to.device, CUDA_MEMCPY3D, dstDevice);
+SAME_PLACE(node_parameters, copy.sides, CUgraphNodeParams, memcpy.copyParams);
+SAME_PLACE(node_parameters, fill.context, CUgraphNodeParams, memset.ctx);
+SAME_PLACE(node_parameters, child.is_moved, CUgraphNodeParams, graph.ownership);
+SAME_PLACE(node_parameters, conditional.bodies, CUgraphNodeParams, conditional.phGraph_out);

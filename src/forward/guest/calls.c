@@ -2,6 +2,7 @@
 
 #include "forward/guest/addresses.h"
 #include "forward/guest/answers.h"
+#include "forward/guest/callbacks.h"
 #include "forward/guest/cublaslt.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/environment.h"
@@ -362,6 +363,14 @@ static bool waits_for_the_gpu(const outgoing_call *call) {
            (call->traits->mode == RUNS || (call->traits->mode == WAITS && first.kind == SPARSE));
 }
 
+// The guest does not know the stream of one of cuFFT's plans.
+static int await_callbacks_of(const outgoing_call *call) {
+    const call_traits *traits = call->traits;
+    if (traits->library == LIBRARY_CUFFT) return await_callbacks(NULL, true);
+    const bool is_work = traits->mode == RUNS || traits->mode == TRIES;
+    return is_work && !is_of_cuda(traits) ? stream_of(call, &(object *){NULL}) : 0;
+}
+
 int make_call(call_id id, const word *arguments) {
     outgoing_call call; // Its arrays are filled as far as they are used.
     call.id = id;
@@ -370,6 +379,7 @@ int make_call(call_id id, const word *arguments) {
     call.has_results = call.changes_objects = call.has_pinned = false;
     const int refusal = prepare(&call);
     if (refusal) return status_in(call.traits->library, refusal);
+    if (are_callbacks_due) PASS(status_in(call.traits->library, await_callbacks_of(&call)));
     const int status = call.has_pinned ? perform_with_mirrors(&call) : perform(&call);
     update_objects(&call, status == 0);
     if (!status && waits_for_the_gpu(&call)) return status_in(call.traits->library, catch_up());

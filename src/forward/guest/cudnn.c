@@ -112,3 +112,10 @@ int cudnn_execute(void *handle, void *plan, void *pack) {
     chosen->backend.has_run = true;
     return 0;
 }
+
+int cudnn_fill_graph(graph_filler *fill, void *handle, void *plan, void *pack, void *graph) {
+    const object *own = pack_at(pack);
+    if (own && own->held) return status_in(LIBRARY_CUDNN, refuse_pinned("a plan", "in a graph"));
+    if (own && own->scalars && send_scalars(own)) return FAILED;
+    return fill(handle, plan, pack, graph);
+}

@@ -8,3 +8,6 @@ int cudnn_create(int type, void **out);
 int cudnn_set(void *descriptor, int name, int type, int64_t count, void *values);
 int cudnn_finalize(void *descriptor);
 int cudnn_execute(void *handle, void *plan, void *pack);
+
+typedef int graph_filler(void *handle, void *plan, void *pack, void *graph);
+int cudnn_fill_graph(graph_filler *fill, void *handle, void *plan, void *pack, void *graph);

@@ -2,6 +2,7 @@
 #include "forward/guest/activity.h"
 #include "forward/guest/activity_buffers.h"
 #include "forward/guest/activity_clock.h"
+#include "forward/guest/callbacks.h"
 #include "forward/guest/calls.h"
 #include "forward/guest/communicators.h"
 #include "forward/guest/copies.h"
@@ -13,10 +14,12 @@
 #include "forward/guest/graphs.h"
 #include "forward/guest/kernel_libraries.h"
 #include "forward/guest/launches.h"
+#include "forward/guest/links.h"
 #include "forward/guest/logs.h"
 #include "forward/guest/memory.h"
 #include "forward/guest/modules.h"
 #include "forward/guest/nccl.h"
+#include "forward/guest/nodes.h"
 #include "forward/guest/nvml.h"
 #include "forward/guest/refusals.h"
 #include "forward/guest/registry.h"
@@ -62,13 +65,35 @@ static inline void end_call(stats_scope begun, library_id library, int status) {
     stats_end(begun, status);
 }
 
+// A program that was compiled with `--default-stream per-thread` calls the driver and the runtime
+// by names with one of two endings. The stand-ins bind only those that NVIDIA has.
+#define PER_THREAD_FORMS(name, type, parameters, ...)                                              \
+    EXPORTED type wick_guest_##name##_ptsz parameters {                                            \
+        is_default_stream_own = true;                                                              \
+        type result = (__VA_ARGS__);                                                               \
+        is_default_stream_own = false;                                                             \
+        return result;                                                                             \
+    }                                                                                              \
+    EXPORTED __attribute__((alias("wick_guest_" #name "_ptsz")))                                   \
+    type wick_guest_##name##_ptds parameters;
+#define NO_FORMS(...)
+#define FORMS_IN_CUDA ~, PER_THREAD_FORMS
+#define FORMS_IN_CUDART ~, PER_THREAD_FORMS
+#define SECOND_OF(first, second, ...) second
+#define FORMS_OF(...) SECOND_OF(__VA_ARGS__, NO_FORMS, ~)
+
+#define COUNTED(library, name, type, ...)                                                          \
+    __extension__({                                                                                \
+        const stats_scope begun = stats_begin(CALL_##name);                                        \
+        type outcome = (__VA_ARGS__);                                                              \
+        end_call(begun, LIBRARY_##library, _Generic(outcome, int : outcome, default : 0));         \
+        outcome;                                                                                   \
+    })
 #define OWN_AS(library, name, mode, type, parameters, ...)                                         \
     EXPORTED type wick_guest_##name parameters {                                                   \
-        const stats_scope begun = stats_begin(CALL_##name);                                        \
-        type result = (__VA_ARGS__);                                                               \
-        end_call(begun, LIBRARY_##library, _Generic(result, int : result, default : 0));           \
-        return result;                                                                             \
-    }
+        return COUNTED(library, name, type, __VA_ARGS__);                                          \
+    }                                                                                              \
+    FORMS_OF(FORMS_IN_##library)(name, type, parameters, COUNTED(library, name, type, __VA_ARGS__))
 #define AS_NAME(i, name, type, passing, kind, bytes) name
 #define CALL(library, name, mode, ...)                                                             \
     OWN_AS(library, name, mode, int, (EACH(AS_PARAMETER, __VA_ARGS__)),                            \

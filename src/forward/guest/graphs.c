@@ -1,5 +1,6 @@
 #include "forward/guest/graphs.h"
 
+#include "forward/guest/callbacks.h"
 #include "forward/guest/calls.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/heap.h"
@@ -14,13 +15,22 @@ typedef struct held_object {
     struct held_object *next;
 } held_object;
 
+// Graphs that belong to another, and that the program never destroys.
+typedef struct inner_graphs {
+    struct inner_graphs *next;
+    size_t count;
+    void *each[];
+} inner_graphs;
+
 // A graph shares this with its executables.
 typedef struct graph_state {
     atomic_int users;
     object *origin;
     bool is_invalidated;
+    bool is_programs; // The program had it before the capture, and so still has it if that fails.
     replay replay;
     held_object *held_objects;
+    inner_graphs *inner;
     void *last_launch; // An event after its latest launch, if it has copies or held objects.
 } graph_state;
 
@@ -68,7 +78,56 @@ static void release_state(graph_state *state) {
         state->held_objects = first->next;
         user_object_release(first->held, first->count);
     }
+    for (inner_graphs *first; (first = state->inner); free(first)) {
+        state->inner = first->next;
+        for (size_t i = 0; i < first->count; i++) {
+            release_state(((object *)first->each[i])->graph);
+            object_release(first->each[i]);
+        }
+    }
     free(state);
+}
+
+static bool give_state(object *graph) {
+    graph->graph = calloc(1, sizeof *graph->graph);
+    if (graph->graph) graph->graph->users = 1;
+    return graph->graph != NULL;
+}
+
+object *graph_stand_in(int device) {
+    object *graph = object_create(GRAPH, device);
+    if (graph && give_state(graph)) return graph;
+    object_discard(graph, 0);
+    return NULL;
+}
+
+int graph_create(void **out, unsigned flags) {
+    PASS(inner_create_graph(out, (int)flags));
+    if (give_state(*out)) return 0;
+    inner_destroy_graph(*out);
+    return OUT_OF_MEMORY;
+}
+
+static inner_graphs *add_inner(object *parent, size_t room) {
+    inner_graphs *fresh = malloc(sizeof *fresh + room * sizeof *fresh->each);
+    if (!fresh) return NULL;
+    *fresh = (inner_graphs){.next = parent->graph->inner};
+    parent->graph->inner = fresh;
+    return fresh;
+}
+
+int graph_make_bodies(object *parent, size_t count, void ***out) {
+    inner_graphs *bodies = add_inner(parent, count);
+    if (!bodies) return OUT_OF_MEMORY;
+    for (; bodies->count < count; bodies->count++)
+        if (!(bodies->each[bodies->count] = graph_stand_in(parent->device))) return OUT_OF_MEMORY;
+    *out = bodies->each;
+    return 0;
+}
+
+void graph_adopt(object *parent, object *child) {
+    inner_graphs *one = add_inner(parent, 1);
+    if (one) one->each[one->count++] = child;
 }
 
 int graph_destroy(void *graph, handle_kind kind) {
@@ -91,21 +150,39 @@ static int abandon(object *graph, int status) {
 
 // The mode is always relaxed. The others forbid some calls by thread, and the worker makes the
 // calls of all the program's threads on one.
+static int start_capture(object *stream, object *graph, void *const *dependencies,
+                         const void *edges, size_t count) {
+    heap_capture_begins();
+    const int status = graph->graph->is_programs
+                           ? inner_begin_capture_to(stream, graph, (void *)dependencies,
+                                                    (void *)edges, (int64_t)count, CAPTURE_RELAXED)
+                           : inner_begin_capture(stream, CAPTURE_RELAXED);
+    if (status) heap_capture_ends();
+    PASS(status);
+    graph->graph->origin = stream;
+    graph->graph->is_invalidated = false;
+    graph->capture_id = take_ticket();
+    stream->capture = (capture_link){graph, graph->capture_id, NULL};
+    return 0;
+}
+
 int capture_begin(void *stream) {
     object *own;
     PASS(enter_stream(stream, &own));
     if (!own) return CAPTURE_UNSUPPORTED;
-    object *graph = object_create(GRAPH, own->device);
-    if (!graph || !(graph->graph = calloc(1, sizeof *graph->graph)))
-        return object_discard(graph, OUT_OF_MEMORY);
-    *graph->graph = (graph_state){.users = 1, .origin = own};
-    heap_capture_begins();
-    const int status = inner_begin_capture(own, CAPTURE_RELAXED);
-    if (status) heap_capture_ends();
-    if (status) return abandon(graph, status);
-    graph->capture_id = take_ticket();
-    own->capture = (capture_link){graph, graph->capture_id, NULL};
-    return 0;
+    object *graph = graph_stand_in(own->device);
+    if (!graph) return OUT_OF_MEMORY;
+    const int status = start_capture(own, graph, NULL, NULL, 0);
+    return status ? abandon(graph, status) : 0;
+}
+
+int capture_begin_to(void *stream, void *graph, void *const *dependencies, const void *edges,
+                     size_t count) {
+    object *own, *target;
+    PASS(enter_stream(stream, &own));
+    PASS(enter_graph(graph, GRAPH, &target));
+    target->graph->is_programs = true;
+    return own ? start_capture(own, target, dependencies, edges, count) : CAPTURE_UNSUPPORTED;
 }
 
 int capture_end(void *stream, void **out_graph) {
@@ -118,6 +195,7 @@ int capture_end(void *stream, void **out_graph) {
     graph->capture_id = 0;
     heap_capture_ends();
     if (out_graph) *out_graph = status ? NULL : graph;
+    if (graph->graph->is_programs) return status;
     if (status) return abandon(graph, status);
     return out_graph ? 0 : graph_destroy(graph, GRAPH);
 }
@@ -126,7 +204,7 @@ int capture_info(void *stream, int *out_status, uint64_t *out_id, void **out_gra
                  bool wants_nodes) {
     object *own;
     PASS(guest_start());
-    PASS(stream_at(stream, &own));
+    PASS(ONLY_ORDERING(stream_at(stream, &own)));
     object *graph = capture_of(own);
     if (!graph) return give_int(out_status, NOT_CAPTURING, 0);
     if (wants_nodes) return REFUSE("asking for the nodes of a capture");
@@ -155,16 +233,35 @@ replay *replay_of(const object *stream) {
 
 // ---- Replaying ----
 
-static int enter_graph(void *handle, handle_kind kind, object **out) {
+int enter_graph(void *handle, handle_kind kind, object **out) {
     PASS(guest_enter());
     if (!(*out = object_at(handle, kind))) return INVALID_VALUE;
     return (*out)->capture_id ? REFUSE("using a graph before its capture has ended") : 0;
 }
 
-int graph_nodes(void *graph, const void *out_nodes, size_t *out_count) {
-    PASS(enter_graph(graph, GRAPH, &(object *){NULL}));
-    return out_nodes ? REFUSE("asking for the nodes of a graph")
-                     : inner_count_nodes(graph, NULL, out_count);
+// Only a launch of the graph itself takes those steps, or keeps those objects alive.
+int enter_child_graph(void *handle, object **out) {
+    PASS(enter_graph(handle, GRAPH, out));
+    const graph_state *state = (*out)->graph;
+    return state->replay.first || state->held_objects
+               ? REFUSE("a graph inside another, if it has copies with the host, external events "
+                        "or user objects")
+               : 0;
+}
+
+int graph_update(void *executable, void *graph, int *out_result) {
+    object *own, *model;
+    PASS(enter_graph(executable, GRAPH_EXEC, &own));
+    PASS(enter_graph(graph, GRAPH, &model));
+    if (!out_result) return INVALID_VALUE;
+    const int status = inner_update_graph(own, model, out_result);
+    if (status) *out_result = UPDATE_FAILED;
+    PASS(status);
+    graph_state *before = own->graph;
+    own->graph = model->graph;
+    own->graph->users++;
+    release_state(before);
+    return 0;
 }
 
 int graph_instantiate(void **out, void *graph, unsigned long long flags) {

@@ -145,6 +145,28 @@ static int launch(const void *stub, const launch_config *config, void **paramete
     return every_call_waits && !capture_of(stream) ? stream_synchronize(stream) : 0;
 }
 
+// A graph outlasts the call, so a copy of pinned memory would not do.
+static bool has_pinned_parameter(const function_state *function, const char *bytes) {
+    for (uint32_t i = 0; i < function->parameter_count; i++) {
+        const void *address = NULL;
+        if (function->parameters[i].size == sizeof address)
+            memcpy(&address, bytes + function->parameters[i].offset, sizeof address);
+        if (is_in_pinned_memory(address)) return true;
+    }
+    return false;
+}
+
+int pack_kernel_node(const kernel_node *given, object **out_function, text *out) {
+    void *found;
+    char bytes[MOST_PARAMETER_BYTES];
+    PASS(function_of(&found, given->function ? given->function : given->kernel));
+    const function_state *function = (*out_function = found)->function;
+    PASS(pack(function, given->parameters, given->extra, bytes));
+    if (has_pinned_parameter(function, bytes)) return refuse_pinned(function->name, "in a graph");
+    put_bytes(out, bytes, function->parameter_bytes);
+    return 0;
+}
+
 int runtime_launch(const void *stub, const runtime_config *config, void **parameters) {
     if (!config || config->shared_bytes > INT32_MAX) return INVALID_VALUE;
     const launch_config shape = {{config->grid.x, config->grid.y, config->grid.z},

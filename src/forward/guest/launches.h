@@ -4,6 +4,8 @@
 #include "support/nvidia/driver.h"
 
 #include "forward/guest/layouts.h"
+#include "forward/guest/objects.h"
+#include "forward/nodes.h"
 
 extern const launch_attribute cooperative;
 
@@ -13,3 +15,5 @@ int pop_configuration(dimensions *grid, dimensions *block, size_t *shared_bytes,
 
 int runtime_launch(const void *stub, const runtime_config *config, void **parameters);
 int driver_launch(void *function, const launch_config *config, void **parameters, void **extra);
+// Finds the node's function, and adds its parameters to `out` as a launch sends them.
+int pack_kernel_node(const kernel_node *given, object **out_function, text *out);

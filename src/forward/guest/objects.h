@@ -33,6 +33,7 @@ struct object {
         void *owned;
         struct lt_settings *settings;
         struct library_state *library;
+        struct link_state *link;
         struct function_state *function;
         struct outline *outline; // Of another of cuDNN's descriptors, or NULL.
         const void **scalars;    // For each address in a cuDNN pack: NULL, or the program's scalar.
@@ -50,6 +51,9 @@ struct object {
             uint32_t setting_count;
             int pointer_mode;
         } lt;
+        struct {
+            bool is_non_blocking;
+        } stream;
         struct graph_state *graph;
         struct user_object {
             void *data;

@@ -87,6 +87,14 @@ static bool is_too_new(const char *symbol, int version) {
         int since;
     } changed[] = {{"cuGetProcAddress_v2", 12000},
                    {"cuStreamGetCaptureInfo_v3", 12030},
+                   {"cuGraphExecUpdate_v2", 12000},
+                   {"cuGraphAddKernelNode_v2", 12000},
+                   {"cuGraphKernelNodeSetParams_v2", 12000},
+                   {"cuGraphExecKernelNodeSetParams_v2", 12000},
+                   {"cuGraphAddNode_v2", 12030},
+                   {"cuGraphAddDependencies_v2", 12030},
+                   {"cuGraphNodeGetDependencies_v2", 12030},
+                   {"cuGraphNodeGetDependentNodes_v2", 12030},
                    {"cuCtxGetDevice_v2", 13000},
                    {"cuCtxSynchronize_v2", 13000},
                    {"cuLaunchHostFunc_v2", 13020}};

@@ -1,6 +1,7 @@
 #include "forward/guest/streams.h"
 
 #include "forward/guest/answers.h"
+#include "forward/guest/callbacks.h"
 #include "forward/guest/calls.h"
 #include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
@@ -19,12 +20,22 @@ static int threads_own_stream(object **out) {
     return 0;
 }
 
-int stream_at(void *handle, object **out) {
+_Thread_local bool is_default_stream_own;
+
+// The guest's own code takes NULL for the legacy stream, once it has found a call's stream.
+static int find_stream(void *handle, object **out) {
+    const bool is_own = handle ? (uintptr_t)handle == THREADS_OWN_STREAM : is_default_stream_own;
     *out = NULL;
+    if (is_own) return threads_own_stream(out);
+    if ((uintptr_t)handle == LEGACY_STREAM) is_default_stream_own = false;
     if ((uintptr_t)handle <= LEGACY_STREAM) return 0;
-    if ((uintptr_t)handle == THREADS_OWN_STREAM) return threads_own_stream(out);
     *out = object_at(handle, STREAM_HANDLE);
     return *out ? 0 : INVALID_HANDLE;
+}
+
+int stream_at(void *handle, object **out) {
+    PASS(find_stream(handle, out));
+    return are_callbacks_due ? await_callbacks(*out, false) : 0;
 }
 
 int enter_stream(void *handle, object **out) {
@@ -33,13 +44,22 @@ int enter_stream(void *handle, object **out) {
 }
 
 int stream_create(void **out, unsigned flags, int priority) {
-    return flags > NON_BLOCKING ? INVALID_VALUE : inner_create_stream(out, (int)flags, priority);
+    if (flags > NON_BLOCKING) return INVALID_VALUE;
+    PASS(inner_create_stream(out, (int)flags, priority));
+    ((object *)*out)->stream.is_non_blocking = flags == NON_BLOCKING;
+    return 0;
 }
 
 int stream_device(void *stream, int *out) {
     object *own;
-    PASS(enter_stream(stream, &own));
+    PASS(ONLY_ORDERING(enter_stream(stream, &own)));
     return give_int(out, device_of(own), 0);
+}
+
+int stream_context(void *stream, void **out) {
+    int device;
+    PASS(stream_device(stream, &device));
+    return context_retain(out, device);
 }
 
 // ---- Waiting ----
@@ -116,6 +136,7 @@ int device_synchronize(const void *context) {
     PASS(guest_enter());
     int device = device_of(NULL);
     PASS(context_device(&device, context));
+    PASS(ON_DEVICE(device, await_callbacks(NULL, true)));
     return await(device, AWAIT_DEVICE, 0);
 }
 
@@ -132,33 +153,11 @@ int stream_synchronize(void *stream) {
 // Once the GPU is done, its downloads and events may still be on their way here.
 int stream_query(void *stream) {
     object *own;
-    PASS(enter_stream(stream, &own));
+    PASS(ONLY_ORDERING(enter_stream(stream, &own)));
     if (capture_of(own)) return capture_invalidate(own, inner_query_stream(own));
+    if (are_callbacks_due && has_callbacks_before(own)) return NOT_READY;
     if (!is_idle(own)) PASS(inner_query_stream(own));
     return stream_synchronize(own);
-}
-
-static int await_callback(void *stream, bool has_function, int *out_status) {
-    object *own;
-    PASS(enter_stream(stream, &own));
-    if (capture_of(own)) return REFUSE("a host function within a graph");
-    if (!has_function) return INVALID_VALUE;
-    *out_status = stream_synchronize(own);
-    return 0;
-}
-
-int stream_call(void *stream, void (*function)(void *), void *data) {
-    int status;
-    PASS(await_callback(stream, function, &status));
-    if (!status) function(data);
-    return status;
-}
-
-int stream_call_back(void *stream, void (*function)(void *, int, void *), void *data) {
-    int status;
-    PASS(await_callback(stream, function, &status));
-    function(stream, status, data);
-    return 0;
 }
 
 // ---- Events ----
@@ -239,7 +238,7 @@ bool receive_passed(decoder *in) {
     return own && is_fully_read(in);
 }
 
-int stream_wait(void *stream, void *event, unsigned flags) {
+static int wait_in_stream(void *stream, void *event, unsigned flags) {
     object *own, *where;
     PASS(enter_event(event, &own));
     PASS(stream_at(stream, &where));
@@ -252,6 +251,10 @@ int stream_wait(void *stream, void *event, unsigned flags) {
     else if (capture_of(own) == capture_of(where))
         PASS(replay_join(replay_of(where), where, own));
     return inner_wait_for_event(where, own, (int)flags);
+}
+
+int stream_wait(void *stream, void *event, unsigned flags) {
+    return ONLY_ORDERING(wait_in_stream(stream, event, flags));
 }
 
 int event_query(void *event) {

@@ -3,13 +3,17 @@
 
 #include "forward/guest/objects.h"
 
-// The legacy stream is NULL, and is the current device's.
+// Set during a call of a program that was compiled with `--default-stream per-thread`.
+extern _Thread_local bool is_default_stream_own;
+
+// The legacy stream is NULL, and is the current device's. It waits for the stream's host functions.
 int stream_at(void *handle, object **out);
 // That, after guest_enter.
 int enter_stream(void *handle, object **out);
 
 int stream_create(void **out, unsigned flags, int priority);
 int stream_device(void *stream, int *out);
+int stream_context(void *stream, void **out);
 int stream_wait(void *stream, void *event, unsigned flags);
 int stream_query(void *stream);
 // These follow a request of this thread's. The first is for one that gives the GPU no work. The
@@ -25,10 +29,6 @@ int await_ticket(uint64_t ticket);
 // After a call that has made the worker wait for the GPU, as it would have made the program. The
 // program may then count on the copies and events that came before.
 int catch_up(void);
-
-// The calling thread waits for the stream, and runs the function itself.
-int stream_call(void *stream, void (*function)(void *), void *data);
-int stream_call_back(void *stream, void (*function)(void *, int, void *), void *data);
 
 int event_create(void **out, unsigned flags);
 int event_destroy(void *event);

@@ -128,6 +128,9 @@ static const struct {
     ROW(ABORT, host_abort, "ncclCommAbort", BEFORE_START),
     ROW(TRACE, host_trace, "cuptiActivityEnable", NO_WORK),
     ROW(RECORDS, host_records, "cuptiActivityFlushAll", NO_WORK),
+    ROW(NODE, host_node, "adding or editing a graph's node", 0),
+    ROW(NODES, host_nodes, "listing a graph's nodes", NO_WORK),
+    ROW(LINK, host_link, "cuLinkComplete", NO_WORK),
 #undef ROW
 };
 

@@ -82,6 +82,8 @@ handler host_nccl_start, host_group;                                      // ncc
 handler host_communicators;                                               // communicators.c
 handler host_abort;                                                       // aborts.c
 handler host_trace, host_records;                                         // activity.c
+handler host_node, host_nodes;                                            // nodes.c
+handler host_link;                                                        // links.c
 
 // ---- host.c ----
 
@@ -106,6 +108,8 @@ void descriptor_release(host *self, descriptor *own); // It may be NULL.
 // A guest does not wait for a kernel that it has loaded in an earlier run, and this time the GPU
 // may lack the memory. So each use tries again, and gives the failure. The device must be current.
 int find_kernel(host *self, host_object *function);
+// That, and reads its parameters. They last until the next call.
+int read_parameters(host *self, request *asked, host_object *function, void ***out);
 
 // ---- libraries.c ----
 
@@ -113,6 +117,14 @@ int find_kernel(host *self, host_object *function);
 void *find_function(library_id id, const char *name);
 void *symbol_of(library_id id, const char *name); // Likewise, but silent about a function.
 bool start_nvml(void);
+
+// Calls the driver's function of that name.
+#define DRIVER(name, parameters, ...)                                                              \
+    __extension__({                                                                                \
+        static int(*function) parameters;                                                          \
+        if (!function) function = find_function(LIBRARY_CUDA, name);                               \
+        function ? function(__VA_ARGS__) : NOT_SUPPORTED;                                          \
+    })
 
 // ---- devices.c ----
 

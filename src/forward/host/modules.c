@@ -194,9 +194,20 @@ static int launch_now(CUfunction function, const launch_config *c, void **parame
                              c->block[2], c->shared_bytes, c->stream, parameters, NULL);
 }
 
-int host_launch(host *self, request *asked) {
+int read_parameters(host *self, request *asked, host_object *function, void ***out) {
     static alignas(128) char bytes[MOST_PARAMETER_BYTES];
     static void *parameters[MOST_PARAMETER_BYTES + 1];
+    const int missing = find_kernel(self, function);
+    if (missing) return missing;
+    const function_layout *layout = &function->function;
+    get_bytes(&asked->in, bytes, layout->parameter_bytes);
+    for (uint32_t i = 0; i < layout->parameter_count; i++)
+        parameters[i] = bytes + layout->offsets[i];
+    *out = parameters;
+    return 0;
+}
+
+int host_launch(host *self, request *asked) {
     decoder *in = &asked->in;
     host_object *own = find_handle(self, asked, get_u32(in), FUNCTION);
     static launch_attribute attributes[MOST_LAUNCH_ATTRIBUTES];
@@ -212,12 +223,10 @@ int host_launch(host *self, request *asked) {
     if (in->failed) return INVALID_VALUE;
     const function_layout *function = &own->function;
     self->served.name = function->name;
-    const int missing = find_kernel(self, own);
+    void **parameters;
+    const int missing = read_parameters(self, asked, own, &parameters);
     if (missing) return missing;
-    get_bytes(in, bytes, function->parameter_bytes);
     if (!is_well_formed(asked)) return INVALID_VALUE;
-    for (uint32_t i = 0; i < function->parameter_count; i++)
-        parameters[i] = bytes + function->offsets[i];
     const bool is_timed = timing_begins(self, config.stream, function->name, 0);
     const int status = launch_now(own->real, &config, parameters);
     timing_ends(self, is_timed, config.stream, status);

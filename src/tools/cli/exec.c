@@ -131,7 +131,10 @@ static wick_status set_workers(const word_list *given) {
 // With no PATH, a program looks in the system's own folders.
 static wick_status add_programs(const char *folder) {
     const char *before = getenv("PATH");
-    return set("PATH", "%s/bin:%s", folder, before ? before : "/bin:/usr/bin");
+    TRY(set("PATH", "%s/bin:%s", folder, before ? before : "/bin:/usr/bin"));
+    char modules[PATH_MAX + sizeof "/python"];
+    snprintf(modules, sizeof modules, "%s/python", folder);
+    return prepend("PYTHONPATH", modules);
 }
 
 static wick_status set_profile(const profiling *wanted) {

@@ -170,3 +170,8 @@ cublasStatus_t cublasSgetrfBatched(cublasHandle_t handle, int n, float *const ma
     NOTE("n=%d batch=%d", n, batch);
     return is_on_device(matrices) ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
 }
+
+cublasStatus_t cublasGetVersion(cublasHandle_t handle, int *out) {
+    *out = CUBLAS_VERSION;
+    return CUBLAS_STATUS_SUCCESS;
+}

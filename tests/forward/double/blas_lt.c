@@ -29,6 +29,12 @@ static cublasStatus_t set(void *descriptor, unsigned attribute, const void *valu
                                       const void *value, size_t size) {                            \
         return set(descriptor, attribute, value, size);                                            \
     }                                                                                              \
+    cublasStatus_t name##GetAttribute(name##_t descriptor, attribute_type attribute, void *out,    \
+                                      size_t size, size_t *out_size) {                             \
+        if (size > sizeof(int64_t)) return CUBLAS_STATUS_INVALID_VALUE;                            \
+        memcpy(out, &((const settings *)descriptor)->values[attribute], size);                     \
+        return CUBLAS_STATUS_SUCCESS;                                                              \
+    }                                                                                              \
     cublasStatus_t name##Destroy(name##_t descriptor) {                                            \
         free(descriptor);                                                                          \
         return CUBLAS_STATUS_SUCCESS;                                                              \
@@ -37,14 +43,6 @@ static cublasStatus_t set(void *descriptor, unsigned attribute, const void *valu
 DESCRIPTOR(cublasLtMatmulDesc, cublasLtMatmulDescAttributes_t)
 DESCRIPTOR(cublasLtMatrixLayout, cublasLtMatrixLayoutAttribute_t)
 DESCRIPTOR(cublasLtMatmulPreference, cublasLtMatmulPreferenceAttributes_t)
-
-cublasStatus_t cublasLtMatmulDescGetAttribute(cublasLtMatmulDesc_t descriptor,
-                                              cublasLtMatmulDescAttributes_t attribute, void *out,
-                                              size_t size, size_t *out_size) {
-    if (size > sizeof(int64_t)) return CUBLAS_STATUS_INVALID_VALUE;
-    memcpy(out, &((const settings *)descriptor)->values[attribute], size);
-    return CUBLAS_STATUS_SUCCESS;
-}
 
 cublasStatus_t cublasLtGetProperty(libraryPropertyType type, int *out) {
     *out = (int[]){CUBLAS_VER_MAJOR, CUBLAS_VER_MINOR, CUBLAS_VER_PATCH}[type];

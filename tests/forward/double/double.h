@@ -106,6 +106,16 @@ bool is_capturing(CUstream stream);
 CUresult check_unsafe_call(void);
 void drain(CUcontext context);
 
+CUgraphNode add_to_graph(CUgraph graph, work_function *run, const void *data, size_t size);
+void *data_of_node(CUgraphNode node);
+CUresult submit_graph(CUgraph graph, CUgraphExec executable, CUstream stream);
+
+// ---- nodes.c ----
+
+work_function built_node; // It marks a node that was not captured.
+CUresult submit_built(const void *data, CUgraphExec executable, CUstream stream);
+void forget_edits(CUgraphExec executable);
+
 // ---- modules.c and kernels.c ----
 
 enum { MAX_PARAMETERS = 256, MAX_ARGUMENT_BYTES = 32764 };

@@ -12,6 +12,11 @@ static struct {
 } plans[256];
 static int count;
 
+cufftResult cufftGetVersion(int *out) {
+    *out = CUFFT_VERSION;
+    return CUFFT_SUCCESS;
+}
+
 cufftResult cufftCreate(cufftHandle *out) {
     if (count + 1 == COUNT(plans)) return CUFFT_ALLOC_FAILED;
     *out = ++count;

@@ -86,3 +86,15 @@ int nvmlDeviceGetPowerUsage(const int *board, unsigned *milliwatts) {
 int nvmlDeviceGetFanSpeed(const int *board, unsigned *out) {
     return NOT_SUPPORTED;
 }
+
+int nvmlDeviceGetNvLinkState(const int *board, unsigned link, int *out) {
+    return NOT_SUPPORTED;
+}
+
+#define GIVES(name, number)                                                                        \
+    int name(const int *board, unsigned *out) {                                                    \
+        *out = number;                                                                             \
+        return SUCCESS;                                                                            \
+    }
+GIVES(nvmlDeviceGetCurrPcieLinkGeneration, 5)
+GIVES(nvmlDeviceGetCurrPcieLinkWidth, 16)

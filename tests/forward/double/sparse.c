@@ -86,3 +86,8 @@ cusparseStatus_t cusparseSpMM(cusparseHandle_t handle, cusparseOperation_t op_a,
                ? CUSPARSE_STATUS_SUCCESS
                : CUSPARSE_STATUS_INVALID_VALUE;
 }
+
+cusparseStatus_t cusparseGetProperty(libraryPropertyType which, int *out) {
+    *out = (int[]){CUSPARSE_VER_MAJOR, CUSPARSE_VER_MINOR, CUSPARSE_VER_PATCH}[which];
+    return CUSPARSE_STATUS_SUCCESS;
+}

@@ -399,14 +399,35 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *out) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+CUresult cuGraphCreate(CUgraph *out, unsigned flags) {
+    *out = zeroed(sizeof **out);
+    return CUDA_SUCCESS;
+}
+
+CUgraphNode add_to_graph(CUgraph graph, work_function *run, const void *data, size_t size) {
+    append(&graph->nodes, (mark){0}, run, data, size);
+    return (CUgraphNode)graph->nodes.last;
+}
+
+void *data_of_node(CUgraphNode node) {
+    return ((work *)node)->data;
+}
+
+CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode *after,
+                                     const CUgraphEdgeData *edges, size_t count,
+                                     CUstreamCaptureMode mode) {
     LOCK_UNTIL_RETURN;
     TRY(resolve(&stream));
     if (!stream->number) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     if (stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
-    join(stream, duplicate(&(struct CUgraph_st){.origin = stream, .mode = mode},
-                           sizeof(struct CUgraph_st)));
+    *graph = (struct CUgraph_st){.nodes = graph->nodes, .origin = stream, .mode = mode};
+    join(stream, graph);
     return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+    return cuStreamBeginCaptureToGraph(stream, zeroed(sizeof(struct CUgraph_st)), NULL, NULL, 0,
+                                       mode);
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *out) {
@@ -439,21 +460,42 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph, unsigned l
     return check_context();
 }
 
-static CUresult submit_node(const work *node, CUstream stream) {
+CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph,
+                           CUgraphExecUpdateResultInfo *out) {
+    queue *nodes = (queue *)executable;
+    *out = (CUgraphExecUpdateResultInfo){0};
+    if (nodes->count != graph->nodes.count) return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+    *nodes = graph->nodes;
+    forget_edits(executable);
+    return CUDA_SUCCESS;
+}
+
+static CUresult submit_node(const work *node, CUgraphExec executable, CUstream stream) {
     const CUevent *event = (const void *)node->data;
     if (node->run == record_node) return cuEventRecord(*event, stream);
     if (node->run == wait_node) return cuStreamWaitEvent(stream, *event, 0);
+    if (node->run == built_node) return submit_built(node->data, executable, stream);
     return submit(stream, node->run, node->data, node->size);
+}
+
+static CUresult submit_nodes(const queue *nodes, CUgraphExec executable, CUstream stream) {
+    for (const work *node = nodes->first; node; node = node->next)
+        TRY(submit_node(node, executable, stream));
+    return CUDA_SUCCESS;
+}
+
+CUresult submit_graph(CUgraph graph, CUgraphExec executable, CUstream stream) {
+    return submit_nodes(&graph->nodes, executable, stream);
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     const queue *nodes = (const queue *)executable;
     NOTE("nodes=%ju stream=%d", (uintmax_t)nodes->count, stream_number(stream));
-    for (const work *node = nodes->first; node; node = node->next) TRY(submit_node(node, stream));
-    return CUDA_SUCCESS;
+    return submit_nodes(nodes, executable, stream);
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
+    forget_edits(executable);
     free(executable);
     return CUDA_SUCCESS;
 }
