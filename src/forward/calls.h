@@ -6,7 +6,7 @@
 //         The guest sends the call as it is, and the worker makes it. Each argument is one of the
 //         macros below, such as I32 or OUT(8), which says how to send it.
 //     INNER(library, id, name, mode, arguments...)
-//         The same, but only the guest's own code calls it, as inner_ID.
+//         The same, but only the guest's own code calls it. That calls either as inner_ID.
 //     OWN(library, name, mode, (parameters), expression)
 //         The guest evaluates the expression, which gives a status. `mode` only says what that
 //         costs. OWN_AS has another result type before the parameters.
@@ -85,6 +85,7 @@ typedef enum handle_kind {
     DNN_RNN_DATA,
     DNN_ACTIVATION,
     DNN_SAMPLER,
+    DNN_CTC,
     SOLVER,
     SOLVER_PARAMETERS,
     JACOBI_PARAMETERS,
@@ -105,6 +106,7 @@ typedef enum handle_kind {
 // How an argument gets to the worker.
 typedef enum passing {
     AS_VALUE,
+    AS_LENGTH, // After the function's own, which ignores it: the length of one of its arrays.
     AS_DEVICE, // An address on the GPU. Only its alignment can change an answer.
     AS_KEPT,   // One that the library keeps, for later work whose arguments do not show it.
     AS_STREAM,
@@ -133,6 +135,7 @@ typedef enum passing {
 #define I64 (i64, AS_VALUE, NO_HANDLE, 0)
 #define F32 (f32, AS_VALUE, NO_HANDLE, 0)
 #define F64 (f64, AS_VALUE, NO_HANDLE, 0)
+#define LENGTH (i64, AS_LENGTH, NO_HANDLE, 0)
 #define ADDRESS (pointer, AS_VALUE, NO_HANDLE, 0)
 #define DEVICE (pointer, AS_DEVICE, NO_HANDLE, 0)
 #define KEPT_DEVICE (pointer, AS_KEPT, NO_HANDLE, 0)

@@ -162,6 +162,19 @@ def lstm(small):
 
 
 @program
+def ctc_loss(small):
+    """cuDNN has one form for lengths that are numbers, and another for tensors on the GPU."""
+    scores = random(50, 4, 20).log_softmax(2).requires_grad_()
+    labels = torch.randint(1, 20, [26], dtype=torch.int32)
+    numbers = labels, [50] * 4, [5, 6, 7, 8]
+    tensors = [torch.as_tensor(x, dtype=torch.int32).cuda() for x in numbers]
+    for given in (numbers, tensors):
+        loss = torch.nn.functional.ctc_loss(scores, *given, reduction="sum")
+        assert "Cudnn" in loss.grad_fn.next_functions[0][0].name()
+        yield from (loss, *torch.autograd.grad(loss, scores))
+
+
+@program
 def cudnn_attention(small):
     # Deterministic settings rule it out, but its forward pass repeats.
     torch.use_deterministic_algorithms(False)

@@ -25,6 +25,7 @@ constexpr auto cublasHgemm = cublasSgemm_v2; // Only C++ has it, and it differs 
 #include <nccl.h>
 #include <nvml.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <tuple>
 #include <type_traits>
@@ -51,6 +52,7 @@ cudaError_t cudaLaunchHostFunc_v2(cudaStream_t, cudaHostFn_t, void *, unsigned);
 #include "forward/nccl_layouts.h"
 #include "forward/nodes.h"
 
+struct beyond_the_last {};
 using buffer_lender = void;
 using buffer_taker = void;
 
@@ -58,7 +60,8 @@ template <class Result, class... Parameters> struct signature {
     signature(Result (*)(Parameters...));
     using result = Result;
     static constexpr size_t count = sizeof...(Parameters);
-    template <size_t i> using at = std::tuple_element_t<i, std::tuple<Parameters...>>;
+    template <size_t i>
+    using at = std::tuple_element_t<std::min(i, count), std::tuple<Parameters..., beyond_the_last>>;
 };
 #define THEIRS(name) decltype(signature(name))
 
@@ -81,6 +84,7 @@ template <class T> constexpr size_t size_of() {
 // `few` and `many` are its bytes when the arguments that they depend on are 3 and 48.
 template <class Theirs, class Ours>
 constexpr bool is_sent_rightly(passing way, size_t few, size_t many) {
+    if (way == AS_LENGTH) return std::is_same_v<Theirs, beyond_the_last>;
     using target = std::remove_pointer_t<Theirs>;
     const bool is_pointer = std::is_pointer_v<Theirs>;
     if (!is_alike<Theirs, Ours>) return false;
@@ -101,8 +105,9 @@ constexpr bool is_sent_rightly(passing way, size_t few, size_t many) {
     is_sent_rightly<theirs::at<i>, type##_type>(passing, BYTES_WHEN(3, bytes),                     \
                                                 BYTES_WHEN(48, bytes))
 
+// Only a LENGTH is sent rightly beyond the function's own arguments.
 template <class... Truths> constexpr bool all_of(size_t count, Truths... truths) {
-    return count == sizeof...(truths) && (truths && ...);
+    return count <= sizeof...(truths) && (truths && ...);
 }
 
 #define INNER(library, id, name, mode, ...)                                                        \
@@ -241,3 +246,5 @@ SAME_PLACE(node_parameters, copy.sides, CUgraphNodeParams, memcpy.copyParams);
 SAME_PLACE(node_parameters, fill.context, CUgraphNodeParams, memset.ctx);
 SAME_PLACE(node_parameters, child.is_moved, CUgraphNodeParams, graph.ownership);
 SAME_PLACE(node_parameters, conditional.bodies, CUgraphNodeParams, conditional.phGraph_out);
+SAME_PLACE(pool_properties, location.device, CUmemPoolProps, location.id);
+SAME_PLACE(memory_access, flags, CUmemAccessDesc, flags);

@@ -97,6 +97,14 @@ def test_the_same_bits_from_each_of_pytorchs_operators(sides, digests, part):
     assert not differences(steady, guest)
 
 
+def test_the_same_bits_from_pytorchs_pool_allocator(sides, digests):
+    names = ["resnet50_training", "sort_cumsum_nonzero", "data_loader"]
+    pooled = ["env", "PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync"]
+    native, guest = digests(names, *([*pooled, *words] for words in sides.values()))
+    assert list(native) == names and "FAILED" not in native.values()
+    assert not differences(native, guest)
+
+
 def test_a_bad_index_reads_as_it_does_natively(sides):
     text = "import torch; torch.ones(4, device='cuda')[torch.tensor([9]).cuda()].cpu()"
     native, guest = (

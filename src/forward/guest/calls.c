@@ -95,6 +95,7 @@ static int check_argument(outgoing_call *call, int i) {
     *found = NULL;
     switch (own.passing) {
     case AS_VALUE:
+    case AS_LENGTH:
     case AS_GPU: return 0;
     case AS_DEVICE: call->has_pinned |= is_in_pinned_memory(given); return 0;
     case AS_KEPT:

@@ -11,7 +11,7 @@ int make_call(call_id id, const word *arguments);
 int status_in(library_id id, int status);
 
 #define INNER(library, id, name, mode, ...) int inner_##id(EACH(AS_PARAMETER, __VA_ARGS__));
-#define CALL(...)
+#define CALL(library, name, ...) INNER(library, name, name, __VA_ARGS__)
 #define OWN_AS(...)
 #include "forward/calls.def"
 

@@ -119,3 +119,15 @@ int cudnn_fill_graph(graph_filler *fill, void *handle, void *plan, void *pack, v
     if (own && own->scalars && send_scalars(own)) return FAILED;
     return fill(handle, plan, pack, graph);
 }
+
+int cudnn_count_labels(void *shape, const int *label_lengths, int64_t *out_labels,
+                       int64_t *out_batch) {
+    enum { TIME, BATCH, CLASSES, AXES };
+    int type = 0, rank = 0, sizes[AXES] = {0}, strides[AXES] = {0};
+    PASS(inner_cudnnGetTensorNdDescriptor(shape, AXES, &type, &rank, sizes, strides));
+    if (!label_lengths) return BAD_PARAMETER;
+    *out_batch = sizes[BATCH];
+    *out_labels = 0;
+    for (int i = 0; i < sizes[BATCH]; i++) *out_labels += label_lengths[i];
+    return 0;
+}

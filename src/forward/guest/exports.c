@@ -21,6 +21,8 @@
 #include "forward/guest/nccl.h"
 #include "forward/guest/nodes.h"
 #include "forward/guest/nvml.h"
+#include "forward/guest/pointers.h"
+#include "forward/guest/pools.h"
 #include "forward/guest/refusals.h"
 #include "forward/guest/registry.h"
 #include "forward/guest/stats.h"
@@ -35,7 +37,7 @@
     int inner_##id(EACH(AS_PARAMETER, __VA_ARGS__)) {                                              \
         return forward_call(CALL_##id, (word[]){EACH(AS_WORD, __VA_ARGS__)});                      \
     }
-#define CALL(library, name, ...) static inline INNER(library, name, name, __VA_ARGS__)
+#define CALL(library, name, ...) INNER(library, name, name, __VA_ARGS__)
 #define OWN_AS(...)
 #include "forward/calls.def"
 

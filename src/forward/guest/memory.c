@@ -5,6 +5,7 @@
 #include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/graphs.h"
+#include "forward/guest/pools.h"
 #include "forward/guest/refusals.h"
 #include "forward/guest/registry.h"
 #include "forward/guest/streams.h"
@@ -31,11 +32,14 @@ int worker_allocate(int device, bool is_on_host, void **out, size_t bytes) {
 
 int memory_allocate(void **out, size_t bytes) {
     PASS(guest_enter());
-    return worker_allocate(device_of(NULL), false, out, bytes);
+    const int device = device_of(NULL), status = worker_allocate(device, false, out, bytes);
+    const bool may_fit_now = status == OUT_OF_MEMORY && pools_release(device);
+    return may_fit_now ? worker_allocate(device, false, out, bytes) : status;
 }
 
 int worker_free(void *memory) {
     PASS(guest_enter());
+    pools_forget(memory);
     const range freed = range_remove(memory, ALLOCATED);
     return freed.start ? heap_free(freed) : INVALID_VALUE;
 }
@@ -48,22 +52,6 @@ int memory_free(void *memory) {
     }
     PASS(worker_free(memory));
     return catch_up();
-}
-
-static int enter_uncaptured(void *handle, object **out_stream) {
-    PASS(enter_stream(handle, out_stream));
-    return capture_of(*out_stream) ? REFUSE("allocating or freeing memory within a graph") : 0;
-}
-
-int memory_allocate_async(void **out, size_t bytes, void *stream) {
-    object *own;
-    PASS(enter_uncaptured(stream, &own));
-    return worker_allocate(device_of(own), false, out, bytes);
-}
-
-int memory_free_async(void *memory, void *stream) {
-    PASS(enter_uncaptured(stream, &(object *){NULL}));
-    return memory ? worker_free(memory) : 0;
 }
 
 int memory_allocate_rows(void **out, size_t *out_pitch, size_t width, size_t height) {
@@ -87,6 +75,7 @@ int memory_unreserve(void *start, size_t bytes) {
 
 int device_reset(void) {
     PASS(device_synchronize(NULL));
+    pools_release(device_of(NULL));
     for (void *memory; allocated_bytes(device_of(NULL), &memory);) PASS(worker_free(memory));
     unload_registered(device_of(NULL));
     return 0;
@@ -129,47 +118,4 @@ int pinned_unregister(void *memory) {
     PASS(guest_enter());
     const range freed = range_remove(memory, REGISTERED);
     return freed.start ? await_downloads(memory, freed.bytes) : NOT_REGISTERED;
-}
-
-// ---- Questions. Pinned memory has no lasting address on a device. ----
-
-int memory_range(void **out_start, size_t *out_bytes, const void *inside) {
-    PASS(guest_start());
-    const range found = range_around(inside);
-    if (!found.start) return NOT_FOUND;
-    if (out_start) *out_start = found.start;
-    if (out_bytes) *out_bytes = found.bytes;
-    return 0;
-}
-
-int describe_pointer(pointer_attributes *out, const void *pointer) {
-    PASS(guest_start());
-    if (!out) return INVALID_VALUE;
-    const range found = range_around(pointer);
-    if (found.kind >= ALLOCATED)
-        *out = (pointer_attributes){TYPE_DEVICE, found.device, .on_device = pointer};
-    else if (found.kind == PAGEABLE)
-        *out = (pointer_attributes){TYPE_UNREGISTERED, NO_ORDINAL, .on_host = pointer};
-    else
-        *out = (pointer_attributes){TYPE_HOST, found.device, .on_host = pointer};
-    return 0;
-}
-
-int pointer_attribute(void *out, int which, void *pointer) {
-    pointer_attributes found;
-    PASS(describe_pointer(&found, pointer));
-    if (!out || found.type == TYPE_UNREGISTERED) return INVALID_VALUE;
-    switch (which) {
-    case POINTER_CONTEXT: return context_retain(out, found.device);
-    case POINTER_TYPE: return give_int(out, found.type, 0);
-    case POINTER_ON_DEVICE:
-    case POINTER_ON_HOST:
-        *(const void **)out = which == POINTER_ON_HOST ? found.on_host : found.on_device;
-        return *(const void **)out ? 0 : INVALID_VALUE;
-    case POINTER_IS_MANAGED: return give_int(out, false, 0);
-    case POINTER_ORDINAL: return give_int(out, found.device, 0);
-    case POINTER_START: return memory_range(out, NULL, pointer);
-    case POINTER_BYTES: return memory_range(NULL, out, pointer);
-    default: return REFUSE("that attribute of cuPointerGetAttribute");
-    }
 }

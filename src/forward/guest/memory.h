@@ -13,9 +13,6 @@ int worker_free(void *memory);
 
 int memory_allocate(void **out, size_t bytes);
 int memory_free(void *memory);
-// The worker frees only when the GPU is idle, which is later than any stream could ask.
-int memory_allocate_async(void **out, size_t bytes, void *stream);
-int memory_free_async(void *memory, void *stream);
 
 int memory_allocate_rows(void **out, size_t *out_pitch, size_t width, size_t height);
 int memory_reserve(void **out, size_t bytes, size_t alignment, uint64_t flags);
@@ -27,7 +24,3 @@ int pinned_allocate(void **out, size_t bytes);
 int pinned_free(void *memory);
 int pinned_register(void *memory, size_t bytes);
 int pinned_unregister(void *memory);
-
-int memory_range(void **out_start, size_t *out_bytes, const void *inside);
-int describe_pointer(pointer_attributes *out, const void *pointer);
-int pointer_attribute(void *out, int which, void *pointer);

@@ -52,6 +52,7 @@ struct object {
             int pointer_mode;
         } lt;
         struct {
+            uint64_t serial; // Tells it from later ones of its number.
             bool is_non_blocking;
         } stream;
         struct graph_state *graph;

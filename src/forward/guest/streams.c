@@ -46,7 +46,9 @@ int enter_stream(void *handle, object **out) {
 int stream_create(void **out, unsigned flags, int priority) {
     if (flags > NON_BLOCKING) return INVALID_VALUE;
     PASS(inner_create_stream(out, (int)flags, priority));
-    ((object *)*out)->stream.is_non_blocking = flags == NON_BLOCKING;
+    object *own = *out;
+    own->stream.serial = take_ticket();
+    own->stream.is_non_blocking = flags == NON_BLOCKING;
     return 0;
 }
 

@@ -73,6 +73,7 @@ static word translate(invocation *job, int i) {
     void *gpu = NULL;
     switch (own.passing) {
     case AS_VALUE:
+    case AS_LENGTH:
     case AS_DEVICE:
     case AS_KEPT: return value;
     case AS_STREAM:

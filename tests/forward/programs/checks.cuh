@@ -3,6 +3,8 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <cuda.h>
+#include <dlfcn.h>
 #include <map>
 #include <string>
 
@@ -26,6 +28,16 @@ inline std::map<std::string, void (*)()> checks;
 
 // Its outcome is for a test to judge.
 #define ACTION CHECK
+
+// No wheel has a driver to link with.
+#define TEXT(name) #name
+#define DRIVER(name) ((decltype(&name))from_driver(TEXT(name)))
+
+inline void *from_driver(const char *name) {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    REQUIRE(library && dlsym(library, name));
+    return dlsym(library, name);
+}
 
 template <class T> T *on_device(size_t count = 1) {
     T *memory;

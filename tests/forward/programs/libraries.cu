@@ -3,19 +3,8 @@
 
 #include <cublas_v2.h>
 #include <cuda.h>
-#include <dlfcn.h>
 #include <nvrtc.h>
 #include <vector>
-
-// No wheel has a driver to link with.
-#define TEXT(name) #name
-#define DRIVER(name) ((decltype(&name))from_driver(TEXT(name)))
-
-static void *from_driver(const char *name) {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW);
-    REQUIRE(library && dlsym(library, name));
-    return dlsym(library, name);
-}
 
 static std::vector<char> compile(bool wants_ptx) {
     const char *source = "extern \"C\" __global__ void add(int *total, int n) { *total += n; }";

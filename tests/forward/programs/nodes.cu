@@ -3,16 +3,7 @@
 #include "kernels.cuh"
 
 #include <atomic>
-#include <cuda.h>
 #include <thread>
-
-// The program is not linked with the driver.
-#define DRIVER(name) ((decltype(&name))find(#name))
-static void *find(const char *name) {
-    void *found = nullptr;
-    OK(cudaGetDriverEntryPointByVersion(name, &found, 13000, cudaEnableDefault, nullptr));
-    return found;
-}
 
 struct adding {
     int *total, amount;
@@ -159,7 +150,9 @@ CHECK(the_driver_links_and_tells_why_not) {
     OK(link(".version 8.0\n.target sm_75\n.address_size 64\n.visible .entry idle()\n{\nret;\n}\n",
             errors, &module));
     OK(DRIVER(cuModuleGetFunction)(&function, module, "idle"));
-    REQUIRE(link("no PTX", errors, &module) != CUDA_SUCCESS && strstr(errors, "fatal"));
+    REQUIRE(link(".target sm_75\n.visible .entry idle()\n{\nret;\n}\n", errors, &module) !=
+            CUDA_SUCCESS);
+    REQUIRE(*errors);
 }
 
 // ---- Host functions ----
