@@ -113,7 +113,7 @@ def time_loss(options: argparse.Namespace) -> None:
     for ours, eagers in zip(steps["wick"](), steps["eager"](), strict=True):
         assert (ours - eagers).abs().max() <= 0.02 * eagers.abs().max()
     contenders: dict[str, Work] = {"floor": products, **steps}
-    turns = {k: functools.partial(in_a_row, x) for k, x in contenders.items()}
+    turns: dict[str, Work] = {k: functools.partial(in_a_row, x) for k, x in contenders.items()}
     times = {k: us / STEPS for k, us in microseconds_in_turn(turns, options.device).items()}
     notes = {}
     if options.device != "cpu":
