@@ -56,7 +56,7 @@ static expr *sorted_words(expr_pool *pool, const target_description *target, exp
 
 // A chunk first finds where its keys lie, so many keys are taken in longer runs.
 static expr *starts_of(expr_pool *pool, expr *sorted, int64_t *parameters) {
-    enum { FEWEST_KEYS = 256, MOST_KEYS = 4096, ENOUGH_CHUNKS = 1024 };
+    enum { FEWEST_KEYS = 256, MOST_KEYS = 1024, ENOUGH_CHUNKS = 1024 };
     const int64_t count = parameters[ROUTINE_KEY_COUNT] + 1;
     const int64_t keys = min_i64(round_up(divide_up(count, ENOUGH_CHUNKS), FEWEST_KEYS), MOST_KEYS);
     parameters[ROUTINE_CHUNK_KEYS] = keys;

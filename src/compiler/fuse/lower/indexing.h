@@ -60,10 +60,18 @@ expr *known_as(lowering *l, int64_t number, compute_type type);
 
 // About how many loads an element of `source` takes, if `taken` follows it.
 int count_loads(lowering *l, const expr *source);
-// `taken`, by a reader that comes to every element. It loads the graph's own results where they
-// would take many loads to compute again.
+// One that comes to every element, in no order.
+typedef struct scattered_reader {
+    // An operand that is broadcast is stored first if it takes more than so many loads, unless it
+    // is longer than this.
+    int most_loads;
+    int64_t longest_stored;
+} scattered_reader;
+
+// `taken`, by such a reader. It also loads the graph's own results where they would take many loads
+// to compute again.
 expr *taken_throughout(lowering *l, expr *source, const shape *from, const selector *selectors,
-                       const shape *to);
+                       const shape *to, const scattered_reader *reader);
 
 // ---- lookups.c ----
 

@@ -12,7 +12,7 @@ typedef struct place {
     domain axes; // Its `element` counts the result's elements.
     index_map map;
     expr *indices[DOMAIN_MAX_AXES]; // By axis, and within its size. NULL for one of the result's.
-    bool loads_results;             // See taken_throughout.
+    const struct scattered_reader *reader; // See taken_throughout. It is NULL for other readers.
 } place;
 
 // In a tensor of the shape `from`. Neither shape is empty.

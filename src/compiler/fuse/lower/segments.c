@@ -115,9 +115,12 @@ typedef struct level {
 
 // A sorted fold reads each tensor that its source is made from at scattered places, and so gets a
 // whole sector of each for a narrow row. A pass in the source's own order reads them faster.
+static bool has_narrow_scattered_rows(const level *at) {
+    return at->by->order && shape_length(&at->shape) / at->shape.size[at->axis] <= NARROW_ROW;
+}
+
 static bool is_better_stored(lowering *l, const level *at) {
-    const int64_t width = shape_length(&at->shape) / at->shape.size[at->axis];
-    return at->by->order && width <= NARROW_ROW && shape_length(&at->shape) <= LONGEST_STORED &&
+    return has_narrow_scattered_rows(at) && shape_length(&at->shape) <= LONGEST_STORED &&
            count_loads(l, at->rows) > MOST_SCATTERED_LOADS;
 }
 
@@ -132,7 +135,10 @@ static expr *folded(lowering *l, const level *at, expr *counter, expr *places, i
     for (int d = 0; d < to.rank; d++) selectors[d] = (selector){.axis = d};
     selectors[at->axis].index = along(l, places, &to, at->axis);
     const bool is_followed = at->span_bits == 0 && !is_better_stored(l, at);
-    expr *terms = is_followed ? taken_throughout(l, at->rows, &at->shape, selectors, &to)
+    // If the rows are too many to store, what all of a row's elements share may still fit.
+    const scattered_reader reader = {MOST_SCATTERED_LOADS,
+                                     has_narrow_scattered_rows(at) ? LONGEST_STORED : 0};
+    expr *terms = is_followed ? taken_throughout(l, at->rows, &at->shape, selectors, &to, &reader)
                               : taken_from_memory(l, at->rows, &at->shape, selectors, &to);
     return expr_fold(l->pool, at->reduction, along(l, counter, &to, at->axis), terms);
 }

@@ -152,11 +152,20 @@ static expr *gathered_again(lowering *l, const expr *gather, const place *at, vi
     return expr_gather_from(l->pool, source, &layout, gather->offset + start.map.offset, index);
 }
 
+static bool is_dear_broadcast(lowering *l, const expr *view, const scattered_reader *reader) {
+    const expr *operand = view->operands[0];
+    return operand->kind == EXPR_PRIMITIVE && operand->length < view->length &&
+           operand->length <= reader->longest_stored &&
+           count_loads(l, operand) > reader->most_loads;
+}
+
 static expr *copied_at(lowering *l, const expr *source, const place *at, visits *done) {
     if (source->kind == EXPR_GATHER) return gathered_again(l, source, at, done);
     if (source->kind == EXPR_VIEW) {
         place *inner = arena_copy(l->memory, at, 1, sizeof *at);
         place_through(l, inner, source->layout, source->offset);
+        if (at->reader && is_dear_broadcast(l, source, at->reader))
+            return loaded_at(l, source->operands[0], inner);
         return computed_at(l, source->operands[0], inner, &(visits){0});
     }
     expr *operands[3] = {0};
@@ -181,7 +190,7 @@ static bool is_dear_result(lowering *l, const expr *source) {
 static expr *computed_at(lowering *l, expr *source, const place *at, visits *done) {
     if (!depends_on_data(at) || (source->kind != EXPR_VIEW && !is_copied(source)))
         return loaded_at(l, source, at);
-    if (at->loads_results && is_dear_result(l, source)) return loaded_at(l, source, at);
+    if (at->reader && is_dear_result(l, source)) return loaded_at(l, source, at);
     const struct visit *earlier = find_visit(done, source);
     if (earlier) return earlier->taken;
     expr *result = copied_at(l, source, at, done);
@@ -280,10 +289,10 @@ static bool has_elements(const shape *from, const shape *to) {
 }
 
 static expr *followed(lowering *l, expr *source, const shape *from, const selector *selectors,
-                      const shape *to, bool loads_results) {
+                      const shape *to, const scattered_reader *reader) {
     if (!has_elements(from, to)) return expr_number(l->pool, source->type, 0);
     place at = place_of(l, from, selectors, to);
-    at.loads_results = loads_results;
+    at.reader = reader;
     const bool is_read_lightly = readings_of(&at) <= MOST_READINGS * (double)shape_length(from);
     const bool is_followed =
         is_near_memory(source, CHEAP_STEPS) || (is_read_lightly && spend_steps(l, source));
@@ -293,12 +302,12 @@ static expr *followed(lowering *l, expr *source, const shape *from, const select
 
 expr *taken(lowering *l, expr *source, const shape *from, const selector *selectors,
             const shape *to) {
-    return followed(l, source, from, selectors, to, false);
+    return followed(l, source, from, selectors, to, NULL);
 }
 
 expr *taken_throughout(lowering *l, expr *source, const shape *from, const selector *selectors,
-                       const shape *to) {
-    return followed(l, source, from, selectors, to, true);
+                       const shape *to, const scattered_reader *reader) {
+    return followed(l, source, from, selectors, to, reader);
 }
 
 expr *taken_from_memory(lowering *l, expr *source, const shape *from, const selector *selectors,

@@ -73,7 +73,9 @@ static const struct {
 static void write_primitive(text *out, primitive op, compute_type type) {
     const char *name = primitive_name(op), *own = type_name(type);
     const int arity = primitive_arity(op);
-    text_print(out, "%s %s %s_%s(%s a", bodies[op].is_long ? "CALLED" : "DEVICE",
+    // Inlined, an integer's remainder by a literal takes a mask or a few products.
+    const bool is_called = bodies[op].is_long && (op != PRIM_fmod || type_is_float(type));
+    text_print(out, "%s %s %s_%s(%s a", is_called ? "CALLED" : "DEVICE",
                type_name(primitive_result_type(op, type)), name, own,
                op == PRIM_select ? "i32" : own);
     for (int i = 1; i < arity; i++) text_print(out, ", %s %c", own, 'a' + i);
