@@ -125,11 +125,11 @@ template <int Stages> DEVICE void await_stage() {
 }
 
 // A prefetch that a warp makes as one request. It is a copy of an element to `spare`, in shared memory,
-// that nothing reads. Only aligned words can be copied, so others are left to the neighbours.
+// that nothing reads. Only aligned words can be copied, so it takes the start of the element's word.
 template <class T> DEVICE void touch(const T *address, u32 *spare) {
 #if __CUDA_ARCH__ >= 800
-    if (sizeof(T) >= 4 || (u64)address % 4 == 0)
-        asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 4, %2;" ::"l"((u64)__cvta_generic_to_shared(spare)),
-                     "l"((u64)__cvta_generic_to_global(address)), "n"(sizeof(T) < 4 ? (int)sizeof(T) : 4));
+    const u64 word = (u64)__cvta_generic_to_global(address) & (sizeof(T) < 4 ? ~3ULL : ~0ULL);
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 4, %2;" ::"l"((u64)__cvta_generic_to_shared(spare)), "l"(word),
+                 "n"(sizeof(T) < 4 ? (int)sizeof(T) : 4));
 #endif
 }
