@@ -6,7 +6,7 @@ function(wick_embed target module header name)
     COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src -DHEADER=${header}
       -DNAME=${name} -DOUTPUT=${output} -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
     DEPENDS ${headers} src/${header} src/compiler/fuse/record.h src/compiler/fuse/routine.h
-      src/runtime/device/gpu_sort.h cmake/embed.cmake)
+      src/compiler/fuse/separable.h src/runtime/device/gpu_sort.h cmake/embed.cmake)
   target_sources(${target} PRIVATE ${output})
 endfunction()
 wick_embed(wick_cpu runtime/cpu runtime/cpu/prelude.h cpu_prelude)

@@ -15,6 +15,10 @@ address address_of(const fusion *f, const expr *value, int64_t element) {
         return (address){IN_ARGUMENT, value->index,
                          .offset = element * dtypes[value->storage].size};
     if (value->kind == EXPR_TOTAL) return (address){IN_TOTAL, .index = value->index};
+    const output *home = f->states[value->id].home;
+    if (home)
+        return (address){IN_ARGUMENT, home->argument,
+                         .offset = element * dtypes[home->storage].size};
     return (address){IN_TEMPORARY, value->id,
                      .offset = f->states[value->id].temporary_offset +
                                element * dtypes[temporary_storage(value)].size};
@@ -24,8 +28,7 @@ address address_of(const fusion *f, const expr *value, int64_t element) {
 static void set_load(const fusion *f, struct body_step *step, const expr *source,
                      const index_map *map) {
     step->instruction.code = DO_LOAD;
-    step->instruction.storage =
-        source->kind == EXPR_MEMORY ? source->storage : temporary_storage(source);
+    step->instruction.storage = storage_of_source(source);
     step->address = address_of(f, source, map->offset);
     step->map = map;
 }
@@ -43,7 +46,7 @@ static int emit_leaf(walk *w, const use *at) {
         step.address = (address){.offset = at->index->offset, .is_number = true};
         step.map = at->index;
     } else {
-        set_load(w->f, &step, value, at->index);
+        set_load(w->f, &step, value, at->place);
     }
     return emit(w, step);
 }

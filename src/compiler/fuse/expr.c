@@ -43,7 +43,7 @@ static bool same_expr(const expr *a, const expr *b) {
     if (a->hash != b->hash || a->kind != b->kind || a->type != b->type || a->op != b->op ||
         a->reduction != b->reduction || a->value.integer != b->value.integer ||
         a->index != b->index || a->part != b->part || a->offset != b->offset ||
-        a->length != b->length || a->operand_count != b->operand_count)
+        a->length != b->length || a->storage != b->storage || a->operand_count != b->operand_count)
         return false;
     for (int i = 0; i < a->operand_count; i++)
         if (a->operands[i] != b->operands[i]) return false;
@@ -212,34 +212,4 @@ expr *expr_scan(expr_pool *pool, wick_reduction reduction, expr *source, int64_t
                                     .reduction = reduction,
                                     .layout = &kept,
                                     .reduced = &along});
-}
-
-int routine_inputs(routine which) {
-#define X(identifier, name, inputs) inputs,
-    static const int counts[] = {ROUTINES(X)};
-#undef X
-    return counts[which];
-}
-
-const char *routine_name(routine which) {
-#define X(identifier, name, inputs) #name,
-    static const char *const names[] = {ROUTINES(X)};
-#undef X
-    return names[which];
-}
-
-expr *expr_routine(expr_pool *pool, routine which, expr *const *inputs, const int64_t *parameters,
-                   int64_t length, int64_t chunks) {
-    expr *operands[ROUTINE_MAX_INPUTS + ROUTINE_PARAMETERS];
-    int count = 0;
-    for (int i = 0; i < routine_inputs(which); i++) operands[count++] = inputs[i];
-    for (int i = 0; i < ROUTINE_PARAMETERS; i++)
-        operands[count++] = expr_known(pool, parameters[i]);
-    return expr_intern(pool, (expr){.kind = EXPR_ROUTINE,
-                                    .type = inputs[routine_inputs(which) - 1]->type,
-                                    .operands = operands,
-                                    .operand_count = count,
-                                    .length = length,
-                                    .index = which,
-                                    .offset = chunks});
 }

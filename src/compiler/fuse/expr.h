@@ -47,7 +47,9 @@ typedef enum expr_kind {
     EXPR_REDUCE, // The operand combined over `reduced`, at each place in `layout`.
     EXPR_TOTAL,  // All of the operand, combined with others outside this plan: total `index`.
     EXPR_SCAN,   // The operand combined along `reduced`, from each place in `layout` up to its own.
-    EXPR_ROUTINE, // What the hand-written routine `index` makes of the operands: see expr_routine.
+    // What variant `part` of the hand-written routine `index` makes of the operands, in the chunks
+    // of `layout`: see expr_routine_of.
+    EXPR_ROUTINE,
     // A table with a row for each block of the operand's rows, which holds that block's column
     // sums. Its rows start at the places in `layout`, and run along `reduced`.
     EXPR_PARTIAL_SUMS,
@@ -166,11 +168,29 @@ double counter_rounds(const expr *counter);
 // The inclusive scan along the middle axis of `source`, seen as [before, count, after].
 expr *expr_scan(expr_pool *pool, wick_reduction reduction, expr *source, int64_t before,
                 int64_t count, int64_t after);
-// The `length` elements that a routine writes, in a task of so many chunks: see routine.h. Its
-// operands are the inputs, which are stored first, and then all ROUTINE_PARAMETERS parameters.
+
+// ---- routines.c ----
+
+typedef struct routine_request {
+    routine which;
+    int variant; // A number below 256 that its code is compiled for.
+    expr *inputs[ROUTINE_MAX_INPUTS];
+    int64_t parameters[ROUTINE_MAX_PARAMETERS];
+    int64_t length; // Of what it writes.
+    dims chunks;    // The axes of its task. They have no strides.
+} routine_request;
+
+// What a routine writes: see routine.h. Its operands are the inputs, which are stored first unless
+// they are an argument's memory, and then the parameters.
+expr *expr_routine_of(expr_pool *pool, const routine_request *call);
+// The same, for one with no variants, whose task has one axis.
 expr *expr_routine(expr_pool *pool, routine which, expr *const *inputs, const int64_t *parameters,
                    int64_t length, int64_t chunks);
+// If `source` is a routine that can round to a half itself, or a view of one, this is the same with
+// that done. Otherwise it is NULL.
+expr *rounded_by_routine(expr_pool *pool, const expr *source, dtype half);
 int routine_inputs(routine which);
+int routine_parameters(routine which);
 const char *routine_name(routine which);
 
 // Defined in simplify.c. Operands past the primitive's arity are NULL.

@@ -23,6 +23,7 @@ typedef struct marks {
     bool with_family;           // It shares a task only with its family: see orders.h.
     bool is_awaited;            // It is a temporary that all its readers wait for: see share_stage.
     bool delayed;               // It is an update that follows everything else.
+    bool in_index_order;        // It is a temporary that some loops could not follow otherwise.
     bool small_pieces;          // Its loops are cut into many pieces, so each may do little.
 } marks;
 
@@ -30,6 +31,8 @@ typedef struct marks {
 typedef struct expr_state {
     int64_t stage;            // The first in which it can be computed.
     int64_t temporary_offset; // In bytes, if it is a temporary.
+    const dims *layout;       // How its temporary lies, unless that is in the order of its index.
+    const output *home;       // The result that it is kept in, in place of a temporary. Or NULL.
     const expr *anchor;       // The latest reduction or scan that computing it involves.
     // The stage that it could have if the stored results of these rows were computed along with it.
     int64_t early_stage;
@@ -159,6 +162,19 @@ static inline dtype temporary_storage(const expr *value) {
                                                                       : dtype_of_type(value->type);
 }
 
+// These two take an argument's memory, or what is stored.
+static inline int64_t length_of_source(const fusion *f, const expr *source) {
+    if (source->kind != EXPR_MEMORY) return source->length;
+    const argument *tensor = &f->call->arguments[source->index];
+    int64_t length = 1;
+    for (int d = 0; d < tensor->rank; d++) length *= tensor->shape[d];
+    return length;
+}
+
+static inline dtype storage_of_source(const expr *value) {
+    return value->kind == EXPR_MEMORY ? value->storage : temporary_storage(value);
+}
+
 // A group's instructions, before its axes are put in order.
 typedef struct body {
     domain loops;
@@ -180,6 +196,7 @@ domain loops_of_root(const root *r);
 const dims *order_in_group(fusion *f, const root *first, const root *r);
 // By expression: the last stage that needs it.
 int64_t *find_last_stages(fusion *f);
+void lay_out_temporaries(fusion *f);
 void place_temporaries(fusion *f);
 // Gives one body for each piece that a `cat` cuts the group into. One that needs a mark is empty.
 body *linearise(fusion *f, const group *roots, size_t *out_count);

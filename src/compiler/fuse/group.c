@@ -83,6 +83,7 @@ static void place_root(fusion *f, root *r) {
 bool find_groups(fusion *f) {
     find_roots(f);
     if (must_stop(f)) return false;
+    lay_out_temporaries(f);
 
     root **order = ARENA_NEW(&f->memory, root *, f->root_count);
     for (size_t i = 0; i < f->root_count; i++) order[i] = &f->roots[i];

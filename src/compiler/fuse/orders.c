@@ -31,15 +31,18 @@ static void sort_by_stride(int rank, const int64_t *strides, int *out_order) {
     }
 }
 
-static bool is_permutation(const expr *view) {
-    if (view->kind != EXPR_VIEW || view->length != view->operands[0]->length) return false;
-    const dims *layout = view->layout;
+bool fills_its_span(const dims *layout) {
     int order[WICK_MAX_RANK] = {0};
     sort_by_stride(layout->rank, layout->stride, order);
     int64_t dense = 1;
     for (int i = layout->rank - 1; i >= 0; dense *= layout->size[order[i--]])
         if (layout->stride[order[i]] != dense) return false;
     return true;
+}
+
+static bool is_permutation(const expr *view) {
+    return view->kind == EXPR_VIEW && view->length == view->operands[0]->length &&
+           fills_its_span(view->layout);
 }
 
 // Steps for an index that counts the points of `layout` in row-major order.

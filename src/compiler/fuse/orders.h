@@ -13,6 +13,9 @@
 
 typedef struct families families;
 
+// Whether its strides are those of a dense array, with the dimensions in some order.
+bool fills_its_span(const dims *layout);
+
 families *find_families(arena *memory, const expr_pool *pool);
 bool are_related(const families *all, const expr *a, const expr *b);
 // The layout that takes an index of `from` to the index of the same element of `to`. NULL if those

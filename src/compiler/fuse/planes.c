@@ -90,14 +90,6 @@ typedef struct reading {
     double growth; // The points of the loops, for each element of the source.
 } reading;
 
-static double length_of_source(const fusion *f, const expr *source) {
-    if (source->kind != EXPR_MEMORY) return (double)source->length;
-    const argument *tensor = &f->call->arguments[source->index];
-    double length = 1;
-    for (int d = 0; d < tensor->rank; d++) length *= (double)tensor->shape[d];
-    return length;
-}
-
 static reading reading_of(const fusion *f, const body *code, const axis_order *order) {
     const expr *source = NULL;
     reading found = {.element_bytes = 1, .growth = 1};
@@ -111,7 +103,7 @@ static reading reading_of(const fusion *f, const body *code, const axis_order *o
         found.taps += gathered_source(step->origin) == source;
     }
     for (int axis = 0; axis < order->rank; axis++) found.growth *= (double)order->axes[axis].size;
-    if (source) found.growth /= length_of_source(f, source);
+    if (source) found.growth /= (double)length_of_source(f, source);
     return found;
 }
 

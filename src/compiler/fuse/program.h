@@ -18,7 +18,7 @@ typedef enum schedule {
     SCHEDULE_ROWS,    // Reduces along the axis that is contiguous in memory.
     SCHEDULE_COLUMNS, // Reduces across it.
     // The hand-written `routine`, with the pointers and parameters that routine.h gives it. It has
-    // one axis, with a point for each chunk, and no instructions or patterns.
+    // a point for each chunk, and no instructions or patterns.
     SCHEDULE_ROUTINE,
 } schedule;
 
@@ -107,7 +107,8 @@ typedef struct program {
     int32_t instruction_count, pattern_count, pointer_count;
     int32_t common_count, parameter_count, reduction_count, total_count;
     int32_t fold_count, scan_count, partial_sum_count;
-    int32_t routine;
+    // For a routine: which, its variant, and the dtypes of its last input and of its output.
+    uint8_t routine, routine_variant, routine_reads, routine_writes;
     instruction instructions[];
 } program;
 

@@ -1,14 +1,14 @@
 // Routines: tasks that each device writes by hand, since no loop nest can say what they do.
 // Generated kernels may begin with this text, so it includes no system header.
 //
-// All but the last are a stable radix sort of words. A word is an i64 that is not negative, with a
+// The first five are a stable radix sort of words. A word is an i64 that is not negative, with a
 // key above its lowest `shift` bits. A tile is `tile_length` words in a row, and the last may be
 // short. sorting.c puts the routines together.
 //
-// A routine reads whole arrays, and writes all of another, which overlaps none of them and has the
-// type of the last. They are of i64 unless it says otherwise. Its record's pointers are the inputs
-// and then the output. Its task has an outer point for each chunk, and the chunks may run in any
-// order. Every routine has all of the parameters below.
+// A routine reads arrays, and writes all of another, which overlaps none of them and has the type
+// of the last. They are of i64 unless it says otherwise. Its record's pointers are the inputs and
+// then the output. Its task has an outer point for each chunk, and the chunks may run in any order.
+// All but the last routine have the parameters below.
 #pragma once
 
 enum {
@@ -25,12 +25,12 @@ enum {
     ROUTINE_WIDTH = ROUTINE_SHIFT,
 };
 
-enum { ROUTINE_MAX_INPUTS = 3, SUM_CHUNKS = 64 };
+enum { ROUTINE_MAX_INPUTS = 4, ROUTINE_MAX_PARAMETERS = 24, SUM_CHUNKS = 64 };
 // A radix pass has at least one chunk's digits. Its counts have 16 bits, and four fill an i64.
 enum { DIGIT_BITS_OF_A_CHUNK = 3, DIGITS_PER_CHUNK = 1 << DIGIT_BITS_OF_A_CHUNK };
 enum { COUNTS_PER_WORD = 4, TILES_PER_GROUP = 16 };
 
-// X(identifier, name, inputs)
+// X(identifier, name, inputs, parameters)
 //
 // sort_tile(words) -> sorted[length]
 //     A chunk for each tile. Each tile's words, in the order of their digits. Those with equal
@@ -53,16 +53,20 @@ enum { COUNTS_PER_WORD = 4, TILES_PER_GROUP = 16 };
 //     SUM_CHUNKS chunks. Only a target with a `narrowest_sorted_row` has it. The rows are floats of
 //     `bits` bits. Each sum is -0.0, plus the rows with its key in their order.
 #define ROUTINES(X)                                                                                \
-    X(SORT_TILE, sort_tile, 1)                                                                     \
-    X(COUNT_DIGITS, count_digits, 1)                                                               \
-    X(SUM_COUNTS, sum_counts, 1)                                                                   \
-    X(PLACE_DIGITS, place_digits, 3)                                                               \
-    X(SEGMENT_STARTS, segment_starts, 1)                                                           \
-    X(SUM_BY_KEY, sum_by_key, 2)
+    X(SORT_TILE, sort_tile, 1, ROUTINE_PARAMETERS)                                                 \
+    X(COUNT_DIGITS, count_digits, 1, ROUTINE_PARAMETERS)                                           \
+    X(SUM_COUNTS, sum_counts, 1, ROUTINE_PARAMETERS)                                               \
+    X(PLACE_DIGITS, place_digits, 3, ROUTINE_PARAMETERS)                                           \
+    X(SEGMENT_STARTS, segment_starts, 1, ROUTINE_PARAMETERS)                                       \
+    X(SUM_BY_KEY, sum_by_key, 2, ROUTINE_PARAMETERS)
+// Only a target with a `least_separable_bytes` has this one: see separable.h. Its source may be
+// an argument's memory, and it rounds its sums to the dtype that they are stored as.
+#define WINDOW_ROUTINES(X) X(SEPARABLE_SUMS, separable_sums, 4, SEPARABLE_PARAMETERS)
+#define ALL_ROUTINES(X) ROUTINES(X) WINDOW_ROUTINES(X)
 
 typedef enum routine {
 #define X(identifier, ...) ROUTINE_##identifier,
-    ROUTINES(X)
+    ALL_ROUTINES(X)
 #undef X
         ROUTINE_COUNT,
 } routine;

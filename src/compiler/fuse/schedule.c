@@ -228,32 +228,37 @@ task schedule_body(fusion *f, const group *roots, body *source) {
 
 task schedule_routine(fusion *f, const root *only) {
     const expr *value = only->value;
+    const dims *chunks = value->layout;
     const int inputs = routine_inputs(value->index);
     program *code = ARENA_NEW(&f->memory, program, 1);
     *code = (program){.schedule = SCHEDULE_ROUTINE,
                       .routine = value->index,
-                      .rank = 1,
-                      .outer_rank = 1,
+                      .routine_variant = value->part,
+                      .routine_reads = storage_of_source(value->operands[inputs - 1]),
+                      .routine_writes = temporary_storage(value),
+                      .rank = chunks->rank,
+                      .outer_rank = chunks->rank,
                       .loop_count = 1,
                       .pointer_count = inputs + 1,
-                      .parameter_count = ROUTINE_PARAMETERS};
+                      .parameter_count = routine_parameters(value->index)};
     task made = {.code = code,
                  .code_hash = hash_bytes(0, code, program_size(code)),
                  .stage = only->stage,
-                 .outer_count = value->offset,
+                 .outer_count = dims_length(chunks),
                  .inner_count = 1,
-                 .sizes = arena_copy(&f->memory, &value->offset, 1, sizeof value->offset),
+                 .sizes = arena_copy(&f->memory, chunks->size, chunks->rank, sizeof *chunks->size),
                  .pointers = ARENA_NEW(&f->memory, address, code->pointer_count),
-                 .parameters = ARENA_NEW(&f->memory, int, ROUTINE_PARAMETERS)};
+                 .parameters = ARENA_NEW(&f->memory, int, code->parameter_count)};
     int64_t words = 0;
     for (int i = 0; i <= inputs; i++) {
         const expr *array = i < inputs ? value->operands[i] : value;
+        const int64_t length = length_of_source(f, array);
         made.pointers[i] = address_of(f, array, 0);
-        words += array->length;
+        made.bytes += length * dtypes[storage_of_source(array)].size;
+        words += length;
     }
-    for (int i = 0; i < ROUTINE_PARAMETERS; i++)
+    for (int i = 0; i < code->parameter_count; i++)
         made.parameters[i] = value->operands[inputs + i]->id;
-    made.bytes = words * type_size(TYPE_I64);
     made.steps_per_point = STEPS_OF_A_WORD * divide_up(words, made.outer_count);
     return made;
 }

@@ -43,16 +43,18 @@ static bool is_result_of(const expr *candidate, primitive op) {
 }
 
 // These two give NULL if there is nothing simpler.
-static expr *simplify_unary(primitive op, expr *a) {
+static expr *simplify_unary(expr_pool *pool, primitive op, expr *a) {
     if (op == PRIM_neg) return is_result_of(a, PRIM_neg) ? a->operands[0] : NULL;
     // The host keeps its floats in double precision, so there this is not the identity.
     if (op == PRIM_round_f32) return a->type == TYPE_F32 && !a->on_host ? a : NULL;
     const float_format *format = format_of_primitive(op);
-    return format && op == format->round && a->storage == format->dtype ? a : NULL;
+    if (!format || op != format->round) return NULL;
+    if (a->storage == format->dtype) return a;
+    return dtype_is_half(format->dtype) ? rounded_by_routine(pool, a, format->dtype) : NULL;
 }
 
 static expr *simplify(expr_pool *pool, primitive op, expr *a, expr *b, expr *c) {
-    if (!b) return simplify_unary(op, a);
+    if (!b) return simplify_unary(pool, op, a);
     switch (op) {
     case PRIM_mul: return expr_is_literal(b, 1) ? a : expr_is_literal(a, 1) ? b : NULL;
     case PRIM_add:

@@ -33,7 +33,8 @@ static void store_what_must_be(fusion *f, const expr *value) {
     if (value->kind != EXPR_ROUTINE) return;
     f->expr_marks[value->id].temporary = STORED_ROUTINE;
     for (int i = 0; i < routine_inputs(value->index); i++)
-        f->expr_marks[value->operands[i]->id].temporary = STORED_ROUTINE_OPERAND;
+        if (value->operands[i]->kind != EXPR_MEMORY)
+            f->expr_marks[value->operands[i]->id].temporary = STORED_ROUTINE_OPERAND;
 }
 
 // Every total is live: a position that does not read it must still add to it.
@@ -188,9 +189,36 @@ static bool is_written_with_its_temporary(const fusion *f, const root *r) {
            is_pointwise(r->value) && !is_update(f, r->output) && !r->marks->alone;
 }
 
+static bool reads_what_is_updated(const fusion *f, const expr *routine) {
+    const expr *source = routine->operands[routine_inputs(routine->index) - 1];
+    for (size_t i = 0; i < f->source->output_count && source->kind == EXPR_MEMORY; i++)
+        if (f->source->outputs[i].argument == source->index) return true;
+    return false;
+}
+
+// The routine whose array is just what a result's memory should hold, or NULL. An update of its
+// source must follow it, which only a later stage ensures.
+static const expr *routine_that_fills(const fusion *f, const output *out) {
+    const expr *view = out->value->kind == EXPR_VIEW ? out->value : NULL;
+    const expr *found = view ? view->operands[0] : out->value;
+    if (found->kind != EXPR_ROUTINE || f->states[found->id].home || is_update(f, out) || out->once)
+        return NULL;
+    const dims dense = {.rank = 1, .size = {found->length}, .stride = {1}};
+    const bool lies_alike = out->value->length == found->length && out->offset == 0 &&
+                            (!view || view->offset == 0) &&
+                            dims_equal(&out->layout, view ? view->layout : &dense);
+    const bool fills = lies_alike && out->storage == temporary_storage(found);
+    return fills && !reads_what_is_updated(f, found) ? found : NULL;
+}
+
 static void add_output_roots(fusion *f) {
     for (size_t i = 0; i < f->source->output_count; i++) {
         const output *out = &f->source->outputs[i];
+        const expr *filler = routine_that_fills(f, out);
+        if (filler) {
+            f->states[filler->id].home = out;
+            continue;
+        }
         // An indexed store has pointwise loops, so a walk stores any reduction that it needs.
         root made = {.value = out->value,
                      .output = out,

@@ -73,6 +73,9 @@ typedef struct target_description {
     int sort_tile_length, sort_digit_bits;
     // Many rows that are narrower than this are summed by their keys with no sort: see routine.h.
     int narrowest_sorted_row;
+    // Overlapping windows over this many bytes or more may be summed by a routine: see
+    // separable.h. It is 0 if the device has no such routine.
+    int64_t least_separable_bytes;
     // If work on rows can also take so many sums down their columns, this gives the number of
     // blocks that each keep sums of their own. It gives 0, or is NULL, if a second pass is better.
     int64_t (*partial_sum_blocks)(int64_t rows, int64_t row_length, int sums);

@@ -27,6 +27,43 @@ int64_t *find_last_stages(fusion *f) {
     return last;
 }
 
+// The others are stored so that their readers can reach them by the index itself.
+static bool may_lie_otherwise(const fusion *f, const expr *value) {
+    const marks *own = &f->expr_marks[value->id];
+    const bool only_saves_work = own->temporary == STORED_MANY_STAGES ||
+                                 own->temporary == STORED_MANY_GROUPS ||
+                                 own->temporary == STORED_KERNEL_FULL;
+    return (only_saves_work || own->temporary == STORED_UPDATE_HAZARD) && is_pointwise(value) &&
+           !own->in_index_order && !f->source->has_blocks;
+}
+
+// The layout of all the outputs that have the value's elements in its own order, or NULL if they
+// differ, or if that is no permutation.
+static const dims *layout_of_family(fusion *f, const expr *value) {
+    const dims *found = NULL;
+    for (const output *out = f->source->outputs; out < f->source->outputs + f->source->output_count;
+         out++) {
+        if (out->index || out->value->length != value->length ||
+            !are_related(f->families, value, out->value) ||
+            relative_order(&f->memory, f->families, value, out->value))
+            continue;
+        if (out->layout.rank == 1 || (found && !dims_equal(found, &out->layout))) return NULL;
+        found = &out->layout;
+    }
+    return found && fills_its_span(found) ? found : NULL;
+}
+
+// Among images with their channels last, a temporary in the order of its index would be transposed
+// on its way out and on its way back.
+void lay_out_temporaries(fusion *f) {
+    bool is_any_permuted = false;
+    for (size_t i = 0; i < f->source->output_count; i++)
+        is_any_permuted |= f->source->outputs[i].layout.rank > 1;
+    for (const root *r = f->roots; r < f->roots + f->root_count && is_any_permuted; r++)
+        if (!r->output && may_lie_otherwise(f, r->value))
+            f->states[r->value->id].layout = layout_of_family(f, r->value);
+}
+
 typedef struct range {
     int64_t start, end;
 } range;
@@ -90,7 +127,7 @@ static void list_temporaries(fusion *f) {
     for (const group *each = f->groups; each < f->groups + f->group_count; each++) {
         for (const root *r = each->first; r; r = r->next) {
             const expr *value = r->value;
-            if (r->output || value->kind == EXPR_TOTAL) continue;
+            if (r->output || value->kind == EXPR_TOTAL || f->states[value->id].home) continue;
             if (!last_stages) last_stages = find_last_stages(f);
             *ARENA_PUSH(&f->memory, f->temporaries, f->temporary_count) =
                 (temporary){.expr_id = value->id,

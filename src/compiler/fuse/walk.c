@@ -54,7 +54,7 @@ static use *find_use(walk *w, const expr *value, const index_map *index) {
         if (same_index(known->index, index)) return known;
     if (!*first && is_computed_here(w, value)) add_waiting(w, value->id);
     use *made = ARENA_NEW(&w->f->walking, use, 1);
-    *made = (use){.value = value, .index = index, .sibling = *first, .step = -1};
+    *made = (use){.value = value, .index = index, .place = index, .sibling = *first, .step = -1};
     *ARENA_PUSH(&w->f->walking, w->all, w->count) = made;
     *first = made;
     return made;
@@ -214,6 +214,30 @@ static const index_map *map_root(walk *w, const root *r, const index_map *index,
     return index;
 }
 
+// Where an element lies in the value's temporary.
+static const index_map *place_in_temporary(walk *w, const expr *value, const index_map *index) {
+    const dims *layout = w->f->states[value->id].layout;
+    if (!layout) return index;
+    index_map *mapped = new_map(w, 0);
+    const obstacle found = map_through(&w->out.loops, index, layout, mapped);
+    if (found.kind == OBSTACLE_STUCK) {
+        set_mark(w->f, &w->f->expr_marks[value->id].in_index_order);
+        w->is_blocked = true;
+    } else {
+        w->obstacle = found;
+    }
+    return mapped;
+}
+
+// This comes last, so that a layout splits only what the views have left whole.
+static void find_places(walk *w) {
+    for (root *r = w->roots->first; r && !w->obstacle.kind; r = r->next)
+        if (!r->output) r->place = place_in_temporary(w, r->value, r->index);
+    for (size_t i = 0; i < w->count && !w->obstacle.kind; i++)
+        if (!is_computed_here(w, w->all[i]->value))
+            w->all[i]->place = place_in_temporary(w, w->all[i]->value, w->all[i]->index);
+}
+
 static void need_roots(walk *w) {
     for (root *r = w->roots->first; r && !w->obstacle.kind; r = r->next) {
         r->index = r->per_row ? &w->out.loops.row : &w->out.loops.element;
@@ -237,6 +261,7 @@ void walk_down(walk *w) {
             expand(w, at);
         }
     }
+    if (!w->is_blocked && !w->roots->is_lookahead) find_places(w);
 }
 
 void walk_end(walk *w) {

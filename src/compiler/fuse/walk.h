@@ -19,6 +19,7 @@ typedef struct descent {
 typedef struct use {
     const expr *value;
     const index_map *index;
+    const index_map *place; // Where a load finds it. That is `index`, unless it has a layout.
     struct use *operands[3];
     struct use *sibling; // Another use of the same expression.
     descent above;

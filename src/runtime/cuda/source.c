@@ -102,7 +102,8 @@ static const struct library {
     bool (*is_used)(const section *part);
     size_t (*tile_bytes)(const section *part); // How much of `shared.tile` it needs, or NULL.
 } libraries[] = {
-    {cuda_routines, cuda_is_routine, cuda_routine_bytes},
+    {cuda_routines, cuda_is_sorting, cuda_sorting_bytes},
+    {cuda_separable, cuda_is_separable, cuda_separable_bytes},
     {cuda_products, cuda_has_product, cuda_product_bytes},
     {cuda_blocks, cuda_needs_block_library, NULL},
     {cuda_scans, has_scans, NULL},
@@ -134,6 +135,7 @@ static bool has_light_bands(const section *part) {
 
 // A product is fastest if the next one's blocks find room beside it, and start their loads. Work on
 // scaled blocks needs one block of threads to load while another computes, and so does a band.
+// separable_sums waits at a barrier, and is fastest with four.
 static phrase launch_bounds(const kernel *of) {
     int64_t blocks = INT32_MAX;
     for (const section *part = of->sections; part < of->sections + of->section_count; part++)
@@ -141,6 +143,8 @@ static phrase launch_bounds(const kernel *of) {
             blocks = min_i64(blocks, (product_variant){.bits = part->variant}.resident);
         else if (cuda_has_blocks(part) || has_light_bands(part))
             blocks = min_i64(blocks, 2);
+        else if (cuda_is_separable(part))
+            blocks = min_i64(blocks, 4);
     return blocks == INT32_MAX ? phrase_of("THREADS") : phrase_of("THREADS, %d", (int)blocks);
 }
 

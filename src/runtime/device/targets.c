@@ -66,6 +66,7 @@ static const target_description cuda = {
     .split_columns = {{1 << 11, 8192}, {1 << 16, INT64_MAX}},
     .sort_tile_length = CUDA_SORT_TILE,
     .sort_digit_bits = CUDA_SORT_BITS,
+    .least_separable_bytes = 4 << 20,
     .partial_sum_blocks = cuda_partial_sum_blocks,
     .eager = {.divides_by_reciprocal = true,
               .max_pool2d_gathers = true,

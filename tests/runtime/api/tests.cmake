@@ -60,7 +60,7 @@ if(NOT WICK_SANITIZE)
   target_compile_options(emulated_gpu PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-ipa-ra> -fcf-protection=none)
   target_link_libraries(emulated_gpu PRIVATE wick_cache m)
   set(library $<TARGET_FILE:emulated_gpu>)
-  list(APPEND on_every_device replay_copies)
+  list(APPEND on_every_device replay_copies separable)
   list(REMOVE_ITEM on_every_device huge) # Billions of elements would take hours.
   foreach(name ${on_every_device})
     add_test(NAME api_${name}_emulated COMMAND api_${name})

@@ -146,12 +146,16 @@ static wick_status verify_fold(const expr *value) {
 }
 
 static wick_status verify_routine(const expr *value) {
-    EXPECT(value->offset > 0, "it has no chunks");
+    TRY(verify_dims(value->layout));
+    const int inputs = routine_inputs(value->index);
+    const compute_type of_tables = value->index == ROUTINE_SEPARABLE_SUMS ? TYPE_I32 : TYPE_I64;
     for (int i = 0; i < value->operand_count; i++) {
         const expr *operand = value->operands[i];
-        const compute_type type = i == routine_inputs(value->index) - 1 ? value->type : TYPE_I64;
+        const compute_type type = i >= inputs       ? TYPE_I64
+                                  : i == inputs - 1 ? value->type
+                                                    : of_tables;
         EXPECT(operand->type == type, "operand %d is not %s", i, type_name(type));
-        EXPECT(i < routine_inputs(value->index) ? operand->length > 0 : operand->on_host,
+        EXPECT(i < inputs ? !operand->on_host : operand->on_host,
                "operand %d is not of the kind that it takes", i);
     }
     return WICK_OK;
@@ -192,7 +196,8 @@ static bool has_right_operand_count(const expr *value) {
     case EXPR_FOLD: return value->operand_count == 2;
     case EXPR_ROUTINE:
         return (unsigned)value->index < ROUTINE_COUNT &&
-               value->operand_count == routine_inputs(value->index) + ROUTINE_PARAMETERS;
+               value->operand_count ==
+                   routine_inputs(value->index) + routine_parameters(value->index);
     case EXPR_SCAN:
     case EXPR_PARTIAL_SUMS:
     case EXPR_VIEW:

@@ -150,19 +150,50 @@ static wick_status verify_is_in_use(const verifier *v, const task *work, const a
     return WICK_OK;
 }
 
-// It reads whole temporaries, and writes all of the last.
+static wick_status verify_whole_temporary(const verifier *v, const address *at) {
+    TRY(verify_is_temporary(v, at));
+    EXPECT(at->offset == v->temporary_of[at->index]->offset, "e%d is not a whole array", at->index);
+    return WICK_OK;
+}
+
+// It writes all of a temporary, or of a result.
 static wick_status verify_and_note_routine(const verifier *v, const task *work) {
-    const int count = work->code->pointer_count;
-    for (const address *at = work->pointers; at < work->pointers + count; at++) {
-        TRY(verify_is_temporary(v, at));
-        const temporary *buffer = v->temporary_of[at->index];
-        EXPECT(at->offset == buffer->offset && buffer->storage == dtype_of_type(buffer->type),
-               "e%d is not a whole array of its type", at->index);
-        if (at < work->pointers + count - 1)
-            TRY(verify_is_in_use(v, work, at));
-        else
-            note_store(stores_to(v, at), work, buffer->length * type_size(buffer->type));
+    const address *at = &work->pointers[work->code->pointer_count - 1];
+    const dtype storage = work->code->routine_writes;
+    if (at->space == IN_ARGUMENT) {
+        TRY(check_tensor(v->call, at->index, storage, &(reach){0, 0}));
+        EXPECT((size_t)at->index >= v->call->graph->input_count, "it updates an input");
+        note_store(stores_to(v, at), work, argument_bytes(&v->call->arguments[at->index]));
+        return WICK_OK;
     }
+    TRY(verify_whole_temporary(v, at));
+    note_store(stores_to(v, at), work, v->temporary_of[at->index]->length * dtypes[storage].size);
+    return WICK_OK;
+}
+
+// It reads whole temporaries, and inputs that only later stages update.
+static wick_status verify_routine_inputs(const verifier *v, const task *work) {
+    for (int i = 0; i < work->code->pointer_count - 1; i++) {
+        const address *at = &work->pointers[i];
+        if (at->space == IN_ARGUMENT) {
+            TRY(check_tensor(v->call, at->index, work->code->routine_reads, &(reach){0, 0}));
+            const stores *updates = stores_to(v, at);
+            EXPECT(updates->bytes == 0 || work->stage < updates->first_stage,
+                   "it may read '%s' after that is updated",
+                   argument_name(v->call->graph, at->index));
+        } else {
+            TRY(verify_whole_temporary(v, at));
+            TRY(verify_is_in_use(v, work, at));
+        }
+    }
+    return WICK_OK;
+}
+
+static wick_status for_each_routine(const verifier *v,
+                                    wick_status (*visit)(const verifier *, const task *)) {
+    for (size_t t = 0; t < v->made->task_count; t++)
+        if (v->made->tasks[t].code->schedule == SCHEDULE_ROUTINE)
+            TRY_IN(visit(v, &v->made->tasks[t]), "task %zu", t);
     return WICK_OK;
 }
 
@@ -176,6 +207,9 @@ static wick_status verify_load(verifier *v, const task *work, const instruction 
         EXPECT(work->stage / STAGES_PER_EPOCH >
                    v->to_totals[at->index].last_stage / STAGES_PER_EPOCH,
                "it loads total%d before that is complete", at->index);
+    } else if ((size_t)at->index >= v->call->graph->input_count) {
+        EXPECT(work->stage > v->to_arguments[at->index].last_stage,
+               "it loads '%s' before that is stored", argument_name(v->call->graph, at->index));
     } else {
         const stores *updates = &v->to_arguments[at->index];
         EXPECT(updates->bytes == 0 || work->stage < updates->first_stage ||
@@ -235,9 +269,8 @@ static wick_status verify_all(verifier *v) {
     }
     TRY(arena_try(&v->memory, allocate, v));
     TRY(for_each_instruction(v, verify_and_note));
-    for (size_t t = 0; t < v->made->task_count; t++)
-        if (v->made->tasks[t].code->schedule == SCHEDULE_ROUTINE)
-            TRY_IN(verify_and_note_routine(v, &v->made->tasks[t]), "task %zu", t);
+    TRY(for_each_routine(v, verify_and_note_routine));
+    TRY(for_each_routine(v, verify_routine_inputs));
     TRY(verify_all_is_stored(v));
     return for_each_instruction(v, verify_load);
 }

@@ -247,9 +247,9 @@ static wick_status verify_folds(const program *code) {
 
 static wick_status verify_routine(const program *code) {
     EXPECT((unsigned)code->routine < ROUTINE_COUNT, "there is no routine %d", code->routine);
-    EXPECT(code->rank == 1 && code->outer_rank == 1 && code->instruction_count == 0 &&
+    EXPECT(code->rank >= 1 && code->outer_rank == code->rank && code->instruction_count == 0 &&
                code->pointer_count == routine_inputs(code->routine) + 1 &&
-               code->parameter_count == ROUTINE_PARAMETERS,
+               code->parameter_count == routine_parameters(code->routine),
            "it has not the record of %s", routine_name(code->routine));
     return WICK_OK;
 }

@@ -119,6 +119,10 @@ static int count_of_taps(method how) {
     return how == CUBIC ? 4 : how == LINEAR ? 2 : 1;
 }
 
+static expr *first_tap_of(lowering *l, const window_axis *along, expr *at) {
+    return forward_tap(l, along, at, expr_integer(l->pool, along->type, 0)).index;
+}
+
 // The elements of the result that have a tap at `at`.
 static tap_range readers_of(lowering *l, const window_axis *along, expr *at) {
     const resize_axis *axis = along->rule;
@@ -216,6 +220,9 @@ static window_axis backward_axis(lowering *l, const resize_axis *axis) {
     // A factor that is too small for the sizes leaves many positions past the last element.
     const bool overshoots = !axis->aligns_corners && out * scale > (double)axis->in * (1 + 0x1p-23);
     const bool estimates = is_nearest && !l->call->target->eager.resizes_by_axis;
+    // A factor that is too large leaves the last elements with no readers.
+    const bool is_steady = !is_nearest && !overshoots && scale <= 1 && readers < out &&
+                           (out - 1) * scale >= (double)axis->in - 1.25;
     return (window_axis){.from = axis->out,
                          .to = axis->in,
                          .type = TYPE_I32,
@@ -223,6 +230,8 @@ static window_axis backward_axis(lowering *l, const resize_axis *axis) {
                          .usual_taps = readers,
                          .range_at = estimates ? estimated_readers_of : readers_of,
                          .tap_at = is_nearest ? NULL : backward_tap,
+                         .overlap = is_steady ? count_of_taps(axis->method) : 0,
+                         .first_window_at = first_tap_of,
                          .rule = axis};
 }
 

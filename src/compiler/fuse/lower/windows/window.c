@@ -4,8 +4,7 @@
 
 #include <math.h>
 
-// Along one axis, and in all. The second takes in a 3 x 3 x 3 and a 5 x 5 kernel.
-enum { MOST_UNROLLED_ON_AXIS = 8, MOST_UNROLLED = 27 };
+enum { MOST_UNROLLED_ON_AXIS = 8 };
 // In steps of simple arithmetic. A source is stored if computing it again would cost more.
 enum { COST_OF_LOAD = 2, COST_OF_FUNCTION = 6, COST_OF_STORING = 40 };
 
@@ -85,7 +84,8 @@ static void choose_loops(sweep *s) {
     s->is_unrolled = true;
     for (int d = s->over->rank - 1; d >= 0; d--) {
         const window_axis *axis = &s->over->axes[d];
-        s->loops[d] = !suits_unrolling(axis) || written_out * axis->most_taps > MOST_UNROLLED;
+        s->loops[d] =
+            !suits_unrolling(axis) || written_out * axis->most_taps > WINDOW_MOST_UNROLLED;
         if (!s->loops[d]) written_out *= axis->most_taps;
         s->is_unrolled &= !s->loops[d];
     }
@@ -96,7 +96,7 @@ sweep sweep_of(lowering *l, const window *over, const shape *from) {
     if (!shape_is_valid(&s.to)) REFUSE(l, WICK_LIMIT, "the result has over 2^48 elements");
     s.points = s.to;
     s.is_view = is_view(over);
-    s.is_unrolled = count_taps(over) <= MOST_UNROLLED;
+    s.is_unrolled = count_taps(over) <= WINDOW_MOST_UNROLLED;
     if (!s.is_view) choose_loops(&s);
     if (!s.is_view || s.is_unrolled) return s;
     for (int d = 0; d < over->rank; d++) s.points.size[s.points.rank++] = over->axes[d].most_taps;
@@ -369,11 +369,13 @@ static int axis_of_own_pass(const window *over) {
         summed += axis->most_taps > 1;
         if (axis->most_taps > 1) outermost = d;
     }
-    return summed > 1 && taps > MOST_UNROLLED ? outermost : -1;
+    return summed > 1 && taps > WINDOW_MOST_UNROLLED ? outermost : -1;
 }
 
 expr *window_sum(lowering *l, const window *over, expr *source, const shape *from) {
     if (shape_length(from) == 0) return expr_number(l->pool, source->type, 0);
+    expr *by_routine = separable_sums(l, over, source, from);
+    if (by_routine) return by_routine;
     window rest = *over;
     shape current = *from;
     bool is_stored = false;

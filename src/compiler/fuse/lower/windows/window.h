@@ -8,6 +8,8 @@
 #include "compiler/fuse/lower/lower.h"
 
 enum { WINDOW_MAX_RANK = 3 };
+// The taps that may be written out. That takes in a 3 x 3 x 3 and a 5 x 5 kernel.
+enum { WINDOW_MOST_UNROLLED = 27 };
 
 // One tap, along one axis. All but the index may be NULL.
 typedef struct tap {
@@ -31,7 +33,12 @@ struct window_axis {
     tap_range (*range_at)(lowering *l, const window_axis *axis, expr *at);
     // NULL means that the counter is the index.
     tap (*tap_at)(lowering *l, const window_axis *axis, expr *at, expr *counter);
-    const void *rule; // For those two functions.
+    // Unless `overlap` is 0, the windows move on steadily, none is empty, and each ends before the
+    // `overlap`th after it begins. That is 2 or 4. An element then lies in no other windows than so
+    // many from `first_window_at` on.
+    int overlap;
+    expr *(*first_window_at)(lowering *l, const window_axis *axis, expr *element);
+    const void *rule; // For those functions.
 
     // Unless `repeats` is 0, the taps are a view: tap j is at / repeats * step + j * dilation, and
     // is always used, with no weight.
@@ -86,6 +93,11 @@ expr *choose_tap(sweep *s, int axis, int64_t number);
 expr *on_axis(lowering *l, const window_axis *axis, int64_t number);
 // `dividend` is not negative.
 expr *divided(lowering *l, expr *dividend, int64_t divisor);
+
+// ---- separable.c ----
+
+// The same as window_sum, or NULL unless the target has a routine that suits these windows.
+expr *separable_sums(lowering *l, const window *over, expr *source, const shape *from);
 
 // ---- arguments.c ----
 
