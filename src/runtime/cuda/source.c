@@ -133,16 +133,19 @@ static bool has_light_bands(const section *part) {
            cuda_resident_bands(part->code, (cuda_variant){.bits = part->variant}) == 2;
 }
 
-// A product is fastest if the next one's blocks find room beside it, and start their loads. Work on
-// scaled blocks needs one block of threads to load while another computes, and so does a band.
+// A product is fastest if the next one's blocks find room beside it, and start their loads. A band
+// needs one block of threads to load while another computes. Work on scaled blocks computes for so
+// long that it takes three, and a fourth would make it spill.
 // separable_sums waits at a barrier, and is fastest with four.
 static phrase launch_bounds(const kernel *of) {
     int64_t blocks = INT32_MAX;
     for (const section *part = of->sections; part < of->sections + of->section_count; part++)
         if (cuda_has_product(part))
             blocks = min_i64(blocks, (product_variant){.bits = part->variant}.resident);
-        else if (cuda_has_blocks(part) || has_light_bands(part))
+        else if (has_light_bands(part))
             blocks = min_i64(blocks, 2);
+        else if (cuda_has_blocks(part))
+            blocks = min_i64(blocks, 3);
         else if (cuda_is_separable(part))
             blocks = min_i64(blocks, 4);
     return blocks == INT32_MAX ? phrase_of("THREADS") : phrase_of("THREADS, %d", (int)blocks);
