@@ -127,7 +127,7 @@ test-threads: $(BUILD)/threads/build.ninja
 # A short suite on the newest PyTorch. The wheel is made in the other environment, whose build it
 # reuses, and it serves any Python.
 NEWEST_TESTS := tests/tools/cli/test_bench.py::test_pytorchs_runners \
-	$(patsubst %,tests/forward/test_exec_%.py,pytorch replay table) \
+	$(patsubst %,tests/forward/test_exec_%.py,jax pytorch replay table) \
 	tests/python/test_gradient_samples.py::test_ties_and_kinks_of_elements \
 	$(patsubst %,tests/python/test_%.py,compile compile_backward compile_cache compile_pieces \
 		compile_subgraphs explain fallback float8 foreach fuse fuse_dropout gradients \

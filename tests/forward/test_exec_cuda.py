@@ -100,6 +100,10 @@ def test_the_last_line_tells_of_a_refusal_that_the_program_passed_over(far):
     assert "(and 1 more above), so some of its work may have run on the CPU" in last
 
 
+def test_a_host_function_holds_up_its_stream_alone(far, program):
+    far.exec(program, "hold_up_one_stream_with_a_host_function")
+
+
 def test_a_pool_gives_up_what_it_keeps_when_memory_runs_out(far, program):
     far.exec(program, "allocate_from_a_pool_until_it_must_give_way")
 

@@ -159,7 +159,8 @@ CHECK(the_driver_links_and_tells_why_not) {
 
 static std::atomic<int> stage;
 
-CHECK(a_host_function_holds_up_its_stream_alone) {
+// NVIDIA's driver may hold other streams up too, so this is no check of a real GPU.
+ACTION(hold_up_one_stream_with_a_host_function) {
     int *total = on_device<int>(), *seen = pinned<int>();
     cudaStream_t held = new_stream(), other = new_stream();
     cudaEvent_t event = new_event();
