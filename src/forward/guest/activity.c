@@ -34,7 +34,8 @@ typedef struct named_call {
 } named_call;
 
 static named_call named_calls[CALL_COUNT] = {
-#define CALLBACK(kind, name, version, id) [CALL_##name] = {#name #version, ACTIVITY_##kind, id},
+#define CALLBACK(kind, name, version, id)                                                          \
+    [CALL_##name] = {#name #version, ACTIVITY_##kind, id, false},
 #include "forward/callbacks.def"
 };
 
