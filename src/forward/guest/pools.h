@@ -9,16 +9,16 @@
 #include <stddef.h>
 
 int pool_create(void **out, const void *properties);
-int pool_destroy(void *pool);
+int pool_destroy(void *handle);
 int pool_of_device(void **out, int device, bool wants_default);
-int pool_choose(int device, void *pool);
-int pool_get(void *pool, int which, void *out);
-int pool_set(void *pool, int which, const void *value);
-int pool_allow(void *pool, const void *accesses, size_t count);
-int pool_trim(void *pool, size_t kept_bytes);
+int pool_choose(int device, void *handle);
+int pool_get(void *handle, int which, void *out);
+int pool_set(void *handle, int which, const void *value);
+int pool_allow(void *handle, const void *accesses, size_t count);
+int pool_trim(void *handle, size_t kept_bytes);
 
-// With no pool, from that of the stream's GPU.
-int pool_allocate(void **out, size_t bytes, void *pool, void *stream);
+// With no handle, from that of the stream's GPU.
+int pool_allocate(void **out, size_t bytes, void *handle, void *stream);
 int pool_free(void *memory, void *stream);
 
 // For memory that is being freed in any other way. It need not be a pool's.
