@@ -194,6 +194,6 @@ CHECK(the_device_and_the_legacy_stream_wait_for_a_host_function) {
     OK(cudaDeviceSynchronize());
     GIVES(*seen, 1);
     OK(cudaLaunchHostFunc(new_stream(cudaStreamDefault), count_slowly, seen));
-    OK(cudaMemcpyAsync(total, seen, sizeof(int), cudaMemcpyHostToDevice, 0));
-    GIVES(fetch(total), 2);
+    fetch(total);
+    GIVES(*seen, 2);
 }

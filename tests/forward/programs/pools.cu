@@ -31,8 +31,7 @@ CHECK(a_pool_counts_keeps_and_trims) {
     OK(cudaMallocFromPoolAsync(&again, bytes, pool, stream));
     GIVES(figure(pool, cudaMemPoolAttrReservedMemCurrent), reserved);
     OK(cudaFreeAsync(again, stream));
-    OK(cudaStreamSynchronize(stream));
-    OK(cudaFree(second));
+    OK(cudaFreeAsync(second, stream));
     OK(cudaDeviceSynchronize());
     GIVES(figure(pool, cudaMemPoolAttrUsedMemCurrent), 0);
     GIVES(figure(pool, cudaMemPoolAttrUsedMemHigh), 2 * bytes);
@@ -66,8 +65,11 @@ ACTION(allocate_from_a_pool_until_it_must_give_way) {
         OK(cudaMallocFromPoolAsync(&memory, size, pool, 0));
         OK(cudaFreeAsync(memory, 0));
     }
-    void *plain;
+    void *plain, *pooled;
     OK(cudaMalloc(&plain, (size_t)3 << 30));
+    OK(cudaMallocFromPoolAsync(&pooled, 1000, pool, 0));
+    OK(cudaFree(pooled));
+    GIVES(figure(pool, cudaMemPoolAttrReservedMemCurrent), 0);
 }
 
 CHECK(the_driver_tells_of_several_attributes_at_once) {
