@@ -58,6 +58,12 @@ enum {
     FORWARD_NODES, // which list, whether with edges, a graph or a node, room -> count, nodes, edges
     FORWARD_LINK, // options, then for each input its options, type, name, size and bytes -> status,
                   // two logs, image
+    // All but the last begin with an ipc_family.
+    FORWARD_OFFER_MEMORY, // address, bytes -> an ipc_handle
+    FORWARD_OFFER_EVENT,  // event -> an ipc_handle
+    FORWARD_OPEN_MEMORY,  // an ipc_handle -> the address of its blocks
+    FORWARD_OPEN_EVENT,   // an ipc_handle, event
+    FORWARD_CLOSE_MEMORY, // an address in them. It waits for the GPU first
     FORWARD_REQUESTS_END,
 
     FORWARD_ANSWER, // status, an earlier call's status, that call's name, the driver's log

@@ -3,9 +3,12 @@
 Sizes are in MiB. A call that fails gives its status.
 """
 
+import ast
 import ctypes
 import random
+import subprocess
 import sys
+import zlib
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 
 MIB = 1 << 20
@@ -29,6 +32,7 @@ ret;
 """
 driver = ctypes.CDLL("libcuda.so.1")
 held = []  # Addresses and bytes.
+events, children = [], []
 stream, graph = c_void_p(), c_void_p()
 
 
@@ -104,6 +108,10 @@ def is_intact():
     return all(read(*each) == pattern(*each) for each in held)
 
 
+def checksums():
+    return [zlib.crc32(read(*each)) for each in held]
+
+
 def is_blank():
     return all(read(address, size) == bytes(size) for address, size in held)
 
@@ -155,6 +163,47 @@ def set_later():
 
 def enable_peer(device):
     return ctypes.CDLL("libcudart.so.13").cudaDeviceEnablePeerAccess(device, 0)
+
+
+class Handle(ctypes.Structure):
+    _fields_ = [("bytes", ctypes.c_ubyte * 64)]
+
+
+def in_child(line):
+    """Has another process of this guest evaluate it."""
+    if not children:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        children.append(subprocess.Popen([sys.executable, "-S", __file__], **pipes))
+    print(line, file=children[0].stdin, flush=True)
+    return ast.literal_eval(children[0].stdout.readline())
+
+
+def handle_of(kind, what):
+    call(f"IpcGet{kind}Handle", byref(made := Handle()), what)
+    return bytes(made)
+
+
+def offer(index=-1):
+    return handle_of("Mem", held[index][0])
+
+
+def open_memory(handle):
+    address = result(c_uint64, "IpcOpenMemHandle_v2", Handle.from_buffer_copy(handle), 1)
+    call("MemGetAddressRange_v2", None, byref(size := c_size_t()), address)
+    held.append((address, size.value))
+
+
+def close_memory():
+    call("IpcCloseMemHandle", held.pop()[0])
+
+
+def offer_event(flags=6):
+    events.append(result(c_void_p, "EventCreate", flags))
+    return handle_of("Event", events[-1])
+
+
+def open_event(handle):
+    events.append(result(c_void_p, "IpcOpenEventHandle", Handle.from_buffer_copy(handle)))
 
 
 use(0)

@@ -49,6 +49,7 @@ cudaError_t cudaLaunchHostFunc_v2(cudaStream_t, cudaHostFn_t, void *, unsigned);
 #include "forward/activity.h"
 #include "forward/calls.h"
 #include "forward/guest/layouts.h"
+#include "forward/ipc.h"
 #include "forward/nccl_layouts.h"
 #include "forward/nodes.h"
 

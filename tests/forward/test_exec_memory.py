@@ -1,77 +1,23 @@
 """A guest's memory: allocating with no wait, and making way while it is idle."""
 
-import ast
-import contextlib
 import os
 import re
 import signal
 import struct
-import sys
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from doubles import HERE, Calls, read_stats, started
+from doubles import Calls, read_stats
 from faulty_relay import FaultyRelay
-from nvidia_tools import WHEELS
+from talking import COMMAND, MIB, OUT_OF_MEMORY, SCARCE, await_idle, parked
 from turns import take_turns
-from workers import BINARY, PATIENCE, frozen, needs_pidfd, until
+from workers import BINARY, frozen, needs_pidfd, until
 
 import wick
 
-COMMAND = [sys.executable, "-S", HERE / "memory_guest.py"]
-MIB, OUT_OF_MEMORY = 1 << 20, 2
-SCARCE = ["--total-memory", "20M", "--idle-after", "0.1"]
 slow = pytest.mark.slow
-
-
-class Guest:
-    def __init__(self, process):
-        self.process = process
-
-    def begin(self, line):
-        print(line, file=self.process.stdin)
-
-    def answer(self):
-        line = self.process.stdout.readline()
-        assert line, self.process.stderr.read()
-        return ast.literal_eval(line)
-
-    def __call__(self, line):
-        self.begin(line)
-        return self.answer()
-
-    def do(self, *lines):
-        """None of them may fail."""
-        assert [self(line) for line in lines] == [None] * len(lines)
-        return self
-
-    def said(self):
-        return self.process.stderr.readline()
-
-    def end(self):
-        assert self.process.communicate(timeout=PATIENCE) and self.process.returncode == 0
-
-
-@pytest.fixture
-def join():
-    """`join(worker, *lines)` starts a guest that ends with the test, and has it do those."""
-    with contextlib.ExitStack() as stack:
-        yield lambda worker, *lines, **settings: Guest(
-            stack.enter_context(started(worker, *COMMAND, **settings))
-        ).do(*lines)
-
-
-@pytest.fixture(params=["double", "gpu"])
-def lend(request):
-    """`lend(*flags)` starts a worker, on the double and on a real GPU."""
-    if request.param == "double":
-        serve = request.getfixturevalue("serve_double")
-        return partial(serve, WICK_LIBNVRTC=WHEELS / "lib" / "libnvrtc.so.13")
-    if not torch.cuda.is_available():
-        pytest.skip("no GPU")
-    return lambda *flags: request.getfixturevalue("serve")(*flags, gpu=True)
 
 
 @pytest.fixture
@@ -90,16 +36,6 @@ def board(tmp_path):
                 file.write(struct.pack("qq", os.getpid(), left))
 
     return Board()
-
-
-def await_idle(worker, count=1):
-    until(lambda: worker.info().count("idle for") == count)
-
-
-def parked(worker):
-    """The MiB of each guest that has any parked, the first to arrive first."""
-    found = re.findall(r"([\d.]+) MB of it parked", worker.info())
-    return [round(float(each) * 1e6 / MIB) for each in found]
 
 
 def keep_busy(guest):

@@ -3,7 +3,15 @@
 
 #include "forward/guest/connection.h"
 
-typedef enum range_kind { PAGEABLE, PINNED, REGISTERED, ALLOCATED, RESERVED, VARIABLE } range_kind;
+typedef enum range_kind {
+    PAGEABLE,
+    PINNED,
+    REGISTERED,
+    ALLOCATED,
+    RESERVED,
+    VARIABLE,
+    IMPORTED
+} range_kind;
 
 typedef struct range {
     char *start;

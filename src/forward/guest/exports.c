@@ -12,6 +12,7 @@
 #include "forward/guest/devices.h"
 #include "forward/guest/errors.h"
 #include "forward/guest/graphs.h"
+#include "forward/guest/ipc.h"
 #include "forward/guest/kernel_libraries.h"
 #include "forward/guest/launches.h"
 #include "forward/guest/links.h"

@@ -200,7 +200,8 @@ static size_t vacate(heap *own, run *around, range freed) {
 static int free_now(range freed) {
     heap *own = &heaps[freed.device];
     if ((uintptr_t)freed.start - (uintptr_t)own->start >= own->bytes) {
-        put_u64(begin_message(FORWARD_FREE, freed.device), (uintptr_t)freed.start);
+        const int kind = freed.kind == IMPORTED ? FORWARD_CLOSE_MEMORY : FORWARD_FREE;
+        put_u64(begin_message(kind, freed.device), (uintptr_t)freed.start);
         return send_message(NULL, 0);
     }
     run *around = own->runs;

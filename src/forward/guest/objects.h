@@ -46,6 +46,8 @@ struct object {
             // `proxy` is an event that the guest records after it and the downloads before it.
             bool is_replayed;
             void *proxy;
+            // It was made to be shared, and has been. Only the worker knows that one's state.
+            bool is_interprocess, is_shared;
         } event;
         struct {
             uint32_t setting_count;

@@ -6,6 +6,7 @@
 #include "forward/guest/copies.h"
 #include "forward/guest/devices.h"
 #include "forward/guest/graphs.h"
+#include "forward/guest/ipc.h"
 #include "forward/guest/refusals.h"
 
 enum { LEGACY_STREAM = 1, THREADS_OWN_STREAM = 2 };
@@ -76,6 +77,7 @@ static _Thread_local struct last_wait {
 } last_wait;
 
 static bool is_idle(const object *stream) {
+    if (last_wait.has_uploads && shares_memory) return false;
     return last_wait.request == latest_request() && last_wait.stream == stream &&
            last_wait.device == device_of(stream);
 }
@@ -131,7 +133,7 @@ static int hear_all_that_has_passed(void) {
 int catch_up(void) {
     PASS(await_uploads());
     unheard_below = take_ticket();
-    return has_pending_downloads() ? hear_all_that_has_passed() : 0;
+    return has_pending_downloads() || shares_memory ? hear_all_that_has_passed() : 0;
 }
 
 int device_synchronize(const void *context) {
@@ -164,7 +166,7 @@ int stream_query(void *stream) {
 
 // ---- Events ----
 
-static int enter_event(void *handle, object **out) {
+int enter_event(void *handle, object **out) {
     PASS(guest_enter());
     *out = object_at(handle, EVENT);
     return *out ? 0 : INVALID_HANDLE;
@@ -172,8 +174,10 @@ static int enter_event(void *handle, object **out) {
 
 int event_create(void **out, unsigned flags) {
     if (flags >= 2 * EVENT_INTERPROCESS) return INVALID_VALUE;
-    return flags & EVENT_INTERPROCESS ? REFUSE("sharing an event between processes")
-                                      : inner_create_event(out, (int)flags);
+    if (flags & EVENT_INTERPROCESS && !(flags & EVENT_UNTIMED)) return INVALID_VALUE;
+    PASS(inner_create_event(out, (int)flags));
+    ((object *)*out)->event.is_interprocess = flags & EVENT_INTERPROCESS;
+    return 0;
 }
 
 int event_destroy(void *event) {
@@ -188,6 +192,17 @@ static object *reported_event(object *event) {
     return event->event.is_replayed ? event->event.proxy : event;
 }
 
+// A graph's launch does not wait for the worker, so another process could overtake it.
+static int check_external(const object *event) {
+    return event->event.is_interprocess ? REFUSE("an interprocess event as a graph's external one")
+                                        : 0;
+}
+
+// The program may now tell another process to use the event, so the worker must have got this far.
+static int publish(const object *event) {
+    return event->event.is_shared ? await_ticket(0) : 0;
+}
+
 int event_record(void *event, void *stream, unsigned flags) {
     object *own, *where;
     PASS(enter_event(event, &own));
@@ -196,6 +211,7 @@ int event_record(void *event, void *stream, unsigned flags) {
     const bool is_captured = capture_of(where);
     const uint64_t ticket = is_captured ? 0 : take_ticket();
     if (is_captured && flags & RECORD_EXTERNAL) {
+        PASS(check_external(own));
         PASS(replay_add_record(replay_of(where), own, where));
         own->capture = (capture_link){0};
     } else {
@@ -206,7 +222,8 @@ int event_record(void *event, void *stream, unsigned flags) {
     text *out = begin_message(FORWARD_RECORD, own->device);
     PUT_EACH(uint32_t, out, number_of(where), number_of(own), flags);
     put_u64(out, ticket);
-    return send_message(NULL, 0);
+    PASS(send_message(NULL, 0));
+    return publish(own);
 }
 
 int event_record_proxy(object *event, object *stream) {
@@ -246,12 +263,15 @@ static int wait_in_stream(void *stream, void *event, unsigned flags) {
     PASS(stream_at(stream, &where));
     if (!capture_of(where)) {
         if (where && capture_of(own) && !(flags & WAIT_EXTERNAL)) where->capture = own->capture;
-        return inner_wait_for_event(where, reported_event(own), (int)flags);
+        PASS(inner_wait_for_event(where, reported_event(own), (int)flags));
+        return publish(own);
     }
-    if (flags & WAIT_EXTERNAL)
+    if (flags & WAIT_EXTERNAL) {
+        PASS(check_external(own));
         PASS(replay_add_wait(replay_of(where), own));
-    else if (capture_of(own) == capture_of(where))
+    } else if (capture_of(own) == capture_of(where)) {
         PASS(replay_join(replay_of(where), where, own));
+    }
     return inner_wait_for_event(where, own, (int)flags);
 }
 
@@ -263,16 +283,31 @@ int event_query(void *event) {
     object *own;
     PASS(enter_event(event, &own));
     if (own->capture.graph) return inner_query_event(own);
+    if (own->event.is_shared) {
+        PASS(inner_query_event(own));
+        return hear_all_that_has_passed();
+    }
     own = reported_event(own);
     if (own->awaited) PASS(poll_worker());
     if (own->awaited && own->awaited < unheard_below) PASS(hear_all_that_has_passed());
     return own->awaited ? NOT_READY : status_after_event();
 }
 
+// Through a stream, so that the worker goes on serving this process's other threads.
+static int await_shared(object *event) {
+    void *stream;
+    PASS(stream_create(&stream, NON_BLOCKING, 0));
+    int status = inner_wait_for_event(stream, event, 0);
+    if (!status) status = stream_synchronize(stream);
+    inner_destroy_stream(stream);
+    return status;
+}
+
 int event_synchronize(void *event) {
     object *own;
     PASS(enter_event(event, &own));
     if (own->capture.graph) return inner_query_event(own);
+    if (own->event.is_shared) return ON_DEVICE(own->device, await_shared(own));
     const uint64_t ticket = reported_event(own)->awaited;
     if (ticket) PASS(await_ticket(ticket));
     return status_after_event();

@@ -30,6 +30,7 @@ int await_ticket(uint64_t ticket);
 // program may then count on the copies and events that came before.
 int catch_up(void);
 
+int enter_event(void *handle, object **out);
 int event_create(void **out, unsigned flags);
 int event_destroy(void *event);
 int event_record(void *event, void *stream, unsigned flags);

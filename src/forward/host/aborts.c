@@ -1,13 +1,11 @@
 #include "forward/host/aborts.h"
 
 #include "forward/host/internal.h"
+#include "forward/host/local_names.h"
 
 #include <openssl/crypto.h>
 #include <openssl/rand.h>
 #include <poll.h>
-#include <stdio.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 typedef struct abort_order {
@@ -18,21 +16,13 @@ typedef struct abort_order {
 static abort_key own_key;
 static int listening = -1;
 
-// It is in no folder, so it goes with its process. Anyone on the machine can list such names.
-static struct sockaddr_un address_of(const abort_key *key) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "wick-aborts-%016llx%016llx",
-             (unsigned long long)key->name[0], (unsigned long long)key->name[1]);
-    return address;
-}
-
 static int open_socket(void) {
     return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 }
 
 bool aborts_listen(abort_key *out) {
     if (RAND_bytes((unsigned char *)&own_key, sizeof own_key) != 1) return false;
-    const struct sockaddr_un address = address_of(&own_key);
+    const struct sockaddr_un address = local_address("aborts", own_key.name);
     *out = own_key;
     listening = open_socket();
     return listening >= 0 &&
@@ -51,7 +41,7 @@ int host_abort(host *self, request *asked) {
     abort_order order;
     get_bytes(&asked->in, &order, sizeof order);
     if (!is_well_formed(asked)) return INVALID_VALUE;
-    const struct sockaddr_un address = address_of(&order.key);
+    const struct sockaddr_un address = local_address("aborts", order.key.name);
     const int sending = open_socket();
     if (sending < 0) return OUT_OF_MEMORY;
     const bool was_sent = sendto(sending, &order, sizeof order, 0,

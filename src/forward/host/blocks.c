@@ -1,6 +1,7 @@
 #include "forward/host/blocks.h"
 
 #include "forward/host/mover.h"
+#include "forward/host/offers.h"
 #include "support/base/numbers.h"
 #include "support/base/table.h"
 #include "support/nvidia/context.h"
@@ -130,7 +131,7 @@ static void set_resident(block_table *all, block *own, bool is_resident) {
     own->is_resident = is_resident;
     all->gpus[gpu_of(own)].absent -= change;
     if (own->saved) shown->parked -= change;
-    shown->movable += change;
+    if (!own->offer) shown->movable += change;
 }
 
 CUresult block_add(block_table *all, block fresh) {
@@ -141,8 +142,17 @@ CUresult block_add(block_table *all, block fresh) {
     return CUDA_SUCCESS;
 }
 
+CUresult block_offer(block_table *all, block *own) {
+    if (own->offer) return CUDA_SUCCESS;
+    own->offer = offer_add(&(offer){own->address, own->bytes, .memory = own->handle});
+    if (!own->offer) return CUDA_ERROR_OUT_OF_MEMORY;
+    all->gpus[gpu_of(own)].share.own->movable -= own->bytes;
+    return CUDA_SUCCESS;
+}
+
 void block_remove(block_table *all, block *gone) {
     gpu_memory *gpu = &all->gpus[gpu_of(gone)];
+    offer_withdraw(gone->offer);
     if (gone->is_resident) {
         take_memory(all, gone);
         set_resident(all, gone, false);
@@ -226,7 +236,8 @@ CUresult blocks_bring_in(block_table *all, int device, size_t first) {
 static block *choose_block(block_table *all, int device, int64_t wanted, int64_t most) {
     block *best = NULL;
     for (block *each = all->blocks; each < all->blocks + all->block_count; each++) {
-        if (!each->is_resident || each->saved || gpu_of(each) != device || each->bytes > most)
+        if (!each->is_resident || each->saved || each->offer || gpu_of(each) != device ||
+            each->bytes > most)
             continue;
         const bool is_better =
             !best || (best->bytes >= wanted ? each->bytes >= wanted && each->bytes < best->bytes
@@ -236,28 +247,40 @@ static block *choose_block(block_table *all, int device, int64_t wanted, int64_t
     return best;
 }
 
+static bool add_with_room(batch *some, block *own) {
+    char *room = mmap(NULL, own->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED) return false;
+    own->saved = room;
+    add_to_batch(some, own);
+    return true;
+}
+
+static CUresult move_out(block_table *all, int device, const batch *some) {
+    const CUresult status = copy_batch(&all->gpus[device], some, TO_HOST);
+    for (size_t i = 0; i < some->count; i++) {
+        if (status) {
+            drop_saved(some->blocks[i]);
+        } else {
+            take_memory(all, some->blocks[i]);
+            set_resident(all, some->blocks[i], false);
+        }
+    }
+    return status;
+}
+
+CUresult block_park(block_table *all, block *own) {
+    batch some = {0};
+    return add_with_room(&some, own) ? move_out(all, gpu_of(own), &some) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 // Gives the bytes that it parked.
 static int64_t park_batch(block_table *all, int device, int64_t wanted, int64_t most) {
     batch some = {0};
     while (some.bytes < wanted && !is_full(&some)) {
         block *own = choose_block(all, device, wanted - some.bytes, most - some.bytes);
-        if (!own) break;
-        char *room =
-            mmap(NULL, own->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (room == MAP_FAILED) break;
-        own->saved = room;
-        add_to_batch(&some, own);
+        if (!own || !add_with_room(&some, own)) break;
     }
-    const CUresult status = copy_batch(&all->gpus[device], &some, TO_HOST);
-    for (size_t i = 0; i < some.count; i++) {
-        if (status) {
-            drop_saved(some.blocks[i]);
-        } else {
-            take_memory(all, some.blocks[i]);
-            set_resident(all, some.blocks[i], false);
-        }
-    }
-    return status ? 0 : some.bytes;
+    return move_out(all, device, &some) ? 0 : some.bytes;
 }
 
 void blocks_park(block_table *all, int device, int64_t wanted, int64_t most) {

@@ -18,6 +18,7 @@ typedef struct block {
     // reserved for it alone, and the program's handle is one of its users.
     bool is_physical;
     size_t users;
+    uint64_t offer; // Its serial, or 0: see offers.h. A block that has one is never parked.
 } block;
 
 // Where the program has mapped a physical block. A mask has a bit for each GPU.
@@ -33,7 +34,8 @@ typedef struct gpu_memory {
     uint64_t peers;    // The other GPUs that may reach what cudaMalloc gives on this one.
     CUdeviceptr start; // Of the addresses that the guest picks from.
     int64_t bytes, granule;
-    int64_t absent; // The bytes of blocks that are not resident, be they parked or new.
+    int64_t absent;   // The bytes of blocks that are not resident, be they parked or new.
+    int handle_types; // Of new blocks. They can be exported once any has been.
 } gpu_memory;
 
 typedef struct block_table {
@@ -72,6 +74,10 @@ CUresult block_open_to_peers(const block_table *all, const block *own);
 CUresult blocks_bring_in(block_table *all, int device, size_t first);
 // Parks blocks until they come to `wanted` bytes, without passing `most`. The GPUs must be idle.
 void blocks_park(block_table *all, int device, int64_t wanted, int64_t most);
+// That, for one block, whose GPU's context is current.
+CUresult block_park(block_table *all, block *own);
+// Unless it has been offered already. It must be resident, and able to be exported.
+CUresult block_offer(block_table *all, block *own);
 
 // Waits for the work of every GPU that the guest has used. No capture may be under way.
 CUresult finish_all_work(const block_table *all);

@@ -3,6 +3,7 @@
 #include "forward/host/activity.h"
 #include "forward/host/internal.h"
 #include "forward/host/logs.h"
+#include "forward/host/offers.h"
 #include "forward/host/parking.h"
 #include "forward/host/watcher.h"
 #include "support/base/numbers.h"
@@ -40,12 +41,24 @@ host_object *renew_handle(host *self, request *asked, uint64_t number, handle_ki
     free(own->scalars);
     free(own->image);
     descriptor_release(self, own->descriptor);
+    offer_withdraw(own->offer);
     *own = (host_object){.kind = kind};
     return own;
 }
 
 CUstream find_stream(host *self, request *asked, uint64_t number) {
     return number ? find_handle(self, asked, number, STREAM_HANDLE)->real : NULL;
+}
+
+bool is_capturing(const host *self) {
+    for (size_t i = 0; i < self->handle_count; i++) {
+        CUstream stream = self->handles[i].real;
+        CUstreamCaptureStatus capture;
+        if (self->handles[i].kind == STREAM_HANDLE && stream &&
+            (cuda_StreamIsCapturing(stream, &capture) || capture != CU_STREAM_CAPTURE_STATUS_NONE))
+            return true;
+    }
+    return false;
 }
 
 bool timing_begins(host *self, CUstream stream, const char *name, double bytes) {
@@ -131,6 +144,11 @@ static const struct {
     ROW(NODE, host_node, "adding or editing a graph's node", 0),
     ROW(NODES, host_nodes, "listing a graph's nodes", NO_WORK),
     ROW(LINK, host_link, "cuLinkComplete", NO_WORK),
+    ROW(OFFER_MEMORY, host_offer_memory, "cudaIpcGetMemHandle", 0),
+    ROW(OFFER_EVENT, host_offer_event, "cudaIpcGetEventHandle", NO_WORK),
+    ROW(OPEN_MEMORY, host_open_memory, "cudaIpcOpenMemHandle", 0),
+    ROW(OPEN_EVENT, host_open_event, "cudaIpcOpenEventHandle", NO_WORK),
+    ROW(CLOSE_MEMORY, host_close_memory, "cudaIpcCloseMemHandle", NO_WORK),
 #undef ROW
 };
 

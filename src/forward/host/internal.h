@@ -32,6 +32,7 @@ typedef struct host_object {
     char *image;            // Of a module that has yet to load.
     descriptor *descriptor; // Of cuDNN's backend.
     communicator *communicator;
+    uint64_t offer; // The serial of an event's, or 0: see offers.h.
 } host_object;
 
 // An image that the guest will soon load, and that the cache can therefore no longer drop.
@@ -84,6 +85,8 @@ handler host_abort;                                                       // abo
 handler host_trace, host_records;                                         // activity.c
 handler host_node, host_nodes;                                            // nodes.c
 handler host_link;                                                        // links.c
+handler host_offer_memory, host_open_memory, host_close_memory;           // ipc.c
+handler host_offer_event, host_open_event;                                // ipc.c
 
 // ---- host.c ----
 
@@ -94,6 +97,7 @@ bool is_well_formed(request *asked);
 host_object *find_handle(host *self, request *asked, uint64_t number, handle_kind kind);
 host_object *renew_handle(host *self, request *asked, uint64_t number, handle_kind kind);
 CUstream find_stream(host *self, request *asked, uint64_t number);
+bool is_capturing(const host *self); // On any stream. It is also true if that cannot be told.
 
 // Brackets work that has been queued, for the profile.
 bool timing_begins(host *self, CUstream stream, const char *name, double bytes);

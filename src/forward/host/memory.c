@@ -152,8 +152,9 @@ static CUresult add_blocks(const extent *range) {
     host *self = range->self;
     CUresult status = CUDA_SUCCESS;
     for (int64_t done = 0; done < range->bytes && !status; done += LARGEST_BLOCK) {
-        const block fresh = {range->address + done, min_i64(range->bytes - done, LARGEST_BLOCK),
-                             .properties = plain_properties(self->current)};
+        block fresh = {range->address + done, min_i64(range->bytes - done, LARGEST_BLOCK),
+                       .properties = plain_properties(self->current)};
+        fresh.properties.handle_types = self->memory.table.gpus[self->current].handle_types;
         status = block_add(&self->memory.table, fresh);
     }
     return status;

@@ -26,10 +26,18 @@ typedef struct grant {
     _Atomic int64_t held_until; // 0 if nothing is held back.
 } grant;
 
+// A block of another process's, among the addresses that were reserved for its allocation.
+typedef struct import {
+    CUdeviceptr address, start;
+    uint64_t bytes, span;
+} import;
+
 typedef struct guest_memory {
     block_table table;
     fixed_allocation *fixed;
     size_t fixed_count, fixed_capacity;
+    import *imports;
+    size_t import_count, import_capacity;
     int64_t allocated; // Of every kind. It counts against --max-memory.
     grant granted;
 } guest_memory;

@@ -1,4 +1,5 @@
 #include "forward/calls.h"
+#include "forward/ipc.h"
 #include "forward/settings.h"
 #include "forward/workers.h"
 #include "net/wire/sockets.h"
@@ -8,6 +9,7 @@
 #include "tools/cli/profiling.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -146,10 +148,17 @@ static wick_status set_profile(const profiling *wanted) {
     return set(SETTING_PROCESS, "%d", getpid());
 }
 
+static wick_status set_family(void) {
+    ipc_family family;
+    if (getentropy(&family, sizeof family) != 0) return FAIL(WICK_IO, "no random numbers: %m");
+    return set(SETTING_FAMILY, "%016" PRIx64 "%016" PRIx64, family.secret[0], family.secret[1]);
+}
+
 static wick_status prepare(const word_list *workers, bool wants_stats, const profiling *profile) {
     char path[PATH_MAX];
     TRY(find_auditor(path));
     TRY(set_workers(workers));
+    TRY(set_family());
     TRY(prepend("LD_AUDIT", path));
     TRY(prepend("GLIBC_TUNABLES", ROOM_FOR_LIBRARIES));
     *strrchr(path, '/') = '\0';

@@ -13,11 +13,13 @@
 
 enum { GRANULE = 2 << 20, PAGE = 4096, STALE_BYTES = 16, STALE = 0xa5 };
 
-// A part of one file, so that it can be mapped twice.
+// A part of one file, so that it can be mapped twice. Memory that can be exported has its own.
 typedef struct physical {
     CUcontext owner;
     off_t offset;
     size_t size, users;
+    int file;
+    bool is_imported;
 } physical;
 
 typedef struct granule {
@@ -174,13 +176,16 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t size,
     if (!owner || !size || size % GRANULE) return CUDA_ERROR_INVALID_VALUE;
     if (!board_take(owner->board, size)) return CUDA_ERROR_OUT_OF_MEMORY;
     if (!file) file = memfd_create("physical", MFD_CLOEXEC);
-    const physical fresh = {owner, file_size, size, 1};
-    file_size += (off_t)size;
-    if (ftruncate(file, file_size)) abort();
+    const bool is_apart = wanted->requestedHandleTypes;
+    const physical fresh = {owner, is_apart ? 0 : file_size, size, 1,
+                            .file = is_apart ? memfd_create("shared", MFD_CLOEXEC) : file};
+    const off_t end = fresh.offset + (off_t)size;
+    if (!is_apart) file_size = end;
+    if (ftruncate(fresh.file, end)) abort();
     char stale[STALE_BYTES];
     memset(stale, STALE, sizeof stale);
-    for (off_t at = fresh.offset; at < file_size; at += GRANULE)
-        if (pwrite(file, stale, sizeof stale, at) < 0) abort();
+    for (off_t at = fresh.offset; at < end; at += GRANULE)
+        if (pwrite(fresh.file, stale, sizeof stale, at) < 0) abort();
     *out = (uintptr_t)duplicate(&fresh, sizeof fresh);
     return CUDA_SUCCESS;
 }
@@ -188,10 +193,32 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t size,
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
     physical *memory = (physical *)handle;
     if (--memory->users) return CUDA_SUCCESS;
-    board_give_back(memory->owner->board, memory->size);
-    fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, memory->offset,
-              (off_t)memory->size);
+    if (!memory->is_imported) board_give_back(memory->owner->board, memory->size);
+    if (memory->file == file)
+        fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, memory->offset,
+                  (off_t)memory->size);
+    else
+        close(memory->file);
     free(memory);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemExportToShareableHandle(void *out, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long flags) {
+    const physical *memory = (physical *)handle;
+    if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || memory->file == file)
+        return CUDA_ERROR_INVALID_VALUE;
+    *(int *)out = dup(memory->file);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *out, void *exported,
+                                        CUmemAllocationHandleType type) {
+    TRY(check_context());
+    const int own = dup((int)(intptr_t)exported);
+    if (own < 0) return CUDA_ERROR_INVALID_VALUE;
+    const physical fresh = {current, 0, lseek(own, 0, SEEK_END), 1, own, true};
+    *out = (uintptr_t)duplicate(&fresh, sizeof fresh);
     return CUDA_SUCCESS;
 }
 
@@ -215,8 +242,8 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
     char *bytes;
     granule *first = find_granules(address, size, false, &bytes);
     if (!first || offset || size != memory->size) return CUDA_ERROR_INVALID_VALUE;
-    if (mmap(bytes, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, memory->offset) ==
-        MAP_FAILED)
+    if (mmap(bytes, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, memory->file,
+             memory->offset) == MAP_FAILED)
         abort();
     for (size_t i = 0; i < size / GRANULE; i++) first[i] = (granule){memory, i == 0, false};
     memory->users++;

@@ -93,6 +93,25 @@ void fill_bytes(char *to, int value, size_t size);
 
 size_t size_of_type(cudaDataType type);
 
+// ---- shared_events.c ----
+
+// It lies in memory that processes share, and counts its records.
+typedef struct shared_event {
+    CUipcEventHandle handle;
+    _Atomic uint64_t recorded, passed;
+} shared_event;
+
+typedef struct shared_record {
+    shared_event *event;
+    uint64_t number;
+} shared_record;
+
+shared_event *shared_event_create(void);
+shared_event *shared_event_open(const CUipcEventHandle *handle); // Or NULL.
+// Work for a stream, whose data is a shared_record.
+CUresult shared_event_pass(const void *data);
+CUresult shared_event_await(const void *data);
+
 // ---- streams.c ----
 
 // An error is a fault, and sticks.

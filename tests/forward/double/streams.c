@@ -58,6 +58,7 @@ struct CUevent_st {
     bool is_destroyed;
     mark place;
     double *milliseconds; // Each record has its own.
+    shared_event *shared; // If it is an interprocess event.
     CUgraph capture;
     ancestry seen;
 };
@@ -266,7 +267,25 @@ static CUresult check_event(CUevent event) {
 CUresult cuEventCreate(CUevent *out, unsigned flags) {
     TRY(check_context());
     *out = duplicate(&(struct CUevent_st){current, .flags = flags}, sizeof **out);
+    if (flags & CU_EVENT_INTERPROCESS) (*out)->shared = shared_event_create();
     return CUDA_SUCCESS;
+}
+
+CUresult cuIpcGetEventHandle(CUipcEventHandle *out, CUevent event) {
+    TRY(check_event(event));
+    if (!event->shared) return CUDA_ERROR_INVALID_HANDLE;
+    *out = event->shared->handle;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuIpcOpenEventHandle(CUevent *out, CUipcEventHandle handle) {
+    TRY(cuEventCreate(out, CU_EVENT_DISABLE_TIMING));
+    (*out)->shared = shared_event_open(&handle);
+    return (*out)->shared ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+static CUresult enqueue_shared(CUstream stream, work_function *run, shared_record record) {
+    return enqueue(stream, (mark){0}, run, &record, sizeof record);
 }
 
 CUresult cuEventDestroy(CUevent event) {
@@ -291,6 +310,9 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     event->capture = stream->capture;
     event->seen = stream->seen;
     if (stream->capture) return CUDA_SUCCESS;
+    if (event->shared)
+        TRY(enqueue_shared(stream, shared_event_pass,
+                           (shared_record){event->shared, ++event->shared->recorded}));
     event->milliseconds = zeroed(sizeof(double));
     TRY(enqueue(stream, (mark){0}, stamp, &event->milliseconds, sizeof(double *)));
     event->place = end_of(stream);
@@ -315,6 +337,8 @@ CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) 
 static CUresult query(CUevent event) {
     TRY(check_event(event));
     if (event->capture) return CUDA_ERROR_CAPTURED_EVENT;
+    if (event->shared && event->shared->passed < event->shared->recorded)
+        return CUDA_ERROR_NOT_READY;
     return is_reached(event->place) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
@@ -360,6 +384,9 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     TRY(check_event(event));
     if (flags && stream->capture)
         return enqueue(stream, (mark){0}, wait_node, &event, sizeof(CUevent));
+    if (event->shared && !event->capture && !stream->capture)
+        return enqueue_shared(stream, shared_event_await,
+                              (shared_record){event->shared, event->shared->recorded});
     if (!event->capture && !stream->capture) return enqueue(stream, event->place, NULL, NULL, 0);
     if (!event->capture) return invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
     if (!event->capture->origin) return CUDA_ERROR_INVALID_VALUE;
