@@ -128,6 +128,8 @@ test-threads: $(BUILD)/threads/build.ninja
 # reuses, and it serves any Python.
 NEWEST_TESTS := tests/tools/cli/test_bench.py::test_pytorchs_runners \
 	$(patsubst %,tests/forward/test_exec_%.py,jax pytorch replay table) \
+	tests/forward/test_exec_nccl.py::test_torchrun_reaches_both_workers \
+	tests/forward/test_exec_ipc.py::test_pytorchs_tensors_and_events \
 	tests/python/test_gradient_samples.py::test_ties_and_kinks_of_elements \
 	$(patsubst %,tests/python/test_%.py,compile compile_backward compile_cache compile_pieces \
 		compile_subgraphs explain fallback float8 foreach fuse fuse_dropout gradients \

@@ -32,6 +32,7 @@ enum { FORWARDED_CUDA = 13000 };
     X(CUFFT, "libcufft.so.12", 4, 16, 6)                                                           \
     X(CUSOLVER, "libcusolver.so.12", 3, 9, 6)                                                      \
     X(CUSPARSE, "libcusparse.so.12", 3, 10, 6)                                                     \
+    X(CUSPARSELT, "libcusparseLt.so.0", 3, 10, 6)                                                  \
     X(NCCL, "libnccl.so.2", 4, 5, 1)                                                               \
     X(CUPTI, "libcupti.so.13", 1, 27, 999)
 
@@ -64,6 +65,7 @@ typedef enum call_mode {
 typedef enum handle_kind {
     NO_HANDLE,
     STREAM_HANDLE,
+    STREAM_LIST, // No object's: a stream that its function takes as a list of one.
     EVENT,
     GRAPH,
     GRAPH_EXEC,
@@ -101,6 +103,12 @@ typedef enum handle_kind {
     LINK,
     COMMUNICATOR,
     REGISTRATION,
+    // The caller owns the memory of these, so the worker lends some: see OPAQUE_BYTES.
+    SPARSE_LT,
+    SPARSE_LT_MATRIX,
+    SPARSE_LT_OPERATION,
+    SPARSE_LT_SELECTION,
+    SPARSE_LT_PLAN,
 } handle_kind;
 
 // How an argument gets to the worker.
@@ -140,6 +148,7 @@ typedef enum passing {
 #define DEVICE (pointer, AS_DEVICE, NO_HANDLE, 0)
 #define KEPT_DEVICE (pointer, AS_KEPT, NO_HANDLE, 0)
 #define STREAM (pointer, AS_STREAM, STREAM_HANDLE, 0)
+#define LISTED_STREAM (pointer, AS_STREAM, STREAM_LIST, 0)
 #define GPU (pointer, AS_GPU, NO_HANDLE, 0)
 #define FOUND_GPU (pointer, AS_OUT, NVML_DEVICE, 8)
 #define HANDLE(kind) (pointer, AS_HANDLE, kind, 0)
@@ -159,6 +168,7 @@ typedef enum passing {
 enum {
     MOST_ARGUMENTS = 32,
     SCALAR_BYTES = 16,
+    OPAQUE_BYTES = 16 << 10, // More than any version of cuSPARSELt needs for a struct.
     MOST_BUFFER_BYTES = 16 << 20,
     MOST_PACK_SCALARS = 4095
 };

@@ -18,7 +18,8 @@ HERE = Path(__file__).resolve().parent
 LIBRARY = Path(os.environ.get("WICK_LIBRARY", ROOT / "build" / "libwick.so")).resolve()
 DNN = PACKAGES / "nvidia" / "cudnn"
 NCCL = PACKAGES / "nvidia" / "nccl"
-INCLUDES = [folder / "include" for folder in (WHEELS, DNN, NCCL)]
+SPARSE_LT = PACKAGES / "nvidia" / "cusparselt"
+INCLUDES = [folder / "include" for folder in (WHEELS, DNN, NCCL, SPARSE_LT)]
 SONAMES = [
     "libcuda.so.1",
     "libcudart.so.13",
@@ -29,6 +30,7 @@ SONAMES = [
     "libcufft.so.12",
     "libcusolver.so.12",
     "libcusparse.so.12",
+    "libcusparseLt.so.0",
     "libnccl.so.2",
     "libcupti.so.13",
 ]

@@ -162,6 +162,18 @@ def lstm(small):
 
 
 @program
+def semi_structured(small):
+    """Two of each four weights are zero, and cuSPARSELt multiplies by the others."""
+    mask = torch.tensor([1, 0, 0, 1]).repeat(64).cuda()
+    for dtype in (torch.float16, torch.bfloat16):
+        weight = torch.sparse.SparseSemiStructuredTensorCUSPARSELT.from_dense(
+            (random(128, 256) * mask).to(dtype)
+        )
+        for bias in (None, *random(2, 128).to(dtype)):
+            yield torch.nn.functional.linear(random(64, 256).to(dtype), weight, bias)
+
+
+@program
 def ctc_loss(small):
     """cuDNN has one form for lengths that are numbers, and another for tensors on the GPU."""
     scores = random(50, 4, 20).log_softmax(2).requires_grad_()

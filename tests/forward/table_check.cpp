@@ -22,6 +22,7 @@ constexpr auto cublasHgemm = cublasSgemm_v2; // Only C++ has it, and it differs 
 #include <cupti.h>
 #include <cusolverDn.h>
 #include <cusparse.h>
+#include <cusparseLt.h>
 #include <nccl.h>
 #include <nvml.h>
 
@@ -84,7 +85,8 @@ template <class T> constexpr size_t size_of() {
 
 // `few` and `many` are its bytes when the arguments that they depend on are 3 and 48.
 template <class Theirs, class Ours>
-constexpr bool is_sent_rightly(passing way, size_t few, size_t many) {
+constexpr bool is_sent_rightly(passing way, handle_kind kind, size_t few, size_t many) {
+    if (kind == STREAM_LIST) return std::is_same_v<Theirs, CUstream *>;
     if (way == AS_LENGTH) return std::is_same_v<Theirs, beyond_the_last>;
     using target = std::remove_pointer_t<Theirs>;
     const bool is_pointer = std::is_pointer_v<Theirs>;
@@ -103,7 +105,7 @@ constexpr bool is_sent_rightly(passing way, size_t few, size_t many) {
 #define N(i) n
 #define BYTES_WHEN(count, bytes) [](size_t n) { return size_t(bytes); }(count)
 #define ARGUMENT(i, name, type, passing, kind, bytes)                                              \
-    is_sent_rightly<theirs::at<i>, type##_type>(passing, BYTES_WHEN(3, bytes),                     \
+    is_sent_rightly<theirs::at<i>, type##_type>(passing, kind, BYTES_WHEN(3, bytes),               \
                                                 BYTES_WHEN(48, bytes))
 
 // Only a LENGTH is sent rightly beyond the function's own arguments.
@@ -195,6 +197,8 @@ static_assert(has_statuses(LIBRARY_CUPTI, CUPTI_ERROR_INVALID_PARAMETER, CUPTI_E
                  prefix##_STATUS_EXECUTION_FAILED)
 static_assert(HAS_USUAL_STATUSES(CUBLAS, CUBLAS) && HAS_USUAL_STATUSES(CUBLASLT, CUBLAS));
 static_assert(HAS_USUAL_STATUSES(CUSOLVER, CUSOLVER) && HAS_USUAL_STATUSES(CUSPARSE, CUSPARSE));
+static_assert(HAS_USUAL_STATUSES(CUSPARSELT, CUSPARSE) &&
+              sizeof(cusparseLtMatmulPlan_t) <= OPAQUE_BYTES);
 static_assert(FORWARDED_CUDA / 1000 == CUDART_VERSION / 1000);
 
 #define SAME_PLACE(ours, field, theirs, their_field)                                               \

@@ -70,6 +70,20 @@ def test_a_heuristic_depends_on_alignment_but_not_on_the_bias(run):
     assert [call.alignment for call in calls.of("cublasLtMatmulAlgoGetHeuristic")] == ["256", "16"]
 
 
+def test_semi_structured_products(run):
+    calls = run("semi_structured")
+    products = calls.of("cusparseLtMatmul")
+    assert {(x.m, x.n, x.k) for x in products} == {("32", "48", "64")}
+    assert [(x.bias, x.alpha, x.algorithm, x.stream == "0") for x in products] == [
+        *[("1", "1", "0", True)] * 4,
+        ("0", "-1", "2", False),
+        ("0", "1", "3", True),
+        ("0", "1", "0", True),
+    ]
+    # Neither a new bias nor a repeated product asks again.
+    assert [x.algorithm for x in calls.of("cusparseLtMatmulGetWorkspace")] == ["0", "2", "0"]
+
+
 def test_convolution_takes_the_first_engine_that_has_a_plan(run):
     calls = run("convolution")
     executed = calls.of("cudnnBackendExecute")

@@ -53,6 +53,27 @@ def products():
     a.double().cuda()[0] @ b.double().cuda()[0]
 
 
+def semi_structured():
+    weight, x = whole_numbers(32, 64).half(), whole_numbers(64, 48).half().cuda()
+    packed = torch._cslt_compress(weight.cuda())
+    assert torch.equal(packed.cpu().flatten()[:1024], weight.flatten()[:1024])
+    for bias in whole_numbers(4, 128).half().cuda()[:, :32]:
+        torch._cslt_sparse_mm(packed, x, bias)
+    scales = whole_numbers(32).cuda()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch._cslt_sparse_mm(packed, x, alpha=scales, alg_id=2)
+    assert torch._C._cusparselt.mm_search(packed, x, None, None, None, False)[0] == 3
+    for wrong in ({"dense_B": x, "alg_id": 9}, {"dense_B": whole_numbers(64, 40).half().cuda()}):
+        try:
+            torch._cslt_sparse_mm(packed, **wrong)
+        except RuntimeError as error:
+            assert "cusparseLt" in str(error)
+        else:
+            raise AssertionError(wrong)
+    torch._cslt_sparse_mm(packed, x)
+    torch.cuda.synchronize()
+
+
 def linear():
     x, w, biases = whole_numbers(8, 16), whole_numbers(40, 16), whole_numbers(5, 64)
     for bias, far_bias in zip(biases[:, :40], biases.cuda()[:, :40], strict=True):

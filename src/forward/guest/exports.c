@@ -26,6 +26,7 @@
 #include "forward/guest/pools.h"
 #include "forward/guest/refusals.h"
 #include "forward/guest/registry.h"
+#include "forward/guest/sparse_lt.h"
 #include "forward/guest/stats.h"
 #include "forward/guest/streams.h"
 #include "forward/stand_ins/stand_in.h"

@@ -40,6 +40,7 @@ struct object {
     };
     union {
         word slots[SLOTS]; // A library's handle.
+        uint64_t serial;   // Of cuSPARSELt's. It tells one from later ones of its number.
         struct {
             uint64_t serial; // Tells it from later ones of its number, once a graph has it.
             // The worker does not report a record that a graph makes. If the latest is such a one,

@@ -67,6 +67,15 @@ static word make_buffer(invocation *job, int i) {
     return word_of_pointer(buffer);
 }
 
+// Where the function is to put a new handle, or the whole of an object that its caller owns.
+static word make_handle(invocation *job, host_object *fresh) {
+    if (fresh->kind < SPARSE_LT) return word_of_pointer(&job->made);
+    if (!fresh->storage) fresh->storage = malloc(OPAQUE_BYTES);
+    if (fail_if(&job->asked->in, !fresh->storage)) return 0;
+    job->made = memset(fresh->storage, 0, OPAQUE_BYTES);
+    return word_of_pointer(job->made);
+}
+
 static word translate(invocation *job, int i) {
     const parameter own = job->traits->parameters[i];
     word value = job->sent[i];
@@ -79,7 +88,7 @@ static word translate(invocation *job, int i) {
     case AS_STREAM:
         job->has_stream = true;
         job->stream = find_stream(job->self, job->asked, value);
-        return word_of_pointer(job->stream);
+        return word_of_pointer(own.kind == STREAM_LIST ? (void *)&job->stream : job->stream);
     case AS_GPU: job->status = nvml_handle(job->self, value - 1, &gpu); return word_of_pointer(gpu);
     case AS_HANDLE:
     case AS_CHANGED:
@@ -88,9 +97,7 @@ static word translate(invocation *job, int i) {
         return value ? word_of_pointer(find_handle(job->self, job->asked, value, own.kind)->real)
                      : 0;
     case AS_NEW:
-    case AS_BOUND:
-        renew_handle(job->self, job->asked, value, own.kind);
-        return word_of_pointer(&job->made);
+    case AS_BOUND: return make_handle(job, renew_handle(job->self, job->asked, value, own.kind));
     default: return make_buffer(job, i);
     }
 }

@@ -42,7 +42,7 @@ host_object *renew_handle(host *self, request *asked, uint64_t number, handle_ki
     free(own->image);
     descriptor_release(self, own->descriptor);
     offer_withdraw(own->offer);
-    *own = (host_object){.kind = kind};
+    *own = (host_object){.kind = kind, .storage = own->storage};
     return own;
 }
 

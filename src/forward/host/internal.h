@@ -32,6 +32,8 @@ typedef struct host_object {
     char *image;            // Of a module that has yet to load.
     descriptor *descriptor; // Of cuDNN's backend.
     communicator *communicator;
+    // Of an object that its caller owns. Others may point at it, so it stays with the number.
+    void *storage;
     uint64_t offer; // The serial of an event's, or 0: see offers.h.
 } host_object;
 

@@ -286,6 +286,13 @@ ncclResult_t ncclAllGather(const void *from, void *to, size_t count, ncclDataTyp
                    stream);
 }
 
+ncclResult_t ncclBroadcast(const void *from, void *to, size_t count, ncclDataType_t type, int root,
+                           ncclComm_t comm, cudaStream_t stream) {
+    const size_t bytes = count * size_of(type);
+    const collective job = {BROADCAST, comm, type, from, to, bytes, 0, bytes, root};
+    return enqueue(__func__, job, stream);
+}
+
 ncclResult_t ncclBcast(void *buffer, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
                        cudaStream_t stream) {
     const size_t bytes = count * size_of(type);
