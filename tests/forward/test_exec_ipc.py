@@ -4,13 +4,13 @@ import sys
 import zlib
 
 import pytest
-from doubles import HERE, guest
+from doubles import HERE, Calls, guest
 from faulty_relay import FaultyRelay
 from talking import MIB, OUT_OF_MEMORY, SCARCE, await_idle, parked
 from workers import PATIENCE, until
 
 INVALID_VALUE, INVALID_CONTEXT, INVALID_HANDLE, NOT_READY = 1, 201, 400, 600
-NOT_SUPPORTED, CAPTURE_UNSUPPORTED = 801, 900
+NOT_SUPPORTED = 801
 SHARE = "in_child(f'open_memory({offer()})')"
 SHARE_EVENT = "in_child(f'open_event({offer_event()})')"
 QUERY = "in_child('call(\"EventQuery\", events[0])')"
@@ -19,12 +19,9 @@ slow = pytest.mark.slow
 
 @pytest.mark.parametrize("size", [0.01, 3, pytest.param(258, marks=slow)])
 def test_each_sees_what_the_other_wrote(lend, join, size):
-    """Part of a block, one, and several. The first of each two is older than any offer."""
-    own = join(lend(), "allocate(0.02)")
-    for _ in range(2):
-        own.do(f"allocate({size})", "fill()", SHARE)
-        assert own("is_intact()") is True
-        assert own("in_child('checksums()')") == own("checksums()[1:]")
+    """Part of a block, a whole one, and several."""
+    own = join(lend(), "allocate(0.02)", f"allocate({size})", "fill()", SHARE)
+    assert own("in_child('checksums()')") == own("checksums()[1:]")
     before = own("checksums()")
     own.do("in_child('fill()')")
     after = own("checksums()")
@@ -129,12 +126,22 @@ def test_what_is_opened_counts_against_the_limit(serve_double, join):
     own.do("in_child('close_memory()')", "in_child('allocate(12)')")
 
 
-def test_a_first_offer_leaves_a_capture_whole(far, join):
-    own = join(far, "allocate(3, 2)", "fill()", "begin_capture()")
-    assert own("offer()") == CAPTURE_UNSUPPORTED
-    own.do("end_capture()", SHARE)
+def test_an_offer_waits_for_no_work_and_leaves_a_capture_whole(far, join):
+    own = join(far, "allocate(3, 2)", "fill()", "begin_capture()", SHARE, "end_capture()")
     assert own("replays_right()") is True
-    assert own("in_child('checksums()')") == own("checksums()[:1]")
+    assert own("in_child('checksums()')") == own("checksums()[1:]")
+    assert own("nap(200_000), offer(0)")
+
+
+def test_what_is_opened_is_open_to_peers(serve_double, join):
+    worker = serve_double()
+    own = join(worker, "allocate(4)", SHARE, "in_child('use(1)')")
+    assert own("in_child('enable_peer(0)')") == 0
+    own.do("in_child('use(0)')", "allocate(6)", SHARE)
+    granted = [
+        (int(x.size) // MIB, x.gpus) for x in Calls(worker.record.read_text()).of("cuMemSetAccess")
+    ]
+    assert granted == [(4, "1"), (4, "1"), (4, "2"), (6, "1"), (6, "2")]
 
 
 @slow
@@ -149,8 +156,10 @@ def test_sharing_outlasts_a_cut_link(serve_double, join):
         assert own("is_intact()") is False and own("checksums()") == own("in_child('checksums()')")
 
 
-def test_a_gpu_that_cannot_map_refuses(serve_double, join):
-    own = join(serve_double(DOUBLE_CANNOT_MAP=1), "allocate(3)")
+@pytest.mark.parametrize("lack", ["DOUBLE_CANNOT_MAP", "DOUBLE_CANNOT_EXPORT"])
+def test_a_gpu_that_cannot_share_refuses_only_that(serve_double, join, lack):
+    own = join(serve_double(**{lack: 1}), "allocate(3, 2)", "fill()")
+    assert own("is_intact()") is True
     assert own("offer()") == NOT_SUPPORTED and "sharing memory on this GPU" in own.said()
 
 

@@ -150,7 +150,7 @@ static int classify(const char *start, size_t bytes, bool is_said_to_be_there, s
     const range found = range_around(start);
     out->is_there = found.start ? !is_pinned(found.kind) : is_said_to_be_there;
     out->is_pageable = !out->is_there && !found.start;
-    out->device = found.kind == ALLOCATED || found.kind == VARIABLE ? found.device : -1;
+    out->device = found.kind >= ALLOCATED && found.kind != RESERVED ? found.device : -1;
     if (!start || (out->is_pageable && is_on_device(start))) return INVALID_VALUE;
     return out->is_there && found.start && bytes > found.bytes - (start - found.start)
                ? INVALID_VALUE

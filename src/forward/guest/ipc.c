@@ -42,9 +42,7 @@ int ipc_offer_memory(ipc_handle *out, void *memory) {
     PASS(begin_as_family(FORWARD_OFFER_MEMORY, found.device, &request));
     PUT_EACH(uint64_t, request, (uintptr_t)found.start, found.bytes);
     const int status = ask_for(out, sizeof *out);
-    return status == NOT_SUPPORTED
-               ? REFUSE("sharing memory on this GPU, or after some was registered with NCCL")
-               : status;
+    return status == NOT_SUPPORTED ? REFUSE("sharing memory on this GPU") : status;
 }
 
 // A handle that is opened again gives the same address, and must be closed as often.

@@ -20,7 +20,8 @@ typedef struct stored_object {
 } stored_object;
 
 // A matrix may be changed after it has become part of a plan, which does not know its matrices.
-static atomic_uint_least64_t matrix_changes;
+// So once any has been, each of a plan's questions goes to the worker.
+static atomic_bool has_changed_a_matrix;
 
 // NULL if it is stale, or was never initialised.
 static object *follow(reference link) {
@@ -40,11 +41,10 @@ void *sparse_plan(const void *stored) {
     if (!own) return sparse_object(NULL);
     const stored_object *plan = stored;
     const object *operation = follow(plan->operation), *selection = follow(plan->selection);
-    const digest parts[] = {plan->made,
-                            operation ? operation->digest : unique_digest(),
-                            selection ? selection->digest : unique_digest(),
-                            {matrix_changes, 0}};
-    own->digest = digest_of(parts, sizeof parts);
+    own->digest = operation && selection && !has_changed_a_matrix
+                      ? digest_of((digest[]){plan->made, operation->digest, selection->digest},
+                                  3 * sizeof(digest))
+                      : unique_digest();
     return own;
 }
 
@@ -93,7 +93,7 @@ int sparse_plan_initialize(void *handle, void *plan, const void *operation, cons
 // ---- Attributes ----
 
 int sparse_set_matrix(void *handle, void *matrix, int which, const void *value, size_t size) {
-    matrix_changes++;
+    has_changed_a_matrix = true;
     return inner_sparse_set_in_matrix(sparse_object(handle), sparse_object(matrix), which,
                                       (void *)value, (int64_t)size);
 }

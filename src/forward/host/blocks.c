@@ -59,7 +59,7 @@ void physical_release(const gpu_share *share, CUmemGenericAllocationHandle handl
     share_refund(share, bytes);
 }
 
-static CUresult allow_access(const alias *place) {
+CUresult allow_access(const alias *place) {
     memory_access each[MOST_GPUS];
     size_t count = 0;
     for (int device = 0; device < MOST_GPUS; device++)
@@ -107,8 +107,15 @@ static CUresult map_block(const block_table *all, const block *own) {
 }
 
 static CUresult give_memory(block_table *all, block *own) {
-    const gpu_share *share = &all->gpus[gpu_of(own)].share;
+    gpu_memory *gpu = &all->gpus[gpu_of(own)];
+    const gpu_share *share = &gpu->share;
     CUresult status = physical_create(share, &own->properties, own->bytes, &own->handle);
+    // A system that cannot export memory still runs every program that shares none.
+    if (status && status != CUDA_ERROR_OUT_OF_MEMORY && !own->is_physical &&
+        own->properties.handle_types) {
+        gpu->handle_types = own->properties.handle_types = 0;
+        status = physical_create(share, &own->properties, own->bytes, &own->handle);
+    }
     if (!status && (status = map_block(all, own))) physical_release(share, own->handle, own->bytes);
     return status;
 }
@@ -247,40 +254,28 @@ static block *choose_block(block_table *all, int device, int64_t wanted, int64_t
     return best;
 }
 
-static bool add_with_room(batch *some, block *own) {
-    char *room = mmap(NULL, own->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (room == MAP_FAILED) return false;
-    own->saved = room;
-    add_to_batch(some, own);
-    return true;
-}
-
-static CUresult move_out(block_table *all, int device, const batch *some) {
-    const CUresult status = copy_batch(&all->gpus[device], some, TO_HOST);
-    for (size_t i = 0; i < some->count; i++) {
-        if (status) {
-            drop_saved(some->blocks[i]);
-        } else {
-            take_memory(all, some->blocks[i]);
-            set_resident(all, some->blocks[i], false);
-        }
-    }
-    return status;
-}
-
-CUresult block_park(block_table *all, block *own) {
-    batch some = {0};
-    return add_with_room(&some, own) ? move_out(all, gpu_of(own), &some) : CUDA_ERROR_OUT_OF_MEMORY;
-}
-
 // Gives the bytes that it parked.
 static int64_t park_batch(block_table *all, int device, int64_t wanted, int64_t most) {
     batch some = {0};
     while (some.bytes < wanted && !is_full(&some)) {
         block *own = choose_block(all, device, wanted - some.bytes, most - some.bytes);
-        if (!own || !add_with_room(&some, own)) break;
+        if (!own) break;
+        char *room =
+            mmap(NULL, own->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (room == MAP_FAILED) break;
+        own->saved = room;
+        add_to_batch(&some, own);
     }
-    return move_out(all, device, &some) ? 0 : some.bytes;
+    const CUresult status = copy_batch(&all->gpus[device], &some, TO_HOST);
+    for (size_t i = 0; i < some.count; i++) {
+        if (status) {
+            drop_saved(some.blocks[i]);
+        } else {
+            take_memory(all, some.blocks[i]);
+            set_resident(all, some.blocks[i], false);
+        }
+    }
+    return status ? 0 : some.bytes;
 }
 
 void blocks_park(block_table *all, int device, int64_t wanted, int64_t most) {

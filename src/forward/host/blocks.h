@@ -35,7 +35,7 @@ typedef struct gpu_memory {
     CUdeviceptr start; // Of the addresses that the guest picks from.
     int64_t bytes, granule;
     int64_t absent;   // The bytes of blocks that are not resident, be they parked or new.
-    int handle_types; // Of new blocks. They can be exported once any has been.
+    int handle_types; // Of new blocks. Only memory that was made for it can be exported.
 } gpu_memory;
 
 typedef struct block_table {
@@ -59,6 +59,7 @@ CUresult physical_create(const gpu_share *share, const memory_properties *wanted
                          CUmemGenericAllocationHandle *out);
 void physical_release(const gpu_share *share, CUmemGenericAllocationHandle handle, int64_t bytes);
 
+CUresult allow_access(const alias *place);
 // Zeroes new memory, so that it shows nothing of another client's.
 CUresult wipe_memory(gpu_memory *gpu, CUdeviceptr address, int64_t bytes);
 
@@ -74,8 +75,6 @@ CUresult block_open_to_peers(const block_table *all, const block *own);
 CUresult blocks_bring_in(block_table *all, int device, size_t first);
 // Parks blocks until they come to `wanted` bytes, without passing `most`. The GPUs must be idle.
 void blocks_park(block_table *all, int device, int64_t wanted, int64_t most);
-// That, for one block, whose GPU's context is current.
-CUresult block_park(block_table *all, block *own);
 // Unless it has been offered already. It must be resident, and able to be exported.
 CUresult block_offer(block_table *all, block *own);
 

@@ -50,17 +50,6 @@ CUstream find_stream(host *self, request *asked, uint64_t number) {
     return number ? find_handle(self, asked, number, STREAM_HANDLE)->real : NULL;
 }
 
-bool is_capturing(const host *self) {
-    for (size_t i = 0; i < self->handle_count; i++) {
-        CUstream stream = self->handles[i].real;
-        CUstreamCaptureStatus capture;
-        if (self->handles[i].kind == STREAM_HANDLE && stream &&
-            (cuda_StreamIsCapturing(stream, &capture) || capture != CU_STREAM_CAPTURE_STATUS_NONE))
-            return true;
-    }
-    return false;
-}
-
 bool timing_begins(host *self, CUstream stream, const char *name, double bytes) {
     return profile_is_on() && profile_wants_cuda() &&
            gpu_timer_begin(&self->gpus[self->current], stream, name, bytes);

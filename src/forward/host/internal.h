@@ -99,7 +99,6 @@ bool is_well_formed(request *asked);
 host_object *find_handle(host *self, request *asked, uint64_t number, handle_kind kind);
 host_object *renew_handle(host *self, request *asked, uint64_t number, handle_kind kind);
 CUstream find_stream(host *self, request *asked, uint64_t number);
-bool is_capturing(const host *self); // On any stream. It is also true if that cannot be told.
 
 // Brackets work that has been queued, for the profile.
 bool timing_begins(host *self, CUstream stream, const char *name, double bytes);

@@ -4,7 +4,6 @@
 // pass from host to host as descriptors, and are mapped again.
 #include "forward/host/internal.h"
 #include "forward/host/offers.h"
-#include "forward/host/parking.h"
 #include "support/base/table.h"
 
 // ---- Offering ----
@@ -15,38 +14,12 @@ static block *block_around(block_table *all, uint64_t address) {
     return NULL;
 }
 
-static bool has_registered_memory(const host *self) {
-    for (size_t i = 0; i < self->handle_count; i++)
-        if (self->handles[i].kind == REGISTRATION) return true;
-    return false;
-}
-
-// Memory can be exported only if it was made so. Few programs share any, and not every system can,
-// so a block that is older than the first offer is parked, and comes back as such.
-static int make_exportable(host *self, block *own) {
-    if (own->properties.handle_types) return 0;
-    int can_export = 0;
-    cuda_DeviceGetAttribute(
-        &can_export, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, gpu_of(own));
-    if (!can_export || has_registered_memory(self)) return NOT_SUPPORTED;
-    if (is_capturing(self)) return CAPTURE_UNSUPPORTED;
-    int status = finish_all_work(&self->memory.table);
-    if (!status) status = block_park(&self->memory.table, own);
-    if (status) return status;
-    own->properties.handle_types = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    if ((status = bring_back(self)))
-        own->properties.handle_types = 0; // The next request brings it back as it was.
-    else
-        self->memory.table.gpus[gpu_of(own)].handle_types = own->properties.handle_types;
-    return status;
-}
-
 static int offer_blocks(host *self, uint64_t address, ipc_handle *made) {
     block_table *all = &self->memory.table;
     for (uint64_t next = address; next - address < made->bytes; next = made->start + made->span) {
         block *own = block_around(all, next);
-        int status = own ? make_exportable(self, own) : NOT_SUPPORTED;
-        if (!status) status = block_offer(all, own);
+        const int status =
+            own && own->properties.handle_types ? (int)block_offer(all, own) : NOT_SUPPORTED;
         if (status) return status;
         if (!made->span) made->start = own->address;
         made->span += own->bytes;
@@ -95,15 +68,20 @@ typedef struct opening {
 static void unmap_imports(host *self, CUdeviceptr start) {
     guest_memory *own = &self->memory;
     for (size_t i = own->import_count; i-- > 0;) {
-        const import gone = own->imports[i];
+        const imported_block gone = own->imports[i];
         if (gone.start != start) continue;
         cuda_MemUnmap(gone.address, gone.bytes);
         own->imports[i] = own->imports[--own->import_count];
     }
 }
 
+CUresult import_open_to_peers(const guest_memory *all, const imported_block *own) {
+    const uint64_t users = (uint64_t)1 << own->device | all->table.gpus[own->device].peers;
+    return allow_access(&(alias){own->address, own->address, own->bytes, 0, users, users});
+}
+
 // The mapping keeps the memory, even after its owner has freed it.
-static int import_block(host *self, const opening *asked, import *fresh) {
+static int import_block(host *self, const opening *asked, imported_block *fresh) {
     guest_memory *own = &self->memory;
     const uint64_t done = fresh->address - fresh->start;
     offer found;
@@ -118,9 +96,7 @@ static int import_block(host *self, const opening *asked, import *fresh) {
     cuda_MemRelease(found.memory);
     if (status) return status;
     own->imports[own->import_count++] = *fresh;
-    const memory_access access = {{CU_MEM_LOCATION_TYPE_DEVICE, self->current},
-                                  CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    return cuda_MemSetAccess(fresh->address, found.bytes, (const CUmemAccessDesc *)&access, 1);
+    return import_open_to_peers(own, fresh);
 }
 
 // It counts against --max-memory, or two processes could pass on more than both may have.
@@ -128,11 +104,12 @@ int host_open_memory(host *self, request *asked) {
     opening wanted;
     get_bytes(&asked->in, &wanted, sizeof wanted);
     if (!is_well_formed(asked)) return INVALID_VALUE;
-import next = {.span = wanted.handle.span };
+    imported_block next = {.span = wanted.handle.span, .device = self->current};
     if (!wanted.handle.start || !next.span || next.span > MOST_GPU_BYTES - 1 ||
         next.span % LEAST_GRANULE || wanted.handle.start + next.span < next.span)
         return INVALID_HANDLE;
-    if ((int64_t)next.span > room_under_limit(self) - self->memory.granted.left)
+    const grant *granted = &self->memory.granted;
+    if ((int64_t)next.span > room_under_limit(self) - (granted->held_until ? granted->left : 0))
         return OUT_OF_MEMORY;
     int status = cuda_MemAddressReserve(&next.start, next.span, 0, 0, 0);
     if (status) return status;
@@ -152,7 +129,7 @@ import next = {.span = wanted.handle.span };
 int host_close_memory(host *self, request *asked) {
     const guest_memory *own = &self->memory;
     const uint64_t address = get_u64(&asked->in);
-import gone = {0 };
+    imported_block gone = {0};
     for (size_t i = 0; i < own->import_count; i++)
         if (address - own->imports[i].start < own->imports[i].span) gone = own->imports[i];
     asked->in.failed |= !gone.span;

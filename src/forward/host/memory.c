@@ -95,6 +95,7 @@ static CUresult reserve_addresses(gpu_memory *gpu) {
     if (status) return status;
     gpu->bytes = bytes;
     gpu->granule = (int64_t)granule;
+    gpu->handle_types = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     return CUDA_SUCCESS;
 }
 

@@ -27,16 +27,17 @@ typedef struct grant {
 } grant;
 
 // A block of another process's, among the addresses that were reserved for its allocation.
-typedef struct import {
+typedef struct imported_block {
     CUdeviceptr address, start;
     uint64_t bytes, span;
-} import;
+    int device; // That it was opened on.
+} imported_block;
 
 typedef struct guest_memory {
     block_table table;
     fixed_allocation *fixed;
     size_t fixed_count, fixed_capacity;
-    import *imports;
+    imported_block *imports;
     size_t import_count, import_capacity;
     int64_t allocated; // Of every kind. It counts against --max-memory.
     grant granted;
@@ -51,6 +52,10 @@ int64_t room_under_limit(const host *self);
 void count_allocated(host *self, int64_t change);
 void release_held_back(host *self);
 void end_grant(host *self);
+
+// ---- ipc.c ----
+
+CUresult import_open_to_peers(const guest_memory *all, const imported_block *own);
 
 // ---- memory_calls.c ----
 

@@ -145,6 +145,9 @@ static int enable_peer(host *self, void *real, const word *arguments) {
     all->gpus[peer].peers |= (uint64_t)1 << self->current;
     for (size_t i = 0; i < all->block_count && !status; i++)
         if (gpu_of(&all->blocks[i]) == peer) status = block_open_to_peers(all, &all->blocks[i]);
+    const guest_memory *own = &self->memory;
+    for (size_t i = 0; i < own->import_count && !status; i++)
+        if (own->imports[i].device == peer) status = import_open_to_peers(own, &own->imports[i]);
     return status;
 }
 

@@ -20,12 +20,15 @@ static bool is_forbidden;
 // Work outlasts the request that began it. Querying any stream could spoil a capture, so those are
 // looked for first.
 static bool are_streams_idle(const host *self) {
-    if (is_capturing(self)) return false;
-    for (size_t i = 0; i < self->handle_count; i++) {
-        CUstream stream = self->handles[i].real;
-        if (self->handles[i].kind == STREAM_HANDLE && stream && cuda_StreamQuery(stream))
-            return false;
-    }
+    for (int is_querying = 0; is_querying < 2; is_querying++)
+        for (size_t i = 0; i < self->handle_count; i++) {
+            CUstream stream = self->handles[i].real;
+            if (self->handles[i].kind != STREAM_HANDLE || !stream) continue;
+            CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+            const CUresult status =
+                is_querying ? cuda_StreamQuery(stream) : cuda_StreamIsCapturing(stream, &capture);
+            if (status || capture != CU_STREAM_CAPTURE_STATUS_NONE) return false;
+        }
     return true;
 }
 

@@ -8,18 +8,19 @@
 #include <cuda_runtime_api.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 enum { GRANULE = 2 << 20, PAGE = 4096, STALE_BYTES = 16, STALE = 0xa5 };
 
-// A part of one file, so that it can be mapped twice. Memory that can be exported has its own.
+// A part of one file, so that it can be mapped twice.
 typedef struct physical {
     CUcontext owner;
     off_t offset;
     size_t size, users;
     int file;
-    bool is_imported;
+    bool is_exportable, is_exported, is_imported;
 } physical;
 
 typedef struct granule {
@@ -173,19 +174,19 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t size,
                      const CUmemAllocationProp *wanted, unsigned long long flags) {
     CUcontext owner = context_of(wanted->location.id);
     if (number_in("DOUBLE_CANNOT_MAP", 0)) return CUDA_ERROR_NOT_SUPPORTED;
+    if (wanted->requestedHandleTypes && getenv("DOUBLE_CANNOT_EXPORT"))
+        return CUDA_ERROR_NOT_SUPPORTED;
     if (!owner || !size || size % GRANULE) return CUDA_ERROR_INVALID_VALUE;
     if (!board_take(owner->board, size)) return CUDA_ERROR_OUT_OF_MEMORY;
     if (!file) file = memfd_create("physical", MFD_CLOEXEC);
-    const bool is_apart = wanted->requestedHandleTypes;
-    const physical fresh = {owner, is_apart ? 0 : file_size, size, 1,
-                            .file = is_apart ? memfd_create("shared", MFD_CLOEXEC) : file};
-    const off_t end = fresh.offset + (off_t)size;
-    if (!is_apart) file_size = end;
-    if (ftruncate(fresh.file, end)) abort();
+    const physical fresh = {owner, file_size, size,
+                            1,     file,      .is_exportable = wanted->requestedHandleTypes};
+    file_size += (off_t)size;
+    if (ftruncate(file, file_size)) abort();
     char stale[STALE_BYTES];
     memset(stale, STALE, sizeof stale);
-    for (off_t at = fresh.offset; at < end; at += GRANULE)
-        if (pwrite(fresh.file, stale, sizeof stale, at) < 0) abort();
+    for (off_t at = fresh.offset; at < file_size; at += GRANULE)
+        if (pwrite(file, stale, sizeof stale, at) < 0) abort();
     *out = (uintptr_t)duplicate(&fresh, sizeof fresh);
     return CUDA_SUCCESS;
 }
@@ -193,32 +194,47 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t size,
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
     physical *memory = (physical *)handle;
     if (--memory->users) return CUDA_SUCCESS;
-    if (!memory->is_imported) board_give_back(memory->owner->board, memory->size);
-    if (memory->file == file)
+    if (memory->is_imported)
+        close(memory->file);
+    else
+        board_give_back(memory->owner->board, memory->size);
+    if (!memory->is_exported)
         fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, memory->offset,
                   (off_t)memory->size);
-    else
-        close(memory->file);
     free(memory);
     return CUDA_SUCCESS;
 }
 
+// What an exported descriptor holds.
+typedef struct exported_part {
+    char path[64];
+    physical memory;
+} exported_part;
+
 CUresult cuMemExportToShareableHandle(void *out, CUmemGenericAllocationHandle handle,
                                       CUmemAllocationHandleType type, unsigned long long flags) {
-    const physical *memory = (physical *)handle;
-    if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || memory->file == file)
+    physical *memory = (physical *)handle;
+    if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || !memory->is_exportable)
         return CUDA_ERROR_INVALID_VALUE;
-    *(int *)out = dup(memory->file);
+    memory->is_exported = true;
+    exported_part part = {.memory = *memory};
+    snprintf(part.path, sizeof part.path, "/proc/%d/fd/%d", getpid(), file);
+    *(int *)out = memfd_create("exported", MFD_CLOEXEC);
+    if (write(*(int *)out, &part, sizeof part) < 0) abort();
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *out, void *exported,
                                         CUmemAllocationHandleType type) {
     TRY(check_context());
-    const int own = dup((int)(intptr_t)exported);
-    if (own < 0) return CUDA_ERROR_INVALID_VALUE;
-    const physical fresh = {current, 0, lseek(own, 0, SEEK_END), 1, own, true};
-    *out = (uintptr_t)duplicate(&fresh, sizeof fresh);
+    exported_part part;
+    if (pread((int)(intptr_t)exported, &part, sizeof part, 0) != sizeof part ||
+        (part.memory.file = open(part.path, O_RDWR | O_CLOEXEC)) < 0)
+        return CUDA_ERROR_INVALID_VALUE;
+    part.memory.owner = current;
+    part.memory.users = 1;
+    part.memory.is_imported = true;
+    *out = (uintptr_t)duplicate(&part.memory, sizeof part.memory);
     return CUDA_SUCCESS;
 }
 

@@ -8,6 +8,7 @@
 // With DOUBLE_NO_VALUE_WAITS, a stream cannot wait for a value in memory.
 // DOUBLE_BOARDS names a file through which processes share the GPUs' memory (boards.c), and
 // DOUBLE_CANNOT_MAP makes GPUs that have no virtual memory management.
+// With DOUBLE_CANNOT_EXPORT, none of their memory can be made for another process.
 // With DOUBLE_NO_TRACING, CUPTI lacks its privileges.
 // What queued work may still refer to, such as a stream or a module, is never freed.
 #ifndef DOUBLE_H
