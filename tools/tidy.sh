@@ -20,6 +20,7 @@ for entry in once.values():
 # The tests build their double of NVIDIA's libraries themselves, against the wheels' headers.
 wheels = sysconfig.get_path("purelib") + "/nvidia"
 headers = ["-isystem" + wheels + "/cu13/include", "-isystem" + wheels + "/cudnn/include",
+           "-isystem" + wheels + "/nccl/include", "-D_GNU_SOURCE",
            "-isystem" + os.path.abspath("third_party/dlpack"), "-I" + os.path.abspath("include"),
            "-I" + os.path.abspath("src")]
 for file in glob.glob(os.path.abspath("tests/forward/double/*.c")):

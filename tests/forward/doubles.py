@@ -49,9 +49,8 @@ def build_double(folder):
     headers = [*INCLUDES, ROOT / "third_party/dlpack"]
     command = ["cc", "-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Wno-unused-parameter"]
     command += ["-Werror", "-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic,--no-undefined"]
-    command += [f"-isystem{each}" for each in headers] + [
-        f"-I{ROOT / x}" for x in ("include", "src")
-    ]
+    command += ["-D_GNU_SOURCE", *(f"-isystem{each}" for each in headers)]
+    command += [f"-I{ROOT / x}" for x in ("include", "src")]
     command += [*sorted(HERE.glob("double/*.c")), LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}"]
     subprocess.run([*command, "-o", folder / "double.so"], check=True)
     for name in SONAMES:

@@ -2,7 +2,6 @@
 // kept in the range of addresses that follows its own.
 //
 // New memory is not blank: each granule begins with bytes that stand for another process's.
-#define _GNU_SOURCE
 #include "double.h"
 
 #include <cuda_runtime_api.h>

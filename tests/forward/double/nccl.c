@@ -94,6 +94,7 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t *out, int ranks, int rank, int 
          shown(getenv("NCCL_SOCKET_IFNAME")), shown(getenv("NCCL_HOSTID")),
          shown(getenv("NCCL_ALGO")), shown(getenv("NCCL_DEBUG_FILE")));
     const char *log = getenv("DOUBLE_LOG");
+    if (!log) return ncclSystemError;
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%.*s/../%s", (int)(strrchr(log, '/') - log), log, ids->internal);
     const int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);

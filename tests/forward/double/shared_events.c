@@ -1,5 +1,4 @@
 // Interprocess events. A handle is the path of a file that its maker keeps open.
-#define _GNU_SOURCE
 #include "double.h"
 
 #include <fcntl.h>

@@ -453,8 +453,10 @@ CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgra
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
-    return cuStreamBeginCaptureToGraph(stream, zeroed(sizeof(struct CUgraph_st)), NULL, NULL, 0,
-                                       mode);
+    CUgraph graph = zeroed(sizeof *graph);
+    const CUresult result = cuStreamBeginCaptureToGraph(stream, graph, NULL, NULL, 0, mode);
+    if (result) free(graph);
+    return result;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *out) {
