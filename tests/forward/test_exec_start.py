@@ -147,7 +147,7 @@ def test_on_a_full_gpu_a_plan_that_once_ran_waits_again(worker, tmp_path):
 def test_a_second_run_asks_nothing_about_kernels_or_products(far, program, tmp_path):
     for name, function in [
         ("questions_about_a_kernel", "cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags"),
-        ("ask_for_heuristics", "cublasLtMatmulAlgoGetHeuristic"),
+        ("ask_for_a_heuristic", "cublasLtMatmulAlgoGetHeuristic"),
     ]:
         cold, warm = (far.exec(program, name, WICK_CACHE_DIR=tmp_path) for _ in range(2))
         assert cold.calls.of(function) and not warm.calls.of(function)

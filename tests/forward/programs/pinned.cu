@@ -144,21 +144,28 @@ ACTION(repeat_a_product) {
     }
 }
 
+static void ask_within(const lt_product &product, size_t limit) {
+    cublasLtMatmulPreference_t wishes;
+    cublasLtMatmulHeuristicResult_t found;
+    int count;
+    OK(cublasLtMatmulPreferenceCreate(&wishes));
+    OK(cublasLtMatmulPreferenceSetAttribute(wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                                            &limit, sizeof limit));
+    auto layout = product.layout;
+    OK(cublasLtMatmulAlgoGetHeuristic(product.handle, product.operation, layout, layout, layout,
+                                      layout, wishes, 1, &found, &count));
+}
+
+ACTION(ask_for_a_heuristic) {
+    lt_product product;
+    ask_within(product, 1 << 20);
+}
+
 // Two limits of the workspace, each of which would pass for an address on the GPU.
 ACTION(ask_for_heuristics) {
     lt_product product;
     char *far = on_device<char>(1024);
-    for (char *limit : {far, far + 512, far}) {
-        cublasLtMatmulPreference_t wishes;
-        cublasLtMatmulHeuristicResult_t found;
-        int count;
-        OK(cublasLtMatmulPreferenceCreate(&wishes));
-        OK(cublasLtMatmulPreferenceSetAttribute(wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
-                                                &limit, sizeof limit));
-        auto layout = product.layout;
-        OK(cublasLtMatmulAlgoGetHeuristic(product.handle, product.operation, layout, layout, layout,
-                                          layout, wishes, 1, &found, &count));
-    }
+    for (char *limit : {far, far + 512, far}) ask_within(product, (size_t)limit);
 }
 
 // ---- cuFFT ----
