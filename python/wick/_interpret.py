@@ -112,10 +112,10 @@ _OWN: dict[str, Callable[..., Any]] = {
     "max_pool_with_offsets_backward": max_pool_with_offsets_backward,
     "view_dtype": lambda x, dtype: x.view(dtype),
     "unfold": lambda x, *window: x.unfold(*window),  # Not the function, which is for images.
-    **{function.__name__: function for function in (block_amax, block_expand, memory_order)},
-    "rough_sqrt": rough_sqrt,
-    "rough_reciprocal": rough_reciprocal,
-    "widen": widen,
+    **{
+        f.__name__: f
+        for f in (block_amax, block_expand, memory_order, rough_reciprocal, rough_sqrt, widen)
+    },
     "unrounded_as": lambda x, other: x.to(other.dtype),
     "stochastic_round": lambda x, seed=0: x.clone(),
     "total": total,

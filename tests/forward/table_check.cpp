@@ -251,5 +251,5 @@ SAME_PLACE(node_parameters, copy.sides, CUgraphNodeParams, memcpy.copyParams);
 SAME_PLACE(node_parameters, fill.context, CUgraphNodeParams, memset.ctx);
 SAME_PLACE(node_parameters, child.is_moved, CUgraphNodeParams, graph.ownership);
 SAME_PLACE(node_parameters, conditional.bodies, CUgraphNodeParams, conditional.phGraph_out);
-SAME_PLACE(pool_properties, location.device, CUmemPoolProps, location.id);
+SAME_PLACE(pool_properties, location.id, CUmemPoolProps, location.id);
 SAME_PLACE(memory_access, flags, CUmemAccessDesc, flags);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "support/nvidia/launch.h"
+#include "support/nvidia/mapping.h"
 
 typedef struct dimensions {
     unsigned x, y, z;
@@ -28,15 +29,6 @@ typedef struct function_attributes {
         carveout;
     int needs_cluster, cluster[3], cluster_policy, allows_any_cluster, reserved[16];
 } function_attributes;
-
-typedef struct memory_location {
-    int type, device;
-} memory_location;
-
-typedef struct memory_access {
-    memory_location location;
-    int flags;
-} memory_access;
 
 typedef struct pool_properties {
     int type, handle_types;

@@ -73,11 +73,11 @@ int pool_create(void **out, const void *properties) {
     const pool_properties *wanted = properties;
     if (!out || !wanted) return INVALID_VALUE;
     if (wanted->type != PINNED_ALLOCATION || wanted->handle_types ||
-        wanted->location.type != DEVICE_LOCATION)
+        wanted->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
         return REFUSE("a pool that is shared, or is not of a GPU's own memory");
-    PASS(device_check(wanted->location.device));
+    PASS(device_check(wanted->location.id));
     pthread_mutex_lock(&lock);
-    *out = add_pool(wanted->location.device);
+    *out = add_pool(wanted->location.id);
     pthread_mutex_unlock(&lock);
     return *out ? 0 : OUT_OF_MEMORY;
 }
@@ -147,10 +147,10 @@ int pool_allow(void *handle, const void *accesses, size_t count) {
     PASS(enter_pool(handle, &own));
     if (count && !accesses) return INVALID_VALUE;
     for (const memory_access *each = accesses; count > 0; each++, count--) {
-        PASS(device_check(each->location.device));
-        if (!each->flags || each->location.device == own->device) continue;
+        PASS(device_check(each->location.id));
+        if (!each->flags || each->location.id == own->device) continue;
         const int status =
-            ON_DEVICE(each->location.device, inner_cudaDeviceEnablePeerAccess(own->device, 0));
+            ON_DEVICE(each->location.id, inner_cudaDeviceEnablePeerAccess(own->device, 0));
         if (status != PEER_ALREADY_ENABLED) PASS(status);
     }
     return 0;
